@@ -1,0 +1,1 @@
+"""The paper's agent: profile, memory, planning and actions."""

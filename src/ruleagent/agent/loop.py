@@ -1,0 +1,63 @@
+"""Plan, act, remember, until a stopping condition is met."""
+
+import time
+from dataclasses import dataclass
+from typing import Literal
+
+from ruleagent.agent.actions import Actions
+from ruleagent.agent.bench import Bench
+from ruleagent.agent.memory import Action, Effect, Step
+from ruleagent.agent.profile import Profile
+from ruleagent.agent.reasoner import Reasoner
+from ruleagent.rules.editing import Tree
+from ruleagent.rules.matching import PairMatcher
+from ruleagent.runtime import Listener, Progress
+
+PATIENCE = 5
+
+Stop = Literal["no_improvement", "action_budget", "time_budget"]
+
+
+@dataclass(frozen=True)
+class Discovery:
+    rules: Tree
+    steps: list[Step]
+    stopped_by: Stop
+    worth: dict[str, Effect]
+
+
+def run_agent(
+    profile: Profile,
+    reasoner: Reasoner,
+    matcher: PairMatcher,
+    bench: Bench,
+    *,
+    max_actions: int,
+    max_seconds: float | None,
+    listener: Listener,
+) -> Discovery:
+    """A change is adopted only once it has held up, so the rules in force are always the best seen."""
+    started = time.monotonic()
+    actions = Actions(profile, reasoner, matcher, bench)
+    memory = actions.memory
+    steps = memory.actions.steps
+    steps.append(Step(0, Action.INITIALISATION, str(profile), None, actions.perform(Action.INITIALISATION)))
+
+    def stop() -> Stop | None:
+        if memory.actions.evaluations_without_improvement >= PATIENCE:
+            return "no_improvement"
+        if len(steps) > max_actions:
+            return "action_budget"
+        return "time_budget" if max_seconds and time.monotonic() - started > max_seconds else None
+
+    while (stopped_by := stop()) is None:
+        plan = reasoner.plan(profile, memory)
+        action = plan.decision.action
+        listener(
+            Progress("doing", f"Action {len(steps)} of at most {max_actions}: {action.replace('_', ' ')}")
+        )
+        outcome = actions.perform(action)
+        steps.append(Step(len(steps), action, plan.decision.reason, plan, outcome))
+        if outcome.changed:
+            listener(Progress("result", outcome.text))
+    return Discovery(memory.rules.in_force, steps, stopped_by, actions.worth_of_each_rule())

@@ -1,0 +1,185 @@
+"""The three memories: confidence, rules and actions."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+
+from ruleagent.arrays import Floats
+from ruleagent.rules.editing import Tree
+from ruleagent.rules.judgement import Judgement, confidence, evidence_from
+from ruleagent.rules.matching import PairMatcher
+from ruleagent.rules.reasons import reasons
+from ruleagent.runtime import generator
+from ruleagent.training.eraser import NOISY_BELOW
+
+CONFIDENCE_SAMPLE = 1000
+
+
+class Action(StrEnum):
+    INITIALISATION = "initialisation"
+    RULE_REFLECTION = "rule_reflection"
+    CONFIDENCE_REFLECTION = "confidence_reflection"
+    TRAINING = "training"
+    EVALUATION = "evaluation"
+
+
+@dataclass(frozen=True)
+class ConfidenceEntry:
+    pair: int
+    confidence: float
+    loss: float
+    reason: str
+
+
+class ConfidenceMemory:
+    """A score for each training pair, from the rules and the losses as they stood at the last reflection."""
+
+    def __init__(
+        self, matcher: PairMatcher, reference_losses: Floats, rules: Tree, judgement: Judgement
+    ) -> None:
+        self._matcher = matcher
+        self._reference_losses = reference_losses
+        self.latest_losses = reference_losses
+        self.rescore(rules, judgement)
+
+    def rescore(self, rules: Tree, judgement: Judgement) -> None:
+        self.scored_under = rules
+        self._judgement = judgement
+        # Later training raises the loss of whatever is flagged, so the plain run keeps half the say.
+        self.evidence = evidence_from((self._reference_losses + self.latest_losses) / 2)
+        self.scores = confidence(judgement.weights, self.evidence)
+
+    @property
+    def noisy_share(self) -> float:
+        return float((self.scores < NOISY_BELOW).mean())
+
+    def sample(self, key: int) -> list[ConfidenceEntry]:
+        pairs = generator(key).permutation(len(self.scores))[:CONFIDENCE_SAMPLE]
+        return [
+            ConfidenceEntry(int(pair), float(self.scores[pair]), float(self.latest_losses[pair]), reason)
+            for pair, reason in zip(
+                pairs, reasons(self._judgement, self._matcher, np.asarray(pairs)), strict=True
+            )
+        ]
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A whole tree of rules to replace the one in force, and the change in a few words."""
+
+    rules: Tree
+    change: str
+
+
+@dataclass(frozen=True)
+class Effect:
+    """A paired comparison on validation. Positive is better throughout."""
+
+    log_rank_gain: float
+    z: float
+    ndcg_gain: float
+    ndcg_z: float
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What became of a proposal."""
+
+    proposal: Proposal
+    # The rules that were in force at the time.
+    against: Tree
+    kept: bool
+    why: str
+    tried: Effect | None = None
+    confirmed: Effect | None = None
+
+
+@dataclass
+class RuleMemory:
+    in_force: Tree = ()
+    # Proposals that await training and evaluation.
+    pending: list[Proposal] = field(default_factory=list)
+    pending_trained: bool = False
+    trials: list[Trial] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class View:
+    """The action that one line of thought calls for, and why."""
+
+    action: Action
+    reason: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A view from each memory, and the decision drawn from the three."""
+
+    confidence: View
+    rules: View
+    history: View
+    decision: View
+
+
+@dataclass(frozen=True)
+class Outcome:
+    text: str
+    # For an evaluation: whether the rules in force changed, and whether validation got better.
+    changed: bool = False
+    improved: bool = False
+    validation: dict[str, float] | None = None
+    trials: tuple[Trial, ...] = ()
+
+
+@dataclass(frozen=True)
+class Step:
+    number: int
+    action: Action
+    reason: str
+    plan: Plan | None
+    outcome: Outcome
+
+    def to_json(self) -> dict[str, Any]:
+        views = {
+            name: vars(getattr(self.plan, name)) for name in ("confidence", "rules", "history") if self.plan
+        }
+        return {
+            "step": self.number,
+            "action": self.action,
+            "views": views,
+            "reason": self.reason,
+            "outcome": self.outcome.text,
+            "validation": self.outcome.validation,
+            "trials": [
+                {
+                    "change": trial.proposal.change,
+                    "kept": trial.kept,
+                    "why": trial.why,
+                    "tried": trial.tried and vars(trial.tried),
+                    "confirmed": trial.confirmed and vars(trial.confirmed),
+                }
+                for trial in self.outcome.trials
+            ],
+        }
+
+
+@dataclass
+class ActionMemory:
+    steps: list[Step] = field(default_factory=list)
+
+    @property
+    def evaluations_without_improvement(self) -> int:
+        count = 0
+        for step in self.steps:
+            if step.action is Action.EVALUATION:
+                count = 0 if step.outcome.improved else count + 1
+        return count
+
+
+@dataclass(frozen=True)
+class Memory:
+    confidence: ConfidenceMemory
+    rules: RuleMemory
+    actions: ActionMemory

@@ -1,0 +1,90 @@
+"""The functions of the public API."""
+
+import os
+from pathlib import Path
+from typing import Any, Unpack
+
+from ruleagent.data.reading import Source
+from ruleagent.dataset import Dataset
+from ruleagent.pipeline import Pipeline
+from ruleagent.reasoners.builtin import BuiltinReasoner
+from ruleagent.rules.schema import RuleSet
+from ruleagent.runs.run import Run, read_run
+from ruleagent.runtime import Listener, Progress, ignore_progress
+from ruleagent.settings import DiscoverOptions, LogOptions, Settings, TrainOptions
+from ruleagent.signals.catalogue import write_term
+
+
+def discover(
+    log: Source,
+    *,
+    valid: Source = None,
+    test: Source = None,
+    progress: Listener | None = None,
+    **options: Unpack[DiscoverOptions],
+) -> Run:
+    """Find rules for the interactions that mislead a recommender, and test whether they help.
+
+    Args:
+        log: A path, or a pandas, Polars or Arrow table, with a row for each interaction.
+        valid: Ready-made validation rows. By default they are split from the log.
+        test: Ready-made test rows, likewise. They have no effect on the rules or the model.
+        progress: Called with a `Progress` as the work goes on.
+        **options: The command's flags, with underscores: `target="rating >= 4"`, `keep`, `derive`,
+            `ignore`, `user_col`, `item_col`, `time_col`, `split`, `seed`, `model`, `threads`,
+            `max_actions`, `max_seconds`, `max_drop`, `max_rules` and `eraser_alpha`.
+
+    Raises:
+        InputError: The log or a setting cannot be used.
+    """
+    settings = Settings.from_options(options, DiscoverOptions.__optional_keys__)
+    return _pipeline(log, valid, test, settings, progress).discover(BuiltinReasoner())
+
+
+def train(
+    log: Source,
+    *,
+    rules: RuleSet | str | os.PathLike[str] | None = None,
+    valid: Source = None,
+    test: Source = None,
+    progress: Listener | None = None,
+    **options: Unpack[TrainOptions],
+) -> Run:
+    """Tune, test and refit a recommender with no search: plain, or under given `rules` (a file or a `RuleSet`).
+
+    The rules bring their own `target`, `keep` and `derive`, unless those are passed here.
+    Other arguments are those of `discover`.
+    """
+    given = rules if isinstance(rules, RuleSet) else RuleSet() if rules is None else RuleSet.read(rules)
+    saved = given.model_dump(include={"target", "keep", "derive"})
+    passed = {name: value for name, value in options.items() if value or name not in saved}
+    settings = Settings.from_options(saved | passed, TrainOptions.__optional_keys__)
+    return _pipeline(log, valid, test, settings, progress).train(given)
+
+
+def inspect(log: Source, **options: Unpack[LogOptions]) -> dict[str, Any]:
+    """How a log will be read: counts, column roles, signals, the split and warnings. Nothing is trained."""
+    settings = Settings.from_options(options, LogOptions.__optional_keys__)
+    dataset = Dataset(log, settings)
+    report = dataset.facts() | dataset.split_facts()
+    if dataset.on_target is not None:
+        report["target"] = {
+            "condition": settings.target,
+            "matching_pairs": int(dataset.on_target.sum()),
+            "scored_users": dataset.parts.test.scored_users,
+        }
+    signals = dataset.matcher.signals.searchable(settings.ignore)
+    return report | {"signals": list(map(write_term, signals)), "notes": dataset.notes()}
+
+
+def load(path: str | os.PathLike[str]) -> Run:
+    """Open a run folder."""
+    return read_run(Path(path).expanduser())
+
+
+def _pipeline(
+    log: Source, valid: Source, test: Source, settings: Settings, progress: Listener | None
+) -> Pipeline:
+    listener = progress or ignore_progress
+    listener(Progress("doing", "Reading the log"))
+    return Pipeline(Dataset(log, settings, valid, test), settings, listener)

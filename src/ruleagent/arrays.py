@@ -1,0 +1,22 @@
+"""Array type names, and the decorator that compiles kernels."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Mask = NDArray[np.bool_]
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile once and cache. Kernels are serial and release the GIL: whole trainings run side by side."""
+    from numba import njit
+
+    # Sums may be vectorised, but NaN and infinity keep their meaning.
+    relaxed = {"reassoc", "contract", "nsz"}
+    return cast(_Function, njit(cache=True, nogil=True, fastmath=relaxed, error_model="numpy")(function))

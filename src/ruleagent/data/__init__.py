@@ -1,0 +1,1 @@
+"""Reading a log, and turning it into pairs and splits."""

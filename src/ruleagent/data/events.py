@@ -1,0 +1,130 @@
+"""Usable rows of a log, and the (user, item) pairs that they form."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from ruleagent.arrays import Ints, Mask
+from ruleagent.data.roles import Roles
+from ruleagent.data.values import Numbers, Texts, Values
+from ruleagent.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Events:
+    roles: Roles
+    users: Texts
+    items: Texts
+    times: Ints | None
+    # Every column, the three roles included.
+    columns: dict[str, Values]
+
+    def __len__(self) -> int:
+        return len(self.users.codes)
+
+    def where(self, mask: Mask) -> "Events":
+        rows = np.flatnonzero(mask)
+        return Events(
+            self.roles,
+            self.users.take(rows),
+            self.items.take(rows),
+            None if self.times is None else self.times[rows],
+            {name: values.take(rows) for name, values in self.columns.items()},
+        )
+
+    def followed_by(self, other: "Events", name: str) -> "Events":
+        """These events and then those of `other`, which is called `name` in errors."""
+        if absent := [column for column in self.columns if column not in other.columns]:
+            raise InputError(
+                f"There is no column {absent[0]!r} in {name}. Give it the same columns as the log."
+            )
+        columns: dict[str, Values] = {}
+        for column, values in self.columns.items():
+            more = other.columns[column]
+            if more.missing.all():
+                more = _blank_like(values, len(other))
+            if isinstance(values, Numbers) and isinstance(more, Numbers):
+                columns[column] = Numbers(np.concatenate([values.values, more.values]), values.boolean)
+            elif isinstance(values, Texts) and isinstance(more, Texts):
+                columns[column] = _join_texts(values, more)
+            else:
+                raise InputError(f"{column!r} holds text in only one of {name} and the log. Make them agree.")
+        return Events(
+            self.roles,
+            _join_texts(self.users, other.users),
+            _join_texts(self.items, other.items),
+            None if self.times is None or other.times is None else np.concatenate([self.times, other.times]),
+            columns,
+        )
+
+
+def _join_texts(first: Texts, second: Texts) -> Texts:
+    return Texts.encode(pa.concat_arrays([first.decode(), second.decode()]))
+
+
+def _blank_like(values: Values, rows: int) -> Values:
+    if isinstance(values, Numbers):
+        return Numbers(np.full(rows, np.nan))
+    return Texts(np.full(rows, -1, np.int32), values.labels)
+
+
+@dataclass(frozen=True, eq=False)
+class Interactions:
+    """Distinct pairs as dense integers, sorted by user and then item. All that a model sees."""
+
+    users: Ints
+    items: Ints
+    n_users: int
+    n_items: int
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+    @cached_property
+    def offsets(self) -> Ints:
+        """The pairs of user `u` are `offsets[u]:offsets[u + 1]`."""
+        return np.searchsorted(self.users, np.arange(self.n_users + 1))
+
+
+class Pairs:
+    """Events grouped by (user, item). Users and items are numbered in the order of their IDs as text."""
+
+    def __init__(self, events: Events) -> None:
+        users, items = events.users.compact(), events.items.compact()
+        n_users, n_items = len(users.labels), len(items.labels)
+        keys, of_event = np.unique(users.codes.astype(np.int64) * n_items + items.codes, return_inverse=True)
+        self.events = events
+        self.user_ids: pa.Array = users.labels
+        self.item_ids: pa.Array = items.labels
+        self.of_event: Ints = of_event
+        self.interactions = Interactions(
+            (keys // n_items).astype(np.int32), (keys % n_items).astype(np.int32), n_users, n_items
+        )
+        # Events by pair, then time, then their place in the log.
+        self.order: Ints = np.lexsort((of_event,) if events.times is None else (events.times, of_event))
+        self.event_counts: Ints = np.bincount(of_event, minlength=len(keys))
+        self.starts: Ints = np.cumsum(self.event_counts) - self.event_counts
+
+    def __len__(self) -> int:
+        return len(self.interactions)
+
+    @property
+    def first_event(self) -> Ints:
+        return self.order[self.starts]
+
+    @property
+    def last_event(self) -> Ints:
+        return self.order[self.starts + self.event_counts - 1]
+
+    def any_event(self, mask: Mask) -> Mask:
+        return np.bincount(self.of_event[mask], minlength=len(self)) > 0
+
+    def varies(self, values: Values) -> Mask:
+        """The pairs whose events do not all share one value."""
+        last = self.last_event[self.of_event]
+        if isinstance(values, Texts):
+            return self.any_event(values.codes != values.codes[last])
+        missing = values.missing
+        return self.any_event((values.values != values.values[last]) & ~(missing & missing[last]))

@@ -1,0 +1,119 @@
+"""Which columns hold the user, the item and the time."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from ruleagent.data.table import RawTable
+from ruleagent.data.times import looks_like_time
+from ruleagent.data.values import as_text, plain_array
+from ruleagent.errors import InputError, no_such_column
+
+_ID = "(id|ids|idx|index|key|no|num|number|code|uuid)?"
+# For each role, patterns over a name's letters and digits, from the surest to the weakest.
+_PATTERNS = {
+    "user": (
+        f"user{_ID}|uid",
+        f"(customer|visitor|member|reviewer|account|client|shopper|buyer|viewer|listener|reader|player){_ID}",
+        f"username|(session|profile|person|cust){_ID}|.*userid",
+    ),
+    "item": (
+        f"item{_ID}|iid",
+        f"(product|movie|video|track|song|book|game|article|news|content|stock|listing){_ID}|sku|asin|isbn",
+        f"(artist|album|business|venue|place|poi|anime|recipe|post|page|offer|ad|app|course){_ID}|.*itemid",
+        "(item|product|movie|video|track|song|book|game)(name|title)",
+    ),
+    "time": (
+        "(event|unix)?(timestamp|datetime|time|ts)(s|ms|us|ns|utc)?",
+        "(event)?date|.+timestamp|(created|occurred|clicked|viewed|played|rated|purchased)at|t",
+        "(invoice|order|purchase|transaction|review|unixreview|click|view|rating|created)(date|time|datetime)",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Roles:
+    user: str
+    item: str
+    time: str | None
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name in (self.user, self.item, self.time) if name is not None]
+
+
+def squeeze(name: str) -> str:
+    """A name's letters and digits in lower case, less a type suffix such as `:token`."""
+    return re.sub(r"[^a-z0-9]", "", re.sub(r":(token|float)(_seq)?$", "", name.casefold()))
+
+
+def names_a_role(name: str) -> bool:
+    return any(re.fullmatch(pattern, squeeze(name)) for tiers in _PATTERNS.values() for pattern in tiers[:2])
+
+
+def find_roles(
+    table: RawTable, given: dict[str, str | None], ignored: Collection[str]
+) -> tuple[Roles, list[str]]:
+    """The roles, and notes on whatever was guessed. `given` holds the caller's choice for each role."""
+    names = table.cells.column_names
+    found = {role: name for role, name in given.items() if name is not None}
+    for name in found.values():
+        if name not in names:
+            raise no_such_column(name, names)
+    if len(set(found.values())) < len(found):
+        raise InputError("One column was named for two roles. User, item and time need a column each.")
+
+    def free() -> list[str]:
+        return [name for name in names if name not in found.values() and name not in ignored]
+
+    notes: list[str] = []
+    for role in _PATTERNS:
+        if role not in found and (name := _by_name(table.cells, free(), role, notes)):
+            found[role] = name
+    if "time" not in found and (name := _time_by_content(table, free(), spare=2 - len(found))):
+        found["time"] = name
+        notes.append(f"Guessed from its values that {name!r} is the time. If not, pass --ignore {name!r}.")
+
+    unnamed = [role for role in ("user", "item") if role not in found]
+    # Position says little in a wide table.
+    if unnamed and (len(free()) < len(unnamed) or (table.has_header and len(names) > 4)):
+        flags = " and ".join(f"--{role}-col" for role in unnamed)
+        raise InputError(
+            f"Cannot tell which column of {table.name} is the {' and which the '.join(unnamed)}. "
+            f"Pass {flags}; the columns are {', '.join(names)}."
+        )
+    for role in unnamed:
+        found[role] = free()[0]
+        notes.append(
+            f"Guessed from its position that {found[role]!r} is the {role}. If not, pass --{role}-col."
+        )
+    return Roles(found["user"], found["item"], found.get("time")), notes
+
+
+def _by_name(cells: pa.Table, free: list[str], role: str, notes: list[str]) -> str | None:
+    tiers = [[name for name in free if re.fullmatch(pattern, squeeze(name))] for pattern in _PATTERNS[role]]
+    candidates = list(dict.fromkeys(name for tier in tiers for name in tier))
+    if not candidates:
+        return None
+    best = next(tier for tier in tiers if tier)
+    if len(best) > 1 and role != "time":
+        raise InputError(f"Both {best[0]!r} and {best[1]!r} could be the {role}. Choose with --{role}-col.")
+    if len(candidates) > 1:
+        chosen, other = candidates[:2]
+        empty = as_text(plain_array(cells[chosen])).null_count / cells.num_rows
+        warning = f", although {empty:.0%} of it is empty" if empty > 0.5 else ""
+        notes.append(f"Took {chosen!r} for the {role}{warning}. To use {other!r}, pass --{role}-col.")
+    return candidates[0]
+
+
+def _time_by_content(table: RawTable, free: list[str], spare: int) -> str | None:
+    typed = [name for name in free if pa.types.is_timestamp(table.cells[name].type)]
+    if len(typed) == 1:
+        return typed[0]
+    if table.has_header:
+        return None
+    # Searched from the right, as long numeric IDs can look like epoch times.
+    likely = [name for name in reversed(free[1:]) if looks_like_time(plain_array(table.cells[name]))]
+    return likely[0] if likely and len(free) > spare else None

@@ -1,0 +1,116 @@
+"""A simulated shop log, with three kinds of noise planted in it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from ruleagent.arrays import Floats, Ints
+from ruleagent.errors import InputError
+from ruleagent.runtime import generator
+
+PLANTED_KINDS = ("misclick", "bot", "autoplay")
+_START = 1_767_225_600
+_DAY = 86_400
+_DAYS = 60
+_TASTES = 8
+_SOURCES = ("search", "category", "homepage", "email")
+
+
+@dataclass(frozen=True, eq=False)
+class Shop:
+    """A simulated log, and the truth about it."""
+
+    log: pa.Table
+    # For each row of the log: "real", "misclick", "bot" or "autoplay".
+    truth: pa.Array
+    # A target that is none of the planted signals.
+    target: str = "purchased = true"
+
+
+def simulate_shop(users: int = 1500, items: int = 500, *, seed: int = 0) -> Shop:
+    """Product views by shoppers with latent tastes, who buy some of what they like most.
+
+    Misclicks have a short `dwell_seconds`, though real views can be as short. Bots view pushed
+    products in bursts. Rows whose `source` is "autoplay" show promoted products, whatever the
+    shopper's taste. `device`, `screen_width` and `ab_group` mean nothing.
+    """
+    if users < 20 or items < 50 or seed < 0:
+        raise InputError("A shop needs at least 20 users and 50 items, and a seed of 0 or more.")
+    world = _World(users, items, generator(seed, "shop"))
+    parts = [world.real_views(), world.misclicks(), world.autoplays(), world.bots()]
+    table = pa.concat_tables(parts).sort_by("timestamp")
+    return Shop(table.drop_columns("truth"), table["truth"].combine_chunks())
+
+
+class _World:
+    def __init__(self, users: int, items: int, random: np.random.Generator) -> None:
+        self._random, self._users, self._items = random, users, items
+        self._tastes = random.standard_normal((users, _TASTES))
+        self._traits = random.standard_normal((items, _TASTES)) / np.sqrt(_TASTES)
+        self._appeal = random.normal(0, 0.6, items)
+        self._activity = np.clip(random.lognormal(2.9, 0.45, users).astype(np.int64), 4, items // 4)
+
+    def _liking(self, users: Ints, items: Ints) -> Floats:
+        return np.asarray((self._tastes[users] * self._traits[items]).sum(axis=1))
+
+    def _showcase(self, size: int, draws: int) -> Ints:
+        """Draws from a small set of products that is shown to everyone alike."""
+        return self._random.choice(self._random.choice(self._items, size, replace=False), draws)
+
+    def _shoppers(self, rate: float) -> Ints:
+        return np.repeat(np.arange(self._users), self._random.poisson(rate * self._activity))
+
+    def real_views(self) -> pa.Table:
+        chosen = [
+            np.argsort(-(2 * self._traits @ taste + self._appeal + self._random.gumbel(size=self._items)))[
+                :count
+            ]
+            for taste, count in zip(self._tastes, self._activity, strict=True)
+        ]
+        users, items = np.repeat(np.arange(self._users), self._activity), np.concatenate(chosen)
+        return self._views("real", users, items, buying=0.6 / (1 + np.exp(1.5 - self._liking(users, items))))
+
+    def misclicks(self) -> pa.Table:
+        users = self._shoppers(0.25)
+        return self._views("misclick", users, self._showcase(self._items // 6, len(users)), median_dwell=1.5)
+
+    def autoplays(self) -> pa.Table:
+        users = self._shoppers(0.25)
+        return self._views("autoplay", users, self._showcase(self._items // 12, len(users)))
+
+    def bots(self) -> pa.Table:
+        count, bursts, length = max(self._users // 15, 1), 3, 12
+        users = np.repeat(np.arange(self._users, self._users + count), bursts * length)
+        gaps = self._random.integers(1, 4, (count * bursts, length)).cumsum(axis=1)
+        times = (self._random.integers(0, _DAYS * _DAY, (count * bursts, 1)) + gaps).ravel()
+        return self._views(
+            "bot", users, self._showcase(self._items // 4, len(users)), buying=0.0, times=times
+        )
+
+    def _views(
+        self,
+        truth: str,
+        users: Ints,
+        items: Ints,
+        *,
+        buying: Floats | float = 0.01,
+        median_dwell: float = 25.0,
+        times: Ints | None = None,
+    ) -> pa.Table:
+        random, count = self._random, len(users)
+        times = random.integers(0, _DAYS * _DAY, count) if times is None else times
+        return pa.table(
+            {
+                "user_id": pa.array([f"u{user:05d}" for user in users], pa.string()),
+                "item_id": pa.array([f"sku-{item:04d}" for item in items], pa.string()),
+                "timestamp": pa.array(_START + times, pa.timestamp("s")),
+                "dwell_seconds": random.lognormal(np.log(median_dwell), 0.9, count).round(1),
+                "source": random.choice(["autoplay"] if truth == "autoplay" else _SOURCES, count),
+                "purchased": random.random(count) < buying,
+                "device": random.choice(["phone", "desktop", "tablet"], count, p=[0.6, 0.3, 0.1]),
+                "screen_width": random.integers(320, 2560, count),
+                "ab_group": random.choice(["a", "b"], count),
+                "truth": pa.repeat(truth, count),
+            }
+        )

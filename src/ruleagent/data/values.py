@@ -1,0 +1,137 @@
+"""Typed columns. Everything that a condition can test is either numbers or text."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ruleagent.arrays import Floats, Ints, Mask
+
+MISSING_SPELLINGS = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N")
+NUMBER_PATTERN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+# Leading zeros and integers beyond a double's precision mark a code, not a quantity.
+_CODE_PATTERN = r"^(0\d+|-?\d{16,})$"
+
+
+@dataclass(frozen=True, eq=False)
+class Numbers:
+    """Doubles, NaN where missing. Booleans are 0 and 1."""
+
+    values: Floats
+    boolean: bool = False
+
+    @property
+    def missing(self) -> Mask:
+        return np.isnan(self.values)
+
+    def take(self, rows: Ints) -> "Numbers":
+        return Numbers(self.values[rows], self.boolean)
+
+
+@dataclass(frozen=True, eq=False)
+class Texts:
+    """Codes into sorted, distinct labels; -1 where missing."""
+
+    codes: Ints
+    labels: pa.Array
+
+    @classmethod
+    def encode(cls, text: pa.Array) -> "Texts":
+        labels = pc.unique(text).drop_null().sort()
+        return cls(pc.index_in(text, labels).fill_null(-1).to_numpy().astype(np.int32), labels)
+
+    @property
+    def missing(self) -> Mask:
+        return self.codes < 0
+
+    def take(self, rows: Ints) -> "Texts":
+        return Texts(self.codes[rows], self.labels)
+
+    def compact(self) -> "Texts":
+        """The same values, with the labels that no longer occur removed. None may be missing."""
+        used, codes = np.unique(self.codes, return_inverse=True)
+        return Texts(codes.astype(np.int32), self.labels.take(used))
+
+    def decode(self) -> pa.Array:
+        return self.labels.take(pa.array(self.codes, mask=self.missing))
+
+
+Values = Numbers | Texts
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
+
+
+def plain_array(column: pa.ChunkedArray | pa.Array) -> pa.Array:
+    """One contiguous array, with categoricals decoded and one kind of text."""
+    array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    if pa.types.is_dictionary(array.type):
+        array = plain_array(array.dictionary).take(array.indices)
+    return array.cast(pa.large_string()) if is_text(array.type) else array
+
+
+def as_text(array: pa.Array, missing: tuple[str, ...] = MISSING_SPELLINGS) -> pa.Array:
+    """Any array as trimmed text, null where it is blank or spells a missing value."""
+    if pa.types.is_floating(array.type):
+        # Frames turn integer IDs with gaps into floats; 1e15 must not become "1e+15".
+        array = pc.if_else(pc.is_nan(array), None, array)
+        if pc.all(pc.and_(pc.equal(array, pc.floor(array)), pc.less(pc.abs(array), 2.0**63))).as_py():
+            array = array.cast(pa.int64(), safe=False)
+    try:
+        text = array.cast(pa.large_string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        text = pa.array(
+            [None if cell is None else str(cell) for cell in array.to_pylist()], pa.large_string()
+        )
+    text = pc.utf8_trim_whitespace(text)
+    return pc.if_else(pc.is_in(text, pa.array(missing, pa.large_string())), None, text)
+
+
+def infer_type(array: pa.Array, decimal_comma: bool = False) -> pa.Array:
+    """Text as integers, doubles or booleans when every value is one; otherwise the array as it is."""
+    if not is_text(array.type):
+        return array
+    text = as_text(array)
+    if text.null_count == len(text):
+        return array
+    folded = pc.utf8_lower(text)
+    if pc.all(pc.match_substring_regex(folded, "^(true|false)$")).as_py():
+        return pc.equal(folded, "true")
+    if decimal_comma:
+        text = pc.replace_substring(text, ",", ".")
+    if not pc.all(pc.match_substring_regex(text, NUMBER_PATTERN)).as_py():
+        return array
+    if pc.any(pc.match_substring_regex(text, _CODE_PATTERN)).as_py():
+        return array
+    whole = pc.all(pc.match_substring_regex(text, r"^-?\d+$")).as_py()
+    return text.cast(pa.int64() if whole else pa.float64())
+
+
+def to_values(array: pa.Array) -> Values:
+    kind = array.type
+    if pa.types.is_duration(kind):
+        return Numbers(_doubles(array.cast(pa.duration("us"), safe=False).cast(pa.int64())) / 1e6)
+    if pa.types.is_float32(kind):
+        # Through text, so that a stored 0.1 equals the 0.1 in a rule.
+        return Numbers(_doubles(array.cast(pa.string())))
+    numeric = (pa.types.is_boolean, pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
+    if any(test(kind) for test in numeric):
+        return Numbers(_doubles(array), pa.types.is_boolean(kind))
+    return Texts.encode(as_text(array))
+
+
+def _doubles(array: pa.Array) -> Floats:
+    values = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def format_number(value: float) -> str:
+    """The shortest text that reads back as the same number."""
+    return str(int(value)) if float(value).is_integer() and abs(value) < 1e15 else repr(float(value))
+
+
+def round_significant(value: float, digits: int) -> float:
+    """Rounded for people to read; the whole part is never shortened."""
+    return float(round(value)) if abs(value) >= 10**digits else float(f"{value:.{digits}g}")

@@ -1,0 +1,235 @@
+"""From the caller's input to kept rows, parts and relevance: everything before the first training."""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ruleagent.arrays import Mask
+from ruleagent.data.events import Events, Pairs
+from ruleagent.data.log import Log, interpret
+from ruleagent.data.reading import Source, read_table
+from ruleagent.data.splits import TEST, TRAIN, VALID, split_events
+from ruleagent.data.values import Numbers
+from ruleagent.errors import InputError, shell_quoted
+from ruleagent.evaluation.holdout import Holdout
+from ruleagent.rules.conditions import Condition, comparisons
+from ruleagent.rules.hints import suggest_target
+from ruleagent.rules.matching import PairMatcher, RowMatcher
+from ruleagent.rules.parser import parse_condition
+from ruleagent.settings import Settings, SplitKind
+from ruleagent.signals.catalogue import BARE_NAMES, write_term
+from ruleagent.signals.table import SignalTable
+from ruleagent.signals.terms import Column, Signal
+
+LEAST_SCORED_USERS = 5
+_FEW_SCORED_USERS = 100
+_NEARLY_NONE, _NEARLY_ALL = 0.02, 0.98
+_TARGET_SIGNALS = ("min", "max", "sum", "count")
+
+
+@dataclass(frozen=True, eq=False)
+class Parts:
+    kind: SplitKind
+    train: Pairs
+    train_and_valid: Pairs
+    # What the last refit trains on: the log's events first, then those of any validation file.
+    everything: Pairs
+    # With its percentiles frozen on train and validation.
+    target: Condition | None
+    validation: Holdout
+    test: Holdout
+
+
+class Dataset:
+    def __init__(self, source: Source, settings: Settings, valid: Source = None, test: Source = None) -> None:
+        self._settings = settings
+        self.target = _parse_target(settings.target)
+        self.log = interpret(read_table(source), settings)
+        self._keep: Condition | None = None
+        if settings.keep is not None:
+            keep = parse_condition(settings.keep, columns_only=True)
+            self._keep = RowMatcher(self.log.events()).frozen(keep)
+        self.log = self._kept(self.log)
+        self.pairs = Pairs(self.log.events())
+        self.matcher = PairMatcher(SignalTable(self.pairs, threads=settings.thread_count))
+        self.on_target = None if self.target is None else self.matcher.mask(self.target)
+        self._valid, self._test = (
+            None if part is None else self._held_out_log(part) for part in (valid, test)
+        )
+
+    def _kept(self, log: Log) -> Log:
+        return log if self._keep is None else log.skipping(~RowMatcher(log.rows).mask(self._keep), "not kept")
+
+    def _held_out_log(self, source: Source) -> Log:
+        return self._kept(interpret(read_table(source), self._settings, self.pairs.events.roles))
+
+    @cached_property
+    def parts(self) -> Parts:
+        events = self.pairs.events
+        kind = self._settings.split or ("random" if events.times is None else "time")
+        part = split_events(
+            self.pairs, kind, self._settings.seed, valid=self._valid is None, test=self._test is None
+        )
+        if self._valid is not None:
+            events = events.followed_by(self._valid.events(), self._valid.raw.name)
+            part = np.append(part, np.full(len(events) - len(part), VALID))
+        train, seen = Pairs(events.where(part == TRAIN)), Pairs(events.where(part != TEST))
+        target = self.target and PairMatcher(SignalTable(seen)).frozen(self.target)
+        test = events.where(part == TEST) if self._test is None else self._test.events()
+        return Parts(
+            kind,
+            train,
+            seen,
+            self.pairs if self._valid is None else Pairs(events),
+            target,
+            _holdout(train, events.where(part == VALID), target),
+            _holdout(seen, test, target),
+        )
+
+    def require_enough(self) -> None:
+        """Refuse a log on which nothing could be measured."""
+        if self.on_target is not None and not self.on_target.any():
+            raise InputError(
+                f"The target {self._settings.target!r} matches no pair. {self._target_values()}Loosen --target."
+            )
+        for name, holdout in (("validation", self.parts.validation), ("test", self.parts.test)):
+            if holdout.scored_users < LEAST_SCORED_USERS:
+                causes = [
+                    f"{count:,} {cause.replace('_', ' ')}"
+                    for cause, count in holdout.left_out.items()
+                    if count
+                ]
+                detail = f" (held-out pairs left out: {', '.join(causes)})" if causes else ""
+                raise InputError(
+                    f"Too few rows to split: of {len(self.pairs):,} pairs, only {holdout.scored_users} user(s) "
+                    f"can be scored in {name}, and {LEAST_SCORED_USERS} are needed{detail}. "
+                    "Use more rows, with several items for each user, or another --split or --target."
+                )
+
+    def _target_values(self) -> str:
+        assert self.target is not None
+        term = next(comparisons(self.target)).term
+        values = self.matcher.values(term)
+        if values.missing.all():
+            return f"{write_term(term)} is empty. "
+        if isinstance(values, Numbers):
+            return (
+                f"{write_term(term)} runs from {np.nanmin(values.values):g} to {np.nanmax(values.values):g}. "
+            )
+        return (
+            f"{write_term(term)} has values such as {', '.join(map(repr, values.labels[:6].to_pylist()))}. "
+        )
+
+    def facts(self) -> dict[str, Any]:
+        pairs = self.pairs
+        return {
+            "rows": len(self.log.rows),
+            "skipped_rows": len(self.log.rows) - len(pairs.events),
+            "skipped_by_cause": self.log.skipped_by_cause(),
+            "users": pairs.interactions.n_users,
+            "items": pairs.interactions.n_items,
+            "pairs": len(pairs),
+            "columns": asdict(pairs.events.roles),
+        }
+
+    def split_facts(self) -> dict[str, Any]:
+        parts = self.parts
+        return {
+            "split": {
+                "kind": parts.kind,
+                "training_pairs": len(parts.train),
+                "validation": parts.validation.counts(),
+                "test": parts.test.counts(),
+            }
+        }
+
+    def headline(self) -> str:
+        facts = self.facts()
+        roles = ", ".join(f"{role} = {name}" for role, name in facts["columns"].items() if name is not None)
+        counts = "{rows:,} rows, {users:,} users, {items:,} items, {pairs:,} pairs".format(**facts)
+        return f"Read {self.log.raw.name}: {counts} ({roles})."
+
+    def notes(self) -> list[str]:
+        """What the user should know before trusting a result."""
+        notes = []
+        for log in filter(None, (self.log, self._valid, self._test)):
+            notes += log.notes
+            if skipped := log.skipped_by_cause():
+                causes = ", ".join(f"{count:,} {cause}" for cause, count in skipped.items())
+                first = next(iter(log.raw.malformed.values()), None)
+                notes.append(
+                    f"Skipped rows of {log.raw.name}: {causes}." + (f" The first: {first}." if first else "")
+                )
+        notes += [
+            f'{name} is both a column and a signal. In a rule, the column is written "{name}".'
+            for name in self.pairs.events.columns
+            if name in BARE_NAMES
+        ]
+        return notes + self._target_notes() + self._split_notes()
+
+    def _target_notes(self) -> list[str]:
+        if self.target is None or self.on_target is None:
+            hint = suggest_target(self.matcher)
+            if hint is None:
+                return []
+            text = shell_quoted(str(hint))
+            return [
+                f"With no target, every held-out pair counts as good, noise included. Try --target {text}."
+            ]
+        notes = self.notes_on_bare_columns([self.target])
+        share = self.on_target.mean()
+        if not _NEARLY_NONE <= share <= _NEARLY_ALL:
+            extent = "none" if share < _NEARLY_NONE else "all"
+            notes.append(
+                f"Nearly {extent} of the pairs ({share:.1%}) match the target, so it tells little apart."
+            )
+        return notes
+
+    def notes_on_bare_columns(self, conditions: list[Condition]) -> list[str]:
+        terms = [
+            found.term for condition in conditions for found in comparisons(condition, within_events=False)
+        ]
+        notes = []
+        for term in dict.fromkeys(terms):
+            if isinstance(term, Column) and self.matcher.signals.varies_within_pairs(term):
+                name = write_term(term)
+                numeric = isinstance(self.matcher.values(term), Numbers)
+                forms = f"min({name}), max({name}), sum({name}), " if numeric else ""
+                notes.append(
+                    f"{name} varies within pairs, and on its own means the last event's value. "
+                    f"The alternatives are {forms}any({name} ...) and none({name} ...)."
+                )
+        return notes
+
+    def _split_notes(self) -> list[str]:
+        scored, users = self.parts.validation.scored_users, self.pairs.interactions.n_users
+        if scored < _FEW_SCORED_USERS:
+            return [f"Only {scored} users can be scored in validation, so only large effects can be found."]
+        if (in_test := self.parts.test.scored_users) < users / 4:
+            return [
+                f"Only {in_test:,} of {users:,} users can be scored in test; the verdict speaks for them alone."
+            ]
+        return []
+
+
+def _parse_target(text: str | None) -> Condition | None:
+    if text is None:
+        return None
+    target = parse_condition(text, columns_only=True)
+    for comparison in comparisons(target):
+        if isinstance(comparison.term, Signal) and comparison.term.name not in _TARGET_SIGNALS:
+            raise InputError(
+                f"--target cannot use {write_term(comparison.term)}, which depends on other pairs. "
+                "Use columns, with min, max, sum, count, any or none."
+            )
+    return target
+
+
+def _holdout(train: Pairs, events: Events, target: Condition | None) -> Holdout:
+    held = Pairs(events)
+    on_target: Mask = np.ones(len(held), bool)
+    if target is not None and len(held):
+        on_target = PairMatcher(SignalTable(held)).mask(target)
+    return Holdout.between(train, held, on_target)

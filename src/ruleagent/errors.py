@@ -1,0 +1,47 @@
+"""The errors that RuleAgent raises on purpose."""
+
+import re
+import shlex
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from pydantic import ValidationError
+
+_MOST_LISTED = 12
+
+
+class RuleAgentError(Exception):
+    """Base of every error that RuleAgent raises on purpose."""
+
+
+class InputError(RuleAgentError, ValueError):
+    """A log, rule, folder or setting cannot be used. The message names the cause and the remedy."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or else lists them."""
+    names = list(known)
+    by_folded = {candidate.casefold(): candidate for candidate in reversed(names)}
+    if close := get_close_matches(name.casefold(), by_folded, n=1):
+        return f"Did you mean {by_folded[close[0]]!r}?"
+    more = ", ..." if len(names) > _MOST_LISTED else "."
+    return f"Choose from: {', '.join(names[:_MOST_LISTED])}{more}"
+
+
+def no_such_column(name: str, known: Iterable[str]) -> InputError:
+    return InputError(f"The log has no column {name!r}. {suggest(name, known)}")
+
+
+def first_problem(error: ValidationError) -> str:
+    """Where and why validation first failed, without pydantic's framing."""
+    problem = error.errors()[0]
+    place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"])
+    message = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "extra_forbidden":
+        message = "this key is not known; remove it or correct its spelling"
+    return f"{place.lstrip('.')}: {message}" if place else message
+
+
+def shell_quoted(text: str) -> str:
+    """Safe to paste into a shell, in double quotes where that reads better."""
+    return shlex.quote(text) if re.search(r'["$`\\!]', text) else f'"{text}"'

@@ -1,0 +1,1 @@
+"""Ranking metrics and paired statistics."""

@@ -1,0 +1,54 @@
+"""Held-out pairs, in the numbering of the pairs that a model was trained on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ruleagent.arrays import Ints, Mask
+from ruleagent.data.events import Interactions, Pairs
+from ruleagent.evaluation.metrics import Ranking
+from ruleagent.evaluation.ranking import ranks_of
+from ruleagent.models.base import Embeddings
+
+
+@dataclass(frozen=True, eq=False)
+class Holdout:
+    """Training pairs, and the relevant held-out pairs that a model trained on them is scored by."""
+
+    train: Interactions
+    relevant: Interactions
+    # Held-out pairs that are not scored, by cause.
+    left_out: dict[str, int]
+
+    @classmethod
+    def between(cls, train: Pairs, held: Pairs, on_target: Mask) -> "Holdout":
+        known = train.interactions
+        users = _positions(held.user_ids, train.user_ids)[held.interactions.users]
+        items = _positions(held.item_ids, train.item_ids)[held.interactions.items]
+        unknown = (users < 0) | (items < 0)
+        keys = users.astype(np.int64) * known.n_items + items
+        seen = ~unknown & np.isin(keys, known.users.astype(np.int64) * known.n_items + known.items)
+        scored = on_target & ~unknown & ~seen
+        left_out = {
+            "unknown_user_or_item": int(unknown.sum()),
+            "already_in_training": int(seen.sum()),
+            "off_target": int((~on_target & ~unknown & ~seen).sum()),
+        }
+        # Both numberings follow the order of the IDs, so the pairs are still sorted.
+        return cls(known, Interactions(users[scored], items[scored], known.n_users, known.n_items), left_out)
+
+    @property
+    def scored_users(self) -> int:
+        return len(np.unique(self.relevant.users))
+
+    def rank(self, model: Embeddings) -> Ranking:
+        return Ranking(self.relevant.users, ranks_of(model, self.train, self.relevant))
+
+    def counts(self) -> dict[str, int]:
+        return {"scored_users": self.scored_users, "scored_pairs": len(self.relevant), **self.left_out}
+
+
+def _positions(ids: pa.Array, among: pa.Array) -> Ints:
+    return np.asarray(pc.index_in(ids, among).fill_null(-1), np.int32)

@@ -1,0 +1,69 @@
+"""What training asks of a model."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ruleagent.arrays import Floats, Ints
+from ruleagent.data.events import Interactions
+
+
+class ModelSettings(BaseModel):
+    """With a seed, enough to repeat a training exactly."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    model: str = "mf"
+    dimension: int = Field(default=64, ge=1, le=4096)
+    learning_rate: float = Field(gt=0)
+    regularisation: float = Field(ge=0)
+    epochs: int = Field(ge=1, le=100_000)
+
+
+@dataclass(frozen=True, eq=False)
+class Embeddings:
+    """A pair's score is the dot product of its user's and its item's row."""
+
+    users: Floats
+    items: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Erasure:
+    """LossEraser's term for one epoch: `alpha * -log sigmoid(s(u, i) - reversal * s(u, n))`."""
+
+    alpha: float
+    # For each pair (u, i): the noisy item n drawn for it, or -1; and that item's reversal.
+    noisy_items: Ints
+    reversals: Floats
+
+
+class Model(ABC):
+    """A model in training."""
+
+    # The values that tuning may choose from, and where it starts.
+    ladders: ClassVar[dict[str, tuple[float, ...]]]
+    defaults: ClassVar[ModelSettings]
+
+    @abstractmethod
+    def __init__(self, data: Interactions, settings: ModelSettings, key: int) -> None: ...
+
+    @abstractmethod
+    def train_epoch(self, weights: Floats, key: int, erasure: Erasure | None = None) -> None:
+        """One pass over the pairs. The same `key` draws the same order and negatives at any weights."""
+
+    @abstractmethod
+    def fork(self) -> Self:
+        """A copy to train further."""
+
+    @property
+    @abstractmethod
+    def embeddings(self) -> Embeddings:
+        """What the model recommends with. Later training does not change the arrays returned."""
+
+    @property
+    @abstractmethod
+    def live_embeddings(self) -> Embeddings:
+        """The parameters that the next step will update. Losses are read from these."""

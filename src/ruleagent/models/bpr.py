@@ -1,0 +1,58 @@
+"""Kernels for the BPR loss, -log sigmoid(s(u, i) - s(u, j))."""
+
+import numpy as np
+
+from ruleagent.arrays import Floats, Ints, kernel
+
+
+@kernel
+def descend(
+    user_table: Floats,
+    item_table: Floats,
+    users: Ints,
+    positives: Ints,
+    negatives: Ints,
+    weights: Floats,
+    scales: Floats,
+    rate: float,
+    regularisation: float,
+) -> None:
+    """One gradient step for each triple in turn, on
+
+        weight * -log sigmoid(s(u, i) - scale * s(u, j)) + regularisation / 2 * (|u|^2 + |i|^2 + |j|^2)
+
+    BPR has scale 1. A triple with weight 0 or no negative is passed over, penalty and all.
+    """
+    shrink = np.float32(1 - rate * regularisation)
+    for step in range(len(users)):
+        if weights[step] == 0 or negatives[step] < 0:
+            continue
+        u, i, j = np.uint32(users[step]), np.uint32(positives[step]), np.uint32(negatives[step])
+        scale = scales[step]
+        margin = np.float32(0)
+        for k in range(user_table.shape[1]):
+            margin += user_table[u, k] * (item_table[i, k] - scale * item_table[j, k])
+        pull = np.float32(rate) * weights[step] / (np.float32(1) + np.exp(min(margin, np.float32(60))))
+        for k in range(user_table.shape[1]):
+            user, positive, negative = user_table[u, k], item_table[i, k], item_table[j, k]
+            user_table[u, k] = shrink * user + pull * (positive - scale * negative)
+            item_table[i, k] = shrink * positive + pull * user
+            item_table[j, k] = shrink * negative - pull * scale * user
+
+
+@kernel
+def margins(user_table: Floats, item_table: Floats, users: Ints, positives: Ints, negatives: Ints) -> Floats:
+    """s(u, i) - s(u, j) for each triple; infinite where there is no negative, which makes its loss 0."""
+    result = np.empty(len(users), np.float32)
+    for index in range(len(users)):
+        u, i, j = users[index], positives[index], negatives[index]
+        margin = np.float32(0)
+        for k in range(user_table.shape[1]):
+            margin += user_table[u, k] * (item_table[i, k] - item_table[j, k])
+        result[index] = margin if j >= 0 else np.inf
+    return result
+
+
+def bpr_loss(margin: Floats) -> Floats:
+    """Finite at any finite margin."""
+    return np.asarray(np.maximum(-margin, 0) + np.log1p(np.exp(-np.abs(margin))))

@@ -1,0 +1,78 @@
+"""Matrix factorisation, trained by stochastic gradient descent on weighted BPR."""
+
+import copy
+from typing import ClassVar, Self
+
+import numpy as np
+
+from ruleagent.arrays import Floats, kernel
+from ruleagent.data.events import Interactions
+from ruleagent.models.base import Embeddings, Erasure, Model, ModelSettings
+from ruleagent.models.bpr import descend
+from ruleagent.models.sampling import draw_unseen, shuffled
+from ruleagent.runtime import generator, stream
+
+_INITIAL_SPREAD = 0.01
+# The running average leans on about the latest fifth of the epochs.
+_AVERAGE_PACE = 5
+
+
+class MatrixFactorisation(Model):
+    """Recommends with a running average of its parameters, which cancels the noise of large steps."""
+
+    ladders: ClassVar = {
+        "regularisation": (0.001, 0.002, 0.004, 0.007, 0.012, 0.02, 0.035, 0.06, 0.1, 0.17),
+        "learning_rate": (0.02, 0.04, 0.08, 0.16, 0.32),
+    }
+    defaults: ClassVar = ModelSettings(model="mf", learning_rate=0.16, regularisation=0.012, epochs=240)
+
+    def __init__(self, data: Interactions, settings: ModelSettings, key: int) -> None:
+        random = generator(key, "initial")
+        tables = (
+            random.standard_normal((rows, settings.dimension), np.float32) * np.float32(_INITIAL_SPREAD)
+            for rows in (data.n_users, data.n_items)
+        )
+        self._data = data
+        self._settings = settings
+        self._live = Embeddings(*tables)
+        self._average = self._live
+        self._epochs_averaged = 0
+        self._unit_scales = np.ones(len(data), np.float32)
+
+    def train_epoch(self, weights: Floats, key: int, erasure: Erasure | None = None) -> None:
+        data, live, rate = self._data, self._live, self._settings.learning_rate
+        order = shuffled(len(data), stream(key, "order"))
+        negatives = draw_unseen(data.users, data.offsets, data.items, data.n_items, stream(key, "negatives"))
+        pairs = (live.users, live.items, data.users.take(order), data.items.take(order))
+        weights = weights.astype(np.float32, copy=False).take(order)
+        if erasure is not None:
+            noisy, reversals = erasure.noisy_items.take(order), erasure.reversals.take(order)
+            descend(*pairs, noisy, weights * np.float32(erasure.alpha), reversals, rate, 0.0)
+        descend(
+            *pairs, negatives.take(order), weights, self._unit_scales, rate, self._settings.regularisation
+        )
+
+        self._epochs_averaged += 1
+        pace = np.float32(_AVERAGE_PACE / (self._epochs_averaged + _AVERAGE_PACE - 1))
+        self._average = Embeddings(
+            _towards(self._average.users, live.users, pace), _towards(self._average.items, live.items, pace)
+        )
+
+    def fork(self) -> Self:
+        fork = copy.copy(self)
+        fork._live = Embeddings(self._live.users.copy(), self._live.items.copy())
+        fork._epochs_averaged = 0
+        return fork
+
+    @property
+    def embeddings(self) -> Embeddings:
+        return self._average
+
+    @property
+    def live_embeddings(self) -> Embeddings:
+        return self._live
+
+
+@kernel
+def _towards(start: Floats, end: Floats, pace: np.float32) -> Floats:
+    return start + pace * (end - start)

@@ -1,0 +1,57 @@
+"""Random draws for training. Each is a pure function of a key and a counter."""
+
+import numpy as np
+
+from ruleagent.arrays import Ints, kernel
+
+
+@kernel
+def draw_below(bound: int, key: int, counter: int) -> int:
+    """A uniform integer in [0, bound), by SplitMix64."""
+    z = np.uint64(key) + np.uint64(counter + 1) * np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    z ^= z >> np.uint64(31)
+    return int(np.int64(((z >> np.uint64(32)) * np.uint64(bound)) >> np.uint64(32)))
+
+
+@kernel
+def draw_unseen(users: Ints, offsets: Ints, items: Ints, n_items: int, key: int) -> Ints:
+    """For each of `users` (sorted), a uniform item that they have no pair with; -1 if they have them all."""
+    drawn = np.empty(len(users), np.int32)
+    last_seen_by = np.full(n_items, -1, np.int32)
+    for index in range(len(users)):
+        user = users[index]
+        if index == 0 or user != users[index - 1]:
+            for pair in range(offsets[user], offsets[user + 1]):
+                last_seen_by[items[pair]] = user
+        item = draw_below(n_items, key, 2 * index)
+        if last_seen_by[item] == user:
+            item = _draw_exactly(items[offsets[user] : offsets[user + 1]], n_items, key, 2 * index + 1)
+        drawn[index] = item
+    return drawn
+
+
+@kernel
+def _draw_exactly(seen: Ints, n_items: int, key: int, counter: int) -> int:
+    """The k-th unseen item, by bisection, so that a long history never causes retries."""
+    if len(seen) == n_items:
+        return -1
+    k = draw_below(n_items - len(seen), key, counter)
+    low, high = 0, len(seen)
+    while low < high:
+        middle = (low + high) >> 1
+        if seen[middle] - middle <= k:
+            low = middle + 1
+        else:
+            high = middle
+    return k + low
+
+
+@kernel
+def shuffled(count: int, key: int) -> Ints:
+    order = np.arange(count, dtype=np.int32)
+    for last in range(count - 1, 0, -1):
+        other = draw_below(last + 1, key, last)
+        order[last], order[other] = order[other], order[last]
+    return order

@@ -1,0 +1,1 @@
+"""The reasoners that make the agent's choices."""

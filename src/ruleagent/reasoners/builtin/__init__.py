@@ -1,0 +1,29 @@
+"""The default reasoner: a deterministic statistical search. It needs no key and no network."""
+
+from ruleagent.agent.memory import Memory, Plan, Proposal
+from ruleagent.agent.profile import Profile
+from ruleagent.agent.screening import Screen
+from ruleagent.reasoners.builtin.growth import additions
+from ruleagent.reasoners.builtin.planning import plan
+from ruleagent.reasoners.builtin.revision import adjustments, simplifications
+from ruleagent.reasoners.builtin.shortlist import Shortlist
+
+_MOST_ADDITIONS = 24
+_MOST_ADJUSTMENTS = 12
+_MOST_SIMPLIFICATIONS = 8
+
+
+class BuiltinReasoner:
+    name = "builtin"
+
+    def plan(self, profile: Profile, memory: Memory) -> Plan:
+        return plan(memory)
+
+    def propose(self, profile: Profile, memory: Memory, screen: Screen) -> list[Proposal]:
+        rules = memory.rules.in_force
+        shortlist = Shortlist(profile, memory.rules, screen)
+        return [
+            *shortlist.pick(additions(rules, profile, screen), _MOST_ADDITIONS, forgive=False),
+            *shortlist.pick(adjustments(rules, screen), _MOST_ADJUSTMENTS, forgive=True),
+            *shortlist.pick(simplifications(rules, screen), _MOST_SIMPLIFICATIONS, forgive=True),
+        ]

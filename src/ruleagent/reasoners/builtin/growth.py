@@ -1,0 +1,128 @@
+"""Proposals that add to the rules: new rules, conjunctions, children and narrower conditions."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ruleagent.agent.memory import Proposal
+from ruleagent.agent.profile import Profile
+from ruleagent.agent.screening import Screen
+from ruleagent.arrays import Mask
+from ruleagent.reasoners.builtin.weights import stepped
+from ruleagent.reasoners.builtin.wording import worded
+from ruleagent.rules.conditions import Comparison, Condition, join, parts_of
+from ruleagent.rules.editing import Tree, added, replaced
+from ruleagent.rules.judgement import NO_RULE
+from ruleagent.rules.schema import Rule, condition_of
+from ruleagent.signals.catalogue import CATALOGUE
+from ruleagent.signals.terms import Column
+
+_LEAST_SCREEN_Z = 2.0
+_SAME_PAIRS = 0.8
+_CONJUNCTION_STEMS = 3
+# A conjunction must look this much better than its first clause alone.
+_CONJUNCTION_Z = 4.0
+_MOST_CLAUSES = 3
+_MOST_DEPTH = 3
+_SMALL_SHARE = 0.15
+# Signals of a family tend to agree, so each further lead from it counts for less.
+_REPEAT_DISCOUNT = 0.7
+
+
+@dataclass(frozen=True, eq=False)
+class _Idea:
+    # The rule to refine, after its ancestors; empty for a new rule at the top.
+    path: tuple[Rule, ...]
+    condition: Condition
+    pairs: Mask
+    promise: float
+
+
+def additions(rules: Tree, profile: Profile, screen: Screen) -> Iterator[Proposal]:
+    """The most promising first."""
+    judgement = screen.judgement
+    untouched = judgement.decider == NO_RULE
+    ideas = _ideas((), untouched, screen)
+    for stem in ideas[:_CONJUNCTION_STEMS]:
+        ideas += [
+            _Idea(
+                (), join("and", stem.condition, idea.condition), idea.pairs, min(stem.promise, idea.promise)
+            )
+            for idea in _ideas((), stem.pairs, screen)[:2]
+            if idea.promise > _CONJUNCTION_Z and not _restates(idea.condition, stem.condition)
+        ]
+    for index, path in enumerate(judgement.paths):
+        ideas += _ideas(path, judgement.decider == index, screen)
+    if profile.off_target is not None:
+        # Influence is a weak guide to this one, and it is the first thing that a user would try.
+        off_target = screen.matcher.mask(profile.off_target) & untouched
+        if off_target.any():
+            ideas.append(_Idea((), profile.off_target, off_target, np.inf))
+    for idea in _distinct(ideas):
+        yield from _refinements(rules, idea) if idea.path else _new_rules(rules, idea)
+
+
+def _ideas(path: tuple[Rule, ...], scope: Mask, screen: Screen) -> list[_Idea]:
+    leads = [lead for lead in screen.leads(scope) if lead.z >= _LEAST_SCREEN_Z]
+    from_family: Counter[str] = Counter()
+    ideas = []
+    for lead in leads:
+        # The log's own columns read best, so they are never held back.
+        family = lead.term.name if isinstance(lead.term, Column) else CATALOGUE[lead.term.name].needs
+        promise = lead.z * _REPEAT_DISCOUNT ** from_family[family]
+        from_family[family] += 1
+        ideas.append(_Idea(path, lead.condition, scope & screen.matcher.mask(lead.condition), promise))
+    return sorted(ideas, key=lambda idea: -idea.promise)
+
+
+def _distinct(ideas: list[_Idea]) -> Iterator[_Idea]:
+    chosen: list[_Idea] = []
+    for idea in sorted(ideas, key=lambda idea: -idea.promise):
+        if all(overlap(idea.pairs, other.pairs) < _SAME_PAIRS for other in chosen):
+            chosen.append(idea)
+            yield idea
+
+
+def overlap(first: Mask, second: Mask) -> float:
+    """Jaccard's index."""
+    return np.count_nonzero(first & second) / max(np.count_nonzero(first | second), 1)
+
+
+def _restates(clause: Condition, condition: Condition) -> bool:
+    return isinstance(clause, Comparison) and any(
+        isinstance(other, Comparison) and (other.term, other.side) == (clause.term, clause.side)
+        for other in parts_of(condition, "and")
+    )
+
+
+def _new_rules(rules: Tree, idea: _Idea) -> Iterator[Proposal]:
+    for weight in (0.25, 0.0) if idea.pairs.mean() < _SMALL_SHARE else (0.5, 0.25):
+        yield Proposal(
+            added(rules, None, worded(idea.condition, weight)), f"add {idea.condition} at weight {weight:g}"
+        )
+
+
+def _refinements(rules: Tree, idea: _Idea) -> Iterator[Proposal]:
+    *above, rule = idea.path
+    condition, parent = condition_of(rule), above[-1] if above else None
+    if condition is None or rule.weight is None:
+        return
+    if rule.weight > 0 and len(idea.path) < _MOST_DEPTH:
+        lower = stepped(rule.weight, -2)
+        change = f"under {condition}, add {idea.condition} at weight"
+        yield Proposal(added(rules, rule, worded(idea.condition, lower, rule)), f"{change} {lower:g}")
+        lower, higher = stepped(rule.weight, -1), stepped(rule.weight, 1)
+        eased = worded(condition, higher, parent, (*rule.children, worded(idea.condition, lower, rule)))
+        yield Proposal(replaced(rules, rule.id, eased), f"{change} {lower:g}, and the rest at {higher:g}")
+    if (
+        not rule.children
+        and len(parts_of(condition, "and")) < _MOST_CLAUSES
+        and not _restates(idea.condition, condition)
+    ):
+        narrower = worded(join("and", condition, idea.condition), stepped(rule.weight, -1), parent)
+        yield Proposal(
+            replaced(rules, rule.id, narrower),
+            f"narrow {condition} to {narrower.when} at weight {narrower.weight:g}",
+        )

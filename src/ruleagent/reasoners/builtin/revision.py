@@ -1,0 +1,72 @@
+"""Proposals that rework the rules in force: other weights and thresholds, merges and retirements."""
+
+from collections.abc import Iterator
+from itertools import permutations
+
+from ruleagent.agent.memory import Proposal
+from ruleagent.agent.screening import Screen
+from ruleagent.reasoners.builtin.growth import overlap
+from ruleagent.reasoners.builtin.weights import stepped
+from ruleagent.reasoners.builtin.wording import worded
+from ruleagent.rules.conditions import Comparison, Condition, join, parts_of
+from ruleagent.rules.editing import Tree, replaced, substituted
+from ruleagent.rules.schema import Rule, condition_of, paths
+
+_SIMILAR_PAIRS = 0.5
+
+
+def _weighted(rules: Tree) -> Iterator[tuple[Rule, Rule | None, Condition, float]]:
+    """Each rule that sets a weight, with its parent, its condition and that weight."""
+    for *above, rule in paths(rules):
+        if rule.weight is not None and (condition := condition_of(rule)):
+            yield rule, above[-1] if above else None, condition, rule.weight
+
+
+def adjustments(rules: Tree, screen: Screen) -> Iterator[Proposal]:
+    for rule, parent, condition, weight in _weighted(rules):
+        floor = max((child.weight for child in rule.children if child.weight is not None), default=-1)
+        ceiling = 1 if parent is None or parent.weight is None else parent.weight
+        for other in dict.fromkeys((stepped(weight, -1), stepped(weight, 1), stepped(weight, -3))):
+            if other != weight and floor < other < ceiling:
+                revised = worded(condition, other, parent, rule.children)
+                yield Proposal(
+                    replaced(rules, rule.id, revised), f"move {condition} from weight {weight:g} to {other:g}"
+                )
+        clauses = parts_of(condition, "and")
+        for index, clause in enumerate(clauses):
+            for moved in screen.neighbours(clause) if isinstance(clause, Comparison) and clause.side else ():
+                revised = worded(
+                    join("and", *clauses[:index], moved, *clauses[index + 1 :]), weight, parent, rule.children
+                )
+                yield Proposal(replaced(rules, rule.id, revised), f"change {condition} to {revised.when}")
+
+
+def simplifications(rules: Tree, screen: Screen) -> Iterator[Proposal]:
+    for rule, parent, condition, weight in _weighted(rules):
+        lifted = (
+            worded(inner, child_weight, parent, child.children)
+            for child, above, inner, child_weight in _weighted(rule.children)
+            if above is None
+        )
+        yield Proposal(replaced(rules, rule.id, *lifted), f"retire {condition}")
+        clauses = parts_of(condition, "and")
+        for clause in clauses if len(clauses) > 1 else ():
+            shorter = worded(
+                join("and", *(kept for kept in clauses if kept != clause)), weight, parent, rule.children
+            )
+            yield Proposal(replaced(rules, rule.id, shorter), f"shorten {condition} to {shorter.when}")
+    yield from _merges(rules, screen)
+
+
+def _merges(rules: Tree, screen: Screen) -> Iterator[Proposal]:
+    """Two siblings that say much the same become one rule, at the weight of either."""
+    judgement = screen.judgement
+    leaves = [entry for entry in _weighted(rules) if not entry[0].children]
+    for (kept, parent, first, weight), (gone, other_parent, second, _) in permutations(leaves, 2):
+        shared = overlap(*(judgement.fires[judgement.index_of(rule.id)] for rule in (kept, gone)))
+        if parent == other_parent and shared >= _SIMILAR_PAIRS:
+            outcome: dict[str, Tree] = {
+                kept.id: (worded(join("or", first, second), weight, parent),),
+                gone.id: (),
+            }
+            yield Proposal(substituted(rules, outcome), f"merge {second} into {first}")

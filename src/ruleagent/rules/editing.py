@@ -1,0 +1,34 @@
+"""Changes to a tree of rules. Each returns a new tree, numbered 1, 1.1, 2 ... afresh."""
+
+from collections.abc import Mapping
+
+from ruleagent.rules.schema import Rule
+
+Tree = tuple[Rule, ...]
+
+
+def renumbered(rules: Tree, prefix: str = "") -> Tree:
+    return tuple(
+        rule.model_copy(update={"id": f"{prefix}{n}", "children": renumbered(rule.children, f"{prefix}{n}.")})
+        for n, rule in enumerate(rules, 1)
+    )
+
+
+def substituted(rules: Tree, replacements: Mapping[str, Tree]) -> Tree:
+    """Each rule whose id is listed gives way to the rules listed for it, which may be none."""
+
+    def rewrite(level: Tree) -> Tree:
+        rebuilt = (rule.model_copy(update={"children": rewrite(rule.children)}) for rule in level)
+        return tuple(new for rule in rebuilt for new in replacements.get(rule.id, (rule,)))
+
+    return renumbered(rewrite(rules))
+
+
+def replaced(rules: Tree, rule_id: str, *replacements: Rule) -> Tree:
+    return substituted(rules, {rule_id: replacements})
+
+
+def added(rules: Tree, parent: Rule | None, new: Rule) -> Tree:
+    if parent is None:
+        return renumbered((*rules, new))
+    return replaced(rules, parent.id, parent.model_copy(update={"children": (*parent.children, new)}))

@@ -1,0 +1,102 @@
+"""Applying a tree of rules to pairs: who fires, who decides, and each pair's weight and confidence."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from ruleagent.arrays import Floats, Ints, Mask
+from ruleagent.rules.conditions import Condition, comparisons, parts_of
+from ruleagent.rules.matching import PairMatcher
+from ruleagent.rules.schema import Found, Rule, condition_of, paths
+from ruleagent.signals.catalogue import write_term
+from ruleagent.signals.losses import rank_within
+from ruleagent.signals.terms import Percentile
+from ruleagent.training.eraser import NOISY_BELOW
+
+NO_RULE = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Judgement:
+    # Each rule with its ancestors, parents first. `fires` and `decider` count in this order.
+    paths: list[tuple[Rule, ...]]
+    fires: list[Mask]
+    # The rule that set each pair's weight, or `NO_RULE`.
+    decider: Ints
+    weights: Floats
+
+    @property
+    def rules(self) -> list[Rule]:
+        return [path[-1] for path in self.paths]
+
+    def index_of(self, rule_id: str) -> int:
+        return [rule.id for rule in self.rules].index(rule_id)
+
+
+def judge(
+    rules: tuple[Rule, ...],
+    matcher: PairMatcher,
+    stand_ins: Mapping[tuple[str, Condition], Mask] | None = None,
+) -> Judgement:
+    """A pair's weight is the lowest among the rules that fire, else 1. Of equals, the first decides.
+
+    `stand_ins` replaces the outcome of single clauses, named by rule id and clause.
+    """
+    count = len(matcher.signals)
+    weights, decider = np.ones(count), np.full(count, NO_RULE, np.int32)
+    every_path = list(paths(rules))
+    fires: dict[str, Mask] = {}
+    for index, (*above, rule) in enumerate(every_path):
+        mask = fires[above[-1].id] if above else np.ones(count, bool)
+        condition = condition_of(rule)
+        for clause in parts_of(condition, "and") if condition else ():
+            stand_in = (stand_ins or {}).get((rule.id, clause))
+            mask = mask & (matcher.mask(clause) if stand_in is None else stand_in)
+        fires[rule.id] = mask
+        if rule.weight is not None:
+            lowered = mask & (rule.weight < weights)
+            weights[lowered], decider[lowered] = rule.weight, index
+    for *_, rule in reversed(every_path):
+        if rule.when is None:
+            # A bare group covers what its children cover, not everything.
+            fires[rule.id] = np.logical_or.reduce([fires[child.id] for child in rule.children])
+    return Judgement(every_path, list(fires.values()), decider, weights)
+
+
+def evidence_from(losses: Floats) -> Floats:
+    """How well the model's other pairs support each pair: its loss as a rank, from 0 (worst) to 1."""
+    return 1 - rank_within(losses, np.zeros(len(losses), np.int32))
+
+
+def confidence(weights: Floats, evidence: Floats) -> Floats:
+    """Each weight in use owns a band of [0, 1], in order; evidence places a pair within its band.
+
+    Weights below 0.5 share the lower half, and the others the upper.
+    """
+    levels, level_of = np.unique(weights, return_inverse=True)
+    noisy = int((levels < NOISY_BELOW).sum())
+    edges = np.concatenate(
+        [np.linspace(0, NOISY_BELOW, noisy + 1)[:-1], np.linspace(NOISY_BELOW, 1, len(levels) - noisy + 1)]
+    )
+    return np.asarray(edges[level_of] + np.diff(edges)[level_of] * evidence)
+
+
+def with_findings(rules: tuple[Rule, ...], matcher: PairMatcher) -> tuple[Rule, ...]:
+    """The rules, each with its share of these pairs and the values that its percentiles have here."""
+    judgement = judge(rules, matcher)
+
+    def annotate(rule: Rule) -> Rule:
+        condition = condition_of(rule)
+        percentiles = {
+            f"{write_term(comparison.term)} {comparison.value}": value
+            for comparison in (comparisons(condition, within_events=False) if condition else ())
+            if isinstance(comparison.value, Percentile)
+            and isinstance(value := matcher.fixed(comparison).value, float)
+            and np.isfinite(value)
+        }
+        share = round(float(judgement.fires[judgement.index_of(rule.id)].mean()), 6)
+        found = Found(share=share, percentiles=percentiles)
+        return rule.model_copy(update={"found": found, "children": tuple(map(annotate, rule.children))})
+
+    return tuple(map(annotate, rules))

@@ -1,0 +1,79 @@
+"""For each pair, a sentence that names the rule that set its weight and the values that the rule saw."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ruleagent.arrays import Ints
+from ruleagent.data.values import Numbers, Texts, format_number, round_significant
+from ruleagent.rules.conditions import (
+    Comparison,
+    Condition,
+    Junction,
+    OverEvents,
+    join,
+    parts_of,
+    write_value,
+)
+from ruleagent.rules.judgement import Judgement
+from ruleagent.rules.matching import PairMatcher
+from ruleagent.rules.schema import Rule, condition_of
+from ruleagent.signals.catalogue import write_term
+from ruleagent.signals.terms import Percentile
+
+NO_RULE_REASON = "No rule applies"
+_SHOWN_DIGITS = 4
+
+_Sentences = NDArray[np.object_]
+
+
+def reasons(judgement: Judgement, matcher: PairMatcher, pairs: Ints) -> _Sentences:
+    """The reasons of the given pairs."""
+    result = np.full(len(pairs), NO_RULE_REASON, object)
+    deciders = judgement.decider[pairs]
+    for index, path in enumerate(judgement.paths):
+        decided = deciders == index
+        if decided.any():
+            heading = f"Rule {path[-1].id} {path[-1].label}".strip()
+            result[decided] = f"{heading}: " + _as_seen(_whole_condition(path), matcher, pairs[decided])
+    return result
+
+
+def _whole_condition(path: tuple[Rule, ...]) -> Condition:
+    """The clauses along the path, less thresholds that a later one restates."""
+    clauses: dict[object, Condition] = {}
+    for condition in filter(None, map(condition_of, path)):
+        for clause in parts_of(condition, "and"):
+            key = (clause.term, clause.side) if isinstance(clause, Comparison) and clause.side else clause
+            clauses[key] = clause
+    return join("and", *clauses.values())
+
+
+def _as_seen(condition: Condition, matcher: PairMatcher, pairs: Ints) -> _Sentences:
+    """`condition` holds for all of `pairs`."""
+    match condition:
+        case Junction("and", (first, *rest)):
+            return _as_seen(first, matcher, pairs) + " and " + _as_seen(join("and", *rest), matcher, pairs)
+        case Junction(_, parts):
+            result = np.empty(len(pairs), object)
+            for part in reversed(parts):
+                holds = matcher.mask(part)[pairs]
+                result[holds] = _as_seen(part, matcher, pairs[holds])
+            return result
+        case OverEvents() | Comparison(operator="=" | "is null"):
+            return np.full(len(pairs), str(condition), object)
+    test = condition.test
+    if isinstance(condition.value, Percentile) and isinstance(value := matcher.fixed(condition).value, float):
+        test += f" ({_shown(value)})"
+    match matcher.values(condition.term).take(pairs):
+        case Numbers(values):
+            distinct, codes = np.unique(values, return_inverse=True)
+            shown = list(map(_shown, distinct))
+        case Texts() as texts:
+            texts = texts.compact()
+            shown, codes = list(map(write_value, texts.labels.to_pylist())), texts.codes
+    name = write_term(condition.term)
+    return np.array([f"{name} {value} {test}" for value in shown], object)[codes]
+
+
+def _shown(value: float) -> str:
+    return format_number(round_significant(value, _SHOWN_DIGITS) if np.isfinite(value) else value)

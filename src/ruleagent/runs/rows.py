@@ -1,0 +1,92 @@
+"""The log as it goes back to the user: every input row, in order, with its result."""
+
+import csv
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+from ruleagent.arrays import Floats, Mask
+from ruleagent.data import frames
+from ruleagent.data.log import RESULT_COLUMNS, Log
+from ruleagent.rules.judgement import Judgement
+from ruleagent.rules.matching import PairMatcher
+from ruleagent.rules.reasons import reasons
+
+_CSV_BATCH = 65_536
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    table: pa.Table
+    # For a text file, the rows that survive cleaning with their cells as they were written.
+    clean_text: pa.Table | None = None
+    # The caller's frame, if they passed one.
+    frame: Any = None
+
+    @classmethod
+    def judged(cls, log: Log, matcher: PairMatcher, judgement: Judgement, confidence: Floats) -> "Rows":
+        usable = log.usable
+        pair_of_row = np.zeros(len(usable), np.int64)
+        pair_of_row[usable] = matcher.signals.pairs.of_event[: usable.sum()]
+        pairs = pa.array(pair_of_row, mask=~usable)
+        rule_ids = np.array([*(rule.id for rule in judgement.rules), None], object)[judgement.decider]
+        why = reasons(judgement, matcher, np.arange(len(confidence)))[pair_of_row]
+        why[~usable] = "Skipped: " + log.skip_causes[~usable]
+        results = (
+            pa.array(confidence).take(pairs),
+            pa.array(judgement.weights).take(pairs),
+            pa.array(rule_ids, pa.string()).take(pairs),
+            pa.array(why, pa.string()),
+        )
+        table = log.typed
+        for name, column in zip(RESULT_COLUMNS, results, strict=True):
+            table = table.append_column(name, column)
+        text = None
+        if log.raw.from_text:
+            text = log.raw.cells.append_column("ra_weight", table["ra_weight"]).filter(_survivors(table))
+        return cls(table, text, log.raw.frame)
+
+    def scores(self, rows: Mask | None = None) -> Any:
+        return frames.extend(self.frame, self.table, RESULT_COLUMNS, rows)
+
+    def clean(self) -> Any:
+        return frames.extend(self.frame, self._with_weight_only(), ["ra_weight"], _survivors(self.table))
+
+    def _with_weight_only(self) -> pa.Table:
+        return self.table.drop_columns([name for name in RESULT_COLUMNS if name != "ra_weight"])
+
+    def write(self, folder: Path) -> None:
+        pq.write_table(self.table, folder / "scores.parquet")
+        if self.clean_text is None:
+            pq.write_table(self._with_weight_only().filter(_survivors(self.table)), folder / "clean.parquet")
+            return
+        # Arrow's writer would put quotes around every cell.
+        with (folder / "clean.csv").open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file, lineterminator="\n")
+            writer.writerow(self.clean_text.column_names)
+            for batch in self.clean_text.to_batches(_CSV_BATCH):
+                writer.writerows(zip(*(column.to_pylist() for column in batch.columns), strict=True))
+
+    @classmethod
+    def read(cls, folder: Path) -> "Rows":
+        table = pq.read_table(folder / "scores.parquet", partitioning=None)
+        if not (folder / "clean.csv").exists():
+            return cls(table)
+        text = pyarrow.csv.read_csv(
+            folder / "clean.csv",
+            parse_options=pyarrow.csv.ParseOptions(newlines_in_values=True),
+            convert_options=pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(table.column_names, pa.string())
+            ),
+        )
+        return cls(table, text)
+
+
+def _survivors(table: pa.Table) -> Mask:
+    return np.asarray(pc.greater(table["ra_weight"], 0).fill_null(False))

@@ -1,0 +1,106 @@
+"""A finished run: rules, the scored log, a recommender and a verdict."""
+
+import json
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ruleagent.data import frames
+from ruleagent.data.values import as_text, plain_array
+from ruleagent.errors import InputError
+from ruleagent.rules.schema import RuleSet, check_format_version
+from ruleagent.runs.folder import new_folder
+from ruleagent.runs.recommender import Recommender, id_text
+from ruleagent.runs.rows import Rows
+from ruleagent.verdict.decision import Verdict
+
+FORMAT_VERSION = 1
+
+
+class Run:
+    """What `discover`, `train` and `load` return; not constructed directly.
+
+    Tables come back as the kind of frame that went in: pandas, Polars or Arrow. For a path they are Arrow.
+    """
+
+    def __init__(
+        self,
+        rules: RuleSet,
+        summary: dict[str, Any],
+        actions: list[dict[str, Any]],
+        rows: Rows,
+        recommender: Recommender,
+    ) -> None:
+        self.rules = rules
+        self.summary = {"format_version": FORMAT_VERSION, **summary}
+        self.actions = actions
+        self.verdict = Verdict(summary["verdict"])
+        self._rows = rows
+        self._recommender = recommender
+
+    def __repr__(self) -> str:
+        return f"<Run with {len(list(self.rules.walk()))} rule(s). {self.summary['sentence']}>"
+
+    @cached_property
+    def scores(self) -> Any:
+        """Every input row, in order, with `ra_confidence`, `ra_weight`, `ra_rule` and `ra_reason`."""
+        return self._rows.scores()
+
+    @cached_property
+    def clean(self) -> Any:
+        """The rows with a weight above 0, and `ra_weight`."""
+        return self._rows.clean()
+
+    def recommend(self, user: object, k: int = 10) -> Any:
+        """Up to `k` unseen items, best first, as a table of `item`, `score` and `fallback`.
+
+        An unknown user, or one whose rows were all removed, gets popular items with `fallback` true.
+        """
+        return frames.like(self._rows.frame, self._recommender.recommend(user, k))
+
+    def explain(self, user: object, item: object) -> Any:
+        """The rows of `scores` that belong to one user and item."""
+        table, roles = self._rows.table, self.summary["data"]["columns"]
+        found = np.ones(table.num_rows, bool)
+        for role, value in (("user", user), ("item", item)):
+            ids = as_text(plain_array(table[roles[role]]), missing=())
+            has_id = np.asarray(pc.equal(ids, id_text(value)).fill_null(False))
+            if not has_id.any():
+                raise InputError(f"The log has no {role} {value!r}. IDs are text, so 007 is not 7.")
+            found &= has_id
+        if not found.any():
+            raise InputError(f"User {user!r} has no row with item {item!r}. Choose a pair from the log.")
+        return self._rows.scores(found)
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the run folder. An earlier run there is replaced only with `overwrite`."""
+        with new_folder(Path(path).expanduser(), overwrite) as folder:
+            (folder / "rules.yaml").write_bytes(self.rules.to_yaml().encode())
+            (folder / "summary.json").write_bytes((json.dumps(self.summary, indent=2) + "\n").encode())
+            (folder / "actions.jsonl").write_bytes(
+                "".join(json.dumps(step) + "\n" for step in self.actions).encode()
+            )
+            self._rows.write(folder)
+            self._recommender.write(folder / "model")
+
+
+def read_run(folder: Path) -> Run:
+    if not (folder / "summary.json").is_file():
+        raise InputError(
+            f"{folder} is not a run folder: it has no summary.json. Pass the --out of a finished run."
+        )
+    try:
+        summary = json.loads((folder / "summary.json").read_bytes())
+        check_format_version(summary["format_version"], FORMAT_VERSION, str(folder))
+        actions = [json.loads(line) for line in (folder / "actions.jsonl").read_bytes().splitlines()]
+        rules = RuleSet.read(folder / "rules.yaml")
+        return Run(rules, summary, actions, Rows.read(folder), Recommender.read(folder / "model"))
+    except InputError:
+        raise
+    except (OSError, EOFError, ValueError, LookupError, TypeError, pa.ArrowException) as error:
+        raise InputError(f"The run in {folder} is damaged ({error}). Restore it, or run it again.") from None

@@ -1,0 +1,1 @@
+"""What a rule can know about a pair."""

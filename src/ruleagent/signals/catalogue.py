@@ -1,0 +1,51 @@
+"""The one list of signals. The parser, the search, labels and error messages all draw on it."""
+
+from ruleagent.data.values import format_number
+from ruleagent.signals.behaviour import BEHAVIOUR_SIGNALS
+from ruleagent.signals.columns import COLUMN_SIGNALS
+from ruleagent.signals.definition import Definition
+from ruleagent.signals.losses import LOSS_SIGNALS
+from ruleagent.signals.terms import IDENTIFIER, Argument, Column, Percentile, Signal, Term, column_of
+
+CATALOGUE = {signal.name: signal for signal in (*LOSS_SIGNALS, *BEHAVIOUR_SIGNALS, *COLUMN_SIGNALS)}
+KEYWORDS = frozenset({"and", "or", "not", "in", "is", "null", "true", "false", "any", "none"})
+# Written without brackets, these names mean the signal. A column of the same name goes in double quotes.
+BARE_NAMES = frozenset(
+    name
+    for name, signal in CATALOGUE.items()
+    if len(signal.parameters) == signal.optional_parameters and name != "count"
+)
+
+
+def write_term(term: Term | Argument) -> str:
+    """As the parser reads it."""
+    match term:
+        case Column(name):
+            plain = IDENTIFIER.fullmatch(name) and name not in BARE_NAMES and name.casefold() not in KEYWORDS
+            return name if plain else '"' + name.replace('"', '""') + '"'
+        case Signal(name, ()) if name in BARE_NAMES:
+            return name
+        case Signal(name, arguments):
+            return f"{name}({', '.join(map(write_term, arguments))})"
+        case Percentile():
+            return str(term)
+    return format_number(term)
+
+
+def usage(signal: Definition) -> str:
+    return (
+        signal.name
+        if signal.name in BARE_NAMES and not signal.parameters
+        else (f"{signal.name}({', '.join(signal.parameters)})")
+    )
+
+
+def meaning(term: Term) -> str:
+    if isinstance(term, Column):
+        return term.name
+    column = column_of(term)
+    return CATALOGUE[term.name].meaning.format(column and column.name)
+
+
+def needs_losses(term: Term) -> bool:
+    return isinstance(term, Signal) and CATALOGUE[term.name].needs == "losses"

@@ -1,0 +1,88 @@
+"""Signals from a numeric column: over a pair's events, and beside its user's or item's other pairs."""
+
+import numpy as np
+
+from ruleagent.arrays import Floats, Ints
+from ruleagent.data.events import Pairs
+from ruleagent.signals.definition import Definition
+
+
+def less_group_median(values: Floats, groups: Ints) -> Floats:
+    """Missing values have no say in the median, and stay missing."""
+    ordered = values[np.lexsort((values, groups))]
+    sizes = np.bincount(groups)
+    starts = np.cumsum(sizes) - sizes
+    present = np.maximum(np.bincount(groups[~np.isnan(values)], minlength=len(sizes)), 1)
+    medians = (ordered[starts + (present - 1) // 2] + ordered[starts + present // 2]) / 2
+    return np.asarray(values - medians[groups])
+
+
+def _group_mean(values: Floats, groups: Ints) -> Floats:
+    present = np.bincount(groups, ~np.isnan(values))
+    totals = np.bincount(groups, np.nan_to_num(values))
+    return np.where(present > 0, totals / np.maximum(present, 1), np.nan)[groups]
+
+
+def _sum(values: Floats, pairs: Pairs) -> Floats:
+    totals = np.add.reduceat(np.nan_to_num(values)[pairs.order], pairs.starts)
+    return np.where(pairs.any_event(~np.isnan(values)), totals, np.nan)
+
+
+COLUMN_SIGNALS = (
+    Definition(
+        "min",
+        "the least {} among the pair's events",
+        "column",
+        ("Low {} at least once", "Always a high {}"),
+        lambda values, pairs: np.fmin.reduceat(values[pairs.order], pairs.starts),
+        ("column",),
+    ),
+    Definition(
+        "max",
+        "the greatest {} among the pair's events",
+        "column",
+        ("Always a low {}", "High {} at least once"),
+        lambda values, pairs: np.fmax.reduceat(values[pairs.order], pairs.starts),
+        ("column",),
+    ),
+    Definition(
+        "sum",
+        "the total {} of the pair's events",
+        "column",
+        ("Low total {}", "High total {}"),
+        _sum,
+        ("column",),
+    ),
+    Definition(
+        "vs_user",
+        "the pair's {} less its user's median",
+        "column",
+        ("Low {} for this user", "High {} for this user"),
+        lambda values, pairs: less_group_median(values[pairs.last_event], pairs.interactions.users),
+        ("column",),
+    ),
+    Definition(
+        "vs_item",
+        "the pair's {} less its item's median",
+        "column",
+        ("Low {} for this item", "High {} for this item"),
+        lambda values, pairs: less_group_median(values[pairs.last_event], pairs.interactions.items),
+        ("column",),
+    ),
+    Definition(
+        "user_mean",
+        "the mean {} over the user's pairs",
+        "column",
+        ("Users with low {}", "Users with high {}"),
+        lambda values, pairs: _group_mean(values[pairs.last_event], pairs.interactions.users),
+        ("column",),
+    ),
+    Definition(
+        "item_mean",
+        "the mean {} over the item's pairs",
+        "column",
+        ("Items with low {}", "Items with high {}"),
+        lambda values, pairs: _group_mean(values[pairs.last_event], pairs.interactions.items),
+        ("column",),
+    ),
+)

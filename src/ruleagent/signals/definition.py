@@ -1,0 +1,28 @@
+"""What the catalogue knows about a signal."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from ruleagent.arrays import Floats
+from ruleagent.signals.terms import Argument
+
+Needs = Literal["losses", "log", "time", "column"]
+# A "level" is a loss, given as a number or a percentile. A "window" is a count of snapshots.
+Parameter = Literal["column", "level", "window"]
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    # One line. "{}" stands for the column, where the signal takes one.
+    meaning: str
+    needs: Needs
+    # What a rule on low values is called, and one on high values.
+    labels: tuple[str, str]
+    # Behaviour is one SQL expression. The other families are functions of arrays.
+    formula: str | Callable[..., Floats]
+    parameters: tuple[Parameter, ...] = ()
+    optional_parameters: int = 0
+    # The arguments with which the search offers it. Column signals are offered column by column.
+    searched_with: tuple[tuple[Argument, ...], ...] = ((),)

@@ -1,0 +1,135 @@
+"""Signals from loss history: a [pair, snapshot] array from the plain reference training."""
+
+import numpy as np
+
+from ruleagent.arrays import Floats, Ints
+from ruleagent.data.events import Interactions
+from ruleagent.signals.columns import less_group_median
+from ruleagent.signals.definition import Definition
+from ruleagent.signals.terms import Percentile
+
+
+def mean_loss(history: Floats) -> Floats:
+    return np.asarray(history.mean(axis=1, dtype=np.float64))
+
+
+def rank_within(values: Floats, groups: Ints) -> Floats:
+    """Mid-rank within the group, between 0 and 1. Equal values share a rank; a group of one has 0.5."""
+    distinct, dense = np.unique(values, return_inverse=True)
+    keys = groups.astype(np.int64) * len(distinct) + dense
+    _, run, lengths = np.unique(keys, return_inverse=True, return_counts=True)
+    sizes = np.bincount(groups)
+    middles = (np.cumsum(lengths) - lengths / 2)[run]
+    return np.asarray((middles - (np.cumsum(sizes) - sizes)[groups]) / sizes[groups])
+
+
+def _levels(history: Floats, level: float | Percentile) -> Floats:
+    """A percentile is taken anew at each snapshot, as all losses fall during training."""
+    return np.array(
+        [level.of(snapshot) if isinstance(level, Percentile) else level for snapshot in history.T]
+    )
+
+
+def _variance(history: Floats, _: Interactions, window: float | None = None) -> Floats:
+    return np.asarray(history[:, -int(window or history.shape[1]) :].var(axis=1, dtype=np.float64))
+
+
+def _trend(history: Floats, _: Interactions) -> Floats:
+    time = np.linspace(-0.5, 0.5, history.shape[1])
+    return np.asarray((history * time).sum(axis=1) / (time**2).sum() * (len(time) > 1))
+
+
+def _swings(history: Floats, _: Interactions, low: float | Percentile, high: float | Percentile) -> Floats:
+    sides = (history > _levels(history, high)).astype(np.int8) - (history < _levels(history, low))
+    swings, last_side = np.zeros(len(history)), np.zeros(len(history), np.int8)
+    for side in sides.T:
+        swings += side * last_side < 0
+        last_side = np.where(side != 0, side, last_side)
+    return swings
+
+
+LOSS_SIGNALS = (
+    Definition(
+        "loss_mean",
+        "the pair's mean loss over training",
+        "losses",
+        ("Easily learned", "Hard to learn"),
+        lambda history, _: mean_loss(history),
+    ),
+    Definition(
+        "loss_early",
+        "the pair's mean loss over the first quarter of training",
+        "losses",
+        ("Learned at once", "Slow to learn"),
+        lambda history, _: mean_loss(history[:, : max(history.shape[1] // 4, 1)]),
+    ),
+    Definition(
+        "loss_last",
+        "the pair's loss at the end of training",
+        "losses",
+        ("Fully learned", "Never learned"),
+        lambda history, _: history[:, -1],
+    ),
+    Definition(
+        "loss_var",
+        "the variance of the pair's loss, over all snapshots or the last few",
+        "losses",
+        ("Steady loss", "Unsteady loss"),
+        _variance,
+        parameters=("window",),
+        optional_parameters=1,
+    ),
+    Definition(
+        "loss_trend",
+        "the change in the pair's loss over training, along a fitted line",
+        "losses",
+        ("Memorised late", "Loss does not fall"),
+        _trend,
+    ),
+    Definition(
+        "loss_exceeds",
+        "the number of snapshots at which the pair's loss is above the level",
+        "losses",
+        ("Seldom a high loss", "Often a high loss"),
+        lambda history, _, level: (history > _levels(history, level)).sum(axis=1),
+        parameters=("level",),
+        searched_with=((Percentile(90),),),
+    ),
+    Definition(
+        "loss_swings",
+        "the number of times the pair's loss goes from below one level to above the other, or back",
+        "losses",
+        ("Settled loss", "Swinging loss"),
+        _swings,
+        parameters=("level", "level"),
+        searched_with=((Percentile(50), Percentile(90)),),
+    ),
+    Definition(
+        "loss_user_rank",
+        "the rank of the pair's mean loss among its user's, from 0 to 1",
+        "losses",
+        ("Typical of the user", "Unlike the user"),
+        lambda history, pairs: rank_within(mean_loss(history), pairs.users),
+    ),
+    Definition(
+        "loss_item_rank",
+        "the rank of the pair's mean loss among its item's, from 0 to 1",
+        "losses",
+        ("Typical of the item's users", "Unlike the item's users"),
+        lambda history, pairs: rank_within(mean_loss(history), pairs.items),
+    ),
+    Definition(
+        "loss_vs_user",
+        "the pair's mean loss less its user's median",
+        "losses",
+        ("Easy for this user", "Outlier for this user"),
+        lambda history, pairs: less_group_median(mean_loss(history), pairs.users),
+    ),
+    Definition(
+        "loss_vs_item",
+        "the pair's mean loss less its item's median",
+        "losses",
+        ("Easy for this item", "Outlier for this item"),
+        lambda history, pairs: less_group_median(mean_loss(history), pairs.items),
+    ),
+)

@@ -1,0 +1,98 @@
+"""The signals of one set of pairs, each computed when first asked for."""
+
+from collections.abc import Collection
+from functools import cached_property
+
+import numpy as np
+
+from ruleagent.arrays import Floats
+from ruleagent.data.events import Pairs
+from ruleagent.data.values import Numbers, Texts, Values
+from ruleagent.errors import InputError, RuleAgentError, no_such_column
+from ruleagent.signals.behaviour import behaviour_signals
+from ruleagent.signals.catalogue import BARE_NAMES, CATALOGUE, write_term
+from ruleagent.signals.terms import Column, Signal, Term
+
+MOST_CATEGORIES = 50
+_OVER_EVENTS = ("min", "max", "sum")
+_BESIDE_OTHER_PAIRS = ("vs_user", "vs_item", "user_mean", "item_mean")
+
+
+class SignalTable:
+    def __init__(self, pairs: Pairs, losses: Floats | None = None, threads: int = 1) -> None:
+        self.pairs = pairs
+        self._losses = losses
+        self._threads = threads
+        self._values: dict[Term, Values] = {}
+
+    def __len__(self) -> int:
+        return len(self.pairs)
+
+    def values(self, term: Term) -> Values:
+        if term not in self._values:
+            if isinstance(term, Column):
+                self._values[term] = self.event_values(term).take(self.pairs.last_event)
+            else:
+                self._values[term] = Numbers(np.asarray(self._compute(term), np.float64))
+        return self._values[term]
+
+    def event_values(self, column: Column) -> Values:
+        columns = self.pairs.events.columns
+        if column.name not in columns:
+            raise no_such_column(column.name, [*columns, *sorted(BARE_NAMES)])
+        return columns[column.name]
+
+    def varies_within_pairs(self, column: Column) -> bool:
+        return len(self.pairs) < len(self.pairs.events) and bool(
+            self.pairs.varies(self.event_values(column)).any()
+        )
+
+    def searchable(self, ignored: Collection[str]) -> list[Term]:
+        """The terms that a search may use on this log: its own columns first, as they read best."""
+        events = self.pairs.events
+        terms: list[Term] = []
+        for name, values in events.columns.items():
+            if name in ignored or name in events.roles.names or not _can_divide_pairs(values):
+                continue
+            column = Column(name)
+            terms.append(column)
+            if isinstance(values, Numbers):
+                forms = ("user_mean", "item_mean") if values.boolean else _BESIDE_OTHER_PAIRS
+                over_events = _OVER_EVENTS if self.varies_within_pairs(column) and not values.boolean else ()
+                terms += [Signal(form, (column,)) for form in (*over_events, *forms)]
+        available = ("log", "losses") if events.times is None else ("log", "time", "losses")
+        for needs in available:
+            for signal in CATALOGUE.values():
+                if signal.needs == needs:
+                    terms += [Signal(signal.name, arguments) for arguments in signal.searched_with]
+        return terms
+
+    @cached_property
+    def _behaviour(self) -> dict[str, Floats]:
+        return behaviour_signals(self.pairs, self._threads)
+
+    def _compute(self, signal: Signal) -> Floats:
+        definition = CATALOGUE[signal.name]
+        if definition.needs == "time" and self.pairs.events.times is None:
+            raise InputError(f"{signal.name} needs a time column, and the log has none. Pass --time-col.")
+        if isinstance(definition.formula, str):
+            return self._behaviour[signal.name]
+        match signal.arguments:
+            case (Column() as column,):
+                values = self.event_values(column)
+                if isinstance(values, Texts):
+                    raise InputError(
+                        f"{write_term(signal)} needs numbers, but {column.name!r} holds text. "
+                        "Test text with any(...) or none(...)."
+                    )
+                return definition.formula(values.values, self.pairs)
+        if self._losses is None:
+            raise RuleAgentError(f"{signal.name} was read before the reference training had run.")
+        return definition.formula(self._losses, self.pairs.interactions, *signal.arguments)
+
+
+def _can_divide_pairs(values: Values) -> bool:
+    """Neither constant nor free text."""
+    if isinstance(values, Texts):
+        return 1 < len(np.unique(values.codes)) <= MOST_CATEGORIES
+    return len(np.unique(values.values)) > 1

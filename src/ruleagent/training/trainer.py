@@ -1,0 +1,105 @@
+"""Training from scratch: for a set number of epochs, or until validation stops improving."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ruleagent.arrays import Floats
+from ruleagent.data.events import Interactions
+from ruleagent.errors import RuleAgentError
+from ruleagent.evaluation.holdout import Holdout
+from ruleagent.models import model_named
+from ruleagent.models.base import Embeddings, Model, ModelSettings
+from ruleagent.models.bpr import bpr_loss, margins
+from ruleagent.models.sampling import draw_unseen
+from ruleagent.runtime import stream
+
+LOSS_SNAPSHOTS = 32
+_NEGATIVES_PER_LOSS = 4
+# Validation is dearer than an epoch, so checks thin out as training goes on.
+_CHECKED_EPOCHS = (5, 10, 15, 22, 32, 45, 64, 90, 128, 180, 240)
+_PATIENCE = 2
+# A model first learns popularity, and can rest on that plateau before it learns tastes.
+_LEAST_EPOCHS = 64
+
+
+class DivergedError(RuleAgentError):
+    """Training produced numbers that are not finite."""
+
+
+@dataclass(frozen=True)
+class Validated:
+    """Settings, with the epoch count at which they did best on validation, and their NDCG@20 there."""
+
+    settings: ModelSettings
+    ndcg: float
+
+
+def normalised(weights: Floats) -> Floats:
+    """Scaled to mean 1 over the pairs that train, so that down-weighting is not regularisation in disguise."""
+    training = weights > 0
+    return (weights / weights[training].mean() if training.any() else weights).astype(np.float32)
+
+
+def finite_embeddings(model: Model) -> Embeddings:
+    embeddings = model.embeddings
+    # Beyond this size, scores overflow.
+    if not all((np.abs(table) < 1e15).all() for table in (embeddings.users, embeddings.items)):
+        raise DivergedError("Training diverged. The learning rate is too high for these weights.")
+    return embeddings
+
+
+def _epochs(
+    data: Interactions, weights: Floats, settings: ModelSettings, key: int
+) -> Iterator[tuple[int, Model]]:
+    model = model_named(settings.model)(data, settings, key)
+    weights = normalised(weights)
+    for epoch in range(1, settings.epochs + 1):
+        model.train_epoch(weights, stream(key, epoch))
+        yield epoch, model
+
+
+def fit(data: Interactions, weights: Floats, settings: ModelSettings, key: int) -> Model:
+    *_, (_, model) = _epochs(data, weights, settings, key)
+    finite_embeddings(model)
+    return model
+
+
+def fit_with_early_stopping(
+    holdout: Holdout, weights: Floats, settings: ModelSettings, key: int
+) -> Validated:
+    """`settings.epochs` is the most that will be run."""
+    best_epoch, best_ndcg, waited = 0, -1.0, 0
+    for epoch, model in _epochs(holdout.train, weights, settings, key):
+        if epoch not in _CHECKED_EPOCHS and epoch != settings.epochs:
+            continue
+        ndcg = float(holdout.rank(finite_embeddings(model)).ndcg(20).mean())
+        best_epoch, best_ndcg, waited = (
+            (epoch, ndcg, 0) if ndcg > best_ndcg else (best_epoch, best_ndcg, waited + 1)
+        )
+        if waited >= _PATIENCE and epoch >= _LEAST_EPOCHS:
+            break
+    return Validated(settings.model_copy(update={"epochs": best_epoch}), best_ndcg)
+
+
+def fit_reference(data: Interactions, settings: ModelSettings, key: int) -> tuple[Model, Floats]:
+    """A plain training, and its loss history: [pair, snapshot], evenly spaced over the epochs."""
+    count = min(LOSS_SNAPSHOTS, settings.epochs)
+    snapshot_of = {settings.epochs * (index + 1) // count: index for index in range(count)}
+    history = np.empty((len(data), count), np.float32)
+    for epoch, model in _epochs(data, np.ones(len(data)), settings, key):
+        if epoch in snapshot_of:
+            finite_embeddings(model)
+            history[:, snapshot_of[epoch]] = pair_losses(model, data, stream(key, "loss", epoch))
+    return model, history
+
+
+def pair_losses(model: Model, data: Interactions, key: int) -> Floats:
+    """Each pair's plain BPR loss, averaged over a few negatives."""
+    live = model.live_embeddings
+    total = np.zeros(len(data), np.float32)
+    for draw in range(_NEGATIVES_PER_LOSS):
+        negatives = draw_unseen(data.users, data.offsets, data.items, data.n_items, stream(key, draw))
+        total += bpr_loss(margins(live.users, live.items, data.users, data.items, negatives))
+    return total / np.float32(_NEGATIVES_PER_LOSS)

@@ -1,0 +1,1 @@
+"""Whether cleaning helped, judged on test data."""
