@@ -10,7 +10,7 @@ from ruleagent.arrays import Mask
 from ruleagent.data.events import Events, Pairs
 from ruleagent.data.log import Log, interpret
 from ruleagent.data.reading import Source, read_table
-from ruleagent.data.splits import TEST, TRAIN, VALID, split_events
+from ruleagent.data.splits import TEST, TRAIN, VALID, inner_splits, split_events
 from ruleagent.data.values import Numbers
 from ruleagent.errors import InputError, shell_quoted
 from ruleagent.evaluation.holdout import Holdout
@@ -20,13 +20,14 @@ from ruleagent.rules.matching import PairMatcher, RowMatcher
 from ruleagent.rules.parser import parse_condition
 from ruleagent.settings import Settings, SplitKind
 from ruleagent.signals.catalogue import BARE_NAMES, write_term
+from ruleagent.signals.columns import OVER_EVENTS
 from ruleagent.signals.table import SignalTable
 from ruleagent.signals.terms import Column, Signal
 
 LEAST_SCORED_USERS = 5
 _FEW_SCORED_USERS = 100
 _NEARLY_NONE, _NEARLY_ALL = 0.02, 0.98
-_TARGET_SIGNALS = ("min", "max", "sum", "count")
+_TARGET_SIGNALS = (*OVER_EVENTS, "count")
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +88,19 @@ class Dataset:
             _holdout(train, events.where(part == VALID), target),
             _holdout(seen, test, target),
         )
+
+    def inner_folds(self) -> list[tuple[Pairs, Holdout]]:
+        """More held-out pairs for the search, cut from the training part.
+
+        None with a validation file: it may be cleaner than the log, and then it alone says what is good.
+        """
+        parts = self.parts
+        events = parts.train.events
+        folds = []
+        for held in inner_splits(parts.train, parts.kind, self._settings.seed) if self._valid is None else ():
+            train = Pairs(events.where(~held))
+            folds.append((train, _holdout(train, events.where(held), parts.target)))
+        return [(train, holdout) for train, holdout in folds if holdout.scored_users >= LEAST_SCORED_USERS]
 
     def require_enough(self) -> None:
         """Refuse a log on which nothing could be measured."""

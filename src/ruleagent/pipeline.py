@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ruleagent._version import __version__
-from ruleagent.agent.bench import Bench
+from ruleagent.agent.bench import Bench, Fold
 from ruleagent.agent.loop import Discovery, run_agent
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoner import Reasoner
@@ -15,6 +15,7 @@ from ruleagent.arrays import Floats
 from ruleagent.data.events import Pairs
 from ruleagent.dataset import Dataset
 from ruleagent.errors import InputError
+from ruleagent.evaluation.holdout import positions
 from ruleagent.models import model_named
 from ruleagent.models.base import Model
 from ruleagent.rules.conditions import comparisons
@@ -67,14 +68,7 @@ class Pipeline:
         discovery = run_agent(
             self._profile(),
             reasoner,
-            self._train.matcher,
-            Bench(
-                self._parts.validation,
-                self._plain.settings,
-                settings.eraser_alpha,
-                settings.seed,
-                self._workers,
-            ),
+            Bench(self._folds(), self._plain.settings, settings.eraser_alpha, settings.seed, self._workers),
             max_actions=settings.max_actions,
             max_seconds=settings.max_seconds,
             listener=self._listener,
@@ -116,6 +110,14 @@ class Pipeline:
 
     def _referenced(self, pairs: Pairs) -> _Referenced:
         return _Referenced(pairs, self._reference, self._workers.threads)
+
+    def _folds(self) -> list[Fold]:
+        parts, inner = self._parts, self._dataset.inner_folds()
+        referenced = [self._train, *self._workers.map(self._referenced, [pairs for pairs, _ in inner])]
+        return [
+            Fold(holdout, signals.matcher, positions(pairs.user_ids, parts.train.user_ids)[np.unique(holdout.relevant.users)])
+            for (pairs, holdout), signals in zip([(parts.train, parts.validation), *inner], referenced, strict=True)
+        ]
 
     def _profile(self) -> Profile:
         settings, target, train = self._settings, self._parts.target, self._parts.train.interactions
@@ -222,7 +224,7 @@ class Pipeline:
                 "share_after_refit": float(final.fires[index].mean()),
                 "share_of_rows": float(final.fires[index][pair_of_row].mean()),
                 "rows_decided": int((final.decider[pair_of_row] == index).sum()),
-                "worth_on_validation": asdict(worth[rule.id]) if rule.id in worth else None,
+                "worth": asdict(worth[rule.id]) if rule.id in worth else None,
             }
             for index, rule in enumerate(final.rules)
         ]

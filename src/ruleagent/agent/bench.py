@@ -1,87 +1,119 @@
 """Where weightings are measured: quickly by LossEraser, or surely from scratch. It has no test rows."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from ruleagent.agent.memory import Effect
-from ruleagent.arrays import Floats
+from ruleagent.arrays import Floats, Ints
 from ruleagent.evaluation.holdout import Holdout
 from ruleagent.evaluation.paired import z_score
 from ruleagent.models.base import Model, ModelSettings
 from ruleagent.rules.judgement import confidence
+from ruleagent.rules.matching import PairMatcher
 from ruleagent.runtime import Workers, stream
 from ruleagent.training.eraser import erase
 from ruleagent.training.trainer import DivergedError, finite_embeddings, fit
 
-CONFIRMING_SEEDS = 2
+CONFIRMING_RUNS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """Pairs to train on, with their signals, and pairs to be scored on."""
+
+    holdout: Holdout
+    matcher: PairMatcher
+    # The scored users, in a numbering that all folds share.
+    users: Ints
 
 
 @dataclass(frozen=True, eq=False)
 class Measurement:
-    """Validation results for each user."""
+    """One model's results on one fold, for each scored user."""
 
+    users: Ints
     log_rank: Floats
     ndcg: Floats
     metrics: dict[str, float]
 
-    @classmethod
-    def mean_of(cls, runs: Sequence["Measurement"]) -> "Measurement":
-        return cls(
-            np.mean([run.log_rank for run in runs], axis=0),
-            np.mean([run.ndcg for run in runs], axis=0),
-            {name: float(np.mean([run.metrics[name] for run in runs])) for name in runs[0].metrics},
-        )
 
-    def over(self, control: "Measurement") -> Effect:
-        log_rank, ndcg = control.log_rank - self.log_rank, self.ndcg - control.ndcg
-        return Effect(float(log_rank.mean()), z_score(log_rank), float(ndcg.mean()), z_score(ndcg))
+def effect_of(runs: Sequence[Measurement], controls: Sequence[Measurement]) -> Effect:
+    """Runs against their paired controls. A user's differences are summed first, so that each counts once."""
+    paired = list(zip(runs, controls, strict=False))
+    _, user = np.unique(np.concatenate([run.users for run, _ in paired]), return_inverse=True)
+    log_rank = np.concatenate([control.log_rank - run.log_rank for run, control in paired])
+    ndcg = np.concatenate([run.ndcg - control.ndcg for run, control in paired])
+    return Effect(
+        float(log_rank.mean()),
+        z_score(np.bincount(user, log_rank)),
+        float(ndcg.mean()),
+        z_score(np.bincount(user, ndcg)),
+    )
 
 
-@dataclass(frozen=True, eq=False)
-class Trained:
-    model: Model
-    measurement: Measurement
+@dataclass(eq=False)
+class Record:
+    """The trainings from scratch that one weighting has had so far. The first is scored on validation."""
+
+    weights_on: Callable[[PairMatcher], Floats]
+    runs: list[Measurement] = field(default_factory=list)
+    model: Model | None = None
+    diverged: bool = False
 
 
 @dataclass(frozen=True)
 class Bench:
-    holdout: Holdout
+    # Validation, then any folds cut from the training pairs.
+    folds: list[Fold]
     settings: ModelSettings
     alpha: float
     seed: int
     workers: Workers
 
-    def _measured(self, model: Model) -> Trained:
-        ranking = self.holdout.rank(finite_embeddings(model))
-        return Trained(model, Measurement(ranking.log_rank(), ranking.ndcg(20), ranking.reported()))
+    @property
+    def validation(self) -> Fold:
+        return self.folds[0]
 
-    def erased(self, start: Model, weights: Floats, evidence: Floats, key: int) -> Trained:
+    def erased(self, start: Model, weights: Floats, evidence: Floats, key: int) -> Model:
         """LossEraser from `start`. Runs that share a `key` differ in their weights alone."""
-        scores = confidence(weights, evidence)
-        return self._measured(erase(start, self.holdout.train, weights, scores, self.alpha, key))
+        return erase(start, self.validation.holdout.train, weights, confidence(weights, evidence), self.alpha, key)
 
-    def try_out(
-        self, start: Model, weightings: Sequence[Floats], evidence: Floats, key: int
-    ) -> list[Measurement | None]:
+    def try_out(self, start: Model, weightings: Sequence[Floats], evidence: Floats, key: int) -> list[Measurement | None]:
         """One LossEraser run for each weighting; None where it diverged."""
 
         def run(weights: Floats) -> Measurement | None:
             try:
-                return self.erased(start, weights, evidence, key).measurement
+                return measure(self.erased(start, weights, evidence, key), self.validation)
             except DivergedError:
                 return None
 
         return self.workers.map(run, weightings)
 
-    def from_scratch(self, weights: Floats) -> Trained:
-        """Every weighting gets the same seeds and the same number of epochs, so the results are paired."""
+    def train_from_scratch(self, records: Sequence[Record], runs: int = CONFIRMING_RUNS) -> None:
+        """Bring each record up to `runs`. Run n has the same fold, seed and epochs for every weighting."""
 
-        def run(repeat: int) -> Trained:
-            return self._measured(
-                fit(self.holdout.train, weights, self.settings, stream(self.seed, "confirm", repeat))
-            )
+        def run(job: tuple[Record, int]) -> Measurement | None:
+            record, number = job
+            fold = self.folds[number % len(self.folds)]
+            key = stream(self.seed, "confirm", number)
+            try:
+                model = fit(fold.holdout.train, record.weights_on(fold.matcher), self.settings, key)
+            except DivergedError:
+                return None
+            if number == 0:
+                record.model = model
+            return measure(model, fold)
 
-        runs = self.workers.map(run, range(CONFIRMING_SEEDS))
-        return Trained(runs[0].model, Measurement.mean_of([run.measurement for run in runs]))
+        jobs = [(record, number) for record in records for number in range(len(record.runs), runs)]
+        for (record, _), measurement in zip(jobs, self.workers.map(run, jobs), strict=True):
+            if measurement is None:
+                record.diverged = True
+            else:
+                record.runs.append(measurement)
+
+
+def measure(model: Model, fold: Fold) -> Measurement:
+    ranking = fold.holdout.rank(finite_embeddings(model))
+    return Measurement(fold.users, ranking.log_rank(), ranking.ndcg(20), ranking.reported())

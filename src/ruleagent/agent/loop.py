@@ -10,7 +10,6 @@ from ruleagent.agent.memory import Action, Effect, Step
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoner import Reasoner
 from ruleagent.rules.editing import Tree
-from ruleagent.rules.matching import PairMatcher
 from ruleagent.runtime import Listener, Progress
 
 PATIENCE = 5
@@ -29,7 +28,6 @@ class Discovery:
 def run_agent(
     profile: Profile,
     reasoner: Reasoner,
-    matcher: PairMatcher,
     bench: Bench,
     *,
     max_actions: int,
@@ -38,7 +36,7 @@ def run_agent(
 ) -> Discovery:
     """A change is adopted only once it has held up, so the rules in force are always the best seen."""
     started = time.monotonic()
-    actions = Actions(profile, reasoner, matcher, bench)
+    actions = Actions(profile, reasoner, bench)
     memory = actions.memory
     steps = memory.actions.steps
     steps.append(Step(0, Action.INITIALISATION, str(profile), None, actions.perform(Action.INITIALISATION)))
@@ -60,4 +58,4 @@ def run_agent(
         steps.append(Step(len(steps), action, plan.decision.reason, plan, outcome))
         if outcome.changed:
             listener(Progress("result", outcome.text))
-    return Discovery(memory.rules.in_force, steps, stopped_by, actions.worth_of_each_rule())
+    return Discovery(memory.rules.in_force, steps, stopped_by, actions.funnel.worth_of_each_rule())

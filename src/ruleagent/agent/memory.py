@@ -75,7 +75,7 @@ class Proposal:
 
 @dataclass(frozen=True)
 class Effect:
-    """A paired comparison on validation. Positive is better throughout."""
+    """A paired comparison on held-out pairs. Positive is better throughout."""
 
     log_rank_gain: float
     z: float
@@ -94,6 +94,8 @@ class Trial:
     why: str
     tried: Effect | None = None
     confirmed: Effect | None = None
+    # Not refused: it only lost its turn to other changes.
+    outranked: bool = False
 
 
 @dataclass

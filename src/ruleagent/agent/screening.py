@@ -1,6 +1,6 @@
 """The first stage of the funnel: rank thousands of conditions by influence. Never enough to keep a rule."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -35,6 +35,10 @@ class Screen:
     judgement: Judgement
     cuts: list[Cuts]
     harm: Floats
+
+    def by_weight(self) -> "Screen":
+        """For changes that scale weights: a pair that already counts for little has little harm left to do."""
+        return replace(self, harm=self.harm * self.judgement.weights)
 
     def leads(self, scope: Mask) -> list[Lead]:
         """The best condition of each signal among the pairs of `scope`, the most promising first."""

@@ -1,6 +1,6 @@
 """What a change to the rules must show before it is kept. The same for every reasoner."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass
 from enum import Enum
 
 import numpy as np
@@ -13,13 +13,12 @@ from ruleagent.rules.conditions import Condition, comparisons, parts_of
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.judgement import Judgement, judge
 from ruleagent.rules.matching import PairMatcher
-from ruleagent.rules.schema import condition_of, conditions_in, paths
+from ruleagent.rules.schema import conditions_in, paths
 from ruleagent.runtime import generator
+from ruleagent.signals.catalogue import is_symptom
 from ruleagent.signals.terms import Term, column_of
 
-# The chance that luck alone gets some change of a kind through its trial, shared among all such trials.
-_LUCK_FOR_GROWTH = 0.1
-_LEAST_Z_FOR_GROWTH = 3.0
+_SYMPTOM_DISCOUNT = 0.6
 
 
 class Kind(Enum):
@@ -30,7 +29,34 @@ class Kind(Enum):
     SHRINKS = "shrinks"
 
 
-CONFIRMING_Z = {Kind.GROWS: 2.0, Kind.ADJUSTS: 1.5, Kind.SHRINKS: -1.0}
+@dataclass(frozen=True)
+class Bar:
+    """The least z-scores, in log-rank and in NDCG@20."""
+
+    z: float
+    ndcg_z: float
+
+    def shortfall(self, effect: Effect) -> str | None:
+        if effect.z < self.z:
+            return f"z = {effect.z:.2f} in log-rank, short of {self.z:.2f}"
+        if effect.ndcg_z < self.ndcg_z:
+            return f"NDCG@20 fell by {-effect.ndcg_gain:.4f}"
+        return None
+
+
+# Trials and half-finished confirmations only decide what deserves more training.
+PROMISING = {Kind.GROWS: Bar(1.5, -1.0), Kind.ADJUSTS: Bar(1.0, -1.0), Kind.SHRINKS: Bar(-1.0, -1.5)}
+OVER_PLACEBO = Bar(2.5, -np.inf)
+# The chance that luck alone confirms some change of a kind, shared among all of its trials; and a floor.
+_LUCK = {Kind.GROWS: (0.1, 3.0), Kind.ADJUSTS: (0.5, 1.5)}
+
+
+def confirming_bar(kind: Kind, trials_of_kind: int, users: int) -> Bar:
+    """It rises with the number of tries, as the best of many is lucky."""
+    if kind is Kind.SHRINKS:
+        return Bar(-1.0, -1.0)
+    chance, floor = _LUCK[kind]
+    return Bar(max(floor, critical_z(chance / trials_of_kind, users)), 0.0)
 
 
 def _terms(rules: Tree) -> list[Term]:
@@ -44,27 +70,19 @@ def kind_of(proposed: Tree, in_force: Tree) -> Kind:
     return Kind.ADJUSTS if new_size == old_size else Kind.SHRINKS
 
 
-def trial_z(kind: Kind, trials_of_kind: int, users: int) -> float:
-    """The z-score that a trial must reach. It rises with the number of tries, as the best of many is lucky."""
-    if kind is Kind.SHRINKS:
-        return CONFIRMING_Z[kind]
-    if kind is Kind.ADJUSTS:
-        return max(CONFIRMING_Z[kind], critical_z(1 / (trials_of_kind + 1), users))
-    return max(_LEAST_Z_FOR_GROWTH, critical_z(_LUCK_FOR_GROWTH / trials_of_kind, users))
+def preference(proposed: Tree, in_force: Tree, share_changed: float) -> float:
+    """What a change's gain is multiplied by when changes compete.
+
+    A broad rule, or one on a symptom such as loss, mops up part of several causes and then hides
+    them. So narrow rules on causes go first, and the others must pay on what is left.
+    """
+    adds_symptom = any(map(is_symptom, set(_terms(proposed)) - set(_terms(in_force))))
+    return (_SYMPTOM_DISCOUNT if adds_symptom else 1) / float(np.sqrt(max(share_changed, 0.05)))
 
 
-def shortfall(effect: Effect, kind: Kind, least_z: float) -> str | None:
-    """Why an effect is not enough, if it is not."""
-    if effect.z < least_z:
-        return f"z = {effect.z:.1f} in log-rank, short of {least_z:.1f}"
-    if effect.ndcg_z < (CONFIRMING_Z[kind] if kind is Kind.SHRINKS else 0):
-        return f"NDCG@20 fell by {-effect.ndcg_gain:.4f}"
-    return None
-
-
-def merit(effect: Effect, least_z: float) -> float:
-    """The gain that is left once luck is allowed for."""
-    return effect.log_rank_gain * (1 - least_z / effect.z) if effect.z else 0.0
+def assured_gain(effect: Effect, bar: Bar) -> float:
+    """The gain in log-rank, less as many standard errors as the bar asks for."""
+    return effect.log_rank_gain * (1 - bar.z / effect.z) if effect.z else 0.0
 
 
 def breach(judgement: Judgement, rules: Tree, profile: Profile) -> str | None:
@@ -79,31 +97,22 @@ def breach(judgement: Judgement, rules: Tree, profile: Profile) -> str | None:
     return None
 
 
-def new_clauses(proposed: Tree, in_force: Tree) -> list[tuple[str, Condition]]:
-    """Each clause that the rules in force lack, with the id of its rule."""
-    known = {clause for condition in conditions_in(in_force) for clause in parts_of(condition, "and")}
-    return [
-        (rule.id, clause)
-        for *_, rule in paths(proposed)
-        if (condition := condition_of(rule))
-        for clause in parts_of(condition, "and")
-        if clause not in known
-    ]
+def new_clauses(proposed: Tree, in_force: Tree) -> list[Condition]:
+    new, known = (
+        [clause for condition in conditions_in(rules) for clause in parts_of(condition, "and")]
+        for rules in (proposed, in_force)
+    )
+    return [clause for clause in dict.fromkeys(new) if clause not in known]
 
 
-def placebos(rules: Tree, clause: tuple[str, Condition], matcher: PairMatcher, key: int) -> Iterator[Floats]:
+def placebo(rules: Tree, clause: Condition, key: int, matcher: PairMatcher) -> Floats:
     """The weights that the rules would give if one clause picked as many pairs, but at random.
 
-    A meaningless clause can pay merely by lowering weights that were too high. It cannot beat these.
+    A meaningless clause can pay merely by lowering weights that were too high. It cannot beat this.
     """
-    holds = matcher.mask(clause[1])
-    if_true, if_false = (
-        judge(rules, matcher, {clause: np.full(len(holds), value)}).weights for value in (True, False)
-    )
+    holds = matcher.mask(clause)
+    if_true, if_false = (judge(rules, matcher, {clause: np.full(len(holds), value)}).weights for value in (True, False))
     # Shuffled only among pairs for which the clause has the same consequence.
-    in_groups = np.lexsort((if_true, if_false))
-    random = generator(key)
-    while True:
-        shuffled = np.empty_like(holds)
-        shuffled[in_groups] = holds[np.lexsort((random.random(len(holds)), if_true, if_false))]
-        yield np.where(shuffled, if_true, if_false)
+    shuffled = np.empty_like(holds)
+    shuffled[np.lexsort((if_true, if_false))] = holds[np.lexsort((generator(key).random(len(holds)), if_true, if_false))]
+    return np.where(shuffled, if_true, if_false)

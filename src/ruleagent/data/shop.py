@@ -25,7 +25,7 @@ class Shop:
     # For each row of the log: "real", "misclick", "bot" or "autoplay".
     truth: pa.Array
     # A target that is none of the planted signals.
-    target: str = "purchased = true"
+    target: str = "any(purchased = true)"
 
 
 def simulate_shop(users: int = 1500, items: int = 500, *, seed: int = 0) -> Shop:

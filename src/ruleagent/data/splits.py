@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ruleagent.arrays import Ints
+from ruleagent.arrays import Floats, Ints, Mask
 from ruleagent.data.events import Pairs
 from ruleagent.errors import InputError
 from ruleagent.runtime import generator
@@ -38,7 +38,7 @@ def split_events(pairs: Pairs, kind: SplitKind, seed: int, *, valid: bool = True
     return np.asarray(crossed[0].astype(np.int8) + crossed[1])
 
 
-def _last_time_before(starts: Ints, groups: Ints, share: float, dither: np.ndarray) -> Ints:
+def _last_time_before(starts: Ints, groups: Ints, share: float, dither: Floats) -> Ints:
     """For each group, the last instant before the latest `share` of its pairs begin.
 
     Pairs that begin at one time stay together on the earlier side.
@@ -50,3 +50,11 @@ def _last_time_before(starts: Ints, groups: Ints, share: float, dither: np.ndarr
     boundary = np.full(len(sizes), _NEVER)
     np.minimum.at(boundary, groups[later], starts[later] - 1)
     return boundary
+
+
+def inner_splits(train: Pairs, kind: SplitKind, seed: int) -> list[Mask]:
+    """Ways to hold out events from the training part itself. Time allows one: its own latest pairs."""
+    if kind != "random":
+        return [split_events(train, kind, seed, valid=False) == TEST]
+    quarter = generator(seed, "inner split").permutation(len(train))[train.of_event] % 4
+    return [quarter == index for index in range(3)]

@@ -25,8 +25,8 @@ class Holdout:
     @classmethod
     def between(cls, train: Pairs, held: Pairs, on_target: Mask) -> "Holdout":
         known = train.interactions
-        users = _positions(held.user_ids, train.user_ids)[held.interactions.users]
-        items = _positions(held.item_ids, train.item_ids)[held.interactions.items]
+        users = positions(held.user_ids, train.user_ids)[held.interactions.users]
+        items = positions(held.item_ids, train.item_ids)[held.interactions.items]
         unknown = (users < 0) | (items < 0)
         keys = users.astype(np.int64) * known.n_items + items
         seen = ~unknown & np.isin(keys, known.users.astype(np.int64) * known.n_items + known.items)
@@ -50,5 +50,5 @@ class Holdout:
         return {"scored_users": self.scored_users, "scored_pairs": len(self.relevant), **self.left_out}
 
 
-def _positions(ids: pa.Array, among: pa.Array) -> Ints:
+def positions(ids: pa.Array, among: pa.Array) -> Ints:
     return np.asarray(pc.index_in(ids, among).fill_null(-1), np.int32)

@@ -37,11 +37,11 @@ class Judgement:
 def judge(
     rules: tuple[Rule, ...],
     matcher: PairMatcher,
-    stand_ins: Mapping[tuple[str, Condition], Mask] | None = None,
+    stand_ins: Mapping[Condition, Mask] | None = None,
 ) -> Judgement:
     """A pair's weight is the lowest among the rules that fire, else 1. Of equals, the first decides.
 
-    `stand_ins` replaces the outcome of single clauses, named by rule id and clause.
+    `stand_ins` replaces the outcome of single clauses.
     """
     count = len(matcher.signals)
     weights, decider = np.ones(count), np.full(count, NO_RULE, np.int32)
@@ -51,7 +51,7 @@ def judge(
         mask = fires[above[-1].id] if above else np.ones(count, bool)
         condition = condition_of(rule)
         for clause in parts_of(condition, "and") if condition else ():
-            stand_in = (stand_ins or {}).get((rule.id, clause))
+            stand_in = (stand_ins or {}).get(clause)
             mask = mask & (matcher.mask(clause) if stand_in is None else stand_in)
         fires[rule.id] = mask
         if rule.weight is not None:

@@ -2,7 +2,7 @@
 
 from ruleagent.data.values import format_number
 from ruleagent.signals.behaviour import BEHAVIOUR_SIGNALS
-from ruleagent.signals.columns import COLUMN_SIGNALS
+from ruleagent.signals.columns import COLUMN_SIGNALS, GROUP_MEANS
 from ruleagent.signals.definition import Definition
 from ruleagent.signals.losses import LOSS_SIGNALS
 from ruleagent.signals.terms import IDENTIFIER, Argument, Column, Percentile, Signal, Term, column_of
@@ -49,3 +49,8 @@ def meaning(term: Term) -> str:
 
 def needs_losses(term: Term) -> bool:
     return isinstance(term, Signal) and CATALOGUE[term.name].needs == "losses"
+
+
+def is_symptom(term: Term) -> bool:
+    """Whether it reflects noise of any origin, rather than something that happened in the pair."""
+    return isinstance(term, Signal) and (needs_losses(term) or term.name in GROUP_MEANS)

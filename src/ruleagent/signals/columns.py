@@ -6,6 +6,10 @@ from ruleagent.arrays import Floats, Ints
 from ruleagent.data.events import Pairs
 from ruleagent.signals.definition import Definition
 
+OVER_EVENTS = ("min", "max", "sum")
+AGAINST_MEDIANS = ("vs_user", "vs_item")
+GROUP_MEANS = ("user_mean", "item_mean")
+
 
 def less_group_median(values: Floats, groups: Ints) -> Floats:
     """Missing values have no say in the median, and stay missing."""

@@ -11,11 +11,10 @@ from ruleagent.data.values import Numbers, Texts, Values
 from ruleagent.errors import InputError, RuleAgentError, no_such_column
 from ruleagent.signals.behaviour import behaviour_signals
 from ruleagent.signals.catalogue import BARE_NAMES, CATALOGUE, write_term
+from ruleagent.signals.columns import AGAINST_MEDIANS, GROUP_MEANS, OVER_EVENTS
 from ruleagent.signals.terms import Column, Signal, Term
 
 MOST_CATEGORIES = 50
-_OVER_EVENTS = ("min", "max", "sum")
-_BESIDE_OTHER_PAIRS = ("vs_user", "vs_item", "user_mean", "item_mean")
 
 
 class SignalTable:
@@ -57,8 +56,8 @@ class SignalTable:
             column = Column(name)
             terms.append(column)
             if isinstance(values, Numbers):
-                forms = ("user_mean", "item_mean") if values.boolean else _BESIDE_OTHER_PAIRS
-                over_events = _OVER_EVENTS if self.varies_within_pairs(column) and not values.boolean else ()
+                forms = GROUP_MEANS if values.boolean else (*AGAINST_MEDIANS, *GROUP_MEANS)
+                over_events = OVER_EVENTS if self.varies_within_pairs(column) and not values.boolean else ()
                 terms += [Signal(form, (column,)) for form in (*over_events, *forms)]
         available = ("log", "losses") if events.times is None else ("log", "time", "losses")
         for needs in available:

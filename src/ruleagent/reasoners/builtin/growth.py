@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from ruleagent.agent.memory import Proposal
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.screening import Screen
 from ruleagent.arrays import Mask
-from ruleagent.reasoners.builtin.weights import stepped
+from ruleagent.reasoners.builtin.weights import scaled
 from ruleagent.reasoners.builtin.wording import worded
 from ruleagent.rules.conditions import Comparison, Condition, join, parts_of
 from ruleagent.rules.editing import Tree, added, replaced
@@ -27,6 +27,8 @@ _CONJUNCTION_Z = 4.0
 _MOST_CLAUSES = 3
 _MOST_DEPTH = 3
 _SMALL_SHARE = 0.15
+# A child that would touch less of the total weight than this is not worth its line.
+_LEAST_WEIGHT_MOVED = 0.015
 # Signals of a family tend to agree, so each further lead from it counts for less.
 _REPEAT_DISCOUNT = 0.7
 
@@ -38,6 +40,8 @@ class _Idea:
     condition: Condition
     pairs: Mask
     promise: float
+    # Halve the weight wherever the condition holds, whichever rule set it.
+    everywhere: bool = False
 
 
 def additions(rules: Tree, profile: Profile, screen: Screen) -> Iterator[Proposal]:
@@ -55,13 +59,19 @@ def additions(rules: Tree, profile: Profile, screen: Screen) -> Iterator[Proposa
         ]
     for index, path in enumerate(judgement.paths):
         ideas += _ideas(path, judgement.decider == index, screen)
+    if rules:
+        everyone = np.ones(len(untouched), bool)
+        ideas += [replace(idea, everywhere=True) for idea in _ideas((), everyone, screen.by_weight())]
     if profile.off_target is not None:
         # Influence is a weak guide to this one, and it is the first thing that a user would try.
         off_target = screen.matcher.mask(profile.off_target) & untouched
         if off_target.any():
             ideas.append(_Idea((), profile.off_target, off_target, np.inf))
     for idea in _distinct(ideas):
-        yield from _refinements(rules, idea) if idea.path else _new_rules(rules, idea)
+        if idea.everywhere:
+            yield _halved_everywhere(rules, idea, screen)
+        else:
+            yield from _refinements(rules, idea) if idea.path else _new_rules(rules, idea, screen)
 
 
 def _ideas(path: tuple[Rule, ...], scope: Mask, screen: Screen) -> list[_Idea]:
@@ -97,11 +107,37 @@ def _restates(clause: Condition, condition: Condition) -> bool:
     )
 
 
-def _new_rules(rules: Tree, idea: _Idea) -> Iterator[Proposal]:
+def _new_rules(rules: Tree, idea: _Idea, screen: Screen) -> Iterator[Proposal]:
     for weight in (0.25, 0.0) if idea.pairs.mean() < _SMALL_SHARE else (0.5, 0.25):
-        yield Proposal(
-            added(rules, None, worded(idea.condition, weight)), f"add {idea.condition} at weight {weight:g}"
-        )
+        new = worded(idea.condition, weight)
+        # A stricter threshold on the same signal belongs under the new rule.
+        adopted = {
+            rule.id: worded(condition, rule.weight, new, rule.children)
+            for rule in rules
+            if (condition := condition_of(rule))
+            and rule.weight is not None
+            and rule.weight < weight
+            and _restates(idea.condition, condition)
+            and screen.matcher.mask(idea.condition)[screen.matcher.mask(condition)].all()
+        }
+        others = tuple(rule for rule in rules if rule.id not in adopted)
+        tree = added(others, None, new.model_copy(update={"children": tuple(adopted.values())}))
+        yield Proposal(tree, f"add {idea.condition} at weight {weight:g}")
+
+
+def _halved_everywhere(rules: Tree, idea: _Idea, screen: Screen) -> Proposal:
+    """The lowest weight wins, so a second cause acts on the pairs of a rule only as that rule's child."""
+    judgement = screen.judgement
+
+    def extended(rule: Rule) -> Rule:
+        children = tuple(map(extended, rule.children))
+        shared = idea.pairs & (judgement.decider == judgement.index_of(rule.id))
+        if rule.weight and rule.weight * shared.mean() >= _LEAST_WEIGHT_MOVED:
+            children += (worded(idea.condition, scaled(rule.weight, 0.5), rule),)
+        return rule.model_copy(update={"children": children})
+
+    tree = added(tuple(map(extended, rules)), None, worded(idea.condition, 0.5))
+    return Proposal(tree, f"halve the weight wherever {idea.condition}")
 
 
 def _refinements(rules: Tree, idea: _Idea) -> Iterator[Proposal]:
@@ -110,10 +146,10 @@ def _refinements(rules: Tree, idea: _Idea) -> Iterator[Proposal]:
     if condition is None or rule.weight is None:
         return
     if rule.weight > 0 and len(idea.path) < _MOST_DEPTH:
-        lower = stepped(rule.weight, -2)
+        lower = scaled(rule.weight, 0.35)
         change = f"under {condition}, add {idea.condition} at weight"
         yield Proposal(added(rules, rule, worded(idea.condition, lower, rule)), f"{change} {lower:g}")
-        lower, higher = stepped(rule.weight, -1), stepped(rule.weight, 1)
+        lower, higher = scaled(rule.weight, 0.55), scaled(rule.weight, 1.5)
         eased = worded(condition, higher, parent, (*rule.children, worded(idea.condition, lower, rule)))
         yield Proposal(replaced(rules, rule.id, eased), f"{change} {lower:g}, and the rest at {higher:g}")
     if (
@@ -121,7 +157,7 @@ def _refinements(rules: Tree, idea: _Idea) -> Iterator[Proposal]:
         and len(parts_of(condition, "and")) < _MOST_CLAUSES
         and not _restates(idea.condition, condition)
     ):
-        narrower = worded(join("and", condition, idea.condition), stepped(rule.weight, -1), parent)
+        narrower = worded(join("and", condition, idea.condition), scaled(rule.weight, 0.65), parent)
         yield Proposal(
             replaced(rules, rule.id, narrower),
             f"narrow {condition} to {narrower.when} at weight {narrower.weight:g}",

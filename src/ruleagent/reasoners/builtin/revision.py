@@ -6,7 +6,7 @@ from itertools import permutations
 from ruleagent.agent.memory import Proposal
 from ruleagent.agent.screening import Screen
 from ruleagent.reasoners.builtin.growth import overlap
-from ruleagent.reasoners.builtin.weights import stepped
+from ruleagent.reasoners.builtin.weights import scaled
 from ruleagent.reasoners.builtin.wording import worded
 from ruleagent.rules.conditions import Comparison, Condition, join, parts_of
 from ruleagent.rules.editing import Tree, replaced, substituted
@@ -26,7 +26,7 @@ def adjustments(rules: Tree, screen: Screen) -> Iterator[Proposal]:
     for rule, parent, condition, weight in _weighted(rules):
         floor = max((child.weight for child in rule.children if child.weight is not None), default=-1)
         ceiling = 1 if parent is None or parent.weight is None else parent.weight
-        for other in dict.fromkeys((stepped(weight, -1), stepped(weight, 1), stepped(weight, -3))):
+        for other in dict.fromkeys((scaled(weight, 0.65), scaled(weight, 1.5), scaled(weight, 0.25))):
             if other != weight and floor < other < ceiling:
                 revised = worded(condition, other, parent, rule.children)
                 yield Proposal(

@@ -1,9 +1,14 @@
 """The weights that the search gives to rules: few and round, so that people can reason about them."""
 
-LADDER = (0.0, 0.05, 0.1, 0.25, 0.5, 0.7)
+import math
+
+_ROUND_WEIGHTS = (0.05, 0.1, 0.15, 0.25, 0.35, 0.5, 0.7)
+_AS_GOOD_AS_ZERO = 0.035
 
 
-def stepped(weight: float, rungs: int) -> float:
-    """The weight some rungs up, or down if negative. It stops at the ends of the ladder."""
-    nearest = min(range(len(LADDER)), key=lambda rung: abs(LADDER[rung] - weight))
-    return LADDER[min(max(nearest + rungs, 0), len(LADDER) - 1)]
+def scaled(weight: float, factor: float) -> float:
+    """The round weight nearest to the product. Raising 0 gives the least weight above it."""
+    wanted = (weight or _AS_GOOD_AS_ZERO) * factor
+    if wanted < _AS_GOOD_AS_ZERO:
+        return 0.0
+    return min(_ROUND_WEIGHTS, key=lambda round_weight: abs(math.log(round_weight / wanted)))

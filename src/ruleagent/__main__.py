@@ -1,0 +1,3 @@
+from ruleagent.cli.main import app
+
+app(prog_name="ruleagent")

@@ -1,0 +1,138 @@
+"""The second and third stages of the funnel: try changes by LossEraser, then confirm the best from scratch."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+
+from ruleagent.agent import standards
+from ruleagent.agent.bench import CONFIRMING_RUNS, Bench, Record, effect_of, measure
+from ruleagent.agent.memory import Effect, Proposal, Trial
+from ruleagent.agent.standards import OVER_PLACEBO, PROMISING, Bar, Kind
+from ruleagent.arrays import Floats
+from ruleagent.models.base import Model
+from ruleagent.rules.editing import Tree, replaced
+from ruleagent.rules.judgement import judge
+from ruleagent.rules.matching import PairMatcher
+from ruleagent.rules.schema import paths
+from ruleagent.training.trainer import DivergedError
+
+_FINALISTS = 3
+
+
+@dataclass(eq=False)
+class Candidate:
+    """A proposal on its way through the funnel."""
+
+    proposal: Proposal
+    kind: Kind
+    preference: float
+    record: Record
+    tried: Effect | None
+    confirmed: Effect | None = None
+    refusal: str | None = None
+
+    def merit(self) -> float:
+        effect = self.confirmed or self.tried
+        return self.preference * standards.assured_gain(effect, PROMISING[self.kind]) if effect else 0.0
+
+
+def _weights(rules: Tree, matcher: PairMatcher) -> Floats:
+    return judge(rules, matcher).weights
+
+
+class Funnel:
+    """Holds the best rules so far and their model. A change replaces them only after it has held up."""
+
+    def __init__(self, bench: Bench) -> None:
+        self._bench, self._matcher = bench, bench.validation.matcher
+        self._trial_counts: Counter[Kind] = Counter()
+        self._record = Record(partial(_weights, ()))
+        self.rules: Tree = ()
+        bench.train_from_scratch([self._record])
+        if self._record.diverged:
+            raise DivergedError("The plain model diverged with its tuned settings. Try another seed.")
+
+    @property
+    def model(self) -> Model:
+        assert self._record.model is not None
+        return self._record.model
+
+    @property
+    def validation_metrics(self) -> dict[str, float]:
+        return self._record.runs[0].metrics
+
+    def try_out(self, proposals: list[Proposal], evidence: Floats, key: int) -> tuple[list[Candidate], Model]:
+        """LossEraser for each proposal. Also returns the control, as more epochs move the score by themselves."""
+        bench, current = self._bench, _weights(self.rules, self._matcher)
+        control = bench.erased(self.model, current, evidence, key)
+        baseline = measure(control, bench.validation)
+        weightings = [_weights(proposal.rules, self._matcher) for proposal in proposals]
+        candidates = []
+        for proposal, weights, run in zip(
+            proposals, weightings, bench.try_out(self.model, weightings, evidence, key), strict=True
+        ):
+            kind = standards.kind_of(proposal.rules, self.rules)
+            self._trial_counts[kind] += 1
+            preference = standards.preference(proposal.rules, self.rules, float((weights != current).mean()))
+            tried = run and effect_of([run], [baseline])
+            candidate = Candidate(proposal, kind, preference, Record(partial(_weights, proposal.rules)), tried)
+            candidate.refusal = PROMISING[kind].shortfall(tried) if tried else "training diverged"
+            candidates.append(candidate)
+        return candidates, control
+
+    def settle(self, candidates: list[Candidate], key: int) -> tuple[list[Trial], Candidate | None]:
+        """Adopt the best candidate that holds up from scratch, if any does, and roll back the rest."""
+        against, kept = self.rules, None
+        finalists = _standing(candidates)[:_FINALISTS]
+        self._confirm(finalists, CONFIRMING_RUNS // 2)
+        for candidate in _standing(finalists):
+            self._confirm([candidate], CONFIRMING_RUNS)
+            candidate.refusal = candidate.refusal or self._placebo_refusal(candidate, key)
+            if candidate.refusal is None:
+                kept, self.rules, self._record = candidate, candidate.proposal.rules, candidate.record
+                break
+        trials = []
+        for candidate in sorted(candidates, key=lambda each: (each is not kept, -each.merit())):
+            waiting = candidate is not kept and candidate.refusal is None
+            why = "promising, but other changes went first" if waiting else candidate.refusal or "confirmed from scratch"
+            trials.append(
+                Trial(candidate.proposal, against, candidate is kept, why, candidate.tried, candidate.confirmed, waiting)
+            )
+        return trials, kept
+
+    def worth_of_each_rule(self) -> dict[str, Effect]:
+        """By rule id: the rules against the same rules without that one's weight, both from scratch."""
+        without = {
+            rule.id: Record(partial(_weights, replaced(self.rules, rule.id, rule.model_copy(update={"weight": None}))))
+            for *_, rule in paths(self.rules)
+        }
+        self._bench.train_from_scratch(list(without.values()), CONFIRMING_RUNS // 2)
+        return {name: effect_of(self._record.runs, record.runs) for name, record in without.items() if not record.diverged}
+
+    def _confirm(self, candidates: list[Candidate], runs: int) -> None:
+        self._bench.train_from_scratch([candidate.record for candidate in candidates], runs)
+        for candidate in candidates:
+            if candidate.record.diverged:
+                candidate.refusal = "training from scratch diverged"
+                continue
+            candidate.confirmed = effect_of(candidate.record.runs, self._record.runs)
+            if shortfall := self._bar(candidate.kind, runs).shortfall(candidate.confirmed):
+                candidate.refusal = f"not confirmed from scratch: {shortfall}"
+
+    def _bar(self, kind: Kind, runs: int) -> Bar:
+        if runs < CONFIRMING_RUNS:
+            return PROMISING[kind]
+        return standards.confirming_bar(kind, self._trial_counts[kind], len(self._bench.validation.users))
+
+    def _placebo_refusal(self, candidate: Candidate, key: int) -> str | None:
+        rules = candidate.proposal.rules
+        for clause in standards.new_clauses(rules, self.rules) if candidate.kind is Kind.GROWS else ():
+            placebo = Record(partial(standards.placebo, rules, clause, key))
+            self._bench.train_from_scratch([placebo])
+            if not placebo.diverged and (shortfall := OVER_PLACEBO.shortfall(effect_of(candidate.record.runs, placebo.runs))):
+                return f"{clause} did little better than picking pairs at random: {shortfall}"
+        return None
+
+
+def _standing(candidates: list[Candidate]) -> list[Candidate]:
+    return sorted((each for each in candidates if each.refusal is None), key=lambda each: -each.merit())

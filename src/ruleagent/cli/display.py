@@ -1,0 +1,113 @@
+"""How each command's result looks."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from rich.table import Table
+from rich.text import Text
+from rich.tree import Tree
+
+from ruleagent.cli.terminal import console, plain
+
+if TYPE_CHECKING:
+    from ruleagent import Rule, Run
+    from ruleagent.demo import Finding
+
+_VERDICT_STYLES = {"helped": "bold green", "hurt": "bold red"}
+
+
+def _print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:
+    table = Table(box=None, pad_edge=False, show_header=any(headings))
+    for index, heading in enumerate(headings):
+        table.add_column(plain(heading), justify="left" if index < text_columns else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*map(plain, row))
+    console().print(table)
+
+
+def _rule_line(rule: "Rule") -> Text:
+    line = plain(f"{rule.id} {rule.label}".strip(), "bold")
+    if rule.when is not None:
+        line += plain(": ") + plain(rule.when, "cyan")
+    return line if rule.weight is None else line + plain(f" -> weight {rule.weight:g}")
+
+
+def show_run(run: "Run") -> None:
+    screen, summary = console(), run.summary
+    shares = {rule["id"]: rule["share_of_rows"] for rule in summary["rules"]}
+
+    def grow(tree: Tree, rules: Iterable["Rule"]) -> Tree:
+        for rule in rules:
+            grow(tree.add(_rule_line(rule) + plain(f" ({shares[rule.id]:.1%} of rows)")), rule.children)
+        return tree
+
+    if run.rules.rules:
+        screen.print(grow(Tree(plain("Rules", "bold")), run.rules.rules))
+        screen.print()
+    arms = {name: metrics for name, metrics in summary["test"].items() if name != "cleaned" or run.rules.rules}
+    _print_table(
+        ["On test", *arms["plain"]],
+        ([name.replace("_", " "), *(f"{value:.4f}" for value in metrics.values())] for name, metrics in arms.items()),
+    )
+    screen.print()
+    screen.print(plain(summary["sentence"], _VERDICT_STYLES.get(run.verdict, "bold")))
+
+
+def show_findings(findings: Sequence["Finding"]) -> None:
+    console().print(plain("\nThe log is simulated, so the truth is known. What was planted, and what the rules found:"))
+    _print_table(
+        ["Planted", "Closest rule", "Rows", "Found", "Precision"],
+        (
+            [found.kind, found.rule or "none", f"{found.rows:,}", f"{found.recall:.0%}", f"{found.precision:.0%}" if found.rule else "-"]
+            for found in findings
+        ),
+        text_columns=2,
+    )
+
+
+def show_inspection(report: dict[str, Any]) -> None:
+    split = report["split"]
+    skipped = ", ".join(f"{count:,} {cause}" for cause, count in report["skipped_by_cause"].items())
+    lines = [("Rows", f"{report['rows']:,}"), ("Skipped", skipped or "0")]
+    lines += [(name.capitalize(), f"{report[name]:,}") for name in ("users", "items", "pairs")]
+    lines += [(f"{role.capitalize()} column", name or "none") for role, name in report["columns"].items()]
+    if target := report.get("target"):
+        matching = target["matching_pairs"]
+        lines.append(("Target", f"{target['condition']} matches {matching:,} pairs ({matching / report['pairs']:.1%})"))
+    scored = f"{split['validation']['scored_users']:,} users can be scored in validation, {split['test']['scored_users']:,} in test"
+    lines += [("Split", f"{split['kind']}: {scored}"), ("Signals", ", ".join(report["signals"]))]
+    screen = console()
+    width = max(len(name) for name, _ in lines) + 2
+    for name, value in lines:
+        screen.print(plain(name.ljust(width), "bold") + plain(value))
+    for note in report["notes"]:
+        screen.print(plain(f"Note: {note}", "yellow"))
+
+
+def show_explanation(run: "Run", rows: list[dict[str, Any]]) -> None:
+    screen = console()
+    judged = next((row for row in rows if row["ra_weight"] is not None), rows[0])
+    if judged["ra_weight"] is not None:
+        screen.print(plain(f"Weight {judged['ra_weight']:g}, confidence {judged['ra_confidence']:.2f}", "bold"))
+    screen.print(plain(judged["ra_reason"]))
+
+    def show_lineage(rules: Iterable["Rule"], above: tuple["Rule", ...]) -> None:
+        for rule in rules:
+            if rule.id == judged["ra_rule"]:
+                for depth, step in enumerate((*above, rule), 1):
+                    screen.print(plain("  " * depth) + _rule_line(step) + plain(f". {step.why}" if step.why else "", "dim"))
+            show_lineage(rule.children, (*above, rule))
+
+    show_lineage(run.rules.rules, ())
+    screen.print()
+    names = [name for name in rows[0] if name not in ("ra_confidence", "ra_rule", "ra_reason")]
+    _print_table(names, (["" if row[name] is None else row[name] for name in names] for row in rows), len(names))
+
+
+def show_recommendations(rows: list[dict[str, Any]]) -> None:
+    if not rows:
+        console(stderr=True).print(plain("Note: This user has seen every item.", "yellow"))
+        return
+    _print_table(["Item", "Score"], ([row["item"], f"{row['score']:.4f}"] for row in rows))
+    if rows[0]["fallback"]:
+        console().print(plain("Fallback: these are popular items, as the model has no rows from this user.", "yellow"))

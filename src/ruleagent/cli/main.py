@@ -1,0 +1,207 @@
+"""The `ruleagent` command."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import ruleagent
+from ruleagent.cli import display
+from ruleagent.cli import options as opt
+from ruleagent.cli.terminal import console, errors_as_messages, plain, print_json, showing_progress
+from ruleagent.runs.folder import check_destination
+from ruleagent.settings import Settings
+
+app = typer.Typer(
+    help="Discover readable rules for the interactions that mislead a recommender.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+_DEFAULTS = Settings()
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"ruleagent {ruleagent.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+def _settings_of(context: typer.Context) -> dict[str, Any]:
+    """The command's flags that are settings, under the names that the API takes."""
+    return {name: value for name, value in context.params.items() if name in Settings.model_fields}
+
+
+def _check_out(out: Path, overwrite: bool, *inputs: str | Path | None) -> None:
+    check_destination(out.expanduser(), overwrite, [Path(path) for path in inputs if path is not None])
+
+
+def _deliver(run: "ruleagent.Run", out: Path | None, overwrite: bool, quiet: bool) -> None:
+    if out is not None:
+        run.save(out, overwrite=overwrite)
+        if not quiet:
+            console(stderr=True).print(plain(f"Wrote {out}: rules.yaml, the scored and the clean log, and the model."))
+    if not quiet:
+        console(stderr=True).print()
+
+
+def _report(run: "ruleagent.Run", as_json: bool) -> None:
+    if as_json:
+        print_json(run.summary)
+    else:
+        display.show_run(run)
+
+
+@app.command()
+def demo(
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep the run in this folder.")] = None,
+    overwrite: opt.Overwrite = False,
+    seed: opt.Seed = 0,
+    threads: opt.Threads = None,
+    as_json: opt.AsJson = False,
+    quiet: opt.Quiet = False,
+) -> None:
+    """Discover rules on a simulated shop log, and see how much of its planted noise they find."""
+    from ruleagent.demo import findings
+
+    with errors_as_messages():
+        if out is not None:
+            _check_out(out, overwrite)
+        shop = ruleagent.simulate_shop(seed=seed)
+        with showing_progress(quiet) as progress:
+            intro = f"This shop log is simulated, with misclicks, bots and autoplay planted. Target: {shop.target}."
+            progress(ruleagent.Progress("result", intro))
+            run = ruleagent.discover(shop.log, target=shop.target, seed=seed, threads=threads, progress=progress)
+        _deliver(run, out, overwrite, quiet)
+        found = findings(shop, run)
+        if as_json:
+            print_json(run.summary | {"simulated": True, "planted": [vars(finding) for finding in found]})
+        else:
+            display.show_run(run)
+            display.show_findings(found)
+
+
+@app.command()
+def inspect(
+    context: typer.Context,
+    log: opt.Log,
+    target: opt.Target = None,
+    keep: opt.Keep = None,
+    derive: opt.Derive = None,
+    ignore: opt.Ignore = None,
+    user_col: opt.UserCol = None,
+    item_col: opt.ItemCol = None,
+    time_col: opt.TimeCol = None,
+    split: opt.Split = None,
+    seed: opt.Seed = _DEFAULTS.seed,
+    as_json: opt.AsJson = False,
+) -> None:
+    """Show how a log will be read, without training anything."""
+    with errors_as_messages():
+        report = ruleagent.inspect(log, **_settings_of(context))
+        (print_json if as_json else display.show_inspection)(report)
+
+
+@app.command()
+def discover(
+    context: typer.Context,
+    log: opt.Log,
+    out: opt.Out,
+    target: opt.Target = None,
+    keep: opt.Keep = None,
+    derive: opt.Derive = None,
+    ignore: opt.Ignore = None,
+    user_col: opt.UserCol = None,
+    item_col: opt.ItemCol = None,
+    time_col: opt.TimeCol = None,
+    split: opt.Split = None,
+    valid: opt.Valid = None,
+    test: opt.Test = None,
+    model: opt.Model = _DEFAULTS.model,
+    max_actions: opt.MaxActions = _DEFAULTS.max_actions,
+    max_seconds: opt.MaxSeconds = None,
+    max_drop: opt.MaxDrop = _DEFAULTS.max_drop,
+    max_rules: opt.MaxRules = _DEFAULTS.max_rules,
+    eraser_alpha: opt.EraserAlpha = _DEFAULTS.eraser_alpha,
+    seed: opt.Seed = _DEFAULTS.seed,
+    threads: opt.Threads = None,
+    overwrite: opt.Overwrite = False,
+    as_json: opt.AsJson = False,
+    quiet: opt.Quiet = False,
+) -> None:
+    """Find denoising rules, score every row, train on the cleaned log, and test whether it helped."""
+    with errors_as_messages():
+        _check_out(out, overwrite, log, valid, test)
+        with showing_progress(quiet) as progress:
+            run = ruleagent.discover(log, valid=valid, test=test, progress=progress, **_settings_of(context))
+        _deliver(run, out, overwrite, quiet)
+        _report(run, as_json)
+
+
+@app.command()
+def train(
+    context: typer.Context,
+    log: opt.Log,
+    out: opt.Out,
+    rules: Annotated[Path | None, typer.Option(metavar="FILE", help="Weight the pairs by this rule file.")] = None,
+    target: opt.Target = None,
+    keep: opt.Keep = None,
+    derive: opt.Derive = None,
+    ignore: opt.Ignore = None,
+    user_col: opt.UserCol = None,
+    item_col: opt.ItemCol = None,
+    time_col: opt.TimeCol = None,
+    split: opt.Split = None,
+    valid: opt.Valid = None,
+    test: opt.Test = None,
+    model: opt.Model = _DEFAULTS.model,
+    seed: opt.Seed = _DEFAULTS.seed,
+    threads: opt.Threads = None,
+    overwrite: opt.Overwrite = False,
+    as_json: opt.AsJson = False,
+    quiet: opt.Quiet = False,
+) -> None:
+    """Tune, test and save a recommender with no search: plain, or under your own rules."""
+    with errors_as_messages():
+        _check_out(out, overwrite, log, valid, test, rules)
+        with showing_progress(quiet) as progress:
+            run = ruleagent.train(log, rules=rules, valid=valid, test=test, progress=progress, **_settings_of(context))
+        _deliver(run, out, overwrite, quiet)
+        _report(run, as_json)
+
+
+@app.command()
+def explain(
+    folder: opt.RunFolder,
+    user: opt.User,
+    item: Annotated[str, typer.Option(metavar="ID", help="An item ID, as in the log.")],
+    as_json: opt.AsJson = False,
+) -> None:
+    """Show why one user's rows with one item got their weight."""
+    with errors_as_messages():
+        run = ruleagent.load(folder)
+        rows = run.explain(user, item).to_pylist()
+        if as_json:
+            print_json(rows)
+        else:
+            display.show_explanation(run, rows)
+
+
+@app.command()
+def recommend(
+    folder: opt.RunFolder,
+    user: opt.User,
+    k: Annotated[int, typer.Option("-k", metavar="N", help="How many items.")] = 10,
+    as_json: opt.AsJson = False,
+) -> None:
+    """Recommend items that a user has not seen, from a run's model."""
+    with errors_as_messages():
+        rows = ruleagent.load(folder).recommend(user, k).to_pylist()
+        (print_json if as_json else display.show_recommendations)(rows)

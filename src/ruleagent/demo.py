@@ -1,0 +1,40 @@
+"""How a run's rules compare with the noise that was planted in a simulated shop."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ruleagent.data.shop import PLANTED_KINDS, Shop
+from ruleagent.rules.schema import paths
+from ruleagent.runs.run import Run
+
+# Below this, a rule is about something else and merely overlaps.
+_LEAST_PRECISION = 0.5
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    rows: int
+    # The rule that matches the kind best, and its scores over the rows whose weight it or its children set.
+    rule: str | None = None
+    precision: float = 0.0
+    recall: float = 0.0
+
+
+def findings(shop: Shop, run: Run) -> list[Finding]:
+    deciders = run.scores["ra_rule"].fill_null("").to_numpy(zero_copy_only=False)
+    covered = {
+        f"{rule.id} {rule.when}": np.isin(deciders, [path[-1].id for path in paths((rule,))]) for rule in run.rules.walk()
+    }
+    results = []
+    for kind in PLANTED_KINDS:
+        planted = shop.truth.to_numpy(zero_copy_only=False) == kind
+        missed = Finding(kind, int(planted.sum()))
+        matches = [
+            Finding(kind, missed.rows, rule, float(planted[rows].mean()), float(rows[planted].mean()))
+            for rule, rows in covered.items()
+            if rows.any() and planted[rows].mean() >= _LEAST_PRECISION
+        ]
+        results.append(max(matches, key=lambda found: found.precision * found.recall, default=missed))
+    return results
