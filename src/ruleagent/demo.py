@@ -25,7 +25,8 @@ class Finding:
 def findings(shop: Shop, run: Run) -> list[Finding]:
     deciders = run.scores["ra_rule"].fill_null("").to_numpy(zero_copy_only=False)
     covered = {
-        f"{rule.id} {rule.when}": np.isin(deciders, [path[-1].id for path in paths((rule,))]) for rule in run.rules.walk()
+        f"{rule.id} {rule.when}": np.isin(deciders, [path[-1].id for path in paths((rule,))])
+        for rule in run.rules.walk()
     }
     results = []
     for kind in PLANTED_KINDS:

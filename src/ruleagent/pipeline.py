@@ -115,8 +115,14 @@ class Pipeline:
         parts, inner = self._parts, self._dataset.inner_folds()
         referenced = [self._train, *self._workers.map(self._referenced, [pairs for pairs, _ in inner])]
         return [
-            Fold(holdout, signals.matcher, positions(pairs.user_ids, parts.train.user_ids)[np.unique(holdout.relevant.users)])
-            for (pairs, holdout), signals in zip([(parts.train, parts.validation), *inner], referenced, strict=True)
+            Fold(
+                holdout,
+                signals.matcher,
+                positions(pairs.user_ids, parts.train.user_ids)[np.unique(holdout.relevant.users)],
+            )
+            for (pairs, holdout), signals in zip(
+                [(parts.train, parts.validation), *inner], referenced, strict=True
+            )
         ]
 
     def _profile(self) -> Profile:

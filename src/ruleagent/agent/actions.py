@@ -5,7 +5,16 @@ from functools import cached_property
 from ruleagent.agent.bench import Bench
 from ruleagent.agent.cuts import Cuts, cuts_of
 from ruleagent.agent.funnel import Candidate, Funnel
-from ruleagent.agent.memory import Action, ActionMemory, ConfidenceMemory, Memory, Outcome, Proposal, RuleMemory, Trial
+from ruleagent.agent.memory import (
+    Action,
+    ActionMemory,
+    ConfidenceMemory,
+    Memory,
+    Outcome,
+    Proposal,
+    RuleMemory,
+    Trial,
+)
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoner import Reasoner
 from ruleagent.agent.screening import Screen
@@ -61,7 +70,9 @@ class Actions:
 
     def _reflect_on_rules(self) -> Outcome:
         judgement = judge(self.memory.rules.in_force, self._matcher)
-        influence = harm(self.funnel.model.embeddings, self._holdout, normalised(judgement.weights), self._key("screen"))
+        influence = harm(
+            self.funnel.model.embeddings, self._holdout, normalised(judgement.weights), self._key("screen")
+        )
         screen = Screen(self._matcher, judgement, self._cuts, influence)
         refused = self._submit(self._reasoner.propose(self._profile, self.memory, screen))
         screened = sum(len(cuts.conditions) for cuts in self._cuts)
@@ -71,14 +82,20 @@ class Actions:
     def _reflect_on_confidence(self) -> Outcome:
         confidence, rules = self.memory.confidence, self.memory.rules.in_force
         confidence.rescore(rules, judge(rules, self._matcher))
-        return Outcome(f"Re-scored every pair from the rules and the latest losses; {confidence.noisy_share:.1%} are noisy.")
+        return Outcome(
+            f"Re-scored every pair from the rules and the latest losses; {confidence.noisy_share:.1%} are noisy."
+        )
 
     def _train(self) -> Outcome:
         confidence, rules = self.memory.confidence, self.memory.rules
-        self._candidates, control = self.funnel.try_out(rules.pending, confidence.evidence, self._key("trial"))
+        self._candidates, control = self.funnel.try_out(
+            rules.pending, confidence.evidence, self._key("trial")
+        )
         confidence.latest_losses = pair_losses(control, self._holdout.train, self._key("loss"))
         rules.pending_trained = True
-        return Outcome(f"Ran LossEraser for {len(rules.pending)} proposal(s), and for the rules in force as a control.")
+        return Outcome(
+            f"Ran LossEraser for {len(rules.pending)} proposal(s), and for the rules in force as a control."
+        )
 
     def _evaluate(self) -> Outcome:
         memory, before = self.memory.rules, self.funnel.validation_metrics["ndcg@20"]
@@ -89,9 +106,15 @@ class Actions:
             self._submit([])
         metrics = self.funnel.validation_metrics
         if kept is None:
-            text = f"Rolled back {len(trials)} change(s) that did not pay." if trials else "Nothing new to evaluate."
+            text = (
+                f"Rolled back {len(trials)} change(s) that did not pay."
+                if trials
+                else "Nothing new to evaluate."
+            )
         else:
-            text = f"Kept: {kept.proposal.change} (validation NDCG@20 {before:.4f} -> {metrics['ndcg@20']:.4f})."
+            text = (
+                f"Kept: {kept.proposal.change} (validation NDCG@20 {before:.4f} -> {metrics['ndcg@20']:.4f})."
+            )
         improved = kept is not None and kept.kind is not Kind.SHRINKS
         return Outcome(text, kept is not None, improved, metrics, tuple(trials))
 

@@ -17,6 +17,8 @@ from ruleagent.training.eraser import erase
 from ruleagent.training.trainer import DivergedError, finite_embeddings, fit
 
 CONFIRMING_RUNS = 4
+# Later epochs add a little to every weighting alike.
+_MOST_CONFIRMING_EPOCHS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,9 +80,13 @@ class Bench:
 
     def erased(self, start: Model, weights: Floats, evidence: Floats, key: int) -> Model:
         """LossEraser from `start`. Runs that share a `key` differ in their weights alone."""
-        return erase(start, self.validation.holdout.train, weights, confidence(weights, evidence), self.alpha, key)
+        return erase(
+            start, self.validation.holdout.train, weights, confidence(weights, evidence), self.alpha, key
+        )
 
-    def try_out(self, start: Model, weightings: Sequence[Floats], evidence: Floats, key: int) -> list[Measurement | None]:
+    def try_out(
+        self, start: Model, weightings: Sequence[Floats], evidence: Floats, key: int
+    ) -> list[Measurement | None]:
         """One LossEraser run for each weighting; None where it diverged."""
 
         def run(weights: Floats) -> Measurement | None:
@@ -93,13 +99,16 @@ class Bench:
 
     def train_from_scratch(self, records: Sequence[Record], runs: int = CONFIRMING_RUNS) -> None:
         """Bring each record up to `runs`. Run n has the same fold, seed and epochs for every weighting."""
+        settings = self.settings.model_copy(
+            update={"epochs": min(self.settings.epochs, _MOST_CONFIRMING_EPOCHS)}
+        )
 
         def run(job: tuple[Record, int]) -> Measurement | None:
             record, number = job
             fold = self.folds[number % len(self.folds)]
             key = stream(self.seed, "confirm", number)
             try:
-                model = fit(fold.holdout.train, record.weights_on(fold.matcher), self.settings, key)
+                model = fit(fold.holdout.train, record.weights_on(fold.matcher), settings, key)
             except DivergedError:
                 return None
             if number == 0:

@@ -33,13 +33,13 @@ class Cuts:
 
 def cuts_of(term: Term, matcher: PairMatcher) -> Iterator[Cuts]:
     values = matcher.values(term)
-    categories = _categories(term, matcher)
-    if isinstance(values, Numbers) and not values.boolean:
+    # The last event's value says little where a pair has several: min, max, sum and any stand in for it.
+    per_event = isinstance(term, Column) and matcher.signals.varies_within_pairs(term)
+    if isinstance(values, Numbers) and not values.boolean and not per_event:
         yield _thresholds(term, values)
     elif isinstance(term, Column) and values.missing.any():
         yield _yes_or_no(term, Comparison(term, "is null"), matcher)
-    per_event = isinstance(term, Column) and bool(categories) and matcher.signals.varies_within_pairs(term)
-    for category in categories:
+    for category in _categories(term, matcher):
         equal = Comparison(term, "=", category)
         yield _yes_or_no(term, OverEvents("any", equal) if per_event else equal, matcher)
 
@@ -51,7 +51,7 @@ def _categories(term: Term, matcher: PairMatcher) -> list[Constant]:
     if isinstance(values, Texts):
         return list(values.labels.take(np.unique(values.codes[~values.missing])).to_pylist())
     if values.boolean:
-        return [True, False]
+        return [True]
     distinct = np.unique(values.values[~values.missing])
     # Small whole numbers may be codes. Thresholds already cover the two ends.
     coded = len(distinct) <= _FEW_VALUES and (distinct % 1 == 0).all()
@@ -60,8 +60,8 @@ def _categories(term: Term, matcher: PairMatcher) -> list[Constant]:
 
 def _yes_or_no(term: Term, condition: Comparison | OverEvents, matcher: PairMatcher) -> Cuts:
     conditions: list[Condition] = [condition, condition.opposite()]
-    if isinstance(condition, Comparison) and isinstance(condition.value, bool | float):
-        conditions.pop()
+    if isinstance(condition, Comparison) and condition.value is True:
+        conditions[1] = Comparison(term, "=", False)
     bins = sum(matcher.mask(each) * (n + 1) for n, each in enumerate(conditions))
     return Cuts(term, conditions, np.asarray(bins, np.uint8), np.eye(len(conditions), 3, 1, bool))
 

@@ -1,7 +1,7 @@
 """The second and third stages of the funnel: try changes by LossEraser, then confirm the best from scratch."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from ruleagent.agent import standards
@@ -75,7 +75,9 @@ class Funnel:
             self._trial_counts[kind] += 1
             preference = standards.preference(proposal.rules, self.rules, float((weights != current).mean()))
             tried = run and effect_of([run], [baseline])
-            candidate = Candidate(proposal, kind, preference, Record(partial(_weights, proposal.rules)), tried)
+            candidate = Candidate(
+                proposal, kind, preference, Record(partial(_weights, proposal.rules)), tried
+            )
             candidate.refusal = PROMISING[kind].shortfall(tried) if tried else "training diverged"
             candidates.append(candidate)
         return candidates, control
@@ -94,20 +96,38 @@ class Funnel:
         trials = []
         for candidate in sorted(candidates, key=lambda each: (each is not kept, -each.merit())):
             waiting = candidate is not kept and candidate.refusal is None
-            why = "promising, but other changes went first" if waiting else candidate.refusal or "confirmed from scratch"
+            why = (
+                "promising, but other changes went first"
+                if waiting
+                else candidate.refusal or "confirmed from scratch"
+            )
             trials.append(
-                Trial(candidate.proposal, against, candidate is kept, why, candidate.tried, candidate.confirmed, waiting)
+                Trial(
+                    candidate.proposal,
+                    against,
+                    candidate is kept,
+                    why,
+                    candidate.tried,
+                    candidate.confirmed,
+                    waiting,
+                )
             )
         return trials, kept
 
     def worth_of_each_rule(self) -> dict[str, Effect]:
         """By rule id: the rules against the same rules without that one's weight, both from scratch."""
         without = {
-            rule.id: Record(partial(_weights, replaced(self.rules, rule.id, rule.model_copy(update={"weight": None}))))
+            rule.id: Record(
+                partial(_weights, replaced(self.rules, rule.id, rule.model_copy(update={"weight": None})))
+            )
             for *_, rule in paths(self.rules)
         }
         self._bench.train_from_scratch(list(without.values()), CONFIRMING_RUNS // 2)
-        return {name: effect_of(self._record.runs, record.runs) for name, record in without.items() if not record.diverged}
+        return {
+            name: effect_of(self._record.runs, record.runs)
+            for name, record in without.items()
+            if not record.diverged
+        }
 
     def _confirm(self, candidates: list[Candidate], runs: int) -> None:
         self._bench.train_from_scratch([candidate.record for candidate in candidates], runs)
@@ -116,20 +136,25 @@ class Funnel:
                 candidate.refusal = "training from scratch diverged"
                 continue
             candidate.confirmed = effect_of(candidate.record.runs, self._record.runs)
-            if shortfall := self._bar(candidate.kind, runs).shortfall(candidate.confirmed):
+            if shortfall := self._bar(candidate, runs).shortfall(candidate.confirmed):
                 candidate.refusal = f"not confirmed from scratch: {shortfall}"
 
-    def _bar(self, kind: Kind, runs: int) -> Bar:
+    def _bar(self, candidate: Candidate, runs: int) -> Bar:
+        kind = candidate.kind
         if runs < CONFIRMING_RUNS:
             return PROMISING[kind]
-        return standards.confirming_bar(kind, self._trial_counts[kind], len(self._bench.validation.users))
+        bar = standards.confirming_bar(kind, self._trial_counts[kind], len(self._bench.validation.users))
+        ndcg = self.validation_metrics["ndcg@20"]
+        return replace(bar, ndcg_gain=standards.least_ndcg_gain(candidate.proposal.rules, self.rules, ndcg))
 
     def _placebo_refusal(self, candidate: Candidate, key: int) -> str | None:
         rules = candidate.proposal.rules
         for clause in standards.new_clauses(rules, self.rules) if candidate.kind is Kind.GROWS else ():
             placebo = Record(partial(standards.placebo, rules, clause, key))
             self._bench.train_from_scratch([placebo])
-            if not placebo.diverged and (shortfall := OVER_PLACEBO.shortfall(effect_of(candidate.record.runs, placebo.runs))):
+            if not placebo.diverged and (
+                shortfall := OVER_PLACEBO.shortfall(effect_of(candidate.record.runs, placebo.runs))
+            ):
                 return f"{clause} did little better than picking pairs at random: {shortfall}"
         return None
 

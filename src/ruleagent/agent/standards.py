@@ -19,6 +19,9 @@ from ruleagent.signals.catalogue import is_symptom
 from ruleagent.signals.terms import Term, column_of
 
 _SYMPTOM_DISCOUNT = 0.6
+_NARROW_TO_BROAD = (0.05, 0.35)
+# The share of NDCG@20 that each further rule must add to be worth reading.
+_GAIN_PER_RULE = 0.005
 
 
 class Kind(Enum):
@@ -31,16 +34,21 @@ class Kind(Enum):
 
 @dataclass(frozen=True)
 class Bar:
-    """The least z-scores, in log-rank and in NDCG@20."""
+    """The least z-scores, in log-rank and in NDCG@20, and the least gain in the latter."""
 
     z: float
     ndcg_z: float
+    ndcg_gain: float = -np.inf
 
     def shortfall(self, effect: Effect) -> str | None:
         if effect.z < self.z:
             return f"z = {effect.z:.2f} in log-rank, short of {self.z:.2f}"
         if effect.ndcg_z < self.ndcg_z:
             return f"NDCG@20 fell by {-effect.ndcg_gain:.4f}"
+        if effect.ndcg_gain < self.ndcg_gain:
+            return (
+                f"NDCG@20 rose by {effect.ndcg_gain:.4f}, short of the {self.ndcg_gain:.4f} that it must earn"
+            )
         return None
 
 
@@ -57,6 +65,11 @@ def confirming_bar(kind: Kind, trials_of_kind: int, users: int) -> Bar:
         return Bar(-1.0, -1.0)
     chance, floor = _LUCK[kind]
     return Bar(max(floor, critical_z(chance / trials_of_kind, users)), 0.0)
+
+
+def least_ndcg_gain(proposed: Tree, in_force: Tree, ndcg: float) -> float:
+    further_rules = len(list(paths(proposed))) - len(list(paths(in_force)))
+    return _GAIN_PER_RULE * further_rules * ndcg if further_rules > 0 else -np.inf
 
 
 def _terms(rules: Tree) -> list[Term]:
@@ -77,7 +90,9 @@ def preference(proposed: Tree, in_force: Tree, share_changed: float) -> float:
     them. So narrow rules on causes go first, and the others must pay on what is left.
     """
     adds_symptom = any(map(is_symptom, set(_terms(proposed)) - set(_terms(in_force))))
-    return (_SYMPTOM_DISCOUNT if adds_symptom else 1) / float(np.sqrt(max(share_changed, 0.05)))
+    return (_SYMPTOM_DISCOUNT if adds_symptom else 1) / float(
+        np.sqrt(np.clip(share_changed, *_NARROW_TO_BROAD))
+    )
 
 
 def assured_gain(effect: Effect, bar: Bar) -> float:
@@ -111,8 +126,12 @@ def placebo(rules: Tree, clause: Condition, key: int, matcher: PairMatcher) -> F
     A meaningless clause can pay merely by lowering weights that were too high. It cannot beat this.
     """
     holds = matcher.mask(clause)
-    if_true, if_false = (judge(rules, matcher, {clause: np.full(len(holds), value)}).weights for value in (True, False))
+    if_true, if_false = (
+        judge(rules, matcher, {clause: np.full(len(holds), value)}).weights for value in (True, False)
+    )
     # Shuffled only among pairs for which the clause has the same consequence.
     shuffled = np.empty_like(holds)
-    shuffled[np.lexsort((if_true, if_false))] = holds[np.lexsort((generator(key).random(len(holds)), if_true, if_false))]
+    shuffled[np.lexsort((if_true, if_false))] = holds[
+        np.lexsort((generator(key).random(len(holds)), if_true, if_false))
+    ]
     return np.where(shuffled, if_true, if_false)

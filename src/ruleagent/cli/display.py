@@ -44,21 +44,34 @@ def show_run(run: "Run") -> None:
     if run.rules.rules:
         screen.print(grow(Tree(plain("Rules", "bold")), run.rules.rules))
         screen.print()
-    arms = {name: metrics for name, metrics in summary["test"].items() if name != "cleaned" or run.rules.rules}
+    arms = {
+        name: metrics for name, metrics in summary["test"].items() if name != "cleaned" or run.rules.rules
+    }
     _print_table(
         ["On test", *arms["plain"]],
-        ([name.replace("_", " "), *(f"{value:.4f}" for value in metrics.values())] for name, metrics in arms.items()),
+        (
+            [name.replace("_", " "), *(f"{value:.4f}" for value in metrics.values())]
+            for name, metrics in arms.items()
+        ),
     )
     screen.print()
     screen.print(plain(summary["sentence"], _VERDICT_STYLES.get(run.verdict, "bold")))
 
 
 def show_findings(findings: Sequence["Finding"]) -> None:
-    console().print(plain("\nThe log is simulated, so the truth is known. What was planted, and what the rules found:"))
+    console().print(
+        plain("\nThe log is simulated, so the truth is known. What was planted, and what the rules found:")
+    )
     _print_table(
         ["Planted", "Closest rule", "Rows", "Found", "Precision"],
         (
-            [found.kind, found.rule or "none", f"{found.rows:,}", f"{found.recall:.0%}", f"{found.precision:.0%}" if found.rule else "-"]
+            [
+                found.kind,
+                found.rule or "none",
+                f"{found.rows:,}",
+                f"{found.recall:.0%}",
+                f"{found.precision:.0%}" if found.rule else "-",
+            ]
             for found in findings
         ),
         text_columns=2,
@@ -73,7 +86,9 @@ def show_inspection(report: dict[str, Any]) -> None:
     lines += [(f"{role.capitalize()} column", name or "none") for role, name in report["columns"].items()]
     if target := report.get("target"):
         matching = target["matching_pairs"]
-        lines.append(("Target", f"{target['condition']} matches {matching:,} pairs ({matching / report['pairs']:.1%})"))
+        lines.append(
+            ("Target", f"{target['condition']} matches {matching:,} pairs ({matching / report['pairs']:.1%})")
+        )
     scored = f"{split['validation']['scored_users']:,} users can be scored in validation, {split['test']['scored_users']:,} in test"
     lines += [("Split", f"{split['kind']}: {scored}"), ("Signals", ", ".join(report["signals"]))]
     screen = console()
@@ -88,20 +103,28 @@ def show_explanation(run: "Run", rows: list[dict[str, Any]]) -> None:
     screen = console()
     judged = next((row for row in rows if row["ra_weight"] is not None), rows[0])
     if judged["ra_weight"] is not None:
-        screen.print(plain(f"Weight {judged['ra_weight']:g}, confidence {judged['ra_confidence']:.2f}", "bold"))
+        screen.print(
+            plain(f"Weight {judged['ra_weight']:g}, confidence {judged['ra_confidence']:.2f}", "bold")
+        )
     screen.print(plain(judged["ra_reason"]))
 
     def show_lineage(rules: Iterable["Rule"], above: tuple["Rule", ...]) -> None:
         for rule in rules:
             if rule.id == judged["ra_rule"]:
                 for depth, step in enumerate((*above, rule), 1):
-                    screen.print(plain("  " * depth) + _rule_line(step) + plain(f". {step.why}" if step.why else "", "dim"))
+                    screen.print(
+                        plain("  " * depth)
+                        + _rule_line(step)
+                        + plain(f". {step.why}" if step.why else "", "dim")
+                    )
             show_lineage(rule.children, (*above, rule))
 
     show_lineage(run.rules.rules, ())
     screen.print()
     names = [name for name in rows[0] if name not in ("ra_confidence", "ra_rule", "ra_reason")]
-    _print_table(names, (["" if row[name] is None else row[name] for name in names] for row in rows), len(names))
+    _print_table(
+        names, (["" if row[name] is None else row[name] for name in names] for row in rows), len(names)
+    )
 
 
 def show_recommendations(rows: list[dict[str, Any]]) -> None:
@@ -110,4 +133,6 @@ def show_recommendations(rows: list[dict[str, Any]]) -> None:
         return
     _print_table(["Item", "Score"], ([row["item"], f"{row['score']:.4f}"] for row in rows))
     if rows[0]["fallback"]:
-        console().print(plain("Fallback: these are popular items, as the model has no rows from this user.", "yellow"))
+        console().print(
+            plain("Fallback: these are popular items, as the model has no rows from this user.", "yellow")
+        )

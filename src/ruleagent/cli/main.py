@@ -29,7 +29,9 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _root(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
 ) -> None:
     pass
 
@@ -47,7 +49,9 @@ def _deliver(run: "ruleagent.Run", out: Path | None, overwrite: bool, quiet: boo
     if out is not None:
         run.save(out, overwrite=overwrite)
         if not quiet:
-            console(stderr=True).print(plain(f"Wrote {out}: rules.yaml, the scored and the clean log, and the model."))
+            console(stderr=True).print(
+                plain(f"Wrote {out}: rules.yaml, the scored and the clean log, and the model.")
+            )
     if not quiet:
         console(stderr=True).print()
 
@@ -78,7 +82,9 @@ def demo(
         with showing_progress(quiet) as progress:
             intro = f"This shop log is simulated, with misclicks, bots and autoplay planted. Target: {shop.target}."
             progress(ruleagent.Progress("result", intro))
-            run = ruleagent.discover(shop.log, target=shop.target, seed=seed, threads=threads, progress=progress)
+            run = ruleagent.discover(
+                shop.log, target=shop.target, seed=seed, threads=threads, progress=progress
+            )
         _deliver(run, out, overwrite, quiet)
         found = findings(shop, run)
         if as_json:
@@ -150,7 +156,9 @@ def train(
     context: typer.Context,
     log: opt.Log,
     out: opt.Out,
-    rules: Annotated[Path | None, typer.Option(metavar="FILE", help="Weight the pairs by this rule file.")] = None,
+    rules: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Weight the pairs by this rule file.")
+    ] = None,
     target: opt.Target = None,
     keep: opt.Keep = None,
     derive: opt.Derive = None,
@@ -172,7 +180,9 @@ def train(
     with errors_as_messages():
         _check_out(out, overwrite, log, valid, test, rules)
         with showing_progress(quiet) as progress:
-            run = ruleagent.train(log, rules=rules, valid=valid, test=test, progress=progress, **_settings_of(context))
+            run = ruleagent.train(
+                log, rules=rules, valid=valid, test=test, progress=progress, **_settings_of(context)
+            )
         _deliver(run, out, overwrite, quiet)
         _report(run, as_json)
 

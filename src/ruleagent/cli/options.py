@@ -15,41 +15,75 @@ class SplitChoice(StrEnum):
     random = "random"
 
 
-Log = Annotated[str, Argument(metavar="LOG", help="A CSV, TSV, Parquet or 'user item' text file, or a folder of parts.")]
+Log = Annotated[
+    str, Argument(metavar="LOG", help="A CSV, TSV, Parquet or 'user item' text file, or a folder of parts.")
+]
 RunFolder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
 Out = Annotated[Path, Option(metavar="DIR", help="The run folder to write.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier run in that folder.")]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
-Threads = Annotated[int | None, Option(metavar="N", help="Cores to use; all by default. Results do not depend on it.")]
+Threads = Annotated[
+    int | None, Option(metavar="N", help="Cores to use; all by default. Results do not depend on it.")
+]
 Seed = Annotated[int, Option(metavar="N", help="Seeds the split and all training.")]
 User = Annotated[str, Option(metavar="ID", help="A user ID, as in the log.")]
 
-Target = Annotated[str | None, Option(metavar="COND", help='Which held-out pairs count as good, such as "rating >= 4".')]
+Target = Annotated[
+    str | None, Option(metavar="COND", help='Which held-out pairs count as good, such as "rating >= 4".')
+]
 Keep = Annotated[
-    str | None, Option(metavar="COND", help='Which rows are interactions at all, such as "is_click = 1".', rich_help_panel=_LOG)
+    str | None,
+    Option(
+        metavar="COND",
+        help='Which rows are interactions at all, such as "is_click = 1".',
+        rich_help_panel=_LOG,
+    ),
 ]
 Derive = Annotated[
     list[str] | None,
-    Option(metavar="FORMULA", help='Add a column, such as "watched = play_ms / duration_ms". Repeatable.', rich_help_panel=_LOG),
+    Option(
+        metavar="FORMULA",
+        help='Add a column, such as "watched = play_ms / duration_ms". Repeatable.',
+        rich_help_panel=_LOG,
+    ),
 ]
-Ignore = Annotated[list[str] | None, Option(metavar="COL", help="Keep a column out of the rules. Repeatable.", rich_help_panel=_LOG)]
+Ignore = Annotated[
+    list[str] | None,
+    Option(metavar="COL", help="Keep a column out of the rules. Repeatable.", rich_help_panel=_LOG),
+]
 UserCol = Annotated[str | None, Option(metavar="COL", help="The user column.", rich_help_panel=_LOG)]
 ItemCol = Annotated[str | None, Option(metavar="COL", help="The item column.", rich_help_panel=_LOG)]
 TimeCol = Annotated[str | None, Option(metavar="COL", help="The time column.", rich_help_panel=_LOG)]
 
 Split = Annotated[
     SplitChoice | None,
-    Option(help="How pairs are held out. By default time, or random if there is no time column.", rich_help_panel=_MEASURE),
+    Option(
+        help="How pairs are held out. By default time, or random if there is no time column.",
+        rich_help_panel=_MEASURE,
+    ),
 ]
-Valid = Annotated[str | None, Option(metavar="FILE", help="Ready-made validation rows.", rich_help_panel=_MEASURE)]
+Valid = Annotated[
+    str | None, Option(metavar="FILE", help="Ready-made validation rows.", rich_help_panel=_MEASURE)
+]
 Test = Annotated[str | None, Option(metavar="FILE", help="Ready-made test rows.", rich_help_panel=_MEASURE)]
 Model = Annotated[str, Option(metavar="NAME", help="The recommender.", rich_help_panel=_MEASURE)]
 
-MaxActions = Annotated[int, Option(metavar="N", help="The agent's budget of actions.", rich_help_panel=_SEARCH)]
-MaxSeconds = Annotated[
-    float | None, Option(metavar="S", help="A time budget for the search. It makes runs unrepeatable.", rich_help_panel=_SEARCH)
+MaxActions = Annotated[
+    int, Option(metavar="N", help="The agent's budget of actions.", rich_help_panel=_SEARCH)
 ]
-MaxDrop = Annotated[float, Option(metavar="SHARE", help="The most pairs that may get weight 0.", rich_help_panel=_SEARCH)]
-MaxRules = Annotated[int, Option(metavar="N", help="The most rules, children included.", rich_help_panel=_SEARCH)]
-EraserAlpha = Annotated[float, Option(metavar="A", help="The strength of LossEraser's term.", rich_help_panel=_SEARCH)]
+MaxSeconds = Annotated[
+    float | None,
+    Option(
+        metavar="S", help="A time budget for the search. It makes runs unrepeatable.", rich_help_panel=_SEARCH
+    ),
+]
+MaxDrop = Annotated[
+    float, Option(metavar="SHARE", help="The most pairs that may get weight 0.", rich_help_panel=_SEARCH)
+]
+MaxRules = Annotated[
+    int, Option(metavar="N", help="The most rules, children included.", rich_help_panel=_SEARCH)
+]
+EraserAlpha = Annotated[
+    float, Option(metavar="A", help="The strength of LossEraser's term.", rich_help_panel=_SEARCH)
+]

@@ -27,7 +27,9 @@ def plain(value: object, style: str = "") -> Text:
 def console(*, stderr: bool = False) -> Console:
     stream = sys.stderr if stderr else sys.stdout
     # A pipe has no width: wrapping there would only break lines that scripts search.
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=None if stream.isatty() else 10_000)
+    return Console(
+        stderr=stderr, markup=False, emoji=False, highlight=False, width=None if stream.isatty() else 10_000
+    )
 
 
 def print_json(value: object) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from ruleagent.arrays import Floats, Ints
 
 REPORTED_CUTOFFS = (10, 20)
+HEAD_OF_LIST = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +35,12 @@ class Ranking:
         return np.asarray(gained / ideal[np.minimum(self._relevant, k) - 1])
 
     def log_rank(self) -> Floats:
-        """Lower is better. Every held-out pair moves it, so it shows small changes that NDCG@20 cannot."""
-        return np.bincount(self._rows, np.log(self.ranks)) / self._relevant
+        """The mean of log(rank / (rank + 50)); lower is better.
+
+        Every held-out pair moves it, so it shows changes too small for NDCG@20. It levels off far down
+        the list, where a plain log-rank rewards moves that no user would see.
+        """
+        return np.bincount(self._rows, np.log(self.ranks / (self.ranks + HEAD_OF_LIST))) / self._relevant
 
     def reported(self) -> dict[str, float]:
         return {

@@ -29,6 +29,9 @@ class Embeddings:
     users: Floats
     items: Floats
 
+    def copy(self) -> "Embeddings":
+        return Embeddings(self.users.copy(), self.items.copy())
+
 
 @dataclass(frozen=True, eq=False)
 class Erasure:
@@ -61,7 +64,7 @@ class Model(ABC):
     @property
     @abstractmethod
     def embeddings(self) -> Embeddings:
-        """What the model recommends with. Later training does not change the arrays returned."""
+        """What the model recommends with."""
 
     @property
     @abstractmethod

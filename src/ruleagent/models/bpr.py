@@ -4,6 +4,10 @@ import numpy as np
 
 from ruleagent.arrays import Floats, Ints, kernel
 
+# A step that would move its own margin further is shortened. Without this, a high rate and a large
+# weight overshoot, and the next step overshoots by more.
+_MOST_MARGIN_PER_STEP = np.float32(8)
+
 
 @kernel
 def descend(
@@ -29,10 +33,14 @@ def descend(
             continue
         u, i, j = np.uint32(users[step]), np.uint32(positives[step]), np.uint32(negatives[step])
         scale = scales[step]
-        margin = np.float32(0)
+        margin = leverage = np.float32(0)
         for k in range(user_table.shape[1]):
-            margin += user_table[u, k] * (item_table[i, k] - scale * item_table[j, k])
+            user, gap = user_table[u, k], item_table[i, k] - scale * item_table[j, k]
+            margin += user * gap
+            leverage += np.float32(2) * user * user + gap * gap
         pull = np.float32(rate) * weights[step] / (np.float32(1) + np.exp(min(margin, np.float32(60))))
+        if pull * leverage > _MOST_MARGIN_PER_STEP:
+            pull = _MOST_MARGIN_PER_STEP / leverage
         for k in range(user_table.shape[1]):
             user, positive, negative = user_table[u, k], item_table[i, k], item_table[j, k]
             user_table[u, k] = shrink * user + pull * (positive - scale * negative)

@@ -13,8 +13,8 @@ from ruleagent.models.sampling import draw_unseen, shuffled
 from ruleagent.runtime import generator, stream
 
 _INITIAL_SPREAD = 0.01
-# The running average leans on about the latest fifth of the epochs.
-_AVERAGE_PACE = 5
+# The running average leans on about the latest third of the epochs.
+_AVERAGE_PACE = 3
 
 
 class MatrixFactorisation(Model):
@@ -24,7 +24,7 @@ class MatrixFactorisation(Model):
         "regularisation": (0.001, 0.002, 0.004, 0.007, 0.012, 0.02, 0.035, 0.06, 0.1, 0.17),
         "learning_rate": (0.02, 0.04, 0.08, 0.16, 0.32),
     }
-    defaults: ClassVar = ModelSettings(model="mf", learning_rate=0.16, regularisation=0.012, epochs=240)
+    defaults: ClassVar = ModelSettings(model="mf", learning_rate=0.16, regularisation=0.012, epochs=360)
 
     def __init__(self, data: Interactions, settings: ModelSettings, key: int) -> None:
         random = generator(key, "initial")
@@ -35,7 +35,7 @@ class MatrixFactorisation(Model):
         self._data = data
         self._settings = settings
         self._live = Embeddings(*tables)
-        self._average = self._live
+        self._average = self._live.copy()
         self._epochs_averaged = 0
         self._unit_scales = np.ones(len(data), np.float32)
 
@@ -54,13 +54,12 @@ class MatrixFactorisation(Model):
 
         self._epochs_averaged += 1
         pace = np.float32(_AVERAGE_PACE / (self._epochs_averaged + _AVERAGE_PACE - 1))
-        self._average = Embeddings(
-            _towards(self._average.users, live.users, pace), _towards(self._average.items, live.items, pace)
-        )
+        _move_towards(self._average.users, live.users, pace)
+        _move_towards(self._average.items, live.items, pace)
 
     def fork(self) -> Self:
         fork = copy.copy(self)
-        fork._live = Embeddings(self._live.users.copy(), self._live.items.copy())
+        fork._live, fork._average = self._live.copy(), self._average.copy()
         fork._epochs_averaged = 0
         return fork
 
@@ -74,5 +73,7 @@ class MatrixFactorisation(Model):
 
 
 @kernel
-def _towards(start: Floats, end: Floats, pace: np.float32) -> Floats:
-    return start + pace * (end - start)
+def _move_towards(average: Floats, table: Floats, pace: np.float32) -> None:
+    for row in range(len(table)):
+        for k in range(table.shape[1]):
+            average[row, k] += pace * (table[row, k] - average[row, k])

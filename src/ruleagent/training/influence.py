@@ -4,6 +4,7 @@ import numpy as np
 
 from ruleagent.arrays import Floats, Ints, kernel
 from ruleagent.evaluation.holdout import Holdout
+from ruleagent.evaluation.metrics import HEAD_OF_LIST
 from ruleagent.models.base import Embeddings
 from ruleagent.models.sampling import draw_unseen
 from ruleagent.runtime import stream
@@ -51,7 +52,7 @@ def _chance_ahead(user: Floats, positive: Floats, negative: Floats) -> float:
 def _log_rank_gradient(
     user_table: Floats, item_table: Floats, users: Ints, items: Ints, rivals: Ints, shares: Floats
 ) -> tuple[Floats, Floats]:
-    """Of the sum of share * log(rank), with rank smoothed to 1 + the expected number of items ahead."""
+    """Of the sum of share * log-rank, with rank smoothed to 1 + the expected number of items ahead."""
     user_slope, item_slope = np.zeros_like(user_table), np.zeros_like(item_table)
     count = rivals.shape[1]
     stands_for = len(item_table) / count
@@ -60,7 +61,8 @@ def _log_rank_gradient(
         u, i = users[pair], items[pair]
         for draw in range(count):
             ahead[draw] = _chance_ahead(user_table[u], item_table[i], item_table[rivals[pair, draw]])
-        per_rival = shares[pair] * stands_for / (1 + stands_for * ahead.sum())
+        rank = 1 + stands_for * ahead.sum()
+        per_rival = shares[pair] * stands_for * (1 / rank - 1 / (rank + HEAD_OF_LIST))
         for draw in range(count):
             j = rivals[pair, draw]
             slope = np.float32(per_rival * ahead[draw] * (1 - ahead[draw]))

@@ -18,7 +18,7 @@ from ruleagent.runtime import stream
 LOSS_SNAPSHOTS = 32
 _NEGATIVES_PER_LOSS = 4
 # Validation is dearer than an epoch, so checks thin out as training goes on.
-_CHECKED_EPOCHS = (5, 10, 15, 22, 32, 45, 64, 90, 128, 180, 240)
+_CHECKED_EPOCHS = (5, 10, 15, 22, 32, 45, 64, 90, 128, 180, 256)
 _PATIENCE = 2
 # A model first learns popularity, and can rest on that plateau before it learns tastes.
 _LEAST_EPOCHS = 64
@@ -30,9 +30,10 @@ class DivergedError(RuleAgentError):
 
 @dataclass(frozen=True)
 class Validated:
-    """Settings, with the epoch count at which they did best on validation, and their NDCG@20 there."""
+    """Settings, with the epoch count at which they did best on validation, and their results there."""
 
     settings: ModelSettings
+    log_rank: float
     ndcg: float
 
 
@@ -70,17 +71,19 @@ def fit_with_early_stopping(
     holdout: Holdout, weights: Floats, settings: ModelSettings, key: int
 ) -> Validated:
     """`settings.epochs` is the most that will be run."""
-    best_epoch, best_ndcg, waited = 0, -1.0, 0
+    best, waited = Validated(settings, np.inf, 0.0), 0
     for epoch, model in _epochs(holdout.train, weights, settings, key):
         if epoch not in _CHECKED_EPOCHS and epoch != settings.epochs:
             continue
-        ndcg = float(holdout.rank(finite_embeddings(model)).ndcg(20).mean())
-        best_epoch, best_ndcg, waited = (
-            (epoch, ndcg, 0) if ndcg > best_ndcg else (best_epoch, best_ndcg, waited + 1)
-        )
+        ranking, waited = holdout.rank(finite_embeddings(model)), waited + 1
+        if (log_rank := float(ranking.log_rank().mean())) < best.log_rank:
+            best = Validated(
+                settings.model_copy(update={"epochs": epoch}), log_rank, float(ranking.ndcg(20).mean())
+            )
+            waited = 0
         if waited >= _PATIENCE and epoch >= _LEAST_EPOCHS:
             break
-    return Validated(settings.model_copy(update={"epochs": best_epoch}), best_ndcg)
+    return best
 
 
 def fit_reference(data: Interactions, settings: ModelSettings, key: int) -> tuple[Model, Floats]:

@@ -1,5 +1,6 @@
 """Choosing settings on validation. Every arm of a comparison is tuned by this one procedure."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -35,7 +36,7 @@ def tune(
         try:
             return fit_with_early_stopping(holdout, weightings[point[0]], settings, stream(seed, "tuning"))
         except DivergedError:
-            return Validated(settings, -1.0)
+            return Validated(settings, math.inf, 0.0)
 
     best = (
         len(weightings) // 2,
@@ -48,11 +49,11 @@ def tune(
         if len(points) > 1:
             new = [point for point in points if point not in results]
             results.update(zip(new, workers.map(validate, new), strict=True))
-            winner = max(points, key=lambda point: results[point].ndcg)
+            winner = min(points, key=lambda point: results[point].log_rank)
             if winner != best:
                 best, settled = winner, 0
                 continue
         axis, settled = (axis + 1) % len(lengths), settled + 1
-    if results[best].ndcg < 0:
+    if results[best].log_rank == math.inf:
         raise DivergedError("Training diverged at every learning rate that was tried.")
-    return Tuned(results[best].settings, results[best].ndcg, best[0])
+    return Tuned(**vars(results[best]), weighting=best[0])

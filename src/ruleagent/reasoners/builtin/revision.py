@@ -22,6 +22,10 @@ def _weighted(rules: Tree) -> Iterator[tuple[Rule, Rule | None, Condition, float
             yield rule, above[-1] if above else None, condition, rule.weight
 
 
+def _name(rule: Rule, parent: Rule | None) -> str:
+    return f"{rule.when} (under {parent.when})" if parent else str(rule.when)
+
+
 def adjustments(rules: Tree, screen: Screen) -> Iterator[Proposal]:
     for rule, parent, condition, weight in _weighted(rules):
         floor = max((child.weight for child in rule.children if child.weight is not None), default=-1)
@@ -30,7 +34,8 @@ def adjustments(rules: Tree, screen: Screen) -> Iterator[Proposal]:
             if other != weight and floor < other < ceiling:
                 revised = worded(condition, other, parent, rule.children)
                 yield Proposal(
-                    replaced(rules, rule.id, revised), f"move {condition} from weight {weight:g} to {other:g}"
+                    replaced(rules, rule.id, revised),
+                    f"move {_name(rule, parent)} from weight {weight:g} to {other:g}",
                 )
         clauses = parts_of(condition, "and")
         for index, clause in enumerate(clauses):
@@ -38,7 +43,9 @@ def adjustments(rules: Tree, screen: Screen) -> Iterator[Proposal]:
                 revised = worded(
                     join("and", *clauses[:index], moved, *clauses[index + 1 :]), weight, parent, rule.children
                 )
-                yield Proposal(replaced(rules, rule.id, revised), f"change {condition} to {revised.when}")
+                yield Proposal(
+                    replaced(rules, rule.id, revised), f"change {_name(rule, parent)} to {revised.when}"
+                )
 
 
 def simplifications(rules: Tree, screen: Screen) -> Iterator[Proposal]:
@@ -48,13 +55,15 @@ def simplifications(rules: Tree, screen: Screen) -> Iterator[Proposal]:
             for child, above, inner, child_weight in _weighted(rule.children)
             if above is None
         )
-        yield Proposal(replaced(rules, rule.id, *lifted), f"retire {condition}")
+        yield Proposal(replaced(rules, rule.id, *lifted), f"retire {_name(rule, parent)}")
         clauses = parts_of(condition, "and")
         for clause in clauses if len(clauses) > 1 else ():
             shorter = worded(
                 join("and", *(kept for kept in clauses if kept != clause)), weight, parent, rule.children
             )
-            yield Proposal(replaced(rules, rule.id, shorter), f"shorten {condition} to {shorter.when}")
+            yield Proposal(
+                replaced(rules, rule.id, shorter), f"shorten {_name(rule, parent)} to {shorter.when}"
+            )
     yield from _merges(rules, screen)
 
 

@@ -18,8 +18,16 @@ class Shortlist:
         self._weightings = {_fingerprint(screen.judgement.weights)}
         # Going back to an earlier tree would only undo a change that was measured to pay.
         self._trees = {trial.against for trial in memory.trials}
-        self._trees |= {trial.proposal.rules for trial in memory.trials if trial.against == memory.in_force and not trial.outranked}
-        self._last_z = {trial.proposal.change: effect.z for trial in memory.trials if (effect := trial.confirmed or trial.tried)}
+        self._trees |= {
+            trial.proposal.rules
+            for trial in memory.trials
+            if trial.against == memory.in_force and not trial.outranked
+        }
+        self._last_z = {
+            trial.proposal.change: effect.z
+            for trial in memory.trials
+            if (effect := trial.confirmed or trial.tried)
+        }
 
     def pick(self, proposals: Iterable[Proposal], count: int, *, forgive: bool) -> list[Proposal]:
         """The first `count` worth a trial. Changes that did harm under earlier rules go last, or not at all."""

@@ -1,0 +1,36 @@
+"""What the benchmark scripts share: their flags, their data, and where results go."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+RESULTS = Path(__file__).parent / "results"
+TARGETS = {
+    "movietweetings": "rating >= 8",
+    "steam": "hours >= 2",
+    "ml-latest-small": "rating >= 4",
+    "amazon-digital-music": "rating >= 5",
+}
+
+
+def parser(description: str | None, seeds: int = 3, needs_data: bool = True) -> argparse.ArgumentParser:
+    result = argparse.ArgumentParser(description=description)
+    if needs_data:
+        result.add_argument("data", type=Path, help="the folder that holds logs/ and paper/")
+    result.add_argument("--seeds", type=int, nargs="+", default=list(range(seeds)))
+    result.add_argument("--threads", type=int)
+    result.add_argument("--results", type=Path, default=RESULTS, help="where to store each run's figures")
+    return result
+
+
+def rules_of(summary: dict[str, Any]) -> list[str]:
+    return [f"{rule['id']}: {rule['when']} -> {rule['weight']:g}" for rule in summary["rules"]]
+
+
+def record(arguments: argparse.Namespace, name: str, rows: list[dict[str, Any]], row: dict[str, Any]) -> None:
+    """Stored as each run ends, so that a stopped benchmark keeps what it has."""
+    rows.append(row)
+    print(json.dumps(row), flush=True)
+    arguments.results.mkdir(parents=True, exist_ok=True)
+    (arguments.results / f"{name}.jsonl").write_text("".join(json.dumps(each) + "\n" for each in rows))

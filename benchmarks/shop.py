@@ -1,0 +1,35 @@
+"""How much of the simulated shop's planted noise the rules of `ruleagent demo` name."""
+
+from statistics import mean
+from typing import Any
+
+from common import parser, record, rules_of
+
+import ruleagent
+from ruleagent.data.shop import PLANTED_KINDS
+from ruleagent.demo import findings
+
+
+def main() -> None:
+    arguments = parser(__doc__, needs_data=False).parse_args()
+    rows: list[dict[str, Any]] = []
+    for seed in arguments.seeds:
+        shop = ruleagent.simulate_shop(seed=seed)
+        run = ruleagent.discover(
+            shop.log, target=shop.target, split="random", seed=seed, threads=arguments.threads
+        )
+        found = {finding.kind: vars(finding) for finding in findings(shop, run)}
+        row = {"seed": seed, "seconds": run.summary["seconds"], "rules": rules_of(run.summary)}
+        record(arguments, "shop", rows, row | found)
+
+    print("\n| Planted | Precision by seed | Mean precision | Mean share found |\n|---|---|--:|--:|")
+    for kind in PLANTED_KINDS:
+        precisions = [row[kind]["precision"] for row in rows]
+        by_seed = ", ".join(f"{value:.2f}" if value else "not named" for value in precisions)
+        print(
+            f"| {kind} | {by_seed} | {mean(precisions):.2f} | {mean(row[kind]['recall'] for row in rows):.2f} |"
+        )
+
+
+if __name__ == "__main__":
+    main()
