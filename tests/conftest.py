@@ -1,0 +1,32 @@
+import pytest
+from hypothesis import settings
+
+import ruleagent
+from helpers import QUICK, TARGET, rated_log
+
+settings.register_profile("quick", derandomize=True, max_examples=150, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def ratings():
+    return rated_log()
+
+
+@pytest.fixture(scope="session")
+def ratings_file(ratings, tmp_path_factory):
+    path = tmp_path_factory.mktemp("log") / "ratings.csv"
+    ratings.to_csv(path, index=False)
+    return path
+
+
+@pytest.fixture(scope="session")
+def run(ratings_file):
+    return ruleagent.discover(ratings_file, target=TARGET, threads=2, **QUICK)
+
+
+@pytest.fixture(scope="session")
+def run_folder(run, tmp_path_factory):
+    path = tmp_path_factory.mktemp("saved") / "run"
+    run.save(path)
+    return path

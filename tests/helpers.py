@@ -1,0 +1,57 @@
+"""Small logs whose right answers are known."""
+
+import numpy as np
+import pandas as pd
+
+from ruleagent.data.events import Interactions, Pairs
+from ruleagent.data.log import interpret
+from ruleagent.data.reading import read_table
+from ruleagent.rules.matching import PairMatcher
+from ruleagent.rules.parser import parse_condition
+from ruleagent.settings import Settings
+from ruleagent.signals.table import SignalTable
+
+TARGET = "rating >= 4"
+QUICK = {"max_actions": 10}
+
+
+def rated_log(users=240, seed=0):
+    """Users like items of their own group, and also rate, badly, the items that are pushed on everyone."""
+    random = np.random.default_rng(seed)
+    rows = []
+    for user in range(users):
+        liked = random.choice(20, 9, replace=False) + 20 * (user % 5)
+        pushed = random.choice(25, 9, replace=False) + 100
+        rows += [(f"{user:04d}", f"i{item}", random.integers(4, 6)) for item in liked]
+        rows += [(f"{user:04d}", f"i{item}", random.integers(1, 3)) for item in pushed]
+    frame = pd.DataFrame(rows, columns=["user_id", "item_id", "rating"])
+    frame["timestamp"] = 1_700_000_000 + random.permutation(len(frame)) * 600
+    return frame.sample(frac=1, random_state=seed).reset_index(drop=True)
+
+
+def log_of(source, **options):
+    source = pd.DataFrame(source) if isinstance(source, dict) else source
+    return interpret(read_table(source), Settings(**options))
+
+
+def matcher_of(source, losses=None, **options):
+    history = None if losses is None else np.array(losses, np.float32)
+    return PairMatcher(SignalTable(Pairs(log_of(source, **options).events()), history))
+
+
+def one_pair_a_row(**columns):
+    count = len(next(iter(columns.values())))
+    return {"user": [f"u{row:03d}" for row in range(count)], "item": ["a"] * count, **columns}
+
+
+def matching(matcher, text):
+    return np.flatnonzero(matcher.mask(parse_condition(text))).tolist()
+
+
+def signal(matcher, name):
+    return matcher.values(parse_condition(f"{name} > 0").term).values.tolist()
+
+
+def interactions(pairs, n_users, n_items):
+    users, items = np.array(sorted(pairs), np.int32).T
+    return Interactions(users.copy(), items.copy(), n_users, n_items)

@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+
+from helpers import interactions, log_of
+from ruleagent.data.events import Pairs
+from ruleagent.evaluation.holdout import Holdout
+from ruleagent.evaluation.metrics import Ranking
+from ruleagent.evaluation.paired import interval, z_score
+from ruleagent.evaluation.ranking import ranks_of, top_k
+from ruleagent.models.base import Embeddings
+from ruleagent.verdict.decision import Margin, decide, sentence
+
+
+def test_metrics_match_values_worked_by_hand():
+    ranking = Ranking(np.array([0, 3, 3, 3, 7]), np.array([1, 3, 15, 40, 21]))
+    assert ranking.recall(10).tolist() == pytest.approx([1, 1 / 3, 0])
+    assert ranking.recall(20).tolist() == pytest.approx([1, 2 / 3, 0])
+    # Ranks 3 and 15 gain 1/2 and 1/4; the ideal for three items is 1 + 0.63093 + 0.5.
+    assert ranking.ndcg(10).tolist() == pytest.approx([1, 0.234639, 0], abs=1e-6)
+    assert ranking.ndcg(20).tolist() == pytest.approx([1, 0.351959, 0], abs=1e-6)
+    assert ranking.reported()["recall@20"] == pytest.approx(5 / 9)
+    assert ranking.log_rank()[0] == pytest.approx(-3.931826)
+
+
+def test_the_ideal_list_is_cut_at_k():
+    ranking = Ranking(np.zeros(12, int), np.arange(1, 13))
+    assert ranking.ndcg(10).tolist() == pytest.approx([1])
+    assert ranking.recall(10).tolist() == pytest.approx([10 / 12])
+
+
+@pytest.mark.parametrize("block", [1, 7, 64])
+def test_ranking_agrees_with_a_full_sort_at_any_block_size(block):
+    random = np.random.default_rng(0)
+    # Small whole numbers make the scores exact, and full of ties.
+    model = Embeddings(*(random.integers(-2, 3, (rows, 11)).astype(np.float32) for rows in (20, 700)))
+    chosen = {user: random.choice(700, 12, replace=False) for user in range(20)}
+    seen = interactions([(user, item) for user, items in chosen.items() for item in items[:9]], 20, 700)
+    wanted = interactions(
+        [(user, item) for user, items in chosen.items() for item in items[9:] if user % 3], 20, 700
+    )
+    scores = model.users @ model.items.T
+    scores[seen.users, seen.items] = -np.inf
+    order = np.argsort(-scores, axis=1, kind="stable")
+
+    assert np.array_equal(
+        ranks_of(model, seen, wanted, block), np.argsort(order)[wanted.users, wanted.items] + 1
+    )
+    assert np.array_equal(top_k(model, seen, np.arange(20, dtype=np.int32), 15, block)[0], order[:, :15])
+
+
+def test_a_user_who_has_seen_everything_does_not_affect_the_others():
+    model = Embeddings(np.ones((2, 1), np.float32), np.float32([[1], [3], [2]]))
+    seen = interactions([(0, 0), (0, 1), (0, 2), (1, 1)], 2, 3)
+    assert top_k(model, seen, np.int32([0, 1]), 2)[0].tolist() == [[-1, -1], [2, 0]]
+
+
+def test_held_out_pairs_that_cannot_be_scored_are_counted():
+    train = Pairs(log_of({"user": ["a", "b", "b"], "item": ["x", "y", "z"]}).events())
+    held = Pairs(log_of({"user": ["a", "a", "a", "b", "new"], "item": ["x", "y", "z", "new", "x"]}).events())
+    holdout = Holdout.between(train, held, np.array([True, False, True, True, True]))
+    assert holdout.left_out == {"unknown_user_or_item": 2, "already_in_training": 1, "off_target": 1}
+    assert (holdout.relevant.users.tolist(), holdout.relevant.items.tolist()) == ([0], [2])
+
+
+def test_z_score_by_hand():
+    assert z_score(np.array([1.0, 2.0, 3.0])) == pytest.approx(2 * np.sqrt(3))
+    assert z_score(np.zeros(5)) == 0
+
+
+def test_the_interval_covers_the_truth_when_seeds_and_users_both_vary():
+    random = np.random.default_rng(0)
+    covered = 0
+    for _ in range(600):
+        low, high = interval(
+            random.normal(0, 0.1, (4, 1)) + random.normal(0, 1, 200) + random.normal(0, 0.3, (4, 200))
+        )
+        covered += low < 0 < high
+    assert 0.92 < covered / 600 < 0.985
+
+
+@pytest.mark.parametrize(
+    ("plain", "shuffled", "verdict", "words"),
+    [
+        ((0.01, 0.03), (0.01, 0.03), "helped", "helped: test NDCG@20 went from 0.2000 to 0.2200, +10.0%"),
+        ((0.01, 0.03), (-0.01, 0.03), "inconclusive", "same weights shuffled"),
+        ((-0.01, 0.03), (0.01, 0.03), "inconclusive", "could be chance"),
+        ((-0.03, -0.01), (0.01, 0.03), "hurt", "hurt"),
+    ],
+)
+def test_verdicts(plain, shuffled, verdict, words):
+    margins = {
+        name: Margin(sum(ends) / 2, *ends, 0.2) for name, ends in (("plain", plain), ("shuffled", shuffled))
+    }
+    assert decide(margins, has_rules=True) == verdict
+    assert words in sentence(decide(margins, has_rules=True), margins, searched=True)
+    assert decide(margins, has_rules=False) == "no_rules"
