@@ -26,9 +26,8 @@ def main() -> None:
     for kind in PLANTED_KINDS:
         precisions = [row[kind]["precision"] for row in rows]
         by_seed = ", ".join(f"{value:.2f}" if value else "not named" for value in precisions)
-        print(
-            f"| {kind} | {by_seed} | {mean(precisions):.2f} | {mean(row[kind]['recall'] for row in rows):.2f} |"
-        )
+        share_found = mean(row[kind]["recall"] for row in rows)
+        print(f"| {kind} | {by_seed} | {mean(precisions):.2f} | {share_found:.2f} |")
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ def train(
     progress: Listener | None = None,
     **options: Unpack[TrainOptions],
 ) -> Run:
-    """Tune, test and refit a recommender with no search: plain, or under given `rules` (a file or a `RuleSet`).
+    """Tune, test and refit a recommender with no search: plain, or under `rules` (a file or a `RuleSet`).
 
     The rules bring their own `target`, `keep` and `derive`, unless those are passed here.
     Other arguments are those of `discover`.

@@ -106,7 +106,8 @@ class Dataset:
         """Refuse a log on which nothing could be measured."""
         if self.on_target is not None and not self.on_target.any():
             raise InputError(
-                f"The target {self._settings.target!r} matches no pair. {self._target_values()}Loosen --target."
+                f"The target {self._settings.target!r} matches no pair. "
+                f"{self._target_values()}Loosen --target."
             )
         for name, holdout in (("validation", self.parts.validation), ("test", self.parts.test)):
             if holdout.scored_users < LEAST_SCORED_USERS:
@@ -117,8 +118,8 @@ class Dataset:
                 ]
                 detail = f" (held-out pairs left out: {', '.join(causes)})" if causes else ""
                 raise InputError(
-                    f"Too few rows to split: of {len(self.pairs):,} pairs, only {holdout.scored_users} user(s) "
-                    f"can be scored in {name}, and {LEAST_SCORED_USERS} are needed{detail}. "
+                    f"Too few rows to split: of {len(self.pairs):,} pairs, only {holdout.scored_users} "
+                    f"user(s) can be scored in {name}, and {LEAST_SCORED_USERS} are needed{detail}. "
                     "Use more rows, with several items for each user, or another --split or --target."
                 )
 
@@ -167,7 +168,7 @@ class Dataset:
 
     def notes(self) -> list[str]:
         """What the user should know before trusting a result."""
-        notes = []
+        notes: list[str] = []
         for log in filter(None, (self.log, self._valid, self._test)):
             notes += log.notes
             if skipped := log.skipped_by_cause():
@@ -223,7 +224,7 @@ class Dataset:
             return [f"Only {scored} users can be scored in validation, so only large effects can be found."]
         if (in_test := self.parts.test.scored_users) < users / 4:
             return [
-                f"Only {in_test:,} of {users:,} users can be scored in test; the verdict speaks for them alone."
+                f"Only {in_test:,} of {users:,} users can be scored in test; the verdict is about them alone."
             ]
         return []
 

@@ -76,14 +76,16 @@ class Actions:
         screen = Screen(self._matcher, judgement, self._cuts, influence)
         refused = self._submit(self._reasoner.propose(self._profile, self.memory, screen))
         screened = sum(len(cuts.conditions) for cuts in self._cuts)
-        text = f"Screened {screened:,} conditions, and proposed {len(self.memory.rules.pending)} change(s) for trial."
-        return Outcome(text, trials=refused)
+        proposed = len(self.memory.rules.pending)
+        return Outcome(
+            f"Screened {screened:,} conditions, and proposed {proposed} change(s).", trials=refused
+        )
 
     def _reflect_on_confidence(self) -> Outcome:
         confidence, rules = self.memory.confidence, self.memory.rules.in_force
         confidence.rescore(rules, judge(rules, self._matcher))
         return Outcome(
-            f"Re-scored every pair from the rules and the latest losses; {confidence.noisy_share:.1%} are noisy."
+            f"Re-scored every pair from the rules and latest losses; {confidence.noisy_share:.1%} are noisy."
         )
 
     def _train(self) -> Outcome:

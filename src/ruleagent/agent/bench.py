@@ -49,9 +49,9 @@ def effect_of(runs: Sequence[Measurement], controls: Sequence[Measurement]) -> E
     ndcg = np.concatenate([run.ndcg - control.ndcg for run, control in paired])
     return Effect(
         float(log_rank.mean()),
-        z_score(np.bincount(user, log_rank)),
+        z_score(np.bincount(user, log_rank).astype(float)),
         float(ndcg.mean()),
-        z_score(np.bincount(user, ndcg)),
+        z_score(np.bincount(user, ndcg).astype(float)),
     )
 
 

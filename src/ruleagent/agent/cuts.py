@@ -26,7 +26,7 @@ class Cuts:
     members: Mask
 
     def sums(self, pairs: Ints, values: Floats | None = None) -> Floats:
-        """For each condition, the total of `values` (else the count) over those of `pairs` that satisfy it."""
+        """For each condition, the total of `values` (else the count) over the `pairs` that satisfy it."""
         by_bin = np.bincount(self.bins[pairs], values, self.members.shape[1])
         return np.asarray((self.members * by_bin).sum(axis=1), np.float64)
 
@@ -35,6 +35,8 @@ def cuts_of(term: Term, matcher: PairMatcher) -> Iterator[Cuts]:
     values = matcher.values(term)
     # The last event's value says little where a pair has several: min, max, sum and any stand in for it.
     per_event = isinstance(term, Column) and matcher.signals.varies_within_pairs(term)
+    if values.missing.all():
+        return
     if isinstance(values, Numbers) and not values.boolean and not per_event:
         yield _thresholds(term, values)
     elif isinstance(term, Column) and values.missing.any():
@@ -78,18 +80,15 @@ def _thresholds(term: Term, numbers: Numbers) -> Cuts:
         *(Comparison(term, ">", levels[edge]) for edge in edges),
         Comparison(term, "is null"),
     ]
+    members = np.vstack([at_most, ~at_most & ~is_missing, is_missing])
     # A derived signal is missing only because its column is, which the column says more plainly.
-    offers_missing = isinstance(term, Column)
-    return Cuts(
-        term, conditions, bins, np.vstack([at_most, ~at_most & ~is_missing, is_missing & offers_missing])
-    )
+    offered = slice(None if isinstance(term, Column) else -1)
+    return Cuts(term, conditions[offered], bins, members[offered])
 
 
 def _levels(term: Term, values: Floats) -> dict[float, float | Percentile]:
     """Thresholds, and how each is written. Counts, gaps and losses shift with the amount of data."""
     present = values[~np.isnan(values)]
-    if len(present) == 0:
-        return {}
     ranks_at: dict[float, list[Percentile]] = {}
     for rank in map(Percentile, _PERCENTILES):
         ranks_at.setdefault(rank.of(present), []).append(rank)

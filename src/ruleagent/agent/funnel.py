@@ -1,4 +1,4 @@
-"""The second and third stages of the funnel: try changes by LossEraser, then confirm the best from scratch."""
+"""The rest of the funnel: try changes by LossEraser, then confirm the best from scratch."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -62,7 +62,7 @@ class Funnel:
         return self._record.runs[0].metrics
 
     def try_out(self, proposals: list[Proposal], evidence: Floats, key: int) -> tuple[list[Candidate], Model]:
-        """LossEraser for each proposal. Also returns the control, as more epochs move the score by themselves."""
+        """LossEraser for each proposal, and for a control: more epochs move the score by themselves."""
         bench, current = self._bench, _weights(self.rules, self._matcher)
         control = bench.erased(self.model, current, evidence, key)
         baseline = measure(control, bench.validation)
@@ -74,7 +74,7 @@ class Funnel:
             kind = standards.kind_of(proposal.rules, self.rules)
             self._trial_counts[kind] += 1
             preference = standards.preference(proposal.rules, self.rules, float((weights != current).mean()))
-            tried = run and effect_of([run], [baseline])
+            tried = effect_of([run], [baseline]) if run else None
             candidate = Candidate(
                 proposal, kind, preference, Record(partial(_weights, proposal.rules)), tried
             )

@@ -21,6 +21,6 @@ class Profile:
         goal = "held-out pairs" if self.target is None else f"held-out pairs with {self.target}"
         return (
             f"Audit {self.pairs:,} training pairs of {self.users:,} users and {self.items:,} items. "
-            f"Find at most {self.max_rules} readable rules for the pairs that mislead the recommender, so that "
-            f"it ranks {goal} higher. Rules may remove at most {self.max_drop:.0%} of the pairs."
+            f"Find at most {self.max_rules} readable rules for the pairs that mislead the recommender, "
+            f"so that it ranks {goal} higher. Rules may remove at most {self.max_drop:.0%} of the pairs."
         )

@@ -37,7 +37,7 @@ class Screen:
     harm: Floats
 
     def by_weight(self) -> "Screen":
-        """For changes that scale weights: a pair that already counts for little has little harm left to do."""
+        """For changes that scale weights: a pair that counts for little has little harm left to do."""
         return replace(self, harm=self.harm * self.judgement.weights)
 
     def leads(self, scope: Mask) -> list[Lead]:
@@ -66,7 +66,7 @@ class Screen:
         """The nearest thresholds on the same term that cover noticeably fewer, and more, pairs."""
         everyone = np.arange(len(self.harm))
         covered = int(self.matcher.mask(threshold).sum())
-        options = [
+        options: list[tuple[float, Condition]] = [
             (count, condition)
             for cuts in self.cuts
             if cuts.term == threshold.term

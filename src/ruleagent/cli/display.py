@@ -59,9 +59,8 @@ def show_run(run: "Run") -> None:
 
 
 def show_findings(findings: Sequence["Finding"]) -> None:
-    console().print(
-        plain("\nThe log is simulated, so the truth is known. What was planted, and what the rules found:")
-    )
+    console().print()
+    console().print(plain("The log is simulated, so we know what was planted, and how much the rules found:"))
     _print_table(
         ["Planted", "Closest rule", "Rows", "Found", "Precision"],
         (
@@ -89,7 +88,8 @@ def show_inspection(report: dict[str, Any]) -> None:
         lines.append(
             ("Target", f"{target['condition']} matches {matching:,} pairs ({matching / report['pairs']:.1%})")
         )
-    scored = f"{split['validation']['scored_users']:,} users can be scored in validation, {split['test']['scored_users']:,} in test"
+    in_validation, in_test = (split[part]["scored_users"] for part in ("validation", "test"))
+    scored = f"{in_validation:,} users can be scored in validation, {in_test:,} in test"
     lines += [("Split", f"{split['kind']}: {scored}"), ("Signals", ", ".join(report["signals"]))]
     screen = console()
     width = max(len(name) for name, _ in lines) + 2

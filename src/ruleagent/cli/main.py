@@ -80,8 +80,8 @@ def demo(
             _check_out(out, overwrite)
         shop = ruleagent.simulate_shop(seed=seed)
         with showing_progress(quiet) as progress:
-            intro = f"This shop log is simulated, with misclicks, bots and autoplay planted. Target: {shop.target}."
-            progress(ruleagent.Progress("result", intro))
+            intro = "This shop log is simulated, with misclicks, bots and autoplay planted."
+            progress(ruleagent.Progress("result", f"{intro} Target: {shop.target}."))
             run = ruleagent.discover(
                 shop.log, target=shop.target, seed=seed, threads=threads, progress=progress
             )

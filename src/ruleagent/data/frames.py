@@ -36,7 +36,7 @@ def _series_to_arrow(series: Any) -> pa.Array:
         return pa.array(series, from_pandas=True)
     except (pa.ArrowException, OverflowError):
         # Python objects of mixed types.
-        return pa.array(series.astype(str), pa.string(), mask=series.isna().to_numpy())
+        return pa.array(list(map(str, series)), pa.string(), mask=series.isna().to_numpy())
 
 
 def like(frame: Any, table: pa.Table) -> Any:

@@ -70,11 +70,11 @@ def find_roles(
 
     notes: list[str] = []
     for role in _PATTERNS:
-        if role not in found and (name := _by_name(table.cells, free(), role, notes)):
-            found[role] = name
-    if "time" not in found and (name := _time_by_content(table, free(), spare=2 - len(found))):
-        found["time"] = name
-        notes.append(f"Guessed from its values that {name!r} is the time. If not, pass --ignore {name!r}.")
+        if role not in found and (named := _by_name(table.cells, free(), role, notes)):
+            found[role] = named
+    if "time" not in found and (time := _time_by_content(table, free(), spare=2 - len(found))):
+        found["time"] = time
+        notes.append(f"Guessed from its values that {time!r} is the time. If not, pass --ignore {time!r}.")
 
     unnamed = [role for role in ("user", "item") if role not in found]
     # Position says little in a wide table.

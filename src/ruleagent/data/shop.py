@@ -31,9 +31,9 @@ class Shop:
 def simulate_shop(users: int = 1500, items: int = 500, *, seed: int = 0) -> Shop:
     """Product views by shoppers with latent tastes, who buy some of what they like most.
 
-    Misclicks have a short `dwell_seconds`, though real views can be as short. Bots view pushed
-    products in bursts. Rows whose `source` is "autoplay" show promoted products, whatever the
-    shopper's taste. `device`, `screen_width` and `ab_group` mean nothing.
+    Misclicks have a short `dwell_seconds`, though real views can be as short. Bots work in bursts,
+    and view bestsellers together with the products that they push. Rows whose `source` is "autoplay" show
+    promoted products, whatever the shopper's taste. `device`, `screen_width` and `ab_group` mean nothing.
     """
     if users < 20 or items < 50 or seed < 0:
         raise InputError("A shop needs at least 20 users and 50 items, and a seed of 0 or more.")
@@ -84,9 +84,10 @@ class _World:
         users = np.repeat(np.arange(self._users, self._users + count), bursts * length)
         gaps = self._random.integers(1, 4, (count * bursts, length)).cumsum(axis=1)
         times = (self._random.integers(0, _DAYS * _DAY, (count * bursts, 1)) + gaps).ravel()
-        return self._views(
-            "bot", users, self._showcase(self._items // 4, len(users)), buying=0.0, times=times
-        )
+        pushed = self._showcase(self._items // 25, len(users))
+        bestsellers = self._random.choice(np.argsort(-self._appeal)[: self._items // 5], len(users))
+        items = np.where(self._random.random(len(users)) < 0.5, pushed, bestsellers)
+        return self._views("bot", users, items, buying=0.0, times=times)
 
     def _views(
         self,

@@ -52,7 +52,7 @@ def _from_epoch(times: Texts, column: str) -> Ints:
         )
     if scale < 1 and _all_match(times.labels, r"^-?\d+$"):
         # Nanoseconds do not fit a double.
-        return np.asarray(times.labels.cast(pa.int64())) // 1000
+        return np.asarray(np.asarray(times.labels.cast(pa.int64())) // 1000)
     return np.asarray(np.rint(approximate * scale), np.int64)
 
 

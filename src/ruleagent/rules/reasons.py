@@ -52,7 +52,8 @@ def _as_seen(condition: Condition, matcher: PairMatcher, pairs: Ints) -> _Senten
     """`condition` holds for all of `pairs`."""
     match condition:
         case Junction("and", (first, *rest)):
-            return _as_seen(first, matcher, pairs) + " and " + _as_seen(join("and", *rest), matcher, pairs)
+            left, right = (_as_seen(part, matcher, pairs) for part in (first, join("and", *rest)))
+            return np.asarray(left + " and " + right)
         case Junction(_, parts):
             result = np.empty(len(pairs), object)
             for part in reversed(parts):
@@ -64,6 +65,7 @@ def _as_seen(condition: Condition, matcher: PairMatcher, pairs: Ints) -> _Senten
     test = condition.test
     if isinstance(condition.value, Percentile) and isinstance(value := matcher.fixed(condition).value, float):
         test += f" ({_shown(value)})"
+    codes: Ints
     match matcher.values(condition.term).take(pairs):
         case Numbers(values):
             distinct, codes = np.unique(values, return_inverse=True)

@@ -120,7 +120,7 @@ class RuleSet(_Strict):
 class _RuleLoader(yaml.SafeLoader):
     def compose_node(self, parent: Any, index: Any) -> Any:
         # A few aliases can expand to billions of rules.
-        if self.check_event(yaml.AliasEvent):  # type: ignore[no-untyped-call]
+        if self.check_event(yaml.AliasEvent):
             raise yaml.YAMLError("aliases (*name) are not supported; write the value out")
         return super().compose_node(parent, index)
 

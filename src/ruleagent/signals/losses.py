@@ -51,17 +51,17 @@ def _swings(history: Floats, _: Interactions, low: float | Percentile, high: flo
 LOSS_SIGNALS = (
     Definition(
         "loss_mean",
-        "the pair's mean loss over training",
+        "the pair's mean loss over the snapshots",
         "losses",
         ("Easily learned", "Hard to learn"),
         lambda history, _: mean_loss(history),
     ),
     Definition(
         "loss_early",
-        "the pair's mean loss over the first quarter of training",
+        "the pair's mean loss over the first half of the snapshots",
         "losses",
         ("Learned at once", "Slow to learn"),
-        lambda history, _: mean_loss(history[:, : max(history.shape[1] // 4, 1)]),
+        lambda history, _: mean_loss(history[:, : max(history.shape[1] // 2, 1)]),
     ),
     Definition(
         "loss_last",
@@ -81,7 +81,7 @@ LOSS_SIGNALS = (
     ),
     Definition(
         "loss_trend",
-        "the change in the pair's loss over training, along a fitted line",
+        "the change in the pair's loss over the snapshots, along a fitted line",
         "losses",
         ("Memorised late", "Loss does not fall"),
         _trend,

@@ -17,7 +17,7 @@ class Percentile:
         return f"p{format_number(self.rank)}"
 
     def of(self, values: Floats) -> float:
-        """By nearest rank: the least value that at least `rank` percent of the present values do not exceed."""
+        """By nearest rank: the least value that `rank` percent of the present values do not exceed."""
         present = values[~np.isnan(values)]
         if len(present) == 0:
             return float("nan")

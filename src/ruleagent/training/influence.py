@@ -45,7 +45,7 @@ def _chance_ahead(user: Floats, positive: Floats, negative: Floats) -> float:
     margin = np.float32(0)
     for k in range(len(user)):
         margin += user[k] * (positive[k] - negative[k])
-    return float(1 / (1 + np.exp(min(margin, 60.0))))
+    return float(1 / (1 + np.exp(min(float(margin), 60.0))))
 
 
 @kernel
@@ -95,4 +95,5 @@ def _along_steps(
                 change += user_slope[u, k] * (item_table[i, k] - item_table[j, k])
                 change += user_table[u, k] * (item_slope[i, k] - item_slope[j, k])
             result[pair] += _chance_ahead(user_table[u], item_table[i], item_table[j]) * change
-    return result / negatives.shape[1]
+    result /= negatives.shape[1]
+    return result

@@ -38,7 +38,7 @@ class Validated:
 
 
 def normalised(weights: Floats) -> Floats:
-    """Scaled to mean 1 over the pairs that train, so that down-weighting is not regularisation in disguise."""
+    """Scaled to mean 1 over the pairs that train, or down-weighting would be regularisation in disguise."""
     training = weights > 0
     return (weights / weights[training].mean() if training.any() else weights).astype(np.float32)
 
@@ -86,11 +86,17 @@ def fit_with_early_stopping(
     return best
 
 
+def snapshot_epochs(epochs: int) -> list[int]:
+    """Every epoch at first, then ever further apart: noise stands out early, and is memorised later."""
+    count = min(LOSS_SNAPSHOTS, epochs)
+    spaced = np.geomspace(epochs, 1, count)[::-1]
+    return [max(round(float(epoch)), least) for least, epoch in enumerate(spaced, 1)]
+
+
 def fit_reference(data: Interactions, settings: ModelSettings, key: int) -> tuple[Model, Floats]:
-    """A plain training, and its loss history: [pair, snapshot], evenly spaced over the epochs."""
-    count = min(LOSS_SNAPSHOTS, settings.epochs)
-    snapshot_of = {settings.epochs * (index + 1) // count: index for index in range(count)}
-    history = np.empty((len(data), count), np.float32)
+    """A plain training, and its loss history: [pair, snapshot]."""
+    snapshot_of = {epoch: index for index, epoch in enumerate(snapshot_epochs(settings.epochs))}
+    history = np.empty((len(data), len(snapshot_of)), np.float32)
     for epoch, model in _epochs(data, np.ones(len(data)), settings, key):
         if epoch in snapshot_of:
             finite_embeddings(model)

@@ -54,7 +54,8 @@ def sentence(verdict: Verdict, margins: Mapping[str, Margin], searched: bool) ->
     elif verdict is not Verdict.INCONCLUSIVE:
         text = f"Cleaning {verdict}: {change}."
     elif plain.low > 0:
-        text = f"Inconclusive: {change}, but the margin over the same weights shuffled is only {margins['shuffled']}."
+        over_shuffled = margins["shuffled"]
+        text = f"Inconclusive: {change}, but the margin over shuffled weights is only {over_shuffled}."
     else:
         text = f"Inconclusive: {change}, which could be chance."
     if "target_only" in margins:

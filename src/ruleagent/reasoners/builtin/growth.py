@@ -17,7 +17,8 @@ from ruleagent.rules.editing import Tree, added, replaced
 from ruleagent.rules.judgement import NO_RULE
 from ruleagent.rules.schema import Rule, condition_of
 from ruleagent.signals.catalogue import CATALOGUE
-from ruleagent.signals.terms import Column
+from ruleagent.signals.columns import OVER_EVENTS
+from ruleagent.signals.terms import Column, Term, column_of
 
 _LEAST_SCREEN_Z = 2.0
 _SAME_PAIRS = 0.8
@@ -76,15 +77,22 @@ def additions(rules: Tree, profile: Profile, screen: Screen) -> Iterator[Proposa
 
 def _ideas(path: tuple[Rule, ...], scope: Mask, screen: Screen) -> list[_Idea]:
     leads = [lead for lead in screen.leads(scope) if lead.z >= _LEAST_SCREEN_Z]
-    from_family: Counter[str] = Counter()
+    from_family: Counter[Column | str] = Counter()
     ideas = []
     for lead in leads:
-        # The log's own columns read best, so they are never held back.
-        family = lead.term.name if isinstance(lead.term, Column) else CATALOGUE[lead.term.name].needs
+        family = _family(lead.term)
         promise = lead.z * _REPEAT_DISCOUNT ** from_family[family]
         from_family[family] += 1
         ideas.append(_Idea(path, lead.condition, scope & screen.matcher.mask(lead.condition), promise))
     return sorted(ideas, key=lambda idea: -idea.promise)
+
+
+def _family(term: Term) -> Column | str:
+    """The log's own columns read best, so each is a family to itself, and is never held back by another."""
+    if isinstance(term, Column):
+        return term
+    column = column_of(term)
+    return column if column and term.name in OVER_EVENTS else CATALOGUE[term.name].needs
 
 
 def _distinct(ideas: list[_Idea]) -> Iterator[_Idea]:
@@ -97,7 +105,7 @@ def _distinct(ideas: list[_Idea]) -> Iterator[_Idea]:
 
 def overlap(first: Mask, second: Mask) -> float:
     """Jaccard's index."""
-    return np.count_nonzero(first & second) / max(np.count_nonzero(first | second), 1)
+    return int((first & second).sum()) / max(int((first | second).sum()), 1)
 
 
 def _restates(clause: Condition, condition: Condition) -> bool:

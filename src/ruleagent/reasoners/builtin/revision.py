@@ -13,6 +13,7 @@ from ruleagent.rules.editing import Tree, replaced, substituted
 from ruleagent.rules.schema import Rule, condition_of, paths
 
 _SIMILAR_PAIRS = 0.5
+_NEARLY_ALL = 0.8
 
 
 def _weighted(rules: Tree) -> Iterator[tuple[Rule, Rule | None, Condition, float]]:
@@ -56,6 +57,12 @@ def simplifications(rules: Tree, screen: Screen) -> Iterator[Proposal]:
             if above is None
         )
         yield Proposal(replaced(rules, rule.id, *lifted), f"retire {_name(rule, parent)}")
+        for child in rule.children:
+            # A child that covers nearly all of its parent is only the parent at another weight.
+            if child.weight is not None and _shared(rule, child, screen) >= _NEARLY_ALL:
+                siblings = tuple(other for other in rule.children if other is not child)
+                absorbed = worded(condition, child.weight, parent, (*child.children, *siblings))
+                yield Proposal(replaced(rules, rule.id, absorbed), f"merge {child.when} into {condition}")
         clauses = parts_of(condition, "and")
         for clause in clauses if len(clauses) > 1 else ():
             shorter = worded(
@@ -67,13 +74,16 @@ def simplifications(rules: Tree, screen: Screen) -> Iterator[Proposal]:
     yield from _merges(rules, screen)
 
 
+def _shared(first: Rule, second: Rule, screen: Screen) -> float:
+    judgement = screen.judgement
+    return overlap(*(judgement.fires[judgement.index_of(rule.id)] for rule in (first, second)))
+
+
 def _merges(rules: Tree, screen: Screen) -> Iterator[Proposal]:
     """Two siblings that say much the same become one rule, at the weight of either."""
-    judgement = screen.judgement
     leaves = [entry for entry in _weighted(rules) if not entry[0].children]
     for (kept, parent, first, weight), (gone, other_parent, second, _) in permutations(leaves, 2):
-        shared = overlap(*(judgement.fires[judgement.index_of(rule.id)] for rule in (kept, gone)))
-        if parent == other_parent and shared >= _SIMILAR_PAIRS:
+        if parent == other_parent and _shared(kept, gone, screen) >= _SIMILAR_PAIRS:
             outcome: dict[str, Tree] = {
                 kept.id: (worded(join("or", first, second), weight, parent),),
                 gone.id: (),

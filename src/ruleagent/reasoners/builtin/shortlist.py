@@ -30,7 +30,7 @@ class Shortlist:
         }
 
     def pick(self, proposals: Iterable[Proposal], count: int, *, forgive: bool) -> list[Proposal]:
-        """The first `count` worth a trial. Changes that did harm under earlier rules go last, or not at all."""
+        """The first `count` worth a trial. Changes that did harm before go last, or not at all."""
         if forgive:
             proposals = sorted(
                 proposals, key=lambda proposal: -self._last_z.get(proposal.change, float("inf"))

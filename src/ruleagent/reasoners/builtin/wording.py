@@ -51,8 +51,6 @@ def _label(condition: Condition) -> str:
             names = _column_names(condition)
             rest = [label if label.split(" ")[0] in names else label[0].lower() + label[1:] for label in rest]
             return (", " if word == "and" else " or ").join([first, *rest])
-        case OverEvents(quantifier, inner):
-            return f"{'At some event' if quantifier == 'any' else 'At no event'} {_in_words(inner)}"
         case Comparison(term) if condition.side:
             column = column_of(term)
             labels = ("Low {}", "High {}") if isinstance(term, Column) else CATALOGUE[term.name].labels
@@ -64,6 +62,8 @@ def _in_words(condition: Condition) -> str:
     match condition:
         case Junction(word, parts):
             return f" {word} ".join(map(_in_words, parts))
+        case OverEvents(quantifier, Comparison(term, "=", value)) if value is not None:
+            return f"{meaning(term)} is {'' if quantifier == 'any' else 'never '}{write_value(value)}"
         case OverEvents(quantifier, inner):
             return f"at {'some' if quantifier == 'any' else 'no'} event {_in_words(inner)}"
         case Comparison(term, _, Percentile(rank)) if condition.side:
