@@ -124,16 +124,17 @@ def test_reversal_grows_to_full_strength_and_the_start_is_untouched(monkeypatch)
     assert np.array_equal(before.users, model.embeddings.users)
 
 
-def test_the_eraser_term_lowers_noisy_scores_beyond_dropping_them():
+def test_the_eraser_term_sets_noisy_pairs_back_further_than_dropping_them():
     data = blocks().train
     model = fit(data, np.ones(len(data)), SETTINGS, 0)
     weights = (np.arange(len(data)) % 7 > 0).astype(float)
 
-    def noisy_score(alpha):
+    def lead_of_clean_pairs(alpha):
         tables = erase(model, data, weights, weights, alpha, 1).embeddings
-        return (tables.users[data.users] * tables.items[data.items]).sum(axis=1)[weights == 0].mean()
+        scores = (tables.users[data.users] * tables.items[data.items]).sum(axis=1)
+        return scores[weights > 0].mean() - scores[weights == 0].mean()
 
-    assert noisy_score(0.1) < noisy_score(0)
+    assert lead_of_clean_pairs(0.5) > lead_of_clean_pairs(0.1) > lead_of_clean_pairs(0)
 
 
 def test_it_learns_blocks_and_is_seeded():

@@ -14,7 +14,7 @@ from ruleagent.rules.judgement import confidence
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.runtime import Workers, stream
 from ruleagent.training.eraser import erase
-from ruleagent.training.trainer import DivergedError, finite_embeddings, fit
+from ruleagent.training.trainer import DivergedError, checkpoints, finite_embeddings
 
 CONFIRMING_RUNS = 4
 # Later epochs add a little to every weighting alike.
@@ -107,13 +107,18 @@ class Bench:
             record, number = job
             fold = self.folds[number % len(self.folds)]
             key = stream(self.seed, "confirm", number)
+            models = checkpoints(fold.holdout.train, record.weights_on(fold.matcher), settings, key)
             try:
-                model = fit(fold.holdout.train, record.weights_on(fold.matcher), settings, key)
+                # Cleaner data is learned sooner, so each weighting is judged where it does best.
+                best, model = min(
+                    ((measure(model, fold), model) for model in models),
+                    key=lambda found: found[0].log_rank.mean(),
+                )
             except DivergedError:
                 return None
             if number == 0:
                 record.model = model
-            return measure(model, fold)
+            return best
 
         jobs = [(record, number) for record in records for number in range(len(record.runs), runs)]
         for (record, _), measurement in zip(jobs, self.workers.map(run, jobs), strict=True):

@@ -67,6 +67,12 @@ def fit(data: Interactions, weights: Floats, settings: ModelSettings, key: int) 
     return model
 
 
+def checkpoints(data: Interactions, weights: Floats, settings: ModelSettings, key: int) -> Iterator[Model]:
+    """Copies of one training, after a ninth, a third and all of its epochs."""
+    stops = {settings.epochs // 9, settings.epochs // 3, settings.epochs}
+    return (model.fork() for epoch, model in _epochs(data, weights, settings, key) if epoch in stops)
+
+
 def fit_with_early_stopping(
     holdout: Holdout, weights: Floats, settings: ModelSettings, key: int
 ) -> Validated:
