@@ -220,6 +220,8 @@ class Dataset:
 
     def _split_notes(self) -> list[str]:
         scored, users = self.parts.validation.scored_users, self.pairs.interactions.n_users
+        if scored < LEAST_SCORED_USERS:
+            return [f"Too few users can be scored in validation ({scored}) to train or to discover rules."]
         if scored < _FEW_SCORED_USERS:
             return [f"Only {scored} users can be scored in validation, so only large effects can be found."]
         if (in_test := self.parts.test.scored_users) < users / 4:
