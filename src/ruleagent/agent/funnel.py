@@ -148,12 +148,14 @@ class Funnel:
         return replace(bar, ndcg_gain=standards.least_ndcg_gain(candidate.proposal.rules, self.rules, ndcg))
 
     def _placebo_refusal(self, candidate: Candidate, key: int) -> str | None:
-        rules = candidate.proposal.rules
-        for clause in standards.new_clauses(rules, self.rules) if candidate.kind is Kind.GROWS else ():
+        rules, bar = candidate.proposal.rules, OVER_PLACEBO.get(candidate.kind)
+        if bar is None:
+            return None
+        for clause in standards.new_clauses(rules, self.rules):
             placebo = Record(partial(standards.placebo, rules, clause, key))
             self._bench.train_from_scratch([placebo])
             if not placebo.diverged and (
-                shortfall := OVER_PLACEBO.shortfall(effect_of(candidate.record.runs, placebo.runs))
+                shortfall := bar.shortfall(effect_of(candidate.record.runs, placebo.runs))
             ):
                 return f"{clause} did little better than picking pairs at random: {shortfall}"
         return None

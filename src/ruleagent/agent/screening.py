@@ -64,8 +64,23 @@ class Screen:
 
     def neighbours(self, threshold: Comparison) -> list[Condition]:
         """The nearest thresholds on the same term that cover noticeably fewer, and more, pairs."""
+        covered, options = self._alternatives(threshold)
+        fewer = [condition for count, condition in options if count < 0.9 * covered]
+        more = [condition for count, condition in options if count > 1.1 * covered]
+        return fewer[-1:] + more[:1]
+
+    def grades(self, threshold: Comparison) -> list[Condition]:
+        """The thresholds on the same term that best halve the pairs within this one, and those beyond it."""
+        covered, options = self._alternatives(threshold)
+        halves = (
+            (covered / 2, [option for option in options if option[0] < covered]),
+            ((covered + len(self.harm)) / 2, [option for option in options if option[0] > covered]),
+        )
+        return [min(side, key=lambda option: abs(option[0] - half))[1] for half, side in halves if side]
+
+    def _alternatives(self, threshold: Comparison) -> tuple[int, list[tuple[float, Condition]]]:
+        """The pairs that it covers, and the thresholds on its term and side with theirs, fewest first."""
         everyone = np.arange(len(self.harm))
-        covered = int(self.matcher.mask(threshold).sum())
         options: list[tuple[float, Condition]] = [
             (count, condition)
             for cuts in self.cuts
@@ -75,7 +90,4 @@ class Screen:
             and condition.side == threshold.side
             and 0 < count < len(everyone)
         ]
-        options.sort(key=lambda option: option[0])
-        fewer = [condition for count, condition in options if count < 0.9 * covered]
-        more = [condition for count, condition in options if count > 1.1 * covered]
-        return fewer[-1:] + more[:1]
+        return int(self.matcher.mask(threshold).sum()), sorted(options, key=lambda option: option[0])

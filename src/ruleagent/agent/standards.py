@@ -28,6 +28,8 @@ class Kind(Enum):
     """What a change does to the size of the rules. More text needs more proof."""
 
     GROWS = "grows"
+    # More rules, but on signals that have already earned their place.
+    REFINES = "refines"
     ADJUSTS = "adjusts"
     SHRINKS = "shrinks"
 
@@ -53,10 +55,15 @@ class Bar:
 
 
 # Trials and half-finished confirmations only decide what deserves more training.
-PROMISING = {Kind.GROWS: Bar(1.5, -1.0), Kind.ADJUSTS: Bar(1.0, -1.0), Kind.SHRINKS: Bar(-1.0, -1.5)}
-OVER_PLACEBO = Bar(2.5, -np.inf)
+PROMISING = {
+    Kind.GROWS: Bar(1.5, -1.0),
+    Kind.REFINES: Bar(0.5, -1.0),
+    Kind.ADJUSTS: Bar(1.0, -1.0),
+    Kind.SHRINKS: Bar(-1.0, -1.5),
+}
+OVER_PLACEBO = {Kind.GROWS: Bar(2.5, -np.inf), Kind.REFINES: Bar(2.0, -np.inf)}
 # The chance that luck alone confirms some change of a kind, shared among all of its trials; and a floor.
-_LUCK = {Kind.GROWS: (0.1, 3.0), Kind.ADJUSTS: (0.5, 1.5)}
+_LUCK = {Kind.GROWS: (0.1, 3.0), Kind.REFINES: (0.3, 2.0), Kind.ADJUSTS: (0.5, 1.5)}
 
 
 def confirming_bar(kind: Kind, trials_of_kind: int, users: int) -> Bar:
@@ -78,8 +85,10 @@ def _terms(rules: Tree) -> list[Term]:
 
 def kind_of(proposed: Tree, in_force: Tree) -> Kind:
     new_size, old_size = (len(_terms(rules)) + len(list(paths(rules))) for rules in (proposed, in_force))
-    if new_size > old_size or not set(_terms(proposed)) <= set(_terms(in_force)):
+    if not set(_terms(proposed)) <= set(_terms(in_force)):
         return Kind.GROWS
+    if new_size > old_size:
+        return Kind.REFINES
     return Kind.ADJUSTS if new_size == old_size else Kind.SHRINKS
 
 

@@ -3,12 +3,13 @@
 from ruleagent.agent.memory import Memory, Plan, Proposal
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.screening import Screen
-from ruleagent.reasoners.builtin.growth import additions
+from ruleagent.reasoners.builtin.growth import additions, gradings
 from ruleagent.reasoners.builtin.planning import plan
 from ruleagent.reasoners.builtin.revision import adjustments, simplifications
 from ruleagent.reasoners.builtin.shortlist import Shortlist
 
 _MOST_ADDITIONS = 24
+_MOST_GRADINGS = 8
 _MOST_ADJUSTMENTS = 12
 _MOST_SIMPLIFICATIONS = 8
 
@@ -24,6 +25,7 @@ class BuiltinReasoner:
         shortlist = Shortlist(profile, memory.rules, screen)
         return [
             *shortlist.pick(additions(rules, profile, screen), _MOST_ADDITIONS, forgive=False),
+            *shortlist.pick(gradings(rules, screen), _MOST_GRADINGS, forgive=True),
             *shortlist.pick(adjustments(rules, screen), _MOST_ADJUSTMENTS, forgive=True),
             *shortlist.pick(simplifications(rules, screen), _MOST_SIMPLIFICATIONS, forgive=True),
         ]

@@ -62,7 +62,11 @@ def additions(rules: Tree, profile: Profile, screen: Screen) -> Iterator[Proposa
         ideas += _ideas(path, judgement.decider == index, screen)
     if rules:
         everyone = np.ones(len(untouched), bool)
-        ideas += [replace(idea, everywhere=True) for idea in _ideas((), everyone, screen.by_weight())]
+        ideas += [
+            replace(idea, everywhere=True)
+            for idea in _ideas((), everyone, screen.by_weight())
+            if not any(np.array_equal(idea.pairs, fires) for fires in judgement.fires)
+        ]
     if profile.off_target is not None:
         # Influence is a weak guide to this one, and it is the first thing that a user would try.
         off_target = screen.matcher.mask(profile.off_target) & untouched
@@ -73,6 +77,21 @@ def additions(rules: Tree, profile: Profile, screen: Screen) -> Iterator[Proposa
             yield _halved_everywhere(rules, idea, screen)
         else:
             yield from _refinements(rules, idea) if idea.path else _new_rules(rules, idea, screen)
+
+
+def gradings(rules: Tree, screen: Screen) -> Iterator[Proposal]:
+    """A signal that pays at one threshold often pays by degrees: a stricter child, or a milder parent."""
+    judgement = screen.judgement
+    for index, path in enumerate(judgement.paths):
+        threshold = condition_of(path[-1])
+        if not (isinstance(threshold, Comparison) and threshold.side):
+            continue
+        for grade in screen.grades(threshold):
+            pairs = screen.matcher.mask(grade)
+            if pairs.sum() < screen.matcher.mask(threshold).sum():
+                yield from _refinements(rules, _Idea(path, grade, pairs & judgement.fires[index], np.inf))
+            elif len(path) == 1:
+                yield from _new_rules(rules, _Idea((), grade, pairs, np.inf), screen)
 
 
 def _ideas(path: tuple[Rule, ...], scope: Mask, screen: Screen) -> list[_Idea]:
