@@ -2,10 +2,26 @@ import pytest
 from hypothesis import settings
 
 import ruleagent
+from chat_server import KEY, ChatServer
 from helpers import QUICK, TARGET, rated_log
 
 settings.register_profile("quick", derandomize=True, max_examples=150, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_real_endpoint():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("OPENAI_BASE_URL", raising=False)
+        patch.setenv("OPENAI_API_KEY", KEY)
+        patch.setenv("no_proxy", "127.0.0.1")
+        yield
+
+
+@pytest.fixture
+def server():
+    with ChatServer() as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -13,6 +13,7 @@ from ruleagent.pipeline import Pipeline
 from ruleagent.reasoners.builtin import BuiltinReasoner
 from ruleagent.rules.editing import renumbered
 from ruleagent.rules.parser import parse_condition
+from ruleagent.rules.reviews import NO_REVIEWS
 from ruleagent.runtime import ignore_progress
 from ruleagent.settings import Settings
 
@@ -150,7 +151,7 @@ def test_the_bar_rises_with_the_number_of_trials():
 def test_a_placebo_shuffles_one_clause_within_its_parent():
     matcher = matcher_of(one_pair_a_row(x=list(range(100))))
     rules = renumbered((rule("x < 50", 0.5, rule("x < 20", 0)),))
-    weights = placebo(rules, parse_condition("x < 20"), 0, matcher)
+    weights = placebo(rules, NO_REVIEWS, parse_condition("x < 20"), 0, matcher)
     assert (weights[50:] == 1).all()
     assert sorted(weights[:50]) == [0] * 20 + [0.5] * 30
     assert weights[:20].any()

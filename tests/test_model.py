@@ -5,7 +5,7 @@ from helpers import interactions
 from ruleagent.evaluation.holdout import Holdout
 from ruleagent.models.base import Erasure, ModelSettings
 from ruleagent.models.bpr import bpr_loss, descend
-from ruleagent.models.mf import MatrixFactorisation
+from ruleagent.models.mf import MF_RECIPE, MatrixFactorisation
 from ruleagent.models.sampling import draw_unseen, shuffled
 from ruleagent.runtime import Workers
 from ruleagent.training import influence
@@ -207,4 +207,4 @@ def test_early_stopping_reports_an_epoch_that_a_refit_reproduces():
 def test_tuning_walks_to_the_best_weighting():
     holdout = blocks()
     weightings = [(holdout.train.users < users).astype(float) for users in (4, 8, 16, 32, 60)]
-    assert tune(holdout, weightings, MatrixFactorisation.defaults, 0, Workers(2)).weighting == 4
+    assert tune(holdout, weightings, MF_RECIPE, 0, Workers(2)).weighting == 4

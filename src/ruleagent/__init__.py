@@ -11,7 +11,7 @@ from ruleagent._version import __version__
 if TYPE_CHECKING:
     from ruleagent.api import discover, inspect, load, train
     from ruleagent.data.shop import Shop, simulate_shop
-    from ruleagent.errors import InputError, RuleAgentError
+    from ruleagent.errors import InputError, LlmError, RuleAgentError
     from ruleagent.rules.schema import Rule, RuleSet
     from ruleagent.runs.run import Run
     from ruleagent.runtime import Progress
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "InputError",
+    "LlmError",
     "Progress",
     "Rule",
     "RuleAgentError",

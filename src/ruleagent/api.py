@@ -1,11 +1,13 @@
 """The functions of the public API."""
 
 import os
+from contextlib import closing
 from pathlib import Path
 from typing import Any, Unpack
 
 from ruleagent.data.reading import Source
 from ruleagent.dataset import Dataset
+from ruleagent.errors import LlmError
 from ruleagent.pipeline import Pipeline
 from ruleagent.reasoners.builtin import BuiltinReasoner
 from ruleagent.rules.schema import RuleSet
@@ -31,14 +33,20 @@ def discover(
         test: Ready-made test rows, likewise. They have no effect on the rules or the model.
         progress: Called with a `Progress` as the work goes on.
         **options: The command's flags, with underscores: `target="rating >= 4"`, `keep`, `derive`,
-            `ignore`, `user_col`, `item_col`, `time_col`, `split`, `seed`, `model`, `threads`,
-            `max_actions`, `max_seconds`, `max_drop`, `max_rules` and `eraser_alpha`.
+            `ignore`, `user_col`, `item_col`, `time_col`, `split`, `seed`, `model`, `preset`, `threads`,
+            `max_actions`, `max_seconds`, `max_drop`, `max_rules` and `eraser_alpha`. For a language
+            model: `llm`, `base_url`, `about`, `review`, `max_llm_calls`, `llm_context`,
+            `llm_temperature`, `llm_timeout`, `llm_concurrency` and `llm_cache`.
 
     Raises:
-        InputError: The log or a setting cannot be used.
+        InputError: The log or a setting cannot be used, or the model's endpoint refuses a first call.
+        LlmError: The endpoint failed later. The error's `run` holds the work up to then.
     """
     settings = Settings.from_options(options, DiscoverOptions.__optional_keys__)
-    return _pipeline(log, valid, test, settings, progress).discover(BuiltinReasoner())
+    pipeline = _pipeline(log, valid, test, settings, progress)
+    if settings.llm is None:
+        return pipeline.discover(BuiltinReasoner())
+    return _discover_with_llm(pipeline, settings, progress or ignore_progress)
 
 
 def train(
@@ -80,6 +88,25 @@ def inspect(log: Source, **options: Unpack[LogOptions]) -> dict[str, Any]:
 def load(path: str | os.PathLike[str]) -> Run:
     """Open a run folder."""
     return read_run(Path(path).expanduser())
+
+
+def _discover_with_llm(pipeline: Pipeline, settings: Settings, listener: Listener) -> Run:
+    from ruleagent.reasoners.llm import LlmReasoner
+    from ruleagent.reasoners.llm.privacy import withheld_columns
+
+    dataset = pipeline.dataset
+    # Judged without test rows, which must have no effect on the rules.
+    seen = dataset.parts.train_and_valid
+    withheld = withheld_columns(seen)
+    if unused := [name for name in withheld if name not in (*seen.events.roles.names, *settings.ignore)]:
+        names = ", ".join(unused)
+        pipeline.note([f"Kept from the language model and the rules, as possible IDs or free text: {names}."])
+    with closing(LlmReasoner(settings, len(dataset.parts.train), listener)) as reasoner:
+        reasoner.connect((dataset.facts(), settings.model_dump(mode="json", exclude={"threads"})))
+        run = pipeline.discover(reasoner, withheld)
+    if failure := run.summary["llm"]["failure"]:
+        raise LlmError(f"The search stopped early. {failure}", run)
+    return run
 
 
 def _pipeline(

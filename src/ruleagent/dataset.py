@@ -69,7 +69,7 @@ class Dataset:
     @cached_property
     def parts(self) -> Parts:
         events = self.pairs.events
-        kind = self._settings.split or ("random" if events.times is None else "time")
+        kind = self._settings.split or ("random" if events.times is None or self._settings.preset else "time")
         part = split_events(
             self.pairs, kind, self._settings.seed, valid=self._valid is None, test=self._test is None
         )

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -16,6 +17,14 @@ class RuleAgentError(Exception):
 
 class InputError(RuleAgentError, ValueError):
     """A log, rule, folder or setting cannot be used. The message names the cause and the remedy."""
+
+
+class LlmError(RuleAgentError):
+    """The language model's endpoint failed during the search. `run` holds the work up to then."""
+
+    def __init__(self, message: str, run: Any = None) -> None:
+        super().__init__(message)
+        self.run = run
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -2,13 +2,16 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypedDict
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypedDict
+from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from ruleagent.errors import InputError, first_problem, suggest
 
 SplitKind = Literal["time", "cutoff", "random"]
+DEFAULT_REVIEW = 30
 
 
 class LogOptions(TypedDict, total=False):
@@ -27,10 +30,24 @@ class LogOptions(TypedDict, total=False):
 
 class TrainOptions(LogOptions, total=False):
     model: str
+    preset: Literal["paper"] | None
     threads: int | None
 
 
-class DiscoverOptions(TrainOptions, total=False):
+class LlmOptions(TypedDict, total=False):
+    llm: str | None
+    base_url: str | None
+    about: str | None
+    review: int | Literal["all"]
+    max_llm_calls: int | None
+    llm_context: int
+    llm_temperature: float | None
+    llm_timeout: float
+    llm_concurrency: int
+    llm_cache: str | os.PathLike[str] | None
+
+
+class DiscoverOptions(TrainOptions, LlmOptions, total=False):
     max_actions: int
     max_seconds: float | None
     max_drop: float
@@ -51,12 +68,50 @@ class Settings(BaseModel):
     split: SplitKind | None = None
     seed: int = Field(default=0, ge=0)
     model: str = "mf"
+    preset: Literal["paper"] | None = None
     threads: int | None = Field(default=None, ge=1)
     max_actions: int = Field(default=60, ge=1)
     max_seconds: float | None = Field(default=None, gt=0)
     max_drop: float = Field(default=0.3, ge=0, lt=1)
     max_rules: int = Field(default=8, ge=1)
     eraser_alpha: float = Field(default=0.01, ge=0, le=1)
+    llm: str | None = Field(default=None, min_length=1)
+    base_url: str | None = None
+    about: str | None = None
+    review: Annotated[int, Field(ge=0)] | Literal["all"] = DEFAULT_REVIEW
+    max_llm_calls: int | None = Field(default=None, ge=2)
+    llm_context: int = Field(default=4096, ge=2048)
+    llm_temperature: float | None = Field(default=None, ge=0, le=2)
+    llm_timeout: float = Field(default=300, gt=0)
+    llm_concurrency: int = Field(default=4, ge=1, le=64)
+    llm_cache: Path | None = None
+
+    @field_validator("review", mode="before")
+    @classmethod
+    def _count_or_all(cls, value: Any) -> Any:
+        if value != "all" and not str(value).isdecimal():
+            raise ValueError("it is a number of pairs, or 'all'")
+        return value
+
+    @field_validator("base_url")
+    @classmethod
+    def _plain_url(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("write it in full, such as http://127.0.0.1:11434/v1")
+        # Settings are saved with the run, so they must hold no secret.
+        if "@" in parts.netloc or parts.query:
+            raise ValueError("it may hold no password or query; put the key in OPENAI_API_KEY")
+        return url
+
+    @model_validator(mode="after")
+    def _llm_settings_need_an_llm(self) -> Self:
+        for name in sorted(LlmOptions.__optional_keys__) if self.llm is None else ():
+            if getattr(self, name) != type(self).model_fields[name].default:
+                raise ValueError(f"{name}: it is for a language model; name one with --llm")
+        return self
 
     @field_validator("derive", "ignore", mode="before")
     @classmethod

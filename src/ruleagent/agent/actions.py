@@ -1,5 +1,6 @@
 """The action module: initialisation, and the four actions that planning chooses among."""
 
+from dataclasses import replace
 from functools import cached_property
 
 from ruleagent.agent.bench import Bench
@@ -21,7 +22,9 @@ from ruleagent.agent.screening import Screen
 from ruleagent.agent.standards import Kind, breach
 from ruleagent.data.values import Numbers
 from ruleagent.errors import InputError
-from ruleagent.rules.judgement import judge
+from ruleagent.rules.editing import Tree
+from ruleagent.rules.judgement import Judgement, judge
+from ruleagent.rules.reviews import Reviews
 from ruleagent.rules.schema import Rule
 from ruleagent.runtime import stream
 from ruleagent.signals.terms import Signal
@@ -71,22 +74,35 @@ class Actions:
     def _reflect_on_rules(self) -> Outcome:
         judgement = judge(self.memory.rules.in_force, self._matcher)
         influence = harm(
-            self.funnel.model.embeddings, self._holdout, normalised(judgement.weights), self._key("screen")
+            self.funnel.model.embeddings, self._holdout, normalised(self.funnel.weights), self._key("screen")
         )
-        screen = Screen(self._matcher, judgement, self._cuts, influence)
-        refused = self._submit(self._reasoner.propose(self._profile, self.memory, screen))
+        most_share = self._profile.max_drop if self._profile.removal_only else 1
+        screen = Screen(self._matcher, judgement, self._cuts, influence, most_share)
+        proposals = self._reasoner.propose(self._profile, self.memory, screen)
+        refused = self._submit([*(each for each in self.memory.rules.pending if each.reviews), *proposals])
         screened = sum(len(cuts.conditions) for cuts in self._cuts)
-        proposed = len(self.memory.rules.pending)
+        proposed = len(proposals) - len(refused)
         return Outcome(
             f"Screened {screened:,} conditions, and proposed {proposed} change(s).", trials=refused
         )
 
     def _reflect_on_confidence(self) -> Outcome:
-        confidence, rules = self.memory.confidence, self.memory.rules.in_force
-        confidence.rescore(rules, judge(rules, self._matcher))
-        return Outcome(
+        confidence, memory = self.memory.confidence, self.memory.rules
+        judgement = self._judge(memory.in_force, memory.reviews)
+        confidence.rescore(memory.in_force, judgement, memory.reviews)
+        text = (
             f"Re-scored every pair from the rules and latest losses; {confidence.noisy_share:.1%} are noisy."
         )
+        reviews = self._reasoner.review(self._profile, self.memory)
+        if not reviews:
+            return Outcome(text)
+        updated = memory.reviews.updated(reviews)
+        moved = int((self._judge(memory.in_force, updated).weights != judgement.weights).sum())
+        change = f"apply {len(reviews):,} reviews, which move {moved:,} weight(s)"
+        flaw = None if moved else "it changes no weight"
+        proposal = Proposal(memory.in_force, change, updated, flaw, self._reasoner.name)
+        refused = self._submit([*(each for each in memory.pending if not each.reviews), proposal])
+        return Outcome(f"{text} Proposed to {change}.", trials=refused)
 
     def _train(self) -> Outcome:
         confidence, rules = self.memory.confidence, self.memory.rules
@@ -102,10 +118,12 @@ class Actions:
     def _evaluate(self) -> Outcome:
         memory, before = self.memory.rules, self.funnel.validation_metrics["ndcg@20"]
         trials, kept = self.funnel.settle(self._candidates, self._key("placebo"))
-        memory.in_force = self.funnel.rules
+        memory.in_force, memory.reviews = self.funnel.rules, self.funnel.reviews
         memory.trials += trials
         if memory.pending_trained:
-            self._submit([])
+            # Reviews are dear, so those that only lost their turn get another.
+            waiting = (trial.proposal for trial in trials if trial.outranked and trial.proposal.reviews)
+            self._submit([replace(proposal, rules=memory.in_force) for proposal in waiting])
         metrics = self.funnel.validation_metrics
         if kept is None:
             text = (
@@ -126,7 +144,11 @@ class Actions:
         memory.pending, memory.pending_trained, self._candidates = [], False, []
         for proposal in proposals:
             try:
-                why = breach(judge(proposal.rules, self._matcher), proposal.rules, self._profile)
+                why = proposal.flaw or breach(
+                    self._judge(proposal.rules, proposal.reviews or memory.reviews),
+                    proposal.rules,
+                    self._profile,
+                )
             except InputError as error:
                 why = str(error)
             if why is None:
@@ -136,9 +158,13 @@ class Actions:
         memory.trials += refused
         return tuple(refused)
 
+    def _judge(self, rules: Tree, reviews: Reviews) -> Judgement:
+        return reviews.over(judge(rules, self._matcher), self._matcher.signals.pairs)
+
     @cached_property
     def _cuts(self) -> list[Cuts]:
-        terms = self._matcher.signals.searchable(self._profile.ignored_columns)
+        searchable = self._matcher.signals.searchable(self._profile.ignored_columns)
+        terms = [term for term in searchable if self._profile.objection(term) is None]
         return [cuts for term in terms for cuts in cuts_of(term, self._matcher)]
 
     def _key(self, purpose: str) -> int:

@@ -12,7 +12,7 @@ from ruleagent.arrays import Floats
 from ruleagent.models.base import Model
 from ruleagent.rules.editing import Tree, replaced
 from ruleagent.rules.judgement import judge
-from ruleagent.rules.matching import PairMatcher
+from ruleagent.rules.reviews import NO_REVIEWS, Reviews
 from ruleagent.rules.schema import paths
 from ruleagent.training.trainer import DivergedError
 
@@ -36,8 +36,8 @@ class Candidate:
         return self.preference * standards.assured_gain(effect, PROMISING[self.kind]) if effect else 0.0
 
 
-def _weights(rules: Tree, matcher: PairMatcher) -> Floats:
-    return judge(rules, matcher).weights
+def _record(rules: Tree, reviews: Reviews) -> Record:
+    return Record(lambda matcher: reviews.over(judge(rules, matcher), matcher.signals.pairs).weights)
 
 
 class Funnel:
@@ -46,8 +46,9 @@ class Funnel:
     def __init__(self, bench: Bench) -> None:
         self._bench, self._matcher = bench, bench.validation.matcher
         self._trial_counts: Counter[Kind] = Counter()
-        self._record = Record(partial(_weights, ()))
         self.rules: Tree = ()
+        self.reviews = NO_REVIEWS
+        self._record = _record(self.rules, self.reviews)
         bench.train_from_scratch([self._record])
         if self._record.diverged:
             raise DivergedError("The plain model diverged with its tuned settings. Try another seed.")
@@ -58,26 +59,29 @@ class Funnel:
         return self._record.model
 
     @property
+    def weights(self) -> Floats:
+        return self._record.weights_on(self._matcher)
+
+    @property
     def validation_metrics(self) -> dict[str, float]:
         return self._record.runs[0].metrics
 
     def try_out(self, proposals: list[Proposal], evidence: Floats, key: int) -> tuple[list[Candidate], Model]:
         """LossEraser for each proposal, and for a control: more epochs move the score by themselves."""
-        bench, current = self._bench, _weights(self.rules, self._matcher)
+        bench, current = self._bench, self.weights
         control = bench.erased(self.model, current, evidence, key)
         baseline = measure(control, bench.validation)
-        weightings = [_weights(proposal.rules, self._matcher) for proposal in proposals]
+        records = [_record(proposal.rules, proposal.reviews or self.reviews) for proposal in proposals]
+        weightings = [record.weights_on(self._matcher) for record in records]
         candidates = []
-        for proposal, weights, run in zip(
-            proposals, weightings, bench.try_out(self.model, weightings, evidence, key), strict=True
+        for proposal, record, weights, run in zip(
+            proposals, records, weightings, bench.try_out(self.model, weightings, evidence, key), strict=True
         ):
             kind = standards.kind_of(proposal.rules, self.rules)
             self._trial_counts[kind] += 1
             preference = standards.preference(proposal.rules, self.rules, float((weights != current).mean()))
             tried = effect_of([run], [baseline]) if run else None
-            candidate = Candidate(
-                proposal, kind, preference, Record(partial(_weights, proposal.rules)), tried
-            )
+            candidate = Candidate(proposal, kind, preference, record, tried)
             candidate.refusal = PROMISING[kind].shortfall(tried) if tried else "training diverged"
             candidates.append(candidate)
         return candidates, control
@@ -92,6 +96,7 @@ class Funnel:
             candidate.refusal = candidate.refusal or self._placebo_refusal(candidate, key)
             if candidate.refusal is None:
                 kept, self.rules, self._record = candidate, candidate.proposal.rules, candidate.record
+                self.reviews = candidate.proposal.reviews or self.reviews
                 break
         trials = []
         for candidate in sorted(candidates, key=lambda each: (each is not kept, -each.merit())):
@@ -117,10 +122,11 @@ class Funnel:
     def worth_of_each_rule(self) -> dict[str, Effect]:
         """By rule id: the rules against the same rules without that one's weight, both from scratch."""
         without = {
-            rule.id: Record(
-                partial(_weights, replaced(self.rules, rule.id, rule.model_copy(update={"weight": None})))
+            rule.id: _record(
+                replaced(self.rules, rule.id, rule.model_copy(update={"weight": None})), self.reviews
             )
             for *_, rule in paths(self.rules)
+            if rule.weight is not None
         }
         self._bench.train_from_scratch(list(without.values()), CONFIRMING_RUNS // 2)
         return {
@@ -152,7 +158,7 @@ class Funnel:
         if bar is None:
             return None
         for clause in standards.new_clauses(rules, self.rules):
-            placebo = Record(partial(standards.placebo, rules, clause, key))
+            placebo = Record(partial(standards.placebo, rules, self.reviews, clause, key))
             self._bench.train_from_scratch([placebo])
             if not placebo.diverged and (
                 shortfall := bar.shortfall(effect_of(candidate.record.runs, placebo.runs))

@@ -8,21 +8,25 @@ from ruleagent.agent.actions import Actions
 from ruleagent.agent.bench import Bench
 from ruleagent.agent.memory import Action, Effect, Step
 from ruleagent.agent.profile import Profile
-from ruleagent.agent.reasoner import Reasoner
+from ruleagent.agent.reasoner import Account, Halt, HaltError, Reasoner
 from ruleagent.rules.editing import Tree
+from ruleagent.rules.reviews import Reviews
 from ruleagent.runtime import Listener, Progress
 
 PATIENCE = 5
 
-Stop = Literal["no_improvement", "action_budget", "time_budget"]
+Stop = Literal["no_improvement", "action_budget", "time_budget"] | Halt
 
 
 @dataclass(frozen=True)
 class Discovery:
     rules: Tree
+    reviews: Reviews
     steps: list[Step]
     stopped_by: Stop
     worth: dict[str, Effect]
+    reasoner: str
+    account: Account
 
 
 def run_agent(
@@ -48,14 +52,29 @@ def run_agent(
             return "action_budget"
         return "time_budget" if max_seconds and time.monotonic() - started > max_seconds else None
 
-    while (stopped_by := stop()) is None:
+    def take_step() -> None:
         plan = reasoner.plan(profile, memory)
         action = plan.decision.action
         listener(
             Progress("doing", f"Action {len(steps)} of at most {max_actions}: {action.replace('_', ' ')}")
         )
         outcome = actions.perform(action)
-        steps.append(Step(len(steps), action, plan.decision.reason, plan, outcome))
+        steps.append(Step(len(steps), action, plan.decision.reason, plan, outcome, reasoner.take_lapses()))
         if outcome.changed:
             listener(Progress("result", outcome.text))
-    return Discovery(memory.rules.in_force, steps, stopped_by, actions.funnel.worth_of_each_rule())
+
+    try:
+        while (stopped_by := stop()) is None:
+            take_step()
+    except HaltError as halt:
+        stopped_by = halt.cause
+    worth = actions.funnel.worth_of_each_rule()
+    return Discovery(
+        memory.rules.in_force,
+        memory.rules.reviews,
+        steps,
+        stopped_by,
+        worth,
+        reasoner.name,
+        reasoner.account(),
+    )

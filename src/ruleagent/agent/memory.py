@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ruleagent.arrays import Floats
+from ruleagent.arrays import Floats, Ints
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.judgement import Judgement, confidence, evidence_from
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.reasons import reasons
+from ruleagent.rules.reviews import NO_REVIEWS, Reviews
 from ruleagent.runtime import generator
 from ruleagent.training.eraser import NOISY_BELOW
 
@@ -27,8 +28,11 @@ class Action(StrEnum):
 
 @dataclass(frozen=True)
 class ConfidenceEntry:
-    pair: int
+    user: str
+    item: str
     confidence: float
+    # The reference training's snapshots, and the loss after the latest training.
+    history: Floats
     loss: float
     reason: str
 
@@ -42,27 +46,39 @@ class ConfidenceMemory:
         self._matcher = matcher
         self._reference_losses = reference_losses
         self.latest_losses = reference_losses
-        self.rescore(rules, judgement)
+        self.rescore(rules, judgement, NO_REVIEWS)
 
-    def rescore(self, rules: Tree, judgement: Judgement) -> None:
+    def rescore(self, rules: Tree, judgement: Judgement, reviews: Reviews) -> None:
         self.scored_under = rules
-        self._judgement = judgement
+        self._judgement, self._reviews = judgement, reviews
         # Later training raises the loss of whatever is flagged, so the plain run keeps half the say.
         self.evidence = evidence_from((self._reference_losses + self.latest_losses) / 2)
-        self.scores = confidence(judgement.weights, self.evidence)
+        self.scores = reviews.confidence(
+            confidence(judgement.weights, self.evidence), self._matcher.signals.pairs
+        )
 
     @property
     def noisy_share(self) -> float:
         return float((self.scores < NOISY_BELOW).mean())
 
     def sample(self, key: int) -> list[ConfidenceEntry]:
-        pairs = generator(key).permutation(len(self.scores))[:CONFIDENCE_SAMPLE]
-        return [
-            ConfidenceEntry(int(pair), float(self.scores[pair]), float(self.latest_losses[pair]), reason)
-            for pair, reason in zip(
-                pairs, reasons(self._judgement, self._matcher, np.asarray(pairs)), strict=True
-            )
-        ]
+        return self.entries(generator(key).permutation(len(self.scores))[:CONFIDENCE_SAMPLE])
+
+    def least_certain_first(self) -> Ints:
+        return np.argsort(np.abs(self.scores - NOISY_BELOW), kind="stable")
+
+    def entries(self, chosen: Ints) -> list[ConfidenceEntry]:
+        signals = self._matcher.signals
+        pairs = signals.pairs
+        columns = (
+            pairs.user_ids.take(pairs.interactions.users[chosen]).to_pylist(),
+            pairs.item_ids.take(pairs.interactions.items[chosen]).to_pylist(),
+            self.scores[chosen].tolist(),
+            signals.loss_history[chosen],
+            self.latest_losses[chosen].tolist(),
+            reasons(self._judgement, self._matcher, chosen, self._reviews),
+        )
+        return list(map(ConfidenceEntry, *columns))
 
 
 @dataclass(frozen=True)
@@ -71,6 +87,11 @@ class Proposal:
 
     rules: Tree
     change: str
+    # The reviews that would be in force, if it changes them.
+    reviews: Reviews | None = None
+    # Why it is refused without a trial, if its reasoner already knows.
+    flaw: str | None = None
+    by: str = "builtin"
 
 
 @dataclass(frozen=True)
@@ -101,6 +122,7 @@ class Trial:
 @dataclass
 class RuleMemory:
     in_force: Tree = ()
+    reviews: Reviews = NO_REVIEWS
     # Proposals that await training and evaluation.
     pending: list[Proposal] = field(default_factory=list)
     pending_trained: bool = False
@@ -142,6 +164,8 @@ class Step:
     reason: str
     plan: Plan | None
     outcome: Outcome
+    # Why the built-in reasoner stood in at this step, if it did.
+    lapses: tuple[str, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
         views = {
@@ -153,10 +177,12 @@ class Step:
             "views": views,
             "reason": self.reason,
             "outcome": self.outcome.text,
+            "builtin_stood_in": list(self.lapses),
             "validation": self.outcome.validation,
             "trials": [
                 {
                     "change": trial.proposal.change,
+                    "by": trial.proposal.by,
                     "kept": trial.kept,
                     "why": trial.why,
                     "tried": trial.tried and vars(trial.tried),

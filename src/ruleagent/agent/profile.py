@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from ruleagent.rules.conditions import Condition
+from ruleagent.rules.conditions import Condition, comparisons
+from ruleagent.signals.catalogue import needs_losses
+from ruleagent.signals.terms import Term, column_of
 
 
 @dataclass(frozen=True)
@@ -11,14 +13,28 @@ class Profile:
     items: int
     pairs: int
     target: Condition | None
-    # Holds for exactly the training pairs that miss the target. None if the rules may not use it.
+    # Holds for exactly the training pairs that miss the target.
     off_target: Condition | None
     ignored_columns: tuple[str, ...]
     max_drop: float
     max_rules: int
+    loss_signals_only: bool = False
+    removal_only: bool = False
+
+    def objection(self, term: Term) -> str | None:
+        """Why a rule may not use this term, if it may not."""
+        if (column := column_of(term)) and column.name in self.ignored_columns:
+            return f"it uses the ignored column {column.name!r}"
+        return "only loss signals may be used" if self.loss_signals_only and not needs_losses(term) else None
+
+    def allows(self, condition: Condition) -> bool:
+        return not any(self.objection(comparison.term) for comparison in comparisons(condition))
 
     def __str__(self) -> str:
-        goal = "held-out pairs" if self.target is None else f"held-out pairs with {self.target}"
+        goal = "held-out pairs"
+        if self.target is not None:
+            # A language model reads this, and a target on an ignored column may hold an ID.
+            goal += f" with {self.target}" if self.allows(self.target) else " that meet the owner's target"
         return (
             f"Audit {self.pairs:,} training pairs of {self.users:,} users and {self.items:,} items. "
             f"Find at most {self.max_rules} readable rules for the pairs that mislead the recommender, "

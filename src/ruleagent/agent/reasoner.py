@@ -1,10 +1,30 @@
 """The interface behind which the agent's choices are made."""
 
-from typing import Protocol
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
 
 from ruleagent.agent.memory import Memory, Plan, Proposal
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.screening import Screen
+from ruleagent.rules.reviews import Review
+
+Halt = Literal["call_budget", "endpoint_failed"]
+
+
+class HaltError(Exception):
+    """The reasoner cannot go on. The search ends with the best state seen."""
+
+    def __init__(self, cause: Halt, detail: str = "") -> None:
+        super().__init__(detail)
+        self.cause = cause
+
+
+@dataclass(frozen=True)
+class Account:
+    """What a reasoner spent, for the summary, and every exchange that it had."""
+
+    usage: dict[str, Any] | None = None
+    exchanges: tuple[dict[str, Any], ...] = ()
 
 
 class Reasoner(Protocol):
@@ -19,3 +39,13 @@ class Reasoner(Protocol):
     def propose(self, profile: Profile, memory: Memory, screen: Screen) -> list[Proposal]:
         """Rule reflection: changes to the rules in force that are worth a trial."""
         ...
+
+    def review(self, profile: Profile, memory: Memory) -> list[Review]:
+        """Confidence reflection: scores for single pairs, if it gives any."""
+        ...
+
+    def take_lapses(self) -> tuple[str, ...]:
+        """Why the built-in reasoner has had to stand in, since this was last asked."""
+        ...
+
+    def account(self) -> Account: ...

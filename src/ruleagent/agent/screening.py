@@ -35,6 +35,8 @@ class Screen:
     judgement: Judgement
     cuts: list[Cuts]
     harm: Floats
+    # Of all pairs, the most that a lead may cover.
+    most_share: float = 1.0
 
     def by_weight(self) -> "Screen":
         """For changes that scale weights: a pair that counts for little has little harm left to do."""
@@ -54,7 +56,7 @@ class Screen:
             part = counts / len(pairs)
             variance = inside * (1 - part) ** 2 + (squares.sum() - inside) * part**2
             z = cuts.sums(pairs, excess) / np.sqrt(np.maximum(variance, 1e-30))
-            z[(counts < least) | (part > _MOST_SHARE_OF_SCOPE)] = 0
+            z[(counts < least) | (counts > self.most_share * len(scope)) | (part > _MOST_SHARE_OF_SCOPE)] = 0
             top = int(z.argmax())
             if z[top] > (best[cuts.term].z if cuts.term in best else 0):
                 best[cuts.term] = Lead(

@@ -13,15 +13,20 @@ from ruleagent.rules.conditions import Condition, comparisons, parts_of
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.judgement import Judgement, judge
 from ruleagent.rules.matching import PairMatcher
-from ruleagent.rules.schema import conditions_in, paths
+from ruleagent.rules.reviews import Reviews
+from ruleagent.rules.schema import Rule, conditions_in, paths
 from ruleagent.runtime import generator
 from ruleagent.signals.catalogue import is_symptom
-from ruleagent.signals.terms import Term, column_of
+from ruleagent.signals.terms import Signal, Term
+from ruleagent.training.eraser import NOISY_BELOW
 
 _SYMPTOM_DISCOUNT = 0.6
 _NARROW_TO_BROAD = (0.05, 0.35)
 # The share of NDCG@20 that each further rule must add to be worth reading.
 _GAIN_PER_RULE = 0.005
+_ACTIVITY = {Signal("user_pairs"), Signal("item_pairs")}
+# Crawlers are heavy users too, but they are few.
+_MOST_SHARE_BY_ACTIVITY = 0.1
 
 
 class Kind(Enum):
@@ -115,10 +120,19 @@ def breach(judgement: Judgement, rules: Tree, profile: Profile) -> str | None:
         return f"it has {len(judgement.paths)} rules, and the limit is {profile.max_rules}"
     if (dropped := (judgement.weights == 0).mean()) > profile.max_drop:
         return f"it removes {dropped:.0%} of the pairs, and the limit is {profile.max_drop:.0%}"
-    for column in filter(None, map(column_of, _terms(rules))):
-        if column.name in profile.ignored_columns:
-            return f"it uses the ignored column {column.name!r}"
-    return None
+    if profile.removal_only and any(rule.weight for rule in judgement.rules):
+        return "only weight 0 may be used"
+    for path, fires in zip(judgement.paths, judgement.fires, strict=True):
+        weight = path[-1].weight
+        if weight is not None and weight < NOISY_BELOW and _only_rebalances(path, float(fires.mean())):
+            return f"activity alone does not make so many pairs noise; it may lower them to {NOISY_BELOW}"
+    return next(filter(None, map(profile.objection, _terms(rules))), None)
+
+
+def _only_rebalances(path: tuple[Rule, ...], share: float) -> bool:
+    """Giving busy users or items less say can pay, but it is no evidence against any one of their pairs."""
+    terms = _terms(tuple(rule.model_copy(update={"children": ()}) for rule in path))
+    return share > _MOST_SHARE_BY_ACTIVITY and set(terms) <= _ACTIVITY
 
 
 def new_clauses(proposed: Tree, in_force: Tree) -> list[Condition]:
@@ -129,14 +143,17 @@ def new_clauses(proposed: Tree, in_force: Tree) -> list[Condition]:
     return [clause for clause in dict.fromkeys(new) if clause not in known]
 
 
-def placebo(rules: Tree, clause: Condition, key: int, matcher: PairMatcher) -> Floats:
+def placebo(rules: Tree, reviews: Reviews, clause: Condition, key: int, matcher: PairMatcher) -> Floats:
     """The weights that the rules would give if one clause picked as many pairs, but at random.
 
     A meaningless clause can pay merely by lowering weights that were too high. It cannot beat this.
     """
     holds = matcher.mask(clause)
     if_true, if_false = (
-        judge(rules, matcher, {clause: np.full(len(holds), value)}).weights for value in (True, False)
+        reviews.over(
+            judge(rules, matcher, {clause: np.full(len(holds), value)}), matcher.signals.pairs
+        ).weights
+        for value in (True, False)
     )
     # Shuffled only among pairs for which the clause has the same consequence.
     shuffled = np.empty_like(holds)

@@ -32,6 +32,16 @@ def _rule_line(rule: "Rule") -> Text:
     return line if rule.weight is None else line + plain(f" -> weight {rule.weight:g}")
 
 
+def _llm_line(llm: dict[str, Any], search: dict[str, Any]) -> str:
+    line = (
+        "{model}: {calls:,} calls ({cached_calls:,} from the cache), {prompt_tokens:,} tokens in and "
+        "{completion_tokens:,} out. The built-in reasoner stood in at {steps_by_builtin} of {actions} steps."
+    ).format(**llm, actions=search["actions"])
+    if llm["reviews_kept"]:
+        line += f" The model's reviews override the rules for {llm['reviews_kept']:,} pairs."
+    return line + (" The search ended at --max-llm-calls." if search["stopped_by"] == "call_budget" else "")
+
+
 def show_run(run: "Run") -> None:
     screen, summary = console(), run.summary
     shares = {rule["id"]: rule["share_of_rows"] for rule in summary["rules"]}
@@ -45,7 +55,9 @@ def show_run(run: "Run") -> None:
         screen.print(grow(Tree(plain("Rules", "bold")), run.rules.rules))
         screen.print()
     arms = {
-        name: metrics for name, metrics in summary["test"].items() if name != "cleaned" or run.rules.rules
+        name: metrics
+        for name, metrics in summary["test"].items()
+        if name != "cleaned" or run.verdict != "no_rules"
     }
     _print_table(
         ["On test", *arms["plain"]],
@@ -55,6 +67,8 @@ def show_run(run: "Run") -> None:
         ),
     )
     screen.print()
+    if summary.get("llm"):
+        screen.print(plain(_llm_line(summary["llm"], summary["search"])))
     screen.print(plain(summary["sentence"], _VERDICT_STYLES.get(run.verdict, "bold")))
 
 

@@ -131,11 +131,22 @@ def discover(
     valid: opt.Valid = None,
     test: opt.Test = None,
     model: opt.Model = _DEFAULTS.model,
+    preset: opt.Preset = None,
     max_actions: opt.MaxActions = _DEFAULTS.max_actions,
     max_seconds: opt.MaxSeconds = None,
     max_drop: opt.MaxDrop = _DEFAULTS.max_drop,
     max_rules: opt.MaxRules = _DEFAULTS.max_rules,
     eraser_alpha: opt.EraserAlpha = _DEFAULTS.eraser_alpha,
+    llm: opt.Llm = None,
+    base_url: opt.BaseUrl = None,
+    about: opt.About = None,
+    review: opt.Review = str(_DEFAULTS.review),
+    max_llm_calls: opt.MaxLlmCalls = None,
+    llm_context: opt.LlmContext = _DEFAULTS.llm_context,
+    llm_temperature: opt.LlmTemperature = None,
+    llm_timeout: opt.LlmTimeout = _DEFAULTS.llm_timeout,
+    llm_concurrency: opt.LlmConcurrency = _DEFAULTS.llm_concurrency,
+    llm_cache: opt.LlmCache = None,
     seed: opt.Seed = _DEFAULTS.seed,
     threads: opt.Threads = None,
     overwrite: opt.Overwrite = False,
@@ -145,10 +156,21 @@ def discover(
     """Find denoising rules, score every row, train on the cleaned log, and test whether it helped."""
     with errors_as_messages():
         _check_out(out, overwrite, log, valid, test)
+        failure = None
         with showing_progress(quiet) as progress:
-            run = ruleagent.discover(log, valid=valid, test=test, progress=progress, **_settings_of(context))
+            try:
+                run = ruleagent.discover(
+                    log, valid=valid, test=test, progress=progress, **_settings_of(context)
+                )
+            except ruleagent.LlmError as error:
+                run, failure = error.run, error
         _deliver(run, out, overwrite, quiet)
         _report(run, as_json)
+        if failure is not None:
+            raise ruleagent.LlmError(
+                f"{failure} The work so far is in {out}. To go on, repeat the command with --overwrite: "
+                "the replies so far are cached."
+            )
 
 
 @app.command()
@@ -170,6 +192,7 @@ def train(
     valid: opt.Valid = None,
     test: opt.Test = None,
     model: opt.Model = _DEFAULTS.model,
+    preset: opt.Preset = None,
     seed: opt.Seed = _DEFAULTS.seed,
     threads: opt.Threads = None,
     overwrite: opt.Overwrite = False,

@@ -2,17 +2,21 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-_LOG, _MEASURE, _SEARCH = "Reading the log", "Measuring", "Search"
+_LOG, _MEASURE, _SEARCH, _LLM = "Reading the log", "Measuring", "Search", "Language model"
 
 
 class SplitChoice(StrEnum):
     time = "time"
     cutoff = "cutoff"
     random = "random"
+
+
+class PresetChoice(StrEnum):
+    paper = "paper"
 
 
 Log = Annotated[
@@ -68,6 +72,10 @@ Valid = Annotated[
 ]
 Test = Annotated[str | None, Option(metavar="FILE", help="Ready-made test rows.", rich_help_panel=_MEASURE)]
 Model = Annotated[str, Option(metavar="NAME", help="The recommender.", rich_help_panel=_MEASURE)]
+Preset = Annotated[
+    PresetChoice | None,
+    Option(help="The paper's set-up: loss signals, removal, a random split and its hyper-parameters."),
+]
 
 MaxActions = Annotated[
     int, Option(metavar="N", help="The agent's budget of actions.", rich_help_panel=_SEARCH)
@@ -86,4 +94,26 @@ MaxRules = Annotated[
 ]
 EraserAlpha = Annotated[
     float, Option(metavar="A", help="The strength of LossEraser's term.", rich_help_panel=_SEARCH)
+]
+
+
+def _llm_option(metavar: str, text: str) -> Any:
+    return Option(metavar=metavar, help=text, rich_help_panel=_LLM)
+
+
+Llm = Annotated[
+    str | None, _llm_option("NAME", "Let this model drive the agent. Its key is read from OPENAI_API_KEY.")
+]
+BaseUrl = Annotated[str | None, _llm_option("URL", "Any OpenAI-compatible endpoint. OpenAI's by default.")]
+About = Annotated[str | None, _llm_option("TEXT", "What you know about the log, for the model to read.")]
+Review = Annotated[str, _llm_option("N|all", "Pairs that the model scores at each confidence reflection.")]
+MaxLlmCalls = Annotated[
+    int | None, _llm_option("N", "The search ends after this many calls: 60, or more with a large --review.")
+]
+LlmContext = Annotated[int, _llm_option("TOKENS", "The most that a prompt and its reply take together.")]
+LlmTemperature = Annotated[float | None, _llm_option("T", "By default, the endpoint's own.")]
+LlmTimeout = Annotated[float, _llm_option("S", "Seconds to wait for one reply.")]
+LlmConcurrency = Annotated[int, _llm_option("N", "Review batches that are sent at once.")]
+LlmCache = Annotated[
+    Path | None, _llm_option("DIR", "Where replies are cached. By default, your cache folder.")
 ]

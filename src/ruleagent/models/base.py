@@ -1,13 +1,14 @@
 """What training asks of a model."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar, Self
+from dataclasses import dataclass, field
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from ruleagent.arrays import Floats, Ints
 from ruleagent.data.events import Interactions
+from ruleagent.models.memory import aligned
 
 
 class ModelSettings(BaseModel):
@@ -17,9 +18,20 @@ class ModelSettings(BaseModel):
 
     model: str = "mf"
     dimension: int = Field(default=64, ge=1, le=4096)
+    optimiser: Literal["sgd", "adam"] = "sgd"
+    # Adam's alone: SGD steps after every pair.
+    batch_size: int = Field(default=1, ge=1)
     learning_rate: float = Field(gt=0)
     regularisation: float = Field(ge=0)
     epochs: int = Field(ge=1, le=100_000)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Where tuning starts, with the most epochs to run, and the values that it may choose from."""
+
+    start: ModelSettings
+    ladders: dict[str, tuple[float, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +42,7 @@ class Embeddings:
     items: Floats
 
     def copy(self) -> "Embeddings":
-        return Embeddings(self.users.copy(), self.items.copy())
+        return Embeddings(aligned(self.users), aligned(self.items))
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,10 +57,6 @@ class Erasure:
 
 class Model(ABC):
     """A model in training."""
-
-    # The values that tuning may choose from, and where it starts.
-    ladders: ClassVar[dict[str, tuple[float, ...]]]
-    defaults: ClassVar[ModelSettings]
 
     @abstractmethod
     def __init__(self, data: Interactions, settings: ModelSettings, key: int) -> None: ...

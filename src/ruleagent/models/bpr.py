@@ -3,10 +3,12 @@
 import numpy as np
 
 from ruleagent.arrays import Floats, Ints, kernel
+from ruleagent.models.memory import prefetch
 
 # A step that would move its own margin further is shortened. Without this, a high rate and a large
 # weight overshoot, and the next step overshoots by more.
 _MOST_MARGIN_PER_STEP = np.float32(8)
+_STEPS_AHEAD = 4
 
 
 @kernel
@@ -29,6 +31,10 @@ def descend(
     """
     shrink = np.float32(1 - rate * regularisation)
     for step in range(len(users)):
+        soon = min(step + _STEPS_AHEAD, len(users) - 1)
+        prefetch(user_table, users[soon])
+        prefetch(item_table, positives[soon])
+        prefetch(item_table, negatives[soon])
         if weights[step] == 0 or negatives[step] < 0:
             continue
         u, i, j = np.uint32(users[step]), np.uint32(positives[step]), np.uint32(negatives[step])

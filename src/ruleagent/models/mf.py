@@ -1,13 +1,13 @@
 """Matrix factorisation, trained by stochastic gradient descent on weighted BPR."""
 
 import copy
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
 from ruleagent.arrays import Floats, kernel
 from ruleagent.data.events import Interactions
-from ruleagent.models.base import Embeddings, Erasure, Model, ModelSettings
+from ruleagent.models.base import Embeddings, Erasure, Model, ModelSettings, Recipe
 from ruleagent.models.bpr import descend
 from ruleagent.models.sampling import draw_unseen, shuffled
 from ruleagent.runtime import generator, stream
@@ -16,15 +16,20 @@ _INITIAL_SPREAD = 0.01
 # The running average leans on about the latest third of the epochs.
 _AVERAGE_PACE = 3
 
+MF_RECIPE = Recipe(
+    ModelSettings(model="mf", learning_rate=0.16, regularisation=0.012, epochs=360),
+    {
+        "regularisation": (
+            *(0.001, 0.0014, 0.002, 0.003, 0.004, 0.0053, 0.007, 0.009),
+            *(0.012, 0.016, 0.02, 0.027, 0.035, 0.046, 0.06, 0.08, 0.1, 0.13, 0.17),
+        ),
+        "learning_rate": (0.02, 0.04, 0.08, 0.16, 0.32),
+    },
+)
+
 
 class MatrixFactorisation(Model):
     """Recommends with a running average of its parameters, which cancels the noise of large steps."""
-
-    ladders: ClassVar = {
-        "regularisation": (0.001, 0.002, 0.004, 0.007, 0.012, 0.02, 0.035, 0.06, 0.1, 0.17),
-        "learning_rate": (0.02, 0.04, 0.08, 0.16, 0.32),
-    }
-    defaults: ClassVar = ModelSettings(model="mf", learning_rate=0.16, regularisation=0.012, epochs=360)
 
     def __init__(self, data: Interactions, settings: ModelSettings, key: int) -> None:
         random = generator(key, "initial")
@@ -34,7 +39,7 @@ class MatrixFactorisation(Model):
         )
         self._data = data
         self._settings = settings
-        self._live = Embeddings(*tables)
+        self._live = Embeddings(*tables).copy()
         self._average = self._live.copy()
         self._epochs_averaged = 0
         self._unit_scales = np.ones(len(data), np.float32)

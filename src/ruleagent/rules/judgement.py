@@ -70,16 +70,15 @@ def evidence_from(losses: Floats) -> Floats:
 
 
 def confidence(weights: Floats, evidence: Floats) -> Floats:
-    """Each weight in use owns a band of [0, 1], in order; evidence places a pair within its band.
+    """Below 0.5 exactly where the weight is.
 
-    Weights below 0.5 share the lower half, and the others the upper.
+    There, each weight in use owns a band, in order, and evidence places a pair within its band. Above it
+    no rule calls the pair noise, so evidence leads and the weight only scales it.
     """
-    levels, level_of = np.unique(weights, return_inverse=True)
-    noisy = int((levels < NOISY_BELOW).sum())
-    edges = np.concatenate(
-        [np.linspace(0, NOISY_BELOW, noisy + 1)[:-1], np.linspace(NOISY_BELOW, 1, len(levels) - noisy + 1)]
-    )
-    return np.asarray(edges[level_of] + np.diff(edges)[level_of] * evidence)
+    noisy = weights < NOISY_BELOW
+    levels = np.unique(weights[noisy])
+    in_bands = NOISY_BELOW * (np.searchsorted(levels, weights) + evidence) / max(len(levels), 1)
+    return np.where(noisy, in_bands, NOISY_BELOW + (1 - NOISY_BELOW) * weights * evidence)
 
 
 def with_findings(rules: tuple[Rule, ...], matcher: PairMatcher) -> tuple[Rule, ...]:

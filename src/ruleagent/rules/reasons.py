@@ -16,6 +16,7 @@ from ruleagent.rules.conditions import (
 )
 from ruleagent.rules.judgement import Judgement
 from ruleagent.rules.matching import PairMatcher
+from ruleagent.rules.reviews import NO_REVIEWS, Reviews
 from ruleagent.rules.schema import Rule, condition_of
 from ruleagent.signals.catalogue import write_term
 from ruleagent.signals.terms import Percentile
@@ -26,7 +27,9 @@ _SHOWN_DIGITS = 4
 _Sentences = NDArray[np.object_]
 
 
-def reasons(judgement: Judgement, matcher: PairMatcher, pairs: Ints) -> _Sentences:
+def reasons(
+    judgement: Judgement, matcher: PairMatcher, pairs: Ints, reviews: Reviews = NO_REVIEWS
+) -> _Sentences:
     """The reasons of the given pairs."""
     result = np.full(len(pairs), NO_RULE_REASON, object)
     deciders = judgement.decider[pairs]
@@ -35,6 +38,8 @@ def reasons(judgement: Judgement, matcher: PairMatcher, pairs: Ints) -> _Sentenc
         if decided.any():
             heading = f"Rule {path[-1].id} {path[-1].label}".strip()
             result[decided] = f"{heading}: " + _as_seen(_whole_condition(path), matcher, pairs[decided])
+    places = reviews.of_each(matcher.signals.pairs)[pairs]
+    result[places >= 0] = [str(reviews.entries[place]) for place in places[places >= 0]]
     return result
 
 

@@ -10,7 +10,16 @@ from pathlib import Path
 from ruleagent.errors import InputError
 
 _RUN_FILES = frozenset(
-    {"rules.yaml", "summary.json", "scores.parquet", "clean.csv", "clean.parquet", "actions.jsonl", "model"}
+    {
+        "rules.yaml",
+        "summary.json",
+        "scores.parquet",
+        "clean.csv",
+        "clean.parquet",
+        "actions.jsonl",
+        "llm.jsonl",
+        "model",
+    }
 )
 
 

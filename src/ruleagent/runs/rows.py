@@ -17,6 +17,7 @@ from ruleagent.data.log import RESULT_COLUMNS, Log
 from ruleagent.rules.judgement import Judgement
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.reasons import reasons
+from ruleagent.rules.reviews import REVIEWED, Reviews
 
 _CSV_BATCH = 65_536
 
@@ -30,13 +31,16 @@ class Rows:
     frame: Any = None
 
     @classmethod
-    def judged(cls, log: Log, matcher: PairMatcher, judgement: Judgement, confidence: Floats) -> "Rows":
+    def judged(
+        cls, log: Log, matcher: PairMatcher, judgement: Judgement, confidence: Floats, reviews: Reviews
+    ) -> "Rows":
         usable = log.usable
         pair_of_row = np.zeros(len(usable), np.int64)
         pair_of_row[usable] = matcher.signals.pairs.of_event[: usable.sum()]
         pairs = pa.array(pair_of_row, mask=~usable)
         rule_ids = np.array([*(rule.id for rule in judgement.rules), None], object)[judgement.decider]
-        why = reasons(judgement, matcher, np.arange(len(confidence)))[pair_of_row]
+        rule_ids[reviews.of_each(matcher.signals.pairs) >= 0] = REVIEWED
+        why = reasons(judgement, matcher, np.arange(len(confidence)), reviews)[pair_of_row]
         why[~usable] = "Skipped: " + log.skip_causes[~usable]
         results = (
             pa.array(confidence).take(pairs),

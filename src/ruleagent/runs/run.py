@@ -33,12 +33,14 @@ class Run:
         rules: RuleSet,
         summary: dict[str, Any],
         actions: list[dict[str, Any]],
+        exchanges: list[dict[str, Any]],
         rows: Rows,
         recommender: Recommender,
     ) -> None:
         self.rules = rules
         self.summary = {"format_version": FORMAT_VERSION, **summary}
         self.actions = actions
+        self.exchanges = exchanges
         self.verdict = Verdict(summary["verdict"])
         self._rows = rows
         self._recommender = recommender
@@ -82,11 +84,19 @@ class Run:
         with new_folder(Path(path).expanduser(), overwrite) as folder:
             (folder / "rules.yaml").write_bytes(self.rules.to_yaml().encode())
             (folder / "summary.json").write_bytes((json.dumps(self.summary, indent=2) + "\n").encode())
-            (folder / "actions.jsonl").write_bytes(
-                "".join(json.dumps(step) + "\n" for step in self.actions).encode()
-            )
+            _write_lines(folder / "actions.jsonl", self.actions)
+            if self.exchanges:
+                _write_lines(folder / "llm.jsonl", self.exchanges)
             self._rows.write(folder)
             self._recommender.write(folder / "model")
+
+
+def _write_lines(path: Path, records: list[dict[str, Any]]) -> None:
+    path.write_bytes("".join(json.dumps(record) + "\n" for record in records).encode())
+
+
+def _read_lines(path: Path) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in path.read_bytes().splitlines()]
 
 
 def read_run(folder: Path) -> Run:
@@ -97,9 +107,10 @@ def read_run(folder: Path) -> Run:
     try:
         summary = json.loads((folder / "summary.json").read_bytes())
         check_format_version(summary["format_version"], FORMAT_VERSION, str(folder))
-        actions = [json.loads(line) for line in (folder / "actions.jsonl").read_bytes().splitlines()]
+        actions = _read_lines(folder / "actions.jsonl")
+        exchanges = _read_lines(folder / "llm.jsonl") if summary.get("llm") else []
         rules = RuleSet.read(folder / "rules.yaml")
-        return Run(rules, summary, actions, Rows.read(folder), Recommender.read(folder / "model"))
+        return Run(rules, summary, actions, exchanges, Rows.read(folder), Recommender.read(folder / "model"))
     except InputError:
         raise
     except (OSError, EOFError, ValueError, LookupError, TypeError, pa.ArrowException) as error:

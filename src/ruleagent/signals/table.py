@@ -27,6 +27,12 @@ class SignalTable:
     def __len__(self) -> int:
         return len(self.pairs)
 
+    @property
+    def loss_history(self) -> Floats:
+        if self._losses is None:
+            raise RuleAgentError("Loss history was read before the reference training had run.")
+        return self._losses
+
     def values(self, term: Term) -> Values:
         if term not in self._values:
             if isinstance(term, Column):
@@ -85,9 +91,7 @@ class SignalTable:
                         "Test text with any(...) or none(...)."
                     )
                 return definition.formula(values.values, self.pairs)
-        if self._losses is None:
-            raise RuleAgentError(f"{signal.name} was read before the reference training had run.")
-        return definition.formula(self._losses, self.pairs.interactions, *signal.arguments)
+        return definition.formula(self.loss_history, self.pairs.interactions, *signal.arguments)
 
 
 def _can_divide_pairs(values: Values) -> bool:

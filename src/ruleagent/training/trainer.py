@@ -9,7 +9,7 @@ from ruleagent.arrays import Floats
 from ruleagent.data.events import Interactions
 from ruleagent.errors import RuleAgentError
 from ruleagent.evaluation.holdout import Holdout
-from ruleagent.models import model_named
+from ruleagent.models import model_for
 from ruleagent.models.base import Embeddings, Model, ModelSettings
 from ruleagent.models.bpr import bpr_loss, margins
 from ruleagent.models.sampling import draw_unseen
@@ -54,7 +54,7 @@ def finite_embeddings(model: Model) -> Embeddings:
 def _epochs(
     data: Interactions, weights: Floats, settings: ModelSettings, key: int
 ) -> Iterator[tuple[int, Model]]:
-    model = model_named(settings.model)(data, settings, key)
+    model = model_for(settings)(data, settings, key)
     weights = normalised(weights)
     for epoch in range(1, settings.epochs + 1):
         model.train_epoch(weights, stream(key, epoch))

@@ -2,37 +2,38 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ruleagent.arrays import Floats
 from ruleagent.evaluation.holdout import Holdout
-from ruleagent.models import model_named
-from ruleagent.models.base import ModelSettings
+from ruleagent.models.base import Recipe
 from ruleagent.runtime import Workers, stream
 from ruleagent.training.trainer import DivergedError, Validated, fit_with_early_stopping
 
 _Point = tuple[int, ...]
+# A longer ladder is first climbed two rungs at a time.
+_LONG_LADDER = 10
 
 
 @dataclass(frozen=True)
 class Tuned(Validated):
     # Which of the weightings on offer did best.
     weighting: int
+    # The same recipe, starting from these settings.
+    recipe: Recipe
 
 
 def tune(
-    holdout: Holdout, weightings: Sequence[Floats], start: ModelSettings, seed: int, workers: Workers
+    holdout: Holdout, weightings: Sequence[Floats], recipe: Recipe, seed: int, workers: Workers
 ) -> Tuned:
     """Climb one ladder at a time, the weightings and then each model setting, until no step helps."""
-    model = model_named(start.model)
-    lengths = [len(weightings), *map(len, model.ladders.values())]
+    start, ladders = recipe.start, recipe.ladders
+    lengths = [len(weightings), *map(len, ladders.values())]
     results: dict[_Point, Validated] = {}
 
     def validate(point: _Point) -> Validated:
-        values = {
-            name: ladder[rung] for (name, ladder), rung in zip(model.ladders.items(), point[1:], strict=True)
-        }
-        settings = start.model_copy(update={**values, "epochs": model.defaults.epochs})
+        values = {name: ladder[rung] for (name, ladder), rung in zip(ladders.items(), point[1:], strict=True)}
+        settings = start.model_copy(update=values)
         try:
             return fit_with_early_stopping(holdout, weightings[point[0]], settings, stream(seed, "tuning"))
         except DivergedError:
@@ -40,20 +41,28 @@ def tune(
 
     best = (
         len(weightings) // 2,
-        *(ladder.index(getattr(start, name)) for name, ladder in model.ladders.items()),
+        *(ladder.index(getattr(start, name)) for name, ladder in ladders.items()),
     )
-    axis = settled = 0
-    while settled < len(lengths):
-        rungs = [rung for rung in (best[axis], best[axis] - 1, best[axis] + 1) if 0 <= rung < lengths[axis]]
-        points = [(*best[:axis], rung, *best[axis + 1 :]) for rung in rungs]
-        if len(points) > 1:
+
+    def climb(best: _Point, strides: list[int]) -> _Point:
+        axis = settled = 0
+        while settled < len(lengths):
+            rungs = (best[axis], best[axis] - strides[axis], best[axis] + strides[axis])
+            points = [(*best[:axis], rung, *best[axis + 1 :]) for rung in rungs if 0 <= rung < lengths[axis]]
             new = [point for point in points if point not in results]
-            results.update(zip(new, workers.map(validate, new), strict=True))
-            winner = min(points, key=lambda point: results[point].log_rank)
-            if winner != best:
-                best, settled = winner, 0
-                continue
-        axis, settled = (axis + 1) % len(lengths), settled + 1
-    if results[best].log_rank == math.inf:
+            if len(points) > 1:
+                results.update(zip(new, workers.map(validate, new), strict=True))
+                winner = min(points, key=lambda point: results[point].log_rank)
+                if winner != best:
+                    best, settled = winner, 0
+                    continue
+            axis, settled = (axis + 1) % len(lengths), settled + 1
+        return best
+
+    best = climb(best, [2 if length > _LONG_LADDER else 1 for length in lengths])
+    best = climb(best, [1] * len(lengths))
+    found = results.get(best) or validate(best)
+    if found.log_rank == math.inf:
         raise DivergedError("Training diverged at every learning rate that was tried.")
-    return Tuned(**vars(results[best]), weighting=best[0])
+    onward = found.settings.model_copy(update={"epochs": start.epochs})
+    return Tuned(**vars(found), weighting=best[0], recipe=replace(recipe, start=onward))

@@ -69,7 +69,7 @@ class Arena:
 
     def _tune(self, name: str, weightings: list[Floats]) -> Tuned:
         self.listener(Progress("doing", f"Verdict: tuning the {name} arm on validation"))
-        return tune(self.validation, weightings, self.tuned_plain.settings, self.seed, self.workers)
+        return tune(self.validation, weightings, self.tuned_plain.recipe, self.seed, self.workers)
 
     def _score(
         self,

@@ -2,11 +2,13 @@
 
 from ruleagent.agent.memory import Memory, Plan, Proposal
 from ruleagent.agent.profile import Profile
+from ruleagent.agent.reasoner import Account
 from ruleagent.agent.screening import Screen
 from ruleagent.reasoners.builtin.growth import additions, gradings
 from ruleagent.reasoners.builtin.planning import plan
 from ruleagent.reasoners.builtin.revision import adjustments, simplifications
 from ruleagent.reasoners.builtin.shortlist import Shortlist
+from ruleagent.rules.reviews import Review
 
 _MOST_ADDITIONS = 24
 _MOST_GRADINGS = 8
@@ -25,7 +27,16 @@ class BuiltinReasoner:
         shortlist = Shortlist(profile, memory.rules, screen)
         return [
             *shortlist.pick(additions(rules, profile, screen), _MOST_ADDITIONS, forgive=False),
-            *shortlist.pick(gradings(rules, screen), _MOST_GRADINGS, forgive=True),
+            *shortlist.pick(gradings(rules, profile, screen), _MOST_GRADINGS, forgive=True),
             *shortlist.pick(adjustments(rules, screen), _MOST_ADJUSTMENTS, forgive=True),
             *shortlist.pick(simplifications(rules, screen), _MOST_SIMPLIFICATIONS, forgive=True),
         ]
+
+    def review(self, profile: Profile, memory: Memory) -> list[Review]:
+        return []
+
+    def take_lapses(self) -> tuple[str, ...]:
+        return ()
+
+    def account(self) -> Account:
+        return Account()

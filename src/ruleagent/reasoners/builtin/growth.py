@@ -67,7 +67,7 @@ def additions(rules: Tree, profile: Profile, screen: Screen) -> Iterator[Proposa
             for idea in _ideas((), everyone, screen.by_weight())
             if not any(np.array_equal(idea.pairs, fires) for fires in judgement.fires)
         ]
-    if profile.off_target is not None:
+    if profile.off_target is not None and profile.allows(profile.off_target):
         # Influence is a weak guide to this one, and it is the first thing that a user would try.
         off_target = screen.matcher.mask(profile.off_target) & untouched
         if off_target.any():
@@ -76,10 +76,10 @@ def additions(rules: Tree, profile: Profile, screen: Screen) -> Iterator[Proposa
         if idea.everywhere:
             yield _halved_everywhere(rules, idea, screen)
         else:
-            yield from _refinements(rules, idea) if idea.path else _new_rules(rules, idea, screen)
+            yield from _refinements(rules, idea) if idea.path else _new_rules(rules, idea, profile, screen)
 
 
-def gradings(rules: Tree, screen: Screen) -> Iterator[Proposal]:
+def gradings(rules: Tree, profile: Profile, screen: Screen) -> Iterator[Proposal]:
     """A signal that pays at one threshold often pays by degrees: a stricter child, or a milder parent."""
     judgement = screen.judgement
     for index, path in enumerate(judgement.paths):
@@ -91,7 +91,7 @@ def gradings(rules: Tree, screen: Screen) -> Iterator[Proposal]:
             if pairs.sum() < screen.matcher.mask(threshold).sum():
                 yield from _refinements(rules, _Idea(path, grade, pairs & judgement.fires[index], np.inf))
             elif len(path) == 1:
-                yield from _new_rules(rules, _Idea((), grade, pairs, np.inf), screen)
+                yield from _new_rules(rules, _Idea((), grade, pairs, np.inf), profile, screen)
 
 
 def _ideas(path: tuple[Rule, ...], scope: Mask, screen: Screen) -> list[_Idea]:
@@ -134,8 +134,9 @@ def _restates(clause: Condition, condition: Condition) -> bool:
     )
 
 
-def _new_rules(rules: Tree, idea: _Idea, screen: Screen) -> Iterator[Proposal]:
-    for weight in (0.25, 0.0) if idea.pairs.mean() < _SMALL_SHARE else (0.5, 0.25):
+def _new_rules(rules: Tree, idea: _Idea, profile: Profile, screen: Screen) -> Iterator[Proposal]:
+    weights = (0.25, 0.0) if idea.pairs.mean() < _SMALL_SHARE else (0.5, 0.25)
+    for weight in (0.0,) if profile.removal_only else weights:
         new = worded(idea.condition, weight)
         # A stricter threshold on the same signal belongs under the new rule.
         adopted = {

@@ -1,0 +1,80 @@
+"""A language model's scores for single pairs. They override the rules, and are kept apart from them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from ruleagent.arrays import Floats, Ints
+from ruleagent.data.events import Pairs
+from ruleagent.evaluation.holdout import positions
+from ruleagent.rules.judgement import Judgement
+from ruleagent.training.eraser import NOISY_BELOW
+
+# What `ra_rule` holds for a reviewed pair.
+REVIEWED = "llm_review"
+TOP_SCORE = 2
+
+
+@dataclass(frozen=True)
+class Review:
+    user: str
+    item: str
+    # From 0 to 2, as in the paper; below 1 is noisy.
+    score: float
+    reason: str
+    reviewer: str
+
+    def __str__(self) -> str:
+        return f"Reviewed by {self.reviewer}, {self.score:g} of {TOP_SCORE}: {self.reason}"
+
+
+@dataclass(frozen=True, eq=False)
+class Reviews:
+    """Held by ID, as every fold and refit numbers its pairs afresh."""
+
+    entries: tuple[Review, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def updated(self, newer: Iterable[Review]) -> "Reviews":
+        latest = {(review.user, review.item): review for review in (*self.entries, *newer)}
+        return Reviews(tuple(latest.values()))
+
+    def of_each(self, pairs: Pairs) -> Ints:
+        """For each pair, its place in `entries`, or -1."""
+        place = np.full(len(pairs), -1)
+        if self.entries:
+            known = pairs.interactions
+            users, items = map(positions, self._ids, (pairs.user_ids, pairs.item_ids))
+            wanted = np.where((users < 0) | (items < 0), -1, users.astype(np.int64) * known.n_items + items)
+            keys = known.users.astype(np.int64) * known.n_items + known.items
+            _, found, entries = np.intersect1d(keys, wanted, return_indices=True)
+            place[found] = entries
+        return place
+
+    def confidence(self, otherwise: Floats, pairs: Pairs) -> Floats:
+        place = self.of_each(pairs)
+        return np.where(place < 0, otherwise, self._confidence[place])
+
+    def over(self, judgement: Judgement, pairs: Pairs) -> Judgement:
+        """Where a review and the rules disagree on whether a pair is noisy, its weight becomes 0 or 1."""
+        weights = judgement.weights
+        clean = self.confidence(weights, pairs) >= NOISY_BELOW
+        return replace(judgement, weights=np.where(clean == (weights >= NOISY_BELOW), weights, clean))
+
+    @cached_property
+    def _ids(self) -> tuple[pa.Array, pa.Array]:
+        users, items = zip(*((review.user, review.item) for review in self.entries), strict=True)
+        return pa.array(users, pa.large_string()), pa.array(items, pa.large_string())
+
+    @cached_property
+    def _confidence(self) -> Floats:
+        # The extra entry is the one that a place of -1 picks.
+        return np.array([*(review.score / TOP_SCORE for review in self.entries), np.nan])
+
+
+NO_REVIEWS = Reviews()

@@ -1,0 +1,49 @@
+"""The parts of `summary.json` that describe the rules, the arms and the search."""
+
+from dataclasses import asdict
+from typing import Any
+
+from ruleagent.agent.loop import Discovery
+from ruleagent.arrays import Ints
+from ruleagent.rules.judgement import Judgement
+from ruleagent.verdict.arms import SEEDS, Arm
+
+
+def describe_rules(
+    searched: Judgement, final: Judgement, pair_of_row: Ints, discovery: Discovery | None
+) -> list[dict[str, Any]]:
+    worth = discovery.worth if discovery else {}
+    return [
+        {
+            **rule.model_dump(include={"id", "label", "when", "weight"}),
+            "share_in_search": float(searched.fires[index].mean()),
+            "share_after_refit": float(final.fires[index].mean()),
+            "share_of_rows": float(final.fires[index][pair_of_row].mean()),
+            "rows_decided": int((final.decider[pair_of_row] == index).sum()),
+            "worth": asdict(worth[rule.id]) if rule.id in worth else None,
+        }
+        for index, rule in enumerate(final.rules)
+    ]
+
+
+def describe_arm(arm: Arm) -> dict[str, Any]:
+    extra = {} if arm.off_target_weight is None else {"off_target_weight": arm.off_target_weight}
+    return {**arm.settings.model_dump(), **extra, "validation_ndcg@20": arm.validation_ndcg, "seeds": SEEDS}
+
+
+def describe_search(discovery: Discovery) -> dict[str, Any]:
+    return {
+        "reasoner": discovery.reasoner,
+        "actions": len(discovery.steps) - 1,
+        "trials": sum(len(step.outcome.trials) for step in discovery.steps),
+        "stopped_by": discovery.stopped_by,
+    }
+
+
+def describe_llm(discovery: Discovery) -> dict[str, Any] | None:
+    if discovery.account.usage is None:
+        return None
+    return discovery.account.usage | {
+        "steps_by_builtin": sum(bool(step.lapses) for step in discovery.steps),
+        "reviews_kept": len(discovery.reviews),
+    }

@@ -1,0 +1,137 @@
+"""A scripted chat endpoint on loopback."""
+
+import json
+import re
+import threading
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+KEY = "sk-secret-0123456789"
+_OPENINGS = {"This checks": "greeting", "Choose": "plan", "Write": "rules", "Score": "review"}
+
+
+@dataclass
+class Http:
+    status: int
+    body: object
+    headers: dict = field(default_factory=dict)
+
+
+def says(content, finish_reason="stop", **message):
+    text = content if content is None or isinstance(content, str | list) else json.dumps(content)
+    choice = {"message": {"role": "assistant", "content": text, **message}, "finish_reason": finish_reason}
+    return Http(200, {"choices": [choice], "usage": {"prompt_tokens": 100, "completion_tokens": 10}})
+
+
+def error(status, message, **headers):
+    return Http(status, {"error": {"message": message}}, headers)
+
+
+def rules(*entries):
+    """Each entry is (when, weight), or (when, weight, parent's number)."""
+    return {
+        "analysis": "Scripted.",
+        "rules": [
+            {"id": str(n), "parent": "".join(map(str, parent)), "when": when, "weight": weight}
+            | {"kind": "noisy", "label": f"Label {n}", "why": f"Why {n}."}
+            for n, (when, weight, *parent) in enumerate(entries, 1)
+        ],
+    }
+
+
+def prompt_of(request):
+    return request["messages"][-1]["content"]
+
+
+def purpose_of(request):
+    return next(name for opening, name in _OPENINGS.items() if prompt_of(request).startswith(opening))
+
+
+def pairs_in(request):
+    """The cells of each pair's line in a review."""
+    return [line.split(" | ") for line in prompt_of(request).splitlines() if re.match(r"\d+ \| ", line)]
+
+
+def choosing(*preferred):
+    def plan(request):
+        offered = prompt_of(request).partition("\n\n")[0]
+        action = next(action for action in preferred if f"\n{action}:" in offered)
+        views = ("confidence", "rules", "history", "decision")
+        return {view: {"reason": f"The {view} view.", "action": action} for view in views}
+
+    return plan
+
+
+def scoring(score):
+    return lambda request: {
+        "reviews": [
+            {"pair": int(cells[0]), "reason": "So it seems.", "score": score(cells)}
+            for cells in pairs_in(request)
+        ]
+    }
+
+
+class ChatServer:
+    """A reply is text, JSON, `Http`, or a function of the request that gives one.
+
+    Replies in `queue` go first; then those of `script`, by purpose, where a list's last entry repeats.
+    """
+
+    def __init__(self):
+        self.requests, self.keys, self.queue = [], [], []
+        self.script = {
+            "greeting": {"ready": True},
+            "plan": choosing("training", "confidence_reflection"),
+            "rules": rules(("rating <= 2", 0.1)),
+            "review": scoring(lambda _: 0.5),
+        }
+        self.released = threading.Event()
+        self._lock = threading.Lock()
+        self._http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._http.chat = self
+        self.url = f"http://127.0.0.1:{self._http.server_port}/v1"
+
+    def __enter__(self):
+        threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.released.set()
+        self._http.shutdown()
+        self._http.server_close()
+
+    def asked(self, purpose):
+        return [request for request in self.requests if purpose_of(request) == purpose]
+
+    def answer(self, request, key):
+        with self._lock:
+            self.requests.append(request)
+            self.keys.append(key)
+            reply = self.queue.pop(0) if self.queue else self.script[purpose_of(request)]
+            if isinstance(reply, list):
+                reply = reply.pop(0) if len(reply) > 1 else reply[0]
+        reply = reply(request) if callable(reply) else reply
+        return reply if isinstance(reply, Http) else says(reply)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        reply = Http(404, "no such page")
+        if self.path == "/v1/chat/completions":
+            reply = self.server.chat.answer(request, self.headers["Authorization"])
+        body = (reply.body if isinstance(reply.body, str) else json.dumps(reply.body)).encode()
+        headers = {"Content-Type": "application/json", "Content-Length": len(body), "retry-after-ms": 1}
+        if "Retry-After" in reply.headers:
+            del headers["retry-after-ms"]
+        try:
+            self.send_response(reply.status)
+            for name, value in (headers | reply.headers).items():
+                self.send_header(name, str(value))
+            self.end_headers()
+            self.wfile.write(body)
+        except ConnectionError:
+            pass  # The client timed out, as the test meant it to.
+
+    def log_message(self, *_):
+        pass
