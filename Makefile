@@ -3,13 +3,16 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 DEV_INSTALLED := .venv/.dev-installed
 
-.PHONY: demo test lint
+.PHONY: demo test test-llm lint
 
 demo: $(INSTALLED)
 	$(BIN)/ruleagent demo
 
 test: $(DEV_INSTALLED)
 	$(BIN)/pytest -q
+
+test-llm: $(DEV_INSTALLED)
+	$(BIN)/pytest -q -m real_model
 
 lint: $(DEV_INSTALLED)
 	$(BIN)/ruff check .

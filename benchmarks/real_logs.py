@@ -22,7 +22,7 @@ def main() -> None:
             summary = ruleagent.discover(
                 path, target=TARGETS[log], split=arguments.split, seed=seed, threads=arguments.threads
             ).summary
-            row = {"log": log, "seed": seed, "verdict": summary["verdict"], "seconds": summary["seconds"]}
+            row = {"log": log, "seed": seed, "verdict": summary["verdict"]}
             ndcg = {arm: metrics["ndcg@20"] for arm, metrics in summary["test"].items()}
             record(arguments, f"real_logs_{arguments.split}", rows, row | ndcg | {"rules": rules_of(summary)})
 

@@ -19,7 +19,7 @@ def main() -> None:
             shop.log, target=shop.target, split="random", seed=seed, threads=arguments.threads
         )
         found = {finding.kind: vars(finding) for finding in findings(shop, run)}
-        row = {"seed": seed, "seconds": run.summary["seconds"], "rules": rules_of(run.summary)}
+        row = {"seed": seed, "rules": rules_of(run.summary)}
         record(arguments, "shop", rows, row | found)
 
     print("\n| Planted | Precision by seed | Mean precision | Mean share found |\n|---|---|--:|--:|")

@@ -10,7 +10,7 @@ from ruleagent.models.sampling import draw_unseen, shuffled
 from ruleagent.runtime import Workers
 from ruleagent.training import influence
 from ruleagent.training.eraser import ERASER_EPOCHS, draw_erasure, erase
-from ruleagent.training.trainer import DivergedError, fit, fit_reference, fit_with_early_stopping, normalised
+from ruleagent.training.trainer import DivergedError, fit, fit_with_early_stopping, loss_history, normalised
 from ruleagent.training.tuning import tune
 
 SETTINGS = ModelSettings(learning_rate=0.08, regularisation=0.012, epochs=40, dimension=16)
@@ -170,7 +170,7 @@ def test_negatives_are_uniform_over_unseen_items():
 
 def test_a_user_with_every_item_does_not_stall_training():
     data = interactions([(0, 0), (0, 1), (1, 0)], 2, 2)
-    _, history = fit_reference(data, SETTINGS, 0)
+    history = loss_history(data, SETTINGS, 0)
     assert history.shape == (3, 32)
     assert np.isfinite(history).all()
     assert history[2, -1] < history[2, 0]

@@ -99,7 +99,12 @@ def test_confidence_follows_weight_and_then_loss(pairs):
     scores = confidence(weights, evidence_from(losses))
     assert ((scores >= 0) & (scores <= 1)).all()
     assert np.array_equal(scores < 0.5, weights < 0.5)
-    assert np.array_equal(np.argsort(scores, kind="stable"), np.lexsort((-losses, weights)))
+    noisy = weights < 0.5
+    assert np.array_equal(
+        np.argsort(scores[noisy], kind="stable"), np.lexsort((-losses[noisy], weights[noisy]))
+    )
+    for equal in (weights == weight for weight in set(weights)):
+        assert np.array_equal(*(np.argsort(order[equal], kind="stable") for order in (scores, -losses)))
 
 
 def test_a_file_survives_a_round_trip_with_its_findings():

@@ -17,7 +17,6 @@ from ruleagent.dataset import Dataset
 from ruleagent.errors import InputError
 from ruleagent.evaluation.holdout import positions
 from ruleagent.models import recipe_for
-from ruleagent.models.base import Model
 from ruleagent.rules.conditions import comparisons
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.judgement import confidence, evidence_from, judge, with_findings
@@ -33,19 +32,17 @@ from ruleagent.settings import Settings
 from ruleagent.signals.catalogue import needs_losses
 from ruleagent.signals.losses import mean_loss
 from ruleagent.signals.table import SignalTable
-from ruleagent.training.trainer import fit, fit_reference
+from ruleagent.training.trainer import fit, loss_history, reference_settings
 from ruleagent.training.tuning import tune
 from ruleagent.verdict.arms import Arena, Arm
 from ruleagent.verdict.decision import Margin, decide, sentence
 
 
 class _Referenced:
-    """Some pairs after their plain reference training: its model, and every signal."""
+    """Some pairs after their plain reference training, with every signal."""
 
     def __init__(self, pairs: Pairs, reference: Reference, threads: int) -> None:
-        self.model, history = fit_reference(
-            pairs.interactions, reference, stream(reference.seed, "reference")
-        )
+        history = loss_history(pairs.interactions, reference, stream(reference.seed, "reference"))
         self.matcher = PairMatcher(SignalTable(pairs, history, threads))
         self.mean_loss = mean_loss(history)
 
@@ -107,7 +104,7 @@ class Pipeline:
         )
         self._listener(Progress("result", text))
         self._listener(Progress("doing", "Recording loss history"))
-        self._reference = reference or Reference(**tuned.model_dump(), seed=seed)
+        self._reference = reference or Reference(**reference_settings(tuned).model_dump(), seed=seed)
         self._train = self._referenced(parts.train)
 
     def _referenced(self, pairs: Pairs) -> _Referenced:
@@ -177,7 +174,12 @@ class Pipeline:
         verdict = decide(margins, cleans)
 
         self._listener(Progress("doing", "Refitting on all rows"))
-        model = self._refit(everything, final.weights, arms["cleaned"], cleans)
+        model = fit(
+            parts.everything.interactions,
+            final.weights,
+            arms["cleaned"].settings,
+            stream(settings.seed, "refit"),
+        )
         scores = reviews.confidence(
             confidence(final.weights, evidence_from(everything.mean_loss)), parts.everything
         )
@@ -220,10 +222,3 @@ class Pipeline:
                 self._train.matcher.mask(parts.target), seen.mask(parts.target)
             )
         return arms
-
-    def _refit(self, everything: _Referenced, weights: Floats, arm: Arm, weighted: bool) -> Model:
-        if not weighted and self._reference.model_dump(exclude={"seed"}) == arm.settings.model_dump():
-            return everything.model
-        return fit(
-            self._parts.everything.interactions, weights, arm.settings, stream(self._settings.seed, "refit")
-        )

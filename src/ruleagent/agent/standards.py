@@ -16,7 +16,7 @@ from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.reviews import Reviews
 from ruleagent.rules.schema import Rule, conditions_in, paths
 from ruleagent.runtime import generator
-from ruleagent.signals.catalogue import is_symptom
+from ruleagent.signals.catalogue import is_symptom, needs_losses
 from ruleagent.signals.terms import Signal, Term
 from ruleagent.training.eraser import NOISY_BELOW
 
@@ -25,8 +25,7 @@ _NARROW_TO_BROAD = (0.05, 0.35)
 # The share of NDCG@20 that each further rule must add to be worth reading.
 _GAIN_PER_RULE = 0.005
 _ACTIVITY = {Signal("user_pairs"), Signal("item_pairs")}
-# Crawlers are heavy users too, but they are few.
-_MOST_SHARE_BY_ACTIVITY = 0.1
+_MOST_NOISY_BY_ACTIVITY, _MOST_NOISY_BY_LOSS = 0.02, 0.35
 
 
 class Kind(Enum):
@@ -123,16 +122,18 @@ def breach(judgement: Judgement, rules: Tree, profile: Profile) -> str | None:
     if profile.removal_only and any(rule.weight for rule in judgement.rules):
         return "only weight 0 may be used"
     for path, fires in zip(judgement.paths, judgement.fires, strict=True):
-        weight = path[-1].weight
-        if weight is not None and weight < NOISY_BELOW and _only_rebalances(path, float(fires.mean())):
-            return f"activity alone does not make so many pairs noise; it may lower them to {NOISY_BELOW}"
+        weight, most = path[-1].weight, _most_noisy_share(path)
+        if weight is not None and weight < NOISY_BELOW and fires.mean() > most:
+            return f"such signals may take at most {most:.0%} of the pairs below weight {NOISY_BELOW}"
     return next(filter(None, map(profile.objection, _terms(rules))), None)
 
 
-def _only_rebalances(path: tuple[Rule, ...], share: float) -> bool:
-    """Giving busy users or items less say can pay, but it is no evidence against any one of their pairs."""
-    terms = _terms(tuple(rule.model_copy(update={"children": ()}) for rule in path))
-    return share > _MOST_SHARE_BY_ACTIVITY and set(terms) <= _ACTIVITY
+def _most_noisy_share(path: tuple[Rule, ...]) -> float:
+    """Giving busy users or hard pairs less say can pay, but is no reason to call much of a log noise."""
+    terms = set(_terms(tuple(rule.model_copy(update={"children": ()}) for rule in path))) - _ACTIVITY
+    if not terms:
+        return _MOST_NOISY_BY_ACTIVITY
+    return _MOST_NOISY_BY_LOSS if all(map(needs_losses, terms)) else 1
 
 
 def new_clauses(proposed: Tree, in_force: Tree) -> list[Condition]:

@@ -15,6 +15,7 @@ from ruleagent.signals.terms import Percentile
 from ruleagent.training.eraser import NOISY_BELOW
 
 NO_RULE = -1
+_WEIGHTS_SAY = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,12 +74,13 @@ def confidence(weights: Floats, evidence: Floats) -> Floats:
     """Below 0.5 exactly where the weight is.
 
     There, each weight in use owns a band, in order, and evidence places a pair within its band. Above it
-    no rule calls the pair noise, so evidence leads and the weight only scales it.
+    no rule calls the pair noise, so evidence has most of the say.
     """
     noisy = weights < NOISY_BELOW
     levels = np.unique(weights[noisy])
     in_bands = NOISY_BELOW * (np.searchsorted(levels, weights) + evidence) / max(len(levels), 1)
-    return np.where(noisy, in_bands, NOISY_BELOW + (1 - NOISY_BELOW) * weights * evidence)
+    blended = _WEIGHTS_SAY * weights + (1 - _WEIGHTS_SAY) * evidence
+    return np.where(noisy, in_bands, NOISY_BELOW + (1 - NOISY_BELOW) * blended)
 
 
 def with_findings(rules: tuple[Rule, ...], matcher: PairMatcher) -> tuple[Rule, ...]:

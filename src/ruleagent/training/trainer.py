@@ -17,6 +17,7 @@ from ruleagent.runtime import stream
 
 LOSS_SNAPSHOTS = 32
 _NEGATIVES_PER_LOSS = 4
+_REFERENCE_RATE, _REFERENCE_EPOCHS = 0.08, 64
 # Validation is dearer than an epoch, so checks thin out as training goes on.
 _CHECKED_EPOCHS = (5, 10, 15, 22, 32, 45, 64, 90, 128, 180, 256)
 _PATIENCE = 2
@@ -92,6 +93,15 @@ def fit_with_early_stopping(
     return best
 
 
+def reference_settings(tuned: ModelSettings) -> ModelSettings:
+    """Slower and shorter than the best training, which races through the stage where noise stands out."""
+    if tuned.optimiser != "sgd":
+        return tuned
+    rate = min(tuned.learning_rate, _REFERENCE_RATE)
+    distance = min(tuned.learning_rate * tuned.epochs, _REFERENCE_RATE * _REFERENCE_EPOCHS)
+    return tuned.model_copy(update={"learning_rate": rate, "epochs": round(distance / rate)})
+
+
 def snapshot_epochs(epochs: int) -> list[int]:
     """Every epoch at first, then ever further apart: noise stands out early, and is memorised later."""
     count = min(LOSS_SNAPSHOTS, epochs)
@@ -99,15 +109,15 @@ def snapshot_epochs(epochs: int) -> list[int]:
     return [max(round(float(epoch)), least) for least, epoch in enumerate(spaced, 1)]
 
 
-def fit_reference(data: Interactions, settings: ModelSettings, key: int) -> tuple[Model, Floats]:
-    """A plain training, and its loss history: [pair, snapshot]."""
+def loss_history(data: Interactions, settings: ModelSettings, key: int) -> Floats:
+    """The loss history of a plain training: [pair, snapshot]."""
     snapshot_of = {epoch: index for index, epoch in enumerate(snapshot_epochs(settings.epochs))}
     history = np.empty((len(data), len(snapshot_of)), np.float32)
     for epoch, model in _epochs(data, np.ones(len(data)), settings, key):
         if epoch in snapshot_of:
             finite_embeddings(model)
             history[:, snapshot_of[epoch]] = pair_losses(model, data, stream(key, "loss", epoch))
-    return model, history
+    return history
 
 
 def pair_losses(model: Model, data: Interactions, key: int) -> Floats:
