@@ -210,6 +210,13 @@ def test_a_bare_column_that_varies_within_pairs_is_pointed_out(ratings):
     assert any("last event's value" in note and "max(rating)" in note for note in notes)
 
 
+def test_a_stray_word_among_numbers_is_pointed_out(ratings):
+    dwell = ["unknown", *map(str, range(len(ratings) - 1))]
+    assert any(
+        "such as 'unknown'" in note for note in ruleagent.inspect(ratings.assign(dwell=dwell))["notes"]
+    )
+
+
 def test_the_simulated_shop_is_seeded_and_its_noise_overlaps_with_real_views():
     shop = ruleagent.simulate_shop(100, 60, seed=1)
     assert shop.log.equals(ruleagent.simulate_shop(100, 60, seed=1).log)

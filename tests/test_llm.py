@@ -54,6 +54,8 @@ class Scenario:
                 (CODE.format(folder / "pwned"), 0),
                 ("user_id > 5", 0),
                 ("rating = 1", 7),
+                ("device > 3", 0.5),
+                ("rating <= 2", 1e-9),
             ),
             rules(("", 1), ("rating <= 2", 0.1, 1), ("device = 'tv'", 0.1)),
             rules(("rating <= 2", 0.1)),
@@ -75,7 +77,8 @@ def scenario(tmp_path_factory):
 def test_the_good_rule_is_kept_in_the_models_words_and_the_bad_one_is_not(scenario):
     run = scenario.run
     assert [(rule.when, rule.weight, rule.label, rule.why) for rule in run.rules.walk()] == [
-        ("rating <= 2", 0.1, "Label 2", "Why 2.")
+        (None, None, "Label 1", "Why 1."),
+        ("rating <= 2", 0.1, "Label 2", "Why 2."),
     ]
     assert [trial["by"] for trial in trials(run) if trial["kept"]] == ["llm"]
     assert (run.verdict, run.summary["search"]["stopped_by"]) == ("helped", "no_improvement")
@@ -96,6 +99,8 @@ def test_harmful_proposals_do_no_harm_and_the_next_prompt_says_why(scenario):
         "add mood < 3 at weight 0.5: refused, as there is no column or signal 'mood'",
         "refused, as there is no signal '__import__'",
         "refused, as a weight lies between 0 and 1",
+        "add device > 3 at weight 0.5: refused, as it mixes up text and numbers",
+        "add rating <= 2 at weight 0: refused, as it removes 50%",
     ):
         assert refusal not in first
         assert refusal in second
@@ -109,10 +114,10 @@ def test_rule_reflection_sees_each_kind_of_evidence(scenario):
         "device: 'phone' 67%, 'tv' 33%",
         "loss_mean: pair's mean loss",
         "of 1000 pairs",
-        ", under rule 1 | ",
+        ", under rule 1.1, strength",
         "add rating <= 2 at weight 0.1: KEPT",
         "add device = 'tv' at weight 0.1: did not pay",
-        'id 1, parent "", when "rating <= 2", weight 0.1',
+        'id 1.1, parent "1", when "rating <= 2", weight 0.1',
     ):
         assert evidence in prompt_of(request)
 
@@ -158,12 +163,12 @@ def test_a_repeat_costs_nothing_and_takes_the_same_course(scenario):
 def test_reviews_go_least_certain_first_and_are_rolled_back_when_they_do_not_pay(scenario):
     batches = sorted(map(pairs_in, scenario.server.asked("review")[:2]), key=len)
     assert list(map(len, batches)) == [14, 16]
-    assert all(1 <= float(cells[3]) < 1.02 for batch in batches for cells in batch)
+    assert all(1 <= float(cells[3]) < 1.22 for batch in batches for cells in batch)
     assert any(
         trial["change"].startswith("apply 30 reviews") and trial["tried"] for trial in trials(scenario.run)
     )
     assert scenario.run.summary["llm"]["reviews_kept"] == 0
-    assert set(scenario.run.scores.ra_rule.dropna()) == {"1"}
+    assert set(scenario.run.scores.ra_rule.dropna()) == {"1.1"}
 
 
 def test_reviews_that_pay_override_the_rules_and_are_marked(server, tmp_path, ratings):
@@ -247,14 +252,26 @@ def test_the_model_can_refine_merge_and_retire(server, tmp_path, ratings):
         rules(("rating <= 2", 0.1)),
         rules(("rating <= 2", 0.5), ("rating = 1", 0, 1)),
         rules(("rating = 1 or rating = 2", 0.2)),
+        rules(
+            ("rating = 2", 0, 2),
+            ("rating <= 4", 0.5),
+            ("rating = 5", 0.5, 9),
+            ("rating = 4", 0.5, 5),
+            ("rating = 1", 0, 4),
+        ),
         rules(),
     ]
-    changes = [trial["change"] for trial in trials(discover(server, tmp_path, ratings, max_actions=14))]
+    changes = {
+        trial["change"]: trial["why"] for trial in trials(discover(server, tmp_path, ratings, max_actions=17))
+    }
+    assert changes["add rating = 5 at weight 0.5"] == "its parent is not listed"
+    assert "circle" in changes["add rating = 4 at weight 0.5"]
     assert {
         "change rating <= 2 at weight 0.1 to rating <= 2 at weight 0.5",
         "add rating = 1 (under rating <= 2) at weight 0",
         "all at once: rating <= 2 at weight 0.5; rating = 1 (under rating <= 2) at weight 0",
         "all at once: rating = 1 or rating = 2 at weight 0.2",
+        "add rating = 2 (under rating <= 4) at weight 0",
         "retire rating <= 2 at weight 0.1",
     } <= set(changes)
 
@@ -265,6 +282,8 @@ def test_the_model_can_refine_merge_and_retire(server, tmp_path, ratings):
         ({"llm": None}, "name one with --llm"),
         ({"base_url": "localhost:11434"}, "write it in full"),
         ({"base_url": "http://me:hunter2@127.0.0.1/v1"}, "no password"),
+        ({"base_url": "http://127.0.0.1:abc/v1"}, "write it in full"),
+        ({"base_url": "http://127.0.0.1/v1\r"}, "write it in full"),
         ({"review": "some"}, "a number of pairs, or 'all'"),
         ({"review": "all", "max_llm_calls": 50}, "takes 189 calls"),
         ({"about": "long " * 1000}, "would crowd"),
@@ -296,6 +315,10 @@ def test_which_columns_are_withheld():
         "label": [f"thing {item}" for item in row // 40],
         "legacy": row % 40 + 1000,
         "barcode": 4_000_000_000 + row % 9,
+        "session": row // 5,
+        "sellerid": row % 70,
+        "id_account": row % 9,
+        "area": 10_000 + row % 77 * 1000,
         "tag": [f"t{value}" for value in row % 90],
     }
     log = log_of(pd.DataFrame({"user": row % 40, "item": row // 40, **sent, **withheld}))

@@ -129,6 +129,8 @@ def test_the_answer_is_found_past_thoughts_fences_and_chatter(server, connect, r
         (says('{"rea', "length"), "cut off"),
         (says(GOOD, "content_filter"), "content filter"),
         (Http(400, {"error": {"code": "content_filter"}}), "content filter"),
+        (says('{"ready": "\ud83d', "length"), "cut off"),
+        (Http(200, {"choices": []}), "no chat reply"),
     ],
 )
 def test_a_bad_reply_gets_one_repair_that_says_why(server, connect, reply, problem):
@@ -158,6 +160,27 @@ def test_an_overflow_shrinks_the_prompt(server, connect, complaint):
     prompt = Prompt("confidence_reflection", {"pairs": "", "typical": ""}, {"rules": lines})
     assert connect().ask([Question("", prompt, ConfidenceReflection)]) == [ConfidenceReflection(reviews=[])]
     assert len(server.requests) == 2
+
+
+def test_a_larger_cap_that_is_rejected_is_given_up(server, connect):
+    server.queue = [says(None, "length")]
+    server.script["greeting"] = lambda request: (
+        GOOD if request.get("max_tokens") == 1024 else error(400, "Too many.")
+    )
+    client, (first, second) = connect(), numbered(2)
+    client.ask([first])
+    assert client.ask([second]) == [READY]
+
+
+@pytest.mark.parametrize("complaint", ["Your credit is too low.", "context_length_exceeded"])
+def test_endless_rejections_halt_and_are_not_cached(server, connect, complaint):
+    server.script["greeting"] = error(400, complaint)
+    client = connect()
+    client.ask([QUESTION])
+    with pytest.raises(HaltError, match=complaint):
+        client.ask([QUESTION])
+    server.script["greeting"] = GOOD
+    assert connect().ask([QUESTION]) == [READY]
 
 
 def test_a_429_is_retried_after_the_time_it_asks_for(server, connect):

@@ -101,7 +101,15 @@ def _discover_with_llm(pipeline: Pipeline, settings: Settings, listener: Listene
     if unused := [name for name in withheld if name not in (*seen.events.roles.names, *settings.ignore)]:
         names = ", ".join(unused)
         pipeline.note([f"Kept from the language model and the rules, as possible IDs or free text: {names}."])
-    with closing(LlmReasoner(settings, len(dataset.parts.train), listener)) as reasoner:
+
+    def report(progress: Progress) -> None:
+        # Through the pipeline, a note is shown once and saved with the run.
+        if progress.kind == "note":
+            pipeline.note([progress.text])
+        else:
+            listener(progress)
+
+    with closing(LlmReasoner(settings, len(dataset.parts.train), report)) as reasoner:
         reasoner.connect((dataset.facts(), settings.model_dump(mode="json", exclude={"threads"})))
         run = pipeline.discover(reasoner, withheld)
     if failure := run.summary["llm"]["failure"]:

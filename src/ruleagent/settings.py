@@ -12,6 +12,7 @@ from ruleagent.errors import InputError, first_problem, suggest
 
 SplitKind = Literal["time", "cutoff", "random"]
 DEFAULT_REVIEW = 30
+LEAST_CONTEXT = 2048
 
 
 class LogOptions(TypedDict, total=False):
@@ -55,6 +56,20 @@ class DiscoverOptions(TrainOptions, LlmOptions, total=False):
     eraser_alpha: float
 
 
+def url_problem(url: str) -> str | None:
+    """It never quotes the URL. Settings are saved with the run, so they must hold no secret."""
+    try:
+        parts = urlsplit(url)
+        whole = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        whole = False
+    if not (whole and url.isascii() and url.isprintable() and " " not in url):
+        return "write it in full and with no spaces, such as http://127.0.0.1:11434/v1"
+    if "@" in parts.netloc or parts.query:
+        return "it may hold no password or query; put the key in OPENAI_API_KEY"
+    return None
+
+
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -80,9 +95,9 @@ class Settings(BaseModel):
     about: str | None = None
     review: Annotated[int, Field(ge=0)] | Literal["all"] = DEFAULT_REVIEW
     max_llm_calls: int | None = Field(default=None, ge=2)
-    llm_context: int = Field(default=4096, ge=2048)
+    llm_context: int = Field(default=4096, ge=LEAST_CONTEXT)
     llm_temperature: float | None = Field(default=None, ge=0, le=2)
-    llm_timeout: float = Field(default=300, gt=0)
+    llm_timeout: float = Field(default=300, gt=0, le=86_400)
     llm_concurrency: int = Field(default=4, ge=1, le=64)
     llm_cache: Path | None = None
 
@@ -96,14 +111,8 @@ class Settings(BaseModel):
     @field_validator("base_url")
     @classmethod
     def _plain_url(cls, url: str | None) -> str | None:
-        if url is None:
-            return None
-        parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-            raise ValueError("write it in full, such as http://127.0.0.1:11434/v1")
-        # Settings are saved with the run, so they must hold no secret.
-        if "@" in parts.netloc or parts.query:
-            raise ValueError("it may hold no password or query; put the key in OPENAI_API_KEY")
+        if url is not None and (problem := url_problem(url)):
+            raise ValueError(problem)
         return url
 
     @model_validator(mode="after")

@@ -19,6 +19,7 @@ from ruleagent.data.values import (
     as_text,
     infer_type,
     plain_array,
+    stray_text,
     to_values,
 )
 from ruleagent.errors import InputError, no_such_column
@@ -94,6 +95,11 @@ def interpret(raw: RawTable, settings: Settings, like: Roles | None = None) -> L
             typed = typed.set_column(index, name, parsed)
         if name == roles.time:
             times = to_microseconds(parsed, name)
+        elif name not in settings.ignore and (stray := stray_text(columns[name])):
+            notes.append(
+                f"{name} is read as text, so rules cannot set thresholds on it: among its numbers are a few "
+                f"cells such as {stray[:40]!r}. If it holds amounts, empty those cells."
+            )
     for definition in settings.derive:
         name, values = derive_column(definition, columns, cells.num_rows)
         columns[name] = values

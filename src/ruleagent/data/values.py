@@ -12,6 +12,7 @@ MISSING_SPELLINGS = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null
 NUMBER_PATTERN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 # Leading zeros and integers beyond a double's precision mark a code, not a quantity.
 _CODE_PATTERN = r"^(0\d+|-?\d{16,})$"
+_MOST_STRAY_SHARE = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +108,15 @@ def infer_type(array: pa.Array, decimal_comma: bool = False) -> pa.Array:
         return array
     whole = pc.all(pc.match_substring_regex(text, r"^-?\d+$")).as_py()
     return text.cast(pa.int64() if whole else pa.float64())
+
+
+def stray_text(values: Values) -> str | None:
+    """One of the few cells that keep a column of numbers from being read as numbers, if that is so."""
+    if isinstance(values, Numbers) or values.missing.all():
+        return None
+    wordy = ~np.asarray(pc.match_substring_regex(values.labels, NUMBER_PATTERN), bool)
+    share = wordy[values.codes[~values.missing]].mean()
+    return str(values.labels[int(wordy.argmax())].as_py()) if 0 < share <= _MOST_STRAY_SHARE else None
 
 
 def to_values(array: pa.Array) -> Values:

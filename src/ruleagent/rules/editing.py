@@ -15,11 +15,15 @@ def renumbered(rules: Tree, prefix: str = "") -> Tree:
 
 
 def substituted(rules: Tree, replacements: Mapping[str, Tree]) -> Tree:
-    """Each rule whose id is listed gives way to the rules listed for it, which may be none."""
+    """Each rule whose id is listed gives way to the rules listed for it, which may be none.
+
+    A rule that is left with neither a weight nor children goes too.
+    """
 
     def rewrite(level: Tree) -> Tree:
         rebuilt = (rule.model_copy(update={"children": rewrite(rule.children)}) for rule in level)
-        return tuple(new for rule in rebuilt for new in replacements.get(rule.id, (rule,)))
+        result = (new for rule in rebuilt for new in replacements.get(rule.id, (rule,)))
+        return tuple(rule for rule in result if rule.children or rule.weight is not None)
 
     return renumbered(rewrite(rules))
 

@@ -66,6 +66,8 @@ class LlmReasoner:
             view = View(options[0], "No other action could change anything, so the model was not asked.")
             return Plan(view, view, view, view)
         waiting = f"{len(memory.rules.pending)} proposal(s) wait to be tried."
+        if memory.confidence.scored_under != memory.rules.in_force:
+            waiting += " The confidence scores come from other rules than these."
         prompt = Prompt(
             "planning",
             {"options": "\n".join(f"{each}: {PURPOSES[each]}" for each in options), "pending": waiting},
@@ -94,17 +96,16 @@ class LlmReasoner:
     def propose(self, profile: Profile, memory: Memory, screen: Screen) -> list[Proposal]:
         signals = screen.matcher.signals
         weights = (
-            '"weight" is 0, which removes the pairs.'
+            "always 0, which removes the pairs."
             if profile.removal_only
-            else '"weight" is how much those pairs still count: 0 removes them, 0.5 halves them. '
-            "Weights between 0 and 1 usually beat removal."
+            else "how much those pairs still count, from 0 (removed) to below 1. "
+            "Lowering usually beats removal."
         )
         prompt = Prompt(
             "rule_reflection",
             {
                 "rules": evidence.rule_lines(memory.rules.in_force),
                 "weights": weights,
-                "example_weight": "0" if profile.removal_only else "0.3",
             },
             {
                 "trials": Evidence(evidence.trial_lines(memory), 0.3),
@@ -125,6 +126,7 @@ class LlmReasoner:
         if not client.calls_left and not memory.rules.pending:
             raise HaltError("call_budget")
         if self._queue.calls(client.context) > client.calls_left:
+            self._listener(Progress("note", "Too few calls were left for a review, so it was passed over."))
             return []
         batches = self._queue.next_batches(memory, client.context)
         typical = evidence.typical_losses(memory.confidence.sample(self._key(memory)))

@@ -11,7 +11,7 @@ from ruleagent.reasoners.llm.endpoint import Completion, Endpoint, EndpointError
 from ruleagent.reasoners.llm.prompting import Prompt, count_tokens, fill, one_line
 from ruleagent.reasoners.llm.replies import Greeting, ReplyT, parse_reply, portable_schema, without_thoughts
 from ruleagent.runtime import Listener, Progress, Workers
-from ruleagent.settings import Settings
+from ruleagent.settings import LEAST_CONTEXT, Settings
 
 _LONGEST_REPLY = 4096
 # For the markup that a server's chat template puts around the messages.
@@ -25,7 +25,11 @@ _PROBLEMS = {
     "content_filter": "a content filter stopped it",
     "overflow": "the prompt overflowed the model's context",
     "rejected": "the endpoint rejected the request",
+    "malformed": "the endpoint sent no chat reply",
 }
+# These say nothing about the model, so they are not cached. Several in a row mean a dead endpoint.
+_FAULTS = ("overflow", "rejected", "malformed")
+_MOST_FAULTS_IN_A_ROW = 4
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,7 @@ class Client:
         self._endpoint = Endpoint(settings)
         self._cache = ReplyCache(settings.llm_cache)
         self._context, self._thinking = settings.llm_context, 0
-        self._cache_failed = False
+        self._faults_in_a_row, self._refused_thinking = 0, False
         self.failure: str | None = None
         self.exchanges: list[dict[str, Any]] = []
 
@@ -66,12 +70,18 @@ class Client:
         completion, cached = self._fetch(messages, question, salt=(run, self._endpoint.key))
         if completion is None:
             raise InputError(str(self.failure))
-        if completion.ending == "rejected":
+        if completion.ending == "malformed":
+            raise InputError(
+                f"{self._endpoint.url} did not reply as a chat endpoint: {completion.content!r}. "
+                "Check --base-url, which usually ends in /v1."
+            )
+        if completion.ending in _FAULTS:
             raise InputError(
                 f"{self._endpoint.url} rejected a first request: {completion.content[:200]}. "
                 "Check --llm, --base-url and OPENAI_API_KEY."
             )
         self._record(question, messages, completion, cached, repair=False)
+        self._adapt_to([completion])
         if not cached and self._endpoint.temperature != self._settings.llm_temperature:
             self._listener(Progress("note", f"{self._settings.llm} takes no temperature, so none is sent."))
 
@@ -119,11 +129,25 @@ class Client:
                 prompts, asked, fetched, strict=True
             )
         ]
+        if completions := [completion for completion, _ in fetched if completion]:
+            self._adapt_to(completions)
         if self.failure is not None:
             raise HaltError("endpoint_failed", self.failure)
-        if any(completion and completion.ending == "overflow" for completion, _ in fetched):
-            self._context, self._thinking = int(self._context * _SHRINK_ON_OVERFLOW), 0
         return answers
+
+    def _adapt_to(self, completions: list[Completion]) -> None:
+        endings = {completion.ending for completion in completions}
+        if self._thinking and endings & {"overflow", "rejected"}:
+            self._thinking, self._refused_thinking = 0, True
+        elif "overflow" in endings:
+            self._context = max(int(self._context * _SHRINK_ON_OVERFLOW), LEAST_CONTEXT)
+        elif not self._refused_thinking and any(
+            each.ending == "length" and not without_thoughts(each.content) for each in completions
+        ):
+            self._thinking = _THINKING_TOKENS
+        self._faults_in_a_row = self._faults_in_a_row + 1 if endings.issubset(_FAULTS) else 0
+        if self._faults_in_a_row >= _MOST_FAULTS_IN_A_ROW:
+            self.failure = f"{self._endpoint.url} keeps rejecting requests: {completions[-1].content[:200]}"
 
     @property
     def _reply_tokens(self) -> int:
@@ -142,38 +166,26 @@ class Client:
         self, messages: list[dict[str, str]], question: Question[Any], salt: object = None
     ) -> tuple[Completion | None, bool]:
         settings, schema = self._settings, portable_schema(question.reply, question.choices)
-        request = (
-            self._endpoint.url,
-            settings.llm,
-            settings.llm_temperature,
-            settings.seed,
-            messages,
-            schema,
-            salt,
-        )
+        cap = self._reply_tokens + self._thinking
+        sampling = (settings.llm, settings.llm_temperature, settings.seed, cap)
+        request = (self._endpoint.url, sampling, messages, schema, salt)
         if completion := self._cache.get(request):
             return completion, True
         if self.failure is not None:
             return None, False
         try:
-            completion = self._endpoint.complete(messages, schema, self._reply_tokens + self._thinking)
+            completion = self._endpoint.complete(messages, schema, cap)
         except EndpointError as error:
             self.failure = str(error)
             return None, False
-        if completion.ending != "rejected" and not self._cache.put(request, completion):
-            if not self._cache_failed:
-                self._listener(
-                    Progress("note", "Replies cannot be cached, so a repeat will pay for them again.")
-                )
-            self._cache_failed = True
+        if completion.ending not in _FAULTS and not self._cache.put(request, completion):
+            self._listener(Progress("note", "Replies cannot be cached, so a repeat will pay for them again."))
         return completion, False
 
     def _record(
         self, question: Question[ReplyT], messages: object, completion: Completion, cached: bool, repair: bool
     ) -> ReplyT | str:
         answer = _judged(question, completion)
-        if completion.ending == "length" and not without_thoughts(completion.content):
-            self._thinking = _THINKING_TOKENS
         self.exchanges.append(
             {
                 "call": len(self.exchanges) + 1,

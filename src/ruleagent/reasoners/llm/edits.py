@@ -23,6 +23,9 @@ from ruleagent.signals.terms import Column, column_of
 
 _MOST_SINGLE_CHANGES = 16
 _MOST_DEPTH = 4
+_NO_PARENT = ("", "0", "none", "null", "root", "empty")
+# Or a tiny weight would get round the limit on removal.
+_AS_GOOD_AS_REMOVED = 0.02
 
 _Path = tuple[Rule, ...]
 
@@ -46,21 +49,32 @@ def proposals_from(
 
 
 def _tree_of(listed: Sequence[ListedRule], profile: Profile, screen: Screen) -> tuple[Tree, list[Proposal]]:
-    """A rule whose parent is not listed before it stands at the top."""
-    parents: list[int | None] = []
-    depths: list[int] = []
-    flaws: list[str | None] = []
-    latest: dict[str, int] = {}
-    for index, entry in enumerate(listed):
-        parent = latest.get(entry.parent) if entry.parent not in ("", entry.id) else None
-        parents.append(parent)
-        depths.append(1 if parent is None else depths[parent] + 1)
-        flaws.append(
-            _flaw(entry, profile, screen)
-            or ("its parent was refused" if parent is not None and flaws[parent] else None)
-            or (f"rules nest at most {_MOST_DEPTH} deep" if depths[-1] > _MOST_DEPTH else None)
+    """The rules that can be used, and a refusal for each of the others."""
+    first_with_id = {entry.id: index for index, entry in reversed(list(enumerate(listed)))}
+    parents = [
+        None if entry.parent in ("", entry.id) else first_with_id.get(entry.parent) for entry in listed
+    ]
+    own_flaws = [
+        _flaw(entry, profile, screen)
+        or (
+            None
+            if entry.parent.lower() in _NO_PARENT or entry.parent in first_with_id
+            else "its parent is not listed"
         )
-        latest[entry.id] = index
+        for entry in listed
+    ]
+
+    def inherited_flaw(index: int) -> str | None:
+        parent = parents[index]
+        for _ in range(_MOST_DEPTH):
+            if parent is None:
+                return None
+            if own_flaws[parent]:
+                return "its parent was refused"
+            parent = parents[parent]
+        return f"rules nest at most {_MOST_DEPTH} deep, and never in a circle"
+
+    flaws = [flaw or inherited_flaw(index) for index, flaw in enumerate(own_flaws)]
 
     def level(parent: int | None) -> Iterator[Rule]:
         for index, entry in enumerate(listed):
@@ -68,7 +82,8 @@ def _tree_of(listed: Sequence[ListedRule], profile: Profile, screen: Screen) -> 
                 continue
             children = tuple(level(index))
             when = entry.when if entry.when.strip() else None
-            weight = None if entry.weight == 1 or not when else 0.0 if profile.removal_only else entry.weight
+            removes = profile.removal_only or entry.weight < _AS_GOOD_AS_REMOVED
+            weight = None if entry.weight == 1 or not when else 0.0 if removes else entry.weight
             if weight is not None or children:
                 text = entry.model_dump(include={"label", "kind", "why"})
                 # Ids that the model reuses are told apart until the tree is renumbered.
@@ -95,15 +110,18 @@ def _flaw(entry: ListedRule, profile: Profile, screen: Screen) -> str | None:
     offered = [term.name for term in searchable if isinstance(term, Column)]
     try:
         condition = parse_condition(entry.when)
-        # Before any evaluation, whose errors may quote a withheld column's name or values.
-        for comparison in comparisons(condition):
-            if (column := column_of(comparison.term)) and column.name not in offered:
-                hint = suggest(column.name, [*offered, *sorted(BARE_NAMES)])
-                return f"there is no column or signal {one_line(column.name, 40)!r}. {hint}"
-        screen.matcher.mask(condition)
     except InputError as error:
         # The proposal's name already quotes the condition.
         return str(error).removeprefix(f"Cannot read the condition {entry.when[:200]!r}: ")
+    # The matcher's own errors may quote a column's values, so none of them is passed on.
+    for comparison in comparisons(condition):
+        if (column := column_of(comparison.term)) and column.name not in offered:
+            hint = suggest(column.name, [*offered, *sorted(BARE_NAMES)])
+            return f"there is no column or signal {one_line(column.name, 40)!r}. {hint}"
+    try:
+        screen.matcher.mask(condition)
+    except InputError:
+        return "it mixes up text and numbers, or uses a signal that this log lacks"
     return None
 
 
@@ -138,27 +156,24 @@ def _single_changes(in_force: Tree, tree: Tree) -> Iterator[Proposal]:
             yield Proposal(_grafted(in_force, path), f"add {_name(path)}")
     for path in gone.values():
         rule = path[-1]
-        grouping = (rule.model_copy(update={"weight": None}),) if rule.children else ()
-        yield Proposal(_pruned(replaced(in_force, rule.id, *grouping)), f"retire {_name(path)}")
+        yield Proposal(
+            replaced(in_force, rule.id, rule.model_copy(update={"weight": None})), f"retire {_name(path)}"
+        )
 
 
 def _grafted(rules: Tree, path: _Path) -> Tree:
-    """The path's last rule under the deepest of its ancestors in force. The others come along."""
-    present = {_place(found): found[-1] for found in paths(rules) if found[-1].when}
+    """The path's last rule under the deepest of its ancestors in force. The others come along as groups."""
+
+    def address(rules: _Path) -> tuple[str, ...]:
+        return (*_place(rules), "" if rules[-1].when else rules[-1].label)
+
+    present = {address(found): found[-1] for found in paths(rules)}
     branch = path[-1].model_copy(update={"children": ()})
     for depth in range(len(path) - 1, 0, -1):
-        ancestor = path[depth - 1]
-        if ancestor.when and _place(path[:depth]) in present:
-            return added(rules, present[_place(path[:depth])], branch)
-        if ancestor.when:
-            branch = ancestor.model_copy(update={"children": (branch,)})
+        if parent := present.get(address(path[:depth])):
+            return added(rules, parent, branch)
+        branch = path[depth - 1].model_copy(update={"weight": None, "children": (branch,)})
     return added(rules, None, branch)
-
-
-def _pruned(rules: Tree) -> Tree:
-    """Without the groups that have nothing left in them."""
-    level = (rule.model_copy(update={"children": _pruned(rule.children)}) for rule in rules)
-    return renumbered(tuple(rule for rule in level if rule.children or rule.weight is not None))
 
 
 def _futility(proposal: Proposal, memory: RuleMemory, screen: Screen) -> str | None:

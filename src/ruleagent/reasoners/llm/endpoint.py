@@ -1,17 +1,17 @@
 """One request to an OpenAI-compatible endpoint, in whichever dialect that endpoint speaks."""
 
+import json
 import os
 import re
 from dataclasses import dataclass, replace
 from typing import Any
-from urllib.parse import urlsplit
 
 import openai
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from ruleagent.errors import InputError
 from ruleagent.reasoners.llm.prompting import one_line
-from ruleagent.settings import Settings
+from ruleagent.settings import Settings, url_problem
 
 # The SDK retries time-outs, 408, 409, 429 and 5xx, and honours Retry-After.
 _RETRIES = 3
@@ -31,7 +31,7 @@ class EndpointError(Exception):
 
 class Completion(BaseModel):
     content: str = ""
-    # The endpoint's finish reason, or "refusal", "overflow" or "rejected".
+    # The endpoint's finish reason, or "refusal", "overflow", "rejected" or "malformed".
     ending: str = "stop"
     prompt_tokens: int = 0
     completion_tokens: int = 0
@@ -79,6 +79,8 @@ class Endpoint:
     def __init__(self, settings: Settings) -> None:
         self.key = os.environ.get("OPENAI_API_KEY", "").strip()
         url = settings.base_url or os.environ.get("OPENAI_BASE_URL") or None
+        if url and (problem := url_problem(url)):
+            raise InputError(f"OPENAI_BASE_URL cannot be used: {problem}.")
         if not (self.key or url):
             raise InputError("--llm needs a key in OPENAI_API_KEY, or --base-url for a server of your own.")
         if not (self.key.isascii() and self.key.isprintable()):
@@ -89,10 +91,7 @@ class Endpoint:
             max_retries=_RETRIES,
             timeout=openai.Timeout(settings.llm_timeout, connect=min(settings.llm_timeout, _CONNECT_SECONDS)),
         )
-        parts = urlsplit(str(self._sdk.base_url))
-        self.url = self._redacted(
-            f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
-        )
+        self.url = self._redacted(str(self._sdk.base_url).rstrip("/"))
         self._model = str(settings.llm)
         self._dialect = _Dialect(settings.llm_temperature)
 
@@ -146,12 +145,11 @@ class Endpoint:
 
     def _read(self, body: str) -> Completion:
         try:
-            response = _Response.model_validate_json(self._redacted(body))
-        except ValidationError:
-            raise EndpointError(
-                f"{self.url} did not reply as a chat endpoint: {one_line(self._redacted(body), 120)!r}. "
-                "Check --base-url, which usually ends in /v1."
-            ) from None
+            # A reply that was cut off may end in half a character.
+            mended = json.dumps(json.loads(body), ensure_ascii=False).encode(errors="replace").decode()
+            response = _Response.model_validate_json(self._redacted(mended))
+        except (ValueError, RecursionError):
+            return Completion(content=one_line(self._redacted(body), 200), ending="malformed")
         choice, usage = response.choices[0], response.usage or _Usage()
         content = choice.message.content or ""
         if isinstance(content, list):

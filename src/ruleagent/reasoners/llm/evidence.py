@@ -10,7 +10,7 @@ from ruleagent.agent.memory import ConfidenceEntry, Memory, Trial
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.screening import Screen
 from ruleagent.arrays import Floats
-from ruleagent.data.values import Texts, format_number, round_significant
+from ruleagent.data.values import Texts, format_number
 from ruleagent.reasoners.llm.privacy import LEAST_USERS, users_of_each_label
 from ruleagent.reasoners.llm.prompting import one_line
 from ruleagent.rules.conditions import write_value
@@ -31,7 +31,7 @@ _LEAST_LEAD_Z = 2
 
 
 def _number(value: float) -> str:
-    return format_number(round_significant(value, 2))
+    return format_number(float(f"{value:.2g}"))
 
 
 def rule_lines(rules: Tree) -> str:
@@ -91,12 +91,12 @@ def candidate_lines(screen: Screen, profile: Profile) -> list[str]:
     if profile.off_target is not None and profile.allows(profile.off_target):
         missed = screen.matcher.mask(profile.off_target)
         if (judgement.weights[missed] == 1).any():
-            lines.append(f"{profile.off_target} | {missed.mean():.0%} | misses the target")
+            lines.append(f'"{profile.off_target}" covers {missed.mean():.0%}: the pairs that miss the target')
     scopes = {NO_RULE: ""} | {
         n: f", under rule {rule.id}" for n, rule in enumerate(judgement.rules) if rule.weight
     }
     leads = [
-        (lead.z, f"{lead.condition} | {lead.share:.0%}{where} | {lead.z:.0f}")
+        (lead.z, f'"{lead.condition}" covers {lead.share:.0%}{where}, strength {lead.z:.0f}')
         for index, where in scopes.items()
         for lead in screen.leads(judgement.decider == index)
         if lead.z >= _LEAST_LEAD_Z

@@ -11,18 +11,18 @@ from ruleagent.data.values import Texts, Values
 from ruleagent.signals.table import MOST_CATEGORIES
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-# The last word of the name of a column that identifies something, or holds what someone wrote.
-_IDENTIFYING = re.compile(
-    r"(id|uuid|guid|key|token|hash|no|number|ip|phone|zip|zipcode|postcode|ssn|lat|latitude|lon|lng|longitude)s?"
-    r"|(user|session|order|device|item|product|cookie|visit)id"
-)
+# Words that mark a column as an identifier: anywhere in its name, or at the end of it.
+_IDENTIFYING = re.compile(r"(id|uuid|guid|hash|ip|phone|zip|zipcode|postcode|ssn|latitude|longitude)s?")
+_IDENTIFYING_LAST = re.compile(r"key|token|no|number|lat|lon|lng")
+# These mark one only where it has many values: "paid" and "status_code" do not.
+_MAYBE_IDENTIFYING = re.compile(r".*id|.*code|session|visit|cookie|order|account|seller")
 _WRITTEN = re.compile(r"(name|username|title|text|comment|review|note|message|description|query|email|url)s?")
 _KINDS_OF_THING = re.compile(r"event|action|source|channel|category|device|platform")
 _MOST_WORDS, _MOST_CHARACTERS = 3, 32
 # A value that so few users share can point at them.
 LEAST_USERS = 5
-# Whole numbers this large are codes or times, not amounts.
-_CODE_SIZE = 1e8
+# Whole numbers this large are codes or times, not amounts. So are shorter ones that are all of a size.
+_CODE_SIZE, _SHORT_CODE_SIZE = 1e8, 1e4
 
 
 def withheld_columns(pairs: Pairs) -> tuple[str, ...]:
@@ -43,10 +43,15 @@ def users_of_each_label(values: Texts, pairs: Pairs) -> Ints:
 
 def _named_as_private(name: str, values: Values) -> bool:
     words = [word.lower() for word in _WORD.findall(name.partition(":")[0])] or [""]
-    if not name.isprintable() or _IDENTIFYING.fullmatch(words[-1]):
+    if (
+        not name.isprintable()
+        or any(map(_IDENTIFYING.fullmatch, words))
+        or _IDENTIFYING_LAST.fullmatch(words[-1])
+    ):
         return True
     if not isinstance(values, Texts):
-        return not values.boolean and names_a_role(name) and len(np.unique(values.values)) > MOST_CATEGORIES
+        suspect = names_a_role(name) or _MAYBE_IDENTIFYING.fullmatch(words[-1])
+        return bool(suspect) and len(np.unique(values.values)) > MOST_CATEGORIES
     # "event_name" is a category, but "customer_name" is not.
     return bool(_WRITTEN.fullmatch(words[-1])) and not _KINDS_OF_THING.fullmatch(words[0])
 
@@ -66,7 +71,8 @@ def _holds_private(values: Values, pairs: Pairs) -> bool:
         numbers = values.values[known]
         if (numbers % 1).any():
             return False
-        if np.median(np.abs(numbers)) >= _CODE_SIZE:
+        low, middle, high = np.percentile(np.abs(numbers), (5, 50, 95))
+        if middle >= _CODE_SIZE or (low >= _SHORT_CODE_SIZE and high < 10 * low):
             return True
         codes = np.unique(numbers, return_inverse=True)[1]
     of_event = pairs.of_event[known]
