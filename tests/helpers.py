@@ -6,6 +6,7 @@ import pandas as pd
 from ruleagent.data.events import Interactions, Pairs
 from ruleagent.data.log import interpret
 from ruleagent.data.reading import read_table
+from ruleagent.evaluation.holdout import Holdout
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.parser import parse_condition
 from ruleagent.settings import Settings
@@ -55,3 +56,10 @@ def signal(matcher, name):
 def interactions(pairs, n_users, n_items):
     users, items = np.array(sorted(pairs), np.int32).T
     return Interactions(users.copy(), items.copy(), n_users, n_items)
+
+
+def blocks():
+    """Four groups of users, each with its own ten items, two of which are held out from each user."""
+    held = [(user, user % 4 * 10 + (user // 4 + step) % 10) for user in range(60) for step in (0, 1)]
+    every = {(user, user % 4 * 10 + item) for user in range(60) for item in range(10)}
+    return Holdout(interactions(every - set(held), 60, 40), interactions(held, 60, 40), {})

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from helpers import interactions
-from ruleagent.evaluation.holdout import Holdout
+from helpers import blocks, interactions
 from ruleagent.models.base import Erasure, ModelSettings
 from ruleagent.models.bpr import bpr_loss, descend
 from ruleagent.models.mf import MF_RECIPE, MatrixFactorisation
@@ -38,13 +37,6 @@ def softplus(x):
 def random_tables(users, items, dimension=5):
     random = np.random.default_rng(1)
     return [random.normal(0, 0.6, (rows, dimension)).astype(np.float32) for rows in (users, items)]
-
-
-def blocks():
-    """Four groups of users, each with its own ten items, two of which are held out from each user."""
-    held = [(user, user % 4 * 10 + (user // 4 + step) % 10) for user in range(60) for step in (0, 1)]
-    every = {(user, user % 4 * 10 + item) for user in range(60) for item in range(10)}
-    return Holdout(interactions(every - set(held), 60, 40), interactions(held, 60, 40), {})
 
 
 @pytest.mark.parametrize(
@@ -135,14 +127,6 @@ def test_the_eraser_term_sets_noisy_pairs_back_further_than_dropping_them():
         return scores[weights > 0].mean() - scores[weights == 0].mean()
 
     assert lead_of_clean_pairs(0.5) > lead_of_clean_pairs(0.1) > lead_of_clean_pairs(0)
-
-
-def test_it_learns_blocks_and_is_seeded():
-    holdout = blocks()
-    first, again, other = (fit(holdout.train, np.ones(480), SETTINGS, key).embeddings for key in (1, 1, 2))
-    assert holdout.rank(first).recall(2).mean() > 0.95
-    assert np.array_equal(first.items, again.items)
-    assert not np.array_equal(first.items, other.items)
 
 
 def test_a_pair_of_weight_zero_moves_nothing():

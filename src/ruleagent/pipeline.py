@@ -52,10 +52,10 @@ class Pipeline:
         self._started = time.monotonic()
         self.dataset, self._settings, self._listener = dataset, settings, listener
         self._workers = Workers(settings.thread_count)
-        self._recipe = recipe_for(settings.model, paper=settings.preset == "paper")
         listener(Progress("result", dataset.headline()))
         dataset.require_enough()
         self._parts = dataset.parts
+        self._recipe = recipe_for(settings.model, len(self._parts.train), paper=settings.preset == "paper")
         self._notes: list[str] = []
         self.note(dataset.notes())
 

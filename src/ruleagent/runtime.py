@@ -4,9 +4,11 @@ import hashlib
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal, TypeVar
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
@@ -22,6 +24,11 @@ def generator(*parts: int | str) -> np.random.Generator:
     return np.random.default_rng(stream(*parts))
 
 
+@cache
+def _native_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
 @dataclass(frozen=True)
 class Workers:
     """Runs independent jobs on threads. Results keep their order, so the thread count cannot change them."""
@@ -31,7 +38,9 @@ class Workers:
     def map(self, function: Callable[[_Job], _Result], jobs: Iterable[_Job]) -> list[_Result]:
         pool = ThreadPoolExecutor(self.threads)
         try:
-            return list(pool.map(function, jobs))
+            # The cores go to whole jobs, so matrix products must not start threads of their own.
+            with _native_pools().limit(limits=1, user_api="blas"):
+                return list(pool.map(function, jobs))
         finally:
             pool.shutdown(cancel_futures=True)
 

@@ -71,7 +71,10 @@ Valid = Annotated[
     str | None, Option(metavar="FILE", help="Ready-made validation rows.", rich_help_panel=_MEASURE)
 ]
 Test = Annotated[str | None, Option(metavar="FILE", help="Ready-made test rows.", rich_help_panel=_MEASURE)]
-Model = Annotated[str, Option(metavar="NAME", help="The recommender.", rich_help_panel=_MEASURE)]
+Model = Annotated[
+    str,
+    Option(metavar="NAME", help="The recommender: mf, gmf, lightgcn or xsimgcl.", rich_help_panel=_MEASURE),
+]
 Preset = Annotated[
     PresetChoice | None,
     Option(help="The paper's set-up: loss signals, removal, a random split and its hyper-parameters."),

@@ -23,6 +23,8 @@ class ModelSettings(BaseModel):
     batch_size: int = Field(default=1, ge=1)
     learning_rate: float = Field(gt=0)
     regularisation: float = Field(ge=0)
+    # XSimGCL's alone: the weight of its contrastive loss.
+    contrast: float | None = Field(default=None, ge=0)
     epochs: int = Field(ge=1, le=100_000)
 
 
@@ -32,6 +34,8 @@ class Recipe:
 
     start: ModelSettings
     ladders: dict[str, tuple[float, ...]] = field(default_factory=dict)
+    # If given, the batch size follows the size of the log.
+    steps_per_epoch: int | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -85,7 +85,7 @@ class RuleSet(_Strict):
         content = self.model_dump(mode="json", exclude_defaults=True)
         if self.reference is not None:
             # In full, so that a later change of defaults cannot change what the file means.
-            content["reference"] = self.reference.model_dump()
+            content["reference"] = self.reference.model_dump(exclude_none=True)
         document = {"format_version": FORMAT_VERSION, **content, "rules": content.get("rules", [])}
         return yaml.safe_dump(document, sort_keys=False, allow_unicode=True, width=110)
 

@@ -28,7 +28,12 @@ def describe_rules(
 
 def describe_arm(arm: Arm) -> dict[str, Any]:
     extra = {} if arm.off_target_weight is None else {"off_target_weight": arm.off_target_weight}
-    return {**arm.settings.model_dump(), **extra, "validation_ndcg@20": arm.validation_ndcg, "seeds": SEEDS}
+    return {
+        **arm.settings.model_dump(exclude_none=True),
+        **extra,
+        "validation_ndcg@20": arm.validation_ndcg,
+        "seeds": SEEDS,
+    }
 
 
 def describe_search(discovery: Discovery) -> dict[str, Any]:
