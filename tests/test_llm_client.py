@@ -19,7 +19,8 @@ from ruleagent.reasoners.llm.replies import (
     Planning,
     RuleReflection,
     parse_reply,
-    portable_schema,
+    portable,
+    schema_of,
 )
 from ruleagent.settings import Settings
 
@@ -59,12 +60,13 @@ def test_a_request_has_a_strict_schema_the_older_cap_and_no_temperature(server, 
 def test_schemas_use_only_what_every_endpoint_takes(kind):
     def check(node):
         assert set(node) <= {"type", "enum", "items", "properties", "required", "additionalProperties"}
+        assert "enum" not in node or node["type"] == "string"
         if node["type"] == "object":
             assert (node["required"], node["additionalProperties"]) == (list(node["properties"]), False)
         for inner in [node["items"]] if "items" in node else node.get("properties", {}).values():
             check(inner)
 
-    check(portable_schema(kind, {"action": ["training"]}))
+    check(portable(schema_of(kind, {"action": ["training"], "weight": [0, 1]}, most_items=3)))
 
 
 def test_rejected_parameters_are_dropped_once_and_for_all(server, connect):
@@ -82,7 +84,7 @@ def test_rejected_parameters_are_dropped_once_and_for_all(server, connect):
     assert "takes no temperature" in connect.notes[0].text
 
 
-@pytest.mark.parametrize(("accepted", "requests"), [("json_object", 3), (None, 4)])
+@pytest.mark.parametrize(("accepted", "requests"), [("json_object", 4), (None, 5)])
 def test_without_schema_support_it_steps_down(server, connect, accepted, requests):
     server.script["greeting"] = lambda request: (
         GOOD
@@ -94,8 +96,16 @@ def test_without_schema_support_it_steps_down(server, connect, accepted, request
     assert len(server.requests) == requests
 
 
+def test_bounds_are_sent_until_they_are_refused(server, connect):
+    server.script["greeting"] = lambda request: (
+        error(400, "maxItems is not supported.") if "maxItems" in json.dumps(request) else {"rules": []}
+    )
+    assert connect().ask([Question("", Prompt("greeting"), RuleReflection, most_items=3)])[0].rules == []
+    assert [request["response_format"]["type"] for request in server.requests] == ["json_schema"] * 2
+
+
 def test_a_rejection_for_another_cause_does_not_cost_the_schema(server, connect):
-    server.queue = [error(400, "Something else.")] * 3
+    server.queue = [error(400, "Something else.")] * 4
     assert connect().ask([QUESTION]) == [READY]
     assert server.requests[-1]["response_format"]["type"] == "json_schema"
 

@@ -1,6 +1,5 @@
 """The paper's set-up."""
 
-
 import ruleagent
 from chat_server import choosing, prompt_of, rules
 from helpers import TARGET

@@ -2,7 +2,7 @@
 
 import math
 
-_ROUND_WEIGHTS = (0.05, 0.1, 0.15, 0.25, 0.35, 0.5, 0.7)
+ROUND_WEIGHTS = (0.05, 0.1, 0.15, 0.25, 0.35, 0.5, 0.7)
 _AS_GOOD_AS_ZERO = 0.035
 
 
@@ -11,4 +11,4 @@ def scaled(weight: float, factor: float) -> float:
     wanted = (weight or _AS_GOOD_AS_ZERO) * factor
     if wanted < _AS_GOOD_AS_ZERO:
         return 0.0
-    return min(_ROUND_WEIGHTS, key=lambda round_weight: abs(math.log(round_weight / wanted)))
+    return min(ROUND_WEIGHTS, key=lambda round_weight: abs(math.log(round_weight / wanted)))

@@ -1,11 +1,14 @@
 """A language model as the agent's reasoner. Importing this loads the OpenAI SDK."""
 
+from collections.abc import Sequence
+
 from ruleagent.agent.memory import Action, Memory, Plan, Proposal, View
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoner import Account, HaltError
 from ruleagent.agent.screening import Screen
 from ruleagent.errors import InputError
 from ruleagent.reasoners.builtin import BuiltinReasoner
+from ruleagent.reasoners.builtin.weights import ROUND_WEIGHTS
 from ruleagent.reasoners.llm import evidence
 from ruleagent.reasoners.llm.client import Client, Question
 from ruleagent.reasoners.llm.edits import proposals_from
@@ -14,12 +17,14 @@ from ruleagent.reasoners.llm.prompting import Evidence, Prompt, count_tokens, fi
 from ruleagent.reasoners.llm.replies import Planning, RuleReflection
 from ruleagent.reasoners.llm.reviewing import ReviewQueue, question_on
 from ruleagent.rules.reviews import Review
+from ruleagent.rules.schema import paths
 from ruleagent.runtime import Listener, Progress, stream
 from ruleagent.settings import DEFAULT_REVIEW, Settings
 
 DEFAULT_CALLS = 60
 # A review of more than the default number of pairs raises the default budget by this many of itself.
 _LARGE_REVIEWS = 3
+_NEW_RULES_AT_ONCE = 3
 _ABOUT_SHARE_OF_CONTEXT = 8
 
 
@@ -98,14 +103,15 @@ class LlmReasoner:
         weights = (
             "always 0, which removes the pairs."
             if profile.removal_only
-            else "how much those pairs still count, from 0 (removed) to below 1. "
-            "Lowering usually beats removal."
+            else "how much those pairs still count, such as 0.5 or 0.25. "
+            "Weight 0 removes them, and suits only a small share."
         )
         prompt = Prompt(
             "rule_reflection",
             {
                 "rules": evidence.rule_lines(memory.rules.in_force),
                 "weights": weights,
+                "most_new": str(_NEW_RULES_AT_ONCE),
             },
             {
                 "trials": Evidence(evidence.trial_lines(memory), 0.3),
@@ -115,7 +121,13 @@ class LlmReasoner:
                 "confidence": Evidence(self._confidence_lines(memory), 0.1),
             },
         )
-        [reply] = self._client.ask([Question(self._system(profile), prompt, RuleReflection)])
+        in_force = [path[-1].id for path in paths(memory.rules.in_force)]
+        most = len(in_force) + _NEW_RULES_AT_ONCE
+        ids = list(dict.fromkeys([*in_force, *map(str, range(1, most + 1))]))
+        offered = (0, 1) if profile.removal_only else (0, *ROUND_WEIGHTS, 1)
+        choices: dict[str, Sequence[object]] = {"id": ids, "parent": ["none", *ids], "weight": offered}
+        question = Question(self._system(profile), prompt, RuleReflection, choices, most_items=most)
+        [reply] = self._client.ask([question])
         if isinstance(reply, str):
             self._lapses.append(f"rule reflection: {reply}")
             return self._builtin.propose(profile, memory, screen)

@@ -9,7 +9,7 @@ from ruleagent.errors import InputError
 from ruleagent.reasoners.llm.cache import ReplyCache
 from ruleagent.reasoners.llm.endpoint import Completion, Endpoint, EndpointError
 from ruleagent.reasoners.llm.prompting import Prompt, count_tokens, fill, one_line
-from ruleagent.reasoners.llm.replies import Greeting, ReplyT, parse_reply, portable_schema, without_thoughts
+from ruleagent.reasoners.llm.replies import Greeting, ReplyT, parse_reply, schema_of, without_thoughts
 from ruleagent.runtime import Listener, Progress, Workers
 from ruleagent.settings import LEAST_CONTEXT, Settings
 
@@ -41,6 +41,7 @@ class Question(Generic[ReplyT]):
     choices: Mapping[str, Sequence[object]] = field(default_factory=dict)
     # What is wrong with a reply that has the right form, if anything.
     check: Callable[[ReplyT], str | None] = lambda _: None
+    most_items: int | None = None
 
 
 class Client:
@@ -165,7 +166,7 @@ class Client:
     def _fetch(
         self, messages: list[dict[str, str]], question: Question[Any], salt: object = None
     ) -> tuple[Completion | None, bool]:
-        settings, schema = self._settings, portable_schema(question.reply, question.choices)
+        settings, schema = self._settings, schema_of(question.reply, question.choices, question.most_items)
         cap = self._reply_tokens + self._thinking
         sampling = (settings.llm, settings.llm_temperature, settings.seed, cap)
         request = (self._endpoint.url, sampling, messages, schema, salt)

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 
 from ruleagent.errors import InputError
 from ruleagent.reasoners.llm.prompting import one_line
+from ruleagent.reasoners.llm.replies import portable
 from ruleagent.settings import Settings, url_problem
 
 # The SDK retries time-outs, 408, 409, 429 and 5xx, and honours Retry-After.
@@ -18,7 +19,7 @@ _RETRIES = 3
 _CONNECT_SECONDS = 10
 # Shorter keys are the placeholders that local servers ask for, and occur in ordinary text.
 _SHORTEST_SECRET = 8
-_FORMATS = ("json_schema", "json_object", None)
+_FORMATS = ("schema", "portable schema", "json_object", None)
 _REJECTED = (400, 413, 422)
 _OVERFLOW = re.compile(
     r"context[ _](length|size|window)|(prompt|input) is too long|exceeds the maximum number of tokens", re.I
@@ -135,10 +136,12 @@ class Endpoint:
         extra: dict[str, Any] = {dialect.cap_field: cap}
         if dialect.temperature is not None:
             extra["temperature"] = dialect.temperature
-        if dialect.response_format is not None:
-            extra["response_format"] = {"type": dialect.response_format}
-        if dialect.response_format == "json_schema":
-            extra["response_format"]["json_schema"] = {"name": "reply", "strict": True, "schema": schema}
+        if dialect.response_format == "json_object":
+            extra["response_format"] = {"type": "json_object"}
+        elif dialect.response_format is not None:
+            sent = schema if dialect.response_format == "schema" else portable(schema)
+            named = {"name": "reply", "strict": True, "schema": sent}
+            extra["response_format"] = {"type": "json_schema", "json_schema": named}
         # Raw, as the SDK's own parsing passes on whatever a server sends, web pages included.
         raw = self._sdk.chat.completions.with_raw_response
         return str(raw.create(model=self._model, messages=messages, **extra).http_response.text)

@@ -26,7 +26,7 @@ from ruleagent.training.eraser import NOISY_BELOW
 _SHOWN_SNAPSHOTS = 6
 _SHOWN_CATEGORIES = 8
 _SHOWN_EXAMPLES = 10
-_MOST_LEADS = 30
+_MOST_LEADS = 20
 _LEAST_LEAD_Z = 2
 
 
@@ -36,7 +36,7 @@ def _number(value: float) -> str:
 
 def rule_lines(rules: Tree) -> str:
     lines = [
-        f'id {rule.id}, parent "{above[-1].id if above else ""}", when "{rule.when or ""}", '
+        f'id {rule.id}, parent "{above[-1].id if above else "none"}", when "{rule.when or ""}", '
         f"weight {1 if rule.weight is None else rule.weight:g}: {rule.label}"
         for *above, rule in paths(rules)
     ]

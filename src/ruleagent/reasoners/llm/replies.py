@@ -80,10 +80,13 @@ class ConfidenceReflection(Reply):
 ReplyT = TypeVar("ReplyT", bound=Reply)
 
 
-def portable_schema(kind: type[Reply], choices: Mapping[str, Sequence[object]]) -> dict[str, Any]:
-    """JSON Schema that every endpoint takes: inlined, all keys required, no bounds.
+def schema_of(
+    kind: type[Reply], choices: Mapping[str, Sequence[object]], most_items: int | None = None
+) -> dict[str, Any]:
+    """JSON Schema, inlined and with all keys required.
 
-    `choices` lists the values allowed for keys of the given names.
+    `choices` lists the values allowed for keys of the given names, and `most_items` bounds lists.
+    Without them a small model copies stray numbers, and writes until it is cut off.
     """
     whole = kind.model_json_schema()
 
@@ -95,12 +98,24 @@ def portable_schema(kind: type[Reply], choices: Mapping[str, Sequence[object]]) 
             result["enum"] = list(choices[name])
         if "items" in node:
             result["items"] = plain(node["items"])
+            result |= {} if most_items is None else {"maxItems": most_items}
         if "properties" in node:
             properties = {key: plain(value, key) for key, value in node["properties"].items()}
             result |= {"properties": properties, "required": list(properties), "additionalProperties": False}
         return result
 
     return plain(whole)
+
+
+def portable(schema: dict[str, Any]) -> dict[str, Any]:
+    """Less what some endpoints refuse: bounds, and choices that are not text."""
+    refused = ("maxItems",) if schema["type"] == "string" else ("maxItems", "enum")
+    result = {key: value for key, value in schema.items() if key not in refused}
+    if "items" in schema:
+        result["items"] = portable(schema["items"])
+    if "properties" in schema:
+        result["properties"] = {name: portable(inner) for name, inner in schema["properties"].items()}
+    return result
 
 
 def without_thoughts(content: str) -> str:
