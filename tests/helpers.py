@@ -63,3 +63,13 @@ def blocks():
     held = [(user, user % 4 * 10 + (user // 4 + step) % 10) for user in range(60) for step in (0, 1)]
     every = {(user, user % 4 * 10 + item) for user in range(60) for item in range(10)}
     return Holdout(interactions(every - set(held), 60, 40), interactions(held, 60, 40), {})
+
+
+class Neighbours:
+    """A model of the user's own, which scores items by how often they go with a user's."""
+
+    def fit(self, weights, seed):
+        self.weights, self.together = weights, (weights.T @ weights).toarray()
+
+    def score(self, users):
+        return self.weights[users] @ self.together

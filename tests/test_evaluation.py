@@ -82,7 +82,7 @@ def test_the_interval_covers_the_truth_when_seeds_and_users_both_vary():
     ("plain", "shuffled", "verdict", "words"),
     [
         ((0.01, 0.03), (0.01, 0.03), "helped", "helped: test NDCG@20 went from 0.2000 to 0.2200, +10.0%"),
-        ((0.01, 0.03), (-0.01, 0.03), "inconclusive", "same weights shuffled"),
+        ((0.01, 0.03), (-0.01, 0.03), "inconclusive", "margin over shuffled weights"),
         ((-0.01, 0.03), (0.01, 0.03), "inconclusive", "could be chance"),
         ((-0.03, -0.01), (0.01, 0.03), "hurt", "hurt"),
     ],

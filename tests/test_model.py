@@ -9,7 +9,7 @@ from ruleagent.models.sampling import draw_unseen, shuffled
 from ruleagent.runtime import Workers
 from ruleagent.training import influence
 from ruleagent.training.eraser import ERASER_EPOCHS, draw_erasure, erase
-from ruleagent.training.trainer import DivergedError, fit, fit_with_early_stopping, loss_history, normalised
+from ruleagent.training.trainer import DivergedError, fit, loss_history, normalised, validate
 from ruleagent.training.tuning import tune
 
 SETTINGS = ModelSettings(learning_rate=0.08, regularisation=0.012, epochs=40, dimension=16)
@@ -180,7 +180,7 @@ def test_real_divergence_is_an_error():
 
 def test_early_stopping_reports_an_epoch_that_a_refit_reproduces():
     holdout = blocks()
-    best = fit_with_early_stopping(holdout, np.ones(480), SETTINGS.model_copy(update={"epochs": 360}), 4)
+    best = validate(holdout, np.ones(480), SETTINGS.model_copy(update={"epochs": 360}), 4)
     assert best.settings.epochs < 360
     assert (
         holdout.rank(fit(holdout.train, np.ones(480), best.settings, 4).embeddings).ndcg(20).mean()

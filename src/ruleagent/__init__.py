@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ruleagent.api import discover, inspect, load, train
     from ruleagent.data.shop import Shop, simulate_shop
     from ruleagent.errors import InputError, LlmError, RuleAgentError
+    from ruleagent.models.own import OwnModel
     from ruleagent.rules.schema import Rule, RuleSet
     from ruleagent.runs.run import Run
     from ruleagent.runtime import Progress
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 __all__ = [
     "InputError",
     "LlmError",
+    "OwnModel",
     "Progress",
     "Rule",
     "RuleAgentError",
@@ -36,7 +38,7 @@ __all__ = [
 ]
 
 # Searched in this order on first use, so that importing the package loads neither Numba nor DuckDB.
-_HOMES = ("errors", "runtime", "data.shop", "verdict.decision", "rules.schema", "api")
+_HOMES = ("errors", "runtime", "data.shop", "verdict.decision", "rules.schema", "models.own", "api")
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,7 @@
 """The functions of the public API."""
 
 import os
+from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any, Unpack
@@ -8,6 +9,7 @@ from typing import Any, Unpack
 from ruleagent.data.reading import Source
 from ruleagent.dataset import Dataset
 from ruleagent.errors import LlmError
+from ruleagent.models.own import OwnSettings
 from ruleagent.pipeline import Pipeline
 from ruleagent.reasoners.builtin import BuiltinReasoner
 from ruleagent.rules.schema import RuleSet
@@ -33,8 +35,9 @@ def discover(
         test: Ready-made test rows, likewise. They have no effect on the rules or the model.
         progress: Called with a `Progress` as the work goes on.
         **options: The command's flags, with underscores: `target="rating >= 4"`, `keep`, `derive`,
-            `ignore`, `user_col`, `item_col`, `time_col`, `split`, `seed`, `model`, `preset`, `threads`,
-            `max_actions`, `max_seconds`, `max_drop`, `max_rules` and `eraser_alpha`. For a language
+            `ignore`, `user_col`, `item_col`, `time_col`, `split`, `seed`, `model` (a name or an
+            `OwnModel`), `device`, `preset`, `threads`, `max_actions`, `max_seconds`, `max_drop`,
+            `max_rules`, `max_search_pairs` and `eraser_alpha`. For a language
             model: `llm`, `base_url`, `about`, `review`, `max_llm_calls`, `llm_context`,
             `llm_temperature`, `llm_timeout`, `llm_concurrency` and `llm_cache`.
 
@@ -42,11 +45,13 @@ def discover(
         InputError: The log or a setting cannot be used, or the model's endpoint refuses a first call.
         LlmError: The endpoint failed later. The error's `run` holds the work up to then.
     """
-    settings = Settings.from_options(options, DiscoverOptions.__optional_keys__)
-    pipeline = _pipeline(log, valid, test, settings, progress)
+    settings, own = _settings(options, DiscoverOptions.__optional_keys__)
+    listener = _start(progress)
+    dataset = Dataset(log, settings, valid, test, settings.max_search_pairs)
+    pipeline = Pipeline(dataset, settings, own, listener)
     if settings.llm is None:
         return pipeline.discover(BuiltinReasoner())
-    return _discover_with_llm(pipeline, settings, progress or ignore_progress)
+    return _discover_with_llm(pipeline, settings, listener)
 
 
 def train(
@@ -66,8 +71,9 @@ def train(
     given = rules if isinstance(rules, RuleSet) else RuleSet() if rules is None else RuleSet.read(rules)
     saved = given.model_dump(include={"target", "keep", "derive"})
     passed = {name: value for name, value in options.items() if value or name not in saved}
-    settings = Settings.from_options(saved | passed, TrainOptions.__optional_keys__)
-    return _pipeline(log, valid, test, settings, progress).train(given)
+    settings, own = _settings(saved | passed, TrainOptions.__optional_keys__)
+    listener = _start(progress)
+    return Pipeline(Dataset(log, settings, valid, test), settings, own, listener).train(given)
 
 
 def inspect(log: Source, **options: Unpack[LogOptions]) -> dict[str, Any]:
@@ -117,9 +123,16 @@ def _discover_with_llm(pipeline: Pipeline, settings: Settings, listener: Listene
     return run
 
 
-def _pipeline(
-    log: Source, valid: Source, test: Source, settings: Settings, progress: Listener | None
-) -> Pipeline:
+def _settings(options: Mapping[str, object], allowed: frozenset[str]) -> tuple[Settings, OwnSettings | None]:
+    """Settings are saved, so they hold only the name of a user's own model."""
+    model = options.get("model", "")
+    if isinstance(model, str):
+        return Settings.from_options(options, allowed), None
+    own = OwnSettings.of(model)
+    return Settings.from_options({**options, "model": own.model}, allowed), own
+
+
+def _start(progress: Listener | None) -> Listener:
     listener = progress or ignore_progress
     listener(Progress("doing", "Reading the log"))
-    return Pipeline(Dataset(log, settings, valid, test), settings, listener)
+    return listener

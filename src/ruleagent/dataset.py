@@ -10,10 +10,10 @@ from ruleagent.arrays import Mask
 from ruleagent.data.events import Events, Pairs
 from ruleagent.data.log import Log, interpret
 from ruleagent.data.reading import Source, read_table
-from ruleagent.data.splits import TEST, TRAIN, VALID, inner_splits, split_events
+from ruleagent.data.splits import TEST, TRAIN, VALID, inner_splits, sample_users, split_events
 from ruleagent.data.values import Numbers
 from ruleagent.errors import InputError, shell_quoted
-from ruleagent.evaluation.holdout import Holdout
+from ruleagent.evaluation.holdout import Holdout, positions
 from ruleagent.rules.conditions import Condition, comparisons
 from ruleagent.rules.hints import suggest_target
 from ruleagent.rules.matching import PairMatcher, RowMatcher
@@ -44,7 +44,16 @@ class Parts:
 
 
 class Dataset:
-    def __init__(self, source: Source, settings: Settings, valid: Source = None, test: Source = None) -> None:
+    """With more than `most_pairs`, the parts hold a random sample of the users."""
+
+    def __init__(
+        self,
+        source: Source,
+        settings: Settings,
+        valid: Source = None,
+        test: Source = None,
+        most_pairs: int | None = None,
+    ) -> None:
         self._settings = settings
         self.target = _parse_target(settings.target)
         self.log = interpret(read_table(source), settings)
@@ -59,6 +68,10 @@ class Dataset:
         self._valid, self._test = (
             None if part is None else self._held_out_log(part) for part in (valid, test)
         )
+        self._sample = self.pairs
+        if most_pairs is not None and len(self.pairs) > most_pairs:
+            sampled = sample_users(self.pairs, most_pairs, settings.seed)
+            self._sample = Pairs(self.pairs.events.where(sampled))
 
     def _kept(self, log: Log) -> Log:
         return log if self._keep is None else log.skipping(~RowMatcher(log.rows).mask(self._keep), "not kept")
@@ -66,24 +79,33 @@ class Dataset:
     def _held_out_log(self, source: Source) -> Log:
         return self._kept(interpret(read_table(source), self._settings, self.pairs.events.roles))
 
+    def _in_sample(self, events: Events) -> Events:
+        if self._sample is self.pairs:
+            return events
+        return events.where((positions(events.users.labels, self._sample.user_ids) >= 0)[events.users.codes])
+
     @cached_property
     def parts(self) -> Parts:
-        events = self.pairs.events
+        events, everything = self._sample.events, self.pairs
         kind = self._settings.split or ("random" if events.times is None or self._settings.preset else "time")
         part = split_events(
-            self.pairs, kind, self._settings.seed, valid=self._valid is None, test=self._test is None
+            self._sample, kind, self._settings.seed, valid=self._valid is None, test=self._test is None
         )
         if self._valid is not None:
-            events = events.followed_by(self._valid.events(), self._valid.raw.name)
+            valid, name = self._valid.events(), self._valid.raw.name
+            everything = Pairs(self.pairs.events.followed_by(valid, name))
+            events = events.followed_by(self._in_sample(valid), name)
             part = np.append(part, np.full(len(events) - len(part), VALID))
-        train, seen = Pairs(events.where(part == TRAIN)), Pairs(events.where(part != TEST))
+        train = Pairs(events.where(part == TRAIN))
+        holds_all = (part != TEST).sum() == len(everything.events)
+        seen = everything if holds_all else Pairs(events.where(part != TEST))
         target = self.target and PairMatcher(SignalTable(seen)).frozen(self.target)
-        test = events.where(part == TEST) if self._test is None else self._test.events()
+        test = events.where(part == TEST) if self._test is None else self._in_sample(self._test.events())
         return Parts(
             kind,
             train,
             seen,
-            self.pairs if self._valid is None else Pairs(events),
+            everything,
             target,
             _holdout(train, events.where(part == VALID), target),
             _holdout(seen, test, target),
@@ -154,6 +176,7 @@ class Dataset:
         return {
             "split": {
                 "kind": parts.kind,
+                "users": self._sample.interactions.n_users,
                 "training_pairs": len(parts.train),
                 "validation": parts.validation.counts(),
                 "test": parts.test.counts(),
@@ -182,6 +205,12 @@ class Dataset:
             for name in self.pairs.events.columns
             if name in BARE_NAMES
         ]
+        if self._sample is not self.pairs:
+            notes.append(
+                f"The search and the verdict use a random {self._sample.interactions.n_users:,} of the "
+                f"{self.pairs.interactions.n_users:,} users. The rules then apply to all rows. "
+                "To use more, raise --max-search-pairs."
+            )
         return notes + self._target_notes() + self._split_notes()
 
     def _target_notes(self) -> list[str]:
@@ -219,7 +248,7 @@ class Dataset:
         return notes
 
     def _split_notes(self) -> list[str]:
-        scored, users = self.parts.validation.scored_users, self.pairs.interactions.n_users
+        scored, users = self.parts.validation.scored_users, self._sample.interactions.n_users
         if scored < LEAST_SCORED_USERS:
             return [f"Too few users can be scored in validation ({scored}) to train or to discover rules."]
         if scored < _FEW_SCORED_USERS:

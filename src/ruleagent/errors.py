@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 from typing import Any
 
 from pydantic import ValidationError
@@ -17,6 +18,10 @@ class RuleAgentError(Exception):
 
 class InputError(RuleAgentError, ValueError):
     """A log, rule, folder or setting cannot be used. The message names the cause and the remedy."""
+
+
+class DivergedError(RuleAgentError):
+    """Training produced numbers that are not finite."""
 
 
 class LlmError(RuleAgentError):
@@ -39,6 +44,10 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 def no_such_column(name: str, known: Iterable[str]) -> InputError:
     return InputError(f"The log has no column {name!r}. {suggest(name, known)}")
+
+
+def missing_extra(package: str, needed_for: str) -> str | None:
+    return None if find_spec(package) else f"{needed_for} needs {package}. Run: pip install {package}"
 
 
 def first_problem(error: ValidationError) -> str:

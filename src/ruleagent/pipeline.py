@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from ruleagent.data.events import Pairs
 from ruleagent.dataset import Dataset
 from ruleagent.errors import InputError
 from ruleagent.evaluation.holdout import positions
-from ruleagent.models import recipe_for
+from ruleagent.models.base import Refit
 from ruleagent.rules.conditions import comparisons
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.judgement import confidence, evidence_from, judge, with_findings
@@ -32,52 +33,56 @@ from ruleagent.settings import Settings
 from ruleagent.signals.catalogue import needs_losses
 from ruleagent.signals.losses import mean_loss
 from ruleagent.signals.table import SignalTable
-from ruleagent.training.trainer import fit, loss_history, reference_settings
-from ruleagent.training.tuning import tune
-from ruleagent.verdict.arms import Arena, Arm
+from ruleagent.training import backbone
+from ruleagent.training.trainer import fit_scorer, loss_history, reference_settings
+from ruleagent.verdict.arms import SEEDS_ALONE, SEEDS_TO_COMPARE, Arena, Arm
 from ruleagent.verdict.decision import Margin, decide, sentence
 
 
-class _Referenced:
-    """Some pairs after their plain reference training, with every signal."""
-
-    def __init__(self, pairs: Pairs, reference: Reference, threads: int) -> None:
-        history = loss_history(pairs.interactions, reference, stream(reference.seed, "reference"))
-        self.matcher = PairMatcher(SignalTable(pairs, history, threads))
-        self.mean_loss = mean_loss(history)
-
-
 class Pipeline:
-    def __init__(self, dataset: Dataset, settings: Settings, listener: Listener) -> None:
+    def __init__(self, dataset: Dataset, settings: Settings, own: Refit | None, listener: Listener) -> None:
         self._started = time.monotonic()
         self.dataset, self._settings, self._listener = dataset, settings, listener
-        self._workers = Workers(settings.thread_count)
+        self._workers = Workers(settings.thread_count, side_by_side=own is None and settings.device is None)
         listener(Progress("result", dataset.headline()))
         dataset.require_enough()
         self._parts = dataset.parts
-        self._recipe = recipe_for(settings.model, len(self._parts.train), paper=settings.preset == "paper")
+        self._recipes, left_out = backbone.candidates(
+            settings, own, len(self._parts.train), self._parts.everything.interactions
+        )
         self._notes: list[str] = []
-        self.note(dataset.notes())
+        self.note(dataset.notes() + left_out)
 
     def discover(self, reasoner: Reasoner, withheld: tuple[str, ...] = ()) -> Run:
         """The `withheld` columns are kept from the agent, like the ignored ones."""
         self._prepare(None)
-        settings = self._settings
+        settings, chosen = self._settings, self._backbone
+        self._listener(Progress("doing", "Recording loss history"))
+        folds = self._folds()
+        bench = Bench(
+            folds,
+            chosen.plain.settings,
+            chosen.with_losses,
+            settings.eraser_alpha,
+            settings.seed,
+            self._workers,
+        )
         self._listener(Progress("doing", "Starting the agent"))
         discovery = run_agent(
-            self._profile(withheld),
+            self._profile(withheld, bench.validation.matcher),
             reasoner,
-            Bench(self._folds(), self._plain.settings, settings.eraser_alpha, settings.seed, self._workers),
+            bench,
             max_actions=settings.max_actions,
             max_seconds=settings.max_seconds,
             listener=self._listener,
         )
-        return self._finish(discovery.rules, discovery)
+        return self._finish(discovery.rules, bench.validation.matcher, discovery)
 
     def train(self, given: RuleSet) -> Run:
         self._check(given.rules)
         self._prepare(given.reference)
-        return self._finish(given.rules, None)
+        train = self._matcher(self._parts.train, _read_losses(given.rules))
+        return self._finish(given.rules, train, None)
 
     def note(self, notes: list[str]) -> None:
         for note in notes:
@@ -94,44 +99,40 @@ class Pipeline:
                     matcher.mask(comparison)
 
     def _prepare(self, reference: Reference | None) -> None:
-        parts, seed = self._parts, self._settings.seed
-        self._listener(Progress("doing", "Tuning the plain model on validation"))
-        self._plain = tune(parts.validation, [np.ones(len(parts.train))], self._recipe, seed, self._workers)
-        tuned = self._plain.settings
-        text = (
-            f"Plain model: validation NDCG@20 {self._plain.ndcg:.4f} (learning rate {tuned.learning_rate:g}, "
-            f"regularisation {tuned.regularisation:g}, {tuned.epochs} epochs)."
+        settings = self._settings
+        self._backbone = backbone.choose(
+            self._recipes, self._parts.validation, settings.seed, self._workers, self._listener
         )
-        self._listener(Progress("result", text))
-        self._listener(Progress("doing", "Recording loss history"))
-        self._reference = reference or Reference(**reference_settings(tuned).model_dump(), seed=seed)
-        self._train = self._referenced(parts.train)
+        own = reference_settings(self._backbone.with_losses)
+        self._reference = reference or Reference(**own.model_dump(), seed=settings.seed)
 
-    def _referenced(self, pairs: Pairs) -> _Referenced:
-        return _Referenced(pairs, self._reference, self._workers.threads)
+    def _matcher(self, pairs: Pairs, with_losses: bool = True) -> PairMatcher:
+        """Losses come from a plain reference training on these very pairs."""
+        history = None
+        if with_losses:
+            reference = self._reference.model_copy(update={"device": self._settings.device})
+            history = loss_history(pairs.interactions, reference, stream(reference.seed, "reference"))
+        return PairMatcher(SignalTable(pairs, history, self._workers.threads))
 
     def _folds(self) -> list[Fold]:
-        parts, inner = self._parts, self.dataset.inner_folds()
-        referenced = [self._train, *self._workers.map(self._referenced, [pairs for pairs, _ in inner])]
+        train = self._parts.train
+        folds = [(train, self._parts.validation), *self.dataset.inner_folds()]
+        matchers = self._workers.map(self._matcher, [pairs for pairs, _ in folds])
         return [
             Fold(
-                holdout,
-                signals.matcher,
-                positions(pairs.user_ids, parts.train.user_ids)[np.unique(holdout.relevant.users)],
+                holdout, matcher, positions(pairs.user_ids, train.user_ids)[np.unique(holdout.relevant.users)]
             )
-            for (pairs, holdout), signals in zip(
-                [(parts.train, parts.validation), *inner], referenced, strict=True
-            )
+            for (pairs, holdout), matcher in zip(folds, matchers, strict=True)
         ]
 
-    def _profile(self, withheld: tuple[str, ...]) -> Profile:
+    def _profile(self, withheld: tuple[str, ...], matcher: PairMatcher) -> Profile:
         settings, target, train = self._settings, self._parts.target, self._parts.train.interactions
         return Profile(
             train.n_users,
             train.n_items,
             len(train),
             target,
-            target and self._train.matcher.complement(target),
+            target and matcher.complement(target),
             (*settings.ignore, *withheld),
             settings.max_drop,
             settings.max_rules,
@@ -139,22 +140,23 @@ class Pipeline:
             removal_only=settings.preset == "paper",
         )
 
-    def _finish(self, rules: Tree, discovery: Discovery | None) -> Run:
+    def _finish(self, rules: Tree, train: PairMatcher, discovery: Discovery | None) -> Run:
         parts, settings = self._parts, self._settings
         self.note(self.dataset.notes_on_bare_columns(conditions_in(rules)))
         self._listener(Progress("doing", "Recording loss history on all rows"))
-        seen, everything = self._workers.map(self._referenced, (parts.train_and_valid, parts.everything))
+        jobs = {parts.train_and_valid: _read_losses(rules), parts.everything: True}
+        matchers = self._workers.map(lambda job: self._matcher(*job), jobs.items())
+        seen, everything = matchers[0], matchers[-1]
         rule_set = RuleSet(
             target=settings.target,
             keep=settings.keep,
             derive=settings.derive,
             reference=self._reference,
-            rules=with_findings(rules, seen.matcher),
+            rules=with_findings(rules, seen),
         )
         reviews = discovery.reviews if discovery else NO_REVIEWS
         searched, tested, final = (
-            reviews.over(judge(rules, part.matcher), part.matcher.signals.pairs)
-            for part in (self._train, seen, everything)
+            reviews.over(judge(rules, part), part.signals.pairs) for part in (train, seen, everything)
         )
         cleans = bool(rules or reviews)
         if not (searched.weights.any() and final.weights.any()):
@@ -163,7 +165,8 @@ class Pipeline:
             )
         arms = self._arms(
             (searched.weights, tested.weights) if cleans else None,
-            seen.matcher,
+            train,
+            seen,
             with_target=bool(discovery or rules),
         )
         margins = {
@@ -174,16 +177,13 @@ class Pipeline:
         verdict = decide(margins, cleans)
 
         self._listener(Progress("doing", "Refitting on all rows"))
-        model = fit(
-            parts.everything.interactions,
-            final.weights,
-            arms["cleaned"].settings,
-            stream(settings.seed, "refit"),
-        )
+        refit = partial(fit_scorer, parts.everything.interactions, final.weights, arms["cleaned"].settings)
+        (model,) = self._workers.map(refit, [stream(settings.seed, "refit")])
         scores = reviews.confidence(
-            confidence(final.weights, evidence_from(everything.mean_loss)), parts.everything
+            confidence(final.weights, evidence_from(mean_loss(everything.signals.loss_history))),
+            parts.everything,
         )
-        rows = Rows.judged(self.dataset.log, everything.matcher, final, scores, reviews)
+        rows = Rows.judged(self.dataset.log, everything, final, scores, reviews)
         pair_of_row = parts.everything.of_event[: len(self.dataset.pairs.events)]
         summary: dict[str, Any] = {
             "verdict": verdict.value,
@@ -192,6 +192,7 @@ class Pipeline:
             "interval": {name: asdict(margin) for name, margin in margins.items()},
             "rules": describe_rules(searched, final, pair_of_row, discovery),
             "arms": {name: describe_arm(arm) for name, arm in arms.items()},
+            "models": self._backbone.considered,
             "data": self.dataset.facts() | self.dataset.split_facts(),
             "search": discovery and describe_search(discovery),
             "llm": discovery and describe_llm(discovery),
@@ -200,25 +201,28 @@ class Pipeline:
             "ruleagent_version": __version__,
             "seconds": round(time.monotonic() - self._started, 1),
         }
-        recommender = Recommender.of(model.embeddings, parts.everything, final.weights, self.dataset.log)
+        recommender = Recommender.of(model, parts.everything, final.weights, self.dataset.log)
         actions = [step.to_json() for step in discovery.steps] if discovery else []
         exchanges = list(discovery.account.exchanges) if discovery else []
         return Run(rule_set, summary, actions, exchanges, rows, recommender)
 
     def _arms(
-        self, weights: tuple[Floats, Floats] | None, seen: PairMatcher, with_target: bool
+        self, weights: tuple[Floats, Floats] | None, train: PairMatcher, seen: PairMatcher, with_target: bool
     ) -> dict[str, Arm]:
         """`weights` are those of the training pairs, and of train plus validation."""
-        parts = self._parts
-        arena = Arena(
-            parts.validation, parts.test, self._plain, self._settings.seed, self._workers, self._listener
-        )
+        parts, plain, seed = self._parts, self._backbone.plain, self._settings.seed
+        repeats = SEEDS_TO_COMPARE if weights or (parts.target and with_target) else SEEDS_ALONE
+        arena = Arena(parts.validation, parts.test, plain, seed, repeats, self._workers, self._listener)
         arms = dict.fromkeys(("plain", "cleaned"), arena.plain())
         if weights is not None:
             arms["cleaned"] = arena.cleaned(*weights)
             arms["shuffled"] = arena.shuffled(*weights)
         if parts.target is not None and with_target:
-            arms["target_only"] = arena.target_only(
-                self._train.matcher.mask(parts.target), seen.mask(parts.target)
-            )
+            arms["target_only"] = arena.target_only(train.mask(parts.target), seen.mask(parts.target))
         return arms
+
+
+def _read_losses(rules: Tree) -> bool:
+    return any(
+        needs_losses(each.term) for condition in conditions_in(rules) for each in comparisons(condition)
+    )

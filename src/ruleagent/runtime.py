@@ -1,10 +1,11 @@
 """Random streams, worker threads and progress reports."""
 
 import hashlib
+import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from typing import Literal, TypeVar
 
 import numpy as np
@@ -24,8 +25,9 @@ def generator(*parts: int | str) -> np.random.Generator:
     return np.random.default_rng(stream(*parts))
 
 
-@cache
-def _native_pools() -> ThreadpoolController:
+@lru_cache(maxsize=1)
+def _native_pools(modules_loaded: int) -> ThreadpoolController:
+    """Looked for again after any import, which may have brought a pool of its own."""
     return ThreadpoolController()
 
 
@@ -34,12 +36,18 @@ class Workers:
     """Runs independent jobs on threads. Results keep their order, so the thread count cannot change them."""
 
     threads: int
+    # False for code that is not ours: its jobs run in turn, and may use the threads themselves.
+    side_by_side: bool = True
 
     def map(self, function: Callable[[_Job], _Result], jobs: Iterable[_Job]) -> list[_Result]:
+        native = _native_pools(len(sys.modules))
+        if not self.side_by_side:
+            with native.limit(limits=self.threads):
+                return list(map(function, jobs))
         pool = ThreadPoolExecutor(self.threads)
         try:
             # The cores go to whole jobs, so matrix products must not start threads of their own.
-            with _native_pools().limit(limits=1, user_api="blas"):
+            with native.limit(limits=1, user_api="blas"):
                 return list(pool.map(function, jobs))
         finally:
             pool.shutdown(cancel_futures=True)

@@ -3,12 +3,15 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypedDict
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypedDict
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from ruleagent.errors import InputError, first_problem, suggest
+
+if TYPE_CHECKING:
+    from ruleagent.models.own import OwnModel
 
 SplitKind = Literal["time", "cutoff", "random"]
 DEFAULT_REVIEW = 30
@@ -30,7 +33,8 @@ class LogOptions(TypedDict, total=False):
 
 
 class TrainOptions(LogOptions, total=False):
-    model: str
+    model: "str | OwnModel"
+    device: Literal["cpu", "cuda"] | None
     preset: Literal["paper"] | None
     threads: int | None
 
@@ -53,6 +57,7 @@ class DiscoverOptions(TrainOptions, LlmOptions, total=False):
     max_seconds: float | None
     max_drop: float
     max_rules: int
+    max_search_pairs: int
     eraser_alpha: float
 
 
@@ -83,12 +88,14 @@ class Settings(BaseModel):
     split: SplitKind | None = None
     seed: int = Field(default=0, ge=0)
     model: str = "mf"
+    device: Literal["cpu", "cuda"] | None = None
     preset: Literal["paper"] | None = None
     threads: int | None = Field(default=None, ge=1)
     max_actions: int = Field(default=60, ge=1)
     max_seconds: float | None = Field(default=None, gt=0)
     max_drop: float = Field(default=0.3, ge=0, lt=1)
     max_rules: int = Field(default=8, ge=1)
+    max_search_pairs: int = Field(default=400_000, ge=1000)
     eraser_alpha: float = Field(default=0.01, ge=0, le=1)
     llm: str | None = Field(default=None, min_length=1)
     base_url: str | None = None

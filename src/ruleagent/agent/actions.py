@@ -53,6 +53,7 @@ class Actions:
         confidence = ConfidenceMemory(self._matcher, losses.values, first, judge(first, self._matcher))
         self.memory = Memory(confidence, RuleMemory(), ActionMemory())
         self.funnel = Funnel(bench)
+        self._trial = "Refitted the model" if bench.refits else "Ran LossEraser"
         self._candidates: list[Candidate] = []
 
     def perform(self, action: Action) -> Outcome:
@@ -112,7 +113,7 @@ class Actions:
         confidence.latest_losses = pair_losses(control, self._holdout.train, self._key("loss"))
         rules.pending_trained = True
         return Outcome(
-            f"Ran LossEraser for {len(rules.pending)} proposal(s), and for the rules in force as a control."
+            f"{self._trial} for {len(rules.pending)} proposal(s), with the rules in force as a control."
         )
 
     def _evaluate(self) -> Outcome:

@@ -7,14 +7,15 @@ import numpy as np
 
 from ruleagent.agent.memory import Effect
 from ruleagent.arrays import Floats, Ints
+from ruleagent.errors import DivergedError
 from ruleagent.evaluation.holdout import Holdout
 from ruleagent.evaluation.paired import z_score
-from ruleagent.models.base import Model, ModelSettings
+from ruleagent.models.base import AnySettings, Model, ModelSettings, Refit, Scorer
 from ruleagent.rules.judgement import confidence
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.runtime import Workers, stream
 from ruleagent.training.eraser import erase
-from ruleagent.training.trainer import DivergedError, checkpoints, finite_embeddings
+from ruleagent.training.trainer import checkpoints, finite_embeddings, fit, fit_scorer
 
 CONFIRMING_RUNS = 4
 # Later epochs add a little to every weighting alike.
@@ -69,7 +70,9 @@ class Record:
 class Bench:
     # Validation, then any folds cut from the training pairs.
     folds: list[Fold]
-    settings: ModelSettings
+    settings: AnySettings
+    # The same, or a stand-in for a model that has no loss to screen by.
+    with_losses: ModelSettings
     alpha: float
     seed: int
     workers: Workers
@@ -78,6 +81,17 @@ class Bench:
     def validation(self) -> Fold:
         return self.folds[0]
 
+    @property
+    def refits(self) -> bool:
+        return isinstance(self.settings, Refit)
+
+    def model_of(self, record: Record) -> Model:
+        """A model with losses, trained on the validation fold under the record's weights."""
+        if record.model is None:
+            fold, key = self.validation, stream(self.seed, "stand-in")
+            record.model = fit(fold.holdout.train, record.weights_on(fold.matcher), self._shortened, key)
+        return record.model
+
     def erased(self, start: Model, weights: Floats, evidence: Floats, key: int) -> Model:
         """LossEraser from `start`. Runs that share a `key` differ in their weights alone."""
         return erase(
@@ -85,33 +99,45 @@ class Bench:
         )
 
     def try_out(
-        self, start: Model, weightings: Sequence[Floats], evidence: Floats, key: int
-    ) -> list[Measurement | None]:
-        """One LossEraser run for each weighting; None where it diverged."""
+        self, in_force: Record, records: Sequence[Record], evidence: Floats, key: int
+    ) -> tuple[list[Effect | None], Model]:
+        """Each record's effect after one trial, or None where it diverged; and the control.
 
-        def run(weights: Floats) -> Measurement | None:
+        The control trains on for as long under the weights in force: more epochs move the score by
+        themselves.
+        """
+        start, fold = self.model_of(in_force), self.validation
+        if self.refits:
+            self.train_from_scratch(records, 1)
+            return [effect_of(each.runs, in_force.runs) if each.runs else None for each in records], start
+
+        def run(record: Record) -> tuple[Measurement | None, Model]:
+            model = self.erased(start, record.weights_on(fold.matcher), evidence, key)
             try:
-                return measure(self.erased(start, weights, evidence, key), self.validation)
+                return measure(finite_embeddings(model), fold), model if record is in_force else start
             except DivergedError:
-                return None
+                return None, start
 
-        return self.workers.map(run, weightings)
+        (baseline, control), *results = self.workers.map(run, [in_force, *records])
+        return [
+            effect_of([found], [baseline]) if found and baseline else None for found, _ in results
+        ], control
 
     def train_from_scratch(self, records: Sequence[Record], runs: int = CONFIRMING_RUNS) -> None:
         """Bring each record up to `runs`. Run n has the same fold, seed and epochs for every weighting."""
-        settings = self.settings.model_copy(
-            update={"epochs": min(self.settings.epochs, _MOST_CONFIRMING_EPOCHS)}
-        )
 
         def run(job: tuple[Record, int]) -> Measurement | None:
             record, number = job
             fold = self.folds[number % len(self.folds)]
+            train, weights = fold.holdout.train, record.weights_on(fold.matcher)
             key = stream(self.seed, "confirm", number)
-            models = checkpoints(fold.holdout.train, record.weights_on(fold.matcher), settings, key)
             try:
+                if self.refits:
+                    return measure(fit_scorer(train, weights, self.settings, key), fold)
                 # Cleaner data is learned sooner, so each weighting is judged where it does best.
+                models = checkpoints(train, weights, self._shortened, key)
                 best, model = min(
-                    ((measure(model, fold), model) for model in models),
+                    ((measure(finite_embeddings(model), fold), model) for model in models),
                     key=lambda found: found[0].log_rank.mean(),
                 )
             except DivergedError:
@@ -127,7 +153,12 @@ class Bench:
             else:
                 record.runs.append(measurement)
 
+    @property
+    def _shortened(self) -> ModelSettings:
+        epochs = min(self.with_losses.epochs, _MOST_CONFIRMING_EPOCHS)
+        return self.with_losses.model_copy(update={"epochs": epochs})
 
-def measure(model: Model, fold: Fold) -> Measurement:
-    ranking = fold.holdout.rank(finite_embeddings(model))
+
+def measure(model: Scorer, fold: Fold) -> Measurement:
+    ranking = fold.holdout.rank(model)
     return Measurement(fold.users, ranking.log_rank(), ranking.ndcg(20), ranking.reported())

@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from ruleagent.agent import standards
-from ruleagent.agent.bench import CONFIRMING_RUNS, Bench, Record, effect_of, measure
+from ruleagent.agent.bench import CONFIRMING_RUNS, Bench, Record, effect_of
 from ruleagent.agent.memory import Effect, Proposal, Trial
 from ruleagent.agent.standards import OVER_PLACEBO, PROMISING, Bar, Kind
 from ruleagent.arrays import Floats
+from ruleagent.errors import DivergedError
 from ruleagent.models.base import Model
 from ruleagent.rules.editing import Tree, replaced
 from ruleagent.rules.judgement import judge
 from ruleagent.rules.reviews import NO_REVIEWS, Reviews
 from ruleagent.rules.schema import paths
-from ruleagent.training.trainer import DivergedError
 
 _FINALISTS = 3
 
@@ -55,8 +55,7 @@ class Funnel:
 
     @property
     def model(self) -> Model:
-        assert self._record.model is not None
-        return self._record.model
+        return self._bench.model_of(self._record)
 
     @property
     def weights(self) -> Floats:
@@ -67,20 +66,15 @@ class Funnel:
         return self._record.runs[0].metrics
 
     def try_out(self, proposals: list[Proposal], evidence: Floats, key: int) -> tuple[list[Candidate], Model]:
-        """LossEraser for each proposal, and for a control: more epochs move the score by themselves."""
-        bench, current = self._bench, self.weights
-        control = bench.erased(self.model, current, evidence, key)
-        baseline = measure(control, bench.validation)
+        """A trial for each proposal. Also gives the control, the model under the rules in force."""
         records = [_record(proposal.rules, proposal.reviews or self.reviews) for proposal in proposals]
-        weightings = [record.weights_on(self._matcher) for record in records]
-        candidates = []
-        for proposal, record, weights, run in zip(
-            proposals, records, weightings, bench.try_out(self.model, weightings, evidence, key), strict=True
-        ):
+        effects, control = self._bench.try_out(self._record, records, evidence, key)
+        candidates, current = [], self.weights
+        for proposal, record, tried in zip(proposals, records, effects, strict=True):
+            weights = record.weights_on(self._matcher)
             kind = standards.kind_of(proposal.rules, self.rules)
             self._trial_counts[kind] += 1
             preference = standards.preference(proposal.rules, self.rules, float((weights != current).mean()))
-            tried = effect_of([run], [baseline]) if run else None
             candidate = Candidate(proposal, kind, preference, record, tried)
             candidate.refusal = PROMISING[kind].shortfall(tried) if tried else "training diverged"
             candidates.append(candidate)

@@ -15,6 +15,11 @@ class SplitChoice(StrEnum):
     random = "random"
 
 
+class DeviceChoice(StrEnum):
+    cpu = "cpu"
+    cuda = "cuda"
+
+
 class PresetChoice(StrEnum):
     paper = "paper"
 
@@ -73,7 +78,17 @@ Valid = Annotated[
 Test = Annotated[str | None, Option(metavar="FILE", help="Ready-made test rows.", rich_help_panel=_MEASURE)]
 Model = Annotated[
     str,
-    Option(metavar="NAME", help="The recommender: mf, gmf, lightgcn or xsimgcl.", rich_help_panel=_MEASURE),
+    Option(
+        metavar="NAME",
+        help="The recommender: mf, gmf, lightgcn, xsimgcl, ease, als, or auto for the best on validation.",
+        rich_help_panel=_MEASURE,
+    ),
+]
+Device = Annotated[
+    DeviceChoice | None,
+    Option(
+        help="Train with PyTorch there. On a CPU, the default kernels are quicker.", rich_help_panel=_MEASURE
+    ),
 ]
 Preset = Annotated[
     PresetChoice | None,
@@ -94,6 +109,10 @@ MaxDrop = Annotated[
 ]
 MaxRules = Annotated[
     int, Option(metavar="N", help="The most rules, children included.", rich_help_panel=_SEARCH)
+]
+MaxSearchPairs = Annotated[
+    int,
+    Option(metavar="N", help="A larger log is searched on a sample of its users.", rich_help_panel=_SEARCH),
 ]
 EraserAlpha = Annotated[
     float, Option(metavar="A", help="The strength of LossEraser's term.", rich_help_panel=_SEARCH)

@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+from scipy.sparse import csr_array
 
-from ruleagent.arrays import Ints, Mask
+from ruleagent.arrays import Floats, Ints, Mask
 from ruleagent.data.roles import Roles
 from ruleagent.data.values import Numbers, Texts, Values
 from ruleagent.errors import InputError
@@ -86,6 +87,12 @@ class Interactions:
     def offsets(self) -> Ints:
         """The pairs of user `u` are `offsets[u]:offsets[u + 1]`."""
         return np.searchsorted(self.users, np.arange(self.n_users + 1))
+
+    def matrix(self, weights: Floats) -> csr_array:
+        """Users by items. Pairs of weight 0 have no entry."""
+        used = weights > 0
+        cells = (self.users[used], self.items[used])
+        return csr_array((weights[used], cells), (self.n_users, self.n_items), np.float32)
 
 
 class Pairs:

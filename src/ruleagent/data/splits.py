@@ -52,6 +52,16 @@ def _last_time_before(starts: Ints, groups: Ints, share: float, dither: Floats) 
     return boundary
 
 
+def sample_users(pairs: Pairs, most_pairs: int, seed: int) -> Mask:
+    """All events of random users, who have about `most_pairs` between them."""
+    data = pairs.interactions
+    order = generator(seed, "sample").permutation(data.n_users)
+    sizes = np.diff(data.offsets)[order]
+    chosen = np.zeros(data.n_users, bool)
+    chosen[order] = np.cumsum(sizes) - sizes < most_pairs
+    return np.asarray(chosen[data.users][pairs.of_event])
+
+
 def inner_splits(train: Pairs, kind: SplitKind, seed: int) -> list[Mask]:
     """Ways to hold out events from the training part itself. Time allows one: its own latest pairs."""
     if kind != "random":

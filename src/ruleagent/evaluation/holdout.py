@@ -1,6 +1,6 @@
 """Held-out pairs, in the numbering of the pairs that a model was trained on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,8 @@ from ruleagent.arrays import Ints, Mask
 from ruleagent.data.events import Interactions, Pairs
 from ruleagent.evaluation.metrics import Ranking
 from ruleagent.evaluation.ranking import ranks_of
-from ruleagent.models.base import Embeddings
+from ruleagent.models.base import Scorer
+from ruleagent.runtime import generator
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,13 @@ class Holdout:
     def scored_users(self) -> int:
         return len(np.unique(self.relevant.users))
 
-    def rank(self, model: Embeddings) -> Ranking:
+    def of_at_most(self, count: int, key: int) -> "Holdout":
+        """The same training pairs, scored on a random few of the users."""
+        held = self.relevant
+        kept = np.isin(held.users, generator(key).permutation(np.unique(held.users))[:count])
+        return replace(self, relevant=replace(held, users=held.users[kept], items=held.items[kept]))
+
+    def rank(self, model: Scorer) -> Ranking:
         return Ranking(self.relevant.users, ranks_of(model, self.train, self.relevant))
 
     def counts(self) -> dict[str, int]:

@@ -1,118 +1,111 @@
-"""Ranking over the full catalogue, a few users at a time so that memory stays bounded.
+"""Ranking over the full catalogue, a block of users at a time so that memory stays bounded.
 
 An item that the user has a training pair with is never ranked. Equal scores go to the lower item number.
 """
+
+from collections.abc import Iterator
 
 import numpy as np
 
 from ruleagent.arrays import Floats, Ints, kernel
 from ruleagent.data.events import Interactions
-from ruleagent.models.base import Embeddings
+from ruleagent.models.base import Scorer
+from ruleagent.runtime import Workers
 
-USERS_PER_BLOCK = 16
-_ITEMS_PER_PANEL = 512
-_UNROLL = 8
+USERS_PER_BLOCK = 256
+_MOST_SCORES_PER_BLOCK = 2**24
+_BLOCKS_PER_JOB = 4
+# Few items enter a full list, so runs of this many are first tested at once.
+_RUN = 64
 
 
-def ranks_of(
-    model: Embeddings, seen: Interactions, wanted: Interactions, block: int = USERS_PER_BLOCK
-) -> Ints:
+def ranks_of(model: Scorer, seen: Interactions, wanted: Interactions, block: int = USERS_PER_BLOCK) -> Ints:
     """The rank, from 1, that the model gives to each wanted pair."""
-    users = np.unique(wanted.users)
-    tables = (_padded(model.users[users]), _panels(model.items), seen.n_items)
-    return _ranks(*tables, users, seen.offsets, seen.items, wanted.offsets, wanted.items, block)
+    ranks = np.empty(len(wanted), np.int32)
+    for users, scores in _scored_blocks(model, seen, np.unique(wanted.users), block):
+        _count_ahead(scores, users, wanted.offsets, wanted.items, ranks)
+    return ranks
 
 
 def top_k(
-    model: Embeddings, seen: Interactions, users: Ints, k: int, block: int = USERS_PER_BLOCK
+    model: Scorer, seen: Interactions, users: Ints, k: int, block: int = USERS_PER_BLOCK, threads: int = 1
 ) -> tuple[Ints, Floats]:
     """Each user's best `k` items and their scores. A row ends in -1 where too few items are unseen."""
-    tables = (_padded(model.users[users]), _panels(model.items), seen.n_items)
-    return _top_k(*tables, users, seen.offsets, seen.items, min(k, seen.n_items), block)
+    items = np.full((len(users), min(k, seen.n_items)), -1, np.int32)
+    values = np.full(items.shape, -np.inf, np.float32)
+    job_size = block * _BLOCKS_PER_JOB
+
+    def fill(row: int) -> None:
+        for some, scores in _scored_blocks(model, seen, users[row : row + job_size], block):
+            _keep_best(scores, items[row : row + len(some)], values[row : row + len(some)])
+            row += len(some)
+
+    if threads == 1:
+        job_size = len(users)
+        fill(0)
+    else:
+        Workers(threads).map(fill, range(0, len(users), job_size))
+    return items, values
 
 
-def _padded(table: Floats) -> Floats:
-    return np.pad(table, ((0, 0), (0, -table.shape[1] % _UNROLL)))
-
-
-def _panels(items: Floats) -> Floats:
-    """Items as [panel, dimension, item]: scoring then runs along items, within the cache."""
-    padded = np.pad(_padded(items), ((0, -len(items) % _ITEMS_PER_PANEL), (0, 0)))
-    return np.ascontiguousarray(padded.reshape(-1, _ITEMS_PER_PANEL, padded.shape[1]).transpose(0, 2, 1))
+def _scored_blocks(
+    model: Scorer, seen: Interactions, users: Ints, block: int
+) -> Iterator[tuple[Ints, Floats]]:
+    """Each block's scores overwrite the last one's."""
+    block = max(min(block, len(users), _MOST_SCORES_PER_BLOCK // seen.n_items), 1)
+    buffer = np.empty((block, seen.n_items), np.float32)
+    for start in range(0, len(users), block):
+        some = users[start : start + block]
+        scores = buffer[: len(some)]
+        model.score_into(some, scores)
+        _hide_seen(scores, some, seen.offsets, seen.items)
+        yield some, scores
 
 
 @kernel
-def _score(vectors: Floats, panels: Floats, users: Ints, offsets: Ints, seen: Ints, scores: Floats) -> None:
-    total = np.empty(_ITEMS_PER_PANEL, np.float32)
-    for panel in range(len(panels)):
-        p = panels[panel]
-        for row in range(len(users)):
-            total[:] = 0
-            for k in range(0, vectors.shape[1], _UNROLL):
-                v = vectors[row, k : k + _UNROLL]
-                a, b, c, d, e, f, g, h = v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7]
-                q = p[k : k + _UNROLL].reshape(_UNROLL * _ITEMS_PER_PANEL)
-                n = _ITEMS_PER_PANEL
-                for x in range(n):
-                    total[x] += (a * q[x] + b * q[n + x] + c * q[2 * n + x] + d * q[3 * n + x]) + (
-                        e * q[4 * n + x] + f * q[5 * n + x] + g * q[6 * n + x] + h * q[7 * n + x]
-                    )
-            target = scores[row, panel * _ITEMS_PER_PANEL :]
-            for x in range(_ITEMS_PER_PANEL):
-                target[x] = total[x]
+def _hide_seen(scores: Floats, users: Ints, offsets: Ints, seen: Ints) -> None:
     for row in range(len(users)):
         for item in seen[offsets[users[row]] : offsets[users[row] + 1]]:
             scores[row, item] = -np.inf
 
 
 @kernel
-def _ranks(
-    vectors: Floats,
-    panels: Floats,
-    n_items: int,
-    users: Ints,
-    offsets: Ints,
-    seen: Ints,
-    wanted_offsets: Ints,
-    wanted: Ints,
-    block: int,
-) -> Ints:
-    ranks = np.empty(len(wanted), np.int32)
-    scores = np.empty((block, len(panels) * _ITEMS_PER_PANEL), np.float32)
-    for start in range(0, len(users), block):
-        some = users[start : start + block]
-        _score(vectors[start : start + block], panels, some, offsets, seen, scores)
-        for row in range(len(some)):
-            for pair in range(wanted_offsets[some[row]], wanted_offsets[some[row] + 1]):
-                item = wanted[pair]
-                own, before, after = scores[row, item], scores[row, :item], scores[row, item:n_items]
-                ahead = 0
-                for x in range(len(before)):
-                    ahead += before[x] >= own
-                for x in range(len(after)):
-                    ahead += after[x] > own
-                ranks[pair] = ahead + 1
-    return ranks
+def _count_above(scores: Floats, bar: np.float32) -> np.int32:
+    # Held to 32 bits, so that the count takes as many vector lanes as the scores.
+    count = np.int32(0)
+    for index in range(len(scores)):
+        count = np.int32(count + (scores[index] > bar))
+    return count
 
 
 @kernel
-def _top_k(
-    vectors: Floats, panels: Floats, n_items: int, users: Ints, offsets: Ints, seen: Ints, k: int, block: int
-) -> tuple[Ints, Floats]:
-    best_items = np.full((len(users), k), -1, np.int32)
-    best_scores = np.full((len(users), k), -np.inf, np.float32)
-    scores = np.empty((block, len(panels) * _ITEMS_PER_PANEL), np.float32)
-    for start in range(0, len(users), block):
-        some = users[start : start + block]
-        _score(vectors[start : start + block], panels, some, offsets, seen, scores)
-        for row in range(len(some)):
-            items, values = best_items[start + row], best_scores[start + row]
-            for item in range(n_items):
-                score = scores[row, item]
-                if score > values[k - 1]:
-                    place = k - 1
+def _count_ahead(scores: Floats, users: Ints, offsets: Ints, wanted: Ints, ranks: Ints) -> None:
+    for row in range(len(users)):
+        for pair in range(offsets[users[row]], offsets[users[row] + 1]):
+            item = wanted[pair]
+            own = scores[row, item]
+            ahead = _count_above(scores[row, :item], np.nextafter(own, np.float32(-np.inf)))
+            ranks[pair] = 1 + ahead + _count_above(scores[row, item:], own)
+
+
+@kernel
+def _keep_best(scores: Floats, best_items: Ints, best_values: Floats) -> None:
+    last, count = best_items.shape[1] - 1, scores.shape[1]
+    for row in range(len(scores)):
+        items, values, bar = best_items[row], best_values[row], np.float32(-np.inf)
+        for start in range(0, count, _RUN):
+            if start + _RUN <= count:
+                found = False
+                for offset in range(_RUN):
+                    found |= scores[row, np.uint32(start + offset)] > bar
+                if not found:
+                    continue
+            for item in range(start, min(start + _RUN, count)):
+                score = scores[row, np.uint32(item)]
+                if score > bar:
+                    place = last
                     while place > 0 and values[place - 1] < score:
                         items[place], values[place] = items[place - 1], values[place - 1]
                         place -= 1
                     items[place], values[place] = item, score
-    return best_items, best_scores
+                    bar = values[last]

@@ -1,22 +1,28 @@
 """Recommenders that train on weighted pairs."""
 
 from dataclasses import replace
+from typing import Any
 
-from ruleagent.errors import InputError, suggest
-from ruleagent.models.base import Model, ModelSettings, Recipe
-from ruleagent.models.batched import BatchedModel
+from ruleagent.errors import InputError, missing_extra, suggest
+from ruleagent.models.als import ALS_RECIPE
+from ruleagent.models.base import Device, Model, ModelSettings, Recipe
+from ruleagent.models.batched import BATCHED_MF_RECIPE, BatchedModel
+from ruleagent.models.ease import EASE_RECIPE
 from ruleagent.models.gmf import GMF_RECIPE, GeneralisedFactorisation
 from ruleagent.models.lightgcn import LIGHTGCN_RECIPE, LightGcn
 from ruleagent.models.mf import MF_RECIPE, MatrixFactorisation
 from ruleagent.models.xsimgcl import XSIMGCL_RECIPE, XSimGcl
 
-# For each name, its recipe, and its class under each optimiser.
-MODELS: dict[str, tuple[Recipe, dict[str, type[Model]]]] = {
-    "mf": (MF_RECIPE, {"sgd": MatrixFactorisation, "adam": BatchedModel}),
-    "gmf": (GMF_RECIPE, {"adam": GeneralisedFactorisation}),
-    "lightgcn": (LIGHTGCN_RECIPE, {"adam": LightGcn}),
-    "xsimgcl": (XSIMGCL_RECIPE, {"adam": XSimGcl}),
+# For each name, the recipe and the class under each optimiser. The first is the default.
+GRADIENT_MODELS: dict[str, dict[str, tuple[Recipe[ModelSettings], type[Model]]]] = {
+    "mf": {"sgd": (MF_RECIPE, MatrixFactorisation), "adam": (BATCHED_MF_RECIPE, BatchedModel)},
+    "gmf": {"adam": (GMF_RECIPE, GeneralisedFactorisation)},
+    "lightgcn": {"adam": (LIGHTGCN_RECIPE, LightGcn)},
+    "xsimgcl": {"adam": (XSIMGCL_RECIPE, XSimGcl)},
 }
+REFIT_MODELS: dict[str, Recipe[Any]] = {"ease": EASE_RECIPE, "als": ALS_RECIPE}
+MODELS = (*GRADIENT_MODELS, *REFIT_MODELS)
+AUTO = "auto"
 _PAPER = {
     "optimiser": "adam",
     "batch_size": 512,
@@ -26,28 +32,43 @@ _PAPER = {
 }
 
 
-def recipe_for(name: str, pairs: int, paper: bool = False) -> Recipe:
+def recipe_for(name: str, pairs: int, paper: bool = False, device: Device | None = None) -> Recipe[Any]:
     """With `paper`, the paper's hyper-parameters: only the number of epochs is left to validation."""
-    recipe, _ = _entry(name)
+    if name not in MODELS:
+        raise InputError(f"There is no model {name!r}. {suggest(name, (*MODELS, AUTO))}")
+    if name in REFIT_MODELS:
+        return REFIT_MODELS[name]
+    if device is not None:
+        _check_device(device)
     if paper:
-        return Recipe(ModelSettings.model_validate({"model": name, **_PAPER}))
-    if recipe.steps_per_epoch is None:
-        return recipe
-    return replace(
-        recipe, start=recipe.start.model_copy(update={"batch_size": -(-pairs // recipe.steps_per_epoch)})
-    )
+        return Recipe(ModelSettings.model_validate({"model": name, "device": device, **_PAPER}))
+    optimisers = GRADIENT_MODELS[name]
+    recipe, _ = optimisers["adam"] if device else next(iter(optimisers.values()))
+    size = recipe.start.batch_size if recipe.steps_per_epoch is None else -(-pairs // recipe.steps_per_epoch)
+    return replace(recipe, start=recipe.start.model_copy(update={"batch_size": size, "device": device}))
 
 
 def model_for(settings: ModelSettings) -> type[Model]:
-    _, classes = _entry(settings.model)
-    if settings.optimiser not in classes:
+    if settings.model not in GRADIENT_MODELS:
+        raise InputError(
+            f"Losses cannot be read from {settings.model!r}. {suggest(settings.model, GRADIENT_MODELS)}"
+        )
+    optimisers = GRADIENT_MODELS[settings.model]
+    if settings.optimiser not in optimisers:
         raise InputError(
             f"{settings.model} cannot train with {settings.optimiser}. Set its optimiser to adam."
         )
-    return classes[settings.optimiser]
+    if settings.device is None or settings.optimiser != "adam":
+        return optimisers[settings.optimiser][1]
+    from ruleagent.models.pytorch import TorchModel
+
+    return TorchModel
 
 
-def _entry(name: str) -> tuple[Recipe, dict[str, type[Model]]]:
-    if name not in MODELS:
-        raise InputError(f"There is no model {name!r}. {suggest(name, MODELS)}")
-    return MODELS[name]
+def _check_device(device: Device) -> None:
+    if problem := missing_extra("torch", "--device"):
+        raise InputError(problem)
+    import torch
+
+    if device == "cuda" and not torch.cuda.is_available():
+        raise InputError("PyTorch finds no CUDA device here. Install its CUDA build, or leave out --device.")

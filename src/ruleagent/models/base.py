@@ -2,13 +2,16 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from typing import Generic, Literal, Protocol, Self, TypeVar, cast
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from ruleagent.arrays import Floats, Ints
 from ruleagent.data.events import Interactions
 from ruleagent.models.memory import aligned
+
+Device = Literal["cpu", "cuda"]
 
 
 class ModelSettings(BaseModel):
@@ -26,16 +29,48 @@ class ModelSettings(BaseModel):
     # XSimGCL's alone: the weight of its contrastive loss.
     contrast: float | None = Field(default=None, ge=0)
     epochs: int = Field(ge=1, le=100_000)
+    # Where PyTorch trains it; None for the kernels. Both take the same steps, so it is not saved.
+    device: Device | None = Field(default=None, exclude=True)
+
+
+class Refit(BaseModel, ABC):
+    """The settings of a model that has no BPR loss to go on from, so that each trial fits it anew."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    model: str
+
+    @abstractmethod
+    def fit(self, data: Interactions, weights: Floats, key: int) -> "Scorer": ...
+
+    def obstacle(self, data: Interactions) -> str | None:
+        """Why it cannot be fitted here, and the remedy."""
+        return None
+
+
+AnySettings = ModelSettings | Refit
+SettingsT = TypeVar("SettingsT", bound=AnySettings)
+
+
+def changed(settings: SettingsT, **values: object) -> SettingsT:
+    return cast(SettingsT, settings.model_copy(update=values))
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Recipe(Generic[SettingsT]):
     """Where tuning starts, with the most epochs to run, and the values that it may choose from."""
 
-    start: ModelSettings
+    start: SettingsT
     ladders: dict[str, tuple[float, ...]] = field(default_factory=dict)
     # If given, the batch size follows the size of the log.
     steps_per_epoch: int | None = None
+
+
+class Scorer(Protocol):
+    """A trained model, as ranking sees it."""
+
+    def score_into(self, users: Ints, out: Floats) -> None:
+        """Fill `out` with a row for each user, and in it a score for each item."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +79,9 @@ class Embeddings:
 
     users: Floats
     items: Floats
+
+    def score_into(self, users: Ints, out: Floats) -> None:
+        np.matmul(self.users[users], self.items.T, out=out)
 
     def copy(self) -> "Embeddings":
         return Embeddings(aligned(self.users), aligned(self.items))

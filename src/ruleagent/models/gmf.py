@@ -4,7 +4,8 @@ import numpy as np
 
 from ruleagent.arrays import Floats
 from ruleagent.models.base import ModelSettings, Recipe
-from ruleagent.models.batched import BatchedModel, Triples
+from ruleagent.models.batched import BatchedModel
+from ruleagent.models.batches import Batch
 
 GMF_RECIPE = Recipe(
     ModelSettings(model="gmf", optimiser="adam", learning_rate=0.01, regularisation=0.01, epochs=180),
@@ -16,8 +17,8 @@ GMF_RECIPE = Recipe(
 class GeneralisedFactorisation(BatchedModel):
     """h is the table's last row. The usual bias is left out, as it cancels in BPR."""
 
-    def _initial(self, random: np.random.Generator) -> Floats:
-        return np.vstack([super()._initial(random), np.ones(self._settings.dimension)])
+    def _initial(self, key: int) -> Floats:
+        return np.vstack([super()._initial(key), np.ones(self._settings.dimension, np.float32)])
 
     def _output(self, key: int | None) -> Floats:
         table, users, output = self.adam.table, self._data.n_users, self._buffer("output")
@@ -25,7 +26,7 @@ class GeneralisedFactorisation(BatchedModel):
         output[users:] = table[users:-1]
         return output
 
-    def _backward(self, slope: Floats, batch: Triples) -> None:
+    def _backward(self, slope: Floats, batch: Batch) -> None:
         table, users, gradient = self.adam.table, self._data.n_users, self.adam.gradient
         np.multiply(slope[:users], table[-1], out=gradient[:users])
         gradient[users:-1] = slope[users:]

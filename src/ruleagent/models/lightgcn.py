@@ -5,7 +5,8 @@ import numpy as np
 from ruleagent.arrays import Floats
 from ruleagent.data.events import Interactions
 from ruleagent.models.base import ModelSettings, Recipe
-from ruleagent.models.batched import BatchedModel, Triples
+from ruleagent.models.batched import BatchedModel
+from ruleagent.models.batches import Batch
 from ruleagent.models.graph import Graph
 
 # Every step passes over the whole graph, so few, large steps are the quickest way to quality.
@@ -28,7 +29,7 @@ class LightGcn(BatchedModel):
     def _output(self, key: int | None) -> Floats:
         return self._mean_of_layers(self.adam.table, self._buffer("output"))
 
-    def _backward(self, slope: Floats, batch: Triples) -> None:
+    def _backward(self, slope: Floats, batch: Batch) -> None:
         self._mean_of_layers(slope, self.adam.gradient)
 
     def _mean_of_layers(self, table: Floats, out: Floats) -> Floats:

@@ -4,7 +4,7 @@ import numpy as np
 
 from ruleagent.arrays import Floats, Ints, kernel
 from ruleagent.models.base import ModelSettings, Recipe
-from ruleagent.models.batched import Triples
+from ruleagent.models.batches import Batch
 from ruleagent.models.lightgcn import LightGcn
 from ruleagent.runtime import generator
 
@@ -29,16 +29,16 @@ class XSimGcl(LightGcn):
         for number, (source, layer) in enumerate(((self.adam.table, first), (first, output))):
             self._graph.spread(source, layer)
             if key is not None:
-                _perturb(layer, *noise_for(layer, key, number))
+                _perturb(layer, *noise_for(layer.shape, key, number))
         output += first
         output /= 2
         return output
 
-    def _backward(self, slope: Floats, batch: Triples) -> None:
+    def _backward(self, slope: Floats, batch: Batch) -> None:
         output, first = self._buffer("output"), self._buffer("layer")
-        strength = PAPER_CONTRAST if self._settings.contrast is None else self._settings.contrast
+        strength = contrast_weight(self._settings)
         to_first = []
-        for rows in map(_some_distinct, (batch.users, batch.positives)):
+        for rows in contrasted_rows(batch):
             of_output, of_first = _contrast_slopes(output[rows], first[rows])
             slope[rows] += strength * of_output
             to_first.append((rows, strength * of_first))
@@ -48,12 +48,22 @@ class XSimGcl(LightGcn):
         self._graph.spread(first_slope, self.adam.gradient)
 
 
-def noise_for(layer: Floats, key: int, number: int) -> tuple[Floats, Ints]:
+def contrast_weight(settings: ModelSettings) -> float:
+    return PAPER_CONTRAST if settings.contrast is None else settings.contrast
+
+
+def contrasted_rows(batch: Batch) -> list[Ints]:
+    """Some of the batch's users, and some of its items. Nothing, if all its pairs have weight 0."""
+    bpr = batch.terms[0]
+    return [_some_distinct(rows) for rows in (bpr.users, bpr.positives) if len(rows)]
+
+
+def noise_for(shape: tuple[int, ...], key: int, number: int) -> tuple[Floats, Ints]:
     """Positive directions of length `NOISE`, and the one that each row takes."""
     random = generator(key, "noise", number)
-    directions = random.random((min(len(layer), _DIRECTIONS), layer.shape[1]), np.float32)
+    directions = random.random((min(shape[0], _DIRECTIONS), shape[1]), np.float32)
     directions *= NOISE / np.linalg.norm(directions, axis=1, keepdims=True)
-    return directions, random.permutation(len(layer)) % len(directions)
+    return directions, random.permutation(shape[0]) % len(directions)
 
 
 @kernel

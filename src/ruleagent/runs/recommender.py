@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +15,10 @@ from ruleagent.data.log import Log
 from ruleagent.data.values import as_text, plain_array
 from ruleagent.errors import InputError
 from ruleagent.evaluation.ranking import top_k
-from ruleagent.models.base import Embeddings
+from ruleagent.models.base import Scorer
+from ruleagent.runs.scorers import Storable, from_arrays, storable, to_arrays
 
-_ARRAYS = ("user_factors", "item_factors", "pair_users", "pair_items", "pair_weights")
+_ARRAYS = ("pair_users", "pair_items", "pair_weights")
 
 
 def id_text(value: object) -> str:
@@ -30,7 +32,7 @@ def id_text(value: object) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Recommender:
-    embeddings: Embeddings
+    model: Storable
     seen: Interactions
     weights: Floats
     user_ids: list[str]
@@ -39,13 +41,12 @@ class Recommender:
     item_type: str = "string"
 
     @classmethod
-    def of(cls, embeddings: Embeddings, pairs: Pairs, weights: Floats, log: Log) -> "Recommender":
+    def of(cls, model: Scorer, pairs: Pairs, weights: Floats, log: Log) -> "Recommender":
         kind = plain_array(log.raw.cells[log.rows.roles.item][:1]).type
         numeric = pa.types.is_integer(kind) or pa.types.is_floating(kind)
         ids = (pairs.user_ids.to_pylist(), pairs.item_ids.to_pylist())
-        return cls(
-            embeddings, pairs.interactions, weights, *ids, item_type=str(kind) if numeric else "string"
-        )
+        seen = pairs.interactions
+        return cls(storable(model, seen), seen, weights, *ids, item_type=str(kind) if numeric else "string")
 
     @cached_property
     def _user_numbers(self) -> dict[str, int]:
@@ -64,7 +65,7 @@ class Recommender:
             items = ranked[~np.isin(ranked, self.seen.items[own])][:k]
             scores = popularity[items] / self.seen.n_users
         else:
-            (best,), (values,) = top_k(self.embeddings, self.seen, np.array([number], np.int32), k)
+            (best,), (values,) = top_k(self.model, self.seen, np.array([number], np.int32), k)
             items, scores = best[best >= 0], values[best >= 0]
         return pa.table(
             {
@@ -76,33 +77,23 @@ class Recommender:
 
     def write(self, folder: Path) -> None:
         folder.mkdir()
-        arrays = (
-            self.embeddings.users,
-            self.embeddings.items,
-            self.seen.users,
-            self.seen.items,
-            self.weights,
-        )
-        for name, array in zip(_ARRAYS, arrays, strict=True):
+        kind, arrays = to_arrays(self.model)
+        arrays |= zip(_ARRAYS, (self.seen.users, self.seen.items, self.weights), strict=True)
+        for name, array in arrays.items():
             np.save(folder / f"{name}.npy", array, allow_pickle=False)
-        ids = {"users": self.user_ids, "items": self.item_ids, "item_type": self.item_type}
+        ids = {"kind": kind, "users": self.user_ids, "items": self.item_ids, "item_type": self.item_type}
         (folder / "ids.json").write_text(json.dumps(ids), "utf-8")
 
     @classmethod
     def read(cls, folder: Path) -> "Recommender":
-        user_table, item_table, users, items, weights = (
-            np.load(folder / f"{name}.npy", allow_pickle=False) for name in _ARRAYS
-        )
+        def load(name: str) -> Any:
+            return np.load(folder / f"{name}.npy", allow_pickle=False)
+
+        users, items, weights = map(load, _ARRAYS)
         ids = json.loads((folder / "ids.json").read_text("utf-8"))
         seen = Interactions(users, items, len(ids["users"]), len(ids["items"]))
         # The kernels do not check bounds.
-        if not (
-            user_table.shape == (seen.n_users, item_table.shape[1])
-            and len(item_table) == seen.n_items
-            and len(users) == len(items) == len(weights)
-            and 0 <= items.min() <= items.max() < seen.n_items
-        ):
+        if not (len(users) == len(items) == len(weights) and 0 <= items.min() <= items.max() < seen.n_items):
             raise ValueError("the arrays in model/ do not fit together")
-        return cls(
-            Embeddings(user_table, item_table), seen, weights, ids["users"], ids["items"], ids["item_type"]
-        )
+        model = from_arrays(ids["kind"], load, seen)
+        return cls(model, seen, weights, ids["users"], ids["items"], ids["item_type"])

@@ -6,7 +6,7 @@ from typing import Any
 from ruleagent.agent.loop import Discovery
 from ruleagent.arrays import Ints
 from ruleagent.rules.judgement import Judgement
-from ruleagent.verdict.arms import SEEDS, Arm
+from ruleagent.verdict.arms import Arm
 
 
 def describe_rules(
@@ -32,7 +32,7 @@ def describe_arm(arm: Arm) -> dict[str, Any]:
         **arm.settings.model_dump(exclude_none=True),
         **extra,
         "validation_ndcg@20": arm.validation_ndcg,
-        "seeds": SEEDS,
+        "seeds": len(arm.rankings),
     }
 
 

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Generic
 
 import numpy as np
 
 from ruleagent.arrays import Floats
 from ruleagent.data.events import Interactions
-from ruleagent.errors import RuleAgentError
+from ruleagent.errors import DivergedError
 from ruleagent.evaluation.holdout import Holdout
 from ruleagent.models import model_for
-from ruleagent.models.base import Embeddings, Model, ModelSettings
+from ruleagent.models.base import AnySettings, Embeddings, Model, ModelSettings, Refit, Scorer, SettingsT
 from ruleagent.models.bpr import bpr_loss, margins
 from ruleagent.models.sampling import draw_unseen
 from ruleagent.runtime import stream
@@ -25,15 +26,11 @@ _PATIENCE = 2
 _LEAST_EPOCHS = 64
 
 
-class DivergedError(RuleAgentError):
-    """Training produced numbers that are not finite."""
-
-
 @dataclass(frozen=True)
-class Validated:
+class Validated(Generic[SettingsT]):
     """Settings, with the epoch count at which they did best on validation, and their results there."""
 
-    settings: ModelSettings
+    settings: SettingsT
     log_rank: float
     ndcg: float
 
@@ -68,17 +65,25 @@ def fit(data: Interactions, weights: Floats, settings: ModelSettings, key: int) 
     return model
 
 
+def fit_scorer(data: Interactions, weights: Floats, settings: AnySettings, key: int) -> Scorer:
+    if isinstance(settings, Refit):
+        return settings.fit(data, normalised(weights), key)
+    return fit(data, weights, settings, key).embeddings
+
+
 def checkpoints(data: Interactions, weights: Floats, settings: ModelSettings, key: int) -> Iterator[Model]:
     """Copies of one training, after a ninth, a third and all of its epochs."""
     stops = {settings.epochs // 9, settings.epochs // 3, settings.epochs}
     return (model.fork() for epoch, model in _epochs(data, weights, settings, key) if epoch in stops)
 
 
-def fit_with_early_stopping(
-    holdout: Holdout, weights: Floats, settings: ModelSettings, key: int
-) -> Validated:
-    """`settings.epochs` is the most that will be run."""
-    best, waited = Validated(settings, np.inf, 0.0), 0
+def validate(holdout: Holdout, weights: Floats, settings: SettingsT, key: int) -> Validated[SettingsT]:
+    """Train with early stopping, if the model has epochs. `settings.epochs` is the most that will be run."""
+    if not isinstance(settings, ModelSettings):
+        ranking = holdout.rank(fit_scorer(holdout.train, weights, settings, key))
+        return Validated(settings, float(ranking.log_rank().mean()), float(ranking.ndcg(20).mean()))
+    best: Validated[SettingsT] = Validated(settings, np.inf, 0.0)
+    waited = 0
     for epoch, model in _epochs(holdout.train, weights, settings, key):
         if epoch not in _CHECKED_EPOCHS and epoch != settings.epochs:
             continue

@@ -5,37 +5,41 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ruleagent.arrays import Floats
+from ruleagent.errors import DivergedError
 from ruleagent.evaluation.holdout import Holdout
-from ruleagent.models.base import Recipe
+from ruleagent.models.base import ModelSettings, Recipe, SettingsT, changed
 from ruleagent.runtime import Workers, stream
-from ruleagent.training.trainer import DivergedError, Validated, fit_with_early_stopping
+from ruleagent.training.trainer import Validated, validate
 
 _Point = tuple[int, ...]
 # A longer ladder is first climbed two rungs at a time.
 _LONG_LADDER = 10
+# Enough to tell settings apart, and ranking for more would take longer than the training.
+_MOST_SCORED_USERS = 4000
 
 
 @dataclass(frozen=True)
-class Tuned(Validated):
+class Tuned(Validated[SettingsT]):
     # Which of the weightings on offer did best.
     weighting: int
     # The same recipe, starting from these settings.
-    recipe: Recipe
+    recipe: Recipe[SettingsT]
 
 
 def tune(
-    holdout: Holdout, weightings: Sequence[Floats], recipe: Recipe, seed: int, workers: Workers
-) -> Tuned:
+    holdout: Holdout, weightings: Sequence[Floats], recipe: Recipe[SettingsT], seed: int, workers: Workers
+) -> Tuned[SettingsT]:
     """Climb one ladder at a time, the weightings and then each model setting, until no step helps."""
+    holdout = holdout.of_at_most(_MOST_SCORED_USERS, stream(seed, "tuning users"))
     start, ladders = recipe.start, recipe.ladders
     lengths = [len(weightings), *map(len, ladders.values())]
-    results: dict[_Point, Validated] = {}
+    results: dict[_Point, Validated[SettingsT]] = {}
 
-    def validate(point: _Point) -> Validated:
+    def try_point(point: _Point) -> Validated[SettingsT]:
         values = {name: ladder[rung] for (name, ladder), rung in zip(ladders.items(), point[1:], strict=True)}
-        settings = start.model_copy(update=values)
+        settings = changed(start, **values)
         try:
-            return fit_with_early_stopping(holdout, weightings[point[0]], settings, stream(seed, "tuning"))
+            return validate(holdout, weightings[point[0]], settings, stream(seed, "tuning"))
         except DivergedError:
             return Validated(settings, math.inf, 0.0)
 
@@ -51,7 +55,7 @@ def tune(
             points = [(*best[:axis], rung, *best[axis + 1 :]) for rung in rungs if 0 <= rung < lengths[axis]]
             new = [point for point in points if point not in results]
             if len(points) > 1:
-                results.update(zip(new, workers.map(validate, new), strict=True))
+                results.update(zip(new, workers.map(try_point, new), strict=True))
                 winner = min(points, key=lambda point: results[point].log_rank)
                 if winner != best:
                     best, settled = winner, 0
@@ -61,8 +65,10 @@ def tune(
 
     best = climb(best, [2 if length > _LONG_LADDER else 1 for length in lengths])
     best = climb(best, [1] * len(lengths))
-    found = results.get(best) or validate(best)
+    found = results.get(best) or try_point(best)
     if found.log_rank == math.inf:
-        raise DivergedError("Training diverged at every learning rate that was tried.")
-    onward = found.settings.model_copy(update={"epochs": start.epochs})
+        raise DivergedError("Training diverged with every setting that was tried.")
+    onward = found.settings
+    if isinstance(start, ModelSettings):
+        onward = changed(onward, epochs=start.epochs)
     return Tuned(**vars(found), weighting=best[0], recipe=replace(recipe, start=onward))

@@ -2,24 +2,26 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ruleagent.arrays import Floats, Mask
 from ruleagent.evaluation.holdout import Holdout
 from ruleagent.evaluation.metrics import Ranking
-from ruleagent.models.base import ModelSettings
+from ruleagent.models.base import AnySettings
 from ruleagent.runtime import Listener, Progress, Workers, generator, stream
-from ruleagent.training.trainer import fit
+from ruleagent.training.trainer import fit_scorer
 from ruleagent.training.tuning import Tuned, tune
 
-SEEDS = 4
+# A lone arm has no interval to narrow.
+SEEDS_TO_COMPARE, SEEDS_ALONE = 4, 2
 OFF_TARGET_WEIGHTS = (0.0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 1.0)
 
 
 @dataclass(frozen=True, eq=False)
 class Arm:
-    settings: ModelSettings
+    settings: AnySettings
     validation_ndcg: float
     # One ranking of the test pairs for each seed.
     rankings: list[Ranking]
@@ -43,8 +45,9 @@ class Arena:
     validation: Holdout
     test: Holdout
     # Every other arm starts its own tuning from here.
-    tuned_plain: Tuned
+    tuned_plain: Tuned[Any]
     seed: int
+    repeats: int
     workers: Workers
     listener: Listener
 
@@ -67,22 +70,24 @@ class Arena:
         weight = OFF_TARGET_WEIGHTS[tuned.weighting]
         return self._score("target-only", tuned, lambda _: np.where(on_target, 1, weight), weight)
 
-    def _tune(self, name: str, weightings: list[Floats]) -> Tuned:
+    def _tune(self, name: str, weightings: list[Floats]) -> Tuned[Any]:
         self.listener(Progress("doing", f"Verdict: tuning the {name} arm on validation"))
         return tune(self.validation, weightings, self.tuned_plain.recipe, self.seed, self.workers)
 
     def _score(
         self,
         name: str,
-        tuned: Tuned,
+        tuned: Tuned[Any],
         weights: Callable[[int], Floats],
         off_target_weight: float | None = None,
     ) -> Arm:
         def run(repeat: int) -> Ranking:
-            model = fit(
+            model = fit_scorer(
                 self.test.train, weights(repeat), tuned.settings, stream(self.seed, "verdict", repeat)
             )
-            return self.test.rank(model.embeddings)
+            return self.test.rank(model)
 
-        self.listener(Progress("doing", f"Verdict: scoring the {name} arm on test, over {SEEDS} seeds"))
-        return Arm(tuned.settings, tuned.ndcg, self.workers.map(run, range(SEEDS)), off_target_weight)
+        self.listener(
+            Progress("doing", f"Verdict: scoring the {name} arm on test, over {self.repeats} seeds")
+        )
+        return Arm(tuned.settings, tuned.ndcg, self.workers.map(run, range(self.repeats)), off_target_weight)

@@ -1,0 +1,110 @@
+"""EASE: a linear model from a user's items to their scores, in closed form."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import psutil
+from scipy.linalg import lapack
+from scipy.sparse import csr_array
+
+from ruleagent.arrays import Floats, Ints
+from ruleagent.data.events import Interactions
+from ruleagent.errors import DivergedError
+from ruleagent.models.base import Recipe, Refit
+
+_ROWS_AT_ONCE = 512
+# Two fits overlap, and a third of the memory is left for everything else.
+_COPIES = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Ease:
+    """With P = (X'X + regularisation)^-1, an unseen item's score is `-(X P)[u, i] / P[i, i]`.
+
+    `X P` is also `(X X' + regularisation)^-1 X`, so only the smaller of the two inverses is needed.
+    """
+
+    data: Interactions
+    weights: Floats
+    inverse: Floats
+    diagonal: Floats
+
+    @cached_property
+    def _matrix(self) -> csr_array:
+        return self.data.matrix(self.weights)
+
+    def score_into(self, users: Ints, out: Floats) -> None:
+        if _by_user(self.data):
+            products = self.inverse[users] @ self._matrix
+        else:
+            products = self._matrix[users] @ self.inverse
+        np.divide(products, -self.diagonal, out=out)
+
+
+class EaseSettings(Refit):
+    model: str = "ease"
+    regularisation: float
+
+    def fit(self, data: Interactions, weights: Floats, key: int) -> Ease:
+        matrix = data.matrix(weights)
+        by_item = matrix.T.tocsr()
+        if not _by_user(data):
+            inverse = _inverse_of_gram(by_item, matrix, self.regularisation)
+            return Ease(data, weights, inverse, inverse.diagonal().copy())
+        inverse = _inverse_of_gram(matrix, by_item, self.regularisation)
+        blocks = (by_item[rows] for rows in _blocks(data.n_items))
+        explained = np.concatenate([block.multiply(block @ inverse).sum(axis=1) for block in blocks])
+        return Ease(data, weights, inverse, (1 - explained) / np.float32(self.regularisation))
+
+    def obstacle(self, data: Interactions) -> str | None:
+        needed, memory = _COPIES * 4 * min(data.n_users, data.n_items) ** 2, _memory_bytes()
+        if needed <= memory:
+            return None
+        return (
+            f"ease needs about {needed / 1e9:,.0f} GB for {data.n_items:,} items and {data.n_users:,} users, "
+            f"and this machine has {memory / 1e9:,.0f} GB. Use --model als, which grows with the pairs alone."
+        )
+
+
+EASE_RECIPE = Recipe(
+    EaseSettings(regularisation=100),
+    {"regularisation": (1, 3, 10, 30, 100, 300, 1000, 3000, 10_000, 30_000)},
+)
+
+
+def _by_user(data: Interactions) -> bool:
+    return data.n_users < data.n_items
+
+
+def _blocks(count: int) -> list[slice]:
+    return [slice(start, start + _ROWS_AT_ONCE) for start in range(0, count, _ROWS_AT_ONCE)]
+
+
+def _inverse_of_gram(matrix: csr_array, transposed: csr_array, regularisation: float) -> Floats:
+    """`(matrix @ transposed + regularisation)^-1`, within the memory of the result."""
+    size = matrix.shape[0]
+    gram = np.empty((size, size), np.float32)
+    for rows in _blocks(size):
+        (matrix[rows] @ transposed).toarray(out=gram[rows])
+    gram[np.diag_indices(size)] += regularisation
+    factor, failure = lapack.spotrf(gram.T, overwrite_a=True)
+    if failure:
+        raise DivergedError("EASE's matrix could not be inverted. Its regularisation is too low.")
+    inverse: Floats = lapack.spotri(factor, overwrite_c=True)[0].T
+    # LAPACK fills one triangle, and leaves the other at zero.
+    for rows in _blocks(size):
+        inverse[rows, rows] += np.tril(inverse[rows, rows], -1).T
+        inverse[: rows.start, rows] = inverse[rows, : rows.start].T
+    return inverse
+
+
+def _memory_bytes() -> int:
+    """A container may be allowed less than its host has."""
+    limits: list[int] = [psutil.virtual_memory().total]
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return min(limits)

@@ -1,0 +1,70 @@
+"""Each kind of trained model as plain arrays, and back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ruleagent.arrays import Floats, Ints
+from ruleagent.data.events import Interactions
+from ruleagent.evaluation.ranking import top_k
+from ruleagent.models.base import Embeddings, Scorer
+from ruleagent.models.ease import Ease
+
+LISTED_ITEMS = 100
+
+
+@dataclass(frozen=True, eq=False)
+class TopLists:
+    """Each user's best items, as `top_k` gives them."""
+
+    items: Ints
+    scores: Floats
+
+    def score_into(self, users: Ints, out: Floats) -> None:
+        out[:] = -np.inf
+        rows, places = np.nonzero(self.items[users] >= 0)
+        out[rows, self.items[users[rows], places]] = self.scores[users[rows], places]
+
+
+Storable = Embeddings | Ease | TopLists
+
+
+def storable(model: Scorer, seen: Interactions) -> Storable:
+    """A user's own model could only be pickled, so its recommendations are kept instead."""
+    if isinstance(model, Storable):
+        return model
+    return TopLists(*top_k(model, seen, np.arange(seen.n_users, dtype=np.int32), LISTED_ITEMS))
+
+
+def to_arrays(model: Storable) -> tuple[str, dict[str, NDArray[Any]]]:
+    """Its kind, and its arrays by name."""
+    match model:
+        case Embeddings(users, items):
+            return "factors", {"user_factors": users, "item_factors": items}
+        case Ease(_, weights, inverse, diagonal):
+            return "ease", {"ease_weights": weights, "ease_inverse": inverse, "ease_diagonal": diagonal}
+        case TopLists(top_items, scores):
+            return "lists", {"top_items": top_items, "top_scores": scores}
+
+
+def from_arrays(kind: str, load: Callable[[str], NDArray[Any]], seen: Interactions) -> Storable:
+    model: Storable
+    if kind == "factors":
+        model = Embeddings(load("user_factors"), load("item_factors"))
+        fits = model.users.shape == (seen.n_users, model.items.shape[1]) and len(model.items) == seen.n_items
+    elif kind == "ease":
+        model = Ease(seen, load("ease_weights"), load("ease_inverse"), load("ease_diagonal"))
+        shapes = (model.weights.shape, model.inverse.shape, model.diagonal.shape)
+        fits = shapes == ((len(seen),), (min(seen.n_users, seen.n_items),) * 2, (seen.n_items,))
+    elif kind == "lists":
+        model = TopLists(load("top_items"), load("top_scores"))
+        shape = (seen.n_users, model.items.shape[1])
+        fits = model.items.shape == model.scores.shape == shape and model.items.max() < seen.n_items
+    else:
+        raise ValueError(f"model/ids.json names an unknown kind of model, {kind!r}")
+    if not fits:
+        raise ValueError("the arrays in model/ do not fit together")
+    return model

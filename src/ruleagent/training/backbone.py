@@ -1,0 +1,90 @@
+"""The recommender that a run's rules are judged on: named, the user's own, or the best on validation."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ruleagent.data.events import Interactions
+from ruleagent.errors import InputError
+from ruleagent.evaluation.holdout import Holdout
+from ruleagent.models import AUTO, GRADIENT_MODELS, MODELS, recipe_for
+from ruleagent.models.base import ModelSettings, Recipe, Refit
+from ruleagent.runtime import Listener, Progress, Workers
+from ruleagent.settings import Settings
+from ruleagent.training.tuning import Tuned, tune
+
+# EASE's time grows with the cube of this, and a search fits it about a hundred times.
+_LARGEST_AUTO_EASE = 15_000
+
+
+@dataclass(frozen=True)
+class Backbone:
+    plain: Tuned[Any]
+    # What losses are read from: the same model, or `mf` beside one that has no BPR loss.
+    with_losses: ModelSettings
+    # The validation NDCG@20 of each model that was considered.
+    considered: dict[str, float]
+
+
+def candidates(
+    settings: Settings, own: Refit | None, pairs: int, largest: Interactions
+) -> tuple[list[Recipe[Any]], list[str]]:
+    """The recipes to choose among for so many training pairs, and a note on each that was left out."""
+    paper = settings.preset == "paper"
+
+    def recipe(name: str) -> Recipe[Any]:
+        return recipe_for(name, pairs, paper, settings.device)
+
+    if settings.model == AUTO:
+        recipes = [recipe(name) for name in (GRADIENT_MODELS if paper else MODELS)]
+        obstacles = [_obstacle(each, largest) or _too_slow(each, largest) for each in recipes]
+        return (
+            [each for each, obstacle in zip(recipes, obstacles, strict=True) if obstacle is None],
+            [f"Left out of --model auto: {obstacle}" for obstacle in obstacles if obstacle],
+        )
+    chosen = recipe(settings.model) if own is None else Recipe(own)
+    if isinstance(chosen.start, Refit) and (paper or settings.device):
+        flag = "--preset paper" if paper else "--device"
+        raise InputError(f"{flag} is for {', '.join(GRADIENT_MODELS)}. Leave it out, or choose one of those.")
+    if obstacle := _obstacle(chosen, largest):
+        raise InputError(obstacle)
+    return [chosen], []
+
+
+def choose(
+    recipes: list[Recipe[Any]], validation: Holdout, seed: int, workers: Workers, listener: Listener
+) -> Backbone:
+    def tuned(recipe: Recipe[Any]) -> Tuned[Any]:
+        listener(Progress("doing", f"Tuning plain {recipe.start.model} on validation"))
+        return tune(validation, [np.ones(len(validation.train))], recipe, seed, workers)
+
+    results: dict[str, Tuned[Any]] = {}
+    for recipe in recipes:
+        results[recipe.start.model] = result = tuned(recipe)
+        listener(Progress("result", _describe(result)))
+    best = max(results.values(), key=lambda result: result.ndcg)
+    if len(results) > 1:
+        listener(Progress("result", f"Chose {best.settings.model}."))
+    source = best
+    if isinstance(best.settings, Refit):
+        source = results.get("mf") or tuned(recipe_for("mf", len(validation.train)))
+    return Backbone(best, source.settings, {name: result.ndcg for name, result in results.items()})
+
+
+def _obstacle(recipe: Recipe[Any], data: Interactions) -> str | None:
+    return recipe.start.obstacle(data) if isinstance(recipe.start, Refit) else None
+
+
+def _too_slow(recipe: Recipe[Any], data: Interactions) -> str | None:
+    if recipe.start.model != "ease" or min(data.n_users, data.n_items) <= _LARGEST_AUTO_EASE:
+        return None
+    return f"ease is slow beyond {_LARGEST_AUTO_EASE:,} users and items. Name it to use it all the same."
+
+
+def _describe(tuned: Tuned[Any]) -> str:
+    values = tuned.settings.model_dump(include={*tuned.recipe.ladders, "epochs"})
+    chosen = ", ".join(f"{name.replace('_', ' ')} {value:g}" for name, value in values.items())
+    return f"Plain {tuned.settings.model}: validation NDCG@20 {tuned.ndcg:.4f}" + (
+        f" ({chosen})." if chosen else "."
+    )

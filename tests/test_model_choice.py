@@ -1,0 +1,112 @@
+"""Discovery on models that are refitted, `--model auto`, and the sample that a large log is searched on."""
+
+import re
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ruleagent
+from helpers import QUICK, TARGET, Neighbours, rated_log
+from ruleagent import InputError
+from ruleagent.dataset import Dataset
+from ruleagent.settings import Settings
+
+
+def test_the_manuals_own_model_has_rules_judged_on_it(ratings, tmp_path, monkeypatch):
+    manual = (Path(__file__).parents[1] / "docs" / "models.md").read_text()
+    (example,) = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+    monkeypatch.chdir(tmp_path)
+    ratings.to_csv("ratings.csv", index=False)
+    names = {}
+    exec(example, names)
+    run = names["run"]
+    assert run.verdict == "helped"
+    assert run.summary["arms"]["cleaned"]["model"] == "own:ItemNeighbours"
+    weights = run.scores["ra_weight"].to_numpy()
+    assert weights[ratings.rating < 4].mean() < 0.6 < weights[ratings.rating >= 4].mean()
+
+
+def test_a_refitted_model_gives_the_same_run_on_one_and_two_threads(ratings):
+    one, two = (ruleagent.discover(ratings, model="ease", target=TARGET, threads=n, **QUICK) for n in (1, 2))
+    assert one.verdict == "helped"
+    assert one.rules.to_yaml() == two.rules.to_yaml()
+    assert one.recommend("0001").equals(two.recommend("0001"))
+    assert "LossEraser for" not in str([step["outcome"] for step in one.actions])
+
+
+def test_auto_takes_the_best_on_validation_and_names_what_it_left_out(monkeypatch):
+    monkeypatch.setattr("ruleagent.models.ease._memory_bytes", lambda: 1000)
+    summary = ruleagent.train(rated_log(users=40), model="auto", target=TARGET).summary
+    assert list(summary["models"]) == ["mf", "gmf", "lightgcn", "xsimgcl", "als"]
+    assert summary["arms"]["plain"]["model"] == max(summary["models"], key=summary["models"].get)
+    assert any("Left out of --model auto: ease needs" in note for note in summary["notes"])
+
+
+def test_ease_refuses_what_will_not_fit_in_memory(ratings, monkeypatch):
+    monkeypatch.setattr("ruleagent.models.ease._memory_bytes", lambda: 1000)
+    with pytest.raises(InputError, match=r"125 items .* Use --model als"):
+        ruleagent.train(ratings, model="ease")
+
+
+@pytest.mark.parametrize("options", [{"model": "als"}, {"device": "cpu"}])
+def test_a_missing_extra_is_named(ratings, monkeypatch, options):
+    monkeypatch.setattr("ruleagent.errors.find_spec", lambda _: None)
+    with pytest.raises(InputError, match=r"pip install (implicit|torch)"):
+        ruleagent.train(ratings, **options)
+
+
+class OneRow(Neighbours):
+    def score(self, users):
+        return super().score(users)[0]
+
+
+class NotNumbers(Neighbours):
+    def score(self, users):
+        return np.full_like(super().score(users), np.nan)
+
+
+class Locked(Neighbours):
+    def __init__(self):
+        self.lock = threading.Lock()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"model": Neighbours}, r"such as Neighbours\(\)"),
+        ({"model": 3}, "is not a model"),
+        ({"model": OneRow()}, r"OneRow.score returned shape \(125,\)"),
+        ({"model": NotNumbers()}, "returned NaN"),
+        ({"model": Locked()}, "cannot be copied"),
+        ({"model": "lightgnc"}, "Did you mean 'lightgcn'"),
+        ({"model": "ease", "preset": "paper"}, "--preset paper is for mf"),
+        ({"model": "als", "device": "cpu"}, "--device is for mf"),
+        ({"device": "cuda"}, "no CUDA device"),
+    ],
+)
+def test_a_model_that_cannot_be_used_is_refused(ratings, monkeypatch, options, message):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    with pytest.raises(InputError, match=message):
+        ruleagent.train(ratings, **options)
+
+
+def test_a_large_log_is_searched_on_a_sample_and_judged_in_full():
+    log = rated_log(users=600)
+    run = ruleagent.discover(log, target=TARGET, max_search_pairs=3600, **QUICK)
+    assert run.summary["data"]["split"]["users"] == 200
+    assert any("a random 200 of the 600 users" in note for note in run.summary["notes"])
+    assert (run.scores.ra_weight[log.rating < 4] < 1).mean() > 0.9
+    assert not any(run.recommend(f"{user:04d}").fallback.any() for user in range(0, 600, 30))
+
+
+def test_ready_made_parts_are_cut_to_the_sampled_users(ratings):
+    log, valid, test = ratings[:3000], ratings[3000:3500], ratings[3500:]
+    parts = Dataset(log, Settings(), valid, test, most_pairs=1500).parts
+    sampled = parts.train.user_ids.to_pylist()
+    assert 100 < len(sampled) < 140
+    assert len(parts.train) == log.user_id.isin(sampled).sum()
+    for holdout, rows in ((parts.validation, valid), (parts.test, test)):
+        assert len(holdout.relevant) + sum(holdout.left_out.values()) == rows.user_id.isin(sampled).sum()
+    assert len(parts.everything) == 3500
