@@ -7,30 +7,17 @@ from statistics import mean
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from common import parser, record, rules_of
+from common import parser, record, rules_of, steam_with_noise
 from scipy.stats import mannwhitneyu
 
 import ruleagent
 
-NOISE = 0.2
-
-
-def random_pairs(log: pd.DataFrame, count: int, random: np.random.Generator) -> pd.DataFrame:
-    """Distinct pairs that the log lacks, with the user and the item each drawn uniformly."""
-    drawn = pd.DataFrame({name: random.choice(log[name].unique(), 2 * count) for name in log.columns})
-    return pd.concat([log, drawn]).drop_duplicates().iloc[len(log) : len(log) + count]
-
 
 def main() -> None:
     arguments = parser(__doc__).parse_args()
-    log = pd.read_csv(arguments.data / "logs" / "steam.csv", usecols=["user_id", "item_id"]).drop_duplicates()
     rows: list[dict[str, Any]] = []
     for seed in arguments.seeds:
-        random = np.random.default_rng(seed)
-        in_test = random.permutation(len(log)) < 0.2 * len(log)
-        clean, test = log[~in_test], log[in_test]
-        noisy = pd.concat([clean, random_pairs(log, round(NOISE * len(clean)), random)])
+        clean, noisy, test = steam_with_noise(arguments.data, seed)
         options: dict[str, Any] = {
             "test": test,
             "split": "random",

@@ -228,7 +228,8 @@ def test_the_simulated_shop_is_seeded_and_its_noise_overlaps_with_real_views():
 
 def test_every_public_name_resolves_and_importing_is_light():
     assert all(getattr(ruleagent, name) for name in ruleagent.__all__)
-    code = "import sys, ruleagent.cli.main; print(sorted({'numba', 'duckdb', 'pandas', 'torch', 'openai'} & set(sys.modules)))"
+    heavy = {"numba", "duckdb", "pandas", "torch", "openai"}
+    code = f"import sys, ruleagent.cli.main; print(sorted({heavy} & set(sys.modules)))"
     assert (
         subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
         == "[]\n"

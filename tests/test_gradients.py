@@ -80,6 +80,7 @@ def test_batched_gradients_match_the_formulas_and_autograd(name):
         output, extra = table, 0
         if name == "gmf":
             output = np.vstack([table[:3] * table[-1], table[3:-1]])
+            extra = 0.1 / 2 * (weights > 0).sum() * (table[-1] ** 2).mean()
         elif name == "lightgcn":
             output = (table + graph @ table + graph @ graph @ table) / 3
         elif name == "xsimgcl":
@@ -125,7 +126,9 @@ def test_a_step_of_sgd_follows_autograd():
 def test_whole_trainings_and_their_losses_agree_with_pytorch(name):
     data = blocks().train
     weights = np.resize([1, 0.3, 1, 0, 0.6], len(data))
-    on_torch = changed(recipe_for(name, len(data), device="cpu").start, epochs=2, learning_rate=0.003)
+    on_torch = changed(
+        recipe_for(name, len(data), device="cpu").start, epochs=2, learning_rate=0.003, averaged=False
+    )
     losses = []
     for settings in (changed(on_torch, device=None), on_torch):
         model = erase(

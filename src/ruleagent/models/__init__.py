@@ -5,7 +5,7 @@ from typing import Any
 
 from ruleagent.errors import InputError, missing_extra, suggest
 from ruleagent.models.als import ALS_RECIPE
-from ruleagent.models.base import Device, Model, ModelSettings, Recipe
+from ruleagent.models.base import Device, ModelMaker, ModelSettings, Recipe
 from ruleagent.models.batched import BATCHED_MF_RECIPE, BatchedModel
 from ruleagent.models.ease import EASE_RECIPE
 from ruleagent.models.gmf import GMF_RECIPE, GeneralisedFactorisation
@@ -14,7 +14,7 @@ from ruleagent.models.mf import MF_RECIPE, MatrixFactorisation
 from ruleagent.models.xsimgcl import XSIMGCL_RECIPE, XSimGcl
 
 # For each name, the recipe and the class under each optimiser. The first is the default.
-GRADIENT_MODELS: dict[str, dict[str, tuple[Recipe[ModelSettings], type[Model]]]] = {
+GRADIENT_MODELS: dict[str, dict[str, tuple[Recipe[ModelSettings], ModelMaker]]] = {
     "mf": {"sgd": (MF_RECIPE, MatrixFactorisation), "adam": (BATCHED_MF_RECIPE, BatchedModel)},
     "gmf": {"adam": (GMF_RECIPE, GeneralisedFactorisation)},
     "lightgcn": {"adam": (LIGHTGCN_RECIPE, LightGcn)},
@@ -29,6 +29,7 @@ _PAPER = {
     "learning_rate": 0.001,
     "regularisation": 1e-4,
     "epochs": 360,
+    "averaged": False,
 }
 
 
@@ -48,7 +49,7 @@ def recipe_for(name: str, pairs: int, paper: bool = False, device: Device | None
     return replace(recipe, start=recipe.start.model_copy(update={"batch_size": size, "device": device}))
 
 
-def model_for(settings: ModelSettings) -> type[Model]:
+def model_for(settings: ModelSettings) -> ModelMaker:
     if settings.model not in GRADIENT_MODELS:
         raise InputError(
             f"Losses cannot be read from {settings.model!r}. {suggest(settings.model, GRADIENT_MODELS)}"

@@ -1,8 +1,9 @@
 """What training asks of a model."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Generic, Literal, Protocol, Self, TypeVar, cast
+from typing import Generic, Literal, Protocol, TypeVar, cast
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
@@ -29,6 +30,8 @@ class ModelSettings(BaseModel):
     # XSimGCL's alone: the weight of its contrastive loss.
     contrast: float | None = Field(default=None, ge=0)
     epochs: int = Field(ge=1, le=100_000)
+    # Whether it recommends with a running average of its embeddings.
+    averaged: bool = True
     # Where PyTorch trains it; None for the kernels. Both take the same steps, so it is not saved.
     device: Device | None = Field(default=None, exclude=True)
 
@@ -101,14 +104,11 @@ class Model(ABC):
     """A model in training."""
 
     @abstractmethod
-    def __init__(self, data: Interactions, settings: ModelSettings, key: int) -> None: ...
-
-    @abstractmethod
     def train_epoch(self, weights: Floats, key: int, erasure: Erasure | None = None) -> None:
         """One pass over the pairs. The same `key` draws the same order and negatives at any weights."""
 
     @abstractmethod
-    def fork(self) -> Self:
+    def fork(self) -> "Model":
         """A copy to train further."""
 
     @property
@@ -117,6 +117,9 @@ class Model(ABC):
         """What the model recommends with."""
 
     @property
-    @abstractmethod
     def live_embeddings(self) -> Embeddings:
-        """The parameters that the next step will update. Losses are read from these."""
+        """Those that the next step starts from. Losses are read from these."""
+        return self.embeddings
+
+
+ModelMaker = Callable[[Interactions, ModelSettings, int], Model]

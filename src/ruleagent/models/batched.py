@@ -15,9 +15,12 @@ from ruleagent.models.memory import aligned, prefetch
 _STEPS_AHEAD = 4
 
 BATCHED_MF_RECIPE = Recipe(
-    ModelSettings(model="mf", optimiser="adam", learning_rate=0.01, regularisation=0.01, epochs=180),
-    {"regularisation": (0.001, 0.003, 0.01, 0.03, 0.1, 0.3), "learning_rate": (0.003, 0.01, 0.03)},
-    steps_per_epoch=16,
+    ModelSettings(model="mf", optimiser="adam", learning_rate=0.03, regularisation=0.02, epochs=128),
+    {
+        "regularisation": (0.001, 0.002, 0.005, 0.01, 0.02, 0.04, 0.08, 0.15),
+        "learning_rate": (0.01, 0.03, 0.1),
+    },
+    steps_per_epoch=8,
 )
 
 
@@ -60,10 +63,6 @@ class BatchedModel(Model):
             output, users = self._output(None), self._data.n_users
             self._embeddings = Embeddings(output[:users], output[users:]).copy()
         return self._embeddings
-
-    @property
-    def live_embeddings(self) -> Embeddings:
-        return self.embeddings
 
     def _initial(self, key: int) -> Floats:
         return initial_table(self._data, self._settings.dimension, key)

@@ -1,21 +1,22 @@
 """Generalised matrix factorisation: the score is `h . (u * i)`, with a learned vector h."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ruleagent.arrays import Floats
-from ruleagent.models.base import ModelSettings, Recipe
-from ruleagent.models.batched import BatchedModel
+from ruleagent.models.base import changed
+from ruleagent.models.batched import BATCHED_MF_RECIPE, BatchedModel
 from ruleagent.models.batches import Batch
 
-GMF_RECIPE = Recipe(
-    ModelSettings(model="gmf", optimiser="adam", learning_rate=0.01, regularisation=0.01, epochs=180),
-    {"regularisation": (0.001, 0.003, 0.01, 0.03, 0.1, 0.3), "learning_rate": (0.003, 0.01, 0.03)},
-    steps_per_epoch=16,
-)
+GMF_RECIPE = replace(BATCHED_MF_RECIPE, start=changed(BATCHED_MF_RECIPE.start, model="gmf"))
 
 
 class GeneralisedFactorisation(BatchedModel):
-    """h is the table's last row. The usual bias is left out, as it cancels in BPR."""
+    """h is the table's last row. The usual bias is left out, as it cancels in BPR.
+
+    Each triple's penalty includes the mean square of h, or h would grow to undo the penalty on the rest.
+    """
 
     def _initial(self, key: int) -> Floats:
         return np.vstack([super()._initial(key), np.ones(self._settings.dimension, np.float32)])
@@ -31,3 +32,4 @@ class GeneralisedFactorisation(BatchedModel):
         np.multiply(slope[:users], table[-1], out=gradient[:users])
         gradient[users:-1] = slope[users:]
         gradient[-1] = np.einsum("uk,uk->k", slope[:users], table[:users])
+        gradient[-1] += batch.penalty * len(batch.terms[0].users) / table.shape[1] * table[-1]

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from ruleagent.arrays import Floats, kernel
+from ruleagent.arrays import Floats
 from ruleagent.data.events import Interactions
 from ruleagent.models.base import Embeddings, Erasure, Model, ModelSettings, Recipe
 from ruleagent.models.bpr import descend
@@ -13,8 +13,6 @@ from ruleagent.models.sampling import draw_unseen, shuffled
 from ruleagent.runtime import generator, stream
 
 _INITIAL_SPREAD = 0.01
-# The running average leans on about the latest third of the epochs.
-_AVERAGE_PACE = 3
 
 MF_RECIPE = Recipe(
     ModelSettings(model="mf", learning_rate=0.16, regularisation=0.012, epochs=360),
@@ -29,8 +27,6 @@ MF_RECIPE = Recipe(
 
 
 class MatrixFactorisation(Model):
-    """Recommends with a running average of its parameters, which cancels the noise of large steps."""
-
     def __init__(self, data: Interactions, settings: ModelSettings, key: int) -> None:
         random = generator(key, "initial")
         tables = (
@@ -40,8 +36,6 @@ class MatrixFactorisation(Model):
         self._data = data
         self._settings = settings
         self._live = Embeddings(*tables).copy()
-        self._average = self._live.copy()
-        self._epochs_averaged = 0
         self._unit_scales = np.ones(len(data), np.float32)
 
     def train_epoch(self, weights: Floats, key: int, erasure: Erasure | None = None) -> None:
@@ -57,28 +51,11 @@ class MatrixFactorisation(Model):
             *pairs, negatives.take(order), weights, self._unit_scales, rate, self._settings.regularisation
         )
 
-        self._epochs_averaged += 1
-        pace = np.float32(_AVERAGE_PACE / (self._epochs_averaged + _AVERAGE_PACE - 1))
-        _move_towards(self._average.users, live.users, pace)
-        _move_towards(self._average.items, live.items, pace)
-
     def fork(self) -> Self:
         fork = copy.copy(self)
-        fork._live, fork._average = self._live.copy(), self._average.copy()
-        fork._epochs_averaged = 0
+        fork._live = self._live.copy()
         return fork
 
     @property
     def embeddings(self) -> Embeddings:
-        return self._average
-
-    @property
-    def live_embeddings(self) -> Embeddings:
         return self._live
-
-
-@kernel
-def _move_towards(average: Floats, table: Floats, pace: np.float32) -> None:
-    for row in range(len(table)):
-        for k in range(table.shape[1]):
-            average[row, k] += pace * (table[row, k] - average[row, k])

@@ -61,6 +61,10 @@ class Gmf(Mf):
         users = self.data.n_users
         return torch.cat([self.table[:users] * self.importance, self.table[users:]])
 
+    def loss(self, batch: Batch) -> Tensor:
+        penalty = batch.penalty / 2 * len(batch.terms[0].users) * self.importance.square().mean()
+        return super().loss(batch) + penalty
+
 
 class LightGcn(Mf):
     def __init__(self, data: Interactions, settings: ModelSettings, key: int) -> None:
@@ -133,7 +137,3 @@ class TorchModel(Model):
         with torch.no_grad():
             output = self.module().detach().cpu().numpy()
         return Embeddings(*np.split(output, [self._data.n_users])).copy()
-
-    @property
-    def live_embeddings(self) -> Embeddings:
-        return self.embeddings

@@ -11,7 +11,17 @@ from ruleagent.data.events import Interactions
 from ruleagent.errors import DivergedError
 from ruleagent.evaluation.holdout import Holdout
 from ruleagent.models import model_for
-from ruleagent.models.base import AnySettings, Embeddings, Model, ModelSettings, Refit, Scorer, SettingsT
+from ruleagent.models.averaging import Averaged
+from ruleagent.models.base import (
+    AnySettings,
+    Embeddings,
+    Model,
+    ModelSettings,
+    Refit,
+    Scorer,
+    SettingsT,
+    changed,
+)
 from ruleagent.models.bpr import bpr_loss, margins
 from ruleagent.models.sampling import draw_unseen
 from ruleagent.runtime import stream
@@ -53,6 +63,8 @@ def _epochs(
     data: Interactions, weights: Floats, settings: ModelSettings, key: int
 ) -> Iterator[tuple[int, Model]]:
     model = model_for(settings)(data, settings, key)
+    if settings.averaged:
+        model = Averaged(model)
     weights = normalised(weights)
     for epoch in range(1, settings.epochs + 1):
         model.train_epoch(weights, stream(key, epoch))
@@ -93,18 +105,21 @@ def validate(holdout: Holdout, weights: Floats, settings: SettingsT, key: int) -
                 settings.model_copy(update={"epochs": epoch}), log_rank, float(ranking.ndcg(20).mean())
             )
             waited = 0
-        if waited >= _PATIENCE and epoch >= _LEAST_EPOCHS:
+        if waited >= _PATIENCE and epoch >= min(_LEAST_EPOCHS, settings.epochs // 3):
             break
     return best
 
 
 def reference_settings(tuned: ModelSettings) -> ModelSettings:
     """Slower and shorter than the best training, which races through the stage where noise stands out."""
-    if tuned.optimiser != "sgd":
+    if not tuned.averaged:
+        # The paper's settings are kept as they are.
         return tuned
+    if tuned.optimiser != "sgd":
+        return changed(tuned, averaged=False, epochs=min(tuned.epochs, LOSS_SNAPSHOTS))
     rate = min(tuned.learning_rate, _REFERENCE_RATE)
     distance = min(tuned.learning_rate * tuned.epochs, _REFERENCE_RATE * _REFERENCE_EPOCHS)
-    return tuned.model_copy(update={"learning_rate": rate, "epochs": round(distance / rate)})
+    return changed(tuned, averaged=False, learning_rate=rate, epochs=round(distance / rate))
 
 
 def snapshot_epochs(epochs: int) -> list[int]:

@@ -1,0 +1,62 @@
+"""A LossEraser trial against retraining, on steam with added noise that both are told of.
+
+Gains are in test NDCG@20. The trial's is over its control, which trains on as long with the noise in.
+"""
+
+import time
+from statistics import mean
+from typing import Any
+
+import numpy as np
+from common import parser, record, steam_with_noise
+
+from ruleagent.dataset import Dataset
+from ruleagent.models import recipe_for
+from ruleagent.runtime import Workers
+from ruleagent.settings import Settings
+from ruleagent.training.eraser import erase
+from ruleagent.training.trainer import fit
+from ruleagent.training.tuning import tune
+
+
+def compare(clean: Any, noisy: Any, test: Any, settings: Settings) -> dict[str, Any]:
+    noisy = noisy.assign(real=np.arange(len(noisy)) < len(clean))
+    parts, seed = Dataset(noisy, settings, test=test).parts, settings.seed
+    workers = Workers(settings.thread_count)
+
+    def tuned(weights: Any) -> Any:
+        return tune(parts.validation, [weights], recipe_for("mf", len(weights)), seed, workers).settings
+
+    def ndcg(model: Any) -> float:
+        return float(parts.test.rank(model.embeddings).ndcg(20).mean())
+
+    in_training, real = (
+        pairs.events.columns["real"].values[pairs.last_event]
+        for pairs in (parts.train, parts.train_and_valid)
+    )
+    data, ones = parts.test.train, np.ones(len(real))
+    plain, cleaned = fit(data, ones, tuned(np.ones(len(in_training))), seed), tuned(in_training)
+    control = erase(plain, data, ones, ones, settings.eraser_alpha, seed + 1)
+    started = time.perf_counter()
+    erased = erase(plain, data, real, real, settings.eraser_alpha, seed + 1)
+    between = time.perf_counter()
+    retrained = fit(data, real, cleaned, seed)
+    seconds = {"trial_seconds": between - started, "retraining_seconds": time.perf_counter() - between}
+    models = {"plain": plain, "control": control, "erased": erased, "retrained": retrained}
+    return {"seed": seed, **seconds, **{name: ndcg(model) for name, model in models.items()}}
+
+
+def main() -> None:
+    arguments = parser(__doc__).parse_args()
+    rows: list[dict[str, Any]] = []
+    for seed in arguments.seeds:
+        settings = Settings(split="random", seed=seed, threads=arguments.threads)
+        record(arguments, "eraser", rows, compare(*steam_with_noise(arguments.data, seed), settings))
+    means = {key: mean(row[key] for row in rows) for key in rows[0]}
+    gain = (means["erased"] - means["control"]) / (means["retrained"] - means["plain"])
+    time_share = means["trial_seconds"] / means["retraining_seconds"]
+    print(f"\nA trial takes {time_share:.0%} of retraining's time, and shows {gain:.0%} of its gain.")
+
+
+if __name__ == "__main__":
+    main()
