@@ -1,6 +1,7 @@
 """A LossEraser trial against retraining, on steam with added noise that both are told of.
 
 Gains are in test NDCG@20. The trial's is over its control, which trains on as long with the noise in.
+Retraining keeps the plain model's settings, as in the search. It is also shown with settings tuned anew.
 """
 
 import time
@@ -35,14 +36,21 @@ def compare(clean: Any, noisy: Any, test: Any, settings: Settings) -> dict[str, 
         for pairs in (parts.train, parts.train_and_valid)
     )
     data, ones = parts.test.train, np.ones(len(real))
-    plain, cleaned = fit(data, ones, tuned(np.ones(len(in_training))), seed), tuned(in_training)
+    chosen = tuned(np.ones(len(in_training)))
+    plain, retuned = fit(data, ones, chosen, seed), fit(data, real, tuned(in_training), seed)
     control = erase(plain, data, ones, ones, settings.eraser_alpha, seed + 1)
     started = time.perf_counter()
     erased = erase(plain, data, real, real, settings.eraser_alpha, seed + 1)
     between = time.perf_counter()
-    retrained = fit(data, real, cleaned, seed)
+    retrained = fit(data, real, chosen, seed)
     seconds = {"trial_seconds": between - started, "retraining_seconds": time.perf_counter() - between}
-    models = {"plain": plain, "control": control, "erased": erased, "retrained": retrained}
+    models = {
+        "plain": plain,
+        "control": control,
+        "erased": erased,
+        "retrained": retrained,
+        "retuned": retuned,
+    }
     return {"seed": seed, **seconds, **{name: ndcg(model) for name, model in models.items()}}
 
 
@@ -55,7 +63,8 @@ def main() -> None:
     means = {key: mean(row[key] for row in rows) for key in rows[0]}
     gain = (means["erased"] - means["control"]) / (means["retrained"] - means["plain"])
     time_share = means["trial_seconds"] / means["retraining_seconds"]
-    print(f"\nA trial takes {time_share:.0%} of retraining's time, and shows {gain:.0%} of its gain.")
+    print("\n" + ", ".join(f"{key} {value:.4f}" for key, value in means.items() if key != "seed"))
+    print(f"A trial takes {time_share:.0%} of retraining's time, and shows {gain:.0%} of its gain.")
 
 
 if __name__ == "__main__":

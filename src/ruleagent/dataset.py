@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ruleagent.arrays import Mask
 from ruleagent.data.events import Events, Pairs
@@ -62,6 +63,8 @@ class Dataset:
             keep = parse_condition(settings.keep, columns_only=True)
             self._keep = RowMatcher(self.log.events()).frozen(keep)
         self.log = self._kept(self.log)
+        # Arrow would hold on to the memory that it parsed in, out of NumPy's reach.
+        pa.default_memory_pool().release_unused()
         self.pairs = Pairs(self.log.events())
         self.matcher = PairMatcher(SignalTable(self.pairs, threads=settings.thread_count))
         self.on_target = None if self.target is None else self.matcher.mask(self.target)

@@ -26,6 +26,8 @@ class Events:
         return len(self.users.codes)
 
     def where(self, mask: Mask) -> "Events":
+        if mask.all():
+            return self
         rows = np.flatnonzero(mask)
         return Events(
             self.roles,

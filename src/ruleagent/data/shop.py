@@ -61,13 +61,13 @@ class _World:
     def _shoppers(self, rate: float) -> Ints:
         return np.repeat(np.arange(self._users), self._random.poisson(rate * self._activity))
 
+    def _choices(self, taste: Floats, count: int) -> Ints:
+        order = -(2 * self._traits @ taste + self._appeal + self._random.gumbel(size=self._items))
+        best = np.argpartition(order, count)[:count]
+        return best[np.argsort(order[best])]
+
     def real_views(self) -> pa.Table:
-        chosen = [
-            np.argsort(-(2 * self._traits @ taste + self._appeal + self._random.gumbel(size=self._items)))[
-                :count
-            ]
-            for taste, count in zip(self._tastes, self._activity, strict=True)
-        ]
+        chosen = list(map(self._choices, self._tastes, self._activity))
         users, items = np.repeat(np.arange(self._users), self._activity), np.concatenate(chosen)
         return self._views("real", users, items, buying=0.6 / (1 + np.exp(1.5 - self._liking(users, items))))
 

@@ -14,12 +14,14 @@ import pyarrow.parquet as pq
 from ruleagent.arrays import Floats, Mask
 from ruleagent.data import frames
 from ruleagent.data.log import RESULT_COLUMNS, Log
-from ruleagent.rules.judgement import Judgement
+from ruleagent.rules.judgement import NO_RULE, Judgement
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.reasons import reasons
 from ruleagent.rules.reviews import REVIEWED, Reviews
 
 _CSV_BATCH = 65_536
+# As Python strings, reasons take several times the memory that they do in Arrow.
+_REASONS_AT_ONCE = 500_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,16 +39,21 @@ class Rows:
         usable = log.usable
         pair_of_row = np.zeros(len(usable), np.int64)
         pair_of_row[usable] = matcher.signals.pairs.of_event[: usable.sum()]
+        rule_ids = pa.array([*(rule.id for rule in judgement.rules), REVIEWED], pa.string())
+        deciders = np.where(reviews.of_each(matcher.signals.pairs) >= 0, len(rule_ids) - 1, judgement.decider)
+
+        def reasons_from(start: int) -> pa.Array:
+            rows = slice(start, start + _REASONS_AT_ONCE)
+            why, skipped = reasons(judgement, matcher, pair_of_row[rows], reviews), ~usable[rows]
+            why[skipped] = "Skipped: " + log.skip_causes[rows][skipped]
+            return pa.array(why, pa.string())
+
         pairs = pa.array(pair_of_row, mask=~usable)
-        rule_ids = np.array([*(rule.id for rule in judgement.rules), None], object)[judgement.decider]
-        rule_ids[reviews.of_each(matcher.signals.pairs) >= 0] = REVIEWED
-        why = reasons(judgement, matcher, np.arange(len(confidence)), reviews)[pair_of_row]
-        why[~usable] = "Skipped: " + log.skip_causes[~usable]
         results = (
             pa.array(confidence).take(pairs),
             pa.array(judgement.weights).take(pairs),
-            pa.array(rule_ids, pa.string()).take(pairs),
-            pa.array(why, pa.string()),
+            rule_ids.take(pa.array(deciders, mask=deciders == NO_RULE).take(pairs)),
+            pa.chunked_array(list(map(reasons_from, range(0, len(usable), _REASONS_AT_ONCE)))),
         )
         table = log.typed
         for name, column in zip(RESULT_COLUMNS, results, strict=True):

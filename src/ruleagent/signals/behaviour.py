@@ -1,5 +1,8 @@
 """Signals from who touched what, and when. Each is one SQL expression over `pairs` below."""
 
+from tempfile import TemporaryDirectory
+from typing import Any
+
 import duckdb
 import numpy as np
 import pyarrow as pa
@@ -7,6 +10,10 @@ import pyarrow as pa
 from ruleagent.arrays import Floats
 from ruleagent.data.events import Pairs
 from ruleagent.signals.definition import Definition
+
+_MOST_PAIRS_FOR_ALL = 500_000
+# Beyond this, DuckDB works on disk.
+_MEMORY_BYTES_PER_THREAD = 500_000_000
 
 # Ties in time are ordered by item, so that no signal depends on the order of rows.
 _PAIRS = """
@@ -106,10 +113,12 @@ BEHAVIOUR_SIGNALS = (
 )
 
 
-def behaviour_signals(pairs: Pairs, threads: int) -> dict[str, Floats]:
-    """Every behaviour signal that the log allows. Integer arithmetic keeps them exact at any thread count."""
+def behaviour_signals(pairs: Pairs, threads: int, asked_for: str) -> dict[str, Floats]:
+    """One signal, and on a small log all the others. Integers keep them exact at any thread count."""
     times = pairs.events.times
     wanted = [signal for signal in BEHAVIOUR_SIGNALS if signal.needs == "log" or times is not None]
+    if len(pairs) > _MOST_PAIRS_FOR_ALL:
+        wanted = [signal for signal in wanted if signal.name == asked_for]
     events = pa.table(
         {
             "u": pairs.interactions.users[pairs.of_event],
@@ -118,7 +127,11 @@ def behaviour_signals(pairs: Pairs, threads: int) -> dict[str, Floats]:
         }
     )
     selected = ", ".join(f"CAST({signal.formula} AS DOUBLE) AS {signal.name}" for signal in wanted)
-    with duckdb.connect(config={"threads": threads}) as database:
+    limits: dict[str, Any] = {
+        "threads": threads,
+        "memory_limit": f"{max(threads, 2) * _MEMORY_BYTES_PER_THREAD}B",
+    }
+    with TemporaryDirectory() as spill, duckdb.connect(config=limits | {"temp_directory": spill}) as database:
         database.execute("SET enable_progress_bar = false")
         database.register("events", events)
         result = database.execute(f"{_PAIRS} SELECT {selected} FROM pairs ORDER BY u, i").fetchnumpy()

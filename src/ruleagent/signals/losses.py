@@ -1,5 +1,7 @@
 """Signals from loss history: a [pair, snapshot] array from the plain reference training."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ruleagent.arrays import Floats, Ints
@@ -7,6 +9,14 @@ from ruleagent.data.events import Interactions
 from ruleagent.signals.columns import less_group_median
 from ruleagent.signals.definition import Definition
 from ruleagent.signals.terms import Percentile
+
+_ROWS_AT_ONCE = 2**16
+
+
+def _by_rows(formula: Callable[[Floats], Floats], history: Floats) -> Floats:
+    """A few rows at a time, as the formula's working copies would be larger than the history itself."""
+    starts = range(0, len(history), _ROWS_AT_ONCE)
+    return np.concatenate([formula(history[start : start + _ROWS_AT_ONCE]) for start in starts])
 
 
 def mean_loss(history: Floats) -> Floats:
@@ -31,18 +41,20 @@ def _levels(history: Floats, level: float | Percentile) -> Floats:
 
 
 def _variance(history: Floats, _: Interactions, window: float | None = None) -> Floats:
-    return np.asarray(history[:, -int(window or history.shape[1]) :].var(axis=1, dtype=np.float64))
+    return _by_rows(
+        lambda rows: rows.var(axis=1, dtype=np.float64), history[:, -int(window or history.shape[1]) :]
+    )
 
 
 def _trend(history: Floats, _: Interactions) -> Floats:
     time = np.linspace(-0.5, 0.5, history.shape[1])
-    return np.asarray((history * time).sum(axis=1) / (time**2).sum() * (len(time) > 1))
+    return _by_rows(lambda rows: (rows * time).sum(axis=1) / (time**2).sum() * (len(time) > 1), history)
 
 
 def _swings(history: Floats, _: Interactions, low: float | Percentile, high: float | Percentile) -> Floats:
-    sides = (history > _levels(history, high)).astype(np.int8) - (history < _levels(history, low))
     swings, last_side = np.zeros(len(history)), np.zeros(len(history), np.int8)
-    for side in sides.T:
+    for losses, below, above in zip(history.T, _levels(history, low), _levels(history, high), strict=True):
+        side = (losses > above).astype(np.int8) - (losses < below)
         swings += side * last_side < 0
         last_side = np.where(side != 0, side, last_side)
     return swings

@@ -1,7 +1,6 @@
 """The signals of one set of pairs, each computed when first asked for."""
 
 from collections.abc import Collection
-from functools import cached_property
 
 import numpy as np
 
@@ -23,6 +22,7 @@ class SignalTable:
         self._losses = losses
         self._threads = threads
         self._values: dict[Term, Values] = {}
+        self._behaviour: dict[str, Floats] = {}
 
     def __len__(self) -> int:
         return len(self.pairs)
@@ -72,15 +72,13 @@ class SignalTable:
                     terms += [Signal(signal.name, arguments) for arguments in signal.searched_with]
         return terms
 
-    @cached_property
-    def _behaviour(self) -> dict[str, Floats]:
-        return behaviour_signals(self.pairs, self._threads)
-
     def _compute(self, signal: Signal) -> Floats:
         definition = CATALOGUE[signal.name]
         if definition.needs == "time" and self.pairs.events.times is None:
             raise InputError(f"{signal.name} needs a time column, and the log has none. Pass --time-col.")
         if isinstance(definition.formula, str):
+            if signal.name not in self._behaviour:
+                self._behaviour |= behaviour_signals(self.pairs, self._threads, signal.name)
             return self._behaviour[signal.name]
         match signal.arguments:
             case (Column() as column,):
