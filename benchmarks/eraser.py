@@ -1,7 +1,7 @@
 """A LossEraser trial against retraining, on steam with added noise that both are told of.
 
 Gains are in test NDCG@20. The trial's is over its control, which trains on as long with the noise in.
-Retraining keeps the plain model's settings, as in the search. It is also shown with settings tuned anew.
+Retraining keeps the plain model's settings and the search's cap on epochs. It is also shown tuned anew.
 """
 
 import time
@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 from common import parser, record, steam_with_noise
 
+from ruleagent.agent.bench import MOST_CONFIRMING_EPOCHS
 from ruleagent.dataset import Dataset
 from ruleagent.models import recipe_for
+from ruleagent.models.base import changed
 from ruleagent.runtime import Workers
 from ruleagent.settings import Settings
 from ruleagent.training.eraser import erase
@@ -26,7 +28,7 @@ def compare(clean: Any, noisy: Any, test: Any, settings: Settings) -> dict[str, 
     workers = Workers(settings.thread_count)
 
     def tuned(weights: Any) -> Any:
-        return tune(parts.validation, [weights], recipe_for("mf", len(weights)), seed, workers).settings
+        return tune(parts.validation, [weights], recipe_for("mf"), seed, workers).settings
 
     def ndcg(model: Any) -> float:
         return float(parts.test.rank(model.embeddings).ndcg(20).mean())
@@ -37,6 +39,7 @@ def compare(clean: Any, noisy: Any, test: Any, settings: Settings) -> dict[str, 
     )
     data, ones = parts.test.train, np.ones(len(real))
     chosen = tuned(np.ones(len(in_training)))
+    chosen = changed(chosen, epochs=min(chosen.epochs, MOST_CONFIRMING_EPOCHS))
     plain, retuned = fit(data, ones, chosen, seed), fit(data, real, tuned(in_training), seed)
     control = erase(plain, data, ones, ones, settings.eraser_alpha, seed + 1)
     started = time.perf_counter()
@@ -61,10 +64,11 @@ def main() -> None:
         settings = Settings(split="random", seed=seed, threads=arguments.threads)
         record(arguments, "eraser", rows, compare(*steam_with_noise(arguments.data, seed), settings))
     means = {key: mean(row[key] for row in rows) for key in rows[0]}
-    gain = (means["erased"] - means["control"]) / (means["retrained"] - means["plain"])
-    time_share = means["trial_seconds"] / means["retraining_seconds"]
     print("\n" + ", ".join(f"{key} {value:.4f}" for key, value in means.items() if key != "seed"))
-    print(f"A trial takes {time_share:.0%} of retraining's time, and shows {gain:.0%} of its gain.")
+    print(f"A trial takes {means['trial_seconds'] / means['retraining_seconds']:.0%} of retraining's time.")
+    for base, best in (("control", "retrained"), ("plain", "retrained"), ("control", "retuned")):
+        share = (means["erased"] - means[base]) / (means[best] - means["plain"])
+        print(f"Its gain over {base} is {share:.0%} of that of the {best} model over plain.")
 
 
 if __name__ == "__main__":

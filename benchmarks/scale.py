@@ -36,7 +36,9 @@ def main() -> None:
             line = [sys.executable, "-m", "ruleagent", "discover", str(log), "--out", str(out)]
             line += ["--target", ruleagent.Shop.target, "--threads", str(arguments.threads or 2)]
             started = time.perf_counter()
-            *_, usage = os.wait4(os.posix_spawn(sys.executable, line, os.environ), 0)
+            _, status, usage = os.wait4(os.posix_spawn(sys.executable, line, os.environ), 0)
+            if status:
+                sys.exit(f"discover ended with {os.waitstatus_to_exitcode(status)} on {size:,} rows.")
             cost = {"seconds": time.perf_counter() - started, "peak_gb": usage.ru_maxrss * 1024 / 1e9}
             summary = json.loads((out / "summary.json").read_text())
         found = {"verdict": summary["verdict"], "rules": rules_of(summary)}

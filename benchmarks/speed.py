@@ -55,7 +55,7 @@ def beside_implicit(test: Holdout, threads: int) -> Iterator[Row]:
     def fit_bpr() -> None:
         BayesianPersonalizedRanking(factors=64, iterations=EPOCHS, **shared).fit(matrix, show_progress=False)
 
-    als, mf = fitted_als(), changed(recipe_for("mf", len(data)).start, epochs=EPOCHS)
+    als, mf = fitted_als(), changed(recipe_for("mf").start, epochs=EPOCHS)
     factors = Embeddings(als.user_factors, als.item_factors)
     yield {"job": "implicit ALS fit", "seconds": seconds(fitted_als, 5)}
     yield {"job": "implicit BPR epoch", "seconds": seconds(fit_bpr, 5) / EPOCHS}
@@ -79,7 +79,7 @@ def command(*words: object) -> tuple[float, dict[str, Any]]:
 
 def one_model(name: str, test: Holdout, flags: list[object]) -> Row:
     data, ones = test.train, np.ones(len(test.train))
-    start = recipe_for(name, len(data)).start
+    start = recipe_for(name).start
     if "epochs" in type(start).model_fields:
         fit(data, ones, changed(start, epochs=1), 0)
     whole, summary = command("train", *flags, "--model", name)
@@ -98,7 +98,7 @@ def one_model(name: str, test: Holdout, flags: list[object]) -> Row:
 
 def main() -> None:
     options = parser(__doc__, seeds=1)
-    options.add_argument("--models", nargs="*", choices=MODELS, default=["mf", "gmf", "lightgcn", "xsimgcl"])
+    options.add_argument("--models", nargs="*", choices=MODELS, default=["mf", "lightgcn", "xsimgcl"])
     arguments = options.parse_args()
     folder, threads, seed = arguments.data / "paper" / "beauty", arguments.threads or 2, arguments.seeds[0]
     test = Dataset(folder / "train.txt", Settings(seed=seed), test=folder / "test.txt").parts.test

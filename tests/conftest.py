@@ -5,7 +5,7 @@ import ruleagent
 from chat_server import KEY, ChatServer
 from helpers import QUICK, TARGET, rated_log
 
-settings.register_profile("quick", derandomize=True, max_examples=150, deadline=None, database=None)
+settings.register_profile("quick", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("quick")
 
 

@@ -68,8 +68,8 @@ def blocks():
 class Neighbours:
     """A model of the user's own, which scores items by how often they go with a user's."""
 
-    def fit(self, weights, seed):
-        self.weights, self.together = weights, (weights.T @ weights).toarray()
+    def fit(self, data):
+        self.weights, self.together = data.weights, (data.weights.T @ data.weights).toarray()
 
     def score(self, users):
         return self.weights[users] @ self.together

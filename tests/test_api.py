@@ -78,11 +78,11 @@ def test_every_input_row_comes_back_in_order(ratings, tmp_path):
     assert list(scores.columns) == [*given.columns, *RESULTS]
     assert scores[["user_id", "item_id"]].values.tolist() == given[["user_id", "item_id"]].values.tolist()
     assert scores.ra_reason[2:7].tolist() == [
-        "Skipped: no user",
+        "Skipped: no user (line 4)",
         "Skipped: wrong number of cells (line 5)",
         "No rule applies",
-        "Skipped: not kept",
-        "Skipped: no time",
+        "Skipped: not kept (line 7)",
+        "Skipped: no time (line 8)",
     ]
     assert scores.ra_weight.isna().sum() == run.summary["data"]["skipped_rows"] == 4
     assert scores.ra_confidence.iloc[-1] == scores.ra_confidence.iloc[0]
@@ -129,6 +129,18 @@ def test_users_with_nothing_to_learn_from_get_a_marked_fallback(ratings):
     for user in ("0001", "nobody", 2):
         assert run.recommend(user, k=3).fallback.tolist() == [True] * 3
     assert not set(run.recommend("0001", k=200).item) & set(ratings[ratings.user_id == "0001"].item_id)
+
+
+def test_recommending_for_everyone_agrees_with_one_at_a_time():
+    log = rated_log(users=1100).assign(user_id=lambda frame: frame.user_id.astype(int))
+    rules = RuleSet.from_yaml("rules: [{id: '1', when: user_id = 1, weight: 0}]")
+    run = ruleagent.train(log, rules=rules, model="ease")
+    table = run.recommend_all(3, threads=2)
+    assert table.equals(run.recommend_all(3, threads=1))
+    assert table.user.value_counts().to_dict() == dict.fromkeys(range(1100), 3)
+    assert set(table[table.fallback].user) == {1}
+    for user in (0, 1, 999):
+        assert table[table.user == user].item.tolist() == run.recommend(user, 3).item.tolist()
 
 
 def test_saved_rules_reproduce_the_runs_weights(ratings):

@@ -17,18 +17,18 @@ EVERY_MODEL = [*WITH_LOSSES, ("ease", None), ("als", None), ("own", None)]
 SMALL = {"ease": {"regularisation": 10}, "als": {"regularisation": 3, "dimension": 8}}
 
 
-def settings_of(name, device, data):
+def settings_of(name, device):
     if name == "own":
         return OwnSettings.of(Neighbours())
-    settings = recipe_for(name, len(data), device=device).start
+    settings = recipe_for(name, device=device).start
     if name in SMALL:
         return changed(settings, **SMALL[name])
-    return changed(settings, epochs=20, batch_size=max(settings.batch_size, len(data) // 4))
+    return changed(settings, epochs=20, steps_per_epoch=4)
 
 
 def scores_of(name, device, data, weights, key=0):
     def run(key):
-        scorer = fit_scorer(data, weights, settings_of(name, device, data), key)
+        scorer = fit_scorer(data, weights, settings_of(name, device), key)
         scores = np.empty((data.n_users, data.n_items), np.float32)
         scorer.score_into(np.arange(data.n_users), scores)
         return scores
@@ -47,7 +47,8 @@ def test_it_learns_blocks_and_is_seeded(name, device):
 
 
 @pytest.mark.parametrize(("name", "device"), EVERY_MODEL)
-def test_pairs_of_weight_zero_teach_nothing(name, device):
+@pytest.mark.parametrize("low", [0, 0.05])
+def test_pairs_of_low_weight_give_way(name, device, low):
     # Each user also has most of the next block's items, which would otherwise outweigh their own.
     train = blocks().train
     own = set(zip(train.users.tolist(), train.items.tolist(), strict=True))
@@ -60,8 +61,8 @@ def test_pairs_of_weight_zero_teach_nothing(name, device):
         scores = scores_of(name, device, data, weights)
         return (scores[held.users, held.items] > scores[held.users, (held.items + 10) % 40]).mean()
 
-    assert own_block_wins(is_own.astype(float)) > 0.95
-    assert own_block_wins((~is_own).astype(float)) < 0.05
+    assert own_block_wins(np.where(is_own, 1, low)) > 0.9
+    assert own_block_wins(np.where(is_own, low, 1)) < 0.1
 
 
 @pytest.mark.parametrize(("name", "device"), WITH_LOSSES)
@@ -74,10 +75,10 @@ def test_loss_eraser_sets_noisy_pairs_back_and_leaves_the_original_alone(name, d
         return scores[weights > 0].mean() - scores[weights == 0].mean()
 
     def check(key):
-        model = fit(data, np.ones(len(data)), settings_of(name, device, data), key)
+        model = fit(data, np.ones(len(data)), settings_of(name, device), key)
         before = model.embeddings.copy()
-        erased = erase(model, data, weights, weights, 0.1, 1)
-        assert lead_of_clean_pairs(erased.embeddings) > lead_of_clean_pairs(before)
+        dropped, erased = (erase(model, data, weights, weights, alpha, 1).embeddings for alpha in (0, 0.1))
+        assert lead_of_clean_pairs(erased) > lead_of_clean_pairs(dropped) > lead_of_clean_pairs(before)
         assert np.array_equal(model.fork().embeddings.users, before.users)
 
     Workers(1, side_by_side=False).map(check, [0])

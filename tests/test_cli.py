@@ -2,6 +2,7 @@ import json
 import shutil
 
 import pytest
+from rich.text import Text
 from typer.testing import CliRunner
 
 from helpers import TARGET
@@ -108,3 +109,31 @@ def test_bad_input_exits_2_with_one_line(ratings_file, run_folder, tmp_path, mon
     assert result.stderr.splitlines()[-1].startswith("Error: ")
     assert message in result.stderr.splitlines()[-1]
     assert not (tmp_path / "new").exists()
+
+
+def test_settings_come_from_toml_and_flags_win(ratings_file, tmp_path):
+    config = tmp_path / "settings.toml"
+    config.write_text(
+        f'target = "{TARGET}"\nsplit = "cutoff"\nseed = 3\nmax-rules = 2\nignore = "rating"\nout = "run"'
+    )
+    report = json.loads(invoke("inspect", ratings_file, "--config", config, "--json").stdout)
+    assert (report["target"]["condition"], report["split"]["kind"]) == (TARGET, "cutoff")
+    assert invoke("train", ratings_file, "--split", "random", "--config", config).exit_code == 0
+    used = json.loads((tmp_path / "run" / "summary.json").read_text())["settings"]
+    assert (used["split"], used["seed"], used["ignore"]) == ("random", 3, ["rating"])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("max_ruels = 2", "unknown key 'max_ruels'. Did you mean 'max_rules'?"),
+        ("seed = [1]", "gives seed the value [1]"),
+        ("seed = ", "Cannot read the settings"),
+        ('seed = "many"', "--seed"),
+    ],
+)
+def test_bad_toml_is_refused(ratings_file, tmp_path, text, message):
+    (tmp_path / "settings.toml").write_text(text)
+    result = invoke("inspect", ratings_file, "--config", tmp_path / "settings.toml")
+    assert result.exit_code == 2
+    assert message in Text.from_ansi(result.stderr).plain

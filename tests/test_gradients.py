@@ -126,13 +126,11 @@ def test_a_step_of_sgd_follows_autograd():
 def test_whole_trainings_and_their_losses_agree_with_pytorch(name):
     data = blocks().train
     weights = np.resize([1, 0.3, 1, 0, 0.6], len(data))
-    on_torch = changed(
-        recipe_for(name, len(data), device="cpu").start, epochs=2, learning_rate=0.003, averaged=False
-    )
+    on_torch = changed(recipe_for(name, device="cpu").start, epochs=2, learning_rate=0.003, averaged=False)
     losses = []
     for settings in (changed(on_torch, device=None), on_torch):
         model = erase(
-            fit(data, weights, changed(settings, batch_size=240), 0), data, weights, weights, 0.1, 1
+            fit(data, weights, changed(settings, steps_per_epoch=2), 0), data, weights, weights, 0.1, 1
         )
         losses.append(pair_losses(model, data, 2))
     assert isinstance(model, TorchModel)

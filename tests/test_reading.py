@@ -1,14 +1,15 @@
-import gzip
-
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
 
+import ruleagent
 from helpers import log_of
 from ruleagent import InputError
 from ruleagent.data.events import Pairs
+from ruleagent.dataset import Dataset
+from ruleagent.settings import Settings
 
 ROWS = [
     ("007", "café", "4.5", "1700000002"),
@@ -28,39 +29,6 @@ def written(tmp_path, content):
     return path
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        text(),
-        text("\t"),
-        text(";").replace("4.5", "4,5"),
-        text("|"),
-        text("::", header=None),
-        text("  ", header=None),
-        text(" , "),
-        text(header=None),
-        text(ending="\r\n"),
-        text(ending="\r"),
-        text(ending="\n\n"),
-        text() + ",,,\n",
-        "Export of March\n\n" + text(),
-        text(header=("UserID", "Movie Id", "Rating", "TimeStamp")),
-        text("\t", header=("user_id:token", "item_id:token", "rating:float", "timestamp:float")),
-        text().encode("utf-8-sig"),
-        text().encode("utf-16"),
-        text().encode("cp1252"),
-        gzip.compress(text().encode()),
-    ],
-)
-def test_text_files_read_alike(tmp_path, content):
-    events = log_of(written(tmp_path, content)).events()
-    assert events.users.decode().to_pylist() == ["007", "7", "7"]
-    assert events.items.decode().to_pylist() == ["café", "tea", "café"]
-    assert (events.times // 10**6).tolist() == [1700000002, 1700000001, 1700000003]
-    (rating,) = (values for name, values in events.columns.items() if name not in events.roles.names)
-    assert rating.values.tolist() == [4.5, 2, 3]
-
-
 def test_user_item_1_text_is_announced_as_a_guess(tmp_path):
     log = log_of(written(tmp_path, "10 20 1\n10 21 1\n11 20 1\n"))
     assert (len(log.events()), log.rows.roles.time) == (3, None)
@@ -71,14 +39,6 @@ def test_adjacency_lists(tmp_path):
     events = log_of(written(tmp_path, "0 5 6 7\n1 5\n2 6 8\n")).events()
     assert events.users.decode().to_pylist() == list("000122")
     assert events.items.decode().to_pylist() == list("567568")
-
-
-def test_parts_of_a_folder_carry_their_file_name(tmp_path):
-    for name in ("mon", "tue"):
-        (tmp_path / f"{name}.csv").write_text(text(), "utf-8")
-    for source in (tmp_path, tmp_path / "*.csv"):
-        names = log_of(source).events().columns["source_file"].decode().to_pylist()
-        assert names == ["mon.csv"] * 3 + ["tue.csv"] * 3
 
 
 @pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame, pa.table, "parquet"])
@@ -109,33 +69,18 @@ def test_bad_rows_are_kept_in_place_with_their_cause(tmp_path):
     log = log_of(written(tmp_path, "user,item,rating\na,x,1\n\nb,y\nc,z,oops,3\n,x,2\nd,NA,2\ne,x,5\n"))
     assert log.skip_causes.tolist() == [
         "",
-        "wrong number of cells (line 4)",
-        "wrong number of cells (line 5)",
+        "wrong number of cells",
+        "wrong number of cells",
         "no user",
         "no item",
         "",
     ]
+    assert log.first_skipped() == {
+        "wrong number of cells": "line 4",
+        "no user": "line 6",
+        "no item": "line 7",
+    }
     assert log.events().columns["rating"].values.tolist() == [1, 5]
-
-
-@pytest.mark.parametrize(
-    "times",
-    [
-        [1700000000],
-        [1700000000_000],
-        [1700000000_000000],
-        [1700000000_000000123],
-        [1700000000.0],
-        ["2023-11-14 22:13:20"],
-        ["2023-11-14T23:13:20+01:00"],
-        ["2023-11-14T22:13:20.000Z"],
-        pd.to_datetime(["2023-11-14 17:13:20"]).tz_localize("America/New_York"),
-    ],
-)
-def test_times(times):
-    assert log_of({"user": ["a"], "item": ["b"], "time": times}).events().times.tolist() == [
-        1700000000 * 10**6
-    ]
 
 
 def test_flags_override_the_header():
@@ -168,7 +113,7 @@ def test_derived_columns():
         ("", {}, "is empty"),
         ("user,item\n", {}, "no rows"),
         ("just\none\ncolumn\n", {}, "only one column"),
-        (b"\x00\x01\x02", {}, "neither text nor Parquet"),
+        (b"\x00\x01\x02", {}, "neither text, Parquet nor"),
         (b"PAR1 broken", {}, "cannot be read"),
         (b"\x1f\x8b broken", {}, "damaged gzip"),
         ('user,item\na,"x\nb,y\n', {}, "line 2"),
@@ -177,6 +122,24 @@ def test_derived_columns():
         ("a,b,c,d,e\n1,2,3,4,5\n", {}, "Pass --user-col and --item-col"),
         ("user,item,time\na,b,yesterday\n", {}, "'yesterday' in column 'time'"),
         ("user,item\n,a\n", {}, "1 no user"),
+        (
+            "user,item,time\na,b,01/02/2024\n",
+            {},
+            r"told apart in '01/02/2024' .* \(line 2\). Pass --date-order",
+        ),
+        (
+            "user,item,time\na,b,13/02/2024\na,c,14/02/2024\na,d,02/15/2024\n",
+            {},
+            r"line 4\) as day/month/year",
+        ),
+        ("user,item,time\na,b,Nov 2023\n", {}, "as a time"),
+        ("user,item,time\na,b,2023-11-14 10:00 EST\n", {}, "as a time"),
+        ('[\n{"user": 1,\n"item": 2}\n]', {}, "not JSON Lines"),
+        (b"PK\x03\x04 broken", {}, "as a workbook"),
+        pytest.param(
+            "user,item\na," + "b" * 10_000_001, {}, "Line 2 .* the limit is 10,000,000", id="long line"
+        ),
+        pytest.param("user,item" + ",x" * 5000, {}, "5,002 columns, and the limit is 5,000", id="wide"),
         (text(), {"user_col": "userid"}, "Did you mean 'user_id'"),
         (text(), {"ignore": ["nope"]}, "no column 'nope'"),
         (text(), {"derive": ["x = __import__('os')"]}, "Cannot read --derive"),
@@ -187,3 +150,59 @@ def test_derived_columns():
 def test_bad_input_names_its_cause(tmp_path, content, options, message):
     with pytest.raises(InputError, match=message):
         log_of(written(tmp_path, content), **options).events()
+
+
+def test_a_long_cell_and_a_cell_over_two_lines_keep_line_numbers_true(tmp_path):
+    log = log_of(written(tmp_path, f'user,item,note\na,x,"two\nlines"\nb,y,{"z" * 2_000_000}\n\n,y,\n'))
+    assert log.first_skipped() == {"no user": "line 6"}
+    assert log.raw.cells["note"][0].as_py() == "two\nlines"
+
+
+def test_skipped_rows_have_no_say_in_a_columns_type(tmp_path):
+    log = log_of(written(tmp_path, text() + text() + "Total,,see above,never\n"))
+    assert log.first_skipped() == {"repeated header": "line 5", "no item": "line 9"}
+    assert log.events().columns["rating"].values.tolist() == [4.5, 2, 3] * 2
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "expected", "note"),
+    [
+        (['"1,234.5"', "7"], {}, [1234.5, 7], None),
+        (['"1.234,5"', "7"], {}, [1234.5, 7], None),
+        (["1.234", "7"], {}, [1.234, 7], None),
+        (["1"] * 3000 + ["2.5"], {}, [1] * 3000 + [2.5], None),
+        (['"1,234"', "7"], {}, None, "--decimal comma or --decimal point"),
+        (['"1,234"', "7"], {"decimal": "comma"}, [1.234, 7], None),
+        (['"1,234"', "7"], {"decimal": "point"}, [1234, 7], None),
+        (["1"] * 3000 + ["n.a."], {}, None, "'n.a.' (line 3002)"),
+    ],
+)
+def test_numbers_are_read_or_the_doubt_is_named(tmp_path, cells, options, expected, note):
+    log = log_of(written(tmp_path, "user,item,x\n" + "".join(f"a,b,{cell}\n" for cell in cells)), **options)
+    if note is None:
+        assert (log.rows.columns["x"].values.tolist(), log.notes) == (expected, ())
+    else:
+        assert note in log.notes[0]
+
+
+def test_a_held_out_file_follows_the_logs_dates_and_decimals():
+    log = {"user": list("aa"), "item": list("xy"), "date": ["01/13/2024", "01/14/2024"], "x": ["1,5", "2"]}
+    valid = {"user": ["a"], "item": ["z"], "date": ["02/01/2024"], "x": ["1,234"]}
+    events = Dataset(pa.table(log), Settings(), pa.table(valid)).parts.everything.events
+    assert (events.times[2] - events.times[1]) / 864e8 == 18
+    assert events.columns["x"].values.tolist() == [1.5, 2, 1.234]
+
+
+@pytest.mark.parametrize(
+    ("columns", "warning"),
+    [
+        ({"user_id": ["a", None, None], "session_id": list("stu")}, "'user_id' is 67% empty"),
+        ({"user_id": ["a", None, None], "session_id": list("stu")}, "To use 'session_id', pass --user-col"),
+        ({"user_id": [2.0**60, 1, 2]}, "rounded to floating point"),
+        ({"user_id": ["1.23457E+11", "1", "2"]}, "rounded to floating point"),
+        ({"session_id": list("stu")}, "Most users (100%) have under 4 pairs"),
+        ({"user_id": ["a", "b", None]}, "1 no user (the first at row 3)"),
+    ],
+)
+def test_inspect_warns(columns, warning):
+    assert warning in " ".join(ruleagent.inspect(pd.DataFrame(columns | {"item": list("xyz")}))["notes"])

@@ -134,3 +134,26 @@ def test_a_file_survives_a_round_trip_with_its_findings():
 def test_a_malformed_file_names_its_cause(text, message):
     with pytest.raises(InputError, match=message):
         RuleSet.from_yaml(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            "rules:\n" + "".join(f"- {{id: r{n}, when: x > 1, weight: 0}}\n" for n in range(1001)),
+            "over 1,000 rules",
+        ),
+        (
+            "rules: ["
+            + "".join(f"{{id: r{n}, when: x > 1, weight: 0, children: [" for n in range(17))
+            + "]}" * 17
+            + "]",
+            "over 16 deep",
+        ),
+        ("rules: []\n#" + "x" * 2_000_000, "over 2,000,000 characters"),
+    ],
+    ids=["count", "depth", "size"],
+)
+def test_a_rule_file_has_limits(text, message):
+    with pytest.raises(InputError, match=message):
+        RuleSet.from_yaml(text)

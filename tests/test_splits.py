@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from helpers import TARGET, log_of
@@ -52,6 +52,20 @@ def test_order_ties_and_repeats(rows, kind):
         assert group.groupby("time").part.nunique().max() == 1
         assert group.sort_values("time").part.is_monotonic_increasing
         assert group.part.min() == TRAIN
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 3), st.integers(0, 9), st.integers(0, 12)), min_size=1),
+    st.sampled_from(KINDS),
+)
+@settings(max_examples=60)
+def test_every_pair_starts_in_exactly_one_part(rows, kind):
+    frame = pd.DataFrame(rows, columns=["user", "item", "time"])
+    parts = Dataset(frame, Settings(split=kind)).parts
+    train, seen, everything = map(named, (parts.train, parts.train_and_valid, parts.everything))
+    assert train <= seen <= everything == {(str(user), str(item)) for user, item, _ in rows}
+    for holdout, new in ((parts.validation, seen - train), (parts.test, everything - seen)):
+        assert len(holdout.relevant) + holdout.left_out["unknown_user_or_item"] == len(new)
 
 
 def test_a_late_repeat_stays_out_of_training_signals_and_is_not_scored():

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from ruleagent.api import discover, inspect, load, train
     from ruleagent.data.shop import Shop, simulate_shop
     from ruleagent.errors import InputError, LlmError, RuleAgentError
-    from ruleagent.models.own import OwnModel
+    from ruleagent.models.own import OwnModel, TrainingData
     from ruleagent.rules.schema import Rule, RuleSet
     from ruleagent.runs.run import Run
     from ruleagent.runtime import Progress
@@ -28,6 +28,7 @@ __all__ = [
     "RuleSet",
     "Run",
     "Shop",
+    "TrainingData",
     "Verdict",
     "__version__",
     "discover",

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 
 from ruleagent.data.reading import Source
 from ruleagent.dataset import Dataset
-from ruleagent.errors import LlmError
+from ruleagent.job import Job
 from ruleagent.models.own import OwnSettings
 from ruleagent.pipeline import Pipeline
 from ruleagent.reasoners.builtin import BuiltinReasoner
@@ -24,6 +24,9 @@ def discover(
     *,
     valid: Source = None,
     test: Source = None,
+    out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
     progress: Listener | None = None,
     **options: Unpack[DiscoverOptions],
 ) -> Run:
@@ -33,10 +36,14 @@ def discover(
         log: A path, or a pandas, Polars or Arrow table, with a row for each interaction.
         valid: Ready-made validation rows. By default they are split from the log.
         test: Ready-made test rows, likewise. They have no effect on the rules or the model.
+        out: The run folder to write. With it, the work is kept as it goes, in `OUT.partial`.
+        resume: Go on from the work kept for `out`, if there is any.
+        overwrite: Replace an earlier run in `out`, finished or not.
         progress: Called with a `Progress` as the work goes on.
         **options: The command's flags, with underscores: `target="rating >= 4"`, `keep`, `derive`,
-            `ignore`, `user_col`, `item_col`, `time_col`, `split`, `seed`, `model` (a name or an
-            `OwnModel`), `device`, `preset`, `threads`, `max_actions`, `max_seconds`, `max_drop`,
+            `ignore`, `user_col`, `item_col`, `time_col`, `date_order`, `decimal`, `split`, `seed`,
+            `model` (a name or an `OwnModel`),
+            `device`, `preset`, `threads`, `max_actions`, `max_seconds`, `max_drop`,
             `max_rules`, `max_search_pairs` and `eraser_alpha`. For a language
             model: `llm`, `base_url`, `about`, `review`, `max_llm_calls`, `llm_context`,
             `llm_temperature`, `llm_timeout`, `llm_concurrency` and `llm_cache`.
@@ -46,12 +53,14 @@ def discover(
         LlmError: The endpoint failed later. The error's `run` holds the work up to then.
     """
     settings, own = _settings(options, DiscoverOptions.__optional_keys__)
-    listener = _start(progress)
-    dataset = Dataset(log, settings, valid, test, settings.max_search_pairs)
-    pipeline = Pipeline(dataset, settings, own, listener)
-    if settings.llm is None:
-        return pipeline.discover(BuiltinReasoner())
-    return _discover_with_llm(pipeline, settings, listener)
+    listener = progress or ignore_progress
+
+    def search(pipeline: Pipeline) -> Run:
+        if settings.llm is None:
+            return pipeline.discover(BuiltinReasoner())
+        return _discover_with_llm(pipeline, settings, listener)
+
+    return Job(log, valid, test, settings, own, listener, None).run(search, out, resume, overwrite)
 
 
 def train(
@@ -60,6 +69,9 @@ def train(
     rules: RuleSet | str | os.PathLike[str] | None = None,
     valid: Source = None,
     test: Source = None,
+    out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
     progress: Listener | None = None,
     **options: Unpack[TrainOptions],
 ) -> Run:
@@ -72,8 +84,8 @@ def train(
     saved = given.model_dump(include={"target", "keep", "derive"})
     passed = {name: value for name, value in options.items() if value or name not in saved}
     settings, own = _settings(saved | passed, TrainOptions.__optional_keys__)
-    listener = _start(progress)
-    return Pipeline(Dataset(log, settings, valid, test), settings, own, listener).train(given)
+    job = Job(log, valid, test, settings, own, progress or ignore_progress, given, rules)
+    return job.run(lambda pipeline: pipeline.train(given), out, resume, overwrite)
 
 
 def inspect(log: Source, **options: Unpack[LogOptions]) -> dict[str, Any]:
@@ -117,10 +129,7 @@ def _discover_with_llm(pipeline: Pipeline, settings: Settings, listener: Listene
 
     with closing(LlmReasoner(settings, len(dataset.parts.train), report)) as reasoner:
         reasoner.connect((dataset.facts(), settings.model_dump(mode="json", exclude={"threads"})))
-        run = pipeline.discover(reasoner, withheld)
-    if failure := run.summary["llm"]["failure"]:
-        raise LlmError(f"The search stopped early. {failure}", run)
-    return run
+        return pipeline.discover(reasoner, withheld)
 
 
 def _settings(options: Mapping[str, object], allowed: frozenset[str]) -> tuple[Settings, OwnSettings | None]:
@@ -130,9 +139,3 @@ def _settings(options: Mapping[str, object], allowed: frozenset[str]) -> tuple[S
         return Settings.from_options(options, allowed), None
     own = OwnSettings.of(model)
     return Settings.from_options({**options, "model": own.model}, allowed), own
-
-
-def _start(progress: Listener | None) -> Listener:
-    listener = progress or ignore_progress
-    listener(Progress("doing", "Reading the log"))
-    return listener

@@ -26,7 +26,7 @@ from ruleagent.signals.table import SignalTable
 from ruleagent.signals.terms import Column, Signal
 
 LEAST_SCORED_USERS = 5
-_FEW_SCORED_USERS = 100
+_FEW_SCORED_USERS, _FEW_PAIRS = 100, 4
 _NEARLY_NONE, _NEARLY_ALL = 0.02, 0.98
 _TARGET_SIGNALS = (*OVER_EVENTS, "count")
 
@@ -74,16 +74,17 @@ class Dataset:
         self._sample = self.pairs
         if most_pairs is not None and len(self.pairs) > most_pairs:
             sampled = sample_users(self.pairs, most_pairs, settings.seed)
-            self._sample = Pairs(self.pairs.events.where(sampled))
+            self._sample = self.pairs if sampled.all() else Pairs(self.pairs.events.where(sampled))
+        self.sampled = self._sample is not self.pairs
 
     def _kept(self, log: Log) -> Log:
         return log if self._keep is None else log.skipping(~RowMatcher(log.rows).mask(self._keep), "not kept")
 
     def _held_out_log(self, source: Source) -> Log:
-        return self._kept(interpret(read_table(source), self._settings, self.pairs.events.roles))
+        return self._kept(interpret(read_table(source), self._settings, self.log))
 
     def _in_sample(self, events: Events) -> Events:
-        if self._sample is self.pairs:
+        if not self.sampled:
             return events
         return events.where((positions(events.users.labels, self._sample.user_ids) >= 0)[events.users.codes])
 
@@ -142,10 +143,15 @@ class Dataset:
                     if count
                 ]
                 detail = f" (held-out pairs left out: {', '.join(causes)})" if causes else ""
+                more = (
+                    "Raise --max-search-pairs, or use"
+                    if self.sampled
+                    else "Use more rows, with several items each, or"
+                )
                 raise InputError(
-                    f"Too few rows to split: of {len(self.pairs):,} pairs, only {holdout.scored_users} "
+                    f"Too few rows to split: of {len(self._sample):,} pairs, only {holdout.scored_users} "
                     f"user(s) can be scored in {name}, and {LEAST_SCORED_USERS} are needed{detail}. "
-                    "Use more rows, with several items for each user, or another --split or --target."
+                    f"{more} another --split or --target."
                 )
 
     def _target_values(self) -> str:
@@ -168,11 +174,17 @@ class Dataset:
             "rows": len(self.log.rows),
             "skipped_rows": len(self.log.rows) - len(pairs.events),
             "skipped_by_cause": self.log.skipped_by_cause(),
+            "first_skipped": self.log.first_skipped(),
             "users": pairs.interactions.n_users,
             "items": pairs.interactions.n_items,
             "pairs": len(pairs),
             "columns": asdict(pairs.events.roles),
         }
+
+    def digests(self) -> dict[str, str | None]:
+        """Of the contents of the log and of any held-out files."""
+        logs = {"the log": self.log, "valid": self._valid, "test": self._test}
+        return {name: log.digest() if log else None for name, log in logs.items()}
 
     def split_facts(self) -> dict[str, Any]:
         parts = self.parts
@@ -197,24 +209,20 @@ class Dataset:
         notes: list[str] = []
         for log in filter(None, (self.log, self._valid, self._test)):
             notes += log.notes
-            if skipped := log.skipped_by_cause():
-                causes = ", ".join(f"{count:,} {cause}" for cause, count in skipped.items())
-                first = next(iter(log.raw.malformed.values()), None)
-                notes.append(
-                    f"Skipped rows of {log.raw.name}: {causes}." + (f" The first: {first}." if first else "")
-                )
+            if not log.usable.all():
+                notes.append(f"Skipped rows of {log.raw.name}: {log.describe_skipped()}.")
         notes += [
             f'{name} is both a column and a signal. In a rule, the column is written "{name}".'
             for name in self.pairs.events.columns
             if name in BARE_NAMES
         ]
-        if self._sample is not self.pairs:
+        if self.sampled:
             notes.append(
                 f"The search and the verdict use a random {self._sample.interactions.n_users:,} of the "
                 f"{self.pairs.interactions.n_users:,} users. The rules then apply to all rows. "
                 "To use more, raise --max-search-pairs."
             )
-        return notes + self._target_notes() + self._split_notes()
+        return notes + self._target_notes() + self._history_notes() + self._split_notes()
 
     def _target_notes(self) -> list[str]:
         if self.target is None or self.on_target is None:
@@ -249,6 +257,15 @@ class Dataset:
                     f"The alternatives are {forms}any({name} ...) and none({name} ...)."
                 )
         return notes
+
+    def _history_notes(self) -> list[str]:
+        short = (np.diff(self.pairs.interactions.offsets) < _FEW_PAIRS).mean()
+        if short <= 0.5:
+            return []
+        return [
+            f"Most users ({short:.0%}) have under {_FEW_PAIRS} pairs, often too few to be scored. "
+            "If they are sessions, name a more lasting ID with --user-col."
+        ]
 
     def _split_notes(self) -> list[str]:
         scored, users = self.parts.validation.scored_users, self._sample.interactions.n_users

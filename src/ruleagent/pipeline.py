@@ -17,6 +17,7 @@ from ruleagent.data.events import Pairs
 from ruleagent.dataset import Dataset
 from ruleagent.errors import InputError
 from ruleagent.evaluation.holdout import positions
+from ruleagent.journal import Journal
 from ruleagent.models.base import Refit
 from ruleagent.rules.conditions import comparisons
 from ruleagent.rules.editing import Tree
@@ -27,7 +28,13 @@ from ruleagent.rules.schema import Reference, RuleSet, conditions_in
 from ruleagent.runs.recommender import Recommender
 from ruleagent.runs.rows import Rows
 from ruleagent.runs.run import Run
-from ruleagent.runs.summary import describe_arm, describe_llm, describe_rules, describe_search
+from ruleagent.runs.summary import (
+    describe_arm,
+    describe_llm,
+    describe_rules,
+    describe_search,
+    notes_on_shares,
+)
 from ruleagent.runtime import Listener, Progress, Workers, stream
 from ruleagent.settings import Settings
 from ruleagent.signals.catalogue import needs_losses
@@ -40,16 +47,23 @@ from ruleagent.verdict.decision import Margin, decide, sentence
 
 
 class Pipeline:
-    def __init__(self, dataset: Dataset, settings: Settings, own: Refit | None, listener: Listener) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        settings: Settings,
+        listener: Listener,
+        own: Refit | None = None,
+        journal: Journal | None = None,
+    ) -> None:
         self._started = time.monotonic()
         self.dataset, self._settings, self._listener = dataset, settings, listener
-        self._workers = Workers(settings.thread_count, side_by_side=own is None and settings.device is None)
+        self._workers = Workers(
+            settings.thread_count, own is None and settings.device is None, journal or Journal()
+        )
         listener(Progress("result", dataset.headline()))
         dataset.require_enough()
         self._parts = dataset.parts
-        self._recipes, left_out = backbone.candidates(
-            settings, own, len(self._parts.train), self._parts.everything.interactions
-        )
+        self._recipes, left_out = backbone.candidates(settings, own, self._parts.everything.interactions)
         self._notes: list[str] = []
         self.note(dataset.notes() + left_out)
 
@@ -75,6 +89,7 @@ class Pipeline:
             max_actions=settings.max_actions,
             max_seconds=settings.max_seconds,
             listener=self._listener,
+            on_change=lambda rules: self._workers.journal.keep_rules(self._rule_set(rules).to_yaml()),
         )
         return self._finish(discovery.rules, bench.validation.matcher, discovery)
 
@@ -103,6 +118,7 @@ class Pipeline:
         self._backbone = backbone.choose(
             self._recipes, self._parts.validation, settings.seed, self._workers, self._listener
         )
+        self._workers = self._workers.at_most(self._backbone.plain.recipe.most_threads)
         own = reference_settings(self._backbone.with_losses)
         self._reference = reference or Reference(**own.model_dump(), seed=settings.seed)
 
@@ -138,7 +154,12 @@ class Pipeline:
             settings.max_rules,
             loss_signals_only=settings.preset == "paper",
             removal_only=settings.preset == "paper",
+            sampled=self.dataset.sampled,
         )
+
+    def _rule_set(self, rules: Tree) -> RuleSet:
+        reading = self._settings.model_dump(include={"target", "keep", "derive"})
+        return RuleSet(**reading, reference=self._reference, rules=rules)
 
     def _finish(self, rules: Tree, train: PairMatcher, discovery: Discovery | None) -> Run:
         parts, settings = self._parts, self._settings
@@ -147,17 +168,12 @@ class Pipeline:
         jobs = {parts.train_and_valid: _read_losses(rules), parts.everything: True}
         matchers = self._workers.map(lambda job: self._matcher(*job), jobs.items())
         seen, everything = matchers[0], matchers[-1]
-        rule_set = RuleSet(
-            target=settings.target,
-            keep=settings.keep,
-            derive=settings.derive,
-            reference=self._reference,
-            rules=with_findings(rules, seen),
-        )
+        rule_set = self._rule_set(with_findings(rules, seen))
         reviews = discovery.reviews if discovery else NO_REVIEWS
         searched, tested, final = (
             reviews.over(judge(rules, part), part.signals.pairs) for part in (train, seen, everything)
         )
+        self.note(notes_on_shares(searched, final, settings.max_drop if discovery else 1))
         cleans = bool(rules or reviews)
         if not (searched.weights.any() and final.weights.any()):
             raise InputError(

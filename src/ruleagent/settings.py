@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ruleagent.models.own import OwnModel
 
 SplitKind = Literal["time", "cutoff", "random"]
+MOST_RULES = 1000
 DEFAULT_REVIEW = 30
 LEAST_CONTEXT = 2048
 
@@ -28,6 +29,8 @@ class LogOptions(TypedDict, total=False):
     user_col: str | None
     item_col: str | None
     time_col: str | None
+    date_order: Literal["dmy", "mdy", "ymd"] | None
+    decimal: Literal["point", "comma"] | None
     split: SplitKind | None
     seed: int
 
@@ -85,6 +88,8 @@ class Settings(BaseModel):
     user_col: str | None = None
     item_col: str | None = None
     time_col: str | None = None
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    decimal: Literal["point", "comma"] | None = None
     split: SplitKind | None = None
     seed: int = Field(default=0, ge=0)
     model: str = "mf"
@@ -94,7 +99,7 @@ class Settings(BaseModel):
     max_actions: int = Field(default=60, ge=1)
     max_seconds: float | None = Field(default=None, gt=0)
     max_drop: float = Field(default=0.3, ge=0, lt=1)
-    max_rules: int = Field(default=8, ge=1)
+    max_rules: int = Field(default=8, ge=1, le=MOST_RULES)
     max_search_pairs: int = Field(default=400_000, ge=1000)
     eraser_alpha: float = Field(default=0.01, ge=0, le=1)
     llm: str | None = Field(default=None, min_length=1)

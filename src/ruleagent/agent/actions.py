@@ -28,8 +28,6 @@ from ruleagent.rules.reviews import Reviews
 from ruleagent.rules.schema import Rule
 from ruleagent.runtime import stream
 from ruleagent.signals.terms import Signal
-from ruleagent.training.influence import harm
-from ruleagent.training.trainer import normalised, pair_losses
 
 # The paper's Rule-1. It starts as a proposal, and must earn its place like any other.
 FIRST_RULE = Rule(
@@ -46,7 +44,7 @@ class Actions:
 
     def __init__(self, profile: Profile, reasoner: Reasoner, bench: Bench) -> None:
         self._profile, self._reasoner, self._seed = profile, reasoner, bench.seed
-        self._matcher, self._holdout = bench.validation.matcher, bench.validation.holdout
+        self._matcher = bench.validation.matcher
         losses = self._matcher.values(Signal("loss_mean"))
         assert isinstance(losses, Numbers)
         first = (FIRST_RULE,)
@@ -74,9 +72,7 @@ class Actions:
 
     def _reflect_on_rules(self) -> Outcome:
         judgement = judge(self.memory.rules.in_force, self._matcher)
-        influence = harm(
-            self.funnel.model.embeddings, self._holdout, normalised(self.funnel.weights), self._key("screen")
-        )
+        influence = self.funnel.harm(self._key("screen"))
         most_share = self._profile.max_drop if self._profile.removal_only else 1
         screen = Screen(self._matcher, judgement, self._cuts, influence, most_share)
         proposals = self._reasoner.propose(self._profile, self.memory, screen)
@@ -107,10 +103,9 @@ class Actions:
 
     def _train(self) -> Outcome:
         confidence, rules = self.memory.confidence, self.memory.rules
-        self._candidates, control = self.funnel.try_out(
-            rules.pending, confidence.evidence, self._key("trial")
+        self._candidates, confidence.latest_losses = self.funnel.try_out(
+            rules.pending, confidence.evidence, self._key("trial"), self._key("loss")
         )
-        confidence.latest_losses = pair_losses(control, self._holdout.train, self._key("loss"))
         rules.pending_trained = True
         return Outcome(
             f"{self._trial} for {len(rules.pending)} proposal(s), with the rules in force as a control."

@@ -2,24 +2,36 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ruleagent.agent.memory import Effect
 from ruleagent.arrays import Floats, Ints
 from ruleagent.errors import DivergedError
 from ruleagent.evaluation.holdout import Holdout
+from ruleagent.evaluation.metrics import Ranking
 from ruleagent.evaluation.paired import z_score
-from ruleagent.models.base import AnySettings, Model, ModelSettings, Refit, Scorer
+from ruleagent.models.base import AnySettings, Model, ModelSettings, Refit, changed
 from ruleagent.rules.judgement import confidence
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.runtime import Workers, stream
 from ruleagent.training.eraser import erase
-from ruleagent.training.trainer import checkpoints, finite_embeddings, fit, fit_scorer
+from ruleagent.training.influence import harm
+from ruleagent.training.trainer import (
+    checkpoints,
+    finite_embeddings,
+    fit,
+    fit_scorer,
+    normalised,
+    pair_losses,
+)
 
 CONFIRMING_RUNS = 4
 # Later epochs add a little to every weighting alike.
-_MOST_CONFIRMING_EPOCHS = 200
+MOST_CONFIRMING_EPOCHS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,43 +97,56 @@ class Bench:
     def refits(self) -> bool:
         return isinstance(self.settings, Refit)
 
-    def model_of(self, record: Record) -> Model:
-        """A model with losses, trained on the validation fold under the record's weights."""
-        if record.model is None:
-            fold, key = self.validation, stream(self.seed, "stand-in")
-            record.model = fit(fold.holdout.train, record.weights_on(fold.matcher), self._shortened, key)
-        return record.model
+    def harm(self, record: Record, key: int) -> Floats:
+        """How much each training pair seems to harm validation, under the record's weights."""
+        holdout, weights = self.validation.holdout, record.weights_on(self.validation.matcher)
 
-    def erased(self, start: Model, weights: Floats, evidence: Floats, key: int) -> Model:
-        """LossEraser from `start`. Runs that share a `key` differ in their weights alone."""
-        return erase(
-            start, self.validation.holdout.train, weights, confidence(weights, evidence), self.alpha, key
-        )
+        def run(key: int) -> Floats:
+            return self._recall(
+                lambda: harm(self._model_of(record).embeddings, holdout, normalised(weights), key),
+                key,
+                weights,
+            )
+
+        return self.workers.map(run, [key])[0]
 
     def try_out(
-        self, in_force: Record, records: Sequence[Record], evidence: Floats, key: int
-    ) -> tuple[list[Effect | None], Model]:
-        """Each record's effect after one trial, or None where it diverged; and the control.
+        self, in_force: Record, records: Sequence[Record], evidence: Floats, key: int, loss_key: int
+    ) -> tuple[list[Effect | None], Floats]:
+        """Each record's effect after one trial, or None where it diverged; and the control's losses.
 
         The control trains on for as long under the weights in force: more epochs move the score by
-        themselves.
+        themselves. All share one random stream, so they differ in their weights alone.
         """
-        start, fold = self.model_of(in_force), self.validation
+        fold, current = self.validation, in_force.weights_on(self.validation.matcher)
+        train, identity = fold.holdout.train, (key, current, evidence)
+
+        def erased(weights: Floats) -> Model:
+            return erase(
+                self._model_of(in_force), train, weights, confidence(weights, evidence), self.alpha, key
+            )
+
+        @cache
+        def control() -> Model:
+            return self._model_of(in_force) if self.refits else erased(current)
+
+        def run(record: Record) -> Measurement | None:
+            weights = record.weights_on(fold.matcher)
+            model = control if record is in_force else partial(erased, weights)
+            return self._measure(
+                fold, lambda: fold.holdout.rank(finite_embeddings(model())), *identity, weights
+            )
+
+        def losses(key: int) -> Floats:
+            return self._recall(lambda: pair_losses(control(), train, key), key, *identity)
+
         if self.refits:
             self.train_from_scratch(records, 1)
-            return [effect_of(each.runs, in_force.runs) if each.runs else None for each in records], start
-
-        def run(record: Record) -> tuple[Measurement | None, Model]:
-            model = self.erased(start, record.weights_on(fold.matcher), evidence, key)
-            try:
-                return measure(finite_embeddings(model), fold), model if record is in_force else start
-            except DivergedError:
-                return None, start
-
-        (baseline, control), *results = self.workers.map(run, [in_force, *records])
-        return [
-            effect_of([found], [baseline]) if found and baseline else None for found, _ in results
-        ], control
+            baseline, *results = (next(iter(record.runs), None) for record in (in_force, *records))
+        else:
+            baseline, *results = self.workers.map(run, [in_force, *records])
+        effects = [effect_of([found], [baseline]) if found and baseline else None for found in results]
+        return effects, self.workers.map(losses, [loss_key])[0]
 
     def train_from_scratch(self, records: Sequence[Record], runs: int = CONFIRMING_RUNS) -> None:
         """Bring each record up to `runs`. Run n has the same fold, seed and epochs for every weighting."""
@@ -129,22 +154,10 @@ class Bench:
         def run(job: tuple[Record, int]) -> Measurement | None:
             record, number = job
             fold = self.folds[number % len(self.folds)]
-            train, weights = fold.holdout.train, record.weights_on(fold.matcher)
-            key = stream(self.seed, "confirm", number)
-            try:
-                if self.refits:
-                    return measure(fit_scorer(train, weights, self.settings, key), fold)
-                # Cleaner data is learned sooner, so each weighting is judged where it does best.
-                models = checkpoints(train, weights, self._shortened, key)
-                best, model = min(
-                    ((measure(finite_embeddings(model), fold), model) for model in models),
-                    key=lambda found: found[0].log_rank.mean(),
-                )
-            except DivergedError:
-                return None
-            if number == 0:
-                record.model = model
-            return best
+            weights = record.weights_on(fold.matcher)
+            return self._measure(
+                fold, partial(self._from_scratch, record, number), "confirm", number, weights
+            )
 
         jobs = [(record, number) for record in records for number in range(len(record.runs), runs)]
         for (record, _), measurement in zip(jobs, self.workers.map(run, jobs), strict=True):
@@ -153,12 +166,40 @@ class Bench:
             else:
                 record.runs.append(measurement)
 
+    def _from_scratch(self, record: Record, number: int) -> Ranking:
+        fold, key = self.folds[number % len(self.folds)], stream(self.seed, "confirm", number)
+        holdout, weights = fold.holdout, record.weights_on(fold.matcher)
+        if self.refits:
+            return holdout.rank(fit_scorer(holdout.train, weights, self.settings, key))
+        # Cleaner data is learned sooner, so each weighting is judged where it does best.
+        models = checkpoints(holdout.train, weights, self._shortened, key)
+        ranking, model = min(
+            ((holdout.rank(finite_embeddings(model)), model) for model in models),
+            key=lambda found: found[0].log_rank().mean(),
+        )
+        if number == 0:
+            record.model = model
+        return ranking
+
+    def _model_of(self, record: Record) -> Model:
+        """A model with losses, on the validation fold. A resumed run may not have trained it yet."""
+        if record.model is None and not self.refits:
+            self._from_scratch(record, 0)
+        if record.model is None:
+            fold, key = self.validation, stream(self.seed, "stand-in")
+            record.model = fit(fold.holdout.train, record.weights_on(fold.matcher), self._shortened, key)
+        return record.model
+
+    def _measure(self, fold: Fold, rank: Callable[[], Ranking], *identity: object) -> Measurement | None:
+        try:
+            ranking = Ranking(fold.holdout.relevant.users, self._recall(lambda: rank().ranks, *identity))
+        except DivergedError:
+            return None
+        return Measurement(fold.users, ranking.log_rank(), ranking.ndcg(20), ranking.reported())
+
+    def _recall(self, compute: Callable[[], NDArray[Any]], *identity: object) -> NDArray[Any]:
+        return self.workers.journal.recall(compute, self.settings, *identity)
+
     @property
     def _shortened(self) -> ModelSettings:
-        epochs = min(self.with_losses.epochs, _MOST_CONFIRMING_EPOCHS)
-        return self.with_losses.model_copy(update={"epochs": epochs})
-
-
-def measure(model: Scorer, fold: Fold) -> Measurement:
-    ranking = fold.holdout.rank(model)
-    return Measurement(fold.users, ranking.log_rank(), ranking.ndcg(20), ranking.reported())
+        return changed(self.with_losses, epochs=min(self.with_losses.epochs, MOST_CONFIRMING_EPOCHS))

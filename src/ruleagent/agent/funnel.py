@@ -10,7 +10,6 @@ from ruleagent.agent.memory import Effect, Proposal, Trial
 from ruleagent.agent.standards import OVER_PLACEBO, PROMISING, Bar, Kind
 from ruleagent.arrays import Floats
 from ruleagent.errors import DivergedError
-from ruleagent.models.base import Model
 from ruleagent.rules.editing import Tree, replaced
 from ruleagent.rules.judgement import judge
 from ruleagent.rules.reviews import NO_REVIEWS, Reviews
@@ -53,9 +52,8 @@ class Funnel:
         if self._record.diverged:
             raise DivergedError("The plain model diverged with its tuned settings. Try another seed.")
 
-    @property
-    def model(self) -> Model:
-        return self._bench.model_of(self._record)
+    def harm(self, key: int) -> Floats:
+        return self._bench.harm(self._record, key)
 
     @property
     def weights(self) -> Floats:
@@ -65,10 +63,12 @@ class Funnel:
     def validation_metrics(self) -> dict[str, float]:
         return self._record.runs[0].metrics
 
-    def try_out(self, proposals: list[Proposal], evidence: Floats, key: int) -> tuple[list[Candidate], Model]:
-        """A trial for each proposal. Also gives the control, the model under the rules in force."""
+    def try_out(
+        self, proposals: list[Proposal], evidence: Floats, key: int, loss_key: int
+    ) -> tuple[list[Candidate], Floats]:
+        """A trial for each proposal. Also gives the latest losses under the rules in force."""
         records = [_record(proposal.rules, proposal.reviews or self.reviews) for proposal in proposals]
-        effects, control = self._bench.try_out(self._record, records, evidence, key)
+        effects, losses = self._bench.try_out(self._record, records, evidence, key, loss_key)
         candidates, current = [], self.weights
         for proposal, record, tried in zip(proposals, records, effects, strict=True):
             weights = record.weights_on(self._matcher)
@@ -78,7 +78,7 @@ class Funnel:
             candidate = Candidate(proposal, kind, preference, record, tried)
             candidate.refusal = PROMISING[kind].shortfall(tried) if tried else "training diverged"
             candidates.append(candidate)
-        return candidates, control
+        return candidates, losses
 
     def settle(self, candidates: list[Candidate], key: int) -> tuple[list[Trial], Candidate | None]:
         """Adopt the best candidate that holds up from scratch, if any does, and roll back the rest."""

@@ -1,6 +1,7 @@
 """Plan, act, remember, until a stopping condition is met."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -37,6 +38,7 @@ def run_agent(
     max_actions: int,
     max_seconds: float | None,
     listener: Listener,
+    on_change: Callable[[Tree], None],
 ) -> Discovery:
     """A change is adopted only once it has held up, so the rules in force are always the best seen."""
     started = time.monotonic()
@@ -61,6 +63,7 @@ def run_agent(
         outcome = actions.perform(action)
         steps.append(Step(len(steps), action, plan.decision.reason, plan, outcome, reasoner.take_lapses()))
         if outcome.changed:
+            on_change(memory.rules.in_force)
             listener(Progress("result", outcome.text))
 
     try:

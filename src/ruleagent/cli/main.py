@@ -9,7 +9,6 @@ import ruleagent
 from ruleagent.cli import display
 from ruleagent.cli import options as opt
 from ruleagent.cli.terminal import console, errors_as_messages, plain, print_json, showing_progress
-from ruleagent.runs.folder import check_destination
 from ruleagent.settings import Settings
 
 app = typer.Typer(
@@ -41,18 +40,12 @@ def _settings_of(context: typer.Context) -> dict[str, Any]:
     return {name: value for name, value in context.params.items() if name in Settings.model_fields}
 
 
-def _check_out(out: Path, overwrite: bool, *inputs: str | Path | None) -> None:
-    check_destination(out.expanduser(), overwrite, [Path(path) for path in inputs if path is not None])
-
-
-def _deliver(run: "ruleagent.Run", out: Path | None, overwrite: bool, quiet: bool) -> None:
-    if out is not None:
-        run.save(out, overwrite=overwrite)
-        if not quiet:
+def _announce(out: Path | None, quiet: bool) -> None:
+    if not quiet:
+        if out is not None:
             console(stderr=True).print(
                 plain(f"Wrote {out}: rules.yaml, the scored and the clean log, and the model.")
             )
-    if not quiet:
         console(stderr=True).print()
 
 
@@ -76,16 +69,20 @@ def demo(
     from ruleagent.demo import findings
 
     with errors_as_messages():
-        if out is not None:
-            _check_out(out, overwrite)
         shop = ruleagent.simulate_shop(seed=seed)
         with showing_progress(quiet) as progress:
             intro = "This shop log is simulated, with misclicks, bots and autoplay planted."
             progress(ruleagent.Progress("result", f"{intro} Target: {shop.target}."))
             run = ruleagent.discover(
-                shop.log, target=shop.target, seed=seed, threads=threads, progress=progress
+                shop.log,
+                target=shop.target,
+                seed=seed,
+                threads=threads,
+                out=out,
+                overwrite=overwrite,
+                progress=progress,
             )
-        _deliver(run, out, overwrite, quiet)
+        _announce(out, quiet)
         found = findings(shop, run)
         if as_json:
             print_json(run.summary | {"simulated": True, "planted": [vars(finding) for finding in found]})
@@ -105,8 +102,11 @@ def inspect(
     user_col: opt.UserCol = None,
     item_col: opt.ItemCol = None,
     time_col: opt.TimeCol = None,
+    date_order: opt.DateOrder = None,
+    decimal: opt.Decimal = None,
     split: opt.Split = None,
     seed: opt.Seed = _DEFAULTS.seed,
+    config: opt.Config = None,
     as_json: opt.AsJson = False,
 ) -> None:
     """Show how a log will be read, without training anything."""
@@ -127,6 +127,8 @@ def discover(
     user_col: opt.UserCol = None,
     item_col: opt.ItemCol = None,
     time_col: opt.TimeCol = None,
+    date_order: opt.DateOrder = None,
+    decimal: opt.Decimal = None,
     split: opt.Split = None,
     valid: opt.Valid = None,
     test: opt.Test = None,
@@ -151,28 +153,33 @@ def discover(
     llm_cache: opt.LlmCache = None,
     seed: opt.Seed = _DEFAULTS.seed,
     threads: opt.Threads = None,
+    config: opt.Config = None,
+    resume: opt.Resume = False,
     overwrite: opt.Overwrite = False,
     as_json: opt.AsJson = False,
     quiet: opt.Quiet = False,
 ) -> None:
     """Find denoising rules, score every row, train on the cleaned log, and test whether it helped."""
     with errors_as_messages():
-        _check_out(out, overwrite, log, valid, test)
         failure = None
         with showing_progress(quiet) as progress:
             try:
                 run = ruleagent.discover(
-                    log, valid=valid, test=test, progress=progress, **_settings_of(context)
+                    log,
+                    valid=valid,
+                    test=test,
+                    out=out,
+                    resume=resume,
+                    overwrite=overwrite,
+                    progress=progress,
+                    **_settings_of(context),
                 )
             except ruleagent.LlmError as error:
                 run, failure = error.run, error
-        _deliver(run, out, overwrite, quiet)
+        _announce(out, quiet)
         _report(run, as_json)
         if failure is not None:
-            raise ruleagent.LlmError(
-                f"{failure} The work so far is in {out}. To go on, repeat the command with --overwrite: "
-                "the replies so far are cached."
-            )
+            raise failure
 
 
 @app.command()
@@ -190,6 +197,8 @@ def train(
     user_col: opt.UserCol = None,
     item_col: opt.ItemCol = None,
     time_col: opt.TimeCol = None,
+    date_order: opt.DateOrder = None,
+    decimal: opt.Decimal = None,
     split: opt.Split = None,
     valid: opt.Valid = None,
     test: opt.Test = None,
@@ -198,18 +207,27 @@ def train(
     preset: opt.Preset = None,
     seed: opt.Seed = _DEFAULTS.seed,
     threads: opt.Threads = None,
+    config: opt.Config = None,
+    resume: opt.Resume = False,
     overwrite: opt.Overwrite = False,
     as_json: opt.AsJson = False,
     quiet: opt.Quiet = False,
 ) -> None:
     """Tune, test and save a recommender with no search: plain, or under your own rules."""
     with errors_as_messages():
-        _check_out(out, overwrite, log, valid, test, rules)
         with showing_progress(quiet) as progress:
             run = ruleagent.train(
-                log, rules=rules, valid=valid, test=test, progress=progress, **_settings_of(context)
+                log,
+                rules=rules,
+                valid=valid,
+                test=test,
+                out=out,
+                resume=resume,
+                overwrite=overwrite,
+                progress=progress,
+                **_settings_of(context),
             )
-        _deliver(run, out, overwrite, quiet)
+        _announce(out, quiet)
         _report(run, as_json)
 
 

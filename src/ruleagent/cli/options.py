@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from ruleagent.cli.config import use_config
+
 _LOG, _MEASURE, _SEARCH, _LLM = "Reading the log", "Measuring", "Search", "Language model"
 
 
@@ -20,16 +22,35 @@ class DeviceChoice(StrEnum):
     cuda = "cuda"
 
 
+class DateOrderChoice(StrEnum):
+    dmy = "dmy"
+    mdy = "mdy"
+    ymd = "ymd"
+
+
+class DecimalChoice(StrEnum):
+    point = "point"
+    comma = "comma"
+
+
 class PresetChoice(StrEnum):
     paper = "paper"
 
 
 Log = Annotated[
-    str, Argument(metavar="LOG", help="A CSV, TSV, Parquet or 'user item' text file, or a folder of parts.")
+    str,
+    Argument(metavar="LOG", help="A text table, Parquet, JSON Lines or xlsx, or a folder or glob of parts."),
 ]
 RunFolder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
 Out = Annotated[Path, Option(metavar="DIR", help="The run folder to write.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier run in that folder.")]
+Resume = Annotated[bool, Option("--resume", help="Go on with a run that was stopped.")]
+Config = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE", callback=use_config, is_eager=True, help="Take defaults for flags from a TOML file."
+    ),
+]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
 Threads = Annotated[
@@ -64,6 +85,12 @@ Ignore = Annotated[
 UserCol = Annotated[str | None, Option(metavar="COL", help="The user column.", rich_help_panel=_LOG)]
 ItemCol = Annotated[str | None, Option(metavar="COL", help="The item column.", rich_help_panel=_LOG)]
 TimeCol = Annotated[str | None, Option(metavar="COL", help="The time column.", rich_help_panel=_LOG)]
+DateOrder = Annotated[
+    DateOrderChoice | None, Option(help="How to read a date such as 01/02/03.", rich_help_panel=_LOG)
+]
+Decimal = Annotated[
+    DecimalChoice | None, Option(help="The decimal mark, where 1,234 could be either.", rich_help_panel=_LOG)
+]
 
 Split = Annotated[
     SplitChoice | None,

@@ -42,9 +42,18 @@ def errors_as_messages() -> Iterator[None]:
         yield
     except BrokenPipeError:
         raise
+    except KeyboardInterrupt as error:
+        console(stderr=True).print(plain(_with_notes("Interrupted.", error)))
+        raise typer.Exit(130) from None
     except (RuleAgentError, OSError, MemoryError) as error:
-        console(stderr=True).print(plain("Error: ", "bold red") + plain(str(error) or "out of memory"))
+        message = _with_notes(str(error) or "out of memory", error)
+        console(stderr=True).print(plain("Error: ", "bold red") + plain(message))
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+
+
+def _with_notes(message: str, error: BaseException) -> str:
+    notes = getattr(error, "__notes__", [])
+    return " ".join([f"{message.removesuffix('.')}.", *notes]) if notes else message
 
 
 @contextmanager

@@ -1,193 +1,179 @@
-"""Text files: find the encoding, the separator and the header, then read every cell as text."""
+"""Text tables, read with every cell as text."""
 
-import codecs
 import csv
-import gzip
 import io
 import re
-import zlib
 from collections import Counter
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
-from ruleagent.data.roles import names_a_role
-from ruleagent.data.table import RawTable
-from ruleagent.data.values import NUMBER_PATTERN
+from ruleagent.arrays import Ints
+from ruleagent.data import layout
+from ruleagent.data.table import RawTable, check_width
+from ruleagent.data.text import LONGEST_LINE, filled_lines
 from ruleagent.errors import InputError
 
-_SAMPLE_LINES = 200
-_SPACES = " "
-_SEPARATORS = ("\t", "::", ",", ";", "|", _SPACES)
+_SAMPLE_LINES, _SAMPLE_CHARACTERS = 200, 1_000_000
+_ROWS_AT_ONCE = 65_536
 # Stands in for separators that a CSV parser cannot take.
 _UNIT_SEPARATOR = "\x1f"
+_FILLED_LINE = re.compile(r"(?m)^[^\S\n]*\S.*$")
+
+# The cells, the line of each row, and the rows that have the wrong number of cells.
+_Parsed = tuple[pa.Table, Ints, list[int]]
 
 
-def read_delimited(path: Path) -> RawTable:
-    text = _decode(path)
-    sample = [line for line in text[:1_000_000].split("\n")[:_SAMPLE_LINES] if line.strip()]
-    if not sample:
-        raise InputError(f"{path} is empty. A log needs a row for each interaction, with a user and an item.")
-    separator = _find_separator(sample, path)
-    if separator == _SPACES and _is_adjacency_list(sample):
-        return _read_adjacency_list(text, path)
-    if separator == _SPACES:
-        text = re.sub(r"[ \t]+", _UNIT_SEPARATOR, re.sub(r"(?m)^[ \t]+|[ \t]+$", "", text))
-    elif separator == "::":
-        text = text.replace("::", _UNIT_SEPARATOR)
-    delimiter = _UNIT_SEPARATOR if separator in (_SPACES, "::") else separator
-
-    titles = _count_title_lines(sample, separator)
-    # Blanked and not cut, so that line numbers stay true.
-    text = re.sub(r"(?m)^.*\S.*$", "", text, count=titles) if titles else text
-    rows = [_cells(line, separator) for line in sample[titles:]]
-    has_header = _is_header(rows[0], rows[1:])
-    cells, malformed = _parse(text, delimiter, len(rows[0]), path)
-    notes = [f"Passed over {titles} title line(s) above the header of {path.name}."] if titles else []
+def read_delimited(text: str, name: str, separator: str | None = None) -> RawTable:
+    sample = _sample(text, name)
+    separator = separator or layout.find_separator(sample, name)
+    rows = [layout.cells_of(line, separator) for line in sample]
+    if separator == layout.SPACES and layout.is_adjacency_list(rows):
+        return _read_adjacency_list(text, name)
+    titles = layout.count_title_rows(rows)
+    notes = [f"Passed over {titles} title line(s) above the header of {name}."] if titles else []
+    if titles:
+        # Blanked and not cut, so that line numbers stay true.
+        text = _FILLED_LINE.sub("", text, count=titles)
+    first, *rest = rows[titles:]
+    has_header = layout.is_header(first, rest)
+    width = len(first) if has_header else Counter(map(len, rows)).most_common(1)[0][0]
+    check_width(width, name)
+    cells, lines, ragged = _parse(*_with_one_character_separator(text, separator), width, name)
+    malformed = dict.fromkeys(ragged, "wrong number of cells")
     if has_header:
-        names = [column[0].as_py().strip() or f"column{n}" for n, column in enumerate(cells.columns, 1)]
-        cells = cells.slice(1).rename_columns(names)
+        malformed |= dict.fromkeys(_repeats_of_first_row(cells), "repeated header")
+        cells, lines = cells.slice(1).rename_columns(_names(cells)), lines[1:]
     return RawTable(
         cells,
-        path.name,
+        name,
         from_text=True,
         has_header=has_header,
-        decimal_comma=separator == ";",
-        malformed={
-            row - has_header: f"wrong number of cells (line {line})" for row, line in malformed.items()
-        },
+        semicolons=separator == ";",
+        malformed={row - has_header: cause for row, cause in malformed.items() if row >= has_header},
+        lines=lines,
         notes=tuple(notes),
     )
 
 
-def _decode(path: Path) -> str:
-    data = path.read_bytes()
-    if data.startswith(b"\x1f\x8b"):
-        try:
-            data = gzip.decompress(data)
-        except (OSError, EOFError, zlib.error) as error:
-            raise InputError(f"{path} is a damaged gzip file ({error}). Export it again.") from None
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    if not wide and b"\0" in data[:4096]:
-        raise InputError(f"{path} is neither text nor Parquet. Save it as CSV, TSV or Parquet.")
-    for encoding in ("utf-16",) if wide else ("utf-8-sig", "cp1252", "latin-1"):
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
-    raise InputError(f"{path} is damaged UTF-16 text. Save it again as UTF-8.")
+def _sample(text: str, name: str) -> list[str]:
+    sample: list[str] = []
+    for line in islice(_FILLED_LINE.finditer(text), _SAMPLE_LINES):
+        if line.end() > _SAMPLE_CHARACTERS:
+            filled_lines(text[: line.end()].encode(), name)
+            return sample or [line[0]]
+        sample.append(line[0])
+    if not sample:
+        raise InputError(f"{name} is empty. A log needs a row for each interaction, with a user and an item.")
+    return sample
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    if separator == _SPACES:
-        return line.split()
+def _with_one_character_separator(text: str, separator: str) -> tuple[str, str]:
     if separator == "::":
-        return line.split("::")
-    try:
-        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator))]
-    except csv.Error:
-        return [line]
+        return text.replace("::", _UNIT_SEPARATOR), _UNIT_SEPARATOR
+    if separator == layout.SPACES:
+        return re.sub(r"(?m)^ | $", "", re.sub(r"[ \t]{2,}|\t", " ", text)), separator
+    return text, separator
 
 
-def _find_separator(sample: list[str], path: Path) -> str:
-    def regularity(separator: str) -> tuple[bool, float]:
-        widths = [len(_cells(line, separator)) for line in sample]
-        splits_most = sum(width > 1 for width in widths) * 2 > len(widths)
-        usual, lines = Counter(widths).most_common(1)[0]
-        return splits_most, lines / len(widths) if usual > 1 else 0
-
-    # Spaces come last: they also occur inside the cells of other formats.
-    for group in (_SEPARATORS[:-1], (_SPACES,)):
-        best = max(group, key=regularity)
-        if regularity(best)[0]:
-            return best
-    raise InputError(
-        f"{path} has only one column. A log needs a user and an item in each row, "
-        "separated by commas, tabs, semicolons, bars or spaces."
-    )
+def _names(cells: pa.Table) -> list[str]:
+    return [column[0].as_py().strip() or f"column{n}" for n, column in enumerate(cells.columns, 1)]
 
 
-def _count_title_lines(sample: list[str], separator: str) -> int:
-    """Lines above the first row that names a column role, when none of them could be a row of the table."""
-    rows = [[cell for cell in _cells(line, separator) if cell] for line in sample[:10]]
-    for index, row in enumerate(rows):
-        if sum(map(names_a_role, row)) >= 2:
-            return index if all(len(above) < len(row) for above in rows[:index]) else 0
-    return 0
+def _repeats_of_first_row(cells: pa.Table) -> list[int]:
+    """As when files were joined end to end. A later file may bring its byte-order mark along."""
+    same = np.ones(cells.num_rows, bool)
+    for column in cells.columns:
+        same &= np.asarray(pc.is_in(column, pa.array([column[0].as_py(), f"\ufeff{column[0].as_py()}"])))
+        if same.sum() == 1:
+            break
+    return [int(row) for row in np.flatnonzero(same)[1:]]
 
 
-def _is_header(first: list[str], rest: list[list[str]]) -> bool:
-    if any(map(names_a_role, first)):
-        return True
-    if any(re.match(NUMBER_PATTERN, cell) for cell in first):
-        return False
-    # A name stands out from its column: it does not recur, and lacks the digits that the values have.
-    columns = list(zip(*(row for row in rest if len(row) == len(first)), strict=True))
-    if any(cell in column for cell, column in zip(first, columns, strict=False)):
-        return False
-    return not all(re.search(r"\d", cell) for cell in first[:2]) or any(
-        all(re.match(NUMBER_PATTERN, cell) for cell in column) for column in columns
-    )
-
-
-def _is_adjacency_list(sample: list[str]) -> bool:
-    """One user a line, then their items: lines differ in length, and no user comes twice."""
-    rows = [line.split() for line in sample]
-    return (
-        len({len(row) for row in rows}) > 2
-        and len({row[0] for row in rows}) == len(rows)
-        and not any(map(names_a_role, rows[0]))
-    )
-
-
-def _read_adjacency_list(text: str, path: Path) -> RawTable:
+def _read_adjacency_list(text: str, name: str) -> RawTable:
     users: list[str] = []
     items: list[str] = []
-    for line in filter(str.strip, text.split("\n")):
-        user, *touched = line.split()
-        items += touched or [""]
-        users += [user] * (len(items) - len(users))
-    note = f"Read {path.name} as one user a line, followed by their items."
-    return RawTable(pa.table({"user": users, "item": items}), path.name, from_text=True, notes=(note,))
+    lines: list[int] = []
+    for number, line in enumerate(text.split("\n"), 1):
+        if words := line.split():
+            items += words[1:] or [""]
+            lines += [number] * (len(items) - len(users))
+            users += [words[0]] * (len(items) - len(users))
+    note = f"Read {name} as one user a line, followed by their items."
+    cells = pa.table({"user": users, "item": items})
+    return RawTable(cells, name, from_text=True, lines=np.array(lines), notes=(note,))
 
 
-def _parse(text: str, delimiter: str, width: int, path: Path) -> tuple[pa.Table, dict[int, int]]:
-    """Every row, the header included, and the line number of each row of the wrong width."""
-    names = [f"column{n}" for n in range(1, width + 1)]
-    # Arrow reads on to the end of the file after a quote that never closes, so it gets only balanced text.
-    if text.count('"') % 2 == 0:
-        try:
-            return pyarrow.csv.read_csv(
-                pa.BufferReader(text.encode()),
+def _parse(text: str, delimiter: str, width: int, name: str) -> _Parsed:
+    """Arrow is quick, but is trusted only when it finds one whole row on each line."""
+    names, data = [f"column{n}" for n in range(1, width + 1)], text.encode()
+    lines = filled_lines(data, name)
+    if f'{delimiter} "' not in text:
+        with suppress(pa.ArrowInvalid):
+            cells = pyarrow.csv.read_csv(
+                pa.BufferReader(data),
                 pyarrow.csv.ReadOptions(column_names=names),
                 pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-            ), {}
-        except pa.ArrowInvalid:
-            pass
-    return _parse_irregular(text, delimiter, names, path)
+            )
+            if cells.num_rows == len(lines):
+                return cells, lines, []
+    with _long_cells():
+        return _parse_irregular(text, delimiter, names, name)
 
 
-def _parse_irregular(
-    text: str, delimiter: str, names: list[str], path: Path
-) -> tuple[pa.Table, dict[int, int]]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True)
-    rows: list[list[str]] = []
-    malformed: dict[int, int] = {}
-    width, line = len(names), 1
+@contextmanager
+def _long_cells() -> Iterator[None]:
+    usual = csv.field_size_limit(LONGEST_LINE)
     try:
-        for row in reader:
+        yield
+    finally:
+        csv.field_size_limit(usual)
+
+
+def _parse_irregular(text: str, delimiter: str, names: list[str], name: str) -> _Parsed:
+    records, width = _records(text, delimiter, name), len(names)
+    tables: list[pa.Table] = []
+    lines: list[int] = []
+    ragged: list[int] = []
+    while batch := list(islice(records, _ROWS_AT_ONCE)):
+        for line, row in batch:
+            if len(row) != width:
+                ragged.append(len(lines))
+                # Surplus cells stay in the last column, so that the row's text is not lost.
+                row[:] = [*row[: width - 1], delimiter.join(row[width - 1 :]), *[""] * width][:width]
+            lines.append(line)
+        columns = zip(*(row for _, row in batch), strict=True)
+        tables.append(pa.table([pa.array(column, pa.string()) for column in columns], names))
+    return pa.concat_tables(tables), np.array(lines), ragged
+
+
+def _records(text: str, delimiter: str, name: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not blank, with the line that it starts on."""
+    taken: list[str] = []
+
+    def taking() -> Iterator[str]:
+        for each in io.StringIO(text.replace("\r", "\n")):
+            taken.append(each)
+            yield each
+
+    padded = f'{delimiter} "' in text
+    line = 1
+    try:
+        for row in csv.reader(taking(), delimiter=delimiter, skipinitialspace=padded):
+            if len(taken) > 1:
+                # A cell may span lines, but a stray quote swallows the rows after it in the same way.
+                next(csv.reader(taken, delimiter=delimiter, skipinitialspace=padded, strict=True))
             if len(row) > 1 or (row and row[0].strip()):
-                if len(row) != width:
-                    malformed[len(rows)] = line
-                    # Surplus cells stay in the last column, so that the row's text is not lost.
-                    row = [*row[: width - 1], delimiter.join(row[width - 1 :]), *[""] * width][:width]
-                rows.append(row)
-            line = reader.line_num + 1
+                yield line, row
+            line += len(taken)
+            taken.clear()
     except csv.Error as error:
         raise InputError(
-            f"{path} cannot be read from line {line} on ({error}). Close or remove the stray quote there."
+            f"{name} cannot be read from line {line} on ({error}). Close or remove the stray quote there."
         ) from None
-    return pa.table([pa.array(column, pa.string()) for column in zip(*rows, strict=True)], names), malformed

@@ -81,6 +81,9 @@ class Interactions:
     items: Ints
     n_users: int
     n_items: int
+    # What the numbers stand for. Only a user's own model is told.
+    user_ids: pa.Array | None = None
+    item_ids: pa.Array | None = None
 
     def __len__(self) -> int:
         return len(self.users)
@@ -109,7 +112,12 @@ class Pairs:
         self.item_ids: pa.Array = items.labels
         self.of_event: Ints = of_event
         self.interactions = Interactions(
-            (keys // n_items).astype(np.int32), (keys % n_items).astype(np.int32), n_users, n_items
+            (keys // n_items).astype(np.int32),
+            (keys % n_items).astype(np.int32),
+            n_users,
+            n_items,
+            users.labels,
+            items.labels,
         )
         # Events by pair, then time, then their place in the log.
         self.order: Ints = np.lexsort((of_event,) if events.times is None else (events.times, of_event))

@@ -7,22 +7,17 @@ import numpy as np
 import pyarrow as pa
 
 from ruleagent.arrays import Mask
+from ruleagent.data.columns import ColumnParser, only, read_ids
+from ruleagent.data.dates import SPELLED_OUT, DateOrder
 from ruleagent.data.derive import derive_column
 from ruleagent.data.events import Events
+from ruleagent.data.numbers import Decimal
 from ruleagent.data.roles import Roles, find_roles
 from ruleagent.data.table import RawTable
 from ruleagent.data.times import NO_TIME, to_microseconds
-from ruleagent.data.values import (
-    MISSING_SPELLINGS,
-    Texts,
-    Values,
-    as_text,
-    infer_type,
-    plain_array,
-    stray_text,
-    to_values,
-)
+from ruleagent.data.values import Texts, Values, is_text, stray_text, to_values
 from ruleagent.errors import InputError, no_such_column
+from ruleagent.journal import digest
 from ruleagent.settings import Settings
 
 RESULT_COLUMNS = ["ra_confidence", "ra_weight", "ra_rule", "ra_reason"]
@@ -38,6 +33,9 @@ class Log:
     # Why a row is skipped; empty for a usable row.
     skip_causes: np.ndarray[tuple[int], np.dtype[np.object_]]
     notes: tuple[str, ...]
+    # How its numbers and dates were found to be written, which a held-out file then follows.
+    decimal: Decimal | None
+    date_order: DateOrder | None
 
     @property
     def usable(self) -> Mask:
@@ -49,67 +47,105 @@ class Log:
         return replace(self, skip_causes=causes)
 
     def skipped_by_cause(self) -> dict[str, int]:
-        """Counts by cause, without the line numbers that some causes end with."""
-        return dict(Counter(cause.partition(" (")[0] for cause in self.skip_causes[~self.usable]))
+        return dict(Counter(self.skip_causes[~self.usable]))
+
+    def first_skipped(self) -> dict[str, str]:
+        """For each cause, where its first row is."""
+        return {
+            cause: self.raw.place(int((self.skip_causes == cause).argmax()))
+            for cause in self.skipped_by_cause()
+        }
+
+    def describe_skipped(self) -> str:
+        first = self.first_skipped()
+        return ", ".join(
+            f"{count:,} {cause} (the first at {first[cause]})"
+            for cause, count in self.skipped_by_cause().items()
+        )
+
+    def digest(self) -> str:
+        parts: list[object] = [self.usable]
+        for name, column in self.rows.columns.items():
+            parts += [
+                name,
+                *(
+                    (column.codes, column.labels.to_pylist())
+                    if isinstance(column, Texts)
+                    else (column.values,)
+                ),
+            ]
+        return digest(*parts)
 
     def events(self) -> Events:
         if not self.usable.any():
-            causes = ", ".join(f"{count:,} {cause}" for cause, count in self.skipped_by_cause().items())
-            raise InputError(f"No row of {self.raw.name} is usable ({causes}). Check --keep and the columns.")
+            raise InputError(
+                f"No row of {self.raw.name} is usable: {self.describe_skipped()}. "
+                "Check --keep and the columns."
+            )
         return self.rows.where(self.usable)
 
 
-def interpret(raw: RawTable, settings: Settings, like: Roles | None = None) -> Log:
-    """Find the roles and type the columns. A held-out file takes its roles from the log, in `like`."""
+def interpret(raw: RawTable, settings: Settings, like: Log | None = None) -> Log:
+    """Find the roles and type the columns. A held-out file is read `like` the log."""
     notes = list(raw.notes)
     if stale := [name for name in RESULT_COLUMNS if name in raw.cells.column_names]:
         raw = replace(raw, cells=raw.cells.drop_columns(stale))
         notes.append(f"Set aside {', '.join(stale)}: results of an earlier run are replaced, not read.")
-    cells = raw.cells
-    if like is None:
-        given = {"user": settings.user_col, "item": settings.item_col, "time": settings.time_col}
-        roles, guesses = find_roles(raw, given, settings.ignore)
-        notes += guesses
-    else:
-        roles = like if like.time in cells.column_names else replace(like, time=None)
-        if absent := [name for name in roles.names if name not in cells.column_names]:
-            raise InputError(f"There is no column {absent[0]!r} in {raw.name}. Give it the log's columns.")
-
-    well_formed = np.ones(cells.num_rows, bool)
+    roles = _roles(raw, settings, notes) if like is None else _roles_like(raw, like.rows.roles)
+    users, items = (read_ids(raw, name, notes) for name in (roles.user, roles.item))
+    causes = np.full(raw.cells.num_rows, "", object)
+    causes[items.missing], causes[users.missing] = "no item", "no user"
+    causes[list(raw.malformed)] = list(raw.malformed.values())
+    well_formed, usable = np.ones(len(causes), bool), np.asarray(causes == "")
     well_formed[list(raw.malformed)] = False
-    # Text in a frame is deliberate; in a file, "NA" is how tools write a missing ID.
-    no_id = MISSING_SPELLINGS if raw.from_text else ("",)
-    ids = {name: Texts.encode(as_text(plain_array(cells[name]), no_id)) for name in (roles.user, roles.item)}
-    columns: dict[str, Values] = dict(ids)
-    typed, times = cells, None
-    for index, name in enumerate(cells.column_names):
-        if name in ids:
-            continue
-        array = plain_array(cells[name])
-        if raw.malformed:
-            # Cells of a malformed row may be in the wrong column, so they have no say in its type.
-            array = array.take(pa.array(np.arange(len(array)), mask=~well_formed))
-        parsed = infer_type(array, raw.decimal_comma)
+
+    columns: dict[str, Values] = {roles.user: users, roles.item: items}
+    others = [name for name in raw.cells.column_names if name not in columns]
+    parser = ColumnParser(
+        raw, others, well_formed, usable, settings.decimal or (like.decimal if like else None)
+    )
+    typed, times, order = raw.cells, None, settings.date_order or (like.date_order if like else None)
+    for name in others:
+        remarks: list[str] = []
+        parsed = parser.parse(name, remarks)
         columns[name] = to_values(parsed)
-        if raw.from_text and parsed is not array:
-            typed = typed.set_column(index, name, parsed)
+        if raw.from_text and not is_text(parsed.type):
+            typed = typed.set_column(typed.column_names.index(name), name, parsed)
         if name == roles.time:
-            times = to_microseconds(parsed, name)
-        elif name not in settings.ignore and (stray := stray_text(columns[name])):
-            notes.append(
+            times, found = to_microseconds(only(parsed, usable), name, order, raw.place)
+            causes[usable & (times == NO_TIME)] = "no time"
+            if found and not order:
+                order = found
+                remarks.append(
+                    f"Read the dates in {name} as {SPELLED_OUT[found]}. If not, pass --date-order."
+                )
+        elif stray := stray_text(columns[name]):
+            remarks.append(
                 f"{name} is read as text, so rules cannot set thresholds on it: among its numbers are a few "
-                f"cells such as {stray[:40]!r}. If it holds amounts, empty those cells."
+                f"cells such as {stray[0][:40]!r} ({raw.place(stray[1])}). If it holds amounts, empty those."
             )
+        notes += remarks if name not in settings.ignore else []
     for definition in settings.derive:
-        name, values = derive_column(definition, columns, cells.num_rows)
+        name, values = derive_column(definition, columns, len(causes))
         columns[name] = values
     for name in settings.ignore if like is None else ():
         if name not in columns:
             raise no_such_column(name, columns)
+    return Log(
+        raw, typed, Events(roles, users, items, times, columns), causes, tuple(notes), parser.decimal, order
+    )
 
-    causes = np.full(cells.num_rows, "", object)
-    causes[list(raw.malformed)] = list(raw.malformed.values())
-    rows = Events(roles, ids[roles.user], ids[roles.item], times, columns)
-    log = Log(raw, typed, rows, causes, tuple(notes))
-    log = log.skipping(rows.users.missing, "no user").skipping(rows.items.missing, "no item")
-    return log if times is None else log.skipping(times == NO_TIME, "no time")
+
+def _roles(raw: RawTable, settings: Settings, notes: list[str]) -> Roles:
+    given = {"user": settings.user_col, "item": settings.item_col, "time": settings.time_col}
+    roles, guesses = find_roles(raw, given, settings.ignore)
+    notes += guesses
+    return roles
+
+
+def _roles_like(raw: RawTable, known: Roles) -> Roles:
+    names = raw.cells.column_names
+    roles = known if known.time in names else replace(known, time=None)
+    if absent := [name for name in roles.names if name not in names]:
+        raise InputError(f"There is no column {absent[0]!r} in {raw.name}. Give it the log's columns.")
+    return roles

@@ -5,10 +5,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ruleagent.data.table import RawTable
 from ruleagent.data.times import looks_like_time
-from ruleagent.data.values import as_text, plain_array
+from ruleagent.data.values import as_text, is_text, plain_array
 from ruleagent.errors import InputError, no_such_column
 
 _ID = "(id|ids|idx|index|key|no|num|number|code|uuid)?"
@@ -70,7 +71,7 @@ def find_roles(
 
     notes: list[str] = []
     for role in _PATTERNS:
-        if role not in found and (named := _by_name(table.cells, free(), role, notes)):
+        if role not in found and (named := _by_name(free(), role, notes)):
             found[role] = named
     if "time" not in found and (time := _time_by_content(table, free(), spare=2 - len(found))):
         found["time"] = time
@@ -87,12 +88,30 @@ def find_roles(
     for role in unnamed:
         found[role] = free()[0]
         notes.append(
-            f"Guessed from its position that {found[role]!r} is the {role}. If not, pass --{role}-col."
+            f"Guessed from its position that {found[role]!r} is the {role}{_glimpse(table, found[role])}. "
+            f"If not, pass --{role}-col."
         )
+    for role, name in found.items():
+        if (empty := _empty_share(table.cells[name])) > 0.5:
+            notes.append(
+                f"The {role} column {name!r} is {empty:.0%} empty. Another can be named with --{role}-col."
+            )
     return Roles(found["user"], found["item"], found.get("time")), notes
 
 
-def _by_name(cells: pa.Table, free: list[str], role: str, notes: list[str]) -> str | None:
+def _empty_share(column: pa.ChunkedArray) -> float:
+    array = plain_array(column)
+    return float(
+        (as_text(array) if is_text(array.type) else array).is_null(nan_is_null=True).true_count / len(array)
+    )
+
+
+def _glimpse(table: RawTable, name: str) -> str:
+    values = pc.unique(as_text(plain_array(table.cells[name]))).drop_null()
+    return f" ({len(values):,} values, such as {values[0].as_py()[:40]!r})" if len(values) else ""
+
+
+def _by_name(free: list[str], role: str, notes: list[str]) -> str | None:
     tiers = [[name for name in free if re.fullmatch(pattern, squeeze(name))] for pattern in _PATTERNS[role]]
     candidates = list(dict.fromkeys(name for tier in tiers for name in tier))
     if not candidates:
@@ -102,9 +121,7 @@ def _by_name(cells: pa.Table, free: list[str], role: str, notes: list[str]) -> s
         raise InputError(f"Both {best[0]!r} and {best[1]!r} could be the {role}. Choose with --{role}-col.")
     if len(candidates) > 1:
         chosen, other = candidates[:2]
-        empty = as_text(plain_array(cells[chosen])).null_count / cells.num_rows
-        warning = f", although {empty:.0%} of it is empty" if empty > 0.5 else ""
-        notes.append(f"Took {chosen!r} for the {role}{warning}. To use {other!r}, pass --{role}-col.")
+        notes.append(f"Took {chosen!r} for the {role}. To use {other!r}, pass --{role}-col.")
     return candidates[0]
 
 
@@ -115,5 +132,7 @@ def _time_by_content(table: RawTable, free: list[str], spare: int) -> str | None
     if table.has_header:
         return None
     # Searched from the right, as long numeric IDs can look like epoch times.
-    likely = [name for name in reversed(free[1:]) if looks_like_time(plain_array(table.cells[name]))]
+    likely = [
+        name for name in reversed(free) if looks_like_time(plain_array(table.cells[name]), name != free[0])
+    ]
     return likely[0] if likely and len(free) > spare else None

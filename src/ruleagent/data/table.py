@@ -1,21 +1,53 @@
 """A log's cells as they were given, before any column has a meaning."""
 
+from bisect import bisect_right
 from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
+from ruleagent.arrays import Ints
+from ruleagent.errors import InputError
 
-@dataclass(frozen=True)
+MOST_COLUMNS = 5000
+
+
+@dataclass(frozen=True, eq=False)
 class RawTable:
     cells: pa.Table
     name: str
     # From a text file: every cell is text, exactly as written.
     from_text: bool = False
     has_header: bool = True
-    decimal_comma: bool = False
-    # Rows that could not be split into the table's columns, with the reason.
+    # Semicolons separate its cells, which hints at decimal commas.
+    semicolons: bool = False
+    # A column that it lacks is merely empty, as in JSON.
+    loose: bool = False
+    # Rows that could not be split into the table's columns, with the cause.
     malformed: dict[int, str] = field(default_factory=dict)
+    # For a text file, the line on which each row starts.
+    lines: Ints | None = None
+    # For several files, the first row and the name of each.
+    parts: tuple[tuple[int, str], ...] = ()
     # The caller's pandas or Polars frame, so that results go back in the same kind.
     frame: Any = None
     notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        check_width(self.cells.num_columns, self.name)
+
+    def place(self, row: int) -> str:
+        """Where a person would find this row."""
+        start, part = 0, ""
+        if self.parts:
+            start, name = self.parts[bisect_right(self.parts, row, key=lambda each: each[0]) - 1]
+            part = f" of {name}"
+        return (f"row {row - start + 1}" if self.lines is None else f"line {self.lines[row]}") + part
+
+
+def check_width(columns: int, name: str) -> None:
+    if columns > MOST_COLUMNS:
+        raise InputError(
+            f"{name} has {columns:,} columns, and the limit is {MOST_COLUMNS:,}. "
+            "A log has a row for each interaction; a matrix of users by items must be unpivoted first."
+        )

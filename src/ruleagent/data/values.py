@@ -10,8 +10,6 @@ from ruleagent.arrays import Floats, Ints, Mask
 
 MISSING_SPELLINGS = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N")
 NUMBER_PATTERN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
-# Leading zeros and integers beyond a double's precision mark a code, not a quantity.
-_CODE_PATTERN = r"^(0\d+|-?\d{16,})$"
 _MOST_STRAY_SHARE = 0.01
 
 
@@ -90,33 +88,20 @@ def as_text(array: pa.Array, missing: tuple[str, ...] = MISSING_SPELLINGS) -> pa
     return pc.if_else(pc.is_in(text, pa.array(missing, pa.large_string())), None, text)
 
 
-def infer_type(array: pa.Array, decimal_comma: bool = False) -> pa.Array:
-    """Text as integers, doubles or booleans when every value is one; otherwise the array as it is."""
-    if not is_text(array.type):
-        return array
-    text = as_text(array)
-    if text.null_count == len(text):
-        return array
-    folded = pc.utf8_lower(text)
-    if pc.all(pc.match_substring_regex(folded, "^(true|false)$")).as_py():
-        return pc.equal(folded, "true")
-    if decimal_comma:
-        text = pc.replace_substring(text, ",", ".")
-    if not pc.all(pc.match_substring_regex(text, NUMBER_PATTERN)).as_py():
-        return array
-    if pc.any(pc.match_substring_regex(text, _CODE_PATTERN)).as_py():
-        return array
-    whole = pc.all(pc.match_substring_regex(text, r"^-?\d+$")).as_py()
-    return text.cast(pa.int64() if whole else pa.float64())
+def all_match(text: pa.Array, pattern: str) -> bool:
+    """Of the values that are there; False if there are none."""
+    return bool(pc.all(pc.match_substring_regex(text, pattern)).as_py())
 
 
-def stray_text(values: Values) -> str | None:
-    """One of the few cells that keep a column of numbers from being read as numbers, if that is so."""
+def stray_text(values: Values) -> tuple[str, int] | None:
+    """The first of a few cells that keep a column of numbers from being read as numbers, and its row."""
     if isinstance(values, Numbers) or values.missing.all():
         return None
-    wordy = ~np.asarray(pc.match_substring_regex(values.labels, NUMBER_PATTERN), bool)
-    share = wordy[values.codes[~values.missing]].mean()
-    return str(values.labels[int(wordy.argmax())].as_py()) if 0 < share <= _MOST_STRAY_SHARE else None
+    wordy = ~np.asarray(pc.match_substring_regex(values.labels, NUMBER_PATTERN.replace(r"\.", "[.,]")), bool)
+    rows = np.flatnonzero(wordy[values.codes] & ~values.missing)
+    if not 0 < len(rows) <= max(_MOST_STRAY_SHARE * (~values.missing).sum(), (~wordy).sum() > 1):
+        return None
+    return values.labels[int(values.codes[rows[0]])].as_py(), int(rows[0])
 
 
 def to_values(array: pa.Array) -> Values:

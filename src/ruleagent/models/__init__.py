@@ -5,7 +5,7 @@ from typing import Any
 
 from ruleagent.errors import InputError, missing_extra, suggest
 from ruleagent.models.als import ALS_RECIPE
-from ruleagent.models.base import Device, ModelMaker, ModelSettings, Recipe
+from ruleagent.models.base import Device, ModelMaker, ModelSettings, Recipe, changed
 from ruleagent.models.batched import BATCHED_MF_RECIPE, BatchedModel
 from ruleagent.models.ease import EASE_RECIPE
 from ruleagent.models.gmf import GMF_RECIPE, GeneralisedFactorisation
@@ -33,7 +33,7 @@ _PAPER = {
 }
 
 
-def recipe_for(name: str, pairs: int, paper: bool = False, device: Device | None = None) -> Recipe[Any]:
+def recipe_for(name: str, paper: bool = False, device: Device | None = None) -> Recipe[Any]:
     """With `paper`, the paper's hyper-parameters: only the number of epochs is left to validation."""
     if name not in MODELS:
         raise InputError(f"There is no model {name!r}. {suggest(name, (*MODELS, AUTO))}")
@@ -45,8 +45,7 @@ def recipe_for(name: str, pairs: int, paper: bool = False, device: Device | None
         return Recipe(ModelSettings.model_validate({"model": name, "device": device, **_PAPER}))
     optimisers = GRADIENT_MODELS[name]
     recipe, _ = optimisers["adam"] if device else next(iter(optimisers.values()))
-    size = recipe.start.batch_size if recipe.steps_per_epoch is None else -(-pairs // recipe.steps_per_epoch)
-    return replace(recipe, start=recipe.start.model_copy(update={"batch_size": size, "device": device}))
+    return replace(recipe, start=changed(recipe.start, device=device))
 
 
 def model_for(settings: ModelSettings) -> ModelMaker:

@@ -43,5 +43,5 @@ class AlsSettings(Refit):
 
 ALS_RECIPE = Recipe(
     AlsSettings(regularisation=30, confidence=10),
-    {"regularisation": (1, 3, 10, 20, 30, 50, 100, 200, 500, 1000), "confidence": (0, 1, 3, 10, 20, 40, 80)},
+    {"regularisation": (1, 3, 10, 20, 30, 50, 100, 200, 500, 1000), "confidence": (1, 3, 10, 20, 40, 80)},
 )

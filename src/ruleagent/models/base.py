@@ -23,8 +23,9 @@ class ModelSettings(BaseModel):
     model: str = "mf"
     dimension: int = Field(default=64, ge=1, le=4096)
     optimiser: Literal["sgd", "adam"] = "sgd"
-    # Adam's alone: SGD steps after every pair.
-    batch_size: int = Field(default=1, ge=1)
+    # Adam's alone, which takes one or the other. SGD steps after every pair.
+    batch_size: int | None = Field(default=None, ge=1)
+    steps_per_epoch: int | None = Field(default=None, ge=1)
     learning_rate: float = Field(gt=0)
     regularisation: float = Field(ge=0)
     # XSimGCL's alone: the weight of its contrastive loss.
@@ -65,8 +66,10 @@ class Recipe(Generic[SettingsT]):
 
     start: SettingsT
     ladders: dict[str, tuple[float, ...]] = field(default_factory=dict)
-    # If given, the batch size follows the size of the log.
-    steps_per_epoch: int | None = None
+    # False if every seed gives the same fit.
+    seeded: bool = True
+    # The most fits to hold in memory at once.
+    most_threads: int | None = None
 
 
 class Scorer(Protocol):

@@ -15,12 +15,13 @@ from ruleagent.models.memory import aligned, prefetch
 _STEPS_AHEAD = 4
 
 BATCHED_MF_RECIPE = Recipe(
-    ModelSettings(model="mf", optimiser="adam", learning_rate=0.03, regularisation=0.02, epochs=128),
+    ModelSettings(
+        model="mf", optimiser="adam", steps_per_epoch=8, learning_rate=0.03, regularisation=0.02, epochs=128
+    ),
     {
         "regularisation": (0.001, 0.002, 0.005, 0.01, 0.02, 0.04, 0.08, 0.15),
         "learning_rate": (0.01, 0.03, 0.1),
     },
-    steps_per_epoch=8,
 )
 
 

@@ -51,7 +51,8 @@ def batches(
     if erasure is not None:
         terms.append((erasure.noisy_items, erasure.alpha * weights, erasure.reversals))
     # Equal batches: Adam would give a last one of a few pairs a full step.
-    for number, pairs in enumerate(np.array_split(order, -(-len(data) // settings.batch_size))):
+    steps = settings.steps_per_epoch or -(-len(data) // (settings.batch_size or len(data)))
+    for number, pairs in enumerate(np.array_split(order, min(steps, len(data)))):
         triples = [Triples.of(data, pairs, *term) for term in terms]
         yield Batch(triples, settings.regularisation / len(pairs), stream(key, "step", number))
 

@@ -72,6 +72,8 @@ class EaseSettings(Refit):
 EASE_RECIPE = Recipe(
     EaseSettings(regularisation=100),
     {"regularisation": (1, 3, 10, 30, 100, 300, 1000, 3000, 10_000, 30_000)},
+    seeded=False,
+    most_threads=_COPIES - 1,
 )
 
 

@@ -11,12 +11,18 @@ from ruleagent.models.graph import Graph
 
 # Every step passes over the whole graph, so few, large steps are the quickest way to quality.
 LIGHTGCN_RECIPE = Recipe(
-    ModelSettings(model="lightgcn", optimiser="adam", learning_rate=0.2, regularisation=0.003, epochs=90),
+    ModelSettings(
+        model="lightgcn",
+        optimiser="adam",
+        steps_per_epoch=3,
+        learning_rate=0.2,
+        regularisation=0.003,
+        epochs=90,
+    ),
     {
         "regularisation": (3e-5, 1e-4, 3e-4, 0.001, 0.003, 0.006, 0.012, 0.025, 0.05),
         "learning_rate": (0.02, 0.06, 0.2),
     },
-    steps_per_epoch=3,
 )
 
 

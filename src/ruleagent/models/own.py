@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field
 from scipy.sparse import csr_matrix
@@ -18,15 +19,27 @@ from ruleagent.models.base import Refit
 _SEEDS = 2**31
 
 
+@dataclass(frozen=True, eq=False)
+class TrainingData:
+    """What an `OwnModel` is fitted on; not constructed directly."""
+
+    # Users by items. The entries are the pairs' weights, with mean 1. A pair of weight 0 has none.
+    weights: csr_matrix
+    # The ID of each row and of each column, as text. They differ from fit to fit.
+    user_ids: list[str]
+    item_ids: list[str]
+    seed: int
+
+
 @runtime_checkable
 class OwnModel(Protocol):
     """Pass an untrained object with these methods as `model`. Each fit is of a fresh deep copy."""
 
-    def fit(self, weights: csr_matrix, seed: int) -> object:
-        """Train on a matrix of users by items. Its entries are the pairs' weights, with mean 1."""
+    def fit(self, data: TrainingData) -> object:
+        """Train on the weighted pairs."""
 
     def score(self, users: NDArray[np.int32]) -> ArrayLike:
-        """For each of these rows of the matrix, a score for each column. Higher is better."""
+        """For each of these rows of `data.weights`, a score for each column. Higher is better."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +59,12 @@ class _Fitted:
             raise InputError(f"{name}.score returned NaN. Check it on users and items that have no pairs.")
 
 
+def _as_list(ids: pa.Array | None) -> list[str]:
+    return [] if ids is None else list(ids.to_pylist())
+
+
 class OwnSettings(Refit):
-    untrained: Any = Field(exclude=True)
+    untrained: Any = Field(exclude=True, repr=False)
 
     @classmethod
     def of(cls, model: object) -> "OwnSettings":
@@ -57,7 +74,7 @@ class OwnSettings(Refit):
         if not isinstance(model, OwnModel):
             raise InputError(
                 f"A {name} is not a model. Pass a model's name, or an object with the methods "
-                "fit(weights, seed) and score(users)."
+                "fit(data) and score(users)."
             )
         try:
             return cls(model=f"own:{name}", untrained=copy.deepcopy(model))
@@ -66,5 +83,6 @@ class OwnSettings(Refit):
 
     def fit(self, data: Interactions, weights: Floats, key: int) -> _Fitted:
         model = copy.deepcopy(self.untrained)
-        model.fit(csr_matrix(data.matrix(weights)), key % _SEEDS)
+        users, items = map(_as_list, (data.user_ids, data.item_ids))
+        model.fit(TrainingData(csr_matrix(data.matrix(weights)), users, items, key % _SEEDS))
         return _Fitted(model)

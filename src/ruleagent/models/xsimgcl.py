@@ -16,10 +16,15 @@ _DIRECTIONS = 2048
 
 XSIMGCL_RECIPE = Recipe(
     ModelSettings(
-        model="xsimgcl", optimiser="adam", learning_rate=0.01, regularisation=1e-4, contrast=0.05, epochs=90
+        model="xsimgcl",
+        optimiser="adam",
+        steps_per_epoch=10,
+        learning_rate=0.01,
+        regularisation=1e-4,
+        contrast=0.05,
+        epochs=90,
     ),
     {"contrast": (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5), "learning_rate": (0.003, 0.01, 0.03)},
-    steps_per_epoch=10,
 )
 
 

@@ -13,8 +13,11 @@ from ruleagent.errors import InputError, first_problem
 from ruleagent.models.base import ModelSettings
 from ruleagent.rules.conditions import Condition
 from ruleagent.rules.parser import parse_condition
+from ruleagent.settings import MOST_RULES
 
 FORMAT_VERSION = 1
+MOST_DEPTH = 16
+LARGEST_FILE = 2_000_000
 
 
 class _Strict(BaseModel):
@@ -71,7 +74,14 @@ class RuleSet(_Strict):
     rules: tuple[Rule, ...] = ()
 
     @model_validator(mode="after")
-    def _distinct_ids(self) -> Self:
+    def _within_limits_and_distinct(self) -> Self:
+        for count, path in enumerate(paths(self.rules), 1):
+            if count > MOST_RULES:
+                raise ValueError(
+                    f"there are over {MOST_RULES:,} rules; merge them, with 'in [...]' for lists"
+                )
+            if len(path) > MOST_DEPTH:
+                raise ValueError(f"rules are nested over {MOST_DEPTH} deep; join conditions with 'and'")
         for name, count in Counter(rule.id for rule in self.walk()).items():
             if count > 1:
                 raise ValueError(f"{count} rules have the id {name!r}; give each its own, in quotes")
@@ -96,12 +106,17 @@ class RuleSet(_Strict):
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
         try:
-            return cls._parse(Path(path).read_text("utf-8-sig"), str(path))
+            with Path(path).expanduser().open(encoding="utf-8-sig") as file:
+                return cls._parse(file.read(LARGEST_FILE + 1), str(path))
         except (OSError, UnicodeDecodeError) as error:
             raise InputError(f"Cannot read the rule file {path} ({error}). Check the path.") from None
 
     @classmethod
     def _parse(cls, text: str, name: str) -> Self:
+        if len(text) > LARGEST_FILE:
+            raise InputError(
+                f"{name} has over {LARGEST_FILE:,} characters, the limit for rules. Check the path."
+            )
         try:
             document = yaml.load(text, _RuleLoader)
         except (yaml.YAMLError, RecursionError, ValueError) as error:

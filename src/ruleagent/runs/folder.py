@@ -2,10 +2,13 @@
 
 import os
 import shutil
-import tempfile
+import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
+
+from filelock import FileLock, Timeout
 
 from ruleagent.errors import InputError
 
@@ -33,9 +36,7 @@ def check_destination(path: Path, overwrite: bool, inputs: Iterable[Path] = ()) 
             raise InputError(f"{path} already holds a run. Choose another --out, or pass --overwrite.")
         if foreign := sorted(name for name in names - _RUN_FILES if name != ".DS_Store"):
             raise InputError(f"Overwriting {path} would lose {foreign[0]}. Move it, or choose another --out.")
-        for source in inputs:
-            if source.resolve().is_relative_to(path.resolve()):
-                raise InputError(f"Overwriting {path} would lose the input {source}. Choose another --out.")
+        check_inputs_outside(path, inputs)
     nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
     if not nearest.is_dir():
         raise InputError(f"{nearest} is a file, not a folder. Choose another --out.")
@@ -43,21 +44,69 @@ def check_destination(path: Path, overwrite: bool, inputs: Iterable[Path] = ()) 
         raise InputError(f"There is no permission to write in {nearest}. Choose another --out.")
 
 
+def check_inputs_outside(folder: Path, inputs: Iterable[Path]) -> None:
+    for source in inputs:
+        if source.resolve().is_relative_to(folder.resolve()):
+            raise InputError(f"Overwriting {folder} would lose the input {source}. Choose another --out.")
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """The sole right to write a folder. The system gives it up when a process is killed."""
+    path.resolve().parent.mkdir(parents=True, exist_ok=True)
+    file = _beside(path, "lock")
+    lock = FileLock(file, timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"Another run is writing to {path}. Wait for it, or choose another --out.") from None
+    try:
+        _clear_up(path)
+        yield
+    finally:
+        lock.release()
+        with suppress(OSError):
+            file.unlink()
+
+
 @contextmanager
 def new_folder(path: Path, overwrite: bool) -> Iterator[Path]:
-    """A folder to fill, which takes the place of `path` only once it is complete."""
+    """A folder to fill, which takes the place of the `locked` path only once it is complete."""
     check_destination(path, overwrite)
     path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=f".{path.name}.", dir=path.parent))
-    new, old = scratch / "new", scratch / "old"
+    new = _beside(path, "writing") / "new"
     try:
-        new.mkdir()
+        new.mkdir(parents=True)
         yield new
+        for written in filter(Path.is_file, new.rglob("*")):
+            with written.open("rb+") as file:
+                os.fsync(file)
         if path.exists():
-            path.rename(old)
+            path.rename(new.with_name("old"))
         new.rename(path)
     finally:
-        if old.exists() and not path.exists():
-            old.rename(path)
-        shutil.rmtree(scratch, ignore_errors=True)
+        _clear_up(path)
+
+
+@contextmanager
+def new_file(path: Path) -> Iterator[IO[bytes]]:
+    """A file to fill, which takes the place of `path` only once it is complete."""
+    temporary = path.with_name(f".{path.name}.{threading.get_ident()}")
+    try:
+        with temporary.open("wb") as file:
+            yield file
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def _beside(path: Path, purpose: str) -> Path:
+    return path.resolve().with_name(f".{path.resolve().name}.{purpose}")
+
+
+def _clear_up(path: Path) -> None:
+    """After a write, finished or not. If it stopped with the earlier run moved aside, that comes back."""
+    scratch = _beside(path, "writing")
+    if (scratch / "old").exists() and not path.exists():
+        (scratch / "old").rename(path)
+    shutil.rmtree(scratch, ignore_errors=True)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ruleagent.arrays import Floats
+from ruleagent.arrays import Floats, Ints, Mask
 from ruleagent.data.events import Interactions, Pairs
 from ruleagent.data.log import Log
 from ruleagent.data.values import as_text, plain_array
@@ -30,6 +30,11 @@ def id_text(value: object) -> str:
     return as_text(plain_array(array), missing=())[0].as_py() or ""
 
 
+def _id_type(log: Log, column: str) -> str:
+    kind = plain_array(log.raw.cells[column][:1]).type
+    return str(kind) if pa.types.is_integer(kind) or pa.types.is_floating(kind) else "string"
+
+
 @dataclass(frozen=True, eq=False)
 class Recommender:
     model: Storable
@@ -37,43 +42,67 @@ class Recommender:
     weights: Floats
     user_ids: list[str]
     item_ids: list[str]
-    # The Arrow type that item IDs came in, when they were numbers.
-    item_type: str = "string"
+    # The Arrow types that IDs came in, when they were numbers.
+    user_type: str
+    item_type: str
 
     @classmethod
     def of(cls, model: Scorer, pairs: Pairs, weights: Floats, log: Log) -> "Recommender":
-        kind = plain_array(log.raw.cells[log.rows.roles.item][:1]).type
-        numeric = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+        seen, roles = pairs.interactions, log.rows.roles
         ids = (pairs.user_ids.to_pylist(), pairs.item_ids.to_pylist())
-        seen = pairs.interactions
-        return cls(storable(model, seen), seen, weights, *ids, item_type=str(kind) if numeric else "string")
+        types = (_id_type(log, roles.user), _id_type(log, roles.item))
+        return cls(storable(model, seen), seen, weights, *ids, *types)
 
     @cached_property
     def _user_numbers(self) -> dict[str, int]:
         return {name: number for number, name in enumerate(self.user_ids)}
 
     def recommend(self, user: object, k: int) -> pa.Table:
-        """A user with nothing left to learn from gets popular items, marked as a fallback."""
+        number = self._user_numbers.get(id_text(user), -1)
+        return self._lists(np.array([number]), k, 1).drop_columns("user")
+
+    def recommend_all(self, k: int, threads: int) -> pa.Table:
+        table = self._lists(np.arange(self.seen.n_users), k, threads)
+        return table.set_column(0, "user", pa.array(self.user_ids).cast(self.user_type).take(table["user"]))
+
+    def _lists(self, users: Ints, k: int, threads: int) -> pa.Table:
+        """An unknown user is -1. They, and any with nothing left to learn from, get popular items."""
         if k < 1:
             raise InputError(f"Cannot recommend {k} items. Ask for 1 or more.")
-        number = self._user_numbers.get(id_text(user))
-        own = slice(0, 0) if number is None else slice(*self.seen.offsets[number : number + 2])
-        fallback = not self.weights[own].any()
-        if fallback:
-            popularity = np.bincount(self.seen.items, self.weights, self.seen.n_items)
-            ranked = np.argsort(-popularity, kind="stable")
-            items = ranked[~np.isin(ranked, self.seen.items[own])][:k]
-            scores = popularity[items] / self.seen.n_users
-        else:
-            (best,), (values,) = top_k(self.model, self.seen, np.array([number], np.int32), k)
-            items, scores = best[best >= 0], values[best >= 0]
+        seen, fallback = self.seen, (users < 0) | ~self._has_weight[users]
+        items, scores = top_k(self.model, seen, np.maximum(users, 0), k, threads=threads)
+        for row in np.flatnonzero(fallback):
+            own = seen.items[
+                slice(*seen.offsets[users[row] : users[row] + 2]) if users[row] >= 0 else slice(0)
+            ]
+            popularity, ranked = self._popularity
+            head = ranked[: k + len(own)]
+            best = head[~np.isin(head, own)][:k]
+            items[row] = -1
+            items[row, : len(best)], scores[row, : len(best)] = best, popularity[best]
+        rows, places = np.nonzero(items >= 0)
         return pa.table(
             {
-                "item": pa.array([self.item_ids[item] for item in items], pa.string()).cast(self.item_type),
-                "score": pa.array(scores, pa.float64()),
-                "fallback": pa.array([fallback] * len(items), pa.bool_()),
+                "user": users[rows],
+                "item": self._typed_items.take(items[rows, places]),
+                "score": scores[rows, places].astype(np.float64),
+                "fallback": fallback[rows],
             }
         )
+
+    @cached_property
+    def _typed_items(self) -> pa.Array:
+        return pa.array(self.item_ids).cast(self.item_type)
+
+    @cached_property
+    def _has_weight(self) -> Mask:
+        return np.bincount(self.seen.users, self.weights, self.seen.n_users) > 0
+
+    @cached_property
+    def _popularity(self) -> tuple[Floats, Ints]:
+        """Each item's weight for the average user, and the items from the most popular down."""
+        popularity = np.bincount(self.seen.items, self.weights, self.seen.n_items) / self.seen.n_users
+        return popularity, np.argsort(-popularity, kind="stable")
 
     def write(self, folder: Path) -> None:
         folder.mkdir()
@@ -81,7 +110,8 @@ class Recommender:
         arrays |= zip(_ARRAYS, (self.seen.users, self.seen.items, self.weights), strict=True)
         for name, array in arrays.items():
             np.save(folder / f"{name}.npy", array, allow_pickle=False)
-        ids = {"kind": kind, "users": self.user_ids, "items": self.item_ids, "item_type": self.item_type}
+        ids = {"kind": kind, "users": self.user_ids, "items": self.item_ids}
+        ids |= {"user_type": self.user_type, "item_type": self.item_type}
         (folder / "ids.json").write_text(json.dumps(ids), "utf-8")
 
     @classmethod
@@ -96,4 +126,4 @@ class Recommender:
         if not (len(users) == len(items) == len(weights) and 0 <= items.min() <= items.max() < seen.n_items):
             raise ValueError("the arrays in model/ do not fit together")
         model = from_arrays(ids["kind"], load, seen)
-        return cls(model, seen, weights, ids["users"], ids["items"], ids["item_type"])
+        return cls(model, seen, weights, ids["users"], ids["items"], ids["user_type"], ids["item_type"])

@@ -45,7 +45,10 @@ class Rows:
         def reasons_from(start: int) -> pa.Array:
             rows = slice(start, start + _REASONS_AT_ONCE)
             why, skipped = reasons(judgement, matcher, pair_of_row[rows], reviews), ~usable[rows]
-            why[skipped] = "Skipped: " + log.skip_causes[rows][skipped]
+            why[skipped] = [
+                f"Skipped: {log.skip_causes[row]} ({log.raw.place(int(row))})"
+                for row in start + np.flatnonzero(skipped)
+            ]
             return pa.array(why, pa.string())
 
         pairs = pa.array(pair_of_row, mask=~usable)

@@ -14,9 +14,10 @@ from ruleagent.data import frames
 from ruleagent.data.values import as_text, plain_array
 from ruleagent.errors import InputError
 from ruleagent.rules.schema import RuleSet, check_format_version
-from ruleagent.runs.folder import new_folder
+from ruleagent.runs.folder import check_destination, locked, new_folder
 from ruleagent.runs.recommender import Recommender, id_text
 from ruleagent.runs.rows import Rows
+from ruleagent.settings import Settings
 from ruleagent.verdict.decision import Verdict
 
 FORMAT_VERSION = 1
@@ -65,6 +66,11 @@ class Run:
         """
         return frames.like(self._rows.frame, self._recommender.recommend(user, k))
 
+    def recommend_all(self, k: int = 10, *, threads: int | None = None) -> Any:
+        """What `recommend` gives for each user of the log, in one table that also has `user`."""
+        count = Settings.from_options({"threads": threads}, frozenset({"threads"})).thread_count
+        return frames.like(self._rows.frame, self._recommender.recommend_all(k, count))
+
     def explain(self, user: object, item: object) -> Any:
         """The rows of `scores` that belong to one user and item."""
         table, roles = self._rows.table, self.summary["data"]["columns"]
@@ -81,14 +87,21 @@ class Run:
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the run folder. An earlier run there is replaced only with `overwrite`."""
-        with new_folder(Path(path).expanduser(), overwrite) as folder:
-            (folder / "rules.yaml").write_bytes(self.rules.to_yaml().encode())
-            (folder / "summary.json").write_bytes((json.dumps(self.summary, indent=2) + "\n").encode())
-            _write_lines(folder / "actions.jsonl", self.actions)
-            if self.exchanges:
-                _write_lines(folder / "llm.jsonl", self.exchanges)
-            self._rows.write(folder)
-            self._recommender.write(folder / "model")
+        out = Path(path).expanduser()
+        check_destination(out, overwrite)
+        with locked(out), new_folder(out, overwrite) as folder:
+            write_run(self, folder)
+
+
+def write_run(run: Run, folder: Path) -> None:
+    (folder / "rules.yaml").write_bytes(run.rules.to_yaml().encode())
+    _write_lines(folder / "actions.jsonl", run.actions)
+    if run.exchanges:
+        _write_lines(folder / "llm.jsonl", run.exchanges)
+    run._rows.write(folder)
+    run._recommender.write(folder / "model")
+    # Last, as it is what marks a folder as a run.
+    (folder / "summary.json").write_bytes((json.dumps(run.summary, indent=2) + "\n").encode())
 
 
 def _write_lines(path: Path, records: list[dict[str, Any]]) -> None:

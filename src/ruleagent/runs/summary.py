@@ -8,6 +8,8 @@ from ruleagent.arrays import Ints
 from ruleagent.rules.judgement import Judgement
 from ruleagent.verdict.arms import Arm
 
+_NOTABLE_SHIFT = 0.1
+
 
 def describe_rules(
     searched: Judgement, final: Judgement, pair_of_row: Ints, discovery: Discovery | None
@@ -24,6 +26,21 @@ def describe_rules(
         }
         for index, rule in enumerate(final.rules)
     ]
+
+
+def notes_on_shares(searched: Judgement, final: Judgement, max_drop: float) -> list[str]:
+    """Where the rules do something else on the whole log than where they were judged."""
+    notes = [
+        f"Rule {rule.id} covers {after.mean():.0%} of all pairs, but {before.mean():.0%} of the "
+        "training pairs that it was judged on. The verdict may not carry over."
+        for rule, before, after in zip(final.rules, searched.fires, final.fires, strict=True)
+        if abs(after.mean() - before.mean()) > _NOTABLE_SHIFT
+    ]
+    if (dropped := (final.weights == 0).mean()) > max_drop:
+        notes.append(
+            f"On the whole log the rules remove {dropped:.1%} of the pairs, which is over --max-drop."
+        )
+    return notes
 
 
 def describe_arm(arm: Arm) -> dict[str, Any]:

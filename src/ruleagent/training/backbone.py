@@ -28,13 +28,13 @@ class Backbone:
 
 
 def candidates(
-    settings: Settings, own: Refit | None, pairs: int, largest: Interactions
+    settings: Settings, own: Refit | None, largest: Interactions
 ) -> tuple[list[Recipe[Any]], list[str]]:
-    """The recipes to choose among for so many training pairs, and a note on each that was left out."""
+    """The recipes to choose among, and a note on each that was left out."""
     paper = settings.preset == "paper"
 
     def recipe(name: str) -> Recipe[Any]:
-        return recipe_for(name, pairs, paper, settings.device)
+        return recipe_for(name, paper, settings.device)
 
     if settings.model == AUTO:
         recipes = [recipe(name) for name in (GRADIENT_MODELS if paper else MODELS)]
@@ -57,7 +57,9 @@ def choose(
 ) -> Backbone:
     def tuned(recipe: Recipe[Any]) -> Tuned[Any]:
         listener(Progress("doing", f"Tuning plain {recipe.start.model} on validation"))
-        return tune(validation, [np.ones(len(validation.train))], recipe, seed, workers)
+        return tune(
+            validation, [np.ones(len(validation.train))], recipe, seed, workers.at_most(recipe.most_threads)
+        )
 
     results: dict[str, Tuned[Any]] = {}
     for recipe in recipes:
@@ -68,7 +70,7 @@ def choose(
         listener(Progress("result", f"Chose {best.settings.model}."))
     source = best
     if isinstance(best.settings, Refit):
-        source = results.get("mf") or tuned(recipe_for("mf", len(validation.train)))
+        source = results.get("mf") or tuned(recipe_for("mf"))
     return Backbone(best, source.settings, {name: result.ndcg for name, result in results.items()})
 
 

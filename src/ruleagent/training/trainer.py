@@ -24,7 +24,7 @@ from ruleagent.models.base import (
 )
 from ruleagent.models.bpr import bpr_loss, margins
 from ruleagent.models.sampling import draw_unseen
-from ruleagent.runtime import stream
+from ruleagent.runtime import stop_if_abandoned, stream
 
 LOSS_SNAPSHOTS = 32
 _NEGATIVES_PER_LOSS = 4
@@ -67,6 +67,7 @@ def _epochs(
         model = Averaged(model)
     weights = normalised(weights)
     for epoch in range(1, settings.epochs + 1):
+        stop_if_abandoned()
         model.train_epoch(weights, stream(key, epoch))
         yield epoch, model
 

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from ruleagent.arrays import Floats
 from ruleagent.errors import DivergedError
 from ruleagent.evaluation.holdout import Holdout
@@ -38,10 +40,17 @@ def tune(
     def try_point(point: _Point) -> Validated[SettingsT]:
         values = {name: ladder[rung] for (name, ladder), rung in zip(ladders.items(), point[1:], strict=True)}
         settings = changed(start, **values)
+        weights, key = weightings[point[0]], stream(seed, "tuning")
+
+        def results_of() -> Floats:
+            found = validate(holdout, weights, settings, key)
+            return np.array([found.log_rank, found.ndcg, getattr(found.settings, "epochs", 0)])
+
         try:
-            return validate(holdout, weightings[point[0]], settings, stream(seed, "tuning"))
+            log_rank, ndcg, epochs = workers.journal.recall(results_of, key, settings, weights).tolist()
         except DivergedError:
             return Validated(settings, math.inf, 0.0)
+        return Validated(changed(settings, epochs=int(epochs)) if epochs else settings, log_rank, ndcg)
 
     best = (
         len(weightings) // 2,
@@ -65,7 +74,7 @@ def tune(
 
     best = climb(best, [2 if length > _LONG_LADDER else 1 for length in lengths])
     best = climb(best, [1] * len(lengths))
-    found = results.get(best) or try_point(best)
+    found = results.get(best) or workers.map(try_point, [best])[0]
     if found.log_rank == math.inf:
         raise DivergedError("Training diverged with every setting that was tried.")
     onward = found.settings

@@ -82,12 +82,13 @@ class Arena:
         off_target_weight: float | None = None,
     ) -> Arm:
         def run(repeat: int) -> Ranking:
-            model = fit_scorer(
-                self.test.train, weights(repeat), tuned.settings, stream(self.seed, "verdict", repeat)
+            fitted = (weights(repeat), tuned.settings, stream(self.seed, "verdict", repeat))
+            ranks = self.workers.journal.recall(
+                lambda: self.test.rank(fit_scorer(self.test.train, *fitted)).ranks, *fitted
             )
-            return self.test.rank(model)
+            return Ranking(self.test.relevant.users, ranks)
 
-        self.listener(
-            Progress("doing", f"Verdict: scoring the {name} arm on test, over {self.repeats} seeds")
-        )
-        return Arm(tuned.settings, tuned.ndcg, self.workers.map(run, range(self.repeats)), off_target_weight)
+        self.listener(Progress("doing", f"Verdict: scoring the {name} arm on test"))
+        distinct = self.repeats if tuned.recipe.seeded or name == "shuffled" else 1
+        rankings = self.workers.map(run, range(distinct)) * (self.repeats // distinct)
+        return Arm(tuned.settings, tuned.ndcg, rankings, off_target_weight)

@@ -1,0 +1,80 @@
+"""From a request to a saved run: reading, the workspace, and what makes two runs the same."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ruleagent._version import __version__
+from ruleagent.data.reading import Source, source_files
+from ruleagent.dataset import Dataset
+from ruleagent.errors import InputError, LlmError
+from ruleagent.journal import digest
+from ruleagent.models.base import Refit
+from ruleagent.pipeline import Pipeline
+from ruleagent.rules.schema import RuleSet
+from ruleagent.runs.run import Run
+from ruleagent.runs.workspace import workspace
+from ruleagent.runtime import Listener, Progress
+from ruleagent.settings import Settings
+
+_FREE_TO_CHANGE = {"threads", "llm_timeout", "llm_concurrency"}
+
+
+@dataclass(frozen=True)
+class Job:
+    log: Source
+    valid: Source
+    test: Source
+    settings: Settings
+    own: Refit | None
+    listener: Listener
+    # None for a search.
+    rules: RuleSet | None
+    rules_source: Source = None
+
+    def run(
+        self,
+        work: Callable[[Pipeline], Run],
+        out: str | os.PathLike[str] | None,
+        resume: bool,
+        overwrite: bool,
+    ) -> Run:
+        if out is None:
+            if resume:
+                raise InputError("There is nothing to resume without a folder. Pass out as well.")
+            return _unless_cut_short(work(Pipeline(self._read(), self.settings, self.listener, self.own)))
+        sources = (self.log, self.valid, self.test, self.rules_source)
+        inputs = [file for source in sources for file in source_files(source)]
+        with workspace(Path(out).expanduser(), resume, overwrite, inputs) as space:
+            dataset = self._read()
+            if finished := space.begin(self._identity(dataset)):
+                self.listener(Progress("note", f"The run in {out} had already finished."))
+                return finished
+            if resume:
+                start = "Going on from the work" if space.had_work else "Starting afresh: there is no work"
+                self.listener(Progress("note", f"{start} in {space.folder}."))
+            run = work(Pipeline(dataset, self.settings, self.listener, self.own, space))
+            space.save(run)
+            return _unless_cut_short(run, f" The work so far is in {out}.")
+
+    def _read(self) -> Dataset:
+        self.listener(Progress("doing", "Reading the log"))
+        most_pairs = self.settings.max_search_pairs if self.rules is None else None
+        return Dataset(self.log, self.settings, self.valid, self.test, most_pairs)
+
+    def _identity(self, dataset: Dataset) -> dict[str, Any]:
+        return {
+            "the release": __version__,
+            "the command": "discover" if self.rules is None else "train",
+            **dataset.digests(),
+            "rules": self.rules and digest(self.rules.to_yaml()),
+            **self.settings.model_dump(mode="json", exclude=_FREE_TO_CHANGE),
+        }
+
+
+def _unless_cut_short(run: Run, whereabouts: str = "") -> Run:
+    if failure := (run.summary["llm"] or {}).get("failure"):
+        raise LlmError(f"The search stopped early. {failure}{whereabouts}", run)
+    return run

@@ -1,0 +1,31 @@
+"""The results of costly steps, kept so that a stopped run can go on.
+
+A run is deterministic. So to resume is to run again, with each finished training looked up and not repeated.
+"""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Journal:
+    """This one keeps nothing."""
+
+    def recall(self, compute: Callable[[], NDArray[Any]], *identity: object) -> NDArray[Any]:
+        """`identity` is all that the result depends on, besides the run's log and settings."""
+        return compute()
+
+    def keep_rules(self, text: str) -> None:
+        """The best rules so far, as a rule file."""
+
+
+def digest(*parts: object) -> str:
+    """Arrays count by their bytes, and anything else by its `repr`."""
+    result = hashlib.blake2b(digest_size=16)
+    for part in parts:
+        data = np.ascontiguousarray(part).data if isinstance(part, np.ndarray) else repr(part).encode()
+        result.update(hashlib.blake2b(data).digest())
+    return result.hexdigest()
