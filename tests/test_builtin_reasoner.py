@@ -68,6 +68,13 @@ def test_it_merges_rules_that_say_much_the_same():
     assert [("1", "a <= 3 or (a <= 4 and b > 0)", 0.5)] in shapes(proposals(A <= 3, rules))
 
 
+def test_merged_thresholds_on_one_signal_become_the_broader():
+    rules = "[{id: '1', when: a <= 3, weight: 0.2}, {id: '2', when: a <= 4, weight: 0.5}]"
+    found = shapes(proposals(A <= 3, rules))
+    assert [("1", "a <= 4", 0.2)] in found
+    assert " or " not in str(found)
+
+
 def test_it_does_not_repeat_a_failed_trial():
     first = proposals(A <= 3)[0]
     assert first not in proposals(A <= 3, trials=[Trial(first, (), False, "no", Effect(0, 0.5, 0, 0))])

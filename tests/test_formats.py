@@ -97,6 +97,7 @@ FILES = {
     "microseconds": text(time=lambda seconds: seconds * 10**6),
     "nanoseconds": text(time=lambda seconds: seconds * 10**9 + 123),
     "epoch and then iso": text(time=lambda at: spelled("%Y-%m-%d %H:%M:%S")(at) if at == ROWS[-1][3] else at),
+    "spreadsheet days": text(time=lambda seconds: 25569 + seconds / 86400),
     "a zone": text(time=spelled("%Y-%m-%dT%H:%M:%S%z", hours=1)),
     "a web server's times": text(time=spelled("%d/%b/%Y:%H:%M:%S %z", hours=-5)),
     **{

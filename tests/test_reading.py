@@ -200,6 +200,8 @@ def test_a_held_out_file_follows_the_logs_dates_and_decimals():
         ({"user_id": ["a", None, None], "session_id": list("stu")}, "To use 'session_id', pass --user-col"),
         ({"user_id": [2.0**60, 1, 2]}, "rounded to floating point"),
         ({"user_id": ["1.23457E+11", "1", "2"]}, "rounded to floating point"),
+        ({"user_id": ["12", "12.0", "7"]}, "both '12' and '12.0'"),
+        ({"user_id": list("abc"), "time": [1, 2, 3]}, "small numbers in time as seconds"),
         ({"session_id": list("stu")}, "Most users (100%) have under 4 pairs"),
         ({"user_id": ["a", "b", None]}, "1 no user (the first at row 3)"),
     ],

@@ -1,5 +1,7 @@
 """The `ruleagent` command."""
 
+import io
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -32,7 +34,9 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    pass
+    # A terminal that cannot show an ID must not end the command.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def _settings_of(context: typer.Context) -> dict[str, Any]:

@@ -29,6 +29,10 @@ def read_ids(raw: RawTable, name: str, notes: list[str]) -> Texts:
             f"{name} holds IDs that were rounded to floating point before they got here, so different IDs "
             "may have merged. Export them as text or as integers."
         )
+    pointed = ids.labels.filter(pc.ends_with(ids.labels, ".0"))
+    if len(twins := pointed.filter(pc.is_in(pc.utf8_slice_codeunits(pointed, 0, -2), ids.labels))):
+        twin = twins[0].as_py()[:40]
+        notes.append(f"{name} holds both {twin[:-2]!r} and {twin!r}. IDs are text, so those count as two.")
     return ids
 
 

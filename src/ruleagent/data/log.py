@@ -14,8 +14,8 @@ from ruleagent.data.events import Events
 from ruleagent.data.numbers import Decimal
 from ruleagent.data.roles import Roles, find_roles
 from ruleagent.data.table import RawTable
-from ruleagent.data.times import NO_TIME, to_microseconds
-from ruleagent.data.values import Texts, Values, is_text, stray_text, to_values
+from ruleagent.data.times import NO_TIME, doubt_about_numbers, to_microseconds
+from ruleagent.data.values import Numbers, Texts, Values, is_text, stray_text, to_values
 from ruleagent.errors import InputError, no_such_column
 from ruleagent.journal import digest
 from ruleagent.settings import Settings
@@ -108,26 +108,28 @@ def interpret(raw: RawTable, settings: Settings, like: Log | None = None) -> Log
     for name in others:
         remarks: list[str] = []
         parsed = parser.parse(name, remarks)
-        columns[name] = to_values(parsed)
+        columns[name] = values = to_values(parsed)
         if raw.from_text and not is_text(parsed.type):
             typed = typed.set_column(typed.column_names.index(name), name, parsed)
         if name == roles.time:
             times, found = to_microseconds(only(parsed, usable), name, order, raw.place)
             causes[usable & (times == NO_TIME)] = "no time"
+            if isinstance(values, Numbers) and (doubt := doubt_about_numbers(values.values, name)):
+                remarks.append(doubt)
             if found and not order:
                 order = found
                 remarks.append(
                     f"Read the dates in {name} as {SPELLED_OUT[found]}. If not, pass --date-order."
                 )
-        elif stray := stray_text(columns[name]):
+        elif stray := stray_text(values):
             remarks.append(
                 f"{name} is read as text, so rules cannot set thresholds on it: among its numbers are a few "
                 f"cells such as {stray[0][:40]!r} ({raw.place(stray[1])}). If it holds amounts, empty those."
             )
         notes += remarks if name not in settings.ignore else []
     for definition in settings.derive:
-        name, values = derive_column(definition, columns, len(causes))
-        columns[name] = values
+        name, derived = derive_column(definition, columns, len(causes))
+        columns[name] = derived
     for name in settings.ignore if like is None else ():
         if name not in columns:
             raise no_such_column(name, columns)

@@ -6,7 +6,7 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ruleagent.data.values import all_match, as_text, is_text
+from ruleagent.data.values import MISSING_SPELLINGS, all_match, as_text, is_text
 
 Decimal = Literal["point", "comma"]
 
@@ -16,6 +16,18 @@ _PATTERNS: dict[Decimal, str] = {
     "point": _NUMBER.replace("MARK", ".").replace("GROUP", ","),
     "comma": _NUMBER.replace("MARK", ",").replace("GROUP", "."),
 }
+_NOT_NUMBERS = (
+    *MISSING_SPELLINGS,
+    "inf",
+    "-inf",
+    "Inf",
+    "-Inf",
+    "Infinity",
+    "-Infinity",
+    "#DIV/0!",
+    "#VALUE!",
+    "#NUM!",
+)
 # Leading zeros and integers beyond a double's precision mark a code, not a quantity.
 _CODE_PATTERN = r"^(0\d+|-?\d{16,})$"
 
@@ -24,7 +36,7 @@ def styles_of(array: pa.Array) -> list[Decimal]:
     """The decimal marks under which every cell is a number. Empty where no mark occurs."""
     if not is_text(array.type) or not pc.any(pc.match_substring_regex(array, "[.,]")).as_py():
         return []
-    text = as_text(pc.unique(array))
+    text = as_text(pc.unique(array), _NOT_NUMBERS)
     return [style for style, pattern in _PATTERNS.items() if all_match(text, pattern)]
 
 
@@ -40,7 +52,7 @@ def parse_cells(array: pa.Array, style: Decimal = "point") -> pa.Array:
     """Text as integers, doubles or booleans when every value is one; otherwise the array as it is."""
     if not is_text(array.type):
         return array
-    text = as_text(array)
+    text = as_text(array, _NOT_NUMBERS)
     if text.null_count == len(text):
         return array
     if all_match(text, "(?i)^(true|false)$"):

@@ -49,7 +49,9 @@ def _encodings(data: bytes, path: Path) -> tuple[str, ...]:
     ):
         if high.count(0) > len(high) / 2 and low.count(0) < len(low) / 10:
             return (encoding,)
-    raise InputError(f"{path} is neither text, Parquet nor a workbook. Save it as CSV or Parquet.")
+    raise InputError(
+        f"{path} holds zero bytes, so it is neither text, Parquet nor a workbook. Save it as CSV."
+    )
 
 
 def filled_lines(data: bytes, name: str) -> Ints:

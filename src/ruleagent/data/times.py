@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ruleagent.arrays import Ints
+from ruleagent.arrays import Floats, Ints
 from ruleagent.data.dates import SPELLED_OUT, DateOrder, depends_on_order, microseconds_of
 from ruleagent.data.values import NUMBER_PATTERN, Texts, all_match, as_text
 from ruleagent.errors import InputError
@@ -15,6 +15,9 @@ NO_TIME = np.iinfo(np.int64).min
 _COMPACT_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([0-2]\d[0-5]\d[0-5]\d)?$"
 _DATE_START = r"\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d )"
 _RECENT_EPOCH = r"([89]|1\d)\d{8}(\d{3}){0,3}([.,]\d+)?$"
+_LEAST_LIKELY_EPOCH = 1e8
+# The years 1970 and 2100, in a spreadsheet's count of days.
+_SPREADSHEET_DAYS = (25_569, 73_051)
 # An epoch count below each bound is in that unit: the bounds are all the year 5138.
 _MICROSECONDS_PER_UNIT = ((1e11, 1e6), (1e14, 1e3), (1e17, 1.0), (np.inf, 1e-3))
 
@@ -54,8 +57,26 @@ def looks_like_time(array: pa.Array, as_epoch: bool) -> bool:
     )
 
 
+def doubt_about_numbers(values: Floats, column: str) -> str | None:
+    """For a time column of numbers that are too small to be epoch times."""
+    present = values[~np.isnan(values)]
+    if len(present) == 0 or np.median(present) >= _LEAST_LIKELY_EPOCH:
+        return None
+    if _are_spreadsheet_days(present):
+        return f"Read the numbers in {column} as a spreadsheet's dates. If they are not, use epoch times."
+    if all_match(as_text(pa.array(present[:1000])), _COMPACT_DATE):
+        return None
+    return f"Read the small numbers in {column} as seconds. In another unit, only their order is right."
+
+
+def _are_spreadsheet_days(values: Floats) -> bool:
+    return bool(_SPREADSHEET_DAYS[0] <= values.min() and values.max() <= _SPREADSHEET_DAYS[1])
+
+
 def _from_epoch(times: Texts, column: str) -> Ints:
     approximate = times.labels.cast(pa.float64()).to_numpy()
+    if _are_spreadsheet_days(approximate):
+        return np.asarray(np.rint((approximate - _SPREADSHEET_DAYS[0]) * 864e5), np.int64) * 1000
     typical = np.median(np.abs(approximate[times.codes]))
     scale = next((scale for bound, scale in _MICROSECONDS_PER_UNIT if typical < bound), 1.0)
     too_large = np.abs(approximate) * scale > 1e18

@@ -79,13 +79,24 @@ def _shared(first: Rule, second: Rule, screen: Screen) -> float:
     return overlap(*(judgement.fires[judgement.index_of(rule.id)] for rule in (first, second)))
 
 
+def _either(first: Condition, second: Condition, screen: Screen) -> Condition:
+    """Of two thresholds on one side of one signal, the broader says it all."""
+    match first, second:
+        case Comparison() as one, Comparison() as other if one.side and (one.term, one.side) == (
+            other.term,
+            other.side,
+        ):
+            return max(one, other, key=lambda threshold: screen.matcher.mask(threshold).sum())
+    return join("or", first, second)
+
+
 def _merges(rules: Tree, screen: Screen) -> Iterator[Proposal]:
     """Two siblings that say much the same become one rule, at the weight of either."""
     leaves = [entry for entry in _weighted(rules) if not entry[0].children]
     for (kept, parent, first, weight), (gone, other_parent, second, _) in permutations(leaves, 2):
         if parent == other_parent and _shared(kept, gone, screen) >= _SIMILAR_PAIRS:
             outcome: dict[str, Tree] = {
-                kept.id: (worded(join("or", first, second), weight, parent),),
+                kept.id: (worded(_either(first, second, screen), weight, parent),),
                 gone.id: (),
             }
             yield Proposal(substituted(rules, outcome), f"merge {second} into {first}")
