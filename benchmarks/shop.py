@@ -1,4 +1,4 @@
-"""How much of the simulated shop's planted noise the rules of `ruleagent demo` name."""
+"""How much of the demo log's planted noise the rules name, under a random split."""
 
 from statistics import mean
 from typing import Any
