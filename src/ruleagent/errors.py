@@ -46,6 +46,10 @@ def no_such_column(name: str, known: Iterable[str]) -> InputError:
     return InputError(f"The log has no column {name!r}. {suggest(name, known)}")
 
 
+def empty_log(name: object) -> InputError:
+    return InputError(f"{name} is empty. A log needs a row for each interaction, with a user and an item.")
+
+
 def missing_extra(package: str, needed_for: str) -> str | None:
     return None if find_spec(package) else f"{needed_for} needs {package}. Run: pip install {package}"
 

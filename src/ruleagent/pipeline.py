@@ -18,7 +18,7 @@ from ruleagent.dataset import Dataset
 from ruleagent.errors import InputError
 from ruleagent.evaluation.holdout import positions
 from ruleagent.journal import Journal
-from ruleagent.models.base import Refit
+from ruleagent.models.base import Refit, changed
 from ruleagent.rules.conditions import comparisons
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.judgement import confidence, evidence_from, judge, with_findings
@@ -126,7 +126,7 @@ class Pipeline:
         """Losses come from a plain reference training on these very pairs."""
         history = None
         if with_losses:
-            reference = self._reference.model_copy(update={"device": self._settings.device})
+            reference = changed(self._reference, device=self._settings.device)
             history = loss_history(pairs.interactions, reference, stream(reference.seed, "reference"))
         return PairMatcher(SignalTable(pairs, history, self._workers.threads))
 

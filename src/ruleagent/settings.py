@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from ruleagent.models.own import OwnModel
 
 SplitKind = Literal["time", "cutoff", "random"]
+DateOrder = Literal["dmy", "mdy", "ymd"]
+Decimal = Literal["point", "comma"]
+Device = Literal["cpu", "cuda"]
 MOST_RULES = 1000
 DEFAULT_REVIEW = 30
 LEAST_CONTEXT = 2048
@@ -29,15 +32,15 @@ class LogOptions(TypedDict, total=False):
     user_col: str | None
     item_col: str | None
     time_col: str | None
-    date_order: Literal["dmy", "mdy", "ymd"] | None
-    decimal: Literal["point", "comma"] | None
+    date_order: DateOrder | None
+    decimal: Decimal | None
     split: SplitKind | None
     seed: int
 
 
 class TrainOptions(LogOptions, total=False):
     model: "str | OwnModel"
-    device: Literal["cpu", "cuda"] | None
+    device: Device | None
     preset: Literal["paper"] | None
     threads: int | None
 
@@ -88,12 +91,12 @@ class Settings(BaseModel):
     user_col: str | None = None
     item_col: str | None = None
     time_col: str | None = None
-    date_order: Literal["dmy", "mdy", "ymd"] | None = None
-    decimal: Literal["point", "comma"] | None = None
+    date_order: DateOrder | None = None
+    decimal: Decimal | None = None
     split: SplitKind | None = None
     seed: int = Field(default=0, ge=0)
     model: str = "mf"
-    device: Literal["cpu", "cuda"] | None = None
+    device: Device | None = None
     preset: Literal["paper"] | None = None
     threads: int | None = Field(default=None, ge=1)
     max_actions: int = Field(default=60, ge=1)

@@ -5,9 +5,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ruleagent.arrays import Mask
-from ruleagent.data.numbers import Decimal, parse_cells, style_of_file, styles_of
+from ruleagent.data.numbers import parse_cells, style_of_file, styles_of
 from ruleagent.data.table import RawTable
 from ruleagent.data.values import MISSING_SPELLINGS, Texts, as_text, plain_array
+from ruleagent.settings import Decimal
 
 
 def only(array: pa.Array, rows: Mask) -> pa.Array:

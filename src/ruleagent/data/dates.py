@@ -3,11 +3,11 @@
 import re
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
-from typing import Literal
 
 from dateutil import parser
 
-DateOrder = Literal["dmy", "mdy", "ymd"]
+from ruleagent.settings import DateOrder
+
 SPELLED_OUT: dict[DateOrder, str] = {
     "dmy": "day/month/year",
     "mdy": "month/day/year",

@@ -17,7 +17,7 @@ from ruleagent.arrays import Ints
 from ruleagent.data import layout
 from ruleagent.data.table import RawTable, check_width
 from ruleagent.data.text import LONGEST_LINE, filled_lines
-from ruleagent.errors import InputError
+from ruleagent.errors import InputError, empty_log
 
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 200, 1_000_000
 _ROWS_AT_ONCE = 65_536
@@ -69,7 +69,7 @@ def _sample(text: str, name: str) -> list[str]:
             return sample or [line[0]]
         sample.append(line[0])
     if not sample:
-        raise InputError(f"{name} is empty. A log needs a row for each interaction, with a user and an item.")
+        raise empty_log(name)
     return sample
 
 

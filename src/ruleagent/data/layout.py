@@ -32,12 +32,13 @@ def find_separator(sample: list[str], name: str) -> str:
         has_roles = _role_header(rows) is not None or (separator != SPACES and _role_header(rows[:1]) == 0)
         return has_roles, sum(len(row) > 1 for row in rows) * 2 > len(rows), lines if usual > 1 else 0
 
+    merits = {separator: merit(separator) for separator in (*_SEPARATORS, SPACES)}
     # Spaces come last: they also occur inside the cells of other formats.
-    best = max(_SEPARATORS, key=merit)
-    if not merit(best)[0] and merit(SPACES)[0] and merit(SPACES)[2] >= merit(best)[2]:
+    best = max(_SEPARATORS, key=merits.__getitem__)
+    if not merits[best][0] and merits[SPACES][0] and merits[SPACES][2] >= merits[best][2]:
         return SPACES
     for separator in (best, SPACES):
-        if any(merit(separator)[:2]):
+        if any(merits[separator][:2]):
             return separator
     raise InputError(
         f"{name} has only one column. A log needs a user and an item in each row, "

@@ -8,17 +8,16 @@ import pyarrow as pa
 
 from ruleagent.arrays import Mask
 from ruleagent.data.columns import ColumnParser, only, read_ids
-from ruleagent.data.dates import SPELLED_OUT, DateOrder
+from ruleagent.data.dates import SPELLED_OUT
 from ruleagent.data.derive import derive_column
 from ruleagent.data.events import Events
-from ruleagent.data.numbers import Decimal
 from ruleagent.data.roles import Roles, find_roles
 from ruleagent.data.table import RawTable
 from ruleagent.data.times import NO_TIME, doubt_about_numbers, to_microseconds
 from ruleagent.data.values import Numbers, Texts, Values, is_text, stray_text, to_values
 from ruleagent.errors import InputError, no_such_column
 from ruleagent.journal import digest
-from ruleagent.settings import Settings
+from ruleagent.settings import DateOrder, Decimal, Settings
 
 RESULT_COLUMNS = ["ra_confidence", "ra_weight", "ra_rule", "ra_reason"]
 

@@ -1,14 +1,12 @@
 """Numbers written as text, with a decimal point or a decimal comma, and perhaps grouped in thousands."""
 
 from collections.abc import Iterable
-from typing import Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ruleagent.data.values import MISSING_SPELLINGS, all_match, as_text, is_text
-
-Decimal = Literal["point", "comma"]
+from ruleagent.settings import Decimal
 
 _MARKS: dict[Decimal, str] = {"point": ".", "comma": ","}
 _NUMBER = r"^[+-]?(([1-9]\d?\d?([GROUP '\x{a0}\x{202f}]\d{3})+|\d+)([MARK]\d*)?|[MARK]\d+)([eE][+-]?\d+)?$"

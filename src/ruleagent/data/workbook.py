@@ -10,7 +10,7 @@ from python_calamine import CalamineError, CalamineWorkbook
 from ruleagent.data.delimited import read_delimited
 from ruleagent.data.roles import names_a_role
 from ruleagent.data.table import RawTable
-from ruleagent.errors import InputError
+from ruleagent.errors import InputError, empty_log
 
 
 def read_workbook(data: bytes, path: Path) -> list[RawTable]:
@@ -31,7 +31,7 @@ def read_workbook(data: bytes, path: Path) -> list[RawTable]:
             f"{path} cannot be read as a workbook ({error}). Unzip it, or save it as CSV."
         ) from None
     if not sheets:
-        raise InputError(f"{path} is empty. A log needs a row for each interaction, with a user and an item.")
+        raise empty_log(path)
     best = max(
         sheets.values(),
         key=lambda sheet: (min(sum(map(names_a_role, sheet.cells.column_names)), 2), sheet.cells.num_rows),

@@ -33,7 +33,7 @@ def top_k(
     """Each user's best `k` items and their scores. A row ends in -1 where too few items are unseen."""
     items = np.full((len(users), min(k, seen.n_items)), -1, np.int32)
     values = np.full(items.shape, -np.inf, np.float32)
-    job_size = block * _BLOCKS_PER_JOB
+    job_size = len(users) if threads == 1 else block * _BLOCKS_PER_JOB
 
     def fill(row: int) -> None:
         for some, scores in _scored_blocks(model, seen, users[row : row + job_size], block):
@@ -41,7 +41,6 @@ def top_k(
             row += len(some)
 
     if threads == 1:
-        job_size = len(users)
         fill(0)
     else:
         Workers(threads).map(fill, range(0, len(users), job_size))

@@ -11,8 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from ruleagent.arrays import Floats, Ints
 from ruleagent.data.events import Interactions
 from ruleagent.models.memory import aligned
-
-Device = Literal["cpu", "cuda"]
+from ruleagent.settings import Device
 
 
 class ModelSettings(BaseModel):

@@ -8,7 +8,7 @@ import numpy as np
 from ruleagent.arrays import Floats, Ints
 from ruleagent.data.events import Interactions
 from ruleagent.models.base import Erasure, ModelSettings
-from ruleagent.models.sampling import draw_unseen, shuffled
+from ruleagent.models.sampling import draw_epoch
 from ruleagent.runtime import generator, stream
 
 
@@ -45,8 +45,7 @@ class Batch:
 def batches(
     data: Interactions, settings: ModelSettings, weights: Floats, key: int, erasure: Erasure | None
 ) -> Iterator[Batch]:
-    order = shuffled(len(data), stream(key, "order"))
-    negatives = draw_unseen(data.users, data.offsets, data.items, data.n_items, stream(key, "negatives"))
+    order, negatives = draw_epoch(data, key)
     terms: list[tuple[Ints, Floats, Floats]] = [(negatives, weights, np.ones(len(data), np.float32))]
     if erasure is not None:
         terms.append((erasure.noisy_items, erasure.alpha * weights, erasure.reversals))

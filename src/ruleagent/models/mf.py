@@ -9,8 +9,8 @@ from ruleagent.arrays import Floats
 from ruleagent.data.events import Interactions
 from ruleagent.models.base import Embeddings, Erasure, Model, ModelSettings, Recipe
 from ruleagent.models.bpr import descend
-from ruleagent.models.sampling import draw_unseen, shuffled
-from ruleagent.runtime import generator, stream
+from ruleagent.models.sampling import draw_epoch
+from ruleagent.runtime import generator
 
 _INITIAL_SPREAD = 0.01
 
@@ -40,8 +40,7 @@ class MatrixFactorisation(Model):
 
     def train_epoch(self, weights: Floats, key: int, erasure: Erasure | None = None) -> None:
         data, live, rate = self._data, self._live, self._settings.learning_rate
-        order = shuffled(len(data), stream(key, "order"))
-        negatives = draw_unseen(data.users, data.offsets, data.items, data.n_items, stream(key, "negatives"))
+        order, negatives = draw_epoch(data, key)
         pairs = (live.users, live.items, data.users.take(order), data.items.take(order))
         weights = weights.astype(np.float32, copy=False).take(order)
         if erasure is not None:

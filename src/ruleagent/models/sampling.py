@@ -3,6 +3,15 @@
 import numpy as np
 
 from ruleagent.arrays import Ints, kernel
+from ruleagent.data.events import Interactions
+from ruleagent.runtime import stream
+
+
+def draw_epoch(data: Interactions, key: int) -> tuple[Ints, Ints]:
+    """The order in which the pairs train, and each pair's negative."""
+    order = shuffled(len(data), stream(key, "order"))
+    negatives = draw_unseen(data.users, data.offsets, data.items, data.n_items, stream(key, "negatives"))
+    return order, negatives
 
 
 @kernel

@@ -102,9 +102,7 @@ def validate(holdout: Holdout, weights: Floats, settings: SettingsT, key: int) -
             continue
         ranking, waited = holdout.rank(finite_embeddings(model)), waited + 1
         if (log_rank := float(ranking.log_rank().mean())) < best.log_rank:
-            best = Validated(
-                settings.model_copy(update={"epochs": epoch}), log_rank, float(ranking.ndcg(20).mean())
-            )
+            best = Validated(changed(settings, epochs=epoch), log_rank, float(ranking.ndcg(20).mean()))
             waited = 0
         if waited >= _PATIENCE and epoch >= min(_LEAST_EPOCHS, settings.epochs // 3):
             break
