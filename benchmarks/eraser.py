@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from common import parser, record, steam_with_noise
 
-from ruleagent.agent.bench import MOST_CONFIRMING_EPOCHS
 from ruleagent.dataset import Dataset
 from ruleagent.models import recipe_for
 from ruleagent.models.base import changed
 from ruleagent.runtime import Workers
 from ruleagent.settings import Settings
+from ruleagent.training.effort import FULL
 from ruleagent.training.eraser import erase
 from ruleagent.training.trainer import fit
 from ruleagent.training.tuning import tune
@@ -39,7 +39,7 @@ def compare(clean: Any, noisy: Any, test: Any, settings: Settings) -> dict[str, 
     )
     data, ones = parts.test.train, np.ones(len(real))
     chosen = tuned(np.ones(len(in_training)))
-    chosen = changed(chosen, epochs=min(chosen.epochs, MOST_CONFIRMING_EPOCHS))
+    chosen = changed(chosen, epochs=min(chosen.epochs, FULL.confirming_epochs))
     plain, retuned = fit(data, ones, chosen, seed), fit(data, real, tuned(in_training), seed)
     control = erase(plain, data, ones, ones, settings.eraser_alpha, seed + 1)
     started = time.perf_counter()

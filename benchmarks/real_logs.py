@@ -11,20 +11,21 @@ import ruleagent
 def main() -> None:
     flags = parser(__doc__)
     flags.add_argument("--split", choices=["random", "time"], default="random")
+    flags.add_argument("--effort", choices=["light", "full"])
     flags.add_argument("--logs", nargs="+", choices=TARGETS, default=list(TARGETS))
     arguments = flags.parse_args()
+    name = "_".join(filter(None, ("real_logs", arguments.split, arguments.effort)))
+    options = {"split": arguments.split, "effort": arguments.effort, "threads": arguments.threads}
     rows: list[dict[str, Any]] = []
     for log in arguments.logs:
         path = arguments.data / "logs" / f"{log}.csv"
         if arguments.split == "time" and ruleagent.inspect(path)["columns"]["time"] is None:
             continue
         for seed in arguments.seeds:
-            summary = ruleagent.discover(
-                path, target=TARGETS[log], split=arguments.split, seed=seed, threads=arguments.threads
-            ).summary
+            summary = ruleagent.discover(path, target=TARGETS[log], seed=seed, **options).summary
             row = {"log": log, "seed": seed, "verdict": summary["verdict"]}
             ndcg = {arm: metrics["ndcg@20"] for arm, metrics in summary["test"].items()}
-            record(arguments, f"real_logs_{arguments.split}", rows, row | ndcg | {"rules": rules_of(summary)})
+            record(arguments, name, rows, row | ndcg | {"rules": rules_of(summary)})
 
     print("\n| Log | Plain | Cleaned | Gain | Gain by seed | Over target only | Rules | Helped |")
     print("|---|--:|--:|--:|---|--:|--:|--:|")

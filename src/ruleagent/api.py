@@ -43,7 +43,7 @@ def discover(
         **options: The command's flags, with underscores: `target="rating >= 4"`, `keep`, `derive`,
             `ignore`, `user_col`, `item_col`, `time_col`, `date_order`, `decimal`, `split`, `seed`,
             `model` (a name or an `OwnModel`),
-            `device`, `preset`, `threads`, `max_actions`, `max_seconds`, `max_drop`,
+            `device`, `preset`, `effort`, `threads`, `max_actions`, `max_seconds`, `max_drop`,
             `max_rules`, `max_search_pairs` and `eraser_alpha`. For a language
             model: `llm`, `base_url`, `about`, `review`, `max_llm_calls`, `llm_context`,
             `llm_temperature`, `llm_timeout`, `llm_concurrency` and `llm_cache`.

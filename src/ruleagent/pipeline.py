@@ -41,8 +41,9 @@ from ruleagent.signals.catalogue import needs_losses
 from ruleagent.signals.losses import mean_loss
 from ruleagent.signals.table import SignalTable
 from ruleagent.training import backbone
+from ruleagent.training.effort import effort_for
 from ruleagent.training.trainer import fit_scorer, loss_history, reference_settings
-from ruleagent.verdict.arms import SEEDS_ALONE, SEEDS_TO_COMPARE, Arena, Arm
+from ruleagent.verdict.arms import Arena, Entry
 from ruleagent.verdict.decision import Margin, decide, sentence
 
 
@@ -63,6 +64,7 @@ class Pipeline:
         listener(Progress("result", dataset.headline()))
         dataset.require_enough()
         self._parts = dataset.parts
+        self._effort = effort_for(settings.effort, len(self._parts.train))
         self._recipes, left_out = backbone.candidates(settings, own, self._parts.everything.interactions)
         self._notes: list[str] = []
         self.note(dataset.notes() + left_out)
@@ -80,6 +82,7 @@ class Pipeline:
             settings.eraser_alpha,
             settings.seed,
             self._workers,
+            self._effort,
         )
         self._listener(Progress("doing", "Starting the agent"))
         discovery = run_agent(
@@ -116,7 +119,7 @@ class Pipeline:
     def _prepare(self, reference: Reference | None) -> None:
         settings = self._settings
         self._backbone = backbone.choose(
-            self._recipes, self._parts.validation, settings.seed, self._workers, self._listener
+            self._recipes, self._parts.validation, settings.seed, self._effort, self._workers, self._listener
         )
         self._workers = self._workers.at_most(self._backbone.plain.recipe.most_threads)
         own = reference_settings(self._backbone.with_losses)
@@ -179,22 +182,40 @@ class Pipeline:
             raise InputError(
                 "The rules give every pair weight 0, which leaves nothing to train on. Loosen them."
             )
-        arms = self._arms(
+        arena = Arena(
+            parts.validation,
+            parts.test,
+            self._backbone.plain,
+            settings.seed,
+            self._effort,
+            self._workers,
+            self._listener,
+        )
+        entries = self._entries(
+            arena,
             (searched.weights, tested.weights) if cleans else None,
             train,
             seen,
             with_target=bool(discovery or rules),
         )
+        chosen = entries.get("cleaned", entries["plain"]).tuned.settings
+        arms, model = arena.score(
+            entries,
+            partial(
+                fit_scorer,
+                parts.everything.interactions,
+                final.weights,
+                chosen,
+                stream(settings.seed, "refit"),
+            ),
+        )
+        arms = dict.fromkeys(("plain", "cleaned"), arms["plain"]) | arms
         margins = {
             name: Margin.between(arms["cleaned"].ndcg, arm.ndcg)
             for name, arm in arms.items()
             if name != "cleaned"
         }
         verdict = decide(margins, cleans)
-
-        self._listener(Progress("doing", "Refitting on all rows"))
-        refit = partial(fit_scorer, parts.everything.interactions, final.weights, arms["cleaned"].settings)
-        (model,) = self._workers.map(refit, [stream(settings.seed, "refit")])
         scores = reviews.confidence(
             confidence(final.weights, evidence_from(mean_loss(everything.signals.loss_history))),
             parts.everything,
@@ -213,6 +234,7 @@ class Pipeline:
             "search": discovery and describe_search(discovery),
             "llm": discovery and describe_llm(discovery),
             "settings": settings.model_dump(mode="json"),
+            "effort": self._effort.level,
             "notes": self._notes,
             "ruleagent_version": __version__,
             "seconds": round(time.monotonic() - self._started, 1),
@@ -222,20 +244,22 @@ class Pipeline:
         exchanges = list(discovery.account.exchanges) if discovery else []
         return Run(rule_set, summary, actions, exchanges, rows, recommender)
 
-    def _arms(
-        self, weights: tuple[Floats, Floats] | None, train: PairMatcher, seen: PairMatcher, with_target: bool
-    ) -> dict[str, Arm]:
+    def _entries(
+        self,
+        arena: Arena,
+        weights: tuple[Floats, Floats] | None,
+        train: PairMatcher,
+        seen: PairMatcher,
+        with_target: bool,
+    ) -> dict[str, Entry]:
         """`weights` are those of the training pairs, and of train plus validation."""
-        parts, plain, seed = self._parts, self._backbone.plain, self._settings.seed
-        repeats = SEEDS_TO_COMPARE if weights or (parts.target and with_target) else SEEDS_ALONE
-        arena = Arena(parts.validation, parts.test, plain, seed, repeats, self._workers, self._listener)
-        arms = dict.fromkeys(("plain", "cleaned"), arena.plain())
+        target, entries = self._parts.target, {"plain": arena.plain()}
         if weights is not None:
-            arms["cleaned"] = arena.cleaned(*weights)
-            arms["shuffled"] = arena.shuffled(*weights)
-        if parts.target is not None and with_target:
-            arms["target_only"] = arena.target_only(train.mask(parts.target), seen.mask(parts.target))
-        return arms
+            entries["cleaned"] = arena.cleaned(*weights)
+            entries["shuffled"] = arena.shuffled(*weights)
+        if target is not None and with_target:
+            entries["target_only"] = arena.target_only(train.mask(target), seen.mask(target))
+        return entries
 
 
 def _read_losses(rules: Tree) -> bool:

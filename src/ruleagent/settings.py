@@ -17,6 +17,7 @@ SplitKind = Literal["time", "cutoff", "random"]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 Decimal = Literal["point", "comma"]
 Device = Literal["cpu", "cuda"]
+EffortLevel = Literal["light", "full"]
 MOST_RULES = 1000
 DEFAULT_REVIEW = 30
 LEAST_CONTEXT = 2048
@@ -42,6 +43,7 @@ class TrainOptions(LogOptions, total=False):
     model: "str | OwnModel"
     device: Device | None
     preset: Literal["paper"] | None
+    effort: EffortLevel | None
     threads: int | None
 
 
@@ -98,6 +100,7 @@ class Settings(BaseModel):
     model: str = "mf"
     device: Device | None = None
     preset: Literal["paper"] | None = None
+    effort: EffortLevel | None = None
     threads: int | None = Field(default=None, ge=1)
     max_actions: int = Field(default=60, ge=1)
     max_seconds: float | None = Field(default=None, gt=0)

@@ -18,6 +18,7 @@ from ruleagent.models.base import AnySettings, Model, ModelSettings, Refit, chan
 from ruleagent.rules.judgement import confidence
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.runtime import Workers, stream
+from ruleagent.training.effort import FULL, Effort
 from ruleagent.training.eraser import erase
 from ruleagent.training.influence import harm
 from ruleagent.training.trainer import (
@@ -30,8 +31,6 @@ from ruleagent.training.trainer import (
 )
 
 CONFIRMING_RUNS = 4
-# Later epochs add a little to every weighting alike.
-MOST_CONFIRMING_EPOCHS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +87,7 @@ class Bench:
     alpha: float
     seed: int
     workers: Workers
+    effort: Effort = FULL
 
     @property
     def validation(self) -> Fold:
@@ -118,7 +118,7 @@ class Bench:
         The control trains on for as long under the weights in force: more epochs move the score by
         themselves. All share one random stream, so they differ in their weights alone.
         """
-        fold, current = self.validation, in_force.weights_on(self.validation.matcher)
+        fold, current = self._trial_fold(key), in_force.weights_on(self.validation.matcher)
         train, identity = fold.holdout.train, (key, current, evidence)
 
         def erased(weights: Floats) -> Model:
@@ -148,6 +148,15 @@ class Bench:
         effects = [effect_of([found], [baseline]) if found and baseline else None for found in results]
         return effects, self.workers.map(losses, [loss_key])[0]
 
+    def _trial_fold(self, key: int) -> Fold:
+        """Validation, or a fresh draw of its users where ranking for all would take longer than the trial."""
+        fold = self.validation
+        if self.effort.trial_users is None:
+            return fold
+        fewer = fold.holdout.of_at_most(self.effort.trial_users, stream(key, "users"))
+        drawn = np.isin(np.unique(fold.holdout.relevant.users), fewer.relevant.users)
+        return Fold(fewer, fold.matcher, fold.users[drawn])
+
     def train_from_scratch(self, records: Sequence[Record], runs: int = CONFIRMING_RUNS) -> None:
         """Bring each record up to `runs`. Run n has the same fold, seed and epochs for every weighting."""
 
@@ -172,7 +181,7 @@ class Bench:
         if self.refits:
             return holdout.rank(fit_scorer(holdout.train, weights, self.settings, key))
         # Cleaner data is learned sooner, so each weighting is judged where it does best.
-        models = checkpoints(holdout.train, weights, self._shortened, key)
+        models = checkpoints(holdout.train, weights, self._shortened, key, self.effort.confirming_stops)
         ranking, model = min(
             ((holdout.rank(finite_embeddings(model)), model) for model in models),
             key=lambda found: found[0].log_rank().mean(),
@@ -202,4 +211,5 @@ class Bench:
 
     @property
     def _shortened(self) -> ModelSettings:
-        return changed(self.with_losses, epochs=min(self.with_losses.epochs, MOST_CONFIRMING_EPOCHS))
+        """Later epochs add a little to every weighting alike."""
+        return changed(self.with_losses, epochs=min(self.with_losses.epochs, self.effort.confirming_epochs))

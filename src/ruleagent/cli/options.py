@@ -33,6 +33,11 @@ class DecimalChoice(StrEnum):
     comma = "comma"
 
 
+class EffortChoice(StrEnum):
+    light = "light"
+    full = "full"
+
+
 class PresetChoice(StrEnum):
     paper = "paper"
 
@@ -120,6 +125,13 @@ Device = Annotated[
 Preset = Annotated[
     PresetChoice | None,
     Option(help="The paper's set-up: loss signals, removal, a random split and its hyper-parameters."),
+]
+Effort = Annotated[
+    EffortChoice | None,
+    Option(
+        help="How much training each measurement gets. By default full, or light on a large log.",
+        rich_help_panel=_MEASURE,
+    ),
 ]
 
 MaxActions = Annotated[

@@ -19,6 +19,8 @@ def critical_z(chance: float, users: int) -> float:
 
 def interval(differences: Floats) -> tuple[float, float]:
     """The 95% interval of the mean of a [seed, user] table, with both seeds and users taken as samples."""
+    if not differences.any():
+        return 0.0, 0.0
     by_seed, by_user = differences.mean(axis=1), differences.mean(axis=0)
     parts = [(means.var(ddof=1) / len(means), len(means) - 1) for means in (by_seed, by_user)]
     variance = sum(part for part, _ in parts)

@@ -12,6 +12,7 @@ from ruleagent.models import AUTO, GRADIENT_MODELS, MODELS, recipe_for
 from ruleagent.models.base import ModelSettings, Recipe, Refit
 from ruleagent.runtime import Listener, Progress, Workers
 from ruleagent.settings import Settings
+from ruleagent.training.effort import Effort
 from ruleagent.training.tuning import Tuned, tune
 
 # EASE's time grows with the cube of this, and a search fits it about a hundred times.
@@ -53,12 +54,22 @@ def candidates(
 
 
 def choose(
-    recipes: list[Recipe[Any]], validation: Holdout, seed: int, workers: Workers, listener: Listener
+    recipes: list[Recipe[Any]],
+    validation: Holdout,
+    seed: int,
+    effort: Effort,
+    workers: Workers,
+    listener: Listener,
 ) -> Backbone:
     def tuned(recipe: Recipe[Any]) -> Tuned[Any]:
         listener(Progress("doing", f"Tuning plain {recipe.start.model} on validation"))
         return tune(
-            validation, [np.ones(len(validation.train))], recipe, seed, workers.at_most(recipe.most_threads)
+            validation,
+            [np.ones(len(validation.train))],
+            recipe,
+            seed,
+            workers.at_most(recipe.most_threads),
+            effort,
         )
 
     results: dict[str, Tuned[Any]] = {}

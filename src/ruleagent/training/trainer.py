@@ -84,15 +84,19 @@ def fit_scorer(data: Interactions, weights: Floats, settings: AnySettings, key: 
     return fit(data, weights, settings, key).embeddings
 
 
-def checkpoints(data: Interactions, weights: Floats, settings: ModelSettings, key: int) -> Iterator[Model]:
-    """Copies of one training, after a ninth, a third and all of its epochs."""
-    stops = {settings.epochs // 9, settings.epochs // 3, settings.epochs}
+def checkpoints(
+    data: Interactions, weights: Floats, settings: ModelSettings, key: int, shares: tuple[float, ...]
+) -> Iterator[Model]:
+    """Copies of one training, after each of these shares of its epochs."""
+    stops = {int(settings.epochs * share) for share in shares}
     return (model.fork() for epoch, model in _epochs(data, weights, settings, key) if epoch in stops)
 
 
-def validate(holdout: Holdout, weights: Floats, settings: SettingsT, key: int) -> Validated[SettingsT]:
-    """Train with early stopping, if the model has epochs. `settings.epochs` is the most that will be run."""
-    if not isinstance(settings, ModelSettings):
+def validate(
+    holdout: Holdout, weights: Floats, settings: SettingsT, key: int, stop_early: bool = True
+) -> Validated[SettingsT]:
+    """Train and score. With early stopping, `settings.epochs` is the most that will be run."""
+    if not (stop_early and isinstance(settings, ModelSettings)):
         ranking = holdout.rank(fit_scorer(holdout.train, weights, settings, key))
         return Validated(settings, float(ranking.log_rank().mean()), float(ranking.ndcg(20).mean()))
     best: Validated[SettingsT] = Validated(settings, np.inf, 0.0)

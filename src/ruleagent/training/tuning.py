@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Generic
 
 import numpy as np
 
@@ -11,8 +12,10 @@ from ruleagent.errors import DivergedError
 from ruleagent.evaluation.holdout import Holdout
 from ruleagent.models.base import ModelSettings, Recipe, SettingsT, changed
 from ruleagent.runtime import Workers, stream
+from ruleagent.training.effort import FULL, Effort
 from ruleagent.training.trainer import Validated, validate
 
+# The place of the weighting, and then a rung on each of the recipe's ladders.
 _Point = tuple[int, ...]
 # A longer ladder is first climbed two rungs at a time.
 _LONG_LADDER = 10
@@ -29,55 +32,96 @@ class Tuned(Validated[SettingsT]):
 
 
 def tune(
-    holdout: Holdout, weightings: Sequence[Floats], recipe: Recipe[SettingsT], seed: int, workers: Workers
+    holdout: Holdout,
+    weightings: Sequence[Floats],
+    recipe: Recipe[SettingsT],
+    seed: int,
+    workers: Workers,
+    effort: Effort = FULL,
 ) -> Tuned[SettingsT]:
     """Climb one ladder at a time, the weightings and then each model setting, until no step helps."""
     holdout = holdout.of_at_most(_MOST_SCORED_USERS, stream(seed, "tuning users"))
-    start, ladders = recipe.start, recipe.ladders
-    lengths = [len(weightings), *map(len, ladders.values())]
-    results: dict[_Point, Validated[SettingsT]] = {}
-
-    def try_point(point: _Point) -> Validated[SettingsT]:
-        values = {name: ladder[rung] for (name, ladder), rung in zip(ladders.items(), point[1:], strict=True)}
-        settings = changed(start, **values)
-        weights, key = weightings[point[0]], stream(seed, "tuning")
-
-        def results_of() -> Floats:
-            found = validate(holdout, weights, settings, key)
-            return np.array([found.log_rank, found.ndcg, getattr(found.settings, "epochs", 0)])
-
-        try:
-            log_rank, ndcg, epochs = workers.journal.recall(results_of, key, settings, weights).tolist()
-        except DivergedError:
-            return Validated(settings, math.inf, 0.0)
-        return Validated(changed(settings, epochs=int(epochs)) if epochs else settings, log_rank, ndcg)
-
+    grid, start = _Grid(holdout, weightings, recipe, stream(seed, "tuning"), workers), recipe.start
     best = (
         len(weightings) // 2,
-        *(ladder.index(getattr(start, name)) for name, ladder in ladders.items()),
+        *(ladder.index(getattr(start, name)) for name, ladder in recipe.ladders.items()),
     )
-
-    def climb(best: _Point, strides: list[int]) -> _Point:
-        axis = settled = 0
-        while settled < len(lengths):
-            rungs = (best[axis], best[axis] - strides[axis], best[axis] + strides[axis])
-            points = [(*best[:axis], rung, *best[axis + 1 :]) for rung in rungs if 0 <= rung < lengths[axis]]
-            new = [point for point in points if point not in results]
-            if len(points) > 1:
-                results.update(zip(new, workers.map(try_point, new), strict=True))
-                winner = min(points, key=lambda point: results[point].log_rank)
-                if winner != best:
-                    best, settled = winner, 0
-                    continue
-            axis, settled = (axis + 1) % len(lengths), settled + 1
-        return best
-
-    best = climb(best, [2 if length > _LONG_LADDER else 1 for length in lengths])
-    best = climb(best, [1] * len(lengths))
-    found = results.get(best) or workers.map(try_point, [best])[0]
+    strides = [2 if length > _LONG_LADDER else 1 for length in grid.lengths]
+    if effort.tuning_share < 1 and isinstance(start, ModelSettings) and recipe.ladders:
+        short = replace(grid, epochs=math.ceil(start.epochs * effort.tuning_share), results={})
+        best = short.climb(best, strides)
+        # Short runs favour more regularisation than long ones need, so the rung below gets its chance.
+        best = grid.best_of([best, *grid.steps(best, 1, [-strides[1]])])
+    else:
+        best = grid.climb(grid.climb(best, strides), [1] * len(strides))
+    found = grid.results[grid.best_of([best])]
     if found.log_rank == math.inf:
         raise DivergedError("Training diverged with every setting that was tried.")
     onward = found.settings
     if isinstance(start, ModelSettings):
         onward = changed(onward, epochs=start.epochs)
     return Tuned(**vars(found), weighting=best[0], recipe=replace(recipe, start=onward))
+
+
+@dataclass(frozen=True)
+class _Grid(Generic[SettingsT]):
+    """Each point is trained once, when it is first asked about."""
+
+    holdout: Holdout
+    weightings: Sequence[Floats]
+    recipe: Recipe[SettingsT]
+    key: int
+    workers: Workers
+    # Train for exactly this long, in place of stopping early.
+    epochs: int | None = None
+    results: dict[_Point, Validated[SettingsT]] = field(default_factory=dict)
+
+    @property
+    def lengths(self) -> list[int]:
+        return [len(self.weightings), *map(len, self.recipe.ladders.values())]
+
+    def steps(self, point: _Point, axis: int, moves: list[int]) -> list[_Point]:
+        rungs = (point[axis] + move for move in moves)
+        return [(*point[:axis], rung, *point[axis + 1 :]) for rung in rungs if 0 <= rung < self.lengths[axis]]
+
+    def best_of(self, points: list[_Point]) -> _Point:
+        new = [point for point in points if point not in self.results]
+        self.results.update(zip(new, self.workers.map(self._try, new), strict=True))
+        return min(points, key=lambda point: self.results[point].log_rank)
+
+    def climb(self, best: _Point, strides: list[int]) -> _Point:
+        axis = settled = 0
+        while settled < len(strides):
+            points = self.steps(best, axis, [0, -strides[axis], strides[axis]])
+            if len(points) > 1 and (winner := self.best_of(points + self._further(points, axis))) != best:
+                best, settled = winner, 0
+            else:
+                axis, settled = (axis + 1) % len(strides), settled + 1
+        return best
+
+    def _further(self, points: list[_Point], axis: int) -> list[_Point]:
+        """A lone short run would leave a core idle, so the rung beyond it is tried as well."""
+        new = [point for point in points if point not in self.results]
+        if self.epochs is None or len(new) % 2 == 0:
+            return []
+        beyond = self.steps(new[-1], axis, [new[-1][axis] - points[0][axis]])
+        return [point for point in beyond if point not in points]
+
+    def _try(self, point: _Point) -> Validated[SettingsT]:
+        rungs = zip(self.recipe.ladders.items(), point[1:], strict=True)
+        settings = changed(self.recipe.start, **{name: ladder[rung] for (name, ladder), rung in rungs})
+        if self.epochs is not None:
+            settings = changed(settings, epochs=self.epochs)
+        weights = self.weightings[point[0]]
+
+        def results_of() -> Floats:
+            found = validate(self.holdout, weights, settings, self.key, stop_early=self.epochs is None)
+            return np.array([found.log_rank, found.ndcg, getattr(found.settings, "epochs", 0)])
+
+        try:
+            log_rank, ndcg, epochs = self.workers.journal.recall(
+                results_of, self.key, settings, weights
+            ).tolist()
+        except DivergedError:
+            return Validated(settings, math.inf, 0.0)
+        return Validated(changed(settings, epochs=int(epochs)) if epochs else settings, log_rank, ndcg)

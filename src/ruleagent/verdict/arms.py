@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,25 @@ import numpy as np
 from ruleagent.arrays import Floats, Mask
 from ruleagent.evaluation.holdout import Holdout
 from ruleagent.evaluation.metrics import Ranking
-from ruleagent.models.base import AnySettings
+from ruleagent.models.base import AnySettings, Scorer
 from ruleagent.runtime import Listener, Progress, Workers, generator, stream
+from ruleagent.training.effort import Effort
 from ruleagent.training.trainer import fit_scorer
 from ruleagent.training.tuning import Tuned, tune
 
-# A lone arm has no interval to narrow.
-SEEDS_TO_COMPARE, SEEDS_ALONE = 4, 2
 OFF_TARGET_WEIGHTS = (0.0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """An arm that is tuned, and has not yet been scored."""
+
+    tuned: Tuned[Any]
+    # For each seed, the weights of train plus validation.
+    weights: Callable[[int], Floats]
+    # Whether those differ from seed to seed.
+    random: bool = False
+    off_target_weight: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,48 +59,54 @@ class Arena:
     # Every other arm starts its own tuning from here.
     tuned_plain: Tuned[Any]
     seed: int
-    repeats: int
+    effort: Effort
     workers: Workers
     listener: Listener
 
-    def plain(self) -> Arm:
-        return self._score("plain", self.tuned_plain, lambda _: np.ones(len(self.test.train)))
+    def plain(self) -> Entry:
+        return Entry(self.tuned_plain, lambda _: np.ones(len(self.test.train)))
 
-    def cleaned(self, search_weights: Floats, weights: Floats) -> Arm:
-        return self._score("cleaned", self._tune("cleaned", [search_weights]), lambda _: weights)
+    def cleaned(self, search_weights: Floats, weights: Floats) -> Entry:
+        return Entry(self._tune("cleaned", [search_weights]), lambda _: weights)
 
-    def shuffled(self, search_weights: Floats, weights: Floats) -> Arm:
+    def shuffled(self, search_weights: Floats, weights: Floats) -> Entry:
         tuned = self._tune("shuffled", [generator(self.seed, "shuffle").permutation(search_weights)])
-        return self._score(
-            "shuffled", tuned, lambda repeat: generator(self.seed, "shuffle", repeat).permutation(weights)
-        )
+        return Entry(tuned, lambda repeat: generator(self.seed, "shuffle", repeat).permutation(weights), True)
 
-    def target_only(self, search_on_target: Mask, on_target: Mask) -> Arm:
+    def target_only(self, search_on_target: Mask, on_target: Mask) -> Entry:
         tuned = self._tune(
             "target-only", [np.where(search_on_target, 1, weight) for weight in OFF_TARGET_WEIGHTS]
         )
         weight = OFF_TARGET_WEIGHTS[tuned.weighting]
-        return self._score("target-only", tuned, lambda _: np.where(on_target, 1, weight), weight)
+        return Entry(tuned, lambda _: np.where(on_target, 1, weight), off_target_weight=weight)
+
+    def score(self, entries: dict[str, Entry], refit: Callable[[], Scorer]) -> tuple[dict[str, Arm], Scorer]:
+        """The last `refit` needs nothing from the test rows, so it takes a core that would be idle."""
+        repeats = self.effort.seeds_to_compare if len(entries) > 1 else self.effort.seeds_alone
+        fits = [
+            (name, repeat)
+            for name, entry in entries.items()
+            for repeat in range(repeats if entry.tuned.recipe.seeded or entry.random else 1)
+        ]
+        jobs: list[Callable[[], Any]] = [partial(self._rank, entries[name], repeat) for name, repeat in fits]
+        self.listener(Progress("doing", "Verdict: scoring on test, and refitting on all rows"))
+        *rankings, model = self.workers.map(lambda job: job(), [*jobs, refit])
+        arms = {}
+        for name, entry in entries.items():
+            own = [ranking for (owner, _), ranking in zip(fits, rankings, strict=True) if owner == name]
+            tuned = entry.tuned
+            arms[name] = Arm(tuned.settings, tuned.ndcg, own * (repeats // len(own)), entry.off_target_weight)
+        return arms, model
 
     def _tune(self, name: str, weightings: list[Floats]) -> Tuned[Any]:
         self.listener(Progress("doing", f"Verdict: tuning the {name} arm on validation"))
-        return tune(self.validation, weightings, self.tuned_plain.recipe, self.seed, self.workers)
+        return tune(
+            self.validation, weightings, self.tuned_plain.recipe, self.seed, self.workers, self.effort
+        )
 
-    def _score(
-        self,
-        name: str,
-        tuned: Tuned[Any],
-        weights: Callable[[int], Floats],
-        off_target_weight: float | None = None,
-    ) -> Arm:
-        def run(repeat: int) -> Ranking:
-            fitted = (weights(repeat), tuned.settings, stream(self.seed, "verdict", repeat))
-            ranks = self.workers.journal.recall(
-                lambda: self.test.rank(fit_scorer(self.test.train, *fitted)).ranks, *fitted
-            )
-            return Ranking(self.test.relevant.users, ranks)
-
-        self.listener(Progress("doing", f"Verdict: scoring the {name} arm on test"))
-        distinct = self.repeats if tuned.recipe.seeded or name == "shuffled" else 1
-        rankings = self.workers.map(run, range(distinct)) * (self.repeats // distinct)
-        return Arm(tuned.settings, tuned.ndcg, rankings, off_target_weight)
+    def _rank(self, entry: Entry, repeat: int) -> Ranking:
+        fitted = (entry.weights(repeat), entry.tuned.settings, stream(self.seed, "verdict", repeat))
+        ranks = self.workers.journal.recall(
+            lambda: self.test.rank(fit_scorer(self.test.train, *fitted)).ranks, *fitted
+        )
+        return Ranking(self.test.relevant.users, ranks)

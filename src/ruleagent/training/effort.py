@@ -1,0 +1,33 @@
+"""How much training a run spends on each of its measurements."""
+
+from dataclasses import dataclass
+
+from ruleagent.settings import EffortLevel
+
+# Beyond this many training pairs, a training is dear, and each measurement rests on many held-out pairs.
+MOST_PAIRS_FOR_FULL = 100_000
+
+
+@dataclass(frozen=True)
+class Effort:
+    level: EffortLevel
+    # Tuning compares settings after this share of their epochs.
+    tuning_share: float
+    # A trial is scored on at most this many users.
+    trial_users: int | None
+    # A confirming run has at most this many epochs, and is scored after each of these shares of them.
+    confirming_epochs: int
+    confirming_stops: tuple[float, ...]
+    seeds_to_compare: int
+    # A lone arm has no interval to narrow.
+    seeds_alone: int
+
+
+FULL = Effort("full", 1, None, 200, (1 / 9, 1 / 3, 1), 4, 2)
+LIGHT = Effort("light", 1 / 6, 4000, 45, (1 / 3, 1), 2, 1)
+
+
+def effort_for(level: EffortLevel | None, training_pairs: int) -> Effort:
+    if level is None:
+        return FULL if training_pairs <= MOST_PAIRS_FOR_FULL else LIGHT
+    return FULL if level == "full" else LIGHT
