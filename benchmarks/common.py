@@ -2,6 +2,9 @@
 
 import argparse
 import json
+import os
+import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -49,3 +52,12 @@ def record(arguments: argparse.Namespace, name: str, rows: list[dict[str, Any]],
     print(json.dumps(row), flush=True)
     arguments.results.mkdir(parents=True, exist_ok=True)
     (arguments.results / f"{name}.jsonl").write_text("".join(json.dumps(each) + "\n" for each in rows))
+
+
+def cost_of(*words: object) -> dict[str, float]:
+    """The time and the peak memory of Python, run with these arguments."""
+    started, line = time.perf_counter(), [sys.executable, *map(str, words)]
+    _, status, usage = os.wait4(os.posix_spawn(sys.executable, line, os.environ), 0)
+    if status:
+        sys.exit(f"The command ended with {os.waitstatus_to_exitcode(status)}.")
+    return {"seconds": time.perf_counter() - started, "peak_gb": usage.ru_maxrss * 1024 / 1e9}

@@ -1,16 +1,13 @@
 """Time and peak memory of a whole `ruleagent discover`, on simulated shop logs of two sizes. Needs Linux."""
 
 import json
-import os
-import sys
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import pyarrow.parquet as pq
-from common import parser, record, rules_of
+from common import cost_of, parser, record, rules_of
 
 import ruleagent
 
@@ -33,13 +30,8 @@ def main() -> None:
             # Made elsewhere, as a child's peak memory starts from its parent's.
             with ProcessPoolExecutor(1) as pool:
                 pool.submit(write_log, log, size, arguments.seeds[0]).result()
-            line = [sys.executable, "-m", "ruleagent", "discover", str(log), "--out", str(out)]
-            line += ["--target", ruleagent.Shop.target, "--threads", str(arguments.threads or 2)]
-            started = time.perf_counter()
-            _, status, usage = os.wait4(os.posix_spawn(sys.executable, line, os.environ), 0)
-            if status:
-                sys.exit(f"discover ended with {os.waitstatus_to_exitcode(status)} on {size:,} rows.")
-            cost = {"seconds": time.perf_counter() - started, "peak_gb": usage.ru_maxrss * 1024 / 1e9}
+            options = ["--target", ruleagent.Shop.target, "--threads", arguments.threads or 2]
+            cost = cost_of("-m", "ruleagent", "discover", log, "--out", out, *options)
             summary = json.loads((out / "summary.json").read_text())
         found = {"verdict": summary["verdict"], "rules": rules_of(summary)}
         record(arguments, "scale", rows, {"rows": summary["data"]["rows"], **cost, **found})

@@ -1,7 +1,10 @@
 """Small logs whose right answers are known."""
 
+import os
+
 import numpy as np
 import pandas as pd
+import pytest
 
 from ruleagent.data.events import Interactions, Pairs
 from ruleagent.data.log import interpret
@@ -73,3 +76,9 @@ class Neighbours:
 
     def score(self, users):
         return self.weights[users] @ self.together
+
+
+def require(found, why):
+    """CI installs every outside program, so there a missing one is a failure."""
+    if not found:
+        (pytest.fail if os.environ.get("RULEAGENT_TEST_ALL") else pytest.skip)(why)

@@ -98,7 +98,7 @@ def test_repeats_are_one_pair_whose_last_event_is_the_latest():
         log_of({"user": ["a"] * 3, "item": ["x"] * 3, "time": [1700000002, 1700000002, 1700000001]}).events()
     )
     assert (len(pairs), pairs.event_counts.tolist()) == (1, [3])
-    assert (pairs.first_event.tolist(), pairs.last_event.tolist()) == ([2], [1])
+    assert (pairs.first_event.tolist(), pairs.latest(np.arange(3.0)).tolist()) == ([2], [1])
 
 
 def test_derived_columns():

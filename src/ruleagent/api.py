@@ -8,20 +8,22 @@ from typing import Any, Unpack
 
 from ruleagent.data.reading import Source
 from ruleagent.dataset import Dataset
-from ruleagent.job import Job
+from ruleagent.errors import InputError
+from ruleagent.job import Command, Job
 from ruleagent.models.own import OwnSettings
 from ruleagent.pipeline import Pipeline
 from ruleagent.reasoners.builtin import BuiltinReasoner
-from ruleagent.rules.schema import RuleSet
+from ruleagent.rules.schema import Rules, RuleSet, rule_set_of
 from ruleagent.runs.run import Run, read_run
 from ruleagent.runtime import Listener, Progress, ignore_progress
-from ruleagent.settings import DiscoverOptions, LogOptions, Settings, TrainOptions
+from ruleagent.settings import CheckOptions, DiscoverOptions, LogOptions, Settings, TrainOptions
 from ruleagent.signals.catalogue import write_term
 
 
 def discover(
     log: Source,
     *,
+    rules: Rules | None = None,
     valid: Source = None,
     test: Source = None,
     out: str | os.PathLike[str] | None = None,
@@ -33,7 +35,10 @@ def discover(
     """Find rules for the interactions that mislead a recommender, and test whether they help.
 
     Args:
-        log: A path, or a pandas, Polars or Arrow table, with a row for each interaction.
+        log: A path, or a pandas, Polars or Arrow table, with a row for each interaction. Of a Spark
+            frame, only a sample of whole users is brought here.
+        rules: A rule file or a `RuleSet` to start from. It brings its `target`, `keep` and `derive`,
+            unless those are passed here.
         valid: Ready-made validation rows. By default they are split from the log.
         test: Ready-made test rows, likewise. They have no effect on the rules or the model.
         out: The run folder to write. With it, the work is kept as it goes, in `OUT.partial`.
@@ -44,7 +49,7 @@ def discover(
             `ignore`, `user_col`, `item_col`, `time_col`, `date_order`, `decimal`, `split`, `seed`,
             `model` (a name or an `OwnModel`),
             `device`, `preset`, `effort`, `threads`, `max_actions`, `max_seconds`, `max_drop`,
-            `max_rules`, `max_search_pairs` and `eraser_alpha`. For a language
+            `max_rules`, `max_search_pairs`, `eraser_alpha` and `examples`. For a language
             model: `llm`, `base_url`, `about`, `review`, `max_llm_calls`, `llm_context`,
             `llm_temperature`, `llm_timeout`, `llm_concurrency` and `llm_cache`.
 
@@ -52,21 +57,40 @@ def discover(
         InputError: The log or a setting cannot be used, or the model's endpoint refuses a first call.
         LlmError: The endpoint failed later. The error's `run` holds the work up to then.
     """
-    settings, own = _settings(options, DiscoverOptions.__optional_keys__)
-    listener = progress or ignore_progress
+    job = _job("discover", (log, valid, test), rules, options, progress)
 
     def search(pipeline: Pipeline) -> Run:
-        if settings.llm is None:
-            return pipeline.discover(BuiltinReasoner())
-        return _discover_with_llm(pipeline, settings, listener)
+        if job.settings.llm is None:
+            return pipeline.discover(BuiltinReasoner(), job.rules)
+        return _discover_with_llm(pipeline, job)
 
-    return Job(log, valid, test, settings, own, listener, None).run(search, out, resume, overwrite)
+    return job.run(search, out, resume, overwrite)
+
+
+def check(
+    rules: Rules,
+    log: Source,
+    *,
+    valid: Source = None,
+    test: Source = None,
+    out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    progress: Listener | None = None,
+    **options: Unpack[CheckOptions],
+) -> Run:
+    """Give rules that were written or edited the evidence and the verdict of discovered ones, rule by rule.
+
+    The rules are not changed. The arguments are those of `discover`.
+    """
+    job = _job("check", (log, valid, test), rules, options, progress)
+    return job.run(lambda pipeline: pipeline.check(job.rules), out, resume, overwrite)
 
 
 def train(
     log: Source,
     *,
-    rules: RuleSet | str | os.PathLike[str] | None = None,
+    rules: Rules | None = None,
     valid: Source = None,
     test: Source = None,
     out: str | os.PathLike[str] | None = None,
@@ -77,15 +101,10 @@ def train(
 ) -> Run:
     """Tune, test and refit a recommender with no search: plain, or under `rules` (a file or a `RuleSet`).
 
-    The rules bring their own `target`, `keep` and `derive`, unless those are passed here.
-    Other arguments are those of `discover`.
+    The arguments are those of `discover`.
     """
-    given = rules if isinstance(rules, RuleSet) else RuleSet() if rules is None else RuleSet.read(rules)
-    saved = given.model_dump(include={"target", "keep", "derive"})
-    passed = {name: value for name, value in options.items() if value or name not in saved}
-    settings, own = _settings(saved | passed, TrainOptions.__optional_keys__)
-    job = Job(log, valid, test, settings, own, progress or ignore_progress, given, rules)
-    return job.run(lambda pipeline: pipeline.train(given), out, resume, overwrite)
+    job = _job("train", (log, valid, test), rules, options, progress)
+    return job.run(lambda pipeline: pipeline.train(job.rules), out, resume, overwrite)
 
 
 def inspect(log: Source, **options: Unpack[LogOptions]) -> dict[str, Any]:
@@ -108,11 +127,11 @@ def load(path: str | os.PathLike[str]) -> Run:
     return read_run(Path(path).expanduser())
 
 
-def _discover_with_llm(pipeline: Pipeline, settings: Settings, listener: Listener) -> Run:
+def _discover_with_llm(pipeline: Pipeline, job: Job) -> Run:
     from ruleagent.reasoners.llm import LlmReasoner
     from ruleagent.reasoners.llm.privacy import withheld_columns
 
-    dataset = pipeline.dataset
+    dataset, settings = pipeline.dataset, job.settings
     # Judged without test rows, which must have no effect on the rules.
     seen = dataset.parts.train_and_valid
     withheld = withheld_columns(seen)
@@ -125,11 +144,28 @@ def _discover_with_llm(pipeline: Pipeline, settings: Settings, listener: Listene
         if progress.kind == "note":
             pipeline.note([progress.text])
         else:
-            listener(progress)
+            job.listener(progress)
 
     with closing(LlmReasoner(settings, len(dataset.parts.train), report)) as reasoner:
         reasoner.connect((dataset.facts(), settings.model_dump(mode="json", exclude={"threads"})))
-        return pipeline.discover(reasoner, withheld)
+        return pipeline.discover(reasoner, job.rules, withheld)
+
+
+def _job(
+    command: Command,
+    sources: tuple[Source, Source, Source],
+    rules: Rules | None,
+    options: Mapping[str, object],
+    progress: Listener | None,
+) -> Job:
+    given = RuleSet() if rules is None else rule_set_of(rules)
+    if command == "check" and not given.rules:
+        raise InputError("The rule file has no rules to check. For the plain model, use train.")
+    saved = given.model_dump(include={"target", "keep", "derive"})
+    passed = {name: value for name, value in options.items() if value or name not in saved}
+    allowed = {"discover": DiscoverOptions, "check": CheckOptions, "train": TrainOptions}[command]
+    settings, own = _settings(saved | passed, frozenset(allowed.__annotations__))
+    return Job(*sources, settings, own, progress or ignore_progress, command, given, rules)
 
 
 def _settings(options: Mapping[str, object], allowed: frozenset[str]) -> tuple[Settings, OwnSettings | None]:

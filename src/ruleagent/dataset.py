@@ -1,6 +1,6 @@
 """From the caller's input to kept rows, parts and relevance: everything before the first training."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,9 +9,12 @@ import pyarrow as pa
 
 from ruleagent.arrays import Mask
 from ruleagent.data.events import Events, Pairs
-from ruleagent.data.log import Log, interpret
+from ruleagent.data.frames import is_spark
+from ruleagent.data.log import NOT_KEPT, Log, interpret
 from ruleagent.data.reading import Source, read_table
+from ruleagent.data.spark import SPARK_FRAME, UserSample
 from ruleagent.data.splits import TEST, TRAIN, VALID, inner_splits, sample_users, split_events
+from ruleagent.data.table import RawTable
 from ruleagent.data.values import Numbers
 from ruleagent.errors import InputError, shell_quoted
 from ruleagent.evaluation.holdout import Holdout, positions
@@ -19,6 +22,7 @@ from ruleagent.rules.conditions import Condition, comparisons
 from ruleagent.rules.hints import suggest_target
 from ruleagent.rules.matching import PairMatcher, RowMatcher
 from ruleagent.rules.parser import parse_condition
+from ruleagent.rules.schema import Columns
 from ruleagent.settings import Settings, SplitKind
 from ruleagent.signals.catalogue import BARE_NAMES, write_term
 from ruleagent.signals.columns import OVER_EVENTS
@@ -54,10 +58,14 @@ class Dataset:
         valid: Source = None,
         test: Source = None,
         most_pairs: int | None = None,
+        columns: Columns | None = None,
     ) -> None:
-        self._settings = settings
         self.target = _parse_target(settings.target)
-        self.log = interpret(read_table(source), settings)
+        self._on_cluster = UserSample.of(source, settings) if is_spark(source) else None
+        raw = self._read(source)
+        self._settings = settings = columns.filling(settings, raw.cells.column_names) if columns else settings
+        self.log = interpret(raw, settings)
+        del raw
         self._keep: Condition | None = None
         if settings.keep is not None:
             keep = parse_condition(settings.keep, columns_only=True)
@@ -72,19 +80,25 @@ class Dataset:
             None if part is None else self._held_out_log(part) for part in (valid, test)
         )
         self._sample = self.pairs
-        if most_pairs is not None and len(self.pairs) > most_pairs:
+        if most_pairs is not None and self._on_cluster is None and len(self.pairs) > most_pairs:
             sampled = sample_users(self.pairs, most_pairs, settings.seed)
             self._sample = self.pairs if sampled.all() else Pairs(self.pairs.events.where(sampled))
-        self.sampled = self._sample is not self.pairs
+        self._sampled_here = self._sample is not self.pairs
+        self.sampled = self._sampled_here or (self._on_cluster is not None and self._on_cluster.share < 1)
+
+    def _read(self, source: Source) -> RawTable:
+        if self._on_cluster is None or not is_spark(source):
+            return read_table(source)
+        return replace(read_table(self._on_cluster.collect(source)), name=SPARK_FRAME)
 
     def _kept(self, log: Log) -> Log:
-        return log if self._keep is None else log.skipping(~RowMatcher(log.rows).mask(self._keep), "not kept")
+        return log if self._keep is None else log.skipping(~RowMatcher(log.rows).mask(self._keep), NOT_KEPT)
 
     def _held_out_log(self, source: Source) -> Log:
-        return self._kept(interpret(read_table(source), self._settings, self.log))
+        return self._kept(interpret(self._read(source), self._settings, self.log))
 
     def _in_sample(self, events: Events) -> Events:
-        if not self.sampled:
+        if not self._sampled_here:
             return events
         return events.where((positions(events.users.labels, self._sample.user_ids) >= 0)[events.users.codes])
 
@@ -216,7 +230,12 @@ class Dataset:
             for name in self.pairs.events.columns
             if name in BARE_NAMES
         ]
-        if self.sampled:
+        if self._on_cluster is not None and self.sampled:
+            notes.append(
+                f"This run is of a random {self._on_cluster.share:.2%} of the Spark frame's users, and so "
+                "are its rows and its model. To weight every row, pass its rules and the frame to apply."
+            )
+        elif self.sampled:
             notes.append(
                 f"The search and the verdict use a random {self._sample.interactions.n_users:,} of the "
                 f"{self.pairs.interactions.n_users:,} users. The rules then apply to all rows. "

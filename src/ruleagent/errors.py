@@ -32,6 +32,18 @@ class LlmError(RuleAgentError):
         self.run = run
 
 
+class DriftError(RuleAgentError):
+    """A rule covers much more or less of the log than it did. `result` is what `apply` made."""
+
+    def __init__(self, message: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+class DriftWarning(UserWarning):
+    """A rule covers much more or less of the log than it did."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or else lists them."""
     names = list(known)

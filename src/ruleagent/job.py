@@ -4,13 +4,13 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ruleagent._version import __version__
 from ruleagent.data.reading import Source, source_files
 from ruleagent.dataset import Dataset
 from ruleagent.errors import InputError, LlmError
-from ruleagent.journal import digest
+from ruleagent.journal import Journal, digest
 from ruleagent.models.base import Refit
 from ruleagent.pipeline import Pipeline
 from ruleagent.rules.schema import RuleSet
@@ -19,6 +19,7 @@ from ruleagent.runs.workspace import workspace
 from ruleagent.runtime import Listener, Progress
 from ruleagent.settings import Settings
 
+Command = Literal["discover", "check", "train"]
 _FREE_TO_CHANGE = {"threads", "llm_timeout", "llm_concurrency"}
 
 
@@ -30,9 +31,9 @@ class Job:
     settings: Settings
     own: Refit | None
     listener: Listener
-    # None for a search.
-    rules: RuleSet | None
-    rules_source: Source = None
+    command: Command
+    rules: RuleSet
+    rules_source: Source
 
     def run(
         self,
@@ -44,7 +45,7 @@ class Job:
         if out is None:
             if resume:
                 raise InputError("There is nothing to resume without a folder. Pass out as well.")
-            return _unless_cut_short(work(Pipeline(self._read(), self.settings, self.listener, self.own)))
+            return _unless_cut_short(work(self._pipeline(self._read(), None)))
         sources = (self.log, self.valid, self.test, self.rules_source)
         inputs = [file for source in sources for file in source_files(source)]
         with workspace(Path(out).expanduser(), resume, overwrite, inputs) as space:
@@ -55,21 +56,35 @@ class Job:
             if resume:
                 start = "Going on from the work" if space.had_work else "Starting afresh: there is no work"
                 self.listener(Progress("note", f"{start} in {space.folder}."))
-            run = work(Pipeline(dataset, self.settings, self.listener, self.own, space))
+            run = work(self._pipeline(dataset, space))
             space.save(run)
             return _unless_cut_short(run, f" The work so far is in {out}.")
 
     def _read(self) -> Dataset:
         self.listener(Progress("doing", "Reading the log"))
-        most_pairs = self.settings.max_search_pairs if self.rules is None else None
-        return Dataset(self.log, self.settings, self.valid, self.test, most_pairs)
+        most_pairs = self.settings.max_search_pairs if self.command != "train" else None
+        return Dataset(self.log, self.settings, self.valid, self.test, most_pairs, self.rules.columns)
+
+    def _pipeline(self, dataset: Dataset, journal: Journal | None) -> Pipeline:
+        sources = {"log": self.log, "valid": self.valid, "test": self.test, "rules": self.rules_source}
+        request = {
+            "command": self.command,
+            "name": dataset.log.raw.name,
+            "inputs": {
+                name: os.fspath(source) if isinstance(source, str | os.PathLike) else None
+                for name, source in sources.items()
+                if source is not None
+            },
+            "start": self.rules.to_yaml() if self.command == "discover" and self.rules.rules else None,
+        }
+        return Pipeline(dataset, self.settings, self.listener, self.own, journal, request)
 
     def _identity(self, dataset: Dataset) -> dict[str, Any]:
         return {
             "the release": __version__,
-            "the command": "discover" if self.rules is None else "train",
+            "the command": self.command,
             **dataset.digests(),
-            "rules": self.rules and digest(self.rules.to_yaml()),
+            "rules": digest(self.rules.to_yaml()),
             **self.settings.model_dump(mode="json", exclude=_FREE_TO_CHANGE),
         }
 

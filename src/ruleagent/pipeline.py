@@ -9,9 +9,12 @@ import numpy as np
 
 from ruleagent._version import __version__
 from ruleagent.agent.bench import Bench, Fold
+from ruleagent.agent.funnel import Funnel
 from ruleagent.agent.loop import Discovery, run_agent
+from ruleagent.agent.memory import Effect
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoner import Reasoner
+from ruleagent.agent.standards import breach
 from ruleagent.arrays import Floats
 from ruleagent.data.events import Pairs
 from ruleagent.dataset import Dataset
@@ -19,12 +22,13 @@ from ruleagent.errors import InputError
 from ruleagent.evaluation.holdout import positions
 from ruleagent.journal import Journal
 from ruleagent.models.base import Refit, changed
+from ruleagent.report.evidence import Judged, gather
 from ruleagent.rules.conditions import comparisons
-from ruleagent.rules.editing import Tree
+from ruleagent.rules.editing import Tree, renumbered
 from ruleagent.rules.judgement import confidence, evidence_from, judge, with_findings
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.reviews import NO_REVIEWS
-from ruleagent.rules.schema import Reference, RuleSet, conditions_in
+from ruleagent.rules.schema import Columns, Reference, RuleSet, conditions_in
 from ruleagent.runs.recommender import Recommender
 from ruleagent.runs.rows import Rows
 from ruleagent.runs.run import Run
@@ -55,7 +59,10 @@ class Pipeline:
         listener: Listener,
         own: Refit | None = None,
         journal: Journal | None = None,
+        request: dict[str, Any] | None = None,
     ) -> None:
+        """`request` says how the run was asked for, so that its report can say how to repeat it."""
+        self._request = request
         self._started = time.monotonic()
         self.dataset, self._settings, self._listener = dataset, settings, listener
         self._workers = Workers(
@@ -69,38 +76,40 @@ class Pipeline:
         self._notes: list[str] = []
         self.note(dataset.notes() + left_out)
 
-    def discover(self, reasoner: Reasoner, withheld: tuple[str, ...] = ()) -> Run:
-        """The `withheld` columns are kept from the agent, like the ignored ones."""
-        self._prepare(None)
-        settings, chosen = self._settings, self._backbone
-        self._listener(Progress("doing", "Recording loss history"))
-        folds = self._folds()
-        bench = Bench(
-            folds,
-            chosen.plain.settings,
-            chosen.with_losses,
-            settings.eraser_alpha,
-            settings.seed,
-            self._workers,
-            self._effort,
-        )
+    def discover(self, reasoner: Reasoner, given: RuleSet, withheld: tuple[str, ...] = ()) -> Run:
+        """It starts from the `given` rules. The `withheld` columns are kept from it, like ignored ones."""
+        self._prepare(given)
+        settings, bench = self._settings, self._bench(with_losses=True)
+        matcher = bench.validation.matcher
+        profile, start = self._profile(withheld, matcher), renumbered(given.rules)
+        if why := breach(judge(start, matcher), start, profile):
+            raise InputError(
+                f"The search cannot start from this rule file: {why}. To test it as it is, use check."
+            )
         self._listener(Progress("doing", "Starting the agent"))
         discovery = run_agent(
-            self._profile(withheld, bench.validation.matcher),
+            profile,
             reasoner,
             bench,
+            start=start,
             max_actions=settings.max_actions,
             max_seconds=settings.max_seconds,
             listener=self._listener,
             on_change=lambda rules: self._workers.journal.keep_rules(self._rule_set(rules).to_yaml()),
         )
-        return self._finish(discovery.rules, bench.validation.matcher, discovery)
+        return self._finish(discovery.rules, matcher, discovery.worth, discovery)
+
+    def check(self, given: RuleSet) -> Run:
+        self._prepare(given)
+        bench = self._bench(with_losses=_read_losses(given.rules))
+        self._listener(Progress("doing", "Training without each rule in turn"))
+        return self._finish(
+            given.rules, bench.validation.matcher, Funnel(bench, given.rules).worth_of_each_rule()
+        )
 
     def train(self, given: RuleSet) -> Run:
-        self._check(given.rules)
-        self._prepare(given.reference)
-        train = self._matcher(self._parts.train, _read_losses(given.rules))
-        return self._finish(given.rules, train, None)
+        self._prepare(given)
+        return self._finish(given.rules, self._matcher(self._parts.train, _read_losses(given.rules)), None)
 
     def note(self, notes: list[str]) -> None:
         for note in notes:
@@ -116,14 +125,15 @@ class Pipeline:
                 if not needs_losses(comparison.term):
                     matcher.mask(comparison)
 
-    def _prepare(self, reference: Reference | None) -> None:
+    def _prepare(self, given: RuleSet) -> None:
+        self._check(given.rules)
         settings = self._settings
         self._backbone = backbone.choose(
             self._recipes, self._parts.validation, settings.seed, self._effort, self._workers, self._listener
         )
         self._workers = self._workers.at_most(self._backbone.plain.recipe.most_threads)
         own = reference_settings(self._backbone.with_losses)
-        self._reference = reference or Reference(**own.model_dump(), seed=settings.seed)
+        self._reference = given.reference or Reference(**own.model_dump(), seed=settings.seed)
 
     def _matcher(self, pairs: Pairs, with_losses: bool = True) -> PairMatcher:
         """Losses come from a plain reference training on these very pairs."""
@@ -133,10 +143,23 @@ class Pipeline:
             history = loss_history(pairs.interactions, reference, stream(reference.seed, "reference"))
         return PairMatcher(SignalTable(pairs, history, self._workers.threads))
 
-    def _folds(self) -> list[Fold]:
+    def _bench(self, with_losses: bool) -> Bench:
+        settings, chosen = self._settings, self._backbone
+        self._listener(Progress("doing", "Computing signals"))
+        models = (chosen.plain.settings, chosen.with_losses)
+        return Bench(
+            self._folds(with_losses),
+            *models,
+            settings.eraser_alpha,
+            settings.seed,
+            self._workers,
+            self._effort,
+        )
+
+    def _folds(self, with_losses: bool) -> list[Fold]:
         train = self._parts.train
         folds = [(train, self._parts.validation), *self.dataset.inner_folds()]
-        matchers = self._workers.map(self._matcher, [pairs for pairs, _ in folds])
+        matchers = self._workers.map(lambda fold: self._matcher(fold[0], with_losses), folds)
         return [
             Fold(
                 holdout, matcher, positions(pairs.user_ids, train.user_ids)[np.unique(holdout.relevant.users)]
@@ -162,9 +185,18 @@ class Pipeline:
 
     def _rule_set(self, rules: Tree) -> RuleSet:
         reading = self._settings.model_dump(include={"target", "keep", "derive"})
-        return RuleSet(**reading, reference=self._reference, rules=rules)
+        log = self.dataset.log
+        columns = Columns(**asdict(log.rows.roles), date_order=log.date_order, decimal=log.decimal)
+        return RuleSet(**reading, columns=columns, reference=self._reference, rules=rules)
 
-    def _finish(self, rules: Tree, train: PairMatcher, discovery: Discovery | None) -> Run:
+    def _finish(
+        self,
+        rules: Tree,
+        train: PairMatcher,
+        worth: dict[str, Effect] | None,
+        discovery: Discovery | None = None,
+    ) -> Run:
+        """With the `worth` of each rule, the run also gets what a report needs."""
         parts, settings = self._parts, self._settings
         self.note(self.dataset.notes_on_bare_columns(conditions_in(rules)))
         self._listener(Progress("doing", "Recording loss history on all rows"))
@@ -208,6 +240,7 @@ class Pipeline:
                 chosen,
                 stream(settings.seed, "refit"),
             ),
+            with_coverage=() if worth is None else ("plain", "cleaned"),
         )
         arms = dict.fromkeys(("plain", "cleaned"), arms["plain"]) | arms
         margins = {
@@ -227,7 +260,7 @@ class Pipeline:
             "sentence": sentence(verdict, margins, discovery is not None),
             "test": {name: arm.metrics for name, arm in arms.items()},
             "interval": {name: asdict(margin) for name, margin in margins.items()},
-            "rules": describe_rules(searched, final, pair_of_row, discovery),
+            "rules": describe_rules(searched, final, pair_of_row, worth or {}),
             "arms": {name: describe_arm(arm) for name, arm in arms.items()},
             "models": self._backbone.considered,
             "data": self.dataset.facts() | self.dataset.split_facts(),
@@ -242,7 +275,11 @@ class Pipeline:
         recommender = Recommender.of(model, parts.everything, final.weights, self.dataset.log)
         actions = [step.to_json() for step in discovery.steps] if discovery else []
         exchanges = list(discovery.account.exchanges) if discovery else []
-        return Run(rule_set, summary, actions, exchanges, rows, recommender)
+        evidence = None
+        if worth is not None:
+            judged = Judged(self.dataset.log, everything, final, scores, reviews)
+            evidence = gather(judged, arms, parts.test, settings.examples) | {"request": self._request}
+        return Run(rule_set, summary, actions, exchanges, rows, recommender, evidence)
 
     def _entries(
         self,

@@ -19,22 +19,36 @@ Decimal = Literal["point", "comma"]
 Device = Literal["cpu", "cuda"]
 EffortLevel = Literal["light", "full"]
 MOST_RULES = 1000
+# As a time column: go without one.
+NO_COLUMN = ""
+DEFAULT_TABLE, DEFAULT_SIGNALS_TABLE = "events", "ra_loss_signals"
 DEFAULT_REVIEW = 30
 LEAST_CONTEXT = 2048
 
 
-class LogOptions(TypedDict, total=False):
-    """Keyword arguments of every function that reads a log."""
-
-    target: str | None
-    keep: str | None
-    derive: str | Sequence[str]
-    ignore: str | Sequence[str]
+class RoleOptions(TypedDict, total=False):
     user_col: str | None
     item_col: str | None
     time_col: str | None
+
+
+class ReadOptions(RoleOptions, total=False):
     date_order: DateOrder | None
     decimal: Decimal | None
+
+
+class ApplyOptions(ReadOptions, total=False):
+    threads: int | None
+
+
+class SampleOptions(ReadOptions, total=False):
+    keep: str | None
+    derive: str | Sequence[str]
+
+
+class LogOptions(SampleOptions, total=False):
+    target: str | None
+    ignore: str | Sequence[str]
     split: SplitKind | None
     seed: int
 
@@ -45,6 +59,11 @@ class TrainOptions(LogOptions, total=False):
     preset: Literal["paper"] | None
     effort: EffortLevel | None
     threads: int | None
+
+
+class CheckOptions(TrainOptions, total=False):
+    max_search_pairs: int
+    examples: bool
 
 
 class LlmOptions(TypedDict, total=False):
@@ -60,12 +79,11 @@ class LlmOptions(TypedDict, total=False):
     llm_cache: str | os.PathLike[str] | None
 
 
-class DiscoverOptions(TrainOptions, LlmOptions, total=False):
+class DiscoverOptions(CheckOptions, LlmOptions, total=False):
     max_actions: int
     max_seconds: float | None
     max_drop: float
     max_rules: int
-    max_search_pairs: int
     eraser_alpha: float
 
 
@@ -108,6 +126,7 @@ class Settings(BaseModel):
     max_rules: int = Field(default=8, ge=1, le=MOST_RULES)
     max_search_pairs: int = Field(default=400_000, ge=1000)
     eraser_alpha: float = Field(default=0.01, ge=0, le=1)
+    examples: bool = True
     llm: str | None = Field(default=None, min_length=1)
     base_url: str | None = None
     about: str | None = None

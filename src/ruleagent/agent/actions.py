@@ -42,15 +42,15 @@ FIRST_RULE = Rule(
 class Actions:
     """The agent's state, and everything that changes it."""
 
-    def __init__(self, profile: Profile, reasoner: Reasoner, bench: Bench) -> None:
+    def __init__(self, profile: Profile, reasoner: Reasoner, bench: Bench, start: Tree = ()) -> None:
         self._profile, self._reasoner, self._seed = profile, reasoner, bench.seed
         self._matcher = bench.validation.matcher
         losses = self._matcher.values(Signal("loss_mean"))
         assert isinstance(losses, Numbers)
-        first = (FIRST_RULE,)
+        first = start or (FIRST_RULE,)
         confidence = ConfidenceMemory(self._matcher, losses.values, first, judge(first, self._matcher))
-        self.memory = Memory(confidence, RuleMemory(), ActionMemory())
-        self.funnel = Funnel(bench)
+        self.memory = Memory(confidence, RuleMemory(start), ActionMemory())
+        self.funnel = Funnel(bench, start)
         self._trial = "Refitted the model" if bench.refits else "Ran LossEraser"
         self._candidates: list[Candidate] = []
 
@@ -64,6 +64,9 @@ class Actions:
         }[action]()
 
     def _initialise(self) -> Outcome:
+        if self.funnel.rules:
+            text = "Trained the model under the given rules, and scored every pair by them."
+            return Outcome(text, validation=self.funnel.validation_metrics)
         return Outcome(
             f"Trained the plain model, and scored every pair by the starting rule {FIRST_RULE.when}.",
             validation=self.funnel.validation_metrics,

@@ -42,15 +42,15 @@ def _record(rules: Tree, reviews: Reviews) -> Record:
 class Funnel:
     """Holds the best rules so far and their model. A change replaces them only after it has held up."""
 
-    def __init__(self, bench: Bench) -> None:
+    def __init__(self, bench: Bench, start: Tree = ()) -> None:
         self._bench, self._matcher = bench, bench.validation.matcher
         self._trial_counts: Counter[Kind] = Counter()
-        self.rules: Tree = ()
+        self.rules = start
         self.reviews = NO_REVIEWS
         self._record = _record(self.rules, self.reviews)
         bench.train_from_scratch([self._record])
         if self._record.diverged:
-            raise DivergedError("The plain model diverged with its tuned settings. Try another seed.")
+            raise DivergedError("The model diverged with its tuned settings. Try another seed.")
 
     def harm(self, key: int) -> Floats:
         return self._bench.harm(self._record, key)

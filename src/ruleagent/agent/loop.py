@@ -35,6 +35,7 @@ def run_agent(
     reasoner: Reasoner,
     bench: Bench,
     *,
+    start: Tree = (),
     max_actions: int,
     max_seconds: float | None,
     listener: Listener,
@@ -42,7 +43,7 @@ def run_agent(
 ) -> Discovery:
     """A change is adopted only once it has held up, so the rules in force are always the best seen."""
     started = time.monotonic()
-    actions = Actions(profile, reasoner, bench)
+    actions = Actions(profile, reasoner, bench, start)
     memory = actions.memory
     steps = memory.actions.steps
     steps.append(Step(0, Action.INITIALISATION, str(profile), None, actions.perform(Action.INITIALISATION)))

@@ -14,6 +14,11 @@ _PATHS = ("out", "valid", "test", "llm_cache")
 _REPEATABLE = ("derive", "ignore")
 
 
+def settings_of(context: typer.Context) -> dict[str, Any]:
+    """The command's flags that are settings, under the names that the API takes."""
+    return {name: value for name, value in context.params.items() if name in Settings.model_fields}
+
+
 def use_config(context: typer.Context, path: Path | None) -> None:
     """One file serves every command: each takes the keys that it has flags for."""
     if path is not None:
@@ -35,6 +40,9 @@ def _read(path: Path) -> dict[str, Any]:
         if name in values:
             raise InputError(f"{path} sets {name} twice. Keep one.")
         each = value if name in _REPEATABLE and isinstance(value, list) else [value]
+        if name == "examples" and isinstance(value, bool):
+            values[name] = value
+            continue
         if not all(type(one) in ((str,) if name in _PATHS else (str, int, float)) for one in each):
             raise InputError(f"{path} gives {key} the value {value!r}. Write it as it would follow --{key}.")
         # As text, values are checked just as flags are.

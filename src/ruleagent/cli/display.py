@@ -1,6 +1,9 @@
 """How each command's result looks."""
 
-from collections.abc import Iterable, Sequence
+import sys
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from rich.table import Table
@@ -54,6 +57,8 @@ def show_run(run: "Run") -> None:
     if run.rules.rules:
         screen.print(grow(Tree(plain("Rules", "bold")), run.rules.rules))
         screen.print()
+    if run.rules.rules and not summary["search"] and any(rule["worth"] for rule in summary["rules"]):
+        _show_worth(summary["rules"])
     arms = {
         name: metrics
         for name, metrics in summary["test"].items()
@@ -70,6 +75,61 @@ def show_run(run: "Run") -> None:
     if summary.get("llm"):
         screen.print(plain(_llm_line(summary["llm"], summary["search"])))
     screen.print(plain(summary["sentence"], _VERDICT_STYLES.get(run.verdict, "bold")))
+
+
+def _show_worth(rules: list[dict[str, Any]]) -> None:
+    _print_table(
+        ["Rule", "On validation", "NDCG@20 gained", "z"],
+        (
+            [rule["id"], rule["standing"], f"{rule['worth']['ndcg_gain']:+.4f}", f"{rule['worth']['z']:.1f}"]
+            for rule in rules
+            if rule["worth"]
+        ),
+        text_columns=2,
+    )
+    console().print()
+
+
+def show_application(summary: dict[str, Any]) -> None:
+    def row(rule: dict[str, Any]) -> list[str]:
+        weight = "" if rule["weight"] is None else f"{rule['weight']:g}"
+        before = "-" if rule["before"] is None else f"{rule['before']:.1%}"
+        name = f"{rule['id']} {rule['label'] or rule['when'] or ''}"
+        return [name, weight, before, f"{rule['now']:.1%}", "drifted" * rule["drifted"]]
+
+    if summary["rules"]:
+        _print_table(["Rule", "Weight", "Pairs before", "Pairs now", ""], map(row, summary["rules"]))
+        console().print()
+    counts = (
+        "{rows:,} rows: {removed_rows:,} at weight 0, {down_weighted_rows:,} down-weighted, "
+        "{skipped_rows:,} skipped."
+    )
+    console().print(plain(counts.format(**summary), "bold"))
+
+
+def warn_of_drift(summary: dict[str, Any]) -> None:
+    if drifted := [rule["id"] for rule in summary["rules"] if rule["drifted"]]:
+        text = (
+            f"Warning: The share of rule(s) {', '.join(drifted)} has drifted. "
+            "See whether the logging changed, and test the rules on this log with check."
+        )
+        console(stderr=True).print(plain(text, "yellow"))
+
+
+def show_query(query: str) -> None:
+    """A terminal gets no control signs. A pipe gets the query exactly, as a value may hold one."""
+    if sys.stdout.isatty():
+        query = "\n".join(plain(line).plain for line in query.split("\n"))
+    sys.stdout.buffer.write(query.encode())
+
+
+@contextmanager
+def showing_warnings() -> Iterator[None]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        yield
+    for warning in caught:
+        console(stderr=True).print(plain(f"Note: {warning.message}", "yellow"))
 
 
 def show_findings(findings: Sequence["Finding"]) -> None:

@@ -2,15 +2,17 @@
 
 import io
 import sys
+import tempfile
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import ruleagent
-from ruleagent.cli import display
+from ruleagent.cli import display, production, results
 from ruleagent.cli import options as opt
-from ruleagent.cli.terminal import console, errors_as_messages, plain, print_json, showing_progress
+from ruleagent.cli.config import settings_of
+from ruleagent.cli.terminal import announce, errors_as_messages, print_json, showing_progress
 from ruleagent.settings import Settings
 
 app = typer.Typer(
@@ -39,18 +41,18 @@ def _root(
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-def _settings_of(context: typer.Context) -> dict[str, Any]:
-    """The command's flags that are settings, under the names that the API takes."""
-    return {name: value for name, value in context.params.items() if name in Settings.model_fields}
+def _arguments_of(context: typer.Context) -> dict[str, Any]:
+    """What every command that makes a run passes on."""
+    return {
+        name: context.params[name] for name in ("valid", "test", "out", "resume", "overwrite")
+    } | settings_of(context)
 
 
 def _announce(out: Path | None, quiet: bool) -> None:
-    if not quiet:
-        if out is not None:
-            console(stderr=True).print(
-                plain(f"Wrote {out}: rules.yaml, the scored and the clean log, and the model.")
-            )
-        console(stderr=True).print()
+    if out is not None:
+        report = f" Open {out / 'report.html'}." if (out / "report.html").exists() else ""
+        announce(f"Wrote {out}: rules.yaml, the scored and the clean log, and the model.{report}", quiet)
+    announce("", quiet)
 
 
 def _report(run: "ruleagent.Run", as_json: bool) -> None:
@@ -62,7 +64,9 @@ def _report(run: "ruleagent.Run", as_json: bool) -> None:
 
 @app.command()
 def demo(
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep the run in this folder.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The run folder. By default, a new temporary one.")
+    ] = None,
     overwrite: opt.Overwrite = False,
     seed: opt.Seed = 0,
     threads: opt.Threads = None,
@@ -74,6 +78,7 @@ def demo(
 
     with errors_as_messages():
         shop = ruleagent.simulate_shop(seed=seed)
+        out = out or Path(tempfile.mkdtemp(prefix="ruleagent-demo-"), "run")
         with showing_progress(quiet) as progress:
             intro = "This shop log is simulated, with misclicks, bots and autoplay planted."
             progress(ruleagent.Progress("result", f"{intro} Target: {shop.target}."))
@@ -115,7 +120,7 @@ def inspect(
 ) -> None:
     """Show how a log will be read, without training anything."""
     with errors_as_messages():
-        report = ruleagent.inspect(log, **_settings_of(context))
+        report = ruleagent.inspect(log, **settings_of(context))
         (print_json if as_json else display.show_inspection)(report)
 
 
@@ -124,6 +129,7 @@ def discover(
     context: typer.Context,
     log: opt.Log,
     out: opt.Out,
+    rules: Annotated[Path | None, typer.Option(metavar="FILE", help="Start from this rule file.")] = None,
     target: opt.Target = None,
     keep: opt.Keep = None,
     derive: opt.Derive = None,
@@ -146,6 +152,7 @@ def discover(
     max_rules: opt.MaxRules = _DEFAULTS.max_rules,
     max_search_pairs: opt.MaxSearchPairs = _DEFAULTS.max_search_pairs,
     eraser_alpha: opt.EraserAlpha = _DEFAULTS.eraser_alpha,
+    examples: opt.Examples = True,
     llm: opt.Llm = None,
     base_url: opt.BaseUrl = None,
     about: opt.About = None,
@@ -169,22 +176,55 @@ def discover(
         failure = None
         with showing_progress(quiet) as progress:
             try:
-                run = ruleagent.discover(
-                    log,
-                    valid=valid,
-                    test=test,
-                    out=out,
-                    resume=resume,
-                    overwrite=overwrite,
-                    progress=progress,
-                    **_settings_of(context),
-                )
+                run = ruleagent.discover(log, rules=rules, progress=progress, **_arguments_of(context))
             except ruleagent.LlmError as error:
                 run, failure = error.run, error
         _announce(out, quiet)
         _report(run, as_json)
         if failure is not None:
             raise failure
+
+
+@app.command()
+def check(
+    context: typer.Context,
+    rules: opt.RuleFile,
+    log: opt.Log,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep the run, with its report, in this folder.")
+    ] = None,
+    target: opt.Target = None,
+    keep: opt.Keep = None,
+    derive: opt.Derive = None,
+    ignore: opt.Ignore = None,
+    user_col: opt.UserCol = None,
+    item_col: opt.ItemCol = None,
+    time_col: opt.TimeCol = None,
+    date_order: opt.DateOrder = None,
+    decimal: opt.Decimal = None,
+    split: opt.Split = None,
+    valid: opt.Valid = None,
+    test: opt.Test = None,
+    model: opt.Model = _DEFAULTS.model,
+    device: opt.Device = None,
+    preset: opt.Preset = None,
+    effort: opt.Effort = None,
+    max_search_pairs: opt.MaxSearchPairs = _DEFAULTS.max_search_pairs,
+    examples: opt.Examples = True,
+    seed: opt.Seed = _DEFAULTS.seed,
+    threads: opt.Threads = None,
+    config: opt.Config = None,
+    resume: opt.Resume = False,
+    overwrite: opt.Overwrite = False,
+    as_json: opt.AsJson = False,
+    quiet: opt.Quiet = False,
+) -> None:
+    """Test rules that you wrote or edited: what each is worth, and whether together they help."""
+    with errors_as_messages():
+        with showing_progress(quiet) as progress:
+            run = ruleagent.check(rules, log, progress=progress, **_arguments_of(context))
+        _announce(out, quiet)
+        _report(run, as_json)
 
 
 @app.command()
@@ -222,46 +262,10 @@ def train(
     """Tune, test and save a recommender with no search: plain, or under your own rules."""
     with errors_as_messages():
         with showing_progress(quiet) as progress:
-            run = ruleagent.train(
-                log,
-                rules=rules,
-                valid=valid,
-                test=test,
-                out=out,
-                resume=resume,
-                overwrite=overwrite,
-                progress=progress,
-                **_settings_of(context),
-            )
+            run = ruleagent.train(log, rules=rules, progress=progress, **_arguments_of(context))
         _announce(out, quiet)
         _report(run, as_json)
 
 
-@app.command()
-def explain(
-    folder: opt.RunFolder,
-    user: opt.User,
-    item: Annotated[str, typer.Option(metavar="ID", help="An item ID, as in the log.")],
-    as_json: opt.AsJson = False,
-) -> None:
-    """Show why one user's rows with one item got their weight."""
-    with errors_as_messages():
-        run = ruleagent.load(folder)
-        rows = run.explain(user, item).to_pylist()
-        if as_json:
-            print_json(rows)
-        else:
-            display.show_explanation(run, rows)
-
-
-@app.command()
-def recommend(
-    folder: opt.RunFolder,
-    user: opt.User,
-    k: Annotated[int, typer.Option("-k", metavar="N", help="How many items.")] = 10,
-    as_json: opt.AsJson = False,
-) -> None:
-    """Recommend items that a user has not seen, from a run's model."""
-    with errors_as_messages():
-        rows = ruleagent.load(folder).recommend(user, k).to_pylist()
-        (print_json if as_json else display.show_recommendations)(rows)
+app.add_typer(production.app)
+app.add_typer(results.app)

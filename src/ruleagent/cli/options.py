@@ -47,6 +47,8 @@ Log = Annotated[
     Argument(metavar="LOG", help="A text table, Parquet, JSON Lines or xlsx, or a folder or glob of parts."),
 ]
 RunFolder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
+RuleFile = Annotated[Path, Argument(metavar="RULES", help="A rule file.")]
+OverwriteFile = Annotated[bool, Option("--overwrite", help="Replace the file if it exists.")]
 Out = Annotated[Path, Option(metavar="DIR", help="The run folder to write.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier run in that folder.")]
 Resume = Annotated[bool, Option("--resume", help="Go on with a run that was stopped.")]
@@ -62,7 +64,9 @@ Threads = Annotated[
     int | None, Option(metavar="N", help="Cores to use; all by default. Results do not depend on it.")
 ]
 Seed = Annotated[int, Option(metavar="N", help="Seeds the split and all training.")]
-User = Annotated[str, Option(metavar="ID", help="A user ID, as in the log.")]
+Examples = Annotated[
+    bool, Option("--examples/--no-examples", help="Whether the report shows IDs and rows of the log.")
+]
 
 Target = Annotated[
     str | None, Option(metavar="COND", help='Which held-out pairs count as good, such as "rating >= 4".')

@@ -32,6 +32,11 @@ def console(*, stderr: bool = False) -> Console:
     )
 
 
+def announce(text: str, quiet: bool) -> None:
+    if not quiet:
+        console(stderr=True).print(plain(text))
+
+
 def print_json(value: object) -> None:
     typer.echo(json.dumps(value, indent=2, default=str))
 

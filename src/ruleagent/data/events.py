@@ -131,17 +131,30 @@ class Pairs:
     def first_event(self) -> Ints:
         return self.order[self.starts]
 
-    @property
-    def last_event(self) -> Ints:
-        return self.order[self.starts + self.event_counts - 1]
+    def latest(self, values: Floats) -> Floats:
+        """Each pair's value at its last event. Of events that tie for that, the greatest value counts."""
+        if len(self) == len(self.events):
+            return values[self.order]
+        candidates = values[self.order]
+        if self.events.times is not None:
+            times = self.events.times[self.order]
+            last = np.repeat(times[self.starts + self.event_counts - 1], self.event_counts)
+            candidates = np.where(times == last, candidates, np.nan)
+        return np.fmax.reduceat(candidates, self.starts)
+
+    def latest_values(self, values: Values) -> Values:
+        if isinstance(values, Numbers):
+            return Numbers(self.latest(values.values), values.boolean)
+        # Labels are sorted, and the code of a missing value is below them all.
+        return Texts(self.latest(values.codes.astype(np.float64)).astype(np.int32), values.labels)
 
     def any_event(self, mask: Mask) -> Mask:
         return np.bincount(self.of_event[mask], minlength=len(self)) > 0
 
     def varies(self, values: Values) -> Mask:
         """The pairs whose events do not all share one value."""
-        last = self.last_event[self.of_event]
+        first = self.first_event[self.of_event]
         if isinstance(values, Texts):
-            return self.any_event(values.codes != values.codes[last])
+            return self.any_event(values.codes != values.codes[first])
         missing = values.missing
-        return self.any_event((values.values != values.values[last]) & ~(missing & missing[last]))
+        return self.any_event((values.values != values.values[first]) & ~(missing & missing[first]))

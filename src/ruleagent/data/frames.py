@@ -13,7 +13,13 @@ def _is_frame_of(library: str, frame: Any) -> bool:
     return library in sys.modules and isinstance(frame, sys.modules[library].DataFrame)
 
 
+def is_spark(frame: Any) -> bool:
+    return "pyspark" in sys.modules and hasattr(type(frame), "sparkSession")
+
+
 def frame_to_arrow(frame: Any) -> pa.Table:
+    if is_spark(frame):
+        raise InputError("This would collect a whole Spark frame. If it is small enough, pass its toArrow().")
     if _is_frame_of("pandas", frame):
         table = pa.table(
             [_series_to_arrow(series) for _, series in frame.items()], [str(name) for name in frame.columns]

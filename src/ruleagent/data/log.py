@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from ruleagent.arrays import Mask
+from ruleagent.arrays import Ints, Mask
 from ruleagent.data.columns import ColumnParser, only, read_ids
 from ruleagent.data.dates import SPELLED_OUT
 from ruleagent.data.derive import derive_column
@@ -20,6 +21,7 @@ from ruleagent.journal import digest
 from ruleagent.settings import DateOrder, Decimal, Settings
 
 RESULT_COLUMNS = ["ra_confidence", "ra_weight", "ra_rule", "ra_reason"]
+NOT_KEPT = "not kept"
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +86,10 @@ class Log:
         return self.rows.where(self.usable)
 
 
+def skip_reasons(raw: RawTable, rows: Ints, causes: pa.Array) -> pa.Array:
+    return pc.binary_join_element_wise("Skipped: ", causes.cast(pa.string()), " (", raw.places(rows), ")", "")
+
+
 def interpret(raw: RawTable, settings: Settings, like: Log | None = None) -> Log:
     """Find the roles and type the columns. A held-out file is read `like` the log."""
     notes = list(raw.notes)
@@ -138,8 +144,7 @@ def interpret(raw: RawTable, settings: Settings, like: Log | None = None) -> Log
 
 
 def _roles(raw: RawTable, settings: Settings, notes: list[str]) -> Roles:
-    given = {"user": settings.user_col, "item": settings.item_col, "time": settings.time_col}
-    roles, guesses = find_roles(raw, given, settings.ignore)
+    roles, guesses = find_roles(raw, settings)
     notes += guesses
     return roles
 

@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections import Counter
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
@@ -14,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ruleagent.data import pieces
 from ruleagent.data.delimited import read_delimited
 from ruleagent.data.frames import frame_to_arrow, snapshot
 from ruleagent.data.json_lines import read_json_lines
@@ -31,13 +33,28 @@ Source = Any
 
 
 def read_table(source: Source) -> RawTable:
-    if isinstance(source, str | os.PathLike):
-        table = _read_path(Path(source).expanduser())
-    else:
-        table = RawTable(frame_to_arrow(source), "the data frame", frame=snapshot(source))
-    if table.cells.num_rows == 0:
-        raise InputError(f"There are no rows in {table.name}. A log needs a row for each interaction.")
+    (table,) = _read(source, whole=True)
     return table
+
+
+def read_pieces(source: Source) -> Generator[RawTable, None, None]:
+    """The rows of `read_table`, a bounded number at a time. A small log is one piece."""
+    return _read(source, whole=False)
+
+
+def _read(source: Source, whole: bool) -> Generator[RawTable, None, None]:
+    tables: Iterable[RawTable]
+    if isinstance(source, str | os.PathLike):
+        tables = _read_path(Path(source).expanduser(), whole)
+    else:
+        tables = [RawTable(frame_to_arrow(source), "the data frame", frame=snapshot(source))]
+    name, found = Path(source).name if isinstance(source, str | os.PathLike) else "the data frame", False
+    for table in tables:
+        if table.cells.num_rows:
+            found = True
+            yield table
+    if not found:
+        raise InputError(f"There are no rows in {name}. A log needs a row for each interaction.")
 
 
 def source_files(source: Source) -> list[Path]:
@@ -66,40 +83,55 @@ def _parts_in(folder: Path) -> list[Path]:
     ]
 
 
-def _read_path(path: Path) -> RawTable:
+def _read_path(path: Path, whole: bool) -> Iterator[RawTable]:
     files = source_files(path)
-    if files == [path]:
-        return _joined(_read_file(path), path.name)
-    root = (
-        path.absolute()
-        if path.is_dir()
-        else Path(os.path.commonpath([each.absolute().parent for each in files]))
-    )
-    parts = []
-    for file in [file for file in files if file.stat().st_size] or files:
-        folders = file.absolute().relative_to(root).parent.parts
-        for part in _read_file(file):
-            cells = part.cells
-            for key, equals, value in (folder.partition("=") for folder in folders):
-                if equals and key not in cells.column_names:
-                    cells = cells.append_column(key, pa.repeat(unquote(value), cells.num_rows))
-            parts.append(replace(part, cells=cells, name="/".join((*folders, part.name))))
-    table = _joined(parts, path.name or root.name)
+    parents = [each.absolute().parent for each in files]
+    root = path.absolute() if path.is_dir() else Path(os.path.commonpath(parents))
+    files = [file for file in files if file.stat().st_size] or files
+    notes: tuple[str, ...] = ()
     if folders_left := [each.name for each in (_parts_in(path) if path.is_dir() else ()) if each.is_dir()]:
-        note = f"Passed over the folder(s) {', '.join(sorted(folders_left))}. A glob with ** enters them."
-        return replace(table, notes=(*table.notes, note))
-    return table
+        notes = (f"Passed over the folder(s) {', '.join(sorted(folders_left))}. A glob with ** enters them.",)
+    first, waiting, rows = None, list[RawTable](), 0
+    for file in files:
+        for piece in _read_file(file, whole):
+            part = _with_partitions(piece, file.absolute().relative_to(root).parent.parts)
+            first = first or replace(part, cells=part.cells.schema.empty_table(), lines=None)
+            _require_alike(part, first)
+            if waiting and not whole and (part.first_row or rows >= pieces.PIECE_ROWS):
+                yield _joined(waiting, path.name or root.name, len(files) > 1, notes)
+                waiting, rows = [], 0
+            waiting.append(part)
+            rows += part.cells.num_rows
+    if waiting:
+        yield _joined(waiting, path.name or root.name, len(files) > 1, notes)
 
 
-def _read_file(path: Path) -> list[RawTable]:
+def _with_partitions(part: RawTable, folders: tuple[str, ...]) -> RawTable:
+    cells = part.cells
+    for key, equals, value in (folder.partition("=") for folder in folders):
+        if equals and key not in cells.column_names:
+            cells = cells.append_column(key, pa.repeat(unquote(value), cells.num_rows))
+    return replace(part, cells=cells, name="/".join((*folders, part.name)))
+
+
+def _read_file(path: Path, whole: bool) -> Iterator[RawTable]:
     try:
-        tables = _tables_in(read_bytes(path), path)
+        for table in _tables_in(read_bytes(path), path) if whole else pieces.pieces_of(path, _tables_in):
+            for name, count in Counter(table.cells.column_names).most_common(1):
+                if count > 1:
+                    raise InputError(f"{path} has {count} columns named {name!r}. Give each its own name.")
+            yield table
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"{path} cannot be read ({error}). Check the file and its permissions.") from None
-    for name, count in Counter(tables[0].cells.column_names).most_common(1):
-        if count > 1:
-            raise InputError(f"{path} has {count} columns named {name!r}. Give each its own name.")
-    return tables
+
+
+def _require_alike(part: RawTable, first: RawTable) -> None:
+    alike = set(part.cells.column_names) == set(first.cells.column_names) or (part.loose and first.loose)
+    if not alike or part.from_text != first.from_text:
+        raise InputError(
+            f"{part.name} and {first.name} differ in their columns or their format. "
+            "Pass parts of one log only, with a glob such as 'logs/*.csv'."
+        )
 
 
 def _tables_in(data: bytes, path: Path) -> list[RawTable]:
@@ -114,18 +146,12 @@ def _tables_in(data: bytes, path: Path) -> list[RawTable]:
     return [replace(table, notes=(*notes, *table.notes))]
 
 
-def _joined(parts: list[RawTable], name: str) -> RawTable:
+def _joined(parts: list[RawTable], name: str, several_files: bool, notes: tuple[str, ...]) -> RawTable:
     first, tables = parts[0], []
-    if len(parts) == 1:
-        return first
+    if len(parts) == 1 and not several_files:
+        return replace(first, notes=(*first.notes, *notes))
     for part in parts:
         cells = part.cells
-        alike = set(cells.column_names) == set(first.cells.column_names) or (part.loose and first.loose)
-        if not alike or part.from_text != first.from_text:
-            raise InputError(
-                f"{part.name} and {first.name} differ in their columns or their format. "
-                "Pass parts of one log only, with a glob such as 'logs/*.csv'."
-            )
         if SOURCE_FILE_COLUMN not in cells.column_names:
             cells = cells.append_column(SOURCE_FILE_COLUMN, pa.repeat(part.name, cells.num_rows))
         tables.append(cells)
@@ -144,5 +170,5 @@ def _joined(parts: list[RawTable], name: str) -> RawTable:
         malformed={start + row: cause for start, part in starts for row, cause in part.malformed.items()},
         lines=np.concatenate(lines) if lines else None,
         parts=tuple((start, part.name) for start, part in starts),
-        notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+        notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)) + notes,
     )

@@ -1,7 +1,6 @@
 """Which columns hold the user, the item and the time."""
 
 import re
-from collections.abc import Collection
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -11,6 +10,7 @@ from ruleagent.data.table import RawTable
 from ruleagent.data.times import looks_like_time
 from ruleagent.data.values import as_text, is_text, plain_array
 from ruleagent.errors import InputError, no_such_column
+from ruleagent.settings import NO_COLUMN, Settings
 
 _ID = "(id|ids|idx|index|key|no|num|number|code|uuid)?"
 # For each role, patterns over a name's letters and digits, from the surest to the weakest.
@@ -54,12 +54,12 @@ def names_a_role(name: str) -> bool:
     return any(re.fullmatch(pattern, squeeze(name)) for tiers in _PATTERNS.values() for pattern in tiers[:2])
 
 
-def find_roles(
-    table: RawTable, given: dict[str, str | None], ignored: Collection[str]
-) -> tuple[Roles, list[str]]:
-    """The roles, and notes on whatever was guessed. `given` holds the caller's choice for each role."""
+def find_roles(table: RawTable, settings: Settings) -> tuple[Roles, list[str]]:
+    """The roles, and notes on whatever was guessed."""
+    given = {"user": settings.user_col, "item": settings.item_col, "time": settings.time_col}
     names = table.cells.column_names
-    found = {role: name for role, name in given.items() if name is not None}
+    found = {role: name for role, name in given.items() if name}
+    timeless = given["time"] == NO_COLUMN
     for name in found.values():
         if name not in names:
             raise no_such_column(name, names)
@@ -67,13 +67,21 @@ def find_roles(
         raise InputError("One column was named for two roles. User, item and time need a column each.")
 
     def free() -> list[str]:
-        return [name for name in names if name not in found.values() and name not in ignored]
+        return [name for name in names if name not in found.values() and name not in settings.ignore]
 
     notes: list[str] = []
     for role in _PATTERNS:
-        if role not in found and (named := _by_name(free(), role, notes)):
+        if (
+            role not in found
+            and not (timeless and role == "time")
+            and (named := _by_name(free(), role, notes))
+        ):
             found[role] = named
-    if "time" not in found and (time := _time_by_content(table, free(), spare=2 - len(found))):
+    if (
+        "time" not in found
+        and not timeless
+        and (time := _time_by_content(table, free(), spare=2 - len(found)))
+    ):
         found["time"] = time
         notes.append(f"Guessed from its values that {time!r} is the time. If not, pass --ignore {time!r}.")
 
@@ -102,7 +110,8 @@ def find_roles(
 def _empty_share(column: pa.ChunkedArray) -> float:
     array = plain_array(column)
     return float(
-        (as_text(array) if is_text(array.type) else array).is_null(nan_is_null=True).true_count / len(array)
+        (as_text(array) if is_text(array.type) else array).is_null(nan_is_null=True).true_count
+        / max(len(array), 1)
     )
 
 

@@ -1,10 +1,11 @@
 """A log's cells as they were given, before any column has a meaning."""
 
-from bisect import bisect_right
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ruleagent.arrays import Ints
 from ruleagent.errors import InputError
@@ -27,6 +28,8 @@ class RawTable:
     malformed: dict[int, str] = field(default_factory=dict)
     # For a text file, the line on which each row starts.
     lines: Ints | None = None
+    # For a piece of a file, the rows of that file before it.
+    first_row: int = 0
     # For several files, the first row and the name of each.
     parts: tuple[tuple[int, str], ...] = ()
     # The caller's pandas or Polars frame, so that results go back in the same kind.
@@ -37,12 +40,17 @@ class RawTable:
         check_width(self.cells.num_columns, self.name)
 
     def place(self, row: int) -> str:
-        """Where a person would find this row."""
-        start, part = 0, ""
-        if self.parts:
-            start, name = self.parts[bisect_right(self.parts, row, key=lambda each: each[0]) - 1]
-            part = f" of {name}"
-        return (f"row {row - start + 1}" if self.lines is None else f"line {self.lines[row]}") + part
+        return str(self.places(np.array([row]))[0])
+
+    def places(self, rows: Ints) -> pa.Array:
+        """Where a person would find these rows."""
+        starts = np.array([-self.first_row, *(start for start, _ in self.parts[1:])])
+        part = np.searchsorted(starts, rows, side="right") - 1
+        endings = pa.array([f" of {name}" for _, name in self.parts] or [""]).take(part)
+        word, numbers = (
+            ("row ", rows - starts[part] + 1) if self.lines is None else ("line ", self.lines[rows])
+        )
+        return pc.binary_join_element_wise(word, pa.array(numbers).cast(pa.string()), endings, "")
 
 
 def check_width(columns: int, name: str) -> None:

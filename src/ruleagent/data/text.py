@@ -11,17 +11,22 @@ from ruleagent.arrays import Ints
 from ruleagent.errors import InputError
 
 LONGEST_LINE = 10_000_000
+GZIP_MARK = b"\x1f\x8b"
 _BLOCK = 2**24
 
 
 def read_bytes(path: Path) -> bytes:
     data = path.read_bytes()
-    if not data.startswith(b"\x1f\x8b"):
+    if not data.startswith(GZIP_MARK):
         return data
     try:
         return gzip.decompress(data)
     except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path} is a damaged gzip file ({error}). Export it again.") from None
+        raise damaged_gzip(path, error) from None
+
+
+def damaged_gzip(path: Path, error: Exception) -> InputError:
+    return InputError(f"{path} is a damaged gzip file ({error}). Export it again.")
 
 
 def decode(data: bytes, path: Path) -> tuple[str, tuple[str, ...]]:

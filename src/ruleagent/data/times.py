@@ -20,7 +20,7 @@ _LEAST_LIKELY_EPOCH = 1e8
 # The years 1970 and 2100, in a spreadsheet's count of days.
 _SPREADSHEET_DAYS = (25_569, 73_051)
 # An epoch count below each bound is in that unit: the bounds are all the year 5138.
-_MICROSECONDS_PER_UNIT = ((1e11, 1e6), (1e14, 1e3), (1e17, 1.0), (np.inf, 1e-3))
+MICROSECONDS_PER_UNIT = ((1e11, 1e6), (1e14, 1e3), (1e17, 1.0), (np.inf, 1e-3))
 
 
 def to_microseconds(
@@ -79,7 +79,7 @@ def _from_epoch(times: Texts, column: str) -> Ints:
     if _are_spreadsheet_days(approximate):
         return np.asarray(np.rint((approximate - _SPREADSHEET_DAYS[0]) * 864e5), np.int64) * 1000
     typical = np.median(np.abs(approximate[times.codes]))
-    scale = next((scale for bound, scale in _MICROSECONDS_PER_UNIT if typical < bound), 1.0)
+    scale = next((scale for bound, scale in MICROSECONDS_PER_UNIT if typical < bound), 1.0)
     too_large = np.abs(approximate) * scale > 1e18
     if too_large.any():
         raise InputError(

@@ -71,6 +71,14 @@ def plain_array(column: pa.ChunkedArray | pa.Array) -> pa.Array:
     return array.cast(pa.large_string()) if is_text(array.type) else array
 
 
+def as_written(array: pa.Array) -> pa.Array:
+    try:
+        return array.cast(pa.large_string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        cells = [None if cell is None else str(cell) for cell in array.to_pylist()]
+        return pa.array(cells, pa.large_string())
+
+
 def as_text(array: pa.Array, missing: tuple[str, ...] = MISSING_SPELLINGS) -> pa.Array:
     """Any array as trimmed text, null where it is blank or spells a missing value."""
     if pa.types.is_floating(array.type):
@@ -78,19 +86,19 @@ def as_text(array: pa.Array, missing: tuple[str, ...] = MISSING_SPELLINGS) -> pa
         array = pc.if_else(pc.is_nan(array), None, array)
         if pc.all(pc.and_(pc.equal(array, pc.floor(array)), pc.less(pc.abs(array), 2.0**63))).as_py():
             array = array.cast(pa.int64(), safe=False)
-    try:
-        text = array.cast(pa.large_string())
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        text = pa.array(
-            [None if cell is None else str(cell) for cell in array.to_pylist()], pa.large_string()
-        )
-    text = pc.utf8_trim_whitespace(text)
+    text = pc.utf8_trim_whitespace(as_written(array))
     return pc.if_else(pc.is_in(text, pa.array(missing, pa.large_string())), None, text)
 
 
 def all_match(text: pa.Array, pattern: str) -> bool:
     """Of the values that are there; False if there are none."""
     return bool(pc.all(pc.match_substring_regex(text, pattern)).as_py())
+
+
+def first_word(texts: Texts) -> str | None:
+    """A label that is no number."""
+    words = texts.labels.filter(pc.invert(pc.match_substring_regex(texts.labels, NUMBER_PATTERN)))
+    return words[0].as_py() if len(words) else None
 
 
 def stray_text(values: Values) -> tuple[str, int] | None:

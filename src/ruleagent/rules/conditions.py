@@ -86,6 +86,11 @@ def write_value(value: Constant | Percentile | tuple[Constant, ...]) -> str:
     return format_number(value)
 
 
+def percentile_name(comparison: Comparison, of_events: bool) -> str:
+    """Under which a rule file keeps the value that the comparison's percentile had."""
+    return f"{write_term(comparison.term)} {comparison.value}" + (" of events" if of_events else "")
+
+
 def parts_of(condition: Condition, word: Literal["and", "or"]) -> tuple[Condition, ...]:
     return condition.parts if isinstance(condition, Junction) and condition.word == word else (condition,)
 

@@ -1,15 +1,14 @@
 """Applying a tree of rules to pairs: who fires, who decides, and each pair's weight and confidence."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from ruleagent.arrays import Floats, Ints, Mask
-from ruleagent.rules.conditions import Condition, comparisons, parts_of
-from ruleagent.rules.matching import PairMatcher
+from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents, parts_of, percentile_name
+from ruleagent.rules.matching import Matcher, PairMatcher
 from ruleagent.rules.schema import Found, Rule, condition_of, paths
-from ruleagent.signals.catalogue import write_term
 from ruleagent.signals.losses import rank_within
 from ruleagent.signals.terms import Percentile
 from ruleagent.training.eraser import NOISY_BELOW
@@ -76,11 +75,18 @@ def confidence(weights: Floats, evidence: Floats) -> Floats:
     There, each weight in use owns a band, in order, and evidence places a pair within its band. Above it
     no rule calls the pair noise, so evidence has most of the say.
     """
-    noisy = weights < NOISY_BELOW
-    levels = np.unique(weights[noisy])
-    in_bands = NOISY_BELOW * (np.searchsorted(levels, weights) + evidence) / max(len(levels), 1)
-    blended = _WEIGHTS_SAY * weights + (1 - _WEIGHTS_SAY) * evidence
-    return np.where(noisy, in_bands, NOISY_BELOW + (1 - NOISY_BELOW) * blended)
+    levels, level_of = np.unique(weights, return_inverse=True)
+    starts, widths = np.array([confidence_band(level, levels.tolist()) for level in levels]).T
+    return np.asarray(starts[level_of] + widths[level_of] * evidence)
+
+
+def confidence_band(weight: float, in_use: list[float]) -> tuple[float, float]:
+    """Where the confidences of a weight start, and how far evidence can raise them."""
+    if weight >= NOISY_BELOW:
+        room = 1 - NOISY_BELOW
+        return NOISY_BELOW + room * _WEIGHTS_SAY * weight, room * (1 - _WEIGHTS_SAY)
+    noisy = sorted({level for level in in_use if level < NOISY_BELOW})
+    return NOISY_BELOW * noisy.index(weight) / len(noisy), NOISY_BELOW / len(noisy)
 
 
 def with_findings(rules: tuple[Rule, ...], matcher: PairMatcher) -> tuple[Rule, ...]:
@@ -89,15 +95,21 @@ def with_findings(rules: tuple[Rule, ...], matcher: PairMatcher) -> tuple[Rule, 
 
     def annotate(rule: Rule) -> Rule:
         condition = condition_of(rule)
-        percentiles = {
-            f"{write_term(comparison.term)} {comparison.value}": value
-            for comparison in (comparisons(condition, within_events=False) if condition else ())
-            if isinstance(comparison.value, Percentile)
-            and isinstance(value := matcher.fixed(comparison).value, float)
-            and np.isfinite(value)
-        }
+        values = _percentiles(condition, matcher, of_events=False) if condition else ()
+        percentiles = {name: value for name, value in values if np.isfinite(value)}
         share = round(float(judgement.fires[judgement.index_of(rule.id)].mean()), 6)
         found = Found(share=share, percentiles=percentiles)
         return rule.model_copy(update={"found": found, "children": tuple(map(annotate, rule.children))})
 
     return tuple(map(annotate, rules))
+
+
+def _percentiles(condition: Condition, matcher: Matcher, of_events: bool) -> Iterator[tuple[str, float]]:
+    match condition:
+        case Junction(_, parts):
+            for part in parts:
+                yield from _percentiles(part, matcher, of_events)
+        case OverEvents(_, inner):
+            yield from _percentiles(inner, matcher.rows, of_events=True)
+        case Comparison(value=Percentile()) if isinstance(value := matcher.fixed(condition).value, float):
+            yield percentile_name(condition, of_events), value

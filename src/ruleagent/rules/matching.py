@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from ruleagent.arrays import Floats, Mask
 from ruleagent.data.events import Events
-from ruleagent.data.values import NUMBER_PATTERN, Numbers, Texts, Values
+from ruleagent.data.values import NUMBER_PATTERN, Numbers, Texts, Values, first_word
 from ruleagent.errors import InputError, no_such_column
 from ruleagent.rules.conditions import (
     Comparison,
@@ -93,13 +93,13 @@ class RowMatcher(Matcher):
 
     def values(self, term: Term) -> Values:
         if not isinstance(term, Column):
-            raise _not_for_rows(write_term(term))
+            raise not_for_rows(write_term(term))
         if term.name not in self._columns:
             raise no_such_column(term.name, self._columns)
         return self._columns[term.name]
 
     def _over_events(self, condition: OverEvents) -> Mask:
-        raise _not_for_rows(str(condition))
+        raise not_for_rows(str(condition))
 
     @property
     def rows(self) -> Matcher:
@@ -124,7 +124,7 @@ class PairMatcher(Matcher):
         return self._rows
 
 
-def _not_for_rows(what: str) -> InputError:
+def not_for_rows(what: str) -> InputError:
     return InputError(
         f"--keep tests one row at a time, but {what} describes a pair. Test the columns directly."
     )
@@ -142,13 +142,13 @@ def _compare(values: Values, comparison: Comparison) -> Mask:
     if isinstance(values, Texts) and isinstance(value, str):
         return _by_label(values, pc.call_function(_TEXT_ORDER[symbol], [values.labels, pa.scalar(value)]))
     return np.asarray(
-        _NUMBER_ORDER[symbol](_as_numbers(values, comparison), _as_number(constants[0], comparison))
+        _NUMBER_ORDER[symbol](_as_numbers(values, comparison), as_number(constants[0], comparison))
     )
 
 
 def _equals_any(values: Values, constants: tuple[Constant, ...], comparison: Comparison) -> Mask:
     if isinstance(values, Numbers):
-        return np.isin(values.values, [_as_number(constant, comparison) for constant in constants])
+        return np.isin(values.values, [as_number(constant, comparison) for constant in constants])
     texts = [constant if isinstance(constant, str) else write_value(constant) for constant in constants]
     return _by_label(values, pc.is_in(values.labels, pa.array(texts, values.labels.type)))
 
@@ -158,7 +158,7 @@ def _by_label(values: Texts, matches: pa.Array) -> Mask:
     return np.append(matches.to_numpy(zero_copy_only=False), False)[values.codes]
 
 
-def _as_number(constant: Constant, comparison: Comparison) -> float:
+def as_number(constant: Constant, comparison: Comparison) -> float:
     if isinstance(constant, str) and not re.match(NUMBER_PATTERN, constant):
         raise InputError(
             f"In {comparison}, {write_term(comparison.term)} holds numbers. Compare it with a number."
@@ -169,10 +169,9 @@ def _as_number(constant: Constant, comparison: Comparison) -> float:
 def _as_numbers(values: Values, comparison: Comparison) -> Floats:
     if isinstance(values, Numbers):
         return values.values
-    words = values.labels.filter(pc.invert(pc.match_substring_regex(values.labels, NUMBER_PATTERN)))
-    if len(words):
+    if (word := first_word(values)) is not None:
         raise InputError(
             f"{comparison} needs numbers, but {write_term(comparison.term)} holds text such as "
-            f"{words[0].as_py()[:80]!r}. Correct those cells, or compare it with 'quoted text'."
+            f"{word[:80]!r}. Correct those cells, or compare it with 'quoted text'."
         )
     return np.append(values.labels.cast(pa.float64()).to_numpy(), np.nan)[values.codes]

@@ -36,14 +36,19 @@ def reasons(
     for index, path in enumerate(judgement.paths):
         decided = deciders == index
         if decided.any():
-            heading = f"Rule {path[-1].id} {path[-1].label}".strip()
-            result[decided] = f"{heading}: " + _as_seen(_whole_condition(path), matcher, pairs[decided])
+            result[decided] = f"{heading(path[-1])}: " + _as_seen(
+                whole_condition(path), matcher, pairs[decided]
+            )
     places = reviews.of_each(matcher.signals.pairs)[pairs]
     result[places >= 0] = [str(reviews.entries[place]) for place in places[places >= 0]]
     return result
 
 
-def _whole_condition(path: tuple[Rule, ...]) -> Condition:
+def heading(rule: Rule) -> str:
+    return f"Rule {rule.id} {rule.label}".strip()
+
+
+def whole_condition(path: tuple[Rule, ...]) -> Condition:
     """The clauses along the path, less thresholds that a later one restates."""
     clauses: dict[object, Condition] = {}
     for condition in filter(None, map(condition_of, path)):

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -13,7 +13,7 @@ from ruleagent.errors import InputError, first_problem
 from ruleagent.models.base import ModelSettings
 from ruleagent.rules.conditions import Condition
 from ruleagent.rules.parser import parse_condition
-from ruleagent.settings import MOST_RULES
+from ruleagent.settings import MOST_RULES, NO_COLUMN, DateOrder, Decimal, Settings
 
 FORMAT_VERSION = 1
 MOST_DEPTH = 16
@@ -64,12 +64,44 @@ class Reference(ModelSettings):
     seed: int = Field(ge=0)
 
 
+class Columns(_Strict):
+    """How the log was read. One day's file may be too little to tell, and a query has no file to look at."""
+
+    user: str
+    item: str
+    time: str | None = None
+    date_order: DateOrder | None = None
+    decimal: Decimal | None = None
+
+    def filling(self, settings: Settings, names: Collection[str]) -> Settings:
+        """The settings, with their gaps filled from here, if the log with these columns is of this kind."""
+        roles = {"user_col": self.user, "item_col": self.item, "time_col": self.time}
+        named = {getattr(settings, role) for role in roles} | set(settings.ignore)
+        gaps = {
+            role: name
+            for role, name in roles.items()
+            if getattr(settings, role) is None and name not in named
+        }
+        if not all(name in names for role, name in gaps.items() if role != "time_col"):
+            return settings
+        if self.time not in names:
+            gaps.pop("time_col", None)
+        if self.time is None and settings.time_col is None:
+            gaps["time_col"] = NO_COLUMN
+        habits = {
+            "date_order": settings.date_order or self.date_order,
+            "decimal": settings.decimal or self.decimal,
+        }
+        return settings.model_copy(update=gaps | habits)
+
+
 class RuleSet(_Strict):
     """A tree of rules, with what is needed to compute their signals on another log."""
 
     target: str | None = None
     keep: str | None = None
     derive: tuple[str, ...] = ()
+    columns: Columns | None = None
     reference: Reference | None = None
     rules: tuple[Rule, ...] = ()
 
@@ -130,6 +162,18 @@ class RuleSet(_Strict):
             return cls.model_validate(document)
         except ValidationError as error:
             raise InputError(f"{name} has a mistake at {first_problem(error)}") from None
+
+
+# A rule file, or the rules themselves.
+Rules = RuleSet | str | os.PathLike[str]
+
+
+def rule_set_of(rules: Rules) -> RuleSet:
+    if not isinstance(rules, RuleSet | str | os.PathLike):
+        raise InputError(
+            f"A {type(rules).__name__} is not rules. Pass a rule file or a RuleSet first, then the log."
+        )
+    return rules if isinstance(rules, RuleSet) else RuleSet.read(rules)
 
 
 class _RuleLoader(yaml.SafeLoader):

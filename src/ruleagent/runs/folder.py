@@ -2,15 +2,14 @@
 
 import os
 import shutil
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
 
 from filelock import FileLock, Timeout
 
 from ruleagent.errors import InputError
+from ruleagent.files import check_writable
 
 _RUN_FILES = frozenset(
     {
@@ -21,6 +20,8 @@ _RUN_FILES = frozenset(
         "clean.parquet",
         "actions.jsonl",
         "llm.jsonl",
+        "evidence.json",
+        "report.html",
         "model",
     }
 )
@@ -37,11 +38,7 @@ def check_destination(path: Path, overwrite: bool, inputs: Iterable[Path] = ()) 
         if foreign := sorted(name for name in names - _RUN_FILES if name != ".DS_Store"):
             raise InputError(f"Overwriting {path} would lose {foreign[0]}. Move it, or choose another --out.")
         check_inputs_outside(path, inputs)
-    nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
-    if not nearest.is_dir():
-        raise InputError(f"{nearest} is a file, not a folder. Choose another --out.")
-    if not os.access(nearest, os.W_OK):
-        raise InputError(f"There is no permission to write in {nearest}. Choose another --out.")
+    check_writable(path)
 
 
 def check_inputs_outside(folder: Path, inputs: Iterable[Path]) -> None:
@@ -86,18 +83,6 @@ def new_folder(path: Path, overwrite: bool) -> Iterator[Path]:
         new.rename(path)
     finally:
         _clear_up(path)
-
-
-@contextmanager
-def new_file(path: Path) -> Iterator[IO[bytes]]:
-    """A file to fill, which takes the place of `path` only once it is complete."""
-    temporary = path.with_name(f".{path.name}.{threading.get_ident()}")
-    try:
-        with temporary.open("wb") as file:
-            yield file
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def _beside(path: Path, purpose: str) -> Path:

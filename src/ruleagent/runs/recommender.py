@@ -1,6 +1,8 @@
 """The trained recommender, under the log's own IDs. Stored as arrays and JSON."""
 
 import json
+import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +18,7 @@ from ruleagent.data.values import as_text, plain_array
 from ruleagent.errors import InputError
 from ruleagent.evaluation.ranking import top_k
 from ruleagent.models.base import Scorer
+from ruleagent.runs.newcomers import scores_from_items
 from ruleagent.runs.scorers import Storable, from_arrays, storable, to_arrays
 
 _ARRAYS = ("pair_users", "pair_items", "pair_weights")
@@ -30,9 +33,14 @@ def id_text(value: object) -> str:
     return as_text(plain_array(array), missing=())[0].as_py() or ""
 
 
-def _id_type(log: Log, column: str) -> str:
+def id_type(log: Log, column: str) -> str:
     kind = plain_array(log.raw.cells[column][:1]).type
     return str(kind) if pa.types.is_integer(kind) or pa.types.is_floating(kind) else "string"
+
+
+def _require_some(k: int) -> None:
+    if k < 1:
+        raise InputError(f"Cannot recommend {k} items. Ask for 1 or more.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,16 +58,44 @@ class Recommender:
     def of(cls, model: Scorer, pairs: Pairs, weights: Floats, log: Log) -> "Recommender":
         seen, roles = pairs.interactions, log.rows.roles
         ids = (pairs.user_ids.to_pylist(), pairs.item_ids.to_pylist())
-        types = (_id_type(log, roles.user), _id_type(log, roles.item))
+        types = (id_type(log, roles.user), id_type(log, roles.item))
         return cls(storable(model, seen), seen, weights, *ids, *types)
 
     @cached_property
     def _user_numbers(self) -> dict[str, int]:
         return {name: number for number, name in enumerate(self.user_ids)}
 
+    @cached_property
+    def _item_numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.item_ids)}
+
     def recommend(self, user: object, k: int) -> pa.Table:
         number = self._user_numbers.get(id_text(user), -1)
         return self._lists(np.array([number]), k, 1).drop_columns("user")
+
+    def recommend_for_items(self, items: Iterable[object], k: int) -> pa.Table:
+        if isinstance(items, str | bytes) or not isinstance(items, Iterable):
+            raise InputError(f"Pass a list of items, such as [{items!r}].")
+        names, numbers = list(map(id_text, items)), self._item_numbers
+        if unknown := [name for name in names if name not in numbers]:
+            warnings.warn(
+                f"Passed over {len(unknown)} item(s) that the log lacks, such as {unknown[0]!r}.",
+                stacklevel=3,
+            )
+        _require_some(k)
+        own = np.array([numbers[name] for name in names if name in numbers], np.int64)
+        personal = scores_from_items(self.model, self.seen, self.weights, own)
+        scores = self._popularity[0] if personal is None else personal
+        head = np.argsort(-scores, kind="stable")[: k + len(own)]
+        best = head[~np.isin(head, own)][:k]
+        fallback = np.full(len(best), personal is None)
+        return pa.table(
+            {
+                "item": self._typed_items.take(best),
+                "score": scores[best].astype(np.float64),
+                "fallback": fallback,
+            }
+        )
 
     def recommend_all(self, k: int, threads: int) -> pa.Table:
         table = self._lists(np.arange(self.seen.n_users), k, threads)
@@ -67,8 +103,7 @@ class Recommender:
 
     def _lists(self, users: Ints, k: int, threads: int) -> pa.Table:
         """An unknown user is -1. They, and any with nothing left to learn from, get popular items."""
-        if k < 1:
-            raise InputError(f"Cannot recommend {k} items. Ask for 1 or more.")
+        _require_some(k)
         seen, fallback = self.seen, (users < 0) | ~self._has_weight[users]
         items, scores = top_k(self.model, seen, np.maximum(users, 0), k, threads=threads)
         for row in np.flatnonzero(fallback):

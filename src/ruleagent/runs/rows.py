@@ -1,6 +1,5 @@
 """The log as it goes back to the user: every input row, in order, with its result."""
 
-import csv
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,13 +12,13 @@ import pyarrow.parquet as pq
 
 from ruleagent.arrays import Floats, Mask
 from ruleagent.data import frames
-from ruleagent.data.log import RESULT_COLUMNS, Log
+from ruleagent.data.log import RESULT_COLUMNS, Log, skip_reasons
+from ruleagent.data.writing import write_tables
 from ruleagent.rules.judgement import NO_RULE, Judgement
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.reasons import reasons
 from ruleagent.rules.reviews import REVIEWED, Reviews
 
-_CSV_BATCH = 65_536
 # As Python strings, reasons take several times the memory that they do in Arrow.
 _REASONS_AT_ONCE = 500_000
 
@@ -45,10 +44,9 @@ class Rows:
         def reasons_from(start: int) -> pa.Array:
             rows = slice(start, start + _REASONS_AT_ONCE)
             why, skipped = reasons(judgement, matcher, pair_of_row[rows], reviews), ~usable[rows]
-            why[skipped] = [
-                f"Skipped: {log.skip_causes[row]} ({log.raw.place(int(row))})"
-                for row in start + np.flatnonzero(skipped)
-            ]
+            unusable = start + np.flatnonzero(skipped)
+            causes = pa.array(log.skip_causes[unusable], pa.string())
+            why[skipped] = skip_reasons(log.raw, unusable, causes).to_pylist()
             return pa.array(why, pa.string())
 
         pairs = pa.array(pair_of_row, mask=~usable)
@@ -80,12 +78,8 @@ class Rows:
         if self.clean_text is None:
             pq.write_table(self._with_weight_only().filter(_survivors(self.table)), folder / "clean.parquet")
             return
-        # Arrow's writer would put quotes around every cell.
-        with (folder / "clean.csv").open("w", encoding="utf-8", newline="") as file:
-            writer = csv.writer(file, lineterminator="\n")
-            writer.writerow(self.clean_text.column_names)
-            for batch in self.clean_text.to_batches(_CSV_BATCH):
-                writer.writerows(zip(*(column.to_pylist() for column in batch.columns), strict=True))
+        with (folder / "clean.csv").open("wb") as file:
+            write_tables([self.clean_text], file, "clean.csv")
 
     @classmethod
     def read(cls, folder: Path) -> "Rows":

@@ -1,7 +1,9 @@
 """A finished run: rules, the scored log, a recommender and a verdict."""
 
+import html
 import json
 import os
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,7 @@ import pyarrow.compute as pc
 from ruleagent.data import frames
 from ruleagent.data.values import as_text, plain_array
 from ruleagent.errors import InputError
-from ruleagent.rules.schema import RuleSet, check_format_version
+from ruleagent.rules.schema import Columns, RuleSet, check_format_version
 from ruleagent.runs.folder import check_destination, locked, new_folder
 from ruleagent.runs.recommender import Recommender, id_text
 from ruleagent.runs.rows import Rows
@@ -24,7 +26,7 @@ FORMAT_VERSION = 1
 
 
 class Run:
-    """What `discover`, `train` and `load` return; not constructed directly.
+    """What `discover`, `check`, `train` and `load` return; not constructed directly.
 
     Tables come back as the kind of frame that went in: pandas, Polars or Arrow. For a path they are Arrow.
     """
@@ -37,6 +39,7 @@ class Run:
         exchanges: list[dict[str, Any]],
         rows: Rows,
         recommender: Recommender,
+        evidence: dict[str, Any] | None = None,
     ) -> None:
         self.rules = rules
         self.summary = {"format_version": FORMAT_VERSION, **summary}
@@ -45,9 +48,30 @@ class Run:
         self.verdict = Verdict(summary["verdict"])
         self._rows = rows
         self._recommender = recommender
+        self._evidence = evidence
 
     def __repr__(self) -> str:
         return f"<Run with {len(list(self.rules.walk()))} rule(s). {self.summary['sentence']}>"
+
+    def _repr_html_(self) -> str | None:
+        """The report, in a frame of its own, so that it and the notebook leave each other alone."""
+        if self._evidence is None:
+            return None
+        # Without a base of its own, a link to a section would load the notebook into the frame.
+        page = html.escape(self.report().replace("<head>", '<head><base href="about:srcdoc">', 1))
+        style = "width: 100%; height: 80vh; min-height: 30rem; border: 0"
+        attributes = f'title="RuleAgent report" sandbox="allow-scripts" style="{style}"'
+        return f'<iframe {attributes} srcdoc="{page}"></iframe>'
+
+    def report(self, *, examples: bool = True) -> str:
+        """The HTML of `report.html`. Without `examples`, it holds no IDs and no rows."""
+        # Matplotlib is slow to load, and most uses of a run never need it.
+        from ruleagent.report.page import Page
+
+        if self._evidence is None:
+            raise InputError("This run has no report. One comes from discover, or from check with its rules.")
+        examples = examples and self._evidence["examples"] is not None
+        return Page(self.rules, self.summary, self.actions, self._evidence).html(examples)
 
     @cached_property
     def scores(self) -> Any:
@@ -65,6 +89,10 @@ class Run:
         An unknown user, or one whose rows were all removed, gets popular items with `fallback` true.
         """
         return frames.like(self._rows.frame, self._recommender.recommend(user, k))
+
+    def recommend_for_items(self, items: Iterable[object], k: int = 10) -> Any:
+        """What `recommend` gives, for a new user who has these items. Unknown ones get a warning."""
+        return frames.like(self._rows.frame, self._recommender.recommend_for_items(items, k))
 
     def recommend_all(self, k: int = 10, *, threads: int | None = None) -> Any:
         """What `recommend` gives for each user of the log, in one table that also has `user`."""
@@ -93,6 +121,10 @@ class Run:
             write_run(self, folder)
 
 
+def scored_table(run: Run) -> tuple[pa.Table, Columns]:
+    return run._rows.table, run.rules.columns or Columns(**run.summary["data"]["columns"])
+
+
 def write_run(run: Run, folder: Path) -> None:
     (folder / "rules.yaml").write_bytes(run.rules.to_yaml().encode())
     _write_lines(folder / "actions.jsonl", run.actions)
@@ -100,6 +132,9 @@ def write_run(run: Run, folder: Path) -> None:
         _write_lines(folder / "llm.jsonl", run.exchanges)
     run._rows.write(folder)
     run._recommender.write(folder / "model")
+    if run._evidence is not None:
+        (folder / "evidence.json").write_bytes(json.dumps(run._evidence).encode())
+        (folder / "report.html").write_bytes(run.report().encode())
     # Last, as it is what marks a folder as a run.
     (folder / "summary.json").write_bytes((json.dumps(run.summary, indent=2) + "\n").encode())
 
@@ -123,7 +158,10 @@ def read_run(folder: Path) -> Run:
         actions = _read_lines(folder / "actions.jsonl")
         exchanges = _read_lines(folder / "llm.jsonl") if summary.get("llm") else []
         rules = RuleSet.read(folder / "rules.yaml")
-        return Run(rules, summary, actions, exchanges, Rows.read(folder), Recommender.read(folder / "model"))
+        saved = folder / "evidence.json"
+        evidence = json.loads(saved.read_bytes()) if saved.exists() else None
+        rows, recommender = Rows.read(folder), Recommender.read(folder / "model")
+        return Run(rules, summary, actions, exchanges, rows, recommender, evidence)
     except InputError:
         raise
     except (OSError, EOFError, ValueError, LookupError, TypeError, pa.ArrowException) as error:

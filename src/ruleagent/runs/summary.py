@@ -4,17 +4,18 @@ from dataclasses import asdict
 from typing import Any
 
 from ruleagent.agent.loop import Discovery
+from ruleagent.agent.memory import Effect
 from ruleagent.arrays import Ints
 from ruleagent.rules.judgement import Judgement
 from ruleagent.verdict.arms import Arm
 
 _NOTABLE_SHIFT = 0.1
+_CLEAR_Z = 2
 
 
 def describe_rules(
-    searched: Judgement, final: Judgement, pair_of_row: Ints, discovery: Discovery | None
+    searched: Judgement, final: Judgement, pair_of_row: Ints, worth: dict[str, Effect]
 ) -> list[dict[str, Any]]:
-    worth = discovery.worth if discovery else {}
     return [
         {
             **rule.model_dump(include={"id", "label", "when", "weight"}),
@@ -23,9 +24,20 @@ def describe_rules(
             "share_of_rows": float(final.fires[index][pair_of_row].mean()),
             "rows_decided": int((final.decider[pair_of_row] == index).sum()),
             "worth": asdict(worth[rule.id]) if rule.id in worth else None,
+            "standing": _standing(worth.get(rule.id), bool((searched.decider == index).any())),
         }
         for index, rule in enumerate(final.rules)
     ]
+
+
+def _standing(worth: Effect | None, decides: bool) -> str | None:
+    if worth is None:
+        return None
+    if not decides:
+        return "it sets no weight"
+    if abs(worth.z) < _CLEAR_Z:
+        return "no clear effect"
+    return "it earns its place" if worth.z > 0 else "it does harm"
 
 
 def notes_on_shares(searched: Judgement, final: Judgement, max_drop: float) -> list[str]:

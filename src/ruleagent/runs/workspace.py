@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ruleagent.errors import InputError
+from ruleagent.files import new_file
 from ruleagent.journal import Journal, digest
-from ruleagent.runs.folder import check_destination, check_inputs_outside, locked, new_file, new_folder
+from ruleagent.runs.folder import check_destination, check_inputs_outside, locked, new_folder
 from ruleagent.runs.run import Run, read_run, write_run
 
 _MANIFEST, _RULES, _RESULTS = "manifest.json", "rules.yaml", "results"

@@ -1,6 +1,7 @@
 """The one list of signals. The parser, the search, labels and error messages all draw on it."""
 
 from ruleagent.data.values import format_number
+from ruleagent.errors import InputError
 from ruleagent.signals.behaviour import BEHAVIOUR_SIGNALS
 from ruleagent.signals.columns import COLUMN_SIGNALS, GROUP_MEANS
 from ruleagent.signals.definition import Definition
@@ -49,6 +50,18 @@ def meaning(term: Term) -> str:
 
 def needs_losses(term: Term) -> bool:
     return isinstance(term, Signal) and CATALOGUE[term.name].needs == "losses"
+
+
+def no_time_for(name: str) -> InputError:
+    return InputError(f"{name} needs a time column, and the log has none. Pass --time-col.")
+
+
+def needs_numbers(signal: Signal) -> InputError:
+    column = column_of(signal)
+    return InputError(
+        f"{write_term(signal)} needs numbers, but {column and column.name!r} holds text. "
+        "Test text with any(...) or none(...)."
+    )
 
 
 def is_symptom(term: Term) -> bool:

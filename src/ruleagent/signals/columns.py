@@ -11,6 +11,15 @@ AGAINST_MEDIANS = ("vs_user", "vs_item")
 GROUP_MEANS = ("user_mean", "item_mean")
 
 
+def _rounded(values: Floats) -> Floats:
+    """To nine decimals, so that the order of an engine's additions cannot tip a comparison."""
+    return np.asarray(np.rint(values * 1e9) / 1e9)
+
+
+def _rounded_sql(formula: str) -> str:
+    return f"ROUND(({formula}) * 1e9) / 1e9"
+
+
 def less_group_median(values: Floats, groups: Ints) -> Floats:
     """Missing values have no say in the median, and stay missing."""
     ordered = values[np.lexsort((values, groups))]
@@ -24,12 +33,12 @@ def less_group_median(values: Floats, groups: Ints) -> Floats:
 def _group_mean(values: Floats, groups: Ints) -> Floats:
     present = np.bincount(groups, ~np.isnan(values))
     totals = np.bincount(groups, np.nan_to_num(values))
-    return np.where(present > 0, totals / np.maximum(present, 1), np.nan)[groups]
+    return np.where(present > 0, _rounded(totals / np.maximum(present, 1)), np.nan)[groups]
 
 
 def _sum(values: Floats, pairs: Pairs) -> Floats:
     totals = np.add.reduceat(np.nan_to_num(values)[pairs.order], pairs.starts)
-    return np.where(pairs.any_event(~np.isnan(values)), totals, np.nan)
+    return np.where(pairs.any_event(~np.isnan(values)), _rounded(totals), np.nan)
 
 
 COLUMN_SIGNALS = (
@@ -40,6 +49,7 @@ COLUMN_SIGNALS = (
         ("Low {} at least once", "Always a high {}"),
         lambda values, pairs: np.fmin.reduceat(values[pairs.order], pairs.starts),
         ("column",),
+        sql="lowest",
     ),
     Definition(
         "max",
@@ -48,6 +58,7 @@ COLUMN_SIGNALS = (
         ("Always a low {}", "High {} at least once"),
         lambda values, pairs: np.fmax.reduceat(values[pairs.order], pairs.starts),
         ("column",),
+        sql="highest",
     ),
     Definition(
         "sum",
@@ -56,37 +67,42 @@ COLUMN_SIGNALS = (
         ("Low total {}", "High total {}"),
         _sum,
         ("column",),
+        sql=_rounded_sql("total"),
     ),
     Definition(
         "vs_user",
         "the pair's {} less its user's median",
         "column",
         ("Low {} for this user", "High {} for this user"),
-        lambda values, pairs: less_group_median(values[pairs.last_event], pairs.interactions.users),
+        lambda values, pairs: _rounded(less_group_median(pairs.latest(values), pairs.interactions.users)),
         ("column",),
+        sql=_rounded_sql("latest - median(latest) OVER (PARTITION BY u)"),
     ),
     Definition(
         "vs_item",
         "the pair's {} less its item's median",
         "column",
         ("Low {} for this item", "High {} for this item"),
-        lambda values, pairs: less_group_median(values[pairs.last_event], pairs.interactions.items),
+        lambda values, pairs: _rounded(less_group_median(pairs.latest(values), pairs.interactions.items)),
         ("column",),
+        sql=_rounded_sql("latest - median(latest) OVER (PARTITION BY i)"),
     ),
     Definition(
         "user_mean",
         "the mean {} over the user's pairs",
         "column",
         ("Users with low {}", "Users with high {}"),
-        lambda values, pairs: _group_mean(values[pairs.last_event], pairs.interactions.users),
+        lambda values, pairs: _group_mean(pairs.latest(values), pairs.interactions.users),
         ("column",),
+        sql=_rounded_sql("avg(latest) OVER (PARTITION BY u)"),
     ),
     Definition(
         "item_mean",
         "the mean {} over the item's pairs",
         "column",
         ("Items with low {}", "Items with high {}"),
-        lambda values, pairs: _group_mean(values[pairs.last_event], pairs.interactions.items),
+        lambda values, pairs: _group_mean(pairs.latest(values), pairs.interactions.items),
         ("column",),
+        sql=_rounded_sql("avg(latest) OVER (PARTITION BY i)"),
     ),
 )

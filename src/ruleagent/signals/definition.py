@@ -20,9 +20,11 @@ class Definition:
     needs: Needs
     # What a rule on low values is called, and one on high values.
     labels: tuple[str, str]
-    # Behaviour is one SQL expression. The other families are functions of arrays.
-    formula: str | Callable[..., Floats]
+    # A function of arrays, for the search. Behaviour needs none.
+    formula: Callable[..., Floats] | None = None
     parameters: tuple[Parameter, ...] = ()
     optional_parameters: int = 0
     # The arguments with which the search offers it. Column signals are offered column by column.
     searched_with: tuple[tuple[Argument, ...], ...] = ((),)
+    # One expression over the pairs, in the words of `signals/query.py`, for every engine. Losses have none.
+    sql: str | None = None

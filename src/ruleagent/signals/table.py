@@ -7,9 +7,9 @@ import numpy as np
 from ruleagent.arrays import Floats
 from ruleagent.data.events import Pairs
 from ruleagent.data.values import Numbers, Texts, Values
-from ruleagent.errors import InputError, RuleAgentError, no_such_column
+from ruleagent.errors import RuleAgentError, no_such_column
 from ruleagent.signals.behaviour import behaviour_signals
-from ruleagent.signals.catalogue import BARE_NAMES, CATALOGUE, write_term
+from ruleagent.signals.catalogue import BARE_NAMES, CATALOGUE, needs_numbers, no_time_for
 from ruleagent.signals.columns import AGAINST_MEDIANS, GROUP_MEANS, OVER_EVENTS
 from ruleagent.signals.terms import Column, Signal, Term
 
@@ -36,7 +36,7 @@ class SignalTable:
     def values(self, term: Term) -> Values:
         if term not in self._values:
             if isinstance(term, Column):
-                self._values[term] = self.event_values(term).take(self.pairs.last_event)
+                self._values[term] = self.pairs.latest_values(self.event_values(term))
             else:
                 self._values[term] = Numbers(np.asarray(self._compute(term), np.float64))
         return self._values[term]
@@ -75,8 +75,8 @@ class SignalTable:
     def _compute(self, signal: Signal) -> Floats:
         definition = CATALOGUE[signal.name]
         if definition.needs == "time" and self.pairs.events.times is None:
-            raise InputError(f"{signal.name} needs a time column, and the log has none. Pass --time-col.")
-        if isinstance(definition.formula, str):
+            raise no_time_for(signal.name)
+        if definition.formula is None:
             if signal.name not in self._behaviour:
                 self._behaviour |= behaviour_signals(self.pairs, self._threads, signal.name)
             return self._behaviour[signal.name]
@@ -84,10 +84,7 @@ class SignalTable:
             case (Column() as column,):
                 values = self.event_values(column)
                 if isinstance(values, Texts):
-                    raise InputError(
-                        f"{write_term(signal)} needs numbers, but {column.name!r} holds text. "
-                        "Test text with any(...) or none(...)."
-                    )
+                    raise needs_numbers(signal)
                 return definition.formula(values.values, self.pairs)
         return definition.formula(self.loss_history, self.pairs.interactions, *signal.arguments)
 

@@ -1,15 +1,16 @@
 """The arms of the comparison: each tuned on validation, refitted on train plus validation, scored on test."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ruleagent.arrays import Floats, Mask
+from ruleagent.arrays import Floats, Ints, Mask
 from ruleagent.evaluation.holdout import Holdout
 from ruleagent.evaluation.metrics import Ranking
+from ruleagent.evaluation.ranking import top_k
 from ruleagent.models.base import AnySettings, Scorer
 from ruleagent.runtime import Listener, Progress, Workers, generator, stream
 from ruleagent.training.effort import Effort
@@ -37,6 +38,8 @@ class Arm:
     validation_ndcg: float
     # One ranking of the test pairs for each seed.
     rankings: list[Ranking]
+    # The share of the catalogue that reaches some test user's top 20, under the first seed.
+    coverage: float | None = None
     off_target_weight: float | None = None
 
     @property
@@ -80,7 +83,9 @@ class Arena:
         weight = OFF_TARGET_WEIGHTS[tuned.weighting]
         return Entry(tuned, lambda _: np.where(on_target, 1, weight), off_target_weight=weight)
 
-    def score(self, entries: dict[str, Entry], refit: Callable[[], Scorer]) -> tuple[dict[str, Arm], Scorer]:
+    def score(
+        self, entries: dict[str, Entry], refit: Callable[[], Scorer], with_coverage: Collection[str]
+    ) -> tuple[dict[str, Arm], Scorer]:
         """The last `refit` needs nothing from the test rows, so it takes a core that would be idle."""
         repeats = self.effort.seeds_to_compare if len(entries) > 1 else self.effort.seeds_alone
         fits = [
@@ -88,14 +93,20 @@ class Arena:
             for name, entry in entries.items()
             for repeat in range(repeats if entry.tuned.recipe.seeded or entry.random else 1)
         ]
-        jobs: list[Callable[[], Any]] = [partial(self._rank, entries[name], repeat) for name, repeat in fits]
+        jobs: list[Callable[[], Any]] = [
+            partial(self._rank, entries[name], repeat, repeat == 0 and name in with_coverage)
+            for name, repeat in fits
+        ]
         self.listener(Progress("doing", "Verdict: scoring on test, and refitting on all rows"))
-        *rankings, model = self.workers.map(lambda job: job(), [*jobs, refit])
+        jobs.append(refit)
+        *results, model = self.workers.map(lambda job: job(), jobs)
         arms = {}
         for name, entry in entries.items():
-            own = [ranking for (owner, _), ranking in zip(fits, rankings, strict=True) if owner == name]
-            tuned = entry.tuned
-            arms[name] = Arm(tuned.settings, tuned.ndcg, own * (repeats // len(own)), entry.off_target_weight)
+            own = [result for (owner, _), result in zip(fits, results, strict=True) if owner == name]
+            rankings, coverage = [ranking for ranking, _ in own] * (repeats // len(own)), own[0][1]
+            arms[name] = Arm(
+                entry.tuned.settings, entry.tuned.ndcg, rankings, coverage, entry.off_target_weight
+            )
         return arms, model
 
     def _tune(self, name: str, weightings: list[Floats]) -> Tuned[Any]:
@@ -104,9 +115,14 @@ class Arena:
             self.validation, weightings, self.tuned_plain.recipe, self.seed, self.workers, self.effort
         )
 
-    def _rank(self, entry: Entry, repeat: int) -> Ranking:
+    def _rank(self, entry: Entry, repeat: int, with_coverage: bool) -> tuple[Ranking, float | None]:
+        train, users = self.test.train, self.test.relevant.users
         fitted = (entry.weights(repeat), entry.tuned.settings, stream(self.seed, "verdict", repeat))
-        ranks = self.workers.journal.recall(
-            lambda: self.test.rank(fit_scorer(self.test.train, *fitted)).ranks, *fitted
-        )
-        return Ranking(self.test.relevant.users, ranks)
+
+        def ranks_and_reach() -> Ints:
+            model = fit_scorer(train, *fitted)
+            listed = top_k(model, train, np.unique(users), 20)[0] if with_coverage else np.empty(0)
+            return np.append(self.test.rank(model).ranks, len(np.unique(listed[listed >= 0])))
+
+        results = self.workers.journal.recall(ranks_and_reach, *fitted, with_coverage)
+        return Ranking(users, results[:-1]), int(results[-1]) / train.n_items if with_coverage else None

@@ -1,23 +1,10 @@
 """Labels and explanations for discovered rules, drawn from the signal catalogue."""
 
-from ruleagent.data.values import format_number
-from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents, comparisons, write_value
+from ruleagent.rules.conditions import Comparison, Condition, Junction, comparisons
 from ruleagent.rules.schema import Rule, condition_of
-from ruleagent.signals.catalogue import CATALOGUE, meaning
-from ruleagent.signals.terms import Column, Percentile, column_of
-
-_VERBS = {
-    "<": "is below",
-    "<=": "is at most",
-    ">": "is above",
-    ">=": "is at least",
-    "=": "is",
-    "!=": "is not",
-    "in": "is one of",
-    "not in": "is none of",
-    "is null": "is missing",
-    "is not null": "is present",
-}
+from ruleagent.rules.words import in_words
+from ruleagent.signals.catalogue import CATALOGUE
+from ruleagent.signals.terms import Column, column_of
 
 
 def worded(
@@ -35,7 +22,7 @@ def worded(
         label=label,
         when=str(condition),
         weight=weight,
-        why=f"{subject} where {_in_words(condition)} {effect}.",
+        why=f"{subject} where {in_words(condition)} {effect}.",
         children=children,
     )
 
@@ -55,19 +42,4 @@ def _label(condition: Condition) -> str:
             column = column_of(term)
             labels = ("Low {}", "High {}") if isinstance(term, Column) else CATALOGUE[term.name].labels
             return labels[condition.side == "high"].format(column and column.name)
-    return _in_words(condition)
-
-
-def _in_words(condition: Condition) -> str:
-    match condition:
-        case Junction(word, parts):
-            return f" {word} ".join(map(_in_words, parts))
-        case OverEvents(quantifier, Comparison(term, "=", value)) if value is not None:
-            return f"{meaning(term)} is {'' if quantifier == 'any' else 'never '}{write_value(value)}"
-        case OverEvents(quantifier, inner):
-            return f"at {'some' if quantifier == 'any' else 'no'} event {_in_words(inner)}"
-        case Comparison(term, _, Percentile(rank)) if condition.side:
-            share = rank if condition.side == "low" else 100 - rank
-            return f"{meaning(term)} is in the {condition.side}est {format_number(share)}%"
-    start = f"{meaning(condition.term)} {_VERBS[condition.operator]}"
-    return start if condition.value is None else f"{start} {write_value(condition.value)}"
+    return in_words(condition)

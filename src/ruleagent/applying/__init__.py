@@ -1,0 +1,1 @@
+"""Applying known rules to a log, with no search."""

@@ -1,0 +1,192 @@
+"""The commands that put rules and runs to work."""
+
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import ruleagent
+from ruleagent.cli import display
+from ruleagent.cli import options as opt
+from ruleagent.cli.config import settings_of
+from ruleagent.cli.terminal import announce, errors_as_messages, print_json, showing_progress
+from ruleagent.settings import DEFAULT_SIGNALS_TABLE, DEFAULT_TABLE
+
+app = typer.Typer()
+
+Freeze = Annotated[
+    bool,
+    typer.Option("--freeze", help="Hold percentiles at the values that they had where the rules were found."),
+]
+OmitLossRules = Annotated[
+    bool, typer.Option("--omit-loss-rules", help="Leave out the rules that read loss history.")
+]
+
+
+@app.command()
+def apply(
+    context: typer.Context,
+    rules: opt.RuleFile,
+    log: opt.Log,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The .parquet, .csv or .tsv file to write.")],
+    history: Annotated[
+        str | None, typer.Option(metavar="LOG", help="Earlier rows, which signals and percentiles cover too.")
+    ] = None,
+    freeze: Freeze = False,
+    fail_on_drift: Annotated[
+        bool, typer.Option("--fail-on-drift", help="Exit with 1 if a rule's share of pairs has shifted much.")
+    ] = False,
+    omit_loss_rules: OmitLossRules = False,
+    signals_out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the loss signals, for an exported query.")
+    ] = None,
+    user_col: opt.UserCol = None,
+    item_col: opt.ItemCol = None,
+    time_col: opt.TimeCol = None,
+    date_order: opt.DateOrder = None,
+    decimal: opt.Decimal = None,
+    threads: opt.Threads = None,
+    overwrite: opt.OverwriteFile = False,
+    as_json: opt.AsJson = False,
+    quiet: opt.Quiet = False,
+) -> None:
+    """Weight every row of a log by a rule file, with no search, and compare each rule's share with before."""
+    with errors_as_messages():
+        failure = None
+        with showing_progress(quiet) as progress, warnings.catch_warnings():
+            # The summary says it better.
+            warnings.simplefilter("ignore", ruleagent.DriftWarning)
+            try:
+                summary = ruleagent.apply(
+                    rules,
+                    log,
+                    out=out,
+                    history=history,
+                    freeze=freeze,
+                    fail_on_drift=fail_on_drift,
+                    omit_loss_rules=omit_loss_rules,
+                    signals_out=signals_out,
+                    overwrite=overwrite,
+                    progress=progress,
+                    **settings_of(context),
+                )
+            except ruleagent.DriftError as error:
+                summary, failure = error.result, error
+        announce(f"Wrote {out}.", quiet)
+        (print_json if as_json else display.show_application)(summary)
+        if failure is not None:
+            raise failure
+        display.warn_of_drift(summary)
+
+
+@app.command()
+def export(
+    context: typer.Context,
+    rules: opt.RuleFile,
+    dialect: Annotated[
+        str, typer.Option(metavar="NAME", help="duckdb, spark, postgres, bigquery or snowflake.")
+    ],
+    table: Annotated[
+        str, typer.Option(metavar="NAME", help="The log's table. Dots part it from its schema.")
+    ] = DEFAULT_TABLE,
+    history_table: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Earlier rows, which signals and percentiles cover too."),
+    ] = None,
+    signals_table: Annotated[
+        str, typer.Option(metavar="NAME", help="The table of loss signals that apply --signals-out writes.")
+    ] = DEFAULT_SIGNALS_TABLE,
+    freeze: Freeze = False,
+    omit_loss_rules: OmitLossRules = False,
+    user_col: opt.UserCol = None,
+    item_col: opt.ItemCol = None,
+    time_col: opt.TimeCol = None,
+) -> None:
+    """Print one SQL query that adds ra_weight and ra_rule to each row of a table."""
+    with errors_as_messages():
+        with showing_progress(quiet=True) as progress:
+            query = ruleagent.export(
+                rules,
+                dialect=dialect,
+                table=table,
+                history_table=history_table,
+                signals_table=signals_table,
+                freeze=freeze,
+                omit_loss_rules=omit_loss_rules,
+                progress=progress,
+                **settings_of(context),
+            )
+        display.show_query(query)
+
+
+@app.command()
+def sample(
+    context: typer.Context,
+    log: opt.Log,
+    top_users: Annotated[
+        int, typer.Option(metavar="N", help="How many of the users with the most items.")
+    ] = 100,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A .parquet, .csv or .tsv file. By default, CSV on stdout."),
+    ] = None,
+    keep: opt.Keep = None,
+    derive: opt.Derive = None,
+    user_col: opt.UserCol = None,
+    item_col: opt.ItemCol = None,
+    time_col: opt.TimeCol = None,
+    date_order: opt.DateOrder = None,
+    decimal: opt.Decimal = None,
+    overwrite: opt.OverwriteFile = False,
+    quiet: opt.Quiet = False,
+) -> None:
+    """Take all rows of the most active users, to discover rules on before training on the full log."""
+    from ruleagent.data.writing import write_tables
+
+    with errors_as_messages():
+        with showing_progress(quiet) as progress:
+            rows = ruleagent.sample(
+                log,
+                top_users=top_users,
+                out=out,
+                overwrite=overwrite,
+                progress=progress,
+                **settings_of(context),
+            )
+        if out is None:
+            write_tables([rows], sys.stdout.buffer, ".csv")
+        else:
+            announce(f"Wrote {rows.num_rows:,} rows to {out}.", quiet)
+
+
+@app.command()
+def handover(
+    context: typer.Context,
+    scored: Annotated[
+        str, typer.Argument(metavar="SCORED", help="A run folder, or a file that apply wrote.")
+    ],
+    out: Annotated[
+        Path,
+        typer.Option(
+            metavar="FILE", help="NAME.npz for a SciPy matrix and its IDs, or NAME.inter for RecBole."
+        ),
+    ],
+    user_col: opt.UserCol = None,
+    item_col: opt.ItemCol = None,
+    time_col: opt.TimeCol = None,
+    date_order: opt.DateOrder = None,
+    overwrite: opt.OverwriteFile = False,
+    quiet: opt.Quiet = False,
+) -> None:
+    """Write the cleaned log for implicit, LightFM or RecBole."""
+    with errors_as_messages():
+        if out.suffix == ".npz":
+            ruleagent.to_matrix(scored, **settings_of(context)).save(out, overwrite=overwrite)
+            announce(f"Wrote {out}, and its IDs to {out.with_suffix('.ids.json')}.", quiet)
+        elif out.suffix == ".inter":
+            ruleagent.to_recbole(scored, out, overwrite=overwrite, **settings_of(context))
+            announce(f"Wrote {out}.", quiet)
+        else:
+            raise ruleagent.InputError(f"Cannot tell the format of {out}. End its name in .npz or .inter.")

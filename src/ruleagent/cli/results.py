@@ -1,0 +1,92 @@
+"""The commands that read a run folder."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import ruleagent
+from ruleagent.cli import display
+from ruleagent.cli import options as opt
+from ruleagent.cli.terminal import announce, errors_as_messages, print_json
+from ruleagent.files import check_file_destination, new_file
+
+app = typer.Typer()
+
+
+@app.command()
+def explain(
+    folder: opt.RunFolder,
+    user: Annotated[str, typer.Option(metavar="ID", help="A user ID, as in the log.")],
+    item: Annotated[str, typer.Option(metavar="ID", help="An item ID, as in the log.")],
+    as_json: opt.AsJson = False,
+) -> None:
+    """Show why one user's rows with one item got their weight."""
+    with errors_as_messages():
+        run = ruleagent.load(folder)
+        rows = run.explain(user, item).to_pylist()
+        if as_json:
+            print_json(rows)
+        else:
+            display.show_explanation(run, rows)
+
+
+@app.command()
+def recommend(
+    folder: opt.RunFolder,
+    user: Annotated[str | None, typer.Option(metavar="ID", help="For this user of the log.")] = None,
+    item: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="For a new user who has this item. Repeatable.")
+    ] = None,
+    everyone: Annotated[
+        bool, typer.Option("--all", help="For every user of the log. It needs --out.")
+    ] = False,
+    k: Annotated[int, typer.Option("-k", metavar="N", help="How many items.")] = 10,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A .parquet, .csv or .tsv file to write.")
+    ] = None,
+    threads: opt.Threads = None,
+    overwrite: opt.OverwriteFile = False,
+    as_json: opt.AsJson = False,
+    quiet: opt.Quiet = False,
+) -> None:
+    """Recommend unseen items from a run's model: for one user, a new user, or all."""
+    from ruleagent.data.writing import is_parquet, write_tables
+
+    with errors_as_messages():
+        if (user is not None) + bool(item) + everyone != 1:
+            raise ruleagent.InputError("Say for whom, with one of --user, --item and --all.")
+        if everyone and out is None:
+            raise ruleagent.InputError("--all writes a file. Name it with --out.")
+        if out is not None:
+            is_parquet(out.name)
+            check_file_destination(out, overwrite, folder.rglob("*"))
+        run = ruleagent.load(folder)
+        with display.showing_warnings():
+            if everyone:
+                table = run.recommend_all(k, threads=threads)
+            else:
+                table = run.recommend_for_items(item, k) if item else run.recommend(user, k)
+        if out is None:
+            (print_json if as_json else display.show_recommendations)(table.to_pylist())
+        else:
+            with new_file(out) as file:
+                write_tables([table], file, out.name)
+            announce(f"Wrote {table.num_rows:,} recommendations to {out}.", quiet)
+
+
+@app.command()
+def report(
+    folder: opt.RunFolder,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The HTML file to write.")],
+    examples: opt.Examples = True,
+    overwrite: opt.OverwriteFile = False,
+    quiet: opt.Quiet = False,
+) -> None:
+    """Write a run's report again, such as with no IDs or rows, to share."""
+    with errors_as_messages():
+        check_file_destination(out, overwrite, (each for each in folder.rglob("*") if each.suffix != ".html"))
+        page = ruleagent.load(folder).report(examples=examples)
+        with new_file(out) as file:
+            file.write(page.encode())
+        announce(f"Wrote {out}.", quiet)

@@ -1,0 +1,59 @@
+"""Spark frames: their columns, and a sample of whole users. Only that sample ever reaches the driver."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from ruleagent.data.roles import Roles, find_roles
+from ruleagent.data.table import RawTable
+from ruleagent.errors import InputError
+from ruleagent.settings import Settings
+
+_BUCKETS = 2**40
+SPARK_FRAME = "the Spark frame"
+
+
+def with_plain_names(frame: Any) -> tuple[Any, dict[str, str]]:
+    """Spark reads dots and quotes in a name as syntax, and ignores its case. So columns go by number."""
+    stored = {name: f"c{number}" for number, name in enumerate(frame.columns)}
+    if len(stored) < len(frame.columns):
+        raise InputError(f"Two columns of {SPARK_FRAME} share a name. Give each its own.")
+    return frame.toDF(*stored.values()), stored
+
+
+def roles_of(frame: Any, settings: Settings) -> tuple[Roles, list[str]]:
+    """From names and types alone."""
+    kinds = [pa.timestamp("us") if kind.startswith("timestamp") else pa.string() for _, kind in frame.dtypes]
+    empty = pa.table([pa.array([], kind) for kind in kinds], list(with_plain_names(frame)[1]))
+    return find_roles(RawTable(empty, SPARK_FRAME), settings)
+
+
+@dataclass(frozen=True)
+class UserSample:
+    """The users whose hash falls in a share of its range, to which held-out frames are cut too."""
+
+    roles: Roles
+    seed: int
+    share: float
+
+    @classmethod
+    def of(cls, frame: Any, settings: Settings) -> "UserSample":
+        from pyspark.sql import functions
+
+        (roles, _), (plain, stored) = roles_of(frame, settings), with_plain_names(frame)
+        pair = functions.struct(stored[roles.user], stored[roles.item])
+        pairs = plain.agg(functions.approx_count_distinct(pair, 0.02)).first()[0]
+        return cls(roles, settings.seed, min(settings.max_search_pairs / max(pairs, 1), 1))
+
+    def collect(self, frame: Any) -> pa.Table:
+        from pyspark.sql import functions
+
+        plain, stored = with_plain_names(frame)
+        if absent := [name for name in (self.roles.user, self.roles.item) if name not in stored]:
+            raise InputError(f"There is no column {absent[0]!r} in {SPARK_FRAME}. Give it the log's columns.")
+        user = functions.trim(plain[stored[self.roles.user]].cast("string"))
+        bucket = functions.pmod(functions.xxhash64(user, functions.lit(self.seed)), functions.lit(_BUCKETS))
+        keys = [stored[name] for name in self.roles.names if name in stored]
+        sample = plain.where(bucket < self.share * _BUCKETS).orderBy(*keys)
+        return sample.toArrow().rename_columns(list(stored))

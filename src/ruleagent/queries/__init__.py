@@ -1,0 +1,1 @@
+"""Rules as one SQL query, for local use, Spark and warehouses alike."""

@@ -1,0 +1,64 @@
+"""Conditions on pairs in SQL, which ask for the signals that they need as they are written."""
+
+from sqlglot import exp
+
+from ruleagent.dialects import Dialect, Names, Sql, Steps, column, sql
+from ruleagent.queries.conditions import RowTranslator, Translator
+from ruleagent.queries.source import Value
+from ruleagent.rules.conditions import OverEvents
+from ruleagent.signals.catalogue import CATALOGUE, needs_losses, needs_numbers, write_term
+from ruleagent.signals.query import EVENTS, ITEM, SIGNALS, USER, SignalQuery
+from ruleagent.signals.terms import Column, Signal, Term, column_of
+
+LOSSES = "ra_losses"
+# In a table of loss signals: how well the model's other pairs support the pair, from 0 to 1.
+EVIDENCE = "ra_evidence"
+
+
+def loss_column(signal: Signal) -> str:
+    """Its name in a table of loss signals. It depends on the signal alone, so a table outlives edits."""
+    return write_term(signal).translate(
+        str.maketrans({"(": "_", ",": "_", " ": "_", ".": "_", "-": "m", "+": "", ")": ""})
+    )
+
+
+class PairTranslator(Translator):
+    def __init__(self, dialect: Dialect, timed: bool, names: Names, values: dict[str, Value]) -> None:
+        super().__init__(SIGNALS, names)
+        self._rows = RowTranslator(EVENTS, names, values)
+        self.signals = SignalQuery(dialect, timed, names)
+
+    def value(self, term: Term) -> Value:
+        name, of = self._names.of(term, write_term(term)), column_of(term)
+        given = self._rows.value(of) if of else None
+        if isinstance(term, Column):
+            assert given is not None
+            last = self.signals.fold("last", given.sql, f"latest {term.name}")
+            return Value(self.signals.output(name, last), given.kind)
+        if needs_losses(term):
+            return Value(self.signals.output(name, column(loss_column(term), LOSSES)), "number")
+        if given and given.kind == "text":
+            raise needs_numbers(term)
+        formula = self.signals.formula(CATALOGUE[term.name], given.sql if given else None)
+        return Value(self.signals.output(name, formula), "number")
+
+    def _over_events(self, condition: OverEvents) -> Sql:
+        hint = f"any {condition.condition}"
+        holds = sql("CASE WHEN x THEN 1 ELSE 0 END", x=self._rows.condition(condition.condition))
+        found = self.signals.fold("max", holds, hint)
+        return self.signals.output(found.name, found).eq(int(condition.quantifier == "any"))
+
+    def steps(self, losses: exp.Table | None) -> Steps:
+        """From `ra_events` to `ra_signals`, and the percentiles."""
+        steps = self.signals.steps(self._rows.joined(exp.select().from_(EVENTS)))
+        if losses is not None:
+            signals = steps[SIGNALS]
+            assert isinstance(signals, exp.Select)
+            same = [
+                column(key, "ra_pairs").eq(sql("CAST(x AS TEXT)", x=column(key, LOSSES)))
+                for key in (USER, ITEM)
+            ]
+            steps[SIGNALS] = signals.join(
+                exp.alias_(losses, LOSSES, table=True), exp.and_(*same), join_type="left"
+            )
+        return self._rows.percentile_steps() | steps | self.percentile_steps()

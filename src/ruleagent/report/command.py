@@ -1,0 +1,42 @@
+"""The command, or the Python call, that repeats a run."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from ruleagent.errors import shell_quoted
+from ruleagent.settings import Settings
+
+_NO_EFFECT = ("threads", "llm_cache", "llm_timeout", "llm_concurrency", "examples")
+
+
+def command_of(request: dict[str, Any], settings: dict[str, Any], clean: Callable[[str], str]) -> str:
+    """In `request`, an input is its path, or None for a frame or for rules that were an object."""
+    defaults = Settings().model_dump(mode="json")
+    options = {
+        name: value
+        for name, value in settings.items()
+        if name not in _NO_EFFECT and value != defaults.get(name)
+    }
+    options |= {name: clean(options[name]) for name in ("keep", "target") if name in options}
+    name, inputs = request["command"], dict(request["inputs"])
+    leading = {key: inputs.pop(key) for key in (("rules", "log") if name == "check" else ("log",))}
+    own_model = settings["model"].startswith("own:")
+    if own_model or None in (*leading.values(), *inputs.values()):
+        words = [key if path is None else repr(path) for key, path in leading.items()]
+        words += [f"{key}={key if path is None else repr(path)}" for key, path in inputs.items()]
+        words += [
+            f"{key}={key if key == 'model' and own_model else repr(value)}" for key, value in options.items()
+        ]
+        return f"ruleagent.{name}({', '.join(words)})"
+    words = [f"./{path}" if path.startswith("-") else path for path in leading.values()]
+    for key, values in (inputs | options | {"out": "repeated-run"}).items():
+        for value in values if isinstance(values, list) else [values]:
+            words += [f"--{key.replace('_', '-')}", str(value)]
+    return " ".join(
+        [
+            "ruleagent",
+            name,
+            *(word if re.fullmatch(r"[\w./-]+", word) else shell_quoted(word) for word in words),
+        ]
+    )

@@ -1,0 +1,158 @@
+"""What a report shows beyond the summary, taken while the pairs are at hand. Its size is bounded."""
+
+import platform
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from ruleagent.arrays import Floats, Ints
+from ruleagent.data.log import Log
+from ruleagent.data.values import as_written, plain_array
+from ruleagent.evaluation.holdout import Holdout
+from ruleagent.evaluation.metrics import Ranking
+from ruleagent.evaluation.paired import interval
+from ruleagent.report.distributions import distributions_of
+from ruleagent.rules.conditions import comparisons
+from ruleagent.rules.judgement import Judgement
+from ruleagent.rules.matching import PairMatcher
+from ruleagent.rules.reasons import reasons
+from ruleagent.rules.reviews import Reviews
+from ruleagent.rules.schema import condition_of
+from ruleagent.runtime import generator
+from ruleagent.signals.terms import column_of
+from ruleagent.verdict.arms import Arm
+
+MOST_DETAILED_RULES, LOWEST_ROWS = 24, 200
+_EXAMPLES, _MOST_COLUMNS, _LONGEST_CELL, _LONGEST_REASON = 3, 10, 60, 300
+_GROUPS, _OVERLAPS, _MOST_FOR_MEDIAN = 5, 3, 50_000
+_HEAD_SHARE = 0.2
+_LIBRARIES = ("numpy", "numba", "duckdb", "pyarrow")
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Judged:
+    """Every pair of the log, with its result."""
+
+    log: Log
+    matcher: PairMatcher
+    judgement: Judgement
+    confidence: Floats
+    reviews: Reviews
+
+
+def gather(judged: Judged, arms: dict[str, Arm], test: Holdout, examples: bool) -> Json:
+    """Without `examples`, it holds no row of the log."""
+    judgement, data = judged.judgement, judged.matcher.signals.pairs.interactions
+    detailed = range(min(len(judgement.paths), MOST_DETAILED_RULES))
+    evidence = {
+        "arms": {name: _arm(arm, arms["plain"], test) for name, arm in arms.items()},
+        "rules": {
+            judgement.rules[index].id: {
+                "overlaps": _overlaps(judgement, index),
+                "distributions": distributions_of(judgement, index, judged.matcher),
+            }
+            for index in detailed
+        },
+        "weight_removed": float(1 - judgement.weights.mean()),
+        "users": _who_pays(data.users, judgement.weights),
+        "items": _who_pays(data.items, judgement.weights),
+        "versions": {"Python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
+    }
+    return evidence | {"examples": _examples(judged, detailed) if examples else None}
+
+
+def _arm(arm: Arm, plain: Arm, test: Holdout) -> Json:
+    popularity = np.bincount(test.train.items, minlength=test.train.n_items)
+    head = np.argsort(-popularity, kind="stable")[: round(_HEAD_SHARE * len(popularity))]
+    tail = ~np.isin(test.relevant.items, head)
+    recalls = [Ranking(each.users[tail], each.ranks[tail]).recall(20) for each in arm.rankings if tail.any()]
+    return {
+        "over_plain": interval(arm.ndcg - plain.ndcg),
+        "coverage": arm.coverage,
+        "tail_recall": float(np.mean(recalls)) if recalls else None,
+    }
+
+
+def _overlaps(judgement: Judgement, index: int) -> list[tuple[str, float]]:
+    """The rules outside its own line that cover the most of its pairs, and what share."""
+    own, fires = judgement.paths[index], judgement.fires[index]
+    shares = [
+        (path[-1].id, float((fires & other).sum() / max(fires.sum(), 1)))
+        for path, other in zip(judgement.paths, judgement.fires, strict=True)
+        if path[-1].weight is not None and own[-1] not in path and path[-1] not in own
+    ]
+    return sorted((each for each in shares if each[1]), key=lambda each: -each[1])[:_OVERLAPS]
+
+
+def _who_pays(owners: Ints, weights: Floats) -> Json:
+    """Users or items in groups by their number of pairs. Each group has about as many pairs as the others."""
+    sizes, kept = np.bincount(owners), np.bincount(owners, weights)
+    shares = np.arange(1, _GROUPS) / _GROUPS
+    group_of = np.searchsorted(
+        np.unique(np.quantile(sizes, shares, weights=sizes, method="inverted_cdf")), sizes
+    )
+    groups = [
+        {
+            "least": int(sizes[members].min()),
+            "most": int(sizes[members].max()),
+            "count": int(members.sum()),
+            "removed": float(1 - kept[members].sum() / sizes[members].sum()),
+        }
+        for members in (group_of == group for group in np.unique(group_of))
+    ]
+    return {"groups": groups, "count": len(sizes), "left_with_nothing": int((kept == 0).sum())}
+
+
+def _examples(judged: Judged, detailed: range) -> Json:
+    log, judgement, signals = judged.log, judged.judgement, judged.matcher.signals
+    pairs, rows_of_events = signals.pairs, np.flatnonzero(log.usable)
+    # A validation file's events come after the log's, and have no rows in it.
+    event_of = np.full(len(pairs), -1)
+    event_of[pairs.of_event[: len(rows_of_events)]] = np.arange(len(rows_of_events))
+    conditions = filter(None, map(condition_of, judgement.rules))
+    tested = [
+        column.name for each in conditions for one in comparisons(each) if (column := column_of(one.term))
+    ]
+    wanted = dict.fromkeys((*pairs.events.roles.names, *tested, *log.raw.cells.column_names))
+    names = [name for name in wanted if name in log.raw.cells.column_names][:_MOST_COLUMNS]
+
+    def rows(chosen: Ints) -> list[Json]:
+        table = log.raw.cells.select(names).take(rows_of_events[event_of[chosen]])
+        cells = zip(*(as_written(plain_array(column)).to_pylist() for column in table.columns), strict=True)
+        why = reasons(judgement, judged.matcher, chosen, judged.reviews)
+        return [
+            {
+                "cells": [shortened(cell or "", _LONGEST_CELL) for cell in row],
+                "events": int(pairs.event_counts[pair]),
+                "confidence": round(float(judged.confidence[pair]), 4),
+                "weight": float(judgement.weights[pair]),
+                "reason": shortened(reason, _LONGEST_REASON),
+                "losses": _rounded(signals.loss_history[pair]),
+            }
+            for pair, row, reason in zip(chosen, cells, why, strict=True)
+        ]
+
+    def of_rule(index: int) -> list[Json]:
+        decided = np.flatnonzero((judgement.decider == index) & (event_of >= 0))
+        return rows(generator("examples", index).choice(decided, min(_EXAMPLES, len(decided)), replace=False))
+
+    own = np.flatnonzero(event_of >= 0)
+    history = signals.loss_history
+    return {
+        "columns": names,
+        "of_rules": {judgement.rules[index].id: of_rule(index) for index in detailed},
+        "lowest": rows(own[np.argsort(judged.confidence[own], kind="stable")[:LOWEST_ROWS]]),
+        "median_losses": _rounded(np.median(history[:: len(history) // _MOST_FOR_MEDIAN + 1], axis=0)),
+    }
+
+
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def _rounded(losses: Floats) -> list[float]:
+    return [round(float(loss), 3) for loss in losses]

@@ -1,0 +1,164 @@
+"""Filling the report's template. Everything from the log, the rules or a model is escaped there."""
+
+import base64
+import hashlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from ruleagent.report import charts
+from ruleagent.report.command import command_of
+from ruleagent.report.evidence import Json, shortened
+from ruleagent.report.redaction import id_remover, without_cells
+from ruleagent.rules.schema import RuleSet, condition_of, paths
+from ruleagent.rules.words import in_words
+from ruleagent.settings import LlmOptions
+from ruleagent.verdict.decision import Margin
+
+MOST_BYTES = 3_000_000
+_ARMS = {"plain": "Plain", "shuffled": "Shuffled weights", "target_only": "Target only", "cleaned": "Cleaned"}
+# Rules, rows, refused changes and actions of each kind that are shown, before any halving.
+_MOST_SHOWN = 400
+_CURVE_WIDTH, _CURVE_HEIGHT = 96, 28
+
+
+@dataclass(frozen=True)
+class Page:
+    rules: RuleSet
+    summary: Json
+    actions: list[Json]
+    evidence: Json
+
+    def html(self, examples: bool) -> str:
+        """Lists are cut shorter until the page is within its size."""
+        start = self.evidence["request"].get("start")
+        clean = str if examples else id_remover(self.rules, self.summary, start and RuleSet.from_yaml(start))
+        context, most = self._context(examples, clean), _MOST_SHOWN
+        while len((page := _render(context, most, clean)).encode()) >= MOST_BYTES and most > 1:
+            most //= 2
+        return page
+
+    def _context(self, examples: bool, clean: Callable[[str], str]) -> Json:
+        summary, evidence = self.summary, self.evidence
+        cleans = summary["verdict"] != "no_rules"
+        arms = {
+            key: name
+            for key, name in _ARMS.items()
+            if key in summary["test"] and (cleans or key != "cleaned")
+        }
+        return {
+            "summary": summary,
+            "evidence": evidence,
+            "cleans": cleans,
+            "arms": arms,
+            "arms_chart": self._arms_chart(arms) if len(arms) > 1 else None,
+            "margins": {key: Margin(**margin) for key, margin in summary["interval"].items()},
+            "rules": list(self._rules()),
+            "paying_charts": self._paying_charts() if cleans else [],
+            "actions": self.actions,
+            "search_chart": self._search_chart() if self.actions else None,
+            "refused": self._refused(),
+            "examples": evidence["examples"] if examples else None,
+            "settings": {
+                name: value
+                for name, value in summary["settings"].items()
+                if summary["llm"] or name not in LlmOptions.__optional_keys__
+            },
+            "notes": [note if examples else without_cells(note) for note in summary["notes"]],
+            "command": command_of(evidence["request"], summary["settings"], clean),
+        }
+
+    def _arms_chart(self, arms: dict[str, str]) -> str:
+        plain, results = self.summary["test"]["plain"]["ndcg@20"], {}
+        for key, name in arms.items():
+            low, high = self.evidence["arms"][key]["over_plain"]
+            results[name] = (self.summary["test"][key]["ndcg@20"], plain + low, plain + high)
+        return charts.arms(results)
+
+    def _rules(self) -> Iterator[Json]:
+        for path, measured in zip(paths(self.rules.rules), self.summary["rules"], strict=True):
+            rule, condition = path[-1], condition_of(path[-1])
+            detail = self.evidence["rules"].get(rule.id)
+            spreads = detail["distributions"] if detail else []
+            yield measured | {
+                "depth": len(path) - 1,
+                "parent": path[-2].id if len(path) > 1 else None,
+                "why": rule.why,
+                "words": condition and in_words(condition),
+                "overlaps": detail and detail["overlaps"],
+                "charts": [spread | {"image": charts.distribution(spread)} for spread in spreads],
+            }
+
+    def _paying_charts(self) -> list[tuple[str, str]]:
+        sides = {
+            "items": "Item popularity (users for each item)",
+            "users": "User activity (items for each user)",
+        }
+        top = max(group["removed"] for side in sides for group in self.evidence[side]["groups"])
+        return [
+            (label, charts.weight_removed(self.evidence[side]["groups"], label, top))
+            for side, label in sides.items()
+        ]
+
+    def _search_chart(self) -> str:
+        scores = {step["step"]: step["validation"]["ndcg@20"] for step in self.actions if step["validation"]}
+        kept = [step["step"] for step in self.actions if any(trial["kept"] for trial in step["trials"])]
+        return charts.search(scores, kept, self.actions[-1]["step"])
+
+    def _refused(self) -> list[Json]:
+        """Each change once, at its latest trial. Those that came closest go first."""
+        latest = {
+            trial["change"]: trial | {"step": step["step"]}
+            for step in self.actions
+            for trial in step["trials"]
+        }
+
+        def closeness(trial: Json) -> tuple[bool, float]:
+            effect = trial["confirmed"] or trial["tried"]
+            return trial["confirmed"] is not None, effect["z"] if effect else -np.inf
+
+        return sorted((trial for trial in latest.values() if not trial["kept"]), key=closeness, reverse=True)
+
+
+def _render(context: Json, most: int, clean: Callable[[str], str]) -> str:
+    def text(value: object, length: int = 600) -> str:
+        return shortened("".join(sign if sign.isprintable() else " " for sign in clean(str(value))), length)
+
+    script = files("ruleagent.report").joinpath("templates", "search.js").read_text("utf-8")
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    template = _environment().get_template("report.html")
+    return template.render(
+        context, most=most, text=text, curve=_curve, script=script, script_hash=script_hash
+    )
+
+
+def _curve(losses: list[float], top: float) -> str:
+    """The points of a line that fits beside a row."""
+    across = np.linspace(1, _CURVE_WIDTH - 1, len(losses))
+    down = (_CURVE_HEIGHT - 2) * (1 - np.array(losses) / max(top, 1e-9)) + 1
+    return " ".join(f"{x:.0f},{y:.1f}" for x, y in zip(across, down, strict=True))
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("ruleagent.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    formats: dict[str, Callable[[Any], str]] = {
+        "count": "{:,}".format,
+        "metric": "{:.4f}".format,
+        "number": "{:g}".format,
+        "share": lambda share: "under 0.1%" if 0 < share < 0.0005 else f"{share:.1%}",
+        "spaced": lambda name: name.replace("_", " "),
+    }
+    environment.filters.update(formats)
+    return environment
