@@ -3,13 +3,16 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 DEV_INSTALLED := .venv/.dev-installed
 
-.PHONY: demo test test-llm lint
+.PHONY: demo test test-install test-llm lint
 
 demo: $(INSTALLED)
 	$(BIN)/ruleagent demo
 
 test: $(DEV_INSTALLED)
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
+
+test-install: $(DEV_INSTALLED)
+	$(BIN)/pytest -q -m install
 
 test-llm: $(DEV_INSTALLED)
 	$(BIN)/pytest -q -m real_model

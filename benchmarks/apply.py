@@ -52,7 +52,8 @@ COPY (
         rule::TEXT AS ra_rule,
         CASE rule
             WHEN 1 THEN 'Rule 1 Autoplay: any(source = ''autoplay'')'
-            WHEN 2 THEN printf('Rule 2 Glances: max(dwell_seconds) %.4g <= 4 and none(purchased = true)', dwell)
+            WHEN 2 THEN printf('Rule 2 Glances: max(dwell_seconds) %.4g <= 4', dwell)
+                || ' and none(purchased = true)'
             WHEN 3 THEN 'Rule 3 Bursts: burst_rate ' || rate || ' > 8'
             WHEN 4 THEN 'Rule 4 Heavy users: user_pairs ' || n || ' > p90 (' || p90 || ')'
             ELSE 'No rule applies'
@@ -64,7 +65,8 @@ RUN_BY_HAND = """
 import duckdb, sys
 query, log, out, threads = sys.argv[1:]
 limits = {"threads": threads, "memory_limit": f"{threads}GB", "temp_directory": out + ".tmp"}
-duckdb.connect(config=limits).execute(query, {"log": log, "out": out})
+engine = duckdb.connect(config=limits).execute("SET enable_progress_bar = false")
+engine.execute(query, {"log": log, "out": out})
 """
 
 

@@ -5,7 +5,9 @@ import os
 import numpy as np
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
+from ruleagent.cli.main import app
 from ruleagent.data.events import Interactions, Pairs
 from ruleagent.data.log import interpret
 from ruleagent.data.reading import read_table
@@ -82,3 +84,7 @@ def require(found, why):
     """CI installs every outside program, so there a missing one is a failure."""
     if not found:
         (pytest.fail if os.environ.get("RULEAGENT_TEST_ALL") else pytest.skip)(why)
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)

@@ -1,11 +1,13 @@
 """The loop and the funnel, driven by scripted reasoners."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
 import ruleagent
 from helpers import TARGET, matcher_of, one_pair_a_row
-from ruleagent import Rule
+from ruleagent import Rule, RuleSet
 from ruleagent.agent.memory import Action, Plan, Proposal, View
 from ruleagent.agent.standards import Kind, confirming_bar, placebo
 from ruleagent.dataset import Dataset
@@ -37,7 +39,8 @@ class Scripted(BuiltinReasoner):
 
 def discover_with(reasoner, frame, **options):
     settings = Settings(target=TARGET, split="random", **options)
-    return Pipeline(Dataset(frame, settings), settings, ignore_progress).discover(reasoner)
+    pipeline = Pipeline(Dataset(frame, settings), settings, ignore_progress)
+    return pipeline.discover(lambda _: nullcontext(reasoner), RuleSet())
 
 
 def fates(run):

@@ -3,14 +3,8 @@ import shutil
 
 import pytest
 from rich.text import Text
-from typer.testing import CliRunner
 
-from helpers import TARGET
-from ruleagent.cli.main import app
-
-
-def invoke(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+from helpers import TARGET, invoke
 
 
 def test_discover_prints_the_rules_their_shares_and_the_verdict(ratings_file, tmp_path):
@@ -23,6 +17,7 @@ def test_discover_prints_the_rules_their_shares_and_the_verdict(ratings_file, tm
     assert result.stdout.splitlines()[-1].startswith("Cleaning helped")
     assert "user = user_id, item = item_id, time = timestamp" in result.stderr
     names = {"rules.yaml", "scores.parquet", "clean.csv", "summary.json", "actions.jsonl", "model"}
+    names |= {"report.html", "evidence.json"}
     assert {path.name for path in out.iterdir()} == names
     summary = json.loads((out / "summary.json").read_text())
     assert (summary["format_version"], summary["data"]["split"]["kind"]) == (1, "random")

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import closing
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -11,11 +10,10 @@ from ruleagent.dataset import Dataset
 from ruleagent.errors import InputError
 from ruleagent.job import Command, Job
 from ruleagent.models.own import OwnSettings
-from ruleagent.pipeline import Pipeline
-from ruleagent.reasoners.builtin import BuiltinReasoner
+from ruleagent.reasoners import opener_for
 from ruleagent.rules.schema import Rules, RuleSet, rule_set_of
 from ruleagent.runs.run import Run, read_run
-from ruleagent.runtime import Listener, Progress, ignore_progress
+from ruleagent.runtime import Listener, ignore_progress
 from ruleagent.settings import CheckOptions, DiscoverOptions, LogOptions, Settings, TrainOptions
 from ruleagent.signals.catalogue import write_term
 
@@ -47,7 +45,7 @@ def discover(
         progress: Called with a `Progress` as the work goes on.
         **options: The command's flags, with underscores: `target="rating >= 4"`, `keep`, `derive`,
             `ignore`, `user_col`, `item_col`, `time_col`, `date_order`, `decimal`, `split`, `seed`,
-            `model` (a name or an `OwnModel`),
+            `reasoner`, `model` (a name or an `OwnModel`),
             `device`, `preset`, `effort`, `threads`, `max_actions`, `max_seconds`, `max_drop`,
             `max_rules`, `max_search_pairs`, `eraser_alpha` and `examples`. For a language
             model: `llm`, `base_url`, `about`, `review`, `max_llm_calls`, `llm_context`,
@@ -58,13 +56,8 @@ def discover(
         LlmError: The endpoint failed later. The error's `run` holds the work up to then.
     """
     job = _job("discover", (log, valid, test), rules, options, progress)
-
-    def search(pipeline: Pipeline) -> Run:
-        if job.settings.llm is None:
-            return pipeline.discover(BuiltinReasoner(), job.rules)
-        return _discover_with_llm(pipeline, job)
-
-    return job.run(search, out, resume, overwrite)
+    opener = opener_for(job.settings)
+    return job.run(lambda pipeline: pipeline.discover(opener, job.rules), out, resume, overwrite)
 
 
 def check(
@@ -99,9 +92,9 @@ def train(
     progress: Listener | None = None,
     **options: Unpack[TrainOptions],
 ) -> Run:
-    """Tune, test and refit a recommender with no search: plain, or under `rules` (a file or a `RuleSet`).
+    """Tune, test and refit a recommender with no search: plain, under `rules`, or with a `denoiser`.
 
-    The arguments are those of `discover`.
+    A `denoiser` is tce, deca, bod, dcf or pld. The other arguments are those of `discover`.
     """
     job = _job("train", (log, valid, test), rules, options, progress)
     return job.run(lambda pipeline: pipeline.train(job.rules), out, resume, overwrite)
@@ -127,30 +120,6 @@ def load(path: str | os.PathLike[str]) -> Run:
     return read_run(Path(path).expanduser())
 
 
-def _discover_with_llm(pipeline: Pipeline, job: Job) -> Run:
-    from ruleagent.reasoners.llm import LlmReasoner
-    from ruleagent.reasoners.llm.privacy import withheld_columns
-
-    dataset, settings = pipeline.dataset, job.settings
-    # Judged without test rows, which must have no effect on the rules.
-    seen = dataset.parts.train_and_valid
-    withheld = withheld_columns(seen)
-    if unused := [name for name in withheld if name not in (*seen.events.roles.names, *settings.ignore)]:
-        names = ", ".join(unused)
-        pipeline.note([f"Kept from the language model and the rules, as possible IDs or free text: {names}."])
-
-    def report(progress: Progress) -> None:
-        # Through the pipeline, a note is shown once and saved with the run.
-        if progress.kind == "note":
-            pipeline.note([progress.text])
-        else:
-            job.listener(progress)
-
-    with closing(LlmReasoner(settings, len(dataset.parts.train), report)) as reasoner:
-        reasoner.connect((dataset.facts(), settings.model_dump(mode="json", exclude={"threads"})))
-        return pipeline.discover(reasoner, job.rules, withheld)
-
-
 def _job(
     command: Command,
     sources: tuple[Source, Source, Source],
@@ -165,6 +134,8 @@ def _job(
     passed = {name: value for name, value in options.items() if value or name not in saved}
     allowed = {"discover": DiscoverOptions, "check": CheckOptions, "train": TrainOptions}[command]
     settings, own = _settings(saved | passed, frozenset(allowed.__annotations__))
+    if settings.denoiser is not None and given.rules:
+        raise InputError("Pass --rules or --denoiser, not both.")
     return Job(*sources, settings, own, progress or ignore_progress, command, given, rules)
 
 

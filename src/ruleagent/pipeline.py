@@ -13,7 +13,7 @@ from ruleagent.agent.funnel import Funnel
 from ruleagent.agent.loop import Discovery, run_agent
 from ruleagent.agent.memory import Effect
 from ruleagent.agent.profile import Profile
-from ruleagent.agent.reasoner import Reasoner
+from ruleagent.agent.reasoner import Brief, Reasoner
 from ruleagent.agent.standards import breach
 from ruleagent.arrays import Floats
 from ruleagent.data.events import Pairs
@@ -22,6 +22,7 @@ from ruleagent.errors import InputError
 from ruleagent.evaluation.holdout import positions
 from ruleagent.journal import Journal
 from ruleagent.models.base import Refit, changed
+from ruleagent.reasoners import Opener
 from ruleagent.report.evidence import Judged, gather
 from ruleagent.rules.conditions import comparisons
 from ruleagent.rules.editing import Tree, renumbered
@@ -76,12 +77,27 @@ class Pipeline:
         self._notes: list[str] = []
         self.note(dataset.notes() + left_out)
 
-    def discover(self, reasoner: Reasoner, given: RuleSet, withheld: tuple[str, ...] = ()) -> Run:
-        """It starts from the `given` rules. The `withheld` columns are kept from it, like ignored ones."""
+    def discover(self, opener: Opener, given: RuleSet) -> Run:
+        """It starts from the `given` rules."""
+
+        def report(progress: Progress) -> None:
+            # Through here, a note is shown once and saved with the run.
+            if progress.kind == "note":
+                self.note([progress.text])
+            else:
+                self._listener(progress)
+
+        parts = self._parts
+        with opener(
+            Brief(self._settings, self.dataset.facts(), parts.train_and_valid, len(parts.train), report)
+        ) as reasoner:
+            return self._search(reasoner, given)
+
+    def _search(self, reasoner: Reasoner, given: RuleSet) -> Run:
         self._prepare(given)
         settings, bench = self._settings, self._bench(with_losses=True)
         matcher = bench.validation.matcher
-        profile, start = self._profile(withheld, matcher), renumbered(given.rules)
+        profile, start = self._profile(reasoner.withheld, matcher), renumbered(given.rules)
         if why := breach(judge(start, matcher), start, profile):
             raise InputError(
                 f"The search cannot start from this rule file: {why}. To test it as it is, use check."
@@ -248,7 +264,7 @@ class Pipeline:
             for name, arm in arms.items()
             if name != "cleaned"
         }
-        verdict = decide(margins, cleans)
+        verdict = decide(margins, "cleaned" in entries)
         scores = reviews.confidence(
             confidence(final.weights, evidence_from(mean_loss(everything.signals.loss_history))),
             parts.everything,
@@ -291,6 +307,11 @@ class Pipeline:
     ) -> dict[str, Entry]:
         """`weights` are those of the training pairs, and of train plus validation."""
         target, entries = self._parts.target, {"plain": arena.plain()}
+        if (denoiser := self._settings.denoiser) is not None:
+            entries["cleaned"] = arena.denoised(denoiser)
+            self.note(
+                [f"{denoiser} acts within training. It shapes the model, and every row keeps weight 1."]
+            )
         if weights is not None:
             entries["cleaned"] = arena.cleaned(*weights)
             entries["shuffled"] = arena.shuffled(*weights)

@@ -53,7 +53,7 @@ class LogOptions(SampleOptions, total=False):
     seed: int
 
 
-class TrainOptions(LogOptions, total=False):
+class ModelOptions(LogOptions, total=False):
     model: "str | OwnModel"
     device: Device | None
     preset: Literal["paper"] | None
@@ -61,7 +61,11 @@ class TrainOptions(LogOptions, total=False):
     threads: int | None
 
 
-class CheckOptions(TrainOptions, total=False):
+class TrainOptions(ModelOptions, total=False):
+    denoiser: str | None
+
+
+class CheckOptions(ModelOptions, total=False):
     max_search_pairs: int
     examples: bool
 
@@ -80,6 +84,7 @@ class LlmOptions(TypedDict, total=False):
 
 
 class DiscoverOptions(CheckOptions, LlmOptions, total=False):
+    reasoner: str | None
     max_actions: int
     max_seconds: float | None
     max_drop: float
@@ -120,6 +125,8 @@ class Settings(BaseModel):
     preset: Literal["paper"] | None = None
     effort: EffortLevel | None = None
     threads: int | None = Field(default=None, ge=1)
+    denoiser: str | None = None
+    reasoner: str | None = None
     max_actions: int = Field(default=60, ge=1)
     max_seconds: float | None = Field(default=None, gt=0)
     max_drop: float = Field(default=0.3, ge=0, lt=1)

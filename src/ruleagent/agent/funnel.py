@@ -6,7 +6,7 @@ from functools import partial
 
 from ruleagent.agent import standards
 from ruleagent.agent.bench import CONFIRMING_RUNS, Bench, Record, effect_of
-from ruleagent.agent.memory import Effect, Proposal, Trial
+from ruleagent.agent.memory import OUTRANKED, Effect, Proposal, Trial
 from ruleagent.agent.standards import OVER_PLACEBO, PROMISING, Bar, Kind
 from ruleagent.arrays import Floats
 from ruleagent.errors import DivergedError
@@ -95,11 +95,7 @@ class Funnel:
         trials = []
         for candidate in sorted(candidates, key=lambda each: (each is not kept, -each.merit())):
             waiting = candidate is not kept and candidate.refusal is None
-            why = (
-                "promising, but other changes went first"
-                if waiting
-                else candidate.refusal or "confirmed from scratch"
-            )
+            why = OUTRANKED if waiting else candidate.refusal or "confirmed from scratch"
             trials.append(
                 Trial(
                     candidate.proposal,

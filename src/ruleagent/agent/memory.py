@@ -16,6 +16,7 @@ from ruleagent.runtime import generator
 from ruleagent.training.eraser import NOISY_BELOW
 
 CONFIDENCE_SAMPLE = 1000
+OUTRANKED = "promising, but other changes went first"
 
 
 class Action(StrEnum):

@@ -6,7 +6,10 @@ from typing import Any, Literal, Protocol
 from ruleagent.agent.memory import Memory, Plan, Proposal
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.screening import Screen
+from ruleagent.data.events import Pairs
 from ruleagent.rules.reviews import Review
+from ruleagent.runtime import Listener
+from ruleagent.settings import Settings
 
 Halt = Literal["call_budget", "endpoint_failed"]
 
@@ -27,10 +30,24 @@ class Account:
     exchanges: tuple[dict[str, Any], ...] = ()
 
 
+@dataclass(frozen=True)
+class Brief:
+    """What a reasoner is told before the search begins."""
+
+    settings: Settings
+    # The log's counts and columns.
+    facts: dict[str, Any]
+    train_and_valid: Pairs
+    training_pairs: int
+    listener: Listener
+
+
 class Reasoner(Protocol):
     """A reasoner proposes; measurement decides. Nothing that it is shown comes from test rows."""
 
     name: str
+    # Columns that it must not see. They are kept out of the rules, like ignored ones.
+    withheld: tuple[str, ...]
 
     def plan(self, profile: Profile, memory: Memory) -> Plan:
         """Multi-path planning: a view from each memory, then the next action."""

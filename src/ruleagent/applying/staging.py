@@ -71,6 +71,7 @@ class StagedLog:
                 f"There is no column {like.rows.roles.time!r} in {first.name}. Give it the log's columns."
             )
         needs.require(self.first.rows.columns, roles.time is not None)
+        self._tests_time = roles.time in needs.columns
         self._pieces: list[_Piece] = []
 
     @property
@@ -152,9 +153,8 @@ class StagedLog:
         for name in chain(self.first.rows.roles.names, self._needs.columns):
             if name not in cells.column_names:
                 cells = cells.append_column(name, pa.repeat("", cells.num_rows))
-        return interpret(
-            replace(raw, cells=cells.select(only) if only else cells), self._settings, self.first
-        )
+        raw = replace(raw, cells=cells.select(only) if only else cells)
+        return interpret(raw, self._settings, self.first, self._tests_time)
 
     def _stage_piece(self, every_type: bool, job: tuple[RawTable, int, Path]) -> _Piece:
         raw, start, file = job

@@ -146,6 +146,7 @@ def discover(
     device: opt.Device = None,
     preset: opt.Preset = None,
     effort: opt.Effort = None,
+    reasoner: opt.Reasoner = None,
     max_actions: opt.MaxActions = _DEFAULTS.max_actions,
     max_seconds: opt.MaxSeconds = None,
     max_drop: opt.MaxDrop = _DEFAULTS.max_drop,
@@ -235,6 +236,10 @@ def train(
     rules: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Weight the pairs by this rule file.")
     ] = None,
+    denoiser: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Train with a rival method: tce, deca, bod, dcf or pld."),
+    ] = None,
     target: opt.Target = None,
     keep: opt.Keep = None,
     derive: opt.Derive = None,
@@ -259,7 +264,7 @@ def train(
     as_json: opt.AsJson = False,
     quiet: opt.Quiet = False,
 ) -> None:
-    """Tune, test and save a recommender with no search: plain, or under your own rules."""
+    """Tune, test and save a recommender with no search: plain, under rules, or with a rival denoiser."""
     with errors_as_messages():
         with showing_progress(quiet) as progress:
             run = ruleagent.train(log, rules=rules, progress=progress, **_arguments_of(context))

@@ -138,6 +138,10 @@ Effort = Annotated[
     ),
 ]
 
+Reasoner = Annotated[
+    str | None,
+    Option(metavar="NAME", help="What proposes rules: builtin, or llm with --llm.", rich_help_panel=_SEARCH),
+]
 MaxActions = Annotated[
     int, Option(metavar="N", help="The agent's budget of actions.", rich_help_panel=_SEARCH)
 ]

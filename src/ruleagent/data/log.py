@@ -90,8 +90,11 @@ def skip_reasons(raw: RawTable, rows: Ints, causes: pa.Array) -> pa.Array:
     return pc.binary_join_element_wise("Skipped: ", causes.cast(pa.string()), " (", raw.places(rows), ")", "")
 
 
-def interpret(raw: RawTable, settings: Settings, like: Log | None = None) -> Log:
-    """Find the roles and type the columns. A held-out file is read `like` the log."""
+def interpret(raw: RawTable, settings: Settings, like: Log | None = None, time_is_column: bool = True) -> Log:
+    """Find the roles and type the columns. A held-out file is read `like` the log.
+
+    Unless `time_is_column`, no condition can test the time column, which spares turning dates into text.
+    """
     notes = list(raw.notes)
     if stale := [name for name in RESULT_COLUMNS if name in raw.cells.column_names]:
         raw = replace(raw, cells=raw.cells.drop_columns(stale))
@@ -113,7 +116,9 @@ def interpret(raw: RawTable, settings: Settings, like: Log | None = None) -> Log
     for name in others:
         remarks: list[str] = []
         parsed = parser.parse(name, remarks)
-        columns[name] = values = to_values(parsed)
+        if time_is_column or name != roles.time:
+            columns[name] = to_values(parsed)
+        values = columns.get(name)
         if raw.from_text and not is_text(parsed.type):
             typed = typed.set_column(typed.column_names.index(name), name, parsed)
         if name == roles.time:
@@ -126,7 +131,7 @@ def interpret(raw: RawTable, settings: Settings, like: Log | None = None) -> Log
                 remarks.append(
                     f"Read the dates in {name} as {SPELLED_OUT[found]}. If not, pass --date-order."
                 )
-        elif stray := stray_text(values):
+        elif stray := stray_text(columns[name]):
             remarks.append(
                 f"{name} is read as text, so rules cannot set thresholds on it: among its numbers are a few "
                 f"cells such as {stray[0][:40]!r} ({raw.place(stray[1])}). If it holds amounts, empty those."

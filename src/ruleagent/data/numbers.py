@@ -26,6 +26,9 @@ _NOT_NUMBERS = (
     "#VALUE!",
     "#NUM!",
 )
+_BOOLEAN = "(?i:^(true|false)$)"
+# Most columns of words show it in their first cells.
+_GLANCE = 100
 # Leading zeros and integers beyond a double's precision mark a code, not a quantity.
 _CODE_PATTERN = r"^(0\d+|-?\d{16,})$"
 
@@ -50,10 +53,13 @@ def parse_cells(array: pa.Array, style: Decimal = "point") -> pa.Array:
     """Text as integers, doubles or booleans when every value is one; otherwise the array as it is."""
     if not is_text(array.type):
         return array
+    text = as_text(array[:_GLANCE], _NOT_NUMBERS)
+    if text.null_count < len(text) and not all_match(text, f"{_PATTERNS[style]}|{_BOOLEAN}"):
+        return array
     text = as_text(array, _NOT_NUMBERS)
     if text.null_count == len(text):
         return array
-    if all_match(text, "(?i)^(true|false)$"):
+    if all_match(text, _BOOLEAN):
         return pc.equal(pc.utf8_lower(text), "true")
     if not all_match(text, _PATTERNS[style]) or pc.any(pc.match_substring_regex(text, _CODE_PATTERN)).as_py():
         return array

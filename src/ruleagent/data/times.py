@@ -17,6 +17,8 @@ _COMPACT_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([0-2]\d[0-5]\
 _DATE_START = r"\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d )"
 _RECENT_EPOCH = r"([89]|1\d)\d{8}(\d{3}){0,3}([.,]\d+)?$"
 _LEAST_LIKELY_EPOCH = 1e8
+# The years 1976 and 2286.
+_PLAIN_MICROSECONDS = (2 * 10**14, 10**16)
 # The years 1970 and 2100, in a spreadsheet's count of days.
 _SPREADSHEET_DAYS = (25_569, 73_051)
 # An epoch count below each bound is in that unit: the bounds are all the year 5138.
@@ -33,6 +35,8 @@ def to_microseconds(
     if pa.types.is_temporal(array.type) and not pa.types.is_time(array.type):
         unit = pa.duration("us") if pa.types.is_duration(array.type) else pa.timestamp("us")
         return np.asarray(array.cast(unit, safe=False).cast(pa.int64()).fill_null(NO_TIME)), None
+    if (plain := _plain_epochs(array)) is not None:
+        return plain, None
     times = Texts.encode(as_text(array))
     numeric = np.asarray(pc.match_substring_regex(times.labels, NUMBER_PATTERN), bool)
     if all_match(times.labels.filter(numeric), _COMPACT_DATE):
@@ -68,6 +72,17 @@ def doubt_about_numbers(values: Floats, column: str) -> str | None:
     if all_match(as_text(pa.array(present[:1000])), _COMPACT_DATE):
         return None
     return f"Read the small numbers in {column} as seconds. In another unit, only their order is right."
+
+
+def _plain_epochs(array: pa.Array) -> Ints | None:
+    """The commonest case, without the way through text: whole numbers that are all in one unit."""
+    if not pa.types.is_integer(array.type) or array.null_count == len(array):
+        return None
+    least, most = (pc.min_max(array)[end].as_py() for end in ("min", "max"))
+    for scale in (1_000_000, 1000, 1):
+        if _PLAIN_MICROSECONDS[0] <= least * scale and most * scale < _PLAIN_MICROSECONDS[1]:
+            return np.asarray(pc.multiply(array.cast(pa.int64()), scale).fill_null(NO_TIME))
+    return None
 
 
 def _are_spreadsheet_days(values: Floats) -> bool:

@@ -1,7 +1,8 @@
 """Writing a table a piece at a time, as Parquet or as delimited text."""
 
 import gzip
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import IO, Any
 
@@ -29,10 +30,7 @@ def write_tables(tables: Iterable[pa.Table], file: IO[bytes], name: str) -> None
     """The tables share their columns. The ending of `name` gives the format."""
     with ExitStack() as stack:
         if is_parquet(name):
-            writer = None
-            for table in tables:
-                writer = writer or stack.enter_context(pq.ParquetWriter(file, table.schema))
-                writer.write_table(table)
+            _write_parquet(iter(tables), file)
             return
         out: Any = file
         if name.lower().endswith(".gz"):
@@ -43,6 +41,17 @@ def write_tables(tables: Iterable[pa.Table], file: IO[bytes], name: str) -> None
                 out.write(_lines([pa.array([name]) for name in table.column_names], delimiter))
             for batch in table.to_batches(_ROWS_AT_ONCE):
                 out.write(_lines(batch.columns, delimiter))
+
+
+def _write_parquet(tables: Iterator[pa.Table], file: IO[bytes]) -> None:
+    """Each table is encoded on another thread while the next is made."""
+    first = next(tables)
+    with pq.ParquetWriter(file, first.schema) as writer, ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(writer.write_table, first)
+        for table in tables:
+            writing.result()
+            writing = pool.submit(writer.write_table, table)
+        writing.result()
 
 
 def _lines(columns: list[pa.Array], delimiter: str) -> bytes:

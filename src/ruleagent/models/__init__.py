@@ -61,8 +61,10 @@ def model_for(settings: ModelSettings) -> ModelMaker:
         )
     if settings.device is None or settings.optimiser != "adam":
         return optimisers[settings.optimiser][1]
-    from ruleagent.models.pytorch import TorchModel
+    from ruleagent.models.pytorch import MODULES, TorchModel
 
+    if settings.model not in MODULES:
+        raise InputError(f"{settings.model} has no PyTorch module. Leave out --device.")
     return TorchModel
 
 

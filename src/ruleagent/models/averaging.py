@@ -3,7 +3,7 @@
 import numpy as np
 
 from ruleagent.arrays import Floats, kernel
-from ruleagent.models.base import Embeddings, Erasure, Model
+from ruleagent.models.base import Embeddings, Erasure, Model, Teacher
 
 # The average leans on about the latest third of the epochs.
 _PACE = 3
@@ -16,6 +16,13 @@ class Averaged(Model):
 
     def train_epoch(self, weights: Floats, key: int, erasure: Erasure | None = None) -> None:
         self._model.train_epoch(weights, key, erasure)
+        self._follow()
+
+    def learn_epoch(self, teacher: Teacher, key: int) -> None:
+        self._model.learn_epoch(teacher, key)
+        self._follow()
+
+    def _follow(self) -> None:
         self._epochs += 1
         live, pace = self._model.embeddings, np.float32(_PACE / (self._epochs + _PACE - 1))
         _move_towards(self._average.users, live.users, pace)

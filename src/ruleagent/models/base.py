@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from ruleagent.arrays import Floats, Ints
 from ruleagent.data.events import Interactions
+from ruleagent.errors import InputError
 from ruleagent.models.memory import aligned
 from ruleagent.settings import Device
 
@@ -102,12 +103,32 @@ class Erasure:
     reversals: Floats
 
 
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """What a denoiser has a model learn in one step: weighted BPR triples, and any further loss."""
+
+    users: Ints
+    positives: Ints
+    negatives: Ints
+    weights: Floats
+    # The gradient of any further loss, for the output embeddings of the three: [3, triple, dimension].
+    slopes: Floats | None = None
+
+
+# From the model as it is, a batch of pairs, their negatives and a random key.
+Teacher = Callable[[Embeddings, Ints, Ints, int], Lesson]
+
+
 class Model(ABC):
     """A model in training."""
 
     @abstractmethod
     def train_epoch(self, weights: Floats, key: int, erasure: Erasure | None = None) -> None:
         """One pass over the pairs. The same `key` draws the same order and negatives at any weights."""
+
+    def learn_epoch(self, teacher: Teacher, key: int) -> None:
+        """One pass in which a denoiser decides what each batch teaches."""
+        raise InputError(f"{type(self).__name__} cannot be trained with a denoiser. Choose another --model.")
 
     @abstractmethod
     def fork(self) -> "Model":

@@ -8,9 +8,10 @@ import numpy as np
 from ruleagent.arrays import Floats, Ints, kernel
 from ruleagent.data.events import Interactions
 from ruleagent.models.adam import Adam
-from ruleagent.models.base import Embeddings, Erasure, Model, ModelSettings, Recipe
-from ruleagent.models.batches import Batch, batches, initial_table
+from ruleagent.models.base import Embeddings, Erasure, Model, ModelSettings, Recipe, Teacher
+from ruleagent.models.batches import Batch, Triples, batches, initial_table, steps_of
 from ruleagent.models.memory import aligned, prefetch
+from ruleagent.models.sampling import draw_steps
 
 _STEPS_AHEAD = 4
 
@@ -41,12 +42,31 @@ class BatchedModel(Model):
             self.adam.step()
         self._embeddings = None
 
+    def learn_epoch(self, teacher: Teacher, key: int) -> None:
+        """A denoiser shapes the loss alone, so a graph keeps all its edges."""
+        users = self._data.n_users
+        for pairs, negatives, step_key in draw_steps(self._data, steps_of(self._data, self._settings), key):
+            output = self._output(step_key)
+            lesson = teacher(Embeddings(output[:users], output[users:]), pairs, negatives, step_key)
+            rows = (lesson.users, lesson.positives + users, lesson.negatives + users)
+            triples = Triples(*rows, lesson.weights / np.float32(len(pairs)), np.ones_like(lesson.weights))
+            batch = Batch([triples], self._settings.regularisation / len(pairs), step_key)
+            self._set_gradient(batch, output, lesson.slopes)
+            self.adam.step()
+        self._embeddings = None
+
     def use_weights(self, weights: Floats) -> None:
         """For models in which weights shape more than the loss."""
 
     def set_gradient(self, batch: Batch) -> None:
-        output, slope, bpr = self._output(batch.key), self._buffer("slope"), batch.terms[0]
+        self._set_gradient(batch, self._output(batch.key), None)
+
+    def _set_gradient(self, batch: Batch, output: Floats, further: Floats | None) -> None:
+        slope, bpr = self._buffer("slope"), batch.terms[0]
         slope[:] = 0
+        if further is not None:
+            for rows, slopes in zip((bpr.users, bpr.positives, bpr.negatives), further, strict=True):
+                _add_to_rows(slope, rows, slopes)
         for term in batch.terms:
             _add_slopes(output, slope, term.users, term.positives, term.negatives, term.weights, term.scales)
         self._backward(slope, batch)
@@ -109,6 +129,13 @@ def _add_slopes(
             slope[i, k] -= pull * output[u, k]
         for k in range(output.shape[1]):
             slope[j, k] += pull * scale * output[u, k]
+
+
+@kernel
+def _add_to_rows(total: Floats, rows: Ints, values: Floats) -> None:
+    for index in range(len(rows)):
+        for k in range(values.shape[1]):
+            total[rows[index], k] += values[index, k]
 
 
 @kernel

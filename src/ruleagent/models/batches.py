@@ -42,6 +42,11 @@ class Batch:
     key: int
 
 
+def steps_of(data: Interactions, settings: ModelSettings) -> int:
+    """In an epoch. The batches are made equal: Adam would give a last one of a few pairs a full step."""
+    return settings.steps_per_epoch or -(-len(data) // (settings.batch_size or len(data)))
+
+
 def batches(
     data: Interactions, settings: ModelSettings, weights: Floats, key: int, erasure: Erasure | None
 ) -> Iterator[Batch]:
@@ -49,9 +54,7 @@ def batches(
     terms: list[tuple[Ints, Floats, Floats]] = [(negatives, weights, np.ones(len(data), np.float32))]
     if erasure is not None:
         terms.append((erasure.noisy_items, erasure.alpha * weights, erasure.reversals))
-    # Equal batches: Adam would give a last one of a few pairs a full step.
-    steps = settings.steps_per_epoch or -(-len(data) // (settings.batch_size or len(data)))
-    for number, pairs in enumerate(np.array_split(order, min(steps, len(data)))):
+    for number, pairs in enumerate(np.array_split(order, min(steps_of(data, settings), len(data)))):
         triples = [Triples.of(data, pairs, *term) for term in terms]
         yield Batch(triples, settings.regularisation / len(pairs), stream(key, "step", number))
 

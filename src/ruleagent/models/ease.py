@@ -43,6 +43,13 @@ class Ease:
             products = self._matrix[users] @ self.inverse
         np.divide(products, -self.diagonal, out=out)
 
+    def scores_for(self, items: Ints) -> Floats:
+        """Of the unseen items of a new user who has these, up to a constant factor."""
+        if not _by_user(self.data):
+            return np.asarray(self.inverse[items].sum(axis=0) / -self.diagonal)
+        explained = self._matrix[:, items].sum(axis=1) @ self.inverse @ self._matrix
+        return np.asarray(explained / self.diagonal)
+
 
 class EaseSettings(Refit):
     model: str = "ease"

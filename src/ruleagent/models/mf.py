@@ -7,12 +7,14 @@ import numpy as np
 
 from ruleagent.arrays import Floats
 from ruleagent.data.events import Interactions
-from ruleagent.models.base import Embeddings, Erasure, Model, ModelSettings, Recipe
+from ruleagent.models.base import Embeddings, Erasure, Model, ModelSettings, Recipe, Teacher
 from ruleagent.models.bpr import descend
-from ruleagent.models.sampling import draw_epoch
+from ruleagent.models.sampling import draw_epoch, draw_steps
 from ruleagent.runtime import generator
 
 _INITIAL_SPREAD = 0.01
+# It steps after every pair, but a denoiser compares the losses of a batch.
+_LESSONS_PER_EPOCH = 16
 
 MF_RECIPE = Recipe(
     ModelSettings(model="mf", learning_rate=0.16, regularisation=0.012, epochs=360),
@@ -49,6 +51,20 @@ class MatrixFactorisation(Model):
         descend(
             *pairs, negatives.take(order), weights, self._unit_scales, rate, self._settings.regularisation
         )
+
+    def learn_epoch(self, teacher: Teacher, key: int) -> None:
+        live, settings = self._live, self._settings
+        for step in draw_steps(self._data, _LESSONS_PER_EPOCH, key):
+            lesson = teacher(live, *step)
+            triples = (lesson.users, lesson.positives, lesson.negatives, lesson.weights)
+            descend(
+                live.users,
+                live.items,
+                *triples,
+                self._unit_scales,
+                settings.learning_rate,
+                settings.regularisation,
+            )
 
     def fork(self) -> Self:
         fork = copy.copy(self)

@@ -1,5 +1,7 @@
 """Random draws for training. Each is a pure function of a key and a counter."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from ruleagent.arrays import Ints, kernel
@@ -12,6 +14,14 @@ def draw_epoch(data: Interactions, key: int) -> tuple[Ints, Ints]:
     order = shuffled(len(data), stream(key, "order"))
     negatives = draw_unseen(data.users, data.offsets, data.items, data.n_items, stream(key, "negatives"))
     return order, negatives
+
+
+def draw_steps(data: Interactions, steps: int, key: int) -> Iterator[tuple[Ints, Ints, int]]:
+    """An epoch in parts: for each, the pairs that have a negative, those negatives, and a key."""
+    order, negatives = draw_epoch(data, key)
+    for number, pairs in enumerate(np.array_split(order[negatives[order] >= 0], min(steps, len(data)))):
+        if len(pairs):
+            yield pairs, negatives[pairs], stream(key, "step", number)
 
 
 @kernel

@@ -19,6 +19,7 @@ from ruleagent.data.values import format_number, round_significant
 _Arguments = ParamSpec("_Arguments")
 _INK, _GREY, _BLUE = "#1f2933", "#b8c2cc", "#1c64c8"
 _WIDTH = 4.4
+_BLANK = {"color": "white", "pad": 0}
 _STYLE: dict[str, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "ruleagent",
@@ -33,6 +34,10 @@ _STYLE: dict[str, Any] = {
 }
 # Matplotlib's settings are global.
 _DRAWING = threading.Lock()
+
+
+def _ticks(most: int, integer: bool = False) -> MaxNLocator:
+    return MaxNLocator(most + 1, steps=[1, 2, 5, 10], integer=integer)
 
 
 def _chart(
@@ -67,12 +72,18 @@ def arms(axes: Axes, results: dict[str, tuple[float, float, float]]) -> None:
         axes.plot([low, high], [place, place], color=colour, linewidth=2)
         axes.plot(value, place, "o", color=colour)
         axes.annotate(
-            f"{value:.4f}", (value, place), (0, 6), textcoords="offset points", ha="center", color=colour
+            f"{value:.4f}",
+            (value, place),
+            (0, 6),
+            textcoords="offset points",
+            ha="center",
+            color=colour,
+            bbox=_BLANK,
         )
     axes.set_yticks(range(len(results)), list(results))
     axes.set(ylim=(len(results) - 0.5, -0.8), xlabel="Test NDCG@20 (higher is better)")
     axes.margins(x=0.12)
-    axes.xaxis.set_major_locator(MaxNLocator(4))
+    axes.xaxis.set_major_locator(_ticks(4))
 
 
 @_chart(1.9)
@@ -86,7 +97,7 @@ def distribution(axes: Axes, spread: dict[str, Any]) -> None:
         ]
         axes.set_yticks(range(len(counts)), labels)
         axes.invert_yaxis()
-        axes.xaxis.set(major_locator=MaxNLocator(4, integer=True), major_formatter=EngFormatter(sep=""))
+        axes.xaxis.set(major_locator=_ticks(4, integer=True), major_formatter=EngFormatter(sep=""))
         axes.set_xlabel(spread["unit"].capitalize())
         return
     edges, threshold = np.array(spread["edges"]), spread["threshold"]
@@ -99,13 +110,13 @@ def distribution(axes: Axes, spread: dict[str, Any]) -> None:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     else:
         axes.xaxis.set(
-            major_locator=MaxNLocator(5), major_formatter=FuncFormatter(lambda value, _: f"{value:.6g}")
+            major_locator=_ticks(5), major_formatter=FuncFormatter(lambda value, _: f"{value:.6g}")
         )
     if threshold is not None and edges[0] <= threshold <= edges[-1]:
         axes.axvline(threshold, color=_INK, linestyle="--", linewidth=1.2)
         text = f"threshold {format_number(round_significant(threshold, 4))}"
         axes.annotate(text, (threshold, 1.03), xycoords=("data", "axes fraction"), ha="center")
-    axes.yaxis.set(major_locator=MaxNLocator(3, integer=True), major_formatter=EngFormatter(sep=""))
+    axes.yaxis.set(major_locator=_ticks(3, integer=True), major_formatter=EngFormatter(sep=""))
     axes.set_ylabel(spread["unit"].capitalize())
 
 
@@ -124,7 +135,7 @@ def weight_removed(axes: Axes, groups: Sequence[dict[str, Any]], label: str, top
         [name.replace("\N{EN DASH}", "\N{EN DASH}\n") if len(name) > 8 else name for name in names],
     )
     axes.set(xlabel=label, ylabel="Weight removed", ylim=(0, max(top, 0.01) * 1.2))
-    axes.yaxis.set(major_locator=MaxNLocator(3), major_formatter=PercentFormatter(1))
+    axes.yaxis.set(major_locator=_ticks(3), major_formatter=PercentFormatter(1))
 
 
 @_chart(2.3)
@@ -145,5 +156,5 @@ def search(axes: Axes, scores: dict[int, float], kept: Sequence[int], last: int)
         )
     axes.set(xlabel="Action", ylabel="Validation NDCG@20")
     axes.margins(y=0.2)
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    axes.yaxis.set_major_locator(MaxNLocator(4))
+    axes.xaxis.set_major_locator(_ticks(6, integer=True))
+    axes.yaxis.set_major_locator(_ticks(4))

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from ruleagent.agent.memory import OUTRANKED
 from ruleagent.report import charts
 from ruleagent.report.command import command_of
 from ruleagent.report.evidence import Json, shortened
@@ -111,16 +112,20 @@ class Page:
         return charts.search(scores, kept, self.actions[-1]["step"])
 
     def _refused(self) -> list[Json]:
-        """Each change once, at its latest trial. Those that came closest go first."""
+        """Each change once, at its latest trial. The closest go first, and those that only lost their turn last."""
         latest = {
             trial["change"]: trial | {"step": step["step"]}
             for step in self.actions
             for trial in step["trials"]
         }
 
-        def closeness(trial: Json) -> tuple[bool, float]:
+        def closeness(trial: Json) -> tuple[bool, bool, float]:
             effect = trial["confirmed"] or trial["tried"]
-            return trial["confirmed"] is not None, effect["z"] if effect else -np.inf
+            return (
+                trial["why"] != OUTRANKED,
+                trial["confirmed"] is not None,
+                effect["z"] if effect else -np.inf,
+            )
 
         return sorted((trial for trial in latest.values() if not trial["kept"]), key=closeness, reverse=True)
 

@@ -5,6 +5,7 @@ import numpy as np
 from ruleagent.arrays import Floats, Ints
 from ruleagent.data.events import Interactions
 from ruleagent.models.base import Scorer
+from ruleagent.models.ease import Ease
 
 _NEIGHBOURS = 50
 
@@ -12,7 +13,7 @@ _NEIGHBOURS = 50
 def scores_from_items(model: Scorer, seen: Interactions, weights: Floats, items: Ints) -> Floats | None:
     """What the model gives the users whose cleaned histories are most like these items, on average.
 
-    It asks the model only for scores, so it serves every kind. None if nobody has weight on any of them.
+    EASE needs no users, and scores the items directly. None if nobody has weight on any of them.
     """
     own = np.isin(seen.items, items)
     # A rare item says more about a taste than a popular one.
@@ -22,6 +23,8 @@ def scores_from_items(model: Scorer, seen: Interactions, weights: Floats, items:
     nearest = np.argsort(-likeness, kind="stable")[: min(_NEIGHBOURS, np.count_nonzero(likeness))]
     if not len(nearest):
         return None
+    if isinstance(model, Ease):
+        return model.scores_for(np.unique(items))
     scores = np.empty((len(nearest), seen.n_items), np.float32)
     model.score_into(nearest, scores)
     # A model that is kept as lists has no score for the items that are not in them.

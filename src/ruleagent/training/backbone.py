@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ruleagent.data.events import Interactions
+from ruleagent.denoisers import denoiser_named
 from ruleagent.errors import InputError
 from ruleagent.evaluation.holdout import Holdout
 from ruleagent.models import AUTO, GRADIENT_MODELS, MODELS, recipe_for
@@ -37,16 +38,20 @@ def candidates(
     def recipe(name: str) -> Recipe[Any]:
         return recipe_for(name, paper, settings.device)
 
+    if settings.denoiser is not None:
+        denoiser_named(settings.denoiser)
+        if settings.device:
+            raise InputError("A denoiser runs on the default kernels. Leave out --device.")
     if settings.model == AUTO:
-        recipes = [recipe(name) for name in (GRADIENT_MODELS if paper else MODELS)]
+        recipes = [recipe(name) for name in (GRADIENT_MODELS if paper or settings.denoiser else MODELS)]
         obstacles = [_obstacle(each, largest) or _too_slow(each, largest) for each in recipes]
         return (
             [each for each, obstacle in zip(recipes, obstacles, strict=True) if obstacle is None],
             [f"Left out of --model auto: {obstacle}" for obstacle in obstacles if obstacle],
         )
     chosen = recipe(settings.model) if own is None else Recipe(own)
-    if isinstance(chosen.start, Refit) and (paper or settings.device):
-        flag = "--preset paper" if paper else "--device"
+    if isinstance(chosen.start, Refit) and (paper or settings.device or settings.denoiser):
+        flag = "--preset paper" if paper else "--device" if settings.device else "--denoiser"
         raise InputError(f"{flag} is for {', '.join(GRADIENT_MODELS)}. Leave it out, or choose one of those.")
     if obstacle := _obstacle(chosen, largest):
         raise InputError(obstacle)

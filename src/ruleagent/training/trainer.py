@@ -8,6 +8,7 @@ import numpy as np
 
 from ruleagent.arrays import Floats
 from ruleagent.data.events import Interactions
+from ruleagent.denoisers import DenoisedSettings, denoiser_named
 from ruleagent.errors import DivergedError
 from ruleagent.evaluation.holdout import Holdout
 from ruleagent.models import model_for
@@ -66,9 +67,16 @@ def _epochs(
     if settings.averaged:
         model = Averaged(model)
     weights = normalised(weights)
+    denoiser = None
+    if isinstance(settings, DenoisedSettings):
+        denoiser = denoiser_named(settings.denoiser)(data, settings.strength, key)
     for epoch in range(1, settings.epochs + 1):
         stop_if_abandoned()
-        model.train_epoch(weights, stream(key, epoch))
+        if denoiser is None:
+            model.train_epoch(weights, stream(key, epoch))
+        else:
+            denoiser.begin_epoch(model.live_embeddings, stream(key, epoch))
+            model.learn_epoch(denoiser.lesson, stream(key, epoch))
         yield epoch, model
 
 

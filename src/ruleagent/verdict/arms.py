@@ -1,17 +1,18 @@
 """The arms of the comparison: each tuned on validation, refitted on train plus validation, scored on test."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ruleagent.arrays import Floats, Ints, Mask
+from ruleagent.denoisers import denoised
 from ruleagent.evaluation.holdout import Holdout
 from ruleagent.evaluation.metrics import Ranking
 from ruleagent.evaluation.ranking import top_k
-from ruleagent.models.base import AnySettings, Scorer
+from ruleagent.models.base import AnySettings, Recipe, Scorer
 from ruleagent.runtime import Listener, Progress, Workers, generator, stream
 from ruleagent.training.effort import Effort
 from ruleagent.training.trainer import fit_scorer
@@ -72,6 +73,12 @@ class Arena:
     def cleaned(self, search_weights: Floats, weights: Floats) -> Entry:
         return Entry(self._tune("cleaned", [search_weights]), lambda _: weights)
 
+    def denoised(self, name: str) -> Entry:
+        tuned = self._tune(
+            name, [np.ones(len(self.validation.train))], denoised(self.tuned_plain.recipe, name)
+        )
+        return replace(self.plain(), tuned=tuned)
+
     def shuffled(self, search_weights: Floats, weights: Floats) -> Entry:
         tuned = self._tune("shuffled", [generator(self.seed, "shuffle").permutation(search_weights)])
         return Entry(tuned, lambda repeat: generator(self.seed, "shuffle", repeat).permutation(weights), True)
@@ -109,10 +116,15 @@ class Arena:
             )
         return arms, model
 
-    def _tune(self, name: str, weightings: list[Floats]) -> Tuned[Any]:
+    def _tune(self, name: str, weightings: list[Floats], recipe: Recipe[Any] | None = None) -> Tuned[Any]:
         self.listener(Progress("doing", f"Verdict: tuning the {name} arm on validation"))
         return tune(
-            self.validation, weightings, self.tuned_plain.recipe, self.seed, self.workers, self.effort
+            self.validation,
+            weightings,
+            recipe or self.tuned_plain.recipe,
+            self.seed,
+            self.workers,
+            self.effort,
         )
 
     def _rank(self, entry: Entry, repeat: int, with_coverage: bool) -> tuple[Ranking, float | None]:

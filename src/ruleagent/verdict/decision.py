@@ -40,7 +40,7 @@ class Margin:
 def decide(margins: Mapping[str, Margin], has_rules: bool) -> Verdict:
     if not has_rules:
         return Verdict.NO_RULES
-    if margins["plain"].low > 0 and margins["shuffled"].low > 0:
+    if all(margins[arm].low > 0 for arm in ("plain", "shuffled") if arm in margins):
         return Verdict.HELPED
     return Verdict.HURT if margins["plain"].high < 0 else Verdict.INCONCLUSIVE
 

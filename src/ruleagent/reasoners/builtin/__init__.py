@@ -1,8 +1,10 @@
 """The default reasoner: a deterministic statistical search. It needs no key and no network."""
 
+from contextlib import nullcontext
+
 from ruleagent.agent.memory import Memory, Plan, Proposal
 from ruleagent.agent.profile import Profile
-from ruleagent.agent.reasoner import Account
+from ruleagent.agent.reasoner import Account, Brief
 from ruleagent.agent.screening import Screen
 from ruleagent.reasoners.builtin.growth import additions, gradings
 from ruleagent.reasoners.builtin.planning import plan
@@ -18,6 +20,7 @@ _MOST_SIMPLIFICATIONS = 8
 
 class BuiltinReasoner:
     name = "builtin"
+    withheld: tuple[str, ...] = ()
 
     def plan(self, profile: Profile, memory: Memory) -> Plan:
         return plan(memory)
@@ -40,3 +43,7 @@ class BuiltinReasoner:
 
     def account(self) -> Account:
         return Account()
+
+
+def opened(_: Brief) -> nullcontext[BuiltinReasoner]:
+    return nullcontext(BuiltinReasoner())

@@ -1,10 +1,11 @@
 """A language model as the agent's reasoner. Importing this loads the OpenAI SDK."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 
 from ruleagent.agent.memory import Action, Memory, Plan, Proposal, View
 from ruleagent.agent.profile import Profile
-from ruleagent.agent.reasoner import Account, HaltError
+from ruleagent.agent.reasoner import Account, Brief, HaltError
 from ruleagent.agent.screening import Screen
 from ruleagent.errors import InputError
 from ruleagent.reasoners.builtin import BuiltinReasoner
@@ -13,6 +14,7 @@ from ruleagent.reasoners.llm import evidence
 from ruleagent.reasoners.llm.client import Client, Question
 from ruleagent.reasoners.llm.edits import proposals_from
 from ruleagent.reasoners.llm.planning import PURPOSES, open_actions
+from ruleagent.reasoners.llm.privacy import withheld_columns
 from ruleagent.reasoners.llm.prompting import Evidence, Prompt, count_tokens, fill, one_line
 from ruleagent.reasoners.llm.replies import Planning, RuleReflection
 from ruleagent.reasoners.llm.reviewing import ReviewQueue, question_on
@@ -32,6 +34,7 @@ class LlmReasoner:
     """Where the model's reply is unusable even after a repair, the built-in reasoner takes the step."""
 
     name = "llm"
+    withheld: tuple[str, ...] = ()
 
     def __init__(self, settings: Settings, training_pairs: int, listener: Listener) -> None:
         self._settings, self._listener, self._model = settings, listener, str(settings.llm)
@@ -168,3 +171,19 @@ class LlmReasoner:
 
     def _key(self, memory: Memory) -> int:
         return stream(self._settings.seed, "sample", len(memory.actions.steps))
+
+
+@contextmanager
+def opened(brief: Brief) -> Iterator[LlmReasoner]:
+    """The endpoint is tried here, before any training."""
+    settings, seen = brief.settings, brief.train_and_valid
+    withheld = withheld_columns(seen)
+    if unused := [name for name in withheld if name not in (*seen.events.roles.names, *settings.ignore)]:
+        note = (
+            f"Kept from the language model and the rules, as possible IDs or free text: {', '.join(unused)}."
+        )
+        brief.listener(Progress("note", note))
+    with closing(LlmReasoner(settings, brief.training_pairs, brief.listener)) as reasoner:
+        reasoner.withheld = withheld
+        reasoner.connect((brief.facts, settings.model_dump(mode="json", exclude={"threads"})))
+        yield reasoner

@@ -1,0 +1,32 @@
+"""PLD (Zhang et al., 2025): of a few of a user's items, train on one, the likelier the lower its loss."""
+
+import numpy as np
+
+from ruleagent.arrays import Ints
+from ruleagent.denoisers.base import Denoiser
+from ruleagent.models.base import Embeddings, Lesson
+from ruleagent.models.sampling import draw_unseen
+from ruleagent.runtime import generator, stream
+
+_CANDIDATES, WARM_UP_EPOCHS = 5, 5
+
+
+class PersonalLosses(Denoiser):
+    setting = "temperature"
+    ladder = (0.03, 0.1, 0.3, 1, 10)
+
+    def lesson(self, model: Embeddings, pairs: Ints, negatives: Ints, key: int) -> Lesson:
+        """It draws users uniformly, so of the batch it keeps only the size."""
+        if self.epoch <= WARM_UP_EPOCHS:
+            return self.plain(pairs, negatives)
+        data, random = self.data, generator(key, "pld")
+        users = np.sort(random.integers(0, data.n_users, len(pairs), np.int32))
+        others = draw_unseen(users, data.offsets, data.items, data.n_items, stream(key, "pld"))
+        order = random.permutation(np.flatnonzero((others >= 0) & (np.diff(data.offsets)[users] > 0)))
+        users, others = users[order], others[order]
+        starts, ends = data.offsets[users, None], data.offsets[users + 1, None]
+        pool = starts + (random.random((len(users), _CANDIDATES)) * (ends - starts)).astype(np.int64)
+        losses = self.losses(model, pool.ravel(), np.repeat(others, _CANDIDATES)).reshape(pool.shape)
+        # The Gumbel trick: a draw from softmax(-loss / temperature).
+        chosen = (random.gumbel(size=pool.shape) - losses / self.strength).argmax(axis=1)
+        return self.plain(pool[np.arange(len(pool)), chosen], others)

@@ -1,0 +1,138 @@
+import numpy as np
+import pytest
+import torch
+
+import ruleagent
+from helpers import TARGET, blocks, rated_log
+from ruleagent import InputError
+from ruleagent.denoisers import DENOISERS, DenoisedSettings, bod, deca, denoised, denoiser_named
+from ruleagent.denoisers.pld import WARM_UP_EPOCHS
+from ruleagent.models import GRADIENT_MODELS, recipe_for
+from ruleagent.models.base import Embeddings, changed
+from ruleagent.models.sampling import draw_epoch
+from ruleagent.training.trainer import fit
+
+DATA = blocks().train
+PAIRS, (_, NEGATIVES) = np.arange(len(DATA)), draw_epoch(DATA, 0)
+RANDOM = np.random.default_rng(0)
+MODEL = Embeddings(*(RANDOM.normal(0, 0.5, (rows, 8)).astype(np.float32) for rows in (60, 40)))
+
+
+def at_epoch(name, strength, epoch):
+    denoiser = denoiser_named(name)(DATA, strength, 0)
+    for number in range(epoch):
+        denoiser.begin_epoch(MODEL, number)
+    return denoiser
+
+
+def triples(lesson):
+    return set(zip(lesson.users.tolist(), lesson.positives.tolist(), lesson.negatives.tolist(), strict=True))
+
+
+@pytest.mark.parametrize("model", GRADIENT_MODELS)
+@pytest.mark.parametrize("name", DENOISERS)
+def test_each_denoiser_learns_on_each_model(name, model):
+    settings = changed(denoised(recipe_for(model), name).start, epochs=40 if model == "mf" else 12)
+    assert blocks().rank(fit(DATA, np.ones(len(DATA)), settings, 1).embeddings).recall(10).mean() > 0.8
+
+
+@pytest.mark.parametrize("name", DENOISERS)
+def test_a_denoiser_is_seeded_and_changes_the_training(name):
+    settings = changed(denoised(recipe_for("gmf"), name).start, epochs=7)
+    one, two, plain = (
+        fit(DATA, np.ones(len(DATA)), each, 1).embeddings.users
+        for each in (settings, settings, changed(recipe_for("gmf").start, epochs=7))
+    )
+    assert np.array_equal(one, two)
+    assert not np.allclose(one, plain)
+
+
+@pytest.mark.parametrize("model", GRADIENT_MODELS)
+def test_tce_that_drops_nothing_is_plain_training(model):
+    plain = changed(recipe_for(model).start, epochs=3)
+    idle = DenoisedSettings(**plain.model_dump(), denoiser="tce", strength=0)
+    first, second = (fit(DATA, np.ones(len(DATA)), each, 1).embeddings.items for each in (plain, idle))
+    assert np.allclose(first, second, atol=1e-4)
+
+
+def test_tce_ramps_up_to_dropping_the_highest_losses_and_averages_the_rest():
+    sizes = [
+        len(at_epoch("tce", 0.2, epoch).lesson(MODEL, PAIRS, NEGATIVES, 0).users) for epoch in (1, 6, 11, 50)
+    ]
+    assert sizes == [480, 432, 384, 384]
+    tce = at_epoch("tce", 0.2, 11)
+    lowest, lesson = (
+        np.argsort(tce.losses(MODEL, PAIRS, NEGATIVES))[:384],
+        tce.lesson(MODEL, PAIRS, NEGATIVES, 0),
+    )
+    assert triples(lesson) == triples(tce.plain(lowest, NEGATIVES[lowest]))
+    assert lesson.weights.sum() == pytest.approx(480)
+
+
+def test_dcf_with_no_history_keeps_what_tce_keeps_and_relabels_the_very_worst():
+    tce, dcf = (at_epoch(name, 0.4, 11) for name in ("tce", "dcf"))
+    kept, corrected = (triples(each.lesson(MODEL, PAIRS, NEGATIVES, 0)) for each in (tce, dcf))
+    worst = np.argsort(-tce.losses(MODEL, PAIRS, NEGATIVES))[:10]
+    assert corrected == kept | {
+        (user, low, high) for user, high, low in triples(tce.plain(worst, NEGATIVES[worst]))
+    }
+
+
+def test_dcf_remembers_losses_by_pair_whatever_the_order_of_a_batch():
+    later, lessons = Embeddings(MODEL.users[::-1].copy(), MODEL.items), []
+    for order in (PAIRS, RANDOM.permutation(PAIRS), None):
+        dcf = at_epoch("dcf", 0.4, 11)
+        if order is not None:
+            dcf.lesson(MODEL, order, NEGATIVES[order], 0)
+        dcf.begin_epoch(later, 0)
+        lessons.append(triples(dcf.lesson(later, PAIRS, NEGATIVES, 0)))
+    assert lessons[0] == lessons[1] != lessons[2]
+
+
+def test_pld_prefers_a_users_low_losses_and_at_a_high_temperature_none():
+    def mean_score(temperature):
+        pld = at_epoch("pld", temperature, WARM_UP_EPOCHS + 1)
+        lessons = [pld.lesson(MODEL, PAIRS, NEGATIVES, key) for key in range(20)]
+        return np.mean(
+            [(MODEL.users[each.users] * MODEL.items[each.positives]).sum(axis=1) for each in lessons]
+        )
+
+    uniform = (MODEL.users[DATA.users] * MODEL.items[DATA.items]).sum(axis=1).mean()
+    assert mean_score(1e9) == pytest.approx(uniform, abs=0.03)
+    assert mean_score(0.03) > uniform + 0.5
+
+
+def test_deca_counts_agreement_as_free_and_its_phases_leave_each_others_model_alone():
+    chances = torch.tensor([0.1, 0.5, 0.99])
+    assert deca.divergence(chances, chances).abs().max() == 0 < deca.divergence(chances, 1 - chances)[0]
+    denoiser = at_epoch("deca", 10, 1)
+    for idle in ("if liked", "if disliked"):
+        before = {name: table.detach().clone() for name, table in denoiser.tables.items()}
+        denoiser.lesson(MODEL, PAIRS, NEGATIVES, 0)
+        assert [name for name, table in denoiser.tables.items() if torch.equal(table, before[name])] == [idle]
+
+
+def test_bods_weights_are_per_pair_and_at_one_give_bpr():
+    denoiser = at_epoch("bod", 0.5, 1)
+    rows, ones = bod.rows_of(MODEL, denoiser.plain(PAIRS, NEGATIVES)), torch.ones(2, len(PAIRS))
+    assert bod.ranking(rows, ones).item() == pytest.approx(denoiser.losses(MODEL, PAIRS, NEGATIVES).mean())
+    weights = torch.linspace(0, 1, len(PAIRS)).expand(2, -1)
+    assert bod.alignment(rows, weights).item() != pytest.approx(bod.alignment(rows, weights.flip(1)).item())
+    before = denoiser.weights(rows)
+    denoiser.begin_epoch(MODEL, 1)
+    assert not torch.equal(before, denoiser.weights(rows))
+
+
+def test_train_tunes_the_denoiser_and_compares_it_with_plain():
+    log = rated_log(users=40)
+    run = ruleagent.train(log, denoiser="tce", target=TARGET, effort="light")
+    assert list(run.summary["test"]) == ["plain", "cleaned"]
+    assert run.summary["arms"]["cleaned"]["strength"] in denoiser_named("tce").ladder
+    assert run.summary["test"]["cleaned"] != run.summary["test"]["plain"]
+    assert (run.verdict != "no_rules", set(run.scores["ra_weight"])) == (True, {1})
+    for options, message in [
+        ({"denoiser": "dcff"}, "Did you mean 'dcf'"),
+        ({"denoiser": "pld", "model": "ease"}, "--denoiser is for"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            ruleagent.train(log, **options)

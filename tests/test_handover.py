@@ -1,0 +1,68 @@
+import json
+
+import pandas as pd
+import pytest
+from scipy.sparse import load_npz
+
+import ruleagent
+from helpers import TARGET, Neighbours, invoke
+from ruleagent import InputError
+
+SCORED = pd.DataFrame(
+    {
+        "user": [7, 7, 10, 10, 3],
+        "item": ["b", "b", "tab\there", "gone", "b"],
+        "time": [1_700_000_000, 1_700_000_060, 1_700_000_001, 1_700_000_002, None],
+        "ra_weight": [0.5, 0.5, 1, 0, None],
+    }
+)
+
+
+def test_the_matrix_has_one_entry_a_pair_under_the_ids_as_they_came():
+    matrix = ruleagent.to_matrix(SCORED)
+    assert (matrix.user_ids, matrix.item_ids) == ([10, 7], ["b", "gone", "tab\there"])
+    assert matrix.weights.toarray().tolist() == [[0, 0, 1], [0.5, 0, 0]]
+    assert matrix.weights.nnz == 2
+    with pytest.raises(InputError, match="no numbers under ra_weight"):
+        ruleagent.to_matrix(SCORED.drop(columns="ra_weight"))
+
+
+def test_the_recbole_file_has_a_typed_header_and_a_row_for_each_pair_that_is_left(tmp_path):
+    ruleagent.to_recbole(SCORED, tmp_path / "shop.inter")
+    assert pd.read_csv(tmp_path / "shop.inter", sep="\t").to_dict("list") == {
+        "user_id:token": [10, 7],
+        "item_id:token": ["tab\there", "b"],
+        "ra_weight:float": [1, 0.5],
+        "timestamp:float": [1_700_000_001, 1_700_000_060],
+    }
+
+
+def test_a_run_folder_is_handed_over_as_files(run, run_folder, tmp_path):
+    assert invoke("handover", run_folder, "--out", tmp_path / "clean.npz").exit_code == 0
+    matrix, ids = load_npz(tmp_path / "clean.npz"), json.loads((tmp_path / "clean.ids.json").read_text())
+    for row in run.scores[:50].to_pylist():
+        place = ids["users"].index(row["user_id"]), ids["items"].index(row["item_id"])
+        assert matrix[place] == pytest.approx(row["ra_weight"])
+    assert invoke("handover", run_folder, "--out", tmp_path / "clean.npz").exit_code == 2
+
+
+def test_recommendations_for_everyone_go_to_a_file(run, run_folder, tmp_path):
+    assert invoke("recommend", run_folder, "--all", "-k", 3, "--out", tmp_path / "all.csv").exit_code == 0
+    written = pd.read_csv(tmp_path / "all.csv", dtype=str)
+    assert len(written) == 240 * 3
+    assert written[written.user == "0001"].item.tolist() == run.recommend("0001", 3)["item"].to_pylist()
+    assert invoke("recommend", run_folder, "--all", "--user", "0001").exit_code == 2
+
+
+@pytest.mark.parametrize("model", ["mf", "ease", Neighbours()])
+def test_a_new_user_gets_unseen_items_of_their_own_taste(model, ratings):
+    run = ruleagent.train(ratings[ratings.rating >= 4], model=model, target=TARGET, effort="light")
+    listed = run.recommend_for_items(["i40", "i41", "i42"], k=5)
+    assert all(43 <= int(item[1:]) < 60 for item in listed["item"])
+    assert (len(listed), listed["fallback"].any()) == (5, False)
+
+
+def test_unknown_items_of_a_new_user_are_named_and_end_in_popular_ones(run_folder):
+    result = invoke("recommend", run_folder, "--item", "nothing", "--json")
+    assert "such as 'nothing'" in result.stderr
+    assert [row["fallback"] for row in json.loads(result.stdout)] == [True] * 10

@@ -1,0 +1,40 @@
+"""The package as a user gets it: outside the checkout, and with no extras. Run by `make test-install`."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+pytestmark = pytest.mark.install
+
+
+def output_of(*words, folder):
+    done = subprocess.run(list(map(str, words)), cwd=folder, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_wheel_runs_the_demo_and_a_git_url_installs_the_same_files(tmp_path):
+    tools = tmp_path / "environment" / "bin"
+    output_of(sys.executable, "-m", "venv", tools.parent, folder=tmp_path)
+
+    def pip(*words):
+        return output_of(tools / "pip", "--quiet", *words, folder=tmp_path)
+
+    def installed_files():
+        (package,) = tools.parent.glob("lib/*/site-packages/ruleagent")
+        return {file.relative_to(package) for file in package.rglob("*.*") if "__pycache__" not in file.parts}
+
+    pip("wheel", "--no-deps", "--wheel-dir", "dist", ROOT)
+    pip("install", "--no-compile", *tmp_path.glob("dist/*.whl"))
+    assert "Cleaning helped" in output_of(tools / "ruleagent", "demo", "--out", "run", folder=tmp_path)
+    assert "Did cleaning help? Yes" in (tmp_path / "run" / "report.html").read_text("utf-8")
+    assert "ra_weight" in output_of(
+        tools / "ruleagent", "export", "run/rules.yaml", "--dialect", "duckdb", folder=tmp_path
+    )
+
+    from_wheel = installed_files()
+    pip("install", "--no-deps", "--force-reinstall", f"git+{ROOT.as_uri()}")
+    assert installed_files() == from_wheel
