@@ -74,16 +74,21 @@ def demo(
     quiet: opt.Quiet = False,
 ) -> None:
     """Discover rules on a simulated shop log, and see how much of its planted noise they find."""
+    import pyarrow.parquet
+
     from ruleagent.demo import findings
 
     with errors_as_messages():
         shop = ruleagent.simulate_shop(seed=seed)
-        out = out or Path(tempfile.mkdtemp(prefix="ruleagent-demo-"), "run")
+        # As a file, so that the report names it as simulated, and its command can be repeated.
+        log = Path(tempfile.mkdtemp(prefix="ruleagent-demo-"), "simulated-shop.parquet")
+        pyarrow.parquet.write_table(shop.log, log)
+        out = out or log.with_name("run")
         with showing_progress(quiet) as progress:
             intro = "This shop log is simulated, with misclicks, bots and autoplay planted."
             progress(ruleagent.Progress("result", f"{intro} Target: {shop.target}."))
             run = ruleagent.discover(
-                shop.log,
+                log,
                 target=shop.target,
                 seed=seed,
                 threads=threads,

@@ -16,6 +16,7 @@ from ruleagent.report import charts
 from ruleagent.report.command import command_of
 from ruleagent.report.evidence import Json, shortened
 from ruleagent.report.redaction import id_remover, without_cells
+from ruleagent.rules.reasons import heading
 from ruleagent.rules.schema import RuleSet, condition_of, paths
 from ruleagent.rules.words import in_words
 from ruleagent.settings import LlmOptions
@@ -89,6 +90,7 @@ class Page:
             yield measured | {
                 "depth": len(path) - 1,
                 "parent": path[-2].id if len(path) > 1 else None,
+                "heading": heading(rule),
                 "why": rule.why,
                 "words": condition and in_words(condition),
                 "overlaps": detail and detail["overlaps"],
@@ -112,7 +114,7 @@ class Page:
         return charts.search(scores, kept, self.actions[-1]["step"])
 
     def _refused(self) -> list[Json]:
-        """Each change once, at its latest trial. The closest go first, and those that only lost their turn last."""
+        """Each change at its latest trial: the closest first, and last those that only lost their turn."""
         latest = {
             trial["change"]: trial | {"step": step["step"]}
             for step in self.actions
