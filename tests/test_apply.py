@@ -133,7 +133,8 @@ def messy(ratings):
     """Early rows hide that `code` is text and `price` has decimals. Some rows cannot be used."""
     log = ratings[:1500].assign(code="12", price="3", note="plain")
     log.loc[1400, ["code", "price"]] = ["POST", "3.5"]
-    log.loc[::97, "note"] = 'two\nlines, "quoted"'
+    log.loc[::2, "note"] = 'two\nlines, "quoted"'
+    log.loc[3, "note"] = "INCHES"
     log.loc[[5, 1234], "user_id"] = None
     return log
 
@@ -150,7 +151,7 @@ def test_a_log_that_is_read_in_pieces_gives_what_it_gives_whole(kind, ratings, t
     elif kind == "jsonl":
         log.to_json(path, orient="records", lines=True)
     else:
-        text = f"Export\n\n{log.to_csv(index=False)}too,few\n".encode()
+        text = f"Export\n\n{log.to_csv(index=False)}too,few\n".replace("INCHES", '7" frame').encode()
         path.write_bytes(gzip.compress(text) if kind == "csv.gz" else text)
     rules = rules_of({"when": "code != '12'"}, {"when": "gap_after > p60 and price < 4"}, keep="rating != 2")
     whole = ruleagent.apply(rules, path)
@@ -198,3 +199,34 @@ def test_export_prints_only_the_query_on_stdout(tmp_path):
     assert "takes user = user_id, item = item_id, time = none" in result.stderr
     wrong = invoke("export", tmp_path / "rules.yaml", "--dialect", "postgress")
     assert (wrong.exit_code, "Did you mean 'postgres'" in wrong.stderr) == (2, True)
+
+
+def test_later_pieces_settle_the_order_of_dates_and_may_bring_a_field(tmp_path, monkeypatch):
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 5000)
+    rows = [
+        {"user": f"u{n % 9}", "item": f"i{n}", "date": f"{n // 100 + 1:02d}/01/2020"} for n in range(2000)
+    ]
+    rows[-1]["late"] = 1
+    (tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    scored = ruleagent.apply(
+        rules_of({"when": "late = 1"}, {"when": "age_days = 19"}), tmp_path / "log.jsonl"
+    )
+    assert scored["ra_rule"].to_pylist() == ["2"] * 100 + [None] * 1899 + ["1"]
+    with pytest.raises(InputError, match="no column 'never'"):
+        ruleagent.apply(rules_of({"when": "never = 1"}), tmp_path / "log.jsonl")
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+def test_a_file_that_apply_wrote_reads_as_its_log_did(ending, tmp_path):
+    (tmp_path / "log.txt").write_text("u1,2020-01-01,a\nNA,2020-01-02,a\nu1,2020-01-03,b\n")
+    rules, out = rules_of({"when": "gap_before > 0"}), tmp_path / f"out.{ending}"
+    ruleagent.apply(rules, tmp_path / "log.txt", out=out)
+    assert ruleagent.apply(rules, out)["ra_weight"].to_pylist() == [1, None, 0.25]
+
+
+def test_ids_that_were_written_as_floats_match_a_rule_and_are_named_beside_a_history(tmp_path):
+    (tmp_path / "past.csv").write_text("user,item\n1.0,a\n,b\n")
+    assert ruleagent.apply(rules_of({"when": "user = 1"}), tmp_path / "past.csv")["ra_rule"][0].as_py() == "1"
+    notes, today = [], pd.DataFrame({"user": [1], "item": ["a"]})
+    ruleagent.apply(RuleSet(), today, history=tmp_path / "past.csv", progress=notes.append)
+    assert [note.text[:27] for note in notes if note.kind == "note"] == ["The history shares no user "]

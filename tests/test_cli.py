@@ -53,8 +53,11 @@ def test_explain_and_recommend(run, run_folder, ratings):
     assert "Fallback" in invoke("recommend", run_folder, "--user", "2").stdout
 
 
-def test_demo_says_it_is_simulated_and_names_planted_kinds():
+def test_demo_says_it_is_simulated_and_names_planted_kinds(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr("ruleagent.training.effort.MOST_PAIRS_FOR_FULL", 0)
     result = invoke("demo")
+    assert "simulated-shop" in next(tmp_path.glob("*/run/report.html")).read_text("utf-8")
     assert result.exit_code == 0
     assert "simulated" in result.stdout
     last = [line.split() for line in result.stdout.splitlines()[-3:]]

@@ -83,12 +83,13 @@ def test_the_query_on_duckdb_keeps_the_tables_columns_and_adds_two(rules):
     assert results(result) == expected(rules)
 
 
-@pytest.mark.parametrize("form", ["timestamp", "zoned", "milliseconds", "text"])
+@pytest.mark.parametrize("form", ["timestamp", "zoned", "milliseconds", "text", "digits"])
 def test_the_query_takes_times_of_any_type(form):
     moments = pd.to_datetime(LOG["when"], unit="s")
     when = {
         "timestamp": moments,
         "zoned": moments.dt.tz_localize("UTC").dt.tz_convert("Asia/Kolkata"),
+        "digits": pd.to_numeric(moments.dt.strftime("%Y%m%d%H%M%S")).astype("Int64"),
         "milliseconds": LOG["when"] * 1000,
         "text": moments.dt.strftime("%Y-%m-%dT%H:%M:%SZ"),
     }[form]
@@ -117,6 +118,14 @@ def test_a_rule_on_losses_is_joined_or_openly_left_out(tmp_path):
     query = ruleagent.export(LOSS_RULES, dialect="duckdb", omit_loss_rules=True, **ROLES)
     assert "-- Left out, as they rest on loss history: rule(s) 1." in query
     assert {weight for weight, _ in results(on_duckdb(query, events=SHUFFLED))} == {1, None}
+
+
+def test_the_query_finds_the_losses_of_ids_that_are_floats(ratings, tmp_path):
+    log = ratings[:800].assign(user_id=ratings.user_id.astype(float)).reset_index(names="row")
+    local = ruleagent.apply(LOSS_RULES, log, signals_out=tmp_path / "losses.parquet")
+    losses = pd.read_parquet(tmp_path / "losses.parquet")
+    result = on_duckdb(ruleagent.export(LOSS_RULES, dialect="duckdb"), events=log, ra_loss_signals=losses)
+    assert [weight for weight, _ in results(result)] == local["ra_weight"].tolist()
 
 
 def test_a_discovered_file_needs_no_flags(run, ratings):
@@ -209,6 +218,7 @@ def spark(tmp_path_factory):
     session.stop()
 
 
+@pytest.mark.filterwarnings("ignore:PySpark does not yet fully support pandas")
 @BOTH
 def test_a_spark_frame_gets_the_same_results_without_being_collected(spark, rules, monkeypatch):
     narrow = SHUFFLED.set_column(4, DWELL, SHUFFLED[DWELL].cast(pa.float32()))

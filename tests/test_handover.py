@@ -66,3 +66,14 @@ def test_unknown_items_of_a_new_user_are_named_and_end_in_popular_ones(run_folde
     result = invoke("recommend", run_folder, "--item", "nothing", "--json")
     assert "such as 'nothing'" in result.stderr
     assert [row["fallback"] for row in json.loads(result.stdout)] == [True] * 10
+
+
+def test_a_file_from_apply_is_handed_over_with_the_columns_that_were_judged(tmp_path):
+    log = pd.DataFrame({"session": ["s", "t"], "user_id": [None, "u"], "item_id": ["a", "a"]})
+    rules = ruleagent.RuleSet(columns={"user": "session", "item": "item_id"})
+    for name in ("out.parquet", "out.csv"):
+        ruleagent.apply(rules, log, out=tmp_path / name)
+    assert ruleagent.to_matrix(tmp_path / "out.parquet").user_ids == ["s", "t"]
+    assert ruleagent.to_matrix(tmp_path / "out.csv", rules=rules).user_ids == ["s", "t"]
+    with pytest.raises(InputError, match="With 'user_id' as the user"):
+        ruleagent.to_matrix(tmp_path / "out.csv")

@@ -1,3 +1,4 @@
+import base64
 import html
 import os
 import re
@@ -13,6 +14,7 @@ from helpers import TARGET, invoke, rated_log, require
 from ruleagent import InputError, Rule, RuleSet
 from ruleagent.report import page as report_page
 from ruleagent.report.evidence import _who_pays
+from ruleagent.report.redaction import IdRemover
 
 ATTACK = '<img src=x onerror="document.title=1">'
 COLUMN = "</td><script>document.title=2</script>"
@@ -126,6 +128,21 @@ def test_without_examples_no_id_is_left_even_where_a_rule_names_one(marked_up, t
         invoke("report", tmp_path / "run", "--no-examples", "--out", tmp_path / "shared.html").exit_code == 0
     )
     assert found_in((tmp_path / "shared.html").read_text("utf-8")) == set()
+
+
+def test_small_ids_go_from_conditions_and_labels_but_other_numbers_stay():
+    rules = RuleSet(keep="user!=7", rules=(Rule(id="1", when="item in [1, 2, 'x9']", weight=0),))
+    remover = IdRemover(rules, {"user": "user", "item": "item"}, None)
+    assert remover("1: item in [1, 2, 'x9'] and rating <= 2, bot_x9") == "1: item in … and rating <= 2, bot_…"
+    assert (remover("user!=7"), remover.from_prose("Item 2 at 0.2")) == ("user != …", "Item … at 0.2")
+
+
+def test_without_examples_a_chart_names_only_the_values_that_its_rule_does(marked_up):
+    def charts(text):
+        return "".join(base64.b64decode(each).decode() for each in re.findall(r'base64,([^"]*)', text))
+
+    assert "frac" in charts(marked_up.report())
+    assert "frac" not in charts(marked_up.report(examples=False))
 
 
 def test_a_run_with_no_rules_and_no_examples_says_what_was_tried_and_what_to_try(tmp_path):

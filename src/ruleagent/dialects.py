@@ -22,7 +22,6 @@ class Dialect:
     name: str
     # In the dialect's own words, what standard SQL has no portable form for. `x` is the operand.
     idioms: dict[str, str] = field(hash=False)
-    casts_booleans: bool = False
 
     def idiom(self, name: str, x: Sql) -> Sql:
         return _filled(_parsed(self.idioms.get(name, "x"), self.name), {"x": x})
@@ -45,28 +44,29 @@ _EACH = (
         {
             "first": "ARG_MIN_NULL(x, ra_time)",
             "last": "ARG_MAX_NULL(x, ra_time)",
+            "from digits": "STRPTIME(x, '%Y%m%d%H%M%S')",
             "microseconds": "EPOCH_US(CAST(x AS TIMESTAMPTZ))",
             "whole": "PRINTF('%.0f', x)",
             "four digits": "PRINTF('%.3e', x)",
         },
-        casts_booleans=True,
     ),
     Dialect(
         "spark",
         {
             "first": "MIN_BY(x, ra_time)",
             "last": "MAX_BY(x, ra_time)",
+            "from digits": "TO_TIMESTAMP(x, 'yyyyMMddHHmmss')",
             "microseconds": "UNIX_MICROS(CAST(x AS TIMESTAMP))",
             "whole": "PRINTF('%.0f', x)",
             "four digits": "PRINTF('%.3e', x)",
         },
-        casts_booleans=True,
     ),
     Dialect(
         "postgres",
         {
             "first": "(ARRAY_AGG(x ORDER BY ra_time))[1]",
             "last": "(ARRAY_AGG(x ORDER BY ra_time DESC))[1]",
+            "from digits": "TO_TIMESTAMP(x, 'YYYYMMDDHH24MISS')",
             "microseconds": "EXTRACT(EPOCH FROM CAST(x AS TIMESTAMPTZ)) * 1000000",
             "bytewise": 'x COLLATE "C"',
         },
@@ -76,6 +76,7 @@ _EACH = (
         {
             "first": "ARRAY_AGG(STRUCT(x AS v) ORDER BY ra_time LIMIT 1)[OFFSET(0)].v",
             "last": "ARRAY_AGG(STRUCT(x AS v) ORDER BY ra_time DESC LIMIT 1)[OFFSET(0)].v",
+            "from digits": "PARSE_TIMESTAMP('%Y%m%d%H%M%S', x)",
             "microseconds": "UNIX_MICROS(CAST(x AS TIMESTAMP))",
         },
     ),
@@ -84,6 +85,7 @@ _EACH = (
         {
             "first": "MIN_BY(x, ra_time)",
             "last": "MAX_BY(x, ra_time)",
+            "from digits": "TO_TIMESTAMP(x, 'YYYYMMDDHH24MISS')",
             "microseconds": "DATE_PART(EPOCH_MICROSECOND, CAST(x AS TIMESTAMPTZ))",
         },
     ),

@@ -24,6 +24,7 @@ from ruleagent.errors import InputError
 from ruleagent.files import check_file_destination, new_file
 from ruleagent.rules.matching import RowMatcher
 from ruleagent.rules.parser import parse_condition
+from ruleagent.rules.schema import Rules, rule_set_of
 from ruleagent.runs.recommender import id_type
 from ruleagent.runs.run import Run, read_run, scored_table
 from ruleagent.runtime import Listener, Progress, ignore_progress
@@ -50,9 +51,18 @@ class Matrix:
             names.write(json.dumps({"users": self.user_ids, "items": self.item_ids}).encode())
 
 
-def to_matrix(scored: Source, **options: Unpack[ReadOptions]) -> Matrix:
-    """`scored` is a `Run`, a run folder, or a frame or file that has `ra_weight`, such as `apply` gives."""
-    log, pairs, weights = _weighted_pairs(scored, options)
+def to_matrix(
+    scored: Source,
+    *,
+    rules: Rules | None = None,
+    progress: Listener | None = None,
+    **options: Unpack[ReadOptions],
+) -> Matrix:
+    """`scored` is a `Run`, a run folder, or a frame or file that has `ra_weight`, such as `apply` gives.
+
+    A run, or Parquet from `apply`, knows its user and item columns. For others, `rules` can name them.
+    """
+    log, pairs, weights = _weighted_pairs(scored, rules, progress, options)
     roles = log.rows.roles
     users, items = (
         ids.cast(id_type(log, name)).to_pylist()
@@ -62,12 +72,18 @@ def to_matrix(scored: Source, **options: Unpack[ReadOptions]) -> Matrix:
 
 
 def to_recbole(
-    scored: Source, path: str | os.PathLike[str], *, overwrite: bool = False, **options: Unpack[ReadOptions]
+    scored: Source,
+    path: str | os.PathLike[str],
+    *,
+    rules: Rules | None = None,
+    overwrite: bool = False,
+    progress: Listener | None = None,
+    **options: Unpack[ReadOptions],
 ) -> None:
     """Write a RecBole `.inter` file: each pair of weight above 0, its `ra_weight`, and its last time."""
     file = Path(path).expanduser()
     check_file_destination(file, overwrite, source_files(scored))
-    _, pairs, weights = _weighted_pairs(scored, options)
+    _, pairs, weights = _weighted_pairs(scored, rules, progress, options)
     data, times = pairs.interactions, pairs.events.times
     columns = {
         "user_id:token": pairs.user_ids.take(data.users),
@@ -113,7 +129,9 @@ def sample(
     return frames.extend(read.raw.frame, read.typed, [], chosen)
 
 
-def _weighted_pairs(scored: Source, options: ReadOptions) -> tuple[Log, Pairs, Floats]:
+def _weighted_pairs(
+    scored: Source, rules: Rules | None, progress: Listener | None, options: ReadOptions
+) -> tuple[Log, Pairs, Floats]:
     settings = Settings.from_options(options, ReadOptions.__optional_keys__)
     if isinstance(scored, str | os.PathLike) and Path(scored, "summary.json").expanduser().is_file():
         scored = read_run(Path(scored).expanduser())
@@ -121,7 +139,8 @@ def _weighted_pairs(scored: Source, options: ReadOptions) -> tuple[Log, Pairs, F
         table, columns = scored_table(scored)
         raw, settings = RawTable(table, "the run"), columns.filling(settings, table.column_names)
     else:
-        raw = read_table(scored)
+        raw, remembered = read_table(scored), None if rules is None else rule_set_of(rules).columns
+        settings = remembered.filling(settings, raw.cells.column_names) if remembered else settings
     given = raw.cells["ra_weight"] if "ra_weight" in raw.cells.column_names else None
     weights = None if given is None else to_values(parse_cells(plain_array(given)))
     if not isinstance(weights, Numbers):
@@ -130,4 +149,14 @@ def _weighted_pairs(scored: Source, options: ReadOptions) -> tuple[Log, Pairs, F
     judged = ~weights.missing
     log = interpret(RawTable(raw.cells.filter(judged), raw.name, raw.from_text, raw.has_header), settings)
     pairs = Pairs(log.events())
-    return log, pairs, pairs.latest(weights.values[judged][log.usable])
+    weights = weights.take(np.flatnonzero(judged))
+    if not log.usable.all() or pairs.varies(weights).any():
+        roles = log.rows.roles
+        raise InputError(
+            f"With {roles.user!r} as the user and {roles.item!r} as the item, a weighted row of "
+            f"{raw.name} is unusable, or a pair has two weights. Pass --user-col and --item-col, "
+            "or --rules. For several days, apply the rules to all of them together."
+        )
+    for note in log.notes:
+        (progress or ignore_progress)(Progress("note", note))
+    return log, pairs, pairs.latest(weights.values)

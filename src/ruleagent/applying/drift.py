@@ -31,11 +31,11 @@ class Share:
         )
 
 
-def shares_of(rules: RuleSet, shares: Sequence[float], pairs: int) -> list[Share]:
+def shares_of(rules: RuleSet, shares: Sequence[float], users: int) -> list[Share]:
     results = []
     for rule, now in zip(rules.walk(), map(float, shares), strict=True):
         before = rule.found.share if rule.found else None
-        drifted = before is not None and _is_large(before, now, pairs)
+        drifted = before is not None and _is_large(before, now, users)
         results.append(Share(rule.id, rule.label, rule.when, rule.weight, before, now, drifted))
     return results
 
@@ -49,8 +49,9 @@ def require_shares(rules: RuleSet) -> None:
         )
 
 
-def _is_large(before: float, now: float, pairs: int) -> bool:
+def _is_large(before: float, now: float, users: int) -> bool:
     shift, (low, high) = abs(now - before), sorted((before, now))
-    by_chance = _STANDARD_ERRORS * math.sqrt(before * (1 - before) / pairs)
+    # Counted over users, as a user's pairs tend to fall under a rule together.
+    by_chance = _STANDARD_ERRORS * math.sqrt(before * (1 - before) / users)
     large = shift > _LARGE_SHIFT or (shift > _LEAST_SHIFT and high > _LARGE_RATIO * low)
     return large and shift > by_chance

@@ -1,5 +1,6 @@
 """Applying rules on this machine. The log is read twice, a piece at a time, and DuckDB does the rest."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,9 +18,11 @@ from ruleagent.applying.losses import loss_table, untuned_reference
 from ruleagent.applying.staging import CAUSE, ROW, StagedLog
 from ruleagent.data.log import NOT_KEPT, RESULT_COLUMNS, skip_reasons
 from ruleagent.data.reading import Source
+from ruleagent.data.roles import ROLES_KEY
 from ruleagent.database import Database, database
 from ruleagent.dialects import DUCKDB, with_steps
 from ruleagent.errors import InputError, RuleAgentError
+from ruleagent.queries import source as query
 from ruleagent.queries.needs import Needs
 from ruleagent.queries.source import of_log
 from ruleagent.queries.weights import WEIGHTS, WeightQuery
@@ -56,17 +59,19 @@ class Application:
         kinds = {name: self._log.kind(name, *logs[1:]) for name in needs.columns}
         log, history = [*(each.as_source(kinds) for each in logs), None][:2]
         assert log is not None
+        if history is not None:
+            self._compare_ids(log, history)
         losses = exp.to_table(_LOSS_TABLE) if needs.loss_signals else None
         self._query = WeightQuery(rules, DUCKDB, log, history, losses)
         steps = self._query.pair_steps(explained=True, counted=True)
         self.losses = self._train(rules, needs, threads) if losses else None
         listener(Progress("doing", "Computing signals"))
         engine.sql(DUCKDB.write(with_steps(steps, exp.select("*").from_(WEIGHTS)))).create(WEIGHTS)
-        ((pairs, *shares),) = engine.execute(DUCKDB.write(self._query.shares({}))).fetchall()
+        ((pairs, users, *shares),) = engine.execute(DUCKDB.write(self._query.shares({}))).fetchall()
         if not pairs:
             raise self._nothing_usable()
         self._pairs: int = pairs
-        self.shares: list[Share] = shares_of(rules, shares, pairs)
+        self.shares: list[Share] = shares_of(rules, shares, users)
 
     def note(self, text: str) -> None:
         self.notes.append(text)
@@ -74,8 +79,8 @@ class Application:
 
     def tables(self) -> Iterator[pa.Table]:
         self._listener(Progress("doing", "Writing each row's result"))
-        query = self._query.rows(self._query.steps_for_rows(), RESULT_COLUMNS, of_log(CAUSE))
-        results = self._engine.sql(DUCKDB.write(query.order_by(of_log(ROW)))).to_arrow_reader()
+        rows = self._query.rows(self._query.steps_for_rows(), RESULT_COLUMNS, of_log(CAUSE))
+        results = self._engine.sql(DUCKDB.write(rows.order_by(of_log(ROW)))).to_arrow_reader()
         waiting, done = results.schema.empty_table(), 0
         for raw, cells in self._log.again(self._typed):
             if (done := done + cells.num_rows) > self._log.rows:
@@ -96,7 +101,7 @@ class Application:
             self._weights["lowered_rows"] += len(own) - own["ra_rule"].null_count
             for name, kind in zip(RESULT_COLUMNS, _RESULT_TYPES, strict=True):
                 cells = cells.append_column(name, own[name].cast(kind))
-            yield cells
+            yield cells.replace_schema_metadata({ROLES_KEY: json.dumps(asdict(self._log.first.rows.roles))})
         if done != self._log.rows:
             raise RuleAgentError(
                 f"{self._log.first.raw.name} changed while it was read. Wait until it is complete."
@@ -120,6 +125,13 @@ class Application:
             "drifted": any(share.drifted for share in self.shares),
             "notes": self.notes,
         }
+
+    def _compare_ids(self, log: query.Source, history: query.Source) -> None:
+        for role, key in (("user", USER), ("item", ITEM)):
+            past = exp.select(key).from_(history.table)
+            shared = exp.select("1").from_(log.table).where(exp.column(key).isin(query=past)).limit(1)
+            if not self._engine.execute(DUCKDB.write(shared)).fetchall():
+                self.note(f"The history shares no {role} with the log. IDs are text, so 7 is not 7.0 or 007.")
 
     def _train(self, rules: RuleSet, needs: Needs, threads: int) -> pa.Table:
         reference = rules.reference or untuned_reference()
@@ -152,7 +164,10 @@ def applied(
     listener(Progress("doing", "Reading the log"))
     logs = [StagedLog(log, settings, needs, rules.columns)]
     if history is not None:
-        logs.append(StagedLog(history, settings, needs, rules.columns, logs[0].first))
+        try:
+            logs.append(StagedLog(history, settings, needs, rules.columns, logs[0].first))
+        except InputError as error:
+            raise InputError(f"In the history: {error}") from None
     with TemporaryDirectory() as folder, database(threads, _MEMORY_BYTES_PER_THREAD) as engine:
         for number, each in enumerate(logs):
             each.stage(Path(folder, str(number)), Workers(threads), typed and number == 0)

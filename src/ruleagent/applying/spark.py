@@ -51,10 +51,10 @@ class SparkApplication:
     def shares(self) -> list[Share]:
         """This runs a job, which returns one row."""
         counting = self._query.shares(self._query.pair_steps(counted=True))
-        pairs, *shares = self._session.sql(SPARK.write(counting)).first()
+        pairs, users, *shares = self._session.sql(SPARK.write(counting)).first()
         if not pairs:
             raise InputError("No row of the Spark frame is usable. Check the rules' keep, and the columns.")
-        return shares_of(self._rules, shares, pairs)
+        return shares_of(self._rules, shares, users)
 
     def _source(self, frame: Any) -> Source:
         if absent := [name for name in self._roles.names if name not in frame.columns]:

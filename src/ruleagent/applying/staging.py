@@ -17,12 +17,12 @@ from ruleagent.data.reading import Source, read_pieces
 from ruleagent.data.table import RawTable
 from ruleagent.data.values import Numbers, Texts, as_text, first_word, is_text, plain_array
 from ruleagent.dialects import literal, sql
-from ruleagent.errors import InputError
+from ruleagent.errors import InputError, UnclearDatesError
 from ruleagent.queries import source as query
 from ruleagent.queries.needs import Kind, Needs
 from ruleagent.rules.schema import Columns
 from ruleagent.runtime import Workers
-from ruleagent.settings import Settings
+from ruleagent.settings import DateOrder, Settings
 from ruleagent.signals.query import ITEM, TIME, USER
 
 ROW, CAUSE = "ra_row", "ra_cause"
@@ -64,13 +64,19 @@ class StagedLog:
             first = next(pieces)
             self._whole = first if next(pieces, None) is None else None
         self._settings = columns.filling(settings, first.cells.column_names) if columns else settings
-        self.first = interpret(first, self._settings, like)
+        try:
+            self.first = interpret(first, self._settings, like)
+        except UnclearDatesError:
+            self._settings = self._settings.model_copy(update={"date_order": self._later_date_order()})
+            self.first = interpret(first, self._settings, like)
         roles = self.first.rows.roles
         if like is not None and roles != like.rows.roles:
             raise InputError(
                 f"There is no column {like.rows.roles.time!r} in {first.name}. Give it the log's columns."
             )
-        needs.require(self.first.rows.columns, roles.time is not None)
+        # In JSON Lines, a field may first appear in a later piece.
+        to_come = needs.columns if first.loose and self._whole is None else []
+        needs.require([*self.first.rows.columns, *to_come], roles.time is not None)
         self._tests_time = roles.time in needs.columns
         self._pieces: list[_Piece] = []
 
@@ -98,6 +104,8 @@ class StagedLog:
             files = [folder / f"{next(numbers)}.parquet" for _ in some]
             stage = partial(self._stage_piece, every_type)
             self._pieces += workers.map(stage, zip(some, starts.tolist(), files, strict=False))
+        names = {name for piece in self._pieces for name in piece.cells.names}
+        self._needs.require(sorted(names), self.first.rows.roles.time is not None)
 
     def kind(self, name: str, *others: "StagedLog") -> Kind:
         """As if the logs had been read whole, and as one."""
@@ -130,21 +138,23 @@ class StagedLog:
         schema = _common_schema(parsed if typed else cells, cells)
         for raw in self._raws():
             own = self._interpreted(raw).typed if typed and raw.from_text else raw.cells
-            columns = [
-                (raw.cells if is_text(field.type) else own)[field.name].cast(field.type)
-                if field.name in own.column_names
-                else pa.nulls(own.num_rows, field.type)
-                for field in schema
-            ]
-            yield raw, pa.table(columns, schema=schema)
+            yield raw, pa.table([_as_field(field, own, raw.cells) for field in schema], schema=schema)
 
     def _raws(self) -> Iterator[RawTable]:
         for raw in read_pieces(self._source) if self._whole is None else [self.first.raw]:
             stale = [name for name in RESULT_COLUMNS if name in raw.cells.column_names]
             yield replace(raw, cells=raw.cells.drop_columns(stale)) if stale else raw
 
+    def _later_date_order(self) -> DateOrder | None:
+        """The first days of a log may read either way, where later ones do not."""
+        for raw in islice(read_pieces(self._source), 1, None):
+            with suppress(UnclearDatesError):
+                if order := interpret(raw, self._settings).date_order:
+                    return order
+        return None
+
     def _is_text(self, name: str) -> bool:
-        return is_text(plain_array(self.first.raw.cells[name][:1]).type)
+        return self.first.raw.from_text or is_text(plain_array(self.first.raw.cells[name][:1]).type)
 
     def _interpreted(self, raw: RawTable, only: list[str] | None = None) -> Log:
         if self._whole is not None:
@@ -195,6 +205,14 @@ class StagedLog:
 
 def _encoded(texts: Texts) -> pa.Array:
     return pa.DictionaryArray.from_arrays(pa.array(texts.codes, mask=texts.missing), texts.labels)
+
+
+def _as_field(field: pa.Field, parsed: pa.Table, cells: pa.Table) -> pa.ChunkedArray:
+    """A piece's column in the type of the whole. Text that has become numbers elsewhere was empty here."""
+    if field.name not in cells.column_names or (is_text(parsed[field.name].type) and not is_text(field.type)):
+        return pa.nulls(cells.num_rows, field.type)
+    stays_text = is_text(field.type) and not is_text(parsed[field.name].type)
+    return (cells if stays_text else parsed)[field.name].cast(field.type)
 
 
 def _common_schema(wanted: list[pa.Schema], cells: list[pa.Schema]) -> pa.Schema:

@@ -173,6 +173,9 @@ def handover(
             metavar="FILE", help="NAME.npz for a SciPy matrix and its IDs, or NAME.inter for RecBole."
         ),
     ],
+    rules: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A rule file that names a text file's columns.")
+    ] = None,
     user_col: opt.UserCol = None,
     item_col: opt.ItemCol = None,
     time_col: opt.TimeCol = None,
@@ -182,11 +185,13 @@ def handover(
 ) -> None:
     """Write the cleaned log for implicit, LightFM or RecBole."""
     with errors_as_messages():
-        if out.suffix == ".npz":
-            ruleagent.to_matrix(scored, **settings_of(context)).save(out, overwrite=overwrite)
-            announce(f"Wrote {out}, and its IDs to {out.with_suffix('.ids.json')}.", quiet)
-        elif out.suffix == ".inter":
-            ruleagent.to_recbole(scored, out, overwrite=overwrite, **settings_of(context))
-            announce(f"Wrote {out}.", quiet)
-        else:
+        if out.suffix not in (".npz", ".inter"):
             raise ruleagent.InputError(f"Cannot tell the format of {out}. End its name in .npz or .inter.")
+        with showing_progress(quiet) as progress:
+            reading = {"rules": rules, "progress": progress, **settings_of(context)}
+            if out.suffix == ".npz":
+                ruleagent.to_matrix(scored, **reading).save(out, overwrite=overwrite)
+            else:
+                ruleagent.to_recbole(scored, out, overwrite=overwrite, **reading)
+        ids = f", and its IDs to {out.with_suffix('.ids.json')}" if out.suffix == ".npz" else ""
+        announce(f"Wrote {out}{ids}.", quiet)

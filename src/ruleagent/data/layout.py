@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 
-from ruleagent.data.roles import names_a_role
+from ruleagent.data.roles import MADE_UP_NAMES, names_a_role
 from ruleagent.data.values import NUMBER_PATTERN
 from ruleagent.errors import InputError
 
@@ -68,7 +68,7 @@ def count_title_rows(rows: list[list[str]]) -> int:
 
 
 def is_header(first: list[str], rest: list[list[str]]) -> bool:
-    if sum(map(names_a_role, first)) >= 2:
+    if sum(map(names_a_role, first)) >= 2 or first[:2] == MADE_UP_NAMES:
         return True
     if any(re.match(NUMBER_PATTERN, cell) for cell in first):
         return False

@@ -113,6 +113,14 @@ def interpret(raw: RawTable, settings: Settings, like: Log | None = None, time_i
         raw, others, well_formed, usable, settings.decimal or (like.decimal if like else None)
     )
     typed, times, order = raw.cells, None, settings.date_order or (like.date_order if like else None)
+    for name, ids in columns.items():
+        if raw.from_text and ids.missing.any():
+            # Or, read back from Parquet, NA would be somebody.
+            typed = typed.set_column(
+                typed.column_names.index(name),
+                name,
+                only(typed[name], ~ids.missing | np.asarray(pc.equal(typed[name], ""))),
+            )
     for name in others:
         remarks: list[str] = []
         parsed = parser.parse(name, remarks)

@@ -3,6 +3,7 @@
 import gzip
 import re
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from io import BufferedIOBase
@@ -18,7 +19,9 @@ from ruleagent.data.text import GZIP_MARK, damaged_gzip
 PIECE_ROWS, PIECE_BYTES = 500_000, 32_000_000
 # More than the layout of a text table is judged from.
 _HEAD_LINES = 400
-_MOST_LINES_IN_A_CELL = 10_000
+_MOST_LINES_IN_A_CELL = 1000
+# Only a quote at the start of a cell opens anything: that in 7" does not.
+_QUOTED_CELL = re.compile(rb'"(?<![^,;\t|\n ]")(?:[^"]++|"")*+("?)')
 # Workbooks, gzipped Parquet, UTF-16 and one JSON array cannot be cut at a newline.
 _INDIVISIBLE = re.compile(rb"PK\x03\x04|\xd0\xcf|PAR1|\xff\xfe|\xfe\xff|[^\0]*\0|\s*\[")
 
@@ -73,9 +76,17 @@ def _text_pieces(file: BufferedIOBase, read: Callable[[bytes], list[RawTable]]) 
 
 def _to_end_of_row(data: bytes, file: BufferedIOBase) -> bytes:
     """Reads on to a newline outside quotes. A quote that nothing closes is taken for an ordinary sign."""
-    parts = [data, b"" if data.endswith(b"\n") else file.readline()]
-    quotes = sum(part.count(b'"') for part in parts)
-    while quotes % 2 and len(parts) < _MOST_LINES_IN_A_CELL and (line := file.readline()):
-        parts.append(line)
-        quotes += line.count(b'"')
-    return b"".join(parts)
+    data += b"" if data.endswith(b"\n") else file.readline()
+    start, further = _open_quote(data), list[bytes]()
+    tail = b"" if start is None else data[start:]
+    while tail and len(further) < _MOST_LINES_IN_A_CELL and (line := file.readline()):
+        further.append(line)
+        tail += line
+        tail = b"" if (start := _open_quote(tail)) is None else tail[start:]
+    return b"".join([data, *further])
+
+
+def _open_quote(data: bytes) -> int | None:
+    """Where a quoted cell begins that has not ended."""
+    last = deque(_QUOTED_CELL.finditer(data), maxlen=1)
+    return last[0].start() if last and not last[0][1] else None

@@ -1,7 +1,8 @@
 """Which columns hold the user, the item and the time."""
 
+import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,6 +13,10 @@ from ruleagent.data.values import as_text, is_text, plain_array
 from ruleagent.errors import InputError, no_such_column
 from ruleagent.settings import NO_COLUMN, Settings
 
+# In the metadata of an Arrow or Parquet table.
+ROLES_KEY = b"ruleagent.columns"
+# A file with no header gets these, and keeps them when it is written out again.
+MADE_UP_NAMES = ["column1", "column2"]
 _ID = "(id|ids|idx|index|key|no|num|number|code|uuid)?"
 # For each role, patterns over a name's letters and digits, from the surest to the weakest.
 _PATTERNS = {
@@ -58,6 +63,9 @@ def find_roles(table: RawTable, settings: Settings) -> tuple[Roles, list[str]]:
     """The roles, and notes on whatever was guessed."""
     given = {"user": settings.user_col, "item": settings.item_col, "time": settings.time_col}
     names = table.cells.column_names
+    if not any(given.values()):
+        given |= _remembered(table, timeless=given["time"] == NO_COLUMN, ignored=settings.ignore)
+    table = replace(table, has_header=table.has_header and names[:2] != MADE_UP_NAMES)
     found = {role: name for role, name in given.items() if name}
     timeless = given["time"] == NO_COLUMN
     for name in found.values():
@@ -105,6 +113,17 @@ def find_roles(table: RawTable, settings: Settings) -> tuple[Roles, list[str]]:
                 f"The {role} column {name!r} is {empty:.0%} empty. Another can be named with --{role}-col."
             )
     return Roles(found["user"], found["item"], found.get("time")), notes
+
+
+def _remembered(table: RawTable, timeless: bool, ignored: tuple[str, ...]) -> dict[str, str]:
+    """The roles that `apply` noted in a table that it wrote, if they still fit."""
+    try:
+        noted = json.loads((table.cells.schema.metadata or {})[ROLES_KEY])
+        roles = {role: noted[role] or NO_COLUMN for role in ("user", "item", *["time"] * (not timeless))}
+    except (LookupError, TypeError, ValueError):
+        return {}
+    usable = [name for name in (*table.cells.column_names, NO_COLUMN) if name not in ignored]
+    return roles if all(name in usable for name in roles.values()) else {}
 
 
 def _empty_share(column: pa.ChunkedArray) -> float:

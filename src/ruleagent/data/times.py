@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from ruleagent.arrays import Floats, Ints
 from ruleagent.data.dates import SPELLED_OUT, depends_on_order, microseconds_of
 from ruleagent.data.values import NUMBER_PATTERN, Texts, all_match, as_text
-from ruleagent.errors import InputError
+from ruleagent.errors import InputError, UnclearDatesError
 from ruleagent.settings import DateOrder
 
 NO_TIME = np.iinfo(np.int64).min
@@ -132,7 +132,7 @@ def _only_order(texts: list[str], cited: Callable[[str], str]) -> DateOrder:
     if not any(failures.values()):
         for text, day_first, month_first in zip(texts, *readings.values(), strict=True):
             if day_first != month_first:
-                raise InputError(
+                raise UnclearDatesError(
                     f"Day and month cannot be told apart in {cited(text)}. "
                     "Pass --date-order dmy or --date-order mdy."
                 )

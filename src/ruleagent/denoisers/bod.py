@@ -24,12 +24,12 @@ _MOST_SPREAD_OUT = 512
 def ranking(rows: Tensor, weights: Tensor) -> Tensor:
     """BPR, with the weights on the two scores."""
     scores = weights * (rows[0] * rows[1:]).sum(dim=2)
-    return -logsigmoid(scores[0] - scores[1]).mean()
+    return -torch.mean(logsigmoid(scores[0] - scores[1]))
 
 
 def alignment(rows: Tensor, weights: Tensor) -> Tensor:
-    users, items = normalize(rows[:2], dim=2)
-    return (weights[0] * (users - items).square().sum(dim=1)).mean()
+    unit = normalize(rows[:2], dim=2)
+    return (weights[0] * (unit[0] - unit[1]).square().sum(dim=1)).mean()
 
 
 def uniformity(rows: Tensor) -> Tensor:

@@ -7,8 +7,8 @@ from sqlglot import exp
 from ruleagent.data.values import format_number
 from ruleagent.dialects import Names, Sql, Steps, column, literal, select, sql
 from ruleagent.queries.source import Value
-from ruleagent.rules.conditions import Condition, Constant, Junction, OverEvents, write_value
-from ruleagent.rules.matching import as_number, not_for_rows
+from ruleagent.rules.conditions import Condition, Junction, OverEvents
+from ruleagent.rules.matching import as_number, as_texts, not_for_rows
 from ruleagent.signals.catalogue import write_term
 from ruleagent.signals.terms import Column, Percentile, Term
 
@@ -40,19 +40,16 @@ class Translator(ABC):
             return sql(f"x {operator}", x=value.sql)
         if isinstance(against, Percentile):
             return sql(f"x {operator} y", x=_number(value), y=self.percentile(condition.term, against))
-        as_text = value.kind == "text" and (not condition.side or isinstance(against, str))
-
-        def constant(given: Constant) -> Sql:
-            if as_text:
-                return literal(given if isinstance(given, str) else write_value(given))
-            return literal(as_number(given, condition))
-
-        left = value.sql if as_text else _number(value)
-        if not isinstance(against, tuple):
-            return sql(f"x {operator} y", x=left, y=constant(against))
+        constants = against if isinstance(against, tuple) else (against,)
+        if value.kind == "text" and (not condition.side or isinstance(against, str)):
+            left, right = value.sql, list(map(literal, as_texts(constants)))
+        else:
+            left, right = _number(value), [literal(as_number(each, condition)) for each in constants]
+        if len(right) == 1 and not isinstance(against, tuple):
+            return sql(f"x {operator} y", x=left, y=right[0])
         among = sql("x IN (1)", x=left)
-        among.set("expressions", list(map(constant, against)))
-        return among if operator == "in" else exp.not_(among)
+        among.set("expressions", right)
+        return among if operator in ("=", "in") else exp.not_(among)
 
     def percentile(self, term: Term, rank: Percentile) -> Sql:
         name = self._names.of((self._step, term, rank), f"{write_term(term)} {rank}")
@@ -69,7 +66,7 @@ class Translator(ABC):
             return {}
         which, value = column("ra_which"), exp.case("ra_which")
         for number, each in enumerate(self._ranked.values()):
-            value = value.when(literal(number), each)
+            value.when(literal(number), each, copy=False)
         first, *rest = (exp.select(exp.alias_(literal(n), "ra_which")) for n in range(len(self._ranked)))
         numbers = exp.union(first, *rest, distinct=False) if rest else first
         stacked = select({"ra_which": which, "ra_value": value}, self._step)

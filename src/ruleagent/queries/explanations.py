@@ -18,7 +18,7 @@ def by_rule(values: dict[str, Sql], otherwise: Sql) -> Sql:
     """A value for each rule that can decide a pair."""
     case = exp.case("ra_rule")
     for rule_id, value in values.items():
-        case = case.when(literal(rule_id), value)
+        case.when(literal(rule_id), value, copy=False)
     return case.else_(otherwise) if values else otherwise
 
 
@@ -38,7 +38,7 @@ def reason(paths: list[Path], pairs: Translator, dialect: Dialect) -> Sql:
             case Junction(_, parts):
                 case = exp.case()
                 for part in parts:
-                    case = case.when(pairs.condition(part), as_seen(part))
+                    case.when(pairs.condition(part), as_seen(part), copy=False)
                 return case
             case OverEvents() | Comparison(operator="=" | "is null"):
                 return literal(str(condition))

@@ -29,6 +29,10 @@ def export_query(rules: RuleSet, name: str, tables: Tables, settings: Settings, 
     roles = _roles(rules, needs, settings, notes)
     if needs.time_signals and roles.time is None:
         raise no_time_for(needs.time_signals[0].name)
+    if rules.columns and (rules.columns.date_order or rules.columns.decimal == "comma"):
+        notes.append(
+            "The query cannot read dates such as 14/11/2023, or decimal commas. Give such columns a type."
+        )
     if needs.loss_signals:
         notes.append(
             f"{', '.join(map(write_term, needs.loss_signals))} must come from a trained model, so the query "
@@ -42,7 +46,9 @@ def export_query(rules: RuleSet, name: str, tables: Tables, settings: Settings, 
     losses = table_named(tables.signals) if needs.loss_signals else None
     weights = WeightQuery(rules, dialect, log, history, losses)
     query = weights.rows(weights.pair_steps(), ["ra_weight", "ra_rule"], exp.column(exp.Star(), LOG))
-    opening = f"Written by ruleagent: each row of {tables.log}, with ra_weight and ra_rule."
+    opening = (
+        f"By ruleagent: each row of {tables.log}, with ra_weight and ra_rule. It must not have them yet."
+    )
     comments = [f"-- {remark(line)}" for line in (opening, *notes)]
     return "\n".join([*comments, dialect.write(query), ""])
 

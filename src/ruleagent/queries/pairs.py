@@ -2,7 +2,7 @@
 
 from sqlglot import exp
 
-from ruleagent.dialects import Dialect, Names, Sql, Steps, column, sql
+from ruleagent.dialects import Dialect, Names, Sql, Steps, column, select, sql
 from ruleagent.queries.conditions import RowTranslator, Translator
 from ruleagent.queries.source import Value
 from ruleagent.rules.conditions import OverEvents
@@ -13,6 +13,8 @@ from ruleagent.signals.terms import Column, Signal, Term, column_of
 LOSSES = "ra_losses"
 # In a table of loss signals: how well the model's other pairs support the pair, from 0 to 1.
 EVIDENCE = "ra_evidence"
+# Whole numbers in a column of floats are 7 to `apply`, and 7.0 to most engines.
+_LESS_POINT_ZERO = "CASE WHEN x LIKE '%.0' THEN SUBSTRING(x, 1, LENGTH(x) - 2) ELSE x END"
 
 
 def loss_column(signal: Signal) -> str:
@@ -48,17 +50,18 @@ class PairTranslator(Translator):
         found = self.signals.fold("max", holds, hint)
         return self.signals.output(found.name, found).eq(int(condition.quantifier == "any"))
 
-    def steps(self, losses: exp.Table | None) -> Steps:
+    def steps(self, losses: exp.Table | None, exact_ids: bool) -> Steps:
         """From `ra_events` to `ra_signals`, and the percentiles."""
         steps = self.signals.steps(self._rows.joined(exp.select().from_(EVENTS)))
         if losses is not None:
-            signals = steps[SIGNALS]
+            signals = steps.pop(SIGNALS)
             assert isinstance(signals, exp.Select)
-            same = [
-                column(key, "ra_pairs").eq(sql("CAST(x AS TEXT)", x=column(key, LOSSES)))
-                for key in (USER, ITEM)
-            ]
-            steps[SIGNALS] = signals.join(
-                exp.alias_(losses, LOSSES, table=True), exp.and_(*same), join_type="left"
-            )
+            as_key = "x" if exact_ids else _LESS_POINT_ZERO
+            keys = {key: sql(as_key, x=sql("CAST(x AS TEXT)", x=column(key))) for key in (USER, ITEM)}
+            used = dict.fromkeys(each.name for each in signals.find_all(exp.Column) if each.table == LOSSES)
+            # Grouped, so that a table that was loaded twice cannot repeat a row of the log.
+            values = {name: sql("MAX(x)", x=column(name)) for name in used}
+            steps[LOSSES] = select(keys | values, losses).group_by("1", "2")
+            same = [sql(as_key, x=column(key, "ra_pairs")).eq(column(key, LOSSES)) for key in keys]
+            steps[SIGNALS] = signals.join(LOSSES, exp.and_(*same), join_type="left")
         return self._rows.percentile_steps() | steps | self.percentile_steps()

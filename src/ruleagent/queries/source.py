@@ -37,6 +37,8 @@ class Source:
     values: dict[str, Value]
     # Where a row may lack a time and still have a user.
     has_time: Sql | None = None
+    # Whether its IDs are surely spelled as `apply` spells them.
+    exact_ids: bool = True
 
     def with_derived(self, formulas: tuple[Formula, ...]) -> dict[str, Value]:
         values = dict(self.values)
@@ -92,7 +94,7 @@ def typed_source(
             return Value(identifier(name), "text")
         if known.get(name) in (None, "timestamp") and needs.likely_kind(name) == "text":
             return Value(dialect.idiom("bytewise", _text(stored(name))), "text")
-        if needs.may_be_boolean(name) and not dialect.casts_booleans:
+        if needs.may_be_boolean(name) and name not in known:
             template = "CAST(CASE LOWER(x) WHEN 'true' THEN '1' WHEN 'false' THEN '0' ELSE x END AS DOUBLE)"
             return Value(_finite(sql(template, x=sql("CAST(x AS TEXT)", x=stored(name)))), "number")
         # Through text, so that a stored 0.1 equals the 0.1 in a rule.
@@ -104,10 +106,15 @@ def typed_source(
         {name: value(name) for name in needs.columns},
     )
     if roles.time is None:
-        return Source(table, *ids, None, values)
-    time = _microseconds(stored(roles.time), known.get(roles.time), dialect)
+        return Source(table, *ids, None, values, exact_ids=types is not None)
+    time = _microseconds(stored(roles.time), known.get(roles.time), dialect, bool(needs.time_signals))
     return Source(
-        table, *ids, time, values, sql("LOWER(CAST(x AS TEXT)) NOT IN ('', 'nan')", x=stored(roles.time))
+        table,
+        *ids,
+        time,
+        values,
+        sql("LOWER(CAST(x AS TEXT)) NOT IN ('', 'nan')", x=stored(roles.time)),
+        types is not None,
     )
 
 
@@ -121,7 +128,8 @@ def _text(value: Sql) -> Sql:
     return exp.case().when(text.isin(*map(literal, MISSING_SPELLINGS)), exp.null()).else_(text)
 
 
-def _microseconds(value: Sql, known: Type | None, dialect: Dialect) -> Sql:
+def _microseconds(value: Sql, known: Type | None, dialect: Dialect, measured: bool) -> Sql:
+    """Unless times are `measured`, only their order matters."""
     if known == "timestamp":
         return dialect.idiom("microseconds", value)
     case, number = exp.case(), sql("CAST(x AS DOUBLE)", x=value)
@@ -129,6 +137,10 @@ def _microseconds(value: Sql, known: Type | None, dialect: Dialect) -> Sql:
         text = sql("CAST(x AS TEXT)", x=value)
         case = case.when(sql("x LIKE '%_-__-%'", x=text), dialect.idiom("microseconds", text))
         number = sql("CAST(NULLIF(x, '') AS DOUBLE)", x=text)
+    if measured:
+        digits = sql("RPAD(CAST(CAST(x AS BIGINT) AS TEXT), 14, '0')", x=number)
+        compact = sql("x BETWEEN 19000101 AND 20991231 OR x BETWEEN 1.9e13 AND 2.1e13", x=number)
+        case = case.when(compact, dialect.idiom("microseconds", dialect.idiom("from digits", digits)))
     for bound, scale in MICROSECONDS_PER_UNIT:
         below = exp.Literal.number(f"{min(bound, 1e21):.0e}".replace("+", ""))
         case = case.when(sql("x < y", x=number, y=below), sql("ROUND(x * y)", x=number, y=literal(scale)))

@@ -66,7 +66,7 @@ class WeightQuery:
             decided = (
                 commented(literal(path[-1].id), path[-1].label) if path[-1].label else literal(path[-1].id)
             )
-            case = case.when(self._fires(path), decided)
+            case.when(self._fires(path), decided, copy=False)
         weights = {path[-1].id: path[-1].weight or 0.0 for path in deciding}
         weight = explanations.by_rule({name: literal(each) for name, each in weights.items()}, literal(1))
         outputs: dict[str, Sql] = {USER: column(USER), ITEM: column(ITEM)}
@@ -84,7 +84,7 @@ class WeightQuery:
         rule = exp.alias_(case if deciding else sql("CAST(NULL AS TEXT)"), "ra_rule")
         judged = self._pairs.joined(exp.select("*", rule).from_(SIGNALS))
         last: Steps = {"ra_judged": judged, WEIGHTS: select(outputs, "ra_judged")}
-        return self.event_steps() | self._pairs.steps(self._losses) | last
+        return self.event_steps() | self._pairs.steps(self._losses, self._log.exact_ids) | last
 
     def steps_for_rows(self) -> Steps:
         """What `rows` needs where `ra_weights` is a table: only percentiles of `keep`, if it has any."""
@@ -101,9 +101,10 @@ class WeightQuery:
         return with_steps(steps, self._rows.joined(query).join(WEIGHTS, same, join_type="left"))
 
     def shares(self, steps: Steps) -> exp.Select:
-        """One row: the log's pairs, and then for each rule the share of them that it covers."""
+        """One row: the log's pairs and users, and then for each rule the share of them that it covers."""
         shares = [sql("AVG(x)", x=column(f"fires_{number}")) for number in range(len(self._paths))]
-        return with_steps(steps, exp.select(sql("SUM(x)", x=column(_NEW)), *shares).from_(WEIGHTS))
+        counts = (sql(f"SUM({_NEW})"), sql(f"COUNT(DISTINCT CASE WHEN {_NEW} = 1 THEN {USER} END)"))
+        return with_steps(steps, exp.select(*counts, *shares).from_(WEIGHTS))
 
     def _in_place(self, condition: Sql) -> Sql:
         """A condition on `ra_rows`, as one on the log's own table."""

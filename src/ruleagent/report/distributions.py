@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ruleagent.arrays import Floats, Mask
+from ruleagent.arrays import Floats, Ints, Mask
 from ruleagent.data.values import Numbers, Texts, Values
 from ruleagent.rules.conditions import Comparison, comparisons
 from ruleagent.rules.judgement import Judgement
@@ -17,6 +17,7 @@ from ruleagent.signals.terms import Column
 _MOST_SIGNALS, _BINS, _MOST_BARS = 2, 30, 8
 # A spread whose top is this many times its median is drawn on a logarithmic axis.
 _LONG_TAIL = 12
+_MISSING = "(missing)"
 
 
 def distributions_of(judgement: Judgement, index: int, pairs: PairMatcher) -> list[dict[str, Any]]:
@@ -38,15 +39,23 @@ def distributions_of(judgement: Judgement, index: int, pairs: PairMatcher) -> li
     return results[:_MOST_SIGNALS]
 
 
+def only_tested(spread: dict[str, Any]) -> dict[str, Any]:
+    """With no label that the rule does not name itself. Those may be anyone's address or code."""
+    if "labels" not in spread:
+        return spread
+    labels = zip(spread["labels"], spread["tested"], strict=True)
+    return spread | {"labels": [label if tested else "(another value)" for label, tested in labels]}
+
+
 def _spread(values: Values, covered: Mask, test: Comparison) -> dict[str, Any] | None:
     present = ~values.missing
     if not present.any():
         return None
     if isinstance(values, Texts):
         few = len(values.labels) <= MOST_CATEGORIES
-        return _bars(values.labels.to_pylist(), values.codes, covered, present) if few else None
+        return _bars(values.labels.to_pylist(), values.codes, covered, present, test) if few else None
     if values.boolean:
-        return _bars(["false", "true"], np.nan_to_num(values.values).astype(int), covered, present)
+        return _bars(["false", "true"], np.nan_to_num(values.values).astype(int), covered, present, None)
     threshold = (
         test.value if test.side and isinstance(test.value, float) and np.isfinite(test.value) else None
     )
@@ -56,12 +65,17 @@ def _spread(values: Values, covered: Mask, test: Comparison) -> dict[str, Any] |
     }
 
 
-def _bars(labels: list[str], codes: Any, covered: Mask, present: Mask) -> dict[str, Any]:
-    labels, codes = [*labels, "(missing)"], np.where(present, codes, len(labels))
+def _bars(
+    labels: list[str], codes: Ints, covered: Mask, present: Mask, test: Comparison | None
+) -> dict[str, Any]:
+    """Without a `test`, the labels are no values of the log."""
+    named = labels if test is None else test.value if isinstance(test.value, tuple) else (test.value,)
+    labels, codes = [*labels, _MISSING], np.where(present, codes, len(labels))
     counts, inside = (np.bincount(each, minlength=len(labels)) for each in (codes, codes[covered]))
     shown = [place for place in np.lexsort((-counts, -inside))[:_MOST_BARS] if counts[place]]
     return {
         "labels": [labels[place][:40] for place in shown],
+        "tested": [labels[place] in (*named, _MISSING) for place in shown],
         "counts": counts[shown].tolist(),
         "covered": inside[shown].tolist(),
     }

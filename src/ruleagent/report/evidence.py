@@ -13,7 +13,7 @@ from ruleagent.data.values import as_written, plain_array
 from ruleagent.evaluation.holdout import Holdout
 from ruleagent.evaluation.metrics import Ranking
 from ruleagent.evaluation.paired import interval
-from ruleagent.report.distributions import distributions_of
+from ruleagent.report.distributions import distributions_of, only_tested
 from ruleagent.rules.conditions import comparisons
 from ruleagent.rules.judgement import Judgement
 from ruleagent.rules.matching import PairMatcher
@@ -53,7 +53,10 @@ def gather(judged: Judged, arms: dict[str, Arm], test: Holdout, examples: bool) 
         "rules": {
             judgement.rules[index].id: {
                 "overlaps": _overlaps(judgement, index),
-                "distributions": distributions_of(judgement, index, judged.matcher),
+                "distributions": [
+                    spread if examples else only_tested(spread)
+                    for spread in distributions_of(judgement, index, judged.matcher)
+                ],
             }
             for index in detailed
         },

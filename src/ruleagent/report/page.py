@@ -14,8 +14,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from ruleagent.agent.memory import OUTRANKED
 from ruleagent.report import charts
 from ruleagent.report.command import command_of
+from ruleagent.report.distributions import only_tested
 from ruleagent.report.evidence import Json, shortened
-from ruleagent.report.redaction import id_remover, without_cells
+from ruleagent.report.redaction import IdRemover, without_cells
 from ruleagent.rules.reasons import heading
 from ruleagent.rules.schema import RuleSet, condition_of, paths
 from ruleagent.rules.words import in_words
@@ -39,14 +40,18 @@ class Page:
     def html(self, examples: bool) -> str:
         """Lists are cut shorter until the page is within its size."""
         start = self.evidence["request"].get("start")
-        clean = str if examples else id_remover(self.rules, self.summary, start and RuleSet.from_yaml(start))
-        context, most = self._context(examples, clean), _MOST_SHOWN
+        remover = None
+        if not examples:
+            remover = IdRemover(
+                self.rules, self.summary["data"]["columns"], start and RuleSet.from_yaml(start)
+            )
+        context, most, clean = self._context(remover), _MOST_SHOWN, remover or str
         while len((page := _render(context, most, clean)).encode()) >= MOST_BYTES and most > 1:
             most //= 2
         return page
 
-    def _context(self, examples: bool, clean: Callable[[str], str]) -> Json:
-        summary, evidence = self.summary, self.evidence
+    def _context(self, remover: IdRemover | None) -> Json:
+        summary, evidence, examples = self.summary, self.evidence, remover is None
         cleans = summary["verdict"] != "no_rules"
         arms = {
             key: name
@@ -60,7 +65,7 @@ class Page:
             "arms": arms,
             "arms_chart": self._arms_chart(arms) if len(arms) > 1 else None,
             "margins": {key: Margin(**margin) for key, margin in summary["interval"].items()},
-            "rules": list(self._rules()),
+            "rules": list(self._rules(remover)),
             "paying_charts": self._paying_charts() if cleans else [],
             "actions": self.actions,
             "search_chart": self._search_chart() if self.actions else None,
@@ -72,7 +77,7 @@ class Page:
                 if summary["llm"] or name not in LlmOptions.__optional_keys__
             },
             "notes": [note if examples else without_cells(note) for note in summary["notes"]],
-            "command": command_of(evidence["request"], summary["settings"], clean),
+            "command": command_of(evidence["request"], summary["settings"], remover or str),
         }
 
     def _arms_chart(self, arms: dict[str, str]) -> str:
@@ -82,16 +87,19 @@ class Page:
             results[name] = (self.summary["test"][key]["ndcg@20"], plain + low, plain + high)
         return charts.arms(results)
 
-    def _rules(self) -> Iterator[Json]:
+    def _rules(self, remover: IdRemover | None) -> Iterator[Json]:
+        prose = remover.from_prose if remover else str
         for path, measured in zip(paths(self.rules.rules), self.summary["rules"], strict=True):
             rule, condition = path[-1], condition_of(path[-1])
             detail = self.evidence["rules"].get(rule.id)
             spreads = detail["distributions"] if detail else []
+            spreads = list(map(only_tested, spreads)) if remover else spreads
             yield measured | {
+                "label": prose(rule.label),
                 "depth": len(path) - 1,
                 "parent": path[-2].id if len(path) > 1 else None,
                 "heading": heading(rule),
-                "why": rule.why,
+                "why": prose(rule.why),
                 "words": condition and in_words(condition),
                 "overlaps": detail and detail["overlaps"],
                 "charts": [spread | {"image": charts.distribution(spread)} for spread in spreads],

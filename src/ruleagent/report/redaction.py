@@ -1,43 +1,69 @@
 """Taking IDs and cells out of a run's own words, for a report with no examples."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import Any
 
-from ruleagent.rules.conditions import comparisons, write_value
+from ruleagent.rules.conditions import Comparison, comparisons, write_value
 from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.schema import RuleSet, conditions_in
-from ruleagent.signals.terms import Column, Percentile
+from ruleagent.rules.words import in_words
+from ruleagent.signals.catalogue import write_term
+from ruleagent.signals.terms import Column
 
 _GAP = "…"
 # The ways in which a note on the input quotes a cell.
 _QUOTED_CELL = re.compile(
     r"""(such as |holds both |' and |the comma in |\()('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 )
+# Outside a condition, such an ID cannot be told from a threshold, a weight or a rule's number.
+_SMALL_NUMBER = re.compile(r"\d{1,3}")
 
 
 def without_cells(note: str) -> str:
     return _QUOTED_CELL.sub(rf"\1{_GAP}", note)
 
 
-def id_remover(rules: RuleSet, summary: dict[str, Any], start: RuleSet | None) -> Callable[[str], str]:
+class IdRemover:
     """The only IDs outside the example rows are those that someone wrote into a condition."""
-    roles = summary["data"]["columns"]
-    conditions = conditions_in(rules.rules + (start.rules if start else ()))
-    conditions += [parse_condition(text, columns_only=True) for text in (rules.keep, rules.target) if text]
-    spellings = {
-        spelling
-        for condition in conditions
-        for test in comparisons(condition)
-        if test.term in (Column(roles["user"]), Column(roles["item"]))
-        for value in (test.value if isinstance(test.value, tuple) else (test.value,))
-        if value not in (None, "") and not isinstance(value, Percentile)
-        for spelling in (
-            (value, value.replace("'", "''")) if isinstance(value, str) else (write_value(value),)
-        )
-    }
-    if not spellings:
-        return str
-    longest_first = sorted(spellings, key=len, reverse=True)
-    pattern = re.compile(rf"(?<![\w.])({'|'.join(map(re.escape, longest_first))})(?!\w|\.\d)")
-    return lambda text: pattern.sub(_GAP, text)
+
+    def __init__(self, rules: RuleSet, roles: dict[str, Any], start: RuleSet | None) -> None:
+        typed = {
+            text: parse_condition(text, columns_only=True) for text in (rules.keep, rules.target) if text
+        }
+        tests = [
+            test
+            for condition in (*conditions_in(rules.rules + (start.rules if start else ())), *typed.values())
+            for test in comparisons(condition)
+            if test.term in (Column(roles["user"]), Column(roles["item"])) and test.value is not None
+        ]
+        self._typed = {text: str(condition) for text, condition in typed.items()}
+        self._tests = {
+            form: f"{write_term(test.term)} {test.operator} {_GAP}"
+            for test in tests
+            for form in (str(test), in_words(test))
+        }
+        ids = {spelling for test in tests for spelling in _spellings(test)}
+        self._in_conditions, self._every = _any_of(self._tests), _any_of(ids)
+        self._telling = _any_of(each for each in ids if not _SMALL_NUMBER.fullmatch(each))
+
+    def __call__(self, text: str) -> str:
+        text = self._in_conditions.sub(lambda found: self._tests[found[0]], self._typed.get(text, text))
+        return self._telling.sub(_GAP, text)
+
+    def from_prose(self, text: str) -> str:
+        """For a rule's label and explanation, where any number may be an ID."""
+        return self._every.sub(_GAP, text)
+
+
+def _spellings(test: Comparison) -> list[str]:
+    values = test.value if isinstance(test.value, tuple) else (test.value,)
+    return [
+        value if isinstance(value, str) else write_value(value) for value in values if value not in (None, "")
+    ]
+
+
+def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
+    """As whole words, which an underscore ends too."""
+    options = "|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)"
+    return re.compile(rf"(?<![^\W_])(?<!\d\.)(?:{options})(?![^\W_]|\.\d)")

@@ -149,8 +149,13 @@ def _compare(values: Values, comparison: Comparison) -> Mask:
 def _equals_any(values: Values, constants: tuple[Constant, ...], comparison: Comparison) -> Mask:
     if isinstance(values, Numbers):
         return np.isin(values.values, [as_number(constant, comparison) for constant in constants])
+    return _by_label(values, pc.is_in(values.labels, pa.array(as_texts(constants), values.labels.type)))
+
+
+def as_texts(constants: tuple[Constant, ...]) -> list[str]:
+    """What they equal in a column of text. A frame writes whole numbers as 7.0 once one is missing."""
     texts = [constant if isinstance(constant, str) else write_value(constant) for constant in constants]
-    return _by_label(values, pc.is_in(values.labels, pa.array(texts, values.labels.type)))
+    return texts + [f"{each:.1f}" for each in constants if isinstance(each, float) and each.is_integer()]
 
 
 def _by_label(values: Texts, matches: pa.Array) -> Mask:

@@ -69,7 +69,9 @@ class Run:
         from ruleagent.report.page import Page
 
         if self._evidence is None:
-            raise InputError("This run has no report. One comes from discover, or from check with its rules.")
+            raise InputError(
+                "This run has no report, as it has no evidence.json. Run check with its rules to get one."
+            )
         examples = examples and self._evidence["examples"] is not None
         return Page(self.rules, self.summary, self.actions, self._evidence).html(examples)
 
