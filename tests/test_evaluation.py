@@ -94,3 +94,13 @@ def test_verdicts(plain, shuffled, verdict, words):
     assert decide(margins, has_rules=True) == verdict
     assert words in sentence(decide(margins, has_rules=True), margins, searched=True)
     assert decide(margins, has_rules=False) == "no_rules"
+
+
+@pytest.mark.parametrize("k", [1, 20, 63, 64, 100])
+@pytest.mark.parametrize("distinct", [3, 40, 10**6])
+def test_the_best_of_a_long_catalogue_are_those_of_a_full_sort(k, distinct):
+    scores = np.random.default_rng(k).integers(0, distinct, (12, 333)).astype(np.float32)
+    seen = interactions([(user, item) for user in range(12) for item in range(user * 20 + 1)], 12, 333)
+    model = Embeddings(np.eye(12, dtype=np.float32), scores.T.copy())
+    scores[seen.users, seen.items] = -np.inf
+    assert np.array_equal(top_k(model, seen, np.arange(12), k)[0], np.argsort(-scores, kind="stable")[:, :k])

@@ -12,9 +12,9 @@ from ruleagent.data.events import Interactions
 from ruleagent.models.base import Scorer
 from ruleagent.runtime import Workers
 
-USERS_PER_BLOCK = 256
+USERS_PER_BLOCK = 512
 _MOST_SCORES_PER_BLOCK = 2**24
-_BLOCKS_PER_JOB = 4
+_BLOCKS_PER_JOB = 2
 # Few items enter a full list, so runs of this many are first tested at once.
 _RUN = 64
 
@@ -88,10 +88,28 @@ def _count_ahead(scores: Floats, users: Ints, offsets: Ints, wanted: Ints, ranks
 
 
 @kernel
+def _sure_bar(scores: Floats, k: int, highest: Floats) -> np.float32:
+    """A value that at least `k` scores exceed, found in one vectorised pass. It spares most insertions."""
+    if k > _RUN:
+        return np.float32(-np.inf)
+    highest[:] = -np.inf
+    for start in range(0, len(scores) - _RUN + 1, _RUN):
+        for lane in range(_RUN):
+            score = scores[np.uint32(start + lane)]
+            highest[lane] = score if score > highest[lane] else highest[lane]
+    bar = np.float32(-np.inf)
+    for lane in range(_RUN):
+        if highest[lane] > bar and _count_above(highest, highest[lane]) >= k:
+            bar = highest[lane]
+    return bar
+
+
+@kernel
 def _keep_best(scores: Floats, best_items: Ints, best_values: Floats) -> None:
     last, count = best_items.shape[1] - 1, scores.shape[1]
+    highest = np.empty(_RUN, np.float32)
     for row in range(len(scores)):
-        items, values, bar = best_items[row], best_values[row], np.float32(-np.inf)
+        items, values, bar = best_items[row], best_values[row], _sure_bar(scores[row], last + 1, highest)
         for start in range(0, count, _RUN):
             if start + _RUN <= count:
                 found = False
@@ -107,4 +125,4 @@ def _keep_best(scores: Floats, best_items: Ints, best_values: Floats) -> None:
                         items[place], values[place] = items[place - 1], values[place - 1]
                         place -= 1
                     items[place], values[place] = item, score
-                    bar = values[last]
+                    bar = max(bar, values[last])
