@@ -15,13 +15,13 @@ from ruleagent.agent.memory import Effect
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoner import Brief, Reasoner
 from ruleagent.agent.standards import breach
-from ruleagent.arrays import Floats
+from ruleagent.arrays import Floats, Mask
 from ruleagent.data.events import Pairs
 from ruleagent.dataset import Dataset
 from ruleagent.errors import InputError
 from ruleagent.evaluation.holdout import positions
 from ruleagent.journal import Journal
-from ruleagent.models.base import Refit, changed
+from ruleagent.models.base import Refit, Scorer, changed
 from ruleagent.reasoners import Opener
 from ruleagent.report.evidence import Judged, gather
 from ruleagent.rules.conditions import comparisons
@@ -48,7 +48,7 @@ from ruleagent.signals.table import SignalTable
 from ruleagent.training import backbone
 from ruleagent.training.effort import effort_for
 from ruleagent.training.trainer import fit_scorer, loss_history, reference_settings
-from ruleagent.verdict.arms import Arena, Entry
+from ruleagent.verdict.arms import Arena, Arm
 from ruleagent.verdict.decision import Margin, decide, sentence
 
 
@@ -213,111 +213,95 @@ class Pipeline:
         discovery: Discovery | None = None,
     ) -> Run:
         """With the `worth` of each rule, the run also gets what a report needs."""
-        parts, settings = self._parts, self._settings
+        parts, settings, log = self._parts, self._settings, self.dataset.log
         self.note(self.dataset.notes_on_bare_columns(conditions_in(rules)))
         self._listener(Progress("doing", "Recording loss history on all rows"))
         jobs = {parts.train_and_valid: _read_losses(rules), parts.everything: True}
         matchers = self._workers.map(lambda job: self._matcher(*job), jobs.items())
         seen, everything = matchers[0], matchers[-1]
+        support = evidence_from(mean_loss(everything.signals.loss_history))
         rule_set = self._rule_set(with_findings(rules, seen))
         reviews = discovery.reviews if discovery else NO_REVIEWS
         searched, tested, final = (
             reviews.over(judge(rules, part), part.signals.pairs) for part in (train, seen, everything)
         )
         self.note(notes_on_shares(searched, final, settings.max_drop if discovery else 1))
-        cleans = bool(rules or reviews)
         if not (searched.weights.any() and final.weights.any()):
             raise InputError(
                 "The rules give every pair weight 0, which leaves nothing to train on. Loosen them."
             )
-        arena = Arena(
-            parts.validation,
-            parts.test,
-            self._backbone.plain,
-            settings.seed,
-            self._effort,
-            self._workers,
-            self._listener,
-        )
-        entries = self._entries(
-            arena,
-            (searched.weights, tested.weights) if cleans else None,
-            train,
-            seen,
-            with_target=bool(discovery or rules),
-        )
-        chosen = entries.get("cleaned", entries["plain"]).tuned.settings
-        arms, model = arena.score(
-            entries,
-            partial(
-                fit_scorer,
-                parts.everything.interactions,
-                final.weights,
-                chosen,
-                stream(settings.seed, "refit"),
-            ),
-            with_coverage=() if worth is None else ("plain", "cleaned"),
-        )
-        arms = dict.fromkeys(("plain", "cleaned"), arms["plain"]) | arms
-        margins = {
-            name: Margin.between(arms["cleaned"].ndcg, arm.ndcg)
-            for name, arm in arms.items()
-            if name != "cleaned"
-        }
-        verdict = decide(margins, "cleaned" in entries)
-        scores = reviews.confidence(
-            confidence(final.weights, evidence_from(mean_loss(everything.signals.loss_history))),
-            parts.everything,
-        )
-        rows = Rows.judged(self.dataset.log, everything, final, scores, reviews)
+        weights = (searched.weights, tested.weights) if rules or reviews else None
+        target = parts.target if discovery or rules else None
+        on_target = (train.mask(target), seen.mask(target)) if target else None
+        arms, model = self._compare(weights, on_target, final.weights, with_coverage=worth is not None)
+
+        scores = reviews.confidence(confidence(final.weights, support), parts.everything)
+        evidence = None
+        if worth is not None:
+            judged = Judged(log, everything, final, scores, reviews)
+            evidence = gather(judged, arms, parts.test, settings.examples) | {"request": self._request}
+        # It is the largest array of a run, and the rows need its room.
+        everything.signals.release_loss_history()
+        rows = Rows.judged(log, everything, final, scores, reviews)
         pair_of_row = parts.everything.of_event[: len(self.dataset.pairs.events)]
-        summary: dict[str, Any] = {
+        summary = self._summary(arms, describe_rules(searched, final, pair_of_row, worth or {}), discovery)
+        recommender = Recommender.of(model, parts.everything, final.weights, log)
+        actions = [step.to_json() for step in discovery.steps] if discovery else []
+        exchanges = list(discovery.account.exchanges) if discovery else []
+        return Run(rule_set, summary, actions, exchanges, rows, recommender, evidence)
+
+    def _compare(
+        self,
+        weights: tuple[Floats, Floats] | None,
+        on_target: tuple[Mask, Mask] | None,
+        final_weights: Floats,
+        with_coverage: bool,
+    ) -> tuple[dict[str, Arm], Scorer]:
+        """The arms and the last refit. Each two arrays are of train, and of train plus validation."""
+        parts, seed, plain = self._parts, self._settings.seed, self._backbone.plain
+        arena = Arena(parts.validation, parts.test, plain, seed, self._effort, self._workers, self._listener)
+        entries = {"plain": arena.plain()}
+        if (denoiser := self._settings.denoiser) is not None:
+            entries["cleaned"] = arena.denoised(denoiser)
+            self.note(
+                [f"{denoiser} acts within training: it shapes the model, and every row keeps weight 1."]
+            )
+        if weights is not None:
+            entries |= {"cleaned": arena.cleaned(*weights), "shuffled": arena.shuffled(*weights)}
+        if on_target is not None:
+            entries["target_only"] = arena.target_only(*on_target)
+        chosen = entries.get("cleaned", entries["plain"]).tuned.settings
+        refit = partial(
+            fit_scorer, parts.everything.interactions, final_weights, chosen, stream(seed, "refit")
+        )
+        arms, model = arena.score(entries, refit, ("plain", "cleaned") if with_coverage else ())
+        return dict.fromkeys(("plain", "cleaned"), arms["plain"]) | arms, model
+
+    def _summary(
+        self, arms: dict[str, Arm], rules: list[dict[str, Any]], discovery: Discovery | None
+    ) -> dict[str, Any]:
+        cleaned = arms["cleaned"]
+        margins = {
+            name: Margin.between(cleaned.ndcg, arm.ndcg) for name, arm in arms.items() if name != "cleaned"
+        }
+        verdict = decide(margins, cleaned is not arms["plain"])
+        return {
             "verdict": verdict.value,
             "sentence": sentence(verdict, margins, discovery is not None),
             "test": {name: arm.metrics for name, arm in arms.items()},
             "interval": {name: asdict(margin) for name, margin in margins.items()},
-            "rules": describe_rules(searched, final, pair_of_row, worth or {}),
+            "rules": rules,
             "arms": {name: describe_arm(arm) for name, arm in arms.items()},
             "models": self._backbone.considered,
             "data": self.dataset.facts() | self.dataset.split_facts(),
             "search": discovery and describe_search(discovery),
             "llm": discovery and describe_llm(discovery),
-            "settings": settings.model_dump(mode="json"),
+            "settings": self._settings.model_dump(mode="json"),
             "effort": self._effort.level,
             "notes": self._notes,
             "ruleagent_version": __version__,
             "seconds": round(time.monotonic() - self._started, 1),
         }
-        recommender = Recommender.of(model, parts.everything, final.weights, self.dataset.log)
-        actions = [step.to_json() for step in discovery.steps] if discovery else []
-        exchanges = list(discovery.account.exchanges) if discovery else []
-        evidence = None
-        if worth is not None:
-            judged = Judged(self.dataset.log, everything, final, scores, reviews)
-            evidence = gather(judged, arms, parts.test, settings.examples) | {"request": self._request}
-        return Run(rule_set, summary, actions, exchanges, rows, recommender, evidence)
-
-    def _entries(
-        self,
-        arena: Arena,
-        weights: tuple[Floats, Floats] | None,
-        train: PairMatcher,
-        seen: PairMatcher,
-        with_target: bool,
-    ) -> dict[str, Entry]:
-        """`weights` are those of the training pairs, and of train plus validation."""
-        target, entries = self._parts.target, {"plain": arena.plain()}
-        if (denoiser := self._settings.denoiser) is not None:
-            entries["cleaned"] = arena.denoised(denoiser)
-            self.note(
-                [f"{denoiser} acts within training. It shapes the model, and every row keeps weight 1."]
-            )
-        if weights is not None:
-            entries["cleaned"] = arena.cleaned(*weights)
-            entries["shuffled"] = arena.shuffled(*weights)
-        if target is not None and with_target:
-            entries["target_only"] = arena.target_only(train.mask(target), seen.mask(target))
-        return entries
 
 
 def _read_losses(rules: Tree) -> bool:

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ruleagent.arrays import Floats, Ints
 from ruleagent.data.log import Log
@@ -124,7 +125,11 @@ def _examples(judged: Judged, detailed: range) -> Json:
     names = [name for name in wanted if name in log.raw.cells.column_names][:_MOST_COLUMNS]
 
     def rows(chosen: Ints) -> list[Json]:
-        table = log.raw.cells.select(names).take(rows_of_events[event_of[chosen]])
+        # By slices, as Arrow would join a column's chunks in order to take from it.
+        shown = log.raw.cells.select(names)
+        table = pa.concat_tables(
+            [shown[:0], *(shown.slice(row, 1) for row in rows_of_events[event_of[chosen]])]
+        )
         cells = zip(*(as_written(plain_array(column)).to_pylist() for column in table.columns), strict=True)
         why = reasons(judgement, judged.matcher, chosen, judged.reviews)
         return [

@@ -30,8 +30,12 @@ class SignalTable:
     @property
     def loss_history(self) -> Floats:
         if self._losses is None:
-            raise RuleAgentError("Loss history was read before the reference training had run.")
+            raise RuleAgentError("Loss history was read where none is held.")
         return self._losses
+
+    def release_loss_history(self) -> None:
+        """The signals that were computed from it stay."""
+        self._losses = None
 
     def values(self, term: Term) -> Values:
         if term not in self._values:
