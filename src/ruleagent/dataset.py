@@ -1,5 +1,6 @@
 """From the caller's input to kept rows, parts and relevance: everything before the first training."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -66,10 +67,7 @@ class Dataset:
         self._settings = settings = columns.filling(settings, raw.cells.column_names) if columns else settings
         self.log = interpret(raw, settings)
         del raw
-        self._keep: Condition | None = None
-        if settings.keep is not None:
-            keep = parse_condition(settings.keep, columns_only=True)
-            self._keep = RowMatcher(self.log.events()).frozen(keep)
+        self._kept = keeper(self.log, settings.keep)
         self.log = self._kept(self.log)
         # Arrow would hold on to the memory that it parsed in, out of NumPy's reach.
         pa.default_memory_pool().release_unused()
@@ -90,9 +88,6 @@ class Dataset:
         if self._on_cluster is None or not is_spark(source):
             return read_table(source)
         return replace(read_table(self._on_cluster.collect(source)), name=SPARK_FRAME)
-
-    def _kept(self, log: Log) -> Log:
-        return log if self._keep is None else log.skipping(~RowMatcher(log.rows).mask(self._keep), NOT_KEPT)
 
     def _held_out_log(self, source: Source) -> Log:
         return self._kept(interpret(self._read(source), self._settings, self.log))
@@ -297,6 +292,15 @@ class Dataset:
                 f"Only {in_test:,} of {users:,} users can be scored in test; the verdict is about them alone."
             ]
         return []
+
+
+def keeper(log: Log, keep: str | None) -> Callable[[Log], Log]:
+    """Skips the rows that miss `keep`, in any log. Its percentiles are always those of this one."""
+    if keep is None:
+        return lambda other: other
+    parsed = parse_condition(keep, columns_only=True)
+    condition = RowMatcher(log.events()).frozen(parsed)
+    return lambda other: other.skipping(~RowMatcher(other.rows).mask(condition), NOT_KEPT)
 
 
 def _parse_target(text: str | None) -> Condition | None:

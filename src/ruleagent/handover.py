@@ -14,16 +14,15 @@ from scipy.sparse import csr_matrix, save_npz
 from ruleagent.arrays import Floats
 from ruleagent.data import frames
 from ruleagent.data.events import Pairs
-from ruleagent.data.log import NOT_KEPT, Log, interpret
+from ruleagent.data.log import Log, interpret
 from ruleagent.data.numbers import parse_cells
 from ruleagent.data.reading import Source, read_table, source_files
 from ruleagent.data.table import RawTable
 from ruleagent.data.values import Numbers, plain_array, to_values
-from ruleagent.data.writing import is_parquet, write_tables
+from ruleagent.data.writing import is_parquet, write_file, write_tables
+from ruleagent.dataset import keeper
 from ruleagent.errors import InputError
 from ruleagent.files import check_file_destination, new_file
-from ruleagent.rules.matching import RowMatcher
-from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.schema import Rules, rule_set_of
 from ruleagent.runs.recommender import id_type
 from ruleagent.runs.run import Run, read_run, scored_table
@@ -117,15 +116,12 @@ def sample(
     read = interpret(read_table(log), settings)
     for note in read.notes:
         (progress or ignore_progress)(Progress("note", note))
-    if settings.keep is not None:
-        keep = RowMatcher(read.events()).frozen(parse_condition(settings.keep, columns_only=True))
-        read = read.skipping(~RowMatcher(read.rows).mask(keep), NOT_KEPT)
+    read = keeper(read, settings.keep)(read)
     pairs = Pairs(read.events())
     busiest = np.argsort(-np.diff(pairs.interactions.offsets), kind="stable")[:top_users]
     chosen = np.asarray(pc.is_in(read.rows.users.decode(), pairs.user_ids.take(busiest)))
     if file is not None:
-        with new_file(file) as opened:
-            write_tables([(read.typed if typed else read.raw.cells).filter(chosen)], opened, file.name)
+        write_file([(read.typed if typed else read.raw.cells).filter(chosen)], file)
     return frames.extend(read.raw.frame, read.typed, [], chosen)
 
 

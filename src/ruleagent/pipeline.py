@@ -24,7 +24,7 @@ from ruleagent.journal import Journal
 from ruleagent.models.base import Refit, Scorer, changed
 from ruleagent.reasoners import Opener
 from ruleagent.report.evidence import Judged, gather
-from ruleagent.rules.conditions import comparisons
+from ruleagent.rules.conditions import comparisons, read_losses
 from ruleagent.rules.editing import Tree, renumbered
 from ruleagent.rules.judgement import confidence, evidence_from, judge, with_findings
 from ruleagent.rules.matching import PairMatcher
@@ -117,7 +117,7 @@ class Pipeline:
 
     def check(self, given: RuleSet) -> Run:
         self._prepare(given)
-        bench = self._bench(with_losses=_read_losses(given.rules))
+        bench = self._bench(with_losses=read_losses(conditions_in(given.rules)))
         self._listener(Progress("doing", "Training without each rule in turn"))
         return self._finish(
             given.rules, bench.validation.matcher, Funnel(bench, given.rules).worth_of_each_rule()
@@ -125,7 +125,8 @@ class Pipeline:
 
     def train(self, given: RuleSet) -> Run:
         self._prepare(given)
-        return self._finish(given.rules, self._matcher(self._parts.train, _read_losses(given.rules)), None)
+        train = self._matcher(self._parts.train, read_losses(conditions_in(given.rules)))
+        return self._finish(given.rules, train, None)
 
     def note(self, notes: list[str]) -> None:
         for note in notes:
@@ -216,7 +217,7 @@ class Pipeline:
         parts, settings, log = self._parts, self._settings, self.dataset.log
         self.note(self.dataset.notes_on_bare_columns(conditions_in(rules)))
         self._listener(Progress("doing", "Recording loss history on all rows"))
-        jobs = {parts.train_and_valid: _read_losses(rules), parts.everything: True}
+        jobs = {parts.train_and_valid: read_losses(conditions_in(rules)), parts.everything: True}
         matchers = self._workers.map(lambda job: self._matcher(*job), jobs.items())
         seen, everything = matchers[0], matchers[-1]
         support = evidence_from(mean_loss(everything.signals.loss_history))
@@ -302,9 +303,3 @@ class Pipeline:
             "ruleagent_version": __version__,
             "seconds": round(time.monotonic() - self._started, 1),
         }
-
-
-def _read_losses(rules: Tree) -> bool:
-    return any(
-        needs_losses(each.term) for condition in conditions_in(rules) for each in comparisons(condition)
-    )

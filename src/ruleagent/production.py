@@ -14,9 +14,9 @@ from ruleagent.applying.spark import SparkApplication
 from ruleagent.data import frames
 from ruleagent.data.log import RESULT_COLUMNS
 from ruleagent.data.reading import Source, source_files
-from ruleagent.data.writing import is_parquet, write_tables
+from ruleagent.data.writing import is_parquet, write_file
 from ruleagent.errors import DriftError, DriftWarning, InputError
-from ruleagent.files import check_file_destination, new_file
+from ruleagent.files import check_file_destination
 from ruleagent.queries.export import Tables, export_query
 from ruleagent.queries.needs import Needs
 from ruleagent.rules.adapting import frozen, without_losses
@@ -74,8 +74,10 @@ def apply(
         cluster = SparkApplication(wanted, log, history, signals, settings)
         for note in (*notes, *cluster.notes):
             listener(Progress("note", note))
-        _report_drift(cluster.shares() if fail_on_drift else (), fail_on_drift, cluster.scored())
-        return cluster.scored()
+        shares = cluster.shares() if fail_on_drift else []
+        scored = cluster.scored()
+        _report_drift(shares, fail_on_drift, scored)
+        return scored
     if signals is not None:
         raise InputError("signals is for a Spark frame. Here the losses are computed, so leave it out.")
     if signals_out is not None and not Needs.of(wanted).loss_signals:
@@ -88,11 +90,11 @@ def apply(
         for note in notes:
             result.note(note)
         if signals_file is not None:
-            _write([result.losses], signals_file)
+            write_file([result.losses], signals_file)
         if file is None:
             outcome = frames.extend(result.frame, pa.concat_tables(result.tables()), RESULT_COLUMNS)
         else:
-            _write(result.tables(), file)
+            write_file(result.tables(), file)
             outcome = result.summary()
     _report_drift(result.shares, fail_on_drift, outcome)
     return outcome
@@ -145,11 +147,6 @@ def _destinations(
         is_parquet(file.name)
         check_file_destination(file, overwrite, [each for group in inputs for each in group])
     return files
-
-
-def _write(tables: Iterable[pa.Table], path: Path) -> None:
-    with new_file(path) as file:
-        write_tables(tables, file, path.name)
 
 
 def _report_drift(shares: Iterable[Share], fail: bool, outcome: Any) -> None:

@@ -51,7 +51,7 @@ def recommend(
     quiet: opt.Quiet = False,
 ) -> None:
     """Recommend unseen items from a run's model: for one user, a new user, or all."""
-    from ruleagent.data.writing import is_parquet, write_tables
+    from ruleagent.data.writing import is_parquet, write_file
 
     with errors_as_messages():
         if (user is not None) + bool(item) + everyone != 1:
@@ -70,8 +70,7 @@ def recommend(
         if out is None:
             (print_json if as_json else display.show_recommendations)(table.to_pylist())
         else:
-            with new_file(out) as file:
-                write_tables([table], file, out.name)
+            write_file([table], out)
             announce(f"Wrote {table.num_rows:,} recommendations to {out}.", quiet)
 
 

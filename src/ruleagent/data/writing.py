@@ -4,6 +4,7 @@ import gzip
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 from typing import IO, Any
 
 import pyarrow as pa
@@ -12,6 +13,7 @@ import pyarrow.parquet as pq
 
 from ruleagent.data.values import as_written
 from ruleagent.errors import InputError
+from ruleagent.files import new_file
 
 _ROWS_AT_ONCE = 65_536
 _DELIMITERS = {".csv": ",", ".tsv": "\t", ".csv.gz": ",", ".tsv.gz": "\t"}
@@ -24,6 +26,11 @@ def is_parquet(name: str) -> bool:
             f"Cannot tell the format of {name}. End its name in .parquet, {', '.join(_DELIMITERS)}."
         )
     return name.lower().endswith(".parquet")
+
+
+def write_file(tables: Iterable[pa.Table], path: Path) -> None:
+    with new_file(path) as file:
+        write_tables(tables, file, path.name)
 
 
 def write_tables(tables: Iterable[pa.Table], file: IO[bytes], name: str) -> None:

@@ -12,8 +12,7 @@ from ruleagent.models.bpr import bpr_loss, margins
 
 
 class Denoiser(ABC):
-    # What its main setting is, and the five values of it that tuning chooses among.
-    setting: ClassVar[str]
+    # The five values of its main setting that tuning chooses among.
     ladder: ClassVar[tuple[float, float, float, float, float]]
     # Whether it has a loss of its own, in PyTorch. Only a model that trains in batches can follow one.
     own_objective: ClassVar[bool] = False

@@ -42,7 +42,7 @@ def uniformity(rows: Tensor) -> Tensor:
 
 
 class BiLevel(ObjectiveDenoiser):
-    setting = "uniformity"
+    # The weight of uniformity.
     ladder = (0.1, 0.25, 0.5, 1, 2)
 
     def __init__(self, data: Interactions, strength: float, key: int) -> None:

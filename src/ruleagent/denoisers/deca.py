@@ -26,7 +26,6 @@ def divergence(first: Tensor, second: Tensor) -> Tensor:
 
 class CrossModelAgreement(ObjectiveDenoiser):
     # The cost of trusting a negative, or of distrusting a pair: the paper's C1 and C2, held equal.
-    setting = "cost"
     ladder = (1, 3, 10, 100, 1000)
 
     def __init__(self, data: Interactions, strength: float, key: int) -> None:

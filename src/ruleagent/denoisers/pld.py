@@ -12,7 +12,7 @@ _CANDIDATES, WARM_UP_EPOCHS = 5, 5
 
 
 class PersonalLosses(Denoiser):
-    setting = "temperature"
+    # The temperature.
     ladder = (0.03, 0.1, 0.3, 1, 10)
 
     def lesson(self, model: Embeddings, pairs: Ints, negatives: Ints, key: int) -> Lesson:

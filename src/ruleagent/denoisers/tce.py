@@ -11,7 +11,7 @@ _RAMP_EPOCHS = 10
 
 
 class TruncatedLoss(Denoiser):
-    setting = "drop rate"
+    # The drop rate, once it has ramped up.
     ladder = (0.02, 0.05, 0.1, 0.2, 0.4)
 
     @property

@@ -6,12 +6,11 @@ from ruleagent.rules.conditions import (
     Condition,
     Junction,
     OverEvents,
-    comparisons,
     percentile_name,
+    read_losses,
 )
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.schema import Rule, RuleSet, condition_of
-from ruleagent.signals.catalogue import needs_losses
 from ruleagent.signals.terms import Percentile
 
 
@@ -50,15 +49,10 @@ def without_losses(rules: RuleSet) -> tuple[RuleSet, list[str]]:
         kept = (
             rule.model_copy(update={"children": pruned(rule.children)})
             for rule in tree
-            if not _reads_losses(rule)
+            if not read_losses(filter(None, [condition_of(rule)]))
         )
         return tuple(rule for rule in kept if rule.weight is not None or rule.children)
 
     left = rules.model_copy(update={"rules": pruned(rules.rules)})
     staying = {rule.id for rule in left.walk()}
     return left, [rule.id for rule in rules.walk() if rule.id not in staying]
-
-
-def _reads_losses(rule: Rule) -> bool:
-    condition = condition_of(rule)
-    return condition is not None and any(needs_losses(each.term) for each in comparisons(condition))

@@ -1,11 +1,11 @@
 """Typed conditions. `str` of one gives text that parses back to it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from ruleagent.data.values import format_number
-from ruleagent.signals.catalogue import write_term
+from ruleagent.signals.catalogue import needs_losses, write_term
 from ruleagent.signals.terms import Percentile, Term
 
 Constant = float | str | bool
@@ -84,6 +84,10 @@ def write_value(value: Constant | Percentile | tuple[Constant, ...]) -> str:
         case Percentile():
             return str(value)
     return format_number(value)
+
+
+def read_losses(conditions: Iterable[Condition]) -> bool:
+    return any(needs_losses(each.term) for condition in conditions for each in comparisons(condition))
 
 
 def percentile_name(comparison: Comparison, of_events: bool) -> str:
