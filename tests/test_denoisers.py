@@ -9,6 +9,7 @@ from ruleagent.denoisers import DENOISERS, DenoisedSettings, bod, deca, denoised
 from ruleagent.denoisers.pld import WARM_UP_EPOCHS
 from ruleagent.models import GRADIENT_MODELS, recipe_for
 from ruleagent.models.base import Embeddings, changed
+from ruleagent.models.bpr import bpr_loss, margins
 from ruleagent.models.sampling import draw_epoch
 from ruleagent.training.trainer import fit
 
@@ -16,6 +17,7 @@ DATA = blocks().train
 PAIRS, (_, NEGATIVES) = np.arange(len(DATA)), draw_epoch(DATA, 0)
 RANDOM = np.random.default_rng(0)
 MODEL = Embeddings(*(RANDOM.normal(0, 0.5, (rows, 8)).astype(np.float32) for rows in (60, 40)))
+SCORES = (MODEL.users[DATA.users] * MODEL.items[DATA.items]).sum(axis=1)
 
 
 def at_epoch(name, strength, epoch):
@@ -23,6 +25,10 @@ def at_epoch(name, strength, epoch):
     for number in range(epoch):
         denoiser.begin_epoch(MODEL, number)
     return denoiser
+
+
+def triple_rows():
+    return torch.tensor(np.stack([MODEL.users[DATA.users], MODEL.items[DATA.items], MODEL.items[NEGATIVES]]))
 
 
 def triples(lesson):
@@ -62,7 +68,7 @@ def test_tce_ramps_up_to_dropping_the_highest_losses_and_averages_the_rest():
     assert sizes == [480, 432, 384, 384]
     tce = at_epoch("tce", 0.2, 11)
     lowest, lesson = (
-        np.argsort(tce.losses(MODEL, PAIRS, NEGATIVES))[:384],
+        np.argsort(-SCORES)[:384],
         tce.lesson(MODEL, PAIRS, NEGATIVES, 0),
     )
     assert triples(lesson) == triples(tce.plain(lowest, NEGATIVES[lowest]))
@@ -72,7 +78,7 @@ def test_tce_ramps_up_to_dropping_the_highest_losses_and_averages_the_rest():
 def test_dcf_with_no_history_keeps_what_tce_keeps_and_relabels_the_very_worst():
     tce, dcf = (at_epoch(name, 0.4, 11) for name in ("tce", "dcf"))
     kept, corrected = (triples(each.lesson(MODEL, PAIRS, NEGATIVES, 0)) for each in (tce, dcf))
-    worst = np.argsort(-tce.losses(MODEL, PAIRS, NEGATIVES))[:10]
+    worst = np.argsort(SCORES)[:10]
     assert corrected == kept | {
         (user, low, high) for user, high, low in triples(tce.plain(worst, NEGATIVES[worst]))
     }
@@ -97,7 +103,7 @@ def test_pld_prefers_a_users_low_losses_and_at_a_high_temperature_none():
             [(MODEL.users[each.users] * MODEL.items[each.positives]).sum(axis=1) for each in lessons]
         )
 
-    uniform = (MODEL.users[DATA.users] * MODEL.items[DATA.items]).sum(axis=1).mean()
+    uniform = SCORES.mean()
     assert mean_score(1e9) == pytest.approx(uniform, abs=0.03)
     assert mean_score(0.03) > uniform + 0.5
 
@@ -107,15 +113,49 @@ def test_deca_counts_agreement_as_free_and_its_phases_leave_each_others_model_al
     assert deca.divergence(chances, chances).abs().max() == 0 < deca.divergence(chances, 1 - chances)[0]
     denoiser = at_epoch("deca", 10, 1)
     for idle in ("if liked", "if disliked"):
-        before = {name: table.detach().clone() for name, table in denoiser.tables.items()}
+        before = {name: helper.table.copy() for name, helper in denoiser.helpers.items()}
         denoiser.lesson(MODEL, PAIRS, NEGATIVES, 0)
-        assert [name for name, table in denoiser.tables.items() if torch.equal(table, before[name])] == [idle]
+        assert [name for name, table in before.items() if (denoiser.helpers[name].table == table).all()] == [
+            idle
+        ]
+
+
+def test_decas_slopes_are_those_of_autograd(monkeypatch):
+    denoiser = at_epoch("deca", 3, 1)
+    helpers = [denoiser.helpers[name] for name in ("second", "if disliked")]
+    for helper in helpers:
+        helper.table *= 30
+        monkeypatch.setattr(helper, "step", lambda: None)
+    tables = [torch.tensor(helper.table, requires_grad=True) for helper in helpers]
+    own = triple_rows().requires_grad_()
+    places = np.stack([DATA.users, DATA.items + DATA.n_users, NEGATIVES + DATA.n_users])
+    scores = [(rows[0] * rows[1:]).sum(dim=2) for rows in (own, *(table[places,] for table in tables))]
+    deca.loss(torch.stack(scores), 3, doubting_pairs=True).backward()
+    assert np.allclose(denoiser.lesson(MODEL, PAIRS, NEGATIVES, 0).slopes, own.grad, atol=1e-7)
+    for helper, table in zip(helpers, tables, strict=True):
+        assert np.allclose(helper.gradient, table.grad, atol=1e-7)
+
+
+def test_bods_slopes_are_those_of_autograd():
+    denoiser, rows = at_epoch("bod", 0.25, 1), triple_rows().requires_grad_()
+    hidden = torch.cat([rows[0].expand_as(rows[1:]), rows[1:]], dim=2)
+    for number, layer in enumerate(denoiser.layers):
+        hidden = hidden @ layer[1:] + layer[0]
+        hidden = hidden.relu() if number == 0 else hidden
+    weights = torch.sigmoid(hidden.squeeze(2)).detach()
+    users, items, negatives = (
+        torch.pdist(torch.nn.functional.normalize(side)).square().mul(-2).exp().mean().log() for side in rows
+    )
+    uniformity = (2 * users + items + negatives) / 4
+    (bod.ranking(rows, weights) + bod.alignment(rows, weights) + 0.25 * uniformity).backward()
+    assert np.allclose(denoiser.lesson(MODEL, PAIRS, NEGATIVES, 0).slopes, rows.grad, atol=1e-7)
 
 
 def test_bods_weights_are_per_pair_and_at_one_give_bpr():
     denoiser = at_epoch("bod", 0.5, 1)
-    rows, ones = bod.rows_of(MODEL, denoiser.plain(PAIRS, NEGATIVES)), torch.ones(2, len(PAIRS))
-    assert bod.ranking(rows, ones).item() == pytest.approx(denoiser.losses(MODEL, PAIRS, NEGATIVES).mean())
+    rows, ones = triple_rows(), torch.ones(2, len(PAIRS))
+    losses = bpr_loss(margins(MODEL.users, MODEL.items, DATA.users, DATA.items, NEGATIVES))
+    assert bod.ranking(rows, ones).item() == pytest.approx(losses.mean())
     weights = torch.linspace(0, 1, len(PAIRS)).expand(2, -1)
     assert bod.alignment(rows, weights).item() != pytest.approx(bod.alignment(rows, weights.flip(1)).item())
     before = denoiser.weights(rows)

@@ -5,10 +5,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from ruleagent.arrays import Floats, Ints
+from ruleagent.arrays import Ints
 from ruleagent.data.events import Interactions
 from ruleagent.models.base import Embeddings, Lesson
-from ruleagent.models.bpr import bpr_loss, margins
 
 
 class Denoiser(ABC):
@@ -29,10 +28,6 @@ class Denoiser(ABC):
     @abstractmethod
     def lesson(self, model: Embeddings, pairs: Ints, negatives: Ints, key: int) -> Lesson:
         """For a batch of pairs, each with a negative item, under the model as it is now."""
-
-    def losses(self, model: Embeddings, pairs: Ints, negatives: Ints) -> Floats:
-        users, items = self.data.users[pairs], self.data.items[pairs]
-        return bpr_loss(margins(model.users, model.items, users, items, negatives))
 
     def plain(self, pairs: Ints, negatives: Ints, weight: float = 1) -> Lesson:
         weights = np.full(len(pairs), weight, np.float32)

@@ -7,18 +7,22 @@ from itertools import pairwise
 
 import numpy as np
 import torch
+from scipy.special import expit
 from torch import Tensor
 from torch.nn.functional import cosine_similarity, logsigmoid, normalize
 
+from ruleagent.arrays import Floats, kernel
 from ruleagent.data.events import Interactions
-from ruleagent.denoisers.objective import ObjectiveDenoiser, rows_of
-from ruleagent.models.base import Embeddings
+from ruleagent.denoisers.objective import ObjectiveDenoiser, rows_of, scores_of, through_scores
+from ruleagent.models.base import Embeddings, Lesson
 from ruleagent.models.sampling import draw_unseen
 from ruleagent.runtime import generator, stream
 
 _HIDDEN, _RATE, _GENERATOR_BATCH = 64, 0.001, 512
 # Uniformity costs the square of its rows, so a larger batch lends it this many.
 _MOST_SPREAD_OUT = 512
+# Of users, items and negatives.
+_UNIFORMITY_SHARES = (0.5, 0.25, 0.25)
 
 
 def ranking(rows: Tensor, weights: Tensor) -> Tensor:
@@ -32,13 +36,34 @@ def alignment(rows: Tensor, weights: Tensor) -> Tensor:
     return (weights[0] * (unit[0] - unit[1]).square().sum(dim=1)).mean()
 
 
-def uniformity(rows: Tensor) -> Tensor:
-    """Users count twice as much as the items or the negatives."""
-    unit = normalize(rows[:, :_MOST_SPREAD_OUT], dim=2)
-    count = unit.shape[1]
-    closeness = torch.exp(4 * (unit @ unit.transpose(1, 2)) - 4) * (1 - torch.eye(count))
-    means = closeness.sum(dim=(1, 2)) / max(count * (count - 1), 1)
-    return torch.log(means + 1e-12) @ torch.tensor([0.5, 0.25, 0.25])
+@kernel
+def _add_alignment_slopes(rows: Floats, weights: Floats, slopes: Floats) -> None:
+    """Those of `alignment`, by hand: autograd would take most of a training's time."""
+    count = rows.shape[1]
+    for pair in range(count):
+        user = item = np.float32(1e-24)
+        product = np.float32(0)
+        for k in range(rows.shape[2]):
+            user += rows[0, pair, k] * rows[0, pair, k]
+            item += rows[1, pair, k] * rows[1, pair, k]
+            product += rows[0, pair, k] * rows[1, pair, k]
+        pull = np.float32(2 / count) * weights[pair] / (np.sqrt(user) * np.sqrt(item))
+        for side in range(2):
+            along = product / (item if side else user)
+            for k in range(rows.shape[2]):
+                slopes[side, pair, k] -= pull * (rows[1 - side, pair, k] - along * rows[side, pair, k])
+
+
+def _uniformity_slopes(rows: Floats) -> Floats:
+    """Of the log of the mean, over every two rows, of exp(-2 * their squared distance as unit vectors)."""
+    lengths = np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
+    unit = rows / lengths
+    closeness = (4 * unit) @ unit.T
+    np.exp(closeness, out=closeness)
+    np.fill_diagonal(closeness, 0)
+    push = closeness @ unit
+    across = push - unit * (push * unit).sum(axis=1, keepdims=True)
+    return np.asarray(8 * across / (lengths * (closeness.sum() + 1e-12)))
 
 
 class BiLevel(ObjectiveDenoiser):
@@ -52,16 +77,26 @@ class BiLevel(ObjectiveDenoiser):
 
     def weights(self, rows: Tensor) -> Tensor:
         """Of each pair, and of each negative."""
-        hidden = torch.cat([rows[0].expand_as(rows[1:]), rows[1:]], dim=2).detach()
-        for number, layer in enumerate(self.layers):
-            hidden = hidden @ layer[1:] + layer[0]
-            hidden = hidden.relu() if number == 0 else hidden
-        return torch.sigmoid(hidden.squeeze(2))
+        first, second, last = self.layers
+        of_user, of_item = first[1:].chunk(2)
+        hidden = (rows[1:] @ of_item).add_(torch.addmm(first[0], rows[0], of_user)).relu_()
+        # Nothing stands between the last two layers, so they fold into one.
+        folded = (second @ last[1:]).squeeze(1)
+        return torch.sigmoid(hidden @ folded[1:] + folded[0] + last[0])
 
-    def loss(self, rows: Tensor, ids: Tensor) -> Tensor:
+    def slopes(self, model: Embeddings, triples: Lesson) -> Floats:
+        """Of ranking, alignment and uniformity, with the weights held constant."""
+        rows = rows_of(model, triples)
         with torch.no_grad():
-            weights = self.weights(rows)
-        return ranking(rows, weights) + alignment(rows, weights) + self.strength * uniformity(rows)
+            weights = self.weights(torch.from_numpy(rows)).numpy()
+        item, negative = weights * scores_of(model, triples)
+        pull = expit(negative - item) / len(item)
+        slopes = through_scores(rows, weights * np.stack([-pull, pull]))
+        _add_alignment_slopes(rows, weights[0], slopes)
+        for side, share in enumerate(_UNIFORMITY_SHARES):
+            some = (side, slice(_MOST_SPREAD_OUT))
+            slopes[some] += self.strength * share * _uniformity_slopes(rows[some])
+        return slopes
 
     def begin_epoch(self, model: Embeddings, key: int) -> None:
         super().begin_epoch(model, key)
@@ -83,8 +118,8 @@ class BiLevel(ObjectiveDenoiser):
         triples = self.plain(pairs[others >= 0], others[others >= 0])
         if not len(triples.users):
             return
-        rows = rows_of(model, triples).requires_grad_()
-        weights = self.weights(rows)
+        rows = torch.from_numpy(rows_of(model, triples)).requires_grad_()
+        weights = self.weights(rows.detach())
         slopes = [
             torch.autograd.grad(loss(rows, weights), rows, create_graph=True)[0]
             for loss in (ranking, alignment)

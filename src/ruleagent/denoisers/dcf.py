@@ -4,7 +4,7 @@ import numpy as np
 
 from ruleagent.arrays import Floats, Ints
 from ruleagent.data.events import Interactions
-from ruleagent.denoisers.tce import TruncatedLoss
+from ruleagent.denoisers.tce import TruncatedLoss, lowest
 from ruleagent.models.base import Embeddings, Lesson
 
 _WINDOW, _RELABELLED_SHARE = 3, 0.05
@@ -19,16 +19,11 @@ class DoubleCorrection(TruncatedLoss):
         self._times_trusted = np.ones(len(data), np.float32)
 
     def lesson(self, model: Embeddings, pairs: Ints, negatives: Ints, key: int) -> Lesson:
-        ranked = np.argsort(self._least_likely_loss(model, pairs, negatives), kind="stable")
-        count = self.count_kept(len(pairs))
-        tail = max(int((1 - _RELABELLED_SHARE * self.drop_rate) * len(pairs)), count)
-        self._times_trusted[pairs[ranked[:tail]]] += 1
-        used = np.sort(np.concatenate([ranked[:count], ranked[tail:]]))
-        items, others, relabelled = (
-            self.data.items[pairs[used]],
-            negatives[used],
-            np.isin(used, ranked[tail:]),
-        )
+        losses, count = self._least_likely_loss(model, pairs), self.count_kept(len(pairs))
+        trusted = lowest(losses, max(int((1 - _RELABELLED_SHARE * self.drop_rate) * len(pairs)), count))
+        self._times_trusted[pairs[trusted]] += 1
+        used = np.flatnonzero(lowest(losses, count) | ~trusted)
+        items, others, relabelled = self.data.items[pairs[used]], negatives[used], ~trusted[used]
         # A score has no zero in BPR, so to relabel a pair is to rank its item below the negative.
         return Lesson(
             self.data.users[pairs[used]],
@@ -37,9 +32,9 @@ class DoubleCorrection(TruncatedLoss):
             np.full(len(used), len(pairs) / len(used), np.float32),
         )
 
-    def _least_likely_loss(self, model: Embeddings, pairs: Ints, negatives: Ints) -> Floats:
+    def _least_likely_loss(self, model: Embeddings, pairs: Ints) -> Floats:
         """A lower bound on each pair's mean loss, which gives one that was seldom trusted another chance."""
-        losses, epoch = self.losses(model, pairs, negatives), self.epoch
+        losses, epoch = self.losses(model, pairs), self.epoch
         self._recent[pairs, epoch % _WINDOW] = np.log1p(losses + losses**2 / 2)
         mean = self._recent[pairs].sum(axis=1) / min(epoch, _WINDOW)
         caution = _CAUTION * max(_CAUTIOUS_EPOCHS - epoch, 0) / (_CAUTIOUS_EPOCHS - 1)

@@ -1,26 +1,23 @@
-"""Denoisers with a loss of their own. PyTorch differentiates it as far as the model's output embeddings."""
+"""Denoisers with a loss of their own, which they hand to the model as slopes for its output embeddings."""
 
 from abc import abstractmethod
 from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from ruleagent.arrays import Ints
+from ruleagent.arrays import Floats, Ints, kernel
 from ruleagent.denoisers.base import Denoiser
 from ruleagent.models.base import Embeddings, Lesson
+from ruleagent.models.bpr import scores
 
 
 class ObjectiveDenoiser(Denoiser):
     own_objective = True
 
     @abstractmethod
-    def loss(self, rows: Tensor, ids: Tensor) -> Tensor:
-        """From the embeddings, and the numbers, of a batch's users, items and negatives."""
-
-    def after_backward(self) -> None:
-        """For models of its own to take their step."""
+    def slopes(self, model: Embeddings, triples: Lesson) -> Floats:
+        """The gradient of its loss, as `Lesson.slopes`."""
 
     def begin_epoch(self, model: Embeddings, key: int) -> None:
         super().begin_epoch(model, key)
@@ -30,17 +27,38 @@ class ObjectiveDenoiser(Denoiser):
     def lesson(self, model: Embeddings, pairs: Ints, negatives: Ints, key: int) -> Lesson:
         # With weight 0 the triples add their penalty, and no BPR loss.
         triples = self.plain(pairs, negatives, weight=0)
-        rows = rows_of(model, triples).requires_grad_()
-        ids = torch.from_numpy(
-            np.stack([triples.users, triples.positives, triples.negatives]).astype(np.int64)
-        )
-        torch.autograd.backward(self.loss(rows, ids))
-        self.after_backward()
-        assert rows.grad is not None
-        return replace(triples, slopes=rows.grad.numpy())
+        return replace(triples, slopes=self.slopes(model, triples))
 
 
-def rows_of(model: Embeddings, triples: Lesson) -> Tensor:
-    return torch.from_numpy(
-        np.stack([model.users[triples.users], model.items[triples.positives], model.items[triples.negatives]])
-    )
+def rows_of(model: Embeddings, triples: Lesson) -> Floats:
+    """The embeddings of the users, the items and the negatives: [3, triple, dimension]."""
+    rows = np.empty((3, len(triples.users), model.users.shape[1]), np.float32)
+    for out, table, ids in zip(
+        rows,
+        (model.users, model.items, model.items),
+        (triples.users, triples.positives, triples.negatives),
+        strict=True,
+    ):
+        # The default mode would buffer `out`.
+        table.take(ids, axis=0, out=out, mode="clip")
+    return rows
+
+
+def scores_of(model: Embeddings, triples: Lesson) -> Floats:
+    """Of each item, and of each negative: [2, triple]."""
+    sides = (triples.positives, triples.negatives)
+    return np.stack([scores(model.users, model.items, triples.users, items) for items in sides])
+
+
+@kernel
+def through_scores(rows: Floats, of_scores: Floats) -> Floats:
+    """The chain rule, from the slopes of `scores_of` to those of `rows_of`."""
+    slopes = np.empty_like(rows)
+    for triple in range(rows.shape[1]):
+        of_item, of_negative = of_scores[0, triple], of_scores[1, triple]
+        for k in range(rows.shape[2]):
+            slopes[0, triple, k] = of_item * rows[1, triple, k] + of_negative * rows[2, triple, k]
+        for side in range(2):
+            for k in range(rows.shape[2]):
+                slopes[side + 1, triple, k] = of_scores[side, triple] * rows[0, triple, k]
+    return slopes

@@ -5,6 +5,7 @@ import numpy as np
 from ruleagent.arrays import Ints
 from ruleagent.denoisers.base import Denoiser
 from ruleagent.models.base import Embeddings, Lesson
+from ruleagent.models.bpr import bpr_loss, margins
 from ruleagent.models.sampling import draw_unseen
 from ruleagent.runtime import generator, stream
 
@@ -26,7 +27,9 @@ class PersonalLosses(Denoiser):
         users, others = users[order], others[order]
         starts, ends = data.offsets[users, None], data.offsets[users + 1, None]
         pool = starts + (random.random((len(users), _CANDIDATES)) * (ends - starts)).astype(np.int64)
-        losses = self.losses(model, pool.ravel(), np.repeat(others, _CANDIDATES)).reshape(pool.shape)
+        triples = (np.repeat(users, _CANDIDATES), data.items[pool.ravel()], np.repeat(others, _CANDIDATES))
+        losses = bpr_loss(margins(model.users, model.items, *triples)).reshape(pool.shape)
         # The Gumbel trick: a draw from softmax(-loss / temperature).
-        chosen = (random.gumbel(size=pool.shape) - losses / self.strength).argmax(axis=1)
+        waits = np.log(random.standard_exponential(pool.shape, np.float32) + np.float32(1e-30))
+        chosen = (waits + losses / self.strength).argmin(axis=1)
         return self.plain(pool[np.arange(len(pool)), chosen], others)

@@ -134,8 +134,9 @@ def _add_slopes(
 @kernel
 def _add_to_rows(total: Floats, rows: Ints, values: Floats) -> None:
     for index in range(len(rows)):
+        row = np.uint32(rows[index])
         for k in range(values.shape[1]):
-            total[rows[index], k] += values[index, k]
+            total[row, k] += values[index, k]
 
 
 @kernel

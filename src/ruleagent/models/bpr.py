@@ -67,6 +67,18 @@ def margins(user_table: Floats, item_table: Floats, users: Ints, positives: Ints
     return result
 
 
+@kernel
+def scores(user_table: Floats, item_table: Floats, users: Ints, items: Ints) -> Floats:
+    """s(u, i) for each pair."""
+    result = np.empty(len(users), np.float32)
+    for index in range(len(users)):
+        u, i, score = np.uint32(users[index]), np.uint32(items[index]), np.float32(0)
+        for k in range(user_table.shape[1]):
+            score += user_table[u, k] * item_table[i, k]
+        result[index] = score
+    return result
+
+
 def bpr_loss(margin: Floats) -> Floats:
     """Finite at any finite margin."""
     return np.asarray(np.maximum(-margin, 0) + np.log1p(np.exp(-np.abs(margin))))

@@ -30,13 +30,19 @@ def draw_erasure(data: Interactions, confidence: Floats, alpha: float, progress:
 
 
 def erase(
-    model: Model, data: Interactions, weights: Floats, confidence: Floats, alpha: float, key: int
+    model: Model,
+    data: Interactions,
+    weights: Floats,
+    confidence: Floats,
+    alpha: float,
+    key: int,
+    progressive: bool = True,
 ) -> Model:
     """A copy of `model`, trained on under new weights. Runs that share a `key` are paired."""
     model, weights = model.fork(), normalised(weights)
     erasing = alpha > 0 and bool((confidence < NOISY_BELOW).any())
     for epoch in range(1, ERASER_EPOCHS + 1):
-        progress = epoch / ERASER_EPOCHS
+        progress = epoch / ERASER_EPOCHS if progressive else 1
         erasure = (
             draw_erasure(data, confidence, alpha, progress, stream(key, "noisy", epoch)) if erasing else None
         )
