@@ -8,10 +8,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
-NOISE = 0.2
 RESULTS = Path(__file__).parent / "results"
 TARGETS = {
     "movietweetings": "rating >= 8",
@@ -29,17 +25,6 @@ def parser(description: str | None, seeds: int = 3, needs_data: bool = True) -> 
     result.add_argument("--threads", type=int)
     result.add_argument("--results", type=Path, default=RESULTS, help="where to store each run's figures")
     return result
-
-
-def steam_with_noise(data: Path, seed: int) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
-    """Four fifths of steam's pairs; those, followed by uniformly random new ones; and the last fifth."""
-    log = pd.read_csv(data / "logs" / "steam.csv", usecols=["user_id", "item_id"]).drop_duplicates()
-    random = np.random.default_rng(seed)
-    in_test = random.permutation(len(log)) < 0.2 * len(log)
-    clean, count = log[~in_test], round(NOISE * (~in_test).sum())
-    drawn = pd.DataFrame({name: random.choice(log[name].unique(), 2 * count) for name in log.columns})
-    added = pd.concat([log, drawn]).drop_duplicates().iloc[len(log) : len(log) + count]
-    return clean, pd.concat([clean, added]), log[in_test]
 
 
 def rules_of(summary: dict[str, Any]) -> list[str]:

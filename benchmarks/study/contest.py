@@ -1,0 +1,179 @@
+"""One data set, backbone and seed, on which every arm is tuned and scored by the verdict's own procedure."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from common import rules_of
+from scipy.stats import mannwhitneyu
+
+import ruleagent
+from ruleagent.arrays import Floats
+from ruleagent.data.events import Pairs
+from ruleagent.dataset import Dataset
+from ruleagent.evaluation.metrics import Ranking
+from ruleagent.models.base import Embeddings, Scorer
+from ruleagent.models.bpr import scores
+from ruleagent.pipeline import Pipeline
+from ruleagent.reasoners import opener_for
+from ruleagent.rules.conditions import read_losses
+from ruleagent.rules.judgement import judge
+from ruleagent.rules.matching import PairMatcher
+from ruleagent.rules.schema import Reference, Rule, RuleSet, conditions_in
+from ruleagent.runs.run import Run
+from ruleagent.runtime import Workers, ignore_progress, stream
+from ruleagent.settings import Settings
+from ruleagent.signals.table import SignalTable
+from ruleagent.training import backbone
+from ruleagent.training.effort import effort_for
+from ruleagent.training.trainer import fit_scorer, loss_history, reference_settings
+from ruleagent.verdict.arms import Arena, Entry
+from study.cases import case_named
+from study.plan import RIVALS
+from study.pooling import GROUPED_METRICS, by_group
+from study.store import Row, Trainings
+
+# The paper's Rule-1.1.1.
+PUBLISHED_RULE = "loss_exceeds(p95) >= 3"
+
+
+@dataclass(frozen=True, eq=False)
+class Cleaning:
+    """Weights for train and for train plus validation, and what is stored of how they came about."""
+
+    weights: tuple[Floats, Floats]
+    facts: Row = field(default_factory=dict)
+
+
+class Contest:
+    def __init__(self, data: str, model: str, seed: int, folder: Path, work: Path) -> None:
+        self.name, self.seed, self._work = data, seed, work
+        self.case = case = case_named(data, folder, seed)
+        model, _, preset = model.partition(" ")
+        self.settings = Settings(
+            model=model, preset=preset or None, target=case.target, split="random", seed=seed, threads=1
+        )
+        self._dataset = Dataset(case.log, self.settings, test=case.test)
+        self.parts = parts = self._dataset.parts
+        self._both = (parts.train, parts.train_and_valid)
+        self._effort, workers = effort_for(None, len(parts.train)), Workers(1, journal=self._trainings())
+        recipes, _ = backbone.candidates(self.settings, None, parts.everything.interactions)
+        self.backbone = backbone.choose(
+            recipes, parts.validation, seed, self._effort, workers, ignore_progress
+        )
+        self._arena = Arena(
+            parts.validation, parts.test, self.backbone.plain, seed, self._effort, workers, ignore_progress
+        )
+
+    def result(self, arm: str) -> Row:
+        if arm == "plain":
+            return self._plain | {"considered": self.backbone.considered}
+        if arm in RIVALS:
+            return self._scored(self._arena.denoised(arm))
+        if arm == "target":
+            on_target = (self.matcher(pairs).mask(self.parts.target) for pairs in self._both)
+            entry = self._arena.target_only(*on_target)
+            return self._scored(entry) | {"off_target_weight": entry.off_target_weight}
+        cleaning = self.cleaning(arm)
+        if all((weights == 1).all() for weights in cleaning.weights):
+            return self._plain | cleaning.facts
+        return self._scored(self._arena.cleaned(*cleaning.weights)) | cleaning.facts
+
+    def cleaning(self, arm: str) -> Cleaning:
+        if arm == "oracle":
+            train, seen = (self._real(pairs).astype(float) for pairs in self._both)
+            return Cleaning((train, seen))
+        if arm in ("hand", "published"):
+            when = self.case.low_ratings if arm == "hand" else PUBLISHED_RULE
+            return Cleaning(self._weights(RuleSet(rules=(Rule(id="1", when=when, weight=0),))))
+        run = self._discover(arm)
+        facts = {"reasoner": run.summary["search"]["reasoner"], "rules": rules_of(run.summary)}
+        if self.case.real_rows is not None:
+            confidence = run.scores["ra_confidence"].to_numpy()
+            facts["auc"] = _auc(*np.split(confidence, [self.case.real_rows]))
+        return Cleaning(self._weights(run.rules), facts)
+
+    def matcher(
+        self, pairs: Pairs, with_losses: bool = False, reference: Reference | None = None
+    ) -> PairMatcher:
+        if not with_losses:
+            return PairMatcher(SignalTable(pairs))
+        own = reference_settings(self.backbone.with_losses)
+        reference = reference or Reference(**own.model_dump(), seed=self.seed)
+        history = loss_history(pairs.interactions, reference, stream(reference.seed, "reference"))
+        return PairMatcher(SignalTable(pairs, history))
+
+    def metrics(self, rankings: list[Ranking]) -> Row:
+        """Of rankings of the test pairs."""
+        reported = [ranking.reported() for ranking in rankings]
+        users = self.parts.train_and_valid.user_ids.take(np.unique(rankings[0].users)).to_pylist()
+        groups = {
+            metric: by_group(np.mean([getattr(each, metric[:-3])(20) for each in rankings], axis=0), users)
+            for metric in GROUPED_METRICS
+        }
+        means = {name: round(float(np.mean([each[name] for each in reported])), 6) for name in reported[0]}
+        return means | {"groups": groups}
+
+    def _trainings(self, *more: str) -> Trainings:
+        return Trainings(self._work, self.name, self.seed, *more)
+
+    def _discover(self, arm: str) -> Run:
+        """The whole product, on the log or on its busiest users. Its own verdict is not used."""
+        case, settings = (
+            self.case,
+            self.settings.model_copy(update={"model": self.backbone.plain.settings.model}),
+        )
+        if arm == "subset":
+            dataset, trainings = Dataset(ruleagent.sample(case.log), settings), self._trainings("subset")
+        else:
+            dataset = Dataset(case.log, settings, test=case.test, most_pairs=settings.max_search_pairs)
+            trainings = self._trainings("sample") if dataset.sampled else self._trainings()
+        pipeline = Pipeline(dataset, settings, ignore_progress, journal=trainings)
+        return pipeline.discover(opener_for(settings), RuleSet())
+
+    def _weights(self, given: RuleSet) -> tuple[Floats, Floats]:
+        with_losses = read_losses(conditions_in(given.rules))
+        train, seen = (
+            judge(given.rules, self.matcher(pairs, with_losses, given.reference)).weights
+            for pairs in self._both
+        )
+        return train, seen
+
+    def _real(self, pairs: Pairs) -> Any:
+        real = self.case.log.iloc[: self.case.real_rows].astype(str)
+        data = pairs.interactions
+        ids = zip(
+            pairs.user_ids.take(data.users).to_pylist(),
+            pairs.item_ids.take(data.items).to_pylist(),
+            strict=True,
+        )
+        known = set(real.itertuples(index=False, name=None))
+        return np.array([pair in known for pair in ids])
+
+    @cached_property
+    def _plain(self) -> Row:
+        return self._scored(self._arena.plain())
+
+    def _scored(self, entry: Entry) -> Row:
+        test, tuned = self.parts.test, entry.tuned
+        models: list[Scorer] = [
+            fit_scorer(
+                test.train, entry.weights(repeat), tuned.settings, stream(self.seed, "verdict", repeat)
+            )
+            for repeat in range(self._effort.seeds_alone if tuned.recipe.seeded else 1)
+        ]
+        row = self.metrics([test.rank(model) for model in models]) | {
+            "validation_ndcg@20": round(tuned.ndcg, 6),
+            "settings": tuned.settings.model_dump(exclude_none=True),
+        }
+        if self.case.real_rows is not None and isinstance(first := models[0], Embeddings):
+            own = scores(first.users, first.items, test.train.users, test.train.items)
+            real = self._real(self.parts.train_and_valid)
+            row["auc"] = _auc(own[real], own[~real])
+        return row
+
+
+def _auc(real: Floats, added: Floats) -> float:
+    return round(float(mannwhitneyu(real, added).statistic / (len(real) * len(added))), 4)

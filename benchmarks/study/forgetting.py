@@ -1,0 +1,47 @@
+"""Figure 3: ways to forget the same pairs, from one trained model and with its settings."""
+
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from ruleagent.arrays import Floats
+from ruleagent.data.events import Pairs
+from ruleagent.models.base import Model
+from ruleagent.rules.judgement import confidence, evidence_from
+from ruleagent.runtime import stream
+from ruleagent.signals.losses import mean_loss
+from ruleagent.training.eraser import erase
+from ruleagent.training.trainer import fit
+from study.contest import Contest
+from study.plan import ERASINGS, FORGOTTEN
+from study.store import Row
+
+
+def strategies(contest: Contest) -> Iterator[tuple[str, Row]]:
+    """Each runs twice: on train, to be scored on validation; and with validation, to be timed and tested."""
+    parts, weights = contest.parts, contest.cleaning(FORGOTTEN[contest.name]).weights
+    runs = map(_trained, (contest, contest), (parts.train, parts.train_and_valid), weights)
+    for (name, first, _), (_, second, seconds) in zip(*runs, strict=True):
+        validation = float(parts.validation.rank(first.embeddings).ndcg(20).mean())
+        facts = {"validation_ndcg@20": round(validation, 6), "seconds": round(seconds, 4)}
+        yield name, contest.metrics([parts.test.rank(second.embeddings)]) | facts
+
+
+def _trained(contest: Contest, pairs: Pairs, weights: Floats) -> Iterator[tuple[str, Model, float]]:
+    data, settings, ones = pairs.interactions, contest.backbone.plain.settings, np.ones(len(pairs))
+    fitting, erasing = stream(contest.seed, "verdict", 0), stream(contest.seed, "erasing")
+    evidence = evidence_from(mean_loss(contest.matcher(pairs, with_losses=True).signals.loss_history))
+    graded = confidence(weights, evidence)
+
+    def timed(name: str, train, *arguments) -> tuple[str, Model, float]:
+        started = time.perf_counter()
+        return name, train(*arguments), time.perf_counter() - started
+
+    yield (first := timed("plain", fit, data, ones, settings, fitting))
+    yield timed("retrained", fit, data, weights, settings, fitting)
+    yield timed("control", erase, first[1], data, ones, ones, 0, erasing)
+    for name, way in ERASINGS.items():
+        # With confidence 0 in every dropped pair, each is reversed in full.
+        trust = graded if way.adaptive else weights
+        yield timed(name, erase, first[1], data, weights, trust, way.alpha, erasing, way.progressive)

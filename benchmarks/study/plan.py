@@ -1,0 +1,75 @@
+"""Which arms each experiment runs, on what, and with how many seeds."""
+
+from dataclasses import dataclass
+
+from common import TARGETS
+
+TIMED = "figure3"
+RIVALS = ("tce", "deca", "bod", "dcf", "pld")
+BACKBONES = ("gmf", "lightgcn", "xsimgcl")
+NOISY_LOGS = tuple(
+    f"{log} {share}% {kind}"
+    for log in ("movietweetings", "steam")
+    for kind in ("uniform", "popular")
+    for share in (10, 20)
+)
+
+
+@dataclass(frozen=True)
+class Erasing:
+    alpha: float
+    progressive: bool = True
+    adaptive: bool = True
+
+
+ERASINGS = {
+    "alpha 0": Erasing(0),
+    "alpha 0.01": Erasing(0.01),
+    "alpha 0.01, not progressive": Erasing(0.01, progressive=False),
+    "alpha 0.01, not adaptive": Erasing(0.01, adaptive=False),
+    "alpha 0.1": Erasing(0.1),
+    "alpha 0.1, not progressive": Erasing(0.1, progressive=False),
+    "alpha 0.1, not adaptive": Erasing(0.1, adaptive=False),
+}
+STRATEGIES = ("plain", "retrained", "control", *ERASINGS)
+# For each case, the arm whose pairs are to be forgotten.
+FORGOTTEN = {"beauty-small": "published", "movietweetings": "hand", "steam 20% uniform": "oracle"}
+
+
+@dataclass(frozen=True)
+class Cell:
+    """Arms that share their data and their backbone. `gmf paper` is `gmf` under `--preset paper`."""
+
+    data: str
+    model: str
+    arms: tuple[str, ...]
+    seeds: int
+
+
+_SMALL = ("plain", *RIVALS, "published", "rules")
+_FULL = ("plain", *RIVALS, "published", "subset")
+_BARE = ("plain", "rules")
+EXPERIMENTS = {
+    "table2": (
+        *(Cell("beauty-small", model, _SMALL, 10) for model in BACKBONES),
+        *(Cell("beauty-small", f"{model} paper", _BARE, 10) for model in BACKBONES),
+        *(Cell(data, "gmf", _SMALL, 3) for data in ("yelp2018-small", "gowalla-small")),
+        *(Cell(data, "gmf paper", _BARE, 3) for data in ("yelp2018-small", "gowalla-small")),
+    ),
+    "table3": (
+        *(Cell("beauty", model, _FULL, 1) for model in ("gmf", "lightgcn")),
+        *(Cell(data, "gmf", ("plain", "tce", "published", "subset"), 1) for data in ("yelp2018", "gowalla")),
+    ),
+    "best": (
+        Cell("yelp2018", "auto", _BARE, 1),
+        Cell("beauty", "auto", _BARE, 1),
+        Cell("beauty-small", "auto", _BARE, 10),
+    ),
+    "real": tuple(Cell(log, "mf", ("plain", *RIVALS, "hand", "target", "rules"), 3) for log in TARGETS),
+    "noise": tuple(Cell(log, "mf", ("plain", *RIVALS, "rules", "oracle"), 1) for log in NOISY_LOGS),
+    TIMED: tuple(
+        Cell(data, model, STRATEGIES, 10 if data == "beauty-small" else 3)
+        for data in FORGOTTEN
+        for model in ("gmf paper", "mf")
+    ),
+}

@@ -1,0 +1,209 @@
+"""The tables of docs/benchmarks.md, from stored results. A cell with no result says so."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from functools import partial
+
+from common import TARGETS
+
+from study.plan import BACKBONES, EXPERIMENTS, FORGOTTEN, NOISY_LOGS, RIVALS, STRATEGIES, TIMED
+from study.pooling import GROUPED_METRICS, Estimate, Runs
+from study.published import PUBLISHED, best_published
+from study.store import Row
+
+NOT_RUN = "not run"
+LABELS = {
+    "plain": "Plain",
+    "tce": "T-CE",
+    "deca": "DeCA",
+    "bod": "BOD",
+    "dcf": "DCF",
+    "pld": "PLD",
+    "published": "The paper's Rule-1.1.1",
+    "rules": "RuleAgent",
+    "subset": "RuleAgent, from 100 users",
+    "hand": "Drop low ratings",
+    "target": "Target only",
+    "oracle": "Noise removed",
+}
+REAL_ARMS = ("plain", *RIVALS, "hand", "target", "rules")
+_METRICS = {"recall@20": "Recall@20", "ndcg@20": "NDCG@20"}
+
+
+def tables(rows: list[Row], timed: list[Row]) -> dict[str, str]:
+    small, full = ("plain", *RIVALS, "published", "rules"), ("plain", *RIVALS, "published", "subset")
+    beside_paper = partial(_beside_paper, rows)
+    return {
+        "plain": _plain(rows),
+        "best": _best(rows),
+        **{
+            data: beside_paper(data, BACKBONES, small)
+            for data in ("beauty-small", "yelp2018-small", "gowalla-small")
+        },
+        **{data: beside_paper(data, BACKBONES[:2], full) for data in ("beauty", "yelp2018", "gowalla")},
+        "eraser quality": _eraser_quality(timed),
+        "eraser alpha": _eraser_alpha(timed),
+        "real": _real(rows),
+        "noise": _noise(rows),
+        "detection": _detection(rows),
+    }
+
+
+def _table(header: Iterable[str], lines: Iterable[Iterable[object]], labels: int = 1) -> str:
+    header = list(header)
+    rule = "|" + "---|" * labels + "--:|" * (len(header) - labels)
+    first, *rest = ("| " + " | ".join(map(str, line)) + " |" for line in (header, *lines))
+    return "\n".join([first, rule, *rest])
+
+
+def _mean(runs: Runs, name: str = "ndcg@20", digits: int = 4) -> str:
+    return f"{runs.mean(name):.{digits}f}" if runs else NOT_RUN
+
+
+def _with_interval(runs: Runs, metric: str) -> str:
+    return f"{runs.mean(metric):.4f} ± {runs.estimate(metric).half_width:.4f}" if runs else NOT_RUN
+
+
+def _gain(gain: Estimate | None) -> str:
+    """In bold where the interval leaves out 0."""
+    if gain is None:
+        return NOT_RUN
+    if gain.low == gain.high == 0:
+        return "0"
+    text = f"{gain.mean:+.1%} ± {100 * gain.half_width:.1f}"
+    return f"**{text}**" if gain.low > 0 or gain.high < 0 else text
+
+
+def _plain(rows: list[Row]) -> str:
+    def lines() -> Iterator[list[object]]:
+        for data, models in (("beauty-small", BACKBONES), ("beauty", BACKBONES[:2]), ("yelp2018", ("gmf",))):
+            for model in models:
+                runs, line = Runs.among(rows, data, model, "plain"), [data, f"`{model}`"]
+                for metric, paper in PUBLISHED[data, model, "plain"].items():
+                    share = f"{runs.mean(metric) / paper:.0%}" if runs else ""
+                    line += [f"{paper:.4f}", _with_interval(runs, metric), share]
+                yield line
+
+    header = (each for name in _METRICS.values() for each in (f"Paper's {name}", "Ours", "Share"))
+    return _table(["Set", "Model", *header], lines(), 2)
+
+
+def _best(rows: list[Row]) -> str:
+    def lines() -> Iterator[list[object]]:
+        for data in ("beauty-small", "beauty", "yelp2018"):
+            gmf = Runs.among(rows, data, "gmf", "plain")
+            plain, rules = (Runs.among(rows, data, "auto", arm) for arm in ("plain", "rules"))
+            chosen = Counter(row["settings"]["model"] for row in plain.rows.values()).most_common()
+            names = ", ".join(f"`{name}`" + f" {count}" * (len(plain) > 1) for name, count in chosen)
+            for metric in GROUPED_METRICS:
+                yield [
+                    *(data, names, _METRICS[metric], f"{best_published(data, metric):.4f}"),
+                    *(_with_interval(rules, metric), _mean(gmf, metric), _mean(plain, metric)),
+                    *(_gain(plain.gain_over(gmf, metric)), _gain(rules.gain_over(plain, metric))),
+                ]
+
+    header = ["Set", "Chosen", "Metric", "Paper's best", "Ours", "Plain `gmf`", "Plain, chosen"]
+    return _table([*header, "From the backbone", "From the rules"], lines(), 3)
+
+
+def _beside_paper(rows: list[Row], data: str, models: Iterable[str], arms: tuple[str, ...]) -> str:
+    def line(model: str, arm: str) -> list[object]:
+        name, _, preset = model.partition(" ")
+        runs, plain = (Runs.among(rows, data, model, each) for each in (arm, "plain"))
+        paper = PUBLISHED.get((data, name, "rules" if arm == "subset" else arm))
+        theirs = [f"{value:.4f}" for value in paper.values()] if paper else ["", ""]
+        gain = paper and paper["ndcg@20"] / PUBLISHED[data, name, "plain"]["ndcg@20"] - 1
+        label = LABELS[arm] + ", `--preset paper`" * bool(preset)
+        if runs and arm in ("rules", "subset"):
+            label += f" (rules in {sum(bool(row['rules']) for row in runs.rows.values())} of {len(runs)})"
+        ours = [
+            *(_mean(runs, metric) for metric in _METRICS),
+            "" if arm == "plain" else _gain(runs.gain_over(plain)),
+        ]
+        return [f"`{name}`", label, *theirs, f"{gain:+.1%}" if gain else "", *ours, len(runs) or ""]
+
+    def lines() -> Iterator[list[object]]:
+        for model in models:
+            if not Runs.among(rows, data, model, "plain"):
+                yield [f"`{model}`", "All", "", "", "", NOT_RUN, NOT_RUN, NOT_RUN, ""]
+                continue
+            yield from (line(model, arm) for arm in arms)
+            if "rules" in arms:
+                yield from (line(f"{model} paper", arm) for arm in ("plain", "rules"))
+
+    header = ["Paper's Recall@20", "NDCG@20", "Gain", "Our Recall@20", "NDCG@20", "Gain", "Seeds"]
+    return _table(["Model", "Arm", *header], lines(), 2)
+
+
+def _eraser_quality(rows: list[Row]) -> str:
+    def lines() -> Iterator[list[object]]:
+        for cell in EXPERIMENTS[TIMED]:
+            plain, *others = (
+                Runs.among(rows, cell.data, cell.model, arm)
+                for arm in ("plain", "retrained", "control", "alpha 0.01")
+            )
+            yield [
+                *(cell.data, LABELS[FORGOTTEN[cell.data]], f"`{cell.model}`", _mean(plain)),
+                *(_gain(runs.gain_over(plain)) for runs in others),
+                *(_mean(runs, "seconds", 2) for runs in (plain, others[0], others[2])),
+            ]
+
+    header = ["Plain", "Retrained", "Control", "LossEraser", "Seconds: plain", "Retrained", "LossEraser"]
+    return _table(["Log", "Forgetting", "Model", *header], lines(), 3)
+
+
+def _eraser_alpha(rows: list[Row]) -> str:
+    def against_alpha_0(arm: str, name: str) -> list[float]:
+        pairs = (
+            [Runs.among(rows, cell.data, cell.model, each) for each in (arm, "alpha 0")]
+            for cell in EXPERIMENTS[TIMED]
+        )
+        return [own.mean(name) / base.mean(name) - 1 for own, base in pairs if own and base]
+
+    def summary(changes: list[float], digits: int) -> str:
+        if not changes:
+            return NOT_RUN
+        mean, least, most = (
+            f"{x:+.{digits}%}" for x in (sum(changes) / len(changes), min(changes), max(changes))
+        )
+        return f"{mean} ({least} to {most})"
+
+    columns = (("validation_ndcg@20", 2), ("ndcg@20", 2), ("seconds", 0))
+    lines = (
+        [arm.capitalize(), *(summary(against_alpha_0(arm, name), digits) for name, digits in columns)]
+        for arm in STRATEGIES[STRATEGIES.index("alpha 0") + 1 :]
+    )
+    return _table(["Against alpha 0", "Validation NDCG@20", "Test NDCG@20", "Time"], lines)
+
+
+def _real(rows: list[Row]) -> str:
+    def cells(log: str, arm: str) -> tuple[str, str]:
+        runs, rules = (Runs.among(rows, log, "mf", each) for each in (arm, "rules"))
+        return _mean(runs), "" if arm == "rules" else _gain(rules.gain_over(runs))
+
+    lines = [[LABELS[arm], *(cell for log in TARGETS for cell in cells(log, arm))] for arm in REAL_ARMS]
+    seeds = (min(len(Runs.among(rows, log, "mf", arm)) for arm in REAL_ARMS) for log in TARGETS)
+    lines.append(["Seeds", *(cell for count in seeds for cell in (count, ""))])
+    return _table(["Arm", *(cell for log in TARGETS for cell in (log, "Margin"))], lines)
+
+
+def _noise(rows: list[Row]) -> str:
+    arms = ("plain", *RIVALS, "rules", "oracle")
+
+    def line(log: str) -> list[object]:
+        runs = {arm: Runs.among(rows, log, "mf", arm) for arm in arms}
+        rivals = [runs[name] for name in RIVALS]
+        best = max(rivals, key=lambda each: each.mean("ndcg@20")) if all(rivals) else Runs({})
+        margins = (_gain(runs["rules"].gain_over(other)) for other in (runs["plain"], best))
+        return [log, *map(_mean, runs.values()), *margins, min(map(len, runs.values()))]
+
+    header = ["Log and noise", *map(LABELS.get, arms), "Over plain", "Over the best rival", "Seeds"]
+    return _table(header, map(line, NOISY_LOGS))
+
+
+def _detection(rows: list[Row]) -> str:
+    arms = ("plain", *RIVALS, "rules")
+    lines = (
+        [log, *(_mean(Runs.among(rows, log, "mf", arm), "auc", 3) for arm in arms)] for log in NOISY_LOGS
+    )
+    return _table(["Log and noise", *map(LABELS.get, arms)], lines)
