@@ -1,5 +1,6 @@
 """Runs that are killed, interrupted or out of disk, and the folders that releases have written."""
 
+import html
 import json
 import signal
 import subprocess
@@ -142,3 +143,5 @@ def test_runs_of_every_format_version_open_whole(folder, tmp_path):
         assert [len(each.scores), len(each.clean), len(each.actions)] == expected["counts"]
         assert each.recommend("0002", 3)["item"].to_pylist() == expected["recommended"]
         assert each.explain(*expected["pair"])["ra_reason"].to_pylist() == expected["reasons"]
+        if (folder / "evidence.json").exists():
+            assert expected["rules"][0][1] in html.unescape(each.report())
