@@ -11,7 +11,12 @@ import ruleagent
 from helpers import QUICK, TARGET, Neighbours, rated_log
 from ruleagent import InputError
 from ruleagent.dataset import Dataset
+from ruleagent.models import recipe_for
+from ruleagent.models.base import Embeddings, Recipe, Refit
+from ruleagent.runtime import Workers, ignore_progress
 from ruleagent.settings import Settings
+from ruleagent.training import backbone
+from ruleagent.training.effort import FULL, LIGHT
 
 
 def test_the_manuals_own_model_has_rules_judged_on_it(ratings, tmp_path, monkeypatch):
@@ -42,6 +47,26 @@ def test_auto_takes_the_best_on_validation_and_names_what_it_left_out(monkeypatc
     assert list(summary["models"]) == ["mf", "gmf", "lightgcn", "xsimgcl", "als"]
     assert summary["arms"]["plain"]["model"] == max(summary["models"], key=summary["models"].get)
     assert any("Left out of --model auto: ease needs" in note for note in summary["notes"])
+
+
+@pytest.mark.parametrize(("effort", "chosen"), [(FULL, "ease"), (LIGHT, "lucky")])
+def test_at_full_effort_luck_on_validation_does_not_choose_the_model(ratings, effort, chosen):
+    dataset = Dataset(ratings, Settings(split="random"))
+    validation = dataset.parts.validation
+    held = validation.relevant
+    answers = held.matrix(np.float32(held.users % 2)).toarray()
+
+    class Lucky(Refit):
+        """It knows half of the validation pairs, and nothing else."""
+
+        def fit(self, data, weights, key):
+            scores = np.random.default_rng(0).random((data.n_users, data.n_items), np.float32)
+            known = answers if data is validation.train else 0
+            return Embeddings(scores + known, np.eye(data.n_items, dtype=np.float32))
+
+    recipes = [Recipe(Lucky(model="lucky")), recipe_for("ease")]
+    found = backbone.choose(recipes, validation, dataset.inner_folds, 0, effort, Workers(1), ignore_progress)
+    assert found.plain.settings.model == chosen
 
 
 def test_ease_refuses_what_will_not_fit_in_memory(ratings, monkeypatch):

@@ -61,7 +61,7 @@ class Contest:
         self._effort, workers = effort_for(None, len(parts.train)), Workers(1, journal=self._trainings())
         recipes, _ = backbone.candidates(self.settings, None, parts.everything.interactions)
         self.backbone = backbone.choose(
-            recipes, parts.validation, seed, self._effort, workers, ignore_progress
+            recipes, parts.validation, self._dataset.inner_folds, seed, self._effort, workers, ignore_progress
         )
         self._arena = Arena(
             parts.validation, parts.test, self.backbone.plain, seed, self._effort, workers, ignore_progress

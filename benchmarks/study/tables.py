@@ -81,7 +81,7 @@ def _plain(rows: list[Row]) -> str:
                 runs, line = Runs.among(rows, data, model, "plain"), [data, f"`{model}`"]
                 for metric, paper in PUBLISHED[data, model, "plain"].items():
                     share = f"{runs.mean(metric) / paper:.0%}" if runs else ""
-                    line += [f"{paper:.4f}", _with_interval(runs, metric), share]
+                    line += [f"{paper:.5f}", _with_interval(runs, metric), share]
                 yield line
 
     header = (each for name in _METRICS.values() for each in (f"Paper's {name}", "Ours", "Share"))
@@ -97,7 +97,7 @@ def _best(rows: list[Row]) -> str:
             names = ", ".join(f"`{name}`" + f" {count}" * (len(plain) > 1) for name, count in chosen)
             for metric in GROUPED_METRICS:
                 yield [
-                    *(data, names, _METRICS[metric], f"{best_published(data, metric):.4f}"),
+                    *(data, names, _METRICS[metric], f"{best_published(data, metric):.5f}"),
                     *(_with_interval(rules, metric), _mean(gmf, metric), _mean(plain, metric)),
                     *(_gain(plain.gain_over(gmf, metric)), _gain(rules.gain_over(plain, metric))),
                 ]
@@ -111,7 +111,7 @@ def _beside_paper(rows: list[Row], data: str, models: Iterable[str], arms: tuple
         name, _, preset = model.partition(" ")
         runs, plain = (Runs.among(rows, data, model, each) for each in (arm, "plain"))
         paper = PUBLISHED.get((data, name, "rules" if arm == "subset" else arm))
-        theirs = [f"{value:.4f}" for value in paper.values()] if paper else ["", ""]
+        theirs = [f"{value:.5f}" for value in paper.values()] if paper else ["", ""]
         gain = paper and paper["ndcg@20"] / PUBLISHED[data, name, "plain"]["ndcg@20"] - 1
         label = LABELS[arm] + ", `--preset paper`" * bool(preset)
         if runs and arm in ("rules", "subset"):

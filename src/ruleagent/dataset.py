@@ -125,7 +125,7 @@ class Dataset:
         )
 
     def inner_folds(self) -> list[tuple[Pairs, Holdout]]:
-        """More held-out pairs for the search, cut from the training part.
+        """More held-out pairs for the search and the choice of model, cut from the training part.
 
         None with a validation file: it may be cleaner than the log, and then it alone says what is good.
         """

@@ -146,7 +146,13 @@ class Pipeline:
         self._check(given.rules)
         settings = self._settings
         self._backbone = backbone.choose(
-            self._recipes, self._parts.validation, settings.seed, self._effort, self._workers, self._listener
+            self._recipes,
+            self._parts.validation,
+            self.dataset.inner_folds,
+            settings.seed,
+            self._effort,
+            self._workers,
+            self._listener,
         )
         self._workers = self._workers.at_most(self._backbone.plain.recipe.most_threads)
         own = reference_settings(self._backbone.with_losses)

@@ -1,19 +1,22 @@
 """The recommender that a run's rules are judged on: named, the user's own, or the best on validation."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ruleagent.data.events import Interactions
+from ruleagent.arrays import Floats
+from ruleagent.data.events import Interactions, Pairs
 from ruleagent.denoisers import denoiser_named
-from ruleagent.errors import InputError
+from ruleagent.errors import DivergedError, InputError
 from ruleagent.evaluation.holdout import Holdout
 from ruleagent.models import AUTO, GRADIENT_MODELS, MODELS, recipe_for
 from ruleagent.models.base import ModelSettings, Recipe, Refit
-from ruleagent.runtime import Listener, Progress, Workers
+from ruleagent.runtime import Listener, Progress, Workers, stream
 from ruleagent.settings import Settings
 from ruleagent.training.effort import Effort
+from ruleagent.training.trainer import validate
 from ruleagent.training.tuning import Tuned, tune
 
 # EASE's time grows with the cube of this, and a search fits it about a hundred times.
@@ -25,7 +28,7 @@ class Backbone:
     plain: Tuned[Any]
     # What losses are read from: the same model, or `mf` beside one that has no BPR loss.
     with_losses: ModelSettings
-    # The validation NDCG@20 of each model that was considered.
+    # The NDCG@20 that each model was chosen by: on validation, and on any further folds.
     considered: dict[str, float]
 
 
@@ -61,6 +64,7 @@ def candidates(
 def choose(
     recipes: list[Recipe[Any]],
     validation: Holdout,
+    inner_folds: Callable[[], list[tuple[Pairs, Holdout]]],
     seed: int,
     effort: Effort,
     workers: Workers,
@@ -81,13 +85,42 @@ def choose(
     for recipe in recipes:
         results[recipe.start.model] = result = tuned(recipe)
         listener(Progress("result", _describe(result)))
-    best = max(results.values(), key=lambda result: result.ndcg)
+    considered = {name: result.ndcg for name, result in results.items()}
+    # A small validation part is a lottery, and flatters whichever model had the most settings to tune on it.
+    if len(results) > 1 and effort.level == "full" and (folds := [held for _, held in inner_folds()]):
+        listener(Progress("doing", "Comparing the models on folds of the training part"))
+        considered = {name: _pooled(each, validation, folds, seed, workers) for name, each in results.items()}
+        scores = ", ".join(f"{name} {ndcg:.4f}" for name, ndcg in considered.items())
+        listener(Progress("result", f"NDCG@20 with {len(folds)} more fold(s): {scores}."))
+    best = results[max(considered, key=considered.__getitem__)]
     if len(results) > 1:
         listener(Progress("result", f"Chose {best.settings.model}."))
     source = best
     if isinstance(best.settings, Refit):
         source = results.get("mf") or tuned(recipe_for("mf"))
-    return Backbone(best, source.settings, {name: result.ndcg for name, result in results.items()})
+    return Backbone(best, source.settings, considered)
+
+
+def _pooled(
+    tuned: Tuned[Any], validation: Holdout, folds: list[Holdout], seed: int, workers: Workers
+) -> float:
+    """The mean NDCG@20 over validation and refits on the folds, each counted by its scored pairs."""
+
+    def refitted(place: int) -> float:
+        fold, key = folds[place], stream(seed, "choosing", place)
+
+        def ndcg() -> Floats:
+            found = validate(fold, np.ones(len(fold.train)), tuned.settings, key, stop_early=False)
+            return np.array([found.ndcg])
+
+        try:
+            return float(workers.journal.recall(ndcg, key, tuned.settings)[0])
+        except DivergedError:
+            return 0.0
+
+    scores = workers.at_most(tuned.recipe.most_threads).map(refitted, range(len(folds)))
+    sizes = [len(held.relevant) for held in (validation, *folds)]
+    return float(np.average([tuned.ndcg, *scores], weights=sizes))
 
 
 def _obstacle(recipe: Recipe[Any], data: Interactions) -> str | None:
