@@ -121,7 +121,8 @@ def test_a_large_log_is_searched_on_a_sample_and_judged_in_full():
     log = rated_log(users=600)
     run = ruleagent.discover(log, target=TARGET, max_search_pairs=3600, **QUICK)
     assert run.summary["data"]["split"]["users"] == 200
-    assert any("a random 200 of the 600 users" in note for note in run.summary["notes"])
+    (sample_note,) = (note for note in run.summary["notes"] if "a random 200 of the 600 users" in note)
+    assert "confirm them with train --rules" in sample_note
     assert (run.scores.ra_weight[log.rating < 4] < 1).mean() > 0.9
     assert not any(run.recommend(f"{user:04d}").fallback.any() for user in range(0, 600, 30))
 

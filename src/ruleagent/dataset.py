@@ -233,8 +233,8 @@ class Dataset:
         elif self.sampled:
             notes.append(
                 f"The search and the verdict use a random {self._sample.interactions.n_users:,} of the "
-                f"{self.pairs.interactions.n_users:,} users. The rules then apply to all rows. "
-                "To use more, raise --max-search-pairs."
+                f"{self.pairs.interactions.n_users:,} users. The rules then apply to all rows, where they "
+                "can do worse: confirm them with train --rules. To use more users, raise --max-search-pairs."
             )
         return notes + self._target_notes() + self._history_notes() + self._split_notes()
 
