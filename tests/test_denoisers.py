@@ -5,8 +5,15 @@ import torch
 import ruleagent
 from helpers import TARGET, blocks, rated_log
 from ruleagent import InputError
-from ruleagent.denoisers import DENOISERS, DenoisedSettings, bod, deca, denoised, denoiser_named
-from ruleagent.denoisers.pld import WARM_UP_EPOCHS
+from ruleagent.denoisers import (
+    DENOISERS,
+    DenoisedSettings,
+    bod,
+    deca,
+    denoised,
+    denoiser_named,
+    describe_effect,
+)
 from ruleagent.models import GRADIENT_MODELS, recipe_for
 from ruleagent.models.base import Embeddings, changed
 from ruleagent.models.bpr import bpr_loss, margins
@@ -97,7 +104,7 @@ def test_dcf_remembers_losses_by_pair_whatever_the_order_of_a_batch():
 
 def test_pld_prefers_a_users_low_losses_and_at_a_high_temperature_none():
     def mean_score(temperature):
-        pld = at_epoch("pld", temperature, WARM_UP_EPOCHS + 1)
+        pld = at_epoch("pld", temperature, denoiser_named("pld").warm_up + 1)
         lessons = [pld.lesson(MODEL, PAIRS, NEGATIVES, key) for key in range(20)]
         return np.mean(
             [(MODEL.users[each.users] * MODEL.items[each.positives]).sum(axis=1) for each in lessons]
@@ -106,6 +113,14 @@ def test_pld_prefers_a_users_low_losses_and_at_a_high_temperature_none():
     uniform = SCORES.mean()
     assert mean_score(1e9) == pytest.approx(uniform, abs=0.03)
     assert mean_score(0.03) > uniform + 0.5
+
+
+@pytest.mark.parametrize("epochs", [1, 5, 6])
+def test_the_note_says_when_pld_stopped_before_it_acted(epochs):
+    plain = changed(recipe_for("gmf").start, epochs=epochs)
+    pld = DenoisedSettings(**plain.model_dump(), denoiser="pld", strength=0.3)
+    first, second = (fit(DATA, np.ones(len(DATA)), each, 1).embeddings.items for each in (plain, pld))
+    assert ("never acted" in describe_effect("pld", epochs)) == np.allclose(first, second, atol=1e-4)
 
 
 def test_deca_counts_agreement_as_free_and_its_phases_leave_each_others_model_alone():

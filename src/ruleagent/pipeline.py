@@ -18,6 +18,7 @@ from ruleagent.agent.standards import breach
 from ruleagent.arrays import Floats, Mask
 from ruleagent.data.events import Pairs
 from ruleagent.dataset import Dataset
+from ruleagent.denoisers import describe_effect
 from ruleagent.errors import InputError
 from ruleagent.evaluation.holdout import positions
 from ruleagent.journal import Journal
@@ -270,9 +271,7 @@ class Pipeline:
         entries = {"plain": arena.plain()}
         if (denoiser := self._settings.denoiser) is not None:
             entries["cleaned"] = arena.denoised(denoiser)
-            self.note(
-                [f"{denoiser} acts within training: it shapes the model, and every row keeps weight 1."]
-            )
+            self.note([describe_effect(denoiser, entries["cleaned"].tuned.settings.epochs)])
         if weights is not None:
             entries |= {"cleaned": arena.cleaned(*weights), "shuffled": arena.shuffled(*weights)}
         if on_target is not None:

@@ -35,6 +35,13 @@ def denoiser_named(name: str) -> type[Denoiser]:
     return found
 
 
+def describe_effect(name: str, epochs: int) -> str:
+    """A note on what the denoiser did to a model that trained for so many epochs."""
+    if epochs <= denoiser_named(name).warm_up:
+        return f"{name} never acted: validation was best at epoch {epochs}, within its plain warm-up."
+    return f"{name} acts within training: it shapes the model, and every row keeps weight 1."
+
+
 def denoised(recipe: Recipe[Any], name: str) -> Recipe[Any]:
     """The recipe with one more ladder, that of the denoiser's main setting."""
     denoiser = denoiser_named(name)

@@ -15,6 +15,8 @@ class Denoiser(ABC):
     ladder: ClassVar[tuple[float, float, float, float, float]]
     # Whether it has a loss of its own, in PyTorch. Only a model that trains in batches can follow one.
     own_objective: ClassVar[bool] = False
+    # The first epochs, in which it trains plainly.
+    warm_up: ClassVar[int] = 0
 
     def __init__(self, data: Interactions, strength: float, key: int) -> None:
         """`strength` is the value of its main setting."""

@@ -9,16 +9,17 @@ from ruleagent.models.bpr import bpr_loss, margins
 from ruleagent.models.sampling import draw_unseen
 from ruleagent.runtime import generator, stream
 
-_CANDIDATES, WARM_UP_EPOCHS = 5, 5
+_CANDIDATES = 5
 
 
 class PersonalLosses(Denoiser):
     # The temperature.
     ladder = (0.03, 0.1, 0.3, 1, 10)
+    warm_up = 5
 
     def lesson(self, model: Embeddings, pairs: Ints, negatives: Ints, key: int) -> Lesson:
         """It draws users uniformly, so of the batch it keeps only the size."""
-        if self.epoch <= WARM_UP_EPOCHS:
+        if self.epoch <= self.warm_up:
             return self.plain(pairs, negatives)
         data, random = self.data, generator(key, "pld")
         users = np.sort(random.integers(0, data.n_users, len(pairs), np.int32))
