@@ -70,7 +70,8 @@ class Run:
 
         if self._evidence is None:
             raise InputError(
-                "This run has no report, as it has no evidence.json. Run check with its rules to get one."
+                "This run has no report, as it has no evidence.json. Only discover and check write one; "
+                "to report on rules that you have, run check with them."
             )
         examples = examples and self._evidence["examples"] is not None
         return Page(self.rules, self.summary, self.actions, self._evidence).html(examples)
