@@ -1,0 +1,53 @@
+"""What each release promised. It wrote its files under `releases/` itself, so never rewrite them."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import ruleagent
+from helpers import TARGET
+from ruleagent.cli.main import app
+from ruleagent.training import tuning
+from surface import surface
+
+RELEASES = Path(__file__).parent / "releases"
+
+
+def lost():
+    pinned = {line for path in RELEASES.glob("*/surface.txt") for line in path.read_text().splitlines()}
+    return pinned - set(surface())
+
+
+def test_every_name_argument_command_and_flag_of_a_release_is_still_there():
+    assert lost() == set()
+
+
+def test_a_lost_name_attribute_argument_or_command_is_noticed(monkeypatch):
+    monkeypatch.setattr(ruleagent, "__all__", [name for name in ruleagent.__all__ if name != "Shop"])
+    monkeypatch.delattr(ruleagent.Run, "clean")
+    monkeypatch.setattr(ruleagent.Run, "recommend", lambda self, user, count=10: None)
+    monkeypatch.setattr(app, "registered_commands", [])
+    assert lost() >= {"Shop", "Run.clean", "Run.recommend(k=)", "$ ruleagent discover --target <str>"}
+
+
+def test_the_import_paths_in_release_1s_docs_still_work():
+    from ruleagent.runtime import generator, stream
+
+    assert stream(0, "split") == 8002339936503433115
+    assert generator(0, "split").integers(10**9) == 897457282
+
+
+def test_a_run_that_release_1_left_unfinished_goes_on_from_its_work(tmp_path, monkeypatch):
+    folder = shutil.copytree(RELEASES / "1" / "unfinished", tmp_path / "copy")
+    request = {"target": TARGET, "max_actions": 6, "effort": "light", "out": folder / "run", "resume": True}
+    with pytest.raises(ruleagent.InputError, match=r"has changed: seed.*start again"):
+        ruleagent.discover(folder / "log.csv", **request, seed=1)
+
+    events, validate = [], tuning.validate
+    monkeypatch.setattr(tuning, "validate", lambda *a, **k: events.append("tuning") or validate(*a, **k))
+    run = ruleagent.discover(folder / "log.csv", **request, progress=lambda said: events.append(said.text))
+    assert f"Going on from the work in {folder / 'run.partial'}." in events
+    assert "tuning" not in events[: events.index("Starting the agent")]
+    assert run.summary["search"]["actions"] == 6
+    assert sorted(path.name for path in folder.iterdir()) == ["log.csv", "run"]
