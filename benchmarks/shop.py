@@ -6,8 +6,8 @@ from typing import Any
 from common import parser, record, rules_of
 
 import ruleagent
+from ruleagent.api.demo import findings
 from ruleagent.data.shop import PLANTED_KINDS
-from ruleagent.demo import findings
 
 
 def main() -> None:

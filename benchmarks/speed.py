@@ -21,13 +21,13 @@ from implicit.cpu.bpr import BayesianPersonalizedRanking
 from scipy.sparse import csr_matrix
 from threadpoolctl import threadpool_limits
 
-from ruleagent.dataset import Dataset
-from ruleagent.evaluation.holdout import Holdout
+from ruleagent.core.settings import Settings
+from ruleagent.data.holdout import Holdout
 from ruleagent.evaluation.ranking import top_k
 from ruleagent.models import MODELS, recipe_for
 from ruleagent.models.base import Embeddings, changed
-from ruleagent.settings import Settings
 from ruleagent.training.trainer import fit, fit_scorer
+from ruleagent.workflow.dataset import Dataset
 
 EPOCHS = 30
 Row = dict[str, Any]

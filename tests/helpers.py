@@ -8,13 +8,13 @@ import pytest
 from typer.testing import CliRunner
 
 from ruleagent.cli.main import app
+from ruleagent.core.settings import Settings
 from ruleagent.data.events import Interactions, Pairs
+from ruleagent.data.holdout import Holdout
 from ruleagent.data.log import interpret
-from ruleagent.data.reading import read_table
-from ruleagent.evaluation.holdout import Holdout
+from ruleagent.io.reading import read_table
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.parser import parse_condition
-from ruleagent.settings import Settings
 from ruleagent.signals.table import SignalTable
 
 TARGET = "rating >= 4"

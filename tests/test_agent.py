@@ -9,15 +9,15 @@ import ruleagent
 from helpers import TARGET, matcher_of, one_pair_a_row
 from ruleagent import Rule, RuleSet
 from ruleagent.agent.memory import Action, Plan, Proposal, View
-from ruleagent.agent.standards import Kind, confirming_bar, placebo
-from ruleagent.dataset import Dataset
-from ruleagent.pipeline import Pipeline
-from ruleagent.reasoners.builtin import BuiltinReasoner
+from ruleagent.agent.reasoners.builtin import BuiltinReasoner
+from ruleagent.agent.trials.standards import Kind, confirming_bar, placebo
+from ruleagent.core.progress import ignore_progress
+from ruleagent.core.settings import Settings
 from ruleagent.rules.editing import renumbered
 from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.reviews import NO_REVIEWS
-from ruleagent.runtime import ignore_progress
-from ruleagent.settings import Settings
+from ruleagent.workflow.dataset import Dataset
+from ruleagent.workflow.pipeline import Pipeline
 
 
 def rule(when, weight, *children):

@@ -10,8 +10,8 @@ import pytest
 import ruleagent
 from helpers import invoke
 from ruleagent import DriftError, DriftWarning, InputError, RuleSet
-from ruleagent.data import pieces
 from ruleagent.data.log import RESULT_COLUMNS
+from ruleagent.io import pieces
 
 
 def rules_of(*rules, **keys):

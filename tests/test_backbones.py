@@ -5,10 +5,10 @@ import pytest
 
 import ruleagent
 from helpers import TARGET, Neighbours, blocks, interactions, rated_log
+from ruleagent.core.threads import Workers
 from ruleagent.models import GRADIENT_MODELS, MODELS, recipe_for
 from ruleagent.models.base import changed
 from ruleagent.models.own import OwnSettings
-from ruleagent.runtime import Workers
 from ruleagent.training.eraser import erase
 from ruleagent.training.trainer import fit, fit_scorer
 

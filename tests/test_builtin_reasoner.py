@@ -4,11 +4,11 @@ import numpy as np
 
 from helpers import matcher_of, one_pair_a_row
 from ruleagent import RuleSet
-from ruleagent.agent.cuts import cuts_of
 from ruleagent.agent.memory import Effect, Memory, RuleMemory, Trial
 from ruleagent.agent.profile import Profile
-from ruleagent.agent.screening import Screen
-from ruleagent.reasoners.builtin import BuiltinReasoner
+from ruleagent.agent.reasoners.builtin import BuiltinReasoner
+from ruleagent.agent.trials.cuts import cuts_of
+from ruleagent.agent.trials.screening import Screen
 from ruleagent.rules.judgement import judge
 from ruleagent.rules.schema import paths
 from ruleagent.signals.terms import Column

@@ -5,7 +5,10 @@ import torch
 import ruleagent
 from helpers import TARGET, blocks, rated_log
 from ruleagent import InputError
-from ruleagent.denoisers import (
+from ruleagent.models import GRADIENT_MODELS, recipe_for
+from ruleagent.models.base import Embeddings, changed
+from ruleagent.models.bpr import bpr_loss, margins
+from ruleagent.models.denoisers import (
     DENOISERS,
     DenoisedSettings,
     bod,
@@ -14,9 +17,6 @@ from ruleagent.denoisers import (
     denoiser_named,
     describe_effect,
 )
-from ruleagent.models import GRADIENT_MODELS, recipe_for
-from ruleagent.models.base import Embeddings, changed
-from ruleagent.models.bpr import bpr_loss, margins
 from ruleagent.models.sampling import draw_epoch
 from ruleagent.training.trainer import fit
 

@@ -3,8 +3,8 @@ import pytest
 
 import ruleagent
 from helpers import QUICK, TARGET, blocks
+from ruleagent.core.threads import Workers
 from ruleagent.models.mf import MF_RECIPE
-from ruleagent.runtime import Workers
 from ruleagent.training import effort, tuning
 from ruleagent.training.effort import FULL, LIGHT, effort_for
 

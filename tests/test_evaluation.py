@@ -3,7 +3,7 @@ import pytest
 
 from helpers import interactions, log_of
 from ruleagent.data.events import Pairs
-from ruleagent.evaluation.holdout import Holdout
+from ruleagent.data.holdout import Holdout
 from ruleagent.evaluation.metrics import Ranking
 from ruleagent.evaluation.paired import interval, z_score
 from ruleagent.evaluation.ranking import ranks_of, top_k

@@ -9,11 +9,11 @@ import pytest
 import ruleagent
 from helpers import TARGET, interactions, rated_log
 from ruleagent import RuleSet
-from ruleagent.dataset import Dataset
+from ruleagent.core.settings import Settings
 from ruleagent.evaluation.metrics import Ranking
 from ruleagent.evaluation.ranking import top_k
 from ruleagent.models.base import Embeddings
-from ruleagent.settings import Settings
+from ruleagent.workflow.dataset import Dataset
 
 # The other kinds are tested beside their code: order of times and repeats (test_reading), a loss that
 # becomes NaN (test_model), threads and tuning on test (test_api), and saved runs (test_resume).

@@ -6,9 +6,10 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from helpers import blocks, interactions
+from ruleagent.core.model_settings import ModelSettings
 from ruleagent.models import GRADIENT_MODELS, model_for, recipe_for
 from ruleagent.models.adam import Adam
-from ruleagent.models.base import ModelSettings, changed
+from ruleagent.models.base import changed
 from ruleagent.models.batches import Batch, Triples
 from ruleagent.models.bpr import descend
 from ruleagent.models.pytorch import MODULES, TorchModel

@@ -11,10 +11,10 @@ import ruleagent
 from chat_server import KEY, ChatServer, choosing, error, pairs_in, prompt_of, rules, says, scoring
 from helpers import TARGET, log_of, rated_log
 from ruleagent import InputError
+from ruleagent.agent.reasoners.llm.privacy import withheld_columns
+from ruleagent.agent.reasoners.llm.prompting import count_tokens
 from ruleagent.cli.main import app
 from ruleagent.data.events import Pairs
-from ruleagent.reasoners.llm.privacy import withheld_columns
-from ruleagent.reasoners.llm.prompting import count_tokens
 
 CODE = "__import__('pathlib').Path('{}').touch()"
 

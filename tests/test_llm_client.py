@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from chat_server import KEY, ChatServer, Http, error, prompt_of, says
 from ruleagent import InputError
 from ruleagent.agent.reasoner import HaltError
-from ruleagent.reasoners.llm.client import Client, Question
-from ruleagent.reasoners.llm.prompting import Evidence, Prompt, count_tokens
-from ruleagent.reasoners.llm.replies import (
+from ruleagent.agent.reasoners.llm.client import Client, Question
+from ruleagent.agent.reasoners.llm.prompting import Evidence, Prompt, count_tokens
+from ruleagent.agent.reasoners.llm.replies import (
     ConfidenceReflection,
     Greeting,
     Planning,
@@ -22,7 +22,7 @@ from ruleagent.reasoners.llm.replies import (
     portable,
     schema_of,
 )
-from ruleagent.settings import Settings
+from ruleagent.core.settings import Settings
 
 READY = Greeting(ready=True)
 GOOD = '{"ready": true}'

@@ -2,11 +2,13 @@ import numpy as np
 import pytest
 
 from helpers import blocks, interactions
-from ruleagent.models.base import Erasure, ModelSettings
+from ruleagent.core.model_settings import ModelSettings
+from ruleagent.core.threads import Workers
+from ruleagent.evaluation.ranking import rank_held_out
+from ruleagent.models.base import Erasure
 from ruleagent.models.bpr import bpr_loss, descend
 from ruleagent.models.mf import MF_RECIPE, MatrixFactorisation
 from ruleagent.models.sampling import draw_unseen, shuffled
-from ruleagent.runtime import Workers
 from ruleagent.training import influence
 from ruleagent.training.eraser import ERASER_EPOCHS, draw_erasure, erase
 from ruleagent.training.trainer import DivergedError, fit, loss_history, normalised, validate
@@ -183,7 +185,7 @@ def test_early_stopping_reports_an_epoch_that_a_refit_reproduces():
     best = validate(holdout, np.ones(480), SETTINGS.model_copy(update={"epochs": 360}), 4)
     assert best.settings.epochs < 360
     assert (
-        holdout.rank(fit(holdout.train, np.ones(480), best.settings, 4).embeddings).ndcg(20).mean()
+        rank_held_out(holdout, fit(holdout.train, np.ones(480), best.settings, 4).embeddings).ndcg(20).mean()
         == best.ndcg
     )
 

@@ -10,13 +10,14 @@ import pytest
 import ruleagent
 from helpers import QUICK, TARGET, Neighbours, rated_log
 from ruleagent import InputError
-from ruleagent.dataset import Dataset
+from ruleagent.core.progress import ignore_progress
+from ruleagent.core.settings import Settings
+from ruleagent.core.threads import Workers
 from ruleagent.models import recipe_for
 from ruleagent.models.base import Embeddings, Recipe, Refit
-from ruleagent.runtime import Workers, ignore_progress
-from ruleagent.settings import Settings
 from ruleagent.training import backbone
 from ruleagent.training.effort import FULL, LIGHT
+from ruleagent.workflow.dataset import Dataset
 
 
 def test_the_manuals_own_model_has_rules_judged_on_it(ratings, tmp_path, monkeypatch):
@@ -77,7 +78,7 @@ def test_ease_refuses_what_will_not_fit_in_memory(ratings, monkeypatch):
 
 @pytest.mark.parametrize("options", [{"model": "als"}, {"device": "cpu"}])
 def test_a_missing_extra_is_named(ratings, monkeypatch, options):
-    monkeypatch.setattr("ruleagent.errors.find_spec", lambda _: None)
+    monkeypatch.setattr("ruleagent.core.errors.find_spec", lambda _: None)
     with pytest.raises(InputError, match=r"pip install (implicit|torch)"):
         ruleagent.train(ratings, **options)
 

@@ -7,9 +7,9 @@ import pytest
 import ruleagent
 from helpers import log_of
 from ruleagent import InputError
+from ruleagent.core.settings import Settings
 from ruleagent.data.events import Pairs
-from ruleagent.dataset import Dataset
-from ruleagent.settings import Settings
+from ruleagent.workflow.dataset import Dataset
 
 ROWS = [
     ("007", "café", "4.5", "1700000002"),

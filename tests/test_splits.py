@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 from helpers import TARGET, log_of
 from ruleagent import InputError
+from ruleagent.core.settings import Settings
 from ruleagent.data.events import Pairs
 from ruleagent.data.splits import TEST, TRAIN, VALID, split_events
-from ruleagent.dataset import Dataset
-from ruleagent.settings import Settings
+from ruleagent.workflow.dataset import Dataset
 
 KINDS = ["time", "cutoff", "random"]
 

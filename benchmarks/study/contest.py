@@ -10,26 +10,29 @@ from common import rules_of
 from scipy.stats import mannwhitneyu
 
 import ruleagent
-from ruleagent.arrays import Floats
+from ruleagent.agent.reasoners import opener_for
+from ruleagent.core.arrays import Floats
+from ruleagent.core.progress import ignore_progress
+from ruleagent.core.random_streams import stream
+from ruleagent.core.settings import Settings
+from ruleagent.core.threads import Workers
 from ruleagent.data.events import Pairs
-from ruleagent.dataset import Dataset
 from ruleagent.evaluation.metrics import Ranking
+from ruleagent.evaluation.ranking import rank_held_out
 from ruleagent.models.base import Embeddings, Scorer
 from ruleagent.models.bpr import scores
-from ruleagent.pipeline import Pipeline
-from ruleagent.reasoners import opener_for
 from ruleagent.rules.conditions import read_losses
 from ruleagent.rules.judgement import judge
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import Reference, Rule, RuleSet, conditions_in
 from ruleagent.runs.run import Run
-from ruleagent.runtime import Workers, ignore_progress, stream
-from ruleagent.settings import Settings
 from ruleagent.signals.table import SignalTable
 from ruleagent.training import backbone
 from ruleagent.training.effort import effort_for
 from ruleagent.training.trainer import fit_scorer, loss_history, reference_settings
 from ruleagent.verdict.arms import Arena, Entry
+from ruleagent.workflow.dataset import Dataset
+from ruleagent.workflow.pipeline import Pipeline
 from study.cases import case_named
 from study.plan import RIVALS
 from study.pooling import GROUPED_METRICS, by_group
@@ -164,7 +167,7 @@ class Contest:
             )
             for repeat in range(self._effort.seeds_alone if tuned.recipe.seeded else 1)
         ]
-        row = self.metrics([test.rank(model) for model in models]) | {
+        row = self.metrics([rank_held_out(test, model) for model in models]) | {
             "validation_ndcg@20": round(tuned.ndcg, 6),
             "settings": tuned.settings.model_dump(exclude_none=True),
         }

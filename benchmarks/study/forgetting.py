@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ruleagent.arrays import Floats
+from ruleagent.core.arrays import Floats
+from ruleagent.core.random_streams import stream
 from ruleagent.data.events import Pairs
+from ruleagent.evaluation.ranking import rank_held_out
 from ruleagent.models.base import Model
 from ruleagent.rules.judgement import confidence, evidence_from
-from ruleagent.runtime import stream
 from ruleagent.signals.losses import mean_loss
 from ruleagent.training.eraser import erase
 from ruleagent.training.trainer import fit
@@ -23,9 +24,9 @@ def strategies(contest: Contest) -> Iterator[tuple[str, Row]]:
     parts, weights = contest.parts, contest.cleaning(FORGOTTEN[contest.name]).weights
     runs = map(_trained, (contest, contest), (parts.train, parts.train_and_valid), weights)
     for (name, first, _), (_, second, seconds) in zip(*runs, strict=True):
-        validation = float(parts.validation.rank(first.embeddings).ndcg(20).mean())
+        validation = float(rank_held_out(parts.validation, first.embeddings).ndcg(20).mean())
         facts = {"validation_ndcg@20": round(validation, 6), "seconds": round(seconds, 4)}
-        yield name, contest.metrics([parts.test.rank(second.embeddings)]) | facts
+        yield name, contest.metrics([rank_held_out(parts.test, second.embeddings)]) | facts
 
 
 def _trained(contest: Contest, pairs: Pairs, weights: Floats) -> Iterator[tuple[str, Model, float]]:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ruleagent.arrays import Floats
+from ruleagent.core.arrays import Floats
+from ruleagent.core.random_streams import stream
 from ruleagent.evaluation.paired import interval
-from ruleagent.runtime import stream
 from study.store import Row
 
 GROUPS = 20

@@ -11,8 +11,8 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 import ruleagent
-from ruleagent.files import new_file
-from ruleagent.journal import Journal, digest
+from ruleagent.core.cache import Journal, digest
+from ruleagent.io.files import new_file
 
 Row = dict[str, Any]
 KEY = ("data", "model", "arm", "seed")

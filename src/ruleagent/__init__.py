@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 from ruleagent._version import __version__
 
 if TYPE_CHECKING:
-    from ruleagent.api import check, discover, inspect, load, train
+    from ruleagent.api.handover import Matrix, sample, to_matrix, to_recbole
+    from ruleagent.api.production import apply, export
+    from ruleagent.api.runs import check, discover, inspect, load, train
+    from ruleagent.core.errors import DriftError, DriftWarning, InputError, LlmError, RuleAgentError
+    from ruleagent.core.own_model import OwnModel, TrainingData
+    from ruleagent.core.progress import Progress
     from ruleagent.data.shop import Shop, simulate_shop
-    from ruleagent.errors import DriftError, DriftWarning, InputError, LlmError, RuleAgentError
-    from ruleagent.handover import Matrix, sample, to_matrix, to_recbole
-    from ruleagent.models.own import OwnModel, TrainingData
-    from ruleagent.production import apply, export
     from ruleagent.rules.schema import Rule, RuleSet
     from ruleagent.runs.run import Run
-    from ruleagent.runtime import Progress
     from ruleagent.verdict.decision import Verdict
 
 __all__ = [
@@ -49,24 +49,25 @@ __all__ = [
     "train",
 ]
 
-# Searched in this order on first use, so that importing the package loads neither Numba nor DuckDB.
-_HOMES = (
-    "errors",
-    "runtime",
-    "data.shop",
-    "verdict.decision",
-    "rules.schema",
-    "models.own",
-    "api",
-    "production",
-    "handover",
-)
+# Each is imported on first use, so that a command loads only the libraries that it needs.
+_HOMES = {
+    "api.handover": ("Matrix", "sample", "to_matrix", "to_recbole"),
+    "api.production": ("apply", "export"),
+    "api.runs": ("check", "discover", "inspect", "load", "train"),
+    "core.errors": ("DriftError", "DriftWarning", "InputError", "LlmError", "RuleAgentError"),
+    "core.own_model": ("OwnModel", "TrainingData"),
+    "core.progress": ("Progress",),
+    "data.shop": ("Shop", "simulate_shop"),
+    "rules.schema": ("Rule", "RuleSet"),
+    "runs.run": ("Run",),
+    "verdict.decision": ("Verdict",),
+}
 
 
 def __getattr__(name: str) -> Any:
-    for home in _HOMES if name in __all__ else ():
-        if hasattr(module := import_module(f"ruleagent.{home}"), name):
-            return getattr(module, name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"ruleagent.{home}"), name)
     raise AttributeError(f"module 'ruleagent' has no attribute {name!r}")
 
 

@@ -3,9 +3,6 @@
 from dataclasses import replace
 from functools import cached_property
 
-from ruleagent.agent.bench import Bench
-from ruleagent.agent.cuts import Cuts, cuts_of
-from ruleagent.agent.funnel import Candidate, Funnel
 from ruleagent.agent.memory import (
     Action,
     ActionMemory,
@@ -18,15 +15,18 @@ from ruleagent.agent.memory import (
 )
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoner import Reasoner
-from ruleagent.agent.screening import Screen
-from ruleagent.agent.standards import Kind, breach
+from ruleagent.agent.trials.bench import Bench
+from ruleagent.agent.trials.cuts import Cuts, cuts_of
+from ruleagent.agent.trials.funnel import Candidate, Funnel
+from ruleagent.agent.trials.screening import Screen
+from ruleagent.agent.trials.standards import Kind, breach
+from ruleagent.core.errors import InputError
+from ruleagent.core.random_streams import stream
 from ruleagent.data.values import Numbers
-from ruleagent.errors import InputError
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.judgement import Judgement, judge
 from ruleagent.rules.reviews import Reviews
 from ruleagent.rules.schema import Rule
-from ruleagent.runtime import stream
 from ruleagent.signals.terms import Signal
 
 # The paper's Rule-1. It starts as a proposal, and must earn its place like any other.

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ruleagent.agent.actions import Actions
-from ruleagent.agent.bench import Bench
 from ruleagent.agent.memory import Action, Effect, Step
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoner import Account, Halt, HaltError, Reasoner
+from ruleagent.agent.trials.bench import Bench
+from ruleagent.core.progress import Listener, Progress
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.reviews import Reviews
-from ruleagent.runtime import Listener, Progress
 
 PATIENCE = 5
 

@@ -6,17 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from ruleagent.arrays import Floats, Ints
+from ruleagent.core.arrays import Floats, Ints
+from ruleagent.core.random_streams import generator
+from ruleagent.core.settings import NOISY_BELOW
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.judgement import Judgement, confidence, evidence_from
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.reasons import reasons
 from ruleagent.rules.reviews import NO_REVIEWS, Reviews
-from ruleagent.runtime import generator
-from ruleagent.training.eraser import NOISY_BELOW
 
 CONFIDENCE_SAMPLE = 1000
-OUTRANKED = "promising, but other changes went first"
 
 
 class Action(StrEnum):

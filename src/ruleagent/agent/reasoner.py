@@ -5,11 +5,11 @@ from typing import Any, Literal, Protocol
 
 from ruleagent.agent.memory import Memory, Plan, Proposal
 from ruleagent.agent.profile import Profile
-from ruleagent.agent.screening import Screen
+from ruleagent.agent.trials.screening import Screen
+from ruleagent.core.progress import Listener
+from ruleagent.core.settings import Settings
 from ruleagent.data.events import Pairs
 from ruleagent.rules.reviews import Review
-from ruleagent.runtime import Listener
-from ruleagent.settings import Settings
 
 Halt = Literal["call_budget", "endpoint_failed"]
 

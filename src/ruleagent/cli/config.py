@@ -7,8 +7,8 @@ from typing import Any
 import typer
 
 from ruleagent.cli.terminal import errors_as_messages
-from ruleagent.errors import InputError, suggest
-from ruleagent.settings import Settings
+from ruleagent.core.errors import InputError, suggest
+from ruleagent.core.settings import Settings
 
 _PATHS = ("out", "valid", "test", "llm_cache")
 _REPEATABLE = ("derive", "ignore")

@@ -14,7 +14,7 @@ from ruleagent.cli.terminal import console, plain
 
 if TYPE_CHECKING:
     from ruleagent import Rule, Run
-    from ruleagent.demo import Finding
+    from ruleagent.api.demo import Finding
 
 _VERDICT_STYLES = {"helped": "bold green", "hurt": "bold red"}
 

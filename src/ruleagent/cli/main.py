@@ -13,7 +13,7 @@ from ruleagent.cli import display, production, results
 from ruleagent.cli import options as opt
 from ruleagent.cli.config import settings_of
 from ruleagent.cli.terminal import announce, errors_as_messages, print_json, showing_progress
-from ruleagent.settings import Settings
+from ruleagent.core.settings import Settings
 
 app = typer.Typer(
     help="Discover readable rules for the interactions that mislead a recommender.",
@@ -76,7 +76,7 @@ def demo(
     """Discover rules on a simulated shop log, and see how much of its planted noise they find."""
     import pyarrow.parquet
 
-    from ruleagent.demo import findings
+    from ruleagent.api.demo import findings
 
     with errors_as_messages():
         shop = ruleagent.simulate_shop(seed=seed)

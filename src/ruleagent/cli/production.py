@@ -12,7 +12,7 @@ from ruleagent.cli import display
 from ruleagent.cli import options as opt
 from ruleagent.cli.config import settings_of
 from ruleagent.cli.terminal import announce, errors_as_messages, print_json, showing_progress
-from ruleagent.settings import DEFAULT_SIGNALS_TABLE, DEFAULT_TABLE
+from ruleagent.core.settings import DEFAULT_SIGNALS_TABLE, DEFAULT_TABLE
 
 app = typer.Typer()
 
@@ -143,7 +143,7 @@ def sample(
     quiet: opt.Quiet = False,
 ) -> None:
     """Take all rows of the most active users, to discover rules on before training on the full log."""
-    from ruleagent.data.writing import write_tables
+    from ruleagent.io.writing import write_tables
 
     with errors_as_messages():
         with showing_progress(quiet) as progress:

@@ -9,7 +9,7 @@ import ruleagent
 from ruleagent.cli import display
 from ruleagent.cli import options as opt
 from ruleagent.cli.terminal import announce, errors_as_messages, print_json
-from ruleagent.files import check_file_destination, new_file
+from ruleagent.io.files import check_file_destination, new_file
 
 app = typer.Typer()
 
@@ -51,7 +51,7 @@ def recommend(
     quiet: opt.Quiet = False,
 ) -> None:
     """Recommend unseen items from a run's model: for one user, a new user, or all."""
-    from ruleagent.data.writing import is_parquet, write_file
+    from ruleagent.io.writing import is_parquet, write_file
 
     with errors_as_messages():
         if (user is not None) + bool(item) + everyone != 1:

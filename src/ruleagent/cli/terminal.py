@@ -13,8 +13,8 @@ from rich.progress import Progress as Spinner
 from rich.progress import SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
-from ruleagent.errors import InputError, RuleAgentError
-from ruleagent.runtime import Listener, Progress
+from ruleagent.core.errors import InputError, RuleAgentError
+from ruleagent.core.progress import Listener, Progress
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 

@@ -1,1 +1,1 @@
-"""Reading a log, and turning it into pairs and splits."""
+"""What the cells of a log mean: column roles, types, pairs and splits."""

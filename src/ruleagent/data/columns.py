@@ -4,11 +4,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ruleagent.arrays import Mask
+from ruleagent.core.arrays import Mask
+from ruleagent.core.settings import Decimal
 from ruleagent.data.numbers import parse_cells, style_of_file, styles_of
-from ruleagent.data.table import RawTable
-from ruleagent.data.values import MISSING_SPELLINGS, Texts, as_text, plain_array
-from ruleagent.settings import Decimal
+from ruleagent.data.values import Texts
+from ruleagent.io.cells import MISSING_SPELLINGS, as_text, plain_array
+from ruleagent.io.table import RawTable
 
 
 def only(array: pa.Array, rows: Mask) -> pa.Array:

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from dateutil import parser
 
-from ruleagent.settings import DateOrder
+from ruleagent.core.settings import DateOrder
 
 SPELLED_OUT: dict[DateOrder, str] = {
     "dmy": "day/month/year",

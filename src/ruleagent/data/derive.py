@@ -7,9 +7,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from ruleagent.arrays import Floats
+from ruleagent.core.arrays import Floats
+from ruleagent.core.errors import InputError, no_such_column
 from ruleagent.data.values import Numbers, Values
-from ruleagent.errors import InputError, no_such_column
 
 _Value = TypeVar("_Value")
 _SIGNS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/"}

@@ -5,12 +5,13 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
-from ruleagent.arrays import Floats, Ints, Mask
+from ruleagent.core.arrays import Floats, Ints, Mask
+from ruleagent.core.errors import InputError
 from ruleagent.data.roles import Roles
 from ruleagent.data.values import Numbers, Texts, Values
-from ruleagent.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,3 +159,8 @@ class Pairs:
             return self.any_event(values.codes != values.codes[first])
         missing = values.missing
         return self.any_event((values.values != values.values[first]) & ~(missing & missing[first]))
+
+
+def positions(ids: pa.Array, among: pa.Array) -> Ints:
+    """The place of each ID, or -1."""
+    return np.asarray(pc.index_in(ids, among).fill_null(-1), np.int32)

@@ -7,18 +7,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ruleagent.arrays import Ints, Mask
+from ruleagent.core.arrays import Ints, Mask
+from ruleagent.core.cache import digest
+from ruleagent.core.errors import InputError, no_such_column
+from ruleagent.core.settings import DateOrder, Decimal, Settings
 from ruleagent.data.columns import ColumnParser, only, read_ids
 from ruleagent.data.dates import SPELLED_OUT
 from ruleagent.data.derive import derive_column
 from ruleagent.data.events import Events
 from ruleagent.data.roles import Roles, find_roles
-from ruleagent.data.table import RawTable
 from ruleagent.data.times import NO_TIME, doubt_about_numbers, to_microseconds
-from ruleagent.data.values import Numbers, Texts, Values, is_text, stray_text, to_values
-from ruleagent.errors import InputError, no_such_column
-from ruleagent.journal import digest
-from ruleagent.settings import DateOrder, Decimal, Settings
+from ruleagent.data.values import Numbers, Texts, Values, stray_text, to_values
+from ruleagent.io.cells import is_text
+from ruleagent.io.table import RawTable
 
 RESULT_COLUMNS = ["ra_confidence", "ra_weight", "ra_rule", "ra_reason"]
 NOT_KEPT = "not kept"

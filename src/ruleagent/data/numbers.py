@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ruleagent.data.values import MISSING_SPELLINGS, all_match, as_text, is_text
-from ruleagent.settings import Decimal
+from ruleagent.core.settings import Decimal
+from ruleagent.io.cells import MISSING_SPELLINGS, all_match, as_text, is_text
 
 _MARKS: dict[Decimal, str] = {"point": ".", "comma": ","}
 _NUMBER = r"^[+-]?(([1-9]\d?\d?([GROUP '\x{a0}\x{202f}]\d{3})+|\d+)([MARK]\d*)?|[MARK]\d+)([eE][+-]?\d+)?$"

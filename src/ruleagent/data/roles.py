@@ -7,36 +7,15 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ruleagent.data.table import RawTable
+from ruleagent.core.errors import InputError, no_such_column
+from ruleagent.core.settings import NO_COLUMN, Settings
 from ruleagent.data.times import looks_like_time
-from ruleagent.data.values import as_text, is_text, plain_array
-from ruleagent.errors import InputError, no_such_column
-from ruleagent.settings import NO_COLUMN, Settings
+from ruleagent.io.cells import as_text, is_text, plain_array
+from ruleagent.io.column_names import MADE_UP_NAMES, ROLE_PATTERNS, squeeze
+from ruleagent.io.table import RawTable
 
 # In the metadata of an Arrow or Parquet table.
 ROLES_KEY = b"ruleagent.columns"
-# A file with no header gets these, and keeps them when it is written out again.
-MADE_UP_NAMES = ["column1", "column2"]
-_ID = "(id|ids|idx|index|key|no|num|number|code|uuid)?"
-# For each role, patterns over a name's letters and digits, from the surest to the weakest.
-_PATTERNS = {
-    "user": (
-        f"user{_ID}|uid",
-        f"(customer|visitor|member|reviewer|account|client|shopper|buyer|viewer|listener|reader|player){_ID}",
-        f"username|(session|profile|person|cust){_ID}|.*userid",
-    ),
-    "item": (
-        f"item{_ID}|iid",
-        f"(product|movie|video|track|song|book|game|article|news|content|stock|listing){_ID}|sku|asin|isbn",
-        f"(artist|album|business|venue|place|poi|anime|recipe|post|page|offer|ad|app|course){_ID}|.*itemid",
-        "(item|product|movie|video|track|song|book|game)(name|title)",
-    ),
-    "time": (
-        "(event|unix)?(timestamp|datetime|time|ts)(s|ms|us|ns|utc)?",
-        "(event)?date|.+timestamp|(created|occurred|clicked|viewed|played|rated|purchased)at|t",
-        "(invoice|order|purchase|transaction|review|unixreview|click|view|rating|created)(date|time|datetime)",
-    ),
-}
 
 
 @dataclass(frozen=True)
@@ -48,15 +27,6 @@ class Roles:
     @property
     def names(self) -> list[str]:
         return [name for name in (self.user, self.item, self.time) if name is not None]
-
-
-def squeeze(name: str) -> str:
-    """A name's letters and digits in lower case, less a type suffix such as `:token`."""
-    return re.sub(r"[^a-z0-9]", "", re.sub(r":(token|float)(_seq)?$", "", name.casefold()))
-
-
-def names_a_role(name: str) -> bool:
-    return any(re.fullmatch(pattern, squeeze(name)) for tiers in _PATTERNS.values() for pattern in tiers[:2])
 
 
 def find_roles(table: RawTable, settings: Settings) -> tuple[Roles, list[str]]:
@@ -78,7 +48,7 @@ def find_roles(table: RawTable, settings: Settings) -> tuple[Roles, list[str]]:
         return [name for name in names if name not in found.values() and name not in settings.ignore]
 
     notes: list[str] = []
-    for role in _PATTERNS:
+    for role in ROLE_PATTERNS:
         if (
             role not in found
             and not (timeless and role == "time")
@@ -140,7 +110,9 @@ def _glimpse(table: RawTable, name: str) -> str:
 
 
 def _by_name(free: list[str], role: str, notes: list[str]) -> str | None:
-    tiers = [[name for name in free if re.fullmatch(pattern, squeeze(name))] for pattern in _PATTERNS[role]]
+    tiers = [
+        [name for name in free if re.fullmatch(pattern, squeeze(name))] for pattern in ROLE_PATTERNS[role]
+    ]
     candidates = list(dict.fromkeys(name for tier in tiers for name in tier))
     if not candidates:
         return None

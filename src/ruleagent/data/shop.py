@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from ruleagent.arrays import Floats, Ints
-from ruleagent.errors import InputError
-from ruleagent.runtime import generator
+from ruleagent.core.arrays import Floats, Ints
+from ruleagent.core.errors import InputError
+from ruleagent.core.random_streams import generator
 
 PLANTED_KINDS = ("misclick", "bot", "autoplay")
 _START = 1_767_225_600

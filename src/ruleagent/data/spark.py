@@ -5,10 +5,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from ruleagent.core.errors import InputError
+from ruleagent.core.settings import Settings
 from ruleagent.data.roles import Roles, find_roles
-from ruleagent.data.table import RawTable
-from ruleagent.errors import InputError
-from ruleagent.settings import Settings
+from ruleagent.io.table import RawTable
 
 _BUCKETS = 2**40
 SPARK_FRAME = "the Spark frame"

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ruleagent.arrays import Floats, Ints, Mask
+from ruleagent.core.arrays import Floats, Ints, Mask
+from ruleagent.core.errors import InputError
+from ruleagent.core.random_streams import generator
+from ruleagent.core.settings import SplitKind
 from ruleagent.data.events import Pairs
-from ruleagent.errors import InputError
-from ruleagent.runtime import generator
-from ruleagent.settings import SplitKind
 
 TRAIN, VALID, TEST = 0, 1, 2
 _NEVER = np.iinfo(np.int64).max

@@ -6,11 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ruleagent.arrays import Floats, Ints
+from ruleagent.core.arrays import Floats, Ints
+from ruleagent.core.errors import InputError, UnclearDatesError
+from ruleagent.core.settings import DateOrder
 from ruleagent.data.dates import SPELLED_OUT, depends_on_order, microseconds_of
-from ruleagent.data.values import NUMBER_PATTERN, Texts, all_match, as_text
-from ruleagent.errors import InputError, UnclearDatesError
-from ruleagent.settings import DateOrder
+from ruleagent.data.values import Texts
+from ruleagent.io.cells import NUMBER_PATTERN, all_match, as_text
 
 NO_TIME = np.iinfo(np.int64).min
 _COMPACT_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([0-2]\d[0-5]\d[0-5]\d)?$"

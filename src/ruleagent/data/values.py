@@ -6,10 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ruleagent.arrays import Floats, Ints, Mask
+from ruleagent.core.arrays import Floats, Ints, Mask
+from ruleagent.io.cells import NUMBER_PATTERN, as_text
 
-MISSING_SPELLINGS = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N")
-NUMBER_PATTERN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _MOST_STRAY_SHARE = 0.01
 
 
@@ -57,42 +56,6 @@ class Texts:
 
 
 Values = Numbers | Texts
-
-
-def is_text(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
-
-
-def plain_array(column: pa.ChunkedArray | pa.Array) -> pa.Array:
-    """One contiguous array, with categoricals decoded and one kind of text."""
-    array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-    if pa.types.is_dictionary(array.type):
-        array = plain_array(array.dictionary).take(array.indices)
-    return array.cast(pa.large_string()) if is_text(array.type) else array
-
-
-def as_written(array: pa.Array) -> pa.Array:
-    try:
-        return array.cast(pa.large_string())
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        cells = [None if cell is None else str(cell) for cell in array.to_pylist()]
-        return pa.array(cells, pa.large_string())
-
-
-def as_text(array: pa.Array, missing: tuple[str, ...] = MISSING_SPELLINGS) -> pa.Array:
-    """Any array as trimmed text, null where it is blank or spells a missing value."""
-    if pa.types.is_floating(array.type):
-        # Frames turn integer IDs with gaps into floats; 1e15 must not become "1e+15".
-        array = pc.if_else(pc.is_nan(array), None, array)
-        if pc.all(pc.and_(pc.equal(array, pc.floor(array)), pc.less(pc.abs(array), 2.0**63))).as_py():
-            array = array.cast(pa.int64(), safe=False)
-    text = pc.utf8_trim_whitespace(as_written(array))
-    return pc.if_else(pc.is_in(text, pa.array(missing, pa.large_string())), None, text)
-
-
-def all_match(text: pa.Array, pattern: str) -> bool:
-    """Of the values that are there; False if there are none."""
-    return bool(pc.all(pc.match_substring_regex(text, pattern)).as_py())
 
 
 def first_word(texts: Texts) -> str | None:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ruleagent.arrays import Floats, Ints
+from ruleagent.core.arrays import Floats, Ints
 
 REPORTED_CUTOFFS = (10, 20)
 HEAD_OF_LIST = 50

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import stdtrit
 
-from ruleagent.arrays import Floats
+from ruleagent.core.arrays import Floats
 
 
 def z_score(differences: Floats) -> float:

@@ -7,16 +7,22 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ruleagent.arrays import Floats, Ints, kernel
+from ruleagent.core.arrays import Floats, Ints, kernel
+from ruleagent.core.threads import Workers
 from ruleagent.data.events import Interactions
+from ruleagent.data.holdout import Holdout
+from ruleagent.evaluation.metrics import Ranking
 from ruleagent.models.base import Scorer
-from ruleagent.runtime import Workers
 
 USERS_PER_BLOCK = 512
 _MOST_SCORES_PER_BLOCK = 2**24
 _BLOCKS_PER_JOB = 2
 # Few items enter a full list, so runs of this many are first tested at once.
 _RUN = 64
+
+
+def rank_held_out(holdout: Holdout, model: Scorer) -> Ranking:
+    return Ranking(holdout.relevant.users, ranks_of(model, holdout.train, holdout.relevant))
 
 
 def ranks_of(model: Scorer, seen: Interactions, wanted: Interactions, block: int = USERS_PER_BLOCK) -> Ints:

@@ -3,16 +3,17 @@
 from dataclasses import replace
 from typing import Any
 
-from ruleagent.errors import InputError, missing_extra, suggest
+from ruleagent.core.errors import InputError, missing_extra, suggest
+from ruleagent.core.model_settings import ModelSettings
+from ruleagent.core.settings import Device
 from ruleagent.models.als import ALS_RECIPE
-from ruleagent.models.base import ModelMaker, ModelSettings, Recipe, changed
+from ruleagent.models.base import ModelMaker, Recipe, changed
 from ruleagent.models.batched import BATCHED_MF_RECIPE, BatchedModel
 from ruleagent.models.ease import EASE_RECIPE
 from ruleagent.models.gmf import GMF_RECIPE, GeneralisedFactorisation
 from ruleagent.models.lightgcn import LIGHTGCN_RECIPE, LightGcn
 from ruleagent.models.mf import MF_RECIPE, MatrixFactorisation
 from ruleagent.models.xsimgcl import XSIMGCL_RECIPE, XSimGcl
-from ruleagent.settings import Device
 
 # For each name, the recipe and the class under each optimiser. The first is the default.
 GRADIENT_MODELS: dict[str, dict[str, tuple[Recipe[ModelSettings], ModelMaker]]] = {

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ruleagent.arrays import Floats, kernel
+from ruleagent.core.arrays import Floats, kernel
 from ruleagent.models.memory import aligned
 
 _MEAN_DECAY, _SQUARE_DECAY, _EPSILON = 0.9, 0.999, 1e-8

@@ -3,11 +3,11 @@
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from ruleagent.arrays import Floats
+from ruleagent.core.arrays import Floats
+from ruleagent.core.errors import DivergedError, missing_extra
+from ruleagent.core.random_streams import generator
 from ruleagent.data.events import Interactions
-from ruleagent.errors import DivergedError, missing_extra
 from ruleagent.models.base import Embeddings, Recipe, Refit
-from ruleagent.runtime import generator
 
 
 class AlsSettings(Refit):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ruleagent.arrays import Floats, kernel
+from ruleagent.core.arrays import Floats, kernel
 from ruleagent.models.base import Embeddings, Erasure, Model, Teacher
 
 # The average leans on about the latest third of the epochs.

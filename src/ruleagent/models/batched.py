@@ -5,10 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from ruleagent.arrays import Floats, Ints, kernel
+from ruleagent.core.arrays import Floats, Ints, kernel
+from ruleagent.core.model_settings import ModelSettings
 from ruleagent.data.events import Interactions
 from ruleagent.models.adam import Adam
-from ruleagent.models.base import Embeddings, Erasure, Model, ModelSettings, Recipe, Teacher
+from ruleagent.models.base import Embeddings, Erasure, Model, Recipe, Teacher
 from ruleagent.models.batches import Batch, Triples, batches, initial_table, steps_of
 from ruleagent.models.memory import aligned, prefetch
 from ruleagent.models.sampling import draw_steps

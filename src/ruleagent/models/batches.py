@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ruleagent.arrays import Floats, Ints
+from ruleagent.core.arrays import Floats, Ints
+from ruleagent.core.model_settings import ModelSettings
+from ruleagent.core.random_streams import generator, stream
 from ruleagent.data.events import Interactions
-from ruleagent.models.base import Erasure, ModelSettings
+from ruleagent.models.base import Erasure
 from ruleagent.models.sampling import draw_epoch
-from ruleagent.runtime import generator, stream
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ruleagent.arrays import Floats, Ints, kernel
+from ruleagent.core.arrays import Floats, Ints, kernel
 from ruleagent.models.memory import prefetch
 
 # A step that would move its own margin further is shortened. Without this, a high rate and a large

@@ -10,9 +10,9 @@ import psutil
 from scipy.linalg import lapack
 from scipy.sparse import csr_array
 
-from ruleagent.arrays import Floats, Ints
+from ruleagent.core.arrays import Floats, Ints
+from ruleagent.core.errors import DivergedError
 from ruleagent.data.events import Interactions
-from ruleagent.errors import DivergedError
 from ruleagent.models.base import Recipe, Refit
 
 _ROWS_AT_ONCE = 512

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ruleagent.arrays import Floats
+from ruleagent.core.arrays import Floats
 from ruleagent.models.base import changed
 from ruleagent.models.batched import BATCHED_MF_RECIPE, BatchedModel
 from ruleagent.models.batches import Batch

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ruleagent.arrays import Floats, Ints, kernel
+from ruleagent.core.arrays import Floats, Ints, kernel
 from ruleagent.data.events import Interactions
 from ruleagent.models.memory import prefetch
 

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from ruleagent.arrays import Floats
+from ruleagent.core.arrays import Floats
+from ruleagent.core.model_settings import ModelSettings
 from ruleagent.data.events import Interactions
-from ruleagent.models.base import ModelSettings, Recipe
+from ruleagent.models.base import Recipe
 from ruleagent.models.batched import BatchedModel
 from ruleagent.models.batches import Batch
 from ruleagent.models.graph import Graph

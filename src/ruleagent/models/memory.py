@@ -9,7 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ruleagent.arrays import Floats
+from ruleagent.core.arrays import Floats
 
 _LINE_BYTES = 64
 

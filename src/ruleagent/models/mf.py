@@ -5,12 +5,13 @@ from typing import Self
 
 import numpy as np
 
-from ruleagent.arrays import Floats
+from ruleagent.core.arrays import Floats
+from ruleagent.core.model_settings import ModelSettings
+from ruleagent.core.random_streams import generator
 from ruleagent.data.events import Interactions
-from ruleagent.models.base import Embeddings, Erasure, Model, ModelSettings, Recipe, Teacher
+from ruleagent.models.base import Embeddings, Erasure, Model, Recipe, Teacher
 from ruleagent.models.bpr import descend
 from ruleagent.models.sampling import draw_epoch, draw_steps
-from ruleagent.runtime import generator
 
 _INITIAL_SPREAD = 0.01
 # It steps after every pair, but a denoiser compares the losses of a batch.

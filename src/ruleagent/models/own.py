@@ -2,44 +2,21 @@
 
 import copy
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import ArrayLike, NDArray
 from pydantic import Field
 from scipy.sparse import csr_matrix
 
-from ruleagent.arrays import Floats, Ints
+from ruleagent.core.arrays import Floats, Ints
+from ruleagent.core.errors import InputError
+from ruleagent.core.own_model import OwnModel, TrainingData
 from ruleagent.data.events import Interactions
-from ruleagent.errors import InputError
 from ruleagent.models.base import Refit
 
 # Most libraries take no larger seed.
 _SEEDS = 2**31
-
-
-@dataclass(frozen=True, eq=False)
-class TrainingData:
-    """What an `OwnModel` is fitted on; not constructed directly."""
-
-    # Users by items. The entries are the pairs' weights, with mean 1. A pair of weight 0 has none.
-    weights: csr_matrix
-    # The ID of each row and of each column, as text. They differ from fit to fit.
-    user_ids: list[str]
-    item_ids: list[str]
-    seed: int
-
-
-@runtime_checkable
-class OwnModel(Protocol):
-    """Pass an untrained object with these methods as `model`. Each fit is of a fresh deep copy."""
-
-    def fit(self, data: TrainingData) -> object:
-        """Train on the weighted pairs."""
-
-    def score(self, users: NDArray[np.int32]) -> ArrayLike:
-        """For each of these rows of `data.weights`, a score for each column. Higher is better."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ruleagent.arrays import Floats
+from ruleagent.core.arrays import Floats
+from ruleagent.core.model_settings import ModelSettings
 from ruleagent.data.events import Interactions
-from ruleagent.models.base import Embeddings, Erasure, Model, ModelSettings
+from ruleagent.models.base import Embeddings, Erasure, Model
 from ruleagent.models.batches import Batch, batches, initial_table
 from ruleagent.models.xsimgcl import TEMPERATURE, contrast_weight, contrasted_rows, noise_for
 

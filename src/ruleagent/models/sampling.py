@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ruleagent.arrays import Ints, kernel
+from ruleagent.core.arrays import Ints, kernel
+from ruleagent.core.random_streams import stream
 from ruleagent.data.events import Interactions
-from ruleagent.runtime import stream
 
 
 def draw_epoch(data: Interactions, key: int) -> tuple[Ints, Ints]:

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from ruleagent.arrays import Floats, Ints, kernel
-from ruleagent.models.base import ModelSettings, Recipe
+from ruleagent.core.arrays import Floats, Ints, kernel
+from ruleagent.core.model_settings import ModelSettings
+from ruleagent.core.random_streams import generator
+from ruleagent.models.base import Recipe
 from ruleagent.models.batches import Batch
 from ruleagent.models.lightgcn import LightGcn
-from ruleagent.runtime import generator
 
 NOISE, TEMPERATURE, PAPER_CONTRAST = 0.2, 0.15, 0.2
 # The contrast costs the square of its rows, so a large batch lends it only this many users, and items.

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from ruleagent.errors import shell_quoted
-from ruleagent.settings import Settings
+from ruleagent.core.errors import shell_quoted
+from ruleagent.core.settings import Settings
 
 _NO_EFFECT = ("threads", "llm_cache", "llm_timeout", "llm_concurrency", "examples")
 

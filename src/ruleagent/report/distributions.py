@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ruleagent.arrays import Floats, Ints, Mask
+from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.data.values import Numbers, Texts, Values
 from ruleagent.rules.conditions import Comparison, comparisons
 from ruleagent.rules.judgement import Judgement

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ruleagent.arrays import Floats, Ints
+from ruleagent.core.arrays import Floats, Ints
+from ruleagent.core.random_streams import generator
+from ruleagent.data.holdout import Holdout
 from ruleagent.data.log import Log
-from ruleagent.data.values import as_written, plain_array
-from ruleagent.evaluation.holdout import Holdout
 from ruleagent.evaluation.metrics import Ranking
 from ruleagent.evaluation.paired import interval
+from ruleagent.io.cells import as_written, plain_array
 from ruleagent.report.distributions import distributions_of, only_tested
 from ruleagent.rules.conditions import comparisons
 from ruleagent.rules.judgement import Judgement
@@ -21,7 +22,6 @@ from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.reasons import reasons
 from ruleagent.rules.reviews import Reviews
 from ruleagent.rules.schema import condition_of
-from ruleagent.runtime import generator
 from ruleagent.signals.terms import column_of
 from ruleagent.verdict.arms import Arm
 

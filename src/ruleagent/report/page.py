@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ruleagent.agent.memory import OUTRANKED
+from ruleagent.core.settings import LlmOptions
 from ruleagent.report import charts
 from ruleagent.report.command import command_of
 from ruleagent.report.distributions import only_tested
 from ruleagent.report.evidence import Json, shortened
 from ruleagent.report.redaction import IdRemover, without_cells
+from ruleagent.rules.editing import OUTRANKED
 from ruleagent.rules.reasons import heading
 from ruleagent.rules.schema import RuleSet, condition_of, paths
 from ruleagent.rules.words import in_words
-from ruleagent.settings import LlmOptions
 from ruleagent.verdict.decision import Margin
 
 MOST_BYTES = 3_000_000

@@ -1,6 +1,6 @@
 """A rule file's rules, as they are wanted on another log."""
 
-from ruleagent.errors import InputError
+from ruleagent.core.errors import InputError
 from ruleagent.rules.conditions import (
     Comparison,
     Condition,

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from ruleagent.rules.schema import Rule
 
 Tree = tuple[Rule, ...]
+# Why a change was not kept, where nothing spoke against it. Saved runs hold these very words.
+OUTRANKED = "promising, but other changes went first"
 
 
 def renumbered(rules: Tree, prefix: str = "") -> Tree:

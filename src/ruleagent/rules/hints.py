@@ -7,8 +7,8 @@ import re
 
 import numpy as np
 
-from ruleagent.data.roles import squeeze
 from ruleagent.data.values import Numbers, Texts, round_significant
+from ruleagent.io.column_names import squeeze
 from ruleagent.rules.conditions import Comparison, Condition, OverEvents
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.signals.terms import Column, Percentile, Signal

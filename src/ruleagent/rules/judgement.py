@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ruleagent.arrays import Floats, Ints, Mask
+from ruleagent.core.arrays import Floats, Ints, Mask
+from ruleagent.core.settings import NOISY_BELOW
 from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents, parts_of, percentile_name
 from ruleagent.rules.matching import Matcher, PairMatcher
 from ruleagent.rules.schema import Found, Rule, condition_of, paths
 from ruleagent.signals.losses import rank_within
 from ruleagent.signals.terms import Percentile
-from ruleagent.training.eraser import NOISY_BELOW
 
 NO_RULE = -1
 _WEIGHTS_SAY = 0.2

@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ruleagent.arrays import Floats, Mask
+from ruleagent.core.arrays import Floats, Mask
+from ruleagent.core.errors import InputError, no_such_column
 from ruleagent.data.events import Events
-from ruleagent.data.values import NUMBER_PATTERN, Numbers, Texts, Values, first_word
-from ruleagent.errors import InputError, no_such_column
+from ruleagent.data.values import Numbers, Texts, Values, first_word
+from ruleagent.io.cells import NUMBER_PATTERN
 from ruleagent.rules.conditions import (
     Comparison,
     Condition,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
 
-from ruleagent.errors import InputError, suggest
+from ruleagent.core.errors import InputError, suggest
 from ruleagent.rules.conditions import Comparison, Condition, Constant, Operator, OverEvents, join
 from ruleagent.signals.catalogue import BARE_NAMES, CATALOGUE, KEYWORDS, usage
 from ruleagent.signals.definition import Parameter

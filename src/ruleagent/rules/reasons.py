@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ruleagent.arrays import Ints
+from ruleagent.core.arrays import Ints
 from ruleagent.data.values import Numbers, Texts, format_number, round_significant
 from ruleagent.rules.conditions import (
     Comparison,

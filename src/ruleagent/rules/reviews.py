@@ -7,11 +7,10 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from ruleagent.arrays import Floats, Ints
-from ruleagent.data.events import Pairs
-from ruleagent.evaluation.holdout import positions
+from ruleagent.core.arrays import Floats, Ints
+from ruleagent.core.settings import NOISY_BELOW
+from ruleagent.data.events import Pairs, positions
 from ruleagent.rules.judgement import Judgement
-from ruleagent.training.eraser import NOISY_BELOW
 
 # What `ra_rule` holds for a reviewed pair.
 REVIEWED = "llm_review"

@@ -9,11 +9,11 @@ from typing import Any, Literal, Self
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from ruleagent.errors import InputError, first_problem
-from ruleagent.models.base import ModelSettings
+from ruleagent.core.errors import InputError, first_problem
+from ruleagent.core.model_settings import ModelSettings
+from ruleagent.core.settings import MOST_RULES, NO_COLUMN, DateOrder, Decimal, Settings
 from ruleagent.rules.conditions import Condition
 from ruleagent.rules.parser import parse_condition
-from ruleagent.settings import MOST_RULES, NO_COLUMN, DateOrder, Decimal, Settings
 
 FORMAT_VERSION = 1
 MOST_DEPTH = 16

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ruleagent.errors import InputError
-from ruleagent.files import check_writable
+from ruleagent.core.errors import InputError
+from ruleagent.io.files import check_writable
 
 _RUN_FILES = frozenset(
     {

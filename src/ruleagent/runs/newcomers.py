@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ruleagent.arrays import Floats, Ints
+from ruleagent.core.arrays import Floats, Ints
 from ruleagent.data.events import Interactions
 from ruleagent.models.base import Scorer
 from ruleagent.models.ease import Ease

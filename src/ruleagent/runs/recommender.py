@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ruleagent.arrays import Floats, Ints, Mask
+from ruleagent.core.arrays import Floats, Ints, Mask
+from ruleagent.core.errors import InputError
 from ruleagent.data.events import Interactions, Pairs
 from ruleagent.data.log import Log
-from ruleagent.data.values import as_text, plain_array
-from ruleagent.errors import InputError
 from ruleagent.evaluation.ranking import top_k
+from ruleagent.io.cells import as_text, plain_array
 from ruleagent.models.base import Scorer
 from ruleagent.runs.newcomers import scores_from_items
 from ruleagent.runs.scorers import Storable, from_arrays, storable, to_arrays

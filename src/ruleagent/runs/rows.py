@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from ruleagent.arrays import Floats, Mask
-from ruleagent.data import frames
+from ruleagent.core.arrays import Floats, Mask
 from ruleagent.data.log import RESULT_COLUMNS, Log, skip_reasons
-from ruleagent.data.writing import write_tables
+from ruleagent.io import frames
+from ruleagent.io.writing import write_tables
 from ruleagent.rules.judgement import NO_RULE, Judgement
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.reasons import reasons

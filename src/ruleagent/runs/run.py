@@ -12,14 +12,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ruleagent.data import frames
-from ruleagent.data.values import as_text, plain_array
-from ruleagent.errors import InputError
+from ruleagent.core.errors import InputError
+from ruleagent.core.settings import Settings
+from ruleagent.io import frames
+from ruleagent.io.cells import as_text, plain_array
 from ruleagent.rules.schema import Columns, RuleSet, check_format_version
 from ruleagent.runs.folder import check_destination, locked, new_folder
 from ruleagent.runs.recommender import Recommender, id_text
 from ruleagent.runs.rows import Rows
-from ruleagent.settings import Settings
 from ruleagent.verdict.decision import Verdict
 
 FORMAT_VERSION = 1

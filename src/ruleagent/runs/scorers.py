@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ruleagent.arrays import Floats, Ints
+from ruleagent.core.arrays import Floats, Ints
 from ruleagent.data.events import Interactions
 from ruleagent.evaluation.ranking import top_k
 from ruleagent.models.base import Embeddings, Scorer

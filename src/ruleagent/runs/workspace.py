@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ruleagent.errors import InputError
-from ruleagent.files import new_file
-from ruleagent.journal import Journal, digest
+from ruleagent.core.cache import Journal, digest
+from ruleagent.core.errors import InputError
+from ruleagent.io.files import new_file
 from ruleagent.runs.folder import check_destination, check_inputs_outside, locked, new_folder
 from ruleagent.runs.run import Run, read_run, write_run
 

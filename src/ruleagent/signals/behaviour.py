@@ -5,10 +5,10 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 
-from ruleagent.arrays import Floats
+from ruleagent.core.arrays import Floats
 from ruleagent.data.events import Pairs
-from ruleagent.database import database
-from ruleagent.dialects import DUCKDB, select, sql, with_steps
+from ruleagent.io.database import database
+from ruleagent.io.dialects import DUCKDB, select, sql, with_steps
 from ruleagent.signals.definition import Definition
 from ruleagent.signals.query import EVENTS, ITEM, SIGNALS, TIME, USER, SignalQuery
 

@@ -1,7 +1,7 @@
 """The one list of signals. The parser, the search, labels and error messages all draw on it."""
 
+from ruleagent.core.errors import InputError
 from ruleagent.data.values import format_number
-from ruleagent.errors import InputError
 from ruleagent.signals.behaviour import BEHAVIOUR_SIGNALS
 from ruleagent.signals.columns import COLUMN_SIGNALS, GROUP_MEANS
 from ruleagent.signals.definition import Definition

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from ruleagent.arrays import Floats
+from ruleagent.core.arrays import Floats
 from ruleagent.signals.terms import Argument
 
 Needs = Literal["losses", "log", "time", "column"]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ruleagent.arrays import Floats, Ints
+from ruleagent.core.arrays import Floats, Ints
 from ruleagent.data.events import Interactions
 from ruleagent.signals.columns import less_group_median
 from ruleagent.signals.definition import Definition

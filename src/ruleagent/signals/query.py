@@ -8,7 +8,7 @@ from typing import Literal
 
 from sqlglot import exp
 
-from ruleagent.dialects import Dialect, Names, Sql, Steps, column, select, sql
+from ruleagent.io.dialects import Dialect, Names, Sql, Steps, column, select, sql
 from ruleagent.signals.definition import Definition
 
 USER, ITEM, TIME = "ra_user", "ra_item", "ra_time"

@@ -4,10 +4,10 @@ from collections.abc import Collection
 
 import numpy as np
 
-from ruleagent.arrays import Floats
+from ruleagent.core.arrays import Floats
+from ruleagent.core.errors import RuleAgentError, no_such_column
 from ruleagent.data.events import Pairs
 from ruleagent.data.values import Numbers, Texts, Values
-from ruleagent.errors import RuleAgentError, no_such_column
 from ruleagent.signals.behaviour import behaviour_signals
 from ruleagent.signals.catalogue import BARE_NAMES, CATALOGUE, needs_numbers, no_time_for
 from ruleagent.signals.columns import AGAINST_MEDIANS, GROUP_MEANS, OVER_EVENTS

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ruleagent.arrays import Floats
+from ruleagent.core.arrays import Floats
 from ruleagent.data.values import format_number
 
 

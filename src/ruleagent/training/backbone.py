@@ -6,15 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from ruleagent.arrays import Floats
+from ruleagent.core.arrays import Floats
+from ruleagent.core.errors import DivergedError, InputError
+from ruleagent.core.model_settings import ModelSettings
+from ruleagent.core.progress import Listener, Progress
+from ruleagent.core.random_streams import stream
+from ruleagent.core.settings import Settings
+from ruleagent.core.threads import Workers
 from ruleagent.data.events import Interactions, Pairs
-from ruleagent.denoisers import denoiser_named
-from ruleagent.errors import DivergedError, InputError
-from ruleagent.evaluation.holdout import Holdout
+from ruleagent.data.holdout import Holdout
 from ruleagent.models import AUTO, GRADIENT_MODELS, MODELS, recipe_for
-from ruleagent.models.base import ModelSettings, Recipe, Refit
-from ruleagent.runtime import Listener, Progress, Workers, stream
-from ruleagent.settings import Settings
+from ruleagent.models.base import Recipe, Refit
+from ruleagent.models.denoisers import denoiser_named
 from ruleagent.training.effort import Effort
 from ruleagent.training.trainer import validate
 from ruleagent.training.tuning import Tuned, tune

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ruleagent.settings import EffortLevel
+from ruleagent.core.settings import EffortLevel
 
 # Beyond this many training pairs, a training is dear, and each measurement rests on many held-out pairs.
 MOST_PAIRS_FOR_FULL = 100_000

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from ruleagent.arrays import Floats
+from ruleagent.core.arrays import Floats
+from ruleagent.core.random_streams import generator, stream
+from ruleagent.core.settings import NOISY_BELOW
 from ruleagent.data.events import Interactions
 from ruleagent.models.base import Erasure, Model
-from ruleagent.runtime import generator, stream
 from ruleagent.training.trainer import normalised
 
-NOISY_BELOW = 0.5
 ERASER_EPOCHS = 12
 
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ruleagent.arrays import Floats, Ints, kernel
-from ruleagent.evaluation.holdout import Holdout
+from ruleagent.core.arrays import Floats, Ints, kernel
+from ruleagent.core.random_streams import stream
+from ruleagent.data.holdout import Holdout
 from ruleagent.evaluation.metrics import HEAD_OF_LIST
 from ruleagent.models.base import Embeddings
 from ruleagent.models.sampling import draw_unseen
-from ruleagent.runtime import stream
 
 _RIVALS_PER_HELD_OUT_PAIR = 128
 _NEGATIVES_PER_TRAINING_PAIR = 8

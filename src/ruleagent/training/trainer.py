@@ -6,26 +6,20 @@ from typing import Generic
 
 import numpy as np
 
-from ruleagent.arrays import Floats
+from ruleagent.core.arrays import Floats
+from ruleagent.core.errors import DivergedError
+from ruleagent.core.model_settings import ModelSettings
+from ruleagent.core.random_streams import stream
+from ruleagent.core.threads import stop_if_abandoned
 from ruleagent.data.events import Interactions
-from ruleagent.denoisers import DenoisedSettings, denoiser_named
-from ruleagent.errors import DivergedError
-from ruleagent.evaluation.holdout import Holdout
+from ruleagent.data.holdout import Holdout
+from ruleagent.evaluation.ranking import rank_held_out
 from ruleagent.models import model_for
 from ruleagent.models.averaging import Averaged
-from ruleagent.models.base import (
-    AnySettings,
-    Embeddings,
-    Model,
-    ModelSettings,
-    Refit,
-    Scorer,
-    SettingsT,
-    changed,
-)
+from ruleagent.models.base import AnySettings, Embeddings, Model, Refit, Scorer, SettingsT, changed
 from ruleagent.models.bpr import bpr_loss, margins
+from ruleagent.models.denoisers import DenoisedSettings, denoiser_named
 from ruleagent.models.sampling import draw_unseen
-from ruleagent.runtime import stop_if_abandoned, stream
 
 LOSS_SNAPSHOTS = 32
 _NEGATIVES_PER_LOSS = 4
@@ -105,14 +99,14 @@ def validate(
 ) -> Validated[SettingsT]:
     """Train and score. With early stopping, `settings.epochs` is the most that will be run."""
     if not (stop_early and isinstance(settings, ModelSettings)):
-        ranking = holdout.rank(fit_scorer(holdout.train, weights, settings, key))
+        ranking = rank_held_out(holdout, fit_scorer(holdout.train, weights, settings, key))
         return Validated(settings, float(ranking.log_rank().mean()), float(ranking.ndcg(20).mean()))
     best: Validated[SettingsT] = Validated(settings, np.inf, 0.0)
     waited = 0
     for epoch, model in _epochs(holdout.train, weights, settings, key):
         if epoch not in _CHECKED_EPOCHS and epoch != settings.epochs:
             continue
-        ranking, waited = holdout.rank(finite_embeddings(model)), waited + 1
+        ranking, waited = rank_held_out(holdout, finite_embeddings(model)), waited + 1
         if (log_rank := float(ranking.log_rank().mean())) < best.log_rank:
             best = Validated(changed(settings, epochs=epoch), log_rank, float(ranking.ndcg(20).mean()))
             waited = 0

@@ -7,11 +7,13 @@ from typing import Generic
 
 import numpy as np
 
-from ruleagent.arrays import Floats
-from ruleagent.errors import DivergedError
-from ruleagent.evaluation.holdout import Holdout
-from ruleagent.models.base import ModelSettings, Recipe, SettingsT, changed
-from ruleagent.runtime import Workers, stream
+from ruleagent.core.arrays import Floats
+from ruleagent.core.errors import DivergedError
+from ruleagent.core.model_settings import ModelSettings
+from ruleagent.core.random_streams import stream
+from ruleagent.core.threads import Workers
+from ruleagent.data.holdout import Holdout
+from ruleagent.models.base import Recipe, SettingsT, changed
 from ruleagent.training.effort import FULL, Effort
 from ruleagent.training.trainer import Validated, validate
 

@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ruleagent.arrays import Floats, Ints, Mask
-from ruleagent.denoisers import denoised
-from ruleagent.evaluation.holdout import Holdout
+from ruleagent.core.arrays import Floats, Ints, Mask
+from ruleagent.core.progress import Listener, Progress
+from ruleagent.core.random_streams import generator, stream
+from ruleagent.core.threads import Workers
+from ruleagent.data.holdout import Holdout
 from ruleagent.evaluation.metrics import Ranking
-from ruleagent.evaluation.ranking import top_k
+from ruleagent.evaluation.ranking import rank_held_out, top_k
 from ruleagent.models.base import AnySettings, Recipe, Scorer
-from ruleagent.runtime import Listener, Progress, Workers, generator, stream
+from ruleagent.models.denoisers import denoised
 from ruleagent.training.effort import Effort
 from ruleagent.training.trainer import fit_scorer
 from ruleagent.training.tuning import Tuned, tune
@@ -134,7 +136,7 @@ class Arena:
         def ranks_and_reach() -> Ints:
             model = fit_scorer(train, *fitted)
             listed = top_k(model, train, np.unique(users), 20)[0] if with_coverage else np.empty(0)
-            return np.append(self.test.rank(model).ranks, len(np.unique(listed[listed >= 0])))
+            return np.append(rank_held_out(self.test, model).ranks, len(np.unique(listed[listed >= 0])))
 
         results = self.workers.journal.recall(ranks_and_reach, *fitted, with_coverage)
         return Ranking(users, results[:-1]), int(results[-1]) / train.n_items if with_coverage else None

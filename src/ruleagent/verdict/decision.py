@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
-from ruleagent.arrays import Floats
+from ruleagent.core.arrays import Floats
 from ruleagent.evaluation.paired import interval
 
 

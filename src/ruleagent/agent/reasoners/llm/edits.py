@@ -1,0 +1,192 @@
+"""From the rules that a model lists to proposals: its whole tree, and each change in it alone.
+
+One bad rule then does not sink a good one, and the model learns which was which.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ruleagent.agent.memory import Proposal, RuleMemory
+from ruleagent.agent.profile import Profile
+from ruleagent.agent.reasoners.llm.prompting import one_line
+from ruleagent.agent.reasoners.llm.replies import ListedRule
+from ruleagent.agent.trials.screening import Screen
+from ruleagent.agent.trials.standards import Kind, kind_of
+from ruleagent.core.errors import InputError, suggest
+from ruleagent.rules.conditions import comparisons
+from ruleagent.rules.editing import Tree, added, renumbered, replaced
+from ruleagent.rules.judgement import judge
+from ruleagent.rules.parser import parse_condition
+from ruleagent.rules.schema import Rule, paths
+from ruleagent.signals.catalogue import BARE_NAMES
+from ruleagent.signals.terms import Column, column_of
+
+_MOST_SINGLE_CHANGES = 16
+_MOST_DEPTH = 4
+_NO_PARENT = ("", "0", "none", "null", "root", "empty")
+# Or a tiny weight would get round the limit on removal.
+_AS_GOOD_AS_REMOVED = 0.02
+
+_Path = tuple[Rule, ...]
+
+
+def proposals_from(
+    listed: Sequence[ListedRule], by: str, profile: Profile, memory: RuleMemory, screen: Screen
+) -> list[Proposal]:
+    in_force = memory.in_force
+    tree, refused = _tree_of(listed, profile, screen)
+    changes = list(_single_changes(in_force, tree))[:_MOST_SINGLE_CHANGES]
+    if refused:
+        # A rule that is missing may have been meant to give way to a refused one.
+        changes = [change for change in changes if not change.change.startswith("retire")]
+    if len(changes) > 1:
+        rules = "; ".join(_name(path) for path in paths(tree) if path[-1].weight is not None)
+        changes.append(Proposal(renumbered(tree), f"all at once: {rules or 'no rules'}"))
+    vetted = [replace(change, flaw=_futility(change, memory, screen)) for change in changes]
+    if not (vetted or refused):
+        vetted = [Proposal(in_force, "the rules in force again", flaw="it changes nothing")]
+    return [replace(proposal, by=by) for proposal in (*refused, *vetted)]
+
+
+def _tree_of(listed: Sequence[ListedRule], profile: Profile, screen: Screen) -> tuple[Tree, list[Proposal]]:
+    """The rules that can be used, and a refusal for each of the others."""
+    first_with_id = {entry.id: index for index, entry in reversed(list(enumerate(listed)))}
+    parents = [
+        None if entry.parent in ("", entry.id) else first_with_id.get(entry.parent) for entry in listed
+    ]
+    own_flaws = [
+        _flaw(entry, profile, screen)
+        or (
+            None
+            if entry.parent.lower() in _NO_PARENT or entry.parent in first_with_id
+            else "its parent is not listed"
+        )
+        for entry in listed
+    ]
+
+    def inherited_flaw(index: int) -> str | None:
+        parent = parents[index]
+        for _ in range(_MOST_DEPTH):
+            if parent is None:
+                return None
+            if own_flaws[parent]:
+                return "its parent was refused"
+            parent = parents[parent]
+        return f"rules nest at most {_MOST_DEPTH} deep, and never in a circle"
+
+    flaws = [flaw or inherited_flaw(index) for index, flaw in enumerate(own_flaws)]
+
+    def level(parent: int | None) -> Iterator[Rule]:
+        for index, entry in enumerate(listed):
+            if parents[index] != parent or flaws[index]:
+                continue
+            children = tuple(level(index))
+            when = entry.when if entry.when.strip() else None
+            removes = profile.removal_only or entry.weight < _AS_GOOD_AS_REMOVED
+            weight = None if entry.weight == 1 or not when else 0.0 if removes else entry.weight
+            if weight is not None or children:
+                text = entry.model_dump(include={"label", "kind", "why"})
+                # Ids that the model reuses are told apart until the tree is renumbered.
+                yield Rule(id=f"{entry.id} #{index}", when=when, weight=weight, children=children, **text)
+            else:
+                flaws[index] = "a rule needs a condition and a weight below 1, or children"
+
+    tree = tuple(level(None))
+    return tree, [
+        Proposal((), f"add {one_line(entry.when, 120) or 'a heading'} at weight {entry.weight:g}", flaw=flaw)
+        for entry, flaw in zip(listed, flaws, strict=True)
+        if flaw
+    ]
+
+
+def _flaw(entry: ListedRule, profile: Profile, screen: Screen) -> str | None:
+    if not 0 <= entry.weight <= 1:
+        return "a weight lies between 0 and 1"
+    if not entry.when.strip():
+        return None
+    if not "".join(entry.when.split()).isprintable():
+        return "its condition holds characters that cannot be printed"
+    searchable = screen.matcher.signals.searchable(profile.ignored_columns)
+    offered = [term.name for term in searchable if isinstance(term, Column)]
+    try:
+        condition = parse_condition(entry.when)
+    except InputError as error:
+        # The proposal's name already quotes the condition.
+        return str(error).removeprefix(f"Cannot read the condition {entry.when[:200]!r}: ")
+    # The matcher's own errors may quote a column's values, so none of them is passed on.
+    for comparison in comparisons(condition):
+        if (column := column_of(comparison.term)) and column.name not in offered:
+            hint = suggest(column.name, [*offered, *sorted(BARE_NAMES)])
+            return f"there is no column or signal {one_line(column.name, 40)!r}. {hint}"
+    try:
+        screen.matcher.mask(condition)
+    except InputError:
+        return "it mixes up text and numbers, or uses a signal that this log lacks"
+    return None
+
+
+def _place(path: _Path) -> tuple[str, ...]:
+    """A rule is known by its conditions, since the model may renumber it, or put it under a heading."""
+    return tuple(rule.when for rule in path if rule.when)
+
+
+def _name(path: _Path) -> str:
+    *above, when = _place(path)
+    under = f" (under {' and '.join(above)})" if above else ""
+    return f"{when}{under} at weight {path[-1].weight:g}"
+
+
+def _single_changes(in_force: Tree, tree: Tree) -> Iterator[Proposal]:
+    old, new = (
+        {_place(path): path for path in paths(rules) if path[-1].weight is not None}
+        for rules in (in_force, tree)
+    )
+    gone = {path[-1].id: path for place, path in old.items() if place not in new}
+    for place, path in new.items():
+        rule = path[-1]
+        former = old.get(place)
+        if former is None and (namesake := gone.get(rule.id.rpartition(" #")[0])):
+            former = namesake if _place(namesake)[:-1] == place[:-1] else None
+        if former and (former[-1].when, former[-1].weight) != (rule.when, rule.weight):
+            revised = rule.model_copy(update={"children": former[-1].children})
+            yield Proposal(
+                replaced(in_force, former[-1].id, revised), f"change {_name(former)} to {_name(path)}"
+            )
+        if place not in old:
+            yield Proposal(_grafted(in_force, path), f"add {_name(path)}")
+    for path in gone.values():
+        rule = path[-1]
+        yield Proposal(
+            replaced(in_force, rule.id, rule.model_copy(update={"weight": None})), f"retire {_name(path)}"
+        )
+
+
+def _grafted(rules: Tree, path: _Path) -> Tree:
+    """The path's last rule under the deepest of its ancestors in force. The others come along as groups."""
+
+    def address(rules: _Path) -> tuple[str, ...]:
+        return (*_place(rules), "" if rules[-1].when else rules[-1].label)
+
+    present = {address(found): found[-1] for found in paths(rules)}
+    branch = path[-1].model_copy(update={"children": ()})
+    for depth in range(len(path) - 1, 0, -1):
+        if parent := present.get(address(path[:depth])):
+            return added(rules, parent, branch)
+        branch = path[depth - 1].model_copy(update={"weight": None, "children": (branch,)})
+    return added(rules, None, branch)
+
+
+def _futility(proposal: Proposal, memory: RuleMemory, screen: Screen) -> str | None:
+    weights = judge(proposal.rules, screen.matcher).weights
+    if (weights == screen.judgement.weights).all() and kind_of(
+        proposal.rules, memory.in_force
+    ) is not Kind.SHRINKS:
+        return "it changes no weight: it matches no pair, or only pairs whose weight is already as low"
+    # A second trial of the same change would only be a second chance at luck.
+    if any(
+        trial.tried and not trial.outranked
+        for trial in memory.trials
+        if (trial.proposal.change, trial.against) == (proposal.change, memory.in_force)
+    ):
+        return "it has been tried, and did not pay"
+    return None

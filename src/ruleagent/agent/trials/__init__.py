@@ -1,0 +1,1 @@
+"""How a change to the rules is screened, tried and confirmed."""

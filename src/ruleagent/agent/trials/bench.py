@@ -1,0 +1,218 @@
+"""Where weightings are measured: quickly by LossEraser, or surely from scratch. It has no test rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ruleagent.agent.memory import Effect
+from ruleagent.core.arrays import Floats, Ints
+from ruleagent.core.errors import DivergedError
+from ruleagent.core.model_settings import ModelSettings
+from ruleagent.core.random_streams import stream
+from ruleagent.core.threads import Workers
+from ruleagent.data.holdout import Holdout
+from ruleagent.evaluation.metrics import Ranking
+from ruleagent.evaluation.paired import z_score
+from ruleagent.evaluation.ranking import rank_held_out
+from ruleagent.models.base import AnySettings, Model, Refit, changed
+from ruleagent.rules.judgement import confidence
+from ruleagent.rules.matching import PairMatcher
+from ruleagent.training.effort import FULL, Effort
+from ruleagent.training.eraser import erase
+from ruleagent.training.influence import harm
+from ruleagent.training.trainer import (
+    checkpoints,
+    finite_embeddings,
+    fit,
+    fit_scorer,
+    normalised,
+    pair_losses,
+)
+
+CONFIRMING_RUNS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """Pairs to train on, with their signals, and pairs to be scored on."""
+
+    holdout: Holdout
+    matcher: PairMatcher
+    # The scored users, in a numbering that all folds share.
+    users: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    """One model's results on one fold, for each scored user."""
+
+    users: Ints
+    log_rank: Floats
+    ndcg: Floats
+    metrics: dict[str, float]
+
+
+def effect_of(runs: Sequence[Measurement], controls: Sequence[Measurement]) -> Effect:
+    """Runs against their paired controls. A user's differences are summed first, so that each counts once."""
+    paired = list(zip(runs, controls, strict=False))
+    _, user = np.unique(np.concatenate([run.users for run, _ in paired]), return_inverse=True)
+    log_rank = np.concatenate([control.log_rank - run.log_rank for run, control in paired])
+    ndcg = np.concatenate([run.ndcg - control.ndcg for run, control in paired])
+    return Effect(
+        float(log_rank.mean()),
+        z_score(np.bincount(user, log_rank).astype(float)),
+        float(ndcg.mean()),
+        z_score(np.bincount(user, ndcg).astype(float)),
+    )
+
+
+@dataclass(eq=False)
+class Record:
+    """The trainings from scratch that one weighting has had so far. The first is scored on validation."""
+
+    weights_on: Callable[[PairMatcher], Floats]
+    runs: list[Measurement] = field(default_factory=list)
+    model: Model | None = None
+    diverged: bool = False
+
+
+@dataclass(frozen=True)
+class Bench:
+    # Validation, then any folds cut from the training pairs.
+    folds: list[Fold]
+    settings: AnySettings
+    # The same, or a stand-in for a model that has no loss to screen by.
+    with_losses: ModelSettings
+    alpha: float
+    seed: int
+    workers: Workers
+    effort: Effort = FULL
+
+    @property
+    def validation(self) -> Fold:
+        return self.folds[0]
+
+    @property
+    def refits(self) -> bool:
+        return isinstance(self.settings, Refit)
+
+    def harm(self, record: Record, key: int) -> Floats:
+        """How much each training pair seems to harm validation, under the record's weights."""
+        holdout, weights = self.validation.holdout, record.weights_on(self.validation.matcher)
+
+        def run(key: int) -> Floats:
+            return self._recall(
+                lambda: harm(self._model_of(record).embeddings, holdout, normalised(weights), key),
+                key,
+                weights,
+            )
+
+        return self.workers.map(run, [key])[0]
+
+    def try_out(
+        self, in_force: Record, records: Sequence[Record], evidence: Floats, key: int, loss_key: int
+    ) -> tuple[list[Effect | None], Floats]:
+        """Each record's effect after one trial, or None where it diverged; and the control's losses.
+
+        The control trains on for as long under the weights in force: more epochs move the score by
+        themselves. All share one random stream, so they differ in their weights alone.
+        """
+        fold, current = self._trial_fold(key), in_force.weights_on(self.validation.matcher)
+        train, identity = fold.holdout.train, (key, current, evidence)
+
+        def erased(weights: Floats) -> Model:
+            return erase(
+                self._model_of(in_force), train, weights, confidence(weights, evidence), self.alpha, key
+            )
+
+        @cache
+        def control() -> Model:
+            return self._model_of(in_force) if self.refits else erased(current)
+
+        def run(record: Record) -> Measurement | None:
+            weights = record.weights_on(fold.matcher)
+            model = control if record is in_force else partial(erased, weights)
+            return self._measure(
+                fold, lambda: rank_held_out(fold.holdout, finite_embeddings(model())), *identity, weights
+            )
+
+        def losses(key: int) -> Floats:
+            return self._recall(lambda: pair_losses(control(), train, key), key, *identity)
+
+        if self.refits:
+            self.train_from_scratch(records, 1)
+            baseline, *results = (next(iter(record.runs), None) for record in (in_force, *records))
+        else:
+            baseline, *results = self.workers.map(run, [in_force, *records])
+        effects = [effect_of([found], [baseline]) if found and baseline else None for found in results]
+        return effects, self.workers.map(losses, [loss_key])[0]
+
+    def _trial_fold(self, key: int) -> Fold:
+        """Validation, or a fresh draw of its users where ranking for all would take longer than the trial."""
+        fold = self.validation
+        if self.effort.trial_users is None:
+            return fold
+        fewer = fold.holdout.of_at_most(self.effort.trial_users, stream(key, "users"))
+        drawn = np.isin(np.unique(fold.holdout.relevant.users), fewer.relevant.users)
+        return Fold(fewer, fold.matcher, fold.users[drawn])
+
+    def train_from_scratch(self, records: Sequence[Record], runs: int = CONFIRMING_RUNS) -> None:
+        """Bring each record up to `runs`. Run n has the same fold, seed and epochs for every weighting."""
+
+        def run(job: tuple[Record, int]) -> Measurement | None:
+            record, number = job
+            fold = self.folds[number % len(self.folds)]
+            weights = record.weights_on(fold.matcher)
+            return self._measure(
+                fold, partial(self._from_scratch, record, number), "confirm", number, weights
+            )
+
+        jobs = [(record, number) for record in records for number in range(len(record.runs), runs)]
+        for (record, _), measurement in zip(jobs, self.workers.map(run, jobs), strict=True):
+            if measurement is None:
+                record.diverged = True
+            else:
+                record.runs.append(measurement)
+
+    def _from_scratch(self, record: Record, number: int) -> Ranking:
+        fold, key = self.folds[number % len(self.folds)], stream(self.seed, "confirm", number)
+        holdout, weights = fold.holdout, record.weights_on(fold.matcher)
+        if self.refits:
+            return rank_held_out(holdout, fit_scorer(holdout.train, weights, self.settings, key))
+        # Cleaner data is learned sooner, so each weighting is judged where it does best.
+        models = checkpoints(holdout.train, weights, self._shortened, key, self.effort.confirming_stops)
+        ranking, model = min(
+            ((rank_held_out(holdout, finite_embeddings(model)), model) for model in models),
+            key=lambda found: found[0].log_rank().mean(),
+        )
+        if number == 0:
+            record.model = model
+        return ranking
+
+    def _model_of(self, record: Record) -> Model:
+        """A model with losses, on the validation fold. A resumed run may not have trained it yet."""
+        if record.model is None and not self.refits:
+            self._from_scratch(record, 0)
+        if record.model is None:
+            fold, key = self.validation, stream(self.seed, "stand-in")
+            record.model = fit(fold.holdout.train, record.weights_on(fold.matcher), self._shortened, key)
+        return record.model
+
+    def _measure(self, fold: Fold, rank: Callable[[], Ranking], *identity: object) -> Measurement | None:
+        try:
+            ranking = Ranking(fold.holdout.relevant.users, self._recall(lambda: rank().ranks, *identity))
+        except DivergedError:
+            return None
+        return Measurement(fold.users, ranking.log_rank(), ranking.ndcg(20), ranking.reported())
+
+    def _recall(self, compute: Callable[[], NDArray[Any]], *identity: object) -> NDArray[Any]:
+        return self.workers.journal.recall(compute, self.settings, *identity)
+
+    @property
+    def _shortened(self) -> ModelSettings:
+        """Later epochs add a little to every weighting alike."""
+        return changed(self.with_losses, epochs=min(self.with_losses.epochs, self.effort.confirming_epochs))

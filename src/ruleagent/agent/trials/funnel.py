@@ -1,0 +1,161 @@
+"""The rest of the funnel: try changes by LossEraser, then confirm the best from scratch."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import partial
+
+from ruleagent.agent.memory import Effect, Proposal, Trial
+from ruleagent.agent.trials import standards
+from ruleagent.agent.trials.bench import CONFIRMING_RUNS, Bench, Record, effect_of
+from ruleagent.agent.trials.standards import OVER_PLACEBO, PROMISING, Bar, Kind
+from ruleagent.core.arrays import Floats
+from ruleagent.core.errors import DivergedError
+from ruleagent.rules.editing import OUTRANKED, Tree, replaced
+from ruleagent.rules.judgement import judge
+from ruleagent.rules.reviews import NO_REVIEWS, Reviews
+from ruleagent.rules.schema import paths
+
+_FINALISTS = 3
+
+
+@dataclass(eq=False)
+class Candidate:
+    """A proposal on its way through the funnel."""
+
+    proposal: Proposal
+    kind: Kind
+    preference: float
+    record: Record
+    tried: Effect | None
+    confirmed: Effect | None = None
+    refusal: str | None = None
+
+    def merit(self) -> float:
+        effect = self.confirmed or self.tried
+        return self.preference * standards.assured_gain(effect, PROMISING[self.kind]) if effect else 0.0
+
+
+def _record(rules: Tree, reviews: Reviews) -> Record:
+    return Record(lambda matcher: reviews.over(judge(rules, matcher), matcher.signals.pairs).weights)
+
+
+class Funnel:
+    """Holds the best rules so far and their model. A change replaces them only after it has held up."""
+
+    def __init__(self, bench: Bench, start: Tree = ()) -> None:
+        self._bench, self._matcher = bench, bench.validation.matcher
+        self._trial_counts: Counter[Kind] = Counter()
+        self.rules = start
+        self.reviews = NO_REVIEWS
+        self._record = _record(self.rules, self.reviews)
+        bench.train_from_scratch([self._record])
+        if self._record.diverged:
+            raise DivergedError("The model diverged with its tuned settings. Try another seed.")
+
+    def harm(self, key: int) -> Floats:
+        return self._bench.harm(self._record, key)
+
+    @property
+    def weights(self) -> Floats:
+        return self._record.weights_on(self._matcher)
+
+    @property
+    def validation_metrics(self) -> dict[str, float]:
+        return self._record.runs[0].metrics
+
+    def try_out(
+        self, proposals: list[Proposal], evidence: Floats, key: int, loss_key: int
+    ) -> tuple[list[Candidate], Floats]:
+        """A trial for each proposal. Also gives the latest losses under the rules in force."""
+        records = [_record(proposal.rules, proposal.reviews or self.reviews) for proposal in proposals]
+        effects, losses = self._bench.try_out(self._record, records, evidence, key, loss_key)
+        candidates, current = [], self.weights
+        for proposal, record, tried in zip(proposals, records, effects, strict=True):
+            weights = record.weights_on(self._matcher)
+            kind = standards.kind_of(proposal.rules, self.rules)
+            self._trial_counts[kind] += 1
+            preference = standards.preference(proposal.rules, self.rules, float((weights != current).mean()))
+            candidate = Candidate(proposal, kind, preference, record, tried)
+            candidate.refusal = PROMISING[kind].shortfall(tried) if tried else "training diverged"
+            candidates.append(candidate)
+        return candidates, losses
+
+    def settle(self, candidates: list[Candidate], key: int) -> tuple[list[Trial], Candidate | None]:
+        """Adopt the best candidate that holds up from scratch, if any does, and roll back the rest."""
+        against, kept = self.rules, None
+        finalists = _standing(candidates)[:_FINALISTS]
+        self._confirm(finalists, CONFIRMING_RUNS // 2)
+        for candidate in _standing(finalists):
+            self._confirm([candidate], CONFIRMING_RUNS)
+            candidate.refusal = candidate.refusal or self._placebo_refusal(candidate, key)
+            if candidate.refusal is None:
+                kept, self.rules, self._record = candidate, candidate.proposal.rules, candidate.record
+                self.reviews = candidate.proposal.reviews or self.reviews
+                break
+        trials = []
+        for candidate in sorted(candidates, key=lambda each: (each is not kept, -each.merit())):
+            waiting = candidate is not kept and candidate.refusal is None
+            why = OUTRANKED if waiting else candidate.refusal or "confirmed from scratch"
+            trials.append(
+                Trial(
+                    candidate.proposal,
+                    against,
+                    candidate is kept,
+                    why,
+                    candidate.tried,
+                    candidate.confirmed,
+                    waiting,
+                )
+            )
+        return trials, kept
+
+    def worth_of_each_rule(self) -> dict[str, Effect]:
+        """By rule id: the rules against the same rules without that one's weight, both from scratch."""
+        without = {
+            rule.id: _record(
+                replaced(self.rules, rule.id, rule.model_copy(update={"weight": None})), self.reviews
+            )
+            for *_, rule in paths(self.rules)
+            if rule.weight is not None
+        }
+        self._bench.train_from_scratch(list(without.values()), CONFIRMING_RUNS // 2)
+        return {
+            name: effect_of(self._record.runs, record.runs)
+            for name, record in without.items()
+            if not record.diverged
+        }
+
+    def _confirm(self, candidates: list[Candidate], runs: int) -> None:
+        self._bench.train_from_scratch([candidate.record for candidate in candidates], runs)
+        for candidate in candidates:
+            if candidate.record.diverged:
+                candidate.refusal = "training from scratch diverged"
+                continue
+            candidate.confirmed = effect_of(candidate.record.runs, self._record.runs)
+            if shortfall := self._bar(candidate, runs).shortfall(candidate.confirmed):
+                candidate.refusal = f"not confirmed from scratch: {shortfall}"
+
+    def _bar(self, candidate: Candidate, runs: int) -> Bar:
+        kind = candidate.kind
+        if runs < CONFIRMING_RUNS:
+            return PROMISING[kind]
+        bar = standards.confirming_bar(kind, self._trial_counts[kind], len(self._bench.validation.users))
+        ndcg = self.validation_metrics["ndcg@20"]
+        return replace(bar, ndcg_gain=standards.least_ndcg_gain(candidate.proposal.rules, self.rules, ndcg))
+
+    def _placebo_refusal(self, candidate: Candidate, key: int) -> str | None:
+        rules, bar = candidate.proposal.rules, OVER_PLACEBO.get(candidate.kind)
+        if bar is None:
+            return None
+        for clause in standards.new_clauses(rules, self.rules):
+            placebo = Record(partial(standards.placebo, rules, self.reviews, clause, key))
+            self._bench.train_from_scratch([placebo])
+            if not placebo.diverged and (
+                shortfall := bar.shortfall(effect_of(candidate.record.runs, placebo.runs))
+            ):
+                return f"{clause} did little better than picking pairs at random: {shortfall}"
+        return None
+
+
+def _standing(candidates: list[Candidate]) -> list[Candidate]:
+    return sorted((each for each in candidates if each.refusal is None), key=lambda each: -each.merit())

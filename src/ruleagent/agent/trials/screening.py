@@ -1,0 +1,95 @@
+"""The first stage of the funnel: rank thousands of conditions by influence. Never enough to keep a rule."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ruleagent.agent.trials.cuts import Cuts
+from ruleagent.core.arrays import Floats, Mask
+from ruleagent.rules.conditions import Comparison, Condition
+from ruleagent.rules.judgement import Judgement
+from ruleagent.rules.matching import PairMatcher
+from ruleagent.signals.terms import Term
+
+_LEAST_PAIRS = 20
+_LEAST_SHARE = 0.005
+_MOST_SHARE_OF_SCOPE = 0.9
+
+
+@dataclass(frozen=True)
+class Lead:
+    """A condition whose pairs look more harmful than the rest of a scope."""
+
+    term: Term
+    condition: Condition
+    # Of all training pairs: those in the scope that satisfy the condition.
+    share: float
+    z: float
+
+
+@dataclass(frozen=True, eq=False)
+class Screen:
+    """Signal statistics under the rules in force."""
+
+    matcher: PairMatcher
+    judgement: Judgement
+    cuts: list[Cuts]
+    harm: Floats
+    # Of all pairs, the most that a lead may cover.
+    most_share: float = 1.0
+
+    def by_weight(self) -> "Screen":
+        """For changes that scale weights: a pair that counts for little has little harm left to do."""
+        return replace(self, harm=self.harm * self.judgement.weights)
+
+    def leads(self, scope: Mask) -> list[Lead]:
+        """The best condition of each signal among the pairs of `scope`, the most promising first."""
+        pairs = np.flatnonzero(scope)
+        least = max(_LEAST_PAIRS, _LEAST_SHARE * len(scope))
+        if len(pairs) <= least:
+            return []
+        excess = self.harm[pairs] - self.harm[pairs].mean()
+        squares = excess**2
+        best: dict[Term, Lead] = {}
+        for cuts in self.cuts:
+            counts, inside = cuts.sums(pairs), cuts.sums(pairs, squares)
+            part = counts / len(pairs)
+            variance = inside * (1 - part) ** 2 + (squares.sum() - inside) * part**2
+            z = cuts.sums(pairs, excess) / np.sqrt(np.maximum(variance, 1e-30))
+            z[(counts < least) | (counts > self.most_share * len(scope)) | (part > _MOST_SHARE_OF_SCOPE)] = 0
+            top = int(z.argmax())
+            if z[top] > (best[cuts.term].z if cuts.term in best else 0):
+                best[cuts.term] = Lead(
+                    cuts.term, cuts.conditions[top], counts[top] / len(scope), float(z[top])
+                )
+        return sorted(best.values(), key=lambda lead: -lead.z)
+
+    def neighbours(self, threshold: Comparison) -> list[Condition]:
+        """The nearest thresholds on the same term that cover noticeably fewer, and more, pairs."""
+        covered, options = self._alternatives(threshold)
+        fewer = [condition for count, condition in options if count < 0.9 * covered]
+        more = [condition for count, condition in options if count > 1.1 * covered]
+        return fewer[-1:] + more[:1]
+
+    def grades(self, threshold: Comparison) -> list[Condition]:
+        """The thresholds on the same term that best halve the pairs within this one, and those beyond it."""
+        covered, options = self._alternatives(threshold)
+        halves = (
+            (covered / 2, [option for option in options if option[0] < covered]),
+            ((covered + len(self.harm)) / 2, [option for option in options if option[0] > covered]),
+        )
+        return [min(side, key=lambda option: abs(option[0] - half))[1] for half, side in halves if side]
+
+    def _alternatives(self, threshold: Comparison) -> tuple[int, list[tuple[float, Condition]]]:
+        """The pairs that it covers, and the thresholds on its term and side with theirs, fewest first."""
+        everyone = np.arange(len(self.harm))
+        options: list[tuple[float, Condition]] = [
+            (count, condition)
+            for cuts in self.cuts
+            if cuts.term == threshold.term
+            for count, condition in zip(cuts.sums(everyone), cuts.conditions, strict=True)
+            if isinstance(condition, Comparison)
+            and condition.side == threshold.side
+            and 0 < count < len(everyone)
+        ]
+        return int(self.matcher.mask(threshold).sum()), sorted(options, key=lambda option: option[0])

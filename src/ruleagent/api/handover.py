@@ -1,0 +1,159 @@
+"""The public functions that pass a log on: cleaned, to another library, or sampled, to a search."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy.sparse import csr_matrix, save_npz
+
+from ruleagent.core.arrays import Floats
+from ruleagent.core.errors import InputError
+from ruleagent.core.progress import Listener, Progress, ignore_progress
+from ruleagent.core.settings import ReadOptions, SampleOptions, Settings
+from ruleagent.data.events import Pairs
+from ruleagent.data.log import Log, interpret
+from ruleagent.data.numbers import parse_cells
+from ruleagent.data.values import Numbers, to_values
+from ruleagent.io import frames
+from ruleagent.io.cells import plain_array
+from ruleagent.io.files import check_file_destination, new_file
+from ruleagent.io.reading import Source, read_table, source_files
+from ruleagent.io.table import RawTable
+from ruleagent.io.writing import is_parquet, write_file, write_tables
+from ruleagent.rules.schema import Rules, rule_set_of
+from ruleagent.runs.recommender import id_type
+from ruleagent.runs.run import Run, read_run, scored_table
+from ruleagent.workflow.dataset import keeper
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """A cleaned log for implicit and LightFM. Row `n` is `user_ids[n]`, and column `n` is `item_ids[n]`."""
+
+    # A pair's `ra_weight`. One of weight 0 has no entry, but its user and its item keep their places.
+    weights: csr_matrix
+    user_ids: list[Any]
+    item_ids: list[Any]
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write a `.npz` file for `scipy.sparse.load_npz`, and beside it the IDs as `.ids.json`."""
+        matrix = Path(path).expanduser()
+        ids = matrix.with_suffix(".ids.json")
+        for each in (matrix, ids):
+            check_file_destination(each, overwrite, ())
+        with new_file(matrix) as numbers, new_file(ids) as names:
+            save_npz(numbers, self.weights)
+            names.write(json.dumps({"users": self.user_ids, "items": self.item_ids}).encode())
+
+
+def to_matrix(
+    scored: Source,
+    *,
+    rules: Rules | None = None,
+    progress: Listener | None = None,
+    **options: Unpack[ReadOptions],
+) -> Matrix:
+    """`scored` is a `Run`, a run folder, or a frame or file that has `ra_weight`, such as `apply` gives.
+
+    A run, or Parquet from `apply`, knows its user and item columns. For others, `rules` can name them.
+    """
+    log, pairs, weights = _weighted_pairs(scored, rules, progress, options)
+    roles = log.rows.roles
+    users, items = (
+        ids.cast(id_type(log, name)).to_pylist()
+        for ids, name in ((pairs.user_ids, roles.user), (pairs.item_ids, roles.item))
+    )
+    return Matrix(csr_matrix(pairs.interactions.matrix(weights)), users, items)
+
+
+def to_recbole(
+    scored: Source,
+    path: str | os.PathLike[str],
+    *,
+    rules: Rules | None = None,
+    overwrite: bool = False,
+    progress: Listener | None = None,
+    **options: Unpack[ReadOptions],
+) -> None:
+    """Write a RecBole `.inter` file: each pair of weight above 0, its `ra_weight`, and its last time."""
+    file = Path(path).expanduser()
+    check_file_destination(file, overwrite, source_files(scored))
+    _, pairs, weights = _weighted_pairs(scored, rules, progress, options)
+    data, times = pairs.interactions, pairs.events.times
+    columns = {
+        "user_id:token": pairs.user_ids.take(data.users),
+        "item_id:token": pairs.item_ids.take(data.items),
+        "ra_weight:float": weights,
+    } | ({} if times is None else {"timestamp:float": pairs.latest(times / 1e6)})
+    with new_file(file) as opened:
+        write_tables([pa.table(columns).filter(weights > 0)], opened, ".tsv")
+
+
+def sample(
+    log: Source,
+    *,
+    top_users: int = 100,
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    progress: Listener | None = None,
+    **options: Unpack[SampleOptions],
+) -> Any:
+    """The paper's dense subset: all rows of the users with the most items. Of equals, the first IDs as text.
+
+    It comes back as the kind of frame that went in, and is also written to `out`.
+    """
+    if top_users < 1:
+        raise InputError(f"Cannot take {top_users} users. Ask for 1 or more.")
+    settings = Settings.from_options(options, SampleOptions.__optional_keys__)
+    file = None if out is None else Path(out).expanduser()
+    typed = file is None or is_parquet(file.name)
+    if file is not None:
+        check_file_destination(file, overwrite, source_files(log))
+    read = interpret(read_table(log), settings)
+    for note in read.notes:
+        (progress or ignore_progress)(Progress("note", note))
+    read = keeper(read, settings.keep)(read)
+    pairs = Pairs(read.events())
+    busiest = np.argsort(-np.diff(pairs.interactions.offsets), kind="stable")[:top_users]
+    chosen = np.asarray(pc.is_in(read.rows.users.decode(), pairs.user_ids.take(busiest)))
+    if file is not None:
+        write_file([(read.typed if typed else read.raw.cells).filter(chosen)], file)
+    return frames.extend(read.raw.frame, read.typed, [], chosen)
+
+
+def _weighted_pairs(
+    scored: Source, rules: Rules | None, progress: Listener | None, options: ReadOptions
+) -> tuple[Log, Pairs, Floats]:
+    settings = Settings.from_options(options, ReadOptions.__optional_keys__)
+    if isinstance(scored, str | os.PathLike) and Path(scored, "summary.json").expanduser().is_file():
+        scored = read_run(Path(scored).expanduser())
+    if isinstance(scored, Run):
+        table, columns = scored_table(scored)
+        raw, settings = RawTable(table, "the run"), columns.filling(settings, table.column_names)
+    else:
+        raw, remembered = read_table(scored), None if rules is None else rule_set_of(rules).columns
+        settings = remembered.filling(settings, raw.cells.column_names) if remembered else settings
+    given = raw.cells["ra_weight"] if "ra_weight" in raw.cells.column_names else None
+    weights = None if given is None else to_values(parse_cells(plain_array(given)))
+    if not isinstance(weights, Numbers):
+        raise InputError(f"{raw.name} has no numbers under ra_weight. Pass a run, or the result of apply.")
+    # Skipped rows go first, as their cells need not be readable.
+    judged = ~weights.missing
+    log = interpret(RawTable(raw.cells.filter(judged), raw.name, raw.from_text, raw.has_header), settings)
+    pairs = Pairs(log.events())
+    weights = weights.take(np.flatnonzero(judged))
+    if not log.usable.all() or pairs.varies(weights).any():
+        roles = log.rows.roles
+        raise InputError(
+            f"With {roles.user!r} as the user and {roles.item!r} as the item, a weighted row of "
+            f"{raw.name} is unusable, or a pair has two weights. Pass --user-col and --item-col, "
+            "or --rules. For several days, apply the rules to all of them together."
+        )
+    for note in log.notes:
+        (progress or ignore_progress)(Progress("note", note))
+    return log, pairs, pairs.latest(weights.values)

@@ -1,0 +1,156 @@
+"""The public functions that put known rules to work: `apply` and `export`."""
+
+import os
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Unpack
+
+import pyarrow as pa
+
+from ruleagent.core.errors import DriftError, DriftWarning, InputError
+from ruleagent.core.progress import Listener, Progress, ignore_progress
+from ruleagent.core.settings import DEFAULT_SIGNALS_TABLE, DEFAULT_TABLE, ApplyOptions, RoleOptions, Settings
+from ruleagent.data.log import RESULT_COLUMNS
+from ruleagent.io import frames
+from ruleagent.io.files import check_file_destination
+from ruleagent.io.reading import Source, source_files
+from ruleagent.io.writing import is_parquet, write_file
+from ruleagent.rules.adapting import frozen, without_losses
+from ruleagent.rules.schema import Rules, RuleSet, rule_set_of
+from ruleagent.scoring.drift import Share, require_shares
+from ruleagent.scoring.local import applied
+from ruleagent.scoring.spark import SparkApplication
+from ruleagent.sql.export import Tables, export_query
+from ruleagent.sql.needs import Needs
+
+
+def apply(
+    rules: Rules,
+    log: Source,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    history: Source = None,
+    freeze: bool = False,
+    fail_on_drift: bool = False,
+    omit_loss_rules: bool = False,
+    signals: Any = None,
+    signals_out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    progress: Listener | None = None,
+    **options: Unpack[ApplyOptions],
+) -> Any:
+    """Give every row of a log its `ra_confidence`, `ra_weight`, `ra_rule` and `ra_reason`, with no search.
+
+    Args:
+        rules: A rule file or a `RuleSet`.
+        log: A path, or a pandas, Polars, Arrow or Spark frame.
+        out: A `.parquet`, `.csv` or `.tsv` file to write. The log is then never held in memory.
+        history: Earlier rows, which signals and percentiles cover too. They are not in the result.
+        freeze: Hold percentiles at the values that they had where the rules were found.
+        fail_on_drift: Raise `DriftError`, in place of a `DriftWarning`, if a rule's share has shifted.
+            A Spark frame is checked for drift only with this, as the check runs a job.
+        omit_loss_rules: Leave out the rules that read loss history, so that no model is trained.
+        signals: For a Spark frame, the loss signals that `signals_out` wrote, as a Spark frame.
+        signals_out: A file to write the rules' loss signals to, for an exported query or Spark to join.
+        overwrite: Replace files that exist.
+        progress: Called with a `Progress` as the work goes on.
+        **options: `user_col`, `item_col`, `time_col`, `date_order`, `decimal` and `threads`.
+
+    Returns:
+        The log with its results, as the kind of frame that went in, or as Arrow for a path.
+        With `out`, a summary instead: counts of rows, and each rule's share of pairs before and now.
+    """
+    settings = Settings.from_options(options, ApplyOptions.__optional_keys__)
+    listener, notes = progress or ignore_progress, list[str]()
+    wanted = _adapted(rule_set_of(rules), freeze, omit_loss_rules, notes)
+    if fail_on_drift:
+        require_shares(wanted)
+    if frames.is_spark(log):
+        if out is not None or signals_out is not None:
+            raise InputError(
+                "For a Spark frame, leave out out and signals_out. Write the frame that comes back."
+            )
+        cluster = SparkApplication(wanted, log, history, signals, settings)
+        for note in (*notes, *cluster.notes):
+            listener(Progress("note", note))
+        shares = cluster.shares() if fail_on_drift else []
+        scored = cluster.scored()
+        _report_drift(shares, fail_on_drift, scored)
+        return scored
+    if signals is not None:
+        raise InputError("signals is for a Spark frame. Here the losses are computed, so leave it out.")
+    if signals_out is not None and not Needs.of(wanted).loss_signals:
+        raise InputError(
+            "No rule reads loss history, so there are no signals to write. Leave out --signals-out."
+        )
+    file, signals_file = _destinations([out, signals_out], [log, history, rules], overwrite)
+
+    with applied(wanted, log, history, settings, file is None or is_parquet(file.name), listener) as result:
+        for note in notes:
+            result.note(note)
+        if signals_file is not None:
+            write_file([result.losses], signals_file)
+        if file is None:
+            outcome = frames.extend(result.frame, pa.concat_tables(result.tables()), RESULT_COLUMNS)
+        else:
+            write_file(result.tables(), file)
+            outcome = result.summary()
+    _report_drift(result.shares, fail_on_drift, outcome)
+    return outcome
+
+
+def export(
+    rules: Rules,
+    *,
+    dialect: str,
+    table: str = DEFAULT_TABLE,
+    history_table: str | None = None,
+    signals_table: str = DEFAULT_SIGNALS_TABLE,
+    freeze: bool = False,
+    omit_loss_rules: bool = False,
+    progress: Listener | None = None,
+    **options: Unpack[RoleOptions],
+) -> str:
+    """One query that gives each row of `table` its `ra_weight` and `ra_rule`.
+
+    `dialect` is duckdb, spark, postgres, bigquery or snowflake. Rules that read loss history join
+    `signals_table`, which `apply` writes with `signals_out`. Whatever was assumed or left out is said in
+    the query's opening comment, and to `progress`. Other arguments are those of `apply`.
+    """
+    settings, notes = Settings.from_options(options, RoleOptions.__optional_keys__), list[str]()
+    wanted = _adapted(rule_set_of(rules), freeze, omit_loss_rules, notes)
+    query = export_query(wanted, dialect, Tables(table, history_table, signals_table), settings, notes)
+    for note in notes:
+        (progress or ignore_progress)(Progress("note", note))
+    return query
+
+
+def _adapted(rules: RuleSet, freeze: bool, omit_loss_rules: bool, notes: list[str]) -> RuleSet:
+    if omit_loss_rules:
+        rules, omitted = without_losses(rules)
+        notes += [f"Left out, as they rest on loss history: rule(s) {', '.join(omitted)}."] if omitted else []
+    return frozen(rules) if freeze else rules
+
+
+def _destinations(
+    outs: list[str | os.PathLike[str] | None], sources: list[Source], overwrite: bool
+) -> list[Path | None]:
+    log, history, *_ = inputs = [[file.resolve() for file in source_files(each)] for each in sources]
+    if shared := set(log) & set(history):
+        raise InputError(f"{min(shared)} is in both the log and the history, so it would count twice.")
+    files = [None if out is None else Path(out).expanduser() for out in outs]
+    named = [file for file in files if file is not None]
+    if len({file.resolve() for file in named}) < len(named):
+        raise InputError("--out and --signals-out name one file. Give each its own.")
+    for file in named:
+        is_parquet(file.name)
+        check_file_destination(file, overwrite, [each for group in inputs for each in group])
+    return files
+
+
+def _report_drift(shares: Iterable[Share], fail: bool, outcome: Any) -> None:
+    if message := " ".join(str(share) for share in shares if share.drifted):
+        if fail:
+            raise DriftError(message, outcome)
+        warnings.warn(message, DriftWarning, stacklevel=3)

@@ -1,0 +1,1 @@
+"""What every other package shares: errors, settings, random streams, threads and the cache."""

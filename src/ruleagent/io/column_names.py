@@ -1,0 +1,37 @@
+"""The names that logs give to users, items and times. They also tell a header from a first row."""
+
+import re
+
+# A file with no header gets these, and keeps them when it is written out again.
+MADE_UP_NAMES = ["column1", "column2"]
+_ID = "(id|ids|idx|index|key|no|num|number|code|uuid)?"
+# For each role, patterns over a name's letters and digits, from the surest to the weakest.
+ROLE_PATTERNS = {
+    "user": (
+        f"user{_ID}|uid",
+        f"(customer|visitor|member|reviewer|account|client|shopper|buyer|viewer|listener|reader|player){_ID}",
+        f"username|(session|profile|person|cust){_ID}|.*userid",
+    ),
+    "item": (
+        f"item{_ID}|iid",
+        f"(product|movie|video|track|song|book|game|article|news|content|stock|listing){_ID}|sku|asin|isbn",
+        f"(artist|album|business|venue|place|poi|anime|recipe|post|page|offer|ad|app|course){_ID}|.*itemid",
+        "(item|product|movie|video|track|song|book|game)(name|title)",
+    ),
+    "time": (
+        "(event|unix)?(timestamp|datetime|time|ts)(s|ms|us|ns|utc)?",
+        "(event)?date|.+timestamp|(created|occurred|clicked|viewed|played|rated|purchased)at|t",
+        "(invoice|order|purchase|transaction|review|unixreview|click|view|rating|created)(date|time|datetime)",
+    ),
+}
+
+
+def squeeze(name: str) -> str:
+    """A name's letters and digits in lower case, less a type suffix such as `:token`."""
+    return re.sub(r"[^a-z0-9]", "", re.sub(r":(token|float)(_seq)?$", "", name.casefold()))
+
+
+def names_a_role(name: str) -> bool:
+    return any(
+        re.fullmatch(pattern, squeeze(name)) for tiers in ROLE_PATTERNS.values() for pattern in tiers[:2]
+    )

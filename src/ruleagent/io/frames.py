@@ -1,0 +1,69 @@
+"""pandas, Polars and Arrow: in, and back out as the same kind. Neither library is imported unasked."""
+
+import sys
+from typing import Any
+
+import pyarrow as pa
+
+from ruleagent.core.arrays import Mask
+from ruleagent.core.errors import InputError
+
+
+def _is_frame_of(library: str, frame: Any) -> bool:
+    return library in sys.modules and isinstance(frame, sys.modules[library].DataFrame)
+
+
+def is_spark(frame: Any) -> bool:
+    return "pyspark" in sys.modules and hasattr(type(frame), "sparkSession")
+
+
+def frame_to_arrow(frame: Any) -> pa.Table:
+    if is_spark(frame):
+        raise InputError("This would collect a whole Spark frame. If it is small enough, pass its toArrow().")
+    if _is_frame_of("pandas", frame):
+        table = pa.table(
+            [_series_to_arrow(series) for _, series in frame.items()], [str(name) for name in frame.columns]
+        )
+    elif _is_frame_of("polars", frame):
+        table = frame.to_arrow()
+    elif hasattr(frame, "__arrow_c_stream__") and not hasattr(frame, "dtype"):
+        table = pa.table(frame)
+    else:
+        raise InputError(
+            f"A {type(frame).__name__} is not a log. Pass a path, or a pandas, Polars or Arrow table."
+        )
+    if len(set(table.column_names)) < table.num_columns:
+        raise InputError("Two columns of the data frame share a name. Give each its own.")
+    return table
+
+
+def _series_to_arrow(series: Any) -> pa.Array:
+    try:
+        return pa.array(series, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        # Python objects of mixed types.
+        return pa.array(list(map(str, series)), pa.string(), mask=series.isna().to_numpy())
+
+
+def like(frame: Any, table: pa.Table) -> Any:
+    """`table` as the same kind of frame as `frame`."""
+    if _is_frame_of("pandas", frame):
+        return table.to_pandas()
+    if _is_frame_of("polars", frame):
+        return sys.modules["polars"].from_arrow(table)
+    return table
+
+
+def extend(frame: Any, table: pa.Table, added: list[str], rows: Mask | None = None) -> Any:
+    """Some rows of `table`, which is `frame` plus the columns `added`, as the caller's kind of frame."""
+    if _is_frame_of("pandas", frame):
+        # Built on the caller's frame, to keep its index and its types.
+        own = frame[[name for name in frame.columns if str(name) in table.column_names]]
+        result = own.assign(**{name: table[name].to_pandas().array for name in added})
+        return result if rows is None else result[rows]
+    return like(frame, table if rows is None else table.filter(rows))
+
+
+def snapshot(frame: Any) -> Any:
+    """The frame as it is now, safe from the caller's later edits."""
+    return frame.copy() if _is_frame_of("pandas", frame) else frame

@@ -1,0 +1,50 @@
+"""Excel workbooks. A sheet is turned into text, and then read like any other table."""
+
+import csv
+import io
+from dataclasses import replace
+from pathlib import Path
+
+from python_calamine import CalamineError, CalamineWorkbook
+
+from ruleagent.core.errors import InputError, empty_log
+from ruleagent.io.column_names import names_a_role
+from ruleagent.io.delimited import read_delimited
+from ruleagent.io.table import RawTable
+
+
+def read_workbook(data: bytes, path: Path) -> list[RawTable]:
+    """The sheet that looks most like a log, and any others with the same header."""
+    sheets: dict[str, RawTable] = {}
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        for name in book.sheet_names:
+            text = io.StringIO()
+            rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            csv.writer(text, lineterminator="\n").writerows(
+                [_as_written(cell) for cell in row] if any(cell != "" for cell in row) else [] for row in rows
+            )
+            if text.getvalue().strip():
+                sheets[name] = read_delimited(text.getvalue(), path.name, ",")
+    except CalamineError as error:
+        raise InputError(
+            f"{path} cannot be read as a workbook ({error}). Unzip it, or save it as CSV."
+        ) from None
+    if not sheets:
+        raise empty_log(path)
+    best = max(
+        sheets.values(),
+        key=lambda sheet: (min(sum(map(names_a_role, sheet.cells.column_names)), 2), sheet.cells.num_rows),
+    )
+    if len(sheets) == 1:
+        return [best]
+    chosen = {name: each for name, each in sheets.items() if each.cells.schema == best.cells.schema}
+    note = f"Read the sheet(s) {', '.join(chosen)} of the {len(sheets)} in {path.name}."
+    return [
+        replace(each, name=f"{path.name}:{name}", notes=(note, *each.notes)) for name, each in chosen.items()
+    ]
+
+
+def _as_written(cell: object) -> str:
+    """Excel holds whole numbers as doubles."""
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)

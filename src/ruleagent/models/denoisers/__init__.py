@@ -1,0 +1,52 @@
+"""The denoisers that RuleAgent is compared with. They act during training, and write no rules."""
+
+import pkgutil
+from dataclasses import replace
+from typing import Any
+
+from ruleagent.core.errors import InputError, missing_extra, suggest
+from ruleagent.core.model_settings import ModelSettings
+from ruleagent.models import GRADIENT_MODELS
+from ruleagent.models.base import Recipe
+from ruleagent.models.denoisers.base import Denoiser
+
+# Each is imported when it is asked for, as some need PyTorch.
+DENOISERS = {
+    "tce": "tce:TruncatedLoss",
+    "deca": "deca:CrossModelAgreement",
+    "bod": "bod:BiLevel",
+    "dcf": "dcf:DoubleCorrection",
+    "pld": "pld:PersonalLosses",
+}
+
+
+class DenoisedSettings(ModelSettings):
+    denoiser: str
+    # The value of its main setting.
+    strength: float
+
+
+def denoiser_named(name: str) -> type[Denoiser]:
+    if name not in DENOISERS:
+        raise InputError(f"There is no denoiser {name!r}. {suggest(name, DENOISERS)}")
+    try:
+        found: type[Denoiser] = pkgutil.resolve_name(f"{__name__}.{DENOISERS[name]}")
+    except ModuleNotFoundError as error:
+        raise InputError(missing_extra(error.name or "torch", name) or str(error)) from None
+    return found
+
+
+def describe_effect(name: str, epochs: int) -> str:
+    """A note on what the denoiser did to a model that trained for so many epochs."""
+    if epochs <= denoiser_named(name).warm_up:
+        return f"{name} never acted: validation was best at epoch {epochs}, within its plain warm-up."
+    return f"{name} acts within training: it shapes the model, and every row keeps weight 1."
+
+
+def denoised(recipe: Recipe[Any], name: str) -> Recipe[Any]:
+    """The recipe with one more ladder, that of the denoiser's main setting."""
+    denoiser = denoiser_named(name)
+    if denoiser.own_objective and recipe.start.optimiser != "adam":
+        recipe, _ = GRADIENT_MODELS[recipe.start.model]["adam"]
+    start = DenoisedSettings(**recipe.start.model_dump(), denoiser=name, strength=denoiser.ladder[2])
+    return replace(recipe, start=start, ladders=recipe.ladders | {"strength": denoiser.ladder})

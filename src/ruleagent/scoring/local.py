@@ -1,0 +1,176 @@
+"""Applying rules on this machine. The log is read twice, a piece at a time, and DuckDB does the rest."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from sqlglot import exp
+
+from ruleagent.core.errors import InputError, RuleAgentError
+from ruleagent.core.progress import Listener, Progress
+from ruleagent.core.settings import Settings
+from ruleagent.core.threads import Workers
+from ruleagent.data.log import NOT_KEPT, RESULT_COLUMNS, skip_reasons
+from ruleagent.data.roles import ROLES_KEY
+from ruleagent.io.database import Database, database
+from ruleagent.io.dialects import DUCKDB, with_steps
+from ruleagent.io.reading import Source
+from ruleagent.rules.schema import RuleSet
+from ruleagent.scoring.drift import Share, shares_of
+from ruleagent.scoring.losses import loss_table, untuned_reference
+from ruleagent.scoring.staging import CAUSE, ROW, StagedLog
+from ruleagent.signals.catalogue import write_term
+from ruleagent.signals.query import EVENTS, ITEM, USER
+from ruleagent.sql import source as query
+from ruleagent.sql.needs import Needs
+from ruleagent.sql.source import of_log
+from ruleagent.sql.weights import WEIGHTS, WeightQuery
+
+_MEMORY_BYTES_PER_THREAD = 1_000_000_000
+_LOSS_TABLE = "ra_loss_signals"
+_RESULT_TYPES = (pa.float64(), pa.float64(), pa.string(), pa.string())
+
+
+class Application:
+    """Once made, every pair has been judged. `tables` then gives the log's rows with their results."""
+
+    def __init__(
+        self,
+        rules: RuleSet,
+        logs: list[StagedLog],
+        engine: Database,
+        typed: bool,
+        threads: int,
+        listener: Listener,
+    ) -> None:
+        self._log, self._engine, self._typed, self._listener = logs[0], engine, typed, listener
+        self.frame, self.notes = self._log.first.raw.frame, list[str]()
+        self._skipped: Counter[str] = Counter()
+        self._weights: Counter[str] = Counter()
+        for note in dict.fromkeys(note for log in logs for note in log.notes):
+            self.note(note)
+        needs = Needs.of(rules)
+        kinds = {name: self._log.kind(name, *logs[1:]) for name in needs.columns}
+        log, history = [*(each.as_source(kinds) for each in logs), None][:2]
+        assert log is not None
+        if history is not None:
+            self._compare_ids(log, history)
+        losses = exp.to_table(_LOSS_TABLE) if needs.loss_signals else None
+        self._query = WeightQuery(rules, DUCKDB, log, history, losses)
+        steps = self._query.pair_steps(explained=True, counted=True)
+        self.losses = self._train(rules, needs, threads) if losses else None
+        listener(Progress("doing", "Computing signals"))
+        engine.sql(DUCKDB.write(with_steps(steps, exp.select("*").from_(WEIGHTS)))).create(WEIGHTS)
+        ((pairs, users, *shares),) = engine.execute(DUCKDB.write(self._query.shares({}))).fetchall()
+        if not pairs:
+            raise self._nothing_usable()
+        self._pairs: int = pairs
+        self.shares: list[Share] = shares_of(rules, shares, users)
+
+    def note(self, text: str) -> None:
+        self.notes.append(text)
+        self._listener(Progress("note", text))
+
+    def tables(self) -> Iterator[pa.Table]:
+        self._listener(Progress("doing", "Writing each row's result"))
+        rows = self._query.rows(self._query.steps_for_rows(), RESULT_COLUMNS, of_log(CAUSE))
+        results = self._engine.sql(DUCKDB.write(rows.order_by(of_log(ROW)))).to_arrow_reader()
+        waiting, done = results.schema.empty_table(), 0
+        for raw, cells in self._log.again(self._typed):
+            if (done := done + cells.num_rows) > self._log.rows:
+                break
+            while waiting.num_rows < cells.num_rows:
+                waiting = pa.concat_tables([waiting, pa.Table.from_batches([results.read_next_batch()])])
+            own, waiting = waiting.slice(0, cells.num_rows), waiting.slice(cells.num_rows)
+            if own["ra_weight"].null_count:
+                skipped = own["ra_weight"].is_null().combine_chunks()
+                causes = own[CAUSE].filter(skipped).fill_null(NOT_KEPT).combine_chunks()
+                why = skip_reasons(raw, pc.indices_nonzero(skipped).to_numpy().astype(int), causes)
+                reasons = pc.replace_with_mask(own["ra_reason"].combine_chunks().cast(why.type), skipped, why)
+                own = own.drop_columns("ra_reason").append_column("ra_reason", reasons)
+                self._skipped.update(
+                    {each["values"]: each["counts"] for each in causes.value_counts().to_pylist()}
+                )
+            self._weights["removed_rows"] += pc.sum(pc.equal(own["ra_weight"], 0)).as_py() or 0
+            self._weights["lowered_rows"] += len(own) - own["ra_rule"].null_count
+            for name, kind in zip(RESULT_COLUMNS, _RESULT_TYPES, strict=True):
+                cells = cells.append_column(name, own[name].cast(kind))
+            yield cells.replace_schema_metadata({ROLES_KEY: json.dumps(asdict(self._log.first.rows.roles))})
+        if done != self._log.rows:
+            raise RuleAgentError(
+                f"{self._log.first.raw.name} changed while it was read. Wait until it is complete."
+            )
+        if self._skipped:
+            causes = ", ".join(f"{count:,} {cause}" for cause, count in self._skipped.items())
+            self.note(f"Skipped rows of {self._log.first.raw.name}: {causes}. Their weight is empty.")
+
+    def summary(self) -> dict[str, Any]:
+        """Once `tables` has run to its end."""
+        removed = self._weights["removed_rows"]
+        return {
+            "rows": self._log.rows,
+            "skipped_rows": self._skipped.total(),
+            "skipped_by_cause": dict(self._skipped),
+            "removed_rows": removed,
+            "down_weighted_rows": self._weights["lowered_rows"] - removed,
+            "pairs": self._pairs,
+            "columns": asdict(self._log.first.rows.roles),
+            "rules": list(map(asdict, self.shares)),
+            "drifted": any(share.drifted for share in self.shares),
+            "notes": self.notes,
+        }
+
+    def _compare_ids(self, log: query.Source, history: query.Source) -> None:
+        for role, key in (("user", USER), ("item", ITEM)):
+            past = exp.select(key).from_(history.table)
+            shared = exp.select("1").from_(log.table).where(exp.column(key).isin(query=past)).limit(1)
+            if not self._engine.execute(DUCKDB.write(shared)).fetchall():
+                self.note(f"The history shares no {role} with the log. IDs are text, so 7 is not 7.0 or 007.")
+
+    def _train(self, rules: RuleSet, needs: Needs, threads: int) -> pa.Table:
+        reference = rules.reference or untuned_reference()
+        untuned = "" if rules.reference else " The rule file has no settings for it, so they are not tuned."
+        self.note(
+            f"The rules use {', '.join(map(write_term, needs.loss_signals))}, so {reference.model} is first "
+            f"trained on the log, for {reference.epochs} epochs and in memory.{untuned}"
+        )
+        self._listener(Progress("doing", "Recording loss history"))
+        distinct = with_steps(self._query.event_steps(), exp.select(USER, ITEM).distinct().from_(EVENTS))
+        ids = self._engine.sql(DUCKDB.write(distinct)).to_arrow_table()
+        if not ids.num_rows:
+            raise self._nothing_usable()
+        (table,) = Workers(threads).map(lambda ids: loss_table(ids, needs.loss_signals, reference), [ids])
+        self._engine.register(_LOSS_TABLE, table)
+        return table
+
+    def _nothing_usable(self) -> InputError:
+        return InputError(
+            f"No row of {self._log.first.raw.name} is usable. Check the rules' keep, and the columns."
+        )
+
+
+@contextmanager
+def applied(
+    rules: RuleSet, log: Source, history: Source, settings: Settings, typed: bool, listener: Listener
+) -> Iterator[Application]:
+    """With `typed`, the numbers of a text file come back as numbers, and otherwise as they were written."""
+    needs, threads = Needs.of(rules), settings.thread_count
+    listener(Progress("doing", "Reading the log"))
+    logs = [StagedLog(log, settings, needs, rules.columns)]
+    if history is not None:
+        try:
+            logs.append(StagedLog(history, settings, needs, rules.columns, logs[0].first))
+        except InputError as error:
+            raise InputError(f"In the history: {error}") from None
+    with TemporaryDirectory() as folder, database(threads, _MEMORY_BYTES_PER_THREAD) as engine:
+        for number, each in enumerate(logs):
+            each.stage(Path(folder, str(number)), Workers(threads), typed and number == 0)
+        pa.default_memory_pool().release_unused()
+        yield Application(rules, logs, engine, typed, threads, listener)

@@ -1,0 +1,86 @@
+"""Applying rules on a Spark cluster, by the query that `export` writes. No row reaches the driver."""
+
+import uuid
+from typing import Any
+
+from sqlglot import exp
+
+from ruleagent.core.errors import InputError
+from ruleagent.core.settings import Settings
+from ruleagent.data.log import NOT_KEPT, RESULT_COLUMNS
+from ruleagent.data.spark import roles_of, with_plain_names
+from ruleagent.io.dialects import SPARK, Sql, literal, sql
+from ruleagent.io.frames import is_spark
+from ruleagent.rules.schema import RuleSet
+from ruleagent.scoring.drift import Share, shares_of
+from ruleagent.signals.catalogue import write_term
+from ruleagent.signals.query import ITEM, USER
+from ruleagent.sql.needs import Needs
+from ruleagent.sql.pairs import EVIDENCE, loss_column
+from ruleagent.sql.source import LOG, Source, Type, typed_source
+from ruleagent.sql.weights import WeightQuery
+
+_TYPES: dict[str, Type] = {"double": "double", "float": "float", "timestamp": "timestamp"}
+_TYPES |= dict.fromkeys(("tinyint", "smallint", "int", "bigint", "decimal", "boolean"), "integer")
+
+
+class SparkApplication:
+    def __init__(self, rules: RuleSet, frame: Any, history: Any, signals: Any, settings: Settings) -> None:
+        self._rules, self._needs, self._session = rules, Needs.of(rules), frame.sparkSession
+        if not all(other is None or is_spark(other) for other in (history, signals)):
+            raise InputError("With a Spark frame, history and signals must be Spark frames too.")
+        self._frame = frame = frame.drop(*(name for name in RESULT_COLUMNS if name in frame.columns))
+        settings = rules.columns.filling(settings, frame.columns) if rules.columns else settings
+        self._roles, self.notes = roles_of(frame, settings)
+        self._log = self._source(frame)
+        past = None if history is None else self._source(history)
+        self._query = WeightQuery(rules, SPARK, self._log, past, self._losses(signals))
+
+    def scored(self) -> Any:
+        """Lazy, as a Spark frame is."""
+        query, log = self._query, self._log
+        rows = query.rows(query.pair_steps(explained=True), RESULT_COLUMNS, exp.column(exp.Star(), LOG))
+        skipped = exp.case()
+        for role, value in {"user": log.user, "item": log.item, "time": log.time}.items():
+            if value is not None:
+                skipped = skipped.when(sql("x IS NULL", x=value), literal(f"Skipped: no {role}"))
+        reason: Sql = rows.selects[-1]
+        reason.replace(sql("COALESCE(x, y)", x=reason, y=skipped.else_(literal(f"Skipped: {NOT_KEPT}"))))
+        return self._session.sql(SPARK.write(rows)).toDF(*self._frame.columns, *RESULT_COLUMNS)
+
+    def shares(self) -> list[Share]:
+        """This runs a job, which returns one row."""
+        counting = self._query.shares(self._query.pair_steps(counted=True))
+        pairs, users, *shares = self._session.sql(SPARK.write(counting)).first()
+        if not pairs:
+            raise InputError("No row of the Spark frame is usable. Check the rules' keep, and the columns.")
+        return shares_of(self._rules, shares, users)
+
+    def _source(self, frame: Any) -> Source:
+        if absent := [name for name in self._roles.names if name not in frame.columns]:
+            raise InputError(f"There is no column {absent[0]!r} in the history. Give it the log's columns.")
+        self._needs.require(frame.columns, self._roles.time is not None)
+        plain, stored = with_plain_names(frame)
+        types = {
+            name: _TYPES[bare] for name, kind in frame.dtypes if (bare := kind.partition("(")[0]) in _TYPES
+        }
+        return typed_source(_view_of(plain), self._roles, self._needs, SPARK, types, stored)
+
+    def _losses(self, signals: Any) -> exp.Table | None:
+        wanted = self._needs.loss_signals
+        if wanted and signals is None:
+            raise InputError(
+                f"The rules use {', '.join(map(write_term, wanted))}, but Spark trains no model. "
+                "Pass the table that apply --signals-out writes as signals=, or omit_loss_rules=True."
+            )
+        for name in (USER, ITEM, EVIDENCE, *map(loss_column, wanted)) if wanted else ():
+            if name not in signals.columns:
+                raise InputError(f"The signals have no column {name!r}. Write them again, with these rules.")
+        return _view_of(signals) if wanted else None
+
+
+def _view_of(frame: Any) -> exp.Table:
+    """It stays until the session ends, as Spark Connect looks it up anew at each action."""
+    name = f"ruleagent_{uuid.uuid4().hex}"
+    frame.createTempView(name)
+    return exp.to_table(name)

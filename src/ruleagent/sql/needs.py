@@ -1,0 +1,100 @@
+"""What a set of rules needs of a log: its columns and their kinds, times, and losses."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from ruleagent.core.errors import InputError, no_such_column
+from ruleagent.data.derive import Formula, parse_formula
+from ruleagent.io.cells import NUMBER_PATTERN
+from ruleagent.rules.conditions import Comparison, Condition, comparisons
+from ruleagent.rules.parser import parse_condition
+from ruleagent.rules.schema import RuleSet, conditions_in
+from ruleagent.signals.catalogue import CATALOGUE, needs_losses, no_time_for
+from ruleagent.signals.columns import GROUP_MEANS
+from ruleagent.signals.terms import Column, Signal, column_of
+
+Kind = Literal["number", "text"]
+
+
+@dataclass(frozen=True)
+class Needs:
+    keep: Condition | None
+    formulas: tuple[Formula, ...]
+    comparisons: tuple[Comparison, ...]
+
+    @classmethod
+    def of(cls, rules: RuleSet) -> "Needs":
+        keep = None if rules.keep is None else parse_condition(rules.keep, columns_only=True)
+        conditions = [*conditions_in(rules.rules), *([keep] if keep else [])]
+        found = tuple(each for condition in conditions for each in comparisons(condition))
+        # A formula that only the target used must not make its columns necessary.
+        used, formulas = {column.name for each in found if (column := column_of(each.term))}, []
+        for formula in map(parse_formula, reversed(rules.derive)):
+            if formula.name in used:
+                used |= set(formula.columns)
+                formulas.append(formula)
+        return cls(keep, tuple(reversed(formulas)), found)
+
+    @property
+    def columns(self) -> list[str]:
+        """Those of the log itself."""
+        names = [column.name for each in self.comparisons if (column := column_of(each.term))]
+        names += [name for formula in self.formulas for name in formula.columns]
+        derived = {formula.name for formula in self.formulas}
+        return [name for name in dict.fromkeys(names) if name not in derived]
+
+    @property
+    def loss_signals(self) -> list[Signal]:
+        return [signal for signal in self._signals if needs_losses(signal)]
+
+    @property
+    def time_signals(self) -> list[Signal]:
+        return [signal for signal in self._signals if CATALOGUE[signal.name].needs == "time"]
+
+    def require(self, names: Collection[str], timed: bool) -> None:
+        for name in self.columns:
+            if name not in names:
+                raise no_such_column(name, names)
+        for formula in self.formulas:
+            if formula.name in names:
+                raise InputError(f"--derive would replace the column {formula.name!r}. Choose a new name.")
+        if self.time_signals and not timed:
+            raise no_time_for(self.time_signals[0].name)
+
+    def likely_kind(self, name: str) -> Kind:
+        """From how the rules use the column, for where its type is not known."""
+        if self.computed_with(name):
+            return "number"
+        tests = [each for each in self._on(name) if each.value is not None]
+        with_text = any(isinstance(value, str) for value in self._constants(name))
+        return "number" if tests and not with_text else "text"
+
+    def computed_with(self, name: str) -> bool:
+        return any(name in formula.columns for formula in self.formulas) or any(
+            Column(name) in signal.arguments for signal in self._signals
+        )
+
+    def ranked(self, name: str) -> bool:
+        """Whether a threshold that is a number is set on it."""
+        return any(each.side and not isinstance(each.value, str) for each in self._on(name))
+
+    def compared_with_words(self, name: str) -> bool:
+        values = self._constants(name)
+        return any(isinstance(value, str) and not re.match(NUMBER_PATTERN, value) for value in values)
+
+    def may_be_boolean(self, name: str) -> bool:
+        averaged = any(Signal(mean, (Column(name),)) in self._signals for mean in GROUP_MEANS)
+        return averaged or any(isinstance(value, bool) for value in self._constants(name))
+
+    @property
+    def _signals(self) -> list[Signal]:
+        return list(dict.fromkeys(each.term for each in self.comparisons if isinstance(each.term, Signal)))
+
+    def _on(self, name: str) -> Iterator[Comparison]:
+        return (each for each in self.comparisons if each.term == Column(name))
+
+    def _constants(self, name: str) -> Iterator[object]:
+        for each in self._on(name):
+            yield from each.value if isinstance(each.value, tuple) else (each.value,)

@@ -1,0 +1,67 @@
+"""Conditions on pairs in SQL, which ask for the signals that they need as they are written."""
+
+from sqlglot import exp
+
+from ruleagent.io.dialects import Dialect, Names, Sql, Steps, column, select, sql
+from ruleagent.rules.conditions import OverEvents
+from ruleagent.signals.catalogue import CATALOGUE, needs_losses, needs_numbers, write_term
+from ruleagent.signals.query import EVENTS, ITEM, SIGNALS, USER, SignalQuery
+from ruleagent.signals.terms import Column, Signal, Term, column_of
+from ruleagent.sql.conditions import RowTranslator, Translator
+from ruleagent.sql.source import Value
+
+LOSSES = "ra_losses"
+# In a table of loss signals: how well the model's other pairs support the pair, from 0 to 1.
+EVIDENCE = "ra_evidence"
+# Whole numbers in a column of floats are 7 to `apply`, and 7.0 to most engines.
+_LESS_POINT_ZERO = "CASE WHEN x LIKE '%.0' THEN SUBSTRING(x, 1, LENGTH(x) - 2) ELSE x END"
+
+
+def loss_column(signal: Signal) -> str:
+    """Its name in a table of loss signals. It depends on the signal alone, so a table outlives edits."""
+    return write_term(signal).translate(
+        str.maketrans({"(": "_", ",": "_", " ": "_", ".": "_", "-": "m", "+": "", ")": ""})
+    )
+
+
+class PairTranslator(Translator):
+    def __init__(self, dialect: Dialect, timed: bool, names: Names, values: dict[str, Value]) -> None:
+        super().__init__(SIGNALS, names)
+        self._rows = RowTranslator(EVENTS, names, values)
+        self.signals = SignalQuery(dialect, timed, names)
+
+    def value(self, term: Term) -> Value:
+        name, of = self._names.of(term, write_term(term)), column_of(term)
+        given = self._rows.value(of) if of else None
+        if isinstance(term, Column):
+            assert given is not None
+            last = self.signals.fold("last", given.sql, f"latest {term.name}")
+            return Value(self.signals.output(name, last), given.kind)
+        if needs_losses(term):
+            return Value(self.signals.output(name, column(loss_column(term), LOSSES)), "number")
+        if given and given.kind == "text":
+            raise needs_numbers(term)
+        formula = self.signals.formula(CATALOGUE[term.name], given.sql if given else None)
+        return Value(self.signals.output(name, formula), "number")
+
+    def _over_events(self, condition: OverEvents) -> Sql:
+        hint = f"any {condition.condition}"
+        holds = sql("CASE WHEN x THEN 1 ELSE 0 END", x=self._rows.condition(condition.condition))
+        found = self.signals.fold("max", holds, hint)
+        return self.signals.output(found.name, found).eq(int(condition.quantifier == "any"))
+
+    def steps(self, losses: exp.Table | None, exact_ids: bool) -> Steps:
+        """From `ra_events` to `ra_signals`, and the percentiles."""
+        steps = self.signals.steps(self._rows.joined(exp.select().from_(EVENTS)))
+        if losses is not None:
+            signals = steps.pop(SIGNALS)
+            assert isinstance(signals, exp.Select)
+            as_key = "x" if exact_ids else _LESS_POINT_ZERO
+            keys = {key: sql(as_key, x=sql("CAST(x AS TEXT)", x=column(key))) for key in (USER, ITEM)}
+            used = dict.fromkeys(each.name for each in signals.find_all(exp.Column) if each.table == LOSSES)
+            # Grouped, so that a table that was loaded twice cannot repeat a row of the log.
+            values = {name: sql("MAX(x)", x=column(name)) for name in used}
+            steps[LOSSES] = select(keys | values, losses).group_by("1", "2")
+            same = [sql(as_key, x=column(key, "ra_pairs")).eq(column(key, LOSSES)) for key in keys]
+            steps[SIGNALS] = signals.join(LOSSES, exp.and_(*same), join_type="left")
+        return self._rows.percentile_steps() | steps | self.percentile_steps()

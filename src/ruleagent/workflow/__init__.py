@@ -1,0 +1,1 @@
+"""A run, as functions on frozen data: prepare, search, finish."""
