@@ -24,7 +24,7 @@ from threadpoolctl import threadpool_limits
 from ruleagent.core.settings import Settings
 from ruleagent.data.holdout import Holdout
 from ruleagent.evaluation.ranking import top_k
-from ruleagent.models import MODELS, recipe_for
+from ruleagent.models import MODELS, tuning_space
 from ruleagent.models.base import Embeddings, changed
 from ruleagent.training.trainer import fit, fit_scorer
 from ruleagent.workflow.dataset import Dataset
@@ -55,7 +55,7 @@ def beside_implicit(test: Holdout, threads: int) -> Iterator[Row]:
     def fit_bpr() -> None:
         BayesianPersonalizedRanking(factors=64, iterations=EPOCHS, **shared).fit(matrix, show_progress=False)
 
-    als, mf = fitted_als(), changed(recipe_for("mf").start, epochs=EPOCHS)
+    als, mf = fitted_als(), changed(tuning_space("mf").start, epochs=EPOCHS)
     factors = Embeddings(als.user_factors, als.item_factors)
     yield {"job": "implicit ALS fit", "seconds": seconds(fitted_als, 5)}
     yield {"job": "implicit BPR epoch", "seconds": seconds(fit_bpr, 5) / EPOCHS}
@@ -79,7 +79,7 @@ def command(*words: object) -> tuple[float, dict[str, Any]]:
 
 def one_model(name: str, test: Holdout, flags: list[object]) -> Row:
     data, ones = test.train, np.ones(len(test.train))
-    start = recipe_for(name).start
+    start = tuning_space(name).start
     if "epochs" in type(start).model_fields:
         fit(data, ones, changed(start, epochs=1), 0)
     whole, summary = command("train", *flags, "--model", name)

@@ -10,7 +10,7 @@ from helpers import TARGET, matcher_of, one_pair_a_row
 from ruleagent import Rule, RuleSet
 from ruleagent.agent.memory import Action, Plan, Proposal, View
 from ruleagent.agent.reasoners.builtin import BuiltinReasoner
-from ruleagent.agent.trials.standards import Kind, confirming_bar, placebo
+from ruleagent.agent.trials.acceptance import ChangeKind, confirming_mark, placebo
 from ruleagent.core.progress import ignore_progress
 from ruleagent.core.settings import Settings
 from ruleagent.rules.editing import renumbered
@@ -146,7 +146,7 @@ def test_the_time_budget_stops_the_search(ratings):
 
 
 def test_the_bar_rises_with_the_number_of_trials():
-    few, many = (confirming_bar(Kind.GROWS, trials, 1000).z for trials in (5, 5000))
+    few, many = (confirming_mark(ChangeKind.GROWS, trials, 1000).z for trials in (5, 5000))
     assert few == 3
     assert many > 4
 

@@ -6,7 +6,7 @@ import pytest
 import ruleagent
 from helpers import TARGET, Neighbours, blocks, interactions, rated_log
 from ruleagent.core.threads import Workers
-from ruleagent.models import GRADIENT_MODELS, MODELS, recipe_for
+from ruleagent.models import GRADIENT_MODELS, MODELS, tuning_space
 from ruleagent.models.base import changed
 from ruleagent.models.own import OwnSettings
 from ruleagent.training.eraser import erase
@@ -20,7 +20,7 @@ SMALL = {"ease": {"regularisation": 10}, "als": {"regularisation": 3, "dimension
 def settings_of(name, device):
     if name == "own":
         return OwnSettings.of(Neighbours())
-    settings = recipe_for(name, device=device).start
+    settings = tuning_space(name, device=device).start
     if name in SMALL:
         return changed(settings, **SMALL[name])
     return changed(settings, epochs=20, steps_per_epoch=4)

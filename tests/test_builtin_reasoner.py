@@ -1,4 +1,4 @@
-"""What the search proposes when the harm of each pair is known."""
+"""What the search proposes when the influence of each pair is known."""
 
 import numpy as np
 

@@ -5,7 +5,7 @@ import torch
 import ruleagent
 from helpers import TARGET, blocks, rated_log
 from ruleagent import InputError
-from ruleagent.models import GRADIENT_MODELS, recipe_for
+from ruleagent.models import GRADIENT_MODELS, tuning_space
 from ruleagent.models.base import Embeddings, changed
 from ruleagent.models.bpr import bpr_loss, margins
 from ruleagent.models.denoisers import (
@@ -38,23 +38,23 @@ def triple_rows():
     return torch.tensor(np.stack([MODEL.users[DATA.users], MODEL.items[DATA.items], MODEL.items[NEGATIVES]]))
 
 
-def triples(lesson):
-    return set(zip(lesson.users.tolist(), lesson.positives.tolist(), lesson.negatives.tolist(), strict=True))
+def triples(step):
+    return set(zip(step.users.tolist(), step.positives.tolist(), step.negatives.tolist(), strict=True))
 
 
 @pytest.mark.parametrize("model", GRADIENT_MODELS)
 @pytest.mark.parametrize("name", DENOISERS)
 def test_each_denoiser_learns_on_each_model(name, model):
-    settings = changed(denoised(recipe_for(model), name).start, epochs=40 if model == "mf" else 12)
+    settings = changed(denoised(tuning_space(model), name).start, epochs=40 if model == "mf" else 12)
     assert blocks().rank(fit(DATA, np.ones(len(DATA)), settings, 1).embeddings).recall(10).mean() > 0.8
 
 
 @pytest.mark.parametrize("name", DENOISERS)
 def test_a_denoiser_is_seeded_and_changes_the_training(name):
-    settings = changed(denoised(recipe_for("gmf"), name).start, epochs=7)
+    settings = changed(denoised(tuning_space("gmf"), name).start, epochs=7)
     one, two, plain = (
         fit(DATA, np.ones(len(DATA)), each, 1).embeddings.users
-        for each in (settings, settings, changed(recipe_for("gmf").start, epochs=7))
+        for each in (settings, settings, changed(tuning_space("gmf").start, epochs=7))
     )
     assert np.array_equal(one, two)
     assert not np.allclose(one, plain)
@@ -62,7 +62,7 @@ def test_a_denoiser_is_seeded_and_changes_the_training(name):
 
 @pytest.mark.parametrize("model", GRADIENT_MODELS)
 def test_tce_that_drops_nothing_is_plain_training(model):
-    plain = changed(recipe_for(model).start, epochs=3)
+    plain = changed(tuning_space(model).start, epochs=3)
     idle = DenoisedSettings(**plain.model_dump(), denoiser="tce", strength=0)
     first, second = (fit(DATA, np.ones(len(DATA)), each, 1).embeddings.items for each in (plain, idle))
     assert np.allclose(first, second, atol=1e-4)
@@ -70,21 +70,22 @@ def test_tce_that_drops_nothing_is_plain_training(model):
 
 def test_tce_ramps_up_to_dropping_the_highest_losses_and_averages_the_rest():
     sizes = [
-        len(at_epoch("tce", 0.2, epoch).lesson(MODEL, PAIRS, NEGATIVES, 0).users) for epoch in (1, 6, 11, 50)
+        len(at_epoch("tce", 0.2, epoch).training_step(MODEL, PAIRS, NEGATIVES, 0).users)
+        for epoch in (1, 6, 11, 50)
     ]
     assert sizes == [480, 432, 384, 384]
     tce = at_epoch("tce", 0.2, 11)
-    lowest, lesson = (
+    lowest, step = (
         np.argsort(-SCORES)[:384],
-        tce.lesson(MODEL, PAIRS, NEGATIVES, 0),
+        tce.training_step(MODEL, PAIRS, NEGATIVES, 0),
     )
-    assert triples(lesson) == triples(tce.plain(lowest, NEGATIVES[lowest]))
-    assert lesson.weights.sum() == pytest.approx(480)
+    assert triples(step) == triples(tce.plain(lowest, NEGATIVES[lowest]))
+    assert step.weights.sum() == pytest.approx(480)
 
 
 def test_dcf_with_no_history_keeps_what_tce_keeps_and_relabels_the_very_worst():
     tce, dcf = (at_epoch(name, 0.4, 11) for name in ("tce", "dcf"))
-    kept, corrected = (triples(each.lesson(MODEL, PAIRS, NEGATIVES, 0)) for each in (tce, dcf))
+    kept, corrected = (triples(each.training_step(MODEL, PAIRS, NEGATIVES, 0)) for each in (tce, dcf))
     worst = np.argsort(SCORES)[:10]
     assert corrected == kept | {
         (user, low, high) for user, high, low in triples(tce.plain(worst, NEGATIVES[worst]))
@@ -92,22 +93,22 @@ def test_dcf_with_no_history_keeps_what_tce_keeps_and_relabels_the_very_worst():
 
 
 def test_dcf_remembers_losses_by_pair_whatever_the_order_of_a_batch():
-    later, lessons = Embeddings(MODEL.users[::-1].copy(), MODEL.items), []
+    later, steps = Embeddings(MODEL.users[::-1].copy(), MODEL.items), []
     for order in (PAIRS, RANDOM.permutation(PAIRS), None):
         dcf = at_epoch("dcf", 0.4, 11)
         if order is not None:
-            dcf.lesson(MODEL, order, NEGATIVES[order], 0)
+            dcf.training_step(MODEL, order, NEGATIVES[order], 0)
         dcf.begin_epoch(later, 0)
-        lessons.append(triples(dcf.lesson(later, PAIRS, NEGATIVES, 0)))
-    assert lessons[0] == lessons[1] != lessons[2]
+        steps.append(triples(dcf.training_step(later, PAIRS, NEGATIVES, 0)))
+    assert steps[0] == steps[1] != steps[2]
 
 
 def test_pld_prefers_a_users_low_losses_and_at_a_high_temperature_none():
     def mean_score(temperature):
         pld = at_epoch("pld", temperature, denoiser_named("pld").warm_up + 1)
-        lessons = [pld.lesson(MODEL, PAIRS, NEGATIVES, key) for key in range(20)]
+        steps = [pld.training_step(MODEL, PAIRS, NEGATIVES, key) for key in range(20)]
         return np.mean(
-            [(MODEL.users[each.users] * MODEL.items[each.positives]).sum(axis=1) for each in lessons]
+            [(MODEL.users[each.users] * MODEL.items[each.positives]).sum(axis=1) for each in steps]
         )
 
     uniform = SCORES.mean()
@@ -117,7 +118,7 @@ def test_pld_prefers_a_users_low_losses_and_at_a_high_temperature_none():
 
 @pytest.mark.parametrize("epochs", [1, 5, 6])
 def test_the_note_says_when_pld_stopped_before_it_acted(epochs):
-    plain = changed(recipe_for("gmf").start, epochs=epochs)
+    plain = changed(tuning_space("gmf").start, epochs=epochs)
     pld = DenoisedSettings(**plain.model_dump(), denoiser="pld", strength=0.3)
     first, second = (fit(DATA, np.ones(len(DATA)), each, 1).embeddings.items for each in (plain, pld))
     assert ("never acted" in describe_effect("pld", epochs)) == np.allclose(first, second, atol=1e-4)
@@ -129,7 +130,7 @@ def test_deca_counts_agreement_as_free_and_its_phases_leave_each_others_model_al
     denoiser = at_epoch("deca", 10, 1)
     for idle in ("if liked", "if disliked"):
         before = {name: helper.table.copy() for name, helper in denoiser.helpers.items()}
-        denoiser.lesson(MODEL, PAIRS, NEGATIVES, 0)
+        denoiser.training_step(MODEL, PAIRS, NEGATIVES, 0)
         assert [name for name, table in before.items() if (denoiser.helpers[name].table == table).all()] == [
             idle
         ]
@@ -146,7 +147,7 @@ def test_decas_slopes_are_those_of_autograd(monkeypatch):
     places = np.stack([DATA.users, DATA.items + DATA.n_users, NEGATIVES + DATA.n_users])
     scores = [(rows[0] * rows[1:]).sum(dim=2) for rows in (own, *(table[places,] for table in tables))]
     deca.loss(torch.stack(scores), 3, doubting_pairs=True).backward()
-    assert np.allclose(denoiser.lesson(MODEL, PAIRS, NEGATIVES, 0).slopes, own.grad, atol=1e-7)
+    assert np.allclose(denoiser.training_step(MODEL, PAIRS, NEGATIVES, 0).slopes, own.grad, atol=1e-7)
     for helper, table in zip(helpers, tables, strict=True):
         assert np.allclose(helper.gradient, table.grad, atol=1e-7)
 
@@ -163,7 +164,7 @@ def test_bods_slopes_are_those_of_autograd():
     )
     uniformity = (2 * users + items + negatives) / 4
     (bod.ranking(rows, weights) + bod.alignment(rows, weights) + 0.25 * uniformity).backward()
-    assert np.allclose(denoiser.lesson(MODEL, PAIRS, NEGATIVES, 0).slopes, rows.grad, atol=1e-7)
+    assert np.allclose(denoiser.training_step(MODEL, PAIRS, NEGATIVES, 0).slopes, rows.grad, atol=1e-7)
 
 
 def test_bods_weights_are_per_pair_and_at_one_give_bpr():
@@ -182,7 +183,7 @@ def test_train_tunes_the_denoiser_and_compares_it_with_plain():
     log = rated_log(users=40)
     run = ruleagent.train(log, denoiser="tce", target=TARGET, effort="light")
     assert list(run.summary["test"]) == ["plain", "cleaned"]
-    assert run.summary["arms"]["cleaned"]["strength"] in denoiser_named("tce").ladder
+    assert run.summary["arms"]["cleaned"]["strength"] in denoiser_named("tce").strengths
     assert run.summary["test"]["cleaned"] != run.summary["test"]["plain"]
     assert (run.verdict != "no_rules", set(run.scores["ra_weight"])) == (True, {1})
     for options, message in [

@@ -4,7 +4,7 @@ import pytest
 import ruleagent
 from helpers import QUICK, TARGET, blocks
 from ruleagent.core.threads import Workers
-from ruleagent.models.mf import MF_RECIPE
+from ruleagent.models.mf import MF_SPACE
 from ruleagent.training import effort, tuning
 from ruleagent.training.effort import FULL, LIGHT, effort_for
 
@@ -24,7 +24,7 @@ def test_light_tuning_trains_only_two_settings_to_the_end(monkeypatch):
     monkeypatch.setattr(tuning, "validate", counted)
     holdout = blocks()
     weightings = [(holdout.train.users < users).astype(float) for users in (4, 8, 16, 32, 60)]
-    assert tuning.tune(holdout, weightings, MF_RECIPE, 0, Workers(2), LIGHT).weighting == 4
+    assert tuning.tune(holdout, weightings, MF_SPACE, 0, Workers(2), LIGHT).weighting == 4
     assert set(lengths) == {60, 360}
     assert lengths.count(360) == 2
 

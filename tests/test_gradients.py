@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 
 from helpers import blocks, interactions
 from ruleagent.core.model_settings import ModelSettings
-from ruleagent.models import GRADIENT_MODELS, model_for, recipe_for
+from ruleagent.models import GRADIENT_MODELS, model_for, tuning_space
 from ruleagent.models.adam import Adam
 from ruleagent.models.base import changed
 from ruleagent.models.batches import Batch, Triples
@@ -127,7 +127,7 @@ def test_a_step_of_sgd_follows_autograd():
 def test_whole_trainings_and_their_losses_agree_with_pytorch(name):
     data = blocks().train
     weights = np.resize([1, 0.3, 1, 0, 0.6], len(data))
-    on_torch = changed(recipe_for(name, device="cpu").start, epochs=2, learning_rate=0.003, averaged=False)
+    on_torch = changed(tuning_space(name, device="cpu").start, epochs=2, learning_rate=0.003, averaged=False)
     losses = []
     for settings in (changed(on_torch, device=None), on_torch):
         model = erase(

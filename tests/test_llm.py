@@ -206,9 +206,9 @@ def test_unusable_replies_cost_their_step_alone(server, tmp_path, ratings_file):
     arguments = ["discover", ratings_file, "--target", TARGET, "--out", tmp_path / "run", *flags]
     result = CliRunner().invoke(app, list(map(str, arguments)))
     run = ruleagent.load(tmp_path / "run")
-    lapses = [step["builtin_stood_in"] for step in run.actions if step["builtin_stood_in"]]
-    assert {lapse.split()[0] for step in lapses for lapse in step} == {"planning:", "review", "rule"}
-    assert f"The built-in reasoner stood in at {len(lapses)} of 7 steps." in result.stdout
+    fallbacks = [step["builtin_stood_in"] for step in run.actions if step["builtin_stood_in"]]
+    assert {fallback.split()[0] for step in fallbacks for fallback in step} == {"planning:", "review", "rule"}
+    assert f"The built-in reasoner stood in at {len(fallbacks)} of 7 steps." in result.stdout
     assert [trial["by"] for trial in trials(run) if trial["kept"]] == ["builtin"]
 
 

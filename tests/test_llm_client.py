@@ -12,7 +12,7 @@ from chat_server import KEY, ChatServer, Http, error, prompt_of, says
 from ruleagent import InputError
 from ruleagent.agent.reasoner import HaltError
 from ruleagent.agent.reasoners.llm.client import Client, Question
-from ruleagent.agent.reasoners.llm.prompting import Evidence, Prompt, count_tokens
+from ruleagent.agent.reasoners.llm.prompting import Prompt, Section, count_tokens
 from ruleagent.agent.reasoners.llm.replies import (
     ConfidenceReflection,
     Greeting,
@@ -166,7 +166,7 @@ def test_an_overflow_shrinks_the_prompt(server, connect, complaint):
     server.script["review"] = lambda request: (
         {"reviews": []} if count_tokens(prompt_of(request)) < 2000 else error(400, complaint)
     )
-    lines = Evidence([f"rule number {n}" for n in range(2000)], 1)
+    lines = Section([f"rule number {n}" for n in range(2000)], 1)
     prompt = Prompt("confidence_reflection", {"pairs": "", "typical": ""}, {"rules": lines})
     assert connect().ask([Question("", prompt, ConfidenceReflection)]) == [ConfidenceReflection(reviews=[])]
     assert len(server.requests) == 2
@@ -305,5 +305,5 @@ def test_any_reply_parses_or_is_refused_with_a_reason(text):
 
 @given(st.lists(st.text(max_size=200), max_size=30), st.integers(300, 1500))
 def test_a_prompt_keeps_to_its_budget(lines, tokens):
-    sections = {name: Evidence(lines, 0.3) for name in ("rules", "steps", "confidence")}
+    sections = {name: Section(lines, 0.3) for name in ("rules", "steps", "confidence")}
     assert count_tokens(Prompt("planning", {"options": "", "pending": ""}, sections).within(tokens)) <= tokens

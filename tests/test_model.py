@@ -7,7 +7,7 @@ from ruleagent.core.threads import Workers
 from ruleagent.evaluation.ranking import rank_held_out
 from ruleagent.models.base import Erasure
 from ruleagent.models.bpr import bpr_loss, descend
-from ruleagent.models.mf import MF_RECIPE, MatrixFactorisation
+from ruleagent.models.mf import MF_SPACE, MatrixFactorisation
 from ruleagent.models.sampling import draw_unseen, shuffled
 from ruleagent.training import influence
 from ruleagent.training.eraser import ERASER_EPOCHS, draw_erasure, erase
@@ -193,4 +193,4 @@ def test_early_stopping_reports_an_epoch_that_a_refit_reproduces():
 def test_tuning_walks_to_the_best_weighting():
     holdout = blocks()
     weightings = [(holdout.train.users < users).astype(float) for users in (4, 8, 16, 32, 60)]
-    assert tune(holdout, weightings, MF_RECIPE, 0, Workers(2)).weighting == 4
+    assert tune(holdout, weightings, MF_SPACE, 0, Workers(2)).weighting == 4

@@ -13,8 +13,8 @@ from ruleagent import InputError
 from ruleagent.core.progress import ignore_progress
 from ruleagent.core.settings import Settings
 from ruleagent.core.threads import Workers
-from ruleagent.models import recipe_for
-from ruleagent.models.base import Embeddings, Recipe, Refit
+from ruleagent.models import tuning_space
+from ruleagent.models.base import Embeddings, RefitSettings, TuningSpace
 from ruleagent.training import backbone
 from ruleagent.training.effort import FULL, LIGHT
 from ruleagent.workflow.dataset import Dataset
@@ -57,7 +57,7 @@ def test_at_full_effort_luck_on_validation_does_not_choose_the_model(ratings, ef
     held = validation.relevant
     answers = held.matrix(np.float32(held.users % 2)).toarray()
 
-    class Lucky(Refit):
+    class Lucky(RefitSettings):
         """It knows half of the validation pairs, and nothing else."""
 
         def fit(self, data, weights, key):
@@ -65,8 +65,8 @@ def test_at_full_effort_luck_on_validation_does_not_choose_the_model(ratings, ef
             known = answers if data is validation.train else 0
             return Embeddings(scores + known, np.eye(data.n_items, dtype=np.float32))
 
-    recipes = [Recipe(Lucky(model="lucky")), recipe_for("ease")]
-    found = backbone.choose(recipes, validation, dataset.inner_folds, 0, effort, Workers(1), ignore_progress)
+    spaces = [TuningSpace(Lucky(model="lucky")), tuning_space("ease")]
+    found = backbone.choose(spaces, validation, dataset.inner_folds, 0, effort, Workers(1), ignore_progress)
     assert found.plain.settings.model == chosen
 
 

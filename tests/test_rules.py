@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from helpers import matcher_of, one_pair_a_row
 from ruleagent import InputError, RuleSet
-from ruleagent.rules.judgement import confidence, evidence_from, judge, with_findings
+from ruleagent.rules.judgement import confidence, judge, model_support, with_findings
 from ruleagent.rules.reasons import reasons
 
 TREE = """
@@ -96,7 +96,7 @@ def test_each_rule_of_the_papers_appendix_fires_on_the_right_rows():
 @given(st.lists(st.tuples(st.sampled_from([0, 0.1, 0.49, 0.5, 0.7, 1]), st.integers(0, 9)), min_size=1))
 def test_confidence_follows_weight_and_then_loss(pairs):
     weights, losses = np.array(pairs, float).T
-    scores = confidence(weights, evidence_from(losses))
+    scores = confidence(weights, model_support(losses))
     assert ((scores >= 0) & (scores <= 1)).all()
     assert np.array_equal(scores < 0.5, weights < 0.5)
     noisy = weights < 0.5

@@ -10,7 +10,7 @@ from common import rules_of
 from scipy.stats import mannwhitneyu
 
 import ruleagent
-from ruleagent.agent.reasoners import opener_for
+from ruleagent.agent.reasoners import reasoner_factory
 from ruleagent.core.arrays import Floats
 from ruleagent.core.progress import ignore_progress
 from ruleagent.core.random_streams import stream
@@ -30,7 +30,7 @@ from ruleagent.signals.table import SignalTable
 from ruleagent.training import backbone
 from ruleagent.training.effort import effort_for
 from ruleagent.training.trainer import fit_scorer, loss_history, reference_settings
-from ruleagent.verdict.arms import Arena, Entry
+from ruleagent.verdict.arms import ArmComparison, TunedArm
 from ruleagent.workflow.dataset import Dataset
 from ruleagent.workflow.pipeline import Pipeline
 from study.cases import case_named
@@ -61,12 +61,12 @@ class Contest:
         self._dataset = Dataset(case.log, self.settings, test=case.test)
         self.parts = parts = self._dataset.parts
         self._both = (parts.train, parts.train_and_valid)
-        self._effort, workers = effort_for(None, len(parts.train)), Workers(1, journal=self._trainings())
-        recipes, _ = backbone.candidates(self.settings, None, parts.everything.interactions)
+        self._effort, workers = effort_for(None, len(parts.train)), Workers(1, cache=self._trainings())
+        spaces, _ = backbone.candidates(self.settings, None, parts.everything.interactions)
         self.backbone = backbone.choose(
-            recipes, parts.validation, self._dataset.inner_folds, seed, self._effort, workers, ignore_progress
+            spaces, parts.validation, self._dataset.inner_folds, seed, self._effort, workers, ignore_progress
         )
-        self._arena = Arena(
+        self._comparison = ArmComparison(
             parts.validation, parts.test, self.backbone.plain, seed, self._effort, workers, ignore_progress
         )
 
@@ -74,15 +74,15 @@ class Contest:
         if arm == "plain":
             return self._plain | {"considered": self.backbone.considered}
         if arm in RIVALS:
-            return self._scored(self._arena.denoised(arm))
+            return self._scored(self._comparison.denoised(arm))
         if arm == "target":
             on_target = (self.matcher(pairs).mask(self.parts.target) for pairs in self._both)
-            entry = self._arena.target_only(*on_target)
-            return self._scored(entry) | {"off_target_weight": entry.off_target_weight}
+            arm = self._comparison.target_only(*on_target)
+            return self._scored(arm) | {"off_target_weight": arm.off_target_weight}
         cleaning = self.cleaning(arm)
         if all((weights == 1).all() for weights in cleaning.weights):
             return self._plain | cleaning.facts
-        return self._scored(self._arena.cleaned(*cleaning.weights)) | cleaning.facts
+        return self._scored(self._comparison.cleaned(*cleaning.weights)) | cleaning.facts
 
     def cleaning(self, arm: str) -> Cleaning:
         if arm == "oracle":
@@ -133,8 +133,8 @@ class Contest:
         else:
             dataset = Dataset(case.log, settings, test=case.test, most_pairs=settings.max_search_pairs)
             trainings = self._trainings("sample") if dataset.sampled else self._trainings()
-        pipeline = Pipeline(dataset, settings, ignore_progress, journal=trainings)
-        return pipeline.discover(opener_for(settings), RuleSet())
+        pipeline = Pipeline(dataset, settings, ignore_progress, cache=trainings)
+        return pipeline.discover(reasoner_factory(settings), RuleSet())
 
     def _weights(self, given: RuleSet) -> tuple[Floats, Floats]:
         with_losses = read_losses(conditions_in(given.rules))
@@ -157,15 +157,13 @@ class Contest:
 
     @cached_property
     def _plain(self) -> Row:
-        return self._scored(self._arena.plain())
+        return self._scored(self._comparison.plain())
 
-    def _scored(self, entry: Entry) -> Row:
-        test, tuned = self.parts.test, entry.tuned
+    def _scored(self, arm: TunedArm) -> Row:
+        test, tuned = self.parts.test, arm.tuned
         models: list[Scorer] = [
-            fit_scorer(
-                test.train, entry.weights(repeat), tuned.settings, stream(self.seed, "verdict", repeat)
-            )
-            for repeat in range(self._effort.seeds_alone if tuned.recipe.seeded else 1)
+            fit_scorer(test.train, arm.weights(repeat), tuned.settings, stream(self.seed, "verdict", repeat))
+            for repeat in range(self._effort.seeds_alone if tuned.space.seeded else 1)
         ]
         row = self.metrics([rank_held_out(test, model) for model in models]) | {
             "validation_ndcg@20": round(tuned.ndcg, 6),

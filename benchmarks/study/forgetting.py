@@ -10,7 +10,7 @@ from ruleagent.core.random_streams import stream
 from ruleagent.data.events import Pairs
 from ruleagent.evaluation.ranking import rank_held_out
 from ruleagent.models.base import Model
-from ruleagent.rules.judgement import confidence, evidence_from
+from ruleagent.rules.judgement import confidence, model_support
 from ruleagent.signals.losses import mean_loss
 from ruleagent.training.eraser import erase
 from ruleagent.training.trainer import fit
@@ -32,8 +32,8 @@ def strategies(contest: Contest) -> Iterator[tuple[str, Row]]:
 def _trained(contest: Contest, pairs: Pairs, weights: Floats) -> Iterator[tuple[str, Model, float]]:
     data, settings, ones = pairs.interactions, contest.backbone.plain.settings, np.ones(len(pairs))
     fitting, erasing = stream(contest.seed, "verdict", 0), stream(contest.seed, "erasing")
-    evidence = evidence_from(mean_loss(contest.matcher(pairs, with_losses=True).signals.loss_history))
-    graded = confidence(weights, evidence)
+    support = model_support(mean_loss(contest.matcher(pairs, with_losses=True).signals.loss_history))
+    graded = confidence(weights, support)
 
     def timed(name: str, train, *arguments) -> tuple[str, Model, float]:
         started = time.perf_counter()

@@ -11,7 +11,7 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 import ruleagent
-from ruleagent.core.cache import Journal, digest
+from ruleagent.core.cache import ResultCache, digest
 from ruleagent.io.files import new_file
 
 Row = dict[str, Any]
@@ -41,13 +41,13 @@ def _source_digest() -> str:
     return digest(*(path.read_bytes() for path in sorted(Path(ruleagent.__file__).parent.rglob("*.py"))))
 
 
-class Trainings(Journal):
+class Trainings(ResultCache):
     """`identity` names the data and the seed. Any change to the package starts afresh."""
 
     def __init__(self, work: Path, *identity: object) -> None:
         self._folder = work / digest(_source_digest(), *identity)
 
-    def recall(self, compute: Callable[[], NDArray[Any]], *identity: object) -> NDArray[Any]:
+    def get_or_compute(self, compute: Callable[[], NDArray[Any]], *identity: object) -> NDArray[Any]:
         path = self._folder / f"{digest(*identity)}.npy"
         if not path.exists():
             result = compute()

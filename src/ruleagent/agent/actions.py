@@ -15,11 +15,11 @@ from ruleagent.agent.memory import (
 )
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoner import Reasoner
-from ruleagent.agent.trials.bench import Bench
+from ruleagent.agent.trials.acceptance import ChangeKind, broken_limit
 from ruleagent.agent.trials.cuts import Cuts, cuts_of
 from ruleagent.agent.trials.funnel import Candidate, Funnel
+from ruleagent.agent.trials.runner import TrialRunner
 from ruleagent.agent.trials.screening import Screen
-from ruleagent.agent.trials.standards import Kind, breach
 from ruleagent.core.errors import InputError
 from ruleagent.core.random_streams import stream
 from ruleagent.data.values import Numbers
@@ -42,16 +42,16 @@ FIRST_RULE = Rule(
 class Actions:
     """The agent's state, and everything that changes it."""
 
-    def __init__(self, profile: Profile, reasoner: Reasoner, bench: Bench, start: Tree = ()) -> None:
-        self._profile, self._reasoner, self._seed = profile, reasoner, bench.seed
-        self._matcher = bench.validation.matcher
+    def __init__(self, profile: Profile, reasoner: Reasoner, runner: TrialRunner, start: Tree = ()) -> None:
+        self._profile, self._reasoner, self._seed = profile, reasoner, runner.seed
+        self._matcher = runner.validation.matcher
         losses = self._matcher.values(Signal("loss_mean"))
         assert isinstance(losses, Numbers)
         first = start or (FIRST_RULE,)
         confidence = ConfidenceMemory(self._matcher, losses.values, first, judge(first, self._matcher))
         self.memory = Memory(confidence, RuleMemory(start), ActionMemory())
-        self.funnel = Funnel(bench, start)
-        self._trial = "Refitted the model" if bench.refits else "Ran LossEraser"
+        self.funnel = Funnel(runner, start)
+        self._trial = "Refitted the model" if runner.refits else "Ran LossEraser"
         self._candidates: list[Candidate] = []
 
     def perform(self, action: Action) -> Outcome:
@@ -75,7 +75,7 @@ class Actions:
 
     def _reflect_on_rules(self) -> Outcome:
         judgement = judge(self.memory.rules.in_force, self._matcher)
-        influence = self.funnel.harm(self._key("screen"))
+        influence = self.funnel.influence(self._key("screen"))
         most_share = self._profile.max_drop if self._profile.removal_only else 1
         screen = Screen(self._matcher, judgement, self._cuts, influence, most_share)
         proposals = self._reasoner.propose(self._profile, self.memory, screen)
@@ -107,7 +107,7 @@ class Actions:
     def _train(self) -> Outcome:
         confidence, rules = self.memory.confidence, self.memory.rules
         self._candidates, confidence.latest_losses = self.funnel.try_out(
-            rules.pending, confidence.evidence, self._key("trial"), self._key("loss")
+            rules.pending, confidence.support, self._key("trial"), self._key("loss")
         )
         rules.pending_trained = True
         return Outcome(
@@ -134,7 +134,7 @@ class Actions:
             text = (
                 f"Kept: {kept.proposal.change} (validation NDCG@20 {before:.4f} -> {metrics['ndcg@20']:.4f})."
             )
-        improved = kept is not None and kept.kind is not Kind.SHRINKS
+        improved = kept is not None and kept.kind is not ChangeKind.SHRINKS
         return Outcome(text, kept is not None, improved, metrics, tuple(trials))
 
     def _submit(self, proposals: list[Proposal]) -> tuple[Trial, ...]:
@@ -143,7 +143,7 @@ class Actions:
         memory.pending, memory.pending_trained, self._candidates = [], False, []
         for proposal in proposals:
             try:
-                why = proposal.flaw or breach(
+                why = proposal.flaw or broken_limit(
                     self._judge(proposal.rules, proposal.reviews or memory.reviews),
                     proposal.rules,
                     self._profile,

@@ -8,8 +8,8 @@ from typing import Literal
 from ruleagent.agent.actions import Actions
 from ruleagent.agent.memory import Action, Effect, Step
 from ruleagent.agent.profile import Profile
-from ruleagent.agent.reasoner import Account, Halt, HaltError, Reasoner
-from ruleagent.agent.trials.bench import Bench
+from ruleagent.agent.reasoner import Halt, HaltError, Reasoner, ReasonerUsage
+from ruleagent.agent.trials.runner import TrialRunner
 from ruleagent.core.progress import Listener, Progress
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.reviews import Reviews
@@ -27,13 +27,13 @@ class Discovery:
     stopped_by: Stop
     worth: dict[str, Effect]
     reasoner: str
-    account: Account
+    usage: ReasonerUsage
 
 
 def run_agent(
     profile: Profile,
     reasoner: Reasoner,
-    bench: Bench,
+    runner: TrialRunner,
     *,
     start: Tree = (),
     max_actions: int,
@@ -43,7 +43,7 @@ def run_agent(
 ) -> Discovery:
     """A change is adopted only once it has held up, so the rules in force are always the best seen."""
     started = time.monotonic()
-    actions = Actions(profile, reasoner, bench, start)
+    actions = Actions(profile, reasoner, runner, start)
     memory = actions.memory
     steps = memory.actions.steps
     steps.append(Step(0, Action.INITIALISATION, str(profile), None, actions.perform(Action.INITIALISATION)))
@@ -62,7 +62,7 @@ def run_agent(
             Progress("doing", f"Action {len(steps)} of at most {max_actions}: {action.replace('_', ' ')}")
         )
         outcome = actions.perform(action)
-        steps.append(Step(len(steps), action, plan.decision.reason, plan, outcome, reasoner.take_lapses()))
+        steps.append(Step(len(steps), action, plan.decision.reason, plan, outcome, reasoner.take_fallbacks()))
         if outcome.changed:
             on_change(memory.rules.in_force)
             listener(Progress("result", outcome.text))
@@ -80,5 +80,5 @@ def run_agent(
         stopped_by,
         worth,
         reasoner.name,
-        reasoner.account(),
+        reasoner.usage(),
     )

@@ -10,7 +10,7 @@ from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.random_streams import generator
 from ruleagent.core.settings import NOISY_BELOW
 from ruleagent.rules.editing import Tree
-from ruleagent.rules.judgement import Judgement, confidence, evidence_from
+from ruleagent.rules.judgement import Judgement, confidence, model_support
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.reasons import reasons
 from ruleagent.rules.reviews import NO_REVIEWS, Reviews
@@ -52,9 +52,9 @@ class ConfidenceMemory:
         self.scored_under = rules
         self._judgement, self._reviews = judgement, reviews
         # Later training raises the loss of whatever is flagged, so the plain run keeps half the say.
-        self.evidence = evidence_from((self._reference_losses + self.latest_losses) / 2)
+        self.support = model_support((self._reference_losses + self.latest_losses) / 2)
         self.scores = reviews.confidence(
-            confidence(judgement.weights, self.evidence), self._matcher.signals.pairs
+            confidence(judgement.weights, self.support), self._matcher.signals.pairs
         )
 
     @property
@@ -165,7 +165,7 @@ class Step:
     plan: Plan | None
     outcome: Outcome
     # Why the built-in reasoner stood in at this step, if it did.
-    lapses: tuple[str, ...] = ()
+    fallbacks: tuple[str, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
         views = {
@@ -177,7 +177,7 @@ class Step:
             "views": views,
             "reason": self.reason,
             "outcome": self.outcome.text,
-            "builtin_stood_in": list(self.lapses),
+            "builtin_stood_in": list(self.fallbacks),
             "validation": self.outcome.validation,
             "trials": [
                 {

@@ -23,15 +23,15 @@ class HaltError(Exception):
 
 
 @dataclass(frozen=True)
-class Account:
+class ReasonerUsage:
     """What a reasoner spent, for the summary, and every exchange that it had."""
 
-    usage: dict[str, Any] | None = None
+    totals: dict[str, Any] | None = None
     exchanges: tuple[dict[str, Any], ...] = ()
 
 
 @dataclass(frozen=True)
-class Brief:
+class ReasonerContext:
     """What a reasoner is told before the search begins."""
 
     settings: Settings
@@ -61,8 +61,8 @@ class Reasoner(Protocol):
         """Confidence reflection: scores for single pairs, if it gives any."""
         ...
 
-    def take_lapses(self) -> tuple[str, ...]:
+    def take_fallbacks(self) -> tuple[str, ...]:
         """Why the built-in reasoner has had to stand in, since this was last asked."""
         ...
 
-    def account(self) -> Account: ...
+    def usage(self) -> ReasonerUsage: ...

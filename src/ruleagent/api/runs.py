@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Unpack
 
-from ruleagent.agent.reasoners import opener_for
+from ruleagent.agent.reasoners import reasoner_factory
 from ruleagent.core.errors import InputError
 from ruleagent.core.progress import Listener, ignore_progress
 from ruleagent.core.settings import CheckOptions, DiscoverOptions, LogOptions, Settings, TrainOptions
@@ -56,7 +56,7 @@ def discover(
         LlmError: The endpoint failed later. The error's `run` holds the work up to then.
     """
     job = _job("discover", (log, valid, test), rules, options, progress)
-    opener = opener_for(job.settings)
+    opener = reasoner_factory(job.settings)
     return job.run(lambda pipeline: pipeline.discover(opener, job.rules), out, resume, overwrite)
 
 
@@ -72,7 +72,7 @@ def check(
     progress: Listener | None = None,
     **options: Unpack[CheckOptions],
 ) -> Run:
-    """Give rules that were written or edited the evidence and the verdict of discovered ones, rule by rule.
+    """Give rules that were written or edited the report and the verdict of discovered ones, rule by rule.
 
     The rules are not changed. The arguments are those of `discover`.
     """

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-class Journal:
+class ResultCache:
     """This one keeps nothing."""
 
-    def recall(self, compute: Callable[[], NDArray[Any]], *identity: object) -> NDArray[Any]:
+    def get_or_compute(self, compute: Callable[[], NDArray[Any]], *identity: object) -> NDArray[Any]:
         """`identity` is all that the result depends on, besides the run's log and settings."""
         return compute()
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from ruleagent.core.cache import Journal
+from ruleagent.core.cache import ResultCache
 
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
@@ -36,7 +36,7 @@ class Workers:
     threads: int
     # False for code that is not ours: its jobs run in turn, and may use the threads themselves.
     side_by_side: bool = True
-    journal: Journal = field(default_factory=Journal)
+    cache: ResultCache = field(default_factory=ResultCache)
 
     def at_most(self, threads: int | None) -> "Workers":
         return replace(self, threads=min(self.threads, threads or self.threads))

@@ -75,11 +75,11 @@ def _hide_seen(scores: Floats, users: Ints, offsets: Ints, seen: Ints) -> None:
 
 
 @kernel
-def _count_above(scores: Floats, bar: np.float32) -> np.int32:
+def _count_above(scores: Floats, threshold: np.float32) -> np.int32:
     # Held to 32 bits, so that the count takes as many vector lanes as the scores.
     count = np.int32(0)
     for index in range(len(scores)):
-        count = np.int32(count + (scores[index] > bar))
+        count = np.int32(count + (scores[index] > threshold))
     return count
 
 
@@ -94,7 +94,7 @@ def _count_ahead(scores: Floats, users: Ints, offsets: Ints, wanted: Ints, ranks
 
 
 @kernel
-def _sure_bar(scores: Floats, k: int, highest: Floats) -> np.float32:
+def _sure_threshold(scores: Floats, k: int, highest: Floats) -> np.float32:
     """A value that at least `k` scores exceed, found in one vectorised pass. It spares most insertions."""
     if k > _RUN:
         return np.float32(-np.inf)
@@ -103,11 +103,11 @@ def _sure_bar(scores: Floats, k: int, highest: Floats) -> np.float32:
         for lane in range(_RUN):
             score = scores[np.uint32(start + lane)]
             highest[lane] = score if score > highest[lane] else highest[lane]
-    bar = np.float32(-np.inf)
+    threshold = np.float32(-np.inf)
     for lane in range(_RUN):
-        if highest[lane] > bar and _count_above(highest, highest[lane]) >= k:
-            bar = highest[lane]
-    return bar
+        if highest[lane] > threshold and _count_above(highest, highest[lane]) >= k:
+            threshold = highest[lane]
+    return threshold
 
 
 @kernel
@@ -115,20 +115,24 @@ def _keep_best(scores: Floats, best_items: Ints, best_values: Floats) -> None:
     last, count = best_items.shape[1] - 1, scores.shape[1]
     highest = np.empty(_RUN, np.float32)
     for row in range(len(scores)):
-        items, values, bar = best_items[row], best_values[row], _sure_bar(scores[row], last + 1, highest)
+        items, values, threshold = (
+            best_items[row],
+            best_values[row],
+            _sure_threshold(scores[row], last + 1, highest),
+        )
         for start in range(0, count, _RUN):
             if start + _RUN <= count:
                 found = False
                 for offset in range(_RUN):
-                    found |= scores[row, np.uint32(start + offset)] > bar
+                    found |= scores[row, np.uint32(start + offset)] > threshold
                 if not found:
                     continue
             for item in range(start, min(start + _RUN, count)):
                 score = scores[row, np.uint32(item)]
-                if score > bar:
+                if score > threshold:
                     place = last
                     while place > 0 and values[place - 1] < score:
                         items[place], values[place] = items[place - 1], values[place - 1]
                         place -= 1
                     items[place], values[place] = item, score
-                    bar = max(bar, values[last])
+                    threshold = max(threshold, values[last])

@@ -6,23 +6,23 @@ from typing import Any
 from ruleagent.core.errors import InputError, missing_extra, suggest
 from ruleagent.core.model_settings import ModelSettings
 from ruleagent.core.settings import Device
-from ruleagent.models.als import ALS_RECIPE
-from ruleagent.models.base import ModelMaker, Recipe, changed
-from ruleagent.models.batched import BATCHED_MF_RECIPE, BatchedModel
-from ruleagent.models.ease import EASE_RECIPE
-from ruleagent.models.gmf import GMF_RECIPE, GeneralisedFactorisation
-from ruleagent.models.lightgcn import LIGHTGCN_RECIPE, LightGcn
-from ruleagent.models.mf import MF_RECIPE, MatrixFactorisation
-from ruleagent.models.xsimgcl import XSIMGCL_RECIPE, XSimGcl
+from ruleagent.models.als import ALS_SPACE
+from ruleagent.models.base import ModelMaker, TuningSpace, changed
+from ruleagent.models.batched import BATCHED_MF_SPACE, BatchedModel
+from ruleagent.models.ease import EASE_SPACE
+from ruleagent.models.gmf import GMF_SPACE, GeneralisedFactorisation
+from ruleagent.models.lightgcn import LIGHTGCN_SPACE, LightGcn
+from ruleagent.models.mf import MF_SPACE, MatrixFactorisation
+from ruleagent.models.xsimgcl import XSIMGCL_SPACE, XSimGcl
 
-# For each name, the recipe and the class under each optimiser. The first is the default.
-GRADIENT_MODELS: dict[str, dict[str, tuple[Recipe[ModelSettings], ModelMaker]]] = {
-    "mf": {"sgd": (MF_RECIPE, MatrixFactorisation), "adam": (BATCHED_MF_RECIPE, BatchedModel)},
-    "gmf": {"adam": (GMF_RECIPE, GeneralisedFactorisation)},
-    "lightgcn": {"adam": (LIGHTGCN_RECIPE, LightGcn)},
-    "xsimgcl": {"adam": (XSIMGCL_RECIPE, XSimGcl)},
+# For each name, the tuning space and the class under each optimiser. The first is the default.
+GRADIENT_MODELS: dict[str, dict[str, tuple[TuningSpace[ModelSettings], ModelMaker]]] = {
+    "mf": {"sgd": (MF_SPACE, MatrixFactorisation), "adam": (BATCHED_MF_SPACE, BatchedModel)},
+    "gmf": {"adam": (GMF_SPACE, GeneralisedFactorisation)},
+    "lightgcn": {"adam": (LIGHTGCN_SPACE, LightGcn)},
+    "xsimgcl": {"adam": (XSIMGCL_SPACE, XSimGcl)},
 }
-REFIT_MODELS: dict[str, Recipe[Any]] = {"ease": EASE_RECIPE, "als": ALS_RECIPE}
+REFIT_MODELS: dict[str, TuningSpace[Any]] = {"ease": EASE_SPACE, "als": ALS_SPACE}
 MODELS = (*GRADIENT_MODELS, *REFIT_MODELS)
 AUTO = "auto"
 _PAPER = {
@@ -35,7 +35,7 @@ _PAPER = {
 }
 
 
-def recipe_for(name: str, paper: bool = False, device: Device | None = None) -> Recipe[Any]:
+def tuning_space(name: str, paper: bool = False, device: Device | None = None) -> TuningSpace[Any]:
     """With `paper`, the paper's hyper-parameters: only the number of epochs is left to validation."""
     if name not in MODELS:
         raise InputError(f"There is no model {name!r}. {suggest(name, (*MODELS, AUTO))}")
@@ -44,10 +44,10 @@ def recipe_for(name: str, paper: bool = False, device: Device | None = None) -> 
     if device is not None:
         _check_device(device)
     if paper:
-        return Recipe(ModelSettings.model_validate({"model": name, "device": device, **_PAPER}))
+        return TuningSpace(ModelSettings.model_validate({"model": name, "device": device, **_PAPER}))
     optimisers = GRADIENT_MODELS[name]
-    recipe, _ = optimisers["adam"] if device else next(iter(optimisers.values()))
-    return replace(recipe, start=changed(recipe.start, device=device))
+    space, _ = optimisers["adam"] if device else next(iter(optimisers.values()))
+    return replace(space, start=changed(space.start, device=device))
 
 
 def model_for(settings: ModelSettings) -> ModelMaker:

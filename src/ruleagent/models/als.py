@@ -7,10 +7,10 @@ from ruleagent.core.arrays import Floats
 from ruleagent.core.errors import DivergedError, missing_extra
 from ruleagent.core.random_streams import generator
 from ruleagent.data.events import Interactions
-from ruleagent.models.base import Embeddings, Recipe, Refit
+from ruleagent.models.base import Embeddings, RefitSettings, TuningSpace
 
 
-class AlsSettings(Refit):
+class AlsSettings(RefitSettings):
     model: str = "als"
     dimension: int = 64
     iterations: int = 15
@@ -41,7 +41,7 @@ class AlsSettings(Refit):
         return missing_extra("implicit", "als")
 
 
-ALS_RECIPE = Recipe(
+ALS_SPACE = TuningSpace(
     AlsSettings(regularisation=30, confidence=10),
     {"regularisation": (1, 3, 10, 20, 30, 50, 100, 200, 500, 1000), "confidence": (1, 3, 10, 20, 40, 80)},
 )

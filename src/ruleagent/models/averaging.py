@@ -3,7 +3,7 @@
 import numpy as np
 
 from ruleagent.core.arrays import Floats, kernel
-from ruleagent.models.base import Embeddings, Erasure, Model, Teacher
+from ruleagent.models.base import Embeddings, Erasure, Model, StepMaker
 
 # The average leans on about the latest third of the epochs.
 _PACE = 3
@@ -18,8 +18,8 @@ class Averaged(Model):
         self._model.train_epoch(weights, key, erasure)
         self._follow()
 
-    def learn_epoch(self, teacher: Teacher, key: int) -> None:
-        self._model.learn_epoch(teacher, key)
+    def learn_epoch(self, make_step: StepMaker, key: int) -> None:
+        self._model.learn_epoch(make_step, key)
         self._follow()
 
     def _follow(self) -> None:

@@ -15,7 +15,7 @@ from ruleagent.data.events import Interactions
 from ruleagent.models.memory import aligned
 
 
-class Refit(BaseModel, ABC):
+class RefitSettings(BaseModel, ABC):
     """The settings of a model that has no BPR loss to go on from, so that each trial fits it anew."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -30,7 +30,7 @@ class Refit(BaseModel, ABC):
         return None
 
 
-AnySettings = ModelSettings | Refit
+AnySettings = ModelSettings | RefitSettings
 SettingsT = TypeVar("SettingsT", bound=AnySettings)
 
 
@@ -39,11 +39,11 @@ def changed(settings: SettingsT, **values: object) -> SettingsT:
 
 
 @dataclass(frozen=True)
-class Recipe(Generic[SettingsT]):
+class TuningSpace(Generic[SettingsT]):
     """Where tuning starts, with the most epochs to run, and the values that it may choose from."""
 
     start: SettingsT
-    ladders: dict[str, tuple[float, ...]] = field(default_factory=dict)
+    choices: dict[str, tuple[float, ...]] = field(default_factory=dict)
     # False if every seed gives the same fit.
     seeded: bool = True
     # The most fits to hold in memory at once.
@@ -82,7 +82,7 @@ class Erasure:
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
+class TrainingStep:
     """What a denoiser has a model learn in one step: weighted BPR triples, and any further loss."""
 
     users: Ints
@@ -94,7 +94,7 @@ class Lesson:
 
 
 # From the model as it is, a batch of pairs, their negatives and a random key.
-Teacher = Callable[[Embeddings, Ints, Ints, int], Lesson]
+StepMaker = Callable[[Embeddings, Ints, Ints, int], TrainingStep]
 
 
 class Model(ABC):
@@ -104,8 +104,8 @@ class Model(ABC):
     def train_epoch(self, weights: Floats, key: int, erasure: Erasure | None = None) -> None:
         """One pass over the pairs. The same `key` draws the same order and negatives at any weights."""
 
-    def learn_epoch(self, teacher: Teacher, key: int) -> None:
-        """One pass in which a denoiser decides what each batch teaches."""
+    def learn_epoch(self, make_step: StepMaker, key: int) -> None:
+        """One pass in which a denoiser decides what is learned from each batch."""
         raise InputError(f"{type(self).__name__} cannot be trained with a denoiser. Choose another --model.")
 
     @abstractmethod

@@ -9,14 +9,14 @@ from ruleagent.core.arrays import Floats, Ints, kernel
 from ruleagent.core.model_settings import ModelSettings
 from ruleagent.data.events import Interactions
 from ruleagent.models.adam import Adam
-from ruleagent.models.base import Embeddings, Erasure, Model, Recipe, Teacher
+from ruleagent.models.base import Embeddings, Erasure, Model, StepMaker, TuningSpace
 from ruleagent.models.batches import Batch, Triples, batches, initial_table, steps_of
 from ruleagent.models.memory import aligned, prefetch
 from ruleagent.models.sampling import draw_steps
 
 _STEPS_AHEAD = 4
 
-BATCHED_MF_RECIPE = Recipe(
+BATCHED_MF_SPACE = TuningSpace(
     ModelSettings(
         model="mf", optimiser="adam", steps_per_epoch=8, learning_rate=0.03, regularisation=0.02, epochs=128
     ),
@@ -43,16 +43,16 @@ class BatchedModel(Model):
             self.adam.step()
         self._embeddings = None
 
-    def learn_epoch(self, teacher: Teacher, key: int) -> None:
+    def learn_epoch(self, make_step: StepMaker, key: int) -> None:
         """A denoiser shapes the loss alone, so a graph keeps all its edges."""
         users = self._data.n_users
         for pairs, negatives, step_key in draw_steps(self._data, steps_of(self._data, self._settings), key):
             output = self._output(step_key)
-            lesson = teacher(Embeddings(output[:users], output[users:]), pairs, negatives, step_key)
-            rows = (lesson.users, lesson.positives + users, lesson.negatives + users)
-            triples = Triples(*rows, lesson.weights / np.float32(len(pairs)), np.ones_like(lesson.weights))
+            step = make_step(Embeddings(output[:users], output[users:]), pairs, negatives, step_key)
+            rows = (step.users, step.positives + users, step.negatives + users)
+            triples = Triples(*rows, step.weights / np.float32(len(pairs)), np.ones_like(step.weights))
             batch = Batch([triples], self._settings.regularisation / len(pairs), step_key)
-            self._set_gradient(batch, output, lesson.slopes)
+            self._set_gradient(batch, output, step.slopes)
             self.adam.step()
         self._embeddings = None
 

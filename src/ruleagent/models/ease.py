@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.errors import DivergedError
 from ruleagent.data.events import Interactions
-from ruleagent.models.base import Recipe, Refit
+from ruleagent.models.base import RefitSettings, TuningSpace
 
 _ROWS_AT_ONCE = 512
 # Two fits overlap, and a third of the memory is left for everything else.
@@ -51,7 +51,7 @@ class Ease:
         return np.asarray(explained / self.diagonal)
 
 
-class EaseSettings(Refit):
+class EaseSettings(RefitSettings):
     model: str = "ease"
     regularisation: float
 
@@ -76,7 +76,7 @@ class EaseSettings(Refit):
         )
 
 
-EASE_RECIPE = Recipe(
+EASE_SPACE = TuningSpace(
     EaseSettings(regularisation=100),
     {"regularisation": (1, 3, 10, 30, 100, 300, 1000, 3000, 10_000, 30_000)},
     seeded=False,

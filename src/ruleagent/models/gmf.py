@@ -6,10 +6,10 @@ import numpy as np
 
 from ruleagent.core.arrays import Floats
 from ruleagent.models.base import changed
-from ruleagent.models.batched import BATCHED_MF_RECIPE, BatchedModel
+from ruleagent.models.batched import BATCHED_MF_SPACE, BatchedModel
 from ruleagent.models.batches import Batch
 
-GMF_RECIPE = replace(BATCHED_MF_RECIPE, start=changed(BATCHED_MF_RECIPE.start, model="gmf"))
+GMF_SPACE = replace(BATCHED_MF_SPACE, start=changed(BATCHED_MF_SPACE.start, model="gmf"))
 
 
 class GeneralisedFactorisation(BatchedModel):

@@ -5,13 +5,13 @@ import numpy as np
 from ruleagent.core.arrays import Floats
 from ruleagent.core.model_settings import ModelSettings
 from ruleagent.data.events import Interactions
-from ruleagent.models.base import Recipe
+from ruleagent.models.base import TuningSpace
 from ruleagent.models.batched import BatchedModel
 from ruleagent.models.batches import Batch
 from ruleagent.models.graph import Graph
 
 # Every step passes over the whole graph, so few, large steps are the quickest way to quality.
-LIGHTGCN_RECIPE = Recipe(
+LIGHTGCN_SPACE = TuningSpace(
     ModelSettings(
         model="lightgcn",
         optimiser="adam",

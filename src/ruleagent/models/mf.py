@@ -9,15 +9,15 @@ from ruleagent.core.arrays import Floats
 from ruleagent.core.model_settings import ModelSettings
 from ruleagent.core.random_streams import generator
 from ruleagent.data.events import Interactions
-from ruleagent.models.base import Embeddings, Erasure, Model, Recipe, Teacher
+from ruleagent.models.base import Embeddings, Erasure, Model, StepMaker, TuningSpace
 from ruleagent.models.bpr import descend
 from ruleagent.models.sampling import draw_epoch, draw_steps
 
 _INITIAL_SPREAD = 0.01
 # It steps after every pair, but a denoiser compares the losses of a batch.
-_LESSONS_PER_EPOCH = 16
+_STEPS_PER_EPOCH = 16
 
-MF_RECIPE = Recipe(
+MF_SPACE = TuningSpace(
     ModelSettings(model="mf", learning_rate=0.16, regularisation=0.012, epochs=360),
     {
         "regularisation": (
@@ -53,11 +53,11 @@ class MatrixFactorisation(Model):
             *pairs, negatives.take(order), weights, self._unit_scales, rate, self._settings.regularisation
         )
 
-    def learn_epoch(self, teacher: Teacher, key: int) -> None:
+    def learn_epoch(self, make_step: StepMaker, key: int) -> None:
         live, settings = self._live, self._settings
-        for step in draw_steps(self._data, _LESSONS_PER_EPOCH, key):
-            lesson = teacher(live, *step)
-            triples = (lesson.users, lesson.positives, lesson.negatives, lesson.weights)
+        for batch in draw_steps(self._data, _STEPS_PER_EPOCH, key):
+            step = make_step(live, *batch)
+            triples = (step.users, step.positives, step.negatives, step.weights)
             descend(
                 live.users,
                 live.items,

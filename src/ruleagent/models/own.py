@@ -13,7 +13,7 @@ from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.errors import InputError
 from ruleagent.core.own_model import OwnModel, TrainingData
 from ruleagent.data.events import Interactions
-from ruleagent.models.base import Refit
+from ruleagent.models.base import RefitSettings
 
 # Most libraries take no larger seed.
 _SEEDS = 2**31
@@ -40,7 +40,7 @@ def _as_list(ids: pa.Array | None) -> list[str]:
     return [] if ids is None else list(ids.to_pylist())
 
 
-class OwnSettings(Refit):
+class OwnSettings(RefitSettings):
     untrained: Any = Field(exclude=True, repr=False)
 
     @classmethod

@@ -5,7 +5,7 @@ import numpy as np
 from ruleagent.core.arrays import Floats, Ints, kernel
 from ruleagent.core.model_settings import ModelSettings
 from ruleagent.core.random_streams import generator
-from ruleagent.models.base import Recipe
+from ruleagent.models.base import TuningSpace
 from ruleagent.models.batches import Batch
 from ruleagent.models.lightgcn import LightGcn
 
@@ -15,7 +15,7 @@ _MOST_CONTRASTED = 1024
 # Rows share this many directions of noise, which spares drawing a table of them at each step.
 _DIRECTIONS = 2048
 
-XSIMGCL_RECIPE = Recipe(
+XSIMGCL_SPACE = TuningSpace(
     ModelSettings(
         model="xsimgcl",
         optimiser="adam",

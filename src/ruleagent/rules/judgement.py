@@ -64,24 +64,24 @@ def judge(
     return Judgement(every_path, list(fires.values()), decider, weights)
 
 
-def evidence_from(losses: Floats) -> Floats:
+def model_support(losses: Floats) -> Floats:
     """How well the model's other pairs support each pair: its loss as a rank, from 0 (worst) to 1."""
     return 1 - rank_within(losses, np.zeros(len(losses), np.int32))
 
 
-def confidence(weights: Floats, evidence: Floats) -> Floats:
+def confidence(weights: Floats, support: Floats) -> Floats:
     """Below 0.5 exactly where the weight is.
 
-    There, each weight in use owns a band, in order, and evidence places a pair within its band. Above it
-    no rule calls the pair noise, so evidence has most of the say.
+    There, each weight in use owns a band, in order, and support places a pair within its band. Above it
+    no rule calls the pair noise, so support has most of the say.
     """
     levels, level_of = np.unique(weights, return_inverse=True)
     starts, widths = np.array([confidence_band(level, levels.tolist()) for level in levels]).T
-    return np.asarray(starts[level_of] + widths[level_of] * evidence)
+    return np.asarray(starts[level_of] + widths[level_of] * support)
 
 
 def confidence_band(weight: float, in_use: list[float]) -> tuple[float, float]:
-    """Where the confidences of a weight start, and how far evidence can raise them."""
+    """Where the confidences of a weight start, and how far support can raise them."""
     if weight >= NOISY_BELOW:
         room = 1 - NOISY_BELOW
         return NOISY_BELOW + room * _WEIGHTS_SAY * weight, room * (1 - _WEIGHTS_SAY)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ruleagent.core.cache import Journal, digest
+from ruleagent.core.cache import ResultCache, digest
 from ruleagent.core.errors import InputError
 from ruleagent.io.files import new_file
 from ruleagent.runs.folder import check_destination, check_inputs_outside, locked, new_folder
@@ -20,7 +20,7 @@ _MANIFEST, _RULES, _RESULTS = "manifest.json", "rules.yaml", "results"
 _UNFINISHED = "# The best rules so far of an unfinished run. They have had no verdict.\n"
 
 
-class Workspace(Journal):
+class Workspace(ResultCache):
     def __init__(self, out: Path, resume: bool, overwrite: bool) -> None:
         self._out, self._resume, self._overwrite = out, resume, overwrite
         self.folder = out.resolve().with_name(f"{out.resolve().name}.partial")
@@ -83,7 +83,7 @@ class Workspace(Journal):
                 f"Restore what {self.folder / _MANIFEST} records, or {remedy}."
             )
 
-    def recall(self, compute: Callable[[], NDArray[Any]], *identity: object) -> NDArray[Any]:
+    def get_or_compute(self, compute: Callable[[], NDArray[Any]], *identity: object) -> NDArray[Any]:
         path = self.folder / _RESULTS / f"{digest(*identity)}.npy"
         with suppress(OSError, ValueError, EOFError):
             return np.asarray(np.load(path, allow_pickle=False))

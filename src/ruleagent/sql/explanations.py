@@ -22,10 +22,10 @@ def by_rule(values: dict[str, Sql], otherwise: Sql) -> Sql:
     return case.else_(otherwise) if values else otherwise
 
 
-def confidence(weights: dict[str, float], evidence: Sql) -> Sql:
+def confidence(weights: dict[str, float], support: Sql) -> Sql:
     def within_band(weight: float) -> Sql:
         start, width = map(literal, confidence_band(weight, list(weights.values())))
-        return sql("start + width * CAST(evidence AS DOUBLE)", start=start, width=width, evidence=evidence)
+        return sql("start + width * CAST(support AS DOUBLE)", start=start, width=width, support=support)
 
     return by_rule({rule_id: within_band(weight) for rule_id, weight in weights.items()}, within_band(1))
 

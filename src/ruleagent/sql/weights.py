@@ -22,12 +22,12 @@ from ruleagent.signals.terms import Column, Signal
 from ruleagent.sql import explanations
 from ruleagent.sql.conditions import RowTranslator
 from ruleagent.sql.needs import Needs
-from ruleagent.sql.pairs import EVIDENCE, LOSSES, PairTranslator
+from ruleagent.sql.pairs import LOSSES, SUPPORT, PairTranslator
 from ruleagent.sql.source import LOG, Source, Value
 
 WEIGHTS = "ra_weights"
 _ROWS, _NEW = "ra_rows", "ra_new"
-_NO_EVIDENCE = 0.5
+_NEUTRAL_SUPPORT = 0.5
 
 
 class WeightQuery:
@@ -82,11 +82,11 @@ class WeightQuery:
         weight = explanations.by_rule({name: literal(each) for name, each in weights.items()}, literal(1))
         outputs: dict[str, Sql] = {USER: column(USER), ITEM: column(ITEM)}
         if explained:
-            evidence = literal(_NO_EVIDENCE)
+            support = literal(_NEUTRAL_SUPPORT)
             if self._losses is not None:
-                known = sql("COALESCE(x, y)", x=column(EVIDENCE, LOSSES), y=evidence)
-                evidence = self._pairs.signals.output(EVIDENCE, known)
-            outputs["ra_confidence"] = explanations.confidence(weights, evidence)
+                known = sql("COALESCE(x, y)", x=column(SUPPORT, LOSSES), y=support)
+                support = self._pairs.signals.output(SUPPORT, known)
+            outputs["ra_confidence"] = explanations.confidence(weights, support)
         outputs |= {"ra_weight": sql("CAST(x AS DOUBLE)", x=weight), "ra_rule": column("ra_rule")}
         if explained:
             outputs["ra_reason"] = explanations.reason(deciding, self._pairs, self._dialect)

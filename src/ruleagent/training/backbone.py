@@ -15,8 +15,8 @@ from ruleagent.core.settings import Settings
 from ruleagent.core.threads import Workers
 from ruleagent.data.events import Interactions, Pairs
 from ruleagent.data.holdout import Holdout
-from ruleagent.models import AUTO, GRADIENT_MODELS, MODELS, recipe_for
-from ruleagent.models.base import Recipe, Refit
+from ruleagent.models import AUTO, GRADIENT_MODELS, MODELS, tuning_space
+from ruleagent.models.base import RefitSettings, TuningSpace
 from ruleagent.models.denoisers import denoiser_named
 from ruleagent.training.effort import Effort
 from ruleagent.training.trainer import validate
@@ -36,27 +36,27 @@ class Backbone:
 
 
 def candidates(
-    settings: Settings, own: Refit | None, largest: Interactions
-) -> tuple[list[Recipe[Any]], list[str]]:
-    """The recipes to choose among, and a note on each that was left out."""
+    settings: Settings, own: RefitSettings | None, largest: Interactions
+) -> tuple[list[TuningSpace[Any]], list[str]]:
+    """The tuning spaces to choose among, and a note on each that was left out."""
     paper = settings.preset == "paper"
 
-    def recipe(name: str) -> Recipe[Any]:
-        return recipe_for(name, paper, settings.device)
+    def space(name: str) -> TuningSpace[Any]:
+        return tuning_space(name, paper, settings.device)
 
     if settings.denoiser is not None:
         denoiser_named(settings.denoiser)
         if settings.device:
             raise InputError("A denoiser runs on the default kernels. Leave out --device.")
     if settings.model == AUTO:
-        recipes = [recipe(name) for name in (GRADIENT_MODELS if paper or settings.denoiser else MODELS)]
-        obstacles = [_obstacle(each, largest) or _too_slow(each, largest) for each in recipes]
+        spaces = [space(name) for name in (GRADIENT_MODELS if paper or settings.denoiser else MODELS)]
+        obstacles = [_obstacle(each, largest) or _too_slow(each, largest) for each in spaces]
         return (
-            [each for each, obstacle in zip(recipes, obstacles, strict=True) if obstacle is None],
+            [each for each, obstacle in zip(spaces, obstacles, strict=True) if obstacle is None],
             [f"Left out of --model auto: {obstacle}" for obstacle in obstacles if obstacle],
         )
-    chosen = recipe(settings.model) if own is None else Recipe(own)
-    if isinstance(chosen.start, Refit) and (paper or settings.device or settings.denoiser):
+    chosen = space(settings.model) if own is None else TuningSpace(own)
+    if isinstance(chosen.start, RefitSettings) and (paper or settings.device or settings.denoiser):
         flag = "--preset paper" if paper else "--device" if settings.device else "--denoiser"
         raise InputError(f"{flag} is for {', '.join(GRADIENT_MODELS)}. Leave it out, or choose one of those.")
     if obstacle := _obstacle(chosen, largest):
@@ -65,7 +65,7 @@ def candidates(
 
 
 def choose(
-    recipes: list[Recipe[Any]],
+    spaces: list[TuningSpace[Any]],
     validation: Holdout,
     inner_folds: Callable[[], list[tuple[Pairs, Holdout]]],
     seed: int,
@@ -73,20 +73,20 @@ def choose(
     workers: Workers,
     listener: Listener,
 ) -> Backbone:
-    def tuned(recipe: Recipe[Any]) -> Tuned[Any]:
-        listener(Progress("doing", f"Tuning plain {recipe.start.model} on validation"))
+    def tuned(space: TuningSpace[Any]) -> Tuned[Any]:
+        listener(Progress("doing", f"Tuning plain {space.start.model} on validation"))
         return tune(
             validation,
             [np.ones(len(validation.train))],
-            recipe,
+            space,
             seed,
-            workers.at_most(recipe.most_threads),
+            workers.at_most(space.most_threads),
             effort,
         )
 
     results: dict[str, Tuned[Any]] = {}
-    for recipe in recipes:
-        results[recipe.start.model] = result = tuned(recipe)
+    for space in spaces:
+        results[space.start.model] = result = tuned(space)
         listener(Progress("result", _describe(result)))
     considered = {name: result.ndcg for name, result in results.items()}
     # A small validation part is a lottery, and flatters whichever model had the most settings to tune on it.
@@ -99,8 +99,8 @@ def choose(
     if len(results) > 1:
         listener(Progress("result", f"Chose {best.settings.model}."))
     source = best
-    if isinstance(best.settings, Refit):
-        source = results.get("mf") or tuned(recipe_for("mf"))
+    if isinstance(best.settings, RefitSettings):
+        source = results.get("mf") or tuned(tuning_space("mf"))
     return Backbone(best, source.settings, considered)
 
 
@@ -117,27 +117,27 @@ def _pooled(
             return np.array([found.ndcg])
 
         try:
-            return float(workers.journal.recall(ndcg, key, tuned.settings)[0])
+            return float(workers.cache.get_or_compute(ndcg, key, tuned.settings)[0])
         except DivergedError:
             return 0.0
 
-    scores = workers.at_most(tuned.recipe.most_threads).map(refitted, range(len(folds)))
+    scores = workers.at_most(tuned.space.most_threads).map(refitted, range(len(folds)))
     sizes = [len(held.relevant) for held in (validation, *folds)]
     return float(np.average([tuned.ndcg, *scores], weights=sizes))
 
 
-def _obstacle(recipe: Recipe[Any], data: Interactions) -> str | None:
-    return recipe.start.obstacle(data) if isinstance(recipe.start, Refit) else None
+def _obstacle(space: TuningSpace[Any], data: Interactions) -> str | None:
+    return space.start.obstacle(data) if isinstance(space.start, RefitSettings) else None
 
 
-def _too_slow(recipe: Recipe[Any], data: Interactions) -> str | None:
-    if recipe.start.model != "ease" or min(data.n_users, data.n_items) <= _LARGEST_AUTO_EASE:
+def _too_slow(space: TuningSpace[Any], data: Interactions) -> str | None:
+    if space.start.model != "ease" or min(data.n_users, data.n_items) <= _LARGEST_AUTO_EASE:
         return None
     return f"ease is slow beyond {_LARGEST_AUTO_EASE:,} users and items. Name it to use it all the same."
 
 
 def _describe(tuned: Tuned[Any]) -> str:
-    values = tuned.settings.model_dump(include={*tuned.recipe.ladders, "epochs"})
+    values = tuned.settings.model_dump(include={*tuned.space.choices, "epochs"})
     chosen = ", ".join(f"{name.replace('_', ' ')} {value:g}" for name, value in values.items())
     return f"Plain {tuned.settings.model}: validation NDCG@20 {tuned.ndcg:.4f}" + (
         f" ({chosen})." if chosen else "."

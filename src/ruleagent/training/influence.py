@@ -13,7 +13,7 @@ _RIVALS_PER_HELD_OUT_PAIR = 128
 _NEGATIVES_PER_TRAINING_PAIR = 8
 
 
-def harm(model: Embeddings, holdout: Holdout, weights: Floats, key: int) -> Floats:
+def influence_on_validation(model: Embeddings, holdout: Holdout, weights: Floats, key: int) -> Floats:
     """For each training pair, the rise in validation log-rank when it is trained on a little more."""
     train, held = holdout.train, holdout.relevant
 

@@ -16,7 +16,7 @@ from ruleagent.data.holdout import Holdout
 from ruleagent.evaluation.ranking import rank_held_out
 from ruleagent.models import model_for
 from ruleagent.models.averaging import Averaged
-from ruleagent.models.base import AnySettings, Embeddings, Model, Refit, Scorer, SettingsT, changed
+from ruleagent.models.base import AnySettings, Embeddings, Model, RefitSettings, Scorer, SettingsT, changed
 from ruleagent.models.bpr import bpr_loss, margins
 from ruleagent.models.denoisers import DenoisedSettings, denoiser_named
 from ruleagent.models.sampling import draw_unseen
@@ -70,7 +70,7 @@ def _epochs(
             model.train_epoch(weights, stream(key, epoch))
         else:
             denoiser.begin_epoch(model.live_embeddings, stream(key, epoch))
-            model.learn_epoch(denoiser.lesson, stream(key, epoch))
+            model.learn_epoch(denoiser.training_step, stream(key, epoch))
         yield epoch, model
 
 
@@ -81,7 +81,7 @@ def fit(data: Interactions, weights: Floats, settings: ModelSettings, key: int) 
 
 
 def fit_scorer(data: Interactions, weights: Floats, settings: AnySettings, key: int) -> Scorer:
-    if isinstance(settings, Refit):
+    if isinstance(settings, RefitSettings):
         return settings.fit(data, normalised(weights), key)
     return fit(data, weights, settings, key).embeddings
 

@@ -13,14 +13,14 @@ from ruleagent.core.model_settings import ModelSettings
 from ruleagent.core.random_streams import stream
 from ruleagent.core.threads import Workers
 from ruleagent.data.holdout import Holdout
-from ruleagent.models.base import Recipe, SettingsT, changed
+from ruleagent.models.base import SettingsT, TuningSpace, changed
 from ruleagent.training.effort import FULL, Effort
 from ruleagent.training.trainer import Validated, validate
 
-# The place of the weighting, and then a rung on each of the recipe's ladders.
+# The place of the weighting, and then an index into each setting's values.
 _Point = tuple[int, ...]
-# A longer ladder is first climbed two rungs at a time.
-_LONG_LADDER = 10
+# A longer axis is first searched two values at a time.
+_LONG_AXIS = 10
 # Enough to tell settings apart, and ranking for more would take longer than the training.
 _MOST_SCORED_USERS = 4000
 
@@ -29,30 +29,30 @@ _MOST_SCORED_USERS = 4000
 class Tuned(Validated[SettingsT]):
     # Which of the weightings on offer did best.
     weighting: int
-    # The same recipe, starting from these settings.
-    recipe: Recipe[SettingsT]
+    # The same space, starting from these settings.
+    space: TuningSpace[SettingsT]
 
 
 def tune(
     holdout: Holdout,
     weightings: Sequence[Floats],
-    recipe: Recipe[SettingsT],
+    space: TuningSpace[SettingsT],
     seed: int,
     workers: Workers,
     effort: Effort = FULL,
 ) -> Tuned[SettingsT]:
-    """Climb one ladder at a time, the weightings and then each model setting, until no step helps."""
+    """Search one axis at a time, the weightings and then each model setting, until no step helps."""
     holdout = holdout.of_at_most(_MOST_SCORED_USERS, stream(seed, "tuning users"))
-    grid, start = _Grid(holdout, weightings, recipe, stream(seed, "tuning"), workers), recipe.start
+    grid, start = _Grid(holdout, weightings, space, stream(seed, "tuning"), workers), space.start
     best = (
         len(weightings) // 2,
-        *(ladder.index(getattr(start, name)) for name, ladder in recipe.ladders.items()),
+        *(values.index(getattr(start, name)) for name, values in space.choices.items()),
     )
-    strides = [2 if length > _LONG_LADDER else 1 for length in grid.lengths]
-    if effort.tuning_share < 1 and isinstance(start, ModelSettings) and recipe.ladders:
+    strides = [2 if length > _LONG_AXIS else 1 for length in grid.lengths]
+    if effort.tuning_share < 1 and isinstance(start, ModelSettings) and space.choices:
         short = replace(grid, epochs=math.ceil(start.epochs * effort.tuning_share), results={})
         best = short.climb(best, strides)
-        # Short runs favour more regularisation than long ones need, so the rung below gets its chance.
+        # Short runs favour more regularisation than long ones need, so the value below gets its chance.
         best = grid.best_of([best, *grid.steps(best, 1, [-strides[1]])])
     else:
         best = grid.climb(grid.climb(best, strides), [1] * len(strides))
@@ -62,7 +62,7 @@ def tune(
     onward = found.settings
     if isinstance(start, ModelSettings):
         onward = changed(onward, epochs=start.epochs)
-    return Tuned(**vars(found), weighting=best[0], recipe=replace(recipe, start=onward))
+    return Tuned(**vars(found), weighting=best[0], space=replace(space, start=onward))
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class _Grid(Generic[SettingsT]):
 
     holdout: Holdout
     weightings: Sequence[Floats]
-    recipe: Recipe[SettingsT]
+    space: TuningSpace[SettingsT]
     key: int
     workers: Workers
     # Train for exactly this long, in place of stopping early.
@@ -80,11 +80,13 @@ class _Grid(Generic[SettingsT]):
 
     @property
     def lengths(self) -> list[int]:
-        return [len(self.weightings), *map(len, self.recipe.ladders.values())]
+        return [len(self.weightings), *map(len, self.space.choices.values())]
 
     def steps(self, point: _Point, axis: int, moves: list[int]) -> list[_Point]:
-        rungs = (point[axis] + move for move in moves)
-        return [(*point[:axis], rung, *point[axis + 1 :]) for rung in rungs if 0 <= rung < self.lengths[axis]]
+        indices = (point[axis] + move for move in moves)
+        return [
+            (*point[:axis], index, *point[axis + 1 :]) for index in indices if 0 <= index < self.lengths[axis]
+        ]
 
     def best_of(self, points: list[_Point]) -> _Point:
         new = [point for point in points if point not in self.results]
@@ -102,7 +104,7 @@ class _Grid(Generic[SettingsT]):
         return best
 
     def _further(self, points: list[_Point], axis: int) -> list[_Point]:
-        """A lone short run would leave a core idle, so the rung beyond it is tried as well."""
+        """A lone short run would leave a core idle, so the point beyond it is tried as well."""
         new = [point for point in points if point not in self.results]
         if self.epochs is None or len(new) % 2 == 0:
             return []
@@ -110,8 +112,8 @@ class _Grid(Generic[SettingsT]):
         return [point for point in beyond if point not in points]
 
     def _try(self, point: _Point) -> Validated[SettingsT]:
-        rungs = zip(self.recipe.ladders.items(), point[1:], strict=True)
-        settings = changed(self.recipe.start, **{name: ladder[rung] for (name, ladder), rung in rungs})
+        axes = zip(self.space.choices.items(), point[1:], strict=True)
+        settings = changed(self.space.start, **{name: values[index] for (name, values), index in axes})
         if self.epochs is not None:
             settings = changed(settings, epochs=self.epochs)
         weights = self.weightings[point[0]]
@@ -121,7 +123,7 @@ class _Grid(Generic[SettingsT]):
             return np.array([found.log_rank, found.ndcg, getattr(found.settings, "epochs", 0)])
 
         try:
-            log_rank, ndcg, epochs = self.workers.journal.recall(
+            log_rank, ndcg, epochs = self.workers.cache.get_or_compute(
                 results_of, self.key, settings, weights
             ).tolist()
         except DivergedError:

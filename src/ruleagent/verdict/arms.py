@@ -14,7 +14,7 @@ from ruleagent.core.threads import Workers
 from ruleagent.data.holdout import Holdout
 from ruleagent.evaluation.metrics import Ranking
 from ruleagent.evaluation.ranking import rank_held_out, top_k
-from ruleagent.models.base import AnySettings, Recipe, Scorer
+from ruleagent.models.base import AnySettings, Scorer, TuningSpace
 from ruleagent.models.denoisers import denoised
 from ruleagent.training.effort import Effort
 from ruleagent.training.trainer import fit_scorer
@@ -24,7 +24,7 @@ OFF_TARGET_WEIGHTS = (0.0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 1.0)
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class TunedArm:
     """An arm that is tuned, and has not yet been scored."""
 
     tuned: Tuned[Any]
@@ -57,7 +57,7 @@ class Arm:
 
 
 @dataclass(frozen=True)
-class Arena:
+class ArmComparison:
     """Methods take a value for each training pair, and one for each pair of train plus validation."""
 
     validation: Holdout
@@ -69,74 +69,74 @@ class Arena:
     workers: Workers
     listener: Listener
 
-    def plain(self) -> Entry:
-        return Entry(self.tuned_plain, lambda _: np.ones(len(self.test.train)))
+    def plain(self) -> TunedArm:
+        return TunedArm(self.tuned_plain, lambda _: np.ones(len(self.test.train)))
 
-    def cleaned(self, search_weights: Floats, weights: Floats) -> Entry:
-        return Entry(self._tune("cleaned", [search_weights]), lambda _: weights)
+    def cleaned(self, search_weights: Floats, weights: Floats) -> TunedArm:
+        return TunedArm(self._tune("cleaned", [search_weights]), lambda _: weights)
 
-    def denoised(self, name: str) -> Entry:
+    def denoised(self, name: str) -> TunedArm:
         tuned = self._tune(
-            name, [np.ones(len(self.validation.train))], denoised(self.tuned_plain.recipe, name)
+            name, [np.ones(len(self.validation.train))], denoised(self.tuned_plain.space, name)
         )
         return replace(self.plain(), tuned=tuned)
 
-    def shuffled(self, search_weights: Floats, weights: Floats) -> Entry:
+    def shuffled(self, search_weights: Floats, weights: Floats) -> TunedArm:
         tuned = self._tune("shuffled", [generator(self.seed, "shuffle").permutation(search_weights)])
-        return Entry(tuned, lambda repeat: generator(self.seed, "shuffle", repeat).permutation(weights), True)
+        return TunedArm(
+            tuned, lambda repeat: generator(self.seed, "shuffle", repeat).permutation(weights), True
+        )
 
-    def target_only(self, search_on_target: Mask, on_target: Mask) -> Entry:
+    def target_only(self, search_on_target: Mask, on_target: Mask) -> TunedArm:
         tuned = self._tune(
             "target-only", [np.where(search_on_target, 1, weight) for weight in OFF_TARGET_WEIGHTS]
         )
         weight = OFF_TARGET_WEIGHTS[tuned.weighting]
-        return Entry(tuned, lambda _: np.where(on_target, 1, weight), off_target_weight=weight)
+        return TunedArm(tuned, lambda _: np.where(on_target, 1, weight), off_target_weight=weight)
 
     def score(
-        self, entries: dict[str, Entry], refit: Callable[[], Scorer], with_coverage: Collection[str]
+        self, tuned_arms: dict[str, TunedArm], refit: Callable[[], Scorer], with_coverage: Collection[str]
     ) -> tuple[dict[str, Arm], Scorer]:
         """The last `refit` needs nothing from the test rows, so it takes a core that would be idle."""
-        repeats = self.effort.seeds_to_compare if len(entries) > 1 else self.effort.seeds_alone
+        repeats = self.effort.seeds_to_compare if len(tuned_arms) > 1 else self.effort.seeds_alone
         fits = [
             (name, repeat)
-            for name, entry in entries.items()
-            for repeat in range(repeats if entry.tuned.recipe.seeded or entry.random else 1)
+            for name, arm in tuned_arms.items()
+            for repeat in range(repeats if arm.tuned.space.seeded or arm.random else 1)
         ]
         jobs: list[Callable[[], Any]] = [
-            partial(self._rank, entries[name], repeat, repeat == 0 and name in with_coverage)
+            partial(self._rank, tuned_arms[name], repeat, repeat == 0 and name in with_coverage)
             for name, repeat in fits
         ]
         self.listener(Progress("doing", "Verdict: scoring on test, and refitting on all rows"))
         jobs.append(refit)
         *results, model = self.workers.map(lambda job: job(), jobs)
         arms = {}
-        for name, entry in entries.items():
+        for name, arm in tuned_arms.items():
             own = [result for (owner, _), result in zip(fits, results, strict=True) if owner == name]
             rankings, coverage = [ranking for ranking, _ in own] * (repeats // len(own)), own[0][1]
-            arms[name] = Arm(
-                entry.tuned.settings, entry.tuned.ndcg, rankings, coverage, entry.off_target_weight
-            )
+            arms[name] = Arm(arm.tuned.settings, arm.tuned.ndcg, rankings, coverage, arm.off_target_weight)
         return arms, model
 
-    def _tune(self, name: str, weightings: list[Floats], recipe: Recipe[Any] | None = None) -> Tuned[Any]:
+    def _tune(self, name: str, weightings: list[Floats], space: TuningSpace[Any] | None = None) -> Tuned[Any]:
         self.listener(Progress("doing", f"Verdict: tuning the {name} arm on validation"))
         return tune(
             self.validation,
             weightings,
-            recipe or self.tuned_plain.recipe,
+            space or self.tuned_plain.space,
             self.seed,
             self.workers,
             self.effort,
         )
 
-    def _rank(self, entry: Entry, repeat: int, with_coverage: bool) -> tuple[Ranking, float | None]:
+    def _rank(self, arm: TunedArm, repeat: int, with_coverage: bool) -> tuple[Ranking, float | None]:
         train, users = self.test.train, self.test.relevant.users
-        fitted = (entry.weights(repeat), entry.tuned.settings, stream(self.seed, "verdict", repeat))
+        fitted = (arm.weights(repeat), arm.tuned.settings, stream(self.seed, "verdict", repeat))
 
         def ranks_and_reach() -> Ints:
             model = fit_scorer(train, *fitted)
             listed = top_k(model, train, np.unique(users), 20)[0] if with_coverage else np.empty(0)
             return np.append(rank_held_out(self.test, model).ranks, len(np.unique(listed[listed >= 0])))
 
-        results = self.workers.journal.recall(ranks_and_reach, *fitted, with_coverage)
+        results = self.workers.cache.get_or_compute(ranks_and_reach, *fitted, with_coverage)
         return Ranking(users, results[:-1]), int(results[-1]) / train.n_items if with_coverage else None

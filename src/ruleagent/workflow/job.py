@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ruleagent._version import __version__
-from ruleagent.core.cache import Journal, digest
+from ruleagent.core.cache import ResultCache, digest
 from ruleagent.core.errors import InputError, LlmError
 from ruleagent.core.progress import Listener, Progress
 from ruleagent.core.settings import Settings
 from ruleagent.io.reading import Source, source_files
-from ruleagent.models.base import Refit
+from ruleagent.models.base import RefitSettings
 from ruleagent.rules.schema import RuleSet
 from ruleagent.runs.run import Run
 from ruleagent.runs.workspace import workspace
@@ -29,7 +29,7 @@ class Job:
     valid: Source
     test: Source
     settings: Settings
-    own: Refit | None
+    own: RefitSettings | None
     listener: Listener
     command: Command
     rules: RuleSet
@@ -65,7 +65,7 @@ class Job:
         most_pairs = self.settings.max_search_pairs if self.command != "train" else None
         return Dataset(self.log, self.settings, self.valid, self.test, most_pairs, self.rules.columns)
 
-    def _pipeline(self, dataset: Dataset, journal: Journal | None) -> Pipeline:
+    def _pipeline(self, dataset: Dataset, cache: ResultCache | None) -> Pipeline:
         sources = {"log": self.log, "valid": self.valid, "test": self.test, "rules": self.rules_source}
         request = {
             "command": self.command,
@@ -77,7 +77,7 @@ class Job:
             },
             "start": self.rules.to_yaml() if self.command == "discover" and self.rules.rules else None,
         }
-        return Pipeline(dataset, self.settings, self.listener, self.own, journal, request)
+        return Pipeline(dataset, self.settings, self.listener, self.own, cache, request)
 
     def _identity(self, dataset: Dataset) -> dict[str, Any]:
         return {

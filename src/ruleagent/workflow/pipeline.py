@@ -11,25 +11,25 @@ from ruleagent._version import __version__
 from ruleagent.agent.loop import Discovery, run_agent
 from ruleagent.agent.memory import Effect
 from ruleagent.agent.profile import Profile
-from ruleagent.agent.reasoner import Brief, Reasoner
-from ruleagent.agent.reasoners import Opener
-from ruleagent.agent.trials.bench import Bench, Fold
+from ruleagent.agent.reasoner import Reasoner, ReasonerContext
+from ruleagent.agent.reasoners import ReasonerFactory
+from ruleagent.agent.trials.acceptance import broken_limit
 from ruleagent.agent.trials.funnel import Funnel
-from ruleagent.agent.trials.standards import breach
+from ruleagent.agent.trials.runner import Fold, TrialRunner
 from ruleagent.core.arrays import Floats, Mask
-from ruleagent.core.cache import Journal
+from ruleagent.core.cache import ResultCache
 from ruleagent.core.errors import InputError
 from ruleagent.core.progress import Listener, Progress
 from ruleagent.core.random_streams import stream
 from ruleagent.core.settings import Settings
 from ruleagent.core.threads import Workers
 from ruleagent.data.events import Pairs, positions
-from ruleagent.models.base import Refit, Scorer, changed
+from ruleagent.models.base import RefitSettings, Scorer, changed
 from ruleagent.models.denoisers import describe_effect
 from ruleagent.report.evidence import Judged, gather
 from ruleagent.rules.conditions import comparisons, read_losses
 from ruleagent.rules.editing import Tree, renumbered
-from ruleagent.rules.judgement import confidence, evidence_from, judge, with_findings
+from ruleagent.rules.judgement import confidence, judge, model_support, with_findings
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.reviews import NO_REVIEWS
 from ruleagent.rules.schema import Columns, Reference, RuleSet, conditions_in
@@ -42,7 +42,7 @@ from ruleagent.signals.table import SignalTable
 from ruleagent.training import backbone
 from ruleagent.training.effort import effort_for
 from ruleagent.training.trainer import fit_scorer, loss_history, reference_settings
-from ruleagent.verdict.arms import Arena, Arm
+from ruleagent.verdict.arms import Arm, ArmComparison
 from ruleagent.verdict.decision import Margin, decide, sentence
 from ruleagent.workflow.dataset import Dataset
 from ruleagent.workflow.summary import (
@@ -60,8 +60,8 @@ class Pipeline:
         dataset: Dataset,
         settings: Settings,
         listener: Listener,
-        own: Refit | None = None,
-        journal: Journal | None = None,
+        own: RefitSettings | None = None,
+        cache: ResultCache | None = None,
         request: dict[str, Any] | None = None,
     ) -> None:
         """`request` says how the run was asked for, so that its report can say how to repeat it."""
@@ -69,17 +69,17 @@ class Pipeline:
         self._started = time.monotonic()
         self.dataset, self._settings, self._listener = dataset, settings, listener
         self._workers = Workers(
-            settings.thread_count, own is None and settings.device is None, journal or Journal()
+            settings.thread_count, own is None and settings.device is None, cache or ResultCache()
         )
         listener(Progress("result", dataset.headline()))
         dataset.require_enough()
         self._parts = dataset.parts
         self._effort = effort_for(settings.effort, len(self._parts.train))
-        self._recipes, left_out = backbone.candidates(settings, own, self._parts.everything.interactions)
+        self._spaces, left_out = backbone.candidates(settings, own, self._parts.everything.interactions)
         self._notes: list[str] = []
         self.note(dataset.notes() + left_out)
 
-    def discover(self, opener: Opener, given: RuleSet) -> Run:
+    def discover(self, opener: ReasonerFactory, given: RuleSet) -> Run:
         """It starts from the `given` rules."""
 
         def report(progress: Progress) -> None:
@@ -91,16 +91,18 @@ class Pipeline:
 
         parts = self._parts
         with opener(
-            Brief(self._settings, self.dataset.facts(), parts.train_and_valid, len(parts.train), report)
+            ReasonerContext(
+                self._settings, self.dataset.facts(), parts.train_and_valid, len(parts.train), report
+            )
         ) as reasoner:
             return self._search(reasoner, given)
 
     def _search(self, reasoner: Reasoner, given: RuleSet) -> Run:
         self._prepare(given)
-        settings, bench = self._settings, self._bench(with_losses=True)
-        matcher = bench.validation.matcher
+        settings, runner = self._settings, self._runner(with_losses=True)
+        matcher = runner.validation.matcher
         profile, start = self._profile(reasoner.withheld, matcher), renumbered(given.rules)
-        if why := breach(judge(start, matcher), start, profile):
+        if why := broken_limit(judge(start, matcher), start, profile):
             raise InputError(
                 f"The search cannot start from this rule file: {why}. To test it as it is, use check."
             )
@@ -108,21 +110,21 @@ class Pipeline:
         discovery = run_agent(
             profile,
             reasoner,
-            bench,
+            runner,
             start=start,
             max_actions=settings.max_actions,
             max_seconds=settings.max_seconds,
             listener=self._listener,
-            on_change=lambda rules: self._workers.journal.keep_rules(self._rule_set(rules).to_yaml()),
+            on_change=lambda rules: self._workers.cache.keep_rules(self._rule_set(rules).to_yaml()),
         )
         return self._finish(discovery.rules, matcher, discovery.worth, discovery)
 
     def check(self, given: RuleSet) -> Run:
         self._prepare(given)
-        bench = self._bench(with_losses=read_losses(conditions_in(given.rules)))
+        runner = self._runner(with_losses=read_losses(conditions_in(given.rules)))
         self._listener(Progress("doing", "Training without each rule in turn"))
         return self._finish(
-            given.rules, bench.validation.matcher, Funnel(bench, given.rules).worth_of_each_rule()
+            given.rules, runner.validation.matcher, Funnel(runner, given.rules).worth_of_each_rule()
         )
 
     def train(self, given: RuleSet) -> Run:
@@ -148,7 +150,7 @@ class Pipeline:
         self._check(given.rules)
         settings = self._settings
         self._backbone = backbone.choose(
-            self._recipes,
+            self._spaces,
             self._parts.validation,
             self.dataset.inner_folds,
             settings.seed,
@@ -156,7 +158,7 @@ class Pipeline:
             self._workers,
             self._listener,
         )
-        self._workers = self._workers.at_most(self._backbone.plain.recipe.most_threads)
+        self._workers = self._workers.at_most(self._backbone.plain.space.most_threads)
         own = reference_settings(self._backbone.with_losses)
         self._reference = given.reference or Reference(**own.model_dump(), seed=settings.seed)
 
@@ -168,11 +170,11 @@ class Pipeline:
             history = loss_history(pairs.interactions, reference, stream(reference.seed, "reference"))
         return PairMatcher(SignalTable(pairs, history, self._workers.threads))
 
-    def _bench(self, with_losses: bool) -> Bench:
+    def _runner(self, with_losses: bool) -> TrialRunner:
         settings, chosen = self._settings, self._backbone
         self._listener(Progress("doing", "Computing signals"))
         models = (chosen.plain.settings, chosen.with_losses)
-        return Bench(
+        return TrialRunner(
             self._folds(with_losses),
             *models,
             settings.eraser_alpha,
@@ -228,7 +230,7 @@ class Pipeline:
         jobs = {parts.train_and_valid: read_losses(conditions_in(rules)), parts.everything: True}
         matchers = self._workers.map(lambda job: self._matcher(*job), jobs.items())
         seen, everything = matchers[0], matchers[-1]
-        support = evidence_from(mean_loss(everything.signals.loss_history))
+        support = model_support(mean_loss(everything.signals.loss_history))
         rule_set = self._rule_set(with_findings(rules, seen))
         reviews = discovery.reviews if discovery else NO_REVIEWS
         searched, tested, final = (
@@ -256,7 +258,7 @@ class Pipeline:
         summary = self._summary(arms, describe_rules(searched, final, pair_of_row, worth or {}), discovery)
         recommender = Recommender.of(model, parts.everything, final.weights, log)
         actions = [step.to_json() for step in discovery.steps] if discovery else []
-        exchanges = list(discovery.account.exchanges) if discovery else []
+        exchanges = list(discovery.usage.exchanges) if discovery else []
         return Run(rule_set, summary, actions, exchanges, rows, recommender, evidence)
 
     def _compare(
@@ -268,20 +270,22 @@ class Pipeline:
     ) -> tuple[dict[str, Arm], Scorer]:
         """The arms and the last refit. Each two arrays are of train, and of train plus validation."""
         parts, seed, plain = self._parts, self._settings.seed, self._backbone.plain
-        arena = Arena(parts.validation, parts.test, plain, seed, self._effort, self._workers, self._listener)
-        entries = {"plain": arena.plain()}
+        comparison = ArmComparison(
+            parts.validation, parts.test, plain, seed, self._effort, self._workers, self._listener
+        )
+        tuned_arms = {"plain": comparison.plain()}
         if (denoiser := self._settings.denoiser) is not None:
-            entries["cleaned"] = arena.denoised(denoiser)
-            self.note([describe_effect(denoiser, entries["cleaned"].tuned.settings.epochs)])
+            tuned_arms["cleaned"] = comparison.denoised(denoiser)
+            self.note([describe_effect(denoiser, tuned_arms["cleaned"].tuned.settings.epochs)])
         if weights is not None:
-            entries |= {"cleaned": arena.cleaned(*weights), "shuffled": arena.shuffled(*weights)}
+            tuned_arms |= {"cleaned": comparison.cleaned(*weights), "shuffled": comparison.shuffled(*weights)}
         if on_target is not None:
-            entries["target_only"] = arena.target_only(*on_target)
-        chosen = entries.get("cleaned", entries["plain"]).tuned.settings
+            tuned_arms["target_only"] = comparison.target_only(*on_target)
+        chosen = tuned_arms.get("cleaned", tuned_arms["plain"]).tuned.settings
         refit = partial(
             fit_scorer, parts.everything.interactions, final_weights, chosen, stream(seed, "refit")
         )
-        arms, model = arena.score(entries, refit, ("plain", "cleaned") if with_coverage else ())
+        arms, model = comparison.score(tuned_arms, refit, ("plain", "cleaned") if with_coverage else ())
         return dict.fromkeys(("plain", "cleaned"), arms["plain"]) | arms, model
 
     def _summary(

@@ -75,9 +75,9 @@ def describe_search(discovery: Discovery) -> dict[str, Any]:
 
 
 def describe_llm(discovery: Discovery) -> dict[str, Any] | None:
-    if discovery.account.usage is None:
+    if discovery.usage.totals is None:
         return None
-    return discovery.account.usage | {
-        "steps_by_builtin": sum(bool(step.lapses) for step in discovery.steps),
+    return discovery.usage.totals | {
+        "steps_by_builtin": sum(bool(step.fallbacks) for step in discovery.steps),
         "reviews_kept": len(discovery.reviews),
     }

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from ruleagent.agent.memory import Effect, Proposal, Trial
-from ruleagent.agent.trials import standards
-from ruleagent.agent.trials.bench import CONFIRMING_RUNS, Bench, Record, effect_of
-from ruleagent.agent.trials.standards import OVER_PLACEBO, PROMISING, Bar, Kind
+from ruleagent.agent.trials import acceptance
+from ruleagent.agent.trials.acceptance import OVER_PLACEBO, PROMISING, ChangeKind, PassMark
+from ruleagent.agent.trials.runner import CONFIRMING_RUNS, TrialRunner, Weighting, effect_of
 from ruleagent.core.arrays import Floats
 from ruleagent.core.errors import DivergedError
 from ruleagent.rules.editing import OUTRANKED, Tree, replaced
@@ -23,59 +23,59 @@ class Candidate:
     """A proposal on its way through the funnel."""
 
     proposal: Proposal
-    kind: Kind
+    kind: ChangeKind
     preference: float
-    record: Record
+    weighting: Weighting
     tried: Effect | None
     confirmed: Effect | None = None
     refusal: str | None = None
 
     def merit(self) -> float:
         effect = self.confirmed or self.tried
-        return self.preference * standards.assured_gain(effect, PROMISING[self.kind]) if effect else 0.0
+        return self.preference * acceptance.assured_gain(effect, PROMISING[self.kind]) if effect else 0.0
 
 
-def _record(rules: Tree, reviews: Reviews) -> Record:
-    return Record(lambda matcher: reviews.over(judge(rules, matcher), matcher.signals.pairs).weights)
+def _weighting(rules: Tree, reviews: Reviews) -> Weighting:
+    return Weighting(lambda matcher: reviews.over(judge(rules, matcher), matcher.signals.pairs).weights)
 
 
 class Funnel:
     """Holds the best rules so far and their model. A change replaces them only after it has held up."""
 
-    def __init__(self, bench: Bench, start: Tree = ()) -> None:
-        self._bench, self._matcher = bench, bench.validation.matcher
-        self._trial_counts: Counter[Kind] = Counter()
+    def __init__(self, runner: TrialRunner, start: Tree = ()) -> None:
+        self._runner, self._matcher = runner, runner.validation.matcher
+        self._trial_counts: Counter[ChangeKind] = Counter()
         self.rules = start
         self.reviews = NO_REVIEWS
-        self._record = _record(self.rules, self.reviews)
-        bench.train_from_scratch([self._record])
-        if self._record.diverged:
+        self._weighting = _weighting(self.rules, self.reviews)
+        runner.train_from_scratch([self._weighting])
+        if self._weighting.diverged:
             raise DivergedError("The model diverged with its tuned settings. Try another seed.")
 
-    def harm(self, key: int) -> Floats:
-        return self._bench.harm(self._record, key)
+    def influence(self, key: int) -> Floats:
+        return self._runner.influence(self._weighting, key)
 
     @property
     def weights(self) -> Floats:
-        return self._record.weights_on(self._matcher)
+        return self._weighting.weights_on(self._matcher)
 
     @property
     def validation_metrics(self) -> dict[str, float]:
-        return self._record.runs[0].metrics
+        return self._weighting.runs[0].metrics
 
     def try_out(
-        self, proposals: list[Proposal], evidence: Floats, key: int, loss_key: int
+        self, proposals: list[Proposal], support: Floats, key: int, loss_key: int
     ) -> tuple[list[Candidate], Floats]:
         """A trial for each proposal. Also gives the latest losses under the rules in force."""
-        records = [_record(proposal.rules, proposal.reviews or self.reviews) for proposal in proposals]
-        effects, losses = self._bench.try_out(self._record, records, evidence, key, loss_key)
+        weightings = [_weighting(proposal.rules, proposal.reviews or self.reviews) for proposal in proposals]
+        effects, losses = self._runner.try_out(self._weighting, weightings, support, key, loss_key)
         candidates, current = [], self.weights
-        for proposal, record, tried in zip(proposals, records, effects, strict=True):
-            weights = record.weights_on(self._matcher)
-            kind = standards.kind_of(proposal.rules, self.rules)
+        for proposal, weighting, tried in zip(proposals, weightings, effects, strict=True):
+            weights = weighting.weights_on(self._matcher)
+            kind = acceptance.kind_of(proposal.rules, self.rules)
             self._trial_counts[kind] += 1
-            preference = standards.preference(proposal.rules, self.rules, float((weights != current).mean()))
-            candidate = Candidate(proposal, kind, preference, record, tried)
+            preference = acceptance.preference(proposal.rules, self.rules, float((weights != current).mean()))
+            candidate = Candidate(proposal, kind, preference, weighting, tried)
             candidate.refusal = PROMISING[kind].shortfall(tried) if tried else "training diverged"
             candidates.append(candidate)
         return candidates, losses
@@ -89,7 +89,7 @@ class Funnel:
             self._confirm([candidate], CONFIRMING_RUNS)
             candidate.refusal = candidate.refusal or self._placebo_refusal(candidate, key)
             if candidate.refusal is None:
-                kept, self.rules, self._record = candidate, candidate.proposal.rules, candidate.record
+                kept, self.rules, self._weighting = candidate, candidate.proposal.rules, candidate.weighting
                 self.reviews = candidate.proposal.reviews or self.reviews
                 break
         trials = []
@@ -112,46 +112,46 @@ class Funnel:
     def worth_of_each_rule(self) -> dict[str, Effect]:
         """By rule id: the rules against the same rules without that one's weight, both from scratch."""
         without = {
-            rule.id: _record(
+            rule.id: _weighting(
                 replaced(self.rules, rule.id, rule.model_copy(update={"weight": None})), self.reviews
             )
             for *_, rule in paths(self.rules)
             if rule.weight is not None
         }
-        self._bench.train_from_scratch(list(without.values()), CONFIRMING_RUNS // 2)
+        self._runner.train_from_scratch(list(without.values()), CONFIRMING_RUNS // 2)
         return {
-            name: effect_of(self._record.runs, record.runs)
-            for name, record in without.items()
-            if not record.diverged
+            name: effect_of(self._weighting.runs, weighting.runs)
+            for name, weighting in without.items()
+            if not weighting.diverged
         }
 
     def _confirm(self, candidates: list[Candidate], runs: int) -> None:
-        self._bench.train_from_scratch([candidate.record for candidate in candidates], runs)
+        self._runner.train_from_scratch([candidate.weighting for candidate in candidates], runs)
         for candidate in candidates:
-            if candidate.record.diverged:
+            if candidate.weighting.diverged:
                 candidate.refusal = "training from scratch diverged"
                 continue
-            candidate.confirmed = effect_of(candidate.record.runs, self._record.runs)
-            if shortfall := self._bar(candidate, runs).shortfall(candidate.confirmed):
+            candidate.confirmed = effect_of(candidate.weighting.runs, self._weighting.runs)
+            if shortfall := self._pass_mark(candidate, runs).shortfall(candidate.confirmed):
                 candidate.refusal = f"not confirmed from scratch: {shortfall}"
 
-    def _bar(self, candidate: Candidate, runs: int) -> Bar:
+    def _pass_mark(self, candidate: Candidate, runs: int) -> PassMark:
         kind = candidate.kind
         if runs < CONFIRMING_RUNS:
             return PROMISING[kind]
-        bar = standards.confirming_bar(kind, self._trial_counts[kind], len(self._bench.validation.users))
+        mark = acceptance.confirming_mark(kind, self._trial_counts[kind], len(self._runner.validation.users))
         ndcg = self.validation_metrics["ndcg@20"]
-        return replace(bar, ndcg_gain=standards.least_ndcg_gain(candidate.proposal.rules, self.rules, ndcg))
+        return replace(mark, ndcg_gain=acceptance.least_ndcg_gain(candidate.proposal.rules, self.rules, ndcg))
 
     def _placebo_refusal(self, candidate: Candidate, key: int) -> str | None:
-        rules, bar = candidate.proposal.rules, OVER_PLACEBO.get(candidate.kind)
-        if bar is None:
+        rules, mark = candidate.proposal.rules, OVER_PLACEBO.get(candidate.kind)
+        if mark is None:
             return None
-        for clause in standards.new_clauses(rules, self.rules):
-            placebo = Record(partial(standards.placebo, rules, self.reviews, clause, key))
-            self._bench.train_from_scratch([placebo])
+        for clause in acceptance.new_clauses(rules, self.rules):
+            placebo = Weighting(partial(acceptance.placebo, rules, self.reviews, clause, key))
+            self._runner.train_from_scratch([placebo])
             if not placebo.diverged and (
-                shortfall := bar.shortfall(effect_of(candidate.record.runs, placebo.runs))
+                shortfall := mark.shortfall(effect_of(candidate.weighting.runs, placebo.runs))
             ):
                 return f"{clause} did little better than picking pairs at random: {shortfall}"
         return None

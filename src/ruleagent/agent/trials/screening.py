@@ -17,7 +17,7 @@ _MOST_SHARE_OF_SCOPE = 0.9
 
 
 @dataclass(frozen=True)
-class Lead:
+class ScreenedCondition:
     """A condition whose pairs look more harmful than the rest of a scope."""
 
     term: Term
@@ -34,23 +34,24 @@ class Screen:
     matcher: PairMatcher
     judgement: Judgement
     cuts: list[Cuts]
-    harm: Floats
-    # Of all pairs, the most that a lead may cover.
+    # For each pair: positive where training on it hurts validation.
+    influence: Floats
+    # Of all pairs, the most that a condition may cover.
     most_share: float = 1.0
 
     def by_weight(self) -> "Screen":
         """For changes that scale weights: a pair that counts for little has little harm left to do."""
-        return replace(self, harm=self.harm * self.judgement.weights)
+        return replace(self, influence=self.influence * self.judgement.weights)
 
-    def leads(self, scope: Mask) -> list[Lead]:
+    def best_conditions(self, scope: Mask) -> list[ScreenedCondition]:
         """The best condition of each signal among the pairs of `scope`, the most promising first."""
         pairs = np.flatnonzero(scope)
         least = max(_LEAST_PAIRS, _LEAST_SHARE * len(scope))
         if len(pairs) <= least:
             return []
-        excess = self.harm[pairs] - self.harm[pairs].mean()
+        excess = self.influence[pairs] - self.influence[pairs].mean()
         squares = excess**2
-        best: dict[Term, Lead] = {}
+        best: dict[Term, ScreenedCondition] = {}
         for cuts in self.cuts:
             counts, inside = cuts.sums(pairs), cuts.sums(pairs, squares)
             part = counts / len(pairs)
@@ -59,10 +60,10 @@ class Screen:
             z[(counts < least) | (counts > self.most_share * len(scope)) | (part > _MOST_SHARE_OF_SCOPE)] = 0
             top = int(z.argmax())
             if z[top] > (best[cuts.term].z if cuts.term in best else 0):
-                best[cuts.term] = Lead(
+                best[cuts.term] = ScreenedCondition(
                     cuts.term, cuts.conditions[top], counts[top] / len(scope), float(z[top])
                 )
-        return sorted(best.values(), key=lambda lead: -lead.z)
+        return sorted(best.values(), key=lambda found: -found.z)
 
     def neighbours(self, threshold: Comparison) -> list[Condition]:
         """The nearest thresholds on the same term that cover noticeably fewer, and more, pairs."""
@@ -76,13 +77,13 @@ class Screen:
         covered, options = self._alternatives(threshold)
         halves = (
             (covered / 2, [option for option in options if option[0] < covered]),
-            ((covered + len(self.harm)) / 2, [option for option in options if option[0] > covered]),
+            ((covered + len(self.influence)) / 2, [option for option in options if option[0] > covered]),
         )
         return [min(side, key=lambda option: abs(option[0] - half))[1] for half, side in halves if side]
 
     def _alternatives(self, threshold: Comparison) -> tuple[int, list[tuple[float, Condition]]]:
         """The pairs that it covers, and the thresholds on its term and side with theirs, fewest first."""
-        everyone = np.arange(len(self.harm))
+        everyone = np.arange(len(self.influence))
         options: list[tuple[float, Condition]] = [
             (count, condition)
             for cuts in self.cuts

@@ -7,7 +7,7 @@ from typing import Any
 from ruleagent.core.errors import InputError, missing_extra, suggest
 from ruleagent.core.model_settings import ModelSettings
 from ruleagent.models import GRADIENT_MODELS
-from ruleagent.models.base import Recipe
+from ruleagent.models.base import TuningSpace
 from ruleagent.models.denoisers.base import Denoiser
 
 # Each is imported when it is asked for, as some need PyTorch.
@@ -43,10 +43,10 @@ def describe_effect(name: str, epochs: int) -> str:
     return f"{name} acts within training: it shapes the model, and every row keeps weight 1."
 
 
-def denoised(recipe: Recipe[Any], name: str) -> Recipe[Any]:
-    """The recipe with one more ladder, that of the denoiser's main setting."""
+def denoised(space: TuningSpace[Any], name: str) -> TuningSpace[Any]:
+    """The space with one more axis, the denoiser's main setting."""
     denoiser = denoiser_named(name)
-    if denoiser.own_objective and recipe.start.optimiser != "adam":
-        recipe, _ = GRADIENT_MODELS[recipe.start.model]["adam"]
-    start = DenoisedSettings(**recipe.start.model_dump(), denoiser=name, strength=denoiser.ladder[2])
-    return replace(recipe, start=start, ladders=recipe.ladders | {"strength": denoiser.ladder})
+    if denoiser.own_objective and space.start.optimiser != "adam":
+        space, _ = GRADIENT_MODELS[space.start.model]["adam"]
+    start = DenoisedSettings(**space.start.model_dump(), denoiser=name, strength=denoiser.strengths[2])
+    return replace(space, start=start, choices=space.choices | {"strength": denoiser.strengths})

@@ -1,4 +1,4 @@
-"""What a rival denoiser is: a teacher that decides, step by step, what a model learns from."""
+"""A rival denoiser decides, step by step, what a model learns from."""
 
 from abc import ABC, abstractmethod
 from typing import ClassVar
@@ -7,12 +7,12 @@ import numpy as np
 
 from ruleagent.core.arrays import Ints
 from ruleagent.data.events import Interactions
-from ruleagent.models.base import Embeddings, Lesson
+from ruleagent.models.base import Embeddings, TrainingStep
 
 
 class Denoiser(ABC):
     # The five values of its main setting that tuning chooses among.
-    ladder: ClassVar[tuple[float, float, float, float, float]]
+    strengths: ClassVar[tuple[float, float, float, float, float]]
     # Whether it has a loss of its own, in PyTorch. Only a model that trains in batches can follow one.
     own_objective: ClassVar[bool] = False
     # The first epochs, in which it trains plainly.
@@ -28,9 +28,9 @@ class Denoiser(ABC):
         self.epoch += 1
 
     @abstractmethod
-    def lesson(self, model: Embeddings, pairs: Ints, negatives: Ints, key: int) -> Lesson:
+    def training_step(self, model: Embeddings, pairs: Ints, negatives: Ints, key: int) -> TrainingStep:
         """For a batch of pairs, each with a negative item, under the model as it is now."""
 
-    def plain(self, pairs: Ints, negatives: Ints, weight: float = 1) -> Lesson:
+    def plain(self, pairs: Ints, negatives: Ints, weight: float = 1) -> TrainingStep:
         weights = np.full(len(pairs), weight, np.float32)
-        return Lesson(self.data.users[pairs], self.data.items[pairs], negatives, weights)
+        return TrainingStep(self.data.users[pairs], self.data.items[pairs], negatives, weights)

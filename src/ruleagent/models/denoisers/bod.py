@@ -14,7 +14,7 @@ from torch.nn.functional import cosine_similarity, logsigmoid, normalize
 from ruleagent.core.arrays import Floats, kernel
 from ruleagent.core.random_streams import generator, stream
 from ruleagent.data.events import Interactions
-from ruleagent.models.base import Embeddings, Lesson
+from ruleagent.models.base import Embeddings, TrainingStep
 from ruleagent.models.denoisers.objective import ObjectiveDenoiser, rows_of, scores_of, through_scores
 from ruleagent.models.sampling import draw_unseen
 
@@ -68,7 +68,7 @@ def _uniformity_slopes(rows: Floats) -> Floats:
 
 class BiLevel(ObjectiveDenoiser):
     # The weight of uniformity.
-    ladder = (0.1, 0.25, 0.5, 1, 2)
+    strengths = (0.1, 0.25, 0.5, 1, 2)
 
     def __init__(self, data: Interactions, strength: float, key: int) -> None:
         super().__init__(data, strength, key)
@@ -84,7 +84,7 @@ class BiLevel(ObjectiveDenoiser):
         folded = (second @ last[1:]).squeeze(1)
         return torch.sigmoid(hidden @ folded[1:] + folded[0] + last[0])
 
-    def slopes(self, model: Embeddings, triples: Lesson) -> Floats:
+    def slopes(self, model: Embeddings, triples: TrainingStep) -> Floats:
         """Of ranking, alignment and uniformity, with the weights held constant."""
         rows = rows_of(model, triples)
         with torch.no_grad():

@@ -4,7 +4,7 @@ import numpy as np
 
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.data.events import Interactions
-from ruleagent.models.base import Embeddings, Lesson
+from ruleagent.models.base import Embeddings, TrainingStep
 from ruleagent.models.denoisers.tce import TruncatedLoss, lowest
 
 _WINDOW, _RELABELLED_SHARE = 3, 0.05
@@ -18,14 +18,14 @@ class DoubleCorrection(TruncatedLoss):
         self._recent = np.zeros((len(data), _WINDOW), np.float32)
         self._times_trusted = np.ones(len(data), np.float32)
 
-    def lesson(self, model: Embeddings, pairs: Ints, negatives: Ints, key: int) -> Lesson:
+    def training_step(self, model: Embeddings, pairs: Ints, negatives: Ints, key: int) -> TrainingStep:
         losses, count = self._least_likely_loss(model, pairs), self.count_kept(len(pairs))
         trusted = lowest(losses, max(int((1 - _RELABELLED_SHARE * self.drop_rate) * len(pairs)), count))
         self._times_trusted[pairs[trusted]] += 1
         used = np.flatnonzero(lowest(losses, count) | ~trusted)
         items, others, relabelled = self.data.items[pairs[used]], negatives[used], ~trusted[used]
         # A score has no zero in BPR, so to relabel a pair is to rank its item below the negative.
-        return Lesson(
+        return TrainingStep(
             self.data.users[pairs[used]],
             np.where(relabelled, others, items),
             np.where(relabelled, items, others),

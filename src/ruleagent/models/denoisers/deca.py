@@ -11,7 +11,7 @@ from ruleagent.core.arrays import Floats, Ints, kernel
 from ruleagent.core.random_streams import generator
 from ruleagent.data.events import Interactions
 from ruleagent.models.adam import Adam
-from ruleagent.models.base import Embeddings, Lesson
+from ruleagent.models.base import Embeddings, TrainingStep
 from ruleagent.models.denoisers.objective import ObjectiveDenoiser, rows_of, scores_of, through_scores
 
 _DIMENSION, _SPREAD, _RATE = 32, 0.01, 0.01
@@ -41,7 +41,7 @@ def loss(scores: Tensor, cost: float, doubting_pairs: bool) -> Tensor:
 
 class CrossModelAgreement(ObjectiveDenoiser):
     # The cost of trusting a negative, or of distrusting a pair: the paper's C1 and C2, held equal.
-    ladder = (1, 3, 10, 100, 1000)
+    strengths = (1, 3, 10, 100, 1000)
 
     def __init__(self, data: Interactions, strength: float, key: int) -> None:
         super().__init__(data, strength, key)
@@ -52,7 +52,7 @@ class CrossModelAgreement(ObjectiveDenoiser):
         }
         self._steps = 0
 
-    def slopes(self, model: Embeddings, triples: Lesson) -> Floats:
+    def slopes(self, model: Embeddings, triples: TrainingStep) -> Floats:
         """Batches take turns: one doubts the pairs, and the next doubts the negatives."""
         users, doubting_pairs = self.data.n_users, self._steps % 2 == 0
         self._steps += 1

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from ruleagent.core.arrays import Floats, Ints, kernel
-from ruleagent.models.base import Embeddings, Lesson
+from ruleagent.models.base import Embeddings, TrainingStep
 from ruleagent.models.bpr import scores
 from ruleagent.models.denoisers.base import Denoiser
 
@@ -16,21 +16,21 @@ class ObjectiveDenoiser(Denoiser):
     own_objective = True
 
     @abstractmethod
-    def slopes(self, model: Embeddings, triples: Lesson) -> Floats:
-        """The gradient of its loss, as `Lesson.slopes`."""
+    def slopes(self, model: Embeddings, triples: TrainingStep) -> Floats:
+        """The gradient of its loss, as `TrainingStep.slopes`."""
 
     def begin_epoch(self, model: Embeddings, key: int) -> None:
         super().begin_epoch(model, key)
         # The cores go to whole trainings, and sums must not depend on their number.
         torch.set_num_threads(1)
 
-    def lesson(self, model: Embeddings, pairs: Ints, negatives: Ints, key: int) -> Lesson:
+    def training_step(self, model: Embeddings, pairs: Ints, negatives: Ints, key: int) -> TrainingStep:
         # With weight 0 the triples add their penalty, and no BPR loss.
         triples = self.plain(pairs, negatives, weight=0)
         return replace(triples, slopes=self.slopes(model, triples))
 
 
-def rows_of(model: Embeddings, triples: Lesson) -> Floats:
+def rows_of(model: Embeddings, triples: TrainingStep) -> Floats:
     """The embeddings of the users, the items and the negatives: [3, triple, dimension]."""
     rows = np.empty((3, len(triples.users), model.users.shape[1]), np.float32)
     for out, table, ids in zip(
@@ -44,7 +44,7 @@ def rows_of(model: Embeddings, triples: Lesson) -> Floats:
     return rows
 
 
-def scores_of(model: Embeddings, triples: Lesson) -> Floats:
+def scores_of(model: Embeddings, triples: TrainingStep) -> Floats:
     """Of each item, and of each negative: [2, triple]."""
     sides = (triples.positives, triples.negatives)
     return np.stack([scores(model.users, model.items, triples.users, items) for items in sides])

@@ -4,7 +4,7 @@ import numpy as np
 
 from ruleagent.core.arrays import Ints
 from ruleagent.core.random_streams import generator, stream
-from ruleagent.models.base import Embeddings, Lesson
+from ruleagent.models.base import Embeddings, TrainingStep
 from ruleagent.models.bpr import bpr_loss, margins
 from ruleagent.models.denoisers.base import Denoiser
 from ruleagent.models.sampling import draw_unseen
@@ -14,10 +14,10 @@ _CANDIDATES = 5
 
 class PersonalLosses(Denoiser):
     # The temperature.
-    ladder = (0.03, 0.1, 0.3, 1, 10)
+    strengths = (0.03, 0.1, 0.3, 1, 10)
     warm_up = 5
 
-    def lesson(self, model: Embeddings, pairs: Ints, negatives: Ints, key: int) -> Lesson:
+    def training_step(self, model: Embeddings, pairs: Ints, negatives: Ints, key: int) -> TrainingStep:
         """It draws users uniformly, so of the batch it keeps only the size."""
         if self.epoch <= self.warm_up:
             return self.plain(pairs, negatives)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ruleagent.core.arrays import Floats, Ints, Mask
-from ruleagent.models.base import Embeddings, Lesson
+from ruleagent.models.base import Embeddings, TrainingStep
 from ruleagent.models.bpr import bpr_loss, scores
 from ruleagent.models.denoisers.base import Denoiser
 
@@ -21,13 +21,13 @@ def lowest(values: Floats, count: int) -> Mask:
 
 class TruncatedLoss(Denoiser):
     # The drop rate, once it has ramped up.
-    ladder = (0.02, 0.05, 0.1, 0.2, 0.4)
+    strengths = (0.02, 0.05, 0.1, 0.2, 0.4)
 
     @property
     def drop_rate(self) -> float:
         return self.strength * min((self.epoch - 1) / _RAMP_EPOCHS, 1)
 
-    def lesson(self, model: Embeddings, pairs: Ints, negatives: Ints, key: int) -> Lesson:
+    def training_step(self, model: Embeddings, pairs: Ints, negatives: Ints, key: int) -> TrainingStep:
         count = self.count_kept(len(pairs))
         kept = lowest(self.losses(model, pairs), count)
         return self.plain(pairs[kept], negatives[kept], len(pairs) / count)

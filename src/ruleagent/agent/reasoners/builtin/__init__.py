@@ -4,7 +4,7 @@ from contextlib import nullcontext
 
 from ruleagent.agent.memory import Memory, Plan, Proposal
 from ruleagent.agent.profile import Profile
-from ruleagent.agent.reasoner import Account, Brief
+from ruleagent.agent.reasoner import ReasonerContext, ReasonerUsage
 from ruleagent.agent.reasoners.builtin.growth import additions, gradings
 from ruleagent.agent.reasoners.builtin.planning import plan
 from ruleagent.agent.reasoners.builtin.revision import adjustments, simplifications
@@ -38,12 +38,12 @@ class BuiltinReasoner:
     def review(self, profile: Profile, memory: Memory) -> list[Review]:
         return []
 
-    def take_lapses(self) -> tuple[str, ...]:
+    def take_fallbacks(self) -> tuple[str, ...]:
         return ()
 
-    def account(self) -> Account:
-        return Account()
+    def usage(self) -> ReasonerUsage:
+        return ReasonerUsage()
 
 
-def opened(_: Brief) -> nullcontext[BuiltinReasoner]:
+def opened(_: ReasonerContext) -> nullcontext[BuiltinReasoner]:
     return nullcontext(BuiltinReasoner())

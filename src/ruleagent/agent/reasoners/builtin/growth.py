@@ -30,7 +30,7 @@ _MOST_DEPTH = 3
 _SMALL_SHARE = 0.15
 # A child that would touch less of the total weight than this is not worth its line.
 _LEAST_WEIGHT_MOVED = 0.015
-# Signals of a family tend to agree, so each further lead from it counts for less.
+# Signals of a family tend to agree, so each further condition from it counts for less.
 _REPEAT_DISCOUNT = 0.7
 
 
@@ -95,14 +95,14 @@ def gradings(rules: Tree, profile: Profile, screen: Screen) -> Iterator[Proposal
 
 
 def _ideas(path: tuple[Rule, ...], scope: Mask, screen: Screen) -> list[_Idea]:
-    leads = [lead for lead in screen.leads(scope) if lead.z >= _LEAST_SCREEN_Z]
+    screened = [found for found in screen.best_conditions(scope) if found.z >= _LEAST_SCREEN_Z]
     from_family: Counter[Column | str] = Counter()
     ideas = []
-    for lead in leads:
-        family = _family(lead.term)
-        promise = lead.z * _REPEAT_DISCOUNT ** from_family[family]
+    for found in screened:
+        family = _family(found.term)
+        promise = found.z * _REPEAT_DISCOUNT ** from_family[family]
         from_family[family] += 1
-        ideas.append(_Idea(path, lead.condition, scope & screen.matcher.mask(lead.condition), promise))
+        ideas.append(_Idea(path, found.condition, scope & screen.matcher.mask(found.condition), promise))
     return sorted(ideas, key=lambda idea: -idea.promise)
 
 

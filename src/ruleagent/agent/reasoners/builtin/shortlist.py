@@ -6,8 +6,8 @@ from itertools import islice
 
 from ruleagent.agent.memory import Proposal, RuleMemory
 from ruleagent.agent.profile import Profile
+from ruleagent.agent.trials.acceptance import ChangeKind, broken_limit, kind_of
 from ruleagent.agent.trials.screening import Screen
-from ruleagent.agent.trials.standards import Kind, breach, kind_of
 from ruleagent.core.arrays import Floats
 from ruleagent.rules.judgement import judge
 
@@ -40,12 +40,12 @@ class Shortlist:
         return list(islice(filter(self._is_new_and_allowed, proposals), count))
 
     def _is_new_and_allowed(self, proposal: Proposal) -> bool:
-        shrinks = kind_of(proposal.rules, self._in_force) is Kind.SHRINKS
+        shrinks = kind_of(proposal.rules, self._in_force) is ChangeKind.SHRINKS
         if proposal.rules in self._trees:
             return False
         judgement = judge(proposal.rules, self._matcher)
         fingerprint = _fingerprint(judgement.weights)
-        if breach(judgement, proposal.rules, self._profile) or (
+        if broken_limit(judgement, proposal.rules, self._profile) or (
             fingerprint in self._weightings and not shrinks
         ):
             return False

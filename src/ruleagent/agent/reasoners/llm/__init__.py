@@ -5,15 +5,15 @@ from contextlib import closing, contextmanager
 
 from ruleagent.agent.memory import Action, Memory, Plan, Proposal, View
 from ruleagent.agent.profile import Profile
-from ruleagent.agent.reasoner import Account, Brief, HaltError
+from ruleagent.agent.reasoner import HaltError, ReasonerContext, ReasonerUsage
 from ruleagent.agent.reasoners.builtin import BuiltinReasoner
 from ruleagent.agent.reasoners.builtin.weights import ROUND_WEIGHTS
-from ruleagent.agent.reasoners.llm import evidence
+from ruleagent.agent.reasoners.llm import prompt_lines
 from ruleagent.agent.reasoners.llm.client import Client, Question
 from ruleagent.agent.reasoners.llm.edits import proposals_from
 from ruleagent.agent.reasoners.llm.planning import PURPOSES, open_actions
 from ruleagent.agent.reasoners.llm.privacy import withheld_columns
-from ruleagent.agent.reasoners.llm.prompting import Evidence, Prompt, count_tokens, fill, one_line
+from ruleagent.agent.reasoners.llm.prompting import Prompt, Section, count_tokens, fill, one_line
 from ruleagent.agent.reasoners.llm.replies import Planning, RuleReflection
 from ruleagent.agent.reasoners.llm.reviewing import ReviewQueue, question_on
 from ruleagent.agent.trials.screening import Screen
@@ -45,7 +45,7 @@ class LlmReasoner:
         self._queue = ReviewQueue(settings.review, training_pairs)
         self._client = Client(settings, self._call_budget(), listener)
         self._builtin = BuiltinReasoner()
-        self._lapses: list[str] = []
+        self._fallbacks: list[str] = []
 
     def _call_budget(self) -> int:
         settings, calls = self._settings, self._queue.calls(self._settings.llm_context)
@@ -81,9 +81,9 @@ class LlmReasoner:
             "planning",
             {"options": "\n".join(f"{each}: {PURPOSES[each]}" for each in options), "pending": waiting},
             {
-                "rules": Evidence(evidence.rule_lines(memory.rules.in_force).splitlines(), 0.4),
-                "steps": Evidence(evidence.step_lines(memory)[:10], 0.4),
-                "confidence": Evidence(self._confidence_lines(memory)[:6], 0.2),
+                "rules": Section(prompt_lines.rule_lines(memory.rules.in_force).splitlines(), 0.4),
+                "steps": Section(prompt_lines.step_lines(memory)[:10], 0.4),
+                "confidence": Section(self._confidence_lines(memory)[:6], 0.2),
             },
         )
 
@@ -97,7 +97,7 @@ class LlmReasoner:
             [Question(self._system(profile), prompt, Planning, {"action": options}, check)]
         )
         if isinstance(reply, str):
-            self._lapses.append(f"planning: {reply}")
+            self._fallbacks.append(f"planning: {reply}")
             return self._builtin.plan(profile, memory)
         opinions = (reply.confidence, reply.rules, reply.history, reply.decision)
         return Plan(*(View(Action(opinion.action), opinion.reason) for opinion in opinions))
@@ -113,16 +113,16 @@ class LlmReasoner:
         prompt = Prompt(
             "rule_reflection",
             {
-                "rules": evidence.rule_lines(memory.rules.in_force),
+                "rules": prompt_lines.rule_lines(memory.rules.in_force),
                 "weights": weights,
                 "most_new": str(_NEW_RULES_AT_ONCE),
             },
             {
-                "trials": Evidence(evidence.trial_lines(memory), 0.3),
-                "columns": Evidence(evidence.column_lines(signals, profile), 0.2),
-                "catalogue": Evidence(evidence.catalogue_lines(signals, profile), 0.25),
-                "candidates": Evidence(evidence.candidate_lines(screen, profile), 0.15),
-                "confidence": Evidence(self._confidence_lines(memory), 0.1),
+                "trials": Section(prompt_lines.trial_lines(memory), 0.3),
+                "columns": Section(prompt_lines.column_lines(signals, profile), 0.2),
+                "catalogue": Section(prompt_lines.catalogue_lines(signals, profile), 0.25),
+                "candidates": Section(prompt_lines.candidate_lines(screen, profile), 0.15),
+                "confidence": Section(self._confidence_lines(memory), 0.1),
             },
         )
         in_force = [path[-1].id for path in paths(memory.rules.in_force)]
@@ -133,7 +133,7 @@ class LlmReasoner:
         question = Question(self._system(profile), prompt, RuleReflection, choices, most_items=most)
         [reply] = self._client.ask([question])
         if isinstance(reply, str):
-            self._lapses.append(f"rule reflection: {reply}")
+            self._fallbacks.append(f"rule reflection: {reply}")
             return self._builtin.propose(profile, memory, screen)
         return proposals_from(reply.rules, self.name, profile, memory.rules, screen)
 
@@ -145,11 +145,11 @@ class LlmReasoner:
             self._listener(Progress("note", "Too few calls were left for a review, so it was passed over."))
             return []
         batches = self._queue.next_batches(memory, client.context)
-        typical = evidence.typical_losses(memory.confidence.sample(self._key(memory)))
-        system, rules = self._system(profile), evidence.rule_lines(memory.rules.in_force)
+        typical = prompt_lines.typical_losses(memory.confidence.sample(self._key(memory)))
+        system, rules = self._system(profile), prompt_lines.rule_lines(memory.rules.in_force)
         replies = client.ask([question_on(batch, system, rules, typical) for batch in batches])
         if problems := [reply for reply in replies if isinstance(reply, str)]:
-            self._lapses.append(f"review of {len(problems)} batch(es) of {len(batches)}: {problems[0]}")
+            self._fallbacks.append(f"review of {len(problems)} batch(es) of {len(batches)}: {problems[0]}")
         return [
             Review(batch[number - 1].user, batch[number - 1].item, scored.score, scored.reason, self._model)
             for batch, reply in zip(batches, replies, strict=True)
@@ -157,34 +157,34 @@ class LlmReasoner:
             for number, scored in {scored.pair: scored for scored in reply.reviews}.items()
         ]
 
-    def take_lapses(self) -> tuple[str, ...]:
-        lapses, self._lapses = tuple(self._lapses), []
-        return lapses
+    def take_fallbacks(self) -> tuple[str, ...]:
+        fallbacks, self._fallbacks = tuple(self._fallbacks), []
+        return fallbacks
 
-    def account(self) -> Account:
-        return Account(self._client.usage(), tuple(self._client.exchanges))
+    def usage(self) -> ReasonerUsage:
+        return ReasonerUsage(self._client.usage(), tuple(self._client.exchanges))
 
     def _system(self, profile: Profile) -> str:
         return fill("profile", task=str(profile), about=self._about)
 
     def _confidence_lines(self, memory: Memory) -> list[str]:
-        return list(evidence.confidence_lines(memory.confidence.sample(self._key(memory))))
+        return list(prompt_lines.confidence_lines(memory.confidence.sample(self._key(memory))))
 
     def _key(self, memory: Memory) -> int:
         return stream(self._settings.seed, "sample", len(memory.actions.steps))
 
 
 @contextmanager
-def opened(brief: Brief) -> Iterator[LlmReasoner]:
+def opened(context: ReasonerContext) -> Iterator[LlmReasoner]:
     """The endpoint is tried here, before any training."""
-    settings, seen = brief.settings, brief.train_and_valid
+    settings, seen = context.settings, context.train_and_valid
     withheld = withheld_columns(seen)
     if unused := [name for name in withheld if name not in (*seen.events.roles.names, *settings.ignore)]:
         note = (
             f"Kept from the language model and the rules, as possible IDs or free text: {', '.join(unused)}."
         )
-        brief.listener(Progress("note", note))
-    with closing(LlmReasoner(settings, brief.training_pairs, brief.listener)) as reasoner:
+        context.listener(Progress("note", note))
+    with closing(LlmReasoner(settings, context.training_pairs, context.listener)) as reasoner:
         reasoner.withheld = withheld
-        reasoner.connect((brief.facts, settings.model_dump(mode="json", exclude={"threads"})))
+        reasoner.connect((context.facts, settings.model_dump(mode="json", exclude={"threads"})))
         yield reasoner

@@ -10,8 +10,8 @@ from ruleagent.agent.memory import Proposal, RuleMemory
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoners.llm.prompting import one_line
 from ruleagent.agent.reasoners.llm.replies import ListedRule
+from ruleagent.agent.trials.acceptance import ChangeKind, kind_of
 from ruleagent.agent.trials.screening import Screen
-from ruleagent.agent.trials.standards import Kind, kind_of
 from ruleagent.core.errors import InputError, suggest
 from ruleagent.rules.conditions import comparisons
 from ruleagent.rules.editing import Tree, added, renumbered, replaced
@@ -180,7 +180,7 @@ def _futility(proposal: Proposal, memory: RuleMemory, screen: Screen) -> str | N
     weights = judge(proposal.rules, screen.matcher).weights
     if (weights == screen.judgement.weights).all() and kind_of(
         proposal.rules, memory.in_force
-    ) is not Kind.SHRINKS:
+    ) is not ChangeKind.SHRINKS:
         return "it changes no weight: it matches no pair, or only pairs whose weight is already as low"
     # A second trial of the same change would only be a second chance at luck.
     if any(

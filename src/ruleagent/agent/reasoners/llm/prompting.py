@@ -1,4 +1,4 @@
-"""Filling a prompt's template with as much evidence as the model's context allows."""
+"""Filling a prompt's template with as many lines as the model's context allows."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -32,7 +32,7 @@ def fill(name: str, **values: str) -> str:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Section:
     """Lines in order of worth, and the share of the spare room that they have first call on."""
 
     lines: Sequence[str]
@@ -43,7 +43,7 @@ class Evidence:
 class Prompt:
     template: str
     required: Mapping[str, str] = field(default_factory=dict)
-    optional: Mapping[str, Evidence] = field(default_factory=dict)
+    optional: Mapping[str, Section] = field(default_factory=dict)
 
     def within(self, tokens: int) -> str | None:
         """The text, cut to this many tokens. None if what is required does not fit."""
@@ -51,11 +51,11 @@ class Prompt:
         room = spare = tokens - count_tokens(self._text(taken))
         if room < 0:
             return None
-        # Each kind of evidence gets its share, and then whatever the others left.
+        # Each section gets its share, and then whatever the others left.
         for shares in (True, False):
-            for name, evidence in self.optional.items():
-                allowed = int(evidence.share * room) if shares else spare
-                for line in evidence.lines[len(taken[name]) :]:
+            for name, section in self.optional.items():
+                allowed = int(section.share * room) if shares else spare
+                for line in section.lines[len(taken[name]) :]:
                     cost = count_tokens(line) + 1
                     if cost > min(allowed, spare):
                         break

@@ -7,9 +7,9 @@ from typing import Literal
 import numpy as np
 
 from ruleagent.agent.memory import ConfidenceEntry, Memory
-from ruleagent.agent.reasoners.llm import evidence
+from ruleagent.agent.reasoners.llm import prompt_lines
 from ruleagent.agent.reasoners.llm.client import Question
-from ruleagent.agent.reasoners.llm.prompting import Evidence, Prompt
+from ruleagent.agent.reasoners.llm.prompting import Prompt, Section
 from ruleagent.agent.reasoners.llm.replies import ConfidenceReflection
 
 # What one pair takes of the context, in the prompt and the reply, with its share of the rest.
@@ -52,7 +52,7 @@ def question_on(
 
     prompt = Prompt(
         "confidence_reflection",
-        {"pairs": evidence.pair_lines(batch), "typical": typical},
-        {"rules": Evidence(rules.splitlines(), 1)},
+        {"pairs": prompt_lines.pair_lines(batch), "typical": typical},
+        {"rules": Section(rules.splitlines(), 1)},
     )
     return Question(system, prompt, ConfidenceReflection, check=check)

@@ -28,7 +28,7 @@ _ACTIVITY = {Signal("user_pairs"), Signal("item_pairs")}
 _MOST_NOISY_BY_ACTIVITY, _MOST_NOISY_BY_LOSS = 0.02, 0.35
 
 
-class Kind(Enum):
+class ChangeKind(Enum):
     """What a change does to the size of the rules. More text needs more proof."""
 
     GROWS = "grows"
@@ -39,7 +39,7 @@ class Kind(Enum):
 
 
 @dataclass(frozen=True)
-class Bar:
+class PassMark:
     """The least z-scores, in log-rank and in NDCG@20, and the least gain in the latter."""
 
     z: float
@@ -60,22 +60,22 @@ class Bar:
 
 # Trials and half-finished confirmations only decide what deserves more training.
 PROMISING = {
-    Kind.GROWS: Bar(1.5, -1.0),
-    Kind.REFINES: Bar(0.5, -1.0),
-    Kind.ADJUSTS: Bar(1.0, -1.0),
-    Kind.SHRINKS: Bar(-1.0, -1.5),
+    ChangeKind.GROWS: PassMark(1.5, -1.0),
+    ChangeKind.REFINES: PassMark(0.5, -1.0),
+    ChangeKind.ADJUSTS: PassMark(1.0, -1.0),
+    ChangeKind.SHRINKS: PassMark(-1.0, -1.5),
 }
-OVER_PLACEBO = {Kind.GROWS: Bar(2.5, -np.inf), Kind.REFINES: Bar(2.0, -np.inf)}
+OVER_PLACEBO = {ChangeKind.GROWS: PassMark(2.5, -np.inf), ChangeKind.REFINES: PassMark(2.0, -np.inf)}
 # The chance that luck alone confirms some change of a kind, shared among all of its trials; and a floor.
-_LUCK = {Kind.GROWS: (0.1, 3.0), Kind.REFINES: (0.3, 2.0), Kind.ADJUSTS: (0.5, 1.5)}
+_LUCK = {ChangeKind.GROWS: (0.1, 3.0), ChangeKind.REFINES: (0.3, 2.0), ChangeKind.ADJUSTS: (0.5, 1.5)}
 
 
-def confirming_bar(kind: Kind, trials_of_kind: int, users: int) -> Bar:
+def confirming_mark(kind: ChangeKind, trials_of_kind: int, users: int) -> PassMark:
     """It rises with the number of tries, as the best of many is lucky."""
-    if kind is Kind.SHRINKS:
-        return Bar(-1.0, -1.0)
+    if kind is ChangeKind.SHRINKS:
+        return PassMark(-1.0, -1.0)
     chance, floor = _LUCK[kind]
-    return Bar(max(floor, critical_z(chance / trials_of_kind, users)), 0.0)
+    return PassMark(max(floor, critical_z(chance / trials_of_kind, users)), 0.0)
 
 
 def least_ndcg_gain(proposed: Tree, in_force: Tree, ndcg: float) -> float:
@@ -87,13 +87,13 @@ def _terms(rules: Tree) -> list[Term]:
     return [comparison.term for condition in conditions_in(rules) for comparison in comparisons(condition)]
 
 
-def kind_of(proposed: Tree, in_force: Tree) -> Kind:
+def kind_of(proposed: Tree, in_force: Tree) -> ChangeKind:
     new_size, old_size = (len(_terms(rules)) + len(list(paths(rules))) for rules in (proposed, in_force))
     if not set(_terms(proposed)) <= set(_terms(in_force)):
-        return Kind.GROWS
+        return ChangeKind.GROWS
     if new_size > old_size:
-        return Kind.REFINES
-    return Kind.ADJUSTS if new_size == old_size else Kind.SHRINKS
+        return ChangeKind.REFINES
+    return ChangeKind.ADJUSTS if new_size == old_size else ChangeKind.SHRINKS
 
 
 def preference(proposed: Tree, in_force: Tree, share_changed: float) -> float:
@@ -108,12 +108,12 @@ def preference(proposed: Tree, in_force: Tree, share_changed: float) -> float:
     )
 
 
-def assured_gain(effect: Effect, bar: Bar) -> float:
-    """The gain in log-rank, less as many standard errors as the bar asks for."""
-    return effect.log_rank_gain * (1 - bar.z / effect.z) if effect.z else 0.0
+def assured_gain(effect: Effect, mark: PassMark) -> float:
+    """The gain in log-rank, less as many standard errors as the pass mark asks for."""
+    return effect.log_rank_gain * (1 - mark.z / effect.z) if effect.z else 0.0
 
 
-def breach(judgement: Judgement, rules: Tree, profile: Profile) -> str | None:
+def broken_limit(judgement: Judgement, rules: Tree, profile: Profile) -> str | None:
     """The limit that these rules break, if any."""
     if len(judgement.paths) > profile.max_rules:
         return f"it has {len(judgement.paths)} rules, and the limit is {profile.max_rules}"

@@ -18,12 +18,12 @@ from ruleagent.data.holdout import Holdout
 from ruleagent.evaluation.metrics import Ranking
 from ruleagent.evaluation.paired import z_score
 from ruleagent.evaluation.ranking import rank_held_out
-from ruleagent.models.base import AnySettings, Model, Refit, changed
+from ruleagent.models.base import AnySettings, Model, RefitSettings, changed
 from ruleagent.rules.judgement import confidence
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.training.effort import FULL, Effort
 from ruleagent.training.eraser import erase
-from ruleagent.training.influence import harm
+from ruleagent.training.influence import influence_on_validation
 from ruleagent.training.trainer import (
     checkpoints,
     finite_embeddings,
@@ -71,8 +71,8 @@ def effect_of(runs: Sequence[Measurement], controls: Sequence[Measurement]) -> E
 
 
 @dataclass(eq=False)
-class Record:
-    """The trainings from scratch that one weighting has had so far. The first is scored on validation."""
+class Weighting:
+    """A way to weight pairs, and its trainings from scratch so far. The first is scored on validation."""
 
     weights_on: Callable[[PairMatcher], Floats]
     runs: list[Measurement] = field(default_factory=list)
@@ -81,7 +81,7 @@ class Record:
 
 
 @dataclass(frozen=True)
-class Bench:
+class TrialRunner:
     # Validation, then any folds cut from the training pairs.
     folds: list[Fold]
     settings: AnySettings
@@ -98,15 +98,17 @@ class Bench:
 
     @property
     def refits(self) -> bool:
-        return isinstance(self.settings, Refit)
+        return isinstance(self.settings, RefitSettings)
 
-    def harm(self, record: Record, key: int) -> Floats:
-        """How much each training pair seems to harm validation, under the record's weights."""
-        holdout, weights = self.validation.holdout, record.weights_on(self.validation.matcher)
+    def influence(self, weighting: Weighting, key: int) -> Floats:
+        """How much each training pair seems to harm validation, under this weighting."""
+        holdout, weights = self.validation.holdout, weighting.weights_on(self.validation.matcher)
 
         def run(key: int) -> Floats:
-            return self._recall(
-                lambda: harm(self._model_of(record).embeddings, holdout, normalised(weights), key),
+            return self._cached(
+                lambda: influence_on_validation(
+                    self._model_of(weighting).embeddings, holdout, normalised(weights), key
+                ),
                 key,
                 weights,
             )
@@ -114,40 +116,40 @@ class Bench:
         return self.workers.map(run, [key])[0]
 
     def try_out(
-        self, in_force: Record, records: Sequence[Record], evidence: Floats, key: int, loss_key: int
+        self, in_force: Weighting, weightings: Sequence[Weighting], support: Floats, key: int, loss_key: int
     ) -> tuple[list[Effect | None], Floats]:
-        """Each record's effect after one trial, or None where it diverged; and the control's losses.
+        """Each weighting's effect after one trial, or None where it diverged; and the control's losses.
 
         The control trains on for as long under the weights in force: more epochs move the score by
         themselves. All share one random stream, so they differ in their weights alone.
         """
         fold, current = self._trial_fold(key), in_force.weights_on(self.validation.matcher)
-        train, identity = fold.holdout.train, (key, current, evidence)
+        train, identity = fold.holdout.train, (key, current, support)
 
         def erased(weights: Floats) -> Model:
             return erase(
-                self._model_of(in_force), train, weights, confidence(weights, evidence), self.alpha, key
+                self._model_of(in_force), train, weights, confidence(weights, support), self.alpha, key
             )
 
         @cache
         def control() -> Model:
             return self._model_of(in_force) if self.refits else erased(current)
 
-        def run(record: Record) -> Measurement | None:
-            weights = record.weights_on(fold.matcher)
-            model = control if record is in_force else partial(erased, weights)
+        def run(weighting: Weighting) -> Measurement | None:
+            weights = weighting.weights_on(fold.matcher)
+            model = control if weighting is in_force else partial(erased, weights)
             return self._measure(
                 fold, lambda: rank_held_out(fold.holdout, finite_embeddings(model())), *identity, weights
             )
 
         def losses(key: int) -> Floats:
-            return self._recall(lambda: pair_losses(control(), train, key), key, *identity)
+            return self._cached(lambda: pair_losses(control(), train, key), key, *identity)
 
         if self.refits:
-            self.train_from_scratch(records, 1)
-            baseline, *results = (next(iter(record.runs), None) for record in (in_force, *records))
+            self.train_from_scratch(weightings, 1)
+            baseline, *results = (next(iter(weighting.runs), None) for weighting in (in_force, *weightings))
         else:
-            baseline, *results = self.workers.map(run, [in_force, *records])
+            baseline, *results = self.workers.map(run, [in_force, *weightings])
         effects = [effect_of([found], [baseline]) if found and baseline else None for found in results]
         return effects, self.workers.map(losses, [loss_key])[0]
 
@@ -160,27 +162,29 @@ class Bench:
         drawn = np.isin(np.unique(fold.holdout.relevant.users), fewer.relevant.users)
         return Fold(fewer, fold.matcher, fold.users[drawn])
 
-    def train_from_scratch(self, records: Sequence[Record], runs: int = CONFIRMING_RUNS) -> None:
-        """Bring each record up to `runs`. Run n has the same fold, seed and epochs for every weighting."""
+    def train_from_scratch(self, weightings: Sequence[Weighting], runs: int = CONFIRMING_RUNS) -> None:
+        """Bring each weighting up to `runs`. Run n has the same fold, seed and epochs for every weighting."""
 
-        def run(job: tuple[Record, int]) -> Measurement | None:
-            record, number = job
+        def run(job: tuple[Weighting, int]) -> Measurement | None:
+            weighting, number = job
             fold = self.folds[number % len(self.folds)]
-            weights = record.weights_on(fold.matcher)
+            weights = weighting.weights_on(fold.matcher)
             return self._measure(
-                fold, partial(self._from_scratch, record, number), "confirm", number, weights
+                fold, partial(self._from_scratch, weighting, number), "confirm", number, weights
             )
 
-        jobs = [(record, number) for record in records for number in range(len(record.runs), runs)]
-        for (record, _), measurement in zip(jobs, self.workers.map(run, jobs), strict=True):
+        jobs = [
+            (weighting, number) for weighting in weightings for number in range(len(weighting.runs), runs)
+        ]
+        for (weighting, _), measurement in zip(jobs, self.workers.map(run, jobs), strict=True):
             if measurement is None:
-                record.diverged = True
+                weighting.diverged = True
             else:
-                record.runs.append(measurement)
+                weighting.runs.append(measurement)
 
-    def _from_scratch(self, record: Record, number: int) -> Ranking:
+    def _from_scratch(self, weighting: Weighting, number: int) -> Ranking:
         fold, key = self.folds[number % len(self.folds)], stream(self.seed, "confirm", number)
-        holdout, weights = fold.holdout, record.weights_on(fold.matcher)
+        holdout, weights = fold.holdout, weighting.weights_on(fold.matcher)
         if self.refits:
             return rank_held_out(holdout, fit_scorer(holdout.train, weights, self.settings, key))
         # Cleaner data is learned sooner, so each weighting is judged where it does best.
@@ -190,27 +194,29 @@ class Bench:
             key=lambda found: found[0].log_rank().mean(),
         )
         if number == 0:
-            record.model = model
+            weighting.model = model
         return ranking
 
-    def _model_of(self, record: Record) -> Model:
+    def _model_of(self, weighting: Weighting) -> Model:
         """A model with losses, on the validation fold. A resumed run may not have trained it yet."""
-        if record.model is None and not self.refits:
-            self._from_scratch(record, 0)
-        if record.model is None:
+        if weighting.model is None and not self.refits:
+            self._from_scratch(weighting, 0)
+        if weighting.model is None:
             fold, key = self.validation, stream(self.seed, "stand-in")
-            record.model = fit(fold.holdout.train, record.weights_on(fold.matcher), self._shortened, key)
-        return record.model
+            weighting.model = fit(
+                fold.holdout.train, weighting.weights_on(fold.matcher), self._shortened, key
+            )
+        return weighting.model
 
     def _measure(self, fold: Fold, rank: Callable[[], Ranking], *identity: object) -> Measurement | None:
         try:
-            ranking = Ranking(fold.holdout.relevant.users, self._recall(lambda: rank().ranks, *identity))
+            ranking = Ranking(fold.holdout.relevant.users, self._cached(lambda: rank().ranks, *identity))
         except DivergedError:
             return None
         return Measurement(fold.users, ranking.log_rank(), ranking.ndcg(20), ranking.reported())
 
-    def _recall(self, compute: Callable[[], NDArray[Any]], *identity: object) -> NDArray[Any]:
-        return self.workers.journal.recall(compute, self.settings, *identity)
+    def _cached(self, compute: Callable[[], NDArray[Any]], *identity: object) -> NDArray[Any]:
+        return self.workers.cache.get_or_compute(compute, self.settings, *identity)
 
     @property
     def _shortened(self) -> ModelSettings:

@@ -26,8 +26,8 @@ from ruleagent.signals.terms import Column, Percentile, Signal
 _SHOWN_SNAPSHOTS = 6
 _SHOWN_CATEGORIES = 8
 _SHOWN_EXAMPLES = 10
-_MOST_LEADS = 20
-_LEAST_LEAD_Z = 2
+_MOST_CANDIDATES = 20
+_LEAST_CANDIDATE_Z = 2
 
 
 def _number(value: float) -> str:
@@ -95,13 +95,13 @@ def candidate_lines(screen: Screen, profile: Profile) -> list[str]:
     scopes = {NO_RULE: ""} | {
         n: f", under rule {rule.id}" for n, rule in enumerate(judgement.rules) if rule.weight
     }
-    leads = [
-        (lead.z, f'"{lead.condition}" covers {lead.share:.0%}{where}, strength {lead.z:.0f}')
+    screened = [
+        (found.z, f'"{found.condition}" covers {found.share:.0%}{where}, strength {found.z:.0f}')
         for index, where in scopes.items()
-        for lead in screen.leads(judgement.decider == index)
-        if lead.z >= _LEAST_LEAD_Z
+        for found in screen.best_conditions(judgement.decider == index)
+        if found.z >= _LEAST_CANDIDATE_Z
     ]
-    return lines + [line for _, line in sorted(leads, key=lambda lead: -lead[0])[:_MOST_LEADS]]
+    return lines + [line for _, line in sorted(screened, key=lambda found: -found[0])[:_MOST_CANDIDATES]]
 
 
 def trial_lines(memory: Memory) -> list[str]:
