@@ -27,7 +27,8 @@ from ruleagent.evaluation.ranking import top_k
 from ruleagent.models import MODELS, tuning_space
 from ruleagent.models.base import Embeddings, changed
 from ruleagent.training.trainer import fit, fit_scorer
-from ruleagent.workflow.dataset import Dataset
+from ruleagent.workflow.reading import read_inputs
+from ruleagent.workflow.splitting import split_inputs
 
 EPOCHS = 30
 Row = dict[str, Any]
@@ -101,7 +102,8 @@ def main() -> None:
     options.add_argument("--models", nargs="*", choices=MODELS, default=["mf", "lightgcn", "xsimgcl"])
     arguments = options.parse_args()
     folder, threads, seed = arguments.data / "paper" / "beauty", arguments.threads or 2, arguments.seeds[0]
-    test = Dataset(folder / "train.txt", Settings(seed=seed), test=folder / "test.txt").parts.test
+    settings = Settings(seed=seed)
+    test = split_inputs(read_inputs(folder / "train.txt", settings, test=folder / "test.txt"), settings).test
     flags = [folder / "train.txt", "--test", folder / "test.txt", "--threads", threads, "--seed", seed]
     rows: list[Row] = []
     with threadpool_limits(1, "blas"):

@@ -16,6 +16,8 @@ from ruleagent.io.reading import read_table
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.parser import parse_condition
 from ruleagent.signals.table import SignalTable
+from ruleagent.workflow.reading import read_inputs
+from ruleagent.workflow.splitting import split_inputs
 
 TARGET = "rating >= 4"
 QUICK = {"max_actions": 10}
@@ -38,6 +40,11 @@ def rated_log(users=240, seed=0):
 def log_of(source, **options):
     source = pd.DataFrame(source) if isinstance(source, dict) else source
     return interpret(read_table(source), Settings(**options))
+
+
+def split_of(source, valid=None, test=None, most_pairs=None, **options):
+    settings = Settings(**options)
+    return split_inputs(read_inputs(source, settings, valid, test), settings, most_pairs)
 
 
 def matcher_of(source, losses=None, **options):

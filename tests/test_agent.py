@@ -7,17 +7,17 @@ import pytest
 
 import ruleagent
 from helpers import TARGET, matcher_of, one_pair_a_row
-from ruleagent import Rule, RuleSet
+from ruleagent import Rule
 from ruleagent.agent.memory import Action, Plan, Proposal, View
 from ruleagent.agent.reasoners.builtin import BuiltinReasoner
 from ruleagent.agent.trials.acceptance import ChangeKind, confirming_mark, placebo
-from ruleagent.core.progress import ignore_progress
 from ruleagent.core.settings import Settings
 from ruleagent.rules.editing import renumbered
 from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.reviews import NO_REVIEWS
-from ruleagent.workflow.dataset import Dataset
-from ruleagent.workflow.pipeline import Pipeline
+from ruleagent.workflow.execute import execute
+from ruleagent.workflow.request import Request
+from ruleagent.workflow.search import discover_rules
 
 
 def rule(when, weight, *children):
@@ -38,9 +38,8 @@ class Scripted(BuiltinReasoner):
 
 
 def discover_with(reasoner, frame, **options):
-    settings = Settings(target=TARGET, split="random", **options)
-    pipeline = Pipeline(Dataset(frame, settings), settings, ignore_progress)
-    return pipeline.discover(lambda _: nullcontext(reasoner), RuleSet())
+    request = Request("discover", Settings(target=TARGET, split="random", **options), frame)
+    return execute(request, lambda prepared: discover_rules(prepared, lambda _: nullcontext(reasoner)))
 
 
 def fates(run):
@@ -145,7 +144,7 @@ def test_the_time_budget_stops_the_search(ratings):
     assert ruleagent.discover(ratings, max_seconds=1e-6).summary["search"]["stopped_by"] == "time_budget"
 
 
-def test_the_bar_rises_with_the_number_of_trials():
+def test_the_pass_mark_rises_with_the_number_of_trials():
     few, many = (confirming_mark(ChangeKind.GROWS, trials, 1000).z for trials in (5, 5000))
     assert few == 3
     assert many > 4

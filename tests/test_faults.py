@@ -7,13 +7,11 @@ import pandas as pd
 import pytest
 
 import ruleagent
-from helpers import TARGET, interactions, rated_log
+from helpers import TARGET, interactions, rated_log, split_of
 from ruleagent import RuleSet
-from ruleagent.core.settings import Settings
 from ruleagent.evaluation.metrics import Ranking
 from ruleagent.evaluation.ranking import top_k
 from ruleagent.models.base import Embeddings
-from ruleagent.workflow.dataset import Dataset
 
 # The other kinds are tested beside their code: order of times and repeats (test_reading), a loss that
 # becomes NaN (test_model), threads and tuning on test (test_api), and saved runs (test_resume).
@@ -65,8 +63,8 @@ def test_every_arm_is_scored_on_the_rows_that_the_rules_would_drop_too(ratings, 
 @pytest.mark.parametrize("kind", ["time", "cutoff", "random"])
 def test_a_pair_that_repeats_is_never_both_trained_on_and_scored(ratings, kind):
     log = pd.concat(ratings[:900].assign(timestamp=ratings.timestamp[:900] + 10**5 * n) for n in range(10))
-    parts = Dataset(log, Settings(split=kind)).parts
-    for holdout in (parts.validation, parts.test):
+    split = split_of(log, split=kind)
+    for holdout in (split.validation, split.test):
         trained, scored = (
             {*zip(data.users, data.items, strict=True)} for data in (holdout.train, holdout.relevant)
         )

@@ -8,16 +8,15 @@ import numpy as np
 import pytest
 
 import ruleagent
-from helpers import QUICK, TARGET, Neighbours, rated_log
+from helpers import QUICK, TARGET, Neighbours, rated_log, split_of
 from ruleagent import InputError
 from ruleagent.core.progress import ignore_progress
-from ruleagent.core.settings import Settings
 from ruleagent.core.threads import Workers
 from ruleagent.models import tuning_space
 from ruleagent.models.base import Embeddings, RefitSettings, TuningSpace
 from ruleagent.training import backbone
 from ruleagent.training.effort import FULL, LIGHT
-from ruleagent.workflow.dataset import Dataset
+from ruleagent.workflow.splitting import inner_folds
 
 
 def test_the_manuals_own_model_has_rules_judged_on_it(ratings, tmp_path, monkeypatch):
@@ -52,8 +51,8 @@ def test_auto_takes_the_best_on_validation_and_names_what_it_left_out(monkeypatc
 
 @pytest.mark.parametrize(("effort", "chosen"), [(FULL, "ease"), (LIGHT, "lucky")])
 def test_at_full_effort_luck_on_validation_does_not_choose_the_model(ratings, effort, chosen):
-    dataset = Dataset(ratings, Settings(split="random"))
-    validation = dataset.parts.validation
+    split = split_of(ratings, split="random")
+    validation = split.validation
     held = validation.relevant
     answers = held.matrix(np.float32(held.users % 2)).toarray()
 
@@ -66,7 +65,9 @@ def test_at_full_effort_luck_on_validation_does_not_choose_the_model(ratings, ef
             return Embeddings(scores + known, np.eye(data.n_items, dtype=np.float32))
 
     spaces = [TuningSpace(Lucky(model="lucky")), tuning_space("ease")]
-    found = backbone.choose(spaces, validation, dataset.inner_folds, 0, effort, Workers(1), ignore_progress)
+    found = backbone.choose(
+        spaces, validation, lambda: inner_folds(split), 0, effort, Workers(1), ignore_progress
+    )
     assert found.plain.settings.model == chosen
 
 
@@ -130,10 +131,10 @@ def test_a_large_log_is_searched_on_a_sample_and_judged_in_full():
 
 def test_ready_made_parts_are_cut_to_the_sampled_users(ratings):
     log, valid, test = ratings[:3000], ratings[3000:3500], ratings[3500:]
-    parts = Dataset(log, Settings(), valid, test, most_pairs=1500).parts
-    sampled = parts.train.user_ids.to_pylist()
+    split = split_of(log, valid, test, most_pairs=1500)
+    sampled = split.train.user_ids.to_pylist()
     assert 100 < len(sampled) < 140
-    assert len(parts.train) == log.user_id.isin(sampled).sum()
-    for holdout, rows in ((parts.validation, valid), (parts.test, test)):
+    assert len(split.train) == log.user_id.isin(sampled).sum()
+    for holdout, rows in ((split.validation, valid), (split.test, test)):
         assert len(holdout.relevant) + sum(holdout.left_out.values()) == rows.user_id.isin(sampled).sum()
-    assert len(parts.everything) == 3500
+    assert len(split.everything) == 3500

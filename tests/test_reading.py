@@ -5,11 +5,9 @@ import pyarrow as pa
 import pytest
 
 import ruleagent
-from helpers import log_of
+from helpers import log_of, split_of
 from ruleagent import InputError
-from ruleagent.core.settings import Settings
 from ruleagent.data.events import Pairs
-from ruleagent.workflow.dataset import Dataset
 
 ROWS = [
     ("007", "café", "4.5", "1700000002"),
@@ -188,7 +186,7 @@ def test_numbers_are_read_or_the_doubt_is_named(tmp_path, cells, options, expect
 def test_a_held_out_file_follows_the_logs_dates_and_decimals():
     log = {"user": list("aa"), "item": list("xy"), "date": ["01/13/2024", "01/14/2024"], "x": ["1,5", "2"]}
     valid = {"user": ["a"], "item": ["z"], "date": ["02/01/2024"], "x": ["1,234"]}
-    events = Dataset(pa.table(log), Settings(), pa.table(valid)).parts.everything.events
+    events = split_of(pa.table(log), pa.table(valid)).everything.events
     assert (events.times[2] - events.times[1]) / 864e8 == 18
     assert events.columns["x"].values.tolist() == [1.5, 2, 1.234]
 

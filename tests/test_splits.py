@@ -4,12 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from helpers import TARGET, log_of
+from helpers import TARGET, log_of, split_of
 from ruleagent import InputError
-from ruleagent.core.settings import Settings
 from ruleagent.data.events import Pairs
 from ruleagent.data.splits import TEST, TRAIN, VALID, split_events
-from ruleagent.workflow.dataset import Dataset
+from ruleagent.workflow.splitting import inner_folds
 
 KINDS = ["time", "cutoff", "random"]
 
@@ -61,25 +60,25 @@ def test_order_ties_and_repeats(rows, kind):
 @settings(max_examples=60)
 def test_every_pair_starts_in_exactly_one_part(rows, kind):
     frame = pd.DataFrame(rows, columns=["user", "item", "time"])
-    parts = Dataset(frame, Settings(split=kind)).parts
-    train, seen, everything = map(named, (parts.train, parts.train_and_valid, parts.everything))
+    split = split_of(frame, split=kind)
+    train, seen, everything = map(named, (split.train, split.train_and_valid, split.everything))
     assert train <= seen <= everything == {(str(user), str(item)) for user, item, _ in rows}
-    for holdout, new in ((parts.validation, seen - train), (parts.test, everything - seen)):
+    for holdout, new in ((split.validation, seen - train), (split.test, everything - seen)):
         assert len(holdout.relevant) + holdout.left_out["unknown_user_or_item"] == len(new)
 
 
 def test_a_late_repeat_stays_out_of_training_signals_and_is_not_scored():
     frame = pd.DataFrame({"user": "a", "item": [*range(10), 0], "time": range(11)})
     assert with_parts(frame, "time").part.tolist() == [TRAIN] * 7 + [VALID] + [TEST] * 3
-    parts = Dataset(frame, Settings()).parts
-    assert parts.train.event_counts.max() == parts.train_and_valid.event_counts.max() == 1
-    assert parts.test.left_out["already_in_training"] == 1
+    split = split_of(frame)
+    assert split.train.event_counts.max() == split.train_and_valid.event_counts.max() == 1
+    assert split.test.left_out["already_in_training"] == 1
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_inner_folds_come_from_training_pairs_only(ratings, kind):
-    dataset = Dataset(ratings, Settings(split=kind, target=TARGET))
-    training, folds = named(dataset.parts.train), dataset.inner_folds()
+    split = split_of(ratings, split=kind, target=TARGET)
+    training, folds = named(split.train), inner_folds(split)
     assert len(folds) == (3 if kind == "random" else 1)
     for pairs, holdout in folds:
         users, items = (
@@ -94,12 +93,11 @@ def test_inner_folds_come_from_training_pairs_only(ratings, kind):
 
 def test_ready_made_parts_are_used_as_given(ratings):
     log, valid, test = ratings[:3000], ratings[3000:3500], ratings[3500:]
-    dataset = Dataset(log, Settings(keep="rating != 1"), valid, test)
+    split = split_of(log, valid, test, keep="rating != 1")
     kept = [int((part.rating != 1).sum()) for part in (log, valid, test)]
-    parts = dataset.parts
-    assert [len(parts.train), len(parts.validation.relevant), len(parts.test.relevant)] == kept
-    assert len(parts.everything) == kept[0] + kept[1]
-    assert dataset.inner_folds() == []
+    assert [len(split.train), len(split.validation.relevant), len(split.test.relevant)] == kept
+    assert len(split.everything) == kept[0] + kept[1]
+    assert inner_folds(split) == []
 
 
 def test_a_split_by_time_needs_time(ratings):

@@ -15,7 +15,6 @@ from ruleagent.core.arrays import Floats
 from ruleagent.core.progress import ignore_progress
 from ruleagent.core.random_streams import stream
 from ruleagent.core.settings import Settings
-from ruleagent.core.threads import Workers
 from ruleagent.data.events import Pairs
 from ruleagent.evaluation.metrics import Ranking
 from ruleagent.evaluation.ranking import rank_held_out
@@ -27,12 +26,15 @@ from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import Reference, Rule, RuleSet, conditions_in
 from ruleagent.runs.run import Run
 from ruleagent.signals.table import SignalTable
-from ruleagent.training import backbone
-from ruleagent.training.effort import effort_for
 from ruleagent.training.trainer import fit_scorer, loss_history, reference_settings
 from ruleagent.verdict.arms import ArmComparison, TunedArm
-from ruleagent.workflow.dataset import Dataset
-from ruleagent.workflow.pipeline import Pipeline
+from ruleagent.workflow.finish import finish
+from ruleagent.workflow.plain_model import tune_plain_model
+from ruleagent.workflow.prepare import prepare
+from ruleagent.workflow.reading import read_inputs
+from ruleagent.workflow.request import Request
+from ruleagent.workflow.sampling import draw_sample
+from ruleagent.workflow.search import discover_rules
 from study.cases import case_named
 from study.plan import RIVALS
 from study.pooling import GROUPED_METRICS, by_group
@@ -58,16 +60,15 @@ class Contest:
         self.settings = Settings(
             model=model, preset=preset or None, target=case.target, split="random", seed=seed, threads=1
         )
-        self._dataset = Dataset(case.log, self.settings, test=case.test)
-        self.parts = parts = self._dataset.parts
-        self._both = (parts.train, parts.train_and_valid)
-        self._effort, workers = effort_for(None, len(parts.train)), Workers(1, cache=self._trainings())
-        spaces, _ = backbone.candidates(self.settings, None, parts.everything.interactions)
-        self.backbone = backbone.choose(
-            spaces, parts.validation, self._dataset.inner_folds, seed, self._effort, workers, ignore_progress
-        )
+        request = Request("train", self.settings, case.log, test=case.test)
+        self._inputs = read_inputs(case.log, self.settings, test=case.test)
+        prepared = prepare(request, self._inputs, self._trainings(), ignore_progress)
+        self.split, self._effort = prepared.split, prepared.effort
+        self._both = (self.split.train, self.split.train_and_valid)
+        self.backbone = tune_plain_model(prepared).backbone
+        held_out = (self.split.validation, self.split.test)
         self._comparison = ArmComparison(
-            parts.validation, parts.test, self.backbone.plain, seed, self._effort, workers, ignore_progress
+            *held_out, self.backbone.plain, seed, self._effort, prepared.workers, ignore_progress
         )
 
     def result(self, arm: str) -> Row:
@@ -76,7 +77,7 @@ class Contest:
         if arm in RIVALS:
             return self._scored(self._comparison.denoised(arm))
         if arm == "target":
-            on_target = (self.matcher(pairs).mask(self.parts.target) for pairs in self._both)
+            on_target = (self.matcher(pairs).mask(self.split.target) for pairs in self._both)
             arm = self._comparison.target_only(*on_target)
             return self._scored(arm) | {"off_target_weight": arm.off_target_weight}
         cleaning = self.cleaning(arm)
@@ -111,7 +112,7 @@ class Contest:
     def metrics(self, rankings: list[Ranking]) -> Row:
         """Of rankings of the test pairs."""
         reported = [ranking.reported() for ranking in rankings]
-        users = self.parts.train_and_valid.user_ids.take(np.unique(rankings[0].users)).to_pylist()
+        users = self.split.train_and_valid.user_ids.take(np.unique(rankings[0].users)).to_pylist()
         groups = {
             metric: by_group(np.mean([getattr(each, metric[:-3])(20) for each in rankings], axis=0), users)
             for metric in GROUPED_METRICS
@@ -129,12 +130,14 @@ class Contest:
             self.settings.model_copy(update={"model": self.backbone.plain.settings.model}),
         )
         if arm == "subset":
-            dataset, trainings = Dataset(ruleagent.sample(case.log), settings), self._trainings("subset")
+            request = Request("discover", settings, ruleagent.sample(case.log))
+            inputs, trainings = read_inputs(request.log, settings), self._trainings("subset")
         else:
-            dataset = Dataset(case.log, settings, test=case.test, most_pairs=settings.max_search_pairs)
-            trainings = self._trainings("sample") if dataset.sampled else self._trainings()
-        pipeline = Pipeline(dataset, settings, ignore_progress, cache=trainings)
-        return pipeline.discover(reasoner_factory(settings), RuleSet())
+            request, inputs = Request("discover", settings, case.log, test=case.test), self._inputs
+            sampled = draw_sample(inputs, settings.max_search_pairs, settings.seed).partial
+            trainings = self._trainings("sample") if sampled else self._trainings()
+        prepared = prepare(request, inputs, trainings, ignore_progress)
+        return finish(prepared, discover_rules(prepared, reasoner_factory(settings)))
 
     def _weights(self, given: RuleSet) -> tuple[Floats, Floats]:
         with_losses = read_losses(conditions_in(given.rules))
@@ -160,7 +163,7 @@ class Contest:
         return self._scored(self._comparison.plain())
 
     def _scored(self, arm: TunedArm) -> Row:
-        test, tuned = self.parts.test, arm.tuned
+        test, tuned = self.split.test, arm.tuned
         models: list[Scorer] = [
             fit_scorer(test.train, arm.weights(repeat), tuned.settings, stream(self.seed, "verdict", repeat))
             for repeat in range(self._effort.seeds_alone if tuned.space.seeded else 1)
@@ -171,7 +174,7 @@ class Contest:
         }
         if self.case.real_rows is not None and isinstance(first := models[0], Embeddings):
             own = scores(first.users, first.items, test.train.users, test.train.items)
-            real = self._real(self.parts.train_and_valid)
+            real = self._real(self.split.train_and_valid)
             row["auc"] = _auc(own[real], own[~real])
         return row
 

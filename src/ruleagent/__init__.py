@@ -10,8 +10,9 @@ from ruleagent._version import __version__
 
 if TYPE_CHECKING:
     from ruleagent.api.handover import Matrix, sample, to_matrix, to_recbole
+    from ruleagent.api.inspection import inspect
     from ruleagent.api.production import apply, export
-    from ruleagent.api.runs import check, discover, inspect, load, train
+    from ruleagent.api.runs import check, discover, load, train
     from ruleagent.core.errors import DriftError, DriftWarning, InputError, LlmError, RuleAgentError
     from ruleagent.core.own_model import OwnModel, TrainingData
     from ruleagent.core.progress import Progress
@@ -52,8 +53,9 @@ __all__ = [
 # Each is imported on first use, so that a command loads only the libraries that it needs.
 _HOMES = {
     "api.handover": ("Matrix", "sample", "to_matrix", "to_recbole"),
+    "api.inspection": ("inspect",),
     "api.production": ("apply", "export"),
-    "api.runs": ("check", "discover", "inspect", "load", "train"),
+    "api.runs": ("check", "discover", "load", "train"),
     "core.errors": ("DriftError", "DriftWarning", "InputError", "LlmError", "RuleAgentError"),
     "core.own_model": ("OwnModel", "TrainingData"),
     "core.progress": ("Progress",),

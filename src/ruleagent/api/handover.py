@@ -28,7 +28,7 @@ from ruleagent.io.writing import is_parquet, write_file, write_tables
 from ruleagent.rules.schema import Rules, rule_set_of
 from ruleagent.runs.recommender import id_type
 from ruleagent.runs.run import Run, read_run, scored_table
-from ruleagent.workflow.dataset import keeper
+from ruleagent.workflow.reading import row_filter
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +109,7 @@ def sample(
     """
     if top_users < 1:
         raise InputError(f"Cannot take {top_users} users. Ask for 1 or more.")
-    settings = Settings.from_options(options, SampleOptions.__optional_keys__)
+    settings = Settings.from_options(options, SampleOptions)
     file = None if out is None else Path(out).expanduser()
     typed = file is None or is_parquet(file.name)
     if file is not None:
@@ -117,7 +117,7 @@ def sample(
     read = interpret(read_table(log), settings)
     for note in read.notes:
         (progress or ignore_progress)(Progress("note", note))
-    read = keeper(read, settings.keep)(read)
+    read = row_filter(read, settings.keep)(read)
     pairs = Pairs(read.events())
     busiest = np.argsort(-np.diff(pairs.interactions.offsets), kind="stable")[:top_users]
     chosen = np.asarray(pc.is_in(read.rows.users.decode(), pairs.user_ids.take(busiest)))
@@ -129,7 +129,7 @@ def sample(
 def _weighted_pairs(
     scored: Source, rules: Rules | None, progress: Listener | None, options: ReadOptions
 ) -> tuple[Log, Pairs, Floats]:
-    settings = Settings.from_options(options, ReadOptions.__optional_keys__)
+    settings = Settings.from_options(options, ReadOptions)
     if isinstance(scored, str | os.PathLike) and Path(scored, "summary.json").expanduser().is_file():
         scored = read_run(Path(scored).expanduser())
     if isinstance(scored, Run):

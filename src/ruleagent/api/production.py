@@ -61,7 +61,7 @@ def apply(
         The log with its results, as the kind of frame that went in, or as Arrow for a path.
         With `out`, a summary instead: counts of rows, and each rule's share of pairs before and now.
     """
-    settings = Settings.from_options(options, ApplyOptions.__optional_keys__)
+    settings = Settings.from_options(options, ApplyOptions)
     listener, notes = progress or ignore_progress, list[str]()
     wanted = _adapted(rule_set_of(rules), freeze, omit_loss_rules, notes)
     if fail_on_drift:
@@ -118,7 +118,7 @@ def export(
     `signals_table`, which `apply` writes with `signals_out`. Whatever was assumed or left out is said in
     the query's opening comment, and to `progress`. Other arguments are those of `apply`.
     """
-    settings, notes = Settings.from_options(options, RoleOptions.__optional_keys__), list[str]()
+    settings, notes = Settings.from_options(options, RoleOptions), list[str]()
     wanted = _adapted(rule_set_of(rules), freeze, omit_loss_rules, notes)
     query = export_query(wanted, dialect, Tables(table, history_table, signals_table), settings, notes)
     for note in notes:

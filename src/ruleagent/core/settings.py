@@ -26,6 +26,8 @@ NO_COLUMN = ""
 DEFAULT_TABLE, DEFAULT_SIGNALS_TABLE = "events", "ra_loss_signals"
 DEFAULT_REVIEW = 30
 LEAST_CONTEXT = 2048
+# They cannot change a result, so they may differ when a run is resumed.
+FREE_TO_CHANGE = {"threads", "llm_timeout", "llm_concurrency"}
 
 
 class RoleOptions(TypedDict, total=False):
@@ -174,7 +176,9 @@ class Settings(BaseModel):
         return (value,) if isinstance(value, str) else value or ()
 
     @classmethod
-    def from_options(cls, options: Mapping[str, object], allowed: frozenset[str]) -> "Settings":
+    def from_options(cls, options: Mapping[str, object], kind: type) -> "Settings":
+        """`kind` is the class above that lists the options on offer."""
+        allowed = kind.__annotations__
         for name in options:
             if name not in allowed:
                 raise InputError(f"There is no setting {name!r} here. {suggest(name, sorted(allowed))}")

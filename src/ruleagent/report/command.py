@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ruleagent.core.errors import shell_quoted
-from ruleagent.core.settings import Settings
+from ruleagent.core.settings import FREE_TO_CHANGE, Settings
 
-_NO_EFFECT = ("threads", "llm_cache", "llm_timeout", "llm_concurrency", "examples")
+_NO_EFFECT = {*FREE_TO_CHANGE, "llm_cache", "examples"}
 
 
 def command_of(request: dict[str, Any], settings: dict[str, Any], clean: Callable[[str], str]) -> str:

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ruleagent.core.errors import InputError
-from ruleagent.core.settings import Settings
+from ruleagent.core.settings import ApplyOptions, Settings
 from ruleagent.io import frames
 from ruleagent.io.cells import as_text, plain_array
 from ruleagent.rules.schema import Columns, RuleSet, check_format_version
@@ -99,7 +99,7 @@ class Run:
 
     def recommend_all(self, k: int = 10, *, threads: int | None = None) -> Any:
         """What `recommend` gives for each user of the log, in one table that also has `user`."""
-        count = Settings.from_options({"threads": threads}, frozenset({"threads"})).thread_count
+        count = Settings.from_options({"threads": threads}, ApplyOptions).thread_count
         return frames.like(self._rows.frame, self._recommender.recommend_all(k, count))
 
     def explain(self, user: object, item: object) -> Any:

@@ -1,16 +1,48 @@
-"""The parts of `summary.json` that describe the rules, the arms and the search."""
+"""What a run writes to `summary.json`."""
 
+import time
 from dataclasses import asdict
 from typing import Any
 
+from ruleagent._version import __version__
 from ruleagent.agent.loop import Discovery
 from ruleagent.agent.memory import Effect
 from ruleagent.core.arrays import Ints
 from ruleagent.rules.judgement import Judgement
 from ruleagent.verdict.arms import Arm
+from ruleagent.verdict.decision import Margin, decide, sentence
+from ruleagent.workflow.facts import log_facts, split_facts
+from ruleagent.workflow.prepare import Prepared
+from ruleagent.workflow.search import SearchResult
 
-_NOTABLE_SHIFT = 0.1
 _CLEAR_Z = 2
+
+
+def summarise(
+    prepared: Prepared, found: SearchResult, arms: dict[str, Arm], rules: list[dict[str, Any]]
+) -> dict[str, Any]:
+    cleaned, discovery = arms["cleaned"], found.discovery
+    margins = {
+        name: Margin.between(cleaned.ndcg, arm.ndcg) for name, arm in arms.items() if name != "cleaned"
+    }
+    verdict = decide(margins, cleaned is not arms["plain"])
+    return {
+        "verdict": verdict.value,
+        "sentence": sentence(verdict, margins, discovery is not None),
+        "test": {name: arm.metrics for name, arm in arms.items()},
+        "interval": {name: asdict(margin) for name, margin in margins.items()},
+        "rules": rules,
+        "arms": {name: _describe_arm(arm) for name, arm in arms.items()},
+        "models": found.plain.backbone.considered,
+        "data": log_facts(prepared.inputs) | {"split": split_facts(prepared.split)},
+        "search": discovery and _describe_search(discovery),
+        "llm": discovery and _describe_llm(discovery),
+        "settings": prepared.request.settings.model_dump(mode="json"),
+        "effort": prepared.effort.level,
+        "notes": prepared.reporter.notes,
+        "ruleagent_version": __version__,
+        "seconds": round(time.monotonic() - prepared.started, 1),
+    }
 
 
 def describe_rules(
@@ -40,22 +72,7 @@ def _standing(worth: Effect | None, decides: bool) -> str | None:
     return "it earns its place" if worth.z > 0 else "it does harm"
 
 
-def notes_on_shares(searched: Judgement, final: Judgement, max_drop: float) -> list[str]:
-    """Where the rules do something else on the whole log than where they were judged."""
-    notes = [
-        f"Rule {rule.id} covers {after.mean():.0%} of all pairs, but {before.mean():.0%} of the "
-        "training pairs that it was judged on. The verdict may not carry over."
-        for rule, before, after in zip(final.rules, searched.fires, final.fires, strict=True)
-        if abs(after.mean() - before.mean()) > _NOTABLE_SHIFT
-    ]
-    if (dropped := (final.weights == 0).mean()) > max_drop:
-        notes.append(
-            f"On the whole log the rules remove {dropped:.1%} of the pairs, which is over --max-drop."
-        )
-    return notes
-
-
-def describe_arm(arm: Arm) -> dict[str, Any]:
+def _describe_arm(arm: Arm) -> dict[str, Any]:
     extra = {} if arm.off_target_weight is None else {"off_target_weight": arm.off_target_weight}
     return {
         **arm.settings.model_dump(exclude_none=True),
@@ -65,7 +82,7 @@ def describe_arm(arm: Arm) -> dict[str, Any]:
     }
 
 
-def describe_search(discovery: Discovery) -> dict[str, Any]:
+def _describe_search(discovery: Discovery) -> dict[str, Any]:
     return {
         "reasoner": discovery.reasoner,
         "actions": len(discovery.steps) - 1,
@@ -74,7 +91,7 @@ def describe_search(discovery: Discovery) -> dict[str, Any]:
     }
 
 
-def describe_llm(discovery: Discovery) -> dict[str, Any] | None:
+def _describe_llm(discovery: Discovery) -> dict[str, Any] | None:
     if discovery.usage.totals is None:
         return None
     return discovery.usage.totals | {

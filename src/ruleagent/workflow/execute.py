@@ -1,0 +1,74 @@
+"""The steps of a run in order, with their work kept so that a stopped run can go on."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ruleagent._version import __version__
+from ruleagent.core.cache import ResultCache, digest
+from ruleagent.core.errors import InputError, LlmError
+from ruleagent.core.progress import Listener, Progress, ignore_progress
+from ruleagent.core.settings import FREE_TO_CHANGE
+from ruleagent.io.reading import source_files
+from ruleagent.runs.run import Run
+from ruleagent.runs.workspace import workspace
+from ruleagent.workflow.finish import finish
+from ruleagent.workflow.prepare import Prepared, prepare
+from ruleagent.workflow.reading import Inputs, read_inputs
+from ruleagent.workflow.request import Request
+from ruleagent.workflow.search import SearchResult
+
+
+def execute(
+    request: Request,
+    search: Callable[[Prepared], SearchResult],
+    out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    listener: Listener | None = None,
+) -> Run:
+    listener = listener or ignore_progress
+
+    def read() -> Inputs:
+        listener(Progress("doing", "Reading the log"))
+        return read_inputs(request.log, request.settings, request.valid, request.test, request.rules.columns)
+
+    def steps(inputs: Inputs, cache: ResultCache) -> Run:
+        prepared = prepare(request, inputs, cache, listener)
+        return finish(prepared, search(prepared))
+
+    if out is None:
+        if resume:
+            raise InputError("There is nothing to resume without a folder. Pass out as well.")
+        return _unless_cut_short(steps(read(), ResultCache()))
+    files = [file for source in request.sources.values() for file in source_files(source)]
+    with workspace(Path(out).expanduser(), resume, overwrite, files) as space:
+        inputs = read()
+        if finished := space.begin(_identity(request, inputs)):
+            listener(Progress("note", f"The run in {out} had already finished."))
+            return finished
+        if resume:
+            start = "Going on from the work" if space.had_work else "Starting afresh: there is no work"
+            listener(Progress("note", f"{start} in {space.folder}."))
+        run = steps(inputs, space)
+        space.save(run)
+        return _unless_cut_short(run, f" The work so far is in {out}.")
+
+
+def _identity(request: Request, inputs: Inputs) -> dict[str, Any]:
+    """All that decides the result."""
+    logs = {"the log": inputs.log, "valid": inputs.valid, "test": inputs.test}
+    return {
+        "the release": __version__,
+        "the command": request.command,
+        **{name: log.digest() if log else None for name, log in logs.items()},
+        "rules": digest(request.rules.to_yaml()),
+        **request.settings.model_dump(mode="json", exclude=FREE_TO_CHANGE),
+    }
+
+
+def _unless_cut_short(run: Run, whereabouts: str = "") -> Run:
+    if failure := (run.summary["llm"] or {}).get("failure"):
+        raise LlmError(f"The search stopped early. {failure}{whereabouts}", run)
+    return run

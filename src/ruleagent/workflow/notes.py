@@ -1,0 +1,110 @@
+"""What the user is told on the way, and should know before trusting a result."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ruleagent.core.errors import shell_quoted
+from ruleagent.data.values import Numbers
+from ruleagent.rules.conditions import Condition, comparisons
+from ruleagent.rules.hints import suggest_target
+from ruleagent.rules.judgement import Judgement
+from ruleagent.rules.matching import PairMatcher
+from ruleagent.signals.catalogue import BARE_NAMES, write_term
+from ruleagent.signals.terms import Column
+from ruleagent.workflow.facts import log_facts
+from ruleagent.workflow.reading import Inputs
+from ruleagent.workflow.splitting import LEAST_SCORED_USERS, Split
+
+_FEW_SCORED_USERS, _FEW_PAIRS = 100, 4
+_NEARLY_NONE, _NEARLY_ALL = 0.02, 0.98
+_NOTABLE_SHIFT = 0.1
+
+
+def headline(inputs: Inputs) -> str:
+    facts = log_facts(inputs)
+    roles = ", ".join(f"{role} = {name}" for role, name in facts["columns"].items() if name is not None)
+    counts = "{rows:,} rows, {users:,} users, {items:,} items, {pairs:,} pairs".format(**facts)
+    return f"Read {inputs.log.raw.name}: {counts} ({roles})."
+
+
+def notes_on_inputs(inputs: Inputs, split: Split) -> list[str]:
+    return [*_on_reading(inputs), *_on_sample(inputs, split), *_on_target(inputs), *_on_size(inputs, split)]
+
+
+def _on_reading(inputs: Inputs) -> Iterator[str]:
+    for log in filter(None, (inputs.log, inputs.valid, inputs.test)):
+        yield from log.notes
+        if not log.usable.all():
+            yield f"Skipped rows of {log.raw.name}: {log.describe_skipped()}."
+    for name in inputs.pairs.events.columns:
+        if name in BARE_NAMES:
+            yield f'{name} is both a column and a signal. In a rule, the column is written "{name}".'
+
+
+def _on_sample(inputs: Inputs, split: Split) -> Iterator[str]:
+    if split.sample.drawn_here:
+        yield (
+            f"The search and the verdict use a random {split.sample.pairs.interactions.n_users:,} of the "
+            f"{inputs.pairs.interactions.n_users:,} users. The rules then apply to all rows, where they "
+            "can do worse: confirm them with train --rules. To use more users, raise --max-search-pairs."
+        )
+    elif split.sample.partial:
+        yield (
+            f"This run is of a random {inputs.spark_share:.2%} of the Spark frame's users, and so "
+            "are its rows and its model. To weight every row, pass its rules and the frame to apply."
+        )
+
+
+def _on_target(inputs: Inputs) -> Iterator[str]:
+    if inputs.target is None or inputs.on_target is None:
+        if (hint := suggest_target(inputs.matcher)) is not None:
+            text = shell_quoted(str(hint))
+            yield f"With no target, every held-out pair counts as good, noise included. Try --target {text}."
+        return
+    yield from notes_on_bare_columns([inputs.target], inputs.matcher)
+    if not _NEARLY_NONE <= (share := inputs.on_target.mean()) <= _NEARLY_ALL:
+        extent = "none" if share < _NEARLY_NONE else "all"
+        yield f"Nearly {extent} of the pairs ({share:.1%}) match the target, so it tells little apart."
+
+
+def _on_size(inputs: Inputs, split: Split) -> Iterator[str]:
+    if (short := (np.diff(inputs.pairs.interactions.offsets) < _FEW_PAIRS).mean()) > 0.5:
+        yield (
+            f"Most users ({short:.0%}) have under {_FEW_PAIRS} pairs, often too few to be scored. "
+            "If they are sessions, name a more lasting ID with --user-col."
+        )
+    scored, users = split.validation.scored_users, split.sample.pairs.interactions.n_users
+    if scored < LEAST_SCORED_USERS:
+        yield f"Too few users can be scored in validation ({scored}) to train or to discover rules."
+    elif scored < _FEW_SCORED_USERS:
+        yield f"Only {scored} users can be scored in validation, so only large effects can be found."
+    elif (in_test := split.test.scored_users) < users / 4:
+        yield f"Only {in_test:,} of {users:,} users can be scored in test; the verdict is about them alone."
+
+
+def notes_on_bare_columns(conditions: list[Condition], matcher: PairMatcher) -> Iterator[str]:
+    terms = [found.term for condition in conditions for found in comparisons(condition, within_events=False)]
+    for term in dict.fromkeys(terms):
+        if isinstance(term, Column) and matcher.signals.varies_within_pairs(term):
+            name, numeric = write_term(term), isinstance(matcher.values(term), Numbers)
+            forms = f"min({name}), max({name}), sum({name}), " if numeric else ""
+            yield (
+                f"{name} varies within pairs, and on its own means the last event's value. "
+                f"The alternatives are {forms}any({name} ...) and none({name} ...)."
+            )
+
+
+def notes_on_shares(searched: Judgement, final: Judgement, max_drop: float) -> list[str]:
+    """Where the rules do something else on the whole log than where they were judged."""
+    notes = [
+        f"Rule {rule.id} covers {after.mean():.0%} of all pairs, but {before.mean():.0%} of the "
+        "training pairs that it was judged on. The verdict may not carry over."
+        for rule, before, after in zip(final.rules, searched.fires, final.fires, strict=True)
+        if abs(after.mean() - before.mean()) > _NOTABLE_SHIFT
+    ]
+    if (dropped := (final.weights == 0).mean()) > max_drop:
+        notes.append(
+            f"On the whole log the rules remove {dropped:.1%} of the pairs, which is over --max-drop."
+        )
+    return notes

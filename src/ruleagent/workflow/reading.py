@@ -1,0 +1,97 @@
+"""From the caller's files or frames to kept rows and their pairs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from ruleagent.core.arrays import Mask
+from ruleagent.core.errors import InputError
+from ruleagent.core.settings import Settings
+from ruleagent.data.events import Pairs
+from ruleagent.data.log import NOT_KEPT, Log, interpret
+from ruleagent.data.spark import SPARK_FRAME, UserSample
+from ruleagent.io.frames import is_spark
+from ruleagent.io.reading import Source, read_table
+from ruleagent.io.table import RawTable
+from ruleagent.rules.conditions import Condition, comparisons
+from ruleagent.rules.matching import PairMatcher, RowMatcher
+from ruleagent.rules.parser import parse_condition
+from ruleagent.rules.schema import Columns
+from ruleagent.signals.catalogue import write_term
+from ruleagent.signals.columns import OVER_EVENTS
+from ruleagent.signals.table import SignalTable
+from ruleagent.signals.terms import Signal
+
+_TARGET_SIGNALS = (*OVER_EVENTS, "count")
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    log: Log
+    # Ready-made held-out rows.
+    valid: Log | None
+    test: Log | None
+    pairs: Pairs
+    matcher: PairMatcher
+    target: Condition | None
+    on_target: Mask | None
+    # For a Spark frame, the share of its users that were collected.
+    spark_share: float | None
+
+
+def read_inputs(
+    source: Source,
+    settings: Settings,
+    valid: Source = None,
+    test: Source = None,
+    columns: Columns | None = None,
+) -> Inputs:
+    """`columns` are those that a rule file remembers."""
+    target = _parse_target(settings.target)
+    on_cluster = UserSample.of(source, settings) if is_spark(source) else None
+    raw = _read(source, on_cluster)
+    settings = columns.filling(settings, raw.cells.column_names) if columns else settings
+    log = interpret(raw, settings)
+    del raw
+    kept = row_filter(log, settings.keep)
+    log = kept(log)
+    # Arrow would hold on to the memory that it parsed in, out of NumPy's reach.
+    pa.default_memory_pool().release_unused()
+    pairs = Pairs(log.events())
+    matcher = PairMatcher(SignalTable(pairs, threads=settings.thread_count))
+    on_target = None if target is None else matcher.mask(target)
+    valid_log, test_log = (
+        None if part is None else kept(interpret(_read(part, on_cluster), settings, log))
+        for part in (valid, test)
+    )
+    share = on_cluster.share if on_cluster else None
+    return Inputs(log, valid_log, test_log, pairs, matcher, target, on_target, share)
+
+
+def row_filter(log: Log, keep: str | None) -> Callable[[Log], Log]:
+    """Skips the rows that miss `keep`, in any log. Its percentiles are always those of this one."""
+    if keep is None:
+        return lambda other: other
+    parsed = parse_condition(keep, columns_only=True)
+    condition = RowMatcher(log.events()).frozen(parsed)
+    return lambda other: other.skipping(~RowMatcher(other.rows).mask(condition), NOT_KEPT)
+
+
+def _read(source: Source, on_cluster: UserSample | None) -> RawTable:
+    if on_cluster is None or not is_spark(source):
+        return read_table(source)
+    return replace(read_table(on_cluster.collect(source)), name=SPARK_FRAME)
+
+
+def _parse_target(text: str | None) -> Condition | None:
+    if text is None:
+        return None
+    target = parse_condition(text, columns_only=True)
+    for comparison in comparisons(target):
+        if isinstance(comparison.term, Signal) and comparison.term.name not in _TARGET_SIGNALS:
+            raise InputError(
+                f"--target cannot use {write_term(comparison.term)}, which depends on other pairs. "
+                "Use columns, with min, max, sum, count, any or none."
+            )
+    return target

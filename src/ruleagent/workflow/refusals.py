@@ -1,0 +1,57 @@
+"""Requests on which nothing could be measured. They are refused before any training."""
+
+import numpy as np
+
+from ruleagent.core.errors import InputError
+from ruleagent.data.values import Numbers
+from ruleagent.rules.conditions import Condition, comparisons
+from ruleagent.rules.editing import Tree
+from ruleagent.rules.matching import PairMatcher
+from ruleagent.rules.schema import conditions_in
+from ruleagent.signals.catalogue import needs_losses, write_term
+from ruleagent.workflow.reading import Inputs
+from ruleagent.workflow.splitting import LEAST_SCORED_USERS, Split
+
+
+def require_matching_target(inputs: Inputs, as_typed: str | None) -> None:
+    if inputs.target is not None and inputs.on_target is not None and not inputs.on_target.any():
+        values = _describe_values(inputs.target, inputs.matcher)
+        raise InputError(f"The target {as_typed!r} matches no pair. {values} Loosen --target.")
+
+
+def require_scored_users(split: Split) -> None:
+    for name, holdout in (("validation", split.validation), ("test", split.test)):
+        if holdout.scored_users >= LEAST_SCORED_USERS:
+            continue
+        causes = [
+            f"{count:,} {cause.replace('_', ' ')}" for cause, count in holdout.left_out.items() if count
+        ]
+        detail = f" (held-out pairs left out: {', '.join(causes)})" if causes else ""
+        more = (
+            "Raise --max-search-pairs, or use"
+            if split.sample.partial
+            else "Use more rows, with several items each, or"
+        )
+        raise InputError(
+            f"Too few rows to split: of {len(split.sample.pairs):,} pairs, only {holdout.scored_users} "
+            f"user(s) can be scored in {name}, and {LEAST_SCORED_USERS} are needed{detail}. "
+            f"{more} another --split or --target."
+        )
+
+
+def require_usable_rules(rules: Tree, matcher: PairMatcher) -> None:
+    """Evaluating a comparison raises if its column is missing, or of the wrong kind."""
+    for condition in conditions_in(rules):
+        for comparison in comparisons(condition):
+            if not needs_losses(comparison.term):
+                matcher.mask(comparison)
+
+
+def _describe_values(target: Condition, matcher: PairMatcher) -> str:
+    term = next(comparisons(target)).term
+    name, values = write_term(term), matcher.values(term)
+    if values.missing.all():
+        return f"{name} is empty."
+    if isinstance(values, Numbers):
+        return f"{name} runs from {np.nanmin(values.values):g} to {np.nanmax(values.values):g}."
+    return f"{name} has values such as {', '.join(map(repr, values.labels[:6].to_pylist()))}."

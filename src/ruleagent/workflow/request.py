@@ -1,0 +1,68 @@
+"""What the caller asked for."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ruleagent.core.errors import InputError
+from ruleagent.core.settings import CheckOptions, DiscoverOptions, Settings, TrainOptions
+from ruleagent.io.reading import Source
+from ruleagent.models.own import OwnSettings
+from ruleagent.rules.schema import Rules, RuleSet, rule_set_of
+
+Command = Literal["discover", "check", "train"]
+_OPTIONS = {"discover": DiscoverOptions, "check": CheckOptions, "train": TrainOptions}
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    command: Command
+    settings: Settings
+    log: Source
+    valid: Source = None
+    test: Source = None
+    rules_source: Source = None
+    rules: RuleSet = field(default_factory=RuleSet)
+    # Settings are saved, so they hold only its name.
+    own_model: OwnSettings | None = None
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        given = {"log": self.log, "valid": self.valid, "test": self.test, "rules": self.rules_source}
+        return {name: source for name, source in given.items() if source is not None}
+
+    def to_json(self, log_name: str) -> dict[str, Any]:
+        """What a report needs to say how to repeat the run."""
+        return {
+            "command": self.command,
+            "name": log_name,
+            "inputs": {
+                name: os.fspath(source) if isinstance(source, str | os.PathLike) else None
+                for name, source in self.sources.items()
+            },
+            "start": self.rules.to_yaml() if self.command == "discover" and self.rules.rules else None,
+        }
+
+
+def request_for(
+    command: Command,
+    log: Source,
+    valid: Source,
+    test: Source,
+    rules: Rules | None,
+    options: Mapping[str, object],
+) -> Request:
+    given = RuleSet() if rules is None else rule_set_of(rules)
+    if command == "check" and not given.rules:
+        raise InputError("The rule file has no rules to check. For the plain model, use train.")
+    values = given.model_dump(include={"target", "keep", "derive"})
+    values |= {name: value for name, value in options.items() if value or name not in values}
+    own = None
+    if not isinstance(values.get("model", ""), str):
+        own = OwnSettings.of(values["model"])
+        values["model"] = own.model
+    settings = Settings.from_options(values, _OPTIONS[command])
+    if settings.denoiser is not None and given.rules:
+        raise InputError("Pass --rules or --denoiser, not both.")
+    return Request(command, settings, log, valid, test, rules, given, own)

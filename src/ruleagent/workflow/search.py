@@ -1,0 +1,129 @@
+"""The second step of a run: the rules, found by the agent or given. It never scores a test row."""
+
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from ruleagent.agent.loop import Discovery, run_agent
+from ruleagent.agent.memory import Effect
+from ruleagent.agent.profile import Profile
+from ruleagent.agent.reasoner import ReasonerContext
+from ruleagent.agent.reasoners import ReasonerFactory
+from ruleagent.agent.trials.acceptance import broken_limit
+from ruleagent.agent.trials.funnel import Funnel
+from ruleagent.agent.trials.runner import Fold, TrialRunner
+from ruleagent.core.errors import InputError
+from ruleagent.core.progress import Progress
+from ruleagent.data.events import positions
+from ruleagent.rules.conditions import read_losses
+from ruleagent.rules.editing import Tree, renumbered
+from ruleagent.rules.judgement import judge
+from ruleagent.rules.matching import PairMatcher
+from ruleagent.rules.schema import Columns, RuleSet, conditions_in
+from ruleagent.workflow.facts import log_facts
+from ruleagent.workflow.plain_model import PlainModel, matcher_on, tune_plain_model
+from ruleagent.workflow.prepare import Prepared
+from ruleagent.workflow.splitting import inner_folds
+
+
+@dataclass(frozen=True, eq=False)
+class SearchResult:
+    plain: PlainModel
+    rules: Tree
+    # On the training pairs.
+    matcher: PairMatcher
+    # By rule id. A run that has it also gets a report.
+    worth: dict[str, Effect] | None = None
+    discovery: Discovery | None = None
+
+
+def discover_rules(prepared: Prepared, open_reasoner: ReasonerFactory) -> SearchResult:
+    """It starts from the request's rules."""
+    settings, split, reporter = prepared.request.settings, prepared.split, prepared.reporter
+    context = ReasonerContext(
+        settings, log_facts(prepared.inputs), split.train_and_valid, len(split.train), reporter
+    )
+    with open_reasoner(context) as reasoner:
+        plain = tune_plain_model(prepared)
+        runner = _trial_runner(prepared, plain, with_losses=True)
+        matcher, start = runner.validation.matcher, renumbered(prepared.request.rules.rules)
+        profile = _profile(prepared, reasoner.withheld, matcher)
+        if why := broken_limit(judge(start, matcher), start, profile):
+            raise InputError(
+                f"The search cannot start from this rule file: {why}. To test it as it is, use check."
+            )
+        reporter(Progress("doing", "Starting the agent"))
+        discovery = run_agent(
+            profile,
+            reasoner,
+            runner,
+            start=start,
+            max_actions=settings.max_actions,
+            max_seconds=settings.max_seconds,
+            listener=reporter,
+            on_change=lambda rules: plain.workers.cache.keep_rules(
+                rule_file(prepared, plain, rules).to_yaml()
+            ),
+        )
+    return SearchResult(plain, discovery.rules, matcher, discovery.worth, discovery)
+
+
+def measure_given_rules(prepared: Prepared) -> SearchResult:
+    rules, plain = prepared.request.rules.rules, tune_plain_model(prepared)
+    runner = _trial_runner(prepared, plain, read_losses(conditions_in(rules)))
+    prepared.reporter(Progress("doing", "Training without each rule in turn"))
+    return SearchResult(plain, rules, runner.validation.matcher, Funnel(runner, rules).worth_of_each_rule())
+
+
+def take_given_rules(prepared: Prepared) -> SearchResult:
+    rules, plain = prepared.request.rules.rules, tune_plain_model(prepared)
+    return SearchResult(
+        plain, rules, matcher_on(prepared.split.train, plain, read_losses(conditions_in(rules)))
+    )
+
+
+def rule_file(prepared: Prepared, plain: PlainModel, rules: Tree) -> RuleSet:
+    reading, log = (
+        prepared.request.settings.model_dump(include={"target", "keep", "derive"}),
+        prepared.inputs.log,
+    )
+    columns = Columns(**asdict(log.rows.roles), date_order=log.date_order, decimal=log.decimal)
+    return RuleSet(**reading, columns=columns, reference=plain.reference, rules=rules)
+
+
+def _trial_runner(prepared: Prepared, plain: PlainModel, with_losses: bool) -> TrialRunner:
+    settings, split = prepared.request.settings, prepared.split
+    prepared.reporter(Progress("doing", "Computing signals"))
+    parts = [(split.train, split.validation), *inner_folds(split)]
+    matchers = plain.workers.map(lambda part: matcher_on(part[0], plain, with_losses), parts)
+    folds = [
+        Fold(
+            holdout,
+            matcher,
+            positions(pairs.user_ids, split.train.user_ids)[np.unique(holdout.relevant.users)],
+        )
+        for (pairs, holdout), matcher in zip(parts, matchers, strict=True)
+    ]
+    models = (plain.backbone.plain.settings, plain.backbone.with_losses)
+    return TrialRunner(folds, *models, settings.eraser_alpha, settings.seed, plain.workers, prepared.effort)
+
+
+def _profile(prepared: Prepared, withheld: tuple[str, ...], matcher: PairMatcher) -> Profile:
+    settings, target, train = (
+        prepared.request.settings,
+        prepared.split.target,
+        prepared.split.train.interactions,
+    )
+    return Profile(
+        train.n_users,
+        train.n_items,
+        len(train),
+        target,
+        target and matcher.complement(target),
+        (*settings.ignore, *withheld),
+        settings.max_drop,
+        settings.max_rules,
+        loss_signals_only=settings.preset == "paper",
+        removal_only=settings.preset == "paper",
+        sampled=prepared.split.sample.partial,
+    )
