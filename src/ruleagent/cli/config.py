@@ -10,13 +10,9 @@ from ruleagent.cli.terminal import errors_as_messages
 from ruleagent.core.errors import InputError, suggest
 from ruleagent.core.settings import Settings
 
-_PATHS = ("out", "valid", "test", "llm_cache")
-_REPEATABLE = ("derive", "ignore")
-
-
-def settings_of(context: typer.Context) -> dict[str, Any]:
-    """The command's flags that are settings, under the names that the API takes."""
-    return {name: value for name, value in context.params.items() if name in Settings.model_fields}
+_TYPES = {name: field.annotation for name, field in Settings.model_fields.items()}
+_PATHS = ("out", "valid", "test", *(name for name, kind in _TYPES.items() if kind == Path | None))
+REPEATABLE = [name for name, kind in _TYPES.items() if kind == tuple[str, ...]]
 
 
 def use_config(context: typer.Context, path: Path | None) -> None:
@@ -31,7 +27,7 @@ def _read(path: Path) -> dict[str, Any]:
         document = tomllib.loads(path.expanduser().read_text("utf-8-sig"))
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"Cannot read the settings in {path} ({error}). Check the file.") from None
-    known = sorted({*Settings.model_fields, *_PATHS})
+    known = sorted({*_TYPES, *_PATHS})
     values: dict[str, Any] = {}
     for key, value in document.items():
         name = key.replace("-", "_")
@@ -39,14 +35,14 @@ def _read(path: Path) -> dict[str, Any]:
             raise InputError(f"{path} has the unknown key {key!r}. {suggest(name, known)}")
         if name in values:
             raise InputError(f"{path} sets {name} twice. Keep one.")
-        each = value if name in _REPEATABLE and isinstance(value, list) else [value]
-        if name == "examples" and isinstance(value, bool):
+        each = value if name in REPEATABLE and isinstance(value, list) else [value]
+        if _TYPES.get(name) is bool and isinstance(value, bool):
             values[name] = value
             continue
         if not all(type(one) in ((str,) if name in _PATHS else (str, int, float)) for one in each):
             raise InputError(f"{path} gives {key} the value {value!r}. Write it as it would follow --{key}.")
         # As text, values are checked just as flags are.
-        if name in _REPEATABLE:
+        if name in REPEATABLE:
             values[name] = list(map(str, each))
         else:
             values[name] = str(path.parent / Path(value).expanduser() if name in _PATHS else value)

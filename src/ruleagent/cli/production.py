@@ -3,16 +3,21 @@
 import sys
 import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import ruleagent
 from ruleagent.cli import display
 from ruleagent.cli import options as opt
-from ruleagent.cli.config import settings_of
 from ruleagent.cli.terminal import announce, errors_as_messages, print_json, showing_progress
-from ruleagent.core.settings import DEFAULT_SIGNALS_TABLE, DEFAULT_TABLE
+from ruleagent.core.settings import (
+    DEFAULT_SIGNALS_TABLE,
+    DEFAULT_TABLE,
+    ApplyOptions,
+    RoleOptions,
+    SampleOptions,
+)
 
 app = typer.Typer()
 
@@ -26,8 +31,8 @@ OmitLossRules = Annotated[
 
 
 @app.command()
+@opt.with_settings(ApplyOptions)
 def apply(
-    context: typer.Context,
     rules: opt.RuleFile,
     log: opt.Log,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The .parquet, .csv or .tsv file to write.")],
@@ -42,15 +47,11 @@ def apply(
     signals_out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write the loss signals, for an exported query.")
     ] = None,
-    user_col: opt.UserCol = None,
-    item_col: opt.ItemCol = None,
-    time_col: opt.TimeCol = None,
-    date_order: opt.DateOrder = None,
-    decimal: opt.Decimal = None,
-    threads: opt.Threads = None,
+    *,
     overwrite: opt.OverwriteFile = False,
     as_json: opt.AsJson = False,
     quiet: opt.Quiet = False,
+    **settings: Any,
 ) -> None:
     """Weight every row of a log by a rule file, with no search, and compare each rule's share with before."""
     with errors_as_messages():
@@ -70,7 +71,7 @@ def apply(
                     signals_out=signals_out,
                     overwrite=overwrite,
                     progress=progress,
-                    **settings_of(context),
+                    **settings,
                 )
             except ruleagent.DriftError as error:
                 summary, failure = error.result, error
@@ -82,8 +83,8 @@ def apply(
 
 
 @app.command()
+@opt.with_settings(RoleOptions)
 def export(
-    context: typer.Context,
     rules: opt.RuleFile,
     dialect: Annotated[
         str, typer.Option(metavar="NAME", help="duckdb, spark, postgres, bigquery or snowflake.")
@@ -100,9 +101,7 @@ def export(
     ] = DEFAULT_SIGNALS_TABLE,
     freeze: Freeze = False,
     omit_loss_rules: OmitLossRules = False,
-    user_col: opt.UserCol = None,
-    item_col: opt.ItemCol = None,
-    time_col: opt.TimeCol = None,
+    **settings: Any,
 ) -> None:
     """Print one SQL query that adds ra_weight and ra_rule to each row of a table."""
     with errors_as_messages():
@@ -116,14 +115,14 @@ def export(
                 freeze=freeze,
                 omit_loss_rules=omit_loss_rules,
                 progress=progress,
-                **settings_of(context),
+                **settings,
             )
         display.show_query(query)
 
 
 @app.command()
+@opt.with_settings(SampleOptions)
 def sample(
-    context: typer.Context,
     log: opt.Log,
     top_users: Annotated[
         int, typer.Option(metavar="N", help="How many of the users with the most items.")
@@ -132,15 +131,10 @@ def sample(
         Path | None,
         typer.Option(metavar="FILE", help="A .parquet, .csv or .tsv file. By default, CSV on stdout."),
     ] = None,
-    keep: opt.Keep = None,
-    derive: opt.Derive = None,
-    user_col: opt.UserCol = None,
-    item_col: opt.ItemCol = None,
-    time_col: opt.TimeCol = None,
-    date_order: opt.DateOrder = None,
-    decimal: opt.Decimal = None,
+    *,
     overwrite: opt.OverwriteFile = False,
     quiet: opt.Quiet = False,
+    **settings: Any,
 ) -> None:
     """Take all rows of the most active users, to discover rules on before training on the full log."""
     from ruleagent.io.writing import write_tables
@@ -153,7 +147,7 @@ def sample(
                 out=out,
                 overwrite=overwrite,
                 progress=progress,
-                **settings_of(context),
+                **settings,
             )
         if out is None:
             write_tables([rows], sys.stdout.buffer, ".csv")
@@ -162,8 +156,8 @@ def sample(
 
 
 @app.command()
+@opt.with_settings(RoleOptions, "date_order")
 def handover(
-    context: typer.Context,
     scored: Annotated[
         str, typer.Argument(metavar="SCORED", help="A run folder, or a file that apply wrote.")
     ],
@@ -176,19 +170,17 @@ def handover(
     rules: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A rule file that names a text file's columns.")
     ] = None,
-    user_col: opt.UserCol = None,
-    item_col: opt.ItemCol = None,
-    time_col: opt.TimeCol = None,
-    date_order: opt.DateOrder = None,
+    *,
     overwrite: opt.OverwriteFile = False,
     quiet: opt.Quiet = False,
+    **settings: Any,
 ) -> None:
     """Write the cleaned log for implicit, LightFM or RecBole."""
     with errors_as_messages():
         if out.suffix not in (".npz", ".inter"):
             raise ruleagent.InputError(f"Cannot tell the format of {out}. End its name in .npz or .inter.")
         with showing_progress(quiet) as progress:
-            reading = {"rules": rules, "progress": progress, **settings_of(context)}
+            reading = {"rules": rules, "progress": progress, **settings}
             if out.suffix == ".npz":
                 ruleagent.to_matrix(scored, **reading).save(out, overwrite=overwrite)
             else:

@@ -1,7 +1,7 @@
 """The commands that read a run folder."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -32,6 +32,7 @@ def explain(
 
 
 @app.command()
+@opt.with_settings("threads")
 def recommend(
     folder: opt.RunFolder,
     user: Annotated[str | None, typer.Option(metavar="ID", help="For this user of the log.")] = None,
@@ -45,10 +46,11 @@ def recommend(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A .parquet, .csv or .tsv file to write.")
     ] = None,
-    threads: opt.Threads = None,
+    *,
     overwrite: opt.OverwriteFile = False,
     as_json: opt.AsJson = False,
     quiet: opt.Quiet = False,
+    **settings: Any,
 ) -> None:
     """Recommend unseen items from a run's model: for one user, a new user, or all."""
     from ruleagent.io.writing import is_parquet, write_file
@@ -64,7 +66,7 @@ def recommend(
         run = ruleagent.load(folder)
         with display.showing_warnings():
             if everyone:
-                table = run.recommend_all(k, threads=threads)
+                table = run.recommend_all(k, **settings)
             else:
                 table = run.recommend_for_items(item, k) if item else run.recommend(user, k)
         if out is None:
@@ -75,17 +77,19 @@ def recommend(
 
 
 @app.command()
+@opt.with_settings("examples")
 def report(
     folder: opt.RunFolder,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The HTML file to write.")],
-    examples: opt.Examples = True,
+    *,
     overwrite: opt.OverwriteFile = False,
     quiet: opt.Quiet = False,
+    **settings: Any,
 ) -> None:
     """Write a run's report again, such as with no IDs or rows, to share."""
     with errors_as_messages():
         check_file_destination(out, overwrite, (each for each in folder.rglob("*") if each.suffix != ".html"))
-        page = ruleagent.load(folder).report(examples=examples)
+        page = ruleagent.load(folder).report(**settings)
         with new_file(out) as file:
             file.write(page.encode())
         announce(f"Wrote {out}.", quiet)

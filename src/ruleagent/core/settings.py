@@ -1,12 +1,25 @@
-"""Everything that a user can set, validated in one place."""
+"""Everything that a user can set, validated in one place.
+
+A setting is a field of `Settings`, and a key of the `...Options` of each function that takes it.
+Its flag, its help and its key in a `--config` file follow from those.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypedDict
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from ruleagent.core.errors import InputError, first_problem, suggest
 
@@ -18,6 +31,9 @@ DateOrder = Literal["dmy", "mdy", "ymd"]
 Decimal = Literal["point", "comma"]
 Device = Literal["cpu", "cuda"]
 EffortLevel = Literal["light", "full"]
+_Repeatable = Annotated[
+    tuple[str, ...], BeforeValidator(lambda given: (given,) if isinstance(given, str) else given or ())
+]
 MOST_RULES = 1000
 # A pair whose weight or confidence is under this is noise.
 NOISY_BELOW = 0.5
@@ -110,44 +126,82 @@ def url_problem(url: str) -> str | None:
     return None
 
 
+def _setting(default: Any, metavar: str | None, text: str, group: str | None = None, **limits: Any) -> Any:
+    """The command line builds a flag from this: `metavar` follows it, and `group` heads it in --help."""
+    return Field(default, description=text, json_schema_extra={"metavar": metavar, "group": group}, **limits)
+
+
+_reading, _measuring, _search, _llm = (
+    partial(_setting, group=group) for group in ("Reading the log", "Measuring", "Search", "Language model")
+)
+
+
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    target: str | None = None
-    keep: str | None = None
-    derive: tuple[str, ...] = ()
-    ignore: tuple[str, ...] = ()
-    user_col: str | None = None
-    item_col: str | None = None
-    time_col: str | None = None
-    date_order: DateOrder | None = None
-    decimal: Decimal | None = None
-    split: SplitKind | None = None
-    seed: int = Field(default=0, ge=0)
-    model: str = "mf"
-    device: Device | None = None
-    preset: Literal["paper"] | None = None
-    effort: EffortLevel | None = None
-    threads: int | None = Field(default=None, ge=1)
-    denoiser: str | None = None
-    reasoner: str | None = None
-    max_actions: int = Field(default=60, ge=1)
-    max_seconds: float | None = Field(default=None, gt=0)
-    max_drop: float = Field(default=0.3, ge=0, lt=1)
-    max_rules: int = Field(default=8, ge=1, le=MOST_RULES)
-    max_search_pairs: int = Field(default=400_000, ge=1000)
-    eraser_alpha: float = Field(default=0.01, ge=0, le=1)
-    examples: bool = True
-    llm: str | None = Field(default=None, min_length=1)
-    base_url: str | None = None
-    about: str | None = None
-    review: Annotated[int, Field(ge=0)] | Literal["all"] = DEFAULT_REVIEW
-    max_llm_calls: int | None = Field(default=None, ge=2)
-    llm_context: int = Field(default=4096, ge=LEAST_CONTEXT)
-    llm_temperature: float | None = Field(default=None, ge=0, le=2)
-    llm_timeout: float = Field(default=300, gt=0, le=86_400)
-    llm_concurrency: int = Field(default=4, ge=1, le=64)
-    llm_cache: Path | None = None
+    target: str | None = _setting(None, "COND", 'Which held-out pairs count as good, such as "rating >= 4".')
+    keep: str | None = _reading(None, "COND", 'Which rows are interactions at all, such as "is_click = 1".')
+    derive: _Repeatable = _reading(
+        (), "FORMULA", 'Add a column, such as "watched = play_ms / duration_ms". Repeatable.'
+    )
+    ignore: _Repeatable = _reading((), "COL", "Keep a column out of the rules. Repeatable.")
+    user_col: str | None = _reading(None, "COL", "The user column.")
+    item_col: str | None = _reading(None, "COL", "The item column.")
+    time_col: str | None = _reading(None, "COL", "The time column.")
+    date_order: DateOrder | None = _reading(None, None, "How to read a date such as 01/02/03.")
+    decimal: Decimal | None = _reading(None, None, "The decimal mark, where 1,234 could be either.")
+    split: SplitKind | None = _measuring(
+        None, None, "How pairs are held out. By default time, or random if there is no time column."
+    )
+    seed: int = _setting(0, "N", "Seeds the split and all training.", ge=0)
+    model: str = _measuring(
+        "mf",
+        "NAME",
+        "The recommender: mf, gmf, lightgcn, xsimgcl, ease, als, or auto for the best on validation.",
+    )
+    device: Device | None = _measuring(
+        None, None, "Train with PyTorch there. On a CPU, the default kernels are quicker."
+    )
+    preset: Literal["paper"] | None = _setting(
+        None, None, "The paper's set-up: loss signals, removal, a random split and its hyper-parameters."
+    )
+    effort: EffortLevel | None = _measuring(
+        None, None, "How much training each measurement gets. By default full, or light on a large log."
+    )
+    threads: int | None = _setting(
+        None, "N", "Cores to use; all by default. Results do not depend on it.", ge=1
+    )
+    denoiser: str | None = _setting(None, "NAME", "Train with a rival method: tce, deca, bod, dcf or pld.")
+    reasoner: str | None = _search(None, "NAME", "What proposes rules: builtin, or llm with --llm.")
+    max_actions: int = _search(60, "N", "The agent's budget of actions.", ge=1)
+    max_seconds: float | None = _search(
+        None, "S", "A time budget for the search. It makes runs unrepeatable.", gt=0
+    )
+    max_drop: float = _search(0.3, "SHARE", "The most pairs that may get weight 0.", ge=0, lt=1)
+    max_rules: int = _search(8, "N", "The most rules, children included.", ge=1, le=MOST_RULES)
+    max_search_pairs: int = _search(
+        400_000, "N", "A larger log is searched on a sample of its users.", ge=1000
+    )
+    eraser_alpha: float = _search(0.01, "A", "The strength of LossEraser's term.", ge=0, le=1)
+    examples: bool = _setting(True, None, "Whether the report shows IDs and rows of the log.")
+    llm: str | None = _llm(
+        None, "NAME", "Let this model drive the agent. Its key is read from OPENAI_API_KEY.", min_length=1
+    )
+    base_url: str | None = _llm(None, "URL", "Any OpenAI-compatible endpoint. OpenAI's by default.")
+    about: str | None = _llm(None, "TEXT", "What you know about the log, for the model to read.")
+    review: Annotated[int, Field(ge=0)] | Literal["all"] = _llm(
+        DEFAULT_REVIEW, "N|all", "Pairs that the model scores at each confidence reflection."
+    )
+    max_llm_calls: int | None = _llm(
+        None, "N", "The search ends after this many calls: 60, or more with a large --review.", ge=2
+    )
+    llm_context: int = _llm(
+        4096, "TOKENS", "The most that a prompt and its reply take together.", ge=LEAST_CONTEXT
+    )
+    llm_temperature: float | None = _llm(None, "T", "By default, the endpoint's own.", ge=0, le=2)
+    llm_timeout: float = _llm(300, "S", "Seconds to wait for one reply.", gt=0, le=86_400)
+    llm_concurrency: int = _llm(4, "N", "Review batches that are sent at once.", ge=1, le=64)
+    llm_cache: Path | None = _llm(None, "DIR", "Where replies are cached. By default, your cache folder.")
 
     @field_validator("review", mode="before")
     @classmethod
@@ -169,11 +223,6 @@ class Settings(BaseModel):
             if getattr(self, name) != type(self).model_fields[name].default:
                 raise ValueError(f"{name}: it is for a language model; name one with --llm")
         return self
-
-    @field_validator("derive", "ignore", mode="before")
-    @classmethod
-    def _one_or_many(cls, value: Any) -> Any:
-        return (value,) if isinstance(value, str) else value or ()
 
     @classmethod
     def from_options(cls, options: Mapping[str, object], kind: type) -> "Settings":
