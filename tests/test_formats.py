@@ -16,7 +16,7 @@ from openpyxl import Workbook
 from helpers import log_of
 from ruleagent import InputError
 from ruleagent.data.events import Pairs
-from ruleagent.signals.behaviour import behaviour_signals
+from ruleagent.signals.in_duckdb import behaviour_signals
 
 HEADER = ("user_id", "item_id", "rating", "timestamp")
 LARGE = "18446744073709551615"

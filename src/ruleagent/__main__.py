@@ -1,3 +1,3 @@
-from ruleagent.cli.main import app
+from ruleagent.cli.entry import main
 
-app(prog_name="ruleagent")
+main()

@@ -9,7 +9,7 @@ from typing import Any, Unpack
 import pyarrow as pa
 
 from ruleagent.core.errors import DriftError, DriftWarning, InputError
-from ruleagent.core.progress import Listener, Progress, ignore_progress
+from ruleagent.core.progress import Listener, Reporter, ignore_progress
 from ruleagent.core.settings import DEFAULT_SIGNALS_TABLE, DEFAULT_TABLE, ApplyOptions, RoleOptions, Settings
 from ruleagent.data.log import RESULT_COLUMNS
 from ruleagent.io import frames
@@ -72,8 +72,7 @@ def apply(
                 "For a Spark frame, leave out out and signals_out. Write the frame that comes back."
             )
         cluster = SparkApplication(wanted, log, history, signals, settings)
-        for note in (*notes, *cluster.notes):
-            listener(Progress("note", note))
+        Reporter(listener).note(*notes, *cluster.notes)
         shares = cluster.shares() if fail_on_drift else []
         scored = cluster.scored()
         _report_drift(shares, fail_on_drift, scored)
@@ -87,8 +86,7 @@ def apply(
     file, signals_file = _destinations([out, signals_out], [log, history, rules], overwrite)
 
     with applied(wanted, log, history, settings, file is None or is_parquet(file.name), listener) as result:
-        for note in notes:
-            result.note(note)
+        result.reporter.note(*notes)
         if signals_file is not None:
             write_file([result.losses], signals_file)
         if file is None:
@@ -121,8 +119,7 @@ def export(
     settings, notes = Settings.from_options(options, RoleOptions), list[str]()
     wanted = _adapted(rule_set_of(rules), freeze, omit_loss_rules, notes)
     query = export_query(wanted, dialect, Tables(table, history_table, signals_table), settings, notes)
-    for note in notes:
-        (progress or ignore_progress)(Progress("note", note))
+    Reporter(progress or ignore_progress).note(*notes)
     return query
 
 

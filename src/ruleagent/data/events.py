@@ -2,16 +2,19 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy.sparse import csr_array
 
 from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.core.errors import InputError
 from ruleagent.data.roles import Roles
 from ruleagent.data.values import Numbers, Texts, Values
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,8 +97,10 @@ class Interactions:
         """The pairs of user `u` are `offsets[u]:offsets[u + 1]`."""
         return np.searchsorted(self.users, np.arange(self.n_users + 1))
 
-    def matrix(self, weights: Floats) -> csr_array:
+    def matrix(self, weights: Floats) -> "csr_array":
         """Users by items. Pairs of weight 0 have no entry."""
+        from scipy.sparse import csr_array
+
         used = weights > 0
         cells = (self.users[used], self.items[used])
         return csr_array((weights[used], cells), (self.n_users, self.n_items), np.float32)

@@ -23,8 +23,21 @@ def as_written(array: pa.Array) -> pa.Array:
     try:
         return array.cast(pa.large_string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        if "[ns" in str(array.type):
+            array = array.cast(_nanoseconds_as_text(array.type))
         cells = [None if cell is None else str(cell) for cell in array.to_pylist()]
         return pa.array(cells, pa.large_string())
+
+
+def _nanoseconds_as_text(kind: pa.DataType) -> pa.DataType:
+    """Python's own times cannot hold them."""
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_nanoseconds_as_text(field.type)) for field in kind])
+    if pa.types.is_map(kind):
+        return pa.map_(*map(_nanoseconds_as_text, (kind.key_type, kind.item_type)))
+    if kind.num_fields:
+        return pa.large_list(_nanoseconds_as_text(kind.value_type))
+    return pa.string() if getattr(kind, "unit", None) == "ns" else kind
 
 
 def as_text(array: pa.Array, missing: tuple[str, ...] = MISSING_SPELLINGS) -> pa.Array:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from sqlglot import exp
 
 from ruleagent.core.errors import InputError, RuleAgentError
-from ruleagent.core.progress import Listener, Progress
+from ruleagent.core.progress import Listener, Progress, Reporter
 from ruleagent.core.settings import Settings
 from ruleagent.core.threads import Workers
 from ruleagent.data.log import NOT_KEPT, RESULT_COLUMNS, skip_reasons
@@ -24,7 +24,6 @@ from ruleagent.io.dialects import DUCKDB, with_steps
 from ruleagent.io.reading import Source
 from ruleagent.rules.schema import RuleSet
 from ruleagent.scoring.drift import Share, shares_of
-from ruleagent.scoring.losses import loss_table, untuned_reference
 from ruleagent.scoring.staging import CAUSE, ROW, StagedLog
 from ruleagent.signals.catalogue import write_term
 from ruleagent.signals.query import EVENTS, ITEM, USER
@@ -50,12 +49,11 @@ class Application:
         threads: int,
         listener: Listener,
     ) -> None:
-        self._log, self._engine, self._typed, self._listener = logs[0], engine, typed, listener
-        self.frame, self.notes = self._log.first.raw.frame, list[str]()
+        self._log, self._engine, self._typed = logs[0], engine, typed
+        self.frame, self.reporter = self._log.first.raw.frame, Reporter(listener)
         self._skipped: Counter[str] = Counter()
         self._weights: Counter[str] = Counter()
-        for note in dict.fromkeys(note for log in logs for note in log.notes):
-            self.note(note)
+        self.reporter.note(*(note for log in logs for note in log.notes))
         needs = Needs.of(rules)
         kinds = {name: self._log.kind(name, *logs[1:]) for name in needs.columns}
         log, history = [*(each.as_source(kinds) for each in logs), None][:2]
@@ -74,12 +72,8 @@ class Application:
         self._pairs: int = pairs
         self.shares: list[Share] = shares_of(rules, shares, users)
 
-    def note(self, text: str) -> None:
-        self.notes.append(text)
-        self._listener(Progress("note", text))
-
     def tables(self) -> Iterator[pa.Table]:
-        self._listener(Progress("doing", "Writing each row's result"))
+        self.reporter(Progress("doing", "Writing each row's result"))
         rows = self._query.rows(self._query.steps_for_rows(), RESULT_COLUMNS, of_log(CAUSE))
         results = self._engine.sql(DUCKDB.write(rows.order_by(of_log(ROW)))).to_arrow_reader()
         waiting, done = results.schema.empty_table(), 0
@@ -109,7 +103,9 @@ class Application:
             )
         if self._skipped:
             causes = ", ".join(f"{count:,} {cause}" for cause, count in self._skipped.items())
-            self.note(f"Skipped rows of {self._log.first.raw.name}: {causes}. Their weight is empty.")
+            self.reporter.note(
+                f"Skipped rows of {self._log.first.raw.name}: {causes}. Their weight is empty."
+            )
 
     def summary(self) -> dict[str, Any]:
         """Once `tables` has run to its end."""
@@ -124,7 +120,7 @@ class Application:
             "columns": asdict(self._log.first.rows.roles),
             "rules": list(map(asdict, self.shares)),
             "drifted": any(share.drifted for share in self.shares),
-            "notes": self.notes,
+            "notes": self.reporter.notes,
         }
 
     def _compare_ids(self, log: query.Source, history: query.Source) -> None:
@@ -132,16 +128,21 @@ class Application:
             past = exp.select(key).from_(history.table)
             shared = exp.select("1").from_(log.table).where(exp.column(key).isin(query=past)).limit(1)
             if not self._engine.execute(DUCKDB.write(shared)).fetchall():
-                self.note(f"The history shares no {role} with the log. IDs are text, so 7 is not 7.0 or 007.")
+                self.reporter.note(
+                    f"The history shares no {role} with the log. IDs are text, so 7 is not 7.0 or 007."
+                )
 
     def _train(self, rules: RuleSet, needs: Needs, threads: int) -> pa.Table:
+        # The models are slow to load, and most rules need none.
+        from ruleagent.scoring.losses import loss_table, untuned_reference
+
         reference = rules.reference or untuned_reference()
         untuned = "" if rules.reference else " The rule file has no settings for it, so they are not tuned."
-        self.note(
+        self.reporter.note(
             f"The rules use {', '.join(map(write_term, needs.loss_signals))}, so {reference.model} is first "
             f"trained on the log, for {reference.epochs} epochs and in memory.{untuned}"
         )
-        self._listener(Progress("doing", "Recording loss history"))
+        self.reporter(Progress("doing", "Recording loss history"))
         distinct = with_steps(self._query.event_steps(), exp.select(USER, ITEM).distinct().from_(EVENTS))
         ids = self._engine.sql(DUCKDB.write(distinct)).to_arrow_table()
         if not ids.num_rows:

@@ -8,7 +8,6 @@ from ruleagent.core.arrays import Floats
 from ruleagent.core.errors import RuleAgentError, no_such_column
 from ruleagent.data.events import Pairs
 from ruleagent.data.values import Numbers, Texts, Values
-from ruleagent.signals.behaviour import behaviour_signals
 from ruleagent.signals.catalogue import BARE_NAMES, CATALOGUE, needs_numbers, no_time_for
 from ruleagent.signals.columns import AGAINST_MEDIANS, GROUP_MEANS, OVER_EVENTS
 from ruleagent.signals.terms import Column, Signal, Term
@@ -82,6 +81,9 @@ class SignalTable:
             raise no_time_for(signal.name)
         if definition.formula is None:
             if signal.name not in self._behaviour:
+                # DuckDB and sqlglot are slow to load, and conditions on columns need neither.
+                from ruleagent.signals.in_duckdb import behaviour_signals
+
                 self._behaviour |= behaviour_signals(self.pairs, self._threads, signal.name)
             return self._behaviour[signal.name]
         match signal.arguments:

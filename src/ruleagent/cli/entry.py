@@ -1,0 +1,34 @@
+"""Where the process starts. On a small file, `inspect` and `apply` spend nearly all their time importing."""
+
+import gc
+import sys
+
+import ruleagent
+
+
+class _NoPandas:
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
+def main() -> None:
+    # Imports make many objects and no garbage, so collecting among them, now or at exit, is waste.
+    gc.disable()
+    from ruleagent.cli.main import app
+
+    if sys.argv[1:2] in (["inspect"], ["apply"]) and "--help" not in sys.argv:
+        _load_without_pandas(sys.argv[1])
+    gc.freeze()
+    gc.enable()
+    app(prog_name="ruleagent")
+
+
+def _load_without_pandas(function: str) -> None:
+    """Arrow's first array imports pandas wherever it is installed, though a command has no frames."""
+    import pyarrow
+
+    sys.meta_path.insert(0, hidden := _NoPandas())
+    pyarrow.array([])
+    sys.meta_path.remove(hidden)
+    getattr(ruleagent, function)
