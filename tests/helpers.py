@@ -1,6 +1,7 @@
 """Small logs whose right answers are known."""
 
 import os
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from ruleagent.signals.table import SignalTable
 from ruleagent.workflow.reading import read_inputs
 from ruleagent.workflow.splitting import split_inputs
 
+ROOT = Path(__file__).parents[1]
 TARGET = "rating >= 4"
 QUICK = {"max_actions": 10}
 

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from helpers import invoke, rated_log
+from helpers import ROOT, invoke, rated_log
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 

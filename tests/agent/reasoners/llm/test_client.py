@@ -1,0 +1,268 @@
+"""The real client, against each way in which endpoints differ or fail."""
+
+import json
+import threading
+import time
+
+import pytest
+
+from chat_server import KEY, ChatServer, Http, error, prompt_of, says
+from ruleagent import InputError
+from ruleagent.agent.reasoner import HaltError
+from ruleagent.agent.reasoners.llm.client import Client, Question
+from ruleagent.agent.reasoners.llm.prompting import Prompt, Section, count_tokens
+from ruleagent.agent.reasoners.llm.replies import (
+    ConfidenceReflection,
+    Greeting,
+    RuleReflection,
+)
+from ruleagent.core.settings import Settings
+
+READY = Greeting(ready=True)
+GOOD = '{"ready": true}'
+QUESTION = Question("Be brief.", Prompt("greeting"), Greeting)
+
+
+@pytest.fixture
+def connect(server, tmp_path):
+    clients, notes = [], []
+
+    def connect(most_calls=20, **options):
+        settings = Settings(**{"llm": "tiny", "base_url": server.url, "llm_cache": tmp_path, **options})
+        clients.append(Client(settings, most_calls, notes.append))
+        return clients[-1]
+
+    connect.notes = notes
+    yield connect
+    for client in clients:
+        client.close()
+
+
+def numbered(count):
+    return [Question(f"Number {n}.", Prompt("greeting"), Greeting) for n in range(count)]
+
+
+def test_a_request_has_a_strict_schema_the_older_cap_and_no_temperature(server, connect):
+    assert connect().ask([QUESTION]) == [READY]
+    [request] = server.requests
+    assert set(request) == {"model", "messages", "max_tokens", "response_format"}
+    assert request["response_format"]["json_schema"]["strict"] is True
+    assert server.keys == [f"Bearer {KEY}"]
+
+
+def test_rejected_parameters_are_dropped_once_and_for_all(server, connect):
+    def strict(request):
+        if "max_tokens" in request:
+            return error(400, "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.")
+        return error(400, "`temperature` is deprecated for this model.") if "temperature" in request else GOOD
+
+    server.script["greeting"] = strict
+    client = connect(llm_temperature=0.2)
+    client.greet("run")
+    assert client.ask([QUESTION]) == [READY]
+    assert len(server.requests) == 4
+    assert set(server.requests[-1]) == {"model", "messages", "max_completion_tokens", "response_format"}
+    assert "takes no temperature" in connect.notes[0].text
+
+
+@pytest.mark.parametrize(("accepted", "requests"), [("json_object", 4), (None, 5)])
+def test_without_schema_support_it_steps_down(server, connect, accepted, requests):
+    server.script["greeting"] = lambda request: (
+        GOOD
+        if request.get("response_format", {}).get("type") == accepted
+        else Http(422, [{"error": "unknown field"}])
+    )
+    client = connect()
+    assert [client.ask([question]) for question in numbered(2)] == [[READY]] * 2
+    assert len(server.requests) == requests
+
+
+def test_bounds_are_sent_until_they_are_refused(server, connect):
+    server.script["greeting"] = lambda request: (
+        error(400, "maxItems is not supported.") if "maxItems" in json.dumps(request) else {"rules": []}
+    )
+    assert connect().ask([Question("", Prompt("greeting"), RuleReflection, most_items=3)])[0].rules == []
+    assert [request["response_format"]["type"] for request in server.requests] == ["json_schema"] * 2
+
+
+def test_a_rejection_for_another_cause_does_not_cost_the_schema(server, connect):
+    server.queue = [error(400, "Something else.")] * 4
+    assert connect().ask([QUESTION]) == [READY]
+    assert server.requests[-1]["response_format"]["type"] == "json_schema"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        says(f'<think>Perhaps {{"ready": false}}?</think>\n{GOOD}'),
+        says(f'Perhaps {{"ready": false}}?</think>{GOOD}'),
+        says(f"```json\n{GOOD}\n```"),
+        says(f"Here {{it}} is: {GOOD} Anything else?"),
+        says(GOOD, reasoning_content='{"ready": false}'),
+        says([{"type": "thinking", "thinking": "{}"}, {"type": "text", "text": GOOD}]),
+        Http(200, {"choices": [{"message": {"content": GOOD}}]}),
+    ],
+)
+def test_the_answer_is_found_past_thoughts_fences_and_chatter(server, connect, reply):
+    server.queue = [reply]
+    assert connect().ask([QUESTION]) == [READY]
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("reply", "problem"),
+    [
+        (says("No."), "no JSON object"),
+        (says('{"ready": tru}'), "not valid JSON"),
+        (says({"ready": "soon"}), "ready: Input should be a valid boolean"),
+        (says(None), "empty"),
+        (says(None, refusal="I cannot help with that."), "declined"),
+        (says('{"rea', "length"), "cut off"),
+        (says(GOOD, "content_filter"), "content filter"),
+        (Http(400, {"error": {"code": "content_filter"}}), "content filter"),
+        (says('{"ready": "\ud83d', "length"), "cut off"),
+        (Http(200, {"choices": []}), "no chat reply"),
+    ],
+)
+def test_a_bad_reply_gets_one_repair_that_says_why(server, connect, reply, problem):
+    client, (first, second) = connect(), numbered(2)
+    server.queue = [reply]
+    assert client.ask([first]) == [READY]
+    assert problem in prompt_of(server.requests[1])
+    server.queue = [reply, reply]
+    assert problem in client.ask([second])[0]
+    assert [exchange["repair"] for exchange in client.exchanges] == [False, True] * 2
+
+
+@pytest.mark.parametrize("content", [None, "<think>Let me see"])
+def test_a_model_that_spends_its_cap_on_thinking_gets_a_larger_one(server, connect, content):
+    server.script["greeting"] = lambda request: (
+        GOOD if request["max_tokens"] > 8000 else says(content, "length")
+    )
+    assert connect().ask([QUESTION]) == [READY]
+
+
+@pytest.mark.parametrize("complaint", ["context_length_exceeded", "exceed_context_size_error"])
+def test_an_overflow_shrinks_the_prompt(server, connect, complaint):
+    server.script["review"] = lambda request: (
+        {"reviews": []} if count_tokens(prompt_of(request)) < 2000 else error(400, complaint)
+    )
+    lines = Section([f"rule number {n}" for n in range(2000)], 1)
+    prompt = Prompt("confidence_reflection", {"pairs": "", "typical": ""}, {"rules": lines})
+    assert connect().ask([Question("", prompt, ConfidenceReflection)]) == [ConfidenceReflection(reviews=[])]
+    assert len(server.requests) == 2
+
+
+def test_a_larger_cap_that_is_rejected_is_given_up(server, connect):
+    server.queue = [says(None, "length")]
+    server.script["greeting"] = lambda request: (
+        GOOD if request.get("max_tokens") == 1024 else error(400, "Too many.")
+    )
+    client, (first, second) = connect(), numbered(2)
+    client.ask([first])
+    assert client.ask([second]) == [READY]
+
+
+@pytest.mark.parametrize("complaint", ["Your credit is too low.", "context_length_exceeded"])
+def test_endless_rejections_halt_and_are_not_cached(server, connect, complaint):
+    server.script["greeting"] = error(400, complaint)
+    client = connect()
+    client.ask([QUESTION])
+    with pytest.raises(HaltError, match=complaint):
+        client.ask([QUESTION])
+    server.script["greeting"] = GOOD
+    assert connect().ask([QUESTION]) == [READY]
+
+
+def test_a_429_is_retried_after_the_time_it_asks_for(server, connect):
+    server.queue = [error(429, "Slow down.", **{"Retry-After": "1"})]
+    client, started = connect(), time.monotonic()
+    assert client.ask([QUESTION]) == [READY]
+    assert time.monotonic() - started >= 1
+
+
+def test_server_errors_and_a_time_out_are_retried(server, connect):
+    server.queue = [lambda _: server.released.wait() and GOOD, Http(500, "oops"), error(503, "Queue full.")]
+    client = connect(llm_timeout=1.5)
+    assert client.ask([QUESTION]) == [READY]
+    assert len(client.exchanges) == 1
+
+
+@pytest.mark.parametrize(
+    ("reply", "message"),
+    [
+        (error(401, f"Incorrect key {KEY[:12]}***."), "refused the key"),
+        (error(404, "No such model."), "no chat model 'tiny'"),
+        (error(400, f"API key {KEY} is not valid."), "rejected a first request"),
+        (error(429, f"No quota is left for {KEY}."), "Check your quota"),
+        (Http(200, f"<html>Welcome, {KEY}</html>"), "did not reply as a chat endpoint"),
+    ],
+)
+def test_the_first_call_names_what_is_wrong_but_never_the_key(server, connect, reply, message):
+    server.script["greeting"] = reply
+    with pytest.raises(InputError, match=message) as caught:
+        connect().greet("run")
+    assert KEY[:12] not in str(caught.value)
+
+
+def test_a_wrong_path_or_a_stopped_server_is_named(server, connect):
+    with pytest.raises(InputError, match="usually ends in /v1"):
+        connect(base_url=server.url.removesuffix("/v1")).greet("run")
+    with ChatServer() as stopped:
+        pass
+    with pytest.raises(InputError, match="Cannot reach"):
+        connect(base_url=stopped.url).greet("run")
+
+
+def test_a_dead_endpoint_halts_without_trying_every_batch(server, connect):
+    server.queue, server.script["greeting"] = [GOOD], error(500, "Down.")
+    client = connect(llm_concurrency=1)
+    with pytest.raises(HaltError, match="keeps failing"):
+        client.ask(numbered(10))
+    assert (len(client.exchanges), len(server.requests)) == (1, 5)
+
+
+def test_batches_go_at_once_and_come_back_in_order(server, connect):
+    together = threading.Barrier(3, timeout=30)
+
+    def when_all_have_come(request):
+        together.wait()
+        return {"ready": request["messages"][0]["content"] == "Number 1."}
+
+    server.script["greeting"] = when_all_have_come
+    assert [reply.ready for reply in connect().ask(numbered(3))] == [False, True, False]
+
+
+def test_repairs_stay_within_the_budget(server, connect):
+    server.script["greeting"] = "No."
+    client = connect(most_calls=4)
+    client.ask(numbered(3))
+    with pytest.raises(HaltError):
+        client.ask([QUESTION])
+    assert len(server.requests) == 4
+
+
+def test_the_cache_serves_the_same_request_only_and_holds_no_key(server, connect, tmp_path):
+    server.script["greeting"] = {"ready": True, "echo": KEY}
+    for options in ({}, {}, {"llm": "other"}, {"seed": 1}):
+        connect(**options).ask([QUESTION])
+    assert len(server.requests) == 3
+    for path in tmp_path.iterdir():
+        assert KEY not in path.read_text()
+        path.write_text("{damaged")
+    assert connect().ask([QUESTION]) == [READY]
+
+
+def test_the_first_call_is_cached_for_the_same_run_and_key_alone(server, connect, monkeypatch):
+    for run in ("a", "a", "b"):
+        connect().greet(run)
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-another-key")
+    connect().greet("a")
+    assert len(server.requests) == 3
+
+
+def test_a_hosted_model_needs_a_key_and_a_local_one_does_not(server, connect, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY")
+    with pytest.raises(InputError, match="needs a key"):
+        connect(base_url=None)
+    assert connect().ask([QUESTION]) == [READY]

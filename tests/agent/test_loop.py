@@ -1,0 +1,141 @@
+"""The loop and the funnel, driven by scripted reasoners."""
+
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+
+import ruleagent
+from helpers import TARGET
+from ruleagent import Rule
+from ruleagent.agent.memory import Action, Plan, Proposal, View
+from ruleagent.agent.reasoners.builtin import BuiltinReasoner
+from ruleagent.core.settings import Settings
+from ruleagent.rules.editing import renumbered
+from ruleagent.workflow.execute import execute
+from ruleagent.workflow.request import Request
+from ruleagent.workflow.search import discover_rules
+
+
+def rule(when, weight, *children):
+    return Rule(id="new", when=when, weight=weight, children=children)
+
+
+class Scripted(BuiltinReasoner):
+    """Proposes one list of trees at each reflection, and then nothing."""
+
+    def __init__(self, *rounds):
+        self.rounds = list(rounds)
+        self.samples = []
+
+    def propose(self, profile, memory, screen):
+        self.samples.append(memory.confidence.sample(0))
+        trees = self.rounds.pop(0) if self.rounds else {}
+        return [Proposal(renumbered(tuple(tree)), name) for name, tree in trees.items()]
+
+
+def discover_with(reasoner, frame, **options):
+    request = Request("discover", Settings(target=TARGET, split="random", **options), frame)
+    return execute(request, lambda prepared: discover_rules(prepared, lambda _: nullcontext(reasoner)))
+
+
+def fates(run):
+    return {trial["change"]: trial for step in run.actions for trial in step["trials"]}
+
+
+@pytest.fixture(scope="module")
+def scripted(ratings):
+    frame = ratings.assign(decoy=np.random.default_rng(0).random(len(ratings)), secret=ratings.rating)
+    reasoner = Scripted(
+        {
+            "drops most": [rule("rating <= 4", 0)],
+            "unknown": [rule("mood < 3", 0.5)],
+            "ignored": [rule("secret < 3", 0.1)],
+            "too many": [rule(f"rating = {value}", 0.5) for value in range(9)],
+            "backwards": [rule("rating >= 4", 0.1)],
+            "mild": [rule("rating <= 2", 0.7)],
+        },
+        {"decoy child": [rule("rating <= 2", 0.7, rule("decoy < 0.8", 0.05))]},
+        {"stronger": [rule("rating <= 2", 0.05)]},
+    )
+    return reasoner, discover_with(reasoner, frame, ignore=["secret"])
+
+
+@pytest.mark.parametrize(
+    ("change", "why"),
+    [
+        ("drops most", "the limit is 30%"),
+        ("unknown", "no column 'mood'"),
+        ("ignored", "ignored column 'secret'"),
+        ("too many", "the limit is 8"),
+        ("backwards", "short of"),
+        ("decoy child", "little better than picking pairs at random"),
+    ],
+)
+def test_bad_proposals_are_refused_and_remembered(scripted, change, why):
+    trial = fates(scripted[1])[change]
+    assert not trial["kept"]
+    assert why in trial["why"]
+
+
+def test_the_decoy_did_pay_so_only_the_placebo_stopped_it(scripted):
+    assert fates(scripted[1])["decoy child"]["confirmed"]["z"] > 4
+
+
+def test_changes_that_pay_are_kept(scripted):
+    run = scripted[1]
+    assert [name for name, trial in fates(run).items() if trial["kept"]] == ["mild", "stronger"]
+    assert [(each.when, each.weight) for each in run.rules.walk()] == [("rating <= 2", 0.05)]
+
+
+def test_it_starts_from_the_papers_rule_and_stops_after_five_barren_evaluations(scripted):
+    run = scripted[1]
+    assert run.actions[0]["action"] == "initialisation"
+    assert next(iter(fates(run))) == "add loss_mean > p95 at weight 0"
+    evaluations = [
+        step["outcome"].startswith("Kept") for step in run.actions if step["action"] == "evaluation"
+    ]
+    assert evaluations[-6:] == [True] + [False] * 5
+    assert run.summary["search"]["stopped_by"] == "no_improvement"
+
+
+def test_every_step_has_three_views_and_all_four_actions_occur(scripted):
+    steps = scripted[1].actions[1:]
+    assert {step["action"] for step in steps} == set(Action) - {Action.INITIALISATION}
+    assert all(list(step["views"]) == ["confidence", "rules", "history"] for step in steps)
+
+
+def test_confidence_memory_follows_the_rules_in_force(scripted):
+    first, *_, last = scripted[0].samples
+    assert len(last) == 1000
+    assert min(entry.confidence for entry in first) >= 0.5
+    assert {(entry.confidence < 0.5, entry.reason.startswith("Rule 1")) for entry in last} == {
+        (True, True),
+        (False, False),
+    }
+
+
+def test_any_order_of_actions_is_safe_and_the_action_budget_holds(ratings):
+    class Erratic(Scripted):
+        def plan(self, profile, memory):
+            order = [
+                "evaluation",
+                "training",
+                "training",
+                "confidence_reflection",
+                "rule_reflection",
+                "evaluation",
+            ]
+            view = View(Action(order[len(memory.actions.steps) - 1]), "scripted")
+            return Plan(view, view, view, view)
+
+    run = discover_with(Erratic({"never trained": [rule("rating <= 2", 0.1)]}), ratings, max_actions=6)
+    assert (run.summary["search"]["stopped_by"], len(run.actions), run.verdict) == (
+        "action_budget",
+        7,
+        "no_rules",
+    )
+
+
+def test_the_time_budget_stops_the_search(ratings):
+    assert ruleagent.discover(ratings, max_seconds=1e-6).summary["search"]["stopped_by"] == "time_budget"

@@ -1,0 +1,233 @@
+import gzip
+import json
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow.parquet as pq
+import pytest
+
+import ruleagent
+from helpers import invoke
+from ruleagent import DriftError, DriftWarning, InputError, RuleSet
+from ruleagent.data.log import RESULT_COLUMNS
+from ruleagent.io import pieces
+from ruleagent.io.reading import read_pieces
+
+
+def rules_of(*rules, **keys):
+    numbered = [{"id": str(number), "weight": 0.25} | rule for number, rule in enumerate(rules, 1)]
+    return RuleSet.model_validate({"rules": numbered, **keys})
+
+
+LOW = rules_of({"when": "rating <= 2", "found": {"share": 0.5}})
+
+
+def test_a_runs_rules_reproduce_its_rows(run, run_folder, ratings_file, tmp_path):
+    result = invoke("apply", run_folder / "rules.yaml", ratings_file, "--out", tmp_path / "out.parquet")
+    assert result.exit_code == 0
+    assert "Pairs before" in result.stdout
+    applied = pq.read_table(tmp_path / "out.parquet")
+    assert (
+        applied.drop_columns("ra_confidence").to_pylist()
+        == run.scores.drop_columns("ra_confidence").to_pylist()
+    )
+    assert ((np.array(applied["ra_confidence"]) < 0.5) == (np.array(applied["ra_weight"]) < 0.5)).all()
+
+
+def test_rules_on_losses_train_the_runs_reference_model_again_and_say_so(ratings):
+    rules = rules_of({"when": "loss_exceeds(p80) >= 3"}, {"when": "loss_vs_user > p70", "weight": 0.6})
+    trained, notes = ruleagent.train(ratings, rules=rules, seed=3, effort="light"), []
+    applied = ruleagent.apply(trained.rules, ratings, progress=notes.append)
+    pd.testing.assert_frame_equal(applied, trained.scores)
+    assert set(applied["ra_weight"]) == {0.25, 0.6, 1}
+    assert any("mf is first trained" in note.text for note in notes if note.kind == "note")
+
+
+def test_a_frame_comes_back_as_its_own_kind(ratings):
+    indexed = ratings.set_axis(ratings.index + 100)
+    assert ruleagent.apply(LOW, indexed).index.equals(indexed.index)
+    assert ruleagent.apply(LOW, pl.from_pandas(ratings)).columns == [*ratings.columns, *RESULT_COLUMNS]
+
+
+@pytest.mark.parametrize(
+    ("rules", "message"),
+    [
+        (
+            rules_of({"when": "loss_mean > p95"}, {"when": "ratng < 3"}),
+            "no column 'ratng'. Did you mean 'rating'",
+        ),
+        (rules_of({"when": "share < 1"}, derive=["share = rating / most"]), "no column 'most'"),
+        (rules_of({"when": "loss_mean > p95 and gap_after < 2"}), "gap_after needs a time column"),
+    ],
+)
+def test_what_is_missing_is_named_before_any_work(rules, message, ratings, tmp_path):
+    steps = []
+    with pytest.raises(InputError, match=message):
+        ruleagent.apply(
+            rules, ratings.drop(columns="timestamp"), out=tmp_path / "o.csv", progress=steps.append
+        )
+    assert [step.text for step in steps] == ["Reading the log"]
+    assert not list(tmp_path.iterdir())
+
+
+def test_columns_that_only_the_target_used_may_be_absent(ratings):
+    rules = rules_of({"when": "rating <= 2"}, target="share > 1", derive=["share = later / 2"])
+    assert ruleagent.apply(rules, ratings)["ra_weight"].mean() == 0.625
+
+
+def test_percentiles_are_taken_afresh_unless_frozen(ratings):
+    rules = rules_of({"when": "rating <= p50"}, {"when": "any(rating > p75)", "weight": 0.5})
+    with pytest.raises(InputError, match="--freeze needs the value that rating p50 had"):
+        ruleagent.apply(rules, ratings, freeze=True)
+    found = ruleagent.train(ratings, rules=rules, effort="light").rules
+    shifted = ratings.assign(rating=ratings.rating + 10)
+    assert ruleagent.apply(rules, shifted)["ra_weight"].equals(ruleagent.apply(rules, ratings)["ra_weight"])
+    with pytest.warns(DriftWarning):
+        assert set(ruleagent.apply(found, shifted, freeze=True)["ra_weight"]) == {0.5}
+
+
+def test_drift_warns_or_fails_and_the_file_is_written_either_way(ratings, tmp_path):
+    (tmp_path / "rules.yaml").write_text(LOW.to_yaml())
+    ratings.assign(rating=ratings.rating + 1).to_csv(tmp_path / "day.csv", index=False)
+    words = ["apply", tmp_path / "rules.yaml", tmp_path / "day.csv", "--out"]
+    warned = invoke(*words, tmp_path / "a.csv")
+    assert (warned.exit_code, "has drifted" in warned.stderr, "50.0%" in warned.stdout) == (0, True, True)
+    failed = invoke(*words, tmp_path / "b.csv", "--fail-on-drift", "--json")
+    assert (failed.exit_code, json.loads(failed.stdout)["drifted"]) == (1, True)
+    assert (tmp_path / "a.csv").read_bytes() == (tmp_path / "b.csv").read_bytes()
+    with pytest.raises(InputError, match="rule 1 has none"):
+        ruleagent.apply(rules_of({"when": "rating <= 2"}), ratings, fail_on_drift=True)
+
+
+def test_a_shift_that_a_tiny_log_shows_by_chance_is_no_drift(ratings):
+    ruleagent.apply(LOW, ratings[ratings.rating > 2][:4], fail_on_drift=True)
+    with pytest.raises(DriftError, match=r"covers 0\.0% of the pairs, against 50\.0%"):
+        ruleagent.apply(LOW, ratings[ratings.rating > 2][:40], fail_on_drift=True)
+
+
+def test_history_neither_hides_todays_drift_nor_fakes_it_for_rules_on_age(ratings):
+    ordered = ratings.sort_values("timestamp")
+    past, today = ordered[:-300], ordered[-300:]
+    old = rules_of({"when": "age_days > p50", "found": {"share": 0.5}})
+    assert set(ruleagent.apply(old, today, history=past, fail_on_drift=True)["ra_weight"]) == {1}
+    with pytest.raises(DriftError):
+        ruleagent.apply(LOW, today.assign(rating=5), history=past, fail_on_drift=True)
+
+
+def test_the_rule_file_remembers_how_its_log_was_read(tmp_path):
+    (tmp_path / "day.csv").write_text("a,b,c,d,seen\nu,x,1,2,01/02/2024\nu,y,1,2,02/02/2024\n")
+    columns = {"user": "a", "item": "b", "time": "seen", "date_order": "dmy"}
+    rules = rules_of({"when": "gap_before = 86400"}, columns=columns)
+    assert ruleagent.apply(rules, tmp_path / "day.csv")["ra_weight"].to_pylist() == [1, 0.25]
+    other = pd.DataFrame({"user": ["u"] * 2, "item": ["x", "y"], "time": [1_700_000_000, 1_700_086_400]})
+    assert ruleagent.apply(rules, other)["ra_weight"].tolist() == [1, 0.25]
+
+
+def test_a_day_whose_codes_all_look_like_numbers_is_still_tested_against_words(tmp_path):
+    (tmp_path / "day.csv").write_text("user,item,code,empty\nu,x,12,\nu,y,13,\n")
+    rules = rules_of({"when": "code in ['POST', '12']"}, {"when": "sum(empty) > 1 or empty < 0"})
+    assert ruleagent.apply(rules, tmp_path / "day.csv")["ra_rule"].to_pylist() == ["1", None]
+
+
+def messy(ratings):
+    """Early rows hide that `code` is text and `price` has decimals. Some rows cannot be used."""
+    log = ratings[:1500].assign(code="12", price="3", note="plain")
+    log.loc[1400, ["code", "price"]] = ["POST", "3.5"]
+    log.loc[::2, "note"] = 'two\nlines, "quoted"'
+    log.loc[3, "note"] = "INCHES"
+    log.loc[[5, 1234], "user_id"] = None
+    return log
+
+
+@pytest.mark.parametrize("kind", ["csv", "csv.gz", "jsonl", "parquet", "parts"])
+def test_a_log_that_is_read_in_pieces_gives_what_it_gives_whole(kind, ratings, tmp_path, monkeypatch):
+    log, path = messy(ratings), tmp_path / f"log.{kind}"
+    if kind == "parts":
+        for day in range(3):
+            (path / f"day={day}").mkdir(parents=True)
+            log[day * 500 : day * 500 + 500].to_parquet(path / f"day={day}" / "0.parquet")
+    elif kind == "parquet":
+        log.to_parquet(path)
+    elif kind == "jsonl":
+        log.to_json(path, orient="records", lines=True)
+    else:
+        text = f"Export\n\n{log.to_csv(index=False)}too,few\n".replace("INCHES", '7" frame').encode()
+        path.write_bytes(gzip.compress(text) if kind == "csv.gz" else text)
+    rules = rules_of({"when": "code != '12'"}, {"when": "gap_after > p60 and price < 4"}, keep="rating != 2")
+    whole = ruleagent.apply(rules, path)
+    monkeypatch.setattr(pieces, "PIECE_ROWS", 300)
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 10_000)
+    assert len(list(read_pieces(path))) > 2
+    summary = ruleagent.apply(rules, path, out=tmp_path / "out.parquet")
+    assert pq.read_table(tmp_path / "out.parquet").equals(whole)
+    assert summary["skipped_rows"] == whole["ra_weight"].null_count > 300
+    assert summary["skipped_by_cause"]["no user"] == 2
+    assert set(whole["ra_rule"].to_pylist()) == {"1", "2", None}
+
+
+def test_text_goes_out_as_it_came_in(tmp_path):
+    (tmp_path / "log.csv").write_text('user,item,rating,note\n007,x,1.50,"a,""b"""\n,y,4,\n')
+    ruleagent.apply(rules_of({"when": "rating < 2"}), tmp_path / "log.csv", out=tmp_path / "new" / "out.csv")
+    assert (tmp_path / "new" / "out.csv").read_text().splitlines() == [
+        "user,item,rating,note,ra_confidence,ra_weight,ra_rule,ra_reason",
+        '007,x,1.50,"a,""b""",0.25,0.25,1,Rule 1: rating 1.5 < 2',
+        ",y,4,,,,,Skipped: no user (line 3)",
+    ]
+
+
+def test_nothing_is_written_over_unasked_and_an_input_never(ratings_file, tmp_path):
+    out = tmp_path / "out.csv"
+    out.write_text("mine")
+    for options, message in [
+        ({"out": out}, "already exists"),
+        ({"out": ratings_file, "overwrite": True}, "would lose an input"),
+        ({"out": tmp_path / "out.xlsx"}, "Cannot tell the format"),
+        ({"history": ratings_file}, "would count twice"),
+        ({"signals_out": tmp_path / "s.parquet"}, "No rule reads loss history"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            ruleagent.apply(LOW, ratings_file, **options)
+    assert out.read_text() == "mine"
+    assert ruleagent.apply(LOW, ratings_file, out=out, overwrite=True)["down_weighted_rows"] == 2160
+
+
+def test_export_prints_only_the_query_on_stdout(tmp_path):
+    (tmp_path / "rules.yaml").write_text(LOW.to_yaml())
+    result = invoke("export", tmp_path / "rules.yaml", "--dialect", "postgres", "--table", "shop.clicks")
+    assert result.stdout == ruleagent.export(LOW, dialect="postgres", table="shop.clicks")
+    assert 'FROM "shop"."clicks"' in result.stdout
+    assert "takes user = user_id, item = item_id, time = none" in result.stderr
+    wrong = invoke("export", tmp_path / "rules.yaml", "--dialect", "postgress")
+    assert (wrong.exit_code, "Did you mean 'postgres'" in wrong.stderr) == (2, True)
+
+
+def test_later_pieces_settle_the_order_of_dates_and_may_bring_a_field(tmp_path, monkeypatch):
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 5000)
+    rows = [
+        {"user": f"u{n % 9}", "item": f"i{n}", "date": f"{n // 100 + 1:02d}/01/2020"} for n in range(2000)
+    ]
+    rows[-1]["late"] = 1
+    (tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    scored = ruleagent.apply(
+        rules_of({"when": "late = 1"}, {"when": "age_days = 19"}), tmp_path / "log.jsonl"
+    )
+    assert scored["ra_rule"].to_pylist() == ["2"] * 100 + [None] * 1899 + ["1"]
+    with pytest.raises(InputError, match="no column 'never'"):
+        ruleagent.apply(rules_of({"when": "never = 1"}), tmp_path / "log.jsonl")
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+def test_a_file_that_apply_wrote_reads_as_its_log_did(ending, tmp_path):
+    (tmp_path / "log.txt").write_text("u1,2020-01-01,a\nNA,2020-01-02,a\nu1,2020-01-03,b\n")
+    rules, out = rules_of({"when": "gap_before > 0"}), tmp_path / f"out.{ending}"
+    ruleagent.apply(rules, tmp_path / "log.txt", out=out)
+    assert ruleagent.apply(rules, out)["ra_weight"].to_pylist() == [1, None, 0.25]
+
+
+def test_ids_that_were_written_as_floats_match_a_rule_and_are_named_beside_a_history(tmp_path):
+    (tmp_path / "past.csv").write_text("user,item\n1.0,a\n,b\n")
+    assert ruleagent.apply(rules_of({"when": "user = 1"}), tmp_path / "past.csv")["ra_rule"][0].as_py() == "1"
+    notes, today = [], pd.DataFrame({"user": [1], "item": ["a"]})
+    ruleagent.apply(RuleSet(), today, history=tmp_path / "past.csv", progress=notes.append)
+    assert [note.text[:27] for note in notes if note.kind == "note"] == ["The history shares no user "]

@@ -1,0 +1,275 @@
+"""Local `apply`, the exported query and Spark all give a row the weight that a run gives it."""
+
+import glob
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import duckdb
+import pandas as pd
+import psycopg
+import pyarrow as pa
+import pytest
+import sqlglot
+from sqlglot import exp
+
+import ruleagent
+from awkward import (
+    COLUMN_CONDITIONS,
+    COLUMN_RULES,
+    DWELL,
+    ROLES,
+    SIGNAL_CONDITIONS,
+    SIGNAL_RULES,
+    SOURCE,
+    as_a_run_judges,
+    awkward_log,
+)
+from helpers import TARGET, require
+from ruleagent import InputError, Rule, RuleSet
+
+LOG = awkward_log()
+TABLE = pa.Table.from_pandas(LOG, preserve_index=False)
+SHUFFLED = pa.Table.from_pandas(LOG.sample(frac=1, random_state=1), preserve_index=False)
+BOTH = pytest.mark.parametrize("rules", [SIGNAL_RULES, COLUMN_RULES], ids=["signals", "columns"])
+LOSS_RULES = RuleSet(rules=(Rule(id="1", when="loss_swings(0.6, p70) > 0 or loss_mean > p90", weight=0),))
+
+
+def expected(rules, log=LOG):
+    return [(weight, rule) for weight, rule, _ in as_a_run_judges(rules, log, **ROLES)]
+
+
+def results(table, columns=("ra_weight", "ra_rule")):
+    return [tuple(row[name] for name in columns) for row in table.sort_by("row").to_pylist()]
+
+
+def on_duckdb(query, **tables):
+    with duckdb.connect() as engine:
+        for name, table in tables.items():
+            engine.register(name, table)
+        return engine.sql(query).to_arrow_table()
+
+
+@BOTH
+def test_every_rule_of_the_fixture_decides_some_row(rules):
+    assert {rule for _, rule in expected(rules)} >= {
+        rule.id for rule in rules.walk() if rule.weight is not None
+    }
+
+
+@BOTH
+def test_local_apply_gives_a_runs_weights_rules_and_reasons_in_any_order_of_rows(rules):
+    got = results(ruleagent.apply(rules, SHUFFLED, **ROLES), ("ra_weight", "ra_rule", "ra_reason"))
+    judged = [row if row[0] is not None else (None, None, None) for row in got]
+    assert judged == as_a_run_judges(rules, LOG, **ROLES)
+    assert all(reason.startswith("Skipped: no") for weight, _, reason in got if weight is None)
+
+
+@pytest.mark.parametrize("when", SIGNAL_CONDITIONS + COLUMN_CONDITIONS)
+def test_each_condition_alone_on_duckdb(when):
+    rules = RuleSet(derive=COLUMN_RULES.derive, rules=(Rule(id="1", when=when, weight=0),))
+    assert results(
+        on_duckdb(ruleagent.export(rules, dialect="duckdb", **ROLES), events=SHUFFLED)
+    ) == expected(rules)
+
+
+@BOTH
+def test_the_query_on_duckdb_keeps_the_tables_columns_and_adds_two(rules):
+    query = ruleagent.export(rules, dialect="duckdb", table='"my ""log"".v2"', **ROLES)
+    result = on_duckdb(query, **{'my "log".v2': SHUFFLED})
+    assert result.column_names == [*LOG.columns, "ra_weight", "ra_rule"]
+    assert results(result) == expected(rules)
+
+
+@pytest.mark.parametrize("form", ["timestamp", "zoned", "milliseconds", "text", "digits"])
+def test_the_query_takes_times_of_any_type(form):
+    moments = pd.to_datetime(LOG["when"], unit="s")
+    when = {
+        "timestamp": moments,
+        "zoned": moments.dt.tz_localize("UTC").dt.tz_convert("Asia/Kolkata"),
+        "digits": pd.to_numeric(moments.dt.strftime("%Y%m%d%H%M%S")).astype("Int64"),
+        "milliseconds": LOG["when"] * 1000,
+        "text": moments.dt.strftime("%Y-%m-%dT%H:%M:%SZ"),
+    }[form]
+    rules = RuleSet(rules=(Rule(id="1", when="gap_before <= 45 or burst_rate > 5", weight=0),))
+    query = ruleagent.export(rules, dialect="duckdb", **ROLES)
+    assert results(on_duckdb(query, events=LOG.assign(when=when))) == expected(rules)
+
+
+def test_history_gives_the_weights_of_the_two_logs_together():
+    past, today, whole = TABLE[:600], TABLE[600:], expected(SIGNAL_RULES)[600:]
+    assert results(ruleagent.apply(SIGNAL_RULES, today, history=past, **ROLES)) == whole
+    query = ruleagent.export(SIGNAL_RULES, dialect="duckdb", history_table="past", **ROLES)
+    assert results(on_duckdb(query, events=today, past=past)) == whole
+    assert results(ruleagent.apply(SIGNAL_RULES, today, **ROLES)) != whole
+
+
+def test_a_rule_on_losses_is_joined_or_openly_left_out(tmp_path):
+    local = ruleagent.apply(LOSS_RULES, TABLE, signals_out=tmp_path / "losses.parquet", **ROLES)
+    assert {weight for weight, _ in results(local)} == {0, 1, None}
+    notes = []
+    query = ruleagent.export(LOSS_RULES, dialect="duckdb", progress=notes.append, **ROLES)
+    assert "joins the table ra_loss_signals" in notes[0].text
+    losses = pd.read_parquet(tmp_path / "losses.parquet")
+    assert results(on_duckdb(query, events=SHUFFLED, ra_loss_signals=losses)) == results(local)
+
+    query = ruleagent.export(LOSS_RULES, dialect="duckdb", omit_loss_rules=True, **ROLES)
+    assert "-- Left out, as they rest on loss history: rule(s) 1." in query
+    assert {weight for weight, _ in results(on_duckdb(query, events=SHUFFLED))} == {1, None}
+
+
+def test_the_query_finds_the_losses_of_ids_that_are_floats(ratings, tmp_path):
+    log = ratings[:800].assign(user_id=ratings.user_id.astype(float)).reset_index(names="row")
+    local = ruleagent.apply(LOSS_RULES, log, signals_out=tmp_path / "losses.parquet")
+    losses = pd.read_parquet(tmp_path / "losses.parquet")
+    result = on_duckdb(ruleagent.export(LOSS_RULES, dialect="duckdb"), events=log, ra_loss_signals=losses)
+    assert [weight for weight, _ in results(result)] == local["ra_weight"].tolist()
+
+
+def test_a_discovered_file_needs_no_flags(run, ratings):
+    rules = run.rules.model_copy(update={"rules": (Rule(id="1", when="gap_after > p50", weight=0.5),)})
+    result = on_duckdb(ruleagent.export(rules, dialect="duckdb"), events=ratings.reset_index(names="row"))
+    assert [weight for weight, _ in results(result)] == ruleagent.apply(rules, ratings)["ra_weight"].tolist()
+
+
+@BOTH
+@pytest.mark.parametrize("dialect", ["bigquery", "snowflake"])
+def test_names_and_values_survive_a_parse_in_the_dialects_that_are_not_run(dialect, rules):
+    (query,) = sqlglot.parse(ruleagent.export(rules, dialect=dialect, table="a-b.c.d", **ROLES), read=dialect)
+    of_log = {each.name for each in query.find_all(exp.Column) if each.table == "ra_log"}
+    assert {"who", "what", "when"} <= of_log <= {*LOG.columns, "*"}
+    texts = {each.name for each in query.find_all(exp.Literal) if each.is_string}
+    assert "r'0" in texts
+    assert rules is SIGNAL_RULES or {SOURCE, "back\\slash\\", "o'clock", 'say "hi"'} <= texts | of_log
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    """A server of its own, on a socket in a temporary folder, with a collation that is not bytewise."""
+    found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)  # noqa: PTH207
+    require(found, "PostgreSQL is not installed, so the Postgres query was not run")
+    # The server refuses to run as root.
+    user = {"user": "nobody"} if hasattr(os, "geteuid") and os.geteuid() == 0 else {}
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, "nobody")
+
+        def call(program, *words):
+            line = [Path(found).resolve().with_name(program), "-D", f"{folder}/data", *words]
+            subprocess.run(line, check=True, stdout=subprocess.DEVNULL, cwd=folder, **user)
+
+        icu = ("--locale-provider=icu", "--icu-locale=en", "--locale=C", "--encoding=UTF8")
+        call("initdb", "--auth=trust", "--username=tester", "--no-sync", *icu)
+        call("pg_ctl", "start", "--wait", "-o", f"-k {folder} -c listen_addresses= -c jit=off")
+        try:
+            with psycopg.connect(
+                host=folder, user="tester", dbname="postgres", autocommit=True
+            ) as connection:
+                yield connection
+        finally:
+            call("pg_ctl", "stop", "--mode=immediate")
+
+
+@BOTH
+@pytest.mark.parametrize("time_type", ["bigint", "timestamptz"])
+def test_the_query_on_a_postgres_server(postgres, rules, time_type):
+    kinds = [
+        "integer",
+        "text",
+        "text",
+        "bigint",
+        "double precision",
+        "varchar(40)",
+        "smallint",
+        "boolean",
+        "bigint",
+    ]
+    names = [psycopg.sql.Identifier(name).as_string() for name in LOG.columns]
+    postgres.execute("DROP TABLE IF EXISTS events")
+    postgres.execute(f"CREATE TABLE events ({', '.join(map(' '.join, zip(names, kinds, strict=True)))})")
+    with postgres.cursor().copy("COPY events FROM STDIN") as copy:
+        for row in SHUFFLED.to_pylist():
+            copy.write_row(list(row.values()))
+    if time_type == "timestamptz":
+        postgres.execute('ALTER TABLE events ALTER "when" TYPE timestamptz USING to_timestamp("when")')
+    postgres.execute("ANALYZE events")
+    rows = postgres.execute(ruleagent.export(rules, dialect="postgres", **ROLES)).fetchall()
+    assert [row[-2:] for row in sorted(rows, key=lambda row: row[0])] == expected(rules)
+
+
+@pytest.fixture(scope="module")
+def spark(tmp_path_factory):
+    require(shutil.which("java") or os.environ.get("JAVA_HOME"), "Java is absent, so Spark was not run")
+    from pyspark.sql import SparkSession
+
+    settings = {
+        "spark.ui.enabled": "false",
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1",
+        "spark.sql.shuffle.partitions": "2",
+        "spark.sql.session.timeZone": "UTC",
+        "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
+    }
+    session = SparkSession.builder.master("local[2]").config(map=settings).getOrCreate()
+    yield session
+    session.stop()
+
+
+@pytest.mark.filterwarnings("ignore:PySpark does not yet fully support pandas")
+@BOTH
+def test_a_spark_frame_gets_the_same_results_without_being_collected(spark, rules, monkeypatch):
+    narrow = SHUFFLED.set_column(4, DWELL, SHUFFLED[DWELL].cast(pa.float32()))
+    frame = spark.createDataFrame(narrow)
+    with monkeypatch.context() as patch:
+        for action in ("collect", "toPandas", "toArrow", "toLocalIterator", "take"):
+            patch.setattr(type(frame), action, None)
+        scored = ruleagent.apply(rules, frame, **ROLES)
+    assert type(scored) is type(frame)
+    on_spark, local = scored.toArrow().sort_by("row"), ruleagent.apply(rules, TABLE, **ROLES)
+    assert on_spark.column_names == local.column_names
+    assert results(on_spark) == expected(rules)
+    assert on_spark["ra_confidence"].to_pylist() == pytest.approx(local["ra_confidence"].to_pylist())
+    skipped = [
+        reason.partition(" (")[0]
+        for weight, reason in results(local, ("ra_weight", "ra_reason"))
+        if weight is None
+    ]
+    assert [
+        reason for weight, reason in results(on_spark, ("ra_weight", "ra_reason")) if weight is None
+    ] == skipped
+    assert on_spark[SOURCE].equals(TABLE[SOURCE].cast(pa.string()))
+
+
+def test_the_exported_query_on_spark(spark):
+    spark.createDataFrame(SHUFFLED).createOrReplaceTempView("events")
+    query = ruleagent.export(COLUMN_RULES, dialect="spark", **ROLES)
+    assert results(spark.sql(query).toArrow()) == expected(COLUMN_RULES)
+
+
+def test_spark_joins_loss_signals_takes_history_and_checks_drift(spark, tmp_path):
+    past, today = map(spark.createDataFrame, (TABLE[:600], TABLE[600:]))
+    with pytest.raises(InputError, match="Spark trains no model"):
+        ruleagent.apply(LOSS_RULES, today, **ROLES)
+    rules = RuleSet.from_yaml("rules: [{id: a, when: loss_mean > p50, weight: 0, found: {share: 0.05}}]")
+    file = tmp_path / "losses.parquet"
+    with pytest.warns(ruleagent.DriftWarning) as warned:
+        local = ruleagent.apply(rules, TABLE[600:], history=TABLE[:600], signals_out=file, **ROLES)
+    with pytest.raises(ruleagent.DriftError) as raised:
+        signals = spark.read.parquet(str(file))
+        ruleagent.apply(rules, today, history=past, signals=signals, fail_on_drift=True, **ROLES)
+    assert str(raised.value) == str(warned[0].message)
+    assert results(raised.value.result.toArrow()) == results(local)
+
+
+def test_discover_on_a_spark_frame_brings_over_whole_users_only(spark, ratings):
+    frame = spark.createDataFrame(pa.Table.from_pandas(ratings))
+    run = ruleagent.discover(frame, target=TARGET, max_search_pairs=2000, max_actions=6, effort="light")
+    sizes = run.scores.to_pandas().groupby("user_id").size()
+    assert set(sizes) == {18}
+    assert 80 < len(sizes) < 150
+    assert any("of the Spark frame's users" in note for note in run.summary["notes"])
+    weights = run.scores.to_pandas().groupby("rating").ra_weight.mean()
+    assert weights[[1, 2]].max() < 0.6 < weights[[4, 5]].min()
