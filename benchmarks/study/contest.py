@@ -12,7 +12,7 @@ from scipy.stats import mannwhitneyu
 import ruleagent
 from ruleagent.agent.reasoners import reasoner_factory
 from ruleagent.core.arrays import Floats
-from ruleagent.core.progress import ignore_progress
+from ruleagent.core.progress import Reporter
 from ruleagent.core.random_streams import stream
 from ruleagent.core.settings import Settings
 from ruleagent.data.events import Pairs
@@ -29,8 +29,7 @@ from ruleagent.signals.table import SignalTable
 from ruleagent.training.trainer import fit_scorer, loss_history, reference_settings
 from ruleagent.verdict.arms import ArmComparison, TunedArm
 from ruleagent.workflow.finish import finish
-from ruleagent.workflow.plain_model import tune_plain_model
-from ruleagent.workflow.prepare import prepare
+from ruleagent.workflow.prepare import prepare, tune_plain_model
 from ruleagent.workflow.reading import read_inputs
 from ruleagent.workflow.request import Request
 from ruleagent.workflow.sampling import draw_sample
@@ -62,13 +61,13 @@ class Contest:
         )
         request = Request("train", self.settings, case.log, test=case.test)
         self._inputs = read_inputs(case.log, self.settings, test=case.test)
-        prepared = prepare(request, self._inputs, self._trainings(), ignore_progress)
+        prepared = prepare(request, self._inputs, self._trainings(), Reporter())
         self.split, self._effort = prepared.split, prepared.effort
         self._both = (self.split.train, self.split.train_and_valid)
         self.backbone = tune_plain_model(prepared).backbone
         held_out = (self.split.validation, self.split.test)
         self._comparison = ArmComparison(
-            *held_out, self.backbone.plain, seed, self._effort, prepared.workers, ignore_progress
+            *held_out, self.backbone.plain, seed, self._effort, prepared.workers, Reporter()
         )
 
     def result(self, arm: str) -> Row:
@@ -136,7 +135,7 @@ class Contest:
             request, inputs = Request("discover", settings, case.log, test=case.test), self._inputs
             sampled = draw_sample(inputs, settings.max_search_pairs, settings.seed).partial
             trainings = self._trainings("sample") if sampled else self._trainings()
-        prepared = prepare(request, inputs, trainings, ignore_progress)
+        prepared = prepare(request, inputs, trainings, Reporter())
         return finish(prepared, discover_rules(prepared, reasoner_factory(settings)))
 
     def _weights(self, given: RuleSet) -> tuple[Floats, Floats]:

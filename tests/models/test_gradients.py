@@ -6,7 +6,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from helpers import blocks, interactions
-from ruleagent.core.model_settings import ModelSettings
+from ruleagent.core.settings import ModelSettings
 from ruleagent.models import GRADIENT_MODELS, model_for, tuning_space
 from ruleagent.models.adam import Adam
 from ruleagent.models.base import changed

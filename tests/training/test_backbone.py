@@ -9,7 +9,7 @@ import pytest
 import ruleagent
 from helpers import QUICK, ROOT, TARGET, Neighbours, rated_log, split_of
 from ruleagent import InputError
-from ruleagent.core.progress import ignore_progress
+from ruleagent.core.progress import Reporter
 from ruleagent.core.threads import Workers
 from ruleagent.models import tuning_space
 from ruleagent.models.base import Embeddings, RefitSettings, TuningSpace
@@ -64,9 +64,7 @@ def test_at_full_effort_luck_on_validation_does_not_choose_the_model(ratings, ef
             return Embeddings(scores + known, np.eye(data.n_items, dtype=np.float32))
 
     spaces = [TuningSpace(Lucky(model="lucky")), tuning_space("ease")]
-    found = backbone.choose(
-        spaces, validation, lambda: inner_folds(split), 0, effort, Workers(1), ignore_progress
-    )
+    found = backbone.choose(spaces, validation, lambda: inner_folds(split), 0, effort, Workers(1), Reporter())
     assert found.plain.settings.model == chosen
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 
 from helpers import blocks, interactions
-from ruleagent.core.model_settings import ModelSettings
+from ruleagent.core.settings import ModelSettings
 from ruleagent.models.base import Erasure
 from ruleagent.models.mf import MatrixFactorisation
 from ruleagent.training.eraser import ERASER_EPOCHS, draw_erasure, erase

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from helpers import interactions
-from ruleagent.core.model_settings import ModelSettings
+from ruleagent.core.settings import ModelSettings
 from ruleagent.models.bpr import descend
 from ruleagent.models.mf import MatrixFactorisation
 from ruleagent.training import influence

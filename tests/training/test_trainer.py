@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from helpers import blocks, interactions
-from ruleagent.core.model_settings import ModelSettings
+from ruleagent.core.settings import ModelSettings
 from ruleagent.core.threads import Workers
 from ruleagent.evaluation.ranking import rank_held_out
 from ruleagent.models.bpr import bpr_loss

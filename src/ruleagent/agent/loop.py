@@ -10,7 +10,7 @@ from ruleagent.agent.memory import Action, Effect, Step
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoner import Halt, HaltError, Reasoner, ReasonerUsage
 from ruleagent.agent.trials.runner import TrialRunner
-from ruleagent.core.progress import Listener, Progress
+from ruleagent.core.progress import Reporter
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.reviews import Reviews
 
@@ -38,7 +38,7 @@ def run_agent(
     start: Tree = (),
     max_actions: int,
     max_seconds: float | None,
-    listener: Listener,
+    reporter: Reporter,
     on_change: Callable[[Tree], None],
 ) -> Discovery:
     """A change is adopted only once it has held up, so the rules in force are always the best seen."""
@@ -58,14 +58,12 @@ def run_agent(
     def take_step() -> None:
         plan = reasoner.plan(profile, memory)
         action = plan.decision.action
-        listener(
-            Progress("doing", f"Action {len(steps)} of at most {max_actions}: {action.replace('_', ' ')}")
-        )
+        reporter.tell("doing", f"Action {len(steps)} of at most {max_actions}: {action.replace('_', ' ')}")
         outcome = actions.perform(action)
         steps.append(Step(len(steps), action, plan.decision.reason, plan, outcome, reasoner.take_fallbacks()))
         if outcome.changed:
             on_change(memory.rules.in_force)
-            listener(Progress("result", outcome.text))
+            reporter.tell("result", outcome.text)
 
     try:
         while (stopped_by := stop()) is None:
@@ -74,11 +72,5 @@ def run_agent(
         stopped_by = halt.cause
     worth = actions.funnel.worth_of_each_rule()
     return Discovery(
-        memory.rules.in_force,
-        memory.rules.reviews,
-        steps,
-        stopped_by,
-        worth,
-        reasoner.name,
-        reasoner.usage(),
+        memory.rules.in_force, memory.rules.reviews, steps, stopped_by, worth, reasoner.name, reasoner.usage()
     )

@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol
 from ruleagent.agent.memory import Memory, Plan, Proposal
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.trials.screening import Screen
-from ruleagent.core.progress import Listener
+from ruleagent.core.progress import Reporter
 from ruleagent.core.settings import Settings
 from ruleagent.data.events import Pairs
 from ruleagent.rules.reviews import Review
@@ -39,7 +39,7 @@ class ReasonerContext:
     facts: dict[str, Any]
     train_and_valid: Pairs
     training_pairs: int
-    listener: Listener
+    reporter: Reporter
 
 
 class Reasoner(Protocol):
@@ -51,18 +51,14 @@ class Reasoner(Protocol):
 
     def plan(self, profile: Profile, memory: Memory) -> Plan:
         """Multi-path planning: a view from each memory, then the next action."""
-        ...
 
     def propose(self, profile: Profile, memory: Memory, screen: Screen) -> list[Proposal]:
         """Rule reflection: changes to the rules in force that are worth a trial."""
-        ...
 
     def review(self, profile: Profile, memory: Memory) -> list[Review]:
         """Confidence reflection: scores for single pairs, if it gives any."""
-        ...
 
     def take_fallbacks(self) -> tuple[str, ...]:
         """Why the built-in reasoner has had to stand in, since this was last asked."""
-        ...
 
     def usage(self) -> ReasonerUsage: ...

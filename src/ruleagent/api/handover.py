@@ -13,7 +13,7 @@ from scipy.sparse import csr_matrix, save_npz
 
 from ruleagent.core.arrays import Floats
 from ruleagent.core.errors import InputError
-from ruleagent.core.progress import Listener, Reporter, ignore_progress
+from ruleagent.core.progress import Listener, Reporter
 from ruleagent.core.settings import ReadOptions, SampleOptions, Settings
 from ruleagent.data.events import Pairs
 from ruleagent.data.log import Log, interpret
@@ -115,7 +115,7 @@ def sample(
     if file is not None:
         check_file_destination(file, overwrite, source_files(log))
     read = interpret(read_table(log), settings)
-    Reporter(progress or ignore_progress).note(*read.notes)
+    Reporter(progress).note(*read.notes)
     read = row_filter(read, settings.keep)(read)
     pairs = Pairs(read.events())
     busiest = np.argsort(-np.diff(pairs.interactions.offsets), kind="stable")[:top_users]
@@ -153,5 +153,5 @@ def _weighted_pairs(
             f"{raw.name} is unusable, or a pair has two weights. Pass --user-col and --item-col, "
             "or --rules. For several days, apply the rules to all of them together."
         )
-    Reporter(progress or ignore_progress).note(*log.notes)
+    Reporter(progress).note(*log.notes)
     return log, pairs, pairs.latest(weights.values)

@@ -5,7 +5,6 @@ from typing import Any, Unpack
 from ruleagent.core.settings import LogOptions, Settings
 from ruleagent.io.reading import Source
 from ruleagent.signals.catalogue import write_term
-from ruleagent.workflow.facts import log_facts, split_facts
 from ruleagent.workflow.notes import notes_on_inputs
 from ruleagent.workflow.reading import read_inputs
 from ruleagent.workflow.splitting import split_inputs
@@ -16,7 +15,7 @@ def inspect(log: Source, **options: Unpack[LogOptions]) -> dict[str, Any]:
     settings = Settings.from_options(options, LogOptions)
     inputs = read_inputs(log, settings)
     split = split_inputs(inputs, settings)
-    report = log_facts(inputs) | {"split": split_facts(split)}
+    report = inputs.facts() | {"split": split.facts()}
     if inputs.on_target is not None:
         report["target"] = {
             "condition": settings.target,

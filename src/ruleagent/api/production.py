@@ -9,7 +9,7 @@ from typing import Any, Unpack
 import pyarrow as pa
 
 from ruleagent.core.errors import DriftError, DriftWarning, InputError
-from ruleagent.core.progress import Listener, Reporter, ignore_progress
+from ruleagent.core.progress import Listener, Reporter
 from ruleagent.core.settings import DEFAULT_SIGNALS_TABLE, DEFAULT_TABLE, ApplyOptions, RoleOptions, Settings
 from ruleagent.data.log import RESULT_COLUMNS
 from ruleagent.io import frames
@@ -62,7 +62,7 @@ def apply(
         With `out`, a summary instead: counts of rows, and each rule's share of pairs before and now.
     """
     settings = Settings.from_options(options, ApplyOptions)
-    listener, notes = progress or ignore_progress, list[str]()
+    reporter, notes = Reporter(progress), list[str]()
     wanted = _adapted(rule_set_of(rules), freeze, omit_loss_rules, notes)
     if fail_on_drift:
         require_shares(wanted)
@@ -72,7 +72,7 @@ def apply(
                 "For a Spark frame, leave out out and signals_out. Write the frame that comes back."
             )
         cluster = SparkApplication(wanted, log, history, signals, settings)
-        Reporter(listener).note(*notes, *cluster.notes)
+        reporter.note(*notes, *cluster.notes)
         shares = cluster.shares() if fail_on_drift else []
         scored = cluster.scored()
         _report_drift(shares, fail_on_drift, scored)
@@ -85,8 +85,8 @@ def apply(
         )
     file, signals_file = _destinations([out, signals_out], [log, history, rules], overwrite)
 
-    with applied(wanted, log, history, settings, file is None or is_parquet(file.name), listener) as result:
-        result.reporter.note(*notes)
+    with applied(wanted, log, history, settings, file is None or is_parquet(file.name), reporter) as result:
+        reporter.note(*notes)
         if signals_file is not None:
             write_file([result.losses], signals_file)
         if file is None:
@@ -119,7 +119,7 @@ def export(
     settings, notes = Settings.from_options(options, RoleOptions), list[str]()
     wanted = _adapted(rule_set_of(rules), freeze, omit_loss_rules, notes)
     query = export_query(wanted, dialect, Tables(table, history_table, signals_table), settings, notes)
-    Reporter(progress or ignore_progress).note(*notes)
+    Reporter(progress).note(*notes)
     return query
 
 

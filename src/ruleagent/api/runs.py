@@ -48,7 +48,7 @@ def discover(
         InputError: The log or a setting cannot be used, or the model's endpoint refuses a first call.
         LlmError: The endpoint failed later. The error's `run` holds the work up to then.
     """
-    request = request_for("discover", log, valid, test, rules, options)
+    request = request_for("discover", (log, valid, test), rules, options)
     search = partial(discover_rules, open_reasoner=reasoner_factory(request.settings))
     return execute(request, search, out, resume, overwrite, progress)
 
@@ -69,7 +69,7 @@ def check(
 
     The rules are not changed. The arguments are those of `discover`.
     """
-    request = request_for("check", log, valid, test, rules, options)
+    request = request_for("check", (log, valid, test), rules, options)
     return execute(request, measure_given_rules, out, resume, overwrite, progress)
 
 
@@ -89,7 +89,7 @@ def train(
 
     A `denoiser` is tce, deca, bod, dcf or pld. The other arguments are those of `discover`.
     """
-    request = request_for("train", log, valid, test, rules, options)
+    request = request_for("train", (log, valid, test), rules, options)
     return execute(request, take_given_rules, out, resume, overwrite, progress)
 
 

@@ -8,15 +8,15 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+from typer import Exit, Option, Typer, echo
 
 import ruleagent
 from ruleagent.cli import display, production, results
 from ruleagent.cli import options as opt
-from ruleagent.cli.terminal import announce, errors_as_messages, print_json, showing_progress
+from ruleagent.cli.terminal import announce, print_json, showing_progress
 from ruleagent.core.settings import CheckOptions, DiscoverOptions, LogOptions, TrainOptions
 
-app = typer.Typer(
+app = Typer(
     help="Discover readable rules for the interactions that mislead a recommender.",
     no_args_is_help=True,
     add_completion=False,
@@ -26,14 +26,14 @@ app = typer.Typer(
 
 def _print_version(asked: bool) -> None:
     if asked:
-        typer.echo(f"ruleagent {ruleagent.__version__}")
-        raise typer.Exit
+        echo(f"ruleagent {ruleagent.__version__}")
+        raise Exit
 
 
 @app.callback()
 def _root(
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
     # A terminal that cannot show an ID must not end the command.
@@ -51,32 +51,36 @@ def _announce(out: Path | None, quiet: bool) -> None:
 def _make_and_show(
     make: Callable[..., "ruleagent.Run"],
     out: Path | None,
-    resume: bool,
-    overwrite: bool,
-    as_json: bool,
-    quiet: bool,
+    *,
+    valid: opt.Valid = None,
+    test: opt.Test = None,
+    config: opt.Config = None,
+    resume: opt.Resume = False,
+    overwrite: opt.Overwrite = False,
+    as_json: opt.AsJson = False,
+    quiet: opt.Quiet = False,
+    **settings: Any,
 ) -> None:
-    with errors_as_messages():
-        failure = None
-        with showing_progress(quiet) as progress:
-            try:
-                run = make(out=out, resume=resume, overwrite=overwrite, progress=progress)
-            except ruleagent.LlmError as error:
-                run, failure = error.run, error
-        _announce(out, quiet)
-        if as_json:
-            print_json(run.summary)
-        else:
-            display.show_run(run)
-        if failure is not None:
-            raise failure
+    make = partial(make, valid=valid, test=test, **settings)
+    failure = None
+    with showing_progress(quiet) as progress:
+        try:
+            run = make(out=out, resume=resume, overwrite=overwrite, progress=progress)
+        except ruleagent.LlmError as error:
+            run, failure = error.run, error
+    _announce(out, quiet)
+    if as_json:
+        print_json(run.summary)
+    else:
+        display.show_run(run)
+    if failure is not None:
+        raise failure
 
 
-@app.command()
-@opt.with_settings("seed", "threads")
+@opt.command(app, "seed", "threads")
 def demo(
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The run folder. By default, a new temporary one.")
+        Path | None, Option(metavar="DIR", help="The run folder. By default, a new temporary one.")
     ] = None,
     overwrite: opt.Overwrite = False,
     *,
@@ -89,101 +93,66 @@ def demo(
 
     from ruleagent.api.demo import findings
 
-    with errors_as_messages():
-        shop = ruleagent.simulate_shop(seed=settings["seed"])
-        # As a file, so that the report names it as simulated, and its command can be repeated.
-        log = Path(tempfile.mkdtemp(prefix="ruleagent-demo-"), "simulated-shop.parquet")
-        pyarrow.parquet.write_table(shop.log, log)
-        out = out or log.with_name("run")
-        with showing_progress(quiet) as progress:
-            intro = "This shop log is simulated, with misclicks, bots and autoplay planted."
-            progress(ruleagent.Progress("result", f"{intro} Target: {shop.target}."))
-            run = ruleagent.discover(
-                log, target=shop.target, out=out, overwrite=overwrite, progress=progress, **settings
-            )
-        _announce(out, quiet)
-        found = findings(shop, run)
-        if as_json:
-            print_json(run.summary | {"simulated": True, "planted": [vars(finding) for finding in found]})
-        else:
-            display.show_run(run)
-            display.show_findings(found)
+    shop = ruleagent.simulate_shop(seed=settings["seed"])
+    # As a file, so that the report names it as simulated, and its command can be repeated.
+    log = Path(tempfile.mkdtemp(prefix="ruleagent-demo-"), "simulated-shop.parquet")
+    pyarrow.parquet.write_table(shop.log, log)
+    out = out or log.with_name("run")
+    with showing_progress(quiet) as progress:
+        intro = "This shop log is simulated, with misclicks, bots and autoplay planted."
+        progress(ruleagent.Progress("result", f"{intro} Target: {shop.target}."))
+        run = ruleagent.discover(
+            log, target=shop.target, out=out, overwrite=overwrite, progress=progress, **settings
+        )
+    _announce(out, quiet)
+    found = findings(shop, run)
+    if as_json:
+        print_json(run.summary | {"simulated": True, "planted": [vars(finding) for finding in found]})
+    else:
+        display.show_run(run)
+        display.show_findings(found)
 
 
-@app.command()
-@opt.with_settings(LogOptions)
+@opt.command(app, LogOptions)
 def inspect(log: opt.Log, *, config: opt.Config = None, as_json: opt.AsJson = False, **settings: Any) -> None:
     """Show how a log will be read, without training anything."""
-    with errors_as_messages():
-        report = ruleagent.inspect(log, **settings)
-        (print_json if as_json else display.show_inspection)(report)
+    report = ruleagent.inspect(log, **settings)
+    (print_json if as_json else display.show_inspection)(report)
 
 
-@app.command()
-@opt.with_settings(DiscoverOptions)
+@opt.command(app, DiscoverOptions, flags_of=_make_and_show)
 def discover(
     log: opt.Log,
     out: opt.Out,
-    rules: Annotated[Path | None, typer.Option(metavar="FILE", help="Start from this rule file.")] = None,
-    *,
-    valid: opt.Valid = None,
-    test: opt.Test = None,
-    config: opt.Config = None,
-    resume: opt.Resume = False,
-    overwrite: opt.Overwrite = False,
-    as_json: opt.AsJson = False,
-    quiet: opt.Quiet = False,
-    **settings: Any,
+    rules: Annotated[Path | None, Option(metavar="FILE", help="Start from this rule file.")] = None,
+    **flags: Any,
 ) -> None:
     """Find denoising rules, score every row, train on the cleaned log, and test whether it helped."""
-    make = partial(ruleagent.discover, log, rules=rules, valid=valid, test=test, **settings)
-    _make_and_show(make, out, resume, overwrite, as_json, quiet)
+    _make_and_show(partial(ruleagent.discover, log, rules=rules), out, **flags)
 
 
-@app.command()
-@opt.with_settings(CheckOptions)
+@opt.command(app, CheckOptions, flags_of=_make_and_show)
 def check(
     rules: opt.RuleFile,
     log: opt.Log,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Keep the run, with its report, in this folder.")
+        Path | None, Option(metavar="DIR", help="Keep the run, with its report, in this folder.")
     ] = None,
-    *,
-    valid: opt.Valid = None,
-    test: opt.Test = None,
-    config: opt.Config = None,
-    resume: opt.Resume = False,
-    overwrite: opt.Overwrite = False,
-    as_json: opt.AsJson = False,
-    quiet: opt.Quiet = False,
-    **settings: Any,
+    **flags: Any,
 ) -> None:
     """Test rules that you wrote or edited: what each is worth, and whether together they help."""
-    make = partial(ruleagent.check, rules, log, valid=valid, test=test, **settings)
-    _make_and_show(make, out, resume, overwrite, as_json, quiet)
+    _make_and_show(partial(ruleagent.check, rules, log), out, **flags)
 
 
-@app.command()
-@opt.with_settings(TrainOptions)
+@opt.command(app, TrainOptions, flags_of=_make_and_show)
 def train(
     log: opt.Log,
     out: opt.Out,
-    rules: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Weight the pairs by this rule file.")
-    ] = None,
-    *,
-    valid: opt.Valid = None,
-    test: opt.Test = None,
-    config: opt.Config = None,
-    resume: opt.Resume = False,
-    overwrite: opt.Overwrite = False,
-    as_json: opt.AsJson = False,
-    quiet: opt.Quiet = False,
-    **settings: Any,
+    rules: Annotated[Path | None, Option(metavar="FILE", help="Weight the pairs by this rule file.")] = None,
+    **flags: Any,
 ) -> None:
     """Tune, test and save a recommender with no search: plain, under rules, or with a rival denoiser."""
-    make = partial(ruleagent.train, log, rules=rules, valid=valid, test=test, **settings)
-    _make_and_show(make, out, resume, overwrite, as_json, quiet)
+    _make_and_show(partial(ruleagent.train, log, rules=rules), out, **flags)
 
 
 app.add_typer(production.app)

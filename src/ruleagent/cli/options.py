@@ -6,9 +6,10 @@ from pathlib import Path
 from types import NoneType
 from typing import Annotated, Any, Union, get_args, get_origin
 
-from typer import Argument, Option
+from typer import Argument, Option, Typer
 
 from ruleagent.cli.config import REPEATABLE, use_config
+from ruleagent.cli.terminal import errors_as_messages
 from ruleagent.core.settings import Settings
 
 Log = Annotated[
@@ -39,22 +40,27 @@ Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
 Command = Callable[..., None]
 
 
-def with_settings(*shown: type | str) -> Callable[[Command], Command]:
-    """Gives a command flags, which arrive in its `**settings`. Pass `...Options` classes, or names.
+def command(app: Typer, *shown: type | str, flags_of: Command | None = None) -> Callable[[Command], Command]:
+    """Adds a command whose errors show as messages, with a flag for each setting that is `shown`.
 
-    In --help they stand before the command's keyword-only flags.
+    Pass `...Options` classes, or names. It also gets the keyword-only flags of `flags_of`, a function that
+    several commands hand over to. All of these arrive in its `**` argument.
     """
     names = {name for each in shown for name in ([each] if isinstance(each, str) else each.__annotations__)}
+    flags = [_flag(name) for name in Settings.model_fields if name in names]
+    shared = signature(flags_of).parameters.values() if flags_of else ()
 
-    def decorate(command: Any) -> Any:
-        *own, _ = signature(command).parameters.values()
-        flags = [_flag(name) for name in sorted(names, key=list(Settings.model_fields).index)]
-        parameters = sorted([*flags, *own], key=lambda parameter: parameter.kind)
-        command.__signature__ = Signature(parameters)
-        command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return command
+    def add(function: Command) -> Command:
+        own = [each for each in signature(function).parameters.values() if each.kind != each.VAR_KEYWORD]
+        own += [each for each in shared if each.kind == each.KEYWORD_ONLY]
+        parameters = sorted([*flags, *own], key=lambda each: each.kind)
+        guarded: Any = errors_as_messages()(function)
+        guarded.__signature__ = Signature(parameters)
+        guarded.__annotations__ = {each.name: each.annotation for each in parameters}
+        app.command()(guarded)
+        return function
 
-    return decorate
+    return add
 
 
 def _flag(name: str) -> Parameter:

@@ -5,12 +5,12 @@ import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+from typer import Argument, Option, Typer
 
 import ruleagent
 from ruleagent.cli import display
 from ruleagent.cli import options as opt
-from ruleagent.cli.terminal import announce, errors_as_messages, print_json, showing_progress
+from ruleagent.cli.terminal import announce, print_json, showing_progress
 from ruleagent.core.settings import (
     DEFAULT_SIGNALS_TABLE,
     DEFAULT_TABLE,
@@ -19,33 +19,31 @@ from ruleagent.core.settings import (
     SampleOptions,
 )
 
-app = typer.Typer()
+app = Typer()
 
 Freeze = Annotated[
-    bool,
-    typer.Option("--freeze", help="Hold percentiles at the values that they had where the rules were found."),
+    bool, Option("--freeze", help="Hold percentiles at the values that they had where the rules were found.")
 ]
 OmitLossRules = Annotated[
-    bool, typer.Option("--omit-loss-rules", help="Leave out the rules that read loss history.")
+    bool, Option("--omit-loss-rules", help="Leave out the rules that read loss history.")
 ]
 
 
-@app.command()
-@opt.with_settings(ApplyOptions)
+@opt.command(app, ApplyOptions)
 def apply(
     rules: opt.RuleFile,
     log: opt.Log,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The .parquet, .csv or .tsv file to write.")],
+    out: Annotated[Path, Option(metavar="FILE", help="The .parquet, .csv or .tsv file to write.")],
     history: Annotated[
-        str | None, typer.Option(metavar="LOG", help="Earlier rows, which signals and percentiles cover too.")
+        str | None, Option(metavar="LOG", help="Earlier rows, which signals and percentiles cover too.")
     ] = None,
     freeze: Freeze = False,
     fail_on_drift: Annotated[
-        bool, typer.Option("--fail-on-drift", help="Exit with 1 if a rule's share of pairs has shifted much.")
+        bool, Option("--fail-on-drift", help="Exit with 1 if a rule's share of pairs has shifted much.")
     ] = False,
     omit_loss_rules: OmitLossRules = False,
     signals_out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write the loss signals, for an exported query.")
+        Path | None, Option(metavar="FILE", help="Also write the loss signals, for an exported query.")
     ] = None,
     *,
     overwrite: opt.OverwriteFile = False,
@@ -54,82 +52,72 @@ def apply(
     **settings: Any,
 ) -> None:
     """Weight every row of a log by a rule file, with no search, and compare each rule's share with before."""
-    with errors_as_messages():
-        failure = None
-        with showing_progress(quiet) as progress, warnings.catch_warnings():
-            # The summary says it better.
-            warnings.simplefilter("ignore", ruleagent.DriftWarning)
-            try:
-                summary = ruleagent.apply(
-                    rules,
-                    log,
-                    out=out,
-                    history=history,
-                    freeze=freeze,
-                    fail_on_drift=fail_on_drift,
-                    omit_loss_rules=omit_loss_rules,
-                    signals_out=signals_out,
-                    overwrite=overwrite,
-                    progress=progress,
-                    **settings,
-                )
-            except ruleagent.DriftError as error:
-                summary, failure = error.result, error
-        announce(f"Wrote {out}.", quiet)
-        (print_json if as_json else display.show_application)(summary)
-        if failure is not None:
-            raise failure
-        display.warn_of_drift(summary)
+    failure = None
+    with showing_progress(quiet) as progress, warnings.catch_warnings():
+        # The summary says it better.
+        warnings.simplefilter("ignore", ruleagent.DriftWarning)
+        try:
+            summary = ruleagent.apply(
+                rules,
+                log,
+                out=out,
+                history=history,
+                freeze=freeze,
+                fail_on_drift=fail_on_drift,
+                omit_loss_rules=omit_loss_rules,
+                signals_out=signals_out,
+                overwrite=overwrite,
+                progress=progress,
+                **settings,
+            )
+        except ruleagent.DriftError as error:
+            summary, failure = error.result, error
+    announce(f"Wrote {out}.", quiet)
+    (print_json if as_json else display.show_application)(summary)
+    if failure is not None:
+        raise failure
+    display.warn_of_drift(summary)
 
 
-@app.command()
-@opt.with_settings(RoleOptions)
+@opt.command(app, RoleOptions)
 def export(
     rules: opt.RuleFile,
-    dialect: Annotated[
-        str, typer.Option(metavar="NAME", help="duckdb, spark, postgres, bigquery or snowflake.")
-    ],
+    dialect: Annotated[str, Option(metavar="NAME", help="duckdb, spark, postgres, bigquery or snowflake.")],
     table: Annotated[
-        str, typer.Option(metavar="NAME", help="The log's table. Dots part it from its schema.")
+        str, Option(metavar="NAME", help="The log's table. Dots part it from its schema.")
     ] = DEFAULT_TABLE,
     history_table: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="Earlier rows, which signals and percentiles cover too."),
+        str | None, Option(metavar="NAME", help="Earlier rows, which signals and percentiles cover too.")
     ] = None,
     signals_table: Annotated[
-        str, typer.Option(metavar="NAME", help="The table of loss signals that apply --signals-out writes.")
+        str, Option(metavar="NAME", help="The table of loss signals that apply --signals-out writes.")
     ] = DEFAULT_SIGNALS_TABLE,
     freeze: Freeze = False,
     omit_loss_rules: OmitLossRules = False,
     **settings: Any,
 ) -> None:
     """Print one SQL query that adds ra_weight and ra_rule to each row of a table."""
-    with errors_as_messages():
-        with showing_progress(quiet=True) as progress:
-            query = ruleagent.export(
-                rules,
-                dialect=dialect,
-                table=table,
-                history_table=history_table,
-                signals_table=signals_table,
-                freeze=freeze,
-                omit_loss_rules=omit_loss_rules,
-                progress=progress,
-                **settings,
-            )
-        display.show_query(query)
+    with showing_progress(quiet=True) as progress:
+        query = ruleagent.export(
+            rules,
+            dialect=dialect,
+            table=table,
+            history_table=history_table,
+            signals_table=signals_table,
+            freeze=freeze,
+            omit_loss_rules=omit_loss_rules,
+            progress=progress,
+            **settings,
+        )
+    display.show_query(query)
 
 
-@app.command()
-@opt.with_settings(SampleOptions)
+@opt.command(app, SampleOptions)
 def sample(
     log: opt.Log,
-    top_users: Annotated[
-        int, typer.Option(metavar="N", help="How many of the users with the most items.")
-    ] = 100,
+    top_users: Annotated[int, Option(metavar="N", help="How many of the users with the most items.")] = 100,
     out: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="A .parquet, .csv or .tsv file. By default, CSV on stdout."),
+        Path | None, Option(metavar="FILE", help="A .parquet, .csv or .tsv file. By default, CSV on stdout.")
     ] = None,
     *,
     overwrite: opt.OverwriteFile = False,
@@ -139,36 +127,25 @@ def sample(
     """Take all rows of the most active users, to discover rules on before training on the full log."""
     from ruleagent.io.writing import write_tables
 
-    with errors_as_messages():
-        with showing_progress(quiet) as progress:
-            rows = ruleagent.sample(
-                log,
-                top_users=top_users,
-                out=out,
-                overwrite=overwrite,
-                progress=progress,
-                **settings,
-            )
-        if out is None:
-            write_tables([rows], sys.stdout.buffer, ".csv")
-        else:
-            announce(f"Wrote {rows.num_rows:,} rows to {out}.", quiet)
+    with showing_progress(quiet) as progress:
+        rows = ruleagent.sample(
+            log, top_users=top_users, out=out, overwrite=overwrite, progress=progress, **settings
+        )
+    if out is None:
+        write_tables([rows], sys.stdout.buffer, ".csv")
+    else:
+        announce(f"Wrote {rows.num_rows:,} rows to {out}.", quiet)
 
 
-@app.command()
-@opt.with_settings(RoleOptions, "date_order")
+@opt.command(app, RoleOptions, "date_order")
 def handover(
-    scored: Annotated[
-        str, typer.Argument(metavar="SCORED", help="A run folder, or a file that apply wrote.")
-    ],
+    scored: Annotated[str, Argument(metavar="SCORED", help="A run folder, or a file that apply wrote.")],
     out: Annotated[
         Path,
-        typer.Option(
-            metavar="FILE", help="NAME.npz for a SciPy matrix and its IDs, or NAME.inter for RecBole."
-        ),
+        Option(metavar="FILE", help="NAME.npz for a SciPy matrix and its IDs, or NAME.inter for RecBole."),
     ],
     rules: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A rule file that names a text file's columns.")
+        Path | None, Option(metavar="FILE", help="A rule file that names a text file's columns.")
     ] = None,
     *,
     overwrite: opt.OverwriteFile = False,
@@ -176,14 +153,13 @@ def handover(
     **settings: Any,
 ) -> None:
     """Write the cleaned log for implicit, LightFM or RecBole."""
-    with errors_as_messages():
-        if out.suffix not in (".npz", ".inter"):
-            raise ruleagent.InputError(f"Cannot tell the format of {out}. End its name in .npz or .inter.")
-        with showing_progress(quiet) as progress:
-            reading = {"rules": rules, "progress": progress, **settings}
-            if out.suffix == ".npz":
-                ruleagent.to_matrix(scored, **reading).save(out, overwrite=overwrite)
-            else:
-                ruleagent.to_recbole(scored, out, overwrite=overwrite, **reading)
-        ids = f", and its IDs to {out.with_suffix('.ids.json')}" if out.suffix == ".npz" else ""
-        announce(f"Wrote {out}{ids}.", quiet)
+    if out.suffix not in (".npz", ".inter"):
+        raise ruleagent.InputError(f"Cannot tell the format of {out}. End its name in .npz or .inter.")
+    with showing_progress(quiet) as progress:
+        reading = {"rules": rules, "progress": progress, **settings}
+        if out.suffix == ".npz":
+            ruleagent.to_matrix(scored, **reading).save(out, overwrite=overwrite)
+        else:
+            ruleagent.to_recbole(scored, out, overwrite=overwrite, **reading)
+    ids = f", and its IDs to {out.with_suffix('.ids.json')}" if out.suffix == ".npz" else ""
+    announce(f"Wrote {out}{ids}.", quiet)

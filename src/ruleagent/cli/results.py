@@ -3,48 +3,44 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+from typer import Option, Typer
 
 import ruleagent
 from ruleagent.cli import display
 from ruleagent.cli import options as opt
-from ruleagent.cli.terminal import announce, errors_as_messages, print_json
+from ruleagent.cli.terminal import announce, print_json
 from ruleagent.io.files import check_file_destination, new_file
 
-app = typer.Typer()
+app = Typer()
 
 
-@app.command()
+@opt.command(app)
 def explain(
     folder: opt.RunFolder,
-    user: Annotated[str, typer.Option(metavar="ID", help="A user ID, as in the log.")],
-    item: Annotated[str, typer.Option(metavar="ID", help="An item ID, as in the log.")],
+    user: Annotated[str, Option(metavar="ID", help="A user ID, as in the log.")],
+    item: Annotated[str, Option(metavar="ID", help="An item ID, as in the log.")],
     as_json: opt.AsJson = False,
 ) -> None:
     """Show why one user's rows with one item got their weight."""
-    with errors_as_messages():
-        run = ruleagent.load(folder)
-        rows = run.explain(user, item).to_pylist()
-        if as_json:
-            print_json(rows)
-        else:
-            display.show_explanation(run, rows)
+    run = ruleagent.load(folder)
+    rows = run.explain(user, item).to_pylist()
+    if as_json:
+        print_json(rows)
+    else:
+        display.show_explanation(run, rows)
 
 
-@app.command()
-@opt.with_settings("threads")
+@opt.command(app, "threads")
 def recommend(
     folder: opt.RunFolder,
-    user: Annotated[str | None, typer.Option(metavar="ID", help="For this user of the log.")] = None,
+    user: Annotated[str | None, Option(metavar="ID", help="For this user of the log.")] = None,
     item: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="For a new user who has this item. Repeatable.")
+        list[str] | None, Option(metavar="ID", help="For a new user who has this item. Repeatable.")
     ] = None,
-    everyone: Annotated[
-        bool, typer.Option("--all", help="For every user of the log. It needs --out.")
-    ] = False,
-    k: Annotated[int, typer.Option("-k", metavar="N", help="How many items.")] = 10,
+    everyone: Annotated[bool, Option("--all", help="For every user of the log. It needs --out.")] = False,
+    k: Annotated[int, Option("-k", metavar="N", help="How many items.")] = 10,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A .parquet, .csv or .tsv file to write.")
+        Path | None, Option(metavar="FILE", help="A .parquet, .csv or .tsv file to write.")
     ] = None,
     *,
     overwrite: opt.OverwriteFile = False,
@@ -55,41 +51,38 @@ def recommend(
     """Recommend unseen items from a run's model: for one user, a new user, or all."""
     from ruleagent.io.writing import is_parquet, write_file
 
-    with errors_as_messages():
-        if (user is not None) + bool(item) + everyone != 1:
-            raise ruleagent.InputError("Say for whom, with one of --user, --item and --all.")
-        if everyone and out is None:
-            raise ruleagent.InputError("--all writes a file. Name it with --out.")
-        if out is not None:
-            is_parquet(out.name)
-            check_file_destination(out, overwrite, folder.rglob("*"))
-        run = ruleagent.load(folder)
-        with display.showing_warnings():
-            if everyone:
-                table = run.recommend_all(k, **settings)
-            else:
-                table = run.recommend_for_items(item, k) if item else run.recommend(user, k)
-        if out is None:
-            (print_json if as_json else display.show_recommendations)(table.to_pylist())
+    if (user is not None) + bool(item) + everyone != 1:
+        raise ruleagent.InputError("Say for whom, with one of --user, --item and --all.")
+    if everyone and out is None:
+        raise ruleagent.InputError("--all writes a file. Name it with --out.")
+    if out is not None:
+        is_parquet(out.name)
+        check_file_destination(out, overwrite, folder.rglob("*"))
+    run = ruleagent.load(folder)
+    with display.showing_warnings():
+        if everyone:
+            table = run.recommend_all(k, **settings)
         else:
-            write_file([table], out)
-            announce(f"Wrote {table.num_rows:,} recommendations to {out}.", quiet)
+            table = run.recommend_for_items(item, k) if item else run.recommend(user, k)
+    if out is None:
+        (print_json if as_json else display.show_recommendations)(table.to_pylist())
+    else:
+        write_file([table], out)
+        announce(f"Wrote {table.num_rows:,} recommendations to {out}.", quiet)
 
 
-@app.command()
-@opt.with_settings("examples")
+@opt.command(app, "examples")
 def report(
     folder: opt.RunFolder,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The HTML file to write.")],
+    out: Annotated[Path, Option(metavar="FILE", help="The HTML file to write.")],
     *,
     overwrite: opt.OverwriteFile = False,
     quiet: opt.Quiet = False,
     **settings: Any,
 ) -> None:
     """Write a run's report again, such as with no IDs or rows, to share."""
-    with errors_as_messages():
-        check_file_destination(out, overwrite, (each for each in folder.rglob("*") if each.suffix != ".html"))
-        page = ruleagent.load(folder).report(**settings)
-        with new_file(out) as file:
-            file.write(page.encode())
-        announce(f"Wrote {out}.", quiet)
+    check_file_destination(out, overwrite, (each for each in folder.rglob("*") if each.suffix != ".html"))
+    page = ruleagent.load(folder).report(**settings)
+    with new_file(out) as file:
+        file.write(page.encode())
+    announce(f"Wrote {out}.", quiet)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 
 class ResultCache:
-    """This one keeps nothing."""
+    """This one keeps nothing. A workspace keeps them on disk."""
 
     def get_or_compute(self, compute: Callable[[], NDArray[Any]], *identity: object) -> NDArray[Any]:
         """`identity` is all that the result depends on, besides the run's log and settings."""

@@ -16,24 +16,19 @@ class Progress:
 Listener = Callable[[Progress], None]
 
 
-def ignore_progress(_: Progress) -> None:
-    """The listener of a caller who gave none."""
-
-
 @dataclass(frozen=True, eq=False)
 class Reporter:
-    """A listener that passes each note on only once, and keeps the notes for the summary."""
+    """Tells the caller's listener, if there is one. Each note is told once, and kept for the summary."""
 
-    listener: Listener
+    listener: Listener | None = None
     notes: list[str] = field(default_factory=list)
 
-    def __call__(self, progress: Progress) -> None:
-        if progress.kind == "note":
-            if progress.text in self.notes:
-                return
-            self.notes.append(progress.text)
-        self.listener(progress)
+    def tell(self, kind: Literal["doing", "result", "note"], text: str) -> None:
+        if self.listener is not None:
+            self.listener(Progress(kind, text))
 
     def note(self, *texts: str) -> None:
         for text in texts:
-            self(Progress("note", text))
+            if text not in self.notes:
+                self.notes.append(text)
+                self.tell("note", text)

@@ -100,7 +100,8 @@ def interpret(raw: RawTable, settings: Settings, like: Log | None = None, time_i
     if stale := [name for name in RESULT_COLUMNS if name in raw.cells.column_names]:
         raw = replace(raw, cells=raw.cells.drop_columns(stale))
         notes.append(f"Set aside {', '.join(stale)}: results of an earlier run are replaced, not read.")
-    roles = _roles(raw, settings, notes) if like is None else _roles_like(raw, like.rows.roles)
+    roles, guesses = find_roles(raw, settings) if like is None else (_roles_like(raw, like.rows.roles), [])
+    notes += guesses
     users, items = (read_ids(raw, name, notes) for name in (roles.user, roles.item))
     causes = np.full(raw.cells.num_rows, "", object)
     causes[items.missing], causes[users.missing] = "no item", "no user"
@@ -155,12 +156,6 @@ def interpret(raw: RawTable, settings: Settings, like: Log | None = None, time_i
     return Log(
         raw, typed, Events(roles, users, items, times, columns), causes, tuple(notes), parser.decimal, order
     )
-
-
-def _roles(raw: RawTable, settings: Settings, notes: list[str]) -> Roles:
-    roles, guesses = find_roles(raw, settings)
-    notes += guesses
-    return roles
 
 
 def _roles_like(raw: RawTable, known: Roles) -> Roles:

@@ -4,8 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from ruleagent.core.errors import InputError, missing_extra, suggest
-from ruleagent.core.model_settings import ModelSettings
-from ruleagent.core.settings import Device
+from ruleagent.core.settings import Device, ModelSettings
 from ruleagent.models.als import ALS_SPACE
 from ruleagent.models.base import ModelMaker, TuningSpace, changed
 from ruleagent.models.batched import BATCHED_MF_SPACE, BatchedModel

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.errors import InputError
-from ruleagent.core.model_settings import ModelSettings
+from ruleagent.core.settings import ModelSettings
 from ruleagent.data.events import Interactions
 from ruleagent.models.memory import aligned
 

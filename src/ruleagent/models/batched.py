@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from ruleagent.core.arrays import Floats, Ints, kernel
-from ruleagent.core.model_settings import ModelSettings
+from ruleagent.core.settings import ModelSettings
 from ruleagent.data.events import Interactions
 from ruleagent.models.adam import Adam
 from ruleagent.models.base import Embeddings, Erasure, Model, StepMaker, TuningSpace

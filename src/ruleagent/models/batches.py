@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ruleagent.core.arrays import Floats, Ints
-from ruleagent.core.model_settings import ModelSettings
 from ruleagent.core.random_streams import generator, stream
+from ruleagent.core.settings import ModelSettings
 from ruleagent.data.events import Interactions
 from ruleagent.models.base import Erasure
 from ruleagent.models.sampling import draw_epoch

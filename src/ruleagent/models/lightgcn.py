@@ -3,7 +3,7 @@
 import numpy as np
 
 from ruleagent.core.arrays import Floats
-from ruleagent.core.model_settings import ModelSettings
+from ruleagent.core.settings import ModelSettings
 from ruleagent.data.events import Interactions
 from ruleagent.models.base import TuningSpace
 from ruleagent.models.batched import BatchedModel

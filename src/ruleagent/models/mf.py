@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 
 from ruleagent.core.arrays import Floats
-from ruleagent.core.model_settings import ModelSettings
 from ruleagent.core.random_streams import generator
+from ruleagent.core.settings import ModelSettings
 from ruleagent.data.events import Interactions
 from ruleagent.models.base import Embeddings, Erasure, Model, StepMaker, TuningSpace
 from ruleagent.models.bpr import descend

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ruleagent.core.arrays import Floats
-from ruleagent.core.model_settings import ModelSettings
+from ruleagent.core.settings import ModelSettings
 from ruleagent.data.events import Interactions
 from ruleagent.models.base import Embeddings, Erasure, Model
 from ruleagent.models.batches import Batch, batches, initial_table

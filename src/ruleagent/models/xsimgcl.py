@@ -3,8 +3,8 @@
 import numpy as np
 
 from ruleagent.core.arrays import Floats, Ints, kernel
-from ruleagent.core.model_settings import ModelSettings
 from ruleagent.core.random_streams import generator
+from ruleagent.core.settings import ModelSettings
 from ruleagent.models.base import TuningSpace
 from ruleagent.models.batches import Batch
 from ruleagent.models.lightgcn import LightGcn

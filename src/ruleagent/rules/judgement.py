@@ -35,9 +35,7 @@ class Judgement:
 
 
 def judge(
-    rules: tuple[Rule, ...],
-    matcher: PairMatcher,
-    stand_ins: Mapping[Condition, Mask] | None = None,
+    rules: tuple[Rule, ...], matcher: PairMatcher, stand_ins: Mapping[Condition, Mask] | None = None
 ) -> Judgement:
     """A pair's weight is the lowest among the rules that fire, else 1. Of equals, the first decides.
 

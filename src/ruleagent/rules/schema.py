@@ -10,8 +10,7 @@ import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from ruleagent.core.errors import InputError, first_problem
-from ruleagent.core.model_settings import ModelSettings
-from ruleagent.core.settings import MOST_RULES, NO_COLUMN, DateOrder, Decimal, Settings
+from ruleagent.core.settings import MOST_RULES, NO_COLUMN, DateOrder, Decimal, ModelSettings, Settings
 from ruleagent.rules.conditions import Condition
 from ruleagent.rules.parser import parse_condition
 

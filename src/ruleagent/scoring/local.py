@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from sqlglot import exp
 
 from ruleagent.core.errors import InputError, RuleAgentError
-from ruleagent.core.progress import Listener, Progress, Reporter
+from ruleagent.core.progress import Reporter
 from ruleagent.core.settings import Settings
 from ruleagent.core.threads import Workers
 from ruleagent.data.log import NOT_KEPT, RESULT_COLUMNS, skip_reasons
@@ -47,13 +47,13 @@ class Application:
         engine: Database,
         typed: bool,
         threads: int,
-        listener: Listener,
+        reporter: Reporter,
     ) -> None:
         self._log, self._engine, self._typed = logs[0], engine, typed
-        self.frame, self.reporter = self._log.first.raw.frame, Reporter(listener)
+        self.frame, self._reporter = self._log.first.raw.frame, reporter
         self._skipped: Counter[str] = Counter()
         self._weights: Counter[str] = Counter()
-        self.reporter.note(*(note for log in logs for note in log.notes))
+        self._reporter.note(*(note for log in logs for note in log.notes))
         needs = Needs.of(rules)
         kinds = {name: self._log.kind(name, *logs[1:]) for name in needs.columns}
         log, history = [*(each.as_source(kinds) for each in logs), None][:2]
@@ -64,7 +64,7 @@ class Application:
         self._query = WeightQuery(rules, DUCKDB, log, history, losses)
         steps = self._query.pair_steps(explained=True, counted=True)
         self.losses = self._train(rules, needs, threads) if losses else None
-        listener(Progress("doing", "Computing signals"))
+        reporter.tell("doing", "Computing signals")
         engine.sql(DUCKDB.write(with_steps(steps, exp.select("*").from_(WEIGHTS)))).create(WEIGHTS)
         ((pairs, users, *shares),) = engine.execute(DUCKDB.write(self._query.shares({}))).fetchall()
         if not pairs:
@@ -73,7 +73,7 @@ class Application:
         self.shares: list[Share] = shares_of(rules, shares, users)
 
     def tables(self) -> Iterator[pa.Table]:
-        self.reporter(Progress("doing", "Writing each row's result"))
+        self._reporter.tell("doing", "Writing each row's result")
         rows = self._query.rows(self._query.steps_for_rows(), RESULT_COLUMNS, of_log(CAUSE))
         results = self._engine.sql(DUCKDB.write(rows.order_by(of_log(ROW)))).to_arrow_reader()
         waiting, done = results.schema.empty_table(), 0
@@ -103,7 +103,7 @@ class Application:
             )
         if self._skipped:
             causes = ", ".join(f"{count:,} {cause}" for cause, count in self._skipped.items())
-            self.reporter.note(
+            self._reporter.note(
                 f"Skipped rows of {self._log.first.raw.name}: {causes}. Their weight is empty."
             )
 
@@ -120,7 +120,7 @@ class Application:
             "columns": asdict(self._log.first.rows.roles),
             "rules": list(map(asdict, self.shares)),
             "drifted": any(share.drifted for share in self.shares),
-            "notes": self.reporter.notes,
+            "notes": self._reporter.notes,
         }
 
     def _compare_ids(self, log: query.Source, history: query.Source) -> None:
@@ -128,7 +128,7 @@ class Application:
             past = exp.select(key).from_(history.table)
             shared = exp.select("1").from_(log.table).where(exp.column(key).isin(query=past)).limit(1)
             if not self._engine.execute(DUCKDB.write(shared)).fetchall():
-                self.reporter.note(
+                self._reporter.note(
                     f"The history shares no {role} with the log. IDs are text, so 7 is not 7.0 or 007."
                 )
 
@@ -138,11 +138,11 @@ class Application:
 
         reference = rules.reference or untuned_reference()
         untuned = "" if rules.reference else " The rule file has no settings for it, so they are not tuned."
-        self.reporter.note(
+        self._reporter.note(
             f"The rules use {', '.join(map(write_term, needs.loss_signals))}, so {reference.model} is first "
             f"trained on the log, for {reference.epochs} epochs and in memory.{untuned}"
         )
-        self.reporter(Progress("doing", "Recording loss history"))
+        self._reporter.tell("doing", "Recording loss history")
         distinct = with_steps(self._query.event_steps(), exp.select(USER, ITEM).distinct().from_(EVENTS))
         ids = self._engine.sql(DUCKDB.write(distinct)).to_arrow_table()
         if not ids.num_rows:
@@ -159,11 +159,11 @@ class Application:
 
 @contextmanager
 def applied(
-    rules: RuleSet, log: Source, history: Source, settings: Settings, typed: bool, listener: Listener
+    rules: RuleSet, log: Source, history: Source, settings: Settings, typed: bool, reporter: Reporter
 ) -> Iterator[Application]:
     """With `typed`, the numbers of a text file come back as numbers, and otherwise as they were written."""
     needs, threads = Needs.of(rules), settings.thread_count
-    listener(Progress("doing", "Reading the log"))
+    reporter.tell("doing", "Reading the log")
     logs = [StagedLog(log, settings, needs, rules.columns)]
     if history is not None:
         try:
@@ -174,4 +174,4 @@ def applied(
         for number, each in enumerate(logs):
             each.stage(Path(folder, str(number)), Workers(threads), typed and number == 0)
         pa.default_memory_pool().release_unused()
-        yield Application(rules, logs, engine, typed, threads, listener)
+        yield Application(rules, logs, engine, typed, threads, reporter)

@@ -8,10 +8,9 @@ import numpy as np
 
 from ruleagent.core.arrays import Floats
 from ruleagent.core.errors import DivergedError, InputError
-from ruleagent.core.model_settings import ModelSettings
-from ruleagent.core.progress import Listener, Progress
+from ruleagent.core.progress import Reporter
 from ruleagent.core.random_streams import stream
-from ruleagent.core.settings import Settings
+from ruleagent.core.settings import ModelSettings, Settings
 from ruleagent.core.threads import Workers
 from ruleagent.data.events import Interactions, Pairs
 from ruleagent.data.holdout import Holdout
@@ -71,10 +70,10 @@ def choose(
     seed: int,
     effort: Effort,
     workers: Workers,
-    listener: Listener,
+    reporter: Reporter,
 ) -> Backbone:
     def tuned(space: TuningSpace[Any]) -> Tuned[Any]:
-        listener(Progress("doing", f"Tuning plain {space.start.model} on validation"))
+        reporter.tell("doing", f"Tuning plain {space.start.model} on validation")
         return tune(
             validation,
             [np.ones(len(validation.train))],
@@ -87,17 +86,17 @@ def choose(
     results: dict[str, Tuned[Any]] = {}
     for space in spaces:
         results[space.start.model] = result = tuned(space)
-        listener(Progress("result", _describe(result)))
+        reporter.tell("result", _describe(result))
     considered = {name: result.ndcg for name, result in results.items()}
     # A small validation part is a lottery, and flatters whichever model had the most settings to tune on it.
     if len(results) > 1 and effort.level == "full" and (folds := [held for _, held in inner_folds()]):
-        listener(Progress("doing", "Comparing the models on folds of the training part"))
+        reporter.tell("doing", "Comparing the models on folds of the training part")
         considered = {name: _pooled(each, validation, folds, seed, workers) for name, each in results.items()}
         scores = ", ".join(f"{name} {ndcg:.4f}" for name, ndcg in considered.items())
-        listener(Progress("result", f"NDCG@20 with {len(folds)} more fold(s): {scores}."))
+        reporter.tell("result", f"NDCG@20 with {len(folds)} more fold(s): {scores}.")
     best = results[max(considered, key=considered.__getitem__)]
     if len(results) > 1:
-        listener(Progress("result", f"Chose {best.settings.model}."))
+        reporter.tell("result", f"Chose {best.settings.model}.")
     source = best
     if isinstance(best.settings, RefitSettings):
         source = results.get("mf") or tuned(tuning_space("mf"))

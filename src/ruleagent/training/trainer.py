@@ -8,8 +8,8 @@ import numpy as np
 
 from ruleagent.core.arrays import Floats
 from ruleagent.core.errors import DivergedError
-from ruleagent.core.model_settings import ModelSettings
 from ruleagent.core.random_streams import stream
+from ruleagent.core.settings import ModelSettings
 from ruleagent.core.threads import stop_if_abandoned
 from ruleagent.data.events import Interactions
 from ruleagent.data.holdout import Holdout

@@ -9,8 +9,8 @@ import numpy as np
 
 from ruleagent.core.arrays import Floats
 from ruleagent.core.errors import DivergedError
-from ruleagent.core.model_settings import ModelSettings
 from ruleagent.core.random_streams import stream
+from ruleagent.core.settings import ModelSettings
 from ruleagent.core.threads import Workers
 from ruleagent.data.holdout import Holdout
 from ruleagent.models.base import SettingsT, TuningSpace, changed

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ruleagent.core.arrays import Floats, Ints, Mask
-from ruleagent.core.progress import Listener, Progress
+from ruleagent.core.progress import Reporter
 from ruleagent.core.random_streams import generator, stream
 from ruleagent.core.threads import Workers
 from ruleagent.data.holdout import Holdout
@@ -67,7 +67,7 @@ class ArmComparison:
     seed: int
     effort: Effort
     workers: Workers
-    listener: Listener
+    reporter: Reporter
 
     def plain(self) -> TunedArm:
         return TunedArm(self.tuned_plain, lambda _: np.ones(len(self.test.train)))
@@ -108,7 +108,7 @@ class ArmComparison:
             partial(self._rank, tuned_arms[name], repeat, repeat == 0 and name in with_coverage)
             for name, repeat in fits
         ]
-        self.listener(Progress("doing", "Verdict: scoring on test, and refitting on all rows"))
+        self.reporter.tell("doing", "Verdict: scoring on test, and refitting on all rows")
         jobs.append(refit)
         *results, model = self.workers.map(lambda job: job(), jobs)
         arms = {}
@@ -119,14 +119,9 @@ class ArmComparison:
         return arms, model
 
     def _tune(self, name: str, weightings: list[Floats], space: TuningSpace[Any] | None = None) -> Tuned[Any]:
-        self.listener(Progress("doing", f"Verdict: tuning the {name} arm on validation"))
+        self.reporter.tell("doing", f"Verdict: tuning the {name} arm on validation")
         return tune(
-            self.validation,
-            weightings,
-            space or self.tuned_plain.space,
-            self.seed,
-            self.workers,
-            self.effort,
+            self.validation, weightings, space or self.tuned_plain.space, self.seed, self.workers, self.effort
         )
 
     def _rank(self, arm: TunedArm, repeat: int, with_coverage: bool) -> tuple[Ranking, float | None]:

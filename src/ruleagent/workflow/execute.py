@@ -8,7 +8,7 @@ from typing import Any
 from ruleagent._version import __version__
 from ruleagent.core.cache import ResultCache, digest
 from ruleagent.core.errors import InputError, LlmError
-from ruleagent.core.progress import Listener, Progress, ignore_progress
+from ruleagent.core.progress import Listener, Reporter
 from ruleagent.core.settings import FREE_TO_CHANGE
 from ruleagent.io.reading import source_files
 from ruleagent.runs.run import Run
@@ -28,14 +28,14 @@ def execute(
     overwrite: bool = False,
     listener: Listener | None = None,
 ) -> Run:
-    listener = listener or ignore_progress
+    reporter = Reporter(listener)
 
     def read() -> Inputs:
-        listener(Progress("doing", "Reading the log"))
+        reporter.tell("doing", "Reading the log")
         return read_inputs(request.log, request.settings, request.valid, request.test, request.rules.columns)
 
     def steps(inputs: Inputs, cache: ResultCache) -> Run:
-        prepared = prepare(request, inputs, cache, listener)
+        prepared = prepare(request, inputs, cache, reporter)
         return finish(prepared, search(prepared))
 
     if out is None:
@@ -46,11 +46,11 @@ def execute(
     with workspace(Path(out).expanduser(), resume, overwrite, files) as space:
         inputs = read()
         if finished := space.begin(_identity(request, inputs)):
-            listener(Progress("note", f"The run in {out} had already finished."))
+            reporter.tell("note", f"The run in {out} had already finished.")
             return finished
         if resume:
             start = "Going on from the work" if space.had_work else "Starting afresh: there is no work"
-            listener(Progress("note", f"{start} in {space.folder}."))
+            reporter.tell("note", f"{start} in {space.folder}.")
         run = steps(inputs, space)
         space.save(run)
         return _unless_cut_short(run, f" The work so far is in {out}.")

@@ -4,7 +4,6 @@ from functools import partial
 
 from ruleagent.core.arrays import Floats, Mask
 from ruleagent.core.errors import InputError
-from ruleagent.core.progress import Progress
 from ruleagent.core.random_streams import stream
 from ruleagent.models.base import Scorer
 from ruleagent.models.denoisers import describe_effect
@@ -20,22 +19,16 @@ from ruleagent.signals.losses import mean_loss
 from ruleagent.training.trainer import fit_scorer
 from ruleagent.verdict.arms import Arm, ArmComparison
 from ruleagent.workflow.notes import notes_on_bare_columns, notes_on_shares
-from ruleagent.workflow.plain_model import matcher_on
-from ruleagent.workflow.prepare import Prepared
+from ruleagent.workflow.prepare import Prepared, matcher_on
 from ruleagent.workflow.search import SearchResult, rule_file
 from ruleagent.workflow.summary import describe_rules, summarise
 
 
 def finish(prepared: Prepared, found: SearchResult) -> Run:
-    split, settings, log, reporter = (
-        prepared.split,
-        prepared.request.settings,
-        prepared.inputs.log,
-        prepared.reporter,
-    )
+    split, settings, log, reporter = prepared.split, prepared.settings, prepared.inputs.log, prepared.reporter
     rules, plain, train, discovery = found.rules, found.plain, found.matcher, found.discovery
     reporter.note(*notes_on_bare_columns(conditions_in(rules), prepared.inputs.matcher))
-    reporter(Progress("doing", "Recording loss history on all rows"))
+    reporter.tell("doing", "Recording loss history on all rows")
     # With a test file the two can be the same pairs, which are then trained on only once.
     with_losses = {split.train_and_valid: read_losses(conditions_in(rules)), split.everything: True}
     matchers = plain.workers.map(lambda pairs: matcher_on(pairs, plain, with_losses[pairs]), with_losses)
@@ -58,17 +51,15 @@ def finish(prepared: Prepared, found: SearchResult) -> Run:
     scores = reviews.confidence(confidence(final.weights, support), split.everything)
     evidence = None
     if found.worth is not None:
-        evidence = gather(
-            Judged(log, everything, final, scores, reviews), arms, split.test, settings.examples
-        )
+        judged = Judged(log, everything, final, scores, reviews)
+        evidence = gather(judged, arms, split.test, settings.examples)
         evidence["request"] = prepared.request.to_json(log.raw.name)
     # It is the largest array of a run, and the rows need its room.
     everything.signals.release_loss_history()
     rows = Rows.judged(log, everything, final, scores, reviews)
     pair_of_row = split.everything.of_event[: len(prepared.inputs.pairs.events)]
-    summary = summarise(
-        prepared, found, arms, describe_rules(searched, final, pair_of_row, found.worth or {})
-    )
+    described = describe_rules(searched, final, pair_of_row, found.worth or {})
+    summary = summarise(prepared, found, arms, described)
     recommender = Recommender.of(model, split.everything, final.weights, log)
     actions = [step.to_json() for step in discovery.steps] if discovery else []
     exchanges = list(discovery.usage.exchanges) if discovery else []
@@ -83,20 +74,10 @@ def _compare(
     final_weights: Floats,
 ) -> tuple[dict[str, Arm], Scorer]:
     """The arms and the last refit. Each two arrays are of train, and of train plus validation."""
-    split, settings, plain, reporter = (
-        prepared.split,
-        prepared.request.settings,
-        found.plain,
-        prepared.reporter,
-    )
+    split, settings, reporter = prepared.split, prepared.settings, prepared.reporter
+    plain, workers = found.plain.backbone.plain, found.plain.workers
     comparison = ArmComparison(
-        split.validation,
-        split.test,
-        plain.backbone.plain,
-        settings.seed,
-        prepared.effort,
-        plain.workers,
-        reporter,
+        split.validation, split.test, plain, settings.seed, prepared.effort, workers, reporter
     )
     tuned = {"plain": comparison.plain()}
     if settings.denoiser is not None:
@@ -108,7 +89,6 @@ def _compare(
         tuned["target_only"] = comparison.target_only(*on_target)
     chosen, key = tuned.get("cleaned", tuned["plain"]).tuned.settings, stream(settings.seed, "refit")
     refit = partial(fit_scorer, split.everything.interactions, final_weights, chosen, key)
-    arms, model = comparison.score(
-        tuned, refit, with_coverage=() if found.worth is None else ("plain", "cleaned")
-    )
+    with_coverage = () if found.worth is None else ("plain", "cleaned")
+    arms, model = comparison.score(tuned, refit, with_coverage)
     return dict.fromkeys(("plain", "cleaned"), arms["plain"]) | arms, model

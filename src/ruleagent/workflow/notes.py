@@ -12,7 +12,6 @@ from ruleagent.rules.judgement import Judgement
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.signals.catalogue import BARE_NAMES, write_term
 from ruleagent.signals.terms import Column
-from ruleagent.workflow.facts import log_facts
 from ruleagent.workflow.reading import Inputs
 from ruleagent.workflow.splitting import LEAST_SCORED_USERS, Split
 
@@ -22,7 +21,7 @@ _NOTABLE_SHIFT = 0.1
 
 
 def headline(inputs: Inputs) -> str:
-    facts = log_facts(inputs)
+    facts = inputs.facts()
     roles = ", ".join(f"{role} = {name}" for role, name in facts["columns"].items() if name is not None)
     counts = "{rows:,} rows, {users:,} users, {items:,} items, {pairs:,} pairs".format(**facts)
     return f"Read {inputs.log.raw.name}: {counts} ({roles})."

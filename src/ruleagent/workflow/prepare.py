@@ -1,20 +1,28 @@
-"""The first step of a run: the split, and all else that can be settled without training."""
+"""The first step of a run: the split and the checks, which are quick, and then the plain model."""
 
 import time
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from ruleagent.core.cache import ResultCache
-from ruleagent.core.progress import Listener, Progress, Reporter
+from ruleagent.core.progress import Reporter
+from ruleagent.core.random_streams import stream
+from ruleagent.core.settings import Device, Settings
 from ruleagent.core.threads import Workers
-from ruleagent.models.base import TuningSpace
-from ruleagent.training.backbone import candidates
+from ruleagent.data.events import Pairs
+from ruleagent.models.base import TuningSpace, changed
+from ruleagent.rules.matching import PairMatcher
+from ruleagent.rules.schema import Reference
+from ruleagent.signals.table import SignalTable
+from ruleagent.training.backbone import Backbone, candidates, choose
 from ruleagent.training.effort import Effort, effort_for
+from ruleagent.training.trainer import loss_history, reference_settings
 from ruleagent.workflow.notes import headline, notes_on_inputs
 from ruleagent.workflow.reading import Inputs
-from ruleagent.workflow.refusals import require_matching_target, require_scored_users
+from ruleagent.workflow.refusals import require_matching_target, require_scored_users, require_usable_rules
 from ruleagent.workflow.request import Request
-from ruleagent.workflow.splitting import Split, split_inputs
+from ruleagent.workflow.splitting import Split, inner_folds, split_inputs
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,10 +37,14 @@ class Prepared:
     reporter: Reporter
     started: float
 
+    @property
+    def settings(self) -> Settings:
+        return self.request.settings
 
-def prepare(request: Request, inputs: Inputs, cache: ResultCache, listener: Listener) -> Prepared:
-    started, settings, reporter = time.monotonic(), request.settings, Reporter(listener)
-    reporter(Progress("result", headline(inputs)))
+
+def prepare(request: Request, inputs: Inputs, cache: ResultCache, reporter: Reporter) -> Prepared:
+    started, settings = time.monotonic(), request.settings
+    reporter.tell("result", headline(inputs))
     require_matching_target(inputs, settings.target)
     split = split_inputs(inputs, settings, None if request.command == "train" else settings.max_search_pairs)
     require_scored_users(split)
@@ -41,3 +53,36 @@ def prepare(request: Request, inputs: Inputs, cache: ResultCache, listener: List
     effort = effort_for(settings.effort, len(split.train))
     workers = Workers(settings.thread_count, request.own_model is None and settings.device is None, cache)
     return Prepared(request, inputs, split, effort, spaces, workers, reporter, started)
+
+
+@dataclass(frozen=True, eq=False)
+class PlainModel:
+    """On the log as it is: what rules must beat, and where their loss signals come from."""
+
+    backbone: Backbone
+    reference: Reference
+    device: Device | None
+    # No more of them than this model leaves memory for.
+    workers: Workers
+
+
+def tune_plain_model(prepared: Prepared) -> PlainModel:
+    """Apart from `prepare`, so that a language model's endpoint can be tried before any training."""
+    given, settings, split = prepared.request.rules, prepared.settings, prepared.split
+    require_usable_rules(given.rules, prepared.inputs.matcher)
+    folds, workers = partial(inner_folds, split), prepared.workers
+    chosen = choose(
+        prepared.spaces, split.validation, folds, settings.seed, prepared.effort, workers, prepared.reporter
+    )
+    tuned = Reference(**reference_settings(chosen.with_losses).model_dump(), seed=settings.seed)
+    workers = workers.at_most(chosen.plain.space.most_threads)
+    return PlainModel(chosen, given.reference or tuned, settings.device, workers)
+
+
+def matcher_on(pairs: Pairs, plain: PlainModel, with_losses: bool) -> PairMatcher:
+    """Losses come from a reference training on these very pairs."""
+    history = None
+    if with_losses:
+        reference = changed(plain.reference, device=plain.device)
+        history = loss_history(pairs.interactions, reference, stream(reference.seed, "reference"))
+    return PairMatcher(SignalTable(pairs, history, plain.workers.threads))

@@ -1,7 +1,8 @@
 """From the caller's files or frames to kept rows and their pairs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import pyarrow as pa
 
@@ -38,6 +39,18 @@ class Inputs:
     on_target: Mask | None
     # For a Spark frame, the share of its users that were collected.
     spark_share: float | None
+
+    def facts(self) -> dict[str, Any]:
+        return {
+            "rows": len(self.log.rows),
+            "skipped_rows": len(self.log.rows) - len(self.pairs.events),
+            "skipped_by_cause": self.log.skipped_by_cause(),
+            "first_skipped": self.log.first_skipped(),
+            "users": self.pairs.interactions.n_users,
+            "items": self.pairs.interactions.n_items,
+            "pairs": len(self.pairs),
+            "columns": asdict(self.log.rows.roles),
+        }
 
 
 def read_inputs(

@@ -46,12 +46,7 @@ class Request:
 
 
 def request_for(
-    command: Command,
-    log: Source,
-    valid: Source,
-    test: Source,
-    rules: Rules | None,
-    options: Mapping[str, object],
+    command: Command, logs: tuple[Source, Source, Source], rules: Rules | None, options: Mapping[str, object]
 ) -> Request:
     given = RuleSet() if rules is None else rule_set_of(rules)
     if command == "check" and not given.rules:
@@ -65,4 +60,4 @@ def request_for(
     settings = Settings.from_options(values, _OPTIONS[command])
     if settings.denoiser is not None and given.rules:
         raise InputError("Pass --rules or --denoiser, not both.")
-    return Request(command, settings, log, valid, test, rules, given, own)
+    return Request(command, settings, *logs, rules, given, own)

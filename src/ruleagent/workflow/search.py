@@ -13,16 +13,13 @@ from ruleagent.agent.trials.acceptance import broken_limit
 from ruleagent.agent.trials.funnel import Funnel
 from ruleagent.agent.trials.runner import Fold, TrialRunner
 from ruleagent.core.errors import InputError
-from ruleagent.core.progress import Progress
 from ruleagent.data.events import positions
 from ruleagent.rules.conditions import read_losses
 from ruleagent.rules.editing import Tree, renumbered
 from ruleagent.rules.judgement import judge
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import Columns, RuleSet, conditions_in
-from ruleagent.workflow.facts import log_facts
-from ruleagent.workflow.plain_model import PlainModel, matcher_on, tune_plain_model
-from ruleagent.workflow.prepare import Prepared
+from ruleagent.workflow.prepare import PlainModel, Prepared, matcher_on, tune_plain_model
 from ruleagent.workflow.splitting import inner_folds
 
 
@@ -39,12 +36,12 @@ class SearchResult:
 
 def discover_rules(prepared: Prepared, open_reasoner: ReasonerFactory) -> SearchResult:
     """It starts from the request's rules."""
-    settings, split, reporter = prepared.request.settings, prepared.split, prepared.reporter
+    settings, split, reporter = prepared.settings, prepared.split, prepared.reporter
     context = ReasonerContext(
-        settings, log_facts(prepared.inputs), split.train_and_valid, len(split.train), reporter
+        settings, prepared.inputs.facts(), split.train_and_valid, len(split.train), reporter
     )
     with open_reasoner(context) as reasoner:
-        plain = tune_plain_model(prepared)
+        plain, cache = tune_plain_model(prepared), prepared.workers.cache
         runner = _trial_runner(prepared, plain, with_losses=True)
         matcher, start = runner.validation.matcher, renumbered(prepared.request.rules.rules)
         profile = _profile(prepared, reasoner.withheld, matcher)
@@ -52,7 +49,7 @@ def discover_rules(prepared: Prepared, open_reasoner: ReasonerFactory) -> Search
             raise InputError(
                 f"The search cannot start from this rule file: {why}. To test it as it is, use check."
             )
-        reporter(Progress("doing", "Starting the agent"))
+        reporter.tell("doing", "Starting the agent")
         discovery = run_agent(
             profile,
             reasoner,
@@ -60,10 +57,8 @@ def discover_rules(prepared: Prepared, open_reasoner: ReasonerFactory) -> Search
             start=start,
             max_actions=settings.max_actions,
             max_seconds=settings.max_seconds,
-            listener=reporter,
-            on_change=lambda rules: plain.workers.cache.keep_rules(
-                rule_file(prepared, plain, rules).to_yaml()
-            ),
+            reporter=reporter,
+            on_change=lambda rules: cache.keep_rules(rule_file(prepared, plain, rules).to_yaml()),
         )
     return SearchResult(plain, discovery.rules, matcher, discovery.worth, discovery)
 
@@ -71,49 +66,37 @@ def discover_rules(prepared: Prepared, open_reasoner: ReasonerFactory) -> Search
 def measure_given_rules(prepared: Prepared) -> SearchResult:
     rules, plain = prepared.request.rules.rules, tune_plain_model(prepared)
     runner = _trial_runner(prepared, plain, read_losses(conditions_in(rules)))
-    prepared.reporter(Progress("doing", "Training without each rule in turn"))
+    prepared.reporter.tell("doing", "Training without each rule in turn")
     return SearchResult(plain, rules, runner.validation.matcher, Funnel(runner, rules).worth_of_each_rule())
 
 
 def take_given_rules(prepared: Prepared) -> SearchResult:
     rules, plain = prepared.request.rules.rules, tune_plain_model(prepared)
-    return SearchResult(
-        plain, rules, matcher_on(prepared.split.train, plain, read_losses(conditions_in(rules)))
-    )
+    matcher = matcher_on(prepared.split.train, plain, read_losses(conditions_in(rules)))
+    return SearchResult(plain, rules, matcher)
 
 
 def rule_file(prepared: Prepared, plain: PlainModel, rules: Tree) -> RuleSet:
-    reading, log = (
-        prepared.request.settings.model_dump(include={"target", "keep", "derive"}),
-        prepared.inputs.log,
-    )
+    reading, log = prepared.settings.model_dump(include={"target", "keep", "derive"}), prepared.inputs.log
     columns = Columns(**asdict(log.rows.roles), date_order=log.date_order, decimal=log.decimal)
     return RuleSet(**reading, columns=columns, reference=plain.reference, rules=rules)
 
 
 def _trial_runner(prepared: Prepared, plain: PlainModel, with_losses: bool) -> TrialRunner:
-    settings, split = prepared.request.settings, prepared.split
-    prepared.reporter(Progress("doing", "Computing signals"))
+    settings, split = prepared.settings, prepared.split
+    prepared.reporter.tell("doing", "Computing signals")
     parts = [(split.train, split.validation), *inner_folds(split)]
     matchers = plain.workers.map(lambda part: matcher_on(part[0], plain, with_losses), parts)
-    folds = [
-        Fold(
-            holdout,
-            matcher,
-            positions(pairs.user_ids, split.train.user_ids)[np.unique(holdout.relevant.users)],
-        )
-        for (pairs, holdout), matcher in zip(parts, matchers, strict=True)
-    ]
+    folds = []
+    for (pairs, holdout), matcher in zip(parts, matchers, strict=True):
+        numbers = positions(pairs.user_ids, split.train.user_ids)
+        folds.append(Fold(holdout, matcher, numbers[np.unique(holdout.relevant.users)]))
     models = (plain.backbone.plain.settings, plain.backbone.with_losses)
     return TrialRunner(folds, *models, settings.eraser_alpha, settings.seed, plain.workers, prepared.effort)
 
 
 def _profile(prepared: Prepared, withheld: tuple[str, ...], matcher: PairMatcher) -> Profile:
-    settings, target, train = (
-        prepared.request.settings,
-        prepared.split.target,
-        prepared.split.train.interactions,
-    )
+    settings, target, train = prepared.settings, prepared.split.target, prepared.split.train.interactions
     return Profile(
         train.n_users,
         train.n_items,

@@ -1,6 +1,7 @@
 """Training, validation and test parts, and which of the held-out pairs count as relevant."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +33,15 @@ class Split:
     validation: Holdout
     test: Holdout
     validation_was_given: bool
+
+    def facts(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "users": self.sample.pairs.interactions.n_users,
+            "training_pairs": len(self.train),
+            "validation": self.validation.counts(),
+            "test": self.test.counts(),
+        }
 
 
 def split_inputs(inputs: Inputs, settings: Settings, most_pairs: int | None = None) -> Split:

@@ -11,7 +11,6 @@ from ruleagent.core.arrays import Ints
 from ruleagent.rules.judgement import Judgement
 from ruleagent.verdict.arms import Arm
 from ruleagent.verdict.decision import Margin, decide, sentence
-from ruleagent.workflow.facts import log_facts, split_facts
 from ruleagent.workflow.prepare import Prepared
 from ruleagent.workflow.search import SearchResult
 
@@ -34,10 +33,10 @@ def summarise(
         "rules": rules,
         "arms": {name: _describe_arm(arm) for name, arm in arms.items()},
         "models": found.plain.backbone.considered,
-        "data": log_facts(prepared.inputs) | {"split": split_facts(prepared.split)},
+        "data": prepared.inputs.facts() | {"split": prepared.split.facts()},
         "search": discovery and _describe_search(discovery),
         "llm": discovery and _describe_llm(discovery),
-        "settings": prepared.request.settings.model_dump(mode="json"),
+        "settings": prepared.settings.model_dump(mode="json"),
         "effort": prepared.effort.level,
         "notes": prepared.reporter.notes,
         "ruleagent_version": __version__,

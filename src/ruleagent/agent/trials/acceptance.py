@@ -150,12 +150,8 @@ def placebo(rules: Tree, reviews: Reviews, clause: Condition, key: int, matcher:
     A meaningless clause can pay merely by lowering weights that were too high. It cannot beat this.
     """
     holds = matcher.mask(clause)
-    if_true, if_false = (
-        reviews.over(
-            judge(rules, matcher, {clause: np.full(len(holds), value)}), matcher.signals.pairs
-        ).weights
-        for value in (True, False)
-    )
+    judged = (judge(rules, matcher, {clause: np.full(len(holds), value)}) for value in (True, False))
+    if_true, if_false = (reviews.over(each, matcher.signals.pairs).weights for each in judged)
     # Shuffled only among pairs for which the clause has the same consequence.
     shuffled = np.empty_like(holds)
     shuffled[np.lexsort((if_true, if_false))] = holds[

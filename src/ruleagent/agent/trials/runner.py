@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from ruleagent.agent.memory import Effect
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.errors import DivergedError
-from ruleagent.core.model_settings import ModelSettings
 from ruleagent.core.random_streams import stream
+from ruleagent.core.settings import ModelSettings
 from ruleagent.core.threads import Workers
 from ruleagent.data.holdout import Holdout
 from ruleagent.evaluation.metrics import Ranking
@@ -139,7 +139,10 @@ class TrialRunner:
             weights = weighting.weights_on(fold.matcher)
             model = control if weighting is in_force else partial(erased, weights)
             return self._measure(
-                fold, lambda: rank_held_out(fold.holdout, finite_embeddings(model())), *identity, weights
+                fold,
+                lambda: rank_held_out(fold.holdout, finite_embeddings(model())),
+                *identity,
+                weights,
             )
 
         def losses(key: int) -> Floats:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ruleagent.core.errors import InputError, missing_extra, suggest
-from ruleagent.core.model_settings import ModelSettings
+from ruleagent.core.settings import ModelSettings
 from ruleagent.models import GRADIENT_MODELS
 from ruleagent.models.base import TuningSpace
 from ruleagent.models.denoisers.base import Denoiser

@@ -16,6 +16,7 @@ from ruleagent.agent.reasoners.llm.replies import (
     Greeting,
     RuleReflection,
 )
+from ruleagent.core.progress import Reporter
 from ruleagent.core.settings import Settings
 
 READY = Greeting(ready=True)
@@ -29,7 +30,7 @@ def connect(server, tmp_path):
 
     def connect(most_calls=20, **options):
         settings = Settings(**{"llm": "tiny", "base_url": server.url, "llm_cache": tmp_path, **options})
-        clients.append(Client(settings, most_calls, notes.append))
+        clients.append(Client(settings, most_calls, Reporter(notes.append)))
         return clients[-1]
 
     connect.notes = notes

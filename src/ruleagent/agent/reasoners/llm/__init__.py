@@ -18,7 +18,7 @@ from ruleagent.agent.reasoners.llm.replies import Planning, RuleReflection
 from ruleagent.agent.reasoners.llm.reviewing import ReviewQueue, question_on
 from ruleagent.agent.trials.screening import Screen
 from ruleagent.core.errors import InputError
-from ruleagent.core.progress import Listener, Progress
+from ruleagent.core.progress import Reporter
 from ruleagent.core.random_streams import stream
 from ruleagent.core.settings import DEFAULT_REVIEW, Settings
 from ruleagent.rules.reviews import Review
@@ -37,13 +37,13 @@ class LlmReasoner:
     name = "llm"
     withheld: tuple[str, ...] = ()
 
-    def __init__(self, settings: Settings, training_pairs: int, listener: Listener) -> None:
-        self._settings, self._listener, self._model = settings, listener, str(settings.llm)
+    def __init__(self, settings: Settings, training_pairs: int, reporter: Reporter) -> None:
+        self._settings, self._reporter, self._model = settings, reporter, str(settings.llm)
         self._about = f"The log's owner says: {one_line(settings.about, 10**6)}" if settings.about else ""
         if count_tokens(self._about) > settings.llm_context // _ABOUT_SHARE_OF_CONTEXT:
             raise InputError("--about would crowd the prompts. Shorten it, or raise --llm-context.")
         self._queue = ReviewQueue(settings.review, training_pairs)
-        self._client = Client(settings, self._call_budget(), listener)
+        self._client = Client(settings, self._call_budget(), reporter)
         self._builtin = BuiltinReasoner()
         self._fallbacks: list[str] = []
 
@@ -55,12 +55,12 @@ class LlmReasoner:
         cost = f"Reviewing {self._queue.size:,} pairs takes {calls:,} calls at each confidence reflection"
         if calls + 2 > budget:
             raise InputError(f"{cost}, but --max-llm-calls is {budget:,}. Raise it, or lower --review.")
-        self._listener(Progress("note", f"{cost}. The run makes at most {budget:,} calls."))
+        self._reporter.note(f"{cost}. The run makes at most {budget:,} calls.")
         return budget
 
     def connect(self, run: object) -> None:
         """`run` is whatever tells this run from another, as JSON."""
-        self._listener(Progress("doing", f"Checking {self._model}"))
+        self._reporter.tell("doing", f"Checking {self._model}")
         self._client.greet(run)
 
     def close(self) -> None:
@@ -92,7 +92,7 @@ class LlmReasoner:
             known = reply.decision.action in options and all(view.action in PURPOSES for view in views)
             return None if known else f"each action must be one of {', '.join(options)}"
 
-        self._listener(Progress("doing", f"Asking {self._model} for the next action"))
+        self._reporter.tell("doing", f"Asking {self._model} for the next action")
         [reply] = self._client.ask(
             [Question(self._system(profile), prompt, Planning, {"action": options}, check)]
         )
@@ -142,7 +142,7 @@ class LlmReasoner:
         if not client.calls_left and not memory.rules.pending:
             raise HaltError("call_budget")
         if self._queue.calls(client.context) > client.calls_left:
-            self._listener(Progress("note", "Too few calls were left for a review, so it was passed over."))
+            self._reporter.note("Too few calls were left for a review, so it was passed over.")
             return []
         batches = self._queue.next_batches(memory, client.context)
         typical = prompt_lines.typical_losses(memory.confidence.sample(self._key(memory)))
@@ -183,8 +183,8 @@ def opened(context: ReasonerContext) -> Iterator[LlmReasoner]:
         note = (
             f"Kept from the language model and the rules, as possible IDs or free text: {', '.join(unused)}."
         )
-        context.listener(Progress("note", note))
-    with closing(LlmReasoner(settings, context.training_pairs, context.listener)) as reasoner:
+        context.reporter.note(note)
+    with closing(LlmReasoner(settings, context.training_pairs, context.reporter)) as reasoner:
         reasoner.withheld = withheld
         reasoner.connect((context.facts, settings.model_dump(mode="json", exclude={"threads"})))
         yield reasoner

@@ -10,7 +10,7 @@ from ruleagent.agent.reasoners.llm.endpoint import Completion, Endpoint, Endpoin
 from ruleagent.agent.reasoners.llm.prompting import Prompt, count_tokens, fill, one_line
 from ruleagent.agent.reasoners.llm.replies import Greeting, ReplyT, parse_reply, schema_of, without_thoughts
 from ruleagent.core.errors import InputError
-from ruleagent.core.progress import Listener, Progress
+from ruleagent.core.progress import Reporter
 from ruleagent.core.settings import LEAST_CONTEXT, Settings
 from ruleagent.core.threads import Workers
 
@@ -48,8 +48,8 @@ class Question(Generic[ReplyT]):
 class Client:
     """A call is one prompt and its reply. Cached calls count too, so that a repeat takes the same course."""
 
-    def __init__(self, settings: Settings, most_calls: int, listener: Listener) -> None:
-        self._settings, self._most_calls, self._listener = settings, most_calls, listener
+    def __init__(self, settings: Settings, most_calls: int, reporter: Reporter) -> None:
+        self._settings, self._most_calls, self._reporter = settings, most_calls, reporter
         self._endpoint = Endpoint(settings)
         self._cache = ReplyCache(settings.llm_cache)
         self._context, self._thinking = settings.llm_context, 0
@@ -85,7 +85,7 @@ class Client:
         self._record(question, messages, completion, cached, repair=False)
         self._adapt_to([completion])
         if not cached and self._endpoint.temperature != self._settings.llm_temperature:
-            self._listener(Progress("note", f"{self._settings.llm} takes no temperature, so none is sent."))
+            self._reporter.note(f"{self._settings.llm} takes no temperature, so none is sent.")
 
     def ask(self, questions: Sequence[Question[ReplyT]]) -> list[ReplyT | str]:
         """Concurrently. For each question a valid reply, or else what was wrong with the last one."""
@@ -181,7 +181,7 @@ class Client:
             self.failure = str(error)
             return None, False
         if completion.ending not in _FAULTS and not self._cache.put(request, completion):
-            self._listener(Progress("note", "Replies cannot be cached, so a repeat will pay for them again."))
+            self._reporter.note("Replies cannot be cached, so a repeat will pay for them again.")
         return completion, False
 
     def _record(
