@@ -72,3 +72,11 @@ def test_the_linter_fails_on_a_break_of_the_layers(file, imported, complaint, tm
     done = subprocess.run(line, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False)
     assert done.returncode == 1
     assert complaint in done.stdout
+
+
+def test_ctrl_c_during_start_up_shows_no_traceback():
+    interrupt = "lambda event, said: event == 'import' and said[0] == 'pyarrow' and signal.raise_signal(2)"
+    code = f"import signal, sys; signal.signal(2, signal.default_int_handler); sys.addaudithook({interrupt})"
+    line = [sys.executable, "-c", f"{code}; import ruleagent.__main__", "inspect", "log.csv"]
+    done = subprocess.run(line, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (130, "Interrupted.\n")

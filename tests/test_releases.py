@@ -44,6 +44,11 @@ def test_a_run_that_release_1_left_unfinished_goes_on_from_its_work(tmp_path, mo
     with pytest.raises(ruleagent.InputError, match=r"has changed: seed.*start again"):
         ruleagent.discover(folder / "log.csv", **request, seed=1)
 
+    # As if this setting had been added since.
+    manifest = folder / "run.partial" / "manifest.json"
+    manifest.write_text(manifest.read_text().replace('"max_rules": 8,', ""))
+    assert "max_rules" not in manifest.read_text()
+
     events, validate = [], tuning.validate
     monkeypatch.setattr(tuning, "validate", lambda *a, **k: events.append("tuning") or validate(*a, **k))
     run = ruleagent.discover(folder / "log.csv", **request, progress=lambda said: events.append(said.text))

@@ -1,5 +1,6 @@
 """One small log, saved in every way that people have it, gives the same pairs and signals."""
 
+import contextlib
 import csv
 import gzip
 import io
@@ -211,16 +212,21 @@ _JUNK = st.text(st.sampled_from('ab1,;: \t\n\r"{}.'), max_size=60)
 
 
 @given(st.binary(max_size=60) | _JUNK)
-def test_any_file_is_refused_or_gives_ids_that_stand_on_their_line(tmp_path_factory, content):
-    try:
-        log = log_of(write(tmp_path_factory.getbasetemp() / "anything", content))
-    except InputError as error:
-        assert "anything" in str(error) or "--" in str(error)
-        return
-    if isinstance(content, str) and '"' not in content:
-        lines = content.split("\n" if "\n" in content else "\r")
-        for user, line in zip(log.rows.users.decode().to_pylist(), log.raw.lines, strict=True):
-            assert user is None or user in lines[line - 1]
+def test_any_file_is_refused_or_gives_only_ids_that_it_holds(tmp_path_factory, content):
+    with contextlib.suppress(InputError):
+        users = log_of(write(tmp_path_factory.getbasetemp() / "anything", content)).rows.users
+        if isinstance(content, str):
+            assert set("".join(users.labels.to_pylist())) <= set(content)
+
+
+@given(st.lists(st.lists(st.sampled_from(["a", "b1", " c ", ""]), min_size=1, max_size=3), max_size=8))
+def test_each_ragged_row_is_read_as_written_or_skipped(tmp_path_factory, ragged):
+    rows = [["user", "item"], *[["u", "i"]] * 30, *ragged]
+    log = log_of(write(tmp_path_factory.getbasetemp() / "ragged", "\n".join(map(",".join, rows))))
+    events, cells = log.events(), [[cell.strip() for cell in row] for row in rows]
+    whole = {line: row for line, row in enumerate(cells, 1) if len(row) == 2 and all(row)}
+    read = zip(events.users.decode().to_pylist(), events.items.decode().to_pylist(), strict=True)
+    assert {1: cells[0]} | dict(zip(log.raw.lines[log.usable], map(list, read), strict=True)) == whole
 
 
 @given(_JUNK)

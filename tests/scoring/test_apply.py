@@ -44,6 +44,11 @@ def test_rules_on_losses_train_the_runs_reference_model_again_and_say_so(ratings
     assert any("mf is first trained" in note.text for note in notes if note.kind == "note")
 
 
+def test_progress_false_means_none(ratings):
+    rules = RuleSet.from_yaml("rules: [{id: '1', when: rating < 3, weight: 0}]")
+    assert ruleagent.apply(rules, ratings, progress=False).ra_weight.sum() == (ratings.rating >= 3).sum()
+
+
 def test_a_frame_comes_back_as_its_own_kind(ratings):
     indexed = ratings.set_axis(ratings.index + 100)
     assert ruleagent.apply(LOW, indexed).index.equals(indexed.index)

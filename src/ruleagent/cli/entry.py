@@ -15,10 +15,14 @@ class _NoPandas:
 def main() -> None:
     # Imports make many objects and no garbage, so collecting among them, now or at exit, is waste.
     gc.disable()
-    from ruleagent.cli.main import app
+    try:
+        from ruleagent.cli.main import app
 
-    if sys.argv[1:2] in (["inspect"], ["apply"]) and "--help" not in sys.argv:
-        _load_without_pandas(sys.argv[1])
+        if sys.argv[1:2] in (["inspect"], ["apply"]) and "--help" not in sys.argv:
+            _load_without_pandas(sys.argv[1])
+    except KeyboardInterrupt:
+        sys.stderr.write("Interrupted.\n")
+        sys.exit(130)
     gc.freeze()
     gc.enable()
     app(prog_name="ruleagent")

@@ -24,7 +24,7 @@ class Reporter:
     notes: list[str] = field(default_factory=list)
 
     def tell(self, kind: Literal["doing", "result", "note"], text: str) -> None:
-        if self.listener is not None:
+        if self.listener:
             self.listener(Progress(kind, text))
 
     def note(self, *texts: str) -> None:

@@ -161,7 +161,8 @@ def remark(text: str) -> str:
 
 
 def commented(node: Sql, text: str) -> Sql:
-    node.add_comments([remark(text)])
+    if text:
+        node.add_comments([remark(text)])
     return node
 
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from ruleagent.core.cache import ResultCache, digest
 from ruleagent.core.errors import InputError
+from ruleagent.core.settings import Settings
 from ruleagent.io.files import new_file
 from ruleagent.runs.folder import check_destination, check_inputs_outside, locked, new_folder
 from ruleagent.runs.run import Run, read_run, write_run
@@ -74,7 +75,8 @@ class Workspace(ResultCache):
     def _require_same(self, identity: dict[str, Any]) -> None:
         remedy = "pass --overwrite in place of --resume to start again"
         try:
-            before = dict(json.loads((self.folder / _MANIFEST).read_bytes()))
+            # A setting that is newer than the work was at its default.
+            before = Settings().model_dump(mode="json") | json.loads((self.folder / _MANIFEST).read_bytes())
         except (ValueError, TypeError):
             raise InputError(f"{self.folder} is damaged, so {remedy}.") from None
         if changed := [name for name, value in identity.items() if before.get(name) != value]:

@@ -2,18 +2,8 @@
 
 from sqlglot import exp
 
-from ruleagent.io.dialects import (
-    Dialect,
-    Names,
-    Sql,
-    Steps,
-    column,
-    commented,
-    literal,
-    select,
-    sql,
-    with_steps,
-)
+from ruleagent.io import dialects
+from ruleagent.io.dialects import Dialect, Names, Sql, Steps, column, literal, select, sql, with_steps
 from ruleagent.rules.conditions import comparisons, join
 from ruleagent.rules.schema import Rule, RuleSet, condition_of, paths
 from ruleagent.signals.behaviour import RECENCY
@@ -74,10 +64,7 @@ class WeightQuery:
         deciding.sort(key=lambda path: path[-1].weight or 0)
         case = exp.case()
         for path in deciding:
-            decided = (
-                commented(literal(path[-1].id), path[-1].label) if path[-1].label else literal(path[-1].id)
-            )
-            case.when(self._fires(path), decided, copy=False)
+            case.when(self._fires(path), dialects.commented(literal(path[-1].id), path[-1].label), copy=False)
         weights = {path[-1].id: path[-1].weight or 0.0 for path in deciding}
         weight = explanations.by_rule({name: literal(each) for name, each in weights.items()}, literal(1))
         outputs: dict[str, Sql] = {USER: column(USER), ITEM: column(ITEM)}

@@ -1,4 +1,4 @@
-"""The first step of a run: the split and the checks, which are quick, and then the plain model."""
+"""What a search starts from: the split, which is quick to prepare, and the plain model, which is not."""
 
 import time
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The second step of a run: the rules, found by the agent or given. It never scores a test row."""
+"""A run's rules, found by the agent or given. It never scores a test row."""
 
 from dataclasses import asdict, dataclass
 

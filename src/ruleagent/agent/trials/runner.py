@@ -139,10 +139,7 @@ class TrialRunner:
             weights = weighting.weights_on(fold.matcher)
             model = control if weighting is in_force else partial(erased, weights)
             return self._measure(
-                fold,
-                lambda: rank_held_out(fold.holdout, finite_embeddings(model())),
-                *identity,
-                weights,
+                fold, lambda: rank_held_out(fold.holdout, finite_embeddings(model())), *identity, weights
             )
 
         def losses(key: int) -> Floats:
