@@ -1,6 +1,5 @@
 """One small log, saved in every way that people have it, gives the same pairs and signals."""
 
-import contextlib
 import csv
 import gzip
 import io
@@ -211,12 +210,21 @@ def test_what_is_written_is_read_back(tmp_path_factory, rows, separator, encodin
 _JUNK = st.text(st.sampled_from('ab1,;: \t\n\r"{}.'), max_size=60)
 
 
-@given(st.binary(max_size=60) | _JUNK)
-def test_any_file_is_refused_or_gives_only_ids_that_it_holds(tmp_path_factory, content):
-    with contextlib.suppress(InputError):
-        users = log_of(write(tmp_path_factory.getbasetemp() / "anything", content)).rows.users
-        if isinstance(content, str):
-            assert set("".join(users.labels.to_pylist())) <= set(content)
+@given(st.binary(max_size=60) | _JUNK, st.booleans())
+def test_any_file_is_refused_or_gives_only_ids_that_it_holds(tmp_path_factory, content, headed):
+    if headed and isinstance(content, str):
+        content = "user,item,time\n" + content
+    try:
+        log = log_of(write(tmp_path_factory.getbasetemp() / "anything", content))
+    except InputError:
+        return
+    assert (
+        log.usable.sum() + sum(log.skipped_by_cause().values())
+        == len(log.raw.lines)
+        == log.raw.cells.num_rows
+    )
+    if isinstance(content, str):
+        assert set("".join(log.rows.users.labels.to_pylist())) <= set(content)
 
 
 @given(st.lists(st.lists(st.sampled_from(["a", "b1", " c ", ""]), min_size=1, max_size=3), max_size=8))
@@ -258,3 +266,9 @@ def test_junk_among_good_rows_leaves_each_of_them_as_it_was(tmp_path_factory, ju
 def test_nested_nanoseconds_are_read_whole_without_pandas(kind, cell, text):
     log = log_of(pa.table({"user": ["a"], "item": ["b"], "x": pa.array([cell], kind)}))
     assert log.rows.columns["x"].decode().to_pylist() == [text]
+
+
+def test_a_union_that_holds_nanoseconds_is_read_as_text():
+    union = pa.UnionArray.from_sparse(pa.array([0], pa.int8()), [pa.array([1], pa.timestamp("ns"))])
+    log = log_of(pa.table({"user": ["a"], "item": ["b"], "x": union}))
+    assert log.rows.columns["x"].decode().to_pylist() == ["1970-01-01 00:00:00.000000001"]

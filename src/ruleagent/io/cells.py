@@ -35,7 +35,7 @@ def _nanoseconds_as_text(kind: pa.DataType) -> pa.DataType:
         return pa.struct([field.with_type(_nanoseconds_as_text(field.type)) for field in kind])
     if pa.types.is_map(kind):
         return pa.map_(*map(_nanoseconds_as_text, (kind.key_type, kind.item_type)))
-    if kind.num_fields:
+    if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
         return pa.large_list(_nanoseconds_as_text(kind.value_type))
     return pa.string() if getattr(kind, "unit", None) == "ns" else kind
 
