@@ -1,6 +1,6 @@
 """One data set, backbone and seed, on which every arm is tuned and scored by the verdict's own procedure."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -25,11 +25,10 @@ from ruleagent.rules.judgement import judge
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import Reference, Rule, RuleSet, conditions_in
 from ruleagent.runs.run import Run
-from ruleagent.signals.table import SignalTable
-from ruleagent.training.trainer import fit_scorer, loss_history, reference_settings
+from ruleagent.training.trainer import fit_scorer
 from ruleagent.verdict.arms import ArmComparison, TunedArm
 from ruleagent.workflow.finish import finish
-from ruleagent.workflow.prepare import prepare, tune_plain_model
+from ruleagent.workflow.prepare import matcher_on, prepare, tune_plain_model
 from ruleagent.workflow.reading import read_inputs
 from ruleagent.workflow.request import Request
 from ruleagent.workflow.sampling import draw_sample
@@ -64,7 +63,8 @@ class Contest:
         prepared = prepare(request, self._inputs, self._trainings(), Reporter())
         self.split, self._effort = prepared.split, prepared.effort
         self._both = (self.split.train, self.split.train_and_valid)
-        self.backbone = tune_plain_model(prepared).backbone
+        self._plain_model = tune_plain_model(prepared)
+        self.backbone = self._plain_model.backbone
         held_out = (self.split.validation, self.split.test)
         self._comparison = ArmComparison(
             *held_out, self.backbone.plain, seed, self._effort, prepared.workers, Reporter()
@@ -77,8 +77,8 @@ class Contest:
             return self._scored(self._comparison.denoised(arm))
         if arm == "target":
             on_target = (self.matcher(pairs).mask(self.split.target) for pairs in self._both)
-            arm = self._comparison.target_only(*on_target)
-            return self._scored(arm) | {"off_target_weight": arm.off_target_weight}
+            tuned = self._comparison.target_only(*on_target)
+            return self._scored(tuned) | {"off_target_weight": tuned.off_target_weight}
         cleaning = self.cleaning(arm)
         if all((weights == 1).all() for weights in cleaning.weights):
             return self._plain | cleaning.facts
@@ -101,12 +101,8 @@ class Contest:
     def matcher(
         self, pairs: Pairs, with_losses: bool = False, reference: Reference | None = None
     ) -> PairMatcher:
-        if not with_losses:
-            return PairMatcher(SignalTable(pairs))
-        own = reference_settings(self.backbone.with_losses)
-        reference = reference or Reference(**own.model_dump(), seed=self.seed)
-        history = loss_history(pairs.interactions, reference, stream(reference.seed, "reference"))
-        return PairMatcher(SignalTable(pairs, history))
+        plain = replace(self._plain_model, reference=reference or self._plain_model.reference)
+        return matcher_on(pairs, plain, with_losses)
 
     def metrics(self, rankings: list[Ranking]) -> Row:
         """Of rankings of the test pairs."""

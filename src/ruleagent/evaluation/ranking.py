@@ -115,11 +115,8 @@ def _keep_best(scores: Floats, best_items: Ints, best_values: Floats) -> None:
     last, count = best_items.shape[1] - 1, scores.shape[1]
     highest = np.empty(_RUN, np.float32)
     for row in range(len(scores)):
-        items, values, threshold = (
-            best_items[row],
-            best_values[row],
-            _sure_threshold(scores[row], last + 1, highest),
-        )
+        items, values = best_items[row], best_values[row]
+        threshold = _sure_threshold(scores[row], last + 1, highest)
         for start in range(0, count, _RUN):
             if start + _RUN <= count:
                 found = False

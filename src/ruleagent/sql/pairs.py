@@ -11,8 +11,7 @@ from ruleagent.sql.conditions import RowTranslator, Translator
 from ruleagent.sql.source import Value
 
 LOSSES = "ra_losses"
-# In a table of loss signals: how well the model's other pairs support the pair, from 0 to 1.
-# Holds `model_support`. Saved tables of loss signals have this name.
+# The column of `model_support` in a table of loss signals. Saved tables have this name.
 SUPPORT = "ra_evidence"
 # Whole numbers in a column of floats are 7 to `apply`, and 7.0 to most engines.
 _LESS_POINT_ZERO = "CASE WHEN x LIKE '%.0' THEN SUBSTRING(x, 1, LENGTH(x) - 2) ELSE x END"
