@@ -51,7 +51,7 @@ def _tree(conditions):
 SIGNAL_CONDITIONS = [
     f"{name}({_DWELL if signal.parameters else ''}) {test}"
     for name, signal in CATALOGUE.items()
-    if signal.needs != "losses"
+    if signal.sql
     for test in ["> p40" if name in ("count", "same_time_pairs") else "<= p52.5"]
 ]
 COLUMN_CONDITIONS = [
@@ -91,7 +91,7 @@ def as_a_run_judges(rules, frame, **roles):
         log = log.skipping(~RowMatcher(log.rows).mask(keep), "not kept")
     pairs = Pairs(log.events())
     matcher = PairMatcher(SignalTable(pairs))
-    judgement = judge(rules.rules, matcher)
+    judgement = judge(rules.upgraded().rules, matcher)
     ids = [*(rule.id for rule in judgement.rules), None]
     why = reasons(judgement, matcher, pairs.of_event)
     results = (

@@ -50,7 +50,7 @@ rules:
 
 def test_the_lowest_weight_wins_and_children_need_their_parent():
     matcher = matcher_of(LOG)
-    judgement = judge(RuleSet.from_yaml(TREE).rules, matcher)
+    judgement = judge(RuleSet.from_yaml(TREE).upgraded().rules, matcher)
     assert judgement.weights.tolist() == [1, 0.5, 0.1, 0.3, 0.2, 0.2]
     assert reasons(judgement, matcher, np.arange(6)).tolist() == [
         "No rule applies",
@@ -93,24 +93,20 @@ def test_each_rule_of_the_papers_appendix_fires_on_the_right_rows():
     assert judgement.weights[:7].tolist() == [0, 0.5, 0, 0, 0, 1, 1]
 
 
-@given(st.lists(st.tuples(st.sampled_from([0, 0.1, 0.49, 0.5, 0.7, 1]), st.integers(0, 9)), min_size=1))
-def test_confidence_follows_weight_and_then_loss(pairs):
-    weights, losses = np.array(pairs, float).T
-    scores = confidence(weights, model_support(losses))
+@given(st.lists(st.tuples(st.floats(0, 2), st.integers(0, 9)), min_size=1))
+def test_confidence_is_low_exactly_where_noise_is_and_otherwise_follows_support(pairs):
+    noise, losses = np.array(pairs, float).T
+    scores = confidence(noise, model_support(losses))
     assert ((scores >= 0) & (scores <= 1)).all()
-    assert np.array_equal(scores < 0.5, weights < 0.5)
-    noisy = weights < 0.5
-    assert np.array_equal(
-        np.argsort(scores[noisy], kind="stable"), np.lexsort((-losses[noisy], weights[noisy]))
-    )
-    for equal in (weights == weight for weight in set(weights)):
+    assert np.array_equal(scores < 0.5, noise < 0.5)
+    for equal in (noise >= 0.5, *(noise == each for each in set(noise))):
         assert np.array_equal(*(np.argsort(order[equal], kind="stable") for order in (scores, -losses)))
 
 
 def test_a_file_survives_a_round_trip_with_its_findings():
     rules = RuleSet(target="rating >= 8", rules=with_findings(RuleSet.from_yaml(TREE).rules, matcher_of(LOG)))
     assert RuleSet.from_yaml(rules.to_yaml()) == rules
-    assert rules.to_yaml().startswith("format_version: 1\n")
+    assert rules.to_yaml().startswith("format_version: 2\n")
     assert (rules.rules[1].found.share, rules.rules[1].found.percentiles) == (0.333333, {"dwell p40": 5})
 
 
@@ -119,9 +115,9 @@ def test_a_file_survives_a_round_trip_with_its_findings():
     [
         ("rules: [", "not valid YAML"),
         ("- 1", "not a rule file"),
-        ("format_version: 2\nrules: []", "Upgrade ruleagent"),
+        ("format_version: 3\nrules: []", "Upgrade ruleagent"),
         ("rules: [{id: a, when: x >, weight: 0}]", r"rules\[0\].when: Cannot read the condition"),
-        ("rules: [{id: a, when: x > 1, weight: 2}]", "less than or equal to 1"),
+        ("rules: [{id: a, when: x > 1, weight: 2}]", "Add 'format_version: 2'"),
         ("rules: [{id: a, when: x > 1, weight: 0, lable: b}]", "lable: this key is not known"),
         ("rules: [{id: a, when: x > 1}]", "give it a weight or children"),
         ("rules: [{id: a, weight: 0}]", "no condition"),

@@ -54,7 +54,7 @@ class ConfidenceMemory:
         # Later training raises the loss of whatever is flagged, so the plain run keeps half the say.
         self.support = model_support((self._reference_losses + self.latest_losses) / 2)
         self.scores = reviews.confidence(
-            confidence(judgement.weights, self.support), self._matcher.signals.pairs
+            confidence(judgement.noise, self.support), self._matcher.signals.pairs
         )
 
     @property

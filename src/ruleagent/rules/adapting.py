@@ -10,7 +10,7 @@ from ruleagent.rules.conditions import (
     read_losses,
 )
 from ruleagent.rules.editing import Tree
-from ruleagent.rules.schema import Rule, RuleSet, condition_of
+from ruleagent.rules.schema import Rule, RuleSet, condition_of, factors_of, needs_of
 from ruleagent.signals.terms import Percentile
 
 
@@ -49,9 +49,9 @@ def without_losses(rules: RuleSet) -> tuple[RuleSet, list[str]]:
         kept = (
             rule.model_copy(update={"children": pruned(rule.children)})
             for rule in tree
-            if not read_losses(filter(None, [condition_of(rule)]))
+            if not read_losses(needs_of(rule))
         )
-        return tuple(rule for rule in kept if rule.weight is not None or rule.children)
+        return tuple(rule for rule in kept if factors_of(rule) or rule.children)
 
     left = rules.model_copy(update={"rules": pruned(rules.rules)})
     staying = {rule.id for rule in left.walk()}

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from ruleagent.rules.schema import Rule
+from ruleagent.rules.schema import Rule, factors_of
 
 Tree = tuple[Rule, ...]
 # Why a change was not kept, where nothing spoke against it. Saved runs hold these very words.
@@ -19,13 +19,13 @@ def renumbered(rules: Tree, prefix: str = "") -> Tree:
 def substituted(rules: Tree, replacements: Mapping[str, Tree]) -> Tree:
     """Each rule whose id is listed gives way to the rules listed for it, which may be none.
 
-    A rule that is left with neither a weight nor children goes too.
+    A rule that is left with no weight, curve or children goes too.
     """
 
     def rewrite(level: Tree) -> Tree:
         rebuilt = (rule.model_copy(update={"children": rewrite(rule.children)}) for rule in level)
         result = (new for rule in rebuilt for new in replacements.get(rule.id, (rule,)))
-        return tuple(rule for rule in result if rule.children or rule.weight is not None)
+        return tuple(rule for rule in result if rule.children or factors_of(rule))
 
     return renumbered(rewrite(rules))
 

@@ -1,4 +1,4 @@
-"""Applying a tree of rules to pairs: who fires, who decides, and each pair's weight and confidence."""
+"""Applying a tree of rules to pairs: who fires, each tree's factor, and each pair's weight and confidence."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -8,23 +8,39 @@ import numpy as np
 from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.core.settings import NOISY_BELOW
 from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents, parts_of, percentile_name
+from ruleagent.rules.curves import along
 from ruleagent.rules.matching import Matcher, PairMatcher
-from ruleagent.rules.schema import Found, Rule, condition_of, paths
+from ruleagent.rules.schema import (
+    NOISE_KINDS,
+    Found,
+    Rule,
+    condition_of,
+    factors_of,
+    is_bare_group,
+    paths,
+    term_of,
+)
 from ruleagent.signals.losses import rank_within
 from ruleagent.signals.terms import Percentile
 
 NO_RULE = -1
-_WEIGHTS_SAY = 0.2
+# Of a noisy pair's confidence. With noise under 0.5 and support up to 1, it stays under 0.5.
+NOISE_SAY, SUPPORT_SAY = 0.8, 0.09
 
 
 @dataclass(frozen=True, eq=False)
 class Judgement:
-    # Each rule with its ancestors, parents first. `fires` and `decider` count in this order.
+    # Each rule with its ancestors, parents first. `fires`, `decider` and `setters` count in this order.
     paths: list[tuple[Rule, ...]]
     fires: list[Mask]
-    # The rule that set each pair's weight, or `NO_RULE`.
+    # The rule with the lowest factor, or else the first that raises the weight, or `NO_RULE`.
     decider: Ints
     weights: Floats
+    # For each top-level rule: its tree's factor, and the rule that set it, or `NO_RULE` where it is 1.
+    factors: list[Floats]
+    setters: list[Ints]
+    # The product of the noisy and malicious factors.
+    noise: Floats
 
     @property
     def rules(self) -> list[Rule]:
@@ -33,33 +49,64 @@ class Judgement:
     def index_of(self, rule_id: str) -> int:
         return [rule.id for rule in self.rules].index(rule_id)
 
+    def weights_but_for_noise(self) -> Floats:
+        counted = [rule.kind not in NOISE_KINDS for rule in self.rules]
+        return _product(self.factors, self.setters, counted, len(self.weights))
+
 
 def judge(
     rules: tuple[Rule, ...], matcher: PairMatcher, stand_ins: Mapping[Condition, Mask] | None = None
 ) -> Judgement:
-    """A pair's weight is the lowest among the rules that fire, else 1. Of equals, the first decides.
+    """Each top-level rule gives the lowest weight that fires in its tree, else 1, and these multiply.
 
-    `stand_ins` replaces the outcome of single clauses.
+    Of equals, the first decides. `stand_ins` replaces the outcome of single clauses.
     """
-    count = len(matcher.signals)
-    weights, decider = np.ones(count), np.full(count, NO_RULE, np.int32)
-    every_path = list(paths(rules))
+    count, every_path = len(matcher.signals), list(paths(rules))
     fires: dict[str, Mask] = {}
+    factors: list[Floats] = []
+    setters: list[Ints] = []
     for index, (*above, rule) in enumerate(every_path):
+        if not above:
+            factors.append(np.full(count, np.inf))
+            setters.append(np.full(count, NO_RULE, np.int32))
         mask = fires[above[-1].id] if above else np.ones(count, bool)
         condition = condition_of(rule)
         for clause in parts_of(condition, "and") if condition else ():
             stand_in = (stand_ins or {}).get(clause)
             mask = mask & (matcher.mask(clause) if stand_in is None else stand_in)
         fires[rule.id] = mask
-        if rule.weight is not None:
-            lowered = mask & (rule.weight < weights)
-            weights[lowered], decider[lowered] = rule.weight, index
+        if factors_of(rule):
+            own = factor_where_firing(rule, matcher)
+            lowered = mask & (own < factors[-1])
+            np.copyto(factors[-1], own, where=lowered)
+            setters[-1][lowered] = index
     for *_, rule in reversed(every_path):
-        if rule.when is None:
-            # A bare group covers what its children cover, not everything.
+        if is_bare_group(rule):
             fires[rule.id] = np.logical_or.reduce([fires[child.id] for child in rule.children])
-    return Judgement(every_path, list(fires.values()), decider, weights)
+
+    weights, lowest, decider = np.ones(count), np.ones(count), np.full(count, NO_RULE, np.int32)
+    for factor, setter in zip(factors, setters, strict=True):
+        factor[setter == NO_RULE] = 1
+        setter[factor == 1] = NO_RULE
+        np.copyto(decider, setter, where=(factor < lowest) | (decider == NO_RULE))
+        np.minimum(lowest, factor, out=lowest)
+        weights *= factor
+    noise = _product(factors, setters, [path[-1].kind in NOISE_KINDS for path in every_path], count)
+    return Judgement(every_path, list(fires.values()), decider, weights, factors, setters, noise)
+
+
+def factor_where_firing(rule: Rule, matcher: Matcher) -> Floats | float:
+    if rule.curve is None or (term := term_of(rule)) is None:
+        return 1.0 if rule.weight is None else rule.weight
+    return along(rule.curve, matcher.numbers(term, f"The curve of rule {rule.id}"))
+
+
+def _product(factors: list[Floats], setters: list[Ints], counted: list[bool], count: int) -> Floats:
+    # The extra entry is the one that `NO_RULE` picks.
+    product, wanted = np.ones(count), np.array([*counted, False])
+    for factor, setter in zip(factors, setters, strict=True):
+        np.multiply(product, factor, out=product, where=wanted[setter])
+    return product
 
 
 def model_support(losses: Floats) -> Floats:
@@ -67,36 +114,26 @@ def model_support(losses: Floats) -> Floats:
     return 1 - rank_within(losses, np.zeros(len(losses), np.int32))
 
 
-def confidence(weights: Floats, support: Floats) -> Floats:
-    """Below 0.5 exactly where the weight is.
-
-    There, each weight in use owns a band, in order, and support places a pair within its band. Above it
-    no rule calls the pair noise, so support has most of the say.
-    """
-    levels, level_of = np.unique(weights, return_inverse=True)
-    starts, widths = np.array([confidence_band(level, levels.tolist()) for level in levels]).T
-    return np.asarray(starts[level_of] + widths[level_of] * support)
-
-
-def confidence_band(weight: float, in_use: list[float]) -> tuple[float, float]:
-    """Where the confidences of a weight start, and how far support can raise them."""
-    if weight >= NOISY_BELOW:
-        room = 1 - NOISY_BELOW
-        return NOISY_BELOW + room * _WEIGHTS_SAY * weight, room * (1 - _WEIGHTS_SAY)
-    noisy = sorted({level for level in in_use if level < NOISY_BELOW})
-    return NOISY_BELOW * noisy.index(weight) / len(noisy), NOISY_BELOW / len(noisy)
+def confidence(noise: Floats, support: Floats) -> Floats:
+    """Below 0.5 exactly where `noise` is, which there has most of the say. Elsewhere support has it all."""
+    doubted = NOISE_SAY * noise + SUPPORT_SAY * support
+    return np.where(noise < NOISY_BELOW, doubted, NOISY_BELOW + (1 - NOISY_BELOW) * support)
 
 
 def with_findings(rules: tuple[Rule, ...], matcher: PairMatcher) -> tuple[Rule, ...]:
-    """The rules, each with its share of these pairs and the values that its percentiles have here."""
+    """The rules, each with its share of these pairs, its mean factor, and the values of its percentiles."""
     judgement = judge(rules, matcher)
+    fires = {rule.id: mask for rule, mask in zip(judgement.rules, judgement.fires, strict=True)}
 
     def annotate(rule: Rule) -> Rule:
-        condition = condition_of(rule)
+        condition, mask = condition_of(rule), fires[rule.id]
         values = _percentiles(condition, matcher, of_events=False) if condition else ()
-        percentiles = {name: value for name, value in values if np.isfinite(value)}
-        share = round(float(judgement.fires[judgement.index_of(rule.id)].mean()), 6)
-        found = Found(share=share, percentiles=percentiles)
+        mean = float(np.where(mask, factor_where_firing(rule, matcher), 1).mean())
+        found = Found(
+            share=round(float(mask.mean()), 6),
+            percentiles={name: value for name, value in values if np.isfinite(value)},
+            mean_factor=round(mean, 6) if factors_of(rule) else None,
+        )
         return rule.model_copy(update={"found": found, "children": tuple(map(annotate, rule.children))})
 
     return tuple(map(annotate, rules))

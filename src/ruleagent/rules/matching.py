@@ -57,15 +57,16 @@ class Matcher(ABC):
                 return self._over_events(condition)
         return _compare(self.values(condition.term), self.fixed(condition))
 
+    def numbers(self, term: Term, needed_by: object) -> Floats:
+        return _as_numbers(self.values(term), term, needed_by)
+
     def fixed(self, comparison: Comparison) -> Comparison:
         """With any percentile replaced by its value here."""
         if not isinstance(comparison.value, Percentile):
             return comparison
         key = (comparison.term, comparison.value)
         if key not in self._percentiles:
-            self._percentiles[key] = comparison.value.of(
-                _as_numbers(self.values(comparison.term), comparison)
-            )
+            self._percentiles[key] = comparison.value.of(self.numbers(comparison.term, comparison))
         return replace(comparison, value=self._percentiles[key])
 
     def frozen(self, condition: Condition) -> Condition:
@@ -142,9 +143,8 @@ def _compare(values: Values, comparison: Comparison) -> Mask:
         return equal if symbol in ("=", "in") else ~equal & ~values.missing
     if isinstance(values, Texts) and isinstance(value, str):
         return _by_label(values, pc.call_function(_TEXT_ORDER[symbol], [values.labels, pa.scalar(value)]))
-    return np.asarray(
-        _NUMBER_ORDER[symbol](_as_numbers(values, comparison), as_number(constants[0], comparison))
-    )
+    numbers = _as_numbers(values, comparison.term, comparison)
+    return np.asarray(_NUMBER_ORDER[symbol](numbers, as_number(constants[0], comparison)))
 
 
 def _equals_any(values: Values, constants: tuple[Constant, ...], comparison: Comparison) -> Mask:
@@ -172,12 +172,12 @@ def as_number(constant: Constant, comparison: Comparison) -> float:
     return float(constant)
 
 
-def _as_numbers(values: Values, comparison: Comparison) -> Floats:
+def _as_numbers(values: Values, term: Term, needed_by: object) -> Floats:
     if isinstance(values, Numbers):
         return values.values
     if (word := first_word(values)) is not None:
         raise InputError(
-            f"{comparison} needs numbers, but {write_term(comparison.term)} holds text such as "
+            f"{needed_by} needs numbers, but {write_term(term)} holds text such as "
             f"{word[:80]!r}. Correct those cells, or compare it with 'quoted text'."
         )
     return np.append(values.labels.cast(pa.float64()).to_numpy(), np.nan)[values.codes]

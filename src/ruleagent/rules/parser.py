@@ -40,6 +40,21 @@ def parse_condition(text: str, *, columns_only: bool = False) -> Condition:
     return condition
 
 
+@lru_cache(maxsize=4096)
+def parse_term(text: str) -> Term:
+    parser = _Parser(text, columns_only=False, what="term")
+    term = parser.term()
+    if parser.next.kind != "end":
+        raise parser.expected('the end (a column name with spaces goes in "double quotes")')
+    return term
+
+
+def with_name_quoted(text: str, name: str) -> str:
+    return _TOKEN.sub(
+        lambda found: found[0].replace(name, f'"{name}"') if found["word"] == name else found[0], text
+    )
+
+
 @dataclass(frozen=True)
 class _Token:
     kind: str
@@ -52,8 +67,8 @@ class _Token:
 
 
 class _Parser:
-    def __init__(self, text: str, columns_only: bool) -> None:
-        self._text = text
+    def __init__(self, text: str, columns_only: bool, what: str = "condition") -> None:
+        self._text, self._what = text, what
         self._columns_only = columns_only
         self._within_events = False
         self._depth = 0
@@ -65,7 +80,7 @@ class _Parser:
         return self._stack[-1]
 
     def problem(self, why: str) -> InputError:
-        return InputError(f"Cannot read the condition {self._text[:_SHOWN_CHARACTERS]!r}: {why}")
+        return InputError(f"Cannot read the {self._what} {self._text[:_SHOWN_CHARACTERS]!r}: {why}")
 
     def expected(self, what: str) -> InputError:
         found = "it ends" if self.next.kind == "end" else f"found {self.next.text[:_SHOWN_CHARACTERS]!r}"
@@ -107,7 +122,7 @@ class _Parser:
                 condition = self._bracketed()
                 self._within_events = False
                 return OverEvents(quantifier, condition)
-        term = self._term()
+        term = self.term()
         if self._take("is"):
             negated = self._take("not")
             self._require("null")
@@ -131,7 +146,7 @@ class _Parser:
             raise self.expected("a column" if self._within_events else "a column or a signal")
         return Column(self._stack.pop().text)
 
-    def _term(self) -> Term:
+    def term(self) -> Term:
         bare = self.next.kind == "word"
         column = self._column()
         if bare and self._take("("):

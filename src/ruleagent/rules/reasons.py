@@ -17,7 +17,7 @@ from ruleagent.rules.conditions import (
 from ruleagent.rules.judgement import Judgement
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.reviews import NO_REVIEWS, Reviews
-from ruleagent.rules.schema import Rule, condition_of
+from ruleagent.rules.schema import Rule, condition_of, term_of
 from ruleagent.signals.catalogue import write_term
 from ruleagent.signals.terms import Percentile
 
@@ -36,9 +36,9 @@ def reasons(
     for index, path in enumerate(judgement.paths):
         decided = deciders == index
         if decided.any():
-            result[decided] = f"{heading(path[-1])}: " + _as_seen(
-                whole_condition(path), matcher, pairs[decided]
-            )
+            curve = filter(None, [term_of(path[-1])])
+            condition = join("and", *whole_condition(path), *(Comparison(t, "is not null") for t in curve))
+            result[decided] = f"{heading(path[-1])}: " + _as_seen(condition, matcher, pairs[decided])
     places = reviews.of_each(matcher.signals.pairs)[pairs]
     result[places >= 0] = [str(reviews.entries[place]) for place in places[places >= 0]]
     return result
@@ -48,14 +48,14 @@ def heading(rule: Rule) -> str:
     return f"Rule {rule.id} {rule.label}".strip()
 
 
-def whole_condition(path: tuple[Rule, ...]) -> Condition:
+def whole_condition(path: tuple[Rule, ...]) -> list[Condition]:
     """The clauses along the path, less thresholds that a later one restates."""
     clauses: dict[object, Condition] = {}
     for condition in filter(None, map(condition_of, path)):
         for clause in parts_of(condition, "and"):
             key = (clause.term, clause.side) if isinstance(clause, Comparison) and clause.side else clause
             clauses[key] = clause
-    return join("and", *clauses.values())
+    return list(clauses.values())
 
 
 def _as_seen(condition: Condition, matcher: PairMatcher, pairs: Ints) -> _Sentences:

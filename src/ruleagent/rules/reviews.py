@@ -60,10 +60,13 @@ class Reviews:
         return np.where(place < 0, otherwise, self._confidence[place])
 
     def over(self, judgement: Judgement, pairs: Pairs) -> Judgement:
-        """Where a review and the rules disagree on whether a pair is noisy, its weight becomes 0 or 1."""
-        weights = judgement.weights
-        clean = self.confidence(weights, pairs) >= NOISY_BELOW
-        return replace(judgement, weights=np.where(clean == (weights >= NOISY_BELOW), weights, clean))
+        """Where a review and the rules disagree on whether a pair is noisy, its noise becomes 0 or 1."""
+        if not self.entries:
+            return judgement
+        clean = self.confidence(judgement.noise, pairs) >= NOISY_BELOW
+        agreed = clean == (judgement.noise >= NOISY_BELOW)
+        weights = np.where(agreed, judgement.weights, clean * judgement.weights_but_for_noise())
+        return replace(judgement, weights=weights, noise=np.where(agreed, judgement.noise, clean))
 
     @cached_property
     def _ids(self) -> tuple[pa.Array, pa.Array]:

@@ -1,21 +1,39 @@
 """Rules as data, and the rule file."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Collection, Iterator
+from itertools import count
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from ruleagent.core.errors import InputError, first_problem
 from ruleagent.core.settings import MOST_RULES, NO_COLUMN, DateOrder, Decimal, ModelSettings, Settings
-from ruleagent.rules.conditions import Condition
-from ruleagent.rules.parser import parse_condition
+from ruleagent.rules.conditions import Comparison, Condition
+from ruleagent.rules.curves import Curve, check_curve
+from ruleagent.rules.parser import parse_condition, parse_term, with_name_quoted
+from ruleagent.signals.catalogue import FIT, write_term
+from ruleagent.signals.terms import Term
 
-FORMAT_VERSION = 1
+Kind = Literal["noisy", "malicious", "stale", "balance"]
+# The kinds that doubt a pair is genuine. The others only say how much it should count.
+NOISE_KINDS: tuple[Kind, ...] = ("noisy", "malicious")
+
+FORMAT_VERSION = 2
 MOST_DEPTH = 16
+LARGEST_WEIGHT = 1e12
 LARGEST_FILE = 2_000_000
 
 
@@ -29,16 +47,23 @@ class Found(_Strict):
     share: float = Field(ge=0, le=1)
     # The value that each percentile in the rule's condition had.
     percentiles: dict[str, float] = {}
+    # The rule's own factor over all pairs, with 1 where it does not fire. Only format 2 has it.
+    mean_factor: float | None = Field(default=None, ge=0)
 
 
 class Rule(_Strict):
-    """Fires where `when` and the conditions of its ancestors hold. Without a `weight` it only groups."""
+    """Fires where `when` and the conditions of its ancestors hold.
+
+    It then gives its `weight`, or what its `curve` reads at the value of `by`. With neither it only groups.
+    """
 
     id: str = Field(min_length=1)
+    kind: Kind = "noisy"
     label: str = ""
     when: str | None = None
-    weight: float | None = Field(default=None, ge=0, le=1, strict=True)
-    kind: Literal["noisy", "malicious"] = "noisy"
+    weight: float | None = Field(default=None, ge=0, strict=True)
+    by: str | None = None
+    curve: Curve | None = None
     why: str = ""
     found: Found | None = None
     children: tuple["Rule", ...] = ()
@@ -48,13 +73,44 @@ class Rule(_Strict):
     def _canonical(cls, text: str | None) -> str | None:
         return None if text is None else str(parse_condition(text))
 
+    @field_validator("by")
+    @classmethod
+    def _canonical_term(cls, text: str | None) -> str | None:
+        return None if text is None else write_term(parse_term(text))
+
+    @field_validator("curve")
+    @classmethod
+    def _sound(cls, curve: Curve | None) -> Curve | None:
+        return None if curve is None else check_curve(curve)
+
+    @field_validator("children")
+    @classmethod
+    def _of_this_kind(cls, children: tuple["Rule", ...], info: ValidationInfo) -> tuple["Rule", ...]:
+        kind = info.data.get("kind", "noisy")
+        return children if kind == "noisy" else _inheriting(children, kind)
+
     @model_validator(mode="after")
     def _does_something(self) -> Self:
-        if self.weight is None and not self.children:
-            raise ValueError(f"rule {self.id} has no effect; give it a weight or children")
+        if self.curve is not None and self.weight is not None:
+            raise ValueError(f"rule {self.id} has both a weight and a curve; keep one")
+        if self.curve is not None and self.by is None:
+            raise ValueError(f"rule {self.id} has a curve, but not what it follows; add 'by'")
+        if self.by is not None and self.curve is None:
+            raise ValueError(f"rule {self.id} has 'by' but no curve; add one, such as [[0, 1], [30, 0.5]]")
+        if not factors_of(self) and not self.children:
+            raise ValueError(f"rule {self.id} has no effect; give it a weight or children, or a curve")
         if self.weight is not None and self.when is None:
             raise ValueError(f"rule {self.id} has a weight but no condition; add 'when'")
         return self
+
+
+def _inheriting(rules: tuple[Rule, ...], kind: Kind) -> tuple[Rule, ...]:
+    return tuple(
+        rule
+        if "kind" in rule.model_fields_set
+        else rule.model_copy(update={"kind": kind, "children": _inheriting(rule.children, kind)})
+        for rule in rules
+    )
 
 
 class Reference(ModelSettings):
@@ -95,8 +151,13 @@ class Columns(_Strict):
 
 
 class RuleSet(_Strict):
-    """A tree of rules, with what is needed to compute their signals on another log."""
+    """Trees of rules, with what is needed to compute their signals on another log.
 
+    In format 2 the factors of the top-level rules multiply. In format 1 the lowest weight of all decides.
+    Left out, `format_version` is 1, unless a rule has something that only format 2 has.
+    """
+
+    format_version: Literal[1, 2] = 1
     target: str | None = None
     keep: str | None = None
     derive: tuple[str, ...] = ()
@@ -105,30 +166,69 @@ class RuleSet(_Strict):
     rules: tuple[Rule, ...] = ()
 
     @model_validator(mode="after")
-    def _within_limits_and_distinct(self) -> Self:
-        for count, path in enumerate(paths(self.rules), 1):
-            if count > MOST_RULES:
+    def _of_one_format(self) -> Self:
+        self._check_count_and_ids()
+        novelty = next(filter(None, map(_only_in_format_2, self.walk())), None)
+        if novelty and "format_version" not in self.model_fields_set:
+            self.__dict__["format_version"] = 2
+        if self.format_version == 2:
+            _check_raised_weights(self.rules)
+        elif novelty:
+            raise ValueError(
+                f"{novelty}, which needs format 2. Add 'format_version: 2'. The factors of top-level rules "
+                "then multiply, where now the lowest decides, and a bare fit is the signal, not a column"
+            )
+        else:
+            self.__dict__["rules"] = _with_fit_as_column(self.rules)
+        return self
+
+    def _check_count_and_ids(self) -> None:
+        # The group that `upgraded` adds must never put a set over a limit.
+        spare = self.format_version == 2 and any(map(is_bare_group, self.rules))
+        for number, path in enumerate(paths(self.rules), 1):
+            if number > MOST_RULES + spare:
                 raise ValueError(
                     f"there are over {MOST_RULES:,} rules; merge them, with 'in [...]' for lists"
                 )
-            if len(path) > MOST_DEPTH:
+            if len(path) > MOST_DEPTH + (spare and is_bare_group(path[0])):
                 raise ValueError(f"rules are nested over {MOST_DEPTH} deep; join conditions with 'and'")
-        for name, count in Counter(rule.id for rule in self.walk()).items():
-            if count > 1:
-                raise ValueError(f"{count} rules have the id {name!r}; give each its own, in quotes")
-        return self
+        for name, times in Counter(rule.id for rule in self.walk()).items():
+            if times > 1:
+                raise ValueError(f"{times} rules have the id {name!r}; give each its own, in quotes")
 
     def walk(self) -> Iterator[Rule]:
         """Every rule, each parent before its children."""
         return (path[-1] for path in paths(self.rules))
 
+    def upgraded(self) -> Self:
+        """In format 2, with the same weights. Rules that would multiply go under one group."""
+        if self.format_version == 2:
+            return self
+        rules = _with_fit_as_column(self.rules)
+        if sum(any(each not in (0, 1) for each in _factors_within(rule)) for rule in rules) > 1:
+            taken = {rule.id for rule in self.walk()}
+            name = next(name for n in count(1) if (name := "all" if n == 1 else f"all{n}") not in taken)
+            rules = (Rule(id=name, label="The lowest weight of these decides", children=rules),)
+        return self.model_copy(update={"format_version": 2, "rules": rules})
+
     def to_yaml(self) -> str:
-        content = self.model_dump(mode="json", exclude_defaults=True)
+        content = self.model_dump(mode="json", exclude_defaults=True, exclude={"rules"})
         if self.reference is not None:
             # In full, so that a later change of defaults cannot change what the file means.
             content["reference"] = self.reference.model_dump(exclude_none=True)
-        document = {"format_version": FORMAT_VERSION, **content, "rules": content.get("rules", [])}
-        return yaml.safe_dump(document, sort_keys=False, allow_unicode=True, width=110)
+        rules = [self._written(rule, "noisy") for rule in self.rules]
+        document = {"format_version": self.format_version, **content, "rules": rules}
+        return yaml.dump(document, Dumper=_RuleDumper, sort_keys=False, allow_unicode=True, width=110)
+
+    def _written(self, rule: Rule, unless_named: Kind) -> dict[str, Any]:
+        own = rule.model_dump(mode="json", exclude_defaults=True, exclude={"kind", "children"})
+        own = {"id": rule.id, **({} if rule.kind == unless_named else {"kind": rule.kind}), **own}
+        if rule.curve is not None:
+            own["curve"] = _OneLine([_whole_if_so(each) for each in point] for point in rule.curve)
+        if rule.children:
+            inherited = rule.kind if self.format_version == 2 else "noisy"
+            own["children"] = [self._written(child, inherited) for child in rule.children]
+        return own
 
     @classmethod
     def from_yaml(cls, text: str) -> Self:
@@ -154,13 +254,68 @@ class RuleSet(_Strict):
             raise InputError(f"{name} is not valid YAML: {' '.join(str(error).split())}") from None
         if not isinstance(document, dict) or "rules" not in document:
             raise InputError(
-                f"{name} is not a rule file. It needs 'format_version: 1' and a list of 'rules'."
+                f"{name} is not a rule file. It needs 'format_version: 2' and a list of 'rules'."
             )
-        check_format_version(document.pop("format_version", FORMAT_VERSION), FORMAT_VERSION, name)
+        version = document.setdefault("format_version", 1)
+        check_format_version(version, FORMAT_VERSION, name)
+        if version == 1:
+            _name_every_kind(document["rules"])
         try:
             return cls.model_validate(document)
         except ValidationError as error:
-            raise InputError(f"{name} has a mistake at {first_problem(error)}") from None
+            where = " at" if error.errors()[0]["loc"] else ":"
+            raise InputError(f"{name} has a mistake{where} {first_problem(error)}") from None
+
+
+def _only_in_format_2(rule: Rule) -> str | None:
+    if rule.curve is not None:
+        return f"rule {rule.id} has a curve"
+    if rule.kind not in NOISE_KINDS:
+        return f"rule {rule.id} is of the kind {rule.kind}"
+    if (rule.weight or 0) > 1:
+        return f"rule {rule.id} has a weight above 1"
+    return f"rule {rule.id} has a mean_factor" if rule.found and rule.found.mean_factor is not None else None
+
+
+def _check_raised_weights(rules: tuple[Rule, ...]) -> None:
+    for *above, rule in paths(rules):
+        least = min(factors_of(rule), default=0)
+        for ancestor in above if least > 1 else ():
+            if least > max(factors_of(ancestor), default=least):
+                raise ValueError(
+                    f"rule {rule.id} can never decide: within a tree the lowest weight does, and that of "
+                    f"rule {ancestor.id} is lower. Give the parent the higher weight and the child the "
+                    "lower, or make both top-level rules, whose factors multiply"
+                )
+    if math.prod(max(1, *_factors_within(rule)) for rule in rules) > LARGEST_WEIGHT:
+        raise ValueError(f"the factors could multiply to over {LARGEST_WEIGHT:g}; scale them down")
+
+
+def _factors_within(tree: Rule) -> list[float]:
+    return [factor for path in paths((tree,)) for factor in factors_of(path[-1])]
+
+
+def _with_fit_as_column(rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
+    """Format 1 has no such signal. In quotes, the name is the column in every format."""
+
+    def quoted(rule: Rule) -> Rule:
+        update: dict[str, Any] = {"children": _with_fit_as_column(rule.children)}
+        if rule.when is not None:
+            update["when"] = with_name_quoted(rule.when, FIT.name)
+        if rule.found is not None:
+            values = {with_name_quoted(key, FIT.name): value for key, value in rule.found.percentiles.items()}
+            update["found"] = rule.found.model_copy(update={"percentiles": values})
+        return rule.model_copy(update=update)
+
+    return tuple(map(quoted, rules))
+
+
+def _name_every_kind(rules: object) -> None:
+    """In format 1, a child does not take its parent's kind."""
+    for rule in rules if isinstance(rules, list) else ():
+        if isinstance(rule, dict):
+            rule.setdefault("kind", "noisy")
+            _name_every_kind(rule.get("children"))
 
 
 # A rule file, or the rules themselves.
@@ -189,10 +344,29 @@ class _RuleLoader(yaml.SafeLoader):
         return mapping
 
 
-def check_format_version(found: object, known: int, name: str) -> None:
-    if found != known:
-        remedy = "Upgrade ruleagent." if isinstance(found, int) and found > known else "Check the file."
-        raise InputError(f"{name} has format_version {found!r}, but this release reads {known}. {remedy}")
+class _OneLine(list[list[float]]):
+    pass
+
+
+class _RuleDumper(yaml.SafeDumper):
+    pass
+
+
+_RuleDumper.add_representer(
+    _OneLine, lambda dumper, points: dumper.represent_sequence("tag:yaml.org,2002:seq", points, True)
+)
+
+
+def _whole_if_so(number: float) -> float:
+    return int(number) if float(number).is_integer() else float(number)
+
+
+def check_format_version(found: object, newest: int, name: str) -> None:
+    if found not in range(1, newest + 1):
+        remedy = "Upgrade ruleagent." if isinstance(found, int) and found > newest else "Check the file."
+        raise InputError(
+            f"{name} has format_version {found!r}, but this release reads 1 to {newest}. {remedy}"
+        )
 
 
 def paths(rules: tuple[Rule, ...], above: tuple[Rule, ...] = ()) -> Iterator[tuple[Rule, ...]]:
@@ -206,5 +380,27 @@ def condition_of(rule: Rule) -> Condition | None:
     return None if rule.when is None else parse_condition(rule.when)
 
 
+def term_of(rule: Rule) -> Term | None:
+    """What its curve follows."""
+    return None if rule.by is None else parse_term(rule.by)
+
+
+def factors_of(rule: Rule) -> list[float]:
+    """Its weight, or the factor at each point of its curve. A group has none."""
+    return [factor for _, factor in rule.curve or ()] if rule.weight is None else [rule.weight]
+
+
+def is_bare_group(rule: Rule) -> bool:
+    """It covers what its children cover, not everything."""
+    return rule.when is None and rule.curve is None
+
+
+def needs_of(rule: Rule) -> list[Condition]:
+    """What it tests. A curve counts as a threshold on its term, as both ask the same of a log."""
+    term, condition = term_of(rule), condition_of(rule)
+    threshold = Comparison(term, ">=", float(rule.curve[0][0])) if term and rule.curve else None
+    return list(filter(None, (condition, threshold)))
+
+
 def conditions_in(rules: tuple[Rule, ...]) -> list[Condition]:
-    return [parse_condition(path[-1].when) for path in paths(rules) if path[-1].when is not None]
+    return [condition for path in paths(rules) for condition in needs_of(path[-1])]

@@ -22,7 +22,7 @@ from ruleagent.runs.recommender import Recommender, id_text
 from ruleagent.runs.rows import Rows
 from ruleagent.verdict.decision import Verdict
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Run:

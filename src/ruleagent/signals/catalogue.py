@@ -8,7 +8,16 @@ from ruleagent.signals.definition import Definition
 from ruleagent.signals.losses import LOSS_SIGNALS
 from ruleagent.signals.terms import IDENTIFIER, Argument, Column, Percentile, Signal, Term, column_of
 
-CATALOGUE = {signal.name: signal for signal in (*LOSS_SIGNALS, *BEHAVIOUR_SIGNALS, *COLUMN_SIGNALS)}
+FIT = Signal("fit")
+_FIT_SIGNAL = Definition(
+    FIT.name,
+    "the rank, from 0 to 1 among its user's pairs, of the pair's score under an ALS trained without it",
+    "fit",
+    ("Unlike the user's other items", "Like the user's other items"),
+)
+CATALOGUE = {
+    signal.name: signal for signal in (*LOSS_SIGNALS, _FIT_SIGNAL, *BEHAVIOUR_SIGNALS, *COLUMN_SIGNALS)
+}
 KEYWORDS = frozenset({"and", "or", "not", "in", "is", "null", "true", "false", "any", "none"})
 # Written without brackets, these names mean the signal. A column of the same name goes in double quotes.
 BARE_NAMES = frozenset(
@@ -52,6 +61,10 @@ def needs_losses(term: Term) -> bool:
     return isinstance(term, Signal) and CATALOGUE[term.name].needs == "losses"
 
 
+def needs_model(term: Term) -> bool:
+    return term == FIT or needs_losses(term)
+
+
 def no_time_for(name: str) -> InputError:
     return InputError(f"{name} needs a time column, and the log has none. Pass --time-col.")
 
@@ -66,4 +79,4 @@ def needs_numbers(signal: Signal) -> InputError:
 
 def is_symptom(term: Term) -> bool:
     """Whether it reflects noise of any origin, rather than something that happened in the pair."""
-    return isinstance(term, Signal) and (needs_losses(term) or term.name in GROUP_MEANS)
+    return isinstance(term, Signal) and (needs_model(term) or term.name in GROUP_MEANS)

@@ -7,7 +7,7 @@ from typing import Literal
 from ruleagent.core.arrays import Floats
 from ruleagent.signals.terms import Argument
 
-Needs = Literal["losses", "log", "time", "column"]
+Needs = Literal["losses", "fit", "log", "time", "column"]
 # A "level" is a loss, given as a number or a percentile. A "window" is a count of snapshots.
 Parameter = Literal["column", "level", "window"]
 
@@ -26,5 +26,5 @@ class Definition:
     optional_parameters: int = 0
     # The arguments with which the search offers it. Column signals are offered column by column.
     searched_with: tuple[tuple[Argument, ...], ...] = ((),)
-    # One expression over the pairs, in the words of `signals/query.py`, for every engine. Losses have none.
+    # One expression over the pairs, in the words of `signals/query.py`, unless it takes a model.
     sql: str | None = None

@@ -1,6 +1,6 @@
 """The signals of one set of pairs, each computed when first asked for."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from ruleagent.core.arrays import Floats
 from ruleagent.core.errors import RuleAgentError, no_such_column
 from ruleagent.data.events import Pairs
 from ruleagent.data.values import Numbers, Texts, Values
-from ruleagent.signals.catalogue import BARE_NAMES, CATALOGUE, needs_numbers, no_time_for
+from ruleagent.signals.catalogue import BARE_NAMES, CATALOGUE, FIT, needs_numbers, no_time_for
 from ruleagent.signals.columns import AGAINST_MEDIANS, GROUP_MEANS, OVER_EVENTS
 from ruleagent.signals.terms import Column, Signal, Term
 
@@ -16,10 +16,18 @@ MOST_CATEGORIES = 50
 
 
 class SignalTable:
-    def __init__(self, pairs: Pairs, losses: Floats | None = None, threads: int = 1) -> None:
+    def __init__(
+        self,
+        pairs: Pairs,
+        losses: Floats | None = None,
+        threads: int = 1,
+        fit: Callable[[], Floats] | None = None,
+    ) -> None:
+        """`fit` trains a model, so it is called only if that signal is read."""
         self.pairs = pairs
         self._losses = losses
         self._threads = threads
+        self._fit = fit
         self._values: dict[Term, Values] = {}
         self._behaviour: dict[str, Floats] = {}
 
@@ -76,6 +84,10 @@ class SignalTable:
         return terms
 
     def _compute(self, signal: Signal) -> Floats:
+        if signal == FIT:
+            if self._fit is None:
+                raise RuleAgentError("The signal fit was read where no model gives it.")
+            return self._fit()
         definition = CATALOGUE[signal.name]
         if definition.needs == "time" and self.pairs.events.times is None:
             raise no_time_for(signal.name)

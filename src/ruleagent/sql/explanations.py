@@ -3,8 +3,8 @@
 from sqlglot import exp
 
 from ruleagent.io.dialects import Dialect, Sql, literal, sql
-from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents
-from ruleagent.rules.judgement import confidence_band
+from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents, join
+from ruleagent.rules.judgement import NOISE_SAY, SUPPORT_SAY
 from ruleagent.rules.reasons import NO_RULE_REASON, heading, whole_condition
 from ruleagent.rules.schema import Rule
 from ruleagent.signals.catalogue import write_term
@@ -24,7 +24,7 @@ def by_rule(values: dict[str, Sql], otherwise: Sql) -> Sql:
 
 def confidence(weights: dict[str, float], support: Sql) -> Sql:
     def within_band(weight: float) -> Sql:
-        start, width = map(literal, confidence_band(weight, list(weights.values())))
+        start, width = map(literal, (NOISE_SAY * weight, SUPPORT_SAY) if weight < 0.5 else (0.5, 0.5))
         return sql("start + width * CAST(support AS DOUBLE)", start=start, width=width, support=support)
 
     return by_rule({rule_id: within_band(weight) for rule_id, weight in weights.items()}, within_band(1))
@@ -53,7 +53,8 @@ def reason(paths: list[Path], pairs: Translator, dialect: Dialect) -> Sql:
         return _joined(*pieces)
 
     sentences = {
-        path[-1].id: _joined(f"{heading(path[-1])}: ", as_seen(whole_condition(path))) for path in paths
+        path[-1].id: _joined(f"{heading(path[-1])}: ", as_seen(join("and", *whole_condition(path))))
+        for path in paths
     }
     return by_rule(sentences, literal(NO_RULE_REASON))
 

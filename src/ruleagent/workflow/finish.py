@@ -48,7 +48,7 @@ def finish(prepared: Prepared, found: SearchResult) -> Run:
     on_target = (train.mask(target), seen.mask(target)) if target else None
     arms, model = _compare(prepared, found, weights, on_target, final.weights)
 
-    scores = reviews.confidence(confidence(final.weights, support), split.everything)
+    scores = reviews.confidence(confidence(final.noise, support), split.everything)
     evidence = None
     if found.worth is not None:
         judged = Judged(log, everything, final, scores, reviews)

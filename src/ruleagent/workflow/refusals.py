@@ -8,7 +8,7 @@ from ruleagent.rules.conditions import Condition, comparisons
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import conditions_in
-from ruleagent.signals.catalogue import needs_losses, write_term
+from ruleagent.signals.catalogue import needs_model, write_term
 from ruleagent.workflow.reading import Inputs
 from ruleagent.workflow.splitting import LEAST_SCORED_USERS, Split
 
@@ -43,7 +43,7 @@ def require_usable_rules(rules: Tree, matcher: PairMatcher) -> None:
     """Evaluating a comparison raises if its column is missing, or of the wrong kind."""
     for condition in conditions_in(rules):
         for comparison in comparisons(condition):
-            if not needs_losses(comparison.term):
+            if not needs_model(comparison.term):
                 matcher.mask(comparison)
 
 

@@ -48,7 +48,7 @@ class Request:
 def request_for(
     command: Command, logs: tuple[Source, Source, Source], rules: Rules | None, options: Mapping[str, object]
 ) -> Request:
-    given = RuleSet() if rules is None else rule_set_of(rules)
+    given = RuleSet() if rules is None else rule_set_of(rules).upgraded()
     if command == "check" and not given.rules:
         raise InputError("The rule file has no rules to check. For the plain model, use train.")
     values = given.model_dump(include={"target", "keep", "derive"})

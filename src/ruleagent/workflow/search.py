@@ -79,7 +79,7 @@ def take_given_rules(prepared: Prepared) -> SearchResult:
 def rule_file(prepared: Prepared, plain: PlainModel, rules: Tree) -> RuleSet:
     reading, log = prepared.settings.model_dump(include={"target", "keep", "derive"}), prepared.inputs.log
     columns = Columns(**asdict(log.rows.roles), date_order=log.date_order, decimal=log.decimal)
-    return RuleSet(**reading, columns=columns, reference=plain.reference, rules=rules)
+    return RuleSet(format_version=2, **reading, columns=columns, reference=plain.reference, rules=rules)
 
 
 def _trial_runner(prepared: Prepared, plain: PlainModel, with_losses: bool) -> TrialRunner:

@@ -1,0 +1,40 @@
+"""A factor that follows a number: straight between points, and flat beyond the ends."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from ruleagent.core.arrays import Floats
+from ruleagent.data.values import format_number
+
+Curve = tuple[tuple[float, float], ...]
+MOST_POINTS = 100
+# Differences between points must stay finite.
+_FARTHEST = 1e100
+
+
+def check_curve(curve: Curve) -> Curve:
+    if not 2 <= len(curve) <= MOST_POINTS:
+        raise ValueError(f"a curve has 2 to {MOST_POINTS} points, such as [[0, 1], [30, 0.5]]")
+    for (before, _), (after, _) in pairwise(curve):
+        if after <= before:
+            raise ValueError(
+                "each point is [value, factor], and the values must rise, "
+                f"but {format_number(after)} follows {format_number(before)}"
+            )
+    for value, factor in curve:
+        if factor < 0:
+            raise ValueError(f"a factor is 0 or more, but the one at {format_number(value)} is {factor:g}")
+        if abs(value) > _FARTHEST:
+            raise ValueError(f"{value:g} is too far out; a curve is flat beyond its ends anyway")
+    return curve
+
+
+def along(curve: Curve, values: Floats) -> Floats:
+    """A missing value gets 1. The operations are those of the SQL, so that both give the same bits."""
+    xs, ys = np.array(curve).T
+    within = np.clip(values, xs[0], xs[-1])
+    start = np.searchsorted(xs, within, side="right") - 1
+    # The extra entries make a flat piece of the last point.
+    rises, runs = np.append(np.diff(ys), 0), np.append(np.diff(xs), 1)
+    return np.where(np.isnan(values), 1, ys[start] + rises[start] * ((within - xs[start]) / runs[start]))
