@@ -1,0 +1,300 @@
+"""The rows that a condition covers, as the subject of a sentence: "autoplay views under 4 seconds"."""
+
+import operator
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ruleagent.rules.amounts import Count, Unit, with_article
+from ruleagent.rules.conditions import (
+    Comparison,
+    Condition,
+    Constant,
+    Junction,
+    OverEvents,
+    parts_of,
+    write_value,
+)
+from ruleagent.rules.vocabulary import Measure, Owner, Quality, Vocabulary, flag_name, names_events, spoken
+from ruleagent.signals.terms import Column, Percentile, Signal, column_of
+
+_MOST_LISTED, _LONGEST_LIST = 4, 45
+_OF_OWNERS = {"user": "by users ", "item": "for items "}
+# The values of such a column can stand before a noun.
+_SORTS = re.compile(r"(.* )?(source|channel|device|platform|genre|referrer|surface)", re.IGNORECASE)
+_TESTS = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "=": operator.eq,
+    "!=": operator.ne,
+}
+
+
+def owner_of(clauses: Sequence[Condition], vocabulary: Vocabulary) -> Owner | None:
+    """Whether the clauses are all about users, or all about items."""
+    owners = {
+        vocabulary.words_for(clause.term).owner if isinstance(clause, Comparison) else None
+        for clause in clauses
+    }
+    return owners.pop() if len(owners) == 1 else None
+
+
+def subject(clauses: Sequence[Condition], vocabulary: Vocabulary) -> str:
+    """In the plural, for where all of the clauses hold."""
+    if owner := owner_of(clauses, vocabulary):
+        return f"{owner}s {_all_of(clauses, vocabulary)}"
+    noun = f"{vocabulary.noun}s"
+    if sort := next(filter(_adjective, clauses), None):
+        noun, clauses = f"{_adjective(sort)} {noun}", [each for each in clauses if each is not sort]
+    # What says most about the row comes first: "ratings under 4 by users with ...".
+    groups: dict[str, list[Condition]] = {place: [] for place in ("own", "row", *_OF_OWNERS)}
+    for each in clauses:
+        groups["own" if _is_own_measure(each, vocabulary) else owner_of([each], vocabulary) or "row"].append(
+            each
+        )
+    phrases = (
+        _OF_OWNERS.get(place, "") + _all_of(group, vocabulary, alone=len(clauses) == 1)
+        for place, group in groups.items()
+        if group
+    )
+    return " ".join((noun, *phrases))
+
+
+def between(low: Comparison, high: Comparison, measure: Measure) -> str:
+    match low, high:
+        case Comparison(_, ">=", float(least)), Comparison(_, "<=", float(most)) if not measure.origin:
+            return f"{measure.unit.exactly(least)} to {measure.unit.exactly(most)}"
+    return f"{amount(low, measure)} but {amount(high, measure)}"
+
+
+def amount(test: Comparison, measure: Measure) -> str:
+    """All but the term: "under 4 seconds"."""
+    unit, value, upwards = measure.unit, test.value, test.side == "high"
+    if isinstance(value, Percentile):
+        degree, upwards, but = _degree(value.rank / 100, upwards)
+        if measure.origin:
+            return f"{'anything but ' * but}{degree} far {'above' if upwards else 'below'} {measure.origin}"
+        return "anything but " * but + unit.roughly(degree, upwards)
+    if not isinstance(value, float):
+        return "anything but " * (test.operator in ("!=", "not in")) + _listed(test)
+    if test.operator == "!=":
+        return f"anything but {unit.exactly(value)}"
+    if measure.origin:
+        return f"{_distance(test, value, measure)} {measure.origin}"
+    whole = isinstance(unit, Count)
+    if not test.side or (test.operator, value) in (("<=", measure.least), (">=", measure.most)):
+        return unit.exactly(value)
+    if whole and (test.operator, value) == ("<", measure.least + 1):
+        return unit.exactly(measure.least)
+    if test.operator in ("<=", ">="):
+        return unit.onwards(value, upwards)
+    return f"{('more than' if whole else 'over') if upwards else unit.under} {unit.exactly(value)}"
+
+
+def _graded(test: Comparison, quality: Quality) -> str:
+    value, upwards = test.value, test.side == "high"
+    if not test.side:
+        return f"picked by {quality.topic}"
+    if isinstance(value, Percentile) or (quality.is_rank and isinstance(value, float)):
+        degree, upwards, but = _degree(value.rank / 100 if isinstance(value, Percentile) else value, upwards)
+        return (
+            f"{'other than those' if but else 'that are'} {degree} {quality.high if upwards else quality.low}"
+        )
+    return f"that are {quality.high if upwards else quality.low}"
+
+
+def _degree(share_below: float, upwards: bool) -> tuple[str, bool, bool]:
+    """How far out a tail is, on which side, and whether what is meant is all but that tail."""
+    covered = round(1 - share_below if upwards else share_below, 9)
+    tail, but = min(covered, 1 - covered), covered > 0.5
+    return "extremely" if tail < 0.025 else "very" if tail < 0.15 else "fairly", upwards != but, but
+
+
+def _distance(test: Comparison, value: float, measure: Measure) -> str:
+    if value == 0:
+        return {"<": "below", "<=": "at or below", ">": "above", ">=": "at or above", "=": "at"}[
+            test.operator
+        ]
+    outwards = (test.side == "high") == (value > 0)
+    strict = test.operator in ("<", ">")
+    bound = (
+        ("more than " if strict else "at least ") if outwards else ("less than " if strict else "at most ")
+    )
+    return f"{bound * bool(test.side)}{measure.unit.exactly(abs(value))} {'above' if value > 0 else 'below'}"
+
+
+def _adjective(clause: Condition) -> str | None:
+    match clause:
+        case Comparison(Column() as column, "=", str(value)):
+            fits = _SORTS.fullmatch(spoken(column)) and value.isalpha() and 2 < len(value) < 20
+            return value if fits and value.casefold() not in ("none", "all", "other", "unknown") else None
+    return None
+
+
+def _is_own_measure(clause: Condition, vocabulary: Vocabulary) -> bool:
+    test = _or_missing(clause) or clause
+    if not isinstance(test, Comparison) or not test.side:
+        return False
+    words = vocabulary.words_for(test.term)
+    return isinstance(words, Measure) and words.pattern in ("of {}", "{}")
+
+
+def _or_missing(clause: Condition) -> Comparison | None:
+    """The test in `x < 2 or x is null`."""
+    match clause:
+        case Junction("or", (Comparison() as test, Comparison(term, "is null"))) if term == test.term:
+            return test
+    return None
+
+
+def _all_of(clauses: Sequence[Condition], vocabulary: Vocabulary, alone: bool = False) -> str:
+    bounds = {(each.term, each.side): each for each in clauses if isinstance(each, Comparison)}
+    phrases = []
+    for clause in clauses:
+        if isinstance(clause, Comparison) and clause.side:
+            words = vocabulary.words_for(clause.term)
+            low, high = (bounds.get((clause.term, side)) for side in ("high", "low"))
+            if (
+                low
+                and high
+                and clause in (low, high)
+                and isinstance(words, Measure)
+                and _is_amount(low, words)
+            ):
+                phrases.append(_placed(between(low, high, words), words))
+                continue
+        phrases.append(
+            _junction(clause, vocabulary, alone)
+            if isinstance(clause, Junction)
+            else _clause(clause, vocabulary)
+        )
+    first, *rest = dict.fromkeys(phrases)
+    opener = re.match("with |that are |where |", first)
+    shared = opener[0] if opener and all(each.startswith(opener[0]) for each in rest) else ""
+    return " and ".join([first, *(each.removeprefix(shared) for each in rest)])
+
+
+def _junction(junction: Junction, vocabulary: Vocabulary, alone: bool) -> str:
+    if (test := _or_missing(junction)) and not owner_of([test], vocabulary):
+        return f"{_clause(test, vocabulary)} (or missing)"
+    text = f" {junction.word} ".join(
+        _OF_OWNERS.get(owner_of([part], vocabulary) or "", "") + _all_of([part], vocabulary)
+        for part in junction.parts
+    )
+    return text if alone else f"({text})"
+
+
+def _clause(clause: Comparison | OverEvents, vocabulary: Vocabulary) -> str:
+    if isinstance(clause, OverEvents):
+        return _over_events(clause, vocabulary)
+    term, words = clause.term, vocabulary.words_for(clause.term)
+    if clause.value is None:
+        missing = clause.operator == "is null"
+        if isinstance(term, Column):
+            return f"with {spoken(term)} {'missing' if missing else 'filled in'}"
+        return f"with {'no' if missing else 'a'} value for {words.topic}"
+    if isinstance(words, Quality):
+        return _graded(clause, words)
+    if (column := column_of(term)) and (
+        marked := _marked(replace(clause, term=column), vocabulary)
+    ) is not None:
+        if term == column:
+            return f"{'not ' * (not marked)}marked {flag_name(column)}"
+        if term in (Signal("max", (column,)), Signal("min", (column,))):
+            return _how_often_marked(column, marked, ever=term == Signal("max", (column,)))
+    if isinstance(term, Column) and not _is_amount(clause, words):
+        return f"where {spoken(term)} {_predicate(clause, words)}"
+    return _placed(amount(clause, words), words)
+
+
+def _is_amount(test: Comparison, measure: Measure) -> bool:
+    """A number that a column equals may well be a code."""
+    if test.operator == "in":
+        return measure.pattern == "of {}" and measure.unit == Unit()
+    is_number = isinstance(test.value, float | Percentile)
+    return is_number and (bool(test.side) or (test.operator == "=" and measure.pattern == "of {}"))
+
+
+def _placed(quantity: str, measure: Measure) -> str:
+    before, _, after = measure.pattern.rpartition("{}")
+    if re.match("(under|over|(very|fairly|extremely) (low|high)) ?", quantity) and before.endswith("of "):
+        before = before.removesuffix("of ") + "that are " * (before == "of " and quantity[0] in "vfe")
+    text = before + quantity + after
+    text = re.sub(r"^from (.*) or (more|less) ago$", r"from \1 ago or \2", text)
+    text = re.sub(r"^(marked .*) 0 times$", r"never \1", text)
+    return _IDIOMS.get(text, text)
+
+
+_IDIOMS = {
+    "that happen 1 time": "that happen only once",
+    "that happen more than 1 time": "that happen more than once",
+    "followed by 0 newer items": "that are their user's latest",
+    "made 0 days before the user's latest": "that are their user's latest",
+    "from 0 days ago": "that are brand new",
+    "logged in a batch of 1 item": "logged one at a time",
+}
+
+
+def _marked(test: Comparison, vocabulary: Vocabulary) -> bool | None:
+    """Whether a test of a yes-or-no column selects the yes or the no. None for any other test."""
+    value = test.value
+    is_flag = isinstance(value, bool) or (
+        isinstance(test.term, Column) and test.term.name in vocabulary.flags
+    )
+    if not is_flag or not isinstance(value, bool | float) or test.operator not in _TESTS:
+        return None
+    no, yes = (_TESTS[test.operator](each, value) for each in (0, 1))
+    return None if no == yes else bool(yes)
+
+
+def _how_often_marked(column: Column, holds: bool, ever: bool) -> str:
+    how_often = ("ever" if holds else "never") if ever else ("always" if holds else "not always")
+    return f"{how_often} marked {flag_name(column)}"
+
+
+def _listed(test: Comparison) -> str:
+    values: tuple[Constant | Percentile | None, ...] = (
+        test.value if isinstance(test.value, tuple) else (test.value,)
+    )
+    *rest, last = (write_value(value) for value in values if value is not None)
+    text = f"{', '.join(rest)} or {last}" if rest else last
+    too_long = len(values) > _MOST_LISTED or (rest and len(text) > _LONGEST_LIST)
+    return f"one of {len(values):,} listed values" if too_long else text
+
+
+def _predicate(test: Comparison, measure: Measure, adverb: str = "") -> str:
+    """Such as "is never 'cart'"."""
+    if test.value is None:
+        state = "missing" if test.operator == "is null" else "filled in"
+    elif _is_amount(test, measure):
+        state = amount(test, measure)
+    elif test.side:
+        state = {"<": "before {}", "<=": "{} or earlier", ">": "after {}", ">=": "{} or later"}[test.operator]
+        state = state.format(_listed(test))
+    else:
+        state = "not " * (test.operator in ("!=", "not in")) + _listed(test)
+    return " ".join(filter(None, ("is", adverb, state)))
+
+
+def _over_events(clause: OverEvents, vocabulary: Vocabulary) -> str:
+    inner, found = clause.condition, clause.quantifier == "any"
+    if not isinstance(inner, Comparison) or not isinstance(column := inner.term, Column):
+        rows = replace(vocabulary, measured_by=None)
+        return f"with {'an' if found else 'no'} event {_all_of(parts_of(inner, 'and'), rows, alone=True)}"
+    if (marked := _marked(inner, vocabulary)) is not None:
+        return _how_often_marked(column, holds=found == marked, ever=marked)
+    negated = inner.operator in ("!=", "not in")
+    if names_events(column) and inner.value is not None and not inner.side:
+        kinds = _listed(inner)
+        if negated:
+            return f"with an event other than {kinds}" if found else f"with only {kinds} events"
+        return f"with {with_article(kinds) if found else f'no {kinds}'} event"
+    measure = vocabulary.words_for(column)
+    assert isinstance(measure, Measure)
+    if negated:
+        predicate = _predicate(inner.opposite(), measure, "not always" if found else "always")
+    else:
+        predicate = _predicate(inner, measure, "ever" if found else "never")
+    return f"where {spoken(column)} {predicate}"

@@ -1,0 +1,179 @@
+"""The words for a log's rows, its columns and every signal of the catalogue."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
+
+import numpy as np
+
+from ruleagent.data.values import Numbers
+from ruleagent.rules.amounts import Count, Duration, Share, Unit, with_article
+from ruleagent.rules.conditions import write_value
+from ruleagent.rules.matching import PairMatcher
+from ruleagent.signals.terms import Column, Signal, Term, column_of
+
+Owner = Literal["user", "item"]
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A term that has a unit. `pattern` follows a noun, and its `{}` takes an amount such as "under 4"."""
+
+    topic: str
+    pattern: str
+    unit: Unit = field(default_factory=Unit)
+    # Whose property it is, if not the row's.
+    owner: Owner | None = None
+    least: float = -np.inf
+    most: float = np.inf
+    # What the amount is a distance from, if anything.
+    origin: str | None = None
+
+
+@dataclass(frozen=True)
+class Quality:
+    """A term whose numbers would tell a reader nothing. `low` and `high` follow "very"."""
+
+    topic: str
+    low: str
+    high: str
+    is_rank: bool = False
+    owner: None = None
+
+
+_ITEMS, _ACTIONS, _DAYS, _SECONDS = Count("item"), Count("action"), Duration("day"), Duration("second")
+_LEARNING = "how hard they are to learn"
+SIGNALS: dict[str, Measure | Quality] = {
+    "user_pairs": Measure("how many items the user has", "with {}", _ITEMS, "user", least=1),
+    "item_pairs": Measure("how many users the item has", "with {}", Count("user"), "item", least=1),
+    "count": Measure("how often they happen", "that happen {}", Count("time"), least=1),
+    "gap_before": Measure("the pause before them", "made {} after the previous action", _SECONDS, least=0),
+    "gap_after": Measure("the pause after them", "made {} before the next action", _SECONDS, least=0),
+    "burst_rate": Measure("the user's pace at the time", "made at {} a minute", _ACTIONS, least=1),
+    "user_peak_rate": Measure("the user's top pace", "who peak at {} a minute", _ACTIONS, "user", least=1),
+    "same_time_pairs": Measure("how many are logged at once", "logged in a batch of {}", _ITEMS, least=1),
+    "age_days": Measure("their age", "from {} ago", _DAYS, least=0),
+    "user_age_days": Measure(
+        "their age in the user's history", "made {} before the user's latest", _DAYS, least=0
+    ),
+    "later_pairs": Measure(
+        "how many newer items the user has", "followed by {}", Count("newer item"), least=0
+    ),
+    "fit": Quality(
+        "how well they match the user's taste", "far from the user's taste", "close to the user's taste", True
+    ),
+    "loss_mean": Quality(_LEARNING, "easy to learn", "hard to learn"),
+    "loss_early": Quality(_LEARNING, "quick to learn", "slow to learn"),
+    "loss_last": Quality(_LEARNING, "well learned by the end", "poorly learned by the end"),
+    "loss_var": Quality("how steadily they are learned", "steady in training", "unsteady in training"),
+    "loss_trend": Quality(_LEARNING, "quick to improve in training", "slow to improve in training"),
+    "loss_exceeds": Quality(_LEARNING, "seldom hard to predict", "often hard to predict"),
+    "loss_swings": Quality("how steadily they are learned", "settled in training", "erratic in training"),
+    "loss_user_rank": Quality(_LEARNING, "typical of their user", "unusual for their user", True),
+    "loss_item_rank": Quality(_LEARNING, "typical of their item", "unusual for their item", True),
+    "loss_vs_user": Quality(_LEARNING, "easy to learn for their user", "hard to learn for their user"),
+    "loss_vs_item": Quality(_LEARNING, "easy to learn for their item", "hard to learn for their item"),
+}
+_OVER_EVENTS = {"min": "lowest", "max": "highest", "sum": "total"}
+_AGAINST: dict[str, Owner] = {"vs_user": "user", "vs_item": "item"}
+_AVERAGES: dict[str, Owner] = {"user_mean": "user", "item_mean": "item"}
+
+_UNIT_WORDS = {
+    "millisecond": "ms|msec|millis|milliseconds",
+    "second": "sec|secs|seconds",
+    "minute": "mins|minutes",
+    "hour": "hrs|hours",
+    "day": "days",
+}
+# A column that measures the row itself also says what a row is.
+_NOUNS = {
+    "rating": "rating|stars",
+    "view": "(dwell|view|watch)( time)?",
+    "play": "(play|listen) ?time",
+}
+_EVENT_KINDS = re.compile("(event|action|behaviou?r|interaction)( ?(type|name))?", re.IGNORECASE)
+
+
+def _name_and_unit(column: str) -> tuple[str, Unit]:
+    """`dwell_seconds` is a dwell, in seconds. A column named after its unit alone has no name."""
+    *start, last = column.replace("_", " ").split() or [column]
+    for unit, spellings in _UNIT_WORDS.items():
+        if re.fullmatch(spellings, last, re.IGNORECASE) and not {"per", "of", "in"} & set(start[-1:]):
+            return " ".join(start), Duration(unit, "day" if unit == "day" else "hour")
+    return " ".join((*start, last)), Unit()
+
+
+def spoken(column: Column) -> str:
+    return " ".join(column.name.replace("_", " ").split()) or column.name
+
+
+def flag_name(column: Column) -> str:
+    return write_value(re.sub("^(is|was) ", "", spoken(column)))
+
+
+def names_events(column: Column) -> bool:
+    return bool(_EVENT_KINDS.fullmatch(spoken(column)))
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """What is known of a log. The default knows nothing, and suits any."""
+
+    noun: str = "interaction"
+    # The column that the noun came from: "ratings of 7" need not name it.
+    measured_by: str | None = None
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    # Columns of only 0 and 1, or true and false.
+    flags: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, matcher: PairMatcher) -> Self:
+        events = matcher.signals.pairs.events
+        numbers = {
+            name: values.values
+            for name, values in events.columns.items()
+            if isinstance(values, Numbers) and not values.missing.all()
+        }
+        ranges = {name: (float(np.nanmin(each)), float(np.nanmax(each))) for name, each in numbers.items()}
+        flags = frozenset(
+            name for name, each in numbers.items() if ranges[name] == (0, 1) and not (each % 1 > 0).any()
+        )
+        known = cls(ranges=ranges, flags=flags)
+        if any(names_events(Column(name)) for name in events.columns):
+            return known
+        for noun, pattern in _NOUNS.items():
+            for name, each in numbers.items():
+                named = re.fullmatch(pattern, _name_and_unit(name)[0], re.IGNORECASE)
+                if named and name not in flags and np.isnan(each).mean() < 0.1:
+                    return replace(known, noun=noun, measured_by=name)
+        return known
+
+    def words_for(self, term: Term) -> Measure | Quality:
+        if isinstance(term, Signal) and term.name in SIGNALS:
+            return SIGNALS[term.name]
+        column = column_of(term)
+        assert column is not None
+        name, unit = _name_and_unit(column.name)
+        is_flag = column.name in self.flags
+        name = flag_name(column) if is_flag else name
+        named = name or spoken(column)
+        is_own = column.name == self.measured_by or not name
+        if isinstance(term, Column):
+            least, most = self.ranges.get(column.name, (-np.inf, np.inf))
+            pattern = "of {}" if is_own else f"with {name} of {{}}"
+            return Measure(named, pattern, unit, least=least, most=most)
+        if owner := _AGAINST.get(term.name):
+            pattern = "{}" if is_own and name else f"with {named} {{}}"
+            origin = f"the {owner}'s usual"
+            return Measure(f"{named} beside {origin}", pattern, unit, origin=origin)
+        if owner := _AVERAGES.get(term.name):
+            if is_flag:
+                pattern = f"with {with_article(name)} rate of {{}}"
+                return Measure(f"the {owner}'s {name} rate", pattern, Share(), owner, least=0, most=1)
+            pattern = f"with an average {name} of {{}}" if name else "with an average of {}"
+            return Measure(f"the {owner}'s average {named}", pattern, unit, owner)
+        if is_flag and term.name == "sum":
+            return Measure(f"how often they are marked {name}", f"marked {name} {{}}", Count("time"), least=0)
+        which = _OVER_EVENTS[term.name]
+        return Measure(f"{which} {named}", f"with a {which} {name}".rstrip() + " of {}", unit)

@@ -1,0 +1,169 @@
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from helpers import matcher_of, one_pair_a_row
+from ruleagent import Rule
+from ruleagent.rules.amounts import Duration, factor_in_words
+from ruleagent.rules.labels import Vocabulary, labelled
+from ruleagent.signals.catalogue import CATALOGUE, write_term
+from ruleagent.signals.terms import Column, Percentile, Signal
+
+JARGON = re.compile(r"pair|percentile|more so|\bp\d|_|\{|\w\(")
+ARGUMENTS = {"column": Column("rating"), "level": Percentile(90), "window": 3.0}
+TERMS = [
+    write_term(Signal(name, tuple(ARGUMENTS[each] for each in signal.parameters)))
+    for name, signal in CATALOGUE.items()
+]
+
+
+def vocabulary_of(**columns):
+    return Vocabulary.of(matcher_of(one_pair_a_row(**columns)))
+
+
+RATINGS = vocabulary_of(rating=[1, 10], price=[1, 500])
+VIEWS = vocabulary_of(dwell_seconds=[1, 90], source=["autoplay", "search"], is_like=[0, 1])
+ANY = Vocabulary()
+
+
+def label(vocabulary, **rule):
+    return labelled((Rule(id="1", **rule),), vocabulary)[0].label
+
+
+@pytest.mark.parametrize(
+    ("vocabulary", "when", "weight", "expected"),
+    [
+        (RATINGS, "rating <= 7", 0.5, "Ratings of 7 or less count half"),
+        (RATINGS, "rating >= 10", 5, "Ratings of 10 count 5 times as much"),
+        (RATINGS, "rating >= 4 and rating <= 6", 0.35, "Ratings of 4 to 6 count 35%"),
+        (RATINGS, "user_pairs >= 300", 0.33, "Users with 300 or more items count a third as much per item"),
+        (RATINGS, "item_pairs < 2", 0, "Items with 1 user are left out"),
+        (
+            RATINGS,
+            "user_pairs > 9 and rating < 5",
+            0,
+            "Ratings under 5 by users with more than 9 items are left out",
+        ),
+        (RATINGS, "vs_user(rating) <= -2", 0.1, "Ratings at least 2 below the user's usual count a tenth"),
+        (RATINGS, "loss_mean > p95", 0, "Ratings that are very hard to learn are left out"),
+        (RATINGS, "fit < 0.9", 0.5, "Ratings other than those very close to the user's taste count half"),
+        (
+            VIEWS,
+            "source = 'autoplay' and dwell_seconds < 4",
+            0,
+            "Autoplay views under 4 seconds are left out",
+        ),
+        (VIEWS, "is_like < 1", 0.5, "Views not marked 'like' count half"),
+        (VIEWS, "none(is_like = 1)", 0.5, "Views never marked 'like' count half"),
+        (VIEWS, "any(is_like = 0)", 0.5, "Views not always marked 'like' count half"),
+        (VIEWS, "sum(is_like) < 1", 0.5, "Views never marked 'like' count half"),
+        (VIEWS, "user_mean(is_like) < 0.2", 0, "Users with a 'like' rate under 20% are left out"),
+        (ANY, "hours < 2 or hours is null", 0.2, "Interactions under 2 hours (or missing) count a fifth"),
+        (ANY, "none(event != 'view')", 0.25, "Interactions with only 'view' events count a quarter"),
+        (ANY, "any(event = 'order')", 3, "Interactions with an 'order' event count triple"),
+        (ANY, "none(page != 'home')", 0.5, "Interactions where page is always 'home' count half"),
+        (ANY, "sum(Quantity) <= 0", 0, "Interactions with a total Quantity of 0 or less are left out"),
+        (ANY, "источник in ['а', 'б']", 0.5, "Interactions where источник is 'а' or 'б' count half"),  # noqa: RUF001
+        (ANY, '"a {} b" is null', 0.5, "Interactions with a {} b missing count half"),
+    ],
+)
+def test_a_weight_is_labelled_from_its_condition(vocabulary, when, weight, expected):
+    assert label(vocabulary, when=when, weight=weight) == expected
+
+
+@pytest.mark.parametrize(
+    ("by", "curve", "expected"),
+    [
+        (
+            "age_days",
+            [(0, 1), (30, 0.5), (200, 0.1)],
+            "A rating counts half after a month, and a tenth after 200 days",
+        ),
+        (
+            "age_days",
+            [(0, 0.4), (7, 1)],
+            "Ratings that are brand new count 40%, and in full at a week or more",
+        ),
+        (
+            "rating",
+            [(2, 0.2), (4, 0.2), (7, 0.5), (9, 1)],
+            "Ratings of 4 or less count a fifth, and half at 7",
+        ),
+        (
+            "rating",
+            [(1, 0.2), (7, 1), (10, 0.6)],
+            "Ratings of 7 count in full, and others as little as a fifth",
+        ),
+        ("rating", [(1, 1), (5, 0.33), (10, 1)], "Ratings of 5 count a third, and more on either side"),
+        (
+            "price",
+            [(9, 1), (99, 0)],
+            "Ratings with price of 99 or more count nothing, and in full at 9 or less",
+        ),
+        ("fit", [(0.1, 0.3), (0.5, 1)], "Ratings count as little as 30% when far from the user's taste"),
+    ],
+)
+def test_a_curve_is_labelled_by_its_telling_points(by, curve, expected):
+    assert label(RATINGS, by=by, curve=curve) == expected
+
+
+def test_a_child_is_true_on_its_own_and_a_group_names_its_column():
+    children = (Rule(id="1.1", when="source = 'email'", weight=0.5),)
+    (group,) = labelled((Rule(id="1", when="dwell_seconds < 60", children=children),), VIEWS)
+    assert group.label == "How much views under a minute count depends on source"
+    assert group.children[0].label == "Email views under a minute count half"
+
+
+@pytest.mark.parametrize("term", TERMS)
+def test_every_signal_of_the_catalogue_has_plain_words(term):
+    tests = ("< 2", ">= 30", "> p95", "<= p80", "= 3", "!= 3", "in [1, 2]", "is null")
+    rules = [Rule(id="1", when=f"{term} {test}", weight=0.5) for test in tests]
+    rules += [Rule(id="1", by=term, curve=[(1, 1), (20, 0.5), (300, 0.2)]), Rule(id="1", children=rules[:1])]
+    for rule in labelled(tuple(rules), RATINGS):
+        assert not JARGON.search(rule.label + rule.why), rule
+        assert len(rule.label) <= 100
+
+
+@given(
+    st.sampled_from(TERMS), st.lists(st.sampled_from([0, 0.1, 0.35, 0.5, 1, 2, 5]), min_size=2, max_size=5)
+)
+def test_a_curves_label_names_only_its_own_factors_and_an_extreme_one(term, factors):
+    text = label(RATINGS, by=term, curve=[(7 * place, factor) for place, factor in enumerate(factors)])
+    named = {factor for factor in (0, 0.1, 0.35, 0.5, 1, 2, 5) if f" {factor_in_words(factor)}" in text}
+    assert (min(factors) if min(factors) < 1 else max(factors)) in named
+    assert named <= set(factors)
+
+
+@pytest.mark.parametrize(
+    ("unit", "value", "expected"),
+    [
+        (Duration("day"), 365, "a year"),
+        (Duration("day"), 14, "2 weeks"),
+        (Duration("day"), 0.5, "12 hours"),
+        (Duration("day"), 3000, "about 8.2 years"),
+        (Duration("second"), 90, "90 seconds"),
+        (Duration("second"), 50_000, "about 14 hours"),
+        (Duration("millisecond", "hour"), 1500, "1.5 seconds"),
+        (Duration("hour", "hour"), 2400, "2,400 hours"),
+    ],
+)
+def test_lengths_of_time_are_in_human_units(unit, value, expected):
+    assert unit.exactly(value) == expected
+
+
+def test_a_factor_is_never_rounded_without_saying_so():
+    assert list(map(factor_in_words, (0.35, 0.49, 0.9999))) == ["35%", "49%", "about 100%"]
+
+
+def test_a_row_is_named_only_where_the_log_leaves_no_doubt():
+    assert vocabulary_of(rating=[1, 5], event=["rate", "view"]).noun == "interaction"
+    assert vocabulary_of(rating=[1, 5, None]).noun == "interaction"
+    assert vocabulary_of(Stars=[1, 5]).noun == "rating"
+
+
+@pytest.mark.parametrize("kind", ["noisy", "malicious", "stale", "balance"])
+def test_why_calls_no_stale_or_balanced_row_noise(kind):
+    (rule,) = labelled((Rule(id="1", kind=kind, when="user_pairs > 9", weight=0.5),), RATINGS)
+    assert ("not noise" in rule.why) == (kind in ("stale", "balance"))
