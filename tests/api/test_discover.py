@@ -16,7 +16,7 @@ def test_it_finds_the_planted_cause_and_says_that_it_helped(run):
     assert scores[scores.rating <= 2].ra_weight.mean() < 0.3
     assert scores[scores.rating >= 4].ra_weight.mean() > 0.9
     assert run.verdict == "helped"
-    assert list(run.summary["test"]) == ["plain", "cleaned", "shuffled", "target_only"]
+    assert list(run.summary["test"])[:4] == ["plain", "cleaned", "shuffled", "target_only"]
     assert run.summary["interval"]["plain"]["low"] > 0
 
 

@@ -33,7 +33,7 @@ def test_check_tells_a_good_rule_from_a_harmful_and_an_idle_one(ratings_file, tm
         "loved": "it does harm",
         "never": "it sets no weight",
     }
-    assert set(summary["test"]) == {"plain", "cleaned", "shuffled", "target_only"}
+    assert set(summary["test"]) >= {"plain", "cleaned", "shuffled", "target_only", "popular"}
     assert "It does harm" in (tmp_path / "run" / "report.html").read_text("utf-8")
 
 

@@ -1,6 +1,8 @@
+import numpy as np
 import pytest
+from scipy.stats import ttest_1samp
 
-from ruleagent.verdict.decision import Margin, decide, sentence
+from ruleagent.verdict.decision import Margin, Verdict, decide, sentence, strongest
 
 
 @pytest.mark.parametrize(
@@ -19,3 +21,52 @@ def test_verdicts(plain, shuffled, verdict, words):
     assert decide(margins, has_rules=True) == verdict
     assert words in sentence(decide(margins, has_rules=True), margins, searched=True)
     assert decide(margins, has_rules=False) == "no_rules"
+
+
+def margins_over(cleaned, spread=0.01, **others):
+    return {
+        name: Margin(cleaned - base, cleaned - base - spread, cleaned - base + spread, base)
+        for name, base in others.items()
+    }
+
+
+@pytest.mark.parametrize(
+    ("others", "best", "ending"),
+    [
+        ({"recipe": 0.25, "target_only": 0.22}, "recipe", "recipe of weights, the margin is +20.0% (95% in"),
+        ({"recipe": 0.25, "current": 0.4}, "current", "your current rules, the margin is -25.0% (95% in"),
+        ({"popular": 0.1}, "plain", "No alternative did better than the plain model."),
+        ({"popular": 0.4}, "popular", "A most-popular list beats the model, 0.4000 to 0.3000."),
+        ({"popular": 0.305}, "popular", "0.3050 to 0.3000, though that could be chance."),
+        ({"popular": 0.4, "recipe": 0.5}, "recipe", "-38.0%). A most-popular list beats the model"),
+    ],
+)
+def test_the_strongest_alternative_is_named_and_does_not_change_the_verdict(others, best, ending):
+    margins = margins_over(0.3, plain=0.2, shuffled=0.2, **others)
+    assert (decide(margins, has_rules=True), strongest(margins)) == ("helped", best)
+    assert ending in sentence(Verdict.HELPED, margins, searched=True)
+
+
+def test_a_search_that_found_nothing_still_names_what_does_better():
+    text = sentence(Verdict.NO_RULES, margins_over(0.2, plain=0.2, popular=0.25), True, trending=True)
+    assert text == (
+        "No rule earned its place, so the log is unchanged. Test NDCG@20 is 0.2000. Against the strongest "
+        "alternative, a trending list, the margin is -20.0% (95% interval -24.0% to -16.0%). "
+        "A trending list beats the model, 0.2500 to 0.2000."
+    )
+
+
+@pytest.mark.parametrize(("own_seeds", "other_seeds"), [(1, 1), (4, 1), (3, 3)])
+def test_where_seeds_show_no_spread_the_interval_is_students_over_users(own_seeds, other_seeds):
+    own, other = np.random.default_rng(0).random((2, 50))
+    margin = Margin.between(np.tile(own, (own_seeds, 1)), np.tile(other, (other_seeds, 1)))
+    assert (margin.low, margin.high) == pytest.approx(
+        tuple(ttest_1samp(own - other, 0).confidence_interval())
+    )
+
+
+def test_against_a_list_the_models_own_seeds_still_widen_the_interval():
+    own, listed = np.random.default_rng(0).random((2, 1, 50))
+    steady, unsteady = (Margin.between(own + np.c_[[-shift, shift]], listed) for shift in (0, 0.1))
+    assert unsteady.difference == pytest.approx(steady.difference)
+    assert unsteady.low < steady.low < steady.high < unsteady.high

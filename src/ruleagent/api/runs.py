@@ -20,6 +20,7 @@ def discover(
     log: Source,
     *,
     rules: Rules | None = None,
+    baseline: Rules | None = None,
     valid: Source = None,
     test: Source = None,
     out: str | os.PathLike[str] | None = None,
@@ -35,6 +36,7 @@ def discover(
             frame, only a sample of whole users is brought here.
         rules: A rule file or a `RuleSet` to start from. It brings its `target`, `keep` and `derive`,
             unless those are passed here.
+        baseline: The rules that you use today, likewise. They only add an arm to the verdict.
         valid: Ready-made validation rows. By default they are split from the log.
         test: Ready-made test rows, likewise. They have no effect on the rules or the model.
         out: The run folder to write. With it, the work is kept as it goes, in `OUT.partial`.
@@ -48,7 +50,7 @@ def discover(
         InputError: The log or a setting cannot be used, or the model's endpoint refuses a first call.
         LlmError: The endpoint failed later. The error's `run` holds the work up to then.
     """
-    request = request_for("discover", (log, valid, test), rules, options)
+    request = request_for("discover", (log, valid, test), rules, baseline, options)
     search = partial(discover_rules, open_reasoner=reasoner_factory(request.settings))
     return execute(request, search, out, resume, overwrite, progress)
 
@@ -57,6 +59,7 @@ def check(
     rules: Rules,
     log: Source,
     *,
+    baseline: Rules | None = None,
     valid: Source = None,
     test: Source = None,
     out: str | os.PathLike[str] | None = None,
@@ -69,7 +72,7 @@ def check(
 
     The rules are not changed. The arguments are those of `discover`.
     """
-    request = request_for("check", (log, valid, test), rules, options)
+    request = request_for("check", (log, valid, test), rules, baseline, options)
     return execute(request, measure_given_rules, out, resume, overwrite, progress)
 
 
@@ -77,6 +80,7 @@ def train(
     log: Source,
     *,
     rules: Rules | None = None,
+    baseline: Rules | None = None,
     valid: Source = None,
     test: Source = None,
     out: str | os.PathLike[str] | None = None,
@@ -89,7 +93,7 @@ def train(
 
     A `denoiser` is tce, deca, bod, dcf or pld. The other arguments are those of `discover`.
     """
-    request = request_for("train", (log, valid, test), rules, options)
+    request = request_for("train", (log, valid, test), rules, baseline, options)
     return execute(request, take_given_rules, out, resume, overwrite, progress)
 
 

@@ -52,6 +52,7 @@ def _make_and_show(
     make: Callable[..., "ruleagent.Run"],
     out: Path | None,
     *,
+    baseline: opt.Baseline = None,
     valid: opt.Valid = None,
     test: opt.Test = None,
     config: opt.Config = None,
@@ -61,7 +62,7 @@ def _make_and_show(
     quiet: opt.Quiet = False,
     **settings: Any,
 ) -> None:
-    make = partial(make, valid=valid, test=test, **settings)
+    make = partial(make, baseline=baseline, valid=valid, test=test, **settings)
     failure = None
     with showing_progress(quiet) as progress:
         try:

@@ -18,6 +18,12 @@ Log = Annotated[
 ]
 RunFolder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
 RuleFile = Annotated[Path, Argument(metavar="RULES", help="A rule file.")]
+Baseline = Annotated[
+    Path | None,
+    Option(
+        metavar="FILE", help="The rules that you use today, to compare with.", rich_help_panel="Measuring"
+    ),
+]
 Valid = Annotated[
     str | None, Option(metavar="FILE", help="Ready-made validation rows.", rich_help_panel="Measuring")
 ]

@@ -4,8 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
+import numpy as np
+
 from ruleagent.core.arrays import Floats
 from ruleagent.evaluation.paired import interval
+
+_IN_WORDS = {
+    "plain": "the plain model",
+    "shuffled": "shuffled weights",
+    "target_only": "one weight for all off-target pairs",
+    "recipe": "the usual recipe of weights",
+    "current": "your current rules",
+    "popular": "a most-popular list",
+}
 
 
 class Verdict(StrEnum):
@@ -29,7 +40,11 @@ class Margin:
 
     @classmethod
     def between(cls, cleaned: Floats, other: Floats) -> "Margin":
-        return cls(float((cleaned - other).mean()), *interval(cleaned - other), float(other.mean()))
+        """Each is [seed, user]. An arm with one row meets every seed of the other with it."""
+        differences = cleaned - other
+        # A lone seed shows no spread over seeds, just as two that agree.
+        seeds = np.repeat(differences, 2, axis=0) if len(differences) == 1 else differences
+        return cls(float(differences.mean()), *interval(seeds), float(other.mean()))
 
     def __str__(self) -> str:
         values = (self.difference, self.low, self.high)
@@ -45,21 +60,33 @@ def decide(margins: Mapping[str, Margin], has_rules: bool) -> Verdict:
     return Verdict.HURT if margins["plain"].high < 0 else Verdict.INCONCLUSIVE
 
 
-def sentence(verdict: Verdict, margins: Mapping[str, Margin], searched: bool) -> str:
-    plain = margins["plain"]
+def strongest(margins: Mapping[str, Margin]) -> str:
+    """The other arm with the highest test NDCG@20. Of equals, the first."""
+    return max(margins, key=lambda name: margins[name].base)
+
+
+def sentence(verdict: Verdict, margins: Mapping[str, Margin], searched: bool, trending: bool = False) -> str:
+    """With `trending`, that is the kind of list that the popular arm is."""
+    plain, best = margins["plain"], strongest(margins)
+    words = _IN_WORDS | ({"popular": "a trending list"} if trending else {})
     change = f"test NDCG@20 went from {plain.base:.4f} to {plain.base + plain.difference:.4f}, {plain}"
+    stated = {"plain"}
     if verdict is Verdict.NO_RULES:
         opening = "No rule earned its place" if searched else "No rules were applied"
         text = f"{opening}, so the log is unchanged. Test NDCG@20 is {plain.base:.4f}."
     elif verdict is not Verdict.INCONCLUSIVE:
         text = f"Cleaning {verdict}: {change}."
     elif plain.low > 0:
-        over_shuffled = margins["shuffled"]
-        text = f"Inconclusive: {change}, but the margin over shuffled weights is only {over_shuffled}."
+        text = f"Inconclusive: {change}, but the margin over shuffled weights is only {margins['shuffled']}."
+        stated.add("shuffled")
     else:
         text = f"Inconclusive: {change}, which could be chance."
-    if "target_only" in margins:
-        text += (
-            f" Against simply down-weighting every off-target pair, the margin is {margins['target_only']}."
-        )
+    if best not in stated:
+        text += f" Against the strongest alternative, {words[best]}, the margin is {margins[best]}."
+    elif len(margins) > 1:
+        text += f" No alternative did better than {words[best]}."
+    if (listed := margins.get("popular")) and listed.difference < 0:
+        doubt = "" if listed.high < 0 else ", though that could be chance"
+        scores = f"{listed.base:.4f} to {listed.base + listed.difference:.4f}"
+        text += f" {words['popular'].capitalize()} beats the model, {scores}{doubt}."
     return text

@@ -13,6 +13,7 @@ from ruleagent.core.settings import FREE_TO_CHANGE
 from ruleagent.io.reading import source_files
 from ruleagent.runs.run import Run
 from ruleagent.runs.workspace import workspace
+from ruleagent.workflow.baseline import require_usable_baseline
 from ruleagent.workflow.finish import finish
 from ruleagent.workflow.prepare import Prepared, prepare
 from ruleagent.workflow.reading import Inputs, read_inputs
@@ -36,6 +37,7 @@ def execute(
 
     def steps(inputs: Inputs, cache: ResultCache) -> Run:
         prepared = prepare(request, inputs, cache, reporter)
+        require_usable_baseline(prepared)
         return finish(prepared, search(prepared))
 
     if out is None:
@@ -64,6 +66,7 @@ def _identity(request: Request, inputs: Inputs) -> dict[str, Any]:
         "the command": request.command,
         **{name: log.digest() if log else None for name, log in logs.items()},
         "rules": digest(request.rules.to_yaml()),
+        "baseline": request.baseline and digest(request.baseline.to_yaml()),
         **request.settings.model_dump(mode="json", exclude=FREE_TO_CHANGE),
     }
 

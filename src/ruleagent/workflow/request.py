@@ -26,10 +26,13 @@ class Request:
     rules: RuleSet = field(default_factory=RuleSet)
     # Settings are saved, so they hold only its name.
     own_model: OwnSettings | None = None
+    baseline_source: Source = None
+    baseline: RuleSet | None = None
 
     @property
     def sources(self) -> dict[str, Source]:
         given = {"log": self.log, "valid": self.valid, "test": self.test, "rules": self.rules_source}
+        given["baseline"] = self.baseline_source
         return {name: source for name, source in given.items() if source is not None}
 
     def to_json(self, log_name: str) -> dict[str, Any]:
@@ -46,7 +49,11 @@ class Request:
 
 
 def request_for(
-    command: Command, logs: tuple[Source, Source, Source], rules: Rules | None, options: Mapping[str, object]
+    command: Command,
+    logs: tuple[Source, Source, Source],
+    rules: Rules | None,
+    baseline: Rules | None,
+    options: Mapping[str, object],
 ) -> Request:
     given = RuleSet() if rules is None else rule_set_of(rules).upgraded()
     if command == "check" and not given.rules:
@@ -60,4 +67,7 @@ def request_for(
     settings = Settings.from_options(values, _OPTIONS[command])
     if settings.denoiser is not None and given.rules:
         raise InputError("Pass --rules or --denoiser, not both.")
-    return Request(command, settings, *logs, rules, given, own)
+    if not isinstance(baseline, RuleSet | str | os.PathLike | None):
+        raise InputError(f"The baseline is a {type(baseline).__name__}. Pass a rule file or a RuleSet.")
+    current = None if baseline is None else rule_set_of(baseline).upgraded()
+    return Request(command, settings, *logs, rules, given, own, baseline, current)

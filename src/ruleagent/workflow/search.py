@@ -1,23 +1,24 @@
 """A run's rules, found by the agent or given. It never scores a test row."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
 from ruleagent.agent.loop import Discovery, run_agent
-from ruleagent.agent.memory import Effect
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoner import ReasonerContext
 from ruleagent.agent.reasoners import ReasonerFactory
 from ruleagent.agent.trials.acceptance import broken_limit
-from ruleagent.agent.trials.funnel import Funnel
 from ruleagent.agent.trials.runner import Fold, TrialRunner
+from ruleagent.core.arrays import Floats
 from ruleagent.core.errors import InputError
 from ruleagent.data.events import positions
 from ruleagent.rules.conditions import read_losses
 from ruleagent.rules.editing import Tree, renumbered
 from ruleagent.rules.judgement import judge
 from ruleagent.rules.matching import PairMatcher
+from ruleagent.rules.reviews import NO_REVIEWS, Reviews
 from ruleagent.rules.schema import Columns, RuleSet, conditions_in
 from ruleagent.workflow.prepare import PlainModel, Prepared, matcher_on, tune_plain_model
 from ruleagent.workflow.splitting import inner_folds
@@ -29,9 +30,15 @@ class SearchResult:
     rules: Tree
     # On the training pairs.
     matcher: PairMatcher
-    # By rule id. A run that has it also gets a report.
-    worth: dict[str, Effect] | None = None
+    # Whether the run gets a report, and each rule's worth for it.
+    reported: bool = False
     discovery: Discovery | None = None
+    # The recipe's weights on any pairs.
+    recipe: Callable[[PairMatcher], Floats] | None = None
+
+    @property
+    def reviews(self) -> Reviews:
+        return self.discovery.reviews if self.discovery else NO_REVIEWS
 
 
 def discover_rules(prepared: Prepared, open_reasoner: ReasonerFactory) -> SearchResult:
@@ -60,14 +67,11 @@ def discover_rules(prepared: Prepared, open_reasoner: ReasonerFactory) -> Search
             reporter=reporter,
             on_change=lambda rules: cache.keep_rules(rule_file(prepared, plain, rules).to_yaml()),
         )
-    return SearchResult(plain, discovery.rules, matcher, discovery.worth, discovery)
+    return SearchResult(plain, discovery.rules, matcher, reported=True, discovery=discovery)
 
 
 def measure_given_rules(prepared: Prepared) -> SearchResult:
-    rules, plain = prepared.request.rules.rules, tune_plain_model(prepared)
-    runner = _trial_runner(prepared, plain, read_losses(conditions_in(rules)))
-    prepared.reporter.tell("doing", "Training without each rule in turn")
-    return SearchResult(plain, rules, runner.validation.matcher, Funnel(runner, rules).worth_of_each_rule())
+    return replace(take_given_rules(prepared), reported=True)
 
 
 def take_given_rules(prepared: Prepared) -> SearchResult:

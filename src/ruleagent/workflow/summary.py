@@ -6,32 +6,35 @@ from typing import Any
 
 from ruleagent._version import __version__
 from ruleagent.agent.loop import Discovery
-from ruleagent.agent.memory import Effect
 from ruleagent.core.arrays import Ints
 from ruleagent.rules.judgement import Judgement
+from ruleagent.verdict.ablation import Worth
 from ruleagent.verdict.arms import Arm
-from ruleagent.verdict.decision import Margin, decide, sentence
+from ruleagent.verdict.decision import Margin, decide, sentence, strongest
+from ruleagent.workflow.comparison import Comparison
 from ruleagent.workflow.prepare import Prepared
 from ruleagent.workflow.search import SearchResult
 
-_CLEAR_Z = 2
-
 
 def summarise(
-    prepared: Prepared, found: SearchResult, arms: dict[str, Arm], rules: list[dict[str, Any]]
+    prepared: Prepared, found: SearchResult, comparison: Comparison, rules: list[dict[str, Any]]
 ) -> dict[str, Any]:
-    cleaned, discovery = arms["cleaned"], found.discovery
+    arms, discovery = comparison.arms, found.discovery
+    cleaned, described = arms["cleaned"], {name: _describe_arm(arm) for name, arm in arms.items()}
     margins = {
         name: Margin.between(cleaned.ndcg, arm.ndcg) for name, arm in arms.items() if name != "cleaned"
     }
     verdict = decide(margins, cleaned is not arms["plain"])
+    trending, best = described.get("popular", {}).get("model") == "trending", strongest(margins)
     return {
         "verdict": verdict.value,
-        "sentence": sentence(verdict, margins, discovery is not None),
+        "sentence": sentence(verdict, margins, discovery is not None, trending),
         "test": {name: arm.metrics for name, arm in arms.items()},
         "interval": {name: asdict(margin) for name, margin in margins.items()},
+        "best_baseline": {"arm": best, **asdict(margins[best])},
+        "gain_by_kind": {kind: asdict(margin) for kind, margin in comparison.gain_by_kind.items()},
         "rules": rules,
-        "arms": {name: _describe_arm(arm) for name, arm in arms.items()},
+        "arms": described,
         "models": found.plain.backbone.considered,
         "data": prepared.inputs.facts() | {"split": prepared.split.facts()},
         "search": discovery and _describe_search(discovery),
@@ -45,30 +48,20 @@ def summarise(
 
 
 def describe_rules(
-    searched: Judgement, final: Judgement, pair_of_row: Ints, worth: dict[str, Effect]
+    searched: Judgement, final: Judgement, pair_of_row: Ints, worth: dict[str, Worth]
 ) -> list[dict[str, Any]]:
     return [
         {
-            **rule.model_dump(include={"id", "label", "when", "weight"}),
+            **rule.model_dump(mode="json", include={"id", "kind", "label", "when", "weight", "by", "curve"}),
             "share_in_search": float(searched.fires[index].mean()),
             "share_after_refit": float(final.fires[index].mean()),
             "share_of_rows": float(final.fires[index][pair_of_row].mean()),
             "rows_decided": int((final.decider[pair_of_row] == index).sum()),
             "worth": asdict(worth[rule.id]) if rule.id in worth else None,
-            "standing": _standing(worth.get(rule.id), bool((searched.decider == index).any())),
+            "standing": worth[rule.id].standing(index in final.decider) if rule.id in worth else None,
         }
         for index, rule in enumerate(final.rules)
     ]
-
-
-def _standing(worth: Effect | None, decides: bool) -> str | None:
-    if worth is None:
-        return None
-    if not decides:
-        return "it sets no weight"
-    if abs(worth.z) < _CLEAR_Z:
-        return "no clear effect"
-    return "it earns its place" if worth.z > 0 else "it does harm"
 
 
 def _describe_arm(arm: Arm) -> dict[str, Any]:

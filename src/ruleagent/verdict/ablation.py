@@ -1,0 +1,42 @@
+"""What a part of the rules adds: the cleaned arm against the same rules without that part."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ruleagent.evaluation.paired import z_score
+from ruleagent.verdict.arms import Arm
+from ruleagent.verdict.decision import Margin
+
+_CLEAR_Z = 2
+
+
+@dataclass(frozen=True)
+class Worth:
+    """Paired by user and seed, on test. Positive means that the part helps."""
+
+    log_rank_gain: float
+    z: float
+    ndcg_gain: float
+    ndcg_z: float
+
+    def standing(self, decides: bool) -> str:
+        """`decides` is whether it is any pair's `ra_rule`."""
+        if not decides and self.z == 0:
+            return "it sets no weight"
+        if abs(self.z) < _CLEAR_Z:
+            return "no clear effect"
+        return "it earns its place" if self.z > 0 else "it does harm"
+
+
+def worth_over(cleaned: Arm, without: Arm) -> Worth:
+    """On the seeds that both have."""
+    paired = list(zip(cleaned.rankings, without.rankings, strict=False))
+    log_rank = np.mean([other.log_rank() - own.log_rank() for own, other in paired], axis=0)
+    ndcg = np.mean([own.ndcg(20) - other.ndcg(20) for own, other in paired], axis=0)
+    return Worth(float(log_rank.mean()), z_score(log_rank), float(ndcg.mean()), z_score(ndcg))
+
+
+def gain_over(cleaned: Arm, without: Arm) -> Margin:
+    """On the seeds that both have."""
+    return Margin.between(cleaned.ndcg[: len(without.rankings)], without.ndcg)

@@ -1,0 +1,104 @@
+"""The rules that the user has today, as an arm of the verdict.
+
+Their `derive` and `keep` hold for that arm alone, so naming a baseline changes nothing else in a run.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from ruleagent.core.arrays import Floats, Mask
+from ruleagent.core.errors import InputError
+from ruleagent.core.settings import Settings
+from ruleagent.data.derive import derive_column, parse_formula
+from ruleagent.data.events import Events, Pairs
+from ruleagent.models import model_for
+from ruleagent.rules.conditions import comparisons, read_losses
+from ruleagent.rules.judgement import judge
+from ruleagent.rules.matching import PairMatcher, RowMatcher
+from ruleagent.rules.parser import parse_condition
+from ruleagent.rules.schema import Columns, RuleSet, conditions_in
+from ruleagent.signals.catalogue import needs_model
+from ruleagent.signals.table import SignalTable
+from ruleagent.workflow.prepare import PlainModel, Prepared, matcher_on
+from ruleagent.workflow.refusals import require_usable_rules
+
+
+def require_usable_baseline(prepared: Prepared) -> None:
+    """It trains nothing, so that a mistake in the file does not cost a search."""
+    if (baseline := prepared.request.baseline) is None:
+        return
+    split, conditions = prepared.split, conditions_in(baseline.rules)
+    with _blaming_the_baseline():
+        if baseline.columns is not None:
+            _require_same_roles(baseline.columns, prepared.inputs.pairs.events)
+        if baseline.reference is not None and read_losses(conditions):
+            model_for(baseline.reference)
+        for pairs in (split.train, split.train_and_valid):
+            own, _ = _as_it_reads(baseline, prepared.settings, pairs)
+            matcher = PairMatcher(SignalTable(own, threads=prepared.workers.threads))
+            require_usable_rules(baseline.rules, matcher)
+            if not any(needs_model(each.term) for condition in conditions for each in comparisons(condition)):
+                _weights(baseline, matcher)
+
+
+def baseline_weights(baseline: RuleSet, settings: Settings, plain: PlainModel, pairs: Pairs) -> Floats:
+    """A pair with no row that its `keep` lets through has weight 0."""
+    with _blaming_the_baseline():
+        own, kept = _as_it_reads(baseline, settings, pairs)
+        source = replace(plain, reference=baseline.reference or plain.reference)
+        matcher = matcher_on(own, source, read_losses(conditions_in(baseline.rules)))
+        weights = np.zeros(len(pairs))
+        # Both numberings follow the order of the IDs.
+        weights[kept] = _weights(baseline, matcher)
+    return weights
+
+
+def _weights(baseline: RuleSet, matcher: PairMatcher) -> Floats:
+    weights = judge(baseline.rules, matcher).weights
+    if not weights.any():
+        raise InputError("Its rules give every pair weight 0, which leaves nothing to train on.")
+    return weights
+
+
+def _as_it_reads(baseline: RuleSet, settings: Settings, pairs: Pairs) -> tuple[Pairs, Mask]:
+    """The pairs with its columns and without the rows that it skips, and which of `pairs` those are."""
+    events = pairs.events
+    redefined = _derived(settings.derive) & _derived(baseline.derive)
+    columns = {name: values for name, values in events.columns.items() if name not in redefined}
+    for definition in baseline.derive:
+        name, values = derive_column(definition, columns, len(events))
+        columns[name] = values
+    events, kept = replace(events, columns=columns), np.ones(len(events), bool)
+    # The run's own `keep` has been applied, and a percentile in it would cut a second time.
+    applied = baseline.keep == settings.keep and (not redefined or baseline.derive == settings.derive)
+    if baseline.keep is not None and not applied:
+        kept = RowMatcher(events).mask(parse_condition(baseline.keep, columns_only=True))
+        if not kept.any():
+            raise InputError(f"Its keep, {baseline.keep}, matches no training row.")
+    return Pairs(events.where(kept)), pairs.any_event(kept)
+
+
+def _derived(definitions: tuple[str, ...]) -> set[str]:
+    return {parse_formula(definition).name for definition in definitions}
+
+
+def _require_same_roles(remembered: Columns, events: Events) -> None:
+    """A column that this log lacks may only have been renamed."""
+    for role in ("user", "item", "time"):
+        theirs, ours = getattr(remembered, role), getattr(events.roles, role)
+        if theirs in events.columns and ours not in (theirs, None):
+            raise InputError(
+                f"Its {role} column is {theirs!r}, but this run's is {ours!r}. "
+                f"Pass --{role}-col, or change 'columns' in the file."
+            )
+
+
+@contextmanager
+def _blaming_the_baseline() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Cannot use the baseline. {error}") from None

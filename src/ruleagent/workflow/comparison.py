@@ -1,0 +1,122 @@
+"""Which arms a run compares, and what each rule and each kind of rule adds to the cleaned one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from ruleagent.core.arrays import Floats
+from ruleagent.core.random_streams import stream
+from ruleagent.models.base import RefitSettings, Scorer
+from ruleagent.models.denoisers import describe_effect
+from ruleagent.rules.editing import Tree
+from ruleagent.rules.judgement import judge
+from ruleagent.rules.matching import PairMatcher
+from ruleagent.rules.schema import factors_of, paths
+from ruleagent.training.trainer import fit_scorer
+from ruleagent.verdict.ablation import Worth, gain_over, worth_over
+from ruleagent.verdict.arms import Arm, ArmComparison, TunedArm
+from ruleagent.verdict.decision import Margin
+from ruleagent.verdict.popular import Popularity
+from ruleagent.workflow.baseline import baseline_weights
+from ruleagent.workflow.prepare import Prepared
+from ruleagent.workflow.search import SearchResult
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    # Where nothing was cleaned, "cleaned" is the very arm that "plain" is.
+    arms: dict[str, Arm]
+    gain_by_kind: dict[str, Margin]
+    # By rule id.
+    worth: dict[str, Worth]
+
+
+def compare(
+    prepared: Prepared, found: SearchResult, seen: PairMatcher, final_weights: Floats
+) -> tuple[Comparison, Scorer]:
+    """Also gives the model refitted on all rows. `seen` is on train plus validation."""
+    split, seed, effort = prepared.split, prepared.settings.seed, prepared.effort
+    plain, workers = found.plain.backbone.plain, found.plain.workers
+    contest = ArmComparison(split.validation, split.test, plain, seed, effort, workers, prepared.reporter)
+    parts = (found.matcher, seen)
+    tuned = _tuned_arms(prepared, found, contest, parts)
+    lists = {}
+    if found.reported or found.rules:
+        target = split.target
+        sources = (Popularity(part.signals.pairs, part.mask(target) if target else None) for part in parts)
+        lists["popular"] = contest.popular(*sources)
+
+    cleaned = tuned.get("cleaned", tuned["plain"])
+    seeds = effort.seeds_to_compare if len(tuned) + len(lists) > 1 else effort.seeds_alone
+    everything = split.everything.interactions
+    refit = partial(fit_scorer, everything, final_weights, cleaned.tuned.settings, stream(seed, "refit"))
+    scored, model = contest.score(tuned, seeds, refit, ("plain", "cleaned") if found.reported else ())
+    arms = dict.fromkeys(("plain", "cleaned"), scored["plain"]) | scored | lists
+
+    by_kind, by_rule = _ablations(found, contest, cleaned, seen)
+    gains = {kind: gain_over(arms["cleaned"], without) for kind, without in by_kind.items()}
+    worth = {name: worth_over(arms["cleaned"], without) for name, without in by_rule.items()}
+    return Comparison(arms, gains, worth), model
+
+
+def _tuned_arms(
+    prepared: Prepared, found: SearchResult, contest: ArmComparison, parts: tuple[PairMatcher, PairMatcher]
+) -> dict[str, TunedArm]:
+    """`parts` are train, and train plus validation."""
+    settings, target, baseline = prepared.settings, prepared.split.target, prepared.request.baseline
+    tuned = {"plain": contest.plain()}
+    if settings.denoiser is not None:
+        tuned["cleaned"] = contest.denoised(settings.denoiser)
+        prepared.reporter.note(describe_effect(settings.denoiser, tuned["cleaned"].tuned.settings.epochs))
+    if found.rules or found.reviews:
+        weights = [_weights(found, found.rules, part) for part in parts]
+        tuned |= {"cleaned": contest.cleaned(*weights), "shuffled": contest.shuffled(*weights)}
+    if target is not None and (found.reported or found.rules):
+        tuned["target_only"] = contest.target_only(*(part.mask(target) for part in parts))
+    if found.recipe is not None:
+        tuned["recipe"] = contest.weighted("recipe", *map(found.recipe, parts))
+    if baseline is not None:
+        prepared.reporter.tell("doing", "Verdict: weighting by the baseline")
+        weigh = partial(baseline_weights, baseline, settings, found.plain)
+        current = found.plain.workers.map(weigh, (part.signals.pairs for part in parts))
+        tuned["current"] = contest.weighted("current", *current)
+    return tuned
+
+
+def _ablations(
+    found: SearchResult, contest: ArmComparison, cleaned: TunedArm, seen: PairMatcher
+) -> tuple[dict[str, Arm], dict[str, Arm]]:
+    """The cleaned arm without each kind and, for a report, without each rule."""
+    weighing = [rule for *_, rule in paths(found.rules) if factors_of(rule)]
+    if not weighing:
+        return {}, {}
+
+    def without(ids: set[str]) -> Callable[[], Floats]:
+        return lambda: _weights(found, _silenced(found.rules, ids), seen)
+
+    kinds: dict[str, Callable[[], Floats]] = {
+        kind: without({rule.id for rule in weighing if rule.kind == kind})
+        for kind in dict.fromkeys(rule.kind for rule in weighing)
+    }
+    rules = {rule.id: without({rule.id}) for rule in weighing if found.reported}
+    contest.reporter.tell("doing", "Verdict: scoring without each part of the rules")
+    few, every = contest.effort.seeds_alone, contest.effort.seeds_to_compare
+    # More seeds cost nothing where only the plain arm is left, and little for a model fitted in one go.
+    cheap = (len(kinds) == 1 and not found.reviews) or isinstance(cleaned.tuned.settings, RefitSettings)
+    return contest.ablations(cleaned, kinds, every if cheap else few), contest.ablations(cleaned, rules, few)
+
+
+def _weights(found: SearchResult, rules: Tree, matcher: PairMatcher) -> Floats:
+    return found.reviews.over(judge(rules, matcher), matcher.signals.pairs).weights
+
+
+def _silenced(rules: Tree, ids: set[str]) -> Tree:
+    """Those rules give no factor, but still narrow their children."""
+    silent = {"weight": None, "by": None, "curve": None}
+    rebuilt = (
+        rule.model_copy(
+            update={"children": _silenced(rule.children, ids)} | (silent if rule.id in ids else {})
+        )
+        for rule in rules
+    )
+    return tuple(rule for rule in rebuilt if rule.children or factors_of(rule))
