@@ -12,6 +12,7 @@ from helpers import QUICK, TARGET, invoke
 from ruleagent import InputError, RuleSet
 
 BY_HAND = """
+format_version: 2
 target: rating >= 4
 rules:
   - {id: disliked, when: rating <= 2, weight: 0.1}
@@ -23,7 +24,7 @@ rules:
 def test_check_tells_a_good_rule_from_a_harmful_and_an_idle_one(ratings_file, tmp_path):
     (tmp_path / "rules.yaml").write_text(BY_HAND)
     result = invoke(
-        "check", tmp_path / "rules.yaml", ratings_file, "--out", tmp_path / "run", "--effort", "light"
+        "check", tmp_path / "rules.yaml", ratings_file, "--out", tmp_path / "run", "--model", "ease"
     )
     assert result.exit_code == 0
     assert "it does harm" in result.stdout
