@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable
+from datetime import date
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -11,16 +12,19 @@ import pyarrow as pa
 from ruleagent.core.errors import DriftError, DriftWarning, InputError
 from ruleagent.core.progress import Listener, Reporter
 from ruleagent.core.settings import DEFAULT_SIGNALS_TABLE, DEFAULT_TABLE, ApplyOptions, RoleOptions, Settings
+from ruleagent.data.dates import iso_microseconds
 from ruleagent.data.log import RESULT_COLUMNS
 from ruleagent.io import frames
 from ruleagent.io.files import check_file_destination
 from ruleagent.io.reading import Source, source_files
 from ruleagent.io.writing import is_parquet, write_file
-from ruleagent.rules.adapting import frozen, without_losses
+from ruleagent.rules.adapting import frozen, without_model_rules
 from ruleagent.rules.schema import Rules, RuleSet, rule_set_of
 from ruleagent.scoring.drift import Share, require_shares
 from ruleagent.scoring.local import applied
 from ruleagent.scoring.spark import SparkApplication
+from ruleagent.signals.catalogue import FIT
+from ruleagent.signals.terms import Signal
 from ruleagent.sql.export import Tables, export_query
 from ruleagent.sql.needs import Needs
 
@@ -31,6 +35,7 @@ def apply(
     *,
     out: str | os.PathLike[str] | None = None,
     history: Source = None,
+    as_of: str | date | None = None,
     freeze: bool = False,
     fail_on_drift: bool = False,
     omit_loss_rules: bool = False,
@@ -47,12 +52,13 @@ def apply(
         log: A path, or a pandas, Polars, Arrow or Spark frame.
         out: A `.parquet`, `.csv` or `.tsv` file to write. The log is then never held in memory.
         history: Earlier rows, which signals and percentiles cover too. They are not in the result.
+        as_of: The date or time that `age_days` counts from, in place of the log's last event.
         freeze: Hold percentiles at the values that they had where the rules were found.
-        fail_on_drift: Raise `DriftError`, in place of a `DriftWarning`, if a rule's share has shifted.
+        fail_on_drift: Raise `DriftError`, in place of a `DriftWarning`, if a rule's effect has shifted.
             A Spark frame is checked for drift only with this, as the check runs a job.
-        omit_loss_rules: Leave out the rules that read loss history, so that no model is trained.
-        signals: For a Spark frame, the loss signals that `signals_out` wrote, as a Spark frame.
-        signals_out: A file to write the rules' loss signals to, for an exported query or Spark to join.
+        omit_loss_rules: Leave out the rules that read loss history or `fit`, so that no model is trained.
+        signals: For a Spark frame, the model's signals that `signals_out` wrote, as a Spark frame.
+        signals_out: A file to write the model's signals to, for an exported query or Spark to join.
         overwrite: Replace files that exist.
         progress: Called with a `Progress` as the work goes on.
         **options: `user_col`, `item_col`, `time_col`, `date_order`, `decimal` and `threads`.
@@ -64,6 +70,7 @@ def apply(
     settings = Settings.from_options(options, ApplyOptions)
     reporter, notes = Reporter(progress), list[str]()
     wanted = _adapted(rule_set_of(rules), freeze, omit_loss_rules, notes)
+    now = _moment(as_of, wanted, notes)
     if fail_on_drift:
         require_shares(wanted)
     if frames.is_spark(log):
@@ -71,21 +78,22 @@ def apply(
             raise InputError(
                 "For a Spark frame, leave out out and signals_out. Write the frame that comes back."
             )
-        cluster = SparkApplication(wanted, log, history, signals, settings)
+        cluster = SparkApplication(wanted, log, history, signals, settings, now)
         reporter.note(*notes, *cluster.notes)
         shares = cluster.shares() if fail_on_drift else []
         scored = cluster.scored()
         _report_drift(shares, fail_on_drift, scored)
         return scored
     if signals is not None:
-        raise InputError("signals is for a Spark frame. Here the losses are computed, so leave it out.")
-    if signals_out is not None and not Needs.of(wanted).loss_signals:
+        raise InputError("signals is for a Spark frame. Here they are computed, so leave it out.")
+    if signals_out is not None and not Needs.of(wanted).model_signals:
         raise InputError(
-            "No rule reads loss history, so there are no signals to write. Leave out --signals-out."
+            "No rule reads loss history or fit, so there are no signals to write. Leave out --signals-out."
         )
     file, signals_file = _destinations([out, signals_out], [log, history, rules], overwrite)
 
-    with applied(wanted, log, history, settings, file is None or is_parquet(file.name), reporter) as result:
+    typed = file is None or is_parquet(file.name)
+    with applied(wanted, log, history, settings, typed, reporter, now) as result:
         reporter.note(*notes)
         if signals_file is not None:
             write_file([result.losses], signals_file)
@@ -105,6 +113,7 @@ def export(
     table: str = DEFAULT_TABLE,
     history_table: str | None = None,
     signals_table: str = DEFAULT_SIGNALS_TABLE,
+    as_of: str | date | None = None,
     freeze: bool = False,
     omit_loss_rules: bool = False,
     progress: Listener | None = None,
@@ -112,22 +121,34 @@ def export(
 ) -> str:
     """One query that gives each row of `table` its `ra_weight` and `ra_rule`.
 
-    `dialect` is duckdb, spark, postgres, bigquery or snowflake. Rules that read loss history join
+    `dialect` is duckdb, spark, postgres, bigquery or snowflake. Rules on loss history or `fit` join
     `signals_table`, which `apply` writes with `signals_out`. Whatever was assumed or left out is said in
     the query's opening comment, and to `progress`. Other arguments are those of `apply`.
     """
     settings, notes = Settings.from_options(options, RoleOptions), list[str]()
     wanted = _adapted(rule_set_of(rules), freeze, omit_loss_rules, notes)
-    query = export_query(wanted, dialect, Tables(table, history_table, signals_table), settings, notes)
+    tables, now = Tables(table, history_table, signals_table), _moment(as_of, wanted, notes)
+    query = export_query(wanted, dialect, tables, settings, notes, now)
     Reporter(progress).note(*notes)
     return query
 
 
 def _adapted(rules: RuleSet, freeze: bool, omit_loss_rules: bool, notes: list[str]) -> RuleSet:
     if omit_loss_rules:
-        rules, omitted = without_losses(rules)
-        notes += [f"Left out, as they rest on loss history: rule(s) {', '.join(omitted)}."] if omitted else []
+        source = "a trained model" if FIT in Needs.of(rules).model_signals else "loss history"
+        rules, omitted = without_model_rules(rules)
+        notes += [f"Left out, as they rest on {source}: rule(s) {', '.join(omitted)}."] if omitted else []
     return frozen(rules) if freeze else rules
+
+
+def _moment(as_of: str | date | None, rules: RuleSet, notes: list[str]) -> int | None:
+    if as_of is None:
+        return None
+    if (moment := iso_microseconds(str(as_of).strip())) is None:
+        raise InputError(f"Cannot read --as-of {as_of!r}. Write a date as 2024-01-31, or '2024-01-31 18:30'.")
+    if Signal("age_days") not in Needs.of(rules).time_signals:
+        notes.append("--as-of changes nothing here, as no rule reads age_days.")
+    return moment
 
 
 def _destinations(

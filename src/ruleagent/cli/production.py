@@ -24,8 +24,12 @@ app = Typer()
 Freeze = Annotated[
     bool, Option("--freeze", help="Hold percentiles at the values that they had where the rules were found.")
 ]
+AsOf = Annotated[
+    str | None,
+    Option(metavar="DATE", help="The date that ages count from. By default, the log's last event."),
+]
 OmitLossRules = Annotated[
-    bool, Option("--omit-loss-rules", help="Leave out the rules that read loss history.")
+    bool, Option("--omit-loss-rules", help="Leave out the rules that read loss history or fit.")
 ]
 
 
@@ -37,13 +41,14 @@ def apply(
     history: Annotated[
         str | None, Option(metavar="LOG", help="Earlier rows, which signals and percentiles cover too.")
     ] = None,
+    as_of: AsOf = None,
     freeze: Freeze = False,
     fail_on_drift: Annotated[
-        bool, Option("--fail-on-drift", help="Exit with 1 if a rule's share of pairs has shifted much.")
+        bool, Option("--fail-on-drift", help="Exit with 1 if a rule's share or mean factor has shifted much.")
     ] = False,
     omit_loss_rules: OmitLossRules = False,
     signals_out: Annotated[
-        Path | None, Option(metavar="FILE", help="Also write the loss signals, for an exported query.")
+        Path | None, Option(metavar="FILE", help="Also write the model's signals, for an exported query.")
     ] = None,
     *,
     overwrite: opt.OverwriteFile = False,
@@ -62,6 +67,7 @@ def apply(
                 log,
                 out=out,
                 history=history,
+                as_of=as_of,
                 freeze=freeze,
                 fail_on_drift=fail_on_drift,
                 omit_loss_rules=omit_loss_rules,
@@ -90,8 +96,9 @@ def export(
         str | None, Option(metavar="NAME", help="Earlier rows, which signals and percentiles cover too.")
     ] = None,
     signals_table: Annotated[
-        str, Option(metavar="NAME", help="The table of loss signals that apply --signals-out writes.")
+        str, Option(metavar="NAME", help="The table that apply --signals-out writes.")
     ] = DEFAULT_SIGNALS_TABLE,
+    as_of: AsOf = None,
     freeze: Freeze = False,
     omit_loss_rules: OmitLossRules = False,
     **settings: Any,
@@ -104,6 +111,7 @@ def export(
             table=table,
             history_table=history_table,
             signals_table=signals_table,
+            as_of=as_of,
             freeze=freeze,
             omit_loss_rules=omit_loss_rules,
             progress=progress,

@@ -21,6 +21,7 @@ _CLOCK = re.compile(
     re.IGNORECASE,
 )
 _IN_NUMBERS = re.compile(r"(\d{1,4})[-/. ]+(\d{1,2})[-/., ]+(\d{1,4})\.?")
+YEAR_FIRST = re.compile(r"[0-9]{4}([-/])[0-9][0-9]?\1[0-9][0-9]?([ T][0-9][0-9]?:.*)?")
 # Two-digit years below this are of this century, as in POSIX.
 _PIVOT_YEAR = 69
 
@@ -32,6 +33,11 @@ def microseconds_of(text: str, order: DateOrder) -> int | None:
         return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
     except (ValueError, OverflowError):
         return None
+
+
+def iso_microseconds(text: str) -> int | None:
+    """Of a date that someone typed. Only with the year first does it mean the same everywhere."""
+    return microseconds_of(text, "ymd") if YEAR_FIRST.fullmatch(text) else None
 
 
 def depends_on_order(text: str) -> bool:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.core.errors import InputError
+from ruleagent.core.settings import DateOrder
 from ruleagent.data.roles import Roles
 from ruleagent.data.values import Numbers, Texts, Values
 
@@ -25,6 +26,8 @@ class Events:
     times: Ints | None
     # Every column, the three roles included.
     columns: dict[str, Values]
+    # How dates such as 14/11/2023 are read, if that is settled.
+    date_order: DateOrder | None = None
 
     def __len__(self) -> int:
         return len(self.users.codes)
@@ -39,6 +42,7 @@ class Events:
             self.items.take(rows),
             None if self.times is None else self.times[rows],
             {name: values.take(rows) for name, values in self.columns.items()},
+            self.date_order,
         )
 
     def followed_by(self, other: "Events", name: str) -> "Events":
@@ -64,6 +68,7 @@ class Events:
             _join_texts(self.items, other.items),
             None if self.times is None or other.times is None else np.concatenate([self.times, other.times]),
             columns,
+            self.date_order,
         )
 
 

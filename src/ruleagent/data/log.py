@@ -153,9 +153,8 @@ def interpret(raw: RawTable, settings: Settings, like: Log | None = None, time_i
     for name in settings.ignore if like is None else ():
         if name not in columns:
             raise no_such_column(name, columns)
-    return Log(
-        raw, typed, Events(roles, users, items, times, columns), causes, tuple(notes), parser.decimal, order
-    )
+    rows = Events(roles, users, items, times, columns, order)
+    return Log(raw, typed, rows, causes, tuple(notes), parser.decimal, order)
 
 
 def _roles_like(raw: RawTable, known: Roles) -> Roles:

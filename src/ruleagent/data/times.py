@@ -65,14 +65,20 @@ def looks_like_time(array: pa.Array, as_epoch: bool) -> bool:
 
 def doubt_about_numbers(values: Floats, column: str) -> str | None:
     """For a time column of numbers that are too small to be epoch times."""
+    if are_no_dates(values):
+        return f"Read the small numbers in {column} as seconds. In another unit, only their order is right."
     present = values[~np.isnan(values)]
-    if len(present) == 0 or np.median(present) >= _LEAST_LIKELY_EPOCH:
-        return None
-    if _are_spreadsheet_days(present):
+    if len(present) and _are_spreadsheet_days(present):
         return f"Read the numbers in {column} as a spreadsheet's dates. If they are not, use epoch times."
-    if all_match(as_text(pa.array(present[:1000])), _COMPACT_DATE):
-        return None
-    return f"Read the small numbers in {column} as seconds. In another unit, only their order is right."
+    return None
+
+
+def are_no_dates(values: Floats) -> bool:
+    """Whether they are too small for epoch times, and are not dates written in another way."""
+    present = values[~np.isnan(values)]
+    if len(present) == 0 or np.median(present) >= _LEAST_LIKELY_EPOCH or _are_spreadsheet_days(present):
+        return False
+    return not all_match(as_text(pa.array(present[:1000])), _COMPACT_DATE)
 
 
 def _plain_epochs(array: pa.Array) -> Ints | None:

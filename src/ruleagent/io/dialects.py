@@ -125,7 +125,7 @@ def _filled(template: Sql, parts: dict[str, Sql]) -> Sql:
 
 
 def column(name: str, table: str | None = None) -> exp.Column:
-    return exp.column(exp.to_identifier(name, quoted=not re.fullmatch(r"ra_[a-z_]+", name)), table)
+    return exp.column(exp.to_identifier(name, quoted=not re.fullmatch(r"ra_[a-z_0-9]+", name)), table)
 
 
 def select(named: dict[str, Sql], source: str | Sql) -> exp.Select:

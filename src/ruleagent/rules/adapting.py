@@ -6,11 +6,12 @@ from ruleagent.rules.conditions import (
     Condition,
     Junction,
     OverEvents,
+    comparisons,
     percentile_name,
-    read_losses,
 )
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.schema import Rule, RuleSet, condition_of, factors_of, needs_of
+from ruleagent.signals.catalogue import needs_model
 from ruleagent.signals.terms import Percentile
 
 
@@ -42,14 +43,14 @@ def frozen(rules: RuleSet) -> RuleSet:
     return rules.model_copy(update={"rules": tuple(map(rewritten, rules.rules))})
 
 
-def without_losses(rules: RuleSet) -> tuple[RuleSet, list[str]]:
-    """Less each rule that reads loss history, with its children; and the ids of all that went."""
+def without_model_rules(rules: RuleSet) -> tuple[RuleSet, list[str]]:
+    """Less each rule that reads loss history or `fit`, with its children; and the ids of all that went."""
 
     def pruned(tree: Tree) -> Tree:
         kept = (
             rule.model_copy(update={"children": pruned(rule.children)})
             for rule in tree
-            if not read_losses(needs_of(rule))
+            if not any(needs_model(each.term) for test in needs_of(rule) for each in comparisons(test))
         )
         return tuple(rule for rule in kept if factors_of(rule) or rule.children)
 

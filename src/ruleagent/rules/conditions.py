@@ -1,24 +1,31 @@
 """Typed conditions. `str` of one gives text that parses back to it."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from ruleagent.core.errors import InputError
+from ruleagent.data.dates import YEAR_FIRST, iso_microseconds, microseconds_of
 from ruleagent.data.values import format_number
 from ruleagent.signals.catalogue import needs_losses, write_term
-from ruleagent.signals.terms import Percentile, Term
+from ruleagent.signals.terms import Column, Percentile, Signal, Term
 
 Constant = float | str | bool
-Operator = Literal["<", "<=", ">", ">=", "=", "!=", "in", "not in", "is null", "is not null"]
+Operator = Literal[
+    "<", "<=", ">", ">=", "=", "!=", "in", "not in", "contains", "not contains", "is null", "is not null"
+]
 
 _OPPOSITE: dict[Operator, Operator] = {
     "<": ">=",
     "<=": ">",
     "=": "!=",
     "in": "not in",
+    "contains": "not contains",
     "is null": "is not null",
 }
 _OPPOSITE |= {second: first for first, second in _OPPOSITE.items()}
+_MONTH = re.compile(r"[0-9]{4}-[0-9][0-9]")
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,37 @@ class Comparison:
     def side(self) -> Literal["low", "high"] | None:
         """Which end of its term's range a threshold selects."""
         return "low" if self.operator in ("<", "<=") else "high" if self.operator in (">", ">=") else None
+
+    @property
+    def constants(self) -> tuple[Constant, ...]:
+        if self.value is None or isinstance(self.value, Percentile):
+            return ()
+        return self.value if isinstance(self.value, tuple) else (self.value,)
+
+    @property
+    def tests_part(self) -> bool:
+        return self.operator in ("contains", "not contains")
+
+    def times(self, time_column: str | None) -> tuple[int, ...]:
+        """Its dates in microseconds, if it compares times. Only the time column is equated as a time."""
+        match self.term:
+            case Column(name) | Signal("min" | "max", (Column(name),)) if not self.tests_part:
+                surely = name == time_column or isinstance(self.term, Signal)
+            case _:
+                return ()
+        times = [self._time(each, surely) for each in self.constants] if surely or self.side else []
+        return () if None in times else tuple(each for each in times if each is not None)
+
+    def _time(self, constant: Constant, of_times: bool) -> int | None:
+        if not isinstance(constant, str):
+            return None
+        text = f"{constant}-01" if _MONTH.fullmatch(constant) and self.operator in ("<", ">=") else constant
+        time = iso_microseconds(text)
+        if time is None and of_times and self.side and not constant.isdigit():
+            spelled_otherwise = any(microseconds_of(text, order) is not None for order in ("dmy", "mdy"))
+            if spelled_otherwise or YEAR_FIRST.fullmatch(text):
+                raise InputError(f"In {self}, write a real date as '2015-01-31', or '2015-01-31 18:30'.")
+        return time
 
     def opposite(self) -> "Comparison":
         """True where this is false, missing values aside."""

@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ruleagent.core.arrays import Floats, Mask
-from ruleagent.core.errors import InputError, no_such_column
+from ruleagent.core.errors import InputError
 from ruleagent.data.events import Events
+from ruleagent.data.moments import moments
 from ruleagent.data.values import Numbers, Texts, Values, first_word
 from ruleagent.io.cells import NUMBER_PATTERN
 from ruleagent.rules.conditions import (
@@ -23,9 +24,10 @@ from ruleagent.rules.conditions import (
     join,
     write_value,
 )
-from ruleagent.signals.catalogue import write_term
+from ruleagent.signals.arithmetic import calculated
+from ruleagent.signals.catalogue import CATALOGUE, absent_column, write_term
 from ruleagent.signals.table import SignalTable
-from ruleagent.signals.terms import Column, Percentile, Term
+from ruleagent.signals.terms import Arithmetic, Column, Percentile, Signal, Term, columns_of
 
 _NUMBER_ORDER = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _TEXT_ORDER = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
@@ -34,11 +36,16 @@ _TEXT_ORDER = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_e
 class Matcher(ABC):
     """A missing value satisfies no comparison but `is null`."""
 
-    def __init__(self) -> None:
+    def __init__(self, events: Events) -> None:
+        self._events = events
         self._percentiles: dict[tuple[Term, Percentile], float] = {}
 
     @abstractmethod
     def values(self, term: Term) -> Values: ...
+
+    @abstractmethod
+    def times(self, term: Term) -> Floats:
+        """A column, or its `min` or `max`, in microseconds. NaN where it holds no time."""
 
     @abstractmethod
     def _over_events(self, condition: OverEvents) -> Mask: ...
@@ -55,7 +62,17 @@ class Matcher(ABC):
                 return np.asarray(combine.reduce([self.mask(part) for part in parts]))
             case OverEvents():
                 return self._over_events(condition)
+        if dates := condition.times(self._events.roles.time):
+            return self._compare_times(condition, dates)
         return _compare(self.values(condition.term), self.fixed(condition))
+
+    def _compare_times(self, comparison: Comparison, dates: tuple[int, ...]) -> Mask:
+        """A cell of text that is no time, such as a file's name, is compared as text."""
+        times = Numbers(self.times(comparison.term))
+        found = _compare(times, replace(comparison, value=tuple(map(float, dates))))
+        if isinstance(comparison.term, Column) and isinstance(values := self.values(comparison.term), Texts):
+            return np.where(times.missing, _compare(values, comparison), found)
+        return found
 
     def numbers(self, term: Term, needed_by: object) -> Floats:
         return _as_numbers(self.values(term), term, needed_by)
@@ -90,15 +107,25 @@ class Matcher(ABC):
 
 class RowMatcher(Matcher):
     def __init__(self, events: Events) -> None:
-        super().__init__()
-        self._columns = events.columns
+        super().__init__(events)
+        self._times: dict[str, Floats] = {}
 
     def values(self, term: Term) -> Values:
+        if isinstance(term, Arithmetic):
+            return calculated(term, self.values)
+        return self._events.columns[self._name_of(term)]
+
+    def times(self, term: Term) -> Floats:
+        if (name := self._name_of(term)) not in self._times:
+            self._times[name] = moments(self._events, name)
+        return self._times[name]
+
+    def _name_of(self, term: Term) -> str:
         if not isinstance(term, Column):
             raise not_for_rows(write_term(term))
-        if term.name not in self._columns:
-            raise no_such_column(term.name, self._columns)
-        return self._columns[term.name]
+        if term.name not in self._events.columns:
+            raise absent_column(term.name, self._events.columns)
+        return term.name
 
     def _over_events(self, condition: OverEvents) -> Mask:
         raise not_for_rows(str(condition))
@@ -110,12 +137,17 @@ class RowMatcher(Matcher):
 
 class PairMatcher(Matcher):
     def __init__(self, signals: SignalTable) -> None:
-        super().__init__()
+        super().__init__(signals.pairs.events)
         self.signals = signals
         self._rows = RowMatcher(signals.pairs.events)
 
     def values(self, term: Term) -> Values:
         return self.signals.values(term)
+
+    def times(self, term: Term) -> Floats:
+        of_events, pairs = self._rows.times(columns_of(term)[0]), self.signals.pairs
+        fold = CATALOGUE[term.name].formula if isinstance(term, Signal) else None
+        return fold(of_events, pairs) if fold else pairs.latest(of_events)
 
     def _over_events(self, condition: OverEvents) -> Mask:
         found = self.signals.pairs.any_event(self._rows.mask(condition.condition))
@@ -136,8 +168,9 @@ def _compare(values: Values, comparison: Comparison) -> Mask:
     symbol, value = comparison.operator, comparison.value
     if value is None:
         return values.missing if symbol == "is null" else ~values.missing
-    assert not isinstance(value, Percentile)
-    constants = value if isinstance(value, tuple) else (value,)
+    constants = comparison.constants
+    if comparison.tests_part:
+        return _contains(values, comparison)
     if symbol not in _NUMBER_ORDER:
         equal = _equals_any(values, constants, comparison)
         return equal if symbol in ("=", "in") else ~equal & ~values.missing
@@ -145,6 +178,22 @@ def _compare(values: Values, comparison: Comparison) -> Mask:
         return _by_label(values, pc.call_function(_TEXT_ORDER[symbol], [values.labels, pa.scalar(value)]))
     numbers = _as_numbers(values, comparison.term, comparison)
     return np.asarray(_NUMBER_ORDER[symbol](numbers, as_number(constants[0], comparison)))
+
+
+def _contains(values: Values, comparison: Comparison) -> Mask:
+    if isinstance(values, Numbers):
+        if not values.missing.all():
+            raise no_text_for(comparison)
+        return ~values.missing
+    found = pc.match_substring(values.labels, comparison.value)
+    return _by_label(values, found if comparison.operator == "contains" else pc.invert(found))
+
+
+def no_text_for(comparison: Comparison) -> InputError:
+    return InputError(
+        f"In {comparison}, {write_term(comparison.term)} holds numbers, and contains looks within text. "
+        "Compare it with a number."
+    )
 
 
 def _equals_any(values: Values, constants: tuple[Constant, ...], comparison: Comparison) -> Mask:

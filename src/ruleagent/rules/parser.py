@@ -2,6 +2,8 @@
 
 import math
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
@@ -10,9 +12,20 @@ from ruleagent.core.errors import InputError, suggest
 from ruleagent.rules.conditions import Comparison, Condition, Constant, Operator, OverEvents, join
 from ruleagent.signals.catalogue import BARE_NAMES, CATALOGUE, KEYWORDS, usage
 from ruleagent.signals.definition import Parameter
-from ruleagent.signals.terms import IDENTIFIER, Argument, Column, Percentile, Signal, Term
+from ruleagent.signals.terms import (
+    IDENTIFIER,
+    Argument,
+    Arithmetic,
+    Column,
+    Percentile,
+    Sign,
+    Signal,
+    Term,
+    operands,
+)
 
 MOST_NESTING = 32
+MOST_OPERATIONS = 32
 _SHOWN_CHARACTERS = 200
 _TOKEN = re.compile(
     rf"""\s*(?:
@@ -20,13 +33,15 @@ _TOKEN = re.compile(
       | (?P<word>p[0-9]+\.[0-9]+(?:e-[0-9]+)?|p[0-9]e-[0-9]+|{IDENTIFIER.pattern})
       | (?P<text>'(?:[^']|'')*')
       | (?P<quoted>"(?:[^"]|"")*")
-      | (?P<symbol><=|>=|==|!=|<>|[<>=(),\[\]])
+      | (?P<symbol><=|>=|==|!=|<>|[<>=(),\[\]+*/-])
       | (?P<other>\S+)
     )""",
     re.VERBOSE,
 )
 _OPERATORS: dict[str, Operator] = {"<": "<", "<=": "<=", ">": ">", ">=": ">=", "=": "=", "!=": "!="}
 _OPERATORS |= {"==": "=", "<>": "!="}
+_SIGNS: tuple[tuple[Sign, ...], ...] = (("+", "-"), ("*", "/"))
+_AFTER_A_TERM = {*_OPERATORS, "+", "-", "*", "/", "is", "in", "not", "contains"}
 _PERCENTILE = re.compile(r"p([0-9]+(?:\.[0-9]+)?(?:e-[0-9]+)?)")
 
 
@@ -61,6 +76,10 @@ class _Token:
     text: str
 
     @property
+    def is_signed(self) -> bool:
+        return self.kind == "number" and self.text[0] in "+-"
+
+    @property
     def unquoted(self) -> str:
         quote = self.text[0]
         return self.text[1:-1].replace(quote * 2, quote)
@@ -71,7 +90,7 @@ class _Parser:
         self._text, self._what = text, what
         self._columns_only = columns_only
         self._within_events = False
-        self._depth = 0
+        self._depth = self._operations = 0
         tokens = [_Token(str(found.lastgroup), found[0].strip()) for found in _TOKEN.finditer(text.rstrip())]
         self._stack = [_Token("end", ""), *reversed(tokens)]
 
@@ -103,18 +122,32 @@ class _Parser:
         if not self._take(text):
             raise self.expected(repr(text))
 
-    def _bracketed(self) -> Condition:
+    @contextmanager
+    def _brackets(self) -> Iterator[None]:
         self._depth += 1
         if self._depth > MOST_NESTING:
             raise self.problem(f"brackets nest more than {MOST_NESTING} deep. Flatten it.")
         self._require("(")
-        condition = self.condition()
+        yield
         self._require(")")
         self._depth -= 1
-        return condition
+
+    def _bracketed(self) -> Condition:
+        with self._brackets():
+            return self.condition()
+
+    def _opens_a_term(self) -> bool:
+        """Whether the next bracket is that of `(a + b) / c > 1`, and not of `(a > 1 or b > 1)`."""
+        depth, ahead = 0, reversed(self._stack)
+        for token in ahead:
+            depth += {"(": 1, ")": -1}.get(token.text, 0)
+            if depth == 0:
+                after = next(ahead)
+                return after.text.casefold() in _AFTER_A_TERM or after.is_signed
+        return False
 
     def _clause(self) -> Condition:
-        if self.next == _Token("symbol", "("):
+        if self.next.text == "(" and not self._opens_a_term():
             return self._bracketed()
         for quantifier in ("any", "none"):
             if not self._within_events and self._take(quantifier):
@@ -127,7 +160,11 @@ class _Parser:
             negated = self._take("not")
             self._require("null")
             return Comparison(term, "is not null" if negated else "is null")
+        if self._take("contains"):
+            return Comparison(term, "contains", self._part())
         if self._take("not"):
+            if self._take("contains"):
+                return Comparison(term, "not contains", self._part())
             self._require("in")
             return Comparison(term, "not in", self._list())
         if self._take("in"):
@@ -137,7 +174,15 @@ class _Parser:
                 'a comparison such as >= 4 (a column name with spaces goes in "double quotes")'
             )
         operator = _OPERATORS[self._stack.pop().text]
-        return Comparison(term, operator, self._percentile() or self._constant())
+        value = self._percentile() or self._constant()
+        if self.next.is_signed or self.next.text in ("+", "-", "*", "/"):
+            raise self.problem("arithmetic goes on the left of a comparison, as in a - 2 * b > 0.")
+        return Comparison(term, operator, value)
+
+    def _part(self) -> str:
+        if self.next.kind not in ("text", "quoted") or not self.next.unquoted:
+            raise self.expected("some text in 'single quotes'")
+        return self._stack.pop().unquoted
 
     def _column(self) -> Column:
         if self.next.kind == "quoted":
@@ -147,6 +192,39 @@ class _Parser:
         return Column(self._stack.pop().text)
 
     def term(self) -> Term:
+        first, self._operations = self.next, 0
+        term = self._arithmetic()
+        if isinstance(term, float) or not any(operands(term)):
+            raise self.problem(f"expected a column or a signal, but found {first.text!r}.")
+        return term
+
+    def _arithmetic(self, level: int = 0) -> Term | float:
+        if level == len(_SIGNS):
+            return self._operand()
+        term = self._arithmetic(level + 1)
+        while sign := self._sign(_SIGNS[level]):
+            term = Arithmetic(sign, term, self._arithmetic(level + 1))
+        return term
+
+    def _sign(self, signs: tuple[Sign, ...]) -> Sign | None:
+        if self.next.is_signed and self.next.text[0] in signs:
+            # In `a -1`, the sign was taken for that of the number.
+            text = self._stack.pop().text
+            self._stack += [_Token("number", text[1:]), _Token("symbol", text[0])]
+        sign = next(filter(self._take, signs), None)
+        self._operations += sign is not None
+        if self._operations > MOST_OPERATIONS:
+            raise self.problem(f"a term has more than {MOST_OPERATIONS} operations. Shorten it.")
+        return sign
+
+    def _operand(self) -> Term | float:
+        if self.next.kind == "number":
+            return self._number("a number")
+        if self._sign(("-",)):
+            return Arithmetic("-", 0.0, self._operand())
+        if self.next.text == "(":
+            with self._brackets():
+                return self._arithmetic()
         bare = self.next.kind == "word"
         column = self._column()
         if bare and self._take("("):
@@ -204,7 +282,10 @@ class _Parser:
         if self.next.kind == "number" and re.fullmatch(r"0[0-9]+|[0-9]{16,}", self.next.text):
             # A code such as 007: as a number it would lose digits.
             return self._stack.pop().text
-        return self._number("a number, a percentile such as p95, or text in 'single quotes'")
+        return self._number(
+            "a number, a percentile such as p95, or text in 'single quotes' (to compare two columns, "
+            "write a - b > 0)"
+        )
 
     def _list(self) -> tuple[Constant, ...]:
         closing = "]" if self._take("[") else ")" if self._take("(") else None

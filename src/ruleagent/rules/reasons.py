@@ -1,9 +1,14 @@
-"""For each pair, a sentence that names the rule that set its weight and the values that the rule saw."""
+"""For each pair, a sentence that names the rules that set its weight and the values that they saw."""
+
+import math
+from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ruleagent.core.arrays import Ints
+from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.data.values import Numbers, Texts, format_number, round_significant
 from ruleagent.rules.conditions import (
     Comparison,
@@ -14,7 +19,7 @@ from ruleagent.rules.conditions import (
     parts_of,
     write_value,
 )
-from ruleagent.rules.judgement import Judgement
+from ruleagent.rules.judgement import NO_RULE, Judgement
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.reviews import NO_REVIEWS, Reviews
 from ruleagent.rules.schema import Rule, condition_of, term_of
@@ -22,26 +27,46 @@ from ruleagent.signals.catalogue import write_term
 from ruleagent.signals.terms import Percentile
 
 NO_RULE_REASON = "No rule applies"
+# A curve's factor is shown to three decimals.
+FACTOR_SCALE = 1000
 _SHOWN_DIGITS = 4
-
-_Sentences = NDArray[np.object_]
+_TEXT = pa.large_string()
 
 
 def reasons(
     judgement: Judgement, matcher: PairMatcher, pairs: Ints, reviews: Reviews = NO_REVIEWS
-) -> _Sentences:
-    """The reasons of the given pairs."""
-    result = np.full(len(pairs), NO_RULE_REASON, object)
-    deciders = judgement.decider[pairs]
-    for index, path in enumerate(judgement.paths):
-        decided = deciders == index
-        if decided.any():
-            curve = filter(None, [term_of(path[-1])])
-            condition = join("and", *whole_condition(path), *(Comparison(t, "is not null") for t in curve))
-            result[decided] = f"{heading(path[-1])}: " + _as_seen(condition, matcher, pairs[decided])
+) -> NDArray[np.object_]:
+    return np.asarray(reason_texts(judgement, matcher, pairs, reviews).to_numpy(zero_copy_only=False))
+
+
+def reason_texts(judgement: Judgement, matcher: PairMatcher, pairs: Ints, reviews: Reviews) -> pa.Array:
+    """Of the given pairs: the deciding rule with its label, and then each other factor that is not 1."""
+    deciders, counts = judgement.decider[pairs], np.zeros(len(pairs), np.int64)
+    for setter in judgement.setters:
+        counts += setter[pairs] != NO_RULE
+    counts = np.maximum(counts, 1)
+    # Every part of every sentence has a slot. A pair's first is for its deciding rule.
+    starts, taken = np.cumsum(counts) - counts, np.zeros(len(pairs), np.int64)
+    slots = [starts[deciders == NO_RULE]]
+    parts = [_repeated(NO_RULE_REASON, len(slots[0]))]
+    for factor, setter in zip(judgement.factors, judgement.setters, strict=True):
+        setters = setter[pairs]
+        for index in np.flatnonzero(np.bincount(setters[setters != NO_RULE])):
+            path, rows = judgement.paths[index], np.flatnonzero(setters == index)
+            decides, own = deciders[rows] == index, pairs[rows]
+            taken[rows] += ~decides
+            slots.append(starts[rows] + np.where(decides, 0, taken[rows]))
+            name = _one_of([f"; rule {path[-1].id}: ", f"{heading(path[-1])}: "], decides)
+            parts.append(_joined(name, *_detail(path, matcher, own, factor[own], counts[rows] > 1)))
+    offsets = pa.array(np.append(starts, counts.sum()))
+    texts = pc.binary_join(
+        pa.LargeListArray.from_arrays(offsets, _placed(parts, slots)), pa.scalar("", _TEXT)
+    )
+    if not reviews:
+        return texts
     places = reviews.of_each(matcher.signals.pairs)[pairs]
-    result[places >= 0] = [str(reviews.entries[place]) for place in places[places >= 0]]
-    return result
+    reviewed = pa.array([str(reviews.entries[place]) for place in places[places >= 0]], _TEXT)
+    return pc.replace_with_mask(texts, pa.array(places >= 0), reviewed)
 
 
 def heading(rule: Rule) -> str:
@@ -58,34 +83,78 @@ def whole_condition(path: tuple[Rule, ...]) -> list[Condition]:
     return list(clauses.values())
 
 
-def _as_seen(condition: Condition, matcher: PairMatcher, pairs: Ints) -> _Sentences:
+def _detail(
+    path: tuple[Rule, ...], matcher: PairMatcher, pairs: Ints, factors: Floats, among_others: Mask
+) -> list[pa.Array | str]:
+    """A weight that stands alone is the pair's `ra_weight`, so it is not repeated."""
+    clauses, term = whole_condition(path), term_of(path[-1])
+    seen = [_as_seen(join("and", *clauses), matcher, pairs)] if clauses else []
+    if term is None:
+        return [*seen, _one_of(["", f" (x{format_number(path[-1].weight or 0)})"], among_others)]
+    value = _numbers(matcher.numbers(term, heading(path[-1]))[pairs])
+    scaled, codes = np.unique(np.floor(factors * FACTOR_SCALE + 0.5), return_inverse=True)
+    stated = _one_of([f" (x{format_number(each / FACTOR_SCALE)})" for each in scaled], codes)
+    return [*seen, f"{' and ' * len(seen)}{write_term(term)} ", value, stated]
+
+
+def _as_seen(condition: Condition, matcher: PairMatcher, pairs: Ints) -> pa.Array:
     """`condition` holds for all of `pairs`."""
     match condition:
-        case Junction("and", (first, *rest)):
-            left, right = (_as_seen(part, matcher, pairs) for part in (first, join("and", *rest)))
-            return np.asarray(left + " and " + right)
+        case Junction("and", parts):
+            return _joined(*(_as_seen(part, matcher, pairs) for part in parts), between=" and ")
         case Junction(_, parts):
-            result = np.empty(len(pairs), object)
-            for part in reversed(parts):
-                holds = matcher.mask(part)[pairs]
-                result[holds] = _as_seen(part, matcher, pairs[holds])
-            return result
+            first = np.argmax([matcher.mask(part)[pairs] for part in parts], axis=0)
+            rows = [np.flatnonzero(first == place) for place in range(len(parts))]
+            return _placed(
+                [_as_seen(part, matcher, pairs[own]) for part, own in zip(parts, rows, strict=True)], rows
+            )
         case OverEvents() | Comparison(operator="=" | "is null"):
-            return np.full(len(pairs), str(condition), object)
+            return _repeated(str(condition), len(pairs))
+    if condition.times(matcher.signals.pairs.events.roles.time):
+        return _repeated(str(condition), len(pairs))
     test = condition.test
     if isinstance(condition.value, Percentile) and isinstance(value := matcher.fixed(condition).value, float):
         test += f" ({_shown(value)})"
-    codes: Ints
     match matcher.values(condition.term).take(pairs):
         case Numbers(values):
-            distinct, codes = np.unique(values, return_inverse=True)
-            shown = list(map(_shown, distinct))
+            shown = _numbers(values)
         case Texts() as texts:
             texts = texts.compact()
-            shown, codes = list(map(write_value, texts.labels.to_pylist())), texts.codes
-    name = write_term(condition.term)
-    return np.array([f"{name} {value} {test}" for value in shown], object)[codes]
+            shown = _one_of(list(map(write_value, texts.labels.to_pylist())), texts.codes)
+    return _joined(f"{write_term(condition.term)} ", shown, f" {test}")
+
+
+def _numbers(values: Floats) -> pa.Array:
+    """Rounded together first, as nearly every value may differ and only a few thousand read differently."""
+    with np.errstate(all="ignore"):
+        scale = 10 ** np.maximum(_SHOWN_DIGITS - 1 - np.floor(np.log10(np.abs(values))), 0)
+        rounded = np.rint(values * scale)
+        # Half way, the decimal digits decide, and those are left to `_shown`.
+        clear = np.abs(values * scale - rounded) < 0.4999
+        distinct, codes = np.unique(np.where(clear, rounded / scale, values), return_inverse=True)
+    return _one_of(list(map(_shown, distinct.tolist())), codes)
 
 
 def _shown(value: float) -> str:
-    return format_number(round_significant(value, _SHOWN_DIGITS) if np.isfinite(value) else value)
+    return format_number(round_significant(value, _SHOWN_DIGITS) if math.isfinite(value) else value)
+
+
+def _one_of(texts: list[str], choices: Ints | Mask) -> pa.Array:
+    return pa.array(texts, _TEXT).take(choices.astype(np.int64))
+
+
+def _repeated(text: str, count: int) -> pa.Array:
+    return pa.repeat(pa.scalar(text, _TEXT), count)
+
+
+def _joined(*pieces: pa.Array | str, between: str = "") -> pa.Array:
+    typed = (pa.scalar(each, _TEXT) if isinstance(each, str) else each for each in (*pieces, between))
+    return pc.binary_join_element_wise(*typed)
+
+
+def _placed(parts: list[pa.Array], places: Sequence[Ints]) -> pa.Array:
+    """One array, in which the entries of each part stand at its places."""
+    every = np.concatenate(places)
+    order = np.empty_like(every)
+    order[every] = np.arange(len(every))
+    return pa.concat_arrays(parts).take(order)

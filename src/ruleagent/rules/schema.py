@@ -206,9 +206,7 @@ class RuleSet(_Strict):
             return self
         rules = _with_fit_as_column(self.rules)
         if sum(any(each not in (0, 1) for each in _factors_within(rule)) for rule in rules) > 1:
-            taken = {rule.id for rule in self.walk()}
-            name = next(name for n in count(1) if (name := "all" if n == 1 else f"all{n}") not in taken)
-            rules = (Rule(id=name, label="The lowest weight of these decides", children=rules),)
+            rules = as_one_tree(rules)
         return self.model_copy(update={"format_version": 2, "rules": rules})
 
     def to_yaml(self) -> str:
@@ -265,6 +263,13 @@ class RuleSet(_Strict):
         except ValidationError as error:
             where = " at" if error.errors()[0]["loc"] else ":"
             raise InputError(f"{name} has a mistake{where} {first_problem(error)}") from None
+
+
+def as_one_tree(rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
+    """Under one group, where the lowest weight of all decides, as it does in format 1."""
+    taken = {path[-1].id for path in paths(rules)}
+    name = next(name for n in count(1) if (name := "all" if n == 1 else f"all{n}") not in taken)
+    return (Rule(id=name, label="The lowest weight of these decides", children=rules),) if rules else ()
 
 
 def _only_in_format_2(rule: Rule) -> str | None:

@@ -16,11 +16,11 @@ from ruleagent.io import frames
 from ruleagent.io.writing import write_tables
 from ruleagent.rules.judgement import NO_RULE, Judgement
 from ruleagent.rules.matching import PairMatcher
-from ruleagent.rules.reasons import reasons
+from ruleagent.rules.reasons import reason_texts
 from ruleagent.rules.reviews import REVIEWED, Reviews
 
-# As Python strings, reasons take several times the memory that they do in Arrow.
-_REASONS_AT_ONCE = 500_000
+# Building reasons takes several times their own memory.
+_REASONS_AT_ONCE = 250_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,11 +43,11 @@ class Rows:
 
         def reasons_from(start: int) -> pa.Array:
             rows = slice(start, start + _REASONS_AT_ONCE)
-            why, skipped = reasons(judgement, matcher, pair_of_row[rows], reviews), ~usable[rows]
-            unusable = start + np.flatnonzero(skipped)
-            causes = pa.array(log.skip_causes[unusable], pa.string())
-            why[skipped] = skip_reasons(log.raw, unusable, causes).to_pylist()
-            return pa.array(why, pa.string())
+            why, skipped = reason_texts(judgement, matcher, pair_of_row[rows], reviews), ~usable[rows]
+            if len(unusable := start + np.flatnonzero(skipped)):
+                causes = skip_reasons(log.raw, unusable, pa.array(log.skip_causes[unusable], pa.string()))
+                why = pc.replace_with_mask(why, pa.array(skipped), causes.cast(why.type))
+            return why.cast(pa.string())
 
         pairs = pa.array(pair_of_row, mask=~usable)
         results = (

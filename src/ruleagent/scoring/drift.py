@@ -1,11 +1,12 @@
-"""Whether rules cover as much of a new log as they did where they were found."""
+"""Whether rules do as much to a new log as they did where they were found."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ruleagent.core.errors import InputError
-from ruleagent.rules.schema import RuleSet
+from ruleagent.rules.curves import Curve
+from ruleagent.rules.schema import Kind, Rule, RuleSet, factors_of
 
 _LARGE_SHIFT = 0.1
 # A share that doubles or halves has drifted too, unless it stays tiny.
@@ -23,30 +24,56 @@ class Share:
     before: float | None
     now: float
     drifted: bool
+    kind: Kind
+    by: str | None
+    curve: Curve | None
+    # A curve's alone. It may cover every pair of every log, so its share says little.
+    mean_factor_before: float | None
+    mean_factor_now: float | None
 
     def __str__(self) -> str:
         name = f"Rule {self.id} {self.label}".strip()
-        return (
-            f"{name} covers {self.now:.1%} of the pairs, against {self.before or 0:.1%} where it was found."
-        )
+        share = f"{self.now:.1%} of the pairs, against {self.before or 0:.1%}"
+        if self.mean_factor_before is None:
+            return f"{name} covers {share} where it was found."
+        mean = f"a mean factor of {self.mean_factor_now:.3g}, against {self.mean_factor_before:.3g}"
+        return f"{name} has {mean} where it was found." + f" It covers {share}." * (self.before != self.now)
 
 
-def shares_of(rules: RuleSet, shares: Sequence[float], users: int) -> list[Share]:
-    results = []
-    for rule, now in zip(rules.walk(), map(float, shares), strict=True):
+def shares_of(rules: RuleSet, measures: Sequence[float], users: int) -> list[Share]:
+    """`measures` are each rule's share of the pairs, and then each curve's mean factor."""
+    every = list(rules.walk())
+    means, results = iter(measures[len(every) :]), []
+    for rule, now in zip(every, map(float, measures), strict=False):
         before = rule.found.share if rule.found else None
+        mean_before = rule.found.mean_factor if rule.found and rule.curve else None
+        mean_now = float(next(means)) if rule.curve else None
         drifted = before is not None and _is_large(before, now, users)
-        results.append(Share(rule.id, rule.label, rule.when, rule.weight, before, now, drifted))
+        if mean_before is not None and mean_now is not None:
+            drifted |= _is_large(_reach(rule, mean_before), _reach(rule, mean_now), users)
+        of_curve = (rule.by, rule.curve, mean_before, mean_now)
+        results.append(
+            Share(rule.id, rule.label, rule.when, rule.weight, before, now, drifted, rule.kind, *of_curve)
+        )
     return results
 
 
 def require_shares(rules: RuleSet) -> None:
     """Or the check could never fail."""
-    if unmeasured := [rule.id for rule in rules.walk() if rule.found is None]:
-        raise InputError(
-            f"--fail-on-drift needs each rule's earlier share, and rule {unmeasured[0]} has none. "
-            "Use the rules.yaml that `ruleagent check --out` writes."
-        )
+    for rule in rules.walk():
+        if rule.found is None or (rule.curve and rule.found.mean_factor is None):
+            raise InputError(
+                f"--fail-on-drift needs each rule's earlier {'mean factor' if rule.curve else 'share'}, "
+                f"and rule {rule.id} has none. Use the rules.yaml that `ruleagent check --out` writes."
+            )
+
+
+def _reach(rule: Rule, mean_factor: float) -> float:
+    """How much of the curve's range its mean factor spans. For a step, that is the share beyond it."""
+    low, high = min(1, *factors_of(rule)), max(1, *factors_of(rule))
+    span = high - mean_factor if low < 1 else mean_factor - low
+    # The curve may have been edited since it was measured.
+    return min(max(span / (high - low), 0), 1) if high > low else 0
 
 
 def _is_large(before: float, now: float, users: int) -> bool:

@@ -48,6 +48,7 @@ class Application:
         typed: bool,
         threads: int,
         reporter: Reporter,
+        as_of: int | None,
     ) -> None:
         self._log, self._engine, self._typed = logs[0], engine, typed
         self.frame, self._reporter = self._log.first.raw.frame, reporter
@@ -60,8 +61,8 @@ class Application:
         assert log is not None
         if history is not None:
             self._compare_ids(log, history)
-        losses = exp.to_table(_LOSS_TABLE) if needs.loss_signals else None
-        self._query = WeightQuery(rules, DUCKDB, log, history, losses)
+        losses = exp.to_table(_LOSS_TABLE) if needs.model_signals else None
+        self._query = WeightQuery(rules, DUCKDB, log, history, losses, as_of)
         steps = self._query.pair_steps(explained=True, counted=True)
         self.losses = self._train(rules, needs, threads) if losses else None
         reporter.tell("doing", "Computing signals")
@@ -92,8 +93,10 @@ class Application:
                 self._skipped.update(
                     {each["values"]: each["counts"] for each in causes.value_counts().to_pylist()}
                 )
-            self._weights["removed_rows"] += pc.sum(pc.equal(own["ra_weight"], 0)).as_py() or 0
-            self._weights["lowered_rows"] += len(own) - own["ra_rule"].null_count
+            weights = own["ra_weight"].to_numpy()
+            self._weights["removed_rows"] += int((weights == 0).sum())
+            self._weights["down_weighted_rows"] += int(((weights > 0) & (weights < 1)).sum())
+            self._weights["up_weighted_rows"] += int((weights > 1).sum())
             for name, kind in zip(RESULT_COLUMNS, _RESULT_TYPES, strict=True):
                 cells = cells.append_column(name, own[name].cast(kind))
             yield cells.replace_schema_metadata({ROLES_KEY: json.dumps(asdict(self._log.first.rows.roles))})
@@ -109,13 +112,11 @@ class Application:
 
     def summary(self) -> dict[str, Any]:
         """Once `tables` has run to its end."""
-        removed = self._weights["removed_rows"]
         return {
             "rows": self._log.rows,
             "skipped_rows": self._skipped.total(),
             "skipped_by_cause": dict(self._skipped),
-            "removed_rows": removed,
-            "down_weighted_rows": self._weights["lowered_rows"] - removed,
+            **self._weights,
             "pairs": self._pairs,
             "columns": asdict(self._log.first.rows.roles),
             "rules": list(map(asdict, self.shares)),
@@ -139,7 +140,7 @@ class Application:
         reference = rules.reference or untuned_reference()
         untuned = "" if rules.reference else " The rule file has no settings for it, so they are not tuned."
         self._reporter.note(
-            f"The rules use {', '.join(map(write_term, needs.loss_signals))}, so {reference.model} is first "
+            f"The rules use {', '.join(map(write_term, needs.model_signals))}, so {reference.model} is first "
             f"trained on the log, for {reference.epochs} epochs and in memory.{untuned}"
         )
         self._reporter.tell("doing", "Recording loss history")
@@ -147,7 +148,7 @@ class Application:
         ids = self._engine.sql(DUCKDB.write(distinct)).to_arrow_table()
         if not ids.num_rows:
             raise self._nothing_usable()
-        (table,) = Workers(threads).map(lambda ids: loss_table(ids, needs.loss_signals, reference), [ids])
+        (table,) = Workers(threads).map(lambda ids: loss_table(ids, needs.model_signals, reference), [ids])
         self._engine.register(_LOSS_TABLE, table)
         return table
 
@@ -159,7 +160,13 @@ class Application:
 
 @contextmanager
 def applied(
-    rules: RuleSet, log: Source, history: Source, settings: Settings, typed: bool, reporter: Reporter
+    rules: RuleSet,
+    log: Source,
+    history: Source,
+    settings: Settings,
+    typed: bool,
+    reporter: Reporter,
+    as_of: int | None,
 ) -> Iterator[Application]:
     """With `typed`, the numbers of a text file come back as numbers, and otherwise as they were written."""
     needs, threads = Needs.of(rules), settings.thread_count
@@ -174,4 +181,4 @@ def applied(
         for number, each in enumerate(logs):
             each.stage(Path(folder, str(number)), Workers(threads), typed and number == 0)
         pa.default_memory_pool().release_unused()
-        yield Application(rules, logs, engine, typed, threads, reporter)
+        yield Application(rules, logs, engine, typed, threads, reporter, as_of)

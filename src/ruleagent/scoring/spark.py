@@ -25,7 +25,9 @@ _TYPES |= dict.fromkeys(("tinyint", "smallint", "int", "bigint", "decimal", "boo
 
 
 class SparkApplication:
-    def __init__(self, rules: RuleSet, frame: Any, history: Any, signals: Any, settings: Settings) -> None:
+    def __init__(
+        self, rules: RuleSet, frame: Any, history: Any, signals: Any, settings: Settings, as_of: int | None
+    ) -> None:
         self._rules, self._needs, self._session = rules, Needs.of(rules), frame.sparkSession
         if not all(other is None or is_spark(other) for other in (history, signals)):
             raise InputError("With a Spark frame, history and signals must be Spark frames too.")
@@ -34,7 +36,7 @@ class SparkApplication:
         self._roles, self.notes = roles_of(frame, settings)
         self._log = self._source(frame)
         past = None if history is None else self._source(history)
-        self._query = WeightQuery(rules, SPARK, self._log, past, self._losses(signals))
+        self._query = WeightQuery(rules, SPARK, self._log, past, self._losses(signals), as_of)
 
     def scored(self) -> Any:
         """Lazy, as a Spark frame is."""
@@ -67,7 +69,7 @@ class SparkApplication:
         return typed_source(_view_of(plain), self._roles, self._needs, SPARK, types, stored)
 
     def _losses(self, signals: Any) -> exp.Table | None:
-        wanted = self._needs.loss_signals
+        wanted = self._needs.model_signals
         if wanted and signals is None:
             raise InputError(
                 f"The rules use {', '.join(map(write_term, wanted))}, but Spark trains no model. "

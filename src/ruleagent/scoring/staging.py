@@ -16,6 +16,7 @@ from ruleagent.core.errors import InputError, UnclearDatesError
 from ruleagent.core.settings import DateOrder, Settings
 from ruleagent.core.threads import Workers
 from ruleagent.data.log import RESULT_COLUMNS, Log, interpret
+from ruleagent.data.moments import moments
 from ruleagent.data.values import Numbers, Texts, first_word
 from ruleagent.io.cells import as_text, is_text, plain_array
 from ruleagent.io.dialects import literal, sql
@@ -79,6 +80,7 @@ class StagedLog:
         to_come = needs.columns if first.loose and self._whole is None else []
         needs.require([*self.first.rows.columns, *to_come], roles.time is not None)
         self._tests_time = roles.time in needs.columns
+        self._dated = needs.dated(roles.time)
         self._pieces: list[_Piece] = []
 
     @property
@@ -127,11 +129,18 @@ class StagedLog:
         files = exp.array(*(literal(str(file)) for file in sorted(self._files.iterdir())))
         table = exp.Table(this=sql("READ_PARQUET(x)", x=files))
         values = {
-            name: query.Value(query.of_log(f"{kinds[name]} {number}"), kinds[name])
+            name: query.Value(
+                query.of_log(f"{kinds[name]} {number}"),
+                kinds[name],
+                query.of_log(f"time {number}") if name in self._dated else None,
+            )
             for number, name in enumerate(self._needs.columns)
         }
-        time = query.of_log(TIME) if self.first.rows.roles.time else None
-        return query.Source(table, query.of_log(USER), query.of_log(ITEM), time, values)
+        time_column = self.first.rows.roles.time
+        time = query.of_log(TIME) if time_column else None
+        return query.Source(
+            table, query.of_log(USER), query.of_log(ITEM), time, values, time_column=time_column
+        )
 
     def again(self, typed: bool) -> Iterator[tuple[RawTable, pa.Table]]:
         """Each piece, and its cells under the one schema that fits them all."""
@@ -193,6 +202,8 @@ class StagedLog:
                 text, numbers = _encoded(values), pa.nulls(len(cells), pa.float64())
                 seen[name] = _Seen(False, present, first_word(values))
             staged |= {f"number {number}": numbers, f"text {number}": text}
+            if name in self._dated:
+                staged[f"time {number}"] = pa.array(moments(events, name), from_pandas=True)
         as_codes = [name for name, array in staged.items() if pa.types.is_dictionary(array.type)]
         pq.write_table(
             pa.table(staged), file, use_dictionary=as_codes, write_statistics=False, store_schema=False

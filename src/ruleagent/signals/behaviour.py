@@ -3,6 +3,8 @@
 from ruleagent.signals.definition import Definition
 
 RECENCY = ("age_days", "user_age_days", "later_pairs")
+# What `age_days` counts from, unless a date is given.
+END_OF_LOG = "max(last_time) OVER ()"
 
 BEHAVIOUR_SIGNALS = (
     Definition(
@@ -66,7 +68,7 @@ BEHAVIOUR_SIGNALS = (
         "the days from the pair's last event to the end of the log",
         "time",
         ("Recent", "Old"),
-        sql="CAST(max(last_time) OVER () - last_time AS DOUBLE) / 864e8",
+        sql=f"CAST({END_OF_LOG} - last_time AS DOUBLE) / 864e8",
     ),
     Definition(
         "user_age_days",

@@ -1,12 +1,24 @@
 """The one list of signals. The parser, the search, labels and error messages all draw on it."""
 
-from ruleagent.core.errors import InputError
+from collections.abc import Callable, Collection
+
+from ruleagent.core.errors import InputError, no_such_column
 from ruleagent.data.values import format_number
 from ruleagent.signals.behaviour import BEHAVIOUR_SIGNALS
 from ruleagent.signals.columns import COLUMN_SIGNALS, GROUP_MEANS
 from ruleagent.signals.definition import Definition
 from ruleagent.signals.losses import LOSS_SIGNALS
-from ruleagent.signals.terms import IDENTIFIER, Argument, Column, Percentile, Signal, Term, column_of
+from ruleagent.signals.terms import (
+    IDENTIFIER,
+    Argument,
+    Arithmetic,
+    Column,
+    Percentile,
+    Signal,
+    Term,
+    column_of,
+    operands,
+)
 
 FIT = Signal("fit")
 _FIT_SIGNAL = Definition(
@@ -37,9 +49,24 @@ def write_term(term: Term | Argument) -> str:
             return name
         case Signal(name, arguments):
             return f"{name}({', '.join(map(write_term, arguments))})"
+        case Arithmetic():
+            return _spelled(term, write_term)
         case Percentile():
             return str(term)
     return format_number(term)
+
+
+def _spelled(term: Arithmetic, spell: Callable[[Term], str]) -> str:
+    """With the brackets that keep its order of operations, on which the last digits depend."""
+
+    def side(part: Term | float, is_right: bool) -> str:
+        if not isinstance(part, Arithmetic):
+            return spell(part) if isinstance(part, Column | Signal) else format_number(part)
+        binds, outer = part.sign in "*/", term.sign in "*/"
+        text = _spelled(part, spell)
+        return f"({text})" if binds < outer or (binds == outer and is_right) else text
+
+    return f"{side(term.left, False)} {term.sign} {side(term.right, True)}"
 
 
 def usage(signal: Definition) -> str:
@@ -53,16 +80,39 @@ def usage(signal: Definition) -> str:
 def meaning(term: Term) -> str:
     if isinstance(term, Column):
         return term.name
+    if isinstance(term, Arithmetic):
+        return _spelled(term, meaning)
     column = column_of(term)
     return CATALOGUE[term.name].meaning.format(column and column.name)
 
 
 def needs_losses(term: Term) -> bool:
-    return isinstance(term, Signal) and CATALOGUE[term.name].needs == "losses"
+    return any(isinstance(each, Signal) and CATALOGUE[each.name].needs == "losses" for each in operands(term))
 
 
 def needs_model(term: Term) -> bool:
-    return term == FIT or needs_losses(term)
+    return FIT in operands(term) or needs_losses(term)
+
+
+def absent_column(name: str, columns: Collection[str], signals: Collection[str] = ()) -> InputError:
+    if name == FIT.name:
+        return InputError(
+            f"The log has no column {name!r}. For the signal, write it without quotes, in a rule with "
+            "'format_version: 2'. A target and --keep cannot use it."
+        )
+    for column in columns:
+        if any(column.startswith(name + sign) for sign in "+-*/"):
+            return InputError(
+                f"The log has no column {name!r}. A name with a sign goes in double quotes, "
+                f"as in {write_term(Column(column))}."
+            )
+    return no_such_column(name, [*columns, *sorted(signals)])
+
+
+def no_arithmetic_on(operand: Term, whole: Arithmetic) -> InputError:
+    return InputError(
+        f"{write_term(whole)} needs numbers, but {write_term(operand)} holds text. Use numeric columns."
+    )
 
 
 def no_time_for(name: str) -> InputError:
@@ -79,4 +129,5 @@ def needs_numbers(signal: Signal) -> InputError:
 
 def is_symptom(term: Term) -> bool:
     """Whether it reflects noise of any origin, rather than something that happened in the pair."""
-    return isinstance(term, Signal) and (needs_model(term) or term.name in GROUP_MEANS)
+    averaged = (isinstance(each, Signal) and each.name in GROUP_MEANS for each in operands(term))
+    return needs_model(term) or any(averaged)

@@ -5,12 +5,13 @@ from collections.abc import Callable, Collection
 import numpy as np
 
 from ruleagent.core.arrays import Floats
-from ruleagent.core.errors import RuleAgentError, no_such_column
+from ruleagent.core.errors import RuleAgentError
 from ruleagent.data.events import Pairs
 from ruleagent.data.values import Numbers, Texts, Values
-from ruleagent.signals.catalogue import BARE_NAMES, CATALOGUE, FIT, needs_numbers, no_time_for
+from ruleagent.signals.arithmetic import calculated
+from ruleagent.signals.catalogue import BARE_NAMES, CATALOGUE, FIT, absent_column, needs_numbers, no_time_for
 from ruleagent.signals.columns import AGAINST_MEDIANS, GROUP_MEANS, OVER_EVENTS
-from ruleagent.signals.terms import Column, Signal, Term
+from ruleagent.signals.terms import Arithmetic, Column, Signal, Term
 
 MOST_CATEGORIES = 50
 
@@ -48,6 +49,8 @@ class SignalTable:
         if term not in self._values:
             if isinstance(term, Column):
                 self._values[term] = self.pairs.latest_values(self.event_values(term))
+            elif isinstance(term, Arithmetic):
+                self._values[term] = calculated(term, self.values)
             else:
                 self._values[term] = Numbers(np.asarray(self._compute(term), np.float64))
         return self._values[term]
@@ -55,7 +58,7 @@ class SignalTable:
     def event_values(self, column: Column) -> Values:
         columns = self.pairs.events.columns
         if column.name not in columns:
-            raise no_such_column(column.name, [*columns, *sorted(BARE_NAMES)])
+            raise absent_column(column.name, columns, BARE_NAMES)
         return columns[column.name]
 
     def varies_within_pairs(self, column: Column) -> bool:

@@ -1,7 +1,9 @@
 """How a condition names a value of a pair."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -44,12 +46,37 @@ class Signal:
     arguments: tuple[Argument, ...] = ()
 
 
-Term = Column | Signal
+Sign = Literal["+", "-", "*", "/"]
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """Missing where either side is, and where it divides by zero."""
+
+    sign: Sign
+    left: "Term | float"
+    right: "Term | float"
+
+
+Term = Column | Signal | Arithmetic
 
 IDENTIFIER = re.compile(r"[^\W\d]\w*")
 
 
+def operands(term: Term | float) -> Iterator[Column | Signal]:
+    """The columns and signals that arithmetic is done on. Any other term is its own."""
+    if isinstance(term, Arithmetic):
+        yield from operands(term.left)
+        yield from operands(term.right)
+    elif isinstance(term, Column | Signal):
+        yield term
+
+
+def columns_of(term: Term) -> list[Column]:
+    parts = (each.arguments if isinstance(each, Signal) else (each,) for each in operands(term))
+    return [column for part in parts for column in part if isinstance(column, Column)]
+
+
 def column_of(term: Term) -> Column | None:
-    if isinstance(term, Column):
-        return term
-    return next((argument for argument in term.arguments if isinstance(argument, Column)), None)
+    """The first. Only arithmetic can have more."""
+    return next(iter(columns_of(term)), None)

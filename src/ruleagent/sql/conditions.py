@@ -4,30 +4,50 @@ from abc import ABC, abstractmethod
 
 from sqlglot import exp
 
+from ruleagent.core.errors import InputError
 from ruleagent.data.values import format_number
 from ruleagent.io.dialects import Names, Sql, Steps, column, literal, select, sql
-from ruleagent.rules.conditions import Condition, Junction, OverEvents
-from ruleagent.rules.matching import as_number, as_texts, not_for_rows
-from ruleagent.signals.catalogue import write_term
-from ruleagent.signals.terms import Column, Percentile, Term
-from ruleagent.sql.source import Value
+from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents
+from ruleagent.rules.matching import as_number, as_texts, no_text_for, not_for_rows
+from ruleagent.signals.catalogue import no_arithmetic_on, write_term
+from ruleagent.signals.terms import Arithmetic, Column, Percentile, Signal, Term
+from ruleagent.sql.source import Value, double, finite, operation
 
 
 class Translator(ABC):
     """Writes conditions on the rows of one step, and the steps for their percentiles."""
 
-    def __init__(self, step: str, names: Names) -> None:
-        self._step, self._names = step, names
+    def __init__(self, step: str, names: Names, time_column: str | None) -> None:
+        self._step, self._names, self._time_column = step, names, time_column
         self.percentile_step = f"{step}_percentiles"
         # The values that are ranked, and for each percentile's name, which of them and at what rank.
         self._ranked: dict[Term, Sql] = {}
         self.percentiles: dict[str, tuple[int, Percentile]] = {}
 
     @abstractmethod
-    def value(self, term: Term) -> Value: ...
+    def _operand(self, term: Column | Signal) -> Value: ...
+
+    @abstractmethod
+    def time(self, term: Term) -> Sql:
+        """A column, or its `min` or `max`, in microseconds."""
 
     @abstractmethod
     def _over_events(self, condition: OverEvents) -> Sql: ...
+
+    def value(self, term: Term) -> Value:
+        if not isinstance(term, Arithmetic):
+            return self._operand(term)
+
+        def walk(part: Term | float) -> Sql:
+            if isinstance(part, Arithmetic):
+                return operation(part.sign, walk(part.left), walk(part.right))
+            if not isinstance(part, Column | Signal):
+                return double(part)
+            if (value := self._operand(part)).kind == "text":
+                raise no_arithmetic_on(part, term)
+            return sql("CAST(x AS DOUBLE)", x=value.sql)
+
+        return Value(finite(walk(term)), "number")
 
     def condition(self, condition: Condition) -> Sql:
         match condition:
@@ -35,21 +55,31 @@ class Translator(ABC):
                 return (exp.and_ if word == "and" else exp.or_)(*map(self.condition, parts))
             case OverEvents():
                 return self._over_events(condition)
+        if not (dates := condition.times(self._time_column)):
+            return self._comparison(condition)
+        as_times = _compared(self.time(condition.term), condition, list(map(literal, dates)))
+        term = condition.term
+        if isinstance(term, Column) and term.name != self._time_column and self.value(term).kind == "text":
+            return sql("COALESCE(x, y)", x=as_times, y=self._comparison(condition))
+        return as_times
+
+    def _comparison(self, condition: Comparison) -> Sql:
         value, operator, against = self.value(condition.term), condition.operator, condition.value
         if against is None:
             return sql(f"x {operator}", x=value.sql)
         if isinstance(against, Percentile):
             return sql(f"x {operator} y", x=_number(value), y=self.percentile(condition.term, against))
-        constants = against if isinstance(against, tuple) else (against,)
+        constants = condition.constants
+        if condition.tests_part:
+            if value.kind != "text":
+                raise no_text_for(condition)
+            place = exp.StrPosition(this=value.sql.copy(), substr=literal(str(against)))
+            return sql("x > 0" if operator == "contains" else "x = 0", x=place)
         if value.kind == "text" and (not condition.side or isinstance(against, str)):
             left, right = value.sql, list(map(literal, as_texts(constants)))
         else:
             left, right = _number(value), [literal(as_number(each, condition)) for each in constants]
-        if len(right) == 1 and not isinstance(against, tuple):
-            return sql(f"x {operator} y", x=left, y=right[0])
-        among = sql("x IN (1)", x=left)
-        among.set("expressions", right)
-        return among if operator in ("=", "in") else exp.not_(among)
+        return _compared(left, condition, right)
 
     def percentile(self, term: Term, rank: Percentile) -> Sql:
         name = self._names.of((self._step, term, rank), f"{write_term(term)} {rank}")
@@ -97,17 +127,32 @@ class Translator(ABC):
 
 
 class RowTranslator(Translator):
-    def __init__(self, step: str, names: Names, values: dict[str, Value]) -> None:
-        super().__init__(step, names)
+    def __init__(self, step: str, names: Names, values: dict[str, Value], time_column: str | None) -> None:
+        super().__init__(step, names, time_column)
         self._values = values
 
-    def value(self, term: Term) -> Value:
+    def _operand(self, term: Term) -> Value:
         if not isinstance(term, Column):
             raise not_for_rows(write_term(term))
         return self._values[term.name]
 
+    def time(self, term: Term) -> Sql:
+        if (time := self._operand(term).time) is None:
+            raise InputError(
+                f"{write_term(term)} comes from --derive, so it is no date. Compare it with a number."
+            )
+        return time
+
     def _over_events(self, condition: OverEvents) -> Sql:
         raise not_for_rows(str(condition))
+
+
+def _compared(left: Sql, comparison: Comparison, right: list[Sql]) -> Sql:
+    if len(right) == 1 and not isinstance(comparison.value, tuple):
+        return sql(f"x {comparison.operator} y", x=left, y=right[0])
+    among = sql("x IN (1)", x=left)
+    among.set("expressions", right)
+    return among if comparison.operator in ("=", "in") else exp.not_(among)
 
 
 def _number(value: Value) -> Sql:

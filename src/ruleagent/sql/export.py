@@ -23,7 +23,9 @@ class Tables:
     signals: str
 
 
-def export_query(rules: RuleSet, name: str, tables: Tables, settings: Settings, notes: list[str]) -> str:
+def export_query(
+    rules: RuleSet, name: str, tables: Tables, settings: Settings, notes: list[str], as_of: int | None
+) -> str:
     """`notes` head the query, and gain whatever was assumed."""
     dialect, needs = dialect_named(name), Needs.of(rules)
     roles = _roles(rules, needs, settings, notes)
@@ -33,9 +35,9 @@ def export_query(rules: RuleSet, name: str, tables: Tables, settings: Settings, 
         notes.append(
             "The query cannot read dates such as 14/11/2023, or decimal commas. Give such columns a type."
         )
-    if needs.loss_signals:
+    if needs.model_signals:
         notes.append(
-            f"{', '.join(map(write_term, needs.loss_signals))} must come from a trained model, so the query "
+            f"{', '.join(map(write_term, needs.model_signals))} must come from a trained model, so the query "
             f"joins the table {tables.signals}. Write it with apply --signals-out, or pass --omit-loss-rules."
         )
     log, history = (
@@ -43,8 +45,8 @@ def export_query(rules: RuleSet, name: str, tables: Tables, settings: Settings, 
         for table in (tables.log, tables.history)
     )
     assert log is not None
-    losses = table_named(tables.signals) if needs.loss_signals else None
-    weights = WeightQuery(rules, dialect, log, history, losses)
+    losses = table_named(tables.signals) if needs.model_signals else None
+    weights = WeightQuery(rules, dialect, log, history, losses, as_of)
     query = weights.rows(weights.pair_steps(), ["ra_weight", "ra_rule"], exp.column(exp.Star(), LOG))
     opening = (
         f"By ruleagent: each row of {tables.log}, with ra_weight and ra_rule. It must not have them yet."
@@ -57,7 +59,9 @@ def _roles(rules: RuleSet, needs: Needs, settings: Settings, notes: list[str]) -
     given = {"user": settings.user_col, "item": settings.item_col, "time": settings.time_col}
     if rules.columns is not None:
         return Roles(**{role: name or getattr(rules.columns, role) for role, name in given.items()})
-    time = given["time"] or (_USUAL.time if needs.time_signals else None)
+    time = given["time"] or (
+        _USUAL.time if needs.time_signals or _USUAL.time in needs.dated(_USUAL.time) else None
+    )
     roles = Roles(given["user"] or _USUAL.user, given["item"] or _USUAL.item, time)
     if assumed := [role for role, name in given.items() if name is None]:
         took = ", ".join(f"{role} = {getattr(roles, role) or 'none'}" for role in assumed)

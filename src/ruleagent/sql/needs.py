@@ -1,19 +1,19 @@
-"""What a set of rules needs of a log: its columns and their kinds, times, and losses."""
+"""What a set of rules needs of a log: its columns and their kinds, times, and a model's signals."""
 
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from ruleagent.core.errors import InputError, no_such_column
+from ruleagent.core.errors import InputError
 from ruleagent.data.derive import Formula, parse_formula
 from ruleagent.io.cells import NUMBER_PATTERN
 from ruleagent.rules.conditions import Comparison, Condition, comparisons
 from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.schema import RuleSet, conditions_in
-from ruleagent.signals.catalogue import CATALOGUE, needs_losses, no_time_for
+from ruleagent.signals.catalogue import CATALOGUE, absent_column, needs_model, no_time_for
 from ruleagent.signals.columns import GROUP_MEANS
-from ruleagent.signals.terms import Column, Signal, column_of
+from ruleagent.signals.terms import Arithmetic, Column, Signal, columns_of, operands
 
 Kind = Literal["number", "text"]
 
@@ -30,7 +30,7 @@ class Needs:
         conditions = [*conditions_in(rules.rules), *([keep] if keep else [])]
         found = tuple(each for condition in conditions for each in comparisons(condition))
         # A formula that only the target used must not make its columns necessary.
-        used, formulas = {column.name for each in found if (column := column_of(each.term))}, []
+        used, formulas = {column.name for each in found for column in columns_of(each.term)}, []
         for formula in map(parse_formula, reversed(rules.derive)):
             if formula.name in used:
                 used |= set(formula.columns)
@@ -40,23 +40,28 @@ class Needs:
     @property
     def columns(self) -> list[str]:
         """Those of the log itself."""
-        names = [column.name for each in self.comparisons if (column := column_of(each.term))]
+        names = [column.name for each in self.comparisons for column in columns_of(each.term)]
         names += [name for formula in self.formulas for name in formula.columns]
         derived = {formula.name for formula in self.formulas}
         return [name for name in dict.fromkeys(names) if name not in derived]
 
     @property
-    def loss_signals(self) -> list[Signal]:
-        return [signal for signal in self._signals if needs_losses(signal)]
+    def model_signals(self) -> list[Signal]:
+        return [signal for signal in self._signals if needs_model(signal)]
 
     @property
     def time_signals(self) -> list[Signal]:
         return [signal for signal in self._signals if CATALOGUE[signal.name].needs == "time"]
 
+    def dated(self, time_column: str | None) -> list[str]:
+        """The columns that are compared as times."""
+        dated = {columns_of(each.term)[0].name for each in self.comparisons if each.times(time_column)}
+        return [name for name in self.columns if name in dated]
+
     def require(self, names: Collection[str], timed: bool) -> None:
         for name in self.columns:
             if name not in names:
-                raise no_such_column(name, names)
+                raise absent_column(name, names)
         for formula in self.formulas:
             if formula.name in names:
                 raise InputError(f"--derive would replace the column {formula.name!r}. Choose a new name.")
@@ -72,8 +77,9 @@ class Needs:
         return "number" if tests and not with_text else "text"
 
     def computed_with(self, name: str) -> bool:
+        terms = [each.term for each in self.comparisons if not each.times(None)]
         return any(name in formula.columns for formula in self.formulas) or any(
-            Column(name) in signal.arguments for signal in self._signals
+            not isinstance(term, Column) and Column(name) in columns_of(term) for term in terms
         )
 
     def ranked(self, name: str) -> bool:
@@ -81,20 +87,27 @@ class Needs:
         return any(each.side and not isinstance(each.value, str) for each in self._on(name))
 
     def compared_with_words(self, name: str) -> bool:
-        values = self._constants(name)
-        return any(isinstance(value, str) and not re.match(NUMBER_PATTERN, value) for value in values)
+        """Or searched for a part, which makes text of digits too."""
+        values = (value for each in self._on(name) if not each.times(None) for value in each.constants)
+        return any(each.tests_part for each in self._on(name)) or any(
+            isinstance(value, str) and not re.match(NUMBER_PATTERN, value) for value in values
+        )
 
     def may_be_boolean(self, name: str) -> bool:
         averaged = any(Signal(mean, (Column(name),)) in self._signals for mean in GROUP_MEANS)
-        return averaged or any(isinstance(value, bool) for value in self._constants(name))
+        in_sums = any(
+            isinstance(each.term, Arithmetic) and Column(name) in columns_of(each.term)
+            for each in self.comparisons
+        )
+        return averaged or in_sums or any(isinstance(value, bool) for value in self._constants(name))
 
     @property
     def _signals(self) -> list[Signal]:
-        return list(dict.fromkeys(each.term for each in self.comparisons if isinstance(each.term, Signal)))
+        terms = (term for each in self.comparisons for term in operands(each.term))
+        return list(dict.fromkeys(term for term in terms if isinstance(term, Signal)))
 
     def _on(self, name: str) -> Iterator[Comparison]:
         return (each for each in self.comparisons if each.term == Column(name))
 
     def _constants(self, name: str) -> Iterator[object]:
-        for each in self._on(name):
-            yield from each.value if isinstance(each.value, tuple) else (each.value,)
+        return (value for each in self._on(name) for value in each.constants)

@@ -1,17 +1,20 @@
 """Conditions on pairs in SQL, which ask for the signals that they need as they are written."""
 
+from dataclasses import replace
+
 from sqlglot import exp
 
 from ruleagent.io.dialects import Dialect, Names, Sql, Steps, column, select, sql
 from ruleagent.rules.conditions import OverEvents
-from ruleagent.signals.catalogue import CATALOGUE, needs_losses, needs_numbers, write_term
-from ruleagent.signals.query import EVENTS, ITEM, SIGNALS, USER, SignalQuery
-from ruleagent.signals.terms import Column, Signal, Term, column_of
+from ruleagent.signals.behaviour import END_OF_LOG
+from ruleagent.signals.catalogue import CATALOGUE, needs_model, needs_numbers, write_term
+from ruleagent.signals.query import EVENTS, ITEM, SIGNALS, USER, Fold, SignalQuery
+from ruleagent.signals.terms import Column, Signal, Term, column_of, columns_of
 from ruleagent.sql.conditions import RowTranslator, Translator
-from ruleagent.sql.source import Value
+from ruleagent.sql.source import Source, Value
 
 LOSSES = "ra_losses"
-# The column of `model_support` in a table of loss signals. Saved tables have this name.
+# The column of a pair's support in a table of a model's signals. Saved tables have this name.
 SUPPORT = "ra_evidence"
 # Whole numbers in a column of floats are 7 to `apply`, and 7.0 to most engines.
 _LESS_POINT_ZERO = "CASE WHEN x LIKE '%.0' THEN SUBSTRING(x, 1, LENGTH(x) - 2) ELSE x END"
@@ -25,23 +28,36 @@ def loss_column(signal: Signal) -> str:
 
 
 class PairTranslator(Translator):
-    def __init__(self, dialect: Dialect, timed: bool, names: Names, values: dict[str, Value]) -> None:
-        super().__init__(SIGNALS, names)
-        self._rows = RowTranslator(EVENTS, names, values)
-        self.signals = SignalQuery(dialect, timed, names)
+    """With `as_of`, in microseconds, ages count from then and not from the end of the log."""
 
-    def value(self, term: Term) -> Value:
+    def __init__(
+        self, dialect: Dialect, log: Source, names: Names, values: dict[str, Value], as_of: int | None
+    ) -> None:
+        super().__init__(SIGNALS, names, log.time_column)
+        self._rows = RowTranslator(EVENTS, names, values, log.time_column)
+        self._end = END_OF_LOG if as_of is None else f"({as_of:d})"
+        self.signals = SignalQuery(dialect, log.time is not None, names)
+
+    def time(self, term: Term) -> Sql:
+        of = columns_of(term)[0]
+        how: Fold = "last" if isinstance(term, Column) else "min" if term == Signal("min", (of,)) else "max"
+        folded = self.signals.fold(how, self._rows.time(of), f"{how} time {of.name}")
+        return self.signals.output(folded.name, folded)
+
+    def _operand(self, term: Column | Signal) -> Value:
         name, of = self._names.of(term, write_term(term)), column_of(term)
         given = self._rows.value(of) if of else None
         if isinstance(term, Column):
             assert given is not None
             last = self.signals.fold("last", given.sql, f"latest {term.name}")
             return Value(self.signals.output(name, last), given.kind)
-        if needs_losses(term):
+        if needs_model(term):
             return Value(self.signals.output(name, column(loss_column(term), LOSSES)), "number")
         if given and given.kind == "text":
             raise needs_numbers(term)
-        formula = self.signals.formula(CATALOGUE[term.name], given.sql if given else None)
+        definition = CATALOGUE[term.name]
+        definition = replace(definition, sql=str(definition.sql).replace(END_OF_LOG, self._end))
+        formula = self.signals.formula(definition, given.sql if given else None)
         return Value(self.signals.output(name, formula), "number")
 
     def _over_events(self, condition: OverEvents) -> Sql:

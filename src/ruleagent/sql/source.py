@@ -2,13 +2,14 @@
 
 import csv
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from sqlglot import exp
 
 from ruleagent.core.errors import InputError
 from ruleagent.data.derive import Formula
+from ruleagent.data.moments import TIME_IN_DIGITS
 from ruleagent.data.roles import Roles
 from ruleagent.data.times import MICROSECONDS_PER_UNIT
 from ruleagent.io.cells import MISSING_SPELLINGS
@@ -16,6 +17,9 @@ from ruleagent.io.dialects import Dialect, Sql, literal, sql
 from ruleagent.sql.needs import Kind, Needs
 
 LOG = "ra_log"
+_ISO_TIME = (
+    "[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])([ T][0-9][0-9]:[0-9:.]+ ?(Z|UTC|[-+][0-9:]+)?)?"
+)
 # What an engine has said of a column's type.
 Type = Literal["integer", "double", "float", "timestamp"]
 
@@ -24,6 +28,8 @@ Type = Literal["integer", "double", "float", "timestamp"]
 class Value:
     sql: Sql
     kind: Kind
+    # In microseconds, where it is compared with a date. Null for a cell that is no time.
+    time: Sql | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,17 +45,27 @@ class Source:
     has_time: Sql | None = None
     # Whether its IDs are surely spelled as `apply` spells them.
     exact_ids: bool = True
+    time_column: str | None = None
 
     def with_derived(self, formulas: tuple[Formula, ...]) -> dict[str, Value]:
         values = dict(self.values)
         for formula in formulas:
             result = formula.evaluate(
                 lambda name: values[name].sql,
-                lambda number: sql("CAST(x AS DOUBLE)", x=literal(number)),
-                lambda sign, a, b: sql("a / NULLIF(b, 0)" if sign == "/" else f"a {sign} b", a=a, b=b),
+                double,
+                operation,
             )
             values[formula.name] = Value(result, "number")
         return values
+
+
+def double(number: float) -> Sql:
+    """Engines read a bare 0.5 as a decimal, and divide integers each in their own way."""
+    return sql("CAST(x AS DOUBLE)", x=literal(number))
+
+
+def operation(sign: str, left: Sql, right: Sql) -> Sql:
+    return sql("a / NULLIF(b, 0)" if sign == "/" else f"a {sign} b", a=left, b=right)
 
 
 def table_named(name: str) -> exp.Table:
@@ -86,7 +102,7 @@ def typed_source(
 
     def identifier(name: str) -> Sql:
         floating = known.get(name) in ("double", "float")
-        value = sql("CAST(x AS BIGINT)", x=_finite(stored(name))) if floating else stored(name)
+        value = sql("CAST(x AS BIGINT)", x=finite(stored(name))) if floating else stored(name)
         return dialect.idiom("bytewise", sql("NULLIF(TRIM(CAST(x AS TEXT)), '')", x=value))
 
     def value(name: str) -> Value:
@@ -96,29 +112,34 @@ def typed_source(
             return Value(dialect.idiom("bytewise", _text(stored(name))), "text")
         if needs.may_be_boolean(name) and name not in known:
             template = "CAST(CASE LOWER(x) WHEN 'true' THEN '1' WHEN 'false' THEN '0' ELSE x END AS DOUBLE)"
-            return Value(_finite(sql(template, x=sql("CAST(x AS TEXT)", x=stored(name)))), "number")
+            return Value(finite(sql(template, x=sql("CAST(x AS TEXT)", x=stored(name)))), "number")
         # Through text, so that a stored 0.1 equals the 0.1 in a rule.
         exact = sql("CAST(x AS TEXT)", x=stored(name)) if known.get(name) == "float" else stored(name)
-        return Value(_finite(sql("CAST(x AS DOUBLE)", x=exact)), "number")
+        return Value(finite(sql("CAST(x AS DOUBLE)", x=exact)), "number")
 
-    ids, values = (
-        (identifier(roles.user), identifier(roles.item)),
-        {name: value(name) for name in needs.columns},
-    )
-    if roles.time is None:
-        return Source(table, *ids, None, values, exact_ids=types is not None)
-    time = _microseconds(stored(roles.time), known.get(roles.time), dialect, bool(needs.time_signals))
-    return Source(
-        table,
-        *ids,
-        time,
-        values,
-        sql("LOWER(CAST(x AS TEXT)) NOT IN ('', 'nan')", x=stored(roles.time)),
-        types is not None,
-    )
+    ids = identifier(roles.user), identifier(roles.item)
+    values, dated = {name: value(name) for name in needs.columns}, needs.dated(roles.time)
+    time = has_time = None
+    if roles.time is not None:
+        measured = bool(needs.time_signals) or roles.time in dated
+        time = _microseconds(stored(roles.time), known.get(roles.time), dialect, measured)
+        has_time = sql("LOWER(CAST(x AS TEXT)) NOT IN ('', 'nan')", x=stored(roles.time))
+    for name in dated:
+        own = time if name == roles.time else _time_if_any(stored(name), known.get(name), dialect)
+        values[name] = replace(values[name], time=own)
+    return Source(table, *ids, time, values, has_time, types is not None, roles.time)
 
 
-def _finite(number: Sql) -> Sql:
+def _time_if_any(value: Sql, known: Type | None, dialect: Dialect) -> Sql:
+    time = _microseconds(value, known, dialect, measured=True)
+    if known is not None:
+        return time
+    pattern = literal(f"^({_ISO_TIME}|{TIME_IN_DIGITS})$")
+    readable = exp.RegexpLike(this=sql("TRIM(CAST(x AS TEXT))", x=value), expression=pattern)
+    return exp.case().when(readable, time)
+
+
+def finite(number: Sql) -> Sql:
     """Engines sort NaN above every number, where a rule takes it for missing."""
     return sql("CASE WHEN ABS(x) < 1e308 THEN x END", x=number)
 

@@ -1,27 +1,31 @@
-"""The query that judges a log: events, then signals, then each pair's rule and weight, then every row."""
+"""The query that judges a log: events, then signals, then each pair's factors and weight, then every row."""
 
 from sqlglot import exp
 
-from ruleagent.io import dialects
 from ruleagent.io.dialects import Dialect, Names, Sql, Steps, column, literal, select, sql, with_steps
-from ruleagent.rules.conditions import comparisons, join
-from ruleagent.rules.schema import Rule, RuleSet, condition_of, paths
+from ruleagent.rules.conditions import comparisons
+from ruleagent.rules.schema import RuleSet, as_one_tree, conditions_in, is_bare_group, needs_of, paths
 from ruleagent.signals.behaviour import RECENCY
 from ruleagent.signals.query import EVENTS, ITEM, SIGNALS, TIME, USER
-from ruleagent.signals.terms import Column, Signal
+from ruleagent.signals.terms import Column, Signal, operands
 from ruleagent.sql import explanations
 from ruleagent.sql.conditions import RowTranslator
+from ruleagent.sql.factors import Columns, Factors, Path
 from ruleagent.sql.needs import Needs
 from ruleagent.sql.pairs import LOSSES, SUPPORT, PairTranslator
 from ruleagent.sql.source import LOG, Source, Value
 
 WEIGHTS = "ra_weights"
 _ROWS, _NEW = "ra_rows", "ra_new"
+_STAGES = ("ra_fired", "ra_factors", "ra_compared", "ra_judged")
 _NEUTRAL_SUPPORT = 0.5
 
 
 class WeightQuery:
-    """With `history`, signals and percentiles cover its rows too. `losses` is a table of loss signals."""
+    """With `history`, signals and percentiles cover its rows too. `losses` is a table of a model's signals.
+
+    With `as_of`, in microseconds, ages count from then.
+    """
 
     def __init__(
         self,
@@ -30,18 +34,20 @@ class WeightQuery:
         log: Source,
         history: Source | None = None,
         losses: exp.Table | None = None,
+        as_of: int | None = None,
     ) -> None:
         self._dialect, self._log, self._history, self._losses = dialect, log, history, losses
         self._needs, self._names, self._paths = Needs.of(rules), Names(), list(paths(rules.rules))
-        self._values = log.with_derived(self._needs.formulas)
+        self._trees = rules.rules if rules.format_version == 2 else as_one_tree(rules.rules)
         aliased = {
-            name: Value(column(self._names.of(Column(name), name)), value.kind)
-            for name, value in self._values.items()
+            name: Value(
+                column(self._alias(name)), value.kind, value.time and column(self._alias(name, as_time=True))
+            )
+            for name, value in log.with_derived(self._needs.formulas).items()
         }
-        self._aliases = {name: value.sql.name for name, value in aliased.items()}
-        self._rows = RowTranslator(_ROWS, self._names, aliased)
+        self._rows = RowTranslator(_ROWS, self._names, aliased, log.time_column)
         self._keep = self._rows.condition(self._needs.keep) if self._needs.keep else None
-        self._pairs = PairTranslator(dialect, log.time is not None, self._names, aliased)
+        self._pairs = PairTranslator(dialect, log, self._names, aliased, as_of)
 
     def event_steps(self) -> Steps:
         """Up to `ra_events`: the rows that are interactions."""
@@ -60,28 +66,27 @@ class WeightQuery:
 
     def pair_steps(self, explained: bool = False, counted: bool = False) -> Steps:
         """Up to `ra_weights`. `explained` adds confidence and reason, and `counted` what `shares` needs."""
-        deciding = [path for path in self._paths if path[-1].weight is not None and path[-1].weight < 1]
-        deciding.sort(key=lambda path: path[-1].weight or 0)
-        case = exp.case()
-        for path in deciding:
-            case.when(self._fires(path), dialects.commented(literal(path[-1].id), path[-1].label), copy=False)
-        weights = {path[-1].id: path[-1].weight or 0.0 for path in deciding}
-        weight = explanations.by_rule({name: literal(each) for name, each in weights.items()}, literal(1))
-        outputs: dict[str, Sql] = {USER: column(USER), ITEM: column(ITEM)}
+        factors = Factors(self._trees, self._pairs)
+        totals: Columns = {"ra_weight": factors.weight(), "ra_rule": factors.decider()}
+        outputs: Columns = {name: column(name) for name in (USER, ITEM, *totals)}
         if explained:
             support = literal(_NEUTRAL_SUPPORT)
             if self._losses is not None:
                 known = sql("COALESCE(x, y)", x=column(SUPPORT, LOSSES), y=support)
                 support = self._pairs.signals.output(SUPPORT, known)
-            outputs["ra_confidence"] = explanations.confidence(weights, support)
-        outputs |= {"ra_weight": sql("CAST(x AS DOUBLE)", x=weight), "ra_rule": column("ra_rule")}
-        if explained:
-            outputs["ra_reason"] = explanations.reason(deciding, self._pairs, self._dialect)
+            totals |= {"ra_noise": factors.noise(), "ra_count": explanations.count_of_factors(factors.trees)}
+            outputs["ra_confidence"] = explanations.confidence(column("ra_noise"), support)
+            outputs["ra_reason"] = explanations.reason(
+                factors.trees, column("ra_count"), self._pairs, self._dialect, self._log.time_column
+            )
         if counted:
-            outputs |= self._counts()
-        rule = exp.alias_(case if deciding else sql("CAST(NULL AS TEXT)"), "ra_rule")
-        judged = self._pairs.joined(exp.select("*", rule).from_(SIGNALS))
-        last: Steps = {"ra_judged": judged, WEIGHTS: select(outputs, "ra_judged")}
+            outputs |= self._counts(factors)
+        last: Steps = {}
+        for name, added in zip(_STAGES, (*factors.stages, totals), strict=True):
+            if added:
+                step = exp.select("*", *select(added, SIGNALS).selects).from_([SIGNALS, *last][-1])
+                last[name] = step if last else self._pairs.joined(step)
+        last[WEIGHTS] = select(outputs, _STAGES[-1])
         return self.event_steps() | self._pairs.steps(self._losses, self._log.exact_ids) | last
 
     def steps_for_rows(self) -> Steps:
@@ -99,14 +104,16 @@ class WeightQuery:
         return with_steps(steps, self._rows.joined(query).join(WEIGHTS, same, join_type="left"))
 
     def shares(self, steps: Steps) -> exp.Select:
-        """One row: the log's pairs and users, and then for each rule the share of them that it covers."""
-        shares = [sql("AVG(x)", x=column(f"fires_{number}")) for number in range(len(self._paths))]
+        """One row: the log's pairs and users, each rule's share of them, and each curve's mean factor."""
+        names = [f"fires_{number}" for number in range(len(self._paths))]
+        names += [f"factor_{number}" for number, path in enumerate(self._paths) if path[-1].curve]
+        shares = [sql("AVG(x)", x=column(name)) for name in names]
         counts = (sql(f"SUM({_NEW})"), sql(f"COUNT(DISTINCT CASE WHEN {_NEW} = 1 THEN {USER} END)"))
         return with_steps(steps, exp.select(*counts, *shares).from_(WEIGHTS))
 
     def _in_place(self, condition: Sql) -> Sql:
         """A condition on `ra_rows`, as one on the log's own table."""
-        meanings = {self._aliases[name]: value.sql for name, value in self._values.items()}
+        meanings = self._by_alias(self._log)
         meanings |= {name: column(name, self._rows.percentile_step) for name in self._rows.percentiles}
         return condition.transform(
             lambda node: meanings[node.name].copy() if isinstance(node, exp.Column) else node
@@ -114,26 +121,34 @@ class WeightQuery:
 
     def _read(self, source: Source, new: bool) -> exp.Select:
         named = {USER: source.user, ITEM: source.item} | ({} if source.time is None else {TIME: source.time})
-        values = source.with_derived(self._needs.formulas)
-        named |= {alias: values[name].sql for name, alias in self._aliases.items()}
+        named |= self._by_alias(source)
         return select(named | ({_NEW: literal(int(new))} if self._history else {}), _aliased(source))
 
-    def _fires(self, path: tuple[Rule, ...]) -> Sql:
-        if path[-1].when is None:
-            # A bare group covers what its children cover.
-            return exp.or_(*(self._fires((*path, child)) for child in path[-1].children))
-        return self._pairs.condition(join("and", *filter(None, map(condition_of, path))))
+    def _alias(self, name: str, as_time: bool = False) -> str:
+        return (
+            self._names.of(("time", name), f"{name} as time")
+            if as_time
+            else self._names.of(Column(name), name)
+        )
 
-    def _counts(self) -> dict[str, Sql]:
+    def _by_alias(self, source: Source) -> Columns:
+        values = source.with_derived(self._needs.formulas).items()
+        times = {self._alias(name, as_time=True): value.time for name, value in values if value.time}
+        return {self._alias(name): value.sql for name, value in values} | times
+
+    def _counts(self, factors: Factors) -> Columns:
         signals, new = self._pairs.signals, literal(1)
         if self._history is not None:
             new = signals.output(_NEW, signals.fold("max", column(_NEW), "new"))
         counts = {_NEW: new}
         for number, path in enumerate(self._paths):
-            fires = sql("CASE WHEN x THEN 1 ELSE 0 END", x=self._fires(path))
+            fires = factors.fires(path)
+            own = {f"fires_{number}": sql("CASE WHEN x THEN 1 ELSE 0 END", x=fires) if fires else literal(1)}
+            own |= {f"factor_{number}": factors.own(path)} if path[-1].curve else {}
             # The newest rows are always recent, so such a rule's share is that of the history as well.
             of_all = self._history is None or _about_recency(path)
-            counts[f"fires_{number}"] = fires if of_all else sql("CASE WHEN x = 1 THEN y END", x=new, y=fires)
+            for name, value in own.items():
+                counts[name] = value if of_all else sql("CASE WHEN x = 1 THEN y END", x=new, y=value)
         return counts
 
 
@@ -141,8 +156,8 @@ def _aliased(source: Source) -> Sql:
     return exp.alias_(source.table, LOG, table=True)
 
 
-def _about_recency(path: tuple[Rule, ...]) -> bool:
-    below = [each[-1] for each in paths(path[-1].children)] if path[-1].when is None else []
-    conditions = filter(None, map(condition_of, (*path, *below)))
-    terms = [each.term for condition in conditions for each in comparisons(condition)]
+def _about_recency(path: Path) -> bool:
+    below = conditions_in(path[-1].children) if is_bare_group(path[-1]) else []
+    conditions = [*(condition for rule in path for condition in needs_of(rule)), *below]
+    terms = [term for whole in conditions for each in comparisons(whole) for term in operands(each.term)]
     return any(isinstance(term, Signal) and term.name in RECENCY for term in terms)

@@ -11,7 +11,7 @@ from ruleagent.rules.hints import suggest_target
 from ruleagent.rules.judgement import Judgement
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.signals.catalogue import BARE_NAMES, write_term
-from ruleagent.signals.terms import Column
+from ruleagent.signals.terms import Column, operands
 from ruleagent.workflow.reading import Inputs
 from ruleagent.workflow.splitting import LEAST_SCORED_USERS, Split
 
@@ -84,7 +84,7 @@ def _on_size(inputs: Inputs, split: Split) -> Iterator[str]:
 
 def notes_on_bare_columns(conditions: list[Condition], matcher: PairMatcher) -> Iterator[str]:
     terms = [found.term for condition in conditions for found in comparisons(condition, within_events=False)]
-    for term in dict.fromkeys(terms):
+    for term in dict.fromkeys(each for whole in terms for each in operands(whole)):
         if isinstance(term, Column) and matcher.signals.varies_within_pairs(term):
             name, numeric = write_term(term), isinstance(matcher.values(term), Numbers)
             forms = f"min({name}), max({name}), sum({name}), " if numeric else ""

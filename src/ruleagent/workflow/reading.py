@@ -22,7 +22,7 @@ from ruleagent.rules.schema import Columns
 from ruleagent.signals.catalogue import write_term
 from ruleagent.signals.columns import OVER_EVENTS
 from ruleagent.signals.table import SignalTable
-from ruleagent.signals.terms import Signal
+from ruleagent.signals.terms import Signal, operands
 
 _TARGET_SIGNALS = (*OVER_EVENTS, "count")
 
@@ -101,10 +101,10 @@ def _parse_target(text: str | None) -> Condition | None:
     if text is None:
         return None
     target = parse_condition(text, columns_only=True)
-    for comparison in comparisons(target):
-        if isinstance(comparison.term, Signal) and comparison.term.name not in _TARGET_SIGNALS:
+    for term in (each for comparison in comparisons(target) for each in operands(comparison.term)):
+        if isinstance(term, Signal) and term.name not in _TARGET_SIGNALS:
             raise InputError(
-                f"--target cannot use {write_term(comparison.term)}, which depends on other pairs. "
+                f"--target cannot use {write_term(term)}, which depends on other pairs. "
                 "Use columns, with min, max, sum, count, any or none."
             )
     return target

@@ -9,6 +9,7 @@ from ruleagent.rules.editing import Tree
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import conditions_in
 from ruleagent.signals.catalogue import needs_model, write_term
+from ruleagent.signals.terms import operands
 from ruleagent.workflow.reading import Inputs
 from ruleagent.workflow.splitting import LEAST_SCORED_USERS, Split
 
@@ -45,11 +46,20 @@ def require_usable_rules(rules: Tree, matcher: PairMatcher) -> None:
         for comparison in comparisons(condition):
             if not needs_model(comparison.term):
                 matcher.mask(comparison)
+                continue
+            for term in operands(comparison.term):
+                if not needs_model(term):
+                    matcher.numbers(term, write_term(comparison.term))
 
 
 def _describe_values(target: Condition, matcher: PairMatcher) -> str:
-    term = next(comparisons(target)).term
-    name, values = write_term(term), matcher.values(term)
+    first = next(comparisons(target))
+    name = write_term(first.term)
+    if first.times(matcher.signals.pairs.events.roles.time):
+        times = matcher.times(first.term)
+        if len(days := times[~np.isnan(times)].astype("datetime64[us]").astype("datetime64[D]")):
+            return f"{name} runs from {days.min()} to {days.max()}."
+    values = matcher.values(first.term)
     if values.missing.all():
         return f"{name} is empty."
     if isinstance(values, Numbers):
