@@ -44,6 +44,7 @@ DEFAULT_REVIEW = 30
 LEAST_CONTEXT = 2048
 # They cannot change a result, so they may differ when a run is resumed.
 FREE_TO_CHANGE = {"threads", "llm_timeout", "llm_concurrency"}
+_FOR_GRADIENT_MODELS = ("preset", "device", "denoiser", "eraser_alpha")
 
 
 class RoleOptions(TypedDict, total=False):
@@ -155,9 +156,10 @@ class Settings(BaseModel):
     )
     seed: int = _setting(0, "N", "Seeds the split and all training.", ge=0)
     model: str = _measuring(
-        "mf",
+        None,
         "NAME",
-        "The recommender: mf, gmf, lightgcn, xsimgcl, ease, als, or auto for the best on validation.",
+        "The recommender: als, mf, gmf, lightgcn, xsimgcl, ease, or auto for the best on validation. "
+        "By default als, or mf with a flag that needs a gradient model.",
     )
     device: Device | None = _measuring(
         None, None, "Train with PyTorch there. On a CPU, the default kernels are quicker."
@@ -202,6 +204,15 @@ class Settings(BaseModel):
     llm_timeout: float = _llm(300, "S", "Seconds to wait for one reply.", gt=0, le=86_400)
     llm_concurrency: int = _llm(4, "N", "Review batches that are sent at once.", ge=1, le=64)
     llm_cache: Path | None = _llm(None, "DIR", "Where replies are cached. By default, your cache folder.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_model(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        if given.get("model") is not None:
+            return given
+        defaults = {name: cls.model_fields[name].default for name in _FOR_GRADIENT_MODELS}
+        needs_gradients = any(given.get(name, default) != default for name, default in defaults.items())
+        return {**given, "model": "mf" if needs_gradients else "als"}
 
     @field_validator("review", mode="before")
     @classmethod

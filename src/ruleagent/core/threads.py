@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -29,6 +29,19 @@ def stop_if_abandoned() -> None:
         raise CancelledError
 
 
+def spread(function: Callable[[_Job], _Result], parts: Sequence[_Job]) -> list[_Result]:
+    """The parts of one job, on the cores that the jobs beside it leave idle."""
+    threads = min(getattr(_job, "threads", 1), len(parts))
+    if threads <= 1:
+        return list(map(function, parts))
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(function, parts))
+
+
+def _begin_job(abandoned: threading.Event, threads: int) -> None:
+    _job.abandoned, _job.threads = abandoned, threads
+
+
 @dataclass(frozen=True)
 class Workers:
     """Runs independent jobs on threads. Results keep their order, so the thread count cannot change them."""
@@ -41,13 +54,17 @@ class Workers:
     def at_most(self, threads: int | None) -> "Workers":
         return replace(self, threads=min(self.threads, threads or self.threads))
 
+    def for_kernels(self) -> "Workers":
+        return replace(self, side_by_side=True)
+
     def map(self, function: Callable[[_Job], _Result], jobs: Iterable[_Job]) -> list[_Result]:
         native = _native_pools(len(sys.modules))
         if not self.side_by_side:
             with native.limit(limits=self.threads):
                 return list(map(function, jobs))
-        abandoned = threading.Event()
-        pool = ThreadPoolExecutor(self.threads, initializer=setattr, initargs=(_job, "abandoned", abandoned))
+        jobs, abandoned = list(jobs), threading.Event()
+        share = max(self.threads // max(len(jobs), 1), 1)
+        pool = ThreadPoolExecutor(self.threads, initializer=_begin_job, initargs=(abandoned, share))
         try:
             # The cores go to whole jobs, so matrix products must not start threads of their own.
             with native.limit(limits=1, user_api="blas"):

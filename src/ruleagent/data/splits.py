@@ -62,9 +62,16 @@ def sample_users(pairs: Pairs, most_pairs: int, seed: int) -> Mask:
     return np.asarray(chosen[data.users][pairs.of_event])
 
 
-def inner_splits(train: Pairs, kind: SplitKind, seed: int) -> list[Mask]:
-    """Ways to hold out events from the training part itself. Time allows one: its own latest pairs."""
-    if kind != "random":
-        return [split_events(train, kind, seed, valid=False) == TEST]
-    quarter = generator(seed, "inner split").permutation(len(train))[train.of_event] % 4
-    return [quarter == index for index in range(3)]
+def inner_splits(train: Pairs, kind: SplitKind, seed: int) -> list[Ints]:
+    """Ways to divide the training part itself: each event's part, where TEST is left unused.
+
+    By time, the latest pairs are held out, and then the latest of those that are left.
+    """
+    if kind == "random":
+        quarter = generator(seed, "inner split").permutation(len(train))[train.of_event] % 4
+        return [np.where(quarter == index, VALID, TRAIN) for index in range(4)]
+    latest = split_events(train, kind, seed, valid=False) == TEST
+    before = np.full(len(latest), TEST)
+    earlier = split_events(Pairs(train.events.where(~latest)), kind, seed + 1, valid=False)
+    before[~latest] = np.where(earlier == TEST, VALID, TRAIN)
+    return [np.where(latest, VALID, TRAIN), before]

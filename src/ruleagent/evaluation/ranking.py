@@ -28,7 +28,7 @@ def rank_held_out(holdout: Holdout, model: Scorer) -> Ranking:
 def ranks_of(model: Scorer, seen: Interactions, wanted: Interactions, block: int = USERS_PER_BLOCK) -> Ints:
     """The rank, from 1, that the model gives to each wanted pair."""
     ranks = np.empty(len(wanted), np.int32)
-    for users, scores in _scored_blocks(model, seen, np.unique(wanted.users), block):
+    for users, scores in scored_blocks(model, seen, np.unique(wanted.users), block):
         _count_ahead(scores, users, wanted.offsets, wanted.items, ranks)
     return ranks
 
@@ -42,7 +42,7 @@ def top_k(
     job_size = len(users) if threads == 1 else block * _BLOCKS_PER_JOB
 
     def fill(row: int) -> None:
-        for some, scores in _scored_blocks(model, seen, users[row : row + job_size], block):
+        for some, scores in scored_blocks(model, seen, users[row : row + job_size], block):
             _keep_best(scores, items[row : row + len(some)], values[row : row + len(some)])
             row += len(some)
 
@@ -53,7 +53,7 @@ def top_k(
     return items, values
 
 
-def _scored_blocks(
+def scored_blocks(
     model: Scorer, seen: Interactions, users: Ints, block: int
 ) -> Iterator[tuple[Ints, Floats]]:
     """Each block's scores overwrite the last one's."""
@@ -75,7 +75,7 @@ def _hide_seen(scores: Floats, users: Ints, offsets: Ints, seen: Ints) -> None:
 
 
 @kernel
-def _count_above(scores: Floats, threshold: np.float32) -> np.int32:
+def count_above(scores: Floats, threshold: np.float32) -> np.int32:
     # Held to 32 bits, so that the count takes as many vector lanes as the scores.
     count = np.int32(0)
     for index in range(len(scores)):
@@ -89,8 +89,8 @@ def _count_ahead(scores: Floats, users: Ints, offsets: Ints, wanted: Ints, ranks
         for pair in range(offsets[users[row]], offsets[users[row] + 1]):
             item = wanted[pair]
             own = scores[row, item]
-            ahead = _count_above(scores[row, :item], np.nextafter(own, np.float32(-np.inf)))
-            ranks[pair] = 1 + ahead + _count_above(scores[row, item:], own)
+            ahead = count_above(scores[row, :item], np.nextafter(own, np.float32(-np.inf)))
+            ranks[pair] = 1 + ahead + count_above(scores[row, item:], own)
 
 
 @kernel
@@ -105,7 +105,7 @@ def _sure_threshold(scores: Floats, k: int, highest: Floats) -> np.float32:
             highest[lane] = score if score > highest[lane] else highest[lane]
     threshold = np.float32(-np.inf)
     for lane in range(_RUN):
-        if highest[lane] > threshold and _count_above(highest, highest[lane]) >= k:
+        if highest[lane] > threshold and count_above(highest, highest[lane]) >= k:
             threshold = highest[lane]
     return threshold
 

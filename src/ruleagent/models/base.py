@@ -48,6 +48,8 @@ class TuningSpace(Generic[SettingsT]):
     seeded: bool = True
     # The most fits to hold in memory at once.
     most_threads: int | None = None
+    # Choices that are dear to try. Those of the plain model hold for every other arm.
+    tuned_once: tuple[str, ...] = ()
 
 
 class Scorer(Protocol):

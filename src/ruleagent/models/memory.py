@@ -14,11 +14,15 @@ from ruleagent.core.arrays import Floats
 _LINE_BYTES = 64
 
 
-def aligned(table: Floats) -> Floats:
-    """A copy that starts on a cache line, so that no row touches more lines than it must."""
+def aligned_like(table: Floats) -> Floats:
+    """An empty table that starts on a cache line, so that no row touches more lines than it must."""
     spare = np.empty(table.size + _LINE_BYTES // table.itemsize, table.dtype)
     start = -spare.ctypes.data % _LINE_BYTES // table.itemsize
-    copy = spare[start : start + table.size].reshape(table.shape)
+    return spare[start : start + table.size].reshape(table.shape)
+
+
+def aligned(table: Floats) -> Floats:
+    copy = aligned_like(table)
     copy[:] = table
     return copy
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ruleagent.core.arrays import Floats, Ints, Mask
+from ruleagent.core.ranks import rank_within
 from ruleagent.core.settings import NOISY_BELOW
 from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents, parts_of, percentile_name
 from ruleagent.rules.curves import along
@@ -20,7 +21,6 @@ from ruleagent.rules.schema import (
     paths,
     term_of,
 )
-from ruleagent.signals.losses import rank_within
 from ruleagent.signals.terms import Percentile
 
 NO_RULE = -1

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ruleagent.core.arrays import Floats, Ints
+from ruleagent.core.arrays import Floats
+from ruleagent.core.ranks import rank_within
 from ruleagent.data.events import Interactions
 from ruleagent.signals.columns import less_group_median
 from ruleagent.signals.definition import Definition
@@ -21,16 +22,6 @@ def _by_rows(formula: Callable[[Floats], Floats], history: Floats) -> Floats:
 
 def mean_loss(history: Floats) -> Floats:
     return np.asarray(history.mean(axis=1, dtype=np.float64))
-
-
-def rank_within(values: Floats, groups: Ints) -> Floats:
-    """Mid-rank within the group, between 0 and 1. Equal values share a rank; a group of one has 0.5."""
-    distinct, dense = np.unique(values, return_inverse=True)
-    keys = groups.astype(np.int64) * len(distinct) + dense
-    _, run, lengths = np.unique(keys, return_inverse=True, return_counts=True)
-    sizes = np.bincount(groups)
-    middles = (np.cumsum(lengths) - lengths / 2)[run]
-    return np.asarray((middles - (np.cumsum(sizes) - sizes)[groups]) / sizes[groups])
 
 
 def _levels(history: Floats, level: float | Percentile) -> Floats:

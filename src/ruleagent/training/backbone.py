@@ -15,14 +15,17 @@ from ruleagent.core.threads import Workers
 from ruleagent.data.events import Interactions, Pairs
 from ruleagent.data.holdout import Holdout
 from ruleagent.models import AUTO, GRADIENT_MODELS, MODELS, tuning_space
+from ruleagent.models.als import with_sizes
 from ruleagent.models.base import RefitSettings, TuningSpace
 from ruleagent.models.denoisers import denoiser_named
 from ruleagent.training.effort import Effort
-from ruleagent.training.trainer import validate
+from ruleagent.training.trainer import reference_settings, validate
 from ruleagent.training.tuning import Tuned, tune
 
 # EASE's time grows with the cube of this, and a search fits it about a hundred times.
 _LARGEST_AUTO_EASE = 15_000
+# With more pairs, more factors may pay.
+_LARGE_FOR_ALS = 150_000
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,8 @@ def candidates(
     paper = settings.preset == "paper"
 
     def space(name: str) -> TuningSpace[Any]:
-        return tuning_space(name, paper, settings.device)
+        found = tuning_space(name, paper, settings.device)
+        return with_sizes(found) if name == "als" and len(largest) > _LARGE_FOR_ALS else found
 
     if settings.denoiser is not None:
         denoiser_named(settings.denoiser)
@@ -97,10 +101,12 @@ def choose(
     best = results[max(considered, key=considered.__getitem__)]
     if len(results) > 1:
         reporter.tell("result", f"Chose {best.settings.model}.")
-    source = best
-    if isinstance(best.settings, RefitSettings):
-        source = results.get("mf") or tuned(tuning_space("mf"))
-    return Backbone(best, source.settings, considered)
+    with_losses = best.settings
+    if isinstance(with_losses, RefitSettings):
+        with_losses = reference_settings(
+            results["mf"].settings if "mf" in results else tuning_space("mf").start
+        )
+    return Backbone(best, with_losses, considered)
 
 
 def _pooled(
@@ -136,7 +142,7 @@ def _too_slow(space: TuningSpace[Any], data: Interactions) -> str | None:
 
 
 def _describe(tuned: Tuned[Any]) -> str:
-    values = tuned.settings.model_dump(include={*tuned.space.choices, "epochs"})
+    values = tuned.settings.model_dump(include={*tuned.space.choices, *tuned.space.tuned_once, "epochs"})
     chosen = ", ".join(f"{name.replace('_', ' ')} {value:g}" for name, value in values.items())
     return f"Plain {tuned.settings.model}: validation NDCG@20 {tuned.ndcg:.4f}" + (
         f" ({chosen})." if chosen else "."

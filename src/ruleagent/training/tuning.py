@@ -62,7 +62,8 @@ def tune(
     onward = found.settings
     if isinstance(start, ModelSettings):
         onward = changed(onward, epochs=start.epochs)
-    return Tuned(**vars(found), weighting=best[0], space=replace(space, start=onward))
+    still_open = {name: values for name, values in space.choices.items() if name not in space.tuned_once}
+    return Tuned(**vars(found), weighting=best[0], space=replace(space, start=onward, choices=still_open))
 
 
 @dataclass(frozen=True)

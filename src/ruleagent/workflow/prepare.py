@@ -17,6 +17,7 @@ from ruleagent.rules.schema import Reference
 from ruleagent.signals.table import SignalTable
 from ruleagent.training.backbone import Backbone, candidates, choose
 from ruleagent.training.effort import Effort, effort_for
+from ruleagent.training.fit import held_out_fit
 from ruleagent.training.trainer import loss_history, reference_settings
 from ruleagent.workflow.notes import headline, notes_on_inputs
 from ruleagent.workflow.reading import Inputs
@@ -85,4 +86,5 @@ def matcher_on(pairs: Pairs, plain: PlainModel, with_losses: bool) -> PairMatche
     if with_losses:
         reference = changed(plain.reference, device=plain.device)
         history = loss_history(pairs.interactions, reference, stream(reference.seed, "reference"))
-    return PairMatcher(SignalTable(pairs, history, plain.workers.threads))
+    fit = partial(held_out_fit, pairs.interactions, plain.reference.seed, plain.workers)
+    return PairMatcher(SignalTable(pairs, history, plain.workers.threads, fit))

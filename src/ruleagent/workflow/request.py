@@ -61,7 +61,7 @@ def request_for(
     values = given.model_dump(include={"target", "keep", "derive"})
     values |= {name: value for name, value in options.items() if value or name not in values}
     own = None
-    if not isinstance(values.get("model", ""), str):
+    if not isinstance(values.get("model"), str | None):
         own = OwnSettings.of(values["model"])
         values["model"] = own.model
     settings = Settings.from_options(values, _OPTIONS[command])

@@ -70,9 +70,9 @@ def inner_folds(split: Split) -> list[tuple[Pairs, Holdout]]:
     None with a validation file: it may be cleaner than the log, and then it alone says what is good.
     """
     events, folds = split.train.events, []
-    for held in () if split.validation_was_given else inner_splits(split.train, split.kind, split.seed):
-        train = Pairs(events.where(~held))
-        folds.append((train, _holdout(train, events.where(held), split.target)))
+    for part in () if split.validation_was_given else inner_splits(split.train, split.kind, split.seed):
+        train = Pairs(events.where(part == TRAIN))
+        folds.append((train, _holdout(train, events.where(part == VALID), split.target)))
     return [(train, holdout) for train, holdout in folds if holdout.scored_users >= LEAST_SCORED_USERS]
 
 
