@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 from rich.tree import Tree
 
+from ruleagent.cli.curves import curve_in_brief
 from ruleagent.cli.terminal import console, plain
 
 if TYPE_CHECKING:
@@ -28,11 +29,18 @@ def _print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], text
     console().print(table)
 
 
-def _rule_line(rule: "Rule") -> Text:
-    line = plain(f"{rule.id} {rule.label}".strip(), "bold")
-    if rule.when is not None:
-        line += plain(": ") + plain(rule.when, "cyan")
-    return line if rule.weight is None else line + plain(f" -> weight {rule.weight:g}")
+def _rule_lines(rule: "Rule", remark: str = "") -> Text:
+    """Its words, and beneath them what it tests and gives."""
+    parts = [plain(rule.when, "cyan")] if rule.when else []
+    if rule.weight is not None:
+        parts.append(plain(f"-> weight {rule.weight:g}"))
+    if rule.curve is not None:
+        parts += [plain("by ") + plain(rule.by, "cyan"), plain(curve_in_brief(rule.curve))]
+    if parts and rule.kind != "noisy":
+        parts.append(plain(f"[{rule.kind}]", "magenta"))
+    name = plain(f"{rule.id} {rule.label}".strip(), "bold")
+    gap = "\n" + " " * (len(rule.id) + 1) if rule.label and parts else ": " if parts else " "
+    return name + Text(gap) + Text(" ").join([*parts, plain(remark)] if remark else parts)
 
 
 def _llm_line(llm: dict[str, Any], search: dict[str, Any]) -> str:
@@ -51,41 +59,59 @@ def show_run(run: "Run") -> None:
 
     def grow(tree: Tree, rules: Iterable["Rule"]) -> Tree:
         for rule in rules:
-            grow(tree.add(_rule_line(rule) + plain(f" ({shares[rule.id]:.1%} of rows)")), rule.children)
+            everywhere = rule.curve is not None and shares[rule.id] == 1
+            share = "" if everywhere else f"({shares[rule.id]:.1%} of rows)"
+            grow(tree.add(_rule_lines(rule, share)), rule.children)
         return tree
 
     if run.rules.rules:
         screen.print(grow(Tree(plain("Rules", "bold")), run.rules.rules))
         screen.print()
-    if run.rules.rules and not summary["search"] and any(rule["worth"] for rule in summary["rules"]):
-        _show_worth(summary["rules"])
-    arms = {
-        name: metrics
-        for name, metrics in summary["test"].items()
-        if name != "cleaned" or run.verdict != "no_rules"
-    }
-    _print_table(
-        ["On test", *arms["plain"]],
-        (
-            [name.replace("_", " "), *(f"{value:.4f}" for value in metrics.values())]
-            for name, metrics in arms.items()
-        ),
-    )
-    screen.print()
+    if any(rule["worth"] for rule in summary["rules"]):
+        _show_worth(summary["rules"], "On test" if "best_baseline" in summary else "On validation")
+    if gains := summary.get("gain_by_kind"):
+        _show_gains(gains)
+    _show_arms(summary)
     if summary.get("llm"):
         screen.print(plain(_llm_line(summary["llm"], summary["search"])))
     screen.print(plain(summary["sentence"], _VERDICT_STYLES.get(run.verdict, "bold")))
 
 
-def _show_worth(rules: list[dict[str, Any]]) -> None:
+def _show_worth(rules: list[dict[str, Any]], where: str) -> None:
     _print_table(
-        ["Rule", "On validation", "NDCG@20 gained", "z"],
+        ["Rule", where, "NDCG@20 gained", "z"],
         (
             [rule["id"], rule["standing"], f"{rule['worth']['ndcg_gain']:+.4f}", f"{rule['worth']['z']:.1f}"]
             for rule in rules
             if rule["worth"]
         ),
         text_columns=2,
+    )
+    console().print()
+
+
+def _margin_cells(margin: dict[str, float]) -> list[str]:
+    base, values = margin["base"], (margin[key] for key in ("difference", "low", "high"))
+    gain, low, high = (f"{value / base:+.1%}" if base else f"{value:+.4f}" for value in values)
+    return [gain, f"{low} to {high}"]
+
+
+def _show_gains(gains: dict[str, dict[str, float]]) -> None:
+    rows = ([kind, *_margin_cells(gain)] for kind, gain in gains.items())
+    _print_table(["Kind of rule", "NDCG@20 gained", "95% interval"], rows)
+    console().print()
+
+
+def _show_arms(summary: dict[str, Any]) -> None:
+    cleans, margins = summary["verdict"] != "no_rules", summary["interval"]
+
+    def row(name: str, metrics: dict[str, float]) -> list[str]:
+        cells = [name.replace("_", " "), *(f"{value:.4f}" for value in metrics.values())]
+        return cells + (_margin_cells(margins[name])[:1] if cleans and name in margins else [])
+
+    _print_table(
+        ["On test", *summary["test"]["plain"], *["cleaned's margin"] * cleans],
+        (row(name, metrics) for name, metrics in summary["test"].items() if cleans or name != "cleaned"),
     )
     console().print()
 

@@ -1,7 +1,7 @@
 """What a report shows beyond the summary, taken while the pairs are at hand. Its size is bounded."""
 
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Any
 
@@ -13,17 +13,17 @@ from ruleagent.core.random_streams import generator
 from ruleagent.data.holdout import Holdout
 from ruleagent.data.log import Log
 from ruleagent.evaluation.metrics import Ranking
-from ruleagent.evaluation.paired import interval
 from ruleagent.io.cells import as_written, plain_array
-from ruleagent.report.distributions import distributions_of, only_tested
-from ruleagent.rules.conditions import comparisons
-from ruleagent.rules.judgement import Judgement
+from ruleagent.report.distributions import distributions_of, only_tested, spread_along_curve
+from ruleagent.rules.conditions import comparisons, read_losses
+from ruleagent.rules.judgement import Judgement, factor_where_firing
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.reasons import reasons
 from ruleagent.rules.reviews import Reviews
-from ruleagent.rules.schema import condition_of
+from ruleagent.rules.schema import conditions_in, factors_of
 from ruleagent.signals.terms import column_of
 from ruleagent.verdict.arms import Arm
+from ruleagent.verdict.decision import Margin
 
 MOST_DETAILED_RULES, LOWEST_ROWS = 24, 200
 _EXAMPLES, _MOST_COLUMNS, _LONGEST_CELL, _LONGEST_REASON = 3, 10, 60, 300
@@ -50,17 +50,8 @@ def gather(judged: Judged, arms: dict[str, Arm], test: Holdout, examples: bool) 
     judgement, data = judged.judgement, judged.matcher.signals.pairs.interactions
     detailed = range(min(len(judgement.paths), MOST_DETAILED_RULES))
     evidence = {
-        "arms": {name: _arm(arm, arms["plain"], test) for name, arm in arms.items()},
-        "rules": {
-            judgement.rules[index].id: {
-                "overlaps": _overlaps(judgement, index),
-                "distributions": [
-                    spread if examples else only_tested(spread)
-                    for spread in distributions_of(judgement, index, judged.matcher)
-                ],
-            }
-            for index in detailed
-        },
+        "arms": _arms(arms, test),
+        "rules": {judgement.rules[index].id: _rule(judged, index, examples) for index in detailed},
         "weight_removed": float(1 - judgement.weights.mean()),
         "users": _who_pays(data.users, judgement.weights),
         "items": _who_pays(data.items, judgement.weights),
@@ -69,25 +60,44 @@ def gather(judged: Judged, arms: dict[str, Arm], test: Holdout, examples: bool) 
     return evidence | {"examples": _examples(judged, detailed) if examples else None}
 
 
-def _arm(arm: Arm, plain: Arm, test: Holdout) -> Json:
+def _arms(arms: dict[str, Arm], test: Holdout) -> Json:
     popularity = np.bincount(test.train.items, minlength=test.train.n_items)
     head = np.argsort(-popularity, kind="stable")[: round(_HEAD_SHARE * len(popularity))]
     tail = ~np.isin(test.relevant.items, head)
-    recalls = [Ranking(each.users[tail], each.ranks[tail]).recall(20) for each in arm.rankings if tail.any()]
+
+    def described(arm: Arm) -> Json:
+        margin, rankings = Margin.between(arm.ndcg, arms["plain"].ndcg), arm.rankings if tail.any() else []
+        recalls = [Ranking(each.users[tail], each.ranks[tail]).recall(20) for each in rankings]
+        return {
+            "over_plain": (margin.low, margin.high),
+            "coverage": arm.coverage,
+            "tail_recall": float(np.mean(recalls)) if recalls else None,
+        }
+
+    return {name: described(arm) for name, arm in arms.items()}
+
+
+def _rule(judged: Judged, index: int, examples: bool) -> Json:
+    judgement, matcher = judged.judgement, judged.matcher
+    rule, fires = judgement.paths[index][-1], judgement.fires[index]
+    spreads = distributions_of(judgement, index, matcher)
+    factors = np.broadcast_to(factor_where_firing(rule, matcher), len(fires))
     return {
-        "over_plain": interval(arm.ndcg - plain.ndcg),
-        "coverage": arm.coverage,
-        "tail_recall": float(np.mean(recalls)) if recalls else None,
+        "overlaps": _overlaps(judgement, index) if rule.when else None,
+        "distributions": spreads if examples else list(map(only_tested, spreads)),
+        "along_curve": spread_along_curve(rule, fires, matcher),
+        "mean_factor": float(factors[fires].mean()) if rule.curve and fires.any() else None,
     }
 
 
 def _overlaps(judgement: Judgement, index: int) -> list[tuple[str, float]]:
-    """The rules outside its own line that cover the most of its pairs, and what share."""
+    """The conditions outside its own line that cover the most of its pairs, and what share."""
     own, fires = judgement.paths[index], judgement.fires[index]
+    covered = max(int(np.count_nonzero(fires)), 1)
     shares = [
-        (path[-1].id, float((fires & other).sum() / max(fires.sum(), 1)))
+        (path[-1].id, int(np.count_nonzero(fires & other)) / covered)
         for path, other in zip(judgement.paths, judgement.fires, strict=True)
-        if path[-1].weight is not None and own[-1] not in path and path[-1] not in own
+        if path[-1].when and factors_of(path[-1]) and own[-1] not in path and path[-1] not in own
     ]
     return sorted((each for each in shares if each[1]), key=lambda each: -each[1])[:_OVERLAPS]
 
@@ -117,21 +127,22 @@ def _examples(judged: Judged, detailed: range) -> Json:
     # A validation file's events come after the log's, and have no rows in it.
     event_of = np.full(len(pairs), -1)
     event_of[pairs.of_event[: len(rows_of_events)]] = np.arange(len(rows_of_events))
-    conditions = filter(None, map(condition_of, judgement.rules))
+    conditions = conditions_in(tuple(path[0] for path in judgement.paths if len(path) == 1))
+    history = signals.loss_history if read_losses(conditions) else None
     tested = [
         column.name for each in conditions for one in comparisons(each) if (column := column_of(one.term))
     ]
     wanted = dict.fromkeys((*pairs.events.roles.names, *tested, *log.raw.cells.column_names))
     names = [name for name in wanted if name in log.raw.cells.column_names][:_MOST_COLUMNS]
 
-    def rows(chosen: Ints) -> list[Json]:
+    def rows(chosen: Ints, seen_by: Judgement) -> list[Json]:
         # By slices, as Arrow would join a column's chunks in order to take from it.
         shown = log.raw.cells.select(names)
         table = pa.concat_tables(
             [shown[:0], *(shown.slice(row, 1) for row in rows_of_events[event_of[chosen]])]
         )
         cells = zip(*(as_written(plain_array(column)).to_pylist() for column in table.columns), strict=True)
-        why = reasons(judgement, judged.matcher, chosen, judged.reviews)
+        why = reasons(seen_by, judged.matcher, chosen, judged.reviews)
         return [
             {
                 "cells": [shortened(cell or "", _LONGEST_CELL) for cell in row],
@@ -139,23 +150,38 @@ def _examples(judged: Judged, detailed: range) -> Json:
                 "confidence": round(float(judged.confidence[pair]), 4),
                 "weight": float(judgement.weights[pair]),
                 "reason": shortened(reason, _LONGEST_REASON),
-                "losses": _rounded(signals.loss_history[pair]),
+                "losses": None if history is None else _rounded(history[pair]),
             }
             for pair, row, reason in zip(chosen, cells, why, strict=True)
         ]
 
     def of_rule(index: int) -> list[Json]:
-        decided = np.flatnonzero((judgement.decider == index) & (event_of >= 0))
-        return rows(generator("examples", index).choice(decided, min(_EXAMPLES, len(decided)), replace=False))
+        tree = _only_tree_of(judgement, index)
+        own = np.flatnonzero((tree.decider == index) & (event_of >= 0))
+        return rows(generator("examples", index).choice(own, min(_EXAMPLES, len(own)), replace=False), tree)
 
     own = np.flatnonzero(event_of >= 0)
-    history = signals.loss_history
+    sample = None if history is None else history[:: len(history) // _MOST_FOR_MEDIAN + 1]
     return {
         "columns": names,
         "of_rules": {judgement.rules[index].id: of_rule(index) for index in detailed},
-        "lowest": rows(own[np.argsort(judged.confidence[own], kind="stable")[:LOWEST_ROWS]]),
-        "median_losses": _rounded(np.median(history[:: len(history) // _MOST_FOR_MEDIAN + 1], axis=0)),
+        "lowest": rows(own[_lowest(judged.confidence[own])], judgement),
+        "median_losses": None if sample is None else _rounded(np.median(sample, axis=0)),
     }
+
+
+def _only_tree_of(judgement: Judgement, index: int) -> Judgement:
+    """So that a reason tells of no other factor."""
+    tree = sum(len(path) == 1 for path in judgement.paths[: index + 1]) - 1
+    factor, setter = judgement.factors[tree], judgement.setters[tree]
+    return replace(judgement, decider=setter, factors=[factor], setters=[setter])
+
+
+def _lowest(values: Floats) -> Ints:
+    """The places of the lowest few, in order. Of equals, the first."""
+    last = min(LOWEST_ROWS, len(values)) - 1
+    near = np.flatnonzero(values <= np.partition(values, last)[last])
+    return near[np.argsort(values[near], kind="stable")[:LOWEST_ROWS]]
 
 
 def shortened(text: str, length: int) -> str:

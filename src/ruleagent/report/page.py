@@ -12,19 +12,29 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ruleagent.core.settings import LlmOptions
+from ruleagent.data.values import format_number, round_significant
 from ruleagent.report import charts
 from ruleagent.report.command import command_of
 from ruleagent.report.distributions import only_tested
 from ruleagent.report.evidence import Json, shortened
 from ruleagent.report.redaction import IdRemover, without_cells
 from ruleagent.rules.editing import OUTRANKED
+from ruleagent.rules.labels import Vocabulary, label_of
 from ruleagent.rules.reasons import heading
-from ruleagent.rules.schema import RuleSet, condition_of, paths
-from ruleagent.rules.words import in_words
+from ruleagent.rules.schema import Rule, RuleSet, paths, term_of
+from ruleagent.signals.catalogue import meaning
 from ruleagent.verdict.decision import Margin
 
 MOST_BYTES = 3_000_000
-_ARMS = {"plain": "Plain", "shuffled": "Shuffled weights", "target_only": "Target only", "cleaned": "Cleaned"}
+_ARMS = {
+    "plain": "Plain",
+    "popular": "Popular list",
+    "shuffled": "Shuffled weights",
+    "target_only": "Target only",
+    "recipe": "Recipe",
+    "current": "Current rules",
+    "cleaned": "Cleaned",
+}
 # Rules, rows, refused changes and actions of each kind that are shown, before any halving.
 _MOST_SHOWN = 400
 _CURVE_WIDTH, _CURVE_HEIGHT = 96, 28
@@ -65,6 +75,11 @@ class Page:
             "arms": arms,
             "arms_chart": self._arms_chart(arms) if len(arms) > 1 else None,
             "margins": {key: Margin(**margin) for key, margin in summary["interval"].items()},
+            "best": summary.get("best_baseline", {}).get("arm"),
+            "gains": {kind: Margin(**gain) for kind, gain in summary.get("gain_by_kind", {}).items()},
+            "multiplies": self.rules.format_version > 1,
+            # Release 1 measured it on validation.
+            "worth_on_test": "best_baseline" in summary,
             "rules": list(self._rules(remover)),
             "paying_charts": self._paying_charts() if cleans else [],
             "actions": self.actions,
@@ -90,9 +105,8 @@ class Page:
     def _rules(self, remover: IdRemover | None) -> Iterator[Json]:
         prose = remover.from_prose if remover else str
         for path, measured in zip(paths(self.rules.rules), self.summary["rules"], strict=True):
-            rule, condition = path[-1], condition_of(path[-1])
-            detail = self.evidence["rules"].get(rule.id)
-            spreads = detail["distributions"] if detail else []
+            rule, detail = path[-1], self.evidence["rules"].get(path[-1].id, {})
+            spreads = detail.get("distributions", [])
             spreads = list(map(only_tested, spreads)) if remover else spreads
             yield measured | {
                 "label": prose(rule.label),
@@ -100,9 +114,12 @@ class Page:
                 "parent": path[-2].id if len(path) > 1 else None,
                 "heading": heading(rule),
                 "why": prose(rule.why),
-                "words": condition and in_words(condition),
-                "overlaps": detail and detail["overlaps"],
-                "charts": [spread | {"image": charts.distribution(spread)} for spread in spreads],
+                "words": None if rule.why else prose(label_of(path, Vocabulary())),
+                "kind": rule.kind,
+                "by": rule.by,
+                "curve": None if remover and remover.reads_ids(term_of(rule)) else _curve_of(rule, detail),
+                "overlaps": detail.get("overlaps"),
+                "charts": [spread | {"image": _chart_of(spread)} for spread in spreads],
             }
 
     def _paying_charts(self) -> list[tuple[str, str]]:
@@ -110,9 +127,9 @@ class Page:
             "items": "Item popularity (users for each item)",
             "users": "User activity (items for each user)",
         }
-        top = max(group["removed"] for side in sides for group in self.evidence[side]["groups"])
+        top = max(1 - group["removed"] for side in sides for group in self.evidence[side]["groups"])
         return [
-            (label, charts.weight_removed(self.evidence[side]["groups"], label, top))
+            (label, charts.mean_weight(self.evidence[side]["groups"], label, top))
             for side, label in sides.items()
         ]
 
@@ -140,19 +157,40 @@ class Page:
         return sorted((trial for trial in latest.values() if not trial["kept"]), key=closeness, reverse=True)
 
 
+def _chart_of(spread: Json) -> str:
+    return (charts.categories if "labels" in spread else charts.histogram)(spread)
+
+
+def _curve_of(rule: Rule, detail: Json) -> Json | None:
+    if rule.curve is None or rule.by is None or (term := term_of(rule)) is None:
+        return None
+    spread = detail.get("along_curve")
+    return {
+        "points": rule.curve,
+        "meaning": meaning(term),
+        "mean_factor": detail.get("mean_factor"),
+        "spread": spread,
+        "image": charts.curve(rule.curve, spread, _printable(rule.by, 50)) if spread else None,
+    }
+
+
+def _printable(text: str, length: int) -> str:
+    return shortened("".join(sign if sign.isprintable() else " " for sign in text), length)
+
+
 def _render(context: Json, most: int, clean: Callable[[str], str]) -> str:
     def text(value: object, length: int = 600) -> str:
-        return shortened("".join(sign if sign.isprintable() else " " for sign in clean(str(value))), length)
+        return _printable(clean(str(value)), length)
 
     script = files("ruleagent.report").joinpath("templates", "search.js").read_text("utf-8")
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     template = _environment().get_template("report.html")
     return template.render(
-        context, most=most, text=text, curve=_curve, script=script, script_hash=script_hash
+        context, most=most, text=text, loss_line=_loss_line, script=script, script_hash=script_hash
     )
 
 
-def _curve(losses: list[float], top: float) -> str:
+def _loss_line(losses: list[float], top: float) -> str:
     """The points of a line that fits beside a row."""
     across = np.linspace(1, _CURVE_WIDTH - 1, len(losses))
     down = (_CURVE_HEIGHT - 2) * (1 - np.array(losses) / max(top, 1e-9)) + 1
@@ -172,7 +210,10 @@ def _environment() -> Environment:
         "count": "{:,}".format,
         "metric": "{:.4f}".format,
         "number": "{:g}".format,
+        "exact": format_number,
+        "weight": lambda weight: format_number(round_significant(weight, 3)),
         "share": lambda share: "under 0.1%" if 0 < share < 0.0005 else f"{share:.1%}",
+        "gain": lambda margin: str(margin).partition(" ")[0],
         "spaced": lambda name: name.replace("_", " "),
     }
     environment.filters.update(formats)

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from ruleagent.rules.amounts import number_in_words
 from ruleagent.rules.conditions import Comparison, comparisons, write_value
 from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.schema import RuleSet, conditions_in
-from ruleagent.rules.words import in_words
 from ruleagent.signals.catalogue import write_term
-from ruleagent.signals.terms import Column
+from ruleagent.signals.terms import Column, Term
 
 _GAP = "…"
 # The ways in which a note on the input quotes a cell.
@@ -28,6 +28,7 @@ class IdRemover:
     """The only IDs outside the example rows are those that someone wrote into a condition."""
 
     def __init__(self, rules: RuleSet, roles: dict[str, Any], start: RuleSet | None) -> None:
+        self._ids = (Column(roles["user"]), Column(roles["item"]))
         typed = {
             text: parse_condition(text, columns_only=True) for text in (rules.keep, rules.target) if text
         }
@@ -35,17 +36,16 @@ class IdRemover:
             test
             for condition in (*conditions_in(rules.rules + (start.rules if start else ())), *typed.values())
             for test in comparisons(condition)
-            if test.term in (Column(roles["user"]), Column(roles["item"])) and test.value is not None
+            if self.reads_ids(test.term) and test.value is not None
         ]
         self._typed = {text: str(condition) for text, condition in typed.items()}
-        self._tests = {
-            form: f"{write_term(test.term)} {test.operator} {_GAP}"
-            for test in tests
-            for form in (str(test), in_words(test))
-        }
+        self._tests = {str(test): f"{write_term(test.term)} {test.operator} {_GAP}" for test in tests}
         ids = {spelling for test in tests for spelling in _spellings(test)}
         self._in_conditions, self._every = _any_of(self._tests), _any_of(ids)
         self._telling = _any_of(each for each in ids if not _SMALL_NUMBER.fullmatch(each))
+
+    def reads_ids(self, term: Term | None) -> bool:
+        return term in self._ids
 
     def __call__(self, text: str) -> str:
         text = self._in_conditions.sub(lambda found: self._tests[found[0]], self._typed.get(text, text))
@@ -57,10 +57,14 @@ class IdRemover:
 
 
 def _spellings(test: Comparison) -> list[str]:
-    values = test.value if isinstance(test.value, tuple) else (test.value,)
-    return [
-        value if isinstance(value, str) else write_value(value) for value in values if value not in (None, "")
-    ]
+    """As each value is in a cell, a condition and a label."""
+    spellings = []
+    for value in test.value if isinstance(test.value, tuple) else (test.value,):
+        if isinstance(value, str):
+            spellings += [value, write_value(value)[1:-1]]
+        elif isinstance(value, float):
+            spellings += [write_value(value), number_in_words(value)]
+    return list(filter(None, spellings))
 
 
 def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
