@@ -1,5 +1,6 @@
 """How each command's result looks."""
 
+import re
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 from rich.tree import Tree
 
-from ruleagent.cli.curves import curve_in_brief
+from ruleagent.cli.curves import curve_in_brief, sparkline
 from ruleagent.cli.terminal import console, plain
 
 if TYPE_CHECKING:
@@ -117,14 +118,21 @@ def _show_arms(summary: dict[str, Any]) -> None:
 
 
 def show_application(summary: dict[str, Any]) -> None:
+    curves = any(rule["curve"] for rule in summary["rules"])
+
     def row(rule: dict[str, Any]) -> list[str]:
         weight = "" if rule["weight"] is None else f"{rule['weight']:g}"
         before = "-" if rule["before"] is None else f"{rule['before']:.1%}"
-        name = f"{rule['id']} {rule['label'] or rule['when'] or ''}"
-        return [name, weight, before, f"{rule['now']:.1%}", "drifted" * rule["drifted"]]
+        name = f"{rule['id']} {rule['label'] or rule['when'] or rule['by'] or ''}"
+        if rule["curve"]:
+            weight = sparkline(rule["curve"]) or "curve"
+        means = (rule["mean_factor_before"], rule["mean_factor_now"])
+        mean = " -> ".join(f"{each:.3g}" for each in means if each is not None)
+        return [name, weight, before, f"{rule['now']:.1%}", *[mean] * curves, "drifted" * rule["drifted"]]
 
     if summary["rules"]:
-        _print_table(["Rule", "Weight", "Pairs before", "Pairs now", ""], map(row, summary["rules"]))
+        headings = ["Rule", "Weight", "Pairs before", "Pairs now", *["Mean factor"] * curves, ""]
+        _print_table(headings, map(row, summary["rules"]))
         console().print()
     counts = (
         "{rows:,} rows: {removed_rows:,} at weight 0, {down_weighted_rows:,} down-weighted, "
@@ -136,7 +144,7 @@ def show_application(summary: dict[str, Any]) -> None:
 def warn_of_drift(summary: dict[str, Any]) -> None:
     if drifted := [rule["id"] for rule in summary["rules"] if rule["drifted"]]:
         text = (
-            f"Warning: The share of rule(s) {', '.join(drifted)} has drifted. "
+            f"Warning: The share or mean factor of rule(s) {', '.join(drifted)} has drifted. "
             "See whether the logging changed, and test the rules on this log with check."
         )
         console(stderr=True).print(plain(text, "yellow"))
@@ -199,27 +207,38 @@ def show_inspection(report: dict[str, Any]) -> None:
         screen.print(plain(f"Note: {note}", "yellow"))
 
 
+def _factors_in(reason: str, decider: str, rules: dict[str, "Rule"]) -> dict[str, str]:
+    """By rule id. A saved run holds a curve's factor only in the words of `ra_reason`."""
+    details = reason.removeprefix(f"Rule {decider} {rules[decider].label}".strip())
+    quoted, ids = "'[^']*'|\"[^\"]*\"", "|".join(map(re.escape, rules))
+    stated, name = {decider: ""}, decider
+    for found in re.finditer(rf"{quoted}|; rule ({ids}): |\(x([0-9.e+-]+)\)", details):
+        name = found[1] or name
+        stated[name] = found[2] or stated.get(name, "")
+    return {name: text or f"{rules[name].weight:g}" for name, text in stated.items()}
+
+
 def show_explanation(run: "Run", rows: list[dict[str, Any]]) -> None:
+    from ruleagent.rules.schema import paths
+
     screen = console()
     judged = next((row for row in rows if row["ra_weight"] is not None), rows[0])
     if judged["ra_weight"] is not None:
         screen.print(
-            plain(f"Weight {judged['ra_weight']:g}, confidence {judged['ra_confidence']:.2f}", "bold")
+            plain(f"Weight {judged['ra_weight']:.4g}, confidence {judged['ra_confidence']:.2f}", "bold")
         )
     screen.print(plain(judged["ra_reason"]))
-
-    def show_lineage(rules: Iterable["Rule"], above: tuple["Rule", ...]) -> None:
-        for rule in rules:
-            if rule.id == judged["ra_rule"]:
-                for depth, step in enumerate((*above, rule), 1):
-                    screen.print(
-                        plain("  " * depth)
-                        + _rule_line(step)
-                        + plain(f". {step.why}" if step.why else "", "dim")
-                    )
-            show_lineage(rule.children, (*above, rule))
-
-    show_lineage(run.rules.rules, ())
+    lineages = {path[-1].id: path for path in paths(run.rules.rules)}
+    if judged["ra_rule"] in lineages:
+        rules = {name: path[-1] for name, path in lineages.items()}
+        table = Table("Factor", "Rule", box=None, pad_edge=False)
+        for name, factor in _factors_in(judged["ra_reason"], judged["ra_rule"], rules).items():
+            *above, rule = lineages[name]
+            lines = [_rule_lines(rule), *[plain(rule.why, "dim")] * bool(rule.why)]
+            lines += [plain(f"Within {each.id}: ") + plain(each.when, "cyan") for each in above if each.when]
+            table.add_row(plain(factor), Text("\n").join(lines))
+        screen.print()
+        screen.print(table)
     screen.print()
     names = [name for name in rows[0] if name not in ("ra_confidence", "ra_rule", "ra_reason")]
     _print_table(

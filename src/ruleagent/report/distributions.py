@@ -32,9 +32,12 @@ def distributions_of(judgement: Judgement, index: int, pairs: PairMatcher) -> li
     of_pairs = set(comparisons(condition, within_events=False))
     grouped = pairs.signals.pairs
     results = []
-    for test in {
-        each.term: each for each in comparisons(condition) if not _reads_ids(each.term, pairs)
-    }.values():
+    drawn = (
+        each
+        for each in comparisons(condition)
+        if not (_reads_ids(each.term, pairs) or each.times(grouped.events.roles.time))
+    )
+    for test in {each.term: each for each in drawn}.values():
         matcher: Matcher = pairs if test in of_pairs else pairs.rows
         covered = fires if test in of_pairs else fires[grouped.of_event]
         if spread := _spread(matcher.values(test.term), covered, matcher.fixed(test)):
@@ -109,7 +112,7 @@ def _bars(
     labels: list[str], codes: Ints, covered: Mask, present: Mask, test: Comparison | None
 ) -> dict[str, Any]:
     """Without a `test`, the labels are no values of the log."""
-    named = labels if test is None else test.value if isinstance(test.value, tuple) else (test.value,)
+    named = labels if test is None else test.constants
     labels, codes = [*labels, _MISSING], np.where(present, codes, len(labels))
     counts, inside = (np.bincount(each, minlength=len(labels)) for each in (codes, codes[covered]))
     shown = [place for place in np.lexsort((-counts, -inside))[:_MOST_BARS] if counts[place]]

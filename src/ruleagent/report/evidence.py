@@ -21,12 +21,12 @@ from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.reasons import reasons
 from ruleagent.rules.reviews import Reviews
 from ruleagent.rules.schema import conditions_in, factors_of
-from ruleagent.signals.terms import column_of
+from ruleagent.signals.terms import columns_of
 from ruleagent.verdict.arms import Arm
 from ruleagent.verdict.decision import Margin
 
 MOST_DETAILED_RULES, LOWEST_ROWS = 24, 200
-_EXAMPLES, _MOST_COLUMNS, _LONGEST_CELL, _LONGEST_REASON = 3, 10, 60, 300
+_EXAMPLES, _MOST_COLUMNS, _LONGEST_CELL, _LONGEST_REASON = 3, 10, 60, 500
 _GROUPS, _OVERLAPS, _MOST_FOR_MEDIAN = 5, 3, 50_000
 _HEAD_SHARE = 0.2
 _LIBRARIES = ("numpy", "numba", "duckdb", "pyarrow")
@@ -129,9 +129,8 @@ def _examples(judged: Judged, detailed: range) -> Json:
     event_of[pairs.of_event[: len(rows_of_events)]] = np.arange(len(rows_of_events))
     conditions = conditions_in(tuple(path[0] for path in judgement.paths if len(path) == 1))
     history = signals.loss_history if read_losses(conditions) else None
-    tested = [
-        column.name for each in conditions for one in comparisons(each) if (column := column_of(one.term))
-    ]
+    terms = (test.term for condition in conditions for test in comparisons(condition))
+    tested = [column.name for term in terms for column in columns_of(term)]
     wanted = dict.fromkeys((*pairs.events.roles.names, *tested, *log.raw.cells.column_names))
     names = [name for name in wanted if name in log.raw.cells.column_names][:_MOST_COLUMNS]
 

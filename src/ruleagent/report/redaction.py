@@ -7,7 +7,7 @@ from typing import Any
 from ruleagent.rules.amounts import number_in_words
 from ruleagent.rules.conditions import Comparison, comparisons, write_value
 from ruleagent.rules.parser import parse_condition
-from ruleagent.rules.schema import RuleSet, conditions_in
+from ruleagent.rules.schema import RuleSet, conditions_in, term_of
 from ruleagent.signals.catalogue import write_term
 from ruleagent.signals.terms import Column, Term
 
@@ -38,6 +38,11 @@ class IdRemover:
             for test in comparisons(condition)
             if self.reads_ids(test.term) and test.value is not None
         ]
+        tests += [
+            Comparison(term, "in", tuple(float(value) for value, _ in rule.curve or ()))
+            for rule in rules.walk()
+            if (term := term_of(rule)) in self._ids and term
+        ]
         self._typed = {text: str(condition) for text, condition in typed.items()}
         self._tests = {str(test): f"{write_term(test.term)} {test.operator} {_GAP}" for test in tests}
         ids = {spelling for test in tests for spelling in _spellings(test)}
@@ -59,7 +64,7 @@ class IdRemover:
 def _spellings(test: Comparison) -> list[str]:
     """As each value is in a cell, a condition and a label."""
     spellings = []
-    for value in test.value if isinstance(test.value, tuple) else (test.value,):
+    for value in test.constants:
         if isinstance(value, str):
             spellings += [value, write_value(value)[1:-1]]
         elif isinstance(value, float):

@@ -9,14 +9,13 @@ from ruleagent.rules.amounts import Count, Unit, with_article
 from ruleagent.rules.conditions import (
     Comparison,
     Condition,
-    Constant,
     Junction,
     OverEvents,
     parts_of,
     write_value,
 )
 from ruleagent.rules.vocabulary import Measure, Owner, Quality, Vocabulary, flag_name, names_events, spoken
-from ruleagent.signals.terms import Column, Percentile, Signal, column_of
+from ruleagent.signals.terms import Column, Percentile, Signal, Term, column_of
 
 _MOST_LISTED, _LONGEST_LIST = 4, 45
 _OF_OWNERS = {"user": "by users ", "item": "for items "}
@@ -204,9 +203,20 @@ def _clause(clause: Comparison | OverEvents, vocabulary: Vocabulary) -> str:
             return f"{'not ' * (not marked)}marked {flag_name(column)}"
         if term in (Signal("max", (column,)), Signal("min", (column,))):
             return _how_often_marked(column, marked, ever=term == Signal("max", (column,)))
-    if isinstance(term, Column) and not _is_amount(clause, words):
-        return f"where {spoken(term)} {_predicate(clause, words)}"
+    if isinstance(clause.value, str) and clause.side and term == Column(vocabulary.time_column or ""):
+        return f"from {_predicate(clause, words).removeprefix('is ')}"
+    if isinstance(clause.value, str) or (isinstance(term, Column) and not _is_amount(clause, words)):
+        return f"where {_name(term, words)} {_predicate(clause, words)}"
     return _placed(amount(clause, words), words)
+
+
+def _name(term: Term, measure: Measure) -> str:
+    match term:
+        case Column():
+            return spoken(term)
+        case Signal("min" | "max" as end, (Column() as column,)):
+            return f"the {'earliest' if end == 'min' else 'latest'} {spoken(column)}"
+    return measure.topic
 
 
 def _is_amount(test: Comparison, measure: Measure) -> bool:
@@ -255,10 +265,8 @@ def _how_often_marked(column: Column, holds: bool, ever: bool) -> str:
 
 
 def _listed(test: Comparison) -> str:
-    values: tuple[Constant | Percentile | None, ...] = (
-        test.value if isinstance(test.value, tuple) else (test.value,)
-    )
-    *rest, last = (write_value(value) for value in values if value is not None)
+    values = test.constants
+    *rest, last = map(write_value, values)
     text = f"{', '.join(rest)} or {last}" if rest else last
     too_long = len(values) > _MOST_LISTED or (rest and len(text) > _LONGEST_LIST)
     return f"one of {len(values):,} listed values" if too_long else text
@@ -266,13 +274,17 @@ def _listed(test: Comparison) -> str:
 
 def _predicate(test: Comparison, measure: Measure, adverb: str = "") -> str:
     """Such as "is never 'cart'"."""
+    if test.tests_part:
+        verb = {"": "contains", "not": "does not contain", "not always": "does not always contain"}
+        adverb = "not" if test.operator == "not contains" else adverb
+        return f"{verb.get(adverb, f'{adverb} contains')} {_listed(test)}"
     if test.value is None:
         state = "missing" if test.operator == "is null" else "filled in"
     elif _is_amount(test, measure):
         state = amount(test, measure)
     elif test.side:
         state = {"<": "before {}", "<=": "{} or earlier", ">": "after {}", ">=": "{} or later"}[test.operator]
-        state = state.format(_listed(test))
+        state = state.format(test.value if test.times(None) else _listed(test))
     else:
         state = "not " * (test.operator in ("!=", "not in")) + _listed(test)
     return " ".join(filter(None, ("is", adverb, state)))
@@ -285,8 +297,8 @@ def _over_events(clause: OverEvents, vocabulary: Vocabulary) -> str:
         return f"with {'an' if found else 'no'} event {_all_of(parts_of(inner, 'and'), rows, alone=True)}"
     if (marked := _marked(inner, vocabulary)) is not None:
         return _how_often_marked(column, holds=found == marked, ever=marked)
-    negated = inner.operator in ("!=", "not in")
-    if names_events(column) and inner.value is not None and not inner.side:
+    negated = inner.operator in ("!=", "not in", "not contains")
+    if names_events(column) and inner.operator in ("=", "!=", "in", "not in"):
         kinds = _listed(inner)
         if negated:
             return f"with an event other than {kinds}" if found else f"with only {kinds} events"

@@ -8,10 +8,10 @@ from typing import Literal, Self
 import numpy as np
 
 from ruleagent.data.values import Numbers
-from ruleagent.rules.amounts import Count, Duration, Share, Unit, with_article
+from ruleagent.rules.amounts import Count, Duration, Share, Unit, number_in_words, with_article
 from ruleagent.rules.conditions import write_value
 from ruleagent.rules.matching import PairMatcher
-from ruleagent.signals.terms import Column, Signal, Term, column_of
+from ruleagent.signals.terms import Arithmetic, Column, Signal, Term, column_of
 
 Owner = Literal["user", "item"]
 
@@ -78,6 +78,7 @@ SIGNALS: dict[str, Measure | Quality] = {
 _OVER_EVENTS = {"min": "lowest", "max": "highest", "sum": "total"}
 _AGAINST: dict[str, Owner] = {"vs_user": "user", "vs_item": "item"}
 _AVERAGES: dict[str, Owner] = {"user_mean": "user", "item_mean": "item"}
+_SIGNS = {"+": "plus", "-": "minus", "*": "times", "/": "divided by"}
 
 _UNIT_WORDS = {
     "millisecond": "ms|msec|millis|milliseconds",
@@ -126,6 +127,7 @@ class Vocabulary:
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     # Columns of only 0 and 1, or true and false.
     flags: frozenset[str] = frozenset()
+    time_column: str | None = None
 
     @classmethod
     def of(cls, matcher: PairMatcher) -> Self:
@@ -139,7 +141,7 @@ class Vocabulary:
         flags = frozenset(
             name for name, each in numbers.items() if ranges[name] == (0, 1) and not (each % 1 > 0).any()
         )
-        known = cls(ranges=ranges, flags=flags)
+        known = cls(ranges=ranges, flags=flags, time_column=events.roles.time)
         if any(names_events(Column(name)) for name in events.columns):
             return known
         for noun, pattern in _NOUNS.items():
@@ -150,6 +152,8 @@ class Vocabulary:
         return known
 
     def words_for(self, term: Term) -> Measure | Quality:
+        if isinstance(term, Arithmetic):
+            return self._of_arithmetic(term)
         if isinstance(term, Signal) and term.name in SIGNALS:
             return SIGNALS[term.name]
         column = column_of(term)
@@ -177,3 +181,19 @@ class Vocabulary:
             return Measure(f"how often they are marked {name}", f"marked {name} {{}}", Count("time"), least=0)
         which = _OVER_EVENTS[term.name]
         return Measure(f"{which} {named}", f"with a {which} {name}".rstrip() + " of {}", unit)
+
+    def _of_arithmetic(self, term: Arithmetic) -> Measure:
+        if term.sign == "/" and isinstance(term.left, Column) and isinstance(term.right, Column):
+            (part, unit), (whole, other) = _name_and_unit(term.left.name), _name_and_unit(term.right.name)
+            if part and whole and isinstance(unit, Duration) and unit == other:
+                return Measure(f"{part} as a share of {whole}", f"with {part} at {{}} of {whole}", Share())
+
+        def side(part: Term | float) -> str:
+            if isinstance(part, Arithmetic):
+                return f"({side(part.left)} {_SIGNS[part.sign]} {side(part.right)})"
+            if isinstance(part, Column):
+                return spoken(part)
+            return self.words_for(part).topic if isinstance(part, Signal) else number_in_words(part)
+
+        name = side(term)[1:-1]
+        return Measure(name, f"where {name} is {{}}")
