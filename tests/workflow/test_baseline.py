@@ -33,10 +33,10 @@ def arms_of(log, rules, baseline, **options):
         (f"keep: rating > p10\n{LOW}", f"keep: rating > p10\n{LOW}"),
         *(
             (f"format_version: 2\nrules: [{{id: a, when: {when}, weight: 0.1}}]",) * 2
-            for when in ("loss_mean > p70",)
+            for when in ("loss_mean > p70", "fit < 0.3")
         ),
     ],
-    ids=["curve", "format 1", "derive", "derive of one name", "keep", "the same keep", "losses"],
+    ids=["curve", "format 1", "derive", "derive of one name", "keep", "the same keep", "losses", "fit"],
 )
 def test_a_baseline_that_means_the_same_as_the_rules_ties_with_them(ratings, rules, baseline):
     summary = arms_of(ratings, rules, baseline)

@@ -142,3 +142,13 @@ def test_a_part_without_which_training_diverges_is_left_unmeasured(ratings, monk
     summary = ruleagent.check(rules_of(LOW, AGE), ratings, **OPTIONS).summary
     assert list(summary["gain_by_kind"]) == ["stale"]
     assert by_id(summary, "standing") == {"low": None, "age": "no clear effect"}
+
+
+def test_confidence_follows_noise_and_fit_and_records_no_loss_history(ratings, monkeypatch):
+    monkeypatch.setattr("ruleagent.workflow.prepare.loss_history", lambda *_: pytest.fail("It recorded one."))
+    old = "{id: old, kind: stale, when: age_days > 15, weight: 0.1}"
+    odd = "{id: odd, kind: balance, when: fit < 0.5, weight: 0.9}"
+    scores = ruleagent.check(rules_of(LOW, old, odd), ratings, **OPTIONS).scores
+    assert ((scores.ra_confidence < 0.5) == (scores.rating <= 2)).all()
+    liked = scores[scores.rating > 2].groupby("ra_weight").ra_confidence
+    assert max(liked.max()[[0.1 * 0.9, 0.9]]) < min(liked.min()[[0.1, 1]])

@@ -3,12 +3,12 @@
 from ruleagent.core.errors import InputError
 from ruleagent.report.evidence import Judged, gather
 from ruleagent.rules.conditions import read_losses
-from ruleagent.rules.judgement import confidence, judge, model_support, with_findings
+from ruleagent.rules.judgement import confidence, judge, with_findings
 from ruleagent.rules.schema import conditions_in
 from ruleagent.runs.recommender import Recommender
 from ruleagent.runs.rows import Rows
 from ruleagent.runs.run import Run
-from ruleagent.signals.losses import mean_loss
+from ruleagent.signals.catalogue import FIT
 from ruleagent.workflow.comparison import compare
 from ruleagent.workflow.notes import notes_on_bare_columns, notes_on_shares
 from ruleagent.workflow.prepare import Prepared, matcher_on
@@ -21,12 +21,12 @@ def finish(prepared: Prepared, found: SearchResult) -> Run:
     rules, plain, train = found.rules, found.plain, found.matcher
     discovery, reviews = found.discovery, found.reviews
     reporter.note(*notes_on_bare_columns(conditions_in(rules), prepared.inputs.matcher))
-    reporter.tell("doing", "Recording loss history on all rows")
+    reporter.tell("doing", "Computing signals on all rows")
+    with_losses = read_losses(conditions_in(rules))
     # With a test file the two can be the same pairs, which are then trained on only once.
-    with_losses = {split.train_and_valid: read_losses(conditions_in(rules)), split.everything: True}
-    matchers = plain.workers.map(lambda pairs: matcher_on(pairs, plain, with_losses[pairs]), with_losses)
+    parts = dict.fromkeys((split.train_and_valid, split.everything))
+    matchers = plain.workers.map(lambda pairs: matcher_on(pairs, plain, with_losses), parts)
     seen, everything = matchers[0], matchers[-1]
-    support = model_support(mean_loss(everything.signals.loss_history))
     rule_set = rule_file(prepared, plain, with_findings(rules, seen))
     searched, final = (reviews.over(judge(rules, part), part.signals.pairs) for part in (train, everything))
     reporter.note(*notes_on_shares(searched, final, settings.max_drop if discovery else 1))
@@ -35,13 +35,15 @@ def finish(prepared: Prepared, found: SearchResult) -> Run:
 
     comparison, model = compare(prepared, found, seen, final.weights)
 
+    reporter.tell("doing", "Finding each row's confidence")
+    support = everything.numbers(FIT, "Confidence")
     scores = reviews.confidence(confidence(final.noise, support), split.everything)
     evidence = None
     if found.reported:
         judged = Judged(log, everything, final, scores, reviews)
         evidence = gather(judged, comparison.arms, split.test, settings.examples)
         evidence["request"] = prepared.request.to_json(log.raw.name)
-    # It is the largest array of a run, and the rows need its room.
+    # Where a rule read it, it is the largest array of a run, and the rows need its room.
     everything.signals.release_loss_history()
     rows = Rows.judged(log, everything, final, scores, reviews)
     pair_of_row = split.everything.of_event[: len(prepared.inputs.pairs.events)]
