@@ -62,6 +62,23 @@ def label(vocabulary, **rule):
         (VIEWS, "user_mean(is_like) < 0.2", 0, "Users with a 'like' rate under 20% are left out"),
         (ANY, "hours < 2 or hours is null", 0.2, "Interactions under 2 hours (or missing) count a fifth"),
         (ANY, "none(event != 'view')", 0.25, "Interactions with only 'view' events count a quarter"),
+        (ANY, "event = 'view'", 0.25, "View events count a quarter"),
+        (
+            ANY,
+            "count() = 1 and none(event != 'view')",
+            0.5,
+            "Interactions with only 'view' events that happen only once count half",
+        ),
+        (ANY, "vs_user(hours) is null", 0.5, "Interactions with hours missing count half"),
+        (RATINGS, "gap_before is null", 0.5, "Ratings that are their user's first count half"),
+        (ANY, "day < '2015-01-01'", 0.5, "Interactions where day is before 2015-01-01 count half"),
+        (ANY, "title contains 'demo'", 0, "Interactions where title contains 'demo' are left out"),
+        (
+            ANY,
+            "play_ms / duration_ms < 0.1",
+            0,
+            "Interactions with play at under 10% of duration are left out",
+        ),
         (ANY, "any(event = 'order')", 3, "Interactions with an 'order' event count triple"),
         (ANY, "none(page != 'home')", 0.5, "Interactions where page is always 'home' count half"),
         (ANY, "sum(Quantity) <= 0", 0, "Interactions with a total Quantity of 0 or less are left out"),
@@ -84,12 +101,12 @@ def test_a_weight_is_labelled_from_its_condition(vocabulary, when, weight, expec
         (
             "age_days",
             [(0, 0.4), (7, 1)],
-            "Ratings that are brand new count 40%, and in full at a week or more",
+            "Recent ratings count less: 40% at 0 days",
         ),
         (
             "rating",
             [(2, 0.2), (4, 0.2), (7, 0.5), (9, 1)],
-            "Ratings of 4 or less count a fifth, and half at 7",
+            "Low ratings count less: a fifth at 4 or less, and half at 7",
         ),
         (
             "rating",
@@ -100,13 +117,39 @@ def test_a_weight_is_labelled_from_its_condition(vocabulary, when, weight, expec
         (
             "price",
             [(9, 1), (99, 0)],
-            "Ratings with price of 99 or more count nothing, and in full at 9 or less",
+            "Ratings with high price count less: nothing at 99 or more",
+        ),
+        ("rating", [(4, 0.2), (9, 1), (10, 0.85)], "Low ratings count less: a fifth at 4 or less"),
+        ("rating", [(6, 1), (10, 3)], "High ratings count more: triple at 10"),
+        ("age_days", [(0, 0.8), (10, 1), (150, 0.17)], "A rating counts 17% after 5 months"),
+        ("age_days", [(0, 1), (90, 0.2), (180, 0.25)], "Old ratings count less: a fifth at 3 months"),
+        (
+            "user_age_days",
+            [(0, 1), (1, 0.6), (30, 0.3), (300, 0.1)],
+            "A user's older ratings count less: 60% after a day, and a tenth after 10 months",
+        ),
+        (
+            "user_pairs",
+            [(10, 1), (30, 0.5), (1200, 0.2)],
+            "Ratings by heavy users count less: half at 30 items, and a fifth at 1,200 or more",
+        ),
+        ("item_pairs", [(1, 0.3), (20, 1)], "Ratings for rare items count less: 30% at 1 user"),
+        (
+            "vs_user(rating)",
+            [(-2, 0.3), (0, 0.7), (1, 1)],
+            "Ratings below the user's usual count less: 30% at 2 below, and 70% at the usual",
         ),
         ("fit", [(0.1, 0.3), (0.5, 1)], "Ratings count as little as 30% when far from the user's taste"),
     ],
 )
 def test_a_curve_is_labelled_by_its_telling_points(by, curve, expected):
     assert label(RATINGS, by=by, curve=curve) == expected
+
+
+def test_a_curve_keeps_its_condition_and_one_on_a_flag_reads_as_a_condition():
+    narrowed = label(VIEWS, when="source = 'autoplay'", by="dwell_seconds", curve=[(2, 0.1), (60, 1)])
+    assert narrowed == "Short autoplay views count less: a tenth at 2 seconds or less"
+    assert label(VIEWS, by="max(is_like)", curve=[(0, 0.5), (1, 1)]) == "Views never marked 'like' count half"
 
 
 def test_a_child_is_true_on_its_own_and_a_group_names_its_column():

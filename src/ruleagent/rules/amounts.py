@@ -84,13 +84,21 @@ class Share(Unit):
 
 
 @dataclass(frozen=True)
-class Count(Unit):
-    noun: str
+class Tally(Unit):
+    """A count of something that has been named already."""
 
     low, high, less, under = "few", "many", "fewer", "fewer than"
 
     def exactly(self, value: float) -> str:
-        return f"{value:,.15g} {self.noun}{'s' * (value != 1)}"
+        return f"{value:,.15g}"
+
+
+@dataclass(frozen=True)
+class Count(Tally):
+    noun: str
+
+    def exactly(self, value: float) -> str:
+        return f"{super().exactly(value)} {self.noun}{'s' * (value != 1)}"
 
     def onwards(self, value: float, upwards: bool) -> str:
         if value == 1 and not upwards:

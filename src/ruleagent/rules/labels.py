@@ -1,14 +1,14 @@
 """A rule's `label` and `why`, made from the rule itself, for a reader who has never seen a condition."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 
-from ruleagent.rules.amounts import factor_in_words, with_article
+from ruleagent.rules.amounts import Count, Tally, factor_in_words, with_article
 from ruleagent.rules.conditions import Comparison, Condition, comparisons
 from ruleagent.rules.curves import Curve
 from ruleagent.rules.reasons import whole_condition
 from ruleagent.rules.schema import Rule, condition_of, paths, term_of
-from ruleagent.rules.subjects import amount, between, owner_of, subject
+from ruleagent.rules.subjects import amount, owner_of, rows_where, subject
 from ruleagent.rules.vocabulary import Measure, Quality, Vocabulary
 from ruleagent.signals.terms import Column, Signal, Term
 
@@ -16,6 +16,8 @@ __all__ = ["Vocabulary", "label_of", "labelled"]
 
 # A curve's second point is told only if the label stays within this.
 _LONGEST = 90
+# As a share of the range of a curve's factors. A label passes over a turn that is no larger.
+_SLIGHT_TURN = 1 / 3
 _PER = {"user": "per item", "item": "per user"}
 _BALANCED: dict[Term, str] = {Signal("user_pairs"): "heavy users", Signal("item_pairs"): "popular items"}
 
@@ -92,35 +94,62 @@ def _of_curve(clauses: tuple[Condition, ...], term: Term, curve: Curve, vocabula
         return _counting((*clauses, Comparison(term, "is not null")), levels[0].factor, vocabulary)
     lowest, highest = (extreme(levels, key=lambda level: level.factor) for extreme in (min, max))
     telling, other = (lowest, highest) if lowest.factor < 1 else (highest, lowest)
-    rises = [rising for rising, _ in groupby(one.factor < two.factor for one, two in pairwise(levels))]
     reach = f"{'as little as' if telling is lowest else 'up to'} {factor_in_words(telling.factor)}"
+    slope = _main_slope(levels, lowest, highest)
     if isinstance(words, Quality):
-        end = f" when {words.low if telling is levels[0] else words.high}"
-        return (
-            f"{subject(clauses, vocabulary)} count {reach}{end if len(rises) == 1 else f', by {words.topic}'}"
-        )
-    if len(rises) == 2:
+        end = f" when {words.low if telling.start < other.start else words.high}"
+        return f"{subject(clauses, vocabulary)} count {reach}{end if slope else f', by {words.topic}'}"
+    if _is_yes_or_no(term, vocabulary):
+        return at(telling)
+    if not slope:
+        rises = [rising for rising, _ in groupby(one.factor < two.factor for one, two in pairwise(levels))]
         turn, rest = (highest, "less") if rises[0] else (lowest, "more")
         sides = f"{rest} on either side" if turn is telling else f"others {reach}"
-        return _within_length(f"{at(turn)}, and {sides}", at(telling))
-    if len(rises) == 1 and len(levels) > 2:
-        other = min(levels[1:-1], key=lambda level: abs(level.factor - (lowest.factor + highest.factor) / 2))
-    if term == Signal("age_days") and rises == [False] and highest.factor <= 1:
-        return _of_decay(clauses, words, [lowest] if other is highest else [other, lowest], vocabulary)
-    if isinstance(term, Column) and term.name in vocabulary.flags:
-        return at(telling)
-    first, last = other.clauses[0], other.clauses[-1]
-    place = amount(first, words) if first is last else between(first, last, words)
-    second = f"{factor_in_words(other.factor)} at {place.removeprefix('at ')}"
-    return _within_length(f"{at(telling)}, and {second}", at(telling))
+        return _within_length(f"{at(turn)}, and {sides}", at(telling)) if len(rises) == 2 else at(telling)
+    halfway = sorted(slope[1:-1], key=lambda level: abs(level.factor - (lowest.factor + highest.factor) / 2))
+    told = [level for level in slope if level is telling or level in halfway[:1]]
+    upwards = telling is slope[-1]
+    lasts = words.passes and telling is levels[-1]
+    if term == Signal("age_days") and lasts and highest.factor <= 1:
+        one = with_article(vocabulary.noun)
+        start = f"{subject(clauses, vocabulary)} count" if clauses else f"{one} counts"
+    else:
+        who = words.ends[upwards].replace("{}", rows_where(clauses, vocabulary), 1)
+        start = f"{who} count {'less' if telling is lowest else 'more'}:"
+    full, short = (f"{start} {_points(some, words, lasts)}" for some in (told, [telling]))
+    return _within_length(full, short)
 
 
-def _of_decay(
-    clauses: tuple[Condition, ...], age: Measure, levels: list[_Level], vocabulary: Vocabulary
-) -> str:
-    who = f"{subject(clauses, vocabulary)} count" if clauses else f"{with_article(vocabulary.noun)} counts"
-    steps = [f"{factor_in_words(level.factor)} after {age.unit.exactly(level.start)}" for level in levels]
-    return _within_length(f"{who} {', and '.join(steps)}", f"{who} {steps[-1]}")
+def _main_slope(levels: list[_Level], lowest: _Level, highest: _Level) -> list[_Level]:
+    """The levels from one extreme to the other. Empty if the curve turns far back beyond them."""
+    first, last = sorted(map(levels.index, (lowest, highest)))
+    turns = [abs(level.factor - levels[first].factor) for level in levels[:first]]
+    turns += [abs(level.factor - levels[last].factor) for level in levels[last:]]
+    return levels[first : last + 1] if max(turns) <= _SLIGHT_TURN * (highest.factor - lowest.factor) else []
+
+
+def _is_yes_or_no(term: Term, vocabulary: Vocabulary) -> bool:
+    columns = map(Column, vocabulary.flags)
+    return any(term in (each, Signal("min", (each,)), Signal("max", (each,))) for each in columns)
+
+
+def _points(levels: list[_Level], words: Measure, lasting: bool) -> str:
+    """Such as "half at 30 items, and a fifth at 200 or more". Only the first says what is counted."""
+    texts = []
+    for level in levels:
+        bound, is_first = level.clauses[0], level is levels[0]
+        assert isinstance(bound.value, float)
+        own = words if is_first or not isinstance(words.unit, Count) else replace(words, unit=Tally())
+        if words.origin:
+            distance = f"{words.unit.exactly(abs(bound.value))} {'above' if bound.value > 0 else 'below'}"
+            place = distance if bound.value else "the usual"
+        elif lasting or len(level.clauses) == 2:
+            place = own.unit.exactly(level.start)
+        else:
+            place = amount(bound, own)
+        place = words.point.replace("{}", place, 1) if is_first else place
+        texts.append(f"{factor_in_words(level.factor)} {'after' if lasting else 'at'} {place}")
+    return ", and ".join(texts)
 
 
 def _within_length(full: str, short: str) -> str:

@@ -14,11 +14,19 @@ from ruleagent.rules.conditions import (
     parts_of,
     write_value,
 )
-from ruleagent.rules.vocabulary import Measure, Owner, Quality, Vocabulary, flag_name, names_events, spoken
+from ruleagent.rules.vocabulary import (
+    OF_OWNERS,
+    Measure,
+    Owner,
+    Quality,
+    Vocabulary,
+    flag_name,
+    names_events,
+    spoken,
+)
 from ruleagent.signals.terms import Column, Percentile, Signal, Term, column_of
 
 _MOST_LISTED, _LONGEST_LIST = 4, 45
-_OF_OWNERS = {"user": "by users ", "item": "for items "}
 # The values of such a column can stand before a noun.
 _SORTS = re.compile(r"(.* )?(source|channel|device|platform|genre|referrer|surface)", re.IGNORECASE)
 _TESTS = {
@@ -44,24 +52,31 @@ def subject(clauses: Sequence[Condition], vocabulary: Vocabulary) -> str:
     """In the plural, for where all of the clauses hold."""
     if owner := owner_of(clauses, vocabulary):
         return f"{owner}s {_all_of(clauses, vocabulary)}"
+    return rows_where(clauses, vocabulary)
+
+
+def rows_where(clauses: Sequence[Condition], vocabulary: Vocabulary) -> str:
+    """The rows themselves, even where the clauses are all about their users or items."""
     noun = f"{vocabulary.noun}s"
-    if sort := next(filter(_adjective, clauses), None):
-        noun, clauses = f"{_adjective(sort)} {noun}", [each for each in clauses if each is not sort]
+    for sort in clauses:
+        if sorted_noun := _of_one_sort(sort, noun):
+            noun, clauses = sorted_noun, [each for each in clauses if each is not sort]
+            break
     # What says most about the row comes first: "ratings under 4 by users with ...".
-    groups: dict[str, list[Condition]] = {place: [] for place in ("own", "row", *_OF_OWNERS)}
+    groups: dict[str, list[Condition]] = {place: [] for place in ("own", "row", *OF_OWNERS)}
     for each in clauses:
         groups["own" if _is_own_measure(each, vocabulary) else owner_of([each], vocabulary) or "row"].append(
             each
         )
     phrases = (
-        _OF_OWNERS.get(place, "") + _all_of(group, vocabulary, alone=len(clauses) == 1)
+        OF_OWNERS.get(place, "") + _all_of(group, vocabulary, alone=len(clauses) == 1)
         for place, group in groups.items()
         if group
     )
     return " ".join((noun, *phrases))
 
 
-def between(low: Comparison, high: Comparison, measure: Measure) -> str:
+def _between(low: Comparison, high: Comparison, measure: Measure) -> str:
     match low, high:
         case Comparison(_, ">=", float(least)), Comparison(_, "<=", float(most)) if not measure.origin:
             return f"{measure.unit.exactly(least)} to {measure.unit.exactly(most)}"
@@ -124,11 +139,15 @@ def _distance(test: Comparison, value: float, measure: Measure) -> str:
     return f"{bound * bool(test.side)}{measure.unit.exactly(abs(value))} {'above' if value > 0 else 'below'}"
 
 
-def _adjective(clause: Condition) -> str | None:
+def _of_one_sort(clause: Condition, noun: str) -> str | None:
+    """Such as "autoplay views"."""
     match clause:
-        case Comparison(Column() as column, "=", str(value)):
-            fits = _SORTS.fullmatch(spoken(column)) and value.isalpha() and 2 < len(value) < 20
-            return value if fits and value.casefold() not in ("none", "all", "other", "unknown") else None
+        case Comparison(Column() as column, "=", str(value)) if value.isalpha() and 2 < len(value) < 20:
+            if value.casefold() in ("none", "all", "other", "unknown"):
+                return None
+            if names_events(column):
+                return f"{value} events"
+            return f"{value} {noun}" if _SORTS.fullmatch(spoken(column)) else None
     return None
 
 
@@ -162,14 +181,21 @@ def _all_of(clauses: Sequence[Condition], vocabulary: Vocabulary, alone: bool = 
                 and isinstance(words, Measure)
                 and _is_amount(low, words)
             ):
-                phrases.append(_placed(between(low, high, words), words))
+                phrases.append(_placed(_between(low, high, words), words))
                 continue
         phrases.append(
             _junction(clause, vocabulary, alone)
             if isinstance(clause, Junction)
             else _clause(clause, vocabulary)
         )
-    first, *rest = dict.fromkeys(phrases)
+    # "with ... that ..." needs no "and", and reads badly the other way round.
+    distinct = list(dict.fromkeys(phrases))
+    relative = [each for each in distinct if re.match("that |where |who ", each)]
+    groups = ([each for each in distinct if each not in relative], relative)
+    return " ".join(_joined(*group) for group in groups if group)
+
+
+def _joined(first: str, *rest: str) -> str:
     opener = re.match("with |that are |where |", first)
     shared = opener[0] if opener and all(each.startswith(opener[0]) for each in rest) else ""
     return " and ".join([first, *(each.removeprefix(shared) for each in rest)])
@@ -179,7 +205,7 @@ def _junction(junction: Junction, vocabulary: Vocabulary, alone: bool) -> str:
     if (test := _or_missing(junction)) and not owner_of([test], vocabulary):
         return f"{_clause(test, vocabulary)} (or missing)"
     text = f" {junction.word} ".join(
-        _OF_OWNERS.get(owner_of([part], vocabulary) or "", "") + _all_of([part], vocabulary)
+        OF_OWNERS.get(owner_of([part], vocabulary) or "", "") + _all_of([part], vocabulary)
         for part in junction.parts
     )
     return text if alone else f"({text})"
@@ -191,8 +217,10 @@ def _clause(clause: Comparison | OverEvents, vocabulary: Vocabulary) -> str:
     term, words = clause.term, vocabulary.words_for(clause.term)
     if clause.value is None:
         missing = clause.operator == "is null"
+        if missing and isinstance(words, Measure) and words.missing:
+            return words.missing
         if isinstance(term, Column):
-            return f"with {spoken(term)} {'missing' if missing else 'filled in'}"
+            return f"with {spoken(term)} filled in"
         return f"with {'no' if missing else 'a'} value for {words.topic}"
     if isinstance(words, Quality):
         return _graded(clause, words)

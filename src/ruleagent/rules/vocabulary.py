@@ -14,6 +14,7 @@ from ruleagent.rules.matching import PairMatcher
 from ruleagent.signals.terms import Arithmetic, Column, Signal, Term, column_of
 
 Owner = Literal["user", "item"]
+OF_OWNERS = {"user": "by users ", "item": "for items "}
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Measure:
 
     topic: str
     pattern: str
+    # The rows at its low end and at its high end. Each `{}` takes a noun, such as "ratings".
+    ends: tuple[str, str]
     unit: Unit = field(default_factory=Unit)
     # Whose property it is, if not the row's.
     owner: Owner | None = None
@@ -29,6 +32,12 @@ class Measure:
     most: float = np.inf
     # What the amount is a distance from, if anything.
     origin: str | None = None
+    # A place on a curve, where the unit alone would not say what it is.
+    point: str = "{}"
+    # Whether it grows with time, so that a factor holds "after" an amount.
+    passes: bool = False
+    # The rows that have no value, if there is more to say than that.
+    missing: str | None = None
 
 
 @dataclass(frozen=True)
@@ -43,22 +52,88 @@ class Quality:
 
 
 _ITEMS, _ACTIONS, _DAYS, _SECONDS = Count("item"), Count("action"), Duration("day"), Duration("second")
+_IN_HISTORY = ("a user's latest {}", "a user's older {}")
 _LEARNING = "how hard they are to learn"
 SIGNALS: dict[str, Measure | Quality] = {
-    "user_pairs": Measure("how many items the user has", "with {}", _ITEMS, "user", least=1),
-    "item_pairs": Measure("how many users the item has", "with {}", Count("user"), "item", least=1),
-    "count": Measure("how often they happen", "that happen {}", Count("time"), least=1),
-    "gap_before": Measure("the pause before them", "made {} after the previous action", _SECONDS, least=0),
-    "gap_after": Measure("the pause after them", "made {} before the next action", _SECONDS, least=0),
-    "burst_rate": Measure("the user's pace at the time", "made at {} a minute", _ACTIONS, least=1),
-    "user_peak_rate": Measure("the user's top pace", "who peak at {} a minute", _ACTIONS, "user", least=1),
-    "same_time_pairs": Measure("how many are logged at once", "logged in a batch of {}", _ITEMS, least=1),
-    "age_days": Measure("their age", "from {} ago", _DAYS, least=0),
+    "user_pairs": Measure(
+        "how many items the user has",
+        "with {}",
+        ("{} by light users", "{} by heavy users"),
+        _ITEMS,
+        "user",
+        least=1,
+    ),
+    "item_pairs": Measure(
+        "how many users the item has",
+        "with {}",
+        ("{} for rare items", "{} for popular items"),
+        Count("user"),
+        "item",
+        least=1,
+    ),
+    "count": Measure(
+        "how often they happen",
+        "that happen {}",
+        ("seldom repeated {}", "often repeated {}"),
+        Count("time"),
+        least=1,
+    ),
+    "gap_before": Measure(
+        "the pause before them",
+        "made {} after the previous action",
+        ("{} after a short pause", "{} after a long pause"),
+        _SECONDS,
+        least=0,
+        missing="that are their user's first",
+    ),
+    "gap_after": Measure(
+        "the pause after them",
+        "made {} before the next action",
+        ("{} before a short pause", "{} before a long pause"),
+        _SECONDS,
+        least=0,
+        missing="that are their user's last",
+    ),
+    "burst_rate": Measure(
+        "the user's pace at the time",
+        "made at {} a minute",
+        ("{} made slowly", "{} made in a rush"),
+        _ACTIONS,
+        least=1,
+        point="{} a minute",
+    ),
+    "user_peak_rate": Measure(
+        "the user's top pace",
+        "who peak at {} a minute",
+        ("{} by slow users", "{} by fast users"),
+        _ACTIONS,
+        "user",
+        least=1,
+        point="{} a minute",
+    ),
+    "same_time_pairs": Measure(
+        "how many are logged at once",
+        "logged in a batch of {}",
+        ("{} logged in small batches", "{} logged in large batches"),
+        _ITEMS,
+        least=1,
+    ),
+    "age_days": Measure("their age", "from {} ago", ("recent {}", "old {}"), _DAYS, least=0, passes=True),
     "user_age_days": Measure(
-        "their age in the user's history", "made {} before the user's latest", _DAYS, least=0
+        "their age in the user's history",
+        "made {} before the user's latest",
+        _IN_HISTORY,
+        _DAYS,
+        least=0,
+        passes=True,
     ),
     "later_pairs": Measure(
-        "how many newer items the user has", "followed by {}", Count("newer item"), least=0
+        "how many newer items the user has",
+        "followed by {}",
+        _IN_HISTORY,
+        Count("newer item"),
+        least=0,
+        passes=True,
     ),
     "fit": Quality(
         "how well they match the user's taste", "far from the user's taste", "close to the user's taste", True
@@ -103,6 +178,11 @@ def _name_and_unit(column: str) -> tuple[str, Unit]:
         if re.fullmatch(spellings, last, re.IGNORECASE) and not {"per", "of", "in"} & set(start[-1:]):
             return " ".join(start), Duration(unit, "day" if unit == "day" else "hour")
     return " ".join((*start, last)), Unit()
+
+
+def _ends(template: str, unit: Unit) -> tuple[str, str]:
+    """`…` stands for a word such as "low" or "long"."""
+    return template.replace("…", unit.low, 1), template.replace("…", unit.high, 1)
 
 
 def spoken(column: Column) -> str:
@@ -163,30 +243,44 @@ class Vocabulary:
         name = flag_name(column) if is_flag else name
         named = name or spoken(column)
         is_own = column.name == self.measured_by or not name
+        missing = f"with {spoken(column)} missing"
         if isinstance(term, Column):
             least, most = self.ranges.get(column.name, (-np.inf, np.inf))
             pattern = "of {}" if is_own else f"with {name} of {{}}"
-            return Measure(named, pattern, unit, least=least, most=most)
+            ends = _ends("… {}" if is_own else f"{{}} with … {name}", unit)
+            return Measure(named, pattern, ends, unit, least=least, most=most, missing=missing)
         if owner := _AGAINST.get(term.name):
-            pattern = "{}" if is_own and name else f"with {named} {{}}"
+            pattern = "{}" if is_own else f"with {named} {{}}"
             origin = f"the {owner}'s usual"
-            return Measure(f"{named} beside {origin}", pattern, unit, origin=origin)
+            low, high = (f"{{}} {pattern.removesuffix('{}')}{side} {origin}" for side in ("below", "above"))
+            return Measure(
+                f"{named} beside {origin}", pattern, (low, high), unit, origin=origin, missing=missing
+            )
         if owner := _AVERAGES.get(term.name):
+            whose = f"{{}} {OF_OWNERS[owner]}with a …"
             if is_flag:
-                pattern = f"with {with_article(name)} rate of {{}}"
-                return Measure(f"the {owner}'s {name} rate", pattern, Share(), owner, least=0, most=1)
+                pattern, ends = f"with {with_article(name)} rate of {{}}", _ends(f"{whose} {name} rate", unit)
+                topic = f"the {owner}'s {name} rate"
+                return Measure(topic, pattern, ends, Share(), owner, least=0, most=1, point="a rate of {}")
             pattern = f"with an average {name} of {{}}" if name else "with an average of {}"
-            return Measure(f"the {owner}'s average {named}", pattern, unit, owner)
+            ends = _ends(f"{whose} average {name or 'time'}", unit)
+            return Measure(f"the {owner}'s average {named}", pattern, ends, unit, owner)
         if is_flag and term.name == "sum":
-            return Measure(f"how often they are marked {name}", f"marked {name} {{}}", Count("time"), least=0)
+            topic = f"how often they are marked {name}"
+            ends = (f"{{}} seldom marked {name}", f"{{}} often marked {name}")
+            return Measure(topic, f"marked {name} {{}}", ends, Count("time"), least=0, missing=missing)
         which = _OVER_EVENTS[term.name]
-        return Measure(f"{which} {named}", f"with a {which} {name}".rstrip() + " of {}", unit)
+        pattern = f"with a {which} {name}".rstrip() + " of {}"
+        ends = _ends(f"{{}} whose {which} {name or 'time'} is …", unit)
+        return Measure(f"{which} {named}", pattern, ends, unit, missing=missing)
 
     def _of_arithmetic(self, term: Arithmetic) -> Measure:
         if term.sign == "/" and isinstance(term.left, Column) and isinstance(term.right, Column):
             (part, unit), (whole, other) = _name_and_unit(term.left.name), _name_and_unit(term.right.name)
             if part and whole and isinstance(unit, Duration) and unit == other:
-                return Measure(f"{part} as a share of {whole}", f"with {part} at {{}} of {whole}", Share())
+                topic, pattern = f"{part} as a share of {whole}", f"with {part} at {{}} of {whole}"
+                ends = _ends(f"{{}} with … {part}", unit)
+                return Measure(topic, pattern, ends, Share(), point=f"{{}} of {whole}")
 
         def side(part: Term | float) -> str:
             if isinstance(part, Arithmetic):
@@ -196,4 +290,4 @@ class Vocabulary:
             return self.words_for(part).topic if isinstance(part, Signal) else number_in_words(part)
 
         name = side(term)[1:-1]
-        return Measure(name, f"where {name} is {{}}")
+        return Measure(name, f"where {name} is {{}}", _ends(f"{{}} where {name} is …", Unit()))

@@ -14,6 +14,8 @@ _VERBS = {
     "!=": "is not",
     "in": "is one of",
     "not in": "is none of",
+    "contains": "contains",
+    "not contains": "does not contain",
     "is null": "is missing",
     "is not null": "is present",
 }
