@@ -27,7 +27,8 @@ def finish(prepared: Prepared, found: SearchResult) -> Run:
     parts = dict.fromkeys((split.train_and_valid, split.everything))
     matchers = plain.workers.map(lambda pairs: matcher_on(pairs, plain, with_losses), parts)
     seen, everything = matchers[0], matchers[-1]
-    rule_set = rule_file(prepared, plain, with_findings(rules, seen))
+    # Counts and ages differ on a part of the log, and `apply` would take that for drift.
+    rule_set = rule_file(prepared, plain, with_findings(rules, everything))
     searched, final = (reviews.over(judge(rules, part), part.signals.pairs) for part in (train, everything))
     reporter.note(*notes_on_shares(searched, final, settings.max_drop if discovery else 1))
     if not (searched.weights.any() and final.weights.any()):
