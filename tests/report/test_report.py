@@ -10,11 +10,12 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import ruleagent
-from helpers import TARGET, invoke, rated_log, require
+from helpers import ROOT, TARGET, invoke, rated_log, require
 from ruleagent import InputError, Rule, RuleSet
 from ruleagent.report import page as report_page
 from ruleagent.report.evidence import _who_pays
 from ruleagent.report.redaction import IdRemover
+from ruleagent.verdict.decision import Margin
 
 ATTACK = '<img src=x onerror="document.title=1">'
 COLUMN = "</td><script>document.title=2</script>"
@@ -33,6 +34,24 @@ def marked_up():
         Rule(id="2", label="Item i107", when="item_id = 'i107'", weight=0),
     )
     return ruleagent.check(RuleSet(keep="item_id != 'i108'", rules=rules), log, effort="light")
+
+
+@pytest.fixture(scope="module")
+def curved():
+    """A checked run of format 2, with a weight above 1, a baseline, and rules that read IDs."""
+    log = rated_log(users=60)
+    log = log.assign(item_id=log.item_id.str[1:].astype(int) + 77_000, user_id="someone" + log.user_id)
+    rules = f"""
+    format_version: 2
+    rules:
+      - {{id: rated, by: rating, curve: [[2, 0.1], [4, 1]]}}
+      - {{id: age, kind: stale, label: '{ATTACK}', by: age_days, curve: [[0, 1], [5, 0.25]]}}
+      - {{id: top, when: rating = 5, weight: 30}}
+      - {{id: item, kind: balance, by: item_id, curve: [[77003, 1], [77110, 0.5]]}}
+      - {{id: user, when: user_id contains 'someone001' and timestamp > '2023-11-16', weight: 0.9}}
+    """
+    baseline = RuleSet.from_yaml("rules: [{id: a, when: item_id = 77101, weight: 0.5}]")
+    return ruleagent.check(RuleSet.from_yaml(rules), log, baseline=baseline, model="ease", target=TARGET)
 
 
 @pytest.fixture(scope="module")
@@ -102,11 +121,49 @@ def test_the_report_has_its_sections_in_order_and_the_runs_own_figures(run, run_
     )
     for expected in (
         run.summary["sentence"],
-        run.rules.rules[0].when,
+        run.rules.rules[0].when or run.rules.rules[0].by,
         run.actions[3]["reason"],
         refused["change"],
     ):
         assert expected in words
+
+
+def test_curves_kinds_and_every_arm_are_shown_with_the_runs_figures(curved):
+    text, summary = curved.report(), curved.summary
+    assert "<img src=x" not in text
+    words = html.unescape(re.sub("<[^>]*>", "", text))
+    for expected in (
+        "rated. Interactions with low rating count less: a tenth at 2 or less",
+        "By age_days: 1 at 0, 0.25 at 5",
+        "factor 30",
+        f"Current rules{summary['test']['current']['ndcg@20']:.4f}",
+        f"where it is {Margin(**summary['interval'][summary['best_baseline']['arm']])}",
+        f"The mean weight of a pair is {curved.scores.ra_weight.mean():.3g}.",
+        *(str(Margin(**summary["gain_by_kind"][kind])) for kind in ("noisy", "stale", "balance")),
+    ):
+        assert expected in words
+    assert re.findall('alt="The factor against (.*?)"', text) == ["rating", "age_days"]
+    assert "<polyline" not in text
+
+
+def test_only_a_rule_that_reads_losses_brings_loss_curves():
+    rules = RuleSet(rules=(Rule(id="1", when="loss_mean > p90", weight=0.5),))
+    assert "<polyline" in ruleagent.check(rules, rated_log(users=40), model="ease").report()
+
+
+def test_without_examples_no_id_is_left_in_a_curve_a_part_of_a_text_or_a_baseline(curved):
+    def found_in(text):
+        return set(re.findall(r"\b77,?\d{3}\b|someone\d+", re.sub(r"base64,[^\"]*|sha256-[^']*", "", text)))
+
+    assert {"77003", "77110", "someone001"} <= found_in(curved.report())
+    assert found_in(curved.report(examples=False)) == set()
+
+
+def test_a_run_of_release_1_is_shown_as_it_was_measured():
+    text = ruleagent.load(ROOT / "tests" / "saved_runs" / "1" / "reported").report()
+    assert re.findall(r'<section id="(.*?)"', text) == SECTIONS
+    assert "the lowest weight wins" in text
+    assert "validation pairs, not on test" in text
 
 
 def test_the_reports_command_repeats_the_run(run_folder, tmp_path, monkeypatch):

@@ -32,3 +32,17 @@ def test_a_stray_word_among_numbers_is_pointed_out(ratings):
 )
 def test_inspect_warns(columns, warning):
     assert warning in " ".join(ruleagent.inspect(pd.DataFrame(columns | {"item": list("xyz")}))["notes"])
+
+
+def test_a_curve_that_meets_the_whole_log_elsewhere_than_the_training_pairs_is_pointed_out(ratings):
+    # Every user has 18 pairs, and fewer in training.
+    rules = ruleagent.RuleSet.from_yaml(
+        "format_version: 2\nrules: [{id: steep, by: user_pairs, curve: [[16, 1], [18, 0.2]]},"
+        " {id: gentle, by: user_pairs, curve: [[10, 1], [100, 0.2]]}]"
+    )
+    (note,) = (
+        each
+        for each in ruleagent.train(ratings, rules=rules, model="ease").summary["notes"]
+        if "Rule" in each
+    )
+    assert note.startswith("Rule steep has a mean factor of 0.2 on all pairs, but 1 on the training pairs")

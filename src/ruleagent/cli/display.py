@@ -30,6 +30,15 @@ def _print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], text
     console().print(table)
 
 
+def _hanging(rows: Iterable[Sequence[Text]]) -> Table:
+    """The last cell of a row wraps within its own column."""
+    grid = Table.grid(padding=(0, 1, 0, 0))
+    for row in rows:
+        grid.add_row(*row)
+    grid.columns[-1].overflow = "fold"
+    return grid
+
+
 def _rule_lines(rule: "Rule", remark: str = "") -> Text:
     """Its words, and beneath them what it tests and gives."""
     parts = [plain(rule.when, "cyan")] if rule.when else []
@@ -39,9 +48,9 @@ def _rule_lines(rule: "Rule", remark: str = "") -> Text:
         parts += [plain("by ") + plain(rule.by, "cyan"), plain(curve_in_brief(rule.curve))]
     if parts and rule.kind != "noisy":
         parts.append(plain(f"[{rule.kind}]", "magenta"))
-    name = plain(f"{rule.id} {rule.label}".strip(), "bold")
-    gap = "\n" + " " * (len(rule.id) + 1) if rule.label and parts else ": " if parts else " "
-    return name + Text(gap) + Text(" ").join([*parts, plain(remark)] if remark else parts)
+    if remark:
+        parts.append(plain(remark))
+    return Text("\n").join(filter(None, (plain(rule.label, "bold"), Text(" ").join(parts))))
 
 
 def _llm_line(llm: dict[str, Any], search: dict[str, Any]) -> str:
@@ -62,14 +71,14 @@ def show_run(run: "Run") -> None:
         for rule in rules:
             everywhere = rule.curve is not None and shares[rule.id] == 1
             share = "" if everywhere else f"({shares[rule.id]:.1%} of rows)"
-            grow(tree.add(_rule_lines(rule, share)), rule.children)
+            grow(tree.add(_hanging([(plain(rule.id, "bold"), _rule_lines(rule, share))])), rule.children)
         return tree
 
     if run.rules.rules:
         screen.print(grow(Tree(plain("Rules", "bold")), run.rules.rules))
         screen.print()
     if any(rule["worth"] for rule in summary["rules"]):
-        _show_worth(summary["rules"], "On test" if "best_baseline" in summary else "On validation")
+        _show_worth(summary["rules"], summary["test"]["cleaned"]["ndcg@20"])
     if gains := summary.get("gain_by_kind"):
         _show_gains(gains)
     _show_arms(summary)
@@ -78,22 +87,22 @@ def show_run(run: "Run") -> None:
     screen.print(plain(summary["sentence"], _VERDICT_STYLES.get(run.verdict, "bold")))
 
 
-def _show_worth(rules: list[dict[str, Any]], where: str) -> None:
-    _print_table(
-        ["Rule", where, "NDCG@20 gained", "z"],
-        (
-            [rule["id"], rule["standing"], f"{rule['worth']['ndcg_gain']:+.4f}", f"{rule['worth']['z']:.1f}"]
-            for rule in rules
-            if rule["worth"]
-        ),
-        text_columns=2,
-    )
+def _relative(difference: float, base: float) -> str:
+    return f"{difference / base:+.1%}" if base > 0 else f"{difference:+.4f}"
+
+
+def _show_worth(rules: list[dict[str, Any]], cleaned: float) -> None:
+    def row(rule: dict[str, Any]) -> list[str]:
+        gain, z = rule["worth"]["ndcg_gain"], rule["worth"]["z"]
+        return [rule["id"], rule["standing"], _relative(gain, cleaned - gain), f"{z:.1f}"]
+
+    measured = (rule for rule in rules if rule["worth"])
+    _print_table(["Rule", "On test", "NDCG@20 gained", "z"], map(row, measured), text_columns=2)
     console().print()
 
 
 def _margin_cells(margin: dict[str, float]) -> list[str]:
-    base, values = margin["base"], (margin[key] for key in ("difference", "low", "high"))
-    gain, low, high = (f"{value / base:+.1%}" if base else f"{value:+.4f}" for value in values)
+    gain, low, high = (_relative(margin[key], margin["base"]) for key in ("difference", "low", "high"))
     return [gain, f"{low} to {high}"]
 
 
@@ -107,7 +116,11 @@ def _show_arms(summary: dict[str, Any]) -> None:
     cleans, margins = summary["verdict"] != "no_rules", summary["interval"]
 
     def row(name: str, metrics: dict[str, float]) -> list[str]:
-        cells = [name.replace("_", " "), *(f"{value:.4f}" for value in metrics.values())]
+        trending = name == "popular" and summary["arms"][name]["model"] == "trending"
+        cells = [
+            name.replace("_", " ") + " (trending)" * trending,
+            *(f"{value:.4f}" for value in metrics.values()),
+        ]
         return cells + (_margin_cells(margins[name])[:1] if cleans and name in margins else [])
 
     _print_table(
@@ -118,21 +131,33 @@ def _show_arms(summary: dict[str, Any]) -> None:
 
 
 def show_application(summary: dict[str, Any]) -> None:
-    curves = any(rule["curve"] for rule in summary["rules"])
+    rules = summary["rules"]
+    curves = any(rule["curve"] for rule in rules)
+
+    def name(rule: dict[str, Any]) -> tuple[Text, Text]:
+        tested = " ".join(filter(None, (rule["when"], rule["by"] and f"by {rule['by']}")))
+        return plain(rule["id"], "bold"), plain(rule["label"] or tested)
 
     def row(rule: dict[str, Any]) -> list[str]:
         weight = "" if rule["weight"] is None else f"{rule['weight']:g}"
         before = "-" if rule["before"] is None else f"{rule['before']:.1%}"
-        name = f"{rule['id']} {rule['label'] or rule['when'] or rule['by'] or ''}"
         if rule["curve"]:
             weight = sparkline(rule["curve"]) or "curve"
         means = (rule["mean_factor_before"], rule["mean_factor_now"])
-        mean = " -> ".join(f"{each:.3g}" for each in means if each is not None)
-        return [name, weight, before, f"{rule['now']:.1%}", *[mean] * curves, "drifted" * rule["drifted"]]
+        mean = " -> ".join(f"{each:.3f}" for each in means if each is not None)
+        return [
+            rule["id"],
+            weight,
+            before,
+            f"{rule['now']:.1%}",
+            *[mean] * curves,
+            "drifted" * rule["drifted"],
+        ]
 
-    if summary["rules"]:
+    if rules:
+        console().print(_hanging(map(name, rules)), "")
         headings = ["Rule", "Weight", "Pairs before", "Pairs now", *["Mean factor"] * curves, ""]
-        _print_table(headings, map(row, summary["rules"]))
+        _print_table(headings, map(row, rules))
         console().print()
     counts = (
         "{rows:,} rows: {removed_rows:,} at weight 0, {down_weighted_rows:,} down-weighted, "
@@ -236,11 +261,12 @@ def show_explanation(run: "Run", rows: list[dict[str, Any]]) -> None:
             *above, rule = lineages[name]
             lines = [_rule_lines(rule), *[plain(rule.why, "dim")] * bool(rule.why)]
             lines += [plain(f"Within {each.id}: ") + plain(each.when, "cyan") for each in above if each.when]
-            table.add_row(plain(factor), Text("\n").join(lines))
+            table.add_row(plain(factor), _hanging([(plain(name, "bold"), Text("\n").join(lines))]))
         screen.print()
         screen.print(table)
     screen.print()
     names = [name for name in rows[0] if name not in ("ra_confidence", "ra_rule", "ra_reason")]
+    rows = [row | {"ra_weight": row["ra_weight"] and f"{row['ra_weight']:.4g}"} for row in rows]
     _print_table(
         names, (["" if row[name] is None else row[name] for name in names] for row in rows), len(names)
     )

@@ -171,7 +171,7 @@ def _examples(judged: Judged, detailed: range) -> Json:
 
 def _only_tree_of(judgement: Judgement, index: int) -> Judgement:
     """So that a reason tells of no other factor."""
-    tree = sum(len(path) == 1 for path in judgement.paths[: index + 1]) - 1
+    tree = judgement.tree_of(index)
     factor, setter = judgement.factors[tree], judgement.setters[tree]
     return replace(judgement, decider=setter, factors=[factor], setters=[setter])
 

@@ -46,6 +46,15 @@ class Judgement:
     def rules(self) -> list[Rule]:
         return [path[-1] for path in self.paths]
 
+    def mean_factor(self, index: int) -> float:
+        """Over all pairs, of the factors that this rule sets."""
+        tree = self.tree_of(index)
+        return float(np.where(self.setters[tree] == index, self.factors[tree], 1).mean())
+
+    def tree_of(self, index: int) -> int:
+        """The place of the rule's tree in `factors` and `setters`."""
+        return sum(len(path) == 1 for path in self.paths[: index + 1]) - 1
+
     def index_of(self, rule_id: str) -> int:
         return [rule.id for rule in self.rules].index(rule_id)
 

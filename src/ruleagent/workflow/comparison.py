@@ -1,6 +1,6 @@
 """Which arms a run compares, and what each rule and each kind of rule adds to the cleaned one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
 
@@ -91,26 +91,32 @@ def _ablations(
     if not weighing:
         return {}, {}
 
-    def without(ids: set[str]) -> Callable[[], Floats]:
+    def without(ids: Collection[str]) -> Callable[[], Floats]:
         return lambda: _weights(found, _silenced(found.rules, ids), seen)
 
-    kinds: dict[str, Callable[[], Floats]] = {
-        kind: without({rule.id for rule in weighing if rule.kind == kind})
-        for kind in dict.fromkeys(rule.kind for rule in weighing)
-    }
-    rules = {rule.id: without({rule.id}) for rule in weighing if found.reported}
+    kinds: dict[str, list[str]] = {}
+    for rule in weighing:
+        kinds.setdefault(rule.kind, []).append(rule.id)
     contest.reporter.tell("doing", "Verdict: scoring without each part of the rules")
     few, every = contest.effort.seeds_alone, contest.effort.seeds_to_compare
     # More seeds cost nothing where only the plain arm is left, and little for a model fitted in one go.
     cheap = (len(kinds) == 1 and not found.reviews) or isinstance(cleaned.tuned.settings, RefitSettings)
-    return contest.ablations(cleaned, kinds, every if cheap else few), contest.ablations(cleaned, rules, few)
+    by_kind = contest.ablations(
+        cleaned, {kind: without(ids) for kind, ids in kinds.items()}, every if cheap else few
+    )
+    if not found.reported:
+        return by_kind, {}
+    # The only rule of a kind is worth what its kind is, so the two figures agree.
+    alone = {kinds[kind][0]: arm for kind, arm in by_kind.items() if len(kinds[kind]) == 1}
+    others = {rule.id: without([rule.id]) for rule in weighing if len(kinds[rule.kind]) > 1}
+    return by_kind, alone | contest.ablations(cleaned, others, few)
 
 
 def _weights(found: SearchResult, rules: Tree, matcher: PairMatcher) -> Floats:
     return found.reviews.over(judge(rules, matcher), matcher.signals.pairs).weights
 
 
-def _silenced(rules: Tree, ids: set[str]) -> Tree:
+def _silenced(rules: Tree, ids: Collection[str]) -> Tree:
     """Those rules give no factor, but still narrow their children."""
     silent = {"weight": None, "by": None, "curve": None}
     rebuilt = (

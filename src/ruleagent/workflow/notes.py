@@ -17,7 +17,7 @@ from ruleagent.workflow.splitting import LEAST_SCORED_USERS, Split
 
 _FEW_SCORED_USERS, _FEW_PAIRS = 100, 4
 _NEARLY_NONE, _NEARLY_ALL = 0.02, 0.98
-_NOTABLE_SHIFT = 0.1
+_NOTABLE_SHIFT, _NOTABLE_RATIO = 0.1, 2
 
 
 def headline(inputs: Inputs) -> str:
@@ -102,6 +102,14 @@ def notes_on_shares(searched: Judgement, final: Judgement, max_drop: float) -> l
         for rule, before, after in zip(final.rules, searched.fires, final.fires, strict=True)
         if abs(after.mean() - before.mean()) > _NOTABLE_SHIFT
     ]
+    # A curve may cover every pair of both, and still meet them at other places.
+    for index in (index for index, rule in enumerate(final.rules) if rule.curve):
+        before, after = searched.mean_factor(index), final.mean_factor(index)
+        if max(before, after) > _NOTABLE_RATIO * min(before, after):
+            notes.append(
+                f"Rule {final.rules[index].id} has a mean factor of {after:.2g} on all pairs, but "
+                f"{before:.2g} on the training pairs that it was judged on. The verdict may not carry over."
+            )
     if (dropped := (final.weights == 0).mean()) > max_drop:
         notes.append(
             f"On the whole log the rules remove {dropped:.1%} of the pairs, which is over --max-drop."
