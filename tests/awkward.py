@@ -6,7 +6,7 @@ import pandas as pd
 from helpers import log_of
 from ruleagent import Rule, RuleSet
 from ruleagent.data.events import Pairs
-from ruleagent.rules.judgement import judge
+from ruleagent.rules.judgement import confidence, judge
 from ruleagent.rules.matching import PairMatcher, RowMatcher
 from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.reasons import reasons
@@ -84,7 +84,7 @@ COLUMN_RULES = RuleSet(
 
 
 def as_a_run_judges(rules, frame, **roles):
-    """Each row's weight, rule and reason, by the arrays that the search uses. None for a skipped row."""
+    """Each row's weight, rule, reason and confidence, by the arrays that the search uses. None for a skipped row."""
     log = log_of(frame, derive=rules.derive, **roles)
     if rules.keep:
         keep = RowMatcher(log.events()).frozen(parse_condition(rules.keep, columns_only=True))
@@ -94,8 +94,9 @@ def as_a_run_judges(rules, frame, **roles):
     judgement = judge(rules.upgraded().rules, matcher)
     ids = [*(rule.id for rule in judgement.rules), None]
     why = reasons(judgement, matcher, pairs.of_event)
+    scores = confidence(judgement.noise, np.full(len(pairs), 0.5))
     results = (
-        (judgement.weights[pair], ids[judgement.decider[pair]], text)
+        (judgement.weights[pair], ids[judgement.decider[pair]], text, scores[pair])
         for pair, text in zip(pairs.of_event, why, strict=True)
     )
-    return [next(results) if usable else (None, None, None) for usable in log.usable]
+    return [next(results) if usable else (None,) * 4 for usable in log.usable]

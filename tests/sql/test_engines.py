@@ -27,6 +27,7 @@ from awkward import (
     as_a_run_judges,
     awkward_log,
 )
+from generated import dated_log, random_rules
 from helpers import TARGET, require
 from ruleagent import InputError, Rule, RuleSet
 
@@ -34,15 +35,24 @@ LOG = awkward_log()
 TABLE = pa.Table.from_pandas(LOG, preserve_index=False)
 SHUFFLED = pa.Table.from_pandas(LOG.sample(frac=1, random_state=1), preserve_index=False)
 BOTH = pytest.mark.parametrize("rules", [SIGNAL_RULES, COLUMN_RULES], ids=["signals", "columns"])
+SEEDS = pytest.mark.parametrize("seed", range(5))
+DATED = dated_log()
+DATED_TABLE = pa.Table.from_pandas(DATED.sample(frac=1, random_state=1), preserve_index=False)
 LOSS_RULES = RuleSet(rules=(Rule(id="1", when="loss_swings(0.6, p70) > 0 or loss_mean > p90", weight=0),))
 
 
 def expected(rules, log=LOG):
-    return [(weight, rule) for weight, rule, _ in as_a_run_judges(rules, log, **ROLES)]
+    return [(weight, rule) for weight, rule, *_ in as_a_run_judges(rules, log, **ROLES)]
 
 
 def results(table, columns=("ra_weight", "ra_rule")):
     return [tuple(row[name] for name in columns) for row in table.sort_by("row").to_pylist()]
+
+
+def in_full(scored):
+    """As `as_a_run_judges` gives them."""
+    rows = results(scored, ("ra_weight", "ra_rule", "ra_reason", "ra_confidence"))
+    return [row if row[0] is not None else (None,) * 4 for row in rows]
 
 
 def on_duckdb(query, **tables):
@@ -61,10 +71,35 @@ def test_every_rule_of_the_fixture_decides_some_row(rules):
 
 @BOTH
 def test_local_apply_gives_a_runs_weights_rules_and_reasons_in_any_order_of_rows(rules):
-    got = results(ruleagent.apply(rules, SHUFFLED, **ROLES), ("ra_weight", "ra_rule", "ra_reason"))
-    judged = [row if row[0] is not None else (None, None, None) for row in got]
-    assert judged == as_a_run_judges(rules, LOG, **ROLES)
-    assert all(reason.startswith("Skipped: no") for weight, _, reason in got if weight is None)
+    scored = ruleagent.apply(rules, SHUFFLED, **ROLES)
+    assert in_full(scored) == as_a_run_judges(rules, LOG, **ROLES)
+    got = results(scored, ("ra_weight", "ra_reason"))
+    assert all(reason.startswith("Skipped: no") for weight, reason in got if weight is None)
+
+
+@SEEDS
+def test_generated_rules_give_the_same_bits_in_a_run_in_apply_and_on_duckdb(seed):
+    rules = RuleSet.from_yaml(random_rules(seed).to_yaml())
+    assert rules == random_rules(seed)
+    judged = as_a_run_judges(rules, DATED, **ROLES)
+    assert in_full(ruleagent.apply(rules, DATED_TABLE, **ROLES)) == judged
+    query = ruleagent.export(rules, dialect="duckdb", **ROLES)
+    assert results(on_duckdb(query, events=DATED_TABLE)) == [row[:2] for row in judged]
+
+
+@pytest.mark.parametrize("dialect", ["bigquery", "snowflake"])
+def test_generated_rules_parse_in_the_dialects_that_are_not_run(dialect):
+    (query,) = sqlglot.parse(ruleagent.export(random_rules(0, 12), dialect=dialect, **ROLES), read=dialect)
+    assert query.named_selects[-2:] == ["ra_weight", "ra_rule"]
+
+
+def test_more_factors_than_one_expression_holds_multiply():
+    rules = [Rule(id=str(n), when=f"row >= {n}", weight=0.9) for n in range(70)]
+    scored = ruleagent.apply(
+        RuleSet(format_version=2, rules=rules),
+        pd.DataFrame({"user": "u", "item": range(70), "row": range(70)}),
+    )
+    assert scored.ra_weight.tolist() == pytest.approx([0.9 ** (row + 1) for row in range(70)])
 
 
 @pytest.mark.parametrize("when", SIGNAL_CONDITIONS + COLUMN_CONDITIONS)
@@ -162,7 +197,9 @@ def postgres():
 
         icu = ("--locale-provider=icu", "--icu-locale=en", "--locale=C", "--encoding=UTF8")
         call("initdb", "--auth=trust", "--username=tester", "--no-sync", *icu)
-        call("pg_ctl", "start", "--wait", "-o", f"-k {folder} -c listen_addresses= -c jit=off")
+        call(
+            "pg_ctl", "start", "--wait", "-o", f"-k {folder} -c listen_addresses= -c jit=off -c timezone=UTC"
+        )
         try:
             with psycopg.connect(
                 host=folder, user="tester", dbname="postgres", autocommit=True
@@ -172,31 +209,37 @@ def postgres():
             call("pg_ctl", "stop", "--mode=immediate")
 
 
-@BOTH
-@pytest.mark.parametrize("time_type", ["bigint", "timestamptz"])
-def test_the_query_on_a_postgres_server(postgres, rules, time_type):
-    kinds = [
-        "integer",
-        "text",
-        "text",
-        "bigint",
-        "double precision",
-        "varchar(40)",
-        "smallint",
-        "boolean",
-        "bigint",
-    ]
-    names = [psycopg.sql.Identifier(name).as_string() for name in LOG.columns]
+def load(postgres, table):
+    kinds = ["integer", "text", "text", "bigint", "double precision", "varchar(40)", "smallint", "boolean"]
+    kinds = [*kinds, "bigint", "text"][: table.num_columns]
+    names = [psycopg.sql.Identifier(name).as_string() for name in table.column_names]
     postgres.execute("DROP TABLE IF EXISTS events")
     postgres.execute(f"CREATE TABLE events ({', '.join(map(' '.join, zip(names, kinds, strict=True)))})")
     with postgres.cursor().copy("COPY events FROM STDIN") as copy:
-        for row in SHUFFLED.to_pylist():
+        for row in table.to_pylist():
             copy.write_row(list(row.values()))
+    postgres.execute("ANALYZE events")
+
+
+def on_postgres(postgres, rules):
+    rows = postgres.execute(ruleagent.export(rules, dialect="postgres", **ROLES)).fetchall()
+    return [row[-2:] for row in sorted(rows, key=lambda row: row[0])]
+
+
+@SEEDS
+def test_generated_rules_on_a_postgres_server(postgres, seed):
+    load(postgres, DATED_TABLE)
+    assert on_postgres(postgres, random_rules(seed)) == expected(random_rules(seed), DATED)
+
+
+@BOTH
+@pytest.mark.parametrize("time_type", ["bigint", "timestamptz"])
+def test_the_query_on_a_postgres_server(postgres, rules, time_type):
+    load(postgres, SHUFFLED)
     if time_type == "timestamptz":
         postgres.execute('ALTER TABLE events ALTER "when" TYPE timestamptz USING to_timestamp("when")')
-    postgres.execute("ANALYZE events")
-    rows = postgres.execute(ruleagent.export(rules, dialect="postgres", **ROLES)).fetchall()
-    assert [row[-2:] for row in sorted(rows, key=lambda row: row[0])] == expected(rules)
+        postgres.execute("ANALYZE events")
+    assert on_postgres(postgres, rules) == expected(rules)
 
 
 @pytest.fixture(scope="module")
@@ -241,6 +284,12 @@ def test_a_spark_frame_gets_the_same_results_without_being_collected(spark, rule
         reason for weight, reason in results(on_spark, ("ra_weight", "ra_reason")) if weight is None
     ] == skipped
     assert on_spark[SOURCE].equals(TABLE[SOURCE].cast(pa.string()))
+
+
+def test_generated_rules_on_spark(spark):
+    rules = random_rules(100)
+    scored = ruleagent.apply(rules, spark.createDataFrame(DATED_TABLE), **ROLES)
+    assert in_full(scored.toArrow()) == as_a_run_judges(rules, DATED, **ROLES)
 
 
 def test_the_exported_query_on_spark(spark):
