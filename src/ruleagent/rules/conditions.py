@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from ruleagent.core.errors import InputError
@@ -33,6 +33,8 @@ class Comparison:
     term: Term
     operator: Operator
     value: Constant | Percentile | tuple[Constant, ...] | None = None
+    # Written `day < text '2015-01-31'`: what looks like a date is compared letter by letter.
+    as_text: bool = False
 
     def __str__(self) -> str:
         return f"{write_term(self.term)} {self.test}"
@@ -40,7 +42,9 @@ class Comparison:
     @property
     def test(self) -> str:
         """All but the term: `<= 5`."""
-        return self.operator if self.value is None else f"{self.operator} {write_value(self.value)}"
+        if self.value is None:
+            return self.operator
+        return f"{self.operator} {'text ' * self.as_text}{write_value(self.value)}"
 
     @property
     def side(self) -> Literal["low", "high"] | None:
@@ -60,7 +64,9 @@ class Comparison:
     def times(self, time_column: str | None) -> tuple[int, ...]:
         """Its dates in microseconds, if it compares times. Only the time column is equated as a time."""
         match self.term:
-            case Column(name) | Signal("min" | "max", (Column(name),)) if not self.tests_part:
+            case Column(name) | Signal("min" | "max", (Column(name),)) if not (
+                self.tests_part or self.as_text
+            ):
                 surely = name == time_column or isinstance(self.term, Signal)
             case _:
                 return ()
@@ -80,7 +86,7 @@ class Comparison:
 
     def opposite(self) -> "Comparison":
         """True where this is false, missing values aside."""
-        return Comparison(self.term, _OPPOSITE[self.operator], self.value)
+        return replace(self, operator=_OPPOSITE[self.operator])
 
 
 @dataclass(frozen=True)

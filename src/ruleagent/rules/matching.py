@@ -215,8 +215,10 @@ def _by_label(values: Texts, matches: pa.Array) -> Mask:
 
 def as_number(constant: Constant, comparison: Comparison) -> float:
     if isinstance(constant, str) and not re.match(NUMBER_PATTERN, constant):
+        dates = " To compare it with a date, give the rules 'format_version: 2', and write no 'text'."
         raise InputError(
             f"In {comparison}, {write_term(comparison.term)} holds numbers. Compare it with a number."
+            + dates * comparison.as_text
         )
     return float(constant)
 

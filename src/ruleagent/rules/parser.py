@@ -166,14 +166,17 @@ class _Parser:
             if self._take("contains"):
                 return Comparison(term, "not contains", self._part())
             self._require("in")
-            return Comparison(term, "not in", self._list())
+            return Comparison(term, "not in", as_text=self._take("text"), value=self._list())
         if self._take("in"):
-            return Comparison(term, "in", self._list())
+            return Comparison(term, "in", as_text=self._take("text"), value=self._list())
         if self.next.kind != "symbol" or self.next.text not in _OPERATORS:
             raise self.expected(
                 'a comparison such as >= 4 (a column name with spaces goes in "double quotes")'
             )
         operator = _OPERATORS[self._stack.pop().text]
+        # With nothing in quotes after it, the word is a value that lacks its own.
+        if len(self._stack) > 1 and self._stack[-2].kind in ("text", "quoted") and self._take("text"):
+            return Comparison(term, operator, self._constant(), as_text=True)
         value = self._percentile() or self._constant()
         if self.next.is_signed or self.next.text in ("+", "-", "*", "/"):
             raise self.problem("arithmetic goes on the left of a comparison, as in a - 2 * b > 0.")

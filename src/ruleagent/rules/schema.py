@@ -23,8 +23,9 @@ from ruleagent.core.errors import InputError, first_problem
 from ruleagent.core.settings import MOST_RULES, NO_COLUMN, DateOrder, Decimal, ModelSettings, Settings
 from ruleagent.rules.conditions import Comparison, Condition
 from ruleagent.rules.curves import Curve, check_curve
-from ruleagent.rules.parser import parse_condition, parse_term, with_name_quoted
-from ruleagent.signals.catalogue import FIT, write_term
+from ruleagent.rules.format_1 import with_dates_as_text, with_fit_as_column
+from ruleagent.rules.parser import parse_condition, parse_term
+from ruleagent.signals.catalogue import write_term
 from ruleagent.signals.terms import Term
 
 Kind = Literal["noisy", "malicious", "stale", "balance"]
@@ -179,8 +180,13 @@ class RuleSet(_Strict):
                 "then multiply, where now the lowest decides, and a bare fit is the signal, not a column"
             )
         else:
-            self.__dict__["rules"] = _with_fit_as_column(self.rules)
+            self.__dict__.update(self._as_format_1_means())
         return self
+
+    def _as_format_1_means(self) -> dict[str, Any]:
+        of_rows = {"keep": self.keep, "target": self.target}
+        meant = {key: text and with_dates_as_text(text, columns_only=True) for key, text in of_rows.items()}
+        return meant | {"rules": _from_format_1(self.rules)}
 
     def _check_count_and_ids(self) -> None:
         # The group that `upgraded` adds must never put a set over a limit.
@@ -204,10 +210,10 @@ class RuleSet(_Strict):
         """In format 2, with the same weights. Rules that would multiply go under one group."""
         if self.format_version == 2:
             return self
-        rules = _with_fit_as_column(self.rules)
-        if sum(any(each not in (0, 1) for each in _factors_within(rule)) for rule in rules) > 1:
-            rules = as_one_tree(rules)
-        return self.model_copy(update={"format_version": 2, "rules": rules})
+        meant = self._as_format_1_means()
+        if sum(any(each not in (0, 1) for each in _factors_within(rule)) for rule in self.rules) > 1:
+            meant["rules"] = as_one_tree(meant["rules"])
+        return self.model_copy(update={"format_version": 2, **meant})
 
     def to_yaml(self) -> str:
         content = self.model_dump(mode="json", exclude_defaults=True, exclude={"rules"})
@@ -300,19 +306,17 @@ def _factors_within(tree: Rule) -> list[float]:
     return [factor for path in paths((tree,)) for factor in factors_of(path[-1])]
 
 
-def _with_fit_as_column(rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
-    """Format 1 has no such signal. In quotes, the name is the column in every format."""
-
-    def quoted(rule: Rule) -> Rule:
-        update: dict[str, Any] = {"children": _with_fit_as_column(rule.children)}
+def _from_format_1(rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
+    def rewritten(rule: Rule) -> Rule:
+        update: dict[str, Any] = {"children": _from_format_1(rule.children)}
         if rule.when is not None:
-            update["when"] = with_name_quoted(rule.when, FIT.name)
+            update["when"] = with_dates_as_text(with_fit_as_column(rule.when))
         if rule.found is not None:
-            values = {with_name_quoted(key, FIT.name): value for key, value in rule.found.percentiles.items()}
+            values = {with_fit_as_column(key): value for key, value in rule.found.percentiles.items()}
             update["found"] = rule.found.model_copy(update={"percentiles": values})
         return rule.model_copy(update=update)
 
-    return tuple(map(quoted, rules))
+    return tuple(map(rewritten, rules))
 
 
 def _name_every_kind(rules: object) -> None:
