@@ -27,6 +27,14 @@ def test_the_matrix_has_one_entry_a_pair_under_the_ids_as_they_came():
         ruleagent.to_matrix(SCORED.drop(columns="ra_weight"))
 
 
+def test_confidence_for_als_is_above_1_for_each_pair_that_is_left_whatever_its_weight():
+    matrix = ruleagent.to_matrix(SCORED.assign(ra_weight=[0.125, 0.125, 5, 0, None]))
+    assert matrix.confidence(4).toarray().tolist() == [[0, 0, 21], [1.5, 0, 0]]
+    assert matrix.weights.toarray().tolist() == [[0, 0, 5], [0.125, 0, 0]]
+    with pytest.raises(InputError, match="alpha is -1"):
+        matrix.confidence(-1)
+
+
 def test_the_recbole_file_has_a_typed_header_and_a_row_for_each_pair_that_is_left(tmp_path):
     ruleagent.to_recbole(SCORED, tmp_path / "shop.inter")
     assert pd.read_csv(tmp_path / "shop.inter", sep="\t").to_dict("list") == {

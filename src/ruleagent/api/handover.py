@@ -40,6 +40,14 @@ class Matrix:
     user_ids: list[Any]
     item_ids: list[Any]
 
+    def confidence(self, alpha: float) -> csr_matrix:
+        """`1 + alpha * ra_weight`, for implicit's ALS. A bare weight below 1 would count less than no row."""
+        if not 0 <= alpha < np.inf:
+            raise InputError(f"alpha is {alpha}. Pass a number of 0 or more, such as 10.")
+        confidence = self.weights.copy()
+        confidence.data = 1 + np.float32(alpha) * confidence.data
+        return confidence
+
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a `.npz` file for `scipy.sparse.load_npz`, and beside it the IDs as `.ids.json`."""
         matrix = Path(path).expanduser()
