@@ -135,12 +135,15 @@ def test_runs_of_every_format_version_open_whole(folder, tmp_path):
     """These folders were written by a release. Never rewrite them: add a new version beside them."""
     expected = json.loads(folder.with_suffix(".json").read_text())
     run = ruleagent.load(folder)
+    assert run.summary["format_version"] == int(folder.parent.name)
+    keys = ["id", "when", "weight", *["by", "curve"] * (folder.parent.name != "1")]
     run.save(tmp_path / "again")
     for each in (run, ruleagent.load(tmp_path / "again")):
         assert each.verdict == expected["verdict"]
-        assert [[rule.id, rule.when, rule.weight] for rule in each.rules.walk()] == expected["rules"]
+        rules = [rule.model_dump(mode="json") for rule in each.rules.walk()]
+        assert [[rule[key] for key in keys] for rule in rules] == expected["rules"]
         assert [len(each.scores), len(each.clean), len(each.actions)] == expected["counts"]
         assert each.recommend("0002", 3)["item"].to_pylist() == expected["recommended"]
         assert each.explain(*expected["pair"])["ra_reason"].to_pylist() == expected["reasons"]
         if (folder / "evidence.json").exists():
-            assert expected["rules"][0][1] in html.unescape(each.report())
+            assert (rules[0]["when"] or rules[0]["by"]) in html.unescape(each.report())
