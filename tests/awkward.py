@@ -84,7 +84,7 @@ COLUMN_RULES = RuleSet(
 
 
 def as_a_run_judges(rules, frame, **roles):
-    """Each row's weight, rule, reason and confidence, by the arrays that the search uses. None for a skipped row."""
+    """Each row's weight, rule, reason and confidence, by the search's arrays. None for a skipped row."""
     log = log_of(frame, derive=rules.derive, **roles)
     if rules.keep:
         keep = RowMatcher(log.events()).frozen(parse_condition(rules.keep, columns_only=True))

@@ -1,5 +1,7 @@
 import gzip
 import json
+from contextlib import nullcontext
+from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -42,6 +44,81 @@ def test_rules_on_losses_train_the_runs_reference_model_again_and_say_so(ratings
     pd.testing.assert_frame_equal(applied, trained.scores)
     assert set(applied["ra_weight"]) == {0.25, 0.6, 1}
     assert any("mf is first trained" in note.text for note in notes if note.kind == "note")
+
+
+def test_rules_on_fit_give_a_runs_rows_and_train_no_other_model(ratings, tmp_path):
+    rules = rules_of(
+        {"when": "fit < p20"}, {"by": "fit", "curve": [[0, 0.6], [1, 1]], "weight": None}, format_version=2
+    )
+    trained, said = ruleagent.train(ratings, rules=rules, seed=3, effort="light"), []
+    applied = ruleagent.apply(trained.rules, ratings, signals_out=tmp_path / "s.csv", progress=said.append)
+    pd.testing.assert_frame_equal(applied, trained.scores)
+    trusted = applied[applied.ra_weight > 0.5]
+    assert np.allclose((trusted.ra_confidence - 0.5) / 0.5, (trusted.ra_weight - 0.6) / 0.4)
+    assert "Recording loss history" not in [each.text for each in said]
+    assert list(pd.read_csv(tmp_path / "s.csv")) == ["ra_user", "ra_item", "fit", "ra_evidence"]
+
+    frozen = ruleagent.apply(trained.rules, ratings, freeze=True)
+    below = pd.read_csv(tmp_path / "s.csv").fit < trained.rules.rules[0].found.percentiles["fit p20"]
+    assert (frozen.ra_rule == "1").sum() == below.sum() != (applied.ra_rule == "1").sum()
+
+
+def test_omitting_the_models_rules_leaves_the_other_factors(ratings):
+    on_fit = {"by": "fit * 2", "curve": [[0, 0], [1, 1]], "weight": None}
+    rules, said = rules_of(on_fit, {"when": "rating > 3", "weight": 3}, {"when": "loss_mean > p5"}), []
+    applied = ruleagent.apply(rules, ratings, omit_loss_rules=True, progress=said.append)
+    assert applied.ra_weight.tolist() == np.where(ratings.rating > 3, 3, 1).tolist()
+    assert "Left out, as they rest on a trained model: rule(s) 1, 3." in [each.text for each in said]
+
+
+DAYS = pd.DataFrame({"user": "u", "item": list("abc"), "time": ["2024-01-01", "2024-01-11", "2024-01-21"]})
+DECAY = rules_of({"by": "age_days", "curve": [[-10, 2], [0, 1], [40, 0]], "weight": None})
+
+
+@pytest.mark.parametrize(
+    ("as_of", "weights"),
+    [
+        (None, [0.5, 0.75, 1]),
+        ("2024-01-31", [0.25, 0.5, 0.75]),
+        (date(2024, 1, 31), [0.25, 0.5, 0.75]),
+        (pd.Timestamp("2024-01-31 02:00+02:00"), [0.25, 0.5, 0.75]),
+        ("2024-01-11", [0.75, 1, 1]),
+    ],
+)
+def test_ages_count_from_the_given_date_and_a_later_pair_has_none(as_of, weights):
+    said = []
+    assert ruleagent.apply(DECAY, DAYS, as_of=as_of, progress=said.append).ra_weight.tolist() == weights
+    assert any("1 row(s) are later than --as-of" in each.text for each in said) == (weights[1] == 1)
+
+
+def test_as_of_on_the_command_line_is_used_refused_or_said_to_be_idle(tmp_path):
+    DAYS.to_csv(tmp_path / "log.csv", index=False)
+    (tmp_path / "decay.yaml").write_text(DECAY.to_yaml())
+    (tmp_path / "other.yaml").write_text(rules_of({"when": "user_age_days > 1"}).to_yaml())
+
+    def apply(rules, as_of):
+        out = ["--out", tmp_path / "out.csv", "--overwrite"]
+        return invoke("apply", tmp_path / rules, tmp_path / "log.csv", *out, "--as-of", as_of)
+
+    assert apply("decay.yaml", "2024-01-31").exit_code == 0
+    assert pd.read_csv(tmp_path / "out.csv").ra_weight.tolist() == [0.25, 0.5, 0.75]
+    assert "changes nothing" in apply("other.yaml", "2024-01-31").stderr
+    for wrong in ("01/02/2024", "2024-02-30", "yesterday"):
+        refused = apply("decay.yaml", wrong)
+        assert (refused.exit_code, f"Cannot read --as-of '{wrong}'" in refused.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "drifted"),
+    [(0.5, 0.55, False), (0.5, 0.7, True), (0.03, 0.04, False), (0.03, 0.09, True), (0.99, 0.93, True)],
+)
+def test_a_curve_drifts_by_its_mean_factor_though_it_covers_every_pair(before, now, drifted, tmp_path):
+    found = {"share": 1, "mean_factor": before}
+    rules = rules_of({"by": "x", "curve": [[0, 0], [1, 1]], "weight": None, "found": found})
+    log = pd.DataFrame({"user": range(2000), "item": "a", "x": now})
+    expectation = pytest.raises(DriftError, match=f"mean factor of {now}, against {before}")
+    with expectation if drifted else nullcontext():
+        ruleagent.apply(rules, log, fail_on_drift=True)
 
 
 def test_progress_false_means_none(ratings):
@@ -176,7 +253,7 @@ def test_text_goes_out_as_it_came_in(tmp_path):
     ruleagent.apply(rules_of({"when": "rating < 2"}), tmp_path / "log.csv", out=tmp_path / "new" / "out.csv")
     assert (tmp_path / "new" / "out.csv").read_text().splitlines() == [
         "user,item,rating,note,ra_confidence,ra_weight,ra_rule,ra_reason",
-        '007,x,1.50,"a,""b""",0.25,0.25,1,Rule 1: rating 1.5 < 2',
+        '007,x,1.50,"a,""b""",0.245,0.25,1,Rule 1: rating 1.5 < 2',
         ",y,4,,,,,Skipped: no user (line 3)",
     ]
 

@@ -38,6 +38,8 @@ BOTH = pytest.mark.parametrize("rules", [SIGNAL_RULES, COLUMN_RULES], ids=["sign
 SEEDS = pytest.mark.parametrize("seed", range(5))
 DATED = dated_log()
 DATED_TABLE = pa.Table.from_pandas(DATED.sample(frac=1, random_state=1), preserve_index=False)
+AS_OF = "2023-11-14 23:30"
+AGE_RULES = RuleSet(rules=(Rule(id="1", by="age_days", curve=((-1, 2), (0, 1), (1, 0))),))
 LOSS_RULES = RuleSet(rules=(Rule(id="1", when="loss_swings(0.6, p70) > 0 or loss_mean > p90", weight=0),))
 
 
@@ -53,6 +55,15 @@ def in_full(scored):
     """As `as_a_run_judges` gives them."""
     rows = results(scored, ("ra_weight", "ra_rule", "ra_reason", "ra_confidence"))
     return [row if row[0] is not None else (None,) * 4 for row in rows]
+
+
+def assert_aged(rows):
+    """By `AGE_RULES` as of `AS_OF`, which some pairs are later than."""
+    usable = LOG.dropna(subset=["who", "when"]).query("who != ''")
+    days = (pd.Timestamp(AS_OF).timestamp() - usable.groupby(["who", "what"]).when.transform("max")) / 86400
+    assert days.min() < 0 < days.max()
+    weights = [weight for weight, _ in rows if weight is not None]
+    assert weights == pytest.approx((1 - days.clip(0)).tolist(), rel=1e-12)
 
 
 def on_duckdb(query, **tables):
@@ -131,6 +142,22 @@ def test_the_query_takes_times_of_any_type(form):
     rules = RuleSet(rules=(Rule(id="1", when="gap_before <= 45 or burst_rate > 5", weight=0),))
     query = ruleagent.export(rules, dialect="duckdb", **ROLES)
     assert results(on_duckdb(query, events=LOG.assign(when=when))) == expected(rules)
+
+
+def test_ages_count_from_a_given_date_in_apply_and_on_duckdb():
+    assert_aged(results(ruleagent.apply(AGE_RULES, SHUFFLED, as_of=AS_OF, **ROLES)))
+    query = ruleagent.export(AGE_RULES, dialect="duckdb", as_of=AS_OF, **ROLES)
+    assert_aged(results(on_duckdb(query, events=SHUFFLED)))
+
+
+def test_a_curve_on_fit_is_joined(tmp_path):
+    rules = RuleSet(rules=(Rule(id="1", by="fit", curve=((0, 0), (1, 1))),))
+    local = ruleagent.apply(rules, TABLE, signals_out=tmp_path / "fit.parquet", **ROLES)
+    assert len(set(results(local))) > 100
+    query = ruleagent.export(rules, dialect="duckdb", **ROLES)
+    assert "-- fit must come from a trained model" in query
+    signals = pd.read_parquet(tmp_path / "fit.parquet")
+    assert results(on_duckdb(query, events=SHUFFLED, ra_loss_signals=signals)) == results(local)
 
 
 def test_history_gives_the_weights_of_the_two_logs_together():
@@ -221,8 +248,8 @@ def load(postgres, table):
     postgres.execute("ANALYZE events")
 
 
-def on_postgres(postgres, rules):
-    rows = postgres.execute(ruleagent.export(rules, dialect="postgres", **ROLES)).fetchall()
+def on_postgres(postgres, rules, as_of=None):
+    rows = postgres.execute(ruleagent.export(rules, dialect="postgres", as_of=as_of, **ROLES)).fetchall()
     return [row[-2:] for row in sorted(rows, key=lambda row: row[0])]
 
 
@@ -240,6 +267,7 @@ def test_the_query_on_a_postgres_server(postgres, rules, time_type):
         postgres.execute('ALTER TABLE events ALTER "when" TYPE timestamptz USING to_timestamp("when")')
         postgres.execute("ANALYZE events")
     assert on_postgres(postgres, rules) == expected(rules)
+    assert_aged(on_postgres(postgres, AGE_RULES, AS_OF))
 
 
 @pytest.fixture(scope="module")
@@ -292,17 +320,24 @@ def test_generated_rules_on_spark(spark):
     assert in_full(scored.toArrow()) == as_a_run_judges(rules, DATED, **ROLES)
 
 
+def test_ages_count_from_a_given_date_on_spark(spark):
+    scored = ruleagent.apply(AGE_RULES, spark.createDataFrame(SHUFFLED), as_of=AS_OF, **ROLES)
+    assert_aged(results(scored.select("row", "ra_weight", "ra_rule").toArrow()))
+
+
 def test_the_exported_query_on_spark(spark):
     spark.createDataFrame(SHUFFLED).createOrReplaceTempView("events")
     query = ruleagent.export(COLUMN_RULES, dialect="spark", **ROLES)
     assert results(spark.sql(query).toArrow()) == expected(COLUMN_RULES)
 
 
-def test_spark_joins_loss_signals_takes_history_and_checks_drift(spark, tmp_path):
+def test_spark_joins_a_models_signals_takes_history_and_checks_drift(spark, tmp_path):
     past, today = map(spark.createDataFrame, (TABLE[:600], TABLE[600:]))
     with pytest.raises(InputError, match="Spark trains no model"):
         ruleagent.apply(LOSS_RULES, today, **ROLES)
-    rules = RuleSet.from_yaml("rules: [{id: a, when: loss_mean > p50, weight: 0, found: {share: 0.05}}]")
+    on_losses = Rule(id="a", when="loss_mean > p50", weight=0.1, found={"share": 0.05})
+    on_fit = Rule(id="b", by="fit", curve=((0, 0), (1, 1)), found={"share": 1, "mean_factor": 0.99})
+    rules = RuleSet(rules=(on_losses, on_fit))
     file = tmp_path / "losses.parquet"
     with pytest.warns(ruleagent.DriftWarning) as warned:
         local = ruleagent.apply(rules, TABLE[600:], history=TABLE[:600], signals_out=file, **ROLES)
@@ -310,7 +345,8 @@ def test_spark_joins_loss_signals_takes_history_and_checks_drift(spark, tmp_path
         signals = spark.read.parquet(str(file))
         ruleagent.apply(rules, today, history=past, signals=signals, fail_on_drift=True, **ROLES)
     assert str(raised.value) == str(warned[0].message)
-    assert results(raised.value.result.toArrow()) == results(local)
+    assert "Rule b has a mean factor" in str(raised.value)
+    assert in_full(raised.value.result.toArrow()) == in_full(local)
 
 
 def test_discover_on_a_spark_frame_brings_over_whole_users_only(spark, ratings):

@@ -23,8 +23,7 @@ from ruleagent.rules.schema import Rules, RuleSet, rule_set_of
 from ruleagent.scoring.drift import Share, require_shares
 from ruleagent.scoring.local import applied
 from ruleagent.scoring.spark import SparkApplication
-from ruleagent.signals.catalogue import FIT
-from ruleagent.signals.terms import Signal
+from ruleagent.signals.catalogue import AGE, FIT
 from ruleagent.sql.export import Tables, export_query
 from ruleagent.sql.needs import Needs
 
@@ -53,6 +52,7 @@ def apply(
         out: A `.parquet`, `.csv` or `.tsv` file to write. The log is then never held in memory.
         history: Earlier rows, which signals and percentiles cover too. They are not in the result.
         as_of: The date or time that `age_days` counts from, in place of the log's last event.
+            It is in UTC unless it has a zone. A later pair has the age 0.
         freeze: Hold percentiles at the values that they had where the rules were found.
         fail_on_drift: Raise `DriftError`, in place of a `DriftWarning`, if a rule's effect has shifted.
             A Spark frame is checked for drift only with this, as the check runs a job.
@@ -96,7 +96,7 @@ def apply(
     with applied(wanted, log, history, settings, typed, reporter, now) as result:
         reporter.note(*notes)
         if signals_file is not None:
-            write_file([result.losses], signals_file)
+            write_file([result.model_signals], signals_file)
         if file is None:
             outcome = frames.extend(result.frame, pa.concat_tables(result.tables()), RESULT_COLUMNS)
         else:
@@ -146,7 +146,7 @@ def _moment(as_of: str | date | None, rules: RuleSet, notes: list[str]) -> int |
         return None
     if (moment := iso_microseconds(str(as_of).strip())) is None:
         raise InputError(f"Cannot read --as-of {as_of!r}. Write a date as 2024-01-31, or '2024-01-31 18:30'.")
-    if Signal("age_days") not in Needs.of(rules).time_signals:
+    if AGE not in Needs.of(rules).time_signals:
         notes.append("--as-of changes nothing here, as no rule reads age_days.")
     return moment
 

@@ -50,7 +50,8 @@ def shares_of(rules: RuleSet, measures: Sequence[float], users: int) -> list[Sha
         mean_now = float(next(means)) if rule.curve else None
         drifted = before is not None and _is_large(before, now, users)
         if mean_before is not None and mean_now is not None:
-            drifted |= _is_large(_reach(rule, mean_before), _reach(rule, mean_now), users)
+            means_seen = zip(_as_shares(rule, mean_before), _as_shares(rule, mean_now), strict=True)
+            drifted |= any(_is_large(then, later, users) for then, later in means_seen)
         of_curve = (rule.by, rule.curve, mean_before, mean_now)
         results.append(
             Share(rule.id, rule.label, rule.when, rule.weight, before, now, drifted, rule.kind, *of_curve)
@@ -68,12 +69,16 @@ def require_shares(rules: RuleSet) -> None:
             )
 
 
-def _reach(rule: Rule, mean_factor: float) -> float:
-    """How much of the curve's range its mean factor spans. For a step, that is the share beyond it."""
+def _as_shares(rule: Rule, mean_factor: float) -> list[float]:
+    """How much of the curve's range its mean factor spans, and how much of its highest factor is left.
+
+    For a step, the first is the share beyond it. The second shows a small mean that doubles.
+    """
     low, high = min(1, *factors_of(rule)), max(1, *factors_of(rule))
     span = high - mean_factor if low < 1 else mean_factor - low
+    shares = (span / (high - low) if high > low else 0, mean_factor / high)
     # The curve may have been edited since it was measured.
-    return min(max(span / (high - low), 0), 1) if high > low else 0
+    return [min(max(share, 0), 1) for share in shares]
 
 
 def _is_large(before: float, now: float, users: int) -> bool:

@@ -25,8 +25,8 @@ from ruleagent.io.reading import Source
 from ruleagent.rules.schema import RuleSet
 from ruleagent.scoring.drift import Share, shares_of
 from ruleagent.scoring.staging import CAUSE, ROW, StagedLog
-from ruleagent.signals.catalogue import write_term
-from ruleagent.signals.query import EVENTS, ITEM, USER
+from ruleagent.signals.catalogue import AGE, needs_losses, write_term
+from ruleagent.signals.query import EVENTS, ITEM, TIME, USER
 from ruleagent.sql import source as query
 from ruleagent.sql.needs import Needs
 from ruleagent.sql.source import of_log
@@ -64,13 +64,15 @@ class Application:
         losses = exp.to_table(_LOSS_TABLE) if needs.model_signals else None
         self._query = WeightQuery(rules, DUCKDB, log, history, losses, as_of)
         steps = self._query.pair_steps(explained=True, counted=True)
-        self.losses = self._train(rules, needs, threads) if losses else None
+        self.model_signals = self._train(rules, needs, threads) if losses else None
         reporter.tell("doing", "Computing signals")
         engine.sql(DUCKDB.write(with_steps(steps, exp.select("*").from_(WEIGHTS)))).create(WEIGHTS)
         ((pairs, users, *shares),) = engine.execute(DUCKDB.write(self._query.shares({}))).fetchall()
         if not pairs:
             raise self._nothing_usable()
         self._pairs: int = pairs
+        if as_of is not None and AGE in needs.time_signals:
+            self._note_later_rows([log, history] if history else [log], as_of)
         self.shares: list[Share] = shares_of(rules, shares, users)
 
     def tables(self) -> Iterator[pa.Table]:
@@ -133,22 +135,38 @@ class Application:
                     f"The history shares no {role} with the log. IDs are text, so 7 is not 7.0 or 007."
                 )
 
+    def _note_later_rows(self, sources: list[query.Source], as_of: int) -> None:
+        later = 0
+        for source in sources:
+            rows = exp.select("COUNT(*)").from_(source.table).where(exp.column(TIME) > as_of)
+            later += self._engine.execute(DUCKDB.write(rows)).fetchall()[0][0]
+        if later:
+            self._reporter.note(
+                f"{later:,} row(s) are later than --as-of. They keep their place in every signal, "
+                "and their pairs have an age_days of 0."
+            )
+
     def _train(self, rules: RuleSet, needs: Needs, threads: int) -> pa.Table:
         # The models are slow to load, and most rules need none.
-        from ruleagent.scoring.losses import loss_table, untuned_reference
+        from ruleagent.scoring.model_signals import signal_table, untuned_reference
 
-        reference = rules.reference or untuned_reference()
-        untuned = "" if rules.reference else " The rule file has no settings for it, so they are not tuned."
-        self._reporter.note(
-            f"The rules use {', '.join(map(write_term, needs.model_signals))}, so {reference.model} is first "
-            f"trained on the log, for {reference.epochs} epochs and in memory.{untuned}"
-        )
-        self._reporter.tell("doing", "Recording loss history")
+        reference, signals = rules.reference or untuned_reference(), needs.model_signals
+        with_losses = any(map(needs_losses, signals))
+        training = "a small ALS is first trained on the log, in memory."
+        if with_losses:
+            training = (
+                f"{reference.model} is first trained on the log, for {reference.epochs} epochs and in memory."
+            )
+            training += (
+                "" if rules.reference else " The rule file has no settings for it, so they are not tuned."
+            )
+        self._reporter.note(f"The rules use {', '.join(map(write_term, signals))}, so {training}")
+        self._reporter.tell("doing", "Recording loss history" if with_losses else "Computing fit")
         distinct = with_steps(self._query.event_steps(), exp.select(USER, ITEM).distinct().from_(EVENTS))
         ids = self._engine.sql(DUCKDB.write(distinct)).to_arrow_table()
         if not ids.num_rows:
             raise self._nothing_usable()
-        (table,) = Workers(threads).map(lambda ids: loss_table(ids, needs.model_signals, reference), [ids])
+        table = signal_table(ids, signals, reference, Workers(threads))
         self._engine.register(_LOSS_TABLE, table)
         return table
 

@@ -16,7 +16,7 @@ from ruleagent.scoring.drift import Share, shares_of
 from ruleagent.signals.catalogue import write_term
 from ruleagent.signals.query import ITEM, USER
 from ruleagent.sql.needs import Needs
-from ruleagent.sql.pairs import SUPPORT, loss_column
+from ruleagent.sql.pairs import SUPPORT, stored_column
 from ruleagent.sql.source import LOG, Source, Type, typed_source
 from ruleagent.sql.weights import WeightQuery
 
@@ -75,7 +75,7 @@ class SparkApplication:
                 f"The rules use {', '.join(map(write_term, wanted))}, but Spark trains no model. "
                 "Pass the table that apply --signals-out writes as signals=, or omit_loss_rules=True."
             )
-        for name in (USER, ITEM, SUPPORT, *map(loss_column, wanted)) if wanted else ():
+        for name in (USER, ITEM, SUPPORT, *map(stored_column, wanted)) if wanted else ():
             if name not in signals.columns:
                 raise InputError(f"The signals have no column {name!r}. Write them again, with these rules.")
         return _view_of(signals) if wanted else None

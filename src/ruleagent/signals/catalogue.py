@@ -20,7 +20,7 @@ from ruleagent.signals.terms import (
     operands,
 )
 
-FIT = Signal("fit")
+AGE, FIT = Signal("age_days"), Signal("fit")
 _FIT_SIGNAL = Definition(
     FIT.name,
     "the rank, from 0 to 1 among its user's pairs, of the pair's score under an ALS trained without it",

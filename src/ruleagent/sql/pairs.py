@@ -20,22 +20,25 @@ SUPPORT = "ra_evidence"
 _LESS_POINT_ZERO = "CASE WHEN x LIKE '%.0' THEN SUBSTRING(x, 1, LENGTH(x) - 2) ELSE x END"
 
 
-def loss_column(signal: Signal) -> str:
-    """Its name in a table of loss signals. It depends on the signal alone, so a table outlives edits."""
+def stored_column(signal: Signal) -> str:
+    """Its name in a table of a model's signals. It depends on the signal alone, so a table outlives edits."""
     return write_term(signal).translate(
         str.maketrans({"(": "_", ",": "_", " ": "_", ".": "_", "-": "m", "+": "", ")": ""})
     )
 
 
 class PairTranslator(Translator):
-    """With `as_of`, in microseconds, ages count from then and not from the end of the log."""
+    """With `as_of`, in microseconds, ages count from then and not from the end of the log.
+
+    A later pair has the age 0.
+    """
 
     def __init__(
         self, dialect: Dialect, log: Source, names: Names, values: dict[str, Value], as_of: int | None
     ) -> None:
         super().__init__(SIGNALS, names, log.time_column)
         self._rows = RowTranslator(EVENTS, names, values, log.time_column)
-        self._end = END_OF_LOG if as_of is None else f"({as_of:d})"
+        self._end = END_OF_LOG if as_of is None else f"GREATEST({as_of:d}, last_time)"
         self.signals = SignalQuery(dialect, log.time is not None, names)
 
     def time(self, term: Term) -> Sql:
@@ -52,7 +55,7 @@ class PairTranslator(Translator):
             last = self.signals.fold("last", given.sql, f"latest {term.name}")
             return Value(self.signals.output(name, last), given.kind)
         if needs_model(term):
-            return Value(self.signals.output(name, column(loss_column(term), LOSSES)), "number")
+            return Value(self.signals.output(name, column(stored_column(term), LOSSES)), "number")
         if given and given.kind == "text":
             raise needs_numbers(term)
         definition = CATALOGUE[term.name]
