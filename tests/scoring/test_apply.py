@@ -15,6 +15,7 @@ from ruleagent import DriftError, DriftWarning, InputError, RuleSet
 from ruleagent.data.log import RESULT_COLUMNS
 from ruleagent.io import pieces
 from ruleagent.io.reading import read_pieces
+from ruleagent.rules.schema import Found
 
 
 def rules_of(*rules, **keys):
@@ -34,7 +35,7 @@ def test_a_runs_rules_reproduce_its_rows(run, run_folder, ratings_file, tmp_path
         applied.drop_columns("ra_confidence").to_pylist()
         == run.scores.drop_columns("ra_confidence").to_pylist()
     )
-    assert ((np.array(applied["ra_confidence"]) < 0.5) == (np.array(applied["ra_weight"]) < 0.5)).all()
+    assert ((np.array(applied["ra_confidence"]) < 0.5) == (np.array(run.scores["ra_confidence"]) < 0.5)).all()
 
 
 def test_rules_on_losses_train_the_runs_reference_model_again_and_say_so(ratings):
@@ -58,9 +59,15 @@ def test_rules_on_fit_give_a_runs_rows_and_train_no_other_model(ratings, tmp_pat
     assert "Recording loss history" not in [each.text for each in said]
     assert list(pd.read_csv(tmp_path / "s.csv")) == ["ra_user", "ra_item", "fit", "ra_evidence"]
 
-    frozen = ruleagent.apply(trained.rules, ratings, freeze=True)
-    below = pd.read_csv(tmp_path / "s.csv").fit < trained.rules.rules[0].found.percentiles["fit p20"]
-    assert (frozen.ra_rule == "1").sum() == below.sum() != (applied.ra_rule == "1").sum()
+    edited = trained.rules.rules[0].model_copy(
+        update={"found": Found(share=0.2, percentiles={"fit p20": 0.25})}
+    )
+    frozen = ruleagent.apply(trained.rules.model_copy(update={"rules": (edited,)}), ratings, freeze=True)
+    assert (
+        (frozen.ra_rule == "1").sum()
+        == (pd.read_csv(tmp_path / "s.csv").fit < 0.25).sum()
+        > 0.21 * len(ratings)
+    )
 
 
 def test_omitting_the_models_rules_leaves_the_other_factors(ratings):

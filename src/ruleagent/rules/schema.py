@@ -43,7 +43,7 @@ class _Strict(BaseModel):
 
 
 class Found(_Strict):
-    """A rule as it stood on train and validation when it was discovered."""
+    """A rule as it stood on the log of the run that wrote it."""
 
     share: float = Field(ge=0, le=1)
     # The value that each percentile in the rule's condition had.
