@@ -50,7 +50,7 @@ def split_of(source, valid=None, test=None, most_pairs=None, **options):
 
 
 def matcher_of(source, losses=None, **options):
-    history = None if losses is None else np.array(losses, np.float32)
+    history = None if losses is None else lambda: np.array(losses, np.float32)
     return PairMatcher(SignalTable(Pairs(log_of(source, **options).events()), history))
 
 

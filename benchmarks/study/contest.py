@@ -20,10 +20,9 @@ from ruleagent.evaluation.metrics import Ranking
 from ruleagent.evaluation.ranking import rank_held_out
 from ruleagent.models.base import Embeddings, Scorer
 from ruleagent.models.bpr import scores
-from ruleagent.rules.conditions import read_losses
 from ruleagent.rules.judgement import judge
 from ruleagent.rules.matching import PairMatcher
-from ruleagent.rules.schema import Reference, Rule, RuleSet, conditions_in
+from ruleagent.rules.schema import Reference, Rule, RuleSet
 from ruleagent.runs.run import Run
 from ruleagent.training.trainer import fit_scorer
 from ruleagent.verdict.arms import ArmComparison, TunedArm
@@ -98,11 +97,9 @@ class Contest:
             facts["auc"] = _auc(*np.split(confidence, [self.case.real_rows]))
         return Cleaning(self._weights(run.rules), facts)
 
-    def matcher(
-        self, pairs: Pairs, with_losses: bool = False, reference: Reference | None = None
-    ) -> PairMatcher:
+    def matcher(self, pairs: Pairs, reference: Reference | None = None) -> PairMatcher:
         plain = replace(self._plain_model, reference=reference or self._plain_model.reference)
-        return matcher_on(pairs, plain, with_losses)
+        return matcher_on(pairs, plain)
 
     def metrics(self, rankings: list[Ranking]) -> Row:
         """Of rankings of the test pairs."""
@@ -135,10 +132,8 @@ class Contest:
         return finish(prepared, discover_rules(prepared, reasoner_factory(settings)))
 
     def _weights(self, given: RuleSet) -> tuple[Floats, Floats]:
-        with_losses = read_losses(conditions_in(given.rules))
         train, seen = (
-            judge(given.rules, self.matcher(pairs, with_losses, given.reference)).weights
-            for pairs in self._both
+            judge(given.rules, self.matcher(pairs, given.reference)).weights for pairs in self._both
         )
         return train, seen
 

@@ -32,7 +32,7 @@ def strategies(contest: Contest) -> Iterator[tuple[str, Row]]:
 def _trained(contest: Contest, pairs: Pairs, weights: Floats) -> Iterator[tuple[str, Model, float]]:
     data, settings, ones = pairs.interactions, contest.backbone.plain.settings, np.ones(len(pairs))
     fitting, erasing = stream(contest.seed, "verdict", 0), stream(contest.seed, "erasing")
-    support = model_support(mean_loss(contest.matcher(pairs, with_losses=True).signals.loss_history))
+    support = model_support(mean_loss(contest.matcher(pairs).signals.loss_history))
     graded = confidence(weights, support)
 
     def timed(name: str, train, *arguments) -> tuple[str, Model, float]:

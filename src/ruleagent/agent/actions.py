@@ -1,7 +1,7 @@
 """The action module: initialisation, and the four actions that planning chooses among."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, partial
 
 from ruleagent.agent.memory import (
     Action,
@@ -14,15 +14,14 @@ from ruleagent.agent.memory import (
     Trial,
 )
 from ruleagent.agent.profile import Profile
-from ruleagent.agent.reasoner import Reasoner
+from ruleagent.agent.reasoner import Proposer, Reasoner
 from ruleagent.agent.trials.acceptance import ChangeKind, broken_limit
-from ruleagent.agent.trials.cuts import Cuts, cuts_of
+from ruleagent.agent.trials.cuts import cuts_of
 from ruleagent.agent.trials.funnel import Candidate, Funnel
 from ruleagent.agent.trials.runner import TrialRunner
 from ruleagent.agent.trials.screening import Screen
 from ruleagent.core.errors import InputError
 from ruleagent.core.random_streams import stream
-from ruleagent.data.values import Numbers
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.judgement import Judgement, judge
 from ruleagent.rules.reviews import Reviews
@@ -42,13 +41,15 @@ FIRST_RULE = Rule(
 class Actions:
     """The agent's state, and everything that changes it."""
 
-    def __init__(self, profile: Profile, reasoner: Reasoner, runner: TrialRunner, start: Tree = ()) -> None:
+    def __init__(
+        self, profile: Profile, reasoner: Reasoner, learner: Proposer, runner: TrialRunner, start: Tree = ()
+    ) -> None:
         self._profile, self._reasoner, self._seed = profile, reasoner, runner.seed
-        self._matcher = runner.validation.matcher
-        losses = self._matcher.values(Signal("loss_mean"))
-        assert isinstance(losses, Numbers)
+        self._learner, self._matcher = learner, runner.validation.matcher
+        self._cuts_of = cache(lambda term: list(cuts_of(term, self._matcher)))
+        losses = self._matcher.numbers(Signal("loss_mean"), "Confidence memory")
         first = start or (FIRST_RULE,)
-        confidence = ConfidenceMemory(self._matcher, losses.values, first, judge(first, self._matcher))
+        confidence = ConfidenceMemory(self._matcher, losses, first, judge(first, self._matcher))
         self.memory = Memory(confidence, RuleMemory(start), ActionMemory())
         self.funnel = Funnel(runner, start)
         self._trial = "Refitted the model" if runner.refits else "Ran LossEraser"
@@ -74,17 +75,22 @@ class Actions:
         )
 
     def _reflect_on_rules(self) -> Outcome:
-        judgement = judge(self.memory.rules.in_force, self._matcher)
-        influence = self.funnel.influence(self._key("screen"))
-        most_share = self._profile.max_drop if self._profile.removal_only else 1
-        screen = Screen(self._matcher, judgement, self._cuts, influence, most_share)
-        proposals = self._reasoner.propose(self._profile, self.memory, screen)
-        refused = self._submit([*(each for each in self.memory.rules.pending if each.reviews), *proposals])
-        screened = sum(len(cuts.conditions) for cuts in self._cuts)
-        proposed = len(proposals) - len(refused)
-        return Outcome(
-            f"Screened {screened:,} conditions, and proposed {proposed} change(s).", trials=refused
+        profile, rules = self._profile, self.memory.rules
+        searchable = self._matcher.signals.searchable(profile.ignored_columns)
+        screen = Screen(
+            self._matcher,
+            judge(rules.in_force, self._matcher),
+            [term for term in searchable if profile.objection(term) is None],
+            self._cuts_of,
+            cache(partial(self.funnel.influence, self._key("screen"))),
+            profile.max_drop if profile.removal_only else 1,
         )
+        proposals = self._reasoner.propose(profile, self.memory, screen, self._learner)
+        refused = self._submit([*(each for each in rules.pending if each.reviews), *proposals])
+        learned = (
+            "Learned the weights, and proposed" if any(each.learned for each in proposals) else "Proposed"
+        )
+        return Outcome(f"{learned} {len(proposals) - len(refused)} change(s).", trials=refused)
 
     def _reflect_on_confidence(self) -> Outcome:
         confidence, memory = self.memory.confidence, self.memory.rules
@@ -106,9 +112,11 @@ class Actions:
 
     def _train(self) -> Outcome:
         confidence, rules = self.memory.confidence, self.memory.rules
-        self._candidates, confidence.latest_losses = self.funnel.try_out(
+        self._candidates, losses = self.funnel.try_out(
             rules.pending, confidence.support, self._key("trial"), self._key("loss")
         )
+        if losses is not None:
+            confidence.latest_losses = losses
         rules.pending_trained = True
         return Outcome(
             f"{self._trial} for {len(rules.pending)} proposal(s), with the rules in force as a control."
@@ -159,12 +167,6 @@ class Actions:
 
     def _judge(self, rules: Tree, reviews: Reviews) -> Judgement:
         return reviews.over(judge(rules, self._matcher), self._matcher.signals.pairs)
-
-    @cached_property
-    def _cuts(self) -> list[Cuts]:
-        searchable = self._matcher.signals.searchable(self._profile.ignored_columns)
-        terms = [term for term in searchable if self._profile.objection(term) is None]
-        return [cuts for term in terms for cuts in cuts_of(term, self._matcher)]
 
     def _key(self, purpose: str) -> int:
         return stream(self._seed, purpose, len(self.memory.actions.steps))

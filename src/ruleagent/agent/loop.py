@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ruleagent.agent.actions import Actions
-from ruleagent.agent.memory import Action, Effect, Step
+from ruleagent.agent.memory import Action, Step
 from ruleagent.agent.profile import Profile
-from ruleagent.agent.reasoner import Halt, HaltError, Reasoner, ReasonerUsage
+from ruleagent.agent.reasoner import Halt, HaltError, Proposer, Reasoner, ReasonerUsage
 from ruleagent.agent.trials.runner import TrialRunner
 from ruleagent.core.progress import Reporter
 from ruleagent.rules.editing import Tree
@@ -25,7 +25,6 @@ class Discovery:
     reviews: Reviews
     steps: list[Step]
     stopped_by: Stop
-    worth: dict[str, Effect]
     reasoner: str
     usage: ReasonerUsage
 
@@ -33,6 +32,7 @@ class Discovery:
 def run_agent(
     profile: Profile,
     reasoner: Reasoner,
+    learner: Proposer,
     runner: TrialRunner,
     *,
     start: Tree = (),
@@ -43,7 +43,7 @@ def run_agent(
 ) -> Discovery:
     """A change is adopted only once it has held up, so the rules in force are always the best seen."""
     started = time.monotonic()
-    actions = Actions(profile, reasoner, runner, start)
+    actions = Actions(profile, reasoner, learner, runner, start)
     memory = actions.memory
     steps = memory.actions.steps
     steps.append(Step(0, Action.INITIALISATION, str(profile), None, actions.perform(Action.INITIALISATION)))
@@ -70,7 +70,6 @@ def run_agent(
             take_step()
     except HaltError as halt:
         stopped_by = halt.cause
-    worth = actions.funnel.worth_of_each_rule()
     return Discovery(
-        memory.rules.in_force, memory.rules.reviews, steps, stopped_by, worth, reasoner.name, reasoner.usage()
+        memory.rules.in_force, memory.rules.reviews, steps, stopped_by, reasoner.name, reasoner.usage()
     )

@@ -92,6 +92,8 @@ class Proposal:
     # Why it is refused without a trial, if its reasoner already knows.
     flaw: str | None = None
     by: str = "builtin"
+    # Whether it comes from the learner, which has already tested each rule against its shadows.
+    learned: bool = False
 
 
 @dataclass(frozen=True)

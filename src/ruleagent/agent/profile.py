@@ -21,6 +21,8 @@ class Profile:
     loss_signals_only: bool = False
     removal_only: bool = False
     sampled: bool = False
+    # Whether the model learns pair by pair, and so can be misled by those that it finds hard.
+    gradient_model: bool = False
 
     def objection(self, term: Term) -> str | None:
         """Why a rule may not use this term, if it may not."""

@@ -9,6 +9,7 @@ from ruleagent.agent.trials.screening import Screen
 from ruleagent.core.progress import Reporter
 from ruleagent.core.settings import Settings
 from ruleagent.data.events import Pairs
+from ruleagent.rules.editing import Tree
 from ruleagent.rules.reviews import Review
 
 Halt = Literal["call_budget", "endpoint_failed"]
@@ -42,6 +43,10 @@ class ReasonerContext:
     reporter: Reporter
 
 
+class Proposer(Protocol):
+    def propose(self, in_force: Tree) -> list[Proposal]: ...
+
+
 class Reasoner(Protocol):
     """A reasoner proposes; measurement decides. Nothing that it is shown comes from test rows."""
 
@@ -52,7 +57,7 @@ class Reasoner(Protocol):
     def plan(self, profile: Profile, memory: Memory) -> Plan:
         """Multi-path planning: a view from each memory, then the next action."""
 
-    def propose(self, profile: Profile, memory: Memory, screen: Screen) -> list[Proposal]:
+    def propose(self, profile: Profile, memory: Memory, screen: Screen, learner: Proposer) -> list[Proposal]:
         """Rule reflection: changes to the rules in force that are worth a trial."""
 
     def review(self, profile: Profile, memory: Memory) -> list[Review]:

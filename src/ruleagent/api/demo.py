@@ -4,8 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ruleagent.api.production import apply
+from ruleagent.core.arrays import Mask
+from ruleagent.core.settings import NOISY_BELOW
 from ruleagent.data.shop import PLANTED_KINDS, Shop
-from ruleagent.rules.schema import paths
+from ruleagent.rules.schema import Rule
 from ruleagent.runs.run import Run
 
 # Below this, a rule is about something else and merely overlaps.
@@ -16,18 +19,14 @@ _LEAST_PRECISION = 0.5
 class Finding:
     kind: str
     rows: int
-    # The rule that matches the kind best, and its scores over the rows whose weight it or its children set.
+    # The rule that matches the kind best, and its scores over the rows that it takes below half.
     rule: str | None = None
     precision: float = 0.0
     recall: float = 0.0
 
 
 def findings(shop: Shop, run: Run) -> list[Finding]:
-    deciders = run.scores["ra_rule"].fill_null("").to_numpy(zero_copy_only=False)
-    covered = {
-        f"{rule.id} {rule.when}": np.isin(deciders, [path[-1].id for path in paths((rule,))])
-        for rule in run.rules.walk()
-    }
+    covered = {f"{rule.id} {rule.when or rule.by}": _lowered(rule, shop, run) for rule in run.rules.rules}
     results = []
     for kind in PLANTED_KINDS:
         planted = shop.truth.to_numpy(zero_copy_only=False) == kind
@@ -39,3 +38,8 @@ def findings(shop: Shop, run: Run) -> list[Finding]:
         ]
         results.append(max(matches, key=lambda found: found.precision * found.recall, default=missed))
     return results
+
+
+def _lowered(rule: Rule, shop: Shop, run: Run) -> Mask:
+    alone = run.rules.model_copy(update={"rules": (rule,)})
+    return np.asarray(apply(alone, shop.log)["ra_weight"]) < NOISY_BELOW

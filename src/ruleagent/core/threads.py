@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import TypeVar
+from typing import ParamSpec, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
 from ruleagent.core.cache import ResultCache
 
+_Given = ParamSpec("_Given")
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
 _job = threading.local()
@@ -34,7 +35,7 @@ def spread(function: Callable[[_Job], _Result], parts: Sequence[_Job]) -> list[_
     threads = min(getattr(_job, "threads", 1), len(parts))
     if threads <= 1:
         return list(map(function, parts))
-    with ThreadPoolExecutor(threads) as pool:
+    with ThreadPoolExecutor(threads, initializer=_begin_job, initargs=(_job.abandoned, 1)) as pool:
         return list(pool.map(function, parts))
 
 
@@ -57,7 +58,14 @@ class Workers:
     def for_kernels(self) -> "Workers":
         return replace(self, side_by_side=True)
 
+    def run(
+        self, function: Callable[_Given, _Result], *args: _Given.args, **kwargs: _Given.kwargs
+    ) -> _Result:
+        return self.map(lambda _: function(*args, **kwargs), [None])[0]
+
     def map(self, function: Callable[[_Job], _Result], jobs: Iterable[_Job]) -> list[_Result]:
+        if hasattr(_job, "threads"):
+            return spread(function, list(jobs))
         native = _native_pools(len(sys.modules))
         if not self.side_by_side:
             with native.limit(limits=self.threads):

@@ -75,23 +75,20 @@ class Systems:
 
     def fitted(self, start: Floats, pull: Floats, steps: int) -> Floats:
         """The solutions for `b = sum pull y`, from `start`."""
-        return self._solved(start, None, pull, steps)
+        return self._solved(start, pull, steps, warm=True)
 
     def divide(self, right_sides: Floats, steps: int) -> Floats:
         """The solutions for these `b`."""
-        return self._solved(None, right_sides, np.zeros_like(self.extra), steps)
+        return self._solved(right_sides, np.zeros_like(self.extra), steps, warm=False)
 
-    def _solved(self, start: Floats | None, right_sides: Floats | None, pull: Floats, steps: int) -> Floats:
-        side = self.side
-        result = aligned_like(right_sides if start is None else start)
+    def _solved(self, given: Floats, pull: Floats, steps: int, warm: bool) -> Floats:
+        side, result = self.side, aligned_like(given)
 
         def solve(rows: slice) -> None:
-            x = np.zeros_like(result[rows]) if start is None else start[rows] @ self.root
-            residuals = -x if right_sides is None else right_sides[rows] @ self.inverse_root.T
+            x = given[rows] @ self.root if warm else np.zeros_like(given[rows])
+            residuals = -x if warm else given[rows] @ self.inverse_root.T
             offsets = side.offsets[rows.start : rows.stop + 1]
-            _descend(
-                offsets, side.others, self.extra, pull, self.whitened, x, residuals, start is not None, steps
-            )
+            _descend(offsets, side.others, self.extra, pull, self.whitened, x, residuals, warm, steps)
             np.matmul(x, self.inverse_root, out=result[rows])
 
         spread(solve, side.blocks)

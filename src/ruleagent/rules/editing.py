@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from ruleagent.rules.conditions import Condition
 from ruleagent.rules.schema import Rule, factors_of
 
 Tree = tuple[Rule, ...]
@@ -32,6 +33,11 @@ def substituted(rules: Tree, replacements: Mapping[str, Tree]) -> Tree:
 
 def replaced(rules: Tree, rule_id: str, *replacements: Rule) -> Tree:
     return substituted(rules, {rule_id: replacements})
+
+
+def rewritten(rule: Rule, condition: Condition, weight: float) -> Rule:
+    """Without its words, which would no longer be true."""
+    return Rule(id=rule.id, kind=rule.kind, when=str(condition), weight=weight, children=rule.children)
 
 
 def added(rules: Tree, parent: Rule | None, new: Rule) -> Tree:

@@ -23,12 +23,15 @@ _BALANCED: dict[Term, str] = {Signal("user_pairs"): "heavy users", Signal("item_
 
 
 def labelled(tree: tuple[Rule, ...], vocabulary: Vocabulary) -> tuple[Rule, ...]:
-    """The same rules, each with a new `label` and `why`."""
+    """The same rules, with a `label` and a `why` for each that has no label."""
 
     def label(*path: Rule) -> Rule:
         children = tuple(label(*path, child) for child in path[-1].children)
-        words = {"label": label_of(path, vocabulary), "why": _why(path[-1], vocabulary)}
-        return path[-1].model_copy(update=words | {"children": children})
+        rule = path[-1].model_copy(update={"children": children})
+        if rule.label:
+            return rule
+        words = {"label": label_of(path, vocabulary), "why": rule.why or _why(rule, vocabulary)}
+        return rule.model_copy(update=words)
 
     return tuple(map(label, tree))
 

@@ -10,7 +10,6 @@ from ruleagent.data.values import Numbers, Texts
 from ruleagent.io.cells import plain_array
 from ruleagent.models import tuning_space
 from ruleagent.rules.schema import Reference
-from ruleagent.signals.catalogue import needs_losses
 from ruleagent.signals.query import ITEM, USER
 from ruleagent.signals.table import SignalTable
 from ruleagent.signals.terms import Signal
@@ -27,13 +26,9 @@ def signal_table(ids: pa.Table, signals: list[Signal], reference: Reference, wor
     """A row for each pair of `ids`, with the signals, and `fit` as its support."""
     users, items = (Texts.encode(plain_array(ids[key])) for key in (USER, ITEM))
     pairs = Pairs(Events(Roles(USER, ITEM, None), users, items, None, {}))
-    data, history = pairs.interactions, None
+    data, key = pairs.interactions, stream(reference.seed, "reference")
     fit = held_out_fit(data, reference.seed, workers)
-    if any(map(needs_losses, signals)):
-        (history,) = workers.map(
-            lambda key: loss_history(data, reference, key), [stream(reference.seed, "reference")]
-        )
-    table = SignalTable(pairs, history, fit=lambda: fit)
+    table = SignalTable(pairs, lambda: workers.run(loss_history, data, reference, key), fit=lambda: fit)
     columns = {USER: pairs.user_ids.take(data.users), ITEM: pairs.item_ids.take(data.items)}
     for signal in signals:
         values = table.values(signal)

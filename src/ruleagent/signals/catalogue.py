@@ -25,7 +25,6 @@ _FIT_SIGNAL = Definition(
     FIT.name,
     "the rank, from 0 to 1 among its user's pairs, of the pair's score under an ALS trained without it",
     "fit",
-    ("Unlike the user's other items", "Like the user's other items"),
 )
 CATALOGUE = {
     signal.name: signal for signal in (*LOSS_SIGNALS, _FIT_SIGNAL, *BEHAVIOUR_SIGNALS, *COLUMN_SIGNALS)

@@ -18,8 +18,6 @@ class Definition:
     # One line. "{}" stands for the column, where the signal takes one.
     meaning: str
     needs: Needs
-    # What a rule on low values is called, and one on high values.
-    labels: tuple[str, str]
     # A function of arrays, for the search. Behaviour needs none.
     formula: Callable[..., Floats] | None = None
     parameters: tuple[Parameter, ...] = ()

@@ -1,6 +1,7 @@
 """The signals of one set of pairs, each computed when first asked for."""
 
 from collections.abc import Callable, Collection
+from functools import cached_property
 
 import numpy as np
 
@@ -20,11 +21,11 @@ class SignalTable:
     def __init__(
         self,
         pairs: Pairs,
-        losses: Floats | None = None,
+        losses: Callable[[], Floats] | None = None,
         threads: int = 1,
         fit: Callable[[], Floats] | None = None,
     ) -> None:
-        """`fit` trains a model, so it is called only if that signal is read."""
+        """`losses` and `fit` train a model, so each is called only if its signals are read."""
         self.pairs = pairs
         self._losses = losses
         self._threads = threads
@@ -35,15 +36,15 @@ class SignalTable:
     def __len__(self) -> int:
         return len(self.pairs)
 
-    @property
+    @cached_property
     def loss_history(self) -> Floats:
         if self._losses is None:
-            raise RuleAgentError("Loss history was read where none is held.")
-        return self._losses
+            raise RuleAgentError("Loss history was read where no model gives it.")
+        return self._losses()
 
     def release_loss_history(self) -> None:
         """The signals that were computed from it stay."""
-        self._losses = None
+        vars(self).pop("loss_history", None)
 
     def values(self, term: Term) -> Values:
         if term not in self._values:

@@ -49,7 +49,7 @@ def baseline_weights(baseline: RuleSet, settings: Settings, plain: PlainModel, p
     with _blaming_the_baseline():
         own, kept = _as_it_reads(baseline, settings, pairs)
         source = replace(plain, reference=baseline.reference or plain.reference)
-        matcher = matcher_on(own, source, read_losses(conditions_in(baseline.rules)))
+        matcher = matcher_on(own, source)
         weights = np.zeros(len(pairs))
         # Both numberings follow the order of the IDs.
         weights[kept] = _weights(baseline, matcher)

@@ -74,7 +74,7 @@ def _tuned_arms(
     if target is not None and (found.reported or found.rules):
         tuned["target_only"] = contest.target_only(*(part.mask(target) for part in parts))
     if found.recipe is not None:
-        tuned["recipe"] = contest.weighted("recipe", *map(found.recipe, parts))
+        tuned["recipe"] = contest.weighted("recipe", *(judge(found.recipe, part).weights for part in parts))
     if baseline is not None:
         prepared.reporter.tell("doing", "Verdict: weighting by the baseline")
         weigh = partial(baseline_weights, baseline, settings, found.plain)

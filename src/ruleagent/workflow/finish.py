@@ -1,8 +1,9 @@
 """The last step of a run: weight every row, take the verdict on test, and refit on all rows."""
 
+from functools import partial
+
 from ruleagent.core.errors import InputError
 from ruleagent.report.evidence import Judged, gather
-from ruleagent.rules.conditions import read_losses
 from ruleagent.rules.judgement import confidence, judge, with_findings
 from ruleagent.rules.schema import conditions_in
 from ruleagent.runs.recommender import Recommender
@@ -22,14 +23,14 @@ def finish(prepared: Prepared, found: SearchResult) -> Run:
     discovery, reviews = found.discovery, found.reviews
     reporter.note(*notes_on_bare_columns(conditions_in(rules), prepared.inputs.matcher))
     reporter.tell("doing", "Computing signals on all rows")
-    with_losses = read_losses(conditions_in(rules))
     # With a test file the two can be the same pairs, which are then trained on only once.
-    parts = dict.fromkeys((split.train_and_valid, split.everything))
-    matchers = plain.workers.map(lambda pairs: matcher_on(pairs, plain, with_losses), parts)
+    matchers = [
+        matcher_on(pairs, plain) for pairs in dict.fromkeys((split.train_and_valid, split.everything))
+    ]
     seen, everything = matchers[0], matchers[-1]
-    # Counts and ages differ on a part of the log, and `apply` would take that for drift.
+    final = reviews.over(plain.workers.map(partial(judge, rules), matchers)[-1], split.everything)
     rule_set = rule_file(prepared, plain, with_findings(rules, everything))
-    searched, final = (reviews.over(judge(rules, part), part.signals.pairs) for part in (train, everything))
+    searched = reviews.over(judge(rules, train), split.train)
     reporter.note(*notes_on_shares(searched, final, settings.max_drop if discovery else 1))
     if not (searched.weights.any() and final.weights.any()):
         raise InputError("The rules give every pair weight 0, which leaves nothing to train on. Loosen them.")

@@ -80,11 +80,13 @@ def tune_plain_model(prepared: Prepared) -> PlainModel:
     return PlainModel(chosen, given.reference or tuned, settings.device, workers)
 
 
-def matcher_on(pairs: Pairs, plain: PlainModel, with_losses: bool) -> PairMatcher:
-    """Losses come from a reference training on these very pairs."""
-    history = None
-    if with_losses:
-        reference = changed(plain.reference, device=plain.device)
-        history = loss_history(pairs.interactions, reference, stream(reference.seed, "reference"))
-    fit = partial(held_out_fit, pairs.interactions, plain.reference.seed, plain.workers)
-    return PairMatcher(SignalTable(pairs, history, plain.workers.threads, fit))
+def matcher_on(pairs: Pairs, plain: PlainModel) -> PairMatcher:
+    """Losses and `fit` come from trainings on these very pairs, if a rule reads them."""
+    data, reference, workers = (
+        pairs.interactions,
+        changed(plain.reference, device=plain.device),
+        plain.workers,
+    )
+    losses = partial(workers.run, loss_history, data, reference, stream(reference.seed, "reference"))
+    fit = partial(held_out_fit, data, reference.seed, workers)
+    return PairMatcher(SignalTable(pairs, losses, workers.threads, fit))

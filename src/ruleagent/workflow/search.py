@@ -1,25 +1,25 @@
 """A run's rules, found by the agent or given. It never scores a test row."""
 
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
+from functools import partial
 
 import numpy as np
 
+from ruleagent.agent.learning import Learning
 from ruleagent.agent.loop import Discovery, run_agent
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoner import ReasonerContext
 from ruleagent.agent.reasoners import ReasonerFactory
 from ruleagent.agent.trials.acceptance import broken_limit
 from ruleagent.agent.trials.runner import Fold, TrialRunner
-from ruleagent.core.arrays import Floats
 from ruleagent.core.errors import InputError
 from ruleagent.data.events import positions
-from ruleagent.rules.conditions import read_losses
 from ruleagent.rules.editing import Tree, renumbered
 from ruleagent.rules.judgement import judge
+from ruleagent.rules.labels import Vocabulary, labelled
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.reviews import NO_REVIEWS, Reviews
-from ruleagent.rules.schema import Columns, RuleSet, conditions_in
+from ruleagent.rules.schema import Columns, RuleSet
 from ruleagent.workflow.prepare import PlainModel, Prepared, matcher_on, tune_plain_model
 from ruleagent.workflow.splitting import inner_folds
 
@@ -33,8 +33,7 @@ class SearchResult:
     # Whether the run gets a report, and each rule's worth for it.
     reported: bool = False
     discovery: Discovery | None = None
-    # The recipe's weights on any pairs.
-    recipe: Callable[[PairMatcher], Floats] | None = None
+    recipe: Tree | None = None
 
     @property
     def reviews(self) -> Reviews:
@@ -49,35 +48,43 @@ def discover_rules(prepared: Prepared, open_reasoner: ReasonerFactory) -> Search
     )
     with open_reasoner(context) as reasoner:
         plain, cache = tune_plain_model(prepared), prepared.workers.cache
-        runner = _trial_runner(prepared, plain, with_losses=True)
+        runner = _trial_runner(prepared, plain)
         matcher, start = runner.validation.matcher, renumbered(prepared.request.rules.rules)
-        profile = _profile(prepared, reasoner.withheld, matcher)
+        profile = _profile(prepared, reasoner.withheld, runner)
         if why := broken_limit(judge(start, matcher), start, profile):
             raise InputError(
                 f"The search cannot start from this rule file: {why}. To test it as it is, use check."
             )
+        learning, worded = (
+            Learning(runner, profile, reporter),
+            partial(labelled, vocabulary=Vocabulary.of(matcher)),
+        )
         reporter.tell("doing", "Starting the agent")
         discovery = run_agent(
             profile,
             reasoner,
+            learning,
             runner,
             start=start,
             max_actions=settings.max_actions,
             max_seconds=settings.max_seconds,
             reporter=reporter,
-            on_change=lambda rules: cache.keep_rules(rule_file(prepared, plain, rules).to_yaml()),
+            on_change=lambda rules: cache.keep_rules(rule_file(prepared, plain, worded(rules)).to_yaml()),
         )
-    return SearchResult(plain, discovery.rules, matcher, reported=True, discovery=discovery)
+    return SearchResult(plain, worded(discovery.rules), matcher, True, discovery, _recipe(prepared, learning))
 
 
 def measure_given_rules(prepared: Prepared) -> SearchResult:
-    return replace(take_given_rules(prepared), reported=True)
+    plain = tune_plain_model(prepared)
+    runner = _trial_runner(prepared, plain)
+    matcher = runner.validation.matcher
+    recipe = _recipe(prepared, Learning(runner, _profile(prepared, (), runner), prepared.reporter))
+    return SearchResult(plain, prepared.request.rules.rules, matcher, reported=True, recipe=recipe)
 
 
 def take_given_rules(prepared: Prepared) -> SearchResult:
-    rules, plain = prepared.request.rules.rules, tune_plain_model(prepared)
-    matcher = matcher_on(prepared.split.train, plain, read_losses(conditions_in(rules)))
-    return SearchResult(plain, rules, matcher)
+    plain = tune_plain_model(prepared)
+    return SearchResult(plain, prepared.request.rules.rules, matcher_on(prepared.split.train, plain))
 
 
 def rule_file(prepared: Prepared, plain: PlainModel, rules: Tree) -> RuleSet:
@@ -86,31 +93,34 @@ def rule_file(prepared: Prepared, plain: PlainModel, rules: Tree) -> RuleSet:
     return RuleSet(format_version=2, **reading, columns=columns, reference=plain.reference, rules=rules)
 
 
-def _trial_runner(prepared: Prepared, plain: PlainModel, with_losses: bool) -> TrialRunner:
+def _recipe(prepared: Prepared, learning: Learning) -> Tree | None:
+    """The paper's set-up has no part for it."""
+    return None if prepared.settings.preset else learning.recipe()
+
+
+def _trial_runner(prepared: Prepared, plain: PlainModel) -> TrialRunner:
     settings, split = prepared.settings, prepared.split
-    prepared.reporter.tell("doing", "Computing signals")
-    parts = [(split.train, split.validation), *inner_folds(split)]
-    matchers = plain.workers.map(lambda part: matcher_on(part[0], plain, with_losses), parts)
     folds = []
-    for (pairs, holdout), matcher in zip(parts, matchers, strict=True):
+    for pairs, holdout in [(split.train, split.validation), *inner_folds(split)]:
         numbers = positions(pairs.user_ids, split.train.user_ids)
-        folds.append(Fold(holdout, matcher, numbers[np.unique(holdout.relevant.users)]))
+        folds.append(Fold(holdout, matcher_on(pairs, plain), numbers[np.unique(holdout.relevant.users)]))
     models = (plain.backbone.plain.settings, plain.backbone.with_losses)
     return TrialRunner(folds, *models, settings.eraser_alpha, settings.seed, plain.workers, prepared.effort)
 
 
-def _profile(prepared: Prepared, withheld: tuple[str, ...], matcher: PairMatcher) -> Profile:
+def _profile(prepared: Prepared, withheld: tuple[str, ...], runner: TrialRunner) -> Profile:
     settings, target, train = prepared.settings, prepared.split.target, prepared.split.train.interactions
     return Profile(
         train.n_users,
         train.n_items,
         len(train),
         target,
-        target and matcher.complement(target),
+        target and runner.validation.matcher.complement(target),
         (*settings.ignore, *withheld),
         settings.max_drop,
         settings.max_rules,
         loss_signals_only=settings.preset == "paper",
         removal_only=settings.preset == "paper",
         sampled=prepared.split.sample.partial,
+        gradient_model=not runner.refits,
     )

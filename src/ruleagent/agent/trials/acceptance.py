@@ -16,7 +16,7 @@ from ruleagent.rules.editing import Tree
 from ruleagent.rules.judgement import Judgement, judge
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.reviews import Reviews
-from ruleagent.rules.schema import Rule, conditions_in, paths
+from ruleagent.rules.schema import NOISE_KINDS, Rule, conditions_in, factors_of, paths
 from ruleagent.signals.catalogue import is_symptom, needs_losses
 from ruleagent.signals.terms import Signal, Term
 
@@ -36,6 +36,7 @@ class ChangeKind(Enum):
     REFINES = "refines"
     ADJUSTS = "adjusts"
     SHRINKS = "shrinks"
+    LEARNED = "learned"
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ PROMISING = {
     ChangeKind.REFINES: PassMark(0.5, -1.0),
     ChangeKind.ADJUSTS: PassMark(1.0, -1.0),
     ChangeKind.SHRINKS: PassMark(-1.0, -1.5),
+    # There is only one, and it is worth all four runs.
+    ChangeKind.LEARNED: PassMark(-np.inf, -np.inf),
 }
 OVER_PLACEBO = {ChangeKind.GROWS: PassMark(2.5, -np.inf), ChangeKind.REFINES: PassMark(2.0, -np.inf)}
 # The chance that luck alone confirms some change of a kind, shared among all of its trials; and a floor.
@@ -74,6 +77,8 @@ def confirming_mark(kind: ChangeKind, trials_of_kind: int, users: int) -> PassMa
     """It rises with the number of tries, as the best of many is lucky."""
     if kind is ChangeKind.SHRINKS:
         return PassMark(-1.0, -1.0)
+    if kind is ChangeKind.LEARNED:
+        return PassMark(0.0, -1.0)
     chance, floor = _LUCK[kind]
     return PassMark(max(floor, critical_z(chance / trials_of_kind, users)), 0.0)
 
@@ -110,7 +115,7 @@ def preference(proposed: Tree, in_force: Tree, share_changed: float) -> float:
 
 def assured_gain(effect: Effect, mark: PassMark) -> float:
     """The gain in log-rank, less as many standard errors as the pass mark asks for."""
-    return effect.log_rank_gain * (1 - mark.z / effect.z) if effect.z else 0.0
+    return effect.log_rank_gain * (1 - max(mark.z, -1) / effect.z) if effect.z else 0.0
 
 
 def broken_limit(judgement: Judgement, rules: Tree, profile: Profile) -> str | None:
@@ -119,11 +124,16 @@ def broken_limit(judgement: Judgement, rules: Tree, profile: Profile) -> str | N
         return f"it has {len(judgement.paths)} rules, and the limit is {profile.max_rules}"
     if (dropped := (judgement.weights == 0).mean()) > profile.max_drop:
         return f"it removes {dropped:.0%} of the pairs, and the limit is {profile.max_drop:.0%}"
-    if profile.removal_only and any(rule.weight for rule in judgement.rules):
+    if profile.removal_only and any(any(factors_of(rule)) for rule in judgement.rules):
         return "only weight 0 may be used"
     for path, fires in zip(judgement.paths, judgement.fires, strict=True):
         weight, most = path[-1].weight, _most_noisy_share(path)
-        if weight is not None and weight < NOISY_BELOW and fires.mean() > most:
+        if (
+            path[-1].kind in NOISE_KINDS
+            and weight is not None
+            and weight < NOISY_BELOW
+            and fires.mean() > most
+        ):
             return f"such signals may take at most {most:.0%} of the pairs below weight {NOISY_BELOW}"
     return next(filter(None, map(profile.objection, _terms(rules))), None)
 

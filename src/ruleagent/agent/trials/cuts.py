@@ -6,14 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from ruleagent.core.arrays import Floats, Ints, Mask
-from ruleagent.data.values import Numbers, Texts, Values, round_significant
-from ruleagent.rules.conditions import Comparison, Condition, Constant, OverEvents
+from ruleagent.data.values import Numbers, round_significant
+from ruleagent.learning.candidates import FEW_VALUES, categories
+from ruleagent.rules.conditions import Comparison, Condition, OverEvents
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.signals.terms import Column, Percentile, Term, column_of
 
 _PERCENTILES = (1, 2, 5, 10, 15, 20, 30, 40, 50, 60, 70, 80, 85, 90, 95, 98, 99)
-# A column with this few values gets a threshold at each, and may be a set of codes.
-_FEW_VALUES = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,23 +40,9 @@ def cuts_of(term: Term, matcher: PairMatcher) -> Iterator[Cuts]:
         yield _thresholds(term, values)
     elif isinstance(term, Column) and values.missing.any():
         yield _yes_or_no(term, Comparison(term, "is null"), matcher)
-    for category in _categories(term, matcher):
+    for category in categories(term, matcher):
         equal = Comparison(term, "=", category)
         yield _yes_or_no(term, OverEvents("any", equal) if per_event else equal, matcher)
-
-
-def _categories(term: Term, matcher: PairMatcher) -> list[Constant]:
-    if not isinstance(term, Column):
-        return []
-    values: Values = matcher.signals.event_values(term)
-    if isinstance(values, Texts):
-        return list(values.labels.take(np.unique(values.codes[~values.missing])).to_pylist())
-    if values.boolean:
-        return [True]
-    distinct = np.unique(values.values[~values.missing])
-    # Small whole numbers may be codes. Thresholds already cover the two ends.
-    coded = len(distinct) <= _FEW_VALUES and (distinct % 1 == 0).all()
-    return list(map(float, distinct[1:-1])) if coded else []
 
 
 def _yes_or_no(term: Term, condition: Comparison | OverEvents, matcher: PairMatcher) -> Cuts:
@@ -96,7 +81,7 @@ def _levels(term: Term, values: Floats) -> dict[float, float | Percentile]:
         # Of ranks that land on one value, the middle one is the least likely to slip off it.
         return {level: ranks[len(ranks) // 2] for level, ranks in ranks_at.items()}
     distinct = np.unique(present)
-    if len(distinct) <= _FEW_VALUES:
+    if len(distinct) <= FEW_VALUES:
         return {float(level): float(level) for level in distinct}
     for digits in range(2, 17):
         rounded = {round_significant(level, digits) for level in ranks_at}

@@ -7,13 +7,11 @@ from functools import partial
 from ruleagent.agent.memory import Effect, Proposal, Trial
 from ruleagent.agent.trials import acceptance
 from ruleagent.agent.trials.acceptance import OVER_PLACEBO, PROMISING, ChangeKind, PassMark
-from ruleagent.agent.trials.runner import CONFIRMING_RUNS, TrialRunner, Weighting, effect_of
+from ruleagent.agent.trials.runner import CONFIRMING_RUNS, TrialRunner, Weighting, effect_of, weighting_of
 from ruleagent.core.arrays import Floats
 from ruleagent.core.errors import DivergedError
-from ruleagent.rules.editing import OUTRANKED, Tree, replaced
-from ruleagent.rules.judgement import judge
-from ruleagent.rules.reviews import NO_REVIEWS, Reviews
-from ruleagent.rules.schema import paths
+from ruleagent.rules.editing import OUTRANKED, Tree
+from ruleagent.rules.reviews import NO_REVIEWS
 
 _FINALISTS = 3
 
@@ -35,10 +33,6 @@ class Candidate:
         return self.preference * acceptance.assured_gain(effect, PROMISING[self.kind]) if effect else 0.0
 
 
-def _weighting(rules: Tree, reviews: Reviews) -> Weighting:
-    return Weighting(lambda matcher: reviews.over(judge(rules, matcher), matcher.signals.pairs).weights)
-
-
 class Funnel:
     """Holds the best rules so far and their model. A change replaces them only after it has held up."""
 
@@ -47,7 +41,7 @@ class Funnel:
         self._trial_counts: Counter[ChangeKind] = Counter()
         self.rules = start
         self.reviews = NO_REVIEWS
-        self._weighting = _weighting(self.rules, self.reviews)
+        self._weighting = weighting_of(self.rules, self.reviews)
         runner.train_from_scratch([self._weighting])
         if self._weighting.diverged:
             raise DivergedError("The model diverged with its tuned settings. Try another seed.")
@@ -65,14 +59,16 @@ class Funnel:
 
     def try_out(
         self, proposals: list[Proposal], support: Floats, key: int, loss_key: int
-    ) -> tuple[list[Candidate], Floats]:
+    ) -> tuple[list[Candidate], Floats | None]:
         """A trial for each proposal. Also gives the latest losses under the rules in force."""
-        weightings = [_weighting(proposal.rules, proposal.reviews or self.reviews) for proposal in proposals]
+        weightings = [
+            weighting_of(proposal.rules, proposal.reviews or self.reviews) for proposal in proposals
+        ]
         effects, losses = self._runner.try_out(self._weighting, weightings, support, key, loss_key)
         candidates, current = [], self.weights
         for proposal, weighting, tried in zip(proposals, weightings, effects, strict=True):
             weights = weighting.weights_on(self._matcher)
-            kind = acceptance.kind_of(proposal.rules, self.rules)
+            kind = ChangeKind.LEARNED if proposal.learned else acceptance.kind_of(proposal.rules, self.rules)
             self._trial_counts[kind] += 1
             preference = acceptance.preference(proposal.rules, self.rules, float((weights != current).mean()))
             candidate = Candidate(proposal, kind, preference, weighting, tried)
@@ -109,22 +105,6 @@ class Funnel:
             )
         return trials, kept
 
-    def worth_of_each_rule(self) -> dict[str, Effect]:
-        """By rule id: the rules against the same rules without that one's weight, both from scratch."""
-        without = {
-            rule.id: _weighting(
-                replaced(self.rules, rule.id, rule.model_copy(update={"weight": None})), self.reviews
-            )
-            for *_, rule in paths(self.rules)
-            if rule.weight is not None
-        }
-        self._runner.train_from_scratch(list(without.values()), CONFIRMING_RUNS // 2)
-        return {
-            name: effect_of(self._weighting.runs, weighting.runs)
-            for name, weighting in without.items()
-            if not weighting.diverged
-        }
-
     def _confirm(self, candidates: list[Candidate], runs: int) -> None:
         self._runner.train_from_scratch([candidate.weighting for candidate in candidates], runs)
         for candidate in candidates:
@@ -140,6 +120,8 @@ class Funnel:
         if runs < CONFIRMING_RUNS:
             return PROMISING[kind]
         mark = acceptance.confirming_mark(kind, self._trial_counts[kind], len(self._runner.validation.users))
+        if kind is ChangeKind.LEARNED:
+            return mark
         ndcg = self.validation_metrics["ndcg@20"]
         return replace(mark, ndcg_gain=acceptance.least_ndcg_gain(candidate.proposal.rules, self.rules, ndcg))
 

@@ -19,8 +19,10 @@ from ruleagent.evaluation.metrics import Ranking
 from ruleagent.evaluation.paired import z_score
 from ruleagent.evaluation.ranking import rank_held_out
 from ruleagent.models.base import AnySettings, Model, RefitSettings, changed
-from ruleagent.rules.judgement import confidence
+from ruleagent.rules.editing import Tree
+from ruleagent.rules.judgement import confidence, judge
 from ruleagent.rules.matching import PairMatcher
+from ruleagent.rules.reviews import NO_REVIEWS, Reviews
 from ruleagent.training.effort import FULL, Effort
 from ruleagent.training.eraser import erase
 from ruleagent.training.influence import influence_on_validation
@@ -80,6 +82,10 @@ class Weighting:
     diverged: bool = False
 
 
+def weighting_of(rules: Tree, reviews: Reviews = NO_REVIEWS) -> Weighting:
+    return Weighting(lambda matcher: reviews.over(judge(rules, matcher), matcher.signals.pairs).weights)
+
+
 @dataclass(frozen=True)
 class TrialRunner:
     # Validation, then any folds cut from the training pairs.
@@ -113,11 +119,11 @@ class TrialRunner:
                 weights,
             )
 
-        return self.workers.map(run, [key])[0]
+        return self.workers.run(run, key)
 
     def try_out(
         self, in_force: Weighting, weightings: Sequence[Weighting], support: Floats, key: int, loss_key: int
-    ) -> tuple[list[Effect | None], Floats]:
+    ) -> tuple[list[Effect | None], Floats | None]:
         """Each weighting's effect after one trial, or None where it diverged; and the control's losses.
 
         The control trains on for as long under the weights in force: more epochs move the score by
@@ -133,7 +139,7 @@ class TrialRunner:
 
         @cache
         def control() -> Model:
-            return self._model_of(in_force) if self.refits else erased(current)
+            return erased(current)
 
         def run(weighting: Weighting) -> Measurement | None:
             weights = weighting.weights_on(fold.matcher)
@@ -151,7 +157,7 @@ class TrialRunner:
         else:
             baseline, *results = self.workers.map(run, [in_force, *weightings])
         effects = [effect_of([found], [baseline]) if found and baseline else None for found in results]
-        return effects, self.workers.map(losses, [loss_key])[0]
+        return effects, None if self.refits else self.workers.run(losses, loss_key)
 
     def _trial_fold(self, key: int) -> Fold:
         """Validation, or a fresh draw of its users where ranking for all would take longer than the trial."""

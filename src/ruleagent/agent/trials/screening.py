@@ -1,6 +1,7 @@
 """The first stage of the funnel: rank thousands of conditions by influence. Never enough to keep a rule."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -33,26 +34,23 @@ class Screen:
 
     matcher: PairMatcher
     judgement: Judgement
-    cuts: list[Cuts]
-    # For each pair: positive where training on it hurts validation.
-    influence: Floats
+    terms: list[Term]
+    cuts_of: Callable[[Term], list[Cuts]]
+    # For each pair: positive where training on it hurts validation. It takes a model to find.
+    influence: Callable[[], Floats]
     # Of all pairs, the most that a condition may cover.
     most_share: float = 1.0
-
-    def by_weight(self) -> "Screen":
-        """For changes that scale weights: a pair that counts for little has little harm left to do."""
-        return replace(self, influence=self.influence * self.judgement.weights)
 
     def best_conditions(self, scope: Mask) -> list[ScreenedCondition]:
         """The best condition of each signal among the pairs of `scope`, the most promising first."""
         pairs = np.flatnonzero(scope)
         least = max(_LEAST_PAIRS, _LEAST_SHARE * len(scope))
-        if len(pairs) <= least:
+        if len(pairs) <= least or not self.terms:
             return []
-        excess = self.influence[pairs] - self.influence[pairs].mean()
+        excess = self.influence()[pairs] - self.influence()[pairs].mean()
         squares = excess**2
         best: dict[Term, ScreenedCondition] = {}
-        for cuts in self.cuts:
+        for cuts in (each for term in self.terms for each in self.cuts_of(term)):
             counts, inside = cuts.sums(pairs), cuts.sums(pairs, squares)
             part = counts / len(pairs)
             variance = inside * (1 - part) ** 2 + (squares.sum() - inside) * part**2
@@ -67,30 +65,18 @@ class Screen:
 
     def neighbours(self, threshold: Comparison) -> list[Condition]:
         """The nearest thresholds on the same term that cover noticeably fewer, and more, pairs."""
-        covered, options = self._alternatives(threshold)
-        fewer = [condition for count, condition in options if count < 0.9 * covered]
-        more = [condition for count, condition in options if count > 1.1 * covered]
-        return fewer[-1:] + more[:1]
-
-    def grades(self, threshold: Comparison) -> list[Condition]:
-        """The thresholds on the same term that best halve the pairs within this one, and those beyond it."""
-        covered, options = self._alternatives(threshold)
-        halves = (
-            (covered / 2, [option for option in options if option[0] < covered]),
-            ((covered + len(self.influence)) / 2, [option for option in options if option[0] > covered]),
-        )
-        return [min(side, key=lambda option: abs(option[0] - half))[1] for half, side in halves if side]
-
-    def _alternatives(self, threshold: Comparison) -> tuple[int, list[tuple[float, Condition]]]:
-        """The pairs that it covers, and the thresholds on its term and side with theirs, fewest first."""
-        everyone = np.arange(len(self.influence))
-        options: list[tuple[float, Condition]] = [
+        if threshold.side is None or threshold.term not in self.terms:
+            return []
+        covered, everyone = self.matcher.mask(threshold).sum(), np.arange(len(self.matcher.signals))
+        options = [
             (count, condition)
-            for cuts in self.cuts
-            if cuts.term == threshold.term
+            for cuts in self.cuts_of(threshold.term)
             for count, condition in zip(cuts.sums(everyone), cuts.conditions, strict=True)
             if isinstance(condition, Comparison)
             and condition.side == threshold.side
             and 0 < count < len(everyone)
         ]
-        return int(self.matcher.mask(threshold).sum()), sorted(options, key=lambda option: option[0])
+        options.sort(key=lambda option: option[0])
+        fewer: list[Condition] = [condition for count, condition in options if count < 0.9 * covered]
+        more: list[Condition] = [condition for count, condition in options if count > 1.1 * covered]
+        return fewer[-1:] + more[:1]

@@ -1,19 +1,21 @@
-"""The default reasoner: a deterministic statistical search. It needs no key and no network."""
+"""The default reasoner: the learner, and a search among loss rules. It needs no key and no network."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 
 from ruleagent.agent.memory import Memory, Plan, Proposal
 from ruleagent.agent.profile import Profile
-from ruleagent.agent.reasoner import ReasonerContext, ReasonerUsage
-from ruleagent.agent.reasoners.builtin.growth import additions, gradings
+from ruleagent.agent.reasoner import Proposer, ReasonerContext, ReasonerUsage
+from ruleagent.agent.reasoners.builtin.growth import additions
 from ruleagent.agent.reasoners.builtin.planning import plan
-from ruleagent.agent.reasoners.builtin.revision import adjustments, simplifications
+from ruleagent.agent.reasoners.builtin.revision import Revisions
 from ruleagent.agent.reasoners.builtin.shortlist import Shortlist
 from ruleagent.agent.trials.screening import Screen
 from ruleagent.rules.reviews import Review
+from ruleagent.signals.catalogue import needs_losses
 
-_MOST_ADDITIONS = 24
-_MOST_GRADINGS = 8
+_MOST_ADDITIONS = 12
+_MOST_REMOVALS = 8
 _MOST_ADJUSTMENTS = 12
 _MOST_SIMPLIFICATIONS = 8
 
@@ -25,14 +27,22 @@ class BuiltinReasoner:
     def plan(self, profile: Profile, memory: Memory) -> Plan:
         return plan(memory)
 
-    def propose(self, profile: Profile, memory: Memory, screen: Screen) -> list[Proposal]:
-        rules = memory.rules.in_force
+    def propose(self, profile: Profile, memory: Memory, screen: Screen, learner: Proposer) -> list[Proposal]:
+        """First the learner's rules. Then what no gradient shows: removal, and rules on loss."""
+        rules, trials = memory.rules.in_force, memory.rules.trials
+        learned = [trial for trial in trials if trial.proposal.learned]
+        if not (learned or profile.removal_only) and (proposals := learner.propose(rules)):
+            return proposals
+        settled = [rule for trial in learned for rule in trial.proposal.rules[len(trial.against) :]]
         shortlist = Shortlist(profile, memory.rules, screen)
+        revisions = Revisions(rules, settled, screen)
+        searches = profile.gradient_model or profile.loss_signals_only
+        on_losses = replace(screen, terms=[term for term in screen.terms if searches and needs_losses(term)])
         return [
-            *shortlist.pick(additions(rules, profile, screen), _MOST_ADDITIONS, forgive=False),
-            *shortlist.pick(gradings(rules, profile, screen), _MOST_GRADINGS, forgive=True),
-            *shortlist.pick(adjustments(rules, screen), _MOST_ADJUSTMENTS, forgive=True),
-            *shortlist.pick(simplifications(rules, screen), _MOST_SIMPLIFICATIONS, forgive=True),
+            *shortlist.pick(additions(rules, profile, on_losses), _MOST_ADDITIONS, forgive=False),
+            *shortlist.pick(revisions.removals(), _MOST_REMOVALS, forgive=False),
+            *shortlist.pick(revisions.adjustments(), _MOST_ADJUSTMENTS, forgive=True),
+            *shortlist.pick(revisions.simplifications(), _MOST_SIMPLIFICATIONS, forgive=True),
         ]
 
     def review(self, profile: Profile, memory: Memory) -> list[Review]:

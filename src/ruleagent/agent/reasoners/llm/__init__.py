@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 
 from ruleagent.agent.memory import Action, Memory, Plan, Proposal, View
 from ruleagent.agent.profile import Profile
-from ruleagent.agent.reasoner import HaltError, ReasonerContext, ReasonerUsage
+from ruleagent.agent.reasoner import HaltError, Proposer, ReasonerContext, ReasonerUsage
 from ruleagent.agent.reasoners.builtin import BuiltinReasoner
 from ruleagent.agent.reasoners.builtin.weights import ROUND_WEIGHTS
 from ruleagent.agent.reasoners.llm import prompt_lines
@@ -102,7 +102,7 @@ class LlmReasoner:
         opinions = (reply.confidence, reply.rules, reply.history, reply.decision)
         return Plan(*(View(Action(opinion.action), opinion.reason) for opinion in opinions))
 
-    def propose(self, profile: Profile, memory: Memory, screen: Screen) -> list[Proposal]:
+    def propose(self, profile: Profile, memory: Memory, screen: Screen, learner: Proposer) -> list[Proposal]:
         signals = screen.matcher.signals
         weights = (
             "always 0, which removes the pairs."
@@ -134,7 +134,7 @@ class LlmReasoner:
         [reply] = self._client.ask([question])
         if isinstance(reply, str):
             self._fallbacks.append(f"rule reflection: {reply}")
-            return self._builtin.propose(profile, memory, screen)
+            return self._builtin.propose(profile, memory, screen, learner)
         return proposals_from(reply.rules, self.name, profile, memory.rules, screen)
 
     def review(self, profile: Profile, memory: Memory) -> list[Review]:

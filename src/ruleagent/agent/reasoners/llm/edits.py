@@ -41,7 +41,8 @@ def proposals_from(
         changes = [change for change in changes if not change.change.startswith("retire")]
     if len(changes) > 1:
         rules = "; ".join(_name(path) for path in paths(tree) if path[-1].weight is not None)
-        changes.append(Proposal(renumbered(tree), f"all at once: {rules or 'no rules'}"))
+        curves = (rule for rule in in_force if any(path[-1].curve for path in paths((rule,))))
+        changes.append(Proposal(renumbered((*curves, *tree)), f"all at once: {rules or 'no rules'}"))
     vetted = [replace(change, flaw=_futility(change, memory, screen)) for change in changes]
     if not (vetted or refused):
         vetted = [Proposal(in_force, "the rules in force again", flaw="it changes nothing")]
@@ -181,7 +182,7 @@ def _futility(proposal: Proposal, memory: RuleMemory, screen: Screen) -> str | N
     if (weights == screen.judgement.weights).all() and kind_of(
         proposal.rules, memory.in_force
     ) is not ChangeKind.SHRINKS:
-        return "it changes no weight: it matches no pair, or only pairs whose weight is already as low"
+        return "it changes no weight: it matches no pair, or only pairs whose weight is already 0 or its parent's"
     # A second trial of the same change would only be a second chance at luck.
     if any(
         trial.tried and not trial.outranked

@@ -38,6 +38,8 @@ def rule_lines(rules: Tree) -> str:
     lines = [
         f'id {rule.id}, parent "{above[-1].id if above else "none"}", when "{rule.when or ""}", '
         f"weight {1 if rule.weight is None else rule.weight:g}: {rule.label}"
+        if rule.curve is None
+        else f"id {rule.id}, a learned curve on {rule.by}. It stays in force, so do not list it."
         for *above, rule in paths(rules)
     ]
     return "\n".join(lines) or "(none)"

@@ -1,0 +1,86 @@
+"""The learner as a proposer: on the agent's folds, within its limits, and for the model that it serves."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from ruleagent.agent.memory import Proposal
+from ruleagent.agent.profile import Profile
+from ruleagent.agent.trials.runner import CONFIRMING_RUNS, TrialRunner, weighting_of
+from ruleagent.core.arrays import Floats
+from ruleagent.core.progress import Reporter
+from ruleagent.learning.calibration import calibrated
+from ruleagent.learning.candidates import Scope
+from ruleagent.learning.factors import Weighing
+from ruleagent.learning.folds import learning_folds
+from ruleagent.learning.learner import MOST_RULES, Learner
+from ruleagent.learning.writing import finished
+from ruleagent.models.als import ALS_SPACE, AlsSettings
+from ruleagent.rules.editing import Tree, renumbered
+from ruleagent.rules.schema import RuleSet, paths
+from ruleagent.signals.catalogue import needs_model
+from ruleagent.training.tuning import tune
+
+
+class Learning:
+    def __init__(self, runner: TrialRunner, profile: Profile, reporter: Reporter) -> None:
+        self._runner, self._profile, self._reporter = runner, profile, reporter
+        self._matcher = runner.validation.matcher
+        searchable = self._matcher.signals.searchable(profile.ignored_columns)
+        # What it learns must run in SQL, which has no model.
+        terms = tuple(term for term in searchable if not (needs_model(term) or profile.objection(term)))
+        off_target = profile.off_target if profile.off_target and profile.allows(profile.off_target) else None
+        self._scope = Scope(terms, off_target)
+        self._learners: dict[Tree, Learner] = {}
+
+    def propose(self, in_force: Tree) -> list[Proposal]:
+        """The rules in force, and what is left to learn beside them."""
+        room = min(self._profile.max_rules - len(list(paths(in_force))), MOST_RULES - len(in_force))
+        if room <= 0 or not (self._scope.terms or self._scope.off_target):
+            return []
+        self._reporter.tell("doing", "Learning weights")
+        learned = self._calibrated(lambda: self._learner(in_force).rules(room), in_force, "rules")
+        new = finished(learned, self._matcher, self._scope.off_target)
+        subjects = "; ".join(rule.when or f"a curve on {rule.by}" for rule in new)
+        return [Proposal(renumbered((*in_force, *new)), f"add {subjects}", learned=True)] if new else []
+
+    def recipe(self) -> Tree:
+        """What an expert would have tuned, whatever rules are in force."""
+        self._reporter.tell("doing", "Tuning the recipe")
+        return self._calibrated(lambda: self._learner(()).recipe(), (), "recipe")
+
+    def _learner(self, in_force: Tree) -> Learner:
+        runner = self._runner
+        if in_force not in self._learners:
+            plain, holdout = runner.settings, runner.validation.holdout
+            if not isinstance(plain, AlsSettings):
+                evenly = [np.ones(len(holdout.train))]
+                plain = tune(holdout, evenly, ALS_SPACE, runner.seed, runner.workers.for_kernels()).settings
+            folds = learning_folds(
+                [(fold.holdout, fold.matcher) for fold in runner.folds], in_force, runner.seed
+            )
+            start = Weighing(plain.confidence, plain.regularisation)
+            self._learners[in_force] = Learner(folds, start, self._scope, runner.seed, runner.workers)
+        return self._learners[in_force]
+
+    def _calibrated(self, learn: Callable[[], Tree], in_force: Tree, name: str) -> Tree:
+        def as_bytes() -> np.ndarray:
+            return np.frombuffer(
+                RuleSet(format_version=2, rules=learn()).model_dump_json().encode(), np.uint8
+            )
+
+        kept = self._runner.workers.cache.get_or_compute(as_bytes, name, in_force, self._runner.settings)
+        rules = RuleSet.model_validate_json(kept.tobytes()).rules
+        if isinstance(self._runner.settings, AlsSettings):
+            return rules
+        self._reporter.tell("doing", f"Calibrating the {name} on {self._runner.settings.model}")
+        return calibrated(rules, partial(self._log_ranks, in_force))
+
+    def _log_ranks(self, in_force: Tree, trees: Sequence[Tree]) -> list[Floats | None]:
+        weightings = [weighting_of(renumbered((*in_force, *tree))) for tree in trees]
+        self._runner.train_from_scratch(weightings, CONFIRMING_RUNS // 2)
+        return [
+            None if each.diverged else np.concatenate([run.log_rank for run in each.runs])
+            for each in weightings
+        ]

@@ -1,0 +1,1 @@
+"""Weights learned by gradient, and written as rules."""

@@ -1,0 +1,99 @@
+"""The curves and conditions that a log offers, in families: those made from one column belong together."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ruleagent.data.values import Numbers, Texts
+from ruleagent.learning.factors import Axis
+from ruleagent.rules.conditions import Comparison, Condition, Constant, OverEvents, comparisons
+from ruleagent.rules.matching import PairMatcher
+from ruleagent.signals.behaviour import RECENCY
+from ruleagent.signals.terms import Column, Signal, Term, column_of, columns_of
+
+# A column with this few values may be a set of codes.
+FEW_VALUES = 12
+_LEAST_PAIRS, _LEAST_SHARE = 20, 0.002
+_KNOWN_TO_MATTER = tuple(map(Signal, ("user_pairs", "item_pairs", *RECENCY)))
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What rules may be made of."""
+
+    terms: tuple[Term, ...]
+    # Holds for exactly the pairs that miss the target.
+    off_target: Condition | None
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    # The column, or a signal that comes from none.
+    head: Term
+    terms: tuple[Term, ...]
+    # Whether it is the target's column, or a signal that any expert would use.
+    trusted: bool
+    matcher: PairMatcher
+
+    @cached_property
+    def witnesses(self) -> list[Axis]:
+        """The column as it stands. A mean or a sum of a meaningless column would still tell of counts."""
+        tests = [Comparison(self.head, "=", each) for each in self._categories]
+        return self._axes((self.head,), tests)
+
+    @cached_property
+    def members(self) -> list[Axis]:
+        if not (isinstance(self.head, Column) and self.matcher.signals.varies_within_pairs(self.head)):
+            return self._axes(self.terms, [Comparison(self.head, "=", each) for each in self._categories])
+        # The last event's value says little where a pair has several.
+        tests = [OverEvents("any", Comparison(self.head, "=", each)) for each in self._categories]
+        return self._axes(tuple(term for term in self.terms if term != self.head), list(tests))
+
+    @property
+    def _categories(self) -> list[Constant]:
+        found = categories(self.head, self.matcher)
+        # The target's numbers are amounts, never codes.
+        return [each for each in found if not (self.trusted and isinstance(each, float))]
+
+    def _axes(self, terms: tuple[Term, ...], tests: list[Comparison] | list[OverEvents]) -> list[Axis]:
+        matcher = self.matcher
+        curves = [
+            Axis.along(term, matcher)
+            for term in terms
+            if isinstance(values := matcher.values(term), Numbers) and not values.boolean
+        ]
+        conditions: list[Condition] = [*tests]
+        if isinstance(self.head, Column):
+            conditions.append(Comparison(self.head, "is null"))
+        steps = [Axis(each) for each in conditions if divides(int(matcher.mask(each).sum()), matcher)]
+        return [axis for axis in curves if len(axis.knots) > 1] + steps
+
+
+def families(scope: Scope, matcher: PairMatcher) -> Iterator[Family]:
+    tested = comparisons(scope.off_target) if scope.off_target else ()
+    trusted = {*_KNOWN_TO_MATTER, *(column for each in tested for column in columns_of(each.term))}
+    for head in dict.fromkeys(column_of(term) or term for term in scope.terms):
+        terms = tuple(term for term in scope.terms if (column_of(term) or term) == head)
+        yield Family(head, terms, head in trusted, matcher)
+
+
+def divides(count: int, matcher: PairMatcher) -> bool:
+    """Whether so many pairs, and the rest, are enough to learn a factor for."""
+    pairs = len(matcher.signals)
+    return min(count, pairs - count) >= max(_LEAST_PAIRS, _LEAST_SHARE * pairs)
+
+
+def categories(term: Term, matcher: PairMatcher) -> list[Constant]:
+    if not isinstance(term, Column):
+        return []
+    values = matcher.signals.event_values(term)
+    if isinstance(values, Texts):
+        return list(values.labels.take(np.unique(values.codes[~values.missing])).to_pylist())
+    if values.boolean:
+        return [True]
+    distinct = np.unique(values.values[~values.missing])
+    # Small whole numbers may be codes. Curves and thresholds already cover the two ends.
+    coded = len(distinct) <= FEW_VALUES and (distinct % 1 == 0).all()
+    return list(map(float, distinct[1:-1])) if coded else []

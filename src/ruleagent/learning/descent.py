@@ -1,0 +1,72 @@
+"""Gradient descent on held-out ranking, through the ALS of each fold."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from ruleagent.core.arrays import Floats
+from ruleagent.core.threads import Workers
+from ruleagent.learning.factors import Weighing, ease_of_moving
+from ruleagent.learning.folds import LearningFold
+
+_FOLDS_PER_STEP = 2
+_USERS_PER_STEP = 2000
+_MOMENTUM, _MEMORY = 0.3, 0.9
+_DAMPING = 0.3
+# In steps of its factor: how far one point may move, however few pairs lie near it.
+_FARTHEST = 3
+_SETTINGS = 2
+
+
+@dataclass(frozen=True)
+class Pace:
+    steps: int
+    # About how far a step moves the log-weights for each factor, and the logarithms of the ALS settings.
+    rate: float
+    settings_rate: float
+
+
+def descend(folds: Sequence[LearningFold], start: Weighing, pace: Pace, workers: Workers) -> Weighing:
+    """Adam with one scale for each factor, slowing to a halt. Gives the mean of the last steps."""
+    placed = folds[0].placed
+    stiffness = placed.stiffness(start.factors)
+    eases = [ease_of_moving(placed.on(f.axis), stiffness, len(f.logs), f.shape) for f in start.factors]
+    eases += [np.ones((1, 1))] * _SETTINGS
+    rates = np.array([pace.rate] * len(start.factors) + [pace.settings_rate] * _SETTINGS)
+    point = [*(each.logs for each in start.factors), np.log([start.confidence]), np.log([start.penalty])]
+    momenta, sizes, path = [np.zeros_like(part) for part in point], np.zeros(len(point)), []
+    for step in range(1, pace.steps + 1):
+        chosen = [folds[(step * _FOLDS_PER_STEP + n) % len(folds)] for n in range(_FOLDS_PER_STEP)]
+        by_fold = workers.map(partial(_slopes, _at(start, point)), chosen)
+        slopes = [np.sum(part, axis=0) for part in zip(*by_fold, strict=True)]
+        momenta = [_MOMENTUM * old + (1 - _MOMENTUM) * new for old, new in zip(momenta, slopes, strict=True)]
+        squares = np.array([part @ ease @ part for part, ease in zip(slopes, eases, strict=True)])
+        sizes = _MEMORY * sizes + (1 - _MEMORY) * squares
+        typical = np.sqrt(sizes / (1 - _MEMORY**step))
+        # A factor whose slopes are small beside the others' is mostly chasing noise.
+        typical[:-_SETTINGS] += _DAMPING * typical[:-_SETTINGS].max(initial=0)
+        slowing = min(1, 1.5 * (1 - (step - 1) / pace.steps))
+        lengths = slowing * rates / (1 - _MOMENTUM**step) / (typical + 1e-12)
+        moves = (
+            length * ease @ momentum for length, ease, momentum in zip(lengths, eases, momenta, strict=True)
+        )
+        limits = _FARTHEST * slowing * rates
+        point = [
+            part - np.clip(move, -most, most) for part, move, most in zip(point, moves, limits, strict=True)
+        ]
+        path.append(point)
+    last = path[-max(pace.steps // 4, 1) :]
+    return _at(start, [np.mean(part, axis=0) for part in zip(*last, strict=True)])
+
+
+def _at(start: Weighing, point: list[Floats]) -> Weighing:
+    *logs, confidence, penalty = point
+    factors = tuple(replace(each, logs=new) for each, new in zip(start.factors, logs, strict=True))
+    return Weighing(float(np.exp(confidence[0])), float(np.exp(penalty[0])), factors)
+
+
+def _slopes(weighing: Weighing, fold: LearningFold) -> list[Floats]:
+    found = fold.slopes(weighing, _USERS_PER_STEP)
+    return [*(fold.placed.slopes(each, found.pairs) for each in weighing.factors), *found.settings[:, None]]

@@ -1,0 +1,146 @@
+"""What the learner moves. A pair's weight is the product of its factors, as under a rule file."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ruleagent.core.arrays import Floats, kernel
+from ruleagent.learning.knots import knots_of
+from ruleagent.rules.conditions import Condition
+from ruleagent.rules.matching import PairMatcher
+from ruleagent.signals.terms import Term
+
+_SMOOTHING, _RIDGE = 0.03, 0.003
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A signal with the points of a curve on it; or a condition, which is 0 or 1."""
+
+    source: Term | Condition
+    knots: tuple[float, ...] = (0.0, 1.0)
+
+    @classmethod
+    def along(cls, term: Term, matcher: PairMatcher) -> "Axis":
+        return cls(term, knots_of(matcher.numbers(term, "A curve")))
+
+    @property
+    def is_curve(self) -> bool:
+        return isinstance(self.source, Term)
+
+    def values(self, matcher: PairMatcher) -> Floats:
+        if isinstance(self.source, Term):
+            return matcher.numbers(self.source, "A curve")
+        return matcher.mask(self.source).astype(np.float64)
+
+    def places(self, matcher: PairMatcher) -> Floats:
+        """Where each pair lies: 2.5 is halfway from the third knot to the fourth. Missing is -1."""
+        places = np.interp(self.values(matcher), self.knots, np.arange(len(self.knots)))
+        return np.nan_to_num(places, nan=-1).astype(np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    axis: Axis
+    # The logarithm of the factor at each knot. A missing value has 0.
+    logs: Floats
+    # If given, `logs` may only move by multiples of it.
+    shape: Floats | None = None
+
+    @classmethod
+    def flat(cls, axis: Axis, shape: Floats | None = None) -> "Factor":
+        return cls(axis, np.zeros(len(axis.knots)), shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Weighing:
+    """Factors, with the ALS settings that were learned beside them."""
+
+    confidence: float
+    penalty: float
+    factors: tuple[Factor, ...] = ()
+
+    def having(self, *factors: Factor) -> "Weighing":
+        return replace(self, factors=factors)
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    """A set of pairs, with their places on each axis that was asked about."""
+
+    matcher: PairMatcher
+    # Their weights under the rules that are already in force.
+    given: Floats
+    _places: dict[Axis, Floats] = field(default_factory=dict)
+
+    def on(self, axis: Axis) -> Floats:
+        if axis not in self._places:
+            self._places[axis] = axis.places(self.matcher)
+        return self._places[axis]
+
+    def weights(self, factors: tuple[Factor, ...]) -> Floats:
+        """With mean 1."""
+        weights = self.given.copy()
+        for factor in factors:
+            weights *= along(self.on(factor.axis), np.exp(factor.logs), 1.0)
+        return np.asarray(weights / weights.mean())
+
+    def stiffness(self, factors: tuple[Factor, ...]) -> Floats:
+        """Each pair's share in how sharply the loss bends, roughly: light pairs matter less."""
+        roots = np.sqrt(self.weights(factors))
+        return np.asarray(roots / roots.sum())
+
+    def slopes(self, factor: Factor, in_log_weights: Floats) -> Floats:
+        """From a loss's slopes in the pairs' log-weights, to those in the factor's logs."""
+        places, heights = self.on(factor.axis), np.exp(factor.logs)
+        return np.asarray(
+            heights * by_knot(places, in_log_weights / along(places, heights, 1.0), len(heights))
+        )
+
+
+def ease_of_moving(places: Floats, stiffness: Floats, knots: int, shape: Floats | None = None) -> Floats:
+    """Turns slopes at the knots into a step: smooth, and small where many pairs would feel it."""
+    moments = _moments(places, stiffness, knots)
+    mass = moments.sum(axis=0)
+    spread = moments - np.outer(mass, mass)
+    if shape is not None:
+        return np.asarray(np.outer(shape, shape) / (shape @ spread @ shape + _RIDGE * shape.var()))
+    bends = np.diff(np.eye(knots), 2, axis=0)
+    return np.linalg.inv(spread + _SMOOTHING * bends.T @ bends + _RIDGE * np.eye(knots))
+
+
+@kernel
+def along(places: Floats, heights: Floats, missing: float) -> Floats:
+    """The line through `heights`, at each place."""
+    result = np.full(len(places), missing)
+    for pair, place in enumerate(places):
+        if place >= 0:
+            left = min(int(place), len(heights) - 2)
+            result[pair] = heights[left] + (place - left) * (heights[left + 1] - heights[left])
+    return result
+
+
+@kernel
+def by_knot(places: Floats, values: Floats, knots: int) -> Floats:
+    """The sum of `values`, with each shared between the two knots beside its place."""
+    sums = np.zeros(knots)
+    for pair, place in enumerate(places):
+        if place >= 0:
+            left = min(int(place), knots - 2)
+            sums[left] += (left + 1 - place) * values[pair]
+            sums[left + 1] += (place - left) * values[pair]
+    return sums
+
+
+@kernel
+def _moments(places: Floats, stiffness: Floats, knots: int) -> Floats:
+    moments = np.zeros((knots, knots))
+    for pair, place in enumerate(places):
+        if place >= 0:
+            left = min(int(place), knots - 2)
+            near, far = left + 1 - place, place - left
+            moments[left, left] += stiffness[pair] * near * near
+            moments[left, left + 1] += stiffness[pair] * near * far
+            moments[left + 1, left] += stiffness[pair] * near * far
+            moments[left + 1, left + 1] += stiffness[pair] * far * far
+    return moments

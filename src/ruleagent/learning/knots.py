@@ -1,0 +1,36 @@
+"""Round numbers in a signal's own units, to hang a curve on."""
+
+import math
+
+import numpy as np
+
+from ruleagent.core.arrays import Floats
+
+_QUANTILES = (0.005, 0.03, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97, 0.995)
+# A knot may move this share of the way to the next, to be rounder.
+_PLAY = 0.25
+
+
+def roundest(value: float, low: float, high: float) -> float:
+    """The number from `low` to `high` that has the fewest digits, and of those the nearest to `value`."""
+    if low <= 0 <= high:
+        return 0.0
+    coarsest = math.ceil(math.log10(max(abs(low), abs(high))))
+    for exponent in range(coarsest, coarsest - 16, -1):
+        for unit in (10.0**exponent, 10.0**exponent / 2):
+            rounded = round(round(value / unit) * unit, 1 - exponent)
+            if low <= rounded <= high:
+                return rounded
+    return value
+
+
+def knots_of(values: Floats) -> tuple[float, ...]:
+    present = values[np.isfinite(values)]
+    if len(distinct := np.unique(present)) <= len(_QUANTILES):
+        return tuple(distinct.tolist())
+    knots = np.unique(np.quantile(present, _QUANTILES, method="inverted_cdf"))
+    gaps = np.diff(knots, prepend=-np.inf, append=np.inf)
+    play = _PLAY * np.minimum(gaps[:-1], gaps[1:])
+    if (distinct % 1 == 0).all():
+        play = np.floor(play)
+    return tuple(map(roundest, knots.tolist(), knots - play, knots + play)) if len(knots) > 1 else ()

@@ -1,0 +1,98 @@
+"""The steps from a plain ALS to written rules. Calibration for another model follows, in `calibration.py`."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from ruleagent.core.random_streams import stream
+from ruleagent.core.threads import Workers
+from ruleagent.evaluation.paired import z_score
+from ruleagent.learning.candidates import Scope, families
+from ruleagent.learning.conjunctions import best_conjunction
+from ruleagent.learning.descent import Pace, descend
+from ruleagent.learning.factors import Factor, Weighing
+from ruleagent.learning.folds import LearningFold
+from ruleagent.learning.pruning import pruned
+from ruleagent.learning.recipe import recipe_factors
+from ruleagent.learning.selection import Leftovers, extended, families_that_matter
+from ruleagent.learning.shapes import monotone, plainer
+from ruleagent.learning.writing import as_rules
+from ruleagent.rules.editing import Tree
+
+MOST_RULES = 8
+_RECIPE, _GROWTH, _REFIT = Pace(16, 0.25, 0.2), Pace(8, 0.15, 0.08), Pace(10, 0.08, 0.05)
+_ROUNDS, _NEW_PER_ROUND = 3, 3
+# Validation is small, so only a loss of this many standard errors sends the curves back.
+_CLEARLY_WORSE = 1.5
+# A bend that holds less of the log-weights' variance than this is not worth a trial.
+_LEAST_BEND = 0.015
+
+
+class Learner:
+    """Its first fold is validation, which moves no factor until the structure is settled."""
+
+    def __init__(
+        self, folds: Sequence[LearningFold], plain: Weighing, scope: Scope, seed: int, workers: Workers
+    ) -> None:
+        self._folds, self._plain, self._scope = folds, plain, scope
+        self._seed, self._workers, self._placed = seed, workers.for_kernels(), folds[0].placed
+
+    def recipe(self) -> Tree:
+        return as_rules(self._recipe.factors, self._placed.matcher)
+
+    def rules(self, most: int) -> Tree:
+        """Not yet rounded."""
+        grown, validation = self._grown(), self._folds[0]
+        before, after = self._workers.map(validation.log_ranks, (self._recipe, grown))
+        if len(after) > 1 and z_score(after - before) > _CLEARLY_WORSE:
+            grown = self._recipe
+        return as_rules(self._simplified(grown, most).factors, self._placed.matcher)
+
+    @cached_property
+    def _recipe(self) -> Weighing:
+        start = self._plain.having(*recipe_factors(self._placed.matcher, self._scope))
+        return descend(self._folds[1:], start, _RECIPE, self._workers)
+
+    def _grown(self) -> Weighing:
+        weighing, every_family = self._recipe, list(families(self._scope, self._placed.matcher))
+        admitted = [family for family in every_family if family.trusted]
+        for number in range(_ROUNDS):
+            key, known = stream(self._seed, "selection", number), weighing.factors
+            leftovers = Leftovers.at(weighing, self._folds, self._workers)
+            doubted = [family for family in every_family if family not in admitted]
+            admitted += families_that_matter(doubted, leftovers, key, self._workers)
+            offered = [axis for family in admitted for axis in family.members]
+            weighing = extended(weighing, offered, leftovers, _NEW_PER_ROUND, key)
+            axes = [factor.axis for factor in weighing.factors]
+            if number and (both := best_conjunction(axes, leftovers, key)) and both not in axes:
+                weighing = weighing.having(*weighing.factors, Factor.flat(both))
+            if number and weighing.factors == known:
+                break
+            weighing = descend(self._folds[1:], weighing, _GROWTH, self._workers)
+        return weighing
+
+    def _simplified(self, weighing: Weighing, most: int) -> Weighing:
+        placed = self._placed
+        weighing = pruned(weighing, placed, most)
+        stiffness = placed.stiffness(weighing.factors)
+        may_bend = []
+        for factor in weighing.factors:
+            straight, variance = monotone(factor, placed, stiffness)
+            flatter = weighing.having(*(straight if each is factor else each for each in weighing.factors))
+            may_bend.append(variance > _LEAST_BEND and self._every_fold_prefers(weighing, flatter))
+            weighing = weighing if may_bend[-1] else flatter
+        weighing = weighing.having(*(plainer(factor, placed, stiffness) for factor in weighing.factors))
+        bent = [factor.axis for factor, bends in zip(weighing.factors, may_bend, strict=True) if bends]
+        weighing = pruned(descend(self._folds, weighing, _REFIT, self._workers), placed, most)
+        return weighing.having(
+            *(
+                each if each.axis in bent else monotone(each, placed, stiffness)[0]
+                for each in weighing.factors
+            )
+        )
+
+    def _every_fold_prefers(self, first: Weighing, second: Weighing) -> bool:
+        def prefers(fold: LearningFold) -> bool:
+            one, other = self._workers.map(fold.log_ranks, (first, second))
+            return bool(one.mean() < other.mean())
+
+        return all(map(prefers, self._folds))

@@ -1,0 +1,101 @@
+"""Which curves and conditions earn a place: those whose gain, learned on some folds, shows on the others."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from ruleagent.core.arrays import Floats
+from ruleagent.core.random_streams import stream
+from ruleagent.core.threads import Workers
+from ruleagent.learning.candidates import Family
+from ruleagent.learning.factors import Axis, Factor, Weighing, along, by_knot, ease_of_moving
+from ruleagent.learning.folds import LearningFold
+from ruleagent.learning.shadows import Bar, beats_shadows
+
+_MOST_SCORED_USERS = 8000
+_TO_RESHAPE, _TO_ADD = Bar(4), Bar(30)
+# With these, luck lets one of a log's columns in about once in a hundred runs, however many it has.
+_SHADOWS_PER_WITNESS, _LEAST_SHADOWS, _MOST_SHADOWS, _MARGIN = 15, 200, 2000, 1.5
+
+
+def shared_gain(slopes: Floats, eased: Floats) -> Floats:
+    """The gain of a step that is learned on one fold and measured on another, over all such pairs of folds.
+
+    Folds are on the first axis. `eased` is each fold's step.
+    """
+    return np.asarray(slopes.sum(axis=0) * eased.sum(axis=0) - (slopes * eased).sum(axis=0))
+
+
+@dataclass(eq=False)
+class Leftovers:
+    """Each fold's slopes in its pairs' log-weights, less what the factors so far can take care of."""
+
+    folds: Sequence[LearningFold]
+    slopes: list[Floats]
+    stiffness: list[Floats]
+    _eases: dict[Axis, Floats] = field(default_factory=dict)
+
+    @classmethod
+    def at(cls, weighing: Weighing, folds: Sequence[LearningFold], workers: Workers) -> "Leftovers":
+        slopes = workers.map(lambda fold: fold.slopes(weighing, _MOST_SCORED_USERS).pairs, folds)
+        leftovers = cls(folds, slopes, [fold.placed.stiffness(weighing.factors) for fold in folds])
+        for factor in weighing.factors * 2:
+            leftovers.take_out(factor)
+        return leftovers
+
+    def take_out(self, factor: Factor) -> None:
+        for fold, slopes, stiffness in zip(self.folds, self.slopes, self.stiffness, strict=True):
+            places, knots = fold.placed.on(factor.axis), len(factor.logs)
+            step = ease_of_moving(places, stiffness, knots, factor.shape) @ by_knot(places, slopes, knots)
+            moves = along(places, step, 0.0)
+            slopes -= stiffness * (moves - (moves * stiffness).sum())
+
+    def gain(self, axis: Axis) -> float:
+        return self._gain_at(axis, [fold.placed.on(axis) for fold in self.folds])
+
+    def is_real(self, axis: Axis, bar: Bar, key: int) -> bool:
+        return beats_shadows(self.gain(axis), partial(self._gain_at, axis), axis, self.folds, bar, key)
+
+    def _gain_at(self, axis: Axis, places: list[Floats]) -> float:
+        knots = len(axis.knots)
+        if axis not in self._eases:
+            self._eases[axis] = ease_of_moving(self.folds[0].placed.on(axis), self.stiffness[0], knots)
+        sums = np.array([by_knot(*each, knots) for each in zip(places, self.slopes, strict=True)])
+        return float(shared_gain(sums, sums @ self._eases[axis]).sum())
+
+
+def strict_bar(tries: int) -> Bar:
+    return Bar(min(max(_SHADOWS_PER_WITNESS * tries, _LEAST_SHADOWS), _MOST_SHADOWS), _MARGIN)
+
+
+def families_that_matter(
+    doubted: list[Family], leftovers: Leftovers, key: int, workers: Workers
+) -> list[Family]:
+    bar = strict_bar(sum(len(family.witnesses) for family in doubted))
+
+    def matters(family: Family) -> bool:
+        best = max(family.witnesses, key=leftovers.gain, default=None)
+        return best is not None and leftovers.is_real(best, bar, stream(key, repr(family.head)))
+
+    return [family for family, found in zip(doubted, workers.map(matters, doubted), strict=True) if found]
+
+
+def extended(weighing: Weighing, offered: list[Axis], leftovers: Leftovers, most: int, key: int) -> Weighing:
+    """With up to `most` new factors, the best first. A factor of the recipe may be freed of its shape."""
+    factors = {factor.axis: factor for factor in weighing.factors}
+    left = [axis for axis in offered if axis not in factors or factors[axis].shape is not None]
+    room = len(factors) + most
+    while left:
+        ranked = sorted(left, key=leftovers.gain, reverse=True)
+        for place, axis in enumerate(ranked):
+            left = ranked[place + 1 :]
+            known = factors.get(axis)
+            if (known or len(factors) < room) and leftovers.is_real(
+                axis, _TO_RESHAPE if known else _TO_ADD, stream(key, repr(axis))
+            ):
+                factors[axis] = Factor(axis, known.logs) if known else Factor.flat(axis)
+                leftovers.take_out(factors[axis])
+                break
+    return weighing.having(*factors.values())

@@ -1,0 +1,64 @@
+"""Shadows: copies of a signal, shuffled among pairs, or among users or items if it describes those.
+
+All users share one model, so a meaningless signal can show a gain that a test over users calls sure.
+Its shadows show the same.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ruleagent.core.arrays import Floats, Ints
+from ruleagent.core.random_streams import generator
+from ruleagent.data.events import Interactions
+from ruleagent.learning.factors import Axis
+from ruleagent.learning.folds import LearningFold
+
+# A gain this many times the best of so many shadows needs no more of them.
+_BEYOND_DOUBT, _ENOUGH_TO_TELL = 6, 40
+
+
+@dataclass(frozen=True)
+class Bar:
+    """A gain must be `margin` times the best of so many shadows."""
+
+    shadows: int
+    margin: float = 1.0
+
+
+def beats_shadows(
+    gain: float,
+    gain_at: Callable[[list[Floats]], float],
+    axis: Axis,
+    folds: Sequence[LearningFold],
+    bar: Bar,
+    key: int,
+) -> bool:
+    """`gain_at` takes the places of each fold's pairs. A shadow is the same in every fold, as a column is."""
+    places = folds[0].placed.on(axis)
+    owners = _owners(places, folds[0].holdout.train)
+    of_owner, random = np.empty(owners.max() + 1, places.dtype), generator(key)
+    of_owner[owners] = places
+    owners_by_fold, best = [owners[fold.rows] for fold in folds], 0.0
+    for drawn in range(bar.shadows):
+        # Turning a shuffled list is as good as shuffling it again, and far quicker.
+        turn = drawn % _ENOUGH_TO_TELL
+        if turn == 0 and drawn and gain > _BEYOND_DOUBT * best:
+            return True
+        if turn == 0:
+            random.shuffle(of_owner)
+        shadow = np.roll(of_owner, random.integers(len(of_owner)))
+        best = max(best, gain_at([shadow.take(each) for each in owners_by_fold]))
+        if gain <= bar.margin * best:
+            return False
+    return True
+
+
+def _owners(places: Floats, data: Interactions) -> Ints:
+    for groups in (data.users, data.items):
+        of_group = np.empty(groups.max() + 1, places.dtype)
+        of_group[groups] = places
+        if np.array_equal(of_group[groups], places):
+            return groups
+    return np.arange(len(places))

@@ -1,0 +1,84 @@
+"""Plainer shapes for a learned curve: monotone, with few points, or a step."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import isotonic_regression
+
+from ruleagent.core.arrays import Floats
+from ruleagent.learning.factors import Axis, Factor, Placed, by_knot
+from ruleagent.learning.knots import roundest
+from ruleagent.rules.conditions import Comparison
+from ruleagent.signals.terms import Term
+
+MOST_POINTS = 5
+_SAMPLES = 400
+# The variance in log-weights that a point must account for: so much, and this share of its curve's.
+_LEAST_VARIANCE, _LEAST_SHARE = 0.0005, 0.004
+# A step is as good as a curve whose variance it holds so much of.
+_STEP_HOLDS = 0.93
+_LEAST_HEIGHT = 0.3
+
+
+def monotone(factor: Factor, placed: Placed, stiffness: Floats) -> tuple[Factor, float]:
+    """The nearest curve that only rises or only falls, and the variance in log-weights between the two."""
+    mass = by_knot(placed.on(factor.axis), stiffness, len(factor.logs)) + 1e-9
+    fits = (isotonic_regression(factor.logs, weights=mass, increasing=up).x for up in (True, False))
+    error, logs = min(((float(mass @ (fit - factor.logs) ** 2), fit) for fit in fits), key=lambda f: f[0])
+    return replace(factor, logs=logs), error
+
+
+def plainer(factor: Factor, placed: Placed, stiffness: Floats) -> Factor:
+    term = factor.axis.source
+    if not isinstance(term, Term):
+        return factor
+    values = factor.axis.values(placed.matcher)
+    present = np.isfinite(values)
+    if not stiffness[present].any():
+        return factor
+    levels = (np.arange(_SAMPLES) + 0.5) / _SAMPLES
+    sampled = np.quantile(values[present], levels, weights=stiffness[present], method="inverted_cdf")
+    curve = _Sampled(sampled, np.interp(sampled, factor.axis.knots, np.exp(factor.logs)))
+    if len(factor.axis.knots) > 2 and present.all() and (step := curve.as_step(term)):
+        return step
+    knots = curve.fewest_of(factor.axis.knots)
+    return Factor(Axis(term, knots), np.log(curve.fitted(knots)[1]))
+
+
+@dataclass(frozen=True, eq=False)
+class _Sampled:
+    """A curve at values that stand for equal shares of the pairs, in order."""
+
+    values: Floats
+    heights: Floats
+
+    def fitted(self, knots: tuple[float, ...]) -> tuple[float, Floats]:
+        """The variance in log-weights that is lost with only these points, and their heights."""
+        hats = np.column_stack([np.interp(self.values, knots, row) for row in np.eye(len(knots))])
+        start = np.interp(knots, self.values, self.heights)
+        relative = hats * start / self.heights[:, None]
+        scales = 1 + np.linalg.lstsq(relative, 1 - relative.sum(axis=1), rcond=1e-3)[0]
+        heights = start * np.maximum(scales, _LEAST_HEIGHT)
+        return float(np.mean(np.log(hats @ heights / self.heights) ** 2)), heights
+
+    def fewest_of(self, knots: tuple[float, ...]) -> tuple[float, ...]:
+        least, lost = _LEAST_VARIANCE + _LEAST_SHARE * np.log(self.heights).var(), 0.0
+        while len(knots) > 2:
+            options = (knots[:gone] + knots[gone + 1 :] for gone in range(len(knots)))
+            error, fewer = min((self.fitted(option)[0], option) for option in options)
+            if len(knots) <= MOST_POINTS and error - lost > least:
+                break
+            knots, lost = fewer, error
+        return knots
+
+    def as_step(self, term: Term) -> Factor | None:
+        logs = np.log(self.heights)
+        below = np.flatnonzero(np.diff(self.values)) + 1
+        held = np.cumsum(logs - logs.mean())[below - 1] ** 2 / (below * (len(logs) - below))
+        if not len(below) or held.max() <= _STEP_HOLDS * logs.var():
+            return None
+        cut = below[held.argmax()]
+        good = below[held >= 0.99 * held.max()]
+        last, lowest, highest = self.values[cut - 1], self.values[good[0] - 1], self.values[good[-1] - 1]
+        at_most = Comparison(term, "<=", roundest(float(last), lowest, highest))
+        return Factor(Axis(at_most), np.array([logs[cut:].mean(), logs[:cut].mean()]))
