@@ -14,7 +14,12 @@ TARGETS = {
     "steam": "hours >= 2",
     "ml-latest-small": "rating >= 4",
     "amazon-digital-music": "rating >= 5",
+    "online-retail": "sum(Quantity) > 0",
+    "retailrocket": "any(event != 'view')",
+    "kuairand": "long_view = 1",
 }
+# Those that the paper's study also has.
+STUDY_LOGS = tuple(TARGETS)[:4]
 
 
 def parser(description: str | None, seeds: int = 3, needs_data: bool = True) -> argparse.ArgumentParser:
@@ -27,8 +32,15 @@ def parser(description: str | None, seeds: int = 3, needs_data: bool = True) -> 
     return result
 
 
+def log_path(data: Path, name: str) -> Path:
+    return next((data / "logs").glob(f"{name}.csv*"))
+
+
 def rules_of(summary: dict[str, Any]) -> list[str]:
-    return [f"{rule['id']}: {rule['when']} -> {rule['weight']:g}" for rule in summary["rules"]]
+    return [
+        f"{rule['id']}: {rule['when'] or rule['by']} -> {rule['curve'] or format(rule['weight'], 'g')}"
+        for rule in summary["rules"]
+    ]
 
 
 def record(arguments: argparse.Namespace, name: str, rows: list[dict[str, Any]], row: dict[str, Any]) -> None:

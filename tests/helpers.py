@@ -72,6 +72,11 @@ def interactions(pairs, n_users, n_items):
     return Interactions(users.copy(), items.copy(), n_users, n_items)
 
 
+def random_pairs(n_users, n_items, count, seed=0):
+    cells = np.random.default_rng(seed).choice(n_users * n_items, count, replace=False)
+    return interactions(zip(*np.divmod(cells, n_items), strict=True), n_users, n_items)
+
+
 def blocks():
     """Four groups of users, each with its own ten items, two of which are held out from each user."""
     held = [(user, user % 4 * 10 + (user // 4 + step) % 10) for user in range(60) for step in (0, 1)]

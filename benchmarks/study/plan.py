@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from common import TARGETS
+from common import STUDY_LOGS
 
 TIMED = "figure3"
 RIVALS = ("tce", "deca", "bod", "dcf", "pld")
@@ -65,7 +65,7 @@ EXPERIMENTS = {
         Cell("beauty", "auto", _BARE, 1),
         Cell("beauty-small", "auto", _BARE, 10),
     ),
-    "real": tuple(Cell(log, "mf", ("plain", *RIVALS, "hand", "target", "rules"), 3) for log in TARGETS),
+    "real": tuple(Cell(log, "mf", ("plain", *RIVALS, "hand", "target", "rules"), 3) for log in STUDY_LOGS),
     "noise": tuple(Cell(log, "mf", ("plain", *RIVALS, "rules", "oracle"), 1) for log in NOISY_LOGS),
     TIMED: tuple(
         Cell(data, model, STRATEGIES, 10 if data == "beauty-small" else 3)

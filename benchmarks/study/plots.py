@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from common import TARGETS
+from common import STUDY_LOGS
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -66,8 +66,8 @@ def _table2(rows: list[Row]) -> Figure:
 
 
 def _real(rows: list[Row]) -> Figure:
-    figure, panels = _panels(len(TARGETS), sharex=True, sharey=True)
-    for axes, log in zip(panels, TARGETS, strict=True):
+    figure, panels = _panels(len(STUDY_LOGS), sharex=True, sharey=True)
+    for axes, log in zip(panels, STUDY_LOGS, strict=True):
         _gains(axes, rows, log, "mf", REAL_ARMS[1:])
         axes.set_title(log)
     figure.supxlabel("Gain in test NDCG@20 over plain, with its 95% interval", size=9)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from common import TARGETS
+from common import STUDY_LOGS
 
 from study.plan import BACKBONES, EXPERIMENTS, FORGOTTEN, NOISY_LOGS, RIVALS, STRATEGIES, TIMED
 from study.pooling import GROUPED_METRICS, Estimate, Runs
@@ -181,10 +181,10 @@ def _real(rows: list[Row]) -> str:
         runs, rules = (Runs.among(rows, log, "mf", each) for each in (arm, "rules"))
         return _mean(runs), "" if arm == "rules" else _gain(rules.gain_over(runs))
 
-    lines = [[LABELS[arm], *(cell for log in TARGETS for cell in cells(log, arm))] for arm in REAL_ARMS]
-    seeds = (min(len(Runs.among(rows, log, "mf", arm)) for arm in REAL_ARMS) for log in TARGETS)
+    lines = [[LABELS[arm], *(cell for log in STUDY_LOGS for cell in cells(log, arm))] for arm in REAL_ARMS]
+    seeds = (min(len(Runs.among(rows, log, "mf", arm)) for arm in REAL_ARMS) for log in STUDY_LOGS)
     lines.append(["Seeds", *(cell for count in seeds for cell in (count, ""))])
-    return _table(["Arm", *(cell for log in TARGETS for cell in (log, "Margin"))], lines)
+    return _table(["Arm", *(cell for log in STUDY_LOGS for cell in (log, "Margin"))], lines)
 
 
 def _noise(rows: list[Row]) -> str:

@@ -16,6 +16,8 @@ from ruleagent.signals.terms import Column, Signal, Term, column_of, columns_of
 # A column with this few values may be a set of codes.
 FEW_VALUES = 12
 _LEAST_PAIRS, _LEAST_SHARE = 20, 0.002
+# Folds end earlier than the log does. Only the recipe's steady decay means the same from either end.
+_AGE = Signal("age_days")
 _KNOWN_TO_MATTER = tuple(map(Signal, ("user_pairs", "item_pairs", *RECENCY)))
 
 
@@ -67,19 +69,29 @@ class Family:
         conditions: list[Condition] = [*tests]
         if isinstance(self.head, Column):
             conditions.append(Comparison(self.head, "is null"))
-        steps = [Axis(each) for each in conditions if divides(int(matcher.mask(each).sum()), matcher)]
+        steps = [Axis(each) for each in conditions if _divides(int(matcher.mask(each).sum()), matcher)]
         return [axis for axis in curves if len(axis.knots) > 1] + steps
 
 
 def families(scope: Scope, matcher: PairMatcher) -> Iterator[Family]:
     tested = comparisons(scope.off_target) if scope.off_target else ()
     trusted = {*_KNOWN_TO_MATTER, *(column for each in tested for column in columns_of(each.term))}
-    for head in dict.fromkeys(column_of(term) or term for term in scope.terms):
+    for head in dict.fromkeys(column_of(term) or term for term in scope.terms if term != _AGE):
         terms = tuple(term for term in scope.terms if (column_of(term) or term) == head)
         yield Family(head, terms, head in trusted, matcher)
 
 
-def divides(count: int, matcher: PairMatcher) -> bool:
+def opposite(condition: Condition, matcher: PairMatcher) -> Condition:
+    """Of a column with two words, it names the other."""
+    match condition:
+        case Comparison(term, "=", str() as word) if not matcher.values(term).missing.any():
+            others = [each for each in categories(term, matcher) if each != word]
+            if len(others) == 1:
+                return Comparison(term, "=", others[0])
+    return matcher.complement(condition)
+
+
+def _divides(count: int, matcher: PairMatcher) -> bool:
     """Whether so many pairs, and the rest, are enough to learn a factor for."""
     pairs = len(matcher.signals)
     return min(count, pairs - count) >= max(_LEAST_PAIRS, _LEAST_SHARE * pairs)

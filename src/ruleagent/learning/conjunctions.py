@@ -1,4 +1,4 @@
-"""Two conditions that matter together: a tree of depth two on the slopes that single signals have left."""
+"""Two conditions that matter together: a tree of depth two on the slopes that the factors so far have left."""
 
 from functools import partial
 from itertools import combinations
@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from ruleagent.core.arrays import Floats, kernel
+from ruleagent.learning.candidates import opposite
 from ruleagent.learning.factors import Axis
 from ruleagent.learning.selection import Leftovers, shared_gain, strict_bar
 from ruleagent.learning.shadows import beats_shadows
@@ -18,16 +19,21 @@ _RIDGE = 0.005
 
 
 def best_conjunction(axes: list[Axis], leftovers: Leftovers, key: int) -> Axis | None:
+    """The one that gains most beyond what its two signals gain apart, if it beats its shadows."""
     folds = leftovers.folds
 
     def gains(first: Axis, second: Axis) -> Floats:
         return _gains(first, len(second.knots), leftovers, [fold.placed.on(second) for fold in folds])
 
-    single = [axis for axis in axes if not isinstance(axis.source, Junction)]
+    single = sorted(
+        (axis for axis in axes if not isinstance(axis.source, Junction)), key=leftovers.gain, reverse=True
+    )
+    alone = {axis: max(leftovers.gain(axis), 0) for axis in single}
     tables = {couple: gains(*couple) for couple in combinations(single, 2)}
-    if not tables:
+    beyond = {couple: table.max() - sum(map(alone.__getitem__, couple)) for couple, table in tables.items()}
+    if max(beyond.values(), default=0) <= 0:
         return None
-    first, second = max(tables, key=lambda couple: tables[couple].max())
+    first, second = max(beyond, key=beyond.__getitem__)
     table, searched = tables[first, second], partial(_gains, first, len(second.knots), leftovers)
     bar = strict_bar(len(tables))
     if not beats_shadows(table.max(), lambda places: searched(places).max(), second, folds, bar, key):
@@ -47,7 +53,9 @@ def _gains(first: Axis, knots: int, leftovers: Leftovers, places: list[Floats]) 
 
     slopes = np.array([sums(*each) for each in enumerate(leftovers.slopes)])
     shares = sums(0, leftovers.stiffness[0])
-    return shared_gain(slopes, slopes / (shares * (1 - shares) + _RIDGE))
+    # One that raised weights would be written as its opposite, which is hard to read.
+    harmful = slopes.sum(axis=0) > 0
+    return np.asarray(harmful * shared_gain(slopes, slopes / (shares * (1 - shares) + _RIDGE)))
 
 
 def _sides(knots: int) -> Floats:
@@ -60,7 +68,7 @@ def _side(axis: Axis, side: int, matcher: PairMatcher) -> Condition:
     above, knot = divmod(side, len(axis.knots) - 1)
     if isinstance(axis.source, Term):
         return Comparison(axis.source, ">" if above else "<=", axis.knots[knot])
-    return axis.source if above else matcher.complement(axis.source)
+    return axis.source if above else opposite(axis.source, matcher)
 
 
 @kernel

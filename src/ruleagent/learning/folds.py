@@ -23,6 +23,7 @@ _FIRST_SWEEPS, _SWEEPS, _SWEEPS_TO_SETTLE = 7, 2, 4
 # More are truer for a model that has settled, and far worse for one that is still following the weights.
 _BACKWARD_SWEEPS, _BACKWARD_STEPS = 3, 2
 _PARTS_OF_VALIDATION = 4
+_MOST_RANKED_USERS = 4000
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +61,9 @@ class LearningFold:
         extra = weighing.confidence * self.placed.weights(weighing.factors)
         sweeps = _SWEEPS_TO_SETTLE + (0 if self._model.sweeps else _FIRST_SWEEPS)
         model = self._model.fork().train(extra, weighing.penalty, sweeps)
-        return rank_held_out(self.holdout, model.embeddings).log_rank()
+        return rank_held_out(
+            self.holdout.of_at_most(_MOST_RANKED_USERS, self._key), model.embeddings
+        ).log_rank()
 
 
 def learning_folds(

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from functools import cached_property
 
+import numpy as np
+
+from ruleagent.core.arrays import Floats
 from ruleagent.core.random_streams import stream
 from ruleagent.core.threads import Workers
 from ruleagent.evaluation.paired import z_score
@@ -14,13 +17,16 @@ from ruleagent.learning.folds import LearningFold
 from ruleagent.learning.pruning import pruned
 from ruleagent.learning.recipe import recipe_factors
 from ruleagent.learning.selection import Leftovers, extended, families_that_matter
-from ruleagent.learning.shapes import monotone, plainer
+from ruleagent.learning.shapes import capped, monotone, plainer
 from ruleagent.learning.writing import as_rules
 from ruleagent.rules.editing import Tree
 
 MOST_RULES = 8
 _RECIPE, _GROWTH, _REFIT = Pace(16, 0.25, 0.2), Pace(8, 0.15, 0.08), Pace(10, 0.08, 0.05)
-_ROUNDS, _NEW_PER_ROUND = 3, 3
+_ROUNDS = 3
+_LEAST_Z = 1.0
+# Besides the factors so far, conjunctions are sought among so many of the best candidates.
+_FOR_CONJUNCTIONS = 6
 # Validation is small, so only a loss of this many standard errors sends the curves back.
 _CLEARLY_WORSE = 1.5
 # A bend that holds less of the log-weights' variance than this is not worth a trial.
@@ -50,7 +56,7 @@ class Learner:
     @cached_property
     def _recipe(self) -> Weighing:
         start = self._plain.having(*recipe_factors(self._placed.matcher, self._scope))
-        return descend(self._folds[1:], start, _RECIPE, self._workers)
+        return self._paying(descend(self._folds[1:], start, _RECIPE, self._workers), 0)
 
     def _grown(self) -> Weighing:
         weighing, every_family = self._recipe, list(families(self._scope, self._placed.matcher))
@@ -60,11 +66,15 @@ class Learner:
             leftovers = Leftovers.at(weighing, self._folds, self._workers)
             doubted = [family for family in every_family if family not in admitted]
             admitted += families_that_matter(doubted, leftovers, key, self._workers)
-            offered = [axis for family in admitted for axis in family.members]
-            weighing = extended(weighing, offered, leftovers, _NEW_PER_ROUND, key)
-            axes = [factor.axis for factor in weighing.factors]
-            if number and (both := best_conjunction(axes, leftovers, key)) and both not in axes:
-                weighing = weighing.having(*weighing.factors, Factor.flat(both))
+            offered = sorted(
+                (axis for each in admitted for axis in each.members), key=leftovers.gain, reverse=True
+            )
+            axes = [factor.axis for factor in known]
+            both = best_conjunction(list(dict.fromkeys(axes + offered[:_FOR_CONJUNCTIONS])), leftovers, key)
+            if both is not None and both not in axes:
+                weighing = weighing.having(*known, Factor.flat(both))
+                leftovers.take_out(weighing.factors[-1])
+            weighing = extended(weighing, admitted, leftovers, key)
             if number and weighing.factors == known:
                 break
             weighing = descend(self._folds[1:], weighing, _GROWTH, self._workers)
@@ -72,7 +82,7 @@ class Learner:
 
     def _simplified(self, weighing: Weighing, most: int) -> Weighing:
         placed = self._placed
-        weighing = pruned(weighing, placed, most)
+        weighing = self._paying(pruned(weighing, placed, most), _LEAST_Z)
         stiffness = placed.stiffness(weighing.factors)
         may_bend = []
         for factor in weighing.factors:
@@ -83,12 +93,22 @@ class Learner:
         weighing = weighing.having(*(plainer(factor, placed, stiffness) for factor in weighing.factors))
         bent = [factor.axis for factor, bends in zip(weighing.factors, may_bend, strict=True) if bends]
         weighing = pruned(descend(self._folds, weighing, _REFIT, self._workers), placed, most)
-        return weighing.having(
-            *(
-                each if each.axis in bent else monotone(each, placed, stiffness)[0]
-                for each in weighing.factors
-            )
+        shaped = (
+            each if each.axis in bent else monotone(each, placed, stiffness)[0] for each in weighing.factors
         )
+        return weighing.having(*(capped(each, placed, stiffness) for each in shaped))
+
+    def _paying(self, weighing: Weighing, least_z: float) -> Weighing:
+        """Without the factors that the true ranks do not bear out. The gradient is only an estimate."""
+        best = self._log_ranks(weighing)
+        for factor in reversed(weighing.factors):
+            fewer = weighing.having(*(each for each in weighing.factors if each is not factor))
+            if z_score((ranks := self._log_ranks(fewer)) - best) <= least_z:
+                weighing, best = fewer, ranks
+        return weighing
+
+    def _log_ranks(self, weighing: Weighing) -> Floats:
+        return np.concatenate(self._workers.map(lambda fold: fold.log_ranks(weighing), self._folds))
 
     def _every_fold_prefers(self, first: Weighing, second: Weighing) -> bool:
         def prefers(fold: LearningFold) -> bool:

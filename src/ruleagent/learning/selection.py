@@ -15,6 +15,9 @@ from ruleagent.learning.folds import LearningFold
 from ruleagent.learning.shadows import Bar, beats_shadows
 
 _MOST_SCORED_USERS = 8000
+_NEW_AT_ONCE = 3
+# A column reads better than a signal made from it, which must so gain this much more to go first.
+_FOR_PLAIN_WORDS = 1.3
 _TO_RESHAPE, _TO_ADD = Bar(4), Bar(30)
 # With these, luck lets one of a log's columns in about once in a hundred runs, however many it has.
 _SHADOWS_PER_WITNESS, _LEAST_SHADOWS, _MOST_SHADOWS, _MARGIN = 15, 200, 2000, 1.5
@@ -82,19 +85,22 @@ def families_that_matter(
     return [family for family, found in zip(doubted, workers.map(matters, doubted), strict=True) if found]
 
 
-def extended(weighing: Weighing, offered: list[Axis], leftovers: Leftovers, most: int, key: int) -> Weighing:
-    """With up to `most` new factors, the best first. A factor of the recipe may be freed of its shape."""
+def extended(weighing: Weighing, admitted: list[Family], leftovers: Leftovers, key: int) -> Weighing:
+    """With a few new factors, the best first. One of the recipe may be freed of its shape."""
     factors = {factor.axis: factor for factor in weighing.factors}
-    left = [axis for axis in offered if axis not in factors or factors[axis].shape is not None]
-    room = len(factors) + most
+    family_of = {axis: family for family in admitted for axis in family.members}
+    left = [axis for axis in family_of if axis not in factors or factors[axis].shape is not None]
+    room = len(factors) + _NEW_AT_ONCE
+
+    def promise(axis: Axis) -> float:
+        return leftovers.gain(axis) * (_FOR_PLAIN_WORDS if axis.source == family_of[axis].head else 1)
+
     while left:
-        ranked = sorted(left, key=leftovers.gain, reverse=True)
+        ranked = sorted(left, key=promise, reverse=True)
         for place, axis in enumerate(ranked):
-            left = ranked[place + 1 :]
-            known = factors.get(axis)
-            if (known or len(factors) < room) and leftovers.is_real(
-                axis, _TO_RESHAPE if known else _TO_ADD, stream(key, repr(axis))
-            ):
+            left, known = ranked[place + 1 :], factors.get(axis)
+            bar = _TO_RESHAPE if known else _TO_ADD
+            if (known or len(factors) < room) and leftovers.is_real(axis, bar, stream(key, repr(axis))):
                 factors[axis] = Factor(axis, known.logs) if known else Factor.flat(axis)
                 leftovers.take_out(factors[axis])
                 break

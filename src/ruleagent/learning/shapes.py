@@ -6,8 +6,9 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 
 from ruleagent.core.arrays import Floats
-from ruleagent.learning.factors import Axis, Factor, Placed, by_knot
+from ruleagent.learning.factors import Axis, Factor, Placed, along, by_knot
 from ruleagent.learning.knots import roundest
+from ruleagent.learning.recipe import POWERS
 from ruleagent.rules.conditions import Comparison
 from ruleagent.signals.terms import Term
 
@@ -17,6 +18,7 @@ _SAMPLES = 400
 _LEAST_VARIANCE, _LEAST_SHARE = 0.0005, 0.004
 # A step is as good as a curve whose variance it holds so much of.
 _STEP_HOLDS = 0.93
+_LEAST_TOP = 0.003
 _LEAST_HEIGHT = 0.3
 
 
@@ -26,6 +28,19 @@ def monotone(factor: Factor, placed: Placed, stiffness: Floats) -> tuple[Factor,
     fits = (isotonic_regression(factor.logs, weights=mass, increasing=up).x for up in (True, False))
     error, logs = min(((float(mass @ (fit - factor.logs) ** 2), fit) for fit in fits), key=lambda f: f[0])
     return replace(factor, logs=logs), error
+
+
+def capped(factor: Factor, placed: Placed, stiffness: Floats) -> Factor:
+    """Without a top that few pairs reach. It would be written as 1, and so lower all the others."""
+    places = placed.on(factor.axis)
+    logs = np.log(along(places, np.exp(factor.logs), np.nan))
+
+    def lost(cap: float) -> float:
+        cut = np.log(along(places, np.exp(np.minimum(factor.logs, cap)), np.nan)) - logs
+        return float(np.nansum(stiffness * cut**2))
+
+    lowest = min(cap for cap in factor.logs if lost(cap) < _LEAST_TOP)
+    return replace(factor, logs=np.minimum(factor.logs, lowest))
 
 
 def plainer(factor: Factor, placed: Placed, stiffness: Floats) -> Factor:
@@ -38,8 +53,10 @@ def plainer(factor: Factor, placed: Placed, stiffness: Floats) -> Factor:
         return factor
     levels = (np.arange(_SAMPLES) + 0.5) / _SAMPLES
     sampled = np.quantile(values[present], levels, weights=stiffness[present], method="inverted_cdf")
-    curve = _Sampled(sampled, np.interp(sampled, factor.axis.knots, np.exp(factor.logs)))
-    if len(factor.axis.knots) > 2 and present.all() and (step := curve.as_step(term)):
+    logs = capped(factor, placed, stiffness).logs
+    curve = _Sampled(sampled, np.interp(sampled, factor.axis.knots, np.exp(logs)))
+    # Counts grow with the log, and would carry pairs across a threshold.
+    if present.all() and term not in POWERS and (step := curve.as_step(term)):
         return step
     knots = curve.fewest_of(factor.axis.knots)
     return Factor(Axis(term, knots), np.log(curve.fitted(knots)[1]))

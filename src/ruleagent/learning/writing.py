@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ruleagent.core.settings import NOISY_BELOW
+from ruleagent.learning.candidates import opposite
 from ruleagent.learning.factors import Factor
 from ruleagent.learning.knots import roundest
 from ruleagent.learning.recipe import POWERS
@@ -32,7 +33,7 @@ def as_rules(factors: Sequence[Factor], matcher: PairMatcher) -> Tree:
     def rule(factor: Factor) -> Rule:
         source, heights = factor.axis.source, np.exp(factor.logs - factor.logs.max()).tolist()
         if not isinstance(source, Term):
-            lowered = source if heights[1] < heights[0] else matcher.complement(source)
+            lowered = source if heights[1] < heights[0] else opposite(source, matcher)
             return Rule(id="new", when=str(lowered), weight=min(heights))
         return Rule(
             id="new", by=write_term(source), curve=tuple(zip(factor.axis.knots, heights, strict=True))

@@ -182,7 +182,7 @@ def _futility(proposal: Proposal, memory: RuleMemory, screen: Screen) -> str | N
     if (weights == screen.judgement.weights).all() and kind_of(
         proposal.rules, memory.in_force
     ) is not ChangeKind.SHRINKS:
-        return "it changes no weight: it matches no pair, or only pairs whose weight is already 0 or its parent's"
+        return "it changes no weight: it matches no pair, or only pairs whose weight is already as low"
     # A second trial of the same change would only be a second chance at luck.
     if any(
         trial.tried and not trial.outranked

@@ -1,0 +1,69 @@
+"""Logs in which the chance that a pair is noise is known."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ruleagent
+from ruleagent.rules.curves import along
+from ruleagent.rules.schema import conditions_in
+
+USERS, EACH, TASTES, ITEMS_OF_A_TASTE = 700, 24, 10, 30
+
+
+def planted(chance_of_noise):
+    """A real pair is of its user's taste. Noise is of another taste, and is never what the user wanted."""
+    random, count = np.random.default_rng(0), USERS * EACH
+    user = np.repeat(np.arange(USERS), EACH)
+    log = pd.DataFrame({"user": user, "seconds": random.uniform(0, 60, count).round(1)})
+    log["source"] = random.choice(["autoplay", "search"], count)
+    log["by_row"], log["by_user"] = random.random(count), random.random(USERS)[user]
+    noise = random.random(count) < chance_of_noise(log)
+    taste = np.where(noise, random.integers(0, TASTES, USERS)[user], user % TASTES)
+    log["item"] = taste * ITEMS_OF_A_TASTE + random.integers(0, ITEMS_OF_A_TASTE, count)
+    log["by_item"] = random.random(TASTES * ITEMS_OF_A_TASTE)[log["item"]]
+    log["wanted"] = ~noise
+    return log.drop_duplicates(["user", "item"])
+
+
+def discovered(log):
+    return ruleagent.discover(log, target="wanted = true", ignore=["wanted"], effort="light")
+
+
+@pytest.fixture(scope="module")
+def on_a_curve():
+    return discovered(planted(lambda log: np.interp(log.seconds, [0, 40], [1, 0])))
+
+
+@pytest.fixture(scope="module")
+def on_a_conjunction():
+    log = planted(lambda log: (log.source == "autoplay") & (log.seconds < 30))
+    return log, discovered(log)
+
+
+def test_a_planted_curve_is_recovered(on_a_curve):
+    [rule] = (rule for rule in on_a_curve.rules.rules if rule.by == "seconds")
+    early, middle, late, last = along(rule.curve, np.array([2.0, 20, 42, 58]))
+    assert early < 0.15 and early + 0.1 < middle < late - 0.1
+    assert late > 0.7 and last > 0.7
+    assert len(rule.curve) <= 5
+    assert (rule.kind, on_a_curve.verdict) == ("noisy", "helped")
+    assert "second" in rule.label
+
+
+def test_a_planted_conjunction_is_recovered(on_a_conjunction):
+    log, run = on_a_conjunction
+    [rule] = (rule for rule in run.rules.rules if " and " in (rule.when or "") and "source" in rule.when)
+    assert "seconds <= 30" in rule.when
+    assert rule.weight <= 0.2
+    assert ((run.scores["ra_confidence"].to_numpy() >= 0.5) == log["wanted"].to_numpy()).mean() > 0.95
+
+
+def test_no_rule_uses_a_random_or_ignored_column(on_a_curve, on_a_conjunction):
+    for run in (on_a_curve, on_a_conjunction[1]):
+        used = " ".join(map(str, conditions_in(run.rules.rules)))
+        assert "by_" not in used and "wanted" not in used
+
+
+def test_the_rules_beat_the_recipe_which_knows_no_column(on_a_curve):
+    assert on_a_curve.summary["interval"]["recipe"]["low"] > 0

@@ -1,0 +1,118 @@
+import numpy as np
+import pytest
+
+from helpers import matcher_of, one_pair_a_row
+from ruleagent import Rule
+from ruleagent.learning.calibration import calibrated
+from ruleagent.learning.factors import Axis, Factor, Placed, Weighing
+from ruleagent.learning.knots import knots_of, roundest
+from ruleagent.learning.pruning import pruned
+from ruleagent.learning.shapes import monotone, plainer
+from ruleagent.learning.writing import as_rules, finished
+from ruleagent.rules.judgement import judge
+from ruleagent.rules.parser import parse_condition
+from ruleagent.signals.terms import Column
+
+RANDOM = np.random.default_rng(0)
+X, COUNT = RANDOM.uniform(0, 100, 900).round(1), 900
+MATCHER = matcher_of(
+    one_pair_a_row(
+        x=X, twin=2 * X, other=RANDOM.random(COUNT), gappy=np.where(X < 30, np.nan, RANDOM.random(COUNT))
+    )
+)
+PLACED, EVEN = Placed(MATCHER, np.ones(COUNT)), np.full(COUNT, 1 / COUNT)
+
+
+def curve(name, heights):
+    axis = Axis.along(Column(name), MATCHER)
+    return Factor(axis, np.log(heights(np.array(axis.knots))))
+
+
+def written(*factors, off_target=None):
+    return finished(as_rules(factors, MATCHER), MATCHER, off_target and parse_condition(off_target))
+
+
+def distance(rules, factors):
+    return np.log(judge(rules, MATCHER).weights / PLACED.weights(factors)).std()
+
+
+@pytest.mark.parametrize(
+    ("value", "low", "high", "expected"),
+    [(28.7, 25, 33, 30), (0.0371, 0.034, 0.039, 0.035), (3, -1, 5, 0), (7, 7, 7, 7)],
+)
+def test_the_roundest_number(value, low, high, expected):
+    assert roundest(value, low, high) == expected
+
+
+def test_knots_are_round_and_rise():
+    knots = knots_of(RANDOM.lognormal(3, 1.5, 5000))
+    assert (np.diff(knots) > 0).all()
+    assert all(float(f"{knot:.2g}") == knot for knot in knots)
+
+
+def test_a_smooth_curve_keeps_its_weights_with_five_points_at_most():
+    decay = curve("x", lambda x: np.exp(-x / 30))
+    [rule] = written(plainer(decay, PLACED, EVEN))
+    assert 2 < len(rule.curve) <= 5
+    assert max(factor for _, factor in rule.curve) == 1
+    assert distance((rule,), (decay,)) < 0.12
+
+
+def test_a_step_is_written_as_one():
+    jump = Factor(Axis(Column("x"), (0, 39, 41, 100)), np.log([0.2, 0.2, 1, 1]))
+    [rule] = written(plainer(jump, PLACED, EVEN))
+    assert (rule.when, rule.weight) == ("x <= 40", 0.2)
+
+
+def test_a_spike_on_a_few_pairs_does_not_lower_all_the_others():
+    spiked = Factor(Axis(Column("x"), (0, 30, 99, 100)), np.log([0.1, 1, 1, 2]))
+    [rule] = written(plainer(spiked, PLACED, EVEN))
+    assert (judge((rule,), MATCHER).weights[X > 30] > 0.9).all()
+
+
+def test_a_wiggle_is_straightened_and_a_hump_is_told_from_it():
+    wiggle, small = monotone(curve("x", lambda x: 1 + x / 20 + np.sin(x) / 2), PLACED, EVEN)
+    assert (np.diff(wiggle.logs) >= 0).all()
+    assert small < 0.01 < monotone(curve("x", lambda x: np.exp(-(((x - 50) / 30) ** 2))), PLACED, EVEN)[1]
+
+
+def test_pruning_lets_one_twin_cover_for_the_other_and_drops_what_does_nothing():
+    factors = (
+        curve("x", lambda x: np.exp(-x / 80)),
+        curve("twin", lambda x: np.exp(-x / 160)),
+        curve("other", lambda x: 1 + x / 20),
+    )
+    kept = pruned(Weighing(1, 1, factors), PLACED, 8).factors
+    assert len(kept) == 1
+    assert distance(written(*kept), factors) < 0.06
+
+
+def test_the_limit_on_rules_keeps_the_strongest():
+    weak, strong = curve("other", lambda x: 1 + x), curve("x", lambda x: np.exp(-x / 30))
+    assert [each.axis for each in pruned(Weighing(1, 1, (weak, strong)), PLACED, 1).factors] == [strong.axis]
+
+
+def test_missing_values_keep_their_weight_through_a_rule_of_their_own():
+    factors = (curve("gappy", lambda x: 2 + 3 * x),)
+    rules = written(*pruned(Weighing(1, 1, factors), PLACED, 8).factors)
+    assert [rule.when for rule in rules if rule.when] == ["gappy is null"]
+    assert distance(rules, factors) < 0.06
+
+
+def test_a_rule_that_lowers_most_good_pairs_is_not_called_noise():
+    step = Factor(Axis(parse_condition("x > 80")), np.log([1, 5]))
+    assert [(rule.when, rule.kind) for rule in written(step, off_target="x <= 75")] == [("x <= 80", "noisy")]
+    assert [rule.kind for rule in written(step, off_target="x <= 10")] == ["balance"]
+
+
+def test_calibration_gives_each_rule_the_strength_that_the_model_likes():
+    rules = tuple(Rule(id=name, when=f"{name} > 1", weight=0.25) for name in "abcd")
+    liked = {"a": 1.0, "b": 0.5, "c": 0.25, "d": 0.1}
+
+    def measure(trees):
+        weights = [dict.fromkeys(liked, 1.0) | {rule.id: rule.weight for rule in tree} for tree in trees]
+        misses = [sum(np.log(each[name] / liked[name]) ** 2 for name in liked) for each in weights]
+        return [miss * np.linspace(0.9, 1.1, 50) for miss in misses]
+
+    found = {rule.id: rule.weight for rule in calibrated(rules, measure)}
+    assert found == pytest.approx({"b": 0.5, "c": 0.25, "d": 0.25**1.6})

@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+from implicit.cpu.als import AlternatingLeastSquares
+from scipy.sparse import csr_matrix
+from threadpoolctl import threadpool_limits
+
+from helpers import random_pairs
+from ruleagent.core.threads import Workers
+from ruleagent.models.als import Als
+
+DATA = random_pairs(90, 60, 1200)
+EXTRA = np.random.default_rng(0).uniform(0.1, 8, len(DATA))
+
+
+@pytest.mark.parametrize(("steps", "tolerance"), [(16, 1e-3), (2, 0.03)])
+def test_it_agrees_with_implicit_from_the_same_start(steps, tolerance):
+    ours = Als.untrained(DATA, 16, 0)
+    with threadpool_limits(1, "blas"):
+        theirs = AlternatingLeastSquares(16, 4.0, use_cg=False, iterations=11, num_threads=1)
+        theirs.user_factors, theirs.item_factors = ours.users.copy(), ours.items.copy()
+        theirs.fit(csr_matrix((1 + EXTRA, (DATA.users, DATA.items))), show_progress=False)
+    # Ours ends with the users, and theirs with the items.
+    users, items = ours.train(EXTRA, 4.0, 10, steps).users, ours.train(EXTRA, 4.0, 1, steps).items
+    expected = theirs.user_factors @ theirs.item_factors.T
+    assert np.linalg.norm(users @ items.T - expected) < tolerance * np.linalg.norm(expected)
+
+
+def test_a_pair_of_weight_0_is_an_empty_cell():
+    kept = np.arange(len(DATA)) % 3 > 0
+    fewer = type(DATA)(DATA.users[kept], DATA.items[kept], DATA.n_users, DATA.n_items)
+    zeroed, absent = (
+        Als.untrained(data, 16, 0).train(extra, 4.0, 3)
+        for data, extra in ((DATA, EXTRA * kept), (fewer, EXTRA[kept]))
+    )
+    np.testing.assert_allclose(zeroed.items, absent.items, atol=1e-5)
+
+
+def test_a_warm_start_goes_on_where_training_stopped_and_leaves_its_origin_alone():
+    origin = Als.untrained(DATA, 16, 0).train(EXTRA, 4.0, 2)
+    before = origin.items.copy()
+    assert np.array_equal(
+        origin.fork().train(EXTRA, 4.0, 3).items, Als.untrained(DATA, 16, 0).train(EXTRA, 4.0, 5).items
+    )
+    assert np.array_equal(origin.items, before)
+
+
+def test_the_thread_count_changes_no_byte():
+    data = random_pairs(3000, 2000, 150_000)
+
+    def fitted():
+        model = Als.untrained(data, 16, 0)
+        assert len(model.by_user.blocks) > 1
+        return model.train(np.full(len(data), 3.0), 10.0, 2).users.tobytes()
+
+    assert len({Workers(threads).run(fitted) for threads in (1, 2, 3)}) == 1
