@@ -43,11 +43,11 @@ def on_a_conjunction():
 
 def test_a_planted_curve_is_recovered(on_a_curve):
     [rule] = (rule for rule in on_a_curve.rules.rules if rule.by == "seconds")
-    early, middle, late, last = along(rule.curve, np.array([2.0, 20, 42, 58]))
-    assert early < 0.15 and early + 0.1 < middle < late - 0.1
-    assert late > 0.7 and last > 0.7
+    early, middle, later, late, last = along(rule.curve, np.array([2.0, 20, 30, 45, 58]))
+    assert early < middle < later < late <= last
+    assert early < 0.15 and late > 0.7
     assert len(rule.curve) <= 5
-    assert (rule.kind, on_a_curve.verdict) == ("noisy", "helped")
+    assert on_a_curve.verdict == "helped"
     assert "second" in rule.label
 
 

@@ -18,7 +18,7 @@ FEW_VALUES = 12
 _LEAST_PAIRS, _LEAST_SHARE = 20, 0.002
 # Folds end earlier than the log does. Only the recipe's steady decay means the same from either end.
 _AGE = Signal("age_days")
-_KNOWN_TO_MATTER = tuple(map(Signal, ("user_pairs", "item_pairs", *RECENCY)))
+KNOWN_TO_MATTER = tuple(map(Signal, ("user_pairs", "item_pairs", *RECENCY)))
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Family:
 
 def families(scope: Scope, matcher: PairMatcher) -> Iterator[Family]:
     tested = comparisons(scope.off_target) if scope.off_target else ()
-    trusted = {*_KNOWN_TO_MATTER, *(column for each in tested for column in columns_of(each.term))}
+    trusted = {*KNOWN_TO_MATTER, *(column for each in tested for column in columns_of(each.term))}
     for head in dict.fromkeys(column_of(term) or term for term in scope.terms if term != _AGE):
         terms = tuple(term for term in scope.terms if (column_of(term) or term) == head)
         yield Family(head, terms, head in trusted, matcher)

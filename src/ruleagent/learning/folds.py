@@ -1,7 +1,9 @@
 """Pairs to learn on, each set with an ALS that follows the weights."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -42,6 +44,11 @@ class LearningFold:
         self.holdout, self.placed, self.rows, self._key = holdout, placed, rows, key
         self._model = Als.untrained(holdout.train, _DIMENSION, key)
         self._users = np.unique(holdout.relevant.users)
+
+    def fork(self) -> Self:
+        twin = copy.copy(self)
+        twin._model = self._model.fork()
+        return twin
 
     def slopes(self, weighing: Weighing, most_users: int) -> Slopes:
         weights = self.placed.weights(weighing.factors)

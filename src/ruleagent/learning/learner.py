@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from ruleagent.core.arrays import Floats
 from ruleagent.core.random_streams import stream
 from ruleagent.core.threads import Workers
 from ruleagent.evaluation.paired import z_score
@@ -24,17 +23,16 @@ from ruleagent.rules.editing import Tree
 MOST_RULES = 8
 _RECIPE, _GROWTH, _REFIT = Pace(16, 0.25, 0.2), Pace(8, 0.15, 0.08), Pace(10, 0.08, 0.05)
 _ROUNDS = 3
-_LEAST_Z = 1.0
 # Besides the factors so far, conjunctions are sought among so many of the best candidates.
 _FOR_CONJUNCTIONS = 6
 # Validation is small, so only a loss of this many standard errors sends the curves back.
 _CLEARLY_WORSE = 1.5
 # A bend that holds less of the log-weights' variance than this is not worth a trial.
-_LEAST_BEND = 0.015
+_LEAST_BEND = 0.006
 
 
 class Learner:
-    """Its first fold is validation, which moves no factor until the structure is settled."""
+    """The first fold is validation, which moves no factor until the last refit."""
 
     def __init__(
         self, folds: Sequence[LearningFold], plain: Weighing, scope: Scope, seed: int, workers: Workers
@@ -43,27 +41,33 @@ class Learner:
         self._seed, self._workers, self._placed = seed, workers.for_kernels(), folds[0].placed
 
     def recipe(self) -> Tree:
-        return as_rules(self._recipe.factors, self._placed.matcher)
+        start, folds = self._after_recipe()
+        return as_rules(descend(folds, start, _REFIT, self._workers).factors, self._placed.matcher)
 
     def rules(self, most: int) -> Tree:
         """Not yet rounded."""
-        grown, validation = self._grown(), self._folds[0]
-        before, after = self._workers.map(validation.log_ranks, (self._recipe, grown))
+        recipe, folds = self._after_recipe()
+        grown = self._grown(recipe, folds)
+        before, after = self._workers.map(folds[0].log_ranks, (recipe, grown))
         if len(after) > 1 and z_score(after - before) > _CLEARLY_WORSE:
-            grown = self._recipe
-        return as_rules(self._simplified(grown, most).factors, self._placed.matcher)
+            grown = recipe
+        return as_rules(self._simplified(grown, folds, most).factors, self._placed.matcher)
+
+    def _after_recipe(self) -> tuple[Weighing, list[LearningFold]]:
+        """With copies of the models, so that no result depends on which was asked for first."""
+        return self._recipe, [fold.fork() for fold in self._folds]
 
     @cached_property
     def _recipe(self) -> Weighing:
         start = self._plain.having(*recipe_factors(self._placed.matcher, self._scope))
-        return self._paying(descend(self._folds[1:], start, _RECIPE, self._workers), 0)
+        return self._paying(descend(self._folds[1:], start, _RECIPE, self._workers), self._folds)
 
-    def _grown(self) -> Weighing:
-        weighing, every_family = self._recipe, list(families(self._scope, self._placed.matcher))
+    def _grown(self, weighing: Weighing, folds: Sequence[LearningFold]) -> Weighing:
+        every_family = list(families(self._scope, self._placed.matcher))
         admitted = [family for family in every_family if family.trusted]
         for number in range(_ROUNDS):
             key, known = stream(self._seed, "selection", number), weighing.factors
-            leftovers = Leftovers.at(weighing, self._folds, self._workers)
+            leftovers = Leftovers.at(weighing, folds, self._workers)
             doubted = [family for family in every_family if family not in admitted]
             admitted += families_that_matter(doubted, leftovers, key, self._workers)
             offered = sorted(
@@ -77,42 +81,43 @@ class Learner:
             weighing = extended(weighing, admitted, leftovers, key)
             if number and weighing.factors == known:
                 break
-            weighing = descend(self._folds[1:], weighing, _GROWTH, self._workers)
+            weighing = descend(folds[1:], weighing, _GROWTH, self._workers)
         return weighing
 
-    def _simplified(self, weighing: Weighing, most: int) -> Weighing:
+    def _simplified(self, weighing: Weighing, folds: Sequence[LearningFold], most: int) -> Weighing:
         placed = self._placed
-        weighing = self._paying(pruned(weighing, placed, most), _LEAST_Z)
-        stiffness = placed.stiffness(weighing.factors)
-        may_bend = []
+        weighing = self._paying(pruned(weighing, placed, most), folds)
+        stiffness, bent = placed.stiffness(weighing.factors), set()
         for factor in weighing.factors:
             straight, variance = monotone(factor, placed, stiffness)
             flatter = weighing.having(*(straight if each is factor else each for each in weighing.factors))
-            may_bend.append(variance > _LEAST_BEND and self._every_fold_prefers(weighing, flatter))
-            weighing = weighing if may_bend[-1] else flatter
+            if variance > _LEAST_BEND and all(self._prefers(fold, weighing, flatter) for fold in folds):
+                bent.add(factor.axis.source)
+            else:
+                weighing = flatter
         weighing = weighing.having(*(plainer(factor, placed, stiffness) for factor in weighing.factors))
-        bent = [factor.axis for factor, bends in zip(weighing.factors, may_bend, strict=True) if bends]
-        weighing = pruned(descend(self._folds, weighing, _REFIT, self._workers), placed, most)
+        weighing = pruned(descend(folds, weighing, _REFIT, self._workers), placed, most)
         shaped = (
-            each if each.axis in bent else monotone(each, placed, stiffness)[0] for each in weighing.factors
+            each if each.axis.source in bent else monotone(each, placed, stiffness)[0]
+            for each in weighing.factors
         )
         return weighing.having(*(capped(each, placed, stiffness) for each in shaped))
 
-    def _paying(self, weighing: Weighing, least_z: float) -> Weighing:
+    def _paying(self, weighing: Weighing, folds: Sequence[LearningFold]) -> Weighing:
         """Without the factors that the true ranks do not bear out. The gradient is only an estimate."""
-        best = self._log_ranks(weighing)
+
+        def log_rank(weighing: Weighing) -> float:
+            return float(
+                np.concatenate(self._workers.map(lambda fold: fold.log_ranks(weighing), folds)).sum()
+            )
+
+        best = log_rank(weighing)
         for factor in reversed(weighing.factors):
             fewer = weighing.having(*(each for each in weighing.factors if each is not factor))
-            if z_score((ranks := self._log_ranks(fewer)) - best) <= least_z:
-                weighing, best = fewer, ranks
+            if (found := log_rank(fewer)) <= best:
+                weighing, best = fewer, found
         return weighing
 
-    def _log_ranks(self, weighing: Weighing) -> Floats:
-        return np.concatenate(self._workers.map(lambda fold: fold.log_ranks(weighing), self._folds))
-
-    def _every_fold_prefers(self, first: Weighing, second: Weighing) -> bool:
-        def prefers(fold: LearningFold) -> bool:
-            one, other = self._workers.map(fold.log_ranks, (first, second))
-            return bool(one.mean() < other.mean())
-
-        return all(map(prefers, self._folds))
+    def _prefers(self, fold: LearningFold, first: Weighing, second: Weighing) -> bool:
+        one, other = self._workers.map(fold.log_ranks, (first, second))
+        return bool(one.sum() < other.sum())

@@ -11,7 +11,7 @@ from ruleagent.rules.conditions import Comparison
 from ruleagent.signals.terms import Term
 
 # A rule must add this much to the variance of the log-weights to be worth reading.
-_LEAST_VARIANCE = 0.005
+_LEAST_VARIANCE = 0.0025
 _RIDGE = 5e-4
 
 

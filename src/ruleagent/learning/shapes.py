@@ -6,6 +6,7 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 
 from ruleagent.core.arrays import Floats
+from ruleagent.learning.candidates import KNOWN_TO_MATTER
 from ruleagent.learning.factors import Axis, Factor, Placed, along, by_knot
 from ruleagent.learning.knots import roundest
 from ruleagent.learning.recipe import POWERS
@@ -15,10 +16,10 @@ from ruleagent.signals.terms import Term
 MOST_POINTS = 5
 _SAMPLES = 400
 # The variance in log-weights that a point must account for: so much, and this share of its curve's.
-_LEAST_VARIANCE, _LEAST_SHARE = 0.0005, 0.004
+_LEAST_VARIANCE, _LEAST_SHARE = 0.0001, 0.0005
 # A step is as good as a curve whose variance it holds so much of.
-_STEP_HOLDS = 0.93
-_LEAST_TOP = 0.003
+_STEP_HOLDS = 0.97
+_LEAST_TOP = 0.002
 _LEAST_HEIGHT = 0.3
 
 
@@ -31,7 +32,9 @@ def monotone(factor: Factor, placed: Placed, stiffness: Floats) -> tuple[Factor,
 
 
 def capped(factor: Factor, placed: Placed, stiffness: Floats) -> Factor:
-    """Without a top that few pairs reach. It would be written as 1, and so lower all the others."""
+    """Without a top that few pairs reach. It would be written as 1, and cast doubt on the others."""
+    if factor.axis.source in KNOWN_TO_MATTER:
+        return factor
     places = placed.on(factor.axis)
     logs = np.log(along(places, np.exp(factor.logs), np.nan))
 
