@@ -31,7 +31,7 @@ def rated_log(users=240, seed=0):
     rows = []
     for user in range(users):
         liked = random.choice(20, 9, replace=False) + 20 * (user % 5)
-        pushed = random.choice(25, 9, replace=False) + 100
+        pushed = random.choice(15, 9, replace=False) + 100
         rows += [(f"{user:04d}", f"i{item}", random.integers(4, 6)) for item in liked]
         rows += [(f"{user:04d}", f"i{item}", random.integers(1, 3)) for item in pushed]
     frame = pd.DataFrame(rows, columns=["user_id", "item_id", "rating"])

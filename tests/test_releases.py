@@ -8,7 +8,6 @@ import pytest
 import ruleagent
 from helpers import TARGET
 from ruleagent.cli.main import app
-from ruleagent.training import tuning
 from surface import surface
 
 RELEASES = Path(__file__).parent / "releases"
@@ -38,21 +37,11 @@ def test_the_import_paths_in_release_1s_docs_still_work():
     assert generator(0, "split").integers(10**9) == 897457282
 
 
-def test_a_run_that_release_1_left_unfinished_goes_on_from_its_work(tmp_path, monkeypatch):
+def test_a_run_that_release_1_left_unfinished_is_refused_with_advice_and_kept(tmp_path):
     folder = shutil.copytree(RELEASES / "1" / "unfinished", tmp_path / "copy")
-    request = {"target": TARGET, "max_actions": 6, "effort": "light", "out": folder / "run", "resume": True}
-    with pytest.raises(ruleagent.InputError, match=r"has changed: seed.*start again"):
-        ruleagent.discover(folder / "log.csv", **request, seed=1)
-
-    # As if this setting had been added since.
-    manifest = folder / "run.partial" / "manifest.json"
-    manifest.write_text(manifest.read_text().replace('"max_rules": 8,', ""))
-    assert "max_rules" not in manifest.read_text()
-
-    events, validate = [], tuning.validate
-    monkeypatch.setattr(tuning, "validate", lambda *a, **k: events.append("tuning") or validate(*a, **k))
-    run = ruleagent.discover(folder / "log.csv", **request, progress=lambda said: events.append(said.text))
-    assert f"Going on from the work in {folder / 'run.partial'}." in events
-    assert "tuning" not in events[: events.index("Starting the agent")]
-    assert run.summary["search"]["actions"] == 6
-    assert sorted(path.name for path in folder.iterdir()) == ["log.csv", "run"]
+    before = sorted(folder.rglob("*"))
+    request = {"target": TARGET, "max_actions": 6, "effort": "light", "out": folder / "run"}
+    with pytest.raises(ruleagent.InputError, match=r"has changed: the release.*start again"):
+        ruleagent.discover(folder / "log.csv", **request, resume=True)
+    assert set(before) <= set(folder.rglob("*"))
+    assert ruleagent.discover(folder / "log.csv", **request, overwrite=True).summary["search"]["actions"] == 6

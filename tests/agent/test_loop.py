@@ -28,14 +28,14 @@ class Scripted(BuiltinReasoner):
         self.rounds = list(rounds)
         self.samples = []
 
-    def propose(self, profile, memory, screen):
+    def propose(self, profile, memory, screen, learner):
         self.samples.append(memory.confidence.sample(0))
         trees = self.rounds.pop(0) if self.rounds else {}
         return [Proposal(renumbered(tuple(tree)), name) for name, tree in trees.items()]
 
 
 def discover_with(reasoner, frame, **options):
-    request = Request("discover", Settings(target=TARGET, split="random", **options), frame)
+    request = Request("discover", Settings(target=TARGET, split="random", model="mf", **options), frame)
     return execute(request, lambda prepared: discover_rules(prepared, lambda _: nullcontext(reasoner)))
 
 

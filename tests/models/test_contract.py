@@ -14,7 +14,7 @@ from ruleagent.training.trainer import fit, fit_scorer
 
 WITH_LOSSES = [(name, device) for name in GRADIENT_MODELS for device in (None, "cpu")]
 EVERY_MODEL = [*WITH_LOSSES, ("ease", None), ("als", None), ("own", None)]
-SMALL = {"ease": {"regularisation": 10}, "als": {"regularisation": 3, "dimension": 8}}
+SMALL = {"ease": {"regularisation": 10}, "als": {"regularisation": 3, "dimension": 16}}
 
 
 def settings_of(name, device):

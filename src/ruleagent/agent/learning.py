@@ -16,7 +16,7 @@ from ruleagent.learning.factors import Weighing
 from ruleagent.learning.folds import learning_folds
 from ruleagent.learning.learner import MOST_RULES, Learner
 from ruleagent.learning.writing import finished
-from ruleagent.models.als import ALS_SPACE, AlsSettings
+from ruleagent.models.als import AlsSettings, als_space
 from ruleagent.rules.editing import Tree, renumbered
 from ruleagent.rules.schema import RuleSet, paths
 from ruleagent.signals.catalogue import needs_model
@@ -55,8 +55,8 @@ class Learning:
         if in_force not in self._learners:
             plain, holdout = runner.settings, runner.validation.holdout
             if not isinstance(plain, AlsSettings):
-                evenly = [np.ones(len(holdout.train))]
-                plain = tune(holdout, evenly, ALS_SPACE, runner.seed, runner.workers.for_kernels()).settings
+                evenly, space = [np.ones(len(holdout.train))], als_space(len(holdout.train))
+                plain = tune(holdout, evenly, space, runner.seed, runner.workers.for_kernels()).settings
             folds = learning_folds(
                 [(fold.holdout, fold.matcher) for fold in runner.folds], in_force, runner.seed
             )

@@ -1,4 +1,4 @@
-"""Two conditions that matter together: a tree of depth two on the slopes that the factors so far have left."""
+"""Two conditions that matter together: a tree of depth two on the slopes that are left."""
 
 from functools import partial
 from itertools import combinations

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ruleagent.core.arrays import Floats
 from ruleagent.core.random_streams import stream
 from ruleagent.core.threads import Workers
 from ruleagent.evaluation.paired import z_score
@@ -25,6 +26,8 @@ _RECIPE, _GROWTH, _REFIT = Pace(16, 0.25, 0.2), Pace(8, 0.15, 0.08), Pace(10, 0.
 _ROUNDS = 3
 # Besides the factors so far, conjunctions are sought among so many of the best candidates.
 _FOR_CONJUNCTIONS = 6
+# In standard errors over users: what the true ranks must show for each written rule.
+_LEAST_Z = 1.0
 # Validation is small, so only a loss of this many standard errors sends the curves back.
 _CLEARLY_WORSE = 1.5
 # A bend that holds less of the log-weights' variance than this is not worth a trial.
@@ -60,7 +63,7 @@ class Learner:
     @cached_property
     def _recipe(self) -> Weighing:
         start = self._plain.having(*recipe_factors(self._placed.matcher, self._scope))
-        return self._paying(descend(self._folds[1:], start, _RECIPE, self._workers), self._folds)
+        return self._paying(descend(self._folds[1:], start, _RECIPE, self._workers), self._folds, 0)
 
     def _grown(self, weighing: Weighing, folds: Sequence[LearningFold]) -> Weighing:
         every_family = list(families(self._scope, self._placed.matcher))
@@ -86,7 +89,7 @@ class Learner:
 
     def _simplified(self, weighing: Weighing, folds: Sequence[LearningFold], most: int) -> Weighing:
         placed = self._placed
-        weighing = self._paying(pruned(weighing, placed, most), folds)
+        weighing = self._paying(pruned(weighing, placed, most), folds, _LEAST_Z)
         stiffness, bent = placed.stiffness(weighing.factors), set()
         for factor in weighing.factors:
             straight, variance = monotone(factor, placed, stiffness)
@@ -103,18 +106,16 @@ class Learner:
         )
         return weighing.having(*(capped(each, placed, stiffness) for each in shaped))
 
-    def _paying(self, weighing: Weighing, folds: Sequence[LearningFold]) -> Weighing:
+    def _paying(self, weighing: Weighing, folds: Sequence[LearningFold], least_z: float) -> Weighing:
         """Without the factors that the true ranks do not bear out. The gradient is only an estimate."""
 
-        def log_rank(weighing: Weighing) -> float:
-            return float(
-                np.concatenate(self._workers.map(lambda fold: fold.log_ranks(weighing), folds)).sum()
-            )
+        def log_ranks(weighing: Weighing) -> Floats:
+            return np.concatenate(self._workers.map(lambda fold: fold.log_ranks(weighing), folds))
 
-        best = log_rank(weighing)
+        best = log_ranks(weighing)
         for factor in reversed(weighing.factors):
             fewer = weighing.having(*(each for each in weighing.factors if each is not factor))
-            if (found := log_rank(fewer)) <= best:
+            if z_score((found := log_ranks(fewer)) - best) <= least_z:
                 weighing, best = fewer, found
         return weighing
 

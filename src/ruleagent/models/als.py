@@ -15,6 +15,8 @@ from ruleagent.models.least_squares import Side, Systems
 
 _INITIAL_SPREAD = 0.05
 _SOLVER_STEPS = 2
+# In pairs. In a large log, more factors may pay.
+_SMALL, _LARGE = 20_000, 150_000
 
 
 class Als:
@@ -80,8 +82,16 @@ ALS_SPACE = TuningSpace(
         "regularisation": (0.3, 1, 3, 10, 20, 30, 50, 80, 130, 250, 500, 1000),
         "confidence": (0.5, 1, 2, 3, 5, 10, 20, 40, 80, 160),
     },
+    coupled=True,
 )
 
 
-def with_sizes(space: TuningSpace[AlsSettings]) -> TuningSpace[AlsSettings]:
-    return replace(space, choices=space.choices | {"dimension": (64, 128, 256)}, tuned_once=("dimension",))
+def als_space(pairs: int) -> TuningSpace[AlsSettings]:
+    if pairs < _SMALL:
+        # The usual penalty would shrink every factor to nothing, and no step from there shows a gain.
+        return replace(ALS_SPACE, start=AlsSettings(regularisation=10, confidence=10))
+    if pairs <= _LARGE:
+        return ALS_SPACE
+    return replace(
+        ALS_SPACE, choices=ALS_SPACE.choices | {"dimension": (64, 128, 256)}, tuned_once=("dimension",)
+    )

@@ -50,6 +50,8 @@ class TuningSpace(Generic[SettingsT]):
     most_threads: int | None = None
     # Choices that are dear to try. Those of the plain model hold for every other arm.
     tuned_once: tuple[str, ...] = ()
+    # Whether the first two choices offset each other, so that a step in both may help where one alone cannot.
+    coupled: bool = False
 
 
 class Scorer(Protocol):

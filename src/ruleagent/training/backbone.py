@@ -15,7 +15,7 @@ from ruleagent.core.threads import Workers
 from ruleagent.data.events import Interactions, Pairs
 from ruleagent.data.holdout import Holdout
 from ruleagent.models import AUTO, GRADIENT_MODELS, MODELS, tuning_space
-from ruleagent.models.als import with_sizes
+from ruleagent.models.als import als_space
 from ruleagent.models.base import RefitSettings, TuningSpace
 from ruleagent.models.denoisers import denoiser_named
 from ruleagent.training.effort import Effort
@@ -24,8 +24,6 @@ from ruleagent.training.tuning import Tuned, tune
 
 # EASE's time grows with the cube of this, and a search fits it about a hundred times.
 _LARGEST_AUTO_EASE = 15_000
-# With more pairs, more factors may pay.
-_LARGE_FOR_ALS = 150_000
 
 
 @dataclass(frozen=True)
@@ -44,8 +42,7 @@ def candidates(
     paper = settings.preset == "paper"
 
     def space(name: str) -> TuningSpace[Any]:
-        found = tuning_space(name, paper, settings.device)
-        return with_sizes(found) if name == "als" and len(largest) > _LARGE_FOR_ALS else found
+        return als_space(len(largest)) if name == "als" else tuning_space(name, paper, settings.device)
 
     if settings.denoiser is not None:
         denoiser_named(settings.denoiser)

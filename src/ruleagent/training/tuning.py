@@ -56,6 +56,8 @@ def tune(
         best = grid.best_of([best, *grid.steps(best, 1, [-strides[1]])])
     else:
         best = grid.climb(grid.climb(best, strides), [1] * len(strides))
+        while space.coupled and (across := grid.best_of([best, *grid.diagonals(best)])) != best:
+            best = grid.climb(across, [1] * len(strides))
     found = grid.results[grid.best_of([best])]
     if found.log_rank == math.inf:
         raise DivergedError("Training diverged with every setting that was tried.")
@@ -87,6 +89,15 @@ class _Grid(Generic[SettingsT]):
         indices = (point[axis] + move for move in moves)
         return [
             (*point[:axis], index, *point[axis + 1 :]) for index in indices if 0 <= index < self.lengths[axis]
+        ]
+
+    def diagonals(self, point: _Point) -> list[_Point]:
+        moves = ((1, 1), (1, 2), (-1, -1), (-1, -2))
+        return [
+            end
+            for one, two in moves
+            for half in self.steps(point, 1, [one])
+            for end in self.steps(half, 2, [two])
         ]
 
     def best_of(self, points: list[_Point]) -> _Point:

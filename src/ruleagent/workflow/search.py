@@ -104,7 +104,7 @@ def _trial_runner(prepared: Prepared, plain: PlainModel) -> TrialRunner:
     for pairs, holdout in [(split.train, split.validation), *inner_folds(split)]:
         numbers = positions(pairs.user_ids, split.train.user_ids)
         folds.append(Fold(holdout, matcher_on(pairs, plain), numbers[np.unique(holdout.relevant.users)]))
-    models = (plain.backbone.plain.settings, plain.backbone.with_losses)
+    models = (plain.backbone.plain, plain.backbone.with_losses)
     return TrialRunner(folds, *models, settings.eraser_alpha, settings.seed, plain.workers, prepared.effort)
 
 

@@ -1,32 +1,41 @@
-"""What the search proposes when the influence of each pair is known."""
+"""What the built-in reasoner proposes when the influence of each pair is known."""
+
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 
 from helpers import matcher_of, one_pair_a_row
 from ruleagent import RuleSet
-from ruleagent.agent.memory import Effect, Memory, RuleMemory, Trial
+from ruleagent.agent.memory import Effect, Memory, Proposal, RuleMemory, Trial
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoners.builtin import BuiltinReasoner
 from ruleagent.agent.trials.cuts import cuts_of
 from ruleagent.agent.trials.screening import Screen
 from ruleagent.rules.judgement import judge
+from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.schema import paths
-from ruleagent.signals.terms import Column
 
 RANDOM = np.random.default_rng(0)
-A, B, KIND = RANDOM.integers(0, 10, 900), RANDOM.integers(0, 10, 900), RANDOM.choice(list("xyz"), 900)
-MATCHER = matcher_of(one_pair_a_row(a=A, b=B, kind=KIND))
-PROFILE = Profile(900, 1, 900, None, None, (), 0.3, 8)
+A, B = RANDOM.integers(0, 10, (2, 900))
+MATCHER = matcher_of(one_pair_a_row(a=A, b=B), RANDOM.random((900, 8)))
+PROFILE = Profile(900, 1, 900, None, None, (), 0.3, 8, gradient_model=True)
 
 
-def proposals(harmful, rules="[]", trials=()):
-    tree = RuleSet.from_yaml(f"rules: {rules}").rules
-    cuts = [each for name in ("a", "b", "kind") for each in cuts_of(Column(name), MATCHER)]
+def tree_of(rules):
+    return RuleSet.from_yaml(f"format_version: 2\nrules: {rules}").rules
+
+
+def proposals(harmful, rules="[]", trials=(), learned=(), profile=PROFILE):
+    tree = tree_of(rules)
+    influence = MATCHER.mask(parse_condition(harmful)) + np.random.default_rng(1).normal(0, 0.2, 900)
+    terms = MATCHER.signals.searchable(())
     screen = Screen(
-        MATCHER, judge(tree, MATCHER), cuts, harmful + np.random.default_rng(1).normal(0, 0.2, 900)
+        MATCHER, judge(tree, MATCHER), terms, lambda term: list(cuts_of(term, MATCHER)), lambda: influence
     )
+    learner = SimpleNamespace(propose=lambda _: list(learned))
     return BuiltinReasoner().propose(
-        PROFILE, Memory(None, RuleMemory(tree, trials=list(trials)), None), screen
+        profile, Memory(None, RuleMemory(tree, trials=list(trials)), None), screen, learner
     )
 
 
@@ -34,50 +43,64 @@ def shapes(found):
     return [[(path[-1].id, path[-1].when, path[-1].weight) for path in paths(each.rules)] for each in found]
 
 
-def test_it_finds_the_threshold_or_category_and_tries_several_weights():
-    assert shapes(proposals(A <= 3))[:2] == [[("1", "a <= 3", 0.5)], [("1", "a <= 3", 0.25)]]
-    assert shapes(proposals(KIND == "y"))[0] == [("1", "kind = 'y'", 0.5)]
+def test_the_learner_goes_first_once_and_never_under_the_papers_set_up():
+    learned = Proposal(tree_of("[{id: '1', when: a <= 3, weight: 0.5}]"), "learned", learned=True)
+    assert proposals("loss_mean > p70", learned=[learned]) == [learned]
+    refused = [Trial(learned, (), False, "no")]
+    assert learned not in proposals("loss_mean > p70", trials=refused, learned=[learned])
+    paper = replace(PROFILE, removal_only=True, loss_signals_only=True)
+    found = shapes(proposals("loss_mean > p80", learned=[learned], profile=paper))
+    assert found[0] == [("1", "loss_mean > p80", 0)]
+    assert {shape[0][2] for shape in found} == {0}
 
 
-def test_it_finds_a_conjunction():
-    whens = {shape[0][1] for shape in shapes(proposals((A <= 3) & (B > 5)))}
-    assert whens & {"a <= 3 and b > 5", "b > 5 and a <= 3"}
+def test_learned_rules_are_only_tried_at_weight_0():
+    rules = """[{id: '1', when: a <= 1, weight: 0.1}, {id: '2', by: b, curve: [[0, 0.2], [9, 1]]},
+      {id: '3', kind: stale, when: a > 8, weight: 0.1}, {id: '4', when: b = 5, weight: 0.5}]"""
+    kept = [Trial(Proposal(tree_of(rules), "learned", learned=True), (), True, "yes")]
+    found = proposals("a <= 3", rules, kept, profile=replace(PROFILE, gradient_model=False))
+    assert [each.change for each in found] == ["remove the pairs with a <= 1", "take the curve on b to 0"]
+    assert (found[0].rules[0].weight, found[1].rules[1].curve) == (0, ((0, 0), (9, 1)))
 
 
-def test_it_refines_reweights_moves_and_retires():
-    found = shapes(proposals((A <= 3) & (B > 5), "[{id: '1', when: a <= 3, weight: 0.5}]"))
-    assert [("1", "a <= 3", 0.5), ("1.1", "b > 5", 0.15)] in found
-    assert [("1", "a <= 3 and b > 5", 0.35)] in found
-    assert [("1", "a <= 3", 0.35)] in found
-    assert [("1", "a <= 4", 0.5)] in found
+def test_it_finds_a_threshold_on_loss_for_a_gradient_model_alone():
+    found = shapes(proposals("loss_mean > p70"))
+    assert found[:2] == [[("1", "loss_mean > p70", 0.5)], [("1", "loss_mean > p70", 0.25)]]
+    assert proposals("loss_mean > p70", profile=replace(PROFILE, gradient_model=False)) == []
+
+
+def test_it_finds_a_conjunction_or_narrows_a_rule_to_it():
+    both = "loss_mean > p50 and loss_var > p50"
+    whens = {shape[0][1] for shape in shapes(proposals(both))}
+    assert whens & {both, "loss_var > p50 and loss_mean > p50"}
+    assert [("1", both, 0.35)] in shapes(proposals(both, "[{id: '1', when: loss_mean > p50, weight: 0.5}]"))
+
+
+def test_it_reweights_moves_shortens_and_retires_a_given_rule():
+    found = shapes(proposals("a <= 3", "[{id: '1', when: a <= 3 and b > 2, weight: 0.5}]"))
+    assert [("1", "a <= 3 and b > 2", 0.35)] in found
+    assert [("1", "a <= 4 and b > 2", 0.5)] in found
+    assert [("1", "a <= 3", 0.5)] in found
     assert [] in found
-
-
-def test_a_second_cause_also_acts_within_the_first():
-    found = shapes(proposals(B > 5, "[{id: '1', when: a <= 3, weight: 0.5}]"))
-    assert [("1", "a <= 3", 0.5), ("1.1", "b > 5", 0.25), ("2", "b > 5", 0.5)] in found
-
-
-def test_a_broader_threshold_adopts_the_stricter_one():
-    found = shapes(proposals(A <= 5, "[{id: '1', when: a <= 1, weight: 0.1}]"))
-    assert [("1", "a <= 5", 0.5), ("1.1", "a <= 1", 0.1)] in found
 
 
 def test_it_merges_rules_that_say_much_the_same():
     rules = "[{id: '1', when: a <= 3, weight: 0.5}, {id: '2', when: a <= 4 and b > 0, weight: 0.5}]"
-    assert [("1", "a <= 3 or (a <= 4 and b > 0)", 0.5)] in shapes(proposals(A <= 3, rules))
+    assert [("1", "a <= 3 or (a <= 4 and b > 0)", 0.5)] in shapes(proposals("a <= 3", rules))
 
 
 def test_merged_thresholds_on_one_signal_become_the_broader():
     rules = "[{id: '1', when: a <= 3, weight: 0.2}, {id: '2', when: a <= 4, weight: 0.5}]"
-    found = shapes(proposals(A <= 3, rules))
+    found = shapes(proposals("a <= 3", rules))
     assert [("1", "a <= 4", 0.2)] in found
     assert " or " not in str(found)
 
 
 def test_it_does_not_repeat_a_failed_trial():
-    first = proposals(A <= 3)[0]
-    assert first not in proposals(A <= 3, trials=[Trial(first, (), False, "no", Effect(0, 0.5, 0, 0))])
+    first = proposals("loss_mean > p70")[0]
+    assert first not in proposals(
+        "loss_mean > p70", trials=[Trial(first, (), False, "no", Effect(0, 0.5, 0, 0))]
+    )
 
 
 def test_the_binned_sums_agree_with_the_conditions_they_stand_for():

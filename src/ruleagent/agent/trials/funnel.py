@@ -61,9 +61,7 @@ class Funnel:
         self, proposals: list[Proposal], support: Floats, key: int, loss_key: int
     ) -> tuple[list[Candidate], Floats | None]:
         """A trial for each proposal. Also gives the latest losses under the rules in force."""
-        weightings = [
-            weighting_of(proposal.rules, proposal.reviews or self.reviews) for proposal in proposals
-        ]
+        weightings = [self._weighting_of(proposal) for proposal in proposals]
         effects, losses = self._runner.try_out(self._weighting, weightings, support, key, loss_key)
         candidates, current = [], self.weights
         for proposal, weighting, tried in zip(proposals, weightings, effects, strict=True):
@@ -105,6 +103,10 @@ class Funnel:
             )
         return trials, kept
 
+    def _weighting_of(self, proposal: Proposal) -> Weighting:
+        settings = self._runner.settings_for(proposal.rules) if proposal.learned else self._weighting.settings
+        return weighting_of(proposal.rules, proposal.reviews or self.reviews, settings)
+
     def _confirm(self, candidates: list[Candidate], runs: int) -> None:
         self._runner.train_from_scratch([candidate.weighting for candidate in candidates], runs)
         for candidate in candidates:
@@ -130,7 +132,9 @@ class Funnel:
         if mark is None:
             return None
         for clause in acceptance.new_clauses(rules, self.rules):
-            placebo = Weighting(partial(acceptance.placebo, rules, self.reviews, clause, key))
+            placebo = Weighting(
+                partial(acceptance.placebo, rules, self.reviews, clause, key), candidate.weighting.settings
+            )
             self._runner.train_from_scratch([placebo])
             if not placebo.diverged and (
                 shortfall := mark.shortfall(effect_of(candidate.weighting.runs, placebo.runs))

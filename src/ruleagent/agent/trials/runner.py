@@ -34,6 +34,7 @@ from ruleagent.training.trainer import (
     normalised,
     pair_losses,
 )
+from ruleagent.training.tuning import Tuned, tune
 
 CONFIRMING_RUNS = 4
 
@@ -77,20 +78,26 @@ class Weighting:
     """A way to weight pairs, and its trainings from scratch so far. The first is scored on validation."""
 
     weights_on: Callable[[PairMatcher], Floats]
+    # For a model that is refitted: settings that suit it better than the plain model's.
+    settings: RefitSettings | None = None
     runs: list[Measurement] = field(default_factory=list)
     model: Model | None = None
     diverged: bool = False
 
 
-def weighting_of(rules: Tree, reviews: Reviews = NO_REVIEWS) -> Weighting:
-    return Weighting(lambda matcher: reviews.over(judge(rules, matcher), matcher.signals.pairs).weights)
+def weighting_of(
+    rules: Tree, reviews: Reviews = NO_REVIEWS, settings: RefitSettings | None = None
+) -> Weighting:
+    return Weighting(
+        lambda matcher: reviews.over(judge(rules, matcher), matcher.signals.pairs).weights, settings
+    )
 
 
 @dataclass(frozen=True)
 class TrialRunner:
     # Validation, then any folds cut from the training pairs.
     folds: list[Fold]
-    settings: AnySettings
+    plain: Tuned[Any]
     # The same, or a stand-in for a model that has no loss to screen by.
     with_losses: ModelSettings
     alpha: float
@@ -101,6 +108,20 @@ class TrialRunner:
     @property
     def validation(self) -> Fold:
         return self.folds[0]
+
+    @property
+    def settings(self) -> AnySettings:
+        settings: AnySettings = self.plain.settings
+        return settings
+
+    def settings_for(self, rules: Tree) -> RefitSettings | None:
+        """Tuned as the verdict will tune them, where that is cheap."""
+        if not self.refits:
+            return None
+        weights = [judge(rules, self.validation.matcher).weights]
+        found = tune(self.validation.holdout, weights, self.plain.space, self.seed, self.workers, self.effort)
+        settings: RefitSettings = found.settings
+        return settings
 
     @property
     def refits(self) -> bool:
@@ -176,7 +197,12 @@ class TrialRunner:
             fold = self.folds[number % len(self.folds)]
             weights = weighting.weights_on(fold.matcher)
             return self._measure(
-                fold, partial(self._from_scratch, weighting, number), "confirm", number, weights
+                fold,
+                partial(self._from_scratch, weighting, number),
+                "confirm",
+                number,
+                weights,
+                weighting.settings,
             )
 
         jobs = [
@@ -192,7 +218,9 @@ class TrialRunner:
         fold, key = self.folds[number % len(self.folds)], stream(self.seed, "confirm", number)
         holdout, weights = fold.holdout, weighting.weights_on(fold.matcher)
         if self.refits:
-            return rank_held_out(holdout, fit_scorer(holdout.train, weights, self.settings, key))
+            return rank_held_out(
+                holdout, fit_scorer(holdout.train, weights, weighting.settings or self.settings, key)
+            )
         # Cleaner data is learned sooner, so each weighting is judged where it does best.
         models = checkpoints(holdout.train, weights, self._shortened, key, self.effort.confirming_stops)
         ranking, model = min(
