@@ -26,14 +26,14 @@ QUICK = {"max_actions": 10}
 
 
 def rated_log(users=240, seed=0):
-    """Users like items of their own group, and also rate, badly, the items that are pushed on everyone."""
+    """Users like items of their own group, and also rate, badly, as many of another group."""
     random = np.random.default_rng(seed)
     rows = []
     for user in range(users):
         liked = random.choice(20, 9, replace=False) + 20 * (user % 5)
-        pushed = random.choice(15, 9, replace=False) + 100
+        disliked = random.choice(20, 9, replace=False) + 20 * ((user + 1 + user // 5 % 4) % 5)
         rows += [(f"{user:04d}", f"i{item}", random.integers(4, 6)) for item in liked]
-        rows += [(f"{user:04d}", f"i{item}", random.integers(1, 3)) for item in pushed]
+        rows += [(f"{user:04d}", f"i{item}", random.integers(1, 3)) for item in disliked]
     frame = pd.DataFrame(rows, columns=["user_id", "item_id", "rating"])
     frame["timestamp"] = 1_700_000_000 + random.permutation(len(frame)) * 600
     return frame.sample(frac=1, random_state=seed).reset_index(drop=True)

@@ -53,7 +53,7 @@ def test_every_arm_is_scored_on_the_rows_that_the_rules_would_drop_too(ratings, 
     monkeypatch.setattr(Ranking, "reported", lambda self: scored.append(len(self.ranks)) or reported(self))
     rules = RuleSet.from_yaml("rules: [{id: '1', when: rating = 4, weight: 0}]")
     run = ruleagent.train(ratings, rules=rules, target=TARGET, model="ease")
-    assert len(run.summary["test"]) == 4
+    assert len(run.summary["test"]) == 5
     assert set(scored) == {ruleagent.inspect(ratings, target=TARGET)["split"]["test"]["scored_pairs"]}
 
 

@@ -75,7 +75,7 @@ def test_a_gain_uses_only_the_seeds_that_both_arms_have():
 
 def test_its_arms_are_those_of_the_product(folders):
     contest, path = contest_on(folders, "movietweetings"), folders.data / "logs" / "movietweetings.csv"
-    options = {"target": "rating >= 8", "split": "random"}
+    options = {"target": "rating >= 8", "split": "random", "model": "mf"}
     plain = ruleagent.train(path, **options).summary["test"]["plain"]
     assert contest.result("plain")["ndcg@20"] == pytest.approx(plain["ndcg@20"], abs=1e-6)
     found, rules = ruleagent.discover(path, **options), contest.result("rules")

@@ -36,7 +36,7 @@ def test_inspect(ratings_file):
         invoke("inspect", ratings_file, "--json", "--target", TARGET, "--keep", "user_id != '0000'").stdout
     )
     counts = [report[key] for key in ("rows", "skipped_rows", "users", "items", "pairs")]
-    assert counts == [4320, 18, 239, 125, 4302]
+    assert counts == [4320, 18, 239, 100, 4302]
     assert report["columns"] == {"user": "user_id", "item": "item_id", "time": "timestamp"}
     assert report["target"]["matching_pairs"] == 2151
     assert 'Try --target "rating >= ' in invoke("inspect", ratings_file).stdout

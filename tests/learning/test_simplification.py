@@ -7,7 +7,7 @@ from ruleagent.learning.calibration import calibrated
 from ruleagent.learning.factors import Axis, Factor, Placed, Weighing
 from ruleagent.learning.knots import knots_of, roundest
 from ruleagent.learning.pruning import pruned
-from ruleagent.learning.shapes import monotone, plainer
+from ruleagent.learning.shapes import plainer, straightened
 from ruleagent.learning.writing import as_rules, finished
 from ruleagent.rules.judgement import judge
 from ruleagent.rules.parser import parse_condition
@@ -71,9 +71,15 @@ def test_a_spike_on_a_few_pairs_does_not_lower_all_the_others():
 
 
 def test_a_wiggle_is_straightened_and_a_hump_is_told_from_it():
-    wiggle, small = monotone(curve("x", lambda x: 1 + x / 20 + np.sin(x) / 2), PLACED, EVEN)
+    wiggle, small = straightened(curve("x", lambda x: 1 + x / 20 + np.sin(x) / 2), PLACED, EVEN)
     assert (np.diff(wiggle.logs) >= 0).all()
-    assert small < 0.01 < monotone(curve("x", lambda x: np.exp(-(((x - 50) / 30) ** 2))), PLACED, EVEN)[1]
+    assert small < 0.01 < straightened(curve("x", lambda x: np.exp(-(((x - 50) / 30) ** 2))), PLACED, EVEN)[1]
+
+
+def test_a_curve_may_turn_once_but_no_more():
+    turned, _ = straightened(curve("x", lambda x: 2 + np.sin(x / 8)), PLACED, EVEN, may_turn=True)
+    slopes = np.diff(turned.logs)
+    assert np.count_nonzero(np.diff(np.sign(slopes[slopes != 0]))) == 1
 
 
 def test_pruning_lets_one_twin_cover_for_the_other_and_drops_what_does_nothing():

@@ -89,8 +89,8 @@ def test_after_a_full_disk_it_resumes_without_searching_again(
         ruleagent.train(ratings_file, rules=tmp_path / "run.partial" / "rules.yaml", out=out, overwrite=True)
 
     for name in (
-        "agent.trials.runner.checkpoints",
-        "agent.trials.runner.erase",
+        "learning.learner.descend",
+        "agent.trials.runner.fit_scorer",
         "training.tuning.validate",
         "verdict.arms.fit_scorer",
     ):

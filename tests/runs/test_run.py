@@ -48,7 +48,7 @@ def test_recommendations_are_unseen_items_of_the_users_own_group(run, ratings):
     assert not set(items["item"]) & set(ratings[ratings.user_id == "0002"].item_id)
     assert items["score"] == sorted(items["score"], reverse=True)
     assert items["fallback"] == [False] * 5
-    assert len(run.recommend("0002", k=10_000)) == 115 - 18
+    assert len(run.recommend("0002", k=10_000)) == 100 - 18
 
 
 def test_users_with_nothing_to_learn_from_get_a_marked_fallback(ratings):

@@ -29,7 +29,7 @@ def test_the_manuals_own_model_has_rules_judged_on_it(ratings, tmp_path, monkeyp
     assert run.verdict == "helped"
     assert run.summary["arms"]["cleaned"]["model"] == "own:ItemNeighbours"
     weights = run.scores["ra_weight"].to_numpy()
-    assert weights[ratings.rating < 4].mean() < 0.6 < weights[ratings.rating >= 4].mean()
+    assert 5 * weights[ratings.rating < 4].mean() < weights[ratings.rating >= 4].mean()
 
 
 def test_a_refitted_model_gives_the_same_run_on_one_and_two_threads(ratings):
@@ -70,15 +70,15 @@ def test_at_full_effort_luck_on_validation_does_not_choose_the_model(ratings, ef
 
 def test_ease_refuses_what_will_not_fit_in_memory(ratings, monkeypatch):
     monkeypatch.setattr("ruleagent.models.ease._memory_bytes", lambda: 1000)
-    with pytest.raises(InputError, match=r"125 items .* Use --model als"):
+    with pytest.raises(InputError, match=r"100 items .* Use --model als"):
         ruleagent.train(ratings, model="ease")
 
 
-@pytest.mark.parametrize("options", [{"model": "als"}, {"device": "cpu"}])
-def test_a_missing_extra_is_named(ratings, monkeypatch, options):
+def test_a_missing_extra_is_named_and_the_default_needs_none(ratings, monkeypatch):
     monkeypatch.setattr("ruleagent.core.errors.find_spec", lambda _: None)
-    with pytest.raises(InputError, match=r"pip install (implicit|torch)"):
-        ruleagent.train(ratings, **options)
+    with pytest.raises(InputError, match="pip install torch"):
+        ruleagent.train(ratings, device="cpu")
+    assert ruleagent.train(ratings).summary["arms"]["plain"]["model"] == "als"
 
 
 class OneRow(Neighbours):
@@ -101,7 +101,7 @@ class Locked(Neighbours):
     [
         ({"model": Neighbours}, r"such as Neighbours\(\)"),
         ({"model": 3}, "is not a model"),
-        ({"model": OneRow()}, r"OneRow.score returned shape \(125,\)"),
+        ({"model": OneRow()}, r"OneRow.score returned shape \(100,\)"),
         ({"model": NotNumbers()}, "returned NaN"),
         ({"model": Locked()}, "cannot be copied"),
         ({"model": "lightgnc"}, "Did you mean 'lightgcn'"),

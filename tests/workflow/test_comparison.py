@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
 import ruleagent
@@ -10,7 +9,6 @@ from helpers import TARGET
 from ruleagent import RuleSet
 from ruleagent.core.cache import digest
 from ruleagent.core.errors import DivergedError
-from ruleagent.rules.parser import parse_condition
 from ruleagent.verdict import arms
 from ruleagent.workflow.execute import execute
 from ruleagent.workflow.request import request_for
@@ -32,9 +30,8 @@ def by_id(summary, key):
 
 def with_recipe(log, rules):
     def search(prepared):
-        disliked = parse_condition("rating <= 2")
         found = measure_given_rules(prepared)
-        return replace(found, rules=rules.rules, recipe=lambda part: np.where(part.mask(disliked), 0.1, 1))
+        return replace(found, rules=rules.rules, recipe=rules_of(LOW).rules)
 
     return execute(request_for("check", (log, None, None), rules_of(LOW), None, OPTIONS), search).summary
 
@@ -86,8 +83,11 @@ def test_without_the_only_rule_the_plain_arm_is_left(ratings, fits):
     assert summary["gain_by_kind"] == {"noisy": summary["interval"]["plain"]}
     worth = by_id(summary, "worth")["low"]
     assert worth["ndcg_gain"] == pytest.approx(summary["interval"]["plain"]["difference"])
-    # Plain, cleaned, and a shuffle for each seed.
-    assert len(fits) == 2 + summary["arms"]["shuffled"]["seeds"]
+    # Plain, cleaned, a shuffle for each seed, and the recipe unless it came to nothing.
+    assert (
+        len(fits)
+        == 2 + (summary["test"]["recipe"] != summary["test"]["plain"]) + summary["arms"]["shuffled"]["seeds"]
+    )
 
 
 def test_a_parent_is_worth_its_own_weight_and_a_rule_that_never_decides_can_earn_its_place(ratings):

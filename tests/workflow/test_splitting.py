@@ -38,7 +38,7 @@ def test_every_pair_starts_in_exactly_one_part(rows, kind):
 def test_inner_folds_come_from_training_pairs_only(ratings, kind):
     split = split_of(ratings, split=kind, target=TARGET)
     training, folds = named(split.train), inner_folds(split)
-    assert len(folds) == (3 if kind == "random" else 1)
+    assert len(folds) == (4 if kind == "random" else 2)
     for pairs, holdout in folds:
         users, items = (
             pairs.user_ids.take(holdout.relevant.users),

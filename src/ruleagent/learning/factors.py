@@ -63,6 +63,9 @@ class Weighing:
     def having(self, *factors: Factor) -> "Weighing":
         return replace(self, factors=factors)
 
+    def replacing(self, place: int, factor: Factor) -> "Weighing":
+        return self.having(*self.factors[:place], factor, *self.factors[place + 1 :])
+
 
 @dataclass(frozen=True, eq=False)
 class Placed:

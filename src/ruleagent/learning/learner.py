@@ -17,7 +17,7 @@ from ruleagent.learning.folds import LearningFold
 from ruleagent.learning.pruning import pruned
 from ruleagent.learning.recipe import recipe_factors
 from ruleagent.learning.selection import Leftovers, extended, families_that_matter
-from ruleagent.learning.shapes import capped, monotone, plainer
+from ruleagent.learning.shapes import capped, plainer, straightened
 from ruleagent.learning.writing import as_rules
 from ruleagent.rules.editing import Tree
 
@@ -91,18 +91,18 @@ class Learner:
         placed = self._placed
         weighing = self._paying(pruned(weighing, placed, most), folds, _LEAST_Z)
         stiffness, bent = placed.stiffness(weighing.factors), set()
-        for factor in weighing.factors:
-            straight, variance = monotone(factor, placed, stiffness)
-            flatter = weighing.having(*(straight if each is factor else each for each in weighing.factors))
-            if variance > _LEAST_BEND and all(self._prefers(fold, weighing, flatter) for fold in folds):
+        for place, factor in enumerate(weighing.factors):
+            (turning, least), (straight, variance) = (
+                straightened(factor, placed, stiffness, may_turn) for may_turn in (True, False)
+            )
+            options = [weighing.replacing(place, each) for each in (turning, straight)]
+            if variance - least > _LEAST_BEND and all(self._prefers(fold, *options) for fold in folds):
                 bent.add(factor.axis.source)
-            else:
-                weighing = flatter
+            weighing = options[factor.axis.source not in bent]
         weighing = weighing.having(*(plainer(factor, placed, stiffness) for factor in weighing.factors))
         weighing = pruned(descend(folds, weighing, _REFIT, self._workers), placed, most)
         shaped = (
-            each if each.axis.source in bent else monotone(each, placed, stiffness)[0]
-            for each in weighing.factors
+            straightened(each, placed, stiffness, each.axis.source in bent)[0] for each in weighing.factors
         )
         return weighing.having(*(capped(each, placed, stiffness) for each in shaped))
 

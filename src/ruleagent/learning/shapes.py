@@ -23,12 +23,26 @@ _LEAST_TOP = 0.002
 _LEAST_HEIGHT = 0.3
 
 
-def monotone(factor: Factor, placed: Placed, stiffness: Floats) -> tuple[Factor, float]:
-    """The nearest curve that only rises or only falls, and the variance in log-weights between the two."""
-    mass = by_knot(placed.on(factor.axis), stiffness, len(factor.logs)) + 1e-9
-    fits = (isotonic_regression(factor.logs, weights=mass, increasing=up).x for up in (True, False))
-    error, logs = min(((float(mass @ (fit - factor.logs) ** 2), fit) for fit in fits), key=lambda f: f[0])
-    return replace(factor, logs=logs), error
+def straightened(
+    factor: Factor, placed: Placed, stiffness: Floats, may_turn: bool = False
+) -> tuple[Factor, float]:
+    """The nearest curve that is monotone, or turns once; and the variance in log-weights between the two."""
+    logs = factor.logs
+    mass = by_knot(placed.on(factor.axis), stiffness, len(logs)) + 1e-9
+
+    def fitted(turn: int, up: bool) -> Floats:
+        sides = ((slice(turn), up), (slice(turn, None), not up))
+        return np.concatenate(
+            [
+                isotonic_regression(logs[s], weights=mass[s], increasing=rises).x
+                for s, rises in sides
+                if len(logs[s])
+            ]
+        )
+
+    fits = (fitted(turn, up) for turn in range(len(logs) if may_turn else 1) for up in (True, False))
+    error, best = min(((float(mass @ (fit - logs) ** 2), fit) for fit in fits), key=lambda found: found[0])
+    return replace(factor, logs=best), error
 
 
 def capped(factor: Factor, placed: Placed, stiffness: Floats) -> Factor:

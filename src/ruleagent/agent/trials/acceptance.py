@@ -78,7 +78,7 @@ def confirming_mark(kind: ChangeKind, trials_of_kind: int, users: int) -> PassMa
     if kind is ChangeKind.SHRINKS:
         return PassMark(-1.0, -1.0)
     if kind is ChangeKind.LEARNED:
-        return PassMark(0.0, -1.0)
+        return PassMark(1.5, -1.0)
     chance, floor = _LUCK[kind]
     return PassMark(max(floor, critical_z(chance / trials_of_kind, users)), 0.0)
 
