@@ -25,13 +25,17 @@ TARGET = "rating >= 4"
 QUICK = {"max_actions": 10}
 
 
-def rated_log(users=240, seed=0):
-    """Users like items of their own group, and also rate, badly, as many of another group."""
+def rated_log(users=240, seed=0, pushed=False):
+    """Users like items of their own group, and also rate, badly, as many of another group.
+
+    With `pushed`, the latter are of a set that everyone is shown, which loss and popularity give away.
+    """
     random = np.random.default_rng(seed)
     rows = []
     for user in range(users):
         liked = random.choice(20, 9, replace=False) + 20 * (user % 5)
-        disliked = random.choice(20, 9, replace=False) + 20 * ((user + 1 + user // 5 % 4) % 5)
+        among, first = (25, 100) if pushed else (20, 20 * ((user + 1 + user // 5 % 4) % 5))
+        disliked = random.choice(among, 9, replace=False) + first
         rows += [(f"{user:04d}", f"i{item}", random.integers(4, 6)) for item in liked]
         rows += [(f"{user:04d}", f"i{item}", random.integers(1, 3)) for item in disliked]
     frame = pd.DataFrame(rows, columns=["user_id", "item_id", "rating"])

@@ -85,7 +85,8 @@ def test_markup_in_a_log_stays_text_and_the_search_box_filters_rows(browser, mar
     user = rows.first.locator("td").first.inner_text()
     assert user.startswith(ATTACK)
 
-    page.fill("#search", f"{user[-6:]} I107")
+    item = rows.first.locator("td").nth(1).inner_text()
+    page.fill("#search", f"{user[-6:]} {item.upper()}")
     assert rows.count() == 1
     assert page.inner_text("#found") == "1 of 200 shown"
     page.fill("#search", ".*")

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import ruleagent
-from helpers import invoke
+from helpers import invoke, rated_log
 from ruleagent import DriftError, DriftWarning, InputError, RuleSet
 from ruleagent.data.log import RESULT_COLUMNS
 from ruleagent.io import pieces
@@ -38,7 +38,8 @@ def test_a_runs_rules_reproduce_its_rows(run, run_folder, ratings_file, tmp_path
     assert ((np.array(applied["ra_confidence"]) < 0.5) == (np.array(run.scores["ra_confidence"]) < 0.5)).all()
 
 
-def test_rules_on_losses_train_the_runs_reference_model_again_and_say_so(ratings):
+def test_rules_on_losses_train_the_runs_reference_model_again_and_say_so():
+    ratings = rated_log(pushed=True)
     rules = rules_of({"when": "loss_exceeds(p80) >= 3"}, {"when": "loss_vs_user > p70", "weight": 0.6})
     trained, notes = ruleagent.train(ratings, rules=rules, seed=3, effort="light"), []
     applied = ruleagent.apply(trained.rules, ratings, progress=notes.append)

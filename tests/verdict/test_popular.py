@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import ruleagent
-from helpers import log_of
+from helpers import log_of, rated_log
 from ruleagent import RuleSet
 from ruleagent.data.events import Pairs
 from ruleagent.verdict.popular import ListSettings, Popularity
@@ -68,7 +68,8 @@ def test_items_from_years_ago_keep_their_order_under_a_half_life_of_hours():
     assert np.argsort(scores_of(lists, model="trending", **settings)[0]).tolist() == [1, 0, 2, 3]
 
 
-def test_without_times_the_list_is_the_most_popular_of_what_meets_the_target(ratings):
+def test_without_times_the_list_is_the_most_popular_of_what_meets_the_target():
+    ratings = rated_log(pushed=True)
     summary = ruleagent.train(
         ratings.drop(columns="timestamp"), rules=IDLE, target="rating >= 4", model="ease"
     ).summary

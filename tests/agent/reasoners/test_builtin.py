@@ -7,7 +7,7 @@ import numpy as np
 
 from helpers import matcher_of, one_pair_a_row
 from ruleagent import RuleSet
-from ruleagent.agent.memory import Effect, Memory, Proposal, RuleMemory, Trial
+from ruleagent.agent.memory import ActionMemory, Effect, Memory, Proposal, RuleMemory, Trial
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoners.builtin import BuiltinReasoner
 from ruleagent.agent.trials.cuts import cuts_of
@@ -35,7 +35,7 @@ def proposals(harmful, rules="[]", trials=(), learned=(), profile=PROFILE):
     )
     learner = SimpleNamespace(propose=lambda _: list(learned))
     return BuiltinReasoner().propose(
-        profile, Memory(None, RuleMemory(tree, trials=list(trials)), None), screen, learner
+        profile, Memory(None, RuleMemory(tree, trials=list(trials)), ActionMemory()), screen, learner
     )
 
 
@@ -73,15 +73,18 @@ def test_it_finds_a_conjunction_or_narrows_a_rule_to_it():
     both = "loss_mean > p50 and loss_var > p50"
     whens = {shape[0][1] for shape in shapes(proposals(both))}
     assert whens & {both, "loss_var > p50 and loss_mean > p50"}
-    assert [("1", both, 0.35)] in shapes(proposals(both, "[{id: '1', when: loss_mean > p50, weight: 0.5}]"))
+    rules = "[{id: '1', when: loss_mean > p50, weight: 0.5}]"
+    kept = [Trial(Proposal(tree_of(rules), "add"), (), True, "yes")]
+    assert [("1", both, 0.35)] in shapes(proposals(both, rules, kept))
 
 
-def test_it_reweights_moves_shortens_and_retires_a_given_rule():
-    found = shapes(proposals("a <= 3", "[{id: '1', when: a <= 3 and b > 2, weight: 0.5}]"))
+def test_a_given_rule_is_first_retired_or_shortened_and_then_reweighted_or_moved():
+    given = "[{id: '1', when: a <= 3 and b > 2, weight: 0.5}]"
+    first = proposals("a <= 3", given)
+    assert shapes(first) == [[], [("1", "b > 2", 0.5)], [("1", "a <= 3", 0.5)]]
+    found = shapes(proposals("a <= 3", given, [Trial(each, tree_of(given), False, "no") for each in first]))
     assert [("1", "a <= 3 and b > 2", 0.35)] in found
     assert [("1", "a <= 4 and b > 2", 0.5)] in found
-    assert [("1", "a <= 3", 0.5)] in found
-    assert [] in found
 
 
 def test_it_merges_rules_that_say_much_the_same():

@@ -111,7 +111,7 @@ def test_rule_reflection_sees_each_section(scenario):
     request = scenario.server.asked("rules")[2]
     assert "rating is out of five" in request["messages"][0]["content"]
     for line in (
-        "device: 'phone' 67%, 'tv' 33%",
+        "device: 'phone' 66%, 'tv' 34%",
         "loss_mean: pair's mean loss",
         "of 1000 pairs",
         ", under rule 1.1, strength",

@@ -18,6 +18,7 @@ _MOST_ADDITIONS = 12
 _MOST_REMOVALS = 8
 _MOST_ADJUSTMENTS = 12
 _MOST_SIMPLIFICATIONS = 8
+_ROUNDS_ON_GIVEN_RULES = 3
 
 
 class BuiltinReasoner:
@@ -31,11 +32,17 @@ class BuiltinReasoner:
         """First the learner's rules. Then what no gradient shows: removal, and rules on loss."""
         rules, trials = memory.rules.in_force, memory.rules.trials
         learned = [trial for trial in trials if trial.proposal.learned]
-        if not (learned or profile.removal_only) and (proposals := learner.propose(rules)):
-            return proposals
         settled = [rule for trial in learned for rule in trial.proposal.rules[len(trial.against) :]]
-        shortlist = Shortlist(profile, memory.rules, screen)
-        revisions = Revisions(rules, settled, screen)
+        shortlist, revisions = Shortlist(profile, memory.rules, screen), Revisions(rules, settled, screen)
+        if not (learned or profile.removal_only):
+            # The learner would make up for a given rule that harms, so such rules are retired before it runs.
+            given = not trials or trials[0].against
+            early = memory.actions.evaluations_without_improvement < _ROUNDS_ON_GIVEN_RULES
+            simpler = revisions.simplifications() if given and early else ()
+            if proposals := shortlist.pick(simpler, _MOST_SIMPLIFICATIONS, forgive=True) or learner.propose(
+                rules
+            ):
+                return proposals
         searches = profile.gradient_model or profile.loss_signals_only
         on_losses = replace(screen, terms=[term for term in screen.terms if searches and needs_losses(term)])
         return [

@@ -1,0 +1,24 @@
+format_version: 2
+target: rating >= 4
+columns:
+  user: user_id
+  item: item_id
+  time: timestamp
+reference:
+  model: mf
+  dimension: 64
+  optimiser: sgd
+  learning_rate: 0.08
+  regularisation: 0.012
+  epochs: 64
+  averaged: false
+  seed: 0
+rules:
+- id: '1'
+  label: Ratings under 4 count 0.8%
+  when: rating < 4
+  weight: 0.008
+  why: These ratings may say less than others about what a user likes.
+  found:
+    share: 0.5
+    mean_factor: 0.504
