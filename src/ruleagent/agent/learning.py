@@ -33,15 +33,23 @@ class Learning:
         off_target = profile.off_target if profile.off_target and profile.allows(profile.off_target) else None
         self._scope = Scope(terms, off_target)
         self._learners: dict[Tree, Learner] = {}
+        self._proposals: dict[Tree, list[Proposal]] = {}
 
     def propose(self, in_force: Tree) -> list[Proposal]:
         """The rules in force, and what is left to learn beside them."""
-        room = min(self._profile.max_rules - len(list(paths(in_force))), MOST_RULES - len(in_force))
+        if in_force not in self._proposals:
+            self._proposals[in_force] = self._learned(in_force)
+        return self._proposals[in_force]
+
+    def _learned(self, in_force: Tree) -> list[Proposal]:
+        room = min(self._profile.max_rules - len(list(paths(in_force))), MOST_RULES)
+        if room <= 0:
+            self._reporter.note("The rules in force leave no room for learned ones. Raise --max-rules.")
         if room <= 0 or not (self._scope.terms or self._scope.off_target):
             return []
         self._reporter.tell("doing", "Learning weights")
         learned = self._calibrated(lambda: self._learner(in_force).rules(room), in_force, "rules")
-        new = finished(learned, self._matcher, self._scope.off_target)
+        new = finished(learned, self._matcher, self._profile.off_target)
         subjects = "; ".join(rule.when or f"a curve on {rule.by}" for rule in new)
         return [Proposal(renumbered((*in_force, *new)), f"add {subjects}", learned=True)] if new else []
 

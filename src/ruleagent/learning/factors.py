@@ -24,10 +24,6 @@ class Axis:
     def along(cls, term: Term, matcher: PairMatcher) -> "Axis":
         return cls(term, knots_of(matcher.numbers(term, "A curve")))
 
-    @property
-    def is_curve(self) -> bool:
-        return isinstance(self.source, Term)
-
     def values(self, matcher: PairMatcher) -> Floats:
         if isinstance(self.source, Term):
             return matcher.numbers(self.source, "A curve")
@@ -80,6 +76,10 @@ class Placed:
         if axis not in self._places:
             self._places[axis] = axis.places(self.matcher)
         return self._places[axis]
+
+    def forget(self, axes: list[Axis]) -> None:
+        for axis in axes:
+            self._places.pop(axis, None)
 
     def weights(self, factors: tuple[Factor, ...]) -> Floats:
         """With mean 1."""

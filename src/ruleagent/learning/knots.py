@@ -9,6 +9,8 @@ from ruleagent.core.arrays import Floats
 _QUANTILES = (0.005, 0.03, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97, 0.995)
 # A knot may move this share of the way to the next, to be rounder.
 _PLAY = 0.25
+# Larger values mark something else, and no curve may have a point there.
+_LARGEST = 1e99
 
 
 def roundest(value: float, low: float, high: float) -> float:
@@ -25,7 +27,7 @@ def roundest(value: float, low: float, high: float) -> float:
 
 
 def knots_of(values: Floats) -> tuple[float, ...]:
-    present = values[np.isfinite(values)]
+    present = values[np.abs(values) < _LARGEST]
     if len(distinct := np.unique(present)) <= len(_QUANTILES):
         return tuple(distinct.tolist())
     knots = np.unique(np.quantile(present, _QUANTILES, method="inverted_cdf"))

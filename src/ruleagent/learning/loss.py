@@ -24,9 +24,8 @@ def ranking_loss(model: Embeddings, holdout: Holdout, users: Ints) -> tuple[floa
     slopes, held = Embeddings(np.zeros_like(model.users), np.zeros_like(model.items)), holdout.relevant
     tables = (model.users, model.items, slopes.users, slopes.items)
     blocks = scored_blocks(model, holdout.train, users, _USERS_PER_BLOCK)
-    return sum(
-        _soft_log_ranks(some, scores, held.offsets, held.items, *tables) for some, scores in blocks
-    ), slopes
+    losses = [_soft_log_ranks(some, scores, held.offsets, held.items, *tables) for some, scores in blocks]
+    return sum(losses), slopes
 
 
 @kernel

@@ -21,7 +21,9 @@ def pruned(weighing: Weighing, placed: Placed, most: int) -> Weighing:
         return weighing
     overlaps, stiffness = _Overlaps(weighing.factors, placed), placed.stiffness(weighing.factors)
     options = (_with_missing_apart(overlaps.fewest(room), placed, stiffness) for room in range(most, -1, -1))
-    return weighing.having(*next(factors for factors in options if len(factors) <= most))
+    # With room for one rule alone, a curve is better than none, even without that for its missing values.
+    fitting = next(factors for factors in options if len(factors) <= most)
+    return weighing.having(*(fitting or overlaps.fewest(most)))
 
 
 class _Overlaps:

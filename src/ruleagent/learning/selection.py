@@ -80,7 +80,11 @@ def families_that_matter(
 
     def matters(family: Family) -> bool:
         best = max(family.witnesses, key=leftovers.gain, default=None)
-        return best is not None and leftovers.is_real(best, bar, stream(key, repr(family.head)))
+        real = best is not None and leftovers.is_real(best, bar, stream(key, repr(family.head)))
+        # A wide log has hundreds of categories, each with a place for every pair.
+        for fold in () if real else leftovers.folds:
+            fold.placed.forget(family.witnesses)
+        return real
 
     return [family for family, found in zip(doubted, workers.map(matters, doubted), strict=True) if found]
 

@@ -25,6 +25,7 @@ from ruleagent.rules.conditions import Comparison, Condition
 from ruleagent.rules.curves import Curve, check_curve
 from ruleagent.rules.format_1 import with_dates_as_text, with_fit_as_column
 from ruleagent.rules.parser import parse_condition, parse_term
+from ruleagent.rules.yaml_dialect import OneLine, RuleDumper, RuleLoader
 from ruleagent.signals.catalogue import write_term
 from ruleagent.signals.terms import Term
 
@@ -222,13 +223,13 @@ class RuleSet(_Strict):
             content["reference"] = self.reference.model_dump(exclude_none=True)
         rules = [self._written(rule, "noisy") for rule in self.rules]
         document = {"format_version": self.format_version, **content, "rules": rules}
-        return yaml.dump(document, Dumper=_RuleDumper, sort_keys=False, allow_unicode=True, width=110)
+        return yaml.dump(document, Dumper=RuleDumper, sort_keys=False, allow_unicode=True, width=110)
 
     def _written(self, rule: Rule, unless_named: Kind) -> dict[str, Any]:
         own = rule.model_dump(mode="json", exclude_defaults=True, exclude={"kind", "children"})
         own = {"id": rule.id, **({} if rule.kind == unless_named else {"kind": rule.kind}), **own}
         if rule.curve is not None:
-            own["curve"] = _OneLine([_whole_if_so(each) for each in point] for point in rule.curve)
+            own["curve"] = OneLine([_whole_if_so(each) for each in point] for point in rule.curve)
         if rule.children:
             inherited = rule.kind if self.format_version == 2 else "noisy"
             own["children"] = [self._written(child, inherited) for child in rule.children]
@@ -253,7 +254,7 @@ class RuleSet(_Strict):
                 f"{name} has over {LARGEST_FILE:,} characters, the limit for rules. Check the path."
             )
         try:
-            document = yaml.load(text, _RuleLoader)
+            document = yaml.load(text, RuleLoader)
         except (yaml.YAMLError, RecursionError, ValueError) as error:
             raise InputError(f"{name} is not valid YAML: {' '.join(str(error).split())}") from None
         if not isinstance(document, dict) or "rules" not in document:
@@ -337,33 +338,6 @@ def rule_set_of(rules: Rules) -> RuleSet:
             f"A {type(rules).__name__} is not rules. Pass a rule file or a RuleSet first, then the log."
         )
     return rules if isinstance(rules, RuleSet) else RuleSet.read(rules)
-
-
-class _RuleLoader(yaml.SafeLoader):
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        # A few aliases can expand to billions of rules.
-        if self.check_event(yaml.AliasEvent):
-            raise yaml.YAMLError("aliases (*name) are not supported; write the value out")
-        return super().compose_node(parent, index)
-
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        mapping = super().construct_mapping(node, deep)
-        if len(mapping) < len(node.value):
-            raise yaml.YAMLError(f"a key is repeated in the block at line {node.start_mark.line + 1}")
-        return mapping
-
-
-class _OneLine(list[list[float]]):
-    pass
-
-
-class _RuleDumper(yaml.SafeDumper):
-    pass
-
-
-_RuleDumper.add_representer(
-    _OneLine, lambda dumper, points: dumper.represent_sequence("tag:yaml.org,2002:seq", points, True)
-)
 
 
 def _whole_if_so(number: float) -> float:

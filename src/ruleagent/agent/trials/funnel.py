@@ -41,7 +41,7 @@ class Funnel:
         self._trial_counts: Counter[ChangeKind] = Counter()
         self.rules = start
         self.reviews = NO_REVIEWS
-        self._weighting = weighting_of(self.rules, self.reviews)
+        self._weighting = weighting_of(start, NO_REVIEWS, runner.settings_for(start) if start else None)
         runner.train_from_scratch([self._weighting])
         if self._weighting.diverged:
             raise DivergedError("The model diverged with its tuned settings. Try another seed.")

@@ -15,7 +15,7 @@ from ruleagent.rules.schema import NOISE_KINDS, Rule, condition_of, factors_of, 
 _SIMILAR_PAIRS = 0.5
 _NEARLY_REMOVED = 0.25
 # Its children stay, within its condition.
-_RETIRED = {"weight": None, "label": "", "why": ""}
+_RETIRED = {"weight": None, "by": None, "curve": None, "label": "", "why": ""}
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +60,10 @@ class Revisions:
             for clause in clauses if len(clauses) > 1 else ():
                 shorter = rewritten(rule, join("and", *(kept for kept in clauses if kept != clause)), weight)
                 yield Proposal(replaced(self.rules, rule.id, shorter), f"shorten {name} to {shorter.when}")
+        for *_, rule in paths(self.rules):
+            if rule.curve is not None and not self._is_learned(rule):
+                retired = replaced(self.rules, rule.id, rule.model_copy(update=_RETIRED))
+                yield Proposal(retired, f"retire the curve on {rule.by}")
         yield from self._merges()
 
     def _merges(self) -> Iterator[Proposal]:

@@ -1,0 +1,64 @@
+"""The learner within the limits that a user sets, and on columns that are out of the ordinary."""
+
+import sys
+
+import numpy as np
+import pytest
+
+import ruleagent
+from helpers import TARGET, rated_log
+from ruleagent import Rule, RuleSet
+from ruleagent.learning.learner import Learner
+
+LOG = rated_log(100)
+DISLIKED, RANDOM = LOG.rating < 4, np.random.default_rng(0)
+OPTIONS = {"target": TARGET, "split": "random", "effort": "light"}
+
+
+def test_with_room_for_one_rule_a_column_with_gaps_still_gives_one():
+    x = np.where(RANDOM.random(len(LOG)) < 0.3, np.nan, ~DISLIKED + RANDOM.random(len(LOG)))
+    run = ruleagent.discover(LOG.assign(x=x), ignore="rating", max_rules=1, **OPTIONS)
+    [rule] = run.rules.rules
+    assert "x" in (rule.by or rule.when)
+
+
+def test_noise_is_called_noise_though_the_targets_column_is_ignored_and_another_is_huge():
+    log = LOG.assign(
+        source=np.where(DISLIKED, "auto", "click"),
+        odd=np.where(RANDOM.random(len(LOG)) < 0.1, sys.float_info.max, RANDOM.random(len(LOG))),
+    )
+    run = ruleagent.discover(log, ignore="rating", **OPTIONS)
+    assert (run.rules.rules[0].when, run.rules.rules[0].kind) == ("source = 'auto'", "noisy")
+    assert (run.scores.ra_confidence[DISLIKED] < 0.5).all()
+
+
+def test_a_given_curve_that_harms_is_retired_and_not_made_up_for():
+    backwards = RuleSet(rules=(Rule(id="1", by="rating", curve=((1, 1), (5, 0.2))),))
+    run = ruleagent.discover(LOG, rules=backwards, **OPTIONS)
+    kept = [trial["change"] for step in run.actions for trial in step["trials"] if trial["kept"]]
+    assert kept[0] == "retire the curve on rating"
+    assert run.verdict == "helped"
+
+
+def test_it_says_so_when_given_rules_leave_no_room():
+    given = RuleSet(rules=(Rule(id="1", when="rating < 4", weight=0.1),))
+    notes = ruleagent.discover(LOG, rules=given, max_rules=1, **OPTIONS).summary["notes"]
+    assert sum("leave no room" in note for note in notes) == 1
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_learned_rule_gets_no_credit_for_settings_that_suit_the_given_ones(monkeypatch, seed):
+    idle = (Rule(id="1", when="junk < 0.02", weight=0.9),)
+    monkeypatch.setattr(Learner, "rules", lambda *_: idle)
+    given = RuleSet(rules=(Rule(id="1", when="rating < 4", weight=0.02),))
+    log = LOG.assign(junk=np.random.default_rng(seed).random(len(LOG)))
+    run = ruleagent.discover(log, rules=given, seed=seed, **OPTIONS)
+    assert "junk" in str(run.actions)
+    assert "junk" not in run.rules.to_yaml()
+
+
+def test_it_learns_once_even_if_it_finds_nothing(monkeypatch):
+    calls = []
+    monkeypatch.setattr(Learner, "rules", lambda *_: calls.append(1) or ())
+    assert ruleagent.discover(LOG, **OPTIONS).verdict == "no_rules"
+    assert len(calls) == 1
