@@ -1,4 +1,4 @@
-"""Learned factors as rules: at most 1, in round numbers, each with its kind and its label."""
+"""Learned factors as rules: at most 1, in round numbers, each with its kind."""
 
 from collections.abc import Sequence
 
@@ -73,7 +73,7 @@ def _with_factors(rule: Rule, factors: list[float]) -> Rule:
 
 
 def _without_flat_points(rule: Rule) -> Rule:
-    """A curve with two values of which no other lies between stays a curve, as a later log may have more."""
+    """Rounding can leave a point level with both its neighbours, where it says nothing."""
     if rule.curve is None:
         return rule
     heights = np.pad(factors_of(rule), 1, "edge")

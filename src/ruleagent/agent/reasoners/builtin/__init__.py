@@ -43,8 +43,8 @@ class BuiltinReasoner:
                 rules
             ):
                 return proposals
-        searches = profile.gradient_model or profile.loss_signals_only
-        on_losses = replace(screen, terms=[term for term in screen.terms if searches and needs_losses(term)])
+        loss_terms = list(filter(needs_losses, screen.terms)) if profile.gradient_model else []
+        on_losses = replace(screen, terms=loss_terms)
         return [
             *shortlist.pick(additions(rules, profile, on_losses), _MOST_ADDITIONS, forgive=False),
             *shortlist.pick(revisions.removals(), _MOST_REMOVALS, forgive=False),
