@@ -3,7 +3,9 @@
 import argparse
 import json
 import os
+import signal
 import sys
+import threading
 import time
 from pathlib import Path
 from typing import Any
@@ -51,10 +53,19 @@ def record(arguments: argparse.Namespace, name: str, rows: list[dict[str, Any]],
     (arguments.results / f"{name}.jsonl").write_text("".join(json.dumps(each) + "\n" for each in rows))
 
 
-def cost_of(*words: object) -> dict[str, float]:
-    """The time and the peak memory of Python, run with these arguments."""
+def cost_of(*words: object, checkout: Path | None = None, limit: float | None = None) -> dict[str, float]:
+    """The time and the peak memory of Python, run with these arguments, and stopped after `limit` seconds."""
     started, line = time.perf_counter(), [sys.executable, *map(str, words)]
-    _, status, usage = os.wait4(os.posix_spawn(sys.executable, line, os.environ), 0)
+    paths = {"PYTHONPATH": str(checkout.resolve() / "src")} if checkout else {}
+    process = os.posix_spawn(sys.executable, line, os.environ | paths)
+    alarm = threading.Timer(limit or threading.TIMEOUT_MAX, os.kill, (process, signal.SIGKILL))
+    alarm.daemon = True
+    alarm.start()
+    _, status, usage = os.wait4(process, 0)
+    alarm.cancel()
+    cost = {"seconds": time.perf_counter() - started, "peak_gb": usage.ru_maxrss * 1024 / 1e9}
+    if status and limit and cost["seconds"] >= limit:
+        return cost | {"stopped": True}
     if status:
         sys.exit(f"The command ended with {os.waitstatus_to_exitcode(status)}.")
-    return {"seconds": time.perf_counter() - started, "peak_gb": usage.ru_maxrss * 1024 / 1e9}
+    return cost

@@ -22,6 +22,8 @@ def write_log(path: Path, rows: int, seed: int) -> None:
 def main() -> None:
     flags = parser(__doc__, seeds=1, needs_data=False)
     flags.add_argument("--rows", type=int, nargs="+", default=[1_000_000, 10_000_000])
+    flags.add_argument("--against", type=Path, help="another checkout, to run on the last log")
+    flags.add_argument("--patience", type=float, help="stop that one after this many times our own time")
     arguments = flags.parse_args()
     rows: list[dict[str, Any]] = []
     for size in arguments.rows:
@@ -31,10 +33,24 @@ def main() -> None:
             with ProcessPoolExecutor(1) as pool:
                 pool.submit(write_log, log, size, arguments.seeds[0]).result()
             options = ["--target", ruleagent.Shop.target, "--threads", arguments.threads or 2]
-            cost = cost_of("-m", "ruleagent", "discover", log, "--out", out, *options)
+            line = ["-m", "ruleagent", "discover", log, *options, "--out"]
+            cost = cost_of(*line, out)
             summary = json.loads((out / "summary.json").read_text())
-        found = {"verdict": summary["verdict"], "rules": rules_of(summary)}
-        record(arguments, "scale", rows, {"rows": summary["data"]["rows"], **cost, **found})
+            found = {key: summary[key] for key in ("verdict", "sentence", "whole_log")}
+            found |= {
+                "rules": rules_of(summary),
+                "training_pairs": summary["data"]["split"]["training_pairs"],
+            }
+            record(arguments, "scale", rows, {"rows": summary["data"]["rows"], **cost, **found})
+            if arguments.against and size == arguments.rows[-1]:
+                limit = arguments.patience and arguments.patience * cost["seconds"]
+                other = cost_of(*line, Path(folder, "other"), checkout=arguments.against, limit=limit)
+                record(
+                    arguments,
+                    "scale",
+                    rows,
+                    {"rows": summary["data"]["rows"], "other_checkout": True, **other},
+                )
 
 
 if __name__ == "__main__":

@@ -15,22 +15,26 @@ from statistics import median
 from typing import Any
 
 import numpy as np
-from common import parser, record
+from common import parser, record, rules_of
 from implicit.cpu.als import AlternatingLeastSquares
 from implicit.cpu.bpr import BayesianPersonalizedRanking
 from scipy.sparse import csr_matrix
 from threadpoolctl import threadpool_limits
 
 from ruleagent.core.settings import Settings
+from ruleagent.core.threads import Workers
 from ruleagent.data.holdout import Holdout
-from ruleagent.evaluation.ranking import top_k
+from ruleagent.evaluation.ranking import rank_held_out, top_k
 from ruleagent.models import MODELS, tuning_space
+from ruleagent.models.als import AlsSettings
 from ruleagent.models.base import Embeddings, changed
 from ruleagent.training.trainer import fit, fit_scorer
 from ruleagent.workflow.reading import read_inputs
 from ruleagent.workflow.splitting import split_inputs
 
 EPOCHS = 30
+# Its alpha is the confidence of a pair, where ours is what a pair has beyond an empty cell.
+SAME_ALS = AlsSettings(dimension=64, iterations=15, regularisation=30, confidence=29)
 Row = dict[str, Any]
 
 
@@ -43,22 +47,27 @@ def seconds(job: Callable[[], object], repeats: int = 1) -> float:
     return median(times)
 
 
+def fitted_by_implicit(matrix: csr_matrix, threads: int) -> Any:
+    als = AlternatingLeastSquares(64, 30, alpha=30, iterations=15, num_threads=threads, random_state=0)
+    als.fit(matrix, show_progress=False)
+    return als
+
+
 def beside_implicit(test: Holdout, threads: int) -> Iterator[Row]:
     data, ones, users = test.train, np.ones(len(test.train)), np.unique(test.relevant.users)
     matrix = csr_matrix(data.matrix(ones))
     shared = {"num_threads": threads, "random_state": 0}
 
-    def fitted_als() -> Any:
-        als = AlternatingLeastSquares(factors=64, regularization=30, alpha=30, iterations=15, **shared)
-        als.fit(matrix, show_progress=False)
-        return als
+    fitted_als = partial(fitted_by_implicit, matrix, threads)
 
     def fit_bpr() -> None:
         BayesianPersonalizedRanking(factors=64, iterations=EPOCHS, **shared).fit(matrix, show_progress=False)
 
     als, mf = fitted_als(), changed(tuning_space("mf").start, epochs=EPOCHS)
     factors = Embeddings(als.user_factors, als.item_factors)
-    yield {"job": "implicit ALS fit", "seconds": seconds(fitted_als, 5)}
+    ours = partial(Workers(threads).run, SAME_ALS.fit, data, ones, 0)
+    for job, fitted, model in (("implicit ALS fit", fitted_als, factors), ("als fit", ours, ours())):
+        yield {"job": job, "seconds": seconds(fitted, 5), **rank_held_out(test, model).reported()}
     yield {"job": "implicit BPR epoch", "seconds": seconds(fit_bpr, 5) / EPOCHS}
     yield {"job": "mf epoch", "seconds": seconds(partial(fit, data, ones, mf, 0), 5) / EPOCHS}
     # It is given its best: BLAS on one thread, as it advises, or on all.
@@ -98,8 +107,8 @@ def one_model(name: str, test: Holdout, flags: list[object]) -> Row:
 
 
 def main() -> None:
-    options = parser(__doc__, seeds=1)
-    options.add_argument("--models", nargs="*", choices=MODELS, default=["mf", "lightgcn", "xsimgcl"])
+    options = parser(__doc__)
+    options.add_argument("--models", nargs="*", choices=MODELS, default=[], help="also time a fit of these")
     arguments = options.parse_args()
     folder, threads, seed = arguments.data / "paper" / "beauty", arguments.threads or 2, arguments.seeds[0]
     settings = Settings(seed=seed)
@@ -111,15 +120,30 @@ def main() -> None:
             record(arguments, "speed", rows, row)
         for name in arguments.models:
             record(arguments, "speed", rows, one_model(name, test, flags))
-    taken, summary = command("discover", *flags)
-    record(arguments, "speed", rows, {"job": "discover", "seconds": taken, "verdict": summary["verdict"]})
+        # This run compiles the kernels. A is taken again around each later one, as a machine's speed drifts.
+        command("discover", *flags, "--max-search-pairs", 20_000, "--effort", "light")
+        unit = partial(
+            seconds,
+            partial(fitted_by_implicit, csr_matrix(test.train.matrix(np.ones(len(test.train)))), threads),
+            5,
+        )
+        for seed in arguments.seeds:
+            before, (taken, summary) = unit(), command("discover", *flags[:-1], seed)
+            ndcg = {arm: metrics["ndcg@20"] for arm, metrics in summary["test"].items()}
+            row = {
+                "job": f"discover, seed {seed}",
+                "seconds": taken,
+                "unit": (before + unit()) / 2,
+                "ndcg@20": ndcg["cleaned"],
+            }
+            record(arguments, "speed", rows, row | {"plain": ndcg["plain"], "rules": rules_of(summary)})
 
-    print("\n| Job | Seconds | In A | Test Recall@20 | Whole `train`, in fits |\n|---|--:|--:|--:|--:|")
+    print("\n| Job | Seconds | In A | Test NDCG@20 | Gain |\n|---|--:|--:|--:|--:|")
     for row in rows:
-        cells = [row["job"], f"{row['seconds']:.3g}", f"{row['seconds'] / rows[0]['seconds']:.2f}", "", ""]
-        if "train_seconds" in row:
-            cells[3:] = f"{row['recall@20']:.4f}", f"{row['train_seconds'] / row['seconds']:.1f}"
-        print(f"| {' | '.join(cells)} |")
+        units = row["seconds"] / row.get("unit", rows[0]["seconds"])
+        ndcg = f"{row['ndcg@20']:.4f}" if "ndcg@20" in row else ""
+        gain = f"{row['ndcg@20'] / row['plain'] - 1:+.1%}" if "plain" in row else ""
+        print(f"| {row['job']} | {row['seconds']:.3g} | {units:.2f} | {ndcg} | {gain} |")
 
 
 if __name__ == "__main__":

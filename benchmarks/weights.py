@@ -11,7 +11,7 @@ import tempfile
 import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from statistics import mean
 from typing import Any
@@ -29,6 +29,11 @@ from ruleagent import Rule, RuleSet
 Row = dict[str, Any]
 OUTSIDE = {"movietweetings": "random", "steam": "random", "ml-latest-small": "time"}
 WITHOUT_TIMES = ("steam", "retailrocket")
+# The paper's larger sets, which hold only users and items.
+BARE = ("yelp2018", "gowalla")
+OTHER_MODELS, THEIR_LOGS = ("ease", "lightgcn"), ("movietweetings", "amazon-digital-music")
+# These are dear, and run with the first seed alone.
+ONE_SEED = ("bare", "models")
 DECOY_RUNS, FAKE_SHARE = 20, 0.2
 BY_HAND = {
     "retailrocket": RuleSet(
@@ -45,9 +50,19 @@ def outside(flags: Namespace, log: str, split: str, seed: int) -> Row:
     return judged(pd.read_csv(log_path(flags.data, log)), TARGETS[log], split, seed, 1)
 
 
-def expert(flags: Namespace, log: str, split: str, seed: int) -> Row:
-    options: Row = {"target": TARGETS[log], "split": split, "seed": seed, "threads": 1}
-    summary = ruleagent.discover(log_path(flags.data, log), baseline=BY_HAND.get(log), **options).summary
+def expert(flags: Namespace, log: str, split: str, seed: int, model: str = "als") -> Row:
+    options: Row = {"target": TARGETS[log], "split": split, "seed": seed, "model": model, "threads": 1}
+    return _arms(ruleagent.discover(log_path(flags.data, log), baseline=BY_HAND.get(log), **options).summary)
+
+
+def bare(flags: Namespace, log: str, seed: int) -> Row:
+    folder = flags.data / "paper" / log
+    return _arms(
+        ruleagent.discover(folder / "train.txt", test=folder / "test.txt", seed=seed, threads=1).summary
+    )
+
+
+def _arms(summary: Row) -> Row:
     ndcg = {arm: metrics["ndcg@20"] for arm, metrics in summary["test"].items()}
     return ndcg | {"verdict": summary["verdict"], "rules": rules_of(summary)}
 
@@ -110,6 +125,8 @@ PARTS: dict[str, Callable[..., Row]] = {
     "expert": expert,
     "decoys": decoys,
     "confidence": confidence,
+    "bare": bare,
+    "models": expert,
     "time": timing,
 }
 
@@ -126,11 +143,14 @@ def cases_of(part: str, flags: Namespace) -> Iterator[Row]:
             for split in ("random", "time")[: 1 if log in WITHOUT_TIMES else 2]
         ],
         "confidence": [{"log": "steam", "items": items} for items in ("uniform", "popular")],
+        "bare": [{"log": log} for log in BARE],
+        "models": [
+            {"log": log, "split": "random", "model": model} for log in THEIR_LOGS for model in OTHER_MODELS
+        ],
         "time": [{"log": "movietweetings"}] if flags.against else [],
     }
-    yield from (
-        case | {"seed": seed} for case in cases[part] if case["log"] in flags.logs for seed in flags.seeds
-    )
+    seeds = flags.seeds[: 1 if part in ONE_SEED else None]
+    yield from (case | {"seed": seed} for case in cases[part] if case["log"] in flags.logs for seed in seeds)
 
 
 def table(part: str, rows: list[Row]) -> Iterator[str]:
@@ -147,8 +167,12 @@ def table(part: str, rows: list[Row]) -> Iterator[str]:
         if part == "outside":
             by_seed = ", ".join(f"{gain([run], 'weighted'):+.1%}" for run in runs)
             cells = [f"{mean(run['plain'] for run in runs):.4f}", f"{gain(runs, 'weighted'):+.1%}", by_seed]
-        elif part == "expert":
-            arms = [f"{gain(runs, arm):+.1%}" for arm in ("popular", "target_only", "recipe", "cleaned")]
+        elif part in ("expert", "bare", "models"):
+            arms = [
+                f"{gain(runs, arm):+.1%}"
+                for arm in ("popular", "target_only", "recipe", "cleaned")
+                if arm in runs[0]
+            ]
             lead = f"{100 * (gain(runs, 'cleaned') - gain(runs, 'recipe')):+.1f}"
             sizes = ", ".join(str(len(run["rules"])) for run in runs)
             cells = [f"{mean(run['plain'] for run in runs):.4f}", *arms, lead, sizes]
@@ -170,17 +194,37 @@ def table(part: str, rows: list[Row]) -> Iterator[str]:
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    options.add_argument("--logs", nargs="+", choices=TARGETS, default=list(TARGETS))
+    options.add_argument("--logs", nargs="+", choices=(*TARGETS, *BARE), default=[*TARGETS, *BARE])
     options.add_argument("--against", type=Path, help="another checkout, such as a release's, for `time`")
+    options.add_argument("--afresh", action="store_true", help="replace the stored results of these parts")
     flags = options.parse_args()
-    for part in flags.parts:
-        stored = flags.results / f"weights_{part}.jsonl"
-        rows = list(map(json.loads, stored.read_text().splitlines())) if stored.exists() else []
-        missing = [case for case in cases_of(part, flags) if all(row["case"] != case for row in rows)]
-        with ProcessPoolExecutor(1 if part == "time" else flags.threads) as pool:
-            for case, job in [(case, pool.submit(PARTS[part], flags, **case)) for case in missing]:
-                record(flags, stored.stem, rows, {"case": case, **job.result()})
-        print(f"\n{part}", *table(part, rows), sep="\n")
+    files = {part: flags.results / f"weights_{part}.jsonl" for part in flags.parts}
+    rows = {
+        part: list(map(json.loads, file.read_text().splitlines()))
+        if file.exists() and not flags.afresh
+        else []
+        for part, file in files.items()
+    }
+    missing = [
+        (part, case)
+        for part in rows
+        for case in cases_of(part, flags)
+        if all(row["case"] != case for row in rows[part])
+    ]
+    for timed, processes in ((False, flags.threads), (True, 1)):
+        with ProcessPoolExecutor(processes) as pool:
+            wanted = (job for job in missing if (job[0] == "time") is timed)
+            jobs = {pool.submit(PARTS[part], flags, **case): (part, case) for part, case in wanted}
+            for job in as_completed(jobs):
+                part, case = jobs[job]
+                record(flags, files[part].stem, rows[part], {"case": case, **job.result()})
+    for part, found in rows.items():
+        order = list(cases_of(part, flags))
+        print(
+            f"\n{part}",
+            *table(part, [row for case in order for row in found if row["case"] == case]),
+            sep="\n",
+        )
 
 
 if __name__ == "__main__":

@@ -20,18 +20,17 @@ from ruleagent.evaluation.metrics import Ranking
 from ruleagent.evaluation.ranking import rank_held_out
 from ruleagent.models.base import Embeddings, Scorer
 from ruleagent.models.bpr import scores
-from ruleagent.rules.judgement import judge
+from ruleagent.rules.judgement import confidence, judge
 from ruleagent.rules.matching import PairMatcher
-from ruleagent.rules.schema import Reference, Rule, RuleSet
-from ruleagent.runs.run import Run
+from ruleagent.rules.schema import Reference, Rule, RuleSet, paths
+from ruleagent.signals.catalogue import FIT
 from ruleagent.training.trainer import fit_scorer
 from ruleagent.verdict.arms import ArmComparison, TunedArm
-from ruleagent.workflow.finish import finish
-from ruleagent.workflow.prepare import matcher_on, prepare, tune_plain_model
+from ruleagent.workflow.prepare import Prepared, matcher_on, prepare, tune_plain_model
 from ruleagent.workflow.reading import read_inputs
 from ruleagent.workflow.request import Request
 from ruleagent.workflow.sampling import draw_sample
-from ruleagent.workflow.search import discover_rules
+from ruleagent.workflow.search import SearchResult, discover_rules, rule_file
 from study.cases import case_named
 from study.plan import RIVALS
 from study.pooling import GROUPED_METRICS, by_group
@@ -90,12 +89,18 @@ class Contest:
         if arm in ("hand", "published"):
             when = self.case.low_ratings if arm == "hand" else PUBLISHED_RULE
             return Cleaning(self._weights(RuleSet(rules=(Rule(id="1", when=when, weight=0),))))
-        run = self._discover(arm)
-        facts = {"reasoner": run.summary["search"]["reasoner"], "rules": rules_of(run.summary)}
+        prepared, found = self._discover(arm)
+        rules = rule_file(prepared, found.plain, found.rules)
+        assert found.discovery is not None
+        facts = {
+            "reasoner": found.discovery.reasoner,
+            "rules": rules_of({"rules": [vars(rule) for *_, rule in paths(found.rules)]}),
+        }
         if self.case.real_rows is not None:
-            confidence = run.scores["ra_confidence"].to_numpy()
-            facts["auc"] = _auc(*np.split(confidence, [self.case.real_rows]))
-        return Cleaning(self._weights(run.rules), facts)
+            everything = self.matcher(self.split.everything)
+            trust = confidence(judge(found.rules, everything).noise, everything.numbers(FIT, "Confidence"))
+            facts["auc"] = _auc(*np.split(trust[self.split.everything.of_event], [self.case.real_rows]))
+        return Cleaning(self._weights(rules), facts)
 
     def matcher(self, pairs: Pairs, reference: Reference | None = None) -> PairMatcher:
         plain = replace(self._plain_model, reference=reference or self._plain_model.reference)
@@ -115,8 +120,8 @@ class Contest:
     def _trainings(self, *more: str) -> Trainings:
         return Trainings(self._work, self.name, self.seed, *more)
 
-    def _discover(self, arm: str) -> Run:
-        """The whole product, on the log or on its busiest users. Its own verdict is not used."""
+    def _discover(self, arm: str) -> tuple[Prepared, SearchResult]:
+        """The product's search, on the log or on its busiest users."""
         case, settings = (
             self.case,
             self.settings.model_copy(update={"model": self.backbone.plain.settings.model}),
@@ -126,10 +131,10 @@ class Contest:
             inputs, trainings = read_inputs(request.log, settings), self._trainings("subset")
         else:
             request, inputs = Request("discover", settings, case.log, test=case.test), self._inputs
-            sampled = draw_sample(inputs, settings.max_search_pairs, settings.seed).partial
+            sampled = draw_sample(inputs, settings, settings.max_search_pairs).partial
             trainings = self._trainings("sample") if sampled else self._trainings()
         prepared = prepare(request, inputs, trainings, Reporter())
-        return finish(prepared, discover_rules(prepared, reasoner_factory(settings)))
+        return prepared, discover_rules(prepared, reasoner_factory(settings), with_recipe=False)
 
     def _weights(self, given: RuleSet) -> tuple[Floats, Floats]:
         train, seen = (

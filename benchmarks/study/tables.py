@@ -193,11 +193,12 @@ def _noise(rows: list[Row]) -> str:
     def line(log: str) -> list[object]:
         runs = {arm: Runs.among(rows, log, "mf", arm) for arm in arms}
         rivals = [runs[name] for name in RIVALS]
-        best = max(rivals, key=lambda each: each.mean("ndcg@20")) if all(rivals) else Runs({})
+        best = max(rivals, key=lambda each: each.mean("validation_ndcg@20")) if all(rivals) else Runs({})
         margins = (_gain(runs["rules"].gain_over(other)) for other in (runs["plain"], best))
-        return [log, *map(_mean, runs.values()), *margins, min(map(len, runs.values()))]
+        chosen = next((LABELS[name] for name in RIVALS if runs[name] is best), "")
+        return [log, *map(_mean, runs.values()), chosen, *margins, min(map(len, runs.values()))]
 
-    header = ["Log and noise", *map(LABELS.get, arms), "Over plain", "Over the best rival", "Seeds"]
+    header = ["Log and noise", *map(LABELS.get, arms), "Best rival", "Over plain", "Over that rival", "Seeds"]
     return _table(header, map(line, NOISY_LOGS))
 
 

@@ -122,3 +122,6 @@ def test_calibration_gives_each_rule_the_strength_that_the_model_likes():
 
     found = {rule.id: rule.weight for rule in calibrated(rules, measure)}
     assert found == pytest.approx({"b": 0.5, "c": 0.25, "d": 0.25**1.6})
+    with_spares = calibrated(rules[1:2], measure, spares=rules[:1] + rules[2:])
+    assert {rule.id: rule.weight for rule in with_spares} == pytest.approx(found)
+    assert [rule.id for rule in calibrated(rules[1:2], measure, spares=rules[2:], most=2)] == ["b", "c"]

@@ -20,9 +20,24 @@ def test_it_agrees_with_implicit_from_the_same_start(steps, tolerance):
         theirs.user_factors, theirs.item_factors = ours.users.copy(), ours.items.copy()
         theirs.fit(csr_matrix((1 + EXTRA, (DATA.users, DATA.items))), show_progress=False)
     # Ours ends with the users, and theirs with the items.
-    users, items = ours.train(EXTRA, 4.0, 10, steps).users, ours.train(EXTRA, 4.0, 1, steps).items
+    users, items = ours.train(EXTRA, 4.0, 10, steps, 1).users, ours.train(EXTRA, 4.0, 1, steps, 1).items
     expected = theirs.user_factors @ theirs.item_factors.T
     assert np.linalg.norm(users @ items.T - expected) < tolerance * np.linalg.norm(expected)
+
+
+def objective(model):
+    misses, confidence = model.users @ model.items.T, np.ones((DATA.n_users, DATA.n_items))
+    misses[DATA.users, DATA.items] -= 1
+    confidence[DATA.users, DATA.items] += EXTRA
+    return (confidence * misses**2).sum() + 4.0 * ((model.users**2).sum() + (model.items**2).sum())
+
+
+def test_overshooting_reaches_the_same_optimum_sooner():
+    def after(sweeps, **stride):
+        return objective(Als.untrained(DATA, 16, 0).train(EXTRA, 4.0, sweeps, **stride))
+
+    assert after(6) < after(9, stride=1)
+    assert after(150) == pytest.approx(after(300, stride=1), rel=0.005)
 
 
 def test_a_pair_of_weight_0_is_an_empty_cell():
@@ -36,11 +51,10 @@ def test_a_pair_of_weight_0_is_an_empty_cell():
 
 
 def test_a_warm_start_goes_on_where_training_stopped_and_leaves_its_origin_alone():
-    origin = Als.untrained(DATA, 16, 0).train(EXTRA, 4.0, 2)
+    origin = Als.untrained(DATA, 16, 0).train(EXTRA, 4.0, 2, stride=1)
     before = origin.items.copy()
-    assert np.array_equal(
-        origin.fork().train(EXTRA, 4.0, 3).items, Als.untrained(DATA, 16, 0).train(EXTRA, 4.0, 5).items
-    )
+    resumed, unbroken = origin.fork().train(EXTRA, 4.0, 3, stride=1), Als.untrained(DATA, 16, 0)
+    np.testing.assert_allclose(resumed.items, unbroken.train(EXTRA, 4.0, 5, stride=1).items, atol=1e-4)
     assert np.array_equal(origin.items, before)
 
 

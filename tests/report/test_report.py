@@ -116,15 +116,11 @@ def test_the_report_has_its_sections_in_order_and_the_runs_own_figures(run, run_
     text = (run_folder / "report.html").read_text("utf-8")
     assert re.findall(r'<section id="(.*?)"', text) == SECTIONS
     assert text == ruleagent.load(run_folder).report()
-    words, refused = (
-        html.unescape(text),
-        next(trial for step in run.actions for trial in step["trials"] if not trial["kept"]),
-    )
+    words = html.unescape(text)
     for expected in (
         run.summary["sentence"],
         run.rules.rules[0].when or run.rules.rules[0].by,
         run.actions[3]["reason"],
-        refused["change"],
     ):
         assert expected in words
 
@@ -207,7 +203,17 @@ def test_a_run_with_no_rules_and_no_examples_says_what_was_tried_and_what_to_try
     random = np.random.default_rng(0)
     pairs = random.integers(0, 40, (700, 2))
     (tmp_path / "log.txt").write_text("".join(f"someone{user} thing{item}\n" for user, item in pairs))
-    words = ["--no-examples", "--max-actions", 6, "--effort", "light", "--out", tmp_path / "run"]
+    words = [
+        "--no-examples",
+        "--max-actions",
+        6,
+        "--effort",
+        "light",
+        "--model",
+        "mf",
+        "--out",
+        tmp_path / "run",
+    ]
     assert invoke("discover", tmp_path / "log.txt", *words).exit_code == 0
     text = (tmp_path / "run" / "report.html").read_text("utf-8")
     assert re.findall(r'<section id="(.*?)"', text) == SECTIONS

@@ -2,12 +2,14 @@
 
 import glob
 import os
+import re
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import pandas as pd
 import psycopg
 import pyarrow as pa
@@ -28,8 +30,10 @@ from awkward import (
     awkward_log,
 )
 from generated import dated_log, random_rules
-from helpers import TARGET, require
+from helpers import ROOT, TARGET, matcher_of, require, signal, split_of
 from ruleagent import InputError, Rule, RuleSet
+from ruleagent.rules.matching import PairMatcher
+from ruleagent.signals.table import SignalTable
 
 LOG = awkward_log()
 TABLE = pa.Table.from_pandas(LOG, preserve_index=False)
@@ -358,3 +362,40 @@ def test_discover_on_a_spark_frame_brings_over_whole_users_only(spark, ratings):
     assert any("of the Spark frame's users" in note for note in run.summary["notes"])
     weights = run.scores.to_pandas().groupby("rating").ra_weight.mean()
     assert weights[[1, 2]].max() < 0.6 < weights[[4, 5]].min()
+
+
+@pytest.mark.parametrize("kind", ["time", "cutoff"])
+def test_a_spark_samples_signals_are_those_of_the_whole_frame(spark, ratings, kind):
+    log = ratings.assign(price=ratings.item_id.str[1:].astype(float))
+    options = {"keep": "rating > 1", "derive": "twice = 2 * rating", "split": kind}
+    split = split_of(spark.createDataFrame(pa.Table.from_pandas(log)), max_search_pairs=1200, **options)
+    train = split.train
+    own = PairMatcher(SignalTable(train, rest=split.rest_beside(train)))
+    rest = ~log.user_id.isin(split.sample.pairs.user_ids.to_pylist())
+    if kind == "cutoff":
+        rest &= log.timestamp * 10**6 <= train.events.times.max()
+    in_train = (log.timestamp * 10**6).isin(train.events.times)
+    whole = matcher_of(log[(rest & (log.rating > 1)) | in_train], derive=options["derive"])
+    places = np.isin(whole.signals.pairs.events.times[whole.signals.pairs.order], train.events.times)
+    assert 0.1 < places.mean() < 0.4
+    for name in ("item_pairs", "age_days", "item_mean(twice)", "vs_item(price)"):
+        np.testing.assert_allclose(signal(own, name), np.array(signal(whole, name))[places], atol=1e-8)
+
+
+def test_the_manuals_recipe_trains_mllib_on_the_weights(spark, ratings, tmp_path):
+    scored = ruleagent.apply(
+        RuleSet(rules=(Rule(id="low", when="rating < 4", weight=0.05),)),
+        spark.createDataFrame(pa.Table.from_pandas(ratings)),
+    )
+    scored.write.parquet(str(tmp_path / "scored"))
+    manual = (ROOT / "docs" / "production.md").read_text("utf-8")
+    recipe, names = re.search(r"MLlib's ALS.*?```python\n(.*?)```", manual, re.DOTALL)[1], {"spark": spark}
+    exec(recipe.replace('"scored"', repr(str(tmp_path / "scored"))), names)
+    # A user rates as many items of another group as of their own. Only the weights tell which is which.
+    of_own_group = [
+        int(names["item_ids"][each.item][1:]) // 20 == int(names["user_ids"][row.user]) % 5
+        for row in names["best"].collect()
+        for each in row.recommendations
+    ]
+    assert len(of_own_group) == 20 * ratings.user_id.nunique()
+    assert np.mean(of_own_group) > 0.9

@@ -26,7 +26,6 @@ from ruleagent.rules.editing import Tree
 from ruleagent.rules.judgement import Judgement, judge
 from ruleagent.rules.reviews import Reviews
 from ruleagent.rules.schema import Rule
-from ruleagent.signals.terms import Signal
 
 # The paper's Rule-1. It starts as a proposal, and must earn its place like any other.
 FIRST_RULE = Rule(
@@ -47,9 +46,9 @@ class Actions:
         self._profile, self._reasoner, self._seed = profile, reasoner, runner.seed
         self._learner, self._matcher = learner, runner.validation.matcher
         self._cuts_of = cache(lambda term: list(cuts_of(term, self._matcher)))
-        losses = self._matcher.numbers(Signal("loss_mean"), "Confidence memory")
-        first = start or (FIRST_RULE,)
-        confidence = ConfidenceMemory(self._matcher, losses, first, judge(first, self._matcher))
+        # A model with no loss of its own would need a second one trained, for this rule alone.
+        first = start or ((FIRST_RULE,) if reasoner.shown_losses or not runner.refits else ())
+        confidence = ConfidenceMemory(self._matcher, first, judge(first, self._matcher))
         self.memory = Memory(confidence, RuleMemory(start), ActionMemory())
         self.funnel = Funnel(runner, start)
         self._trial = "Refitted the model" if runner.refits else "Ran LossEraser"
@@ -68,6 +67,8 @@ class Actions:
         if self.funnel.rules:
             text = "Trained the model under the given rules, and scored every pair by them."
             return Outcome(text, validation=self.funnel.validation_metrics)
+        if not self.memory.confidence.scored_under:
+            return Outcome("Trained the plain model.", validation=self.funnel.validation_metrics)
         return Outcome(
             f"Trained the plain model, and scored every pair by the starting rule {FIRST_RULE.when}.",
             validation=self.funnel.validation_metrics,

@@ -1,6 +1,7 @@
 """The learner as a proposer: on the agent's folds, within its limits, and for the model that it serves."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -15,11 +16,13 @@ from ruleagent.learning.candidates import Scope
 from ruleagent.learning.factors import Weighing
 from ruleagent.learning.folds import learning_folds
 from ruleagent.learning.learner import MOST_RULES, Learner
+from ruleagent.learning.spares import spare_rules
 from ruleagent.learning.writing import finished
 from ruleagent.models.als import AlsSettings, als_space
 from ruleagent.rules.editing import Tree, renumbered
 from ruleagent.rules.schema import RuleSet, paths
-from ruleagent.signals.catalogue import needs_model
+from ruleagent.signals.catalogue import FIT, needs_model
+from ruleagent.signals.terms import column_of
 from ruleagent.training.tuning import tune
 
 
@@ -28,10 +31,12 @@ class Learning:
         self._runner, self._profile, self._reporter = runner, profile, reporter
         self._matcher = runner.validation.matcher
         searchable = self._matcher.signals.searchable(profile.ignored_columns)
-        # What it learns must run in SQL, which has no model.
-        terms = tuple(term for term in searchable if not (needs_model(term) or profile.objection(term)))
+        terms = [term for term in searchable if not (needs_model(term) or profile.objection(term))]
+        # SQL has no model, and so needs a table for `fit`. That is worth it only where no column tells more.
+        if not (any(map(column_of, terms)) or profile.objection(FIT)):
+            terms.append(FIT)
         off_target = profile.off_target if profile.off_target and profile.allows(profile.off_target) else None
-        self._scope = Scope(terms, off_target)
+        self._scope = Scope(tuple(terms), off_target)
         self._learners: dict[Tree, Learner] = {}
         self._proposals: dict[Tree, list[Proposal]] = {}
 
@@ -48,7 +53,7 @@ class Learning:
         if room <= 0 or not (self._scope.terms or self._scope.off_target):
             return []
         self._reporter.tell("doing", "Learning weights")
-        learned = self._calibrated(lambda: self._learner(in_force).rules(room), in_force, "rules")
+        learned = self._calibrated(lambda: self._learner(in_force).rules(room), in_force, "rules", room)
         new = finished(learned, self._matcher, self._profile.off_target)
         subjects = "; ".join(rule.when or f"a curve on {rule.by}" for rule in new)
         return [Proposal(renumbered((*in_force, *new)), f"add {subjects}", learned=True)] if new else []
@@ -56,23 +61,27 @@ class Learning:
     def recipe(self) -> Tree:
         """What an expert would have tuned, whatever rules are in force."""
         self._reporter.tell("doing", "Tuning the recipe")
-        return self._calibrated(lambda: self._learner(()).recipe(), (), "recipe")
+        return self._calibrated(lambda: self._learner(()).recipe(), (), "recipe", MOST_RULES)
 
     def _learner(self, in_force: Tree) -> Learner:
         runner = self._runner
         if in_force not in self._learners:
             plain, holdout = runner.settings, runner.validation.holdout
             if not isinstance(plain, AlsSettings):
-                evenly, space = [np.ones(len(holdout.train))], als_space(len(holdout.train))
-                plain = tune(holdout, evenly, space, runner.seed, runner.workers.for_kernels()).settings
+                evenly, space = [np.ones(len(holdout.train))], als_space(holdout.train)
+                plain = tune(
+                    holdout, evenly, space, runner.seed, runner.workers.for_kernels(), runner.effort
+                ).settings
             folds = learning_folds(
                 [(fold.holdout, fold.matcher) for fold in runner.folds], in_force, runner.seed
             )
             start = Weighing(plain.confidence, plain.regularisation)
-            self._learners[in_force] = Learner(folds, start, self._scope, runner.seed, runner.workers)
+            self._learners[in_force] = Learner(
+                folds, start, self._scope, runner.seed, runner.workers, runner.effort
+            )
         return self._learners[in_force]
 
-    def _calibrated(self, learn: Callable[[], Tree], in_force: Tree, name: str) -> Tree:
+    def _calibrated(self, learn: Callable[[], Tree], in_force: Tree, name: str, room: int) -> Tree:
         def as_bytes() -> np.ndarray:
             return np.frombuffer(
                 RuleSet(format_version=2, rules=learn()).model_dump_json().encode(), np.uint8
@@ -83,7 +92,10 @@ class Learning:
         if isinstance(self._runner.settings, AlsSettings):
             return rules
         self._reporter.tell("doing", f"Calibrating the {name} on {self._runner.settings.model}")
-        return calibrated(rules, partial(self._log_ranks, in_force))
+        # An expert would know of every spare rule but that on `fit`.
+        terms = tuple(term for term in self._scope.terms if term != FIT or name != "recipe")
+        spares = spare_rules(self._matcher, replace(self._scope, terms=terms))
+        return calibrated(rules, partial(self._log_ranks, in_force), spares, room)
 
     def _log_ranks(self, in_force: Tree, trees: Sequence[Tree]) -> list[Floats | None]:
         weightings = [weighting_of(renumbered((*in_force, *tree))) for tree in trees]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from ruleagent.rules.judgement import Judgement, confidence, model_support
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.reasons import reasons
 from ruleagent.rules.reviews import NO_REVIEWS, Reviews
+from ruleagent.signals.terms import Signal
 
 CONFIDENCE_SAMPLE = 1000
 
@@ -40,29 +42,41 @@ class ConfidenceEntry:
 class ConfidenceMemory:
     """A score for each training pair, from the rules and the losses as they stood at the last reflection."""
 
-    def __init__(
-        self, matcher: PairMatcher, reference_losses: Floats, rules: Tree, judgement: Judgement
-    ) -> None:
+    def __init__(self, matcher: PairMatcher, rules: Tree, judgement: Judgement) -> None:
         self._matcher = matcher
-        self._reference_losses = reference_losses
-        self.latest_losses = reference_losses
+        # None until a training has given its own.
+        self.latest_losses: Floats | None = None
         self.rescore(rules, judgement, NO_REVIEWS)
 
     def rescore(self, rules: Tree, judgement: Judgement, reviews: Reviews) -> None:
         self.scored_under = rules
         self._judgement, self._reviews = judgement, reviews
-        # Later training raises the loss of whatever is flagged, so the plain run keeps half the say.
-        self.support = model_support((self._reference_losses + self.latest_losses) / 2)
-        self.scores = reviews.confidence(
-            confidence(judgement.noise, self.support), self._matcher.signals.pairs
-        )
+        # Losses take a training of their own, which is left until something reads them.
+        self.support = cache(partial(self._support, self.latest_losses))
+
+    @property
+    def scores(self) -> Floats:
+        return self._scores_with(self.support())
 
     @property
     def noisy_share(self) -> float:
-        return float((self.scores < NOISY_BELOW).mean())
+        """Support has no say in which side of the line a pair is on."""
+        return float((self._scores_with(np.zeros(len(self._matcher.signals))) < NOISY_BELOW).mean())
+
+    @property
+    def _reference_losses(self) -> Floats:
+        return self._matcher.numbers(Signal("loss_mean"), "Confidence memory")
+
+    def _support(self, latest: Floats | None) -> Floats:
+        """Later training raises the loss of whatever is flagged, so the plain run keeps half the say."""
+        return model_support(self._reference_losses + (0 if latest is None else latest))
+
+    def _scores_with(self, support: Floats) -> Floats:
+        scores = confidence(self._judgement.noise, support)
+        return self._reviews.confidence(scores, self._matcher.signals.pairs)
 
     def sample(self, key: int) -> list[ConfidenceEntry]:
-        return self.entries(generator(key).permutation(len(self.scores))[:CONFIDENCE_SAMPLE])
+        return self.entries(generator(key).permutation(len(self._matcher.signals))[:CONFIDENCE_SAMPLE])
 
     def least_certain_first(self) -> Ints:
         return np.argsort(np.abs(self.scores - NOISY_BELOW), kind="stable")
@@ -75,7 +89,7 @@ class ConfidenceMemory:
             pairs.item_ids.take(pairs.interactions.items[chosen]).to_pylist(),
             self.scores[chosen].tolist(),
             signals.loss_history[chosen],
-            self.latest_losses[chosen].tolist(),
+            (self._reference_losses if self.latest_losses is None else self.latest_losses)[chosen].tolist(),
             reasons(self._judgement, self._matcher, chosen, self._reviews),
         )
         return list(map(ConfidenceEntry, *columns))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ruleagent.rules.conditions import Condition, comparisons
 from ruleagent.signals.catalogue import needs_losses
-from ruleagent.signals.terms import Signal, Term, column_of
+from ruleagent.signals.terms import Term, column_of
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,6 @@ class Profile:
     max_rules: int
     loss_signals_only: bool = False
     removal_only: bool = False
-    sampled: bool = False
     # Whether the model learns pair by pair, and so can be misled by those that it finds hard.
     gradient_model: bool = False
 
@@ -28,8 +27,6 @@ class Profile:
         """Why a rule may not use this term, if it may not."""
         if (column := column_of(term)) and column.name in self.ignored_columns:
             return f"it uses the ignored column {column.name!r}"
-        if self.sampled and term == Signal("item_pairs"):
-            return "item_pairs on a sample of users would mean something else on the whole log"
         return "only loss signals may be used" if self.loss_signals_only and not needs_losses(term) else None
 
     def allows(self, condition: Condition) -> bool:

@@ -53,6 +53,8 @@ class Reasoner(Protocol):
     name: str
     # Columns that it must not see. They are kept out of the rules, like ignored ones.
     withheld: tuple[str, ...]
+    # Whether it reads loss history whatever the model.
+    shown_losses: bool
 
     def plan(self, profile: Profile, memory: Memory) -> Plan:
         """Multi-path planning: a view from each memory, then the next action."""

@@ -13,10 +13,16 @@ Mask = NDArray[np.bool_]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def kernel(function: _Function) -> _Function:
+def kernel(function: _Function, **options: bool) -> _Function:
     """Compile once and cache. Kernels are serial and release the GIL: whole trainings run side by side."""
     from numba import njit
 
     # Sums may be vectorised, but NaN and infinity keep their meaning.
     relaxed = {"reassoc", "contract", "nsz"}
-    return cast(_Function, njit(cache=True, nogil=True, fastmath=relaxed, error_model="numpy")(function))
+    compiled = njit(cache=True, nogil=True, fastmath=relaxed, error_model="numpy", **options)
+    return cast(_Function, compiled(function))
+
+
+def unmanaged(function: _Function) -> _Function:
+    """A kernel that makes no array, and so counts no references: that costs more than a short row's work."""
+    return kernel(function, _nrt=False, forceinline=True)

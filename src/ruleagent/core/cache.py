@@ -12,11 +12,16 @@ from numpy.typing import NDArray
 
 
 class ResultCache:
-    """This one keeps nothing. A workspace keeps them on disk."""
+    """This one keeps them in memory, and a workspace on disk."""
+
+    def __init__(self) -> None:
+        self._results: dict[str, NDArray[Any]] = {}
 
     def get_or_compute(self, compute: Callable[[], NDArray[Any]], *identity: object) -> NDArray[Any]:
         """`identity` is all that the result depends on, besides the run's log and settings."""
-        return compute()
+        if (key := digest(*identity)) not in self._results:
+            self._results[key] = compute()
+        return self._results[key]
 
     def keep_rules(self, text: str) -> None:
         """The best rules so far, as a rule file."""

@@ -182,7 +182,7 @@ class Settings(BaseModel):
     max_drop: float = _search(0.3, "SHARE", "The most pairs that may get weight 0.", ge=0, lt=1)
     max_rules: int = _search(8, "N", "The most rules, children included.", ge=1, le=MOST_RULES)
     max_search_pairs: int = _search(
-        400_000, "N", "A larger log is searched on a sample of its users.", ge=1000
+        2_100_000, "N", "A larger log is searched on a sample of its users.", ge=1000
     )
     eraser_alpha: float = _search(0.01, "A", "The strength of LossEraser's term.", ge=0, le=1)
     examples: bool = _setting(True, None, "Whether the report shows IDs and rows of the log.")

@@ -1,5 +1,6 @@
 """Running independent jobs side by side."""
 
+import itertools
 import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -24,23 +25,47 @@ def _native_pools(modules_loaded: int) -> ThreadpoolController:
     return ThreadpoolController()
 
 
+@dataclass(frozen=True)
+class _Team:
+    """The threads of one call to `Workers.map`."""
+
+    idle_cores: threading.Semaphore
+    abandoned: threading.Event = field(default_factory=threading.Event)
+
+    def run(self, function: Callable[[_Job], _Result], parts: Sequence[_Job], cores: int) -> list[_Result]:
+        """A core is let go once no part is left for it. The last goes back to the caller."""
+        finished = itertools.count(1)
+
+        def run(part: _Job) -> _Result:
+            result = function(part)
+            if 0 < len(parts) - next(finished) < cores:
+                self.idle_cores.release()
+            return result
+
+        pool = ThreadPoolExecutor(cores, initializer=setattr, initargs=(_job, "team", self))
+        try:
+            return list(pool.map(run, parts))
+        except BaseException:
+            if not hasattr(_job, "team"):
+                self.abandoned.set()
+            raise
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
 def stop_if_abandoned() -> None:
     """Long jobs call this often, so that Ctrl-C or another job's error need not wait for them."""
-    if hasattr(_job, "abandoned") and _job.abandoned.is_set():
+    if hasattr(_job, "team") and _job.team.abandoned.is_set():
         raise CancelledError
 
 
 def spread(function: Callable[[_Job], _Result], parts: Sequence[_Job]) -> list[_Result]:
-    """The parts of one job, on the cores that the jobs beside it leave idle."""
-    threads = min(getattr(_job, "threads", 1), len(parts))
-    if threads <= 1:
-        return list(map(function, parts))
-    with ThreadPoolExecutor(threads, initializer=_begin_job, initargs=(_job.abandoned, 1)) as pool:
-        return list(pool.map(function, parts))
-
-
-def _begin_job(abandoned: threading.Event, threads: int) -> None:
-    _job.abandoned, _job.threads = abandoned, threads
+    """The parts of one job, on the cores that the jobs beside it leave idle just now."""
+    team: _Team | None = getattr(_job, "team", None)
+    cores = 1
+    while team and cores < len(parts) and team.idle_cores.acquire(blocking=False):
+        cores += 1
+    return team.run(function, parts, cores) if team and cores > 1 else list(map(function, parts))
 
 
 @dataclass(frozen=True)
@@ -64,19 +89,14 @@ class Workers:
         return self.map(lambda _: function(*args, **kwargs), [None])[0]
 
     def map(self, function: Callable[[_Job], _Result], jobs: Iterable[_Job]) -> list[_Result]:
-        if hasattr(_job, "threads"):
+        if hasattr(_job, "team"):
             return spread(function, list(jobs))
         native = _native_pools(len(sys.modules))
         if not self.side_by_side:
             with native.limit(limits=self.threads):
                 return list(map(function, jobs))
-        jobs, abandoned = list(jobs), threading.Event()
-        share = max(self.threads // max(len(jobs), 1), 1)
-        pool = ThreadPoolExecutor(self.threads, initializer=_begin_job, initargs=(abandoned, share))
-        try:
-            # The cores go to whole jobs, so matrix products must not start threads of their own.
-            with native.limit(limits=1, user_api="blas"):
-                return list(pool.map(function, jobs))
-        finally:
-            abandoned.set()
-            pool.shutdown(cancel_futures=True)
+        jobs = list(jobs)
+        cores = max(min(self.threads, len(jobs)), 1)
+        # The cores go to whole jobs, so matrix products must not start threads of their own.
+        with native.limit(limits=1, user_api="blas"):
+            return _Team(threading.Semaphore(self.threads - cores)).run(function, jobs, cores)

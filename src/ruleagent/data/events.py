@@ -36,12 +36,14 @@ class Events:
         if mask.all():
             return self
         rows = np.flatnonzero(mask)
+        users, items = self.users.take(rows), self.items.take(rows)
+        ids: dict[Values, Values] = {self.users: users, self.items: items}
         return Events(
             self.roles,
-            self.users.take(rows),
-            self.items.take(rows),
+            users,
+            items,
             None if self.times is None else self.times[rows],
-            {name: values.take(rows) for name, values in self.columns.items()},
+            {name: ids.get(values) or values.take(rows) for name, values in self.columns.items()},
             self.date_order,
         )
 
@@ -121,7 +123,7 @@ class Pairs:
         self.events = events
         self.user_ids: pa.Array = users.labels
         self.item_ids: pa.Array = items.labels
-        self.of_event: Ints = of_event
+        self.of_event: Ints = of_event.astype(np.int32)
         self.interactions = Interactions(
             (keys // n_items).astype(np.int32),
             (keys % n_items).astype(np.int32),
@@ -131,9 +133,10 @@ class Pairs:
             items.labels,
         )
         # Events by pair, then time, then their place in the log.
-        self.order: Ints = np.lexsort((of_event,) if events.times is None else (events.times, of_event))
-        self.event_counts: Ints = np.bincount(of_event, minlength=len(keys))
-        self.starts: Ints = np.cumsum(self.event_counts) - self.event_counts
+        order = np.lexsort((of_event,) if events.times is None else (events.times, of_event))
+        self.order: Ints = order.astype(np.int32)
+        self.event_counts: Ints = np.bincount(of_event, minlength=len(keys)).astype(np.int32)
+        self.starts: Ints = np.cumsum(self.event_counts, dtype=np.int32) - self.event_counts
 
     def __len__(self) -> int:
         return len(self.interactions)

@@ -47,13 +47,20 @@ class UserSample:
         return cls(roles, settings.seed, min(settings.max_search_pairs / max(pairs, 1), 1))
 
     def collect(self, frame: Any) -> pa.Table:
-        from pyspark.sql import functions
-
         plain, stored = with_plain_names(frame)
         if absent := [name for name in (self.roles.user, self.roles.item) if name not in stored]:
             raise InputError(f"There is no column {absent[0]!r} in {SPARK_FRAME}. Give it the log's columns.")
-        user = functions.trim(plain[stored[self.roles.user]].cast("string"))
-        bucket = functions.pmod(functions.xxhash64(user, functions.lit(self.seed)), functions.lit(_BUCKETS))
         keys = [stored[name] for name in self.roles.names if name in stored]
-        sample = plain.where(bucket < self.share * _BUCKETS).orderBy(*keys)
+        sample = plain.where(self._holds(plain[stored[self.roles.user]])).orderBy(*keys)
         return sample.toArrow().rename_columns(list(stored))
+
+    def rest(self, frame: Any) -> Any:
+        """The other users' rows, which stay on the cluster."""
+        plain, stored = with_plain_names(frame)
+        return plain.where(~self._holds(plain[stored[self.roles.user]])).toDF(*stored)
+
+    def _holds(self, user: Any) -> Any:
+        from pyspark.sql import functions
+
+        hashed = functions.xxhash64(functions.trim(user.cast("string")), functions.lit(self.seed))
+        return functions.pmod(hashed, functions.lit(_BUCKETS)) < self.share * _BUCKETS

@@ -48,8 +48,8 @@ class Texts:
 
     def compact(self) -> "Texts":
         """The same values, with the labels that no longer occur removed. None may be missing."""
-        used, codes = np.unique(self.codes, return_inverse=True)
-        return Texts(codes.astype(np.int32), self.labels.take(used))
+        used = np.bincount(self.codes, minlength=len(self.labels)) > 0
+        return Texts((np.cumsum(used, dtype=np.int32) - 1)[self.codes], self.labels.filter(used))
 
     def decode(self) -> pa.Array:
         return self.labels.take(pa.array(self.codes, mask=self.missing))

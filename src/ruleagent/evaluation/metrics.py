@@ -34,13 +34,13 @@ class Ranking:
         ideal = np.cumsum(1 / np.log2(np.arange(k) + 2))
         return np.asarray(gained / ideal[np.minimum(self._relevant, k) - 1])
 
-    def log_rank(self) -> Floats:
-        """The mean of log(rank / (rank + 50)); lower is better.
+    def log_rank(self, head: int = HEAD_OF_LIST) -> Floats:
+        """The mean of log(rank / (rank + head)); lower is better.
 
         Every held-out pair moves it, so it shows changes too small for NDCG@20. It levels off far down
         the list, where a plain log-rank rewards moves that no user would see.
         """
-        return np.bincount(self._rows, np.log(self.ranks / (self.ranks + HEAD_OF_LIST))) / self._relevant
+        return np.bincount(self._rows, np.log(self.ranks / (self.ranks + head))) / self._relevant
 
     def reported(self) -> dict[str, float]:
         return {

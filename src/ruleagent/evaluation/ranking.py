@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ruleagent.core.arrays import Floats, Ints, kernel
-from ruleagent.core.threads import Workers
+from ruleagent.core.arrays import Floats, Ints, Mask, kernel
+from ruleagent.core.threads import Workers, spread
 from ruleagent.data.events import Interactions
 from ruleagent.data.holdout import Holdout
 from ruleagent.evaluation.metrics import Ranking
@@ -17,6 +17,8 @@ from ruleagent.models.base import Scorer
 USERS_PER_BLOCK = 512
 _MOST_SCORES_PER_BLOCK = 2**24
 _BLOCKS_PER_JOB = 2
+_USERS_PER_PART = 4 * USERS_PER_BLOCK
+_LISTED = 20
 # Few items enter a full list, so runs of this many are first tested at once.
 _RUN = 64
 
@@ -25,20 +27,37 @@ def rank_held_out(holdout: Holdout, model: Scorer) -> Ranking:
     return Ranking(holdout.relevant.users, ranks_of(model, holdout.train, holdout.relevant))
 
 
-def ranks_of(model: Scorer, seen: Interactions, wanted: Interactions, block: int = USERS_PER_BLOCK) -> Ints:
-    """The rank, from 1, that the model gives to each wanted pair."""
-    ranks = np.empty(len(wanted), np.int32)
-    for users, scores in scored_blocks(model, seen, np.unique(wanted.users), block):
-        _count_ahead(scores, users, wanted.offsets, wanted.items, ranks)
+def ranks_of(
+    model: Scorer,
+    seen: Interactions,
+    wanted: Interactions,
+    block: int = USERS_PER_BLOCK,
+    listed: Mask | None = None,
+) -> Ints:
+    """The rank, from 1, of each wanted pair. It marks in `listed` each item of these users' top 20."""
+    ranks, scored = np.empty(len(wanted), np.int32), np.unique(wanted.users)
+
+    def rank(some: Ints) -> None:
+        for users, scores in scored_blocks(model, seen, some, block):
+            _count_ahead(scores, users, wanted.offsets, wanted.items, ranks)
+            if listed is not None:
+                items, values = _empty_lists(len(users), min(_LISTED, seen.n_items))
+                _keep_best(scores, items, values)
+                listed[items[items >= 0]] = True
+
+    spread(rank, np.split(scored, range(_USERS_PER_PART, len(scored), _USERS_PER_PART)))
     return ranks
+
+
+def _empty_lists(users: int, k: int) -> tuple[Ints, Floats]:
+    return np.full((users, k), -1, np.int32), np.full((users, k), -np.inf, np.float32)
 
 
 def top_k(
     model: Scorer, seen: Interactions, users: Ints, k: int, block: int = USERS_PER_BLOCK, threads: int = 1
 ) -> tuple[Ints, Floats]:
     """Each user's best `k` items and their scores. A row ends in -1 where too few items are unseen."""
-    items = np.full((len(users), min(k, seen.n_items)), -1, np.int32)
-    values = np.full(items.shape, -np.inf, np.float32)
+    items, values = _empty_lists(len(users), min(k, seen.n_items))
     job_size = len(users) if threads == 1 else block * _BLOCKS_PER_JOB
 
     def fill(row: int) -> None:

@@ -27,6 +27,12 @@ class Pace:
     rate: float
     settings_rate: float
 
+    def hurried(
+        self,
+    ) -> "Pace":
+        """Fewer and longer steps, for a large log, whose slopes are less noisy."""
+        return Pace(round(0.6 * self.steps), 1.3 * self.rate, 1.3 * self.settings_rate)
+
 
 def descend(folds: Sequence[LearningFold], start: Weighing, pace: Pace, workers: Workers) -> Weighing:
     """Adam with one scale for each factor, slowing to a halt. Gives the mean of the last steps."""

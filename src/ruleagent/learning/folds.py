@@ -21,9 +21,9 @@ from ruleagent.rules.judgement import judge
 from ruleagent.rules.matching import PairMatcher
 
 _DIMENSION = 64
-_FIRST_SWEEPS, _SWEEPS, _SWEEPS_TO_SETTLE = 7, 2, 4
+_FIRST_SWEEPS, _SWEEPS, _SWEEPS_TO_SETTLE = 5, 2, 3
 # More are truer for a model that has settled, and far worse for one that is still following the weights.
-_BACKWARD_SWEEPS, _BACKWARD_STEPS = 3, 2
+_BACKWARD_SWEEPS, _BACKWARD_STEPS = 2, 2
 _PARTS_OF_VALIDATION = 4
 _MOST_RANKED_USERS = 4000
 

@@ -20,6 +20,7 @@ from ruleagent.learning.selection import Leftovers, extended, families_that_matt
 from ruleagent.learning.shapes import capped, plainer, straightened
 from ruleagent.learning.writing import as_rules
 from ruleagent.rules.editing import Tree
+from ruleagent.training.effort import MOST_PAIRS_FOR_FULL, Effort
 
 MOST_RULES = 8
 _RECIPE, _GROWTH, _REFIT = Pace(16, 0.25, 0.2), Pace(8, 0.15, 0.08), Pace(10, 0.08, 0.05)
@@ -38,14 +39,21 @@ class Learner:
     """The first fold is validation, which moves no factor until the last refit."""
 
     def __init__(
-        self, folds: Sequence[LearningFold], plain: Weighing, scope: Scope, seed: int, workers: Workers
+        self,
+        folds: Sequence[LearningFold],
+        plain: Weighing,
+        scope: Scope,
+        seed: int,
+        workers: Workers,
+        effort: Effort,
     ) -> None:
         self._folds, self._plain, self._scope = folds, plain, scope
         self._seed, self._workers, self._placed = seed, workers.for_kernels(), folds[0].placed
+        self._hurried = effort.level == "light" and len(self._placed.given) > MOST_PAIRS_FOR_FULL
 
     def recipe(self) -> Tree:
         start, folds = self._after_recipe()
-        return as_rules(descend(folds, start, _REFIT, self._workers).factors, self._placed.matcher)
+        return as_rules(self._descend(folds, start, _REFIT).factors, self._placed.matcher)
 
     def rules(self, most: int) -> Tree:
         """Not yet rounded."""
@@ -56,6 +64,9 @@ class Learner:
             grown = recipe
         return as_rules(self._simplified(grown, folds, most).factors, self._placed.matcher)
 
+    def _descend(self, folds: Sequence[LearningFold], start: Weighing, pace: Pace) -> Weighing:
+        return descend(folds, start, pace.hurried() if self._hurried else pace, self._workers)
+
     def _after_recipe(self) -> tuple[Weighing, list[LearningFold]]:
         """With copies of the models, so that no result depends on which was asked for first."""
         return self._recipe, [fold.fork() for fold in self._folds]
@@ -63,12 +74,12 @@ class Learner:
     @cached_property
     def _recipe(self) -> Weighing:
         start = self._plain.having(*recipe_factors(self._placed.matcher, self._scope))
-        return self._paying(descend(self._folds[1:], start, _RECIPE, self._workers), self._folds, 0)
+        return self._paying(self._descend(self._folds[1:], start, _RECIPE), self._folds, 0)
 
     def _grown(self, weighing: Weighing, folds: Sequence[LearningFold]) -> Weighing:
         every_family = list(families(self._scope, self._placed.matcher))
         admitted = [family for family in every_family if family.trusted]
-        for number in range(_ROUNDS):
+        for number in range(_ROUNDS - self._hurried):
             key, known = stream(self._seed, "selection", number), weighing.factors
             leftovers = Leftovers.at(weighing, folds, self._workers)
             doubted = [family for family in every_family if family not in admitted]
@@ -84,7 +95,7 @@ class Learner:
             weighing = extended(weighing, admitted, leftovers, key)
             if number and weighing.factors == known:
                 break
-            weighing = descend(folds[1:], weighing, _GROWTH, self._workers)
+            weighing = self._descend(folds[1:], weighing, _GROWTH)
         return weighing
 
     def _simplified(self, weighing: Weighing, folds: Sequence[LearningFold], most: int) -> Weighing:
@@ -100,7 +111,7 @@ class Learner:
                 bent.add(factor.axis.source)
             weighing = options[factor.axis.source not in bent]
         weighing = weighing.having(*(plainer(factor, placed, stiffness) for factor in weighing.factors))
-        weighing = pruned(descend(folds, weighing, _REFIT, self._workers), placed, most)
+        weighing = pruned(self._descend(folds, weighing, _REFIT), placed, most)
         shaped = (
             straightened(each, placed, stiffness, each.axis.source in bent)[0] for each in weighing.factors
         )

@@ -16,7 +16,7 @@ _RUN = 128
 # A softer rank can be lowered by changing the spread of the scores, and not their order.
 _SOFTNESS = 0.2
 _HEAD_OF_LIST = 20.0
-_USERS_PER_BLOCK = 128
+_USERS_PER_BLOCK = 256
 
 
 def ranking_loss(model: Embeddings, holdout: Holdout, users: Ints) -> tuple[float, Embeddings]:

@@ -13,6 +13,7 @@ from ruleagent.signals.terms import Term
 # A rule must add this much to the variance of the log-weights to be worth reading.
 _LEAST_VARIANCE = 0.0025
 _RIDGE = 5e-4
+_ENOUGH_PAIRS = 200_000
 
 
 def pruned(weighing: Weighing, placed: Placed, most: int) -> Weighing:
@@ -28,8 +29,10 @@ def pruned(weighing: Weighing, placed: Placed, most: int) -> Weighing:
 
 class _Overlaps:
     def __init__(self, factors: tuple[Factor, ...], placed: Placed) -> None:
-        stiffness = placed.stiffness(factors)
-        basis = sparse.hstack([_hats(placed.on(each.axis), len(each.logs)) for each in factors], "csr")
+        some = slice(None, None, len(placed.given) // _ENOUGH_PAIRS + 1)
+        stiffness = placed.stiffness(factors)[some]
+        stiffness /= stiffness.sum()
+        basis = sparse.hstack([_hats(placed.on(each.axis)[some], len(each.logs)) for each in factors], "csr")
         means = basis.T @ stiffness
         self._spread = (basis.T @ basis.multiply(stiffness[:, None])).toarray() - np.outer(means, means)
         self._owners = np.repeat(np.arange(len(factors)), [len(each.logs) for each in factors])

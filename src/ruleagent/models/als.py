@@ -8,23 +8,64 @@ import numpy as np
 
 from ruleagent.core.arrays import Floats
 from ruleagent.core.random_streams import generator
-from ruleagent.core.threads import stop_if_abandoned
+from ruleagent.core.threads import spread, stop_if_abandoned
 from ruleagent.data.events import Interactions
-from ruleagent.models.base import Embeddings, RefitSettings, TuningSpace
-from ruleagent.models.least_squares import Side, Systems
+from ruleagent.models.base import Embeddings, RefitSettings, TuningSpace, changed
+from ruleagent.models.least_squares import fit_rows, roots_of, scratch_for
+from ruleagent.models.memory import aligned
+from ruleagent.models.sides import Side, sides_of, summed
+from ruleagent.models.triangular import multiply_in_place
 
 _INITIAL_SPREAD = 0.05
 _SOLVER_STEPS = 2
-# In pairs. In a large log, more factors may pay.
-_SMALL, _LARGE = 20_000, 150_000
+# Each half sweep goes half as far again as its solution. The optimum is the same, and comes twice as soon.
+_STRIDE = 1.5
+_SMALL = 20_000
+_CONFIDENCE_BY_SPARSITY = 0.6
+# More factors may pay in a large log, and a fit takes about 2.5 times as long with each doubling.
+_PAIRS_FOR_SIZE = {128: 250_000, 256: 500_000}
+
+
+class _Factors:
+    """One side's while it trains. They are `table @ basis`.
+
+    Only the two tables' product counts. So they stay in the basis of the last half sweep, and a triangular
+    matrix takes each to that of the next.
+    """
+
+    def __init__(self, side: Side, factors: Floats, extra: Floats) -> None:
+        self.side, self.table, self.extra = side, aligned(factors), extra[side.pairs]
+        self.basis: Floats = np.eye(factors.shape[1])
+        self.gram: Floats | None = None
+
+    def solve(self, other: "_Factors", penalty: float, steps: int, stride: float, last: bool) -> None:
+        gram = other.side.product(other.table, other.table) if other.gram is None else other.gram
+        root, inverse = roots_of(gram + penalty * self.basis @ self.basis.T)
+        self.basis, other.basis = inverse @ self.basis, root.T @ other.basis
+        root, inverse = (np.asfortranarray(each, self.table.dtype) for each in (root, inverse))
+        spread(lambda rows: multiply_in_place(other.table[rows], inverse, transposed=True), other.side.blocks)
+
+        def block(rows: slice) -> Floats:
+            some = self.table[rows]
+            multiply_in_place(some, root)
+            pairs = (self.side.offsets_of(rows), self.side.others, self.extra)
+            fit_rows(*pairs, other.table, some, scratch_for(some), steps, stride)
+            # For the next half sweep, while the block is at hand.
+            return np.zeros(()) if last else some.T @ some
+
+        self.gram = summed(spread(block, self.side.blocks))
+
+    def finished(self) -> Floats:
+        basis = self.basis.astype(self.table.dtype)
+        spread(lambda rows: np.copyto(self.table[rows], self.table[rows] @ basis), self.side.blocks)
+        return self.table
 
 
 class Als:
     """Factors in training. They start from where they are, so a small change of weights needs few sweeps."""
 
     def __init__(self, data: Interactions, item_factors: Floats) -> None:
-        self.by_user = Side.of(data.users, data.items, data.n_users)
-        self.by_item = Side.of(data.items, data.users, data.n_items)
+        self.by_user, self.by_item = sides_of(data)
         self.items = item_factors
         self.users: Floats = np.zeros((data.n_users, item_factors.shape[1]), item_factors.dtype)
         self.sweeps = 0
@@ -35,38 +76,36 @@ class Als:
         return cls(data, draws * np.float32(_INITIAL_SPREAD))
 
     def fork(self) -> Self:
-        """Sweeps replace the tables and never write to them, so a copy may share them."""
+        """Training replaces the tables and never writes to them, so a copy may share them."""
         return copy.copy(self)
 
     @property
     def embeddings(self) -> Embeddings:
         return Embeddings(self.users, self.items)
 
-    def train(self, extra: Floats, penalty: float, sweeps: int, steps: int = _SOLVER_STEPS) -> Self:
+    def train(
+        self, extra: Floats, penalty: float, sweeps: int, steps: int = _SOLVER_STEPS, stride: float = _STRIDE
+    ) -> Self:
         """A pair counts as much as `1 + extra` empty cells. With no `extra` at all, it is one of them."""
         extra = extra.astype(self.items.dtype)
-        pull = extra + (extra > 0)
-        item_extra, item_pull = extra[self.by_item.pairs], pull[self.by_item.pairs]
-
-        def solve_users() -> None:
-            systems = Systems.of(self.by_user, extra, self.by_item, self.items, penalty)
-            self.users = systems.fitted(self.users, pull, steps)
-
+        users, items = _Factors(self.by_user, self.users, extra), _Factors(self.by_item, self.items, extra)
         if self.sweeps == 0:
-            solve_users()
-        for _ in range(sweeps):
+            users.solve(items, penalty, steps, 1.0, last=False)
+        for left in reversed(range(sweeps)):
             stop_if_abandoned()
-            systems = Systems.of(self.by_item, item_extra, self.by_user, self.users, penalty)
-            self.items = systems.fitted(self.items, item_pull, steps)
-            solve_users()
-        self.sweeps += sweeps
+            # Nothing is gained by overshooting from a random start, or at the very end.
+            length = stride if self.sweeps else 1.0
+            items.solve(users, penalty, steps, length, last=False)
+            users.solve(items, penalty, steps, length if left else 1.0, last=not left)
+            self.sweeps += 1
+        self.users, self.items = users.finished(), items.finished()
         return self
 
 
 class AlsSettings(RefitSettings):
     model: str = "als"
     dimension: int = 64
-    iterations: int = 10
+    iterations: int = 6
     regularisation: float
     # A pair counts as much as `1 + confidence * weight` empty cells.
     confidence: float
@@ -82,16 +121,24 @@ ALS_SPACE = TuningSpace(
         "regularisation": (0.3, 1, 3, 10, 20, 30, 50, 80, 130, 250, 500, 1000),
         "confidence": (0.5, 1, 2, 3, 5, 10, 20, 40, 80, 160),
     },
+    # A high penalty lifts the middle of the list at the cost of its top.
+    head_of_list=10,
+    least_gain=0.002,
+    scored_pairs=20_000,
     coupled=True,
 )
 
 
-def als_space(pairs: int) -> TuningSpace[AlsSettings]:
-    if pairs < _SMALL:
+def als_space(data: Interactions, every_size: bool = False) -> TuningSpace[AlsSettings]:
+    if len(data) < _SMALL:
         # The usual penalty would shrink every factor to nothing, and no step from there shows a gain.
         return replace(ALS_SPACE, start=AlsSettings(regularisation=10, confidence=10))
-    if pairs <= _LARGE:
-        return ALS_SPACE
+    # The more empty cells there are to a pair, the more it must count.
+    wanted = _CONFIDENCE_BY_SPARSITY * np.sqrt(data.n_users * data.n_items / len(data))
+    confidence = min(ALS_SPACE.choices["confidence"], key=lambda value: abs(np.log(value / wanted)))
+    sizes = tuple(size for size, least in _PAIRS_FOR_SIZE.items() if every_size or len(data) > least)
     return replace(
-        ALS_SPACE, choices=ALS_SPACE.choices | {"dimension": (64, 128, 256)}, tuned_once=("dimension",)
+        ALS_SPACE,
+        start=changed(ALS_SPACE.start, confidence=confidence),
+        sizes=sizes,
     )

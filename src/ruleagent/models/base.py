@@ -48,8 +48,13 @@ class TuningSpace(Generic[SettingsT]):
     seeded: bool = True
     # The most fits to hold in memory at once.
     most_threads: int | None = None
-    # Choices that are dear to try. Those of the plain model hold for every other arm.
-    tuned_once: tuple[str, ...] = ()
+    # Larger dimensions, for the verdict and the refit. They are too dear to search with.
+    sizes: tuple[int, ...] = ()
+    # Where the log-rank that settings are compared by levels off, and the share of it that a step must gain.
+    head_of_list: int | None = None
+    least_gain: float = 0
+    # More users are scored than usual, if that is what it takes to have so many held-out pairs.
+    scored_pairs: int = 0
     # Whether the first two choices offset each other, so that a step in both may help where one alone cannot.
     coupled: bool = False
 

@@ -19,13 +19,12 @@ _FUSED = ("contract",)
 
 
 class _Row:
-    def __init__(self, context: Any, builder: Any, signature: Any, arguments: Any, place: int) -> None:
-        """The arguments at `place` and after it are a table and a row's number."""
-        table, number = signature.args[place : place + 2]
-        array = context.make_array(table)(context, builder, arguments[place])
+    def __init__(self, context: Any, builder: Any, table: tuple[Any, Any], number: tuple[Any, Any]) -> None:
+        """Each argument is a type and its value."""
+        array = context.make_array(table[0])(context, builder, table[1])
         width = cgutils.unpack_tuple(builder, array.shape)[1]
-        start = builder.mul(context.cast(builder, arguments[place + 1], number, types.intp), width)
-        self.vector = ir.VectorType(context.get_value_type(table.dtype), LANES)
+        start = builder.mul(context.cast(builder, number[1], number[0], types.intp), width)
+        self.vector = ir.VectorType(context.get_value_type(table[0].dtype), LANES)
         self.length = builder.udiv(width, width.type(LANES))
         self._builder = builder
         self._data = builder.bitcast(builder.gep(array.data, [start]), self.vector.as_pointer())
@@ -37,48 +36,89 @@ class _Row:
         self._builder.store(value, self._builder.gep(self._data, [index]), align=4)
 
 
-def _shuffled(builder: Any, vector: Any, lanes: range | list[int]) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), len(lanes))(list(lanes)))
+def _each(builder: Any, kind: Any, value: Any) -> list[tuple[Any, Any]]:
+    """The members of a tuple, or a lone value, with their types."""
+    if isinstance(kind, types.BaseTuple):
+        return list(zip(kind, cgutils.unpack_tuple(builder, value), strict=True))
+    return [(kind, value)]
+
+
+def _rows(context: Any, builder: Any, signature: Any, arguments: Any) -> list[_Row]:
+    """The one row that the first two arguments name, and then those that the next two do."""
+    first, number, second, numbers = list(zip(signature.args, arguments, strict=True))[:4]
+    others = (_Row(context, builder, second, each) for each in _each(builder, *numbers))
+    return [_Row(context, builder, first, number), *others]
+
+
+def _shuffled(builder: Any, first: Any, second: Any, lanes: range | list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(lanes))(list(lanes)))
+
+
+def _totals(builder: Any, vectors: list[Any]) -> list[Any]:
+    """The sum of each. Two vectors are folded into one, so that four take hardly longer than one."""
+    count, span = len(vectors), LANES
+    while span > 1:
+        couples = zip(vectors[::2], vectors[1::2] or vectors, strict=True)
+        lanes, span = range(vectors[0].type.count * min(len(vectors), 2)), span // 2
+        halves = [[lane for lane in lanes if lane // span % 2 == half] for half in (0, 1)]
+        vectors = [builder.fadd(*(_shuffled(builder, *two, half) for half in halves)) for two in couples]
+    return [builder.extract_element(vectors[0], ir.IntType(32)(lane)) for lane in range(count)]
+
+
+def _fused(builder: Any, total: Any, first: Any, second: Any) -> Any:
+    return builder.fadd(total, builder.fmul(first, second, flags=_FUSED), flags=_FUSED)
 
 
 def _are_alike(first: Any, second: Any) -> bool:
     return bool(first.layout == second.layout == "C" and first.dtype == second.dtype)
 
 
-def _dot(_: Any, left: Any, left_row: Any, right: Any, right_row: Any) -> Any:
+def _dot(_: Any, left: Any, left_row: Any, right: Any, right_rows: Any) -> Any:
+    several = isinstance(right_rows, types.BaseTuple)
+    result = types.UniTuple(left.dtype, len(right_rows)) if several else left.dtype
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first, second = (_Row(context, builder, signature, arguments, place) for place in (0, 2))
-        total = cgutils.alloca_once(builder, first.vector)
-        builder.store(first.vector(None), total)
+        first, *others = _rows(context, builder, signature, arguments)
+        sums = [cgutils.alloca_once_value(builder, first.vector(None)) for _ in others]
         with cgutils.for_range(builder, first.length) as loop:
-            product = builder.fmul(first.load(loop.index), second.load(loop.index), flags=_FUSED)
-            builder.store(builder.fadd(builder.load(total), product, flags=_FUSED), total)
-        sums = builder.load(total)
-        while (half := sums.type.count // 2) > 0:
-            sums = builder.fadd(
-                _shuffled(builder, sums, range(half)), _shuffled(builder, sums, range(half, 2 * half))
-            )
-        return builder.extract_element(sums, ir.IntType(32)(0))
+            shared = first.load(loop.index)
+            for other, total in zip(others, sums, strict=True):
+                builder.store(_fused(builder, builder.load(total), shared, other.load(loop.index)), total)
+        totals = _totals(builder, list(map(builder.load, sums)))
+        return context.make_tuple(builder, result, totals) if several else totals[0]
 
-    return (left.dtype(left, left_row, right, right_row), generate) if _are_alike(left, right) else None
+    return (result(left, left_row, right, right_rows), generate) if _are_alike(left, right) else None
 
 
-def _add(_: Any, out: Any, out_row: Any, table: Any, row: Any, scale: Any) -> Any:
+def _combination(kept: bool, out: Any, out_row: Any, table: Any, rows: Any, scales: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        target, source = (_Row(context, builder, signature, arguments, place) for place in (0, 2))
-        factor = context.cast(builder, arguments[4], scale, out.dtype)
-        factors = _shuffled(
-            builder, builder.insert_element(target.vector(None), factor, ir.IntType(32)(0)), [0] * LANES
-        )
+        target, *sources = _rows(context, builder, signature, arguments)
+        factors = []
+        for kind, scale in _each(builder, scales, arguments[4]):
+            scale = context.cast(builder, scale, kind, out.dtype)
+            lone = builder.insert_element(target.vector(None), scale, ir.IntType(32)(0))
+            factors.append(_shuffled(builder, lone, lone, [0] * LANES))
         with cgutils.for_range(builder, target.length) as loop:
-            product = builder.fmul(factors, source.load(loop.index), flags=_FUSED)
-            target.store(loop.index, builder.fadd(target.load(loop.index), product, flags=_FUSED))
+            total = target.load(loop.index) if kept else target.vector(None)
+            for factor, source in zip(factors, sources, strict=True):
+                total = _fused(builder, total, factor, source.load(loop.index))
+            target.store(loop.index, total)
         return context.get_dummy_value()
 
-    return (types.void(out, out_row, table, row, scale), generate) if _are_alike(out, table) else None
+    return (types.void(out, out_row, table, rows, scales), generate) if _are_alike(out, table) else None
 
 
-# `left[i] @ right[j]`, as `dot(left, i, right, j)`.
+def _add(_: Any, out: Any, out_row: Any, table: Any, rows: Any, scales: Any) -> Any:
+    return _combination(True, out, out_row, table, rows, scales)
+
+
+def _put(_: Any, out: Any, out_row: Any, table: Any, rows: Any, scales: Any) -> Any:
+    return _combination(False, out, out_row, table, rows, scales)
+
+
+# `left[i] @ right[j]`, as `dot(left, i, right, j)`. With a tuple of two or four `j`, a tuple.
 dot: Callable[[Floats, Any, Floats, Any], Any] = intrinsic(_dot)
-# `out[i] += scale * table[j]`, as `add(out, i, table, j, scale)`.
+# `out[i] += scale * table[j]`, as `add(out, i, table, j, scale)`. `j` and `scale` may be tuples.
 add: Callable[[Floats, Any, Floats, Any, Any], None] = intrinsic(_add)
+# The same, with `=`.
+put: Callable[[Floats, Any, Floats, Any, Any], None] = intrinsic(_put)

@@ -4,126 +4,113 @@ A row with factors x solves `(Y'Y + penalty + sum extra y y') x = b`, summing ov
 the shared part is the identity, what is left is of low rank, and a few conjugate-gradient steps solve it.
 """
 
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
-from ruleagent.core.arrays import Floats, Ints, kernel
+from ruleagent.core.arrays import Floats, Ints, unmanaged
 from ruleagent.core.errors import DivergedError
-from ruleagent.core.threads import spread
-from ruleagent.models.lanes import add, dot
-from ruleagent.models.memory import aligned_like
+from ruleagent.models.lanes import add, dot, put
+from ruleagent.models.memory import aligned, prefetch
 
-# Blocks are cut by the data alone, so that the thread count cannot change a sum.
-_WORK_PER_BLOCK = 2**16
-_WORK_PER_ROW = 8
-
-
-@dataclass(frozen=True, eq=False)
-class Side:
-    """The pairs grouped by user, or by item. Row `r` has those at `offsets[r]:offsets[r + 1]`."""
-
-    offsets: Ints
-    others: Ints
-    # Each one's place in the order by user.
-    pairs: Ints
-    blocks: list[slice]
-
-    @classmethod
-    def of(cls, rows: Ints, others: Ints, count: int) -> "Side":
-        pairs = np.argsort(rows, kind="stable")
-        offsets = np.append(0, np.cumsum(np.bincount(rows, minlength=count)))
-        work = offsets[:-1] + _WORK_PER_ROW * np.arange(count)
-        starts = np.unique(work // _WORK_PER_BLOCK, return_index=True)[1].tolist()
-        return cls(
-            offsets, others[pairs].astype(np.uint32), pairs, list(map(slice, starts, [*starts[1:], count]))
-        )
-
-    def product(self, left: Floats, right: Floats) -> Floats:
-        """`left.T @ right`, of two tables with a line for each row."""
-        return np.asarray(
-            np.sum(spread(lambda rows: left[rows].T @ right[rows], self.blocks), axis=0, dtype=float)
-        )
-
-    def times(self, table: Floats, matrix: Floats) -> Floats:
-        result = aligned_like(table)
-        spread(lambda rows: np.matmul(table[rows], matrix, out=result[rows]), self.blocks)
-        return result
+# In pairs. A row's first pass mostly waits for memory, unless its rows are asked for this early.
+_AHEAD = 12
+# The rows of the scratch table.
+_RESIDUAL, _DIRECTION, _IMAGE = range(3)
 
 
-@dataclass(frozen=True, eq=False)
-class Systems:
-    """One side's systems. Arrays of pairs are in that side's order."""
-
-    side: Side
-    extra: Floats
-    # The other side's factors, in the basis where `Y'Y + penalty` is the identity.
-    whitened: Floats
-    # That matrix's Cholesky factor, and the factor's inverse.
-    root: Floats
-    inverse_root: Floats
-
-    @classmethod
-    def of(cls, side: Side, extra: Floats, other_side: Side, factors: Floats, penalty: float) -> "Systems":
-        shared = other_side.product(factors, factors) + penalty * np.eye(factors.shape[1])
-        root, failure = lapack.dpotrf(shared, lower=True)
-        if failure or not np.isfinite(root).all():
-            raise DivergedError("ALS diverged. Its regularisation is too low for these weights.")
-        inverse = lapack.dtrtri(root, lower=True)[0].astype(factors.dtype)
-        return cls(side, extra, other_side.times(factors, inverse.T), root.astype(factors.dtype), inverse)
-
-    def fitted(self, start: Floats, pull: Floats, steps: int) -> Floats:
-        """The solutions for `b = sum pull y`, from `start`."""
-        return self._solved(start, pull, steps, warm=True)
-
-    def divide(self, right_sides: Floats, steps: int) -> Floats:
-        """The solutions for these `b`."""
-        return self._solved(right_sides, np.zeros_like(self.extra), steps, warm=False)
-
-    def _solved(self, given: Floats, pull: Floats, steps: int, warm: bool) -> Floats:
-        side, result = self.side, aligned_like(given)
-
-        def solve(rows: slice) -> None:
-            x = given[rows] @ self.root if warm else np.zeros_like(given[rows])
-            residuals = -x if warm else given[rows] @ self.inverse_root.T
-            offsets = side.offsets[rows.start : rows.stop + 1]
-            _descend(offsets, side.others, self.extra, pull, self.whitened, x, residuals, warm, steps)
-            np.matmul(x, self.inverse_root, out=result[rows])
-
-        spread(solve, side.blocks)
-        return result
+def roots_of(shared: Floats) -> tuple[Floats, Floats]:
+    """Its lower Cholesky factor, and that factor's inverse."""
+    root, failure = lapack.dpotrf(shared, lower=True)
+    if failure or not np.isfinite(root).all():
+        raise DivergedError("ALS diverged. Its regularisation is too low for these weights.")
+    return root, lapack.dtrtri(root, lower=True)[0]
 
 
-@kernel
-def _descend(
+def scratch_for(table: Floats) -> Floats:
+    return aligned(np.zeros((_IMAGE + 1, table.shape[1]), table.dtype))
+
+
+@unmanaged
+def fit_rows(
     offsets: Ints,
     others: Ints,
     extra: Floats,
-    pull: Floats,
     table: Floats,
     xs: Floats,
-    residuals: Floats,
-    fitting: bool,
+    work: Floats,
     steps: int,
+    stride: float,
 ) -> None:
-    size = table.shape[1]
-    direction, image = np.empty((1, size), table.dtype), np.empty((1, size), table.dtype)
+    """Moves each of `xs` by `stride` times the way to its solution for `b = sum (1 + extra) y`."""
     for row in range(len(xs)):
-        first, last = np.uint64(offsets[row]), np.uint64(offsets[row + 1])
-        for k in range(first, last if fitting else first):
-            add(residuals, row, table, others[k], pull[k] - extra[k] * dot(table, others[k], xs, row))
-        norm, turn = dot(residuals, row, residuals, row), table.dtype.type(0)
-        direction[:] = 0
-        for _ in range(steps):
-            if norm < 1e-30:
-                break
-            for f in range(size):
-                direction[0, f] = image[0, f] = residuals[row, f] + turn * direction[0, f]
-            for k in range(first, last):
-                add(image, 0, table, others[k], extra[k] * dot(table, others[k], direction, 0))
-            length = norm / dot(direction, 0, image, 0)
-            add(xs, row, direction, 0, length)
-            add(residuals, row, image, 0, -length)
-            next_norm = dot(residuals, row, residuals, row)
+        first, last = offsets[row], offsets[row + 1]
+        put(work, _RESIDUAL, xs, row, -1)
+        for k in range(first, last, 4):
+            for ahead in range(k + _AHEAD, min(k + 4, last) + _AHEAD):
+                prefetch(table, others[np.uint64(min(ahead, len(others) - 1))])
+            four, (a, b, c, d) = _four(others, extra, k, last)
+            p, q, r, s = dot(xs, row, table, four)
+            add(work, _RESIDUAL, table, four, (_pull(a, p), _pull(b, q), _pull(c, r), _pull(d, s)))
+        _descend(first, last, others, extra, table, xs, row, work, steps, stride)
+
+
+@unmanaged
+def divide_rows(
+    offsets: Ints, others: Ints, extra: Floats, table: Floats, xs: Floats, work: Floats, steps: int
+) -> None:
+    """Replaces each of `xs` by the solution that has it as `b`."""
+    for row in range(len(xs)):
+        put(work, _RESIDUAL, xs, row, 1)
+        put(xs, row, xs, row, 0)
+        _descend(offsets[row], offsets[row + 1], others, extra, table, xs, row, work, steps, 1.0)
+
+
+@unmanaged
+def _pull(extra: float, score: float) -> float:
+    """With no `extra` at all, a pair is an empty cell."""
+    return (extra > 0) + extra - extra * score
+
+
+@unmanaged
+def _four(others: Ints, extra: Floats, k: int, last: int) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    """Pairs go four at a time. A row's last pair fills any empty places, with no weight."""
+    a, end = np.uint64(k), np.uint64(last - 1)
+    b, c, d = min(np.uint64(k + 1), end), min(np.uint64(k + 2), end), min(np.uint64(k + 3), end)
+    weights = (extra[a], extra[b] * (b > a), extra[c] * (c > b), extra[d] * (d > c))
+    return (others[a], others[b], others[c], others[d]), weights
+
+
+@unmanaged
+def _descend(
+    first: int,
+    last: int,
+    others: Ints,
+    extra: Floats,
+    table: Floats,
+    xs: Floats,
+    row: int,
+    work: Floats,
+    steps: int,
+    stride: float,
+) -> None:
+    norm, turn = dot(work, _RESIDUAL, work, _RESIDUAL), table.dtype.type(0)
+    for step in range(steps):
+        if norm < 1e-30:
+            break
+        put(work, _DIRECTION, work, (_RESIDUAL, _DIRECTION), (1, turn))
+        put(work, _IMAGE, work, _DIRECTION, 1)
+        # The last step needs only the curvature, and not the direction's image.
+        curvature, goes_on = dot(work, _DIRECTION, work, _DIRECTION), step + 1 < steps
+        for k in range(first, last, 4):
+            four, (a, b, c, d) = _four(others, extra, k, last)
+            p, q, r, s = dot(work, _DIRECTION, table, four)
+            curvature += a * p * p + b * q * q + c * r * r + d * s * s
+            if goes_on:
+                add(work, _IMAGE, table, four, (a * p, b * q, c * r, d * s))
+        add(xs, row, work, _DIRECTION, stride * norm / curvature)
+        if goes_on:
+            add(work, _RESIDUAL, work, _IMAGE, -norm / curvature)
+            next_norm = dot(work, _RESIDUAL, work, _RESIDUAL)
             turn, norm = next_norm / norm, next_norm

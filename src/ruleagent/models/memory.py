@@ -39,8 +39,8 @@ def _prefetch(_: Any, table: Any, row: Any) -> Any:
         start, size = builder.mul(number, row_bytes), row_bytes.type
         with cgutils.for_range_slice(builder, size(0), row_bytes, size(_LINE_BYTES)) as (offset, _):
             address = cgutils.pointer_add(builder, array.data, builder.add(start, offset), byte_pointer)
-            # For writing, into the nearest cache, as data.
-            builder.call(hint, [address, flag(1), flag(3), flag(1)])
+            # For reading, as threads may share the table; into the nearest cache; as data.
+            builder.call(hint, [address, flag(0), flag(3), flag(1)])
         return context.get_dummy_value()
 
     return types.void(table, row), generate

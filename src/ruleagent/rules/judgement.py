@@ -104,6 +104,14 @@ def judge(
     return Judgement(every_path, list(fires.values()), decider, weights, factors, setters, noise)
 
 
+def weights_of(rules: tuple[Rule, ...], matcher: PairMatcher) -> Floats:
+    """Those of `judge`, in the memory that one tree takes."""
+    weights = np.ones(len(matcher.signals))
+    for rule in rules:
+        weights *= judge((rule,), matcher).weights
+    return weights
+
+
 def factor_where_firing(rule: Rule, matcher: Matcher) -> Floats | float:
     if rule.curve is None or (term := term_of(rule)) is None:
         return 1.0 if rule.weight is None else rule.weight

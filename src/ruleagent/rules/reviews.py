@@ -10,7 +10,9 @@ import pyarrow as pa
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.settings import NOISY_BELOW
 from ruleagent.data.events import Pairs, positions
-from ruleagent.rules.judgement import Judgement
+from ruleagent.rules.judgement import Judgement, judge, weights_of
+from ruleagent.rules.matching import PairMatcher
+from ruleagent.rules.schema import Rule
 
 # What `ra_rule` holds for a reviewed pair.
 REVIEWED = "llm_review"
@@ -58,6 +60,11 @@ class Reviews:
     def confidence(self, otherwise: Floats, pairs: Pairs) -> Floats:
         place = self.of_each(pairs)
         return np.where(place < 0, otherwise, self._confidence[place])
+
+    def weights_under(self, rules: tuple[Rule, ...], matcher: PairMatcher) -> Floats:
+        if not self:
+            return weights_of(rules, matcher)
+        return self.over(judge(rules, matcher), matcher.signals.pairs).weights
 
     def over(self, judgement: Judgement, pairs: Pairs) -> Judgement:
         """Where a review and the rules disagree on whether a pair is noisy, its noise becomes 0 or 1."""

@@ -77,7 +77,7 @@ class Application:
 
     def tables(self) -> Iterator[pa.Table]:
         self._reporter.tell("doing", "Writing each row's result")
-        rows = self._query.rows(self._query.steps_for_rows(), RESULT_COLUMNS, of_log(CAUSE))
+        rows = self._query.rows(self._query.events.steps_for_rows(), RESULT_COLUMNS, of_log(CAUSE))
         results = self._engine.sql(DUCKDB.write(rows.order_by(of_log(ROW)))).to_arrow_reader()
         waiting, done = results.schema.empty_table(), 0
         for raw, cells in self._log.again(self._typed):
@@ -162,7 +162,7 @@ class Application:
             )
         self._reporter.note(f"The rules use {', '.join(map(write_term, signals))}, so {training}")
         self._reporter.tell("doing", "Recording loss history" if with_losses else "Computing fit")
-        distinct = with_steps(self._query.event_steps(), exp.select(USER, ITEM).distinct().from_(EVENTS))
+        distinct = with_steps(self._query.events.steps(), exp.select(USER, ITEM).distinct().from_(EVENTS))
         ids = self._engine.sql(DUCKDB.write(distinct)).to_arrow_table()
         if not ids.num_rows:
             raise self._nothing_usable()

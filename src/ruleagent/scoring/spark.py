@@ -1,6 +1,5 @@
 """Applying rules on a Spark cluster, by the query that `export` writes. No row reaches the driver."""
 
-import uuid
 from typing import Any
 
 from sqlglot import exp
@@ -8,7 +7,7 @@ from sqlglot import exp
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import Settings
 from ruleagent.data.log import NOT_KEPT, RESULT_COLUMNS
-from ruleagent.data.spark import roles_of, with_plain_names
+from ruleagent.data.spark import roles_of
 from ruleagent.io.dialects import SPARK, Sql, literal, sql
 from ruleagent.io.frames import is_spark
 from ruleagent.rules.schema import RuleSet
@@ -17,11 +16,9 @@ from ruleagent.signals.catalogue import write_term
 from ruleagent.signals.query import ITEM, USER
 from ruleagent.sql.needs import Needs
 from ruleagent.sql.pairs import SUPPORT, stored_column
-from ruleagent.sql.source import LOG, Source, Type, typed_source
+from ruleagent.sql.source import LOG, Source
+from ruleagent.sql.spark import source_of, view_of
 from ruleagent.sql.weights import WeightQuery
-
-_TYPES: dict[str, Type] = {"double": "double", "float": "float", "timestamp": "timestamp"}
-_TYPES |= dict.fromkeys(("tinyint", "smallint", "int", "bigint", "decimal", "boolean"), "integer")
 
 
 class SparkApplication:
@@ -62,11 +59,7 @@ class SparkApplication:
         if absent := [name for name in self._roles.names if name not in frame.columns]:
             raise InputError(f"There is no column {absent[0]!r} in the history. Give it the log's columns.")
         self._needs.require(frame.columns, self._roles.time is not None)
-        plain, stored = with_plain_names(frame)
-        types = {
-            name: _TYPES[bare] for name, kind in frame.dtypes if (bare := kind.partition("(")[0]) in _TYPES
-        }
-        return typed_source(_view_of(plain), self._roles, self._needs, SPARK, types, stored)
+        return source_of(frame, self._roles, self._needs)
 
     def _losses(self, signals: Any) -> exp.Table | None:
         wanted = self._needs.model_signals
@@ -78,11 +71,4 @@ class SparkApplication:
         for name in (USER, ITEM, SUPPORT, *map(stored_column, wanted)) if wanted else ():
             if name not in signals.columns:
                 raise InputError(f"The signals have no column {name!r}. Write them again, with these rules.")
-        return _view_of(signals) if wanted else None
-
-
-def _view_of(frame: Any) -> exp.Table:
-    """It stays until the session ends, as Spark Connect looks it up anew at each action."""
-    name = f"ruleagent_{uuid.uuid4().hex}"
-    frame.createTempView(name)
-    return exp.to_table(name)
+        return view_of(signals) if wanted else None

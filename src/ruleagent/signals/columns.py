@@ -11,7 +11,7 @@ AGAINST_MEDIANS = ("vs_user", "vs_item")
 GROUP_MEANS = ("user_mean", "item_mean")
 
 
-def _rounded(values: Floats) -> Floats:
+def rounded(values: Floats) -> Floats:
     """To nine decimals, so that the order of an engine's additions cannot tip a comparison."""
     return np.asarray(np.rint(values * 1e9) / 1e9)
 
@@ -33,12 +33,12 @@ def less_group_median(values: Floats, groups: Ints) -> Floats:
 def _group_mean(values: Floats, groups: Ints) -> Floats:
     present = np.bincount(groups, ~np.isnan(values))
     totals = np.bincount(groups, np.nan_to_num(values))
-    return np.where(present > 0, _rounded(totals / np.maximum(present, 1)), np.nan)[groups]
+    return np.where(present > 0, rounded(totals / np.maximum(present, 1)), np.nan)[groups]
 
 
 def _sum(values: Floats, pairs: Pairs) -> Floats:
     totals = np.add.reduceat(np.nan_to_num(values)[pairs.order], pairs.starts)
-    return np.where(pairs.any_event(~np.isnan(values)), _rounded(totals), np.nan)
+    return np.where(pairs.any_event(~np.isnan(values)), rounded(totals), np.nan)
 
 
 COLUMN_SIGNALS = (
@@ -70,7 +70,7 @@ COLUMN_SIGNALS = (
         "vs_user",
         "the pair's {} less its user's median",
         "column",
-        lambda values, pairs: _rounded(less_group_median(pairs.latest(values), pairs.interactions.users)),
+        lambda values, pairs: rounded(less_group_median(pairs.latest(values), pairs.interactions.users)),
         ("column",),
         sql=_rounded_sql("latest - median(latest) OVER (PARTITION BY u)"),
     ),
@@ -78,7 +78,7 @@ COLUMN_SIGNALS = (
         "vs_item",
         "the pair's {} less its item's median",
         "column",
-        lambda values, pairs: _rounded(less_group_median(pairs.latest(values), pairs.interactions.items)),
+        lambda values, pairs: rounded(less_group_median(pairs.latest(values), pairs.interactions.items)),
         ("column",),
         sql=_rounded_sql("latest - median(latest) OVER (PARTITION BY i)"),
     ),

@@ -76,7 +76,7 @@ class SignalQuery:
 
     def steps(self, events: exp.Select | None = None) -> Steps:
         """`events` may join to `ra_events` whatever the folded values need."""
-        steps = self._pair_steps(events or exp.select().from_(EVENTS))
+        steps = self.pair_steps(events)
         keys: dict[str, Sql] = {key: column(key, "ra_pairs") for key in (USER, ITEM)}
         outputs = {name: value.transform(_of_pairs) for name, value in self.outputs.items()}
         signals = select(keys | outputs, "ra_pairs")
@@ -89,7 +89,9 @@ class SignalQuery:
                 signals = signals.join(group, join_type="cross")
         return steps | {SIGNALS: signals}
 
-    def _pair_steps(self, events: exp.Select) -> Steps:
+    def pair_steps(self, events: exp.Select | None = None) -> Steps:
+        """Up to `ra_pairs`, which has the folded values."""
+        events = events or exp.select().from_(EVENTS)
         keys: dict[str, Sql] = {key: column(key) for key in (USER, ITEM)}
 
         def grouped(source: exp.Select, by: dict[str, Sql], values: dict[str, Sql]) -> exp.Select:

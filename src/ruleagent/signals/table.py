@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from ruleagent.signals.catalogue import BARE_NAMES, CATALOGUE, FIT, absent_colum
 from ruleagent.signals.columns import AGAINST_MEDIANS, GROUP_MEANS, OVER_EVENTS
 from ruleagent.signals.terms import Arithmetic, Column, Signal, Term
 
+if TYPE_CHECKING:
+    from ruleagent.signals.rest import Rest
+
 MOST_CATEGORIES = 50
 
 
@@ -24,12 +28,17 @@ class SignalTable:
         losses: Callable[[], Floats] | None = None,
         threads: int = 1,
         fit: Callable[[], Floats] | None = None,
+        rest: "Rest | None" = None,
     ) -> None:
-        """`losses` and `fit` train a model, so each is called only if its signals are read."""
+        """`losses` and `fit` train a model, so each is called only if its signals are read.
+
+        With `rest`, these pairs are a sample's, and their signals are those of the whole log.
+        """
         self.pairs = pairs
         self._losses = losses
         self._threads = threads
         self._fit = fit
+        self._rest = rest
         self._values: dict[Term, Values] = {}
         self._behaviour: dict[str, Floats] = {}
 
@@ -53,7 +62,8 @@ class SignalTable:
             elif isinstance(term, Arithmetic):
                 self._values[term] = calculated(term, self.values)
             else:
-                self._values[term] = Numbers(np.asarray(self._compute(term), np.float64))
+                own = np.asarray(self._compute(term), np.float64)
+                self._values[term] = Numbers(self._rest.joined(term, own, self.pairs) if self._rest else own)
         return self._values[term]
 
     def event_values(self, column: Column) -> Values:

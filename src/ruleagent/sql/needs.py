@@ -25,9 +25,9 @@ class Needs:
     comparisons: tuple[Comparison, ...]
 
     @classmethod
-    def of(cls, rules: RuleSet) -> "Needs":
+    def of(cls, rules: RuleSet, *further: Condition) -> "Needs":
         keep = None if rules.keep is None else parse_condition(rules.keep, columns_only=True)
-        conditions = [*conditions_in(rules.rules), *([keep] if keep else [])]
+        conditions = [*conditions_in(rules.rules), *([keep] if keep else []), *further]
         found = tuple(each for condition in conditions for each in comparisons(condition))
         # A formula that only the target used must not make its columns necessary.
         used, formulas = {column.name for each in found for column in columns_of(each.term)}, []

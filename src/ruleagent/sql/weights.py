@@ -6,17 +6,16 @@ from ruleagent.io.dialects import Dialect, Names, Sql, Steps, column, literal, s
 from ruleagent.rules.conditions import comparisons
 from ruleagent.rules.schema import RuleSet, as_one_tree, conditions_in, is_bare_group, needs_of, paths
 from ruleagent.signals.behaviour import RECENCY
-from ruleagent.signals.query import EVENTS, ITEM, SIGNALS, TIME, USER
-from ruleagent.signals.terms import Column, Signal, operands
+from ruleagent.signals.query import ITEM, SIGNALS, USER
+from ruleagent.signals.terms import Signal, operands
 from ruleagent.sql import explanations
-from ruleagent.sql.conditions import RowTranslator
+from ruleagent.sql.events import NEW, EventQuery
 from ruleagent.sql.factors import Columns, Factors, Path
 from ruleagent.sql.needs import Needs
 from ruleagent.sql.pairs import LOSSES, SUPPORT, PairTranslator
-from ruleagent.sql.source import LOG, Source, Value
+from ruleagent.sql.source import Source
 
 WEIGHTS = "ra_weights"
-_ROWS, _NEW = "ra_rows", "ra_new"
 _STAGES = ("ra_fired", "ra_factors", "ra_compared", "ra_judged")
 _NEUTRAL_SUPPORT = 0.5
 
@@ -37,32 +36,10 @@ class WeightQuery:
         as_of: int | None = None,
     ) -> None:
         self._dialect, self._log, self._history, self._losses = dialect, log, history, losses
-        self._needs, self._names, self._paths = Needs.of(rules), Names(), list(paths(rules.rules))
+        self._paths, names = list(paths(rules.rules)), Names()
         self._trees = rules.rules if rules.format_version == 2 else as_one_tree(rules.rules)
-        aliased = {
-            name: Value(
-                column(self._alias(name)), value.kind, value.time and column(self._alias(name, as_time=True))
-            )
-            for name, value in log.with_derived(self._needs.formulas).items()
-        }
-        self._rows = RowTranslator(_ROWS, self._names, aliased, log.time_column)
-        self._keep = self._rows.condition(self._needs.keep) if self._needs.keep else None
-        self._pairs = PairTranslator(dialect, log, self._names, aliased, as_of)
-
-    def event_steps(self) -> Steps:
-        """Up to `ra_events`: the rows that are interactions."""
-        every: exp.Query = self._read(self._log, new=True)
-        if self._history is not None:
-            every = every.union(self._read(self._history, new=False), distinct=False)
-        whole = [
-            sql("x IS NOT NULL", x=column(key))
-            for key in (USER, ITEM, *[TIME] * (self._log.time is not None))
-        ]
-        rows = exp.select("*").from_("ra_read").where(*whole)
-        if not self._rows.percentiles:
-            return {"ra_read": every, EVENTS: rows.where(self._keep)}
-        kept = self._rows.joined(exp.select(f"{_ROWS}.*").from_(_ROWS)).where(self._keep)
-        return {"ra_read": every, _ROWS: rows, **self._rows.percentile_steps(), EVENTS: kept}
+        self.events = EventQuery(Needs.of(rules), log, names, history)
+        self._pairs = PairTranslator(dialect, log, names, self.events.values, as_of)
 
     def pair_steps(self, explained: bool = False, counted: bool = False) -> Steps:
         """Up to `ra_weights`. `explained` adds confidence and reason, and `counted` what `shares` needs."""
@@ -87,60 +64,27 @@ class WeightQuery:
                 step = exp.select("*", *select(added, SIGNALS).selects).from_([SIGNALS, *last][-1])
                 last[name] = step if last else self._pairs.joined(step)
         last[WEIGHTS] = select(outputs, _STAGES[-1])
-        return self.event_steps() | self._pairs.steps(self._losses, self._log.exact_ids) | last
-
-    def steps_for_rows(self) -> Steps:
-        """What `rows` needs where `ra_weights` is a table: only percentiles of `keep`, if it has any."""
-        return self.event_steps() if self._rows.percentiles else {}
+        return self.events.steps() | self._pairs.steps(self._losses, self._log.exact_ids) | last
 
     def rows(self, steps: Steps, results: list[str], *own: Sql) -> exp.Select:
         """Every row of the log, as `own` and then `results`. Those are null for a row that is skipped."""
-        log = self._log
-        usable = [each for each in (log.has_time, self._keep and self._in_place(self._keep)) if each]
-        # Within the key, so that every engine sees a plain equality to join on.
-        user = exp.case().when(exp.and_(*usable), log.user) if usable else log.user
-        same = exp.and_(column(USER, WEIGHTS).eq(user), column(ITEM, WEIGHTS).eq(log.item))
-        query = exp.select(*own, *(column(name, WEIGHTS) for name in results)).from_(_aliased(log))
-        return with_steps(steps, self._rows.joined(query).join(WEIGHTS, same, join_type="left"))
+        return with_steps(
+            steps, self.events.beside(WEIGHTS, *own, *(column(name, WEIGHTS) for name in results))
+        )
 
     def shares(self, steps: Steps) -> exp.Select:
         """One row: the log's pairs and users, each rule's share of them, and each curve's mean factor."""
         names = [f"fires_{number}" for number in range(len(self._paths))]
         names += [f"factor_{number}" for number, path in enumerate(self._paths) if path[-1].curve]
         shares = [sql("AVG(x)", x=column(name)) for name in names]
-        counts = (sql(f"SUM({_NEW})"), sql(f"COUNT(DISTINCT CASE WHEN {_NEW} = 1 THEN {USER} END)"))
+        counts = (sql(f"SUM({NEW})"), sql(f"COUNT(DISTINCT CASE WHEN {NEW} = 1 THEN {USER} END)"))
         return with_steps(steps, exp.select(*counts, *shares).from_(WEIGHTS))
-
-    def _in_place(self, condition: Sql) -> Sql:
-        """A condition on `ra_rows`, as one on the log's own table."""
-        meanings = self._by_alias(self._log)
-        meanings |= {name: column(name, self._rows.percentile_step) for name in self._rows.percentiles}
-        return condition.transform(
-            lambda node: meanings[node.name].copy() if isinstance(node, exp.Column) else node
-        )
-
-    def _read(self, source: Source, new: bool) -> exp.Select:
-        named = {USER: source.user, ITEM: source.item} | ({} if source.time is None else {TIME: source.time})
-        named |= self._by_alias(source)
-        return select(named | ({_NEW: literal(int(new))} if self._history else {}), _aliased(source))
-
-    def _alias(self, name: str, as_time: bool = False) -> str:
-        return (
-            self._names.of(("time", name), f"{name} as time")
-            if as_time
-            else self._names.of(Column(name), name)
-        )
-
-    def _by_alias(self, source: Source) -> Columns:
-        values = source.with_derived(self._needs.formulas).items()
-        times = {self._alias(name, as_time=True): value.time for name, value in values if value.time}
-        return {self._alias(name): value.sql for name, value in values} | times
 
     def _counts(self, factors: Factors) -> Columns:
         signals, new = self._pairs.signals, literal(1)
         if self._history is not None:
-            new = signals.output(_NEW, signals.fold("max", column(_NEW), "new"))
-        counts = {_NEW: new}
+            new = signals.output(NEW, signals.fold("max", column(NEW), "new"))
+        counts = {NEW: new}
         for number, path in enumerate(self._paths):
             fires = factors.fires(path)
             own = {f"fires_{number}": sql("CASE WHEN x THEN 1 ELSE 0 END", x=fires) if fires else literal(1)}
@@ -150,10 +94,6 @@ class WeightQuery:
             for name, value in own.items():
                 counts[name] = value if of_all else sql("CASE WHEN x = 1 THEN y END", x=new, y=value)
         return counts
-
-
-def _aliased(source: Source) -> Sql:
-    return exp.alias_(source.table, LOG, table=True)
 
 
 def _about_recency(path: Path) -> bool:

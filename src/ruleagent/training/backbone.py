@@ -20,7 +20,7 @@ from ruleagent.models.base import RefitSettings, TuningSpace
 from ruleagent.models.denoisers import denoiser_named
 from ruleagent.training.effort import Effort
 from ruleagent.training.trainer import reference_settings, validate
-from ruleagent.training.tuning import Tuned, tune
+from ruleagent.training.tuning import Tuned, enlarge, tune
 
 # EASE's time grows with the cube of this, and a search fits it about a hundred times.
 _LARGEST_AUTO_EASE = 15_000
@@ -29,6 +29,8 @@ _LARGEST_AUTO_EASE = 15_000
 @dataclass(frozen=True)
 class Backbone:
     plain: Tuned[Any]
+    # The very same, or one with fewer factors.
+    for_search: Tuned[Any]
     # What losses are read from: the same model, or `mf` beside one that has no BPR loss.
     with_losses: ModelSettings
     # The NDCG@20 that each model was chosen by: on validation, and on any further folds.
@@ -39,10 +41,10 @@ def candidates(
     settings: Settings, own: RefitSettings | None, largest: Interactions
 ) -> tuple[list[TuningSpace[Any]], list[str]]:
     """The tuning spaces to choose among, and a note on each that was left out."""
-    paper = settings.preset == "paper"
+    paper, als = settings.preset == "paper", als_space(largest, settings.effort == "full")
 
     def space(name: str) -> TuningSpace[Any]:
-        return als_space(len(largest)) if name == "als" else tuning_space(name, paper, settings.device)
+        return als if name == "als" else tuning_space(name, paper, settings.device)
 
     if settings.denoiser is not None:
         denoiser_named(settings.denoiser)
@@ -84,9 +86,11 @@ def choose(
             effort,
         )
 
+    searched: dict[str, Tuned[Any]] = {}
     results: dict[str, Tuned[Any]] = {}
     for space in spaces:
-        results[space.start.model] = result = tuned(space)
+        searched[space.start.model] = found = tuned(space)
+        results[space.start.model] = result = enlarge(validation, found, seed, workers, effort)
         reporter.tell("result", _describe(result))
     considered = {name: result.ndcg for name, result in results.items()}
     # A small validation part is a lottery, and flatters whichever model had the most settings to tune on it.
@@ -103,7 +107,7 @@ def choose(
         with_losses = reference_settings(
             results["mf"].settings if "mf" in results else tuning_space("mf").start
         )
-    return Backbone(best, with_losses, considered)
+    return Backbone(best, searched[best.settings.model], with_losses, considered)
 
 
 def _pooled(
@@ -139,7 +143,8 @@ def _too_slow(space: TuningSpace[Any], data: Interactions) -> str | None:
 
 
 def _describe(tuned: Tuned[Any]) -> str:
-    values = tuned.settings.model_dump(include={*tuned.space.choices, *tuned.space.tuned_once, "epochs"})
+    sized = ("dimension",) if tuned.space.sizes else ()
+    values = tuned.settings.model_dump(include={*tuned.space.choices, *sized, "epochs"})
     chosen = ", ".join(f"{name.replace('_', ' ')} {value:g}" for name, value in values.items())
     return f"Plain {tuned.settings.model}: validation NDCG@20 {tuned.ndcg:.4f}" + (
         f" ({chosen})." if chosen else "."

@@ -15,16 +15,20 @@ class Effort:
     tuning_share: float
     # A trial is scored on at most this many users.
     trial_users: int | None
+    # And a fold on at most this many.
+    fold_users: int | None
     # A confirming run has at most this many epochs, and is scored after each of these shares of them.
     confirming_epochs: int
     confirming_stops: tuple[float, ...]
     seeds_to_compare: int
     # A lone arm has no interval to narrow.
     seeds_alone: int
+    # Cut from the training pairs, besides validation.
+    most_folds: int
 
 
-FULL = Effort("full", 1, None, 200, (1 / 9, 1 / 3, 1), 4, 2)
-LIGHT = Effort("light", 1 / 6, 4000, 45, (1 / 3, 1), 2, 1)
+FULL = Effort("full", 1, None, None, 200, (1 / 9, 1 / 3, 1), 4, 2, 4)
+LIGHT = Effort("light", 1 / 6, 4000, 10_000, 45, (1 / 3, 1), 2, 1, 2)
 
 
 def effort_for(level: EffortLevel | None, training_pairs: int) -> Effort:

@@ -13,6 +13,7 @@ from ruleagent.core.settings import ModelSettings
 from ruleagent.core.threads import stop_if_abandoned
 from ruleagent.data.events import Interactions
 from ruleagent.data.holdout import Holdout
+from ruleagent.evaluation.metrics import HEAD_OF_LIST
 from ruleagent.evaluation.ranking import rank_held_out
 from ruleagent.models import model_for
 from ruleagent.models.averaging import Averaged
@@ -95,19 +96,24 @@ def checkpoints(
 
 
 def validate(
-    holdout: Holdout, weights: Floats, settings: SettingsT, key: int, stop_early: bool = True
+    holdout: Holdout,
+    weights: Floats,
+    settings: SettingsT,
+    key: int,
+    stop_early: bool = True,
+    head: int = HEAD_OF_LIST,
 ) -> Validated[SettingsT]:
     """Train and score. With early stopping, `settings.epochs` is the most that will be run."""
     if not (stop_early and isinstance(settings, ModelSettings)):
         ranking = rank_held_out(holdout, fit_scorer(holdout.train, weights, settings, key))
-        return Validated(settings, float(ranking.log_rank().mean()), float(ranking.ndcg(20).mean()))
+        return Validated(settings, float(ranking.log_rank(head).mean()), float(ranking.ndcg(20).mean()))
     best: Validated[SettingsT] = Validated(settings, np.inf, 0.0)
     waited = 0
     for epoch, model in _epochs(holdout.train, weights, settings, key):
         if epoch not in _CHECKED_EPOCHS and epoch != settings.epochs:
             continue
         ranking, waited = rank_held_out(holdout, finite_embeddings(model)), waited + 1
-        if (log_rank := float(ranking.log_rank().mean())) < best.log_rank:
+        if (log_rank := float(ranking.log_rank(head).mean())) < best.log_rank:
             best = Validated(changed(settings, epochs=epoch), log_rank, float(ranking.ndcg(20).mean()))
             waited = 0
         if waited >= _PATIENCE and epoch >= min(_LEAST_EPOCHS, settings.epochs // 3):

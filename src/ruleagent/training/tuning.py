@@ -13,6 +13,7 @@ from ruleagent.core.random_streams import stream
 from ruleagent.core.settings import ModelSettings
 from ruleagent.core.threads import Workers
 from ruleagent.data.holdout import Holdout
+from ruleagent.evaluation.metrics import HEAD_OF_LIST
 from ruleagent.models.base import SettingsT, TuningSpace, changed
 from ruleagent.training.effort import FULL, Effort
 from ruleagent.training.trainer import Validated, validate
@@ -23,6 +24,8 @@ _Point = tuple[int, ...]
 _LONG_AXIS = 10
 # Enough to tell settings apart, and ranking for more would take longer than the training.
 _MOST_SCORED_USERS = 4000
+# In log-rank. It is about half a percent of NDCG@20.
+_LEAST_GAIN_FOR_SIZE = 0.001
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,8 @@ def tune(
     effort: Effort = FULL,
 ) -> Tuned[SettingsT]:
     """Search one axis at a time, the weightings and then each model setting, until no step helps."""
-    holdout = holdout.of_at_most(_MOST_SCORED_USERS, stream(seed, "tuning users"))
+    users = max(_MOST_SCORED_USERS, space.scored_pairs * holdout.scored_users // len(holdout.relevant))
+    holdout = holdout.of_at_most(users, stream(seed, "tuning users"))
     grid, start = _Grid(holdout, weightings, space, stream(seed, "tuning"), workers), space.start
     best = (
         len(weightings) // 2,
@@ -55,17 +59,31 @@ def tune(
         # Short runs favour more regularisation than long ones need, so the value below gets its chance.
         best = grid.best_of([best, *grid.steps(best, 1, [-strides[1]])])
     else:
-        best = grid.climb(grid.climb(best, strides), [1] * len(strides))
-        while space.coupled and (across := grid.best_of([best, *grid.diagonals(best)])) != best:
-            best = grid.climb(across, [1] * len(strides))
+        best = grid.climb(best, strides)
+        # On a large log the ridge is level, and a walk along it follows noise.
+        if not (space.coupled and effort.level == "light"):
+            best = grid.polish(best)
     found = grid.results[grid.best_of([best])]
     if found.log_rank == math.inf:
         raise DivergedError("Training diverged with every setting that was tried.")
     onward = found.settings
     if isinstance(start, ModelSettings):
         onward = changed(onward, epochs=start.epochs)
-    still_open = {name: values for name, values in space.choices.items() if name not in space.tuned_once}
-    return Tuned(**vars(found), weighting=best[0], space=replace(space, start=onward, choices=still_open))
+    return Tuned(**vars(found), weighting=best[0], space=replace(space, start=onward))
+
+
+def enlarge(
+    holdout: Holdout, plain: Tuned[SettingsT], seed: int, workers: Workers, effort: Effort
+) -> Tuned[SettingsT]:
+    """The plain model, tuned anew at each larger dimension for as long as that helps."""
+    evenly, best = [np.ones(len(holdout.train))], plain
+    for size in plain.space.sizes:
+        space = replace(plain.space, start=changed(best.settings, dimension=size))
+        larger = tune(holdout, evenly, space, seed, workers, effort)
+        if larger.log_rank > best.log_rank - _LEAST_GAIN_FOR_SIZE:
+            break
+        best = larger
+    return best
 
 
 @dataclass(frozen=True)
@@ -101,9 +119,12 @@ class _Grid(Generic[SettingsT]):
         ]
 
     def best_of(self, points: list[_Point]) -> _Point:
+        """The first, unless another is better by enough."""
         new = [point for point in points if point not in self.results]
         self.results.update(zip(new, self.workers.map(self._try, new), strict=True))
-        return min(points, key=lambda point: self.results[point].log_rank)
+        first = self.results[points[0]].log_rank
+        handicap = self.space.least_gain * abs(first) if first < math.inf else 0
+        return min(points, key=lambda point: self.results[point].log_rank + handicap * (point != points[0]))
 
     def climb(self, best: _Point, strides: list[int]) -> _Point:
         axis = settled = 0
@@ -113,6 +134,13 @@ class _Grid(Generic[SettingsT]):
                 best, settled = winner, 0
             else:
                 axis, settled = (axis + 1) % len(strides), settled + 1
+        return best
+
+    def polish(self, best: _Point) -> _Point:
+        """By single steps, and along the ridge of two settings that offset each other."""
+        best = self.climb(best, [1] * len(best))
+        while self.space.coupled and (across := self.best_of([best, *self.diagonals(best)])) != best:
+            best = self.climb(across, [1] * len(best))
         return best
 
     def _further(self, points: list[_Point], axis: int) -> list[_Point]:
@@ -128,10 +156,10 @@ class _Grid(Generic[SettingsT]):
         settings = changed(self.space.start, **{name: values[index] for (name, values), index in axes})
         if self.epochs is not None:
             settings = changed(settings, epochs=self.epochs)
-        weights = self.weightings[point[0]]
+        weights, head = self.weightings[point[0]], self.space.head_of_list or HEAD_OF_LIST
 
         def results_of() -> Floats:
-            found = validate(self.holdout, weights, settings, self.key, stop_early=self.epochs is None)
+            found = validate(self.holdout, weights, settings, self.key, self.epochs is None, head)
             return np.array([found.log_rank, found.ndcg, getattr(found.settings, "epochs", 0)])
 
         try:

@@ -17,7 +17,7 @@ from ruleagent.core.random_streams import generator, stream
 from ruleagent.core.threads import Workers
 from ruleagent.data.holdout import Holdout
 from ruleagent.evaluation.metrics import Ranking
-from ruleagent.evaluation.ranking import rank_held_out, top_k
+from ruleagent.evaluation.ranking import rank_held_out, ranks_of
 from ruleagent.models.base import Scorer, TuningSpace
 from ruleagent.models.denoisers import denoised
 from ruleagent.training.effort import Effort
@@ -201,16 +201,26 @@ class ArmComparison:
 
     def _arm(self, arm: TunedArm, fits: list[str]) -> Arm:
         rankings, coverage = [self._ranked[key][0] for key in fits], self._ranked[fits[0]][1]
-        return Arm(arm.tuned.settings, arm.tuned.ndcg, rankings, coverage, arm.off_target_weight)
+        return Arm(
+            arm.tuned.settings,
+            arm.tuned.ndcg,
+            rankings,
+            coverage,
+            arm.off_target_weight,
+        )
 
     def _rank(self, key: str, arm: TunedArm, repeat: int, with_coverage: bool) -> None:
         train, users = self.test.train, self.test.relevant.users
-        fitted = (arm.weights(repeat), arm.tuned.settings, stream(self.seed, "verdict", repeat))
+        fitted = (
+            arm.weights(repeat),
+            arm.tuned.settings,
+            stream(self.seed, "verdict", repeat),
+        )
 
         def ranks_and_reach() -> Ints:
-            model = fit_scorer(train, *fitted)
-            listed = top_k(model, train, np.unique(users), 20)[0] if with_coverage else np.empty(0)
-            return np.append(rank_held_out(self.test, model).ranks, len(np.unique(listed[listed >= 0])))
+            listed = np.zeros(train.n_items, bool) if with_coverage else None
+            ranks = ranks_of(fit_scorer(train, *fitted), train, self.test.relevant, listed=listed)
+            return np.append(ranks, 0 if listed is None else listed.sum())
 
         results = self.workers.cache.get_or_compute(ranks_and_reach, *fitted, with_coverage)
         coverage = int(results[-1]) / train.n_items if with_coverage else None

@@ -6,6 +6,7 @@ Their `derive` and `keep` hold for that arm alone, so naming a baseline changes 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from ruleagent.rules.matching import PairMatcher, RowMatcher
 from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.schema import Columns, RuleSet, conditions_in
 from ruleagent.signals.catalogue import needs_model
+from ruleagent.signals.rest import Rest
 from ruleagent.signals.table import SignalTable
 from ruleagent.workflow.prepare import PlainModel, Prepared, matcher_on
 from ruleagent.workflow.refusals import require_usable_rules
@@ -49,11 +51,19 @@ def baseline_weights(baseline: RuleSet, settings: Settings, plain: PlainModel, p
     with _blaming_the_baseline():
         own, kept = _as_it_reads(baseline, settings, pairs)
         source = replace(plain, reference=baseline.reference or plain.reference)
+        if _derived(settings.derive) & _derived(baseline.derive) and baseline.derive != settings.derive:
+            # The users outside a sample were summed up under the run's meaning of those columns.
+            source = replace(source, rest_beside=partial(_counts_only, plain))
         matcher = matcher_on(own, source)
         weights = np.zeros(len(pairs))
         # Both numberings follow the order of the IDs.
         weights[kept] = _weights(baseline, matcher)
     return weights
+
+
+def _counts_only(plain: PlainModel, pairs: Pairs) -> Rest | None:
+    rest = plain.rest_beside(pairs)
+    return rest and replace(rest, columns=[])
 
 
 def _weights(baseline: RuleSet, matcher: PairMatcher) -> Floats:

@@ -9,7 +9,7 @@ from ruleagent.core.random_streams import stream
 from ruleagent.models.base import RefitSettings, Scorer
 from ruleagent.models.denoisers import describe_effect
 from ruleagent.rules.editing import Tree
-from ruleagent.rules.judgement import judge
+from ruleagent.rules.judgement import weights_of
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import factors_of, paths
 from ruleagent.training.trainer import fit_scorer
@@ -49,7 +49,10 @@ def compare(
     cleaned = tuned.get("cleaned", tuned["plain"])
     seeds = effort.seeds_to_compare if len(tuned) + len(lists) > 1 else effort.seeds_alone
     everything = split.everything.interactions
-    refit = partial(fit_scorer, everything, final_weights, cleaned.tuned.settings, stream(seed, "refit"))
+    settings = cleaned.tuned.settings
+    if found.confirmed and found.confirmed.settings and plain is found.plain.backbone.for_search:
+        settings = found.confirmed.settings
+    refit = partial(fit_scorer, everything, final_weights, settings, stream(seed, "refit"))
     scored, model = contest.score(tuned, seeds, refit, ("plain", "cleaned") if found.reported else ())
     arms = dict.fromkeys(("plain", "cleaned"), scored["plain"]) | scored | lists
 
@@ -74,7 +77,7 @@ def _tuned_arms(
     if target is not None and (found.reported or found.rules):
         tuned["target_only"] = contest.target_only(*(part.mask(target) for part in parts))
     if found.recipe is not None:
-        tuned["recipe"] = contest.weighted("recipe", *(judge(found.recipe, part).weights for part in parts))
+        tuned["recipe"] = contest.weighted("recipe", *(weights_of(found.recipe, part) for part in parts))
     if baseline is not None:
         prepared.reporter.tell("doing", "Verdict: weighting by the baseline")
         weigh = partial(baseline_weights, baseline, settings, found.plain)
@@ -113,7 +116,7 @@ def _ablations(
 
 
 def _weights(found: SearchResult, rules: Tree, matcher: PairMatcher) -> Floats:
-    return found.reviews.over(judge(rules, matcher), matcher.signals.pairs).weights
+    return found.reviews.weights_under(rules, matcher)
 
 
 def _silenced(rules: Tree, ids: Collection[str]) -> Tree:

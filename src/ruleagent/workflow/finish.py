@@ -4,7 +4,7 @@ from functools import partial
 
 from ruleagent.core.errors import InputError
 from ruleagent.report.evidence import Judged, gather
-from ruleagent.rules.judgement import confidence, judge, with_findings
+from ruleagent.rules.judgement import confidence, judge, weights_of, with_findings
 from ruleagent.rules.schema import conditions_in
 from ruleagent.runs.recommender import Recommender
 from ruleagent.runs.rows import Rows
@@ -28,8 +28,10 @@ def finish(prepared: Prepared, found: SearchResult) -> Run:
         matcher_on(pairs, plain) for pairs in dict.fromkeys((split.train_and_valid, split.everything))
     ]
     seen, everything = matchers[0], matchers[-1]
-    final = reviews.over(plain.workers.map(partial(judge, rules), matchers)[-1], split.everything)
+    # For the signals, which may each take a training, side by side.
+    plain.workers.map(partial(weights_of, rules), matchers)
     rule_set = rule_file(prepared, plain, with_findings(rules, everything))
+    final = reviews.over(judge(rules, everything), split.everything)
     searched = reviews.over(judge(rules, train), split.train)
     reporter.note(*notes_on_shares(searched, final, settings.max_drop if discovery else 1))
     if not (searched.weights.any() and final.weights.any()):

@@ -1,10 +1,12 @@
 """What a search starts from: the split, which is quick to prepare, and the plain model, which is not."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from ruleagent.agent.trials.runner import Fold, TrialRunner
 from ruleagent.core.cache import ResultCache
 from ruleagent.core.progress import Reporter
 from ruleagent.core.random_streams import stream
@@ -14,6 +16,7 @@ from ruleagent.data.events import Pairs
 from ruleagent.models.base import TuningSpace, changed
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import Reference
+from ruleagent.signals.rest import Rest
 from ruleagent.signals.table import SignalTable
 from ruleagent.training.backbone import Backbone, candidates, choose
 from ruleagent.training.effort import Effort, effort_for
@@ -65,6 +68,13 @@ class PlainModel:
     device: Device | None
     # No more of them than this model leaves memory for.
     workers: Workers
+    rest_beside: Callable[[Pairs], Rest | None]
+
+    def runner_on(self, folds: list[Fold], prepared: Prepared) -> TrialRunner:
+        settings, models = prepared.settings, (self.backbone.for_search, self.backbone.with_losses)
+        return TrialRunner(
+            folds, *models, settings.eraser_alpha, settings.seed, self.workers, prepared.effort
+        )
 
 
 def tune_plain_model(prepared: Prepared) -> PlainModel:
@@ -77,11 +87,14 @@ def tune_plain_model(prepared: Prepared) -> PlainModel:
     )
     tuned = Reference(**reference_settings(chosen.with_losses).model_dump(), seed=settings.seed)
     workers = workers.at_most(chosen.plain.space.most_threads)
-    return PlainModel(chosen, given.reference or tuned, settings.device, workers)
+    return PlainModel(chosen, given.reference or tuned, settings.device, workers, split.rest_beside)
 
 
-def matcher_on(pairs: Pairs, plain: PlainModel) -> PairMatcher:
-    """Losses and `fit` come from trainings on these very pairs, if a rule reads them."""
+def matcher_on(pairs: Pairs, plain: PlainModel, whole: bool = False) -> PairMatcher:
+    """Losses and `fit` come from trainings on these very pairs, if a rule reads them.
+
+    Unless they are of the `whole` log, they are the sample's.
+    """
     data, reference, workers = (
         pairs.interactions,
         changed(plain.reference, device=plain.device),
@@ -89,4 +102,6 @@ def matcher_on(pairs: Pairs, plain: PlainModel) -> PairMatcher:
     )
     losses = partial(workers.run, loss_history, data, reference, stream(reference.seed, "reference"))
     fit = partial(held_out_fit, data, reference.seed, workers)
-    return PairMatcher(SignalTable(pairs, losses, workers.threads, fit))
+    return PairMatcher(
+        SignalTable(pairs, losses, workers.threads, fit, None if whole else plain.rest_beside(pairs))
+    )

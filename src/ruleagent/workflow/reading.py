@@ -37,8 +37,9 @@ class Inputs:
     matcher: PairMatcher
     target: Condition | None
     on_target: Mask | None
-    # For a Spark frame, the share of its users that were collected.
-    spark_share: float | None
+    # For a Spark frame: the users that were collected, and the others' rows if there are any.
+    on_cluster: UserSample | None
+    left_on_cluster: Any
 
     def facts(self) -> dict[str, Any]:
         return {
@@ -78,8 +79,8 @@ def read_inputs(
         None if part is None else kept(interpret(_read(part, on_cluster), settings, log))
         for part in (valid, test)
     )
-    share = on_cluster.share if on_cluster else None
-    return Inputs(log, valid_log, test_log, pairs, matcher, target, on_target, share)
+    left = on_cluster.rest(source) if on_cluster and on_cluster.share < 1 else None
+    return Inputs(log, valid_log, test_log, pairs, matcher, target, on_target, on_cluster, left)
 
 
 def row_filter(log: Log, keep: str | None) -> Callable[[Log], Log]:

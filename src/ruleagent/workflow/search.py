@@ -1,6 +1,6 @@
 """A run's rules, found by the agent or given. It never scores a test row."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -13,6 +13,7 @@ from ruleagent.agent.reasoners import ReasonerFactory
 from ruleagent.agent.trials.acceptance import broken_limit
 from ruleagent.agent.trials.runner import Fold, TrialRunner
 from ruleagent.core.errors import InputError
+from ruleagent.core.random_streams import stream
 from ruleagent.data.events import positions
 from ruleagent.rules.editing import Tree, renumbered
 from ruleagent.rules.judgement import judge
@@ -20,6 +21,7 @@ from ruleagent.rules.labels import Vocabulary, labelled
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.reviews import NO_REVIEWS, Reviews
 from ruleagent.rules.schema import Columns, RuleSet
+from ruleagent.workflow.confirming import Confirmed, confirm_on_whole_log
 from ruleagent.workflow.prepare import PlainModel, Prepared, matcher_on, tune_plain_model
 from ruleagent.workflow.splitting import inner_folds
 
@@ -34,14 +36,24 @@ class SearchResult:
     reported: bool = False
     discovery: Discovery | None = None
     recipe: Tree | None = None
+    # Where the rules were learned on a sample.
+    confirmed: Confirmed | None = None
 
     @property
     def reviews(self) -> Reviews:
         return self.discovery.reviews if self.discovery else NO_REVIEWS
 
 
-def discover_rules(prepared: Prepared, open_reasoner: ReasonerFactory) -> SearchResult:
+def discover_rules(
+    prepared: Prepared, open_reasoner: ReasonerFactory, with_recipe: bool = True
+) -> SearchResult:
     """It starts from the request's rules."""
+    found = _searched(prepared, open_reasoner, with_recipe)
+    confirmed = confirm_on_whole_log(prepared, found.plain, found.rules, found.reviews)
+    return replace(found, rules=confirmed.rules, confirmed=confirmed) if confirmed else found
+
+
+def _searched(prepared: Prepared, open_reasoner: ReasonerFactory, with_recipe: bool) -> SearchResult:
     settings, split, reporter = prepared.settings, prepared.split, prepared.reporter
     context = ReasonerContext(
         settings, prepared.inputs.facts(), split.train_and_valid, len(split.train), reporter
@@ -71,7 +83,8 @@ def discover_rules(prepared: Prepared, open_reasoner: ReasonerFactory) -> Search
             reporter=reporter,
             on_change=lambda rules: cache.keep_rules(rule_file(prepared, plain, worded(rules)).to_yaml()),
         )
-    return SearchResult(plain, worded(discovery.rules), matcher, True, discovery, _recipe(prepared, learning))
+    recipe = _recipe(prepared, learning) if with_recipe else None
+    return SearchResult(plain, worded(discovery.rules), matcher, True, discovery, recipe)
 
 
 def measure_given_rules(prepared: Prepared) -> SearchResult:
@@ -99,13 +112,13 @@ def _recipe(prepared: Prepared, learning: Learning) -> Tree | None:
 
 
 def _trial_runner(prepared: Prepared, plain: PlainModel) -> TrialRunner:
-    settings, split = prepared.settings, prepared.split
-    folds = []
-    for pairs, holdout in [(split.train, split.validation), *inner_folds(split)]:
+    split, folds = prepared.split, list[Fold]()
+    for pairs, holdout in [(split.train, split.validation), *inner_folds(split, prepared.effort.most_folds)]:
+        if most := prepared.effort.fold_users:
+            holdout = holdout.of_at_most(most, stream(split.seed, "fold users", len(folds)))
         numbers = positions(pairs.user_ids, split.train.user_ids)
         folds.append(Fold(holdout, matcher_on(pairs, plain), numbers[np.unique(holdout.relevant.users)]))
-    models = (plain.backbone.plain, plain.backbone.with_losses)
-    return TrialRunner(folds, *models, settings.eraser_alpha, settings.seed, plain.workers, prepared.effort)
+    return plain.runner_on(folds, prepared)
 
 
 def _profile(prepared: Prepared, withheld: tuple[str, ...], runner: TrialRunner) -> Profile:
@@ -121,6 +134,5 @@ def _profile(prepared: Prepared, withheld: tuple[str, ...], runner: TrialRunner)
         settings.max_rules,
         loss_signals_only=settings.preset == "paper",
         removal_only=settings.preset == "paper",
-        sampled=prepared.split.sample.partial,
         gradient_model=not runner.refits,
     )

@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from ruleagent.core.arrays import Mask
+from ruleagent.core.arrays import Ints, Mask
+from ruleagent.core.random_streams import stream
 from ruleagent.core.settings import Settings, SplitKind
 from ruleagent.data.events import Events, Pairs
 from ruleagent.data.holdout import Holdout
 from ruleagent.data.splits import TEST, TRAIN, VALID, inner_splits, split_events
 from ruleagent.rules.conditions import Condition
 from ruleagent.rules.matching import PairMatcher
+from ruleagent.signals.rest import Rest
 from ruleagent.signals.table import SignalTable
 from ruleagent.workflow.reading import Inputs
 from ruleagent.workflow.sampling import Sample, draw_sample
@@ -33,11 +35,23 @@ class Split:
     validation: Holdout
     test: Holdout
     validation_was_given: bool
+    # The part of each of the sample's events.
+    parts: Ints
+
+    def rest_beside(self, pairs: Pairs) -> Rest | None:
+        """What the users outside the sample add to the signals of these pairs."""
+        if self.sample.rest is None or (pairs is self.everything and self.sample.chosen is not None):
+            return None
+        times = pairs.events.times
+        # Past a cutoff, their pairs would tell which items are about to be popular.
+        blind = self.kind == "cutoff" and pairs is not self.everything
+        return self.sample.rest(int(times.max()) if blind and times is not None else None)
 
     def facts(self) -> dict[str, Any]:
         return {
             "kind": self.kind,
             "users": self.sample.pairs.interactions.n_users,
+            "share_of_users": self.sample.share,
             "training_pairs": len(self.train),
             "validation": self.validation.counts(),
             "test": self.test.counts(),
@@ -46,7 +60,7 @@ class Split:
 
 def split_inputs(inputs: Inputs, settings: Settings, most_pairs: int | None = None) -> Split:
     """With more than `most_pairs`, the parts hold a random sample of the users."""
-    seed, sample = settings.seed, draw_sample(inputs, most_pairs, settings.seed)
+    seed, sample = settings.seed, draw_sample(inputs, settings, most_pairs)
     events, everything = sample.pairs.events, inputs.pairs
     kind = settings.split or ("random" if events.times is None or settings.preset else "time")
     part = split_events(sample.pairs, kind, seed, valid=inputs.valid is None, test=inputs.test is None)
@@ -61,16 +75,30 @@ def split_inputs(inputs: Inputs, settings: Settings, most_pairs: int | None = No
     target = inputs.target and PairMatcher(SignalTable(seen)).frozen(inputs.target)
     test = events.where(part == TEST) if inputs.test is None else sample.cut(inputs.test.events())
     holdouts = _holdout(train, events.where(part == VALID), target), _holdout(seen, test, target)
-    return Split(kind, seed, sample, train, seen, everything, target, *holdouts, inputs.valid is not None)
+    given, parts = inputs.valid is not None, part[: len(sample.pairs.events)]
+    return Split(kind, seed, sample, train, seen, everything, target, *holdouts, given, parts)
 
 
-def inner_folds(split: Split) -> list[tuple[Pairs, Holdout]]:
+def whole_log_fold(inputs: Inputs, split: Split, most_users: int) -> tuple[Pairs, Holdout]:
+    """Every user's training pairs, scored on users outside the sample. It has none of the test rows."""
+    events, chosen, given = inputs.pairs.events, split.sample.chosen, inputs.valid
+    assert chosen is not None
+    part = split_events(inputs.pairs, split.kind, split.seed, valid=given is None, test=inputs.test is None)
+    part[chosen] = split.parts
+    train = Pairs(events.where(part == TRAIN))
+    held = events.where((part == VALID) & ~chosen) if given is None else given.events()
+    return train, _holdout(train, held, split.target).of_at_most(most_users, stream(split.seed, "whole log"))
+
+
+def inner_folds(split: Split, most: int | None = None) -> list[tuple[Pairs, Holdout]]:
     """More held-out pairs for the search and the choice of model, cut from the training part.
 
     None with a validation file: it may be cleaner than the log, and then it alone says what is good.
     """
     events, folds = split.train.events, []
-    for part in () if split.validation_was_given else inner_splits(split.train, split.kind, split.seed):
+    for part in (
+        () if split.validation_was_given else inner_splits(split.train, split.kind, split.seed)[:most]
+    ):
         train = Pairs(events.where(part == TRAIN))
         folds.append((train, _holdout(train, events.where(part == VALID), split.target)))
     return [(train, holdout) for train, holdout in folds if holdout.scored_users >= LEAST_SCORED_USERS]

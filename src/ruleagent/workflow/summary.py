@@ -7,11 +7,13 @@ from typing import Any
 from ruleagent._version import __version__
 from ruleagent.agent.loop import Discovery
 from ruleagent.core.arrays import Ints
+from ruleagent.data.values import round_significant
 from ruleagent.rules.judgement import Judgement
 from ruleagent.verdict.ablation import Worth
 from ruleagent.verdict.arms import Arm
 from ruleagent.verdict.decision import Margin, decide, sentence, strongest
 from ruleagent.workflow.comparison import Comparison
+from ruleagent.workflow.confirming import Confirmed
 from ruleagent.workflow.prepare import Prepared
 from ruleagent.workflow.search import SearchResult
 
@@ -26,9 +28,12 @@ def summarise(
     }
     verdict = decide(margins, cleaned is not arms["plain"])
     trending, best = described.get("popular", {}).get("model") == "trending", strongest(margins)
+    text, share = sentence(verdict, margins, discovery is not None, trending), prepared.split.sample.share
+    if share < 1:
+        text += f" These figures are of a random {round_significant(100 * share, 2):g}% of the log's users."
     return {
         "verdict": verdict.value,
-        "sentence": sentence(verdict, margins, discovery is not None, trending),
+        "sentence": text,
         "test": {name: arm.metrics for name, arm in arms.items()},
         "interval": {name: asdict(margin) for name, margin in margins.items()},
         "best_baseline": {"arm": best, **asdict(margins[best])},
@@ -38,6 +43,7 @@ def summarise(
         "models": found.plain.backbone.considered,
         "data": prepared.inputs.facts() | {"split": prepared.split.facts()},
         "search": discovery and _describe_search(discovery),
+        "whole_log": found.confirmed and _describe_confirmation(found.confirmed),
         "llm": discovery and _describe_llm(discovery),
         "settings": prepared.settings.model_dump(mode="json"),
         "effort": prepared.effort.level,
@@ -81,6 +87,10 @@ def _describe_search(discovery: Discovery) -> dict[str, Any]:
         "trials": sum(len(step.outcome.trials) for step in discovery.steps),
         "stopped_by": discovery.stopped_by,
     }
+
+
+def _describe_confirmation(confirmed: Confirmed) -> dict[str, int]:
+    return {"training_pairs": confirmed.training_pairs, "rules_dropped": confirmed.dropped}
 
 
 def _describe_llm(discovery: Discovery) -> dict[str, Any] | None:

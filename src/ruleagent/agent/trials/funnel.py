@@ -1,6 +1,7 @@
 """The rest of the funnel: try changes by LossEraser, then confirm the best from scratch."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -58,7 +59,7 @@ class Funnel:
         return self._weighting.runs[0].metrics
 
     def try_out(
-        self, proposals: list[Proposal], support: Floats, key: int, loss_key: int
+        self, proposals: list[Proposal], support: Callable[[], Floats], key: int, loss_key: int
     ) -> tuple[list[Candidate], Floats | None]:
         """A trial for each proposal. Also gives the latest losses under the rules in force."""
         weightings = [self._weighting_of(proposal) for proposal in proposals]

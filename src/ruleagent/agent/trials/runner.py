@@ -20,7 +20,7 @@ from ruleagent.evaluation.paired import z_score
 from ruleagent.evaluation.ranking import rank_held_out
 from ruleagent.models.base import AnySettings, Model, RefitSettings, changed
 from ruleagent.rules.editing import Tree
-from ruleagent.rules.judgement import confidence, judge
+from ruleagent.rules.judgement import confidence, weights_of
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.reviews import NO_REVIEWS, Reviews
 from ruleagent.training.effort import FULL, Effort
@@ -73,6 +73,10 @@ def effect_of(runs: Sequence[Measurement], controls: Sequence[Measurement]) -> E
     )
 
 
+def _effects(control: Measurement | None, *runs: Measurement | None) -> list[Effect | None]:
+    return [effect_of([run], [control]) if run and control else None for run in runs]
+
+
 @dataclass(eq=False)
 class Weighting:
     """A way to weight pairs, and its trainings from scratch so far. The first is scored on validation."""
@@ -88,9 +92,7 @@ class Weighting:
 def weighting_of(
     rules: Tree, reviews: Reviews = NO_REVIEWS, settings: RefitSettings | None = None
 ) -> Weighting:
-    return Weighting(
-        lambda matcher: reviews.over(judge(rules, matcher), matcher.signals.pairs).weights, settings
-    )
+    return Weighting(partial(reviews.weights_under, rules), settings)
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,7 @@ class TrialRunner:
         """Tuned as the verdict will tune them, where that is cheap."""
         if not self.refits:
             return None
-        weights = [judge(rules, self.validation.matcher).weights]
+        weights = [weights_of(rules, self.validation.matcher)]
         found = tune(self.validation.holdout, weights, self.plain.space, self.seed, self.workers, self.effort)
         settings: RefitSettings = found.settings
         return settings
@@ -143,19 +145,27 @@ class TrialRunner:
         return self.workers.run(run, key)
 
     def try_out(
-        self, in_force: Weighting, weightings: Sequence[Weighting], support: Floats, key: int, loss_key: int
+        self,
+        in_force: Weighting,
+        weightings: Sequence[Weighting],
+        support: Callable[[], Floats],
+        key: int,
+        loss_key: int,
     ) -> tuple[list[Effect | None], Floats | None]:
         """Each weighting's effect after one trial, or None where it diverged; and the control's losses.
 
         The control trains on for as long under the weights in force: more epochs move the score by
         themselves. All share one random stream, so they differ in their weights alone.
         """
+        if self.refits:
+            self.train_from_scratch(weightings, 1)
+            return _effects(*(next(iter(each.runs), None) for each in (in_force, *weightings))), None
         fold, current = self._trial_fold(key), in_force.weights_on(self.validation.matcher)
-        train, identity = fold.holdout.train, (key, current, support)
+        train, identity = fold.holdout.train, (key, current, support())
 
         def erased(weights: Floats) -> Model:
             return erase(
-                self._model_of(in_force), train, weights, confidence(weights, support), self.alpha, key
+                self._model_of(in_force), train, weights, confidence(weights, support()), self.alpha, key
             )
 
         @cache
@@ -172,13 +182,7 @@ class TrialRunner:
         def losses(key: int) -> Floats:
             return self._cached(lambda: pair_losses(control(), train, key), key, *identity)
 
-        if self.refits:
-            self.train_from_scratch(weightings, 1)
-            baseline, *results = (next(iter(weighting.runs), None) for weighting in (in_force, *weightings))
-        else:
-            baseline, *results = self.workers.map(run, [in_force, *weightings])
-        effects = [effect_of([found], [baseline]) if found and baseline else None for found in results]
-        return effects, None if self.refits else self.workers.run(losses, loss_key)
+        return _effects(*self.workers.map(run, [in_force, *weightings])), self.workers.run(losses, loss_key)
 
     def _trial_fold(self, key: int) -> Fold:
         """Validation, or a fresh draw of its users where ranking for all would take longer than the trial."""

@@ -24,6 +24,7 @@ _ROUNDS_ON_GIVEN_RULES = 3
 class BuiltinReasoner:
     name = "builtin"
     withheld: tuple[str, ...] = ()
+    shown_losses = False
 
     def plan(self, profile: Profile, memory: Memory) -> Plan:
         return plan(memory)

@@ -35,6 +35,7 @@ class LlmReasoner:
     """Where the model's reply is unusable even after a repair, the built-in reasoner takes the step."""
 
     name = "llm"
+    shown_losses = True
     withheld: tuple[str, ...] = ()
 
     def __init__(self, settings: Settings, training_pairs: int, reporter: Reporter) -> None:

@@ -1,0 +1,22 @@
+"""Redoes every figure in the README, and stores them in place of the old. Run it on an idle machine."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from common import parser
+
+SCRIPTS = {"speed.py": [], "weights.py": ["--afresh", "--parts", "bare", "expert", "outside", "decoys"]}
+
+
+def main() -> None:
+    parser(__doc__).parse_args()
+    started = time.monotonic()
+    for script, flags in SCRIPTS.items():
+        subprocess.run([sys.executable, Path(__file__).with_name(script), *sys.argv[1:], *flags], check=True)
+    print(f"\nIt took {(time.monotonic() - started) / 60:.1f} minutes.")
+
+
+if __name__ == "__main__":
+    main()

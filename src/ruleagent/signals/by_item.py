@@ -1,0 +1,23 @@
+"""The query that sums up events by item, for `Rest`."""
+
+from collections.abc import Sequence
+
+from sqlglot import exp
+
+from ruleagent.io.dialects import Dialect, Sql, Steps, column, literal, select, sql, with_steps
+from ruleagent.signals.query import ITEM, TIME, SignalQuery
+from ruleagent.signals.rest import OF_COLUMNS
+
+
+def item_query(
+    dialect: Dialect, events: Steps, timed: bool, values: Sequence[Sql], until: int | None
+) -> exp.Select:
+    """A row for each item of `ra_events`. Pairs with an event after `until` are left out."""
+    query = SignalQuery(dialect, timed)
+    last = query.fold("max", column(TIME) if timed else literal(0), "last time")
+    outputs = {ITEM: column(ITEM), "pairs": sql("COUNT(*)"), "last": sql("MAX(x)", x=last)}
+    for number, value in enumerate(values):
+        latest = query.fold("last", value, f"latest {number}")
+        outputs |= {f"{how}_{number}": sql(f"{how}(x)", x=latest) for how in OF_COLUMNS}
+    early = None if until is None else sql("x <= y", x=last, y=literal(until))
+    return with_steps(events | query.pair_steps(), select(outputs, "ra_pairs").where(early).group_by(ITEM))

@@ -1,0 +1,55 @@
+"""The users who are left out of a sample, summed up by item.
+
+A sample holds whole users, so only signals that look across users need them.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from ruleagent.core.arrays import Floats
+from ruleagent.data.events import Pairs, positions
+from ruleagent.data.values import Numbers
+from ruleagent.io.cells import plain_array
+from ruleagent.signals.columns import rounded
+from ruleagent.signals.terms import Column, Signal
+
+_MICROSECONDS_PER_DAY = 864e8
+OF_COLUMNS = ("count", "sum", "median")
+
+
+@dataclass(frozen=True, eq=False)
+class Rest:
+    # The result of `item_query`, and the names of the columns that it was given.
+    by_item: pa.Table
+    columns: list[str]
+
+    def joined(self, signal: Signal, own: Floats, pairs: Pairs) -> Floats:
+        """From a signal's values among these pairs alone, to those among the rest as well."""
+        items = pairs.interactions.items
+        match signal:
+            case Signal("item_pairs"):
+                return np.asarray(own + self._of(pairs, "pairs")[0][items])
+            case Signal("age_days") if pairs.events.times is not None:
+                end = pairs.events.times.max()
+                later = self.by_item["last"].to_numpy().max(initial=end) - end
+                return np.asarray(own + later / _MICROSECONDS_PER_DAY)
+            case Signal("item_mean" | "vs_item", (Column(name),)) if name in self.columns:
+                number, values = self.columns.index(name), pairs.events.columns[name]
+                assert isinstance(values, Numbers)
+                count, total, median = self._of(pairs, *(f"{how}_{number}" for how in OF_COLUMNS))
+                latest = pairs.latest(values.values)
+                own_count = np.bincount(items, ~np.isnan(latest))
+                if signal.name == "vs_item":
+                    # Medians cannot be added up. That of the larger part stands for the whole.
+                    return np.where((count > own_count)[items], rounded(latest - median[items]), own)
+                total, count = total + np.bincount(items, np.nan_to_num(latest)), count + own_count
+                return np.where(count > 0, rounded(total / np.maximum(count, 1)), np.nan)[items]
+        return own
+
+    def _of(self, pairs: Pairs, *names: str) -> list[Floats]:
+        """For each of their items, with 0 where the rest has nothing."""
+        rows = positions(pairs.item_ids, plain_array(self.by_item.column(0)).cast(pairs.item_ids.type))
+        filled = (self.by_item[name].cast(pa.float64()).fill_null(0).to_numpy() for name in names)
+        return [np.append(values, 0)[rows] for values in filled]

@@ -1,0 +1,59 @@
+"""Spark frames as tables that a query can read."""
+
+import uuid
+from typing import Any
+
+import pyarrow as pa
+from sqlglot import exp
+
+from ruleagent.core.settings import Settings
+from ruleagent.data.derive import parse_formula
+from ruleagent.data.roles import Roles
+from ruleagent.data.spark import with_plain_names
+from ruleagent.io.dialects import SPARK, Names
+from ruleagent.rules.conditions import Comparison
+from ruleagent.rules.schema import RuleSet
+from ruleagent.signals.by_item import item_query
+from ruleagent.signals.catalogue import AGE
+from ruleagent.signals.query import ITEM
+from ruleagent.signals.rest import Rest
+from ruleagent.signals.terms import Column, Signal
+from ruleagent.sql.events import EventQuery
+from ruleagent.sql.needs import Needs
+from ruleagent.sql.source import Source, Type, typed_source
+
+_TYPES: dict[str, Type] = {"double": "double", "float": "float", "timestamp": "timestamp"}
+_TYPES |= dict.fromkeys(("tinyint", "smallint", "int", "bigint", "decimal", "boolean"), "integer")
+
+
+def source_of(frame: Any, roles: Roles, needs: Needs) -> Source:
+    plain, stored = with_plain_names(frame)
+    return typed_source(view_of(plain), roles, needs, SPARK, _types_of(frame), stored)
+
+
+def view_of(frame: Any) -> exp.Table:
+    """It stays until the session ends, as Spark Connect looks it up anew at each action."""
+    name = f"ruleagent_{uuid.uuid4().hex}"
+    frame.createTempView(name)
+    return exp.to_table(name)
+
+
+def rest_on_cluster(
+    frame: Any, roles: Roles, settings: Settings, names: list[str], items: pa.Array, until: int | None
+) -> Rest:
+    """Of the users in `frame`, and of these numeric columns. Only a row for each of `items` is collected."""
+    known = {*_types_of(frame), *(parse_formula(each).name for each in settings.derive)}
+    names = [name for name in names if name in known]
+    signals = [Signal("item_mean", (Column(name),)) for name in names] + [AGE] * (roles.time is not None)
+    reading = RuleSet(format_version=2, keep=settings.keep, derive=settings.derive)
+    needs = Needs.of(reading, *(Comparison(signal, "is null") for signal in signals))
+    events = EventQuery(needs, source_of(frame, roles, needs), Names())
+    values = [events.values[name].sql for name in names]
+    query = item_query(SPARK, events.steps(), roles.time is not None, values, until)
+    session = frame.sparkSession
+    wanted = session.createDataFrame(pa.table({ITEM: items}))
+    return Rest(session.sql(SPARK.write(query)).join(wanted, ITEM, "semi").toArrow(), names)
+
+
+def _types_of(frame: Any) -> dict[str, Type]:
+    return {name: _TYPES[bare] for name, kind in frame.dtypes if (bare := kind.partition("(")[0]) in _TYPES}

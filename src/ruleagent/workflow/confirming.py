@@ -1,0 +1,65 @@
+"""Rules that were learned on a sample of the users must hold on the whole log."""
+
+import gc
+from dataclasses import dataclass
+
+import numpy as np
+
+from ruleagent.agent.trials.runner import Fold, Weighting, effect_of, weighting_of
+from ruleagent.models.base import RefitSettings
+from ruleagent.rules.editing import Tree, renumbered
+from ruleagent.rules.reviews import Reviews
+from ruleagent.workflow.prepare import PlainModel, Prepared, matcher_on
+from ruleagent.workflow.splitting import LEAST_SCORED_USERS, whole_log_fold
+
+_MOST_SCORED_USERS = 30_000
+
+
+@dataclass(frozen=True)
+class Confirmed:
+    rules: Tree
+    dropped: int
+    training_pairs: int
+    # For a model that is refitted: what suits these rules on the whole log.
+    settings: RefitSettings | None
+
+
+def confirm_on_whole_log(
+    prepared: Prepared, plain: PlainModel, rules: Tree, reviews: Reviews
+) -> Confirmed | None:
+    """Each top-level rule must beat its absence, and those that are left must beat no rules."""
+    if not rules or prepared.split.sample.chosen is None:
+        return None
+    prepared.reporter.tell("doing", "Confirming the rules on the whole log")
+    # The search has left its folds in reference cycles, and their room is needed.
+    gc.collect()
+    pairs, holdout = whole_log_fold(prepared.inputs, prepared.split, _MOST_SCORED_USERS)
+    if holdout.scored_users < LEAST_SCORED_USERS:
+        prepared.reporter.note("Too few users outside the sample can be scored to confirm the rules on them.")
+        return None
+    fold = Fold(holdout, matcher_on(pairs, plain, whole=True), np.unique(holdout.relevant.users))
+    runner = plain.runner_on([fold], prepared)
+    settings, plain_settings = runner.settings_for(rules), runner.settings_for(())
+
+    def holds(weighting: Weighting, against: Weighting) -> bool:
+        runner.train_from_scratch([weighting, against], 1)
+        if weighting.diverged or against.diverged:
+            return not weighting.diverged
+        return effect_of(weighting.runs, against.runs).log_rank_gain > 0
+
+    kept, best = rules, weighting_of(rules, reviews, settings)
+    for rule in reversed(rules):
+        fewer = tuple(each for each in kept if each is not rule)
+        without = weighting_of(fewer, reviews, settings if fewer else plain_settings)
+        if not holds(best, without):
+            kept, best = fewer, without
+    if kept and not holds(best, weighting_of((), reviews, plain_settings)):
+        kept = ()
+    for rule in (rule for rule in rules if rule not in kept):
+        subject = rule.when or f"the curve on {rule.by}"
+        prepared.reporter.note(
+            f"Dropped a rule that held on the sample, but not on the whole log: {subject}."
+        )
+    return Confirmed(
+        renumbered(kept), len(rules) - len(kept), len(pairs), settings if kept else plain_settings
+    )

@@ -1,0 +1,42 @@
+import threading
+
+import pytest
+
+from ruleagent.core.threads import Workers, spread
+
+
+def test_a_job_takes_over_the_core_of_one_that_has_ended():
+    def meets():
+        """Its two parts can only both end if they run at once."""
+        both = threading.Barrier(2)
+        try:
+            return sorted(spread(lambda _: both.wait(0.05), [0, 1])) == [0, 1]
+        except threading.BrokenBarrierError:
+            return False
+
+    assert (
+        Workers(2).map(lambda long: not long or any(meets() for _ in range(200)), [False, True]) == [True] * 2
+    )
+
+
+def test_no_more_parts_run_at_once_than_there_are_threads():
+    running, most, lock = set(), [], threading.Lock()
+
+    def part(name):
+        with lock:
+            running.add(name)
+            most.append(len(running))
+        threading.Event().wait(0.001)
+        running.discard(name)
+        return name
+
+    def job(number):
+        return [spread(part, [(number, turn, n) for n in range(5)]) for turn in range(number)]
+
+    assert Workers(3).map(job, range(6)) == Workers(1).map(job, range(6))
+    assert max(most) <= 3
+
+
+def test_an_error_in_a_part_reaches_the_caller():
+    with pytest.raises(ZeroDivisionError):
+        Workers(2).run(spread, lambda part: 1 / part, [1, 0, 2])
