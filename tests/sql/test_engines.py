@@ -361,7 +361,7 @@ def test_discover_on_a_spark_frame_brings_over_whole_users_only(spark, ratings):
     assert 80 < len(sizes) < 150
     assert any("of the Spark frame's users" in note for note in run.summary["notes"])
     weights = run.scores.to_pandas().groupby("rating").ra_weight.mean()
-    assert weights[[1, 2]].max() < 0.6 < weights[[4, 5]].min()
+    assert weights[[1, 2]].max() < 0.2 * weights[[4, 5]].min()
 
 
 @pytest.mark.parametrize("kind", ["time", "cutoff"])
@@ -390,7 +390,10 @@ def test_the_manuals_recipe_trains_mllib_on_the_weights(spark, ratings, tmp_path
     scored.write.parquet(str(tmp_path / "scored"))
     manual = (ROOT / "docs" / "production.md").read_text("utf-8")
     recipe, names = re.search(r"MLlib's ALS.*?```python\n(.*?)```", manual, re.DOTALL)[1], {"spark": spark}
-    exec(recipe.replace('"scored"', repr(str(tmp_path / "scored"))), names)
+    for folder in ("scored", "checkpoints"):
+        recipe = recipe.replace(f'"{folder}"', repr(str(tmp_path / folder)))
+    # By default it cuts even this log into a hundred blocks.
+    exec(recipe.replace("seed=0", "seed=0, numUserBlocks=1, numItemBlocks=1"), names)
     # A user rates as many items of another group as of their own. Only the weights tell which is which.
     of_own_group = [
         int(names["item_ids"][each.item][1:]) // 20 == int(names["user_ids"][row.user]) % 5

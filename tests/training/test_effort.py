@@ -37,7 +37,7 @@ def test_a_light_search_finds_the_rule_whatever_the_threads(ratings, monkeypatch
     assert one.actions == two.actions
     assert one.summary["test"] == two.summary["test"]
     weights = one.scores["ra_weight"]
-    assert weights[ratings.rating < 4].mean() < 0.6 < weights[ratings.rating >= 4].mean()
+    assert weights[ratings.rating < 4].mean() < 0.2 * weights[ratings.rating >= 4].mean()
 
 
 def test_a_lone_arm_with_one_seed_has_a_finite_summary(ratings):

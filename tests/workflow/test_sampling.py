@@ -1,15 +1,17 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import ruleagent
 from helpers import QUICK, TARGET, matcher_of, rated_log, signal, split_of
-from ruleagent import Rule
+from ruleagent import Rule, RuleSet
 from ruleagent.core.cache import ResultCache
 from ruleagent.core.progress import Reporter
 from ruleagent.core.settings import Settings
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.reviews import NO_REVIEWS
 from ruleagent.signals.table import SignalTable
+from ruleagent.workflow.baseline import baseline_weights
 from ruleagent.workflow.confirming import confirm_on_whole_log
 from ruleagent.workflow.prepare import prepare, tune_plain_model
 from ruleagent.workflow.reading import read_inputs
@@ -63,6 +65,30 @@ def test_the_whole_log_is_scored_on_fresh_users_and_has_no_test_row(kind):
     assert {pair for pair in named(pairs) if pair[0] in sampled} == set(named(split.train))
     scored = set(pairs.user_ids.take(holdout.relevant.users).to_pylist())
     assert len(scored) > 300 and not scored & sampled
+
+
+def test_events_after_a_cutoff_change_no_signal_of_the_sample():
+    def item_pairs(log):
+        split = split_of(log, most_pairs=2000, split="cutoff")
+        return signal(
+            PairMatcher(SignalTable(split.train, rest=split.rest_beside(split.train))), "item_pairs"
+        )
+
+    repeats = LOG[LOG.item_id == "i7"].assign(timestamp=LOG.timestamp.max() + 1)
+    assert item_pairs(pd.concat([LOG, repeats])) == item_pairs(LOG)
+
+
+def test_a_baseline_reads_the_other_users_in_its_own_way():
+    def weights(when, **reading):
+        baseline = RuleSet(rules=(Rule(id="1", when=when, weight=0.5),), **reading)
+        settings = Settings(max_search_pairs=2000)
+        request = Request("check", settings, LOG, baseline=baseline)
+        prepared = prepare(request, read_inputs(LOG, settings), ResultCache(), Reporter())
+        return baseline_weights(baseline, prepared, tune_plain_model(prepared))[0]
+
+    assert set(weights("item_pairs > 30 and item_pairs < 75", keep="rating >= 4")) == {0, 0.5}
+    derived = weights("item_mean(stars) < 3", derive=("stars = rating + 0",))
+    assert set(derived) == {0.5, 1} and np.array_equal(derived, weights("item_mean(rating) < 3"))
 
 
 def test_a_rule_that_does_not_hold_on_the_whole_log_is_dropped():

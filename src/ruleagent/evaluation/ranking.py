@@ -35,7 +35,21 @@ def ranks_of(
     listed: Mask | None = None,
 ) -> Ints:
     """The rank, from 1, of each wanted pair. It marks in `listed` each item of these users' top 20."""
-    ranks, scored = np.empty(len(wanted), np.int32), np.unique(wanted.users)
+    ranks = np.empty(len(wanted), np.int32)
+    rank_users(model, seen, wanted, np.unique(wanted.users), ranks, block, listed)
+    return ranks
+
+
+def rank_users(
+    model: Scorer,
+    seen: Interactions,
+    wanted: Interactions,
+    scored: Ints,
+    ranks: Ints,
+    block: int = USERS_PER_BLOCK,
+    listed: Mask | None = None,
+) -> None:
+    """Fills in the ranks of these users' wanted pairs."""
 
     def rank(some: Ints) -> None:
         for users, scores in scored_blocks(model, seen, some, block):
@@ -46,7 +60,6 @@ def ranks_of(
                 listed[items[items >= 0]] = True
 
     spread(rank, np.split(scored, range(_USERS_PER_PART, len(scored), _USERS_PER_PART)))
-    return ranks
 
 
 def _empty_lists(users: int, k: int) -> tuple[Ints, Floats]:

@@ -11,7 +11,7 @@ from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.random_streams import generator, stream
 from ruleagent.data.events import Pairs, positions
 from ruleagent.data.holdout import Holdout
-from ruleagent.evaluation.ranking import rank_held_out
+from ruleagent.evaluation.rough import near_the_top, rank_roughly
 from ruleagent.learning.factors import Placed, Weighing
 from ruleagent.learning.gradient import pull_back
 from ruleagent.learning.loss import ranking_loss
@@ -19,11 +19,13 @@ from ruleagent.models.als import Als
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.judgement import judge
 from ruleagent.rules.matching import PairMatcher
+from ruleagent.training.effort import MOST_PAIRS_FOR_FULL
 
 _DIMENSION = 64
 _FIRST_SWEEPS, _SWEEPS, _SWEEPS_TO_SETTLE = 5, 2, 3
 # More are truer for a model that has settled, and far worse for one that is still following the weights.
-_BACKWARD_SWEEPS, _BACKWARD_STEPS = 2, 2
+# A large log does with one fewer.
+_BACKWARD_SWEEPS, _BACKWARD_STEPS = 3, 2
 _PARTS_OF_VALIDATION = 4
 _MOST_RANKED_USERS = 4000
 
@@ -55,10 +57,11 @@ class LearningFold:
         extra, model = weighing.confidence * weights, self._model
         model.train(extra, weighing.penalty, _SWEEPS if model.sweeps else _FIRST_SWEEPS)
         users = generator(self._key, model.sweeps).permutation(self._users)[:most_users]
-        _, in_factors = ranking_loss(model.embeddings, self.holdout, np.sort(users))
-        in_extra, in_penalty = pull_back(
-            model, extra, weighing.penalty, in_factors, _BACKWARD_SWEEPS, _BACKWARD_STEPS
-        )
+        # The loss is level for a user whose held-out items are all far below their rivals.
+        users = near_the_top(self.holdout, model.embeddings, np.sort(users))
+        _, in_factors = ranking_loss(model.embeddings, self.holdout, users)
+        sweeps = _BACKWARD_SWEEPS - (len(extra) > MOST_PAIRS_FOR_FULL)
+        in_extra, in_penalty = pull_back(model, extra, weighing.penalty, in_factors, sweeps, _BACKWARD_STEPS)
         in_logs = in_extra * extra
         in_settings = np.array([in_logs.sum(), in_penalty * weighing.penalty])
         return Slopes(in_logs - in_logs.mean() * weights, in_settings)
@@ -68,7 +71,7 @@ class LearningFold:
         extra = weighing.confidence * self.placed.weights(weighing.factors)
         sweeps = _SWEEPS_TO_SETTLE + (0 if self._model.sweeps else _FIRST_SWEEPS)
         model = self._model.fork().train(extra, weighing.penalty, sweeps)
-        return rank_held_out(
+        return rank_roughly(
             self.holdout.of_at_most(_MOST_RANKED_USERS, self._key), model.embeddings
         ).log_rank()
 

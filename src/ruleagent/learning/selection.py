@@ -14,7 +14,7 @@ from ruleagent.learning.factors import Axis, Factor, Weighing, along, by_knot, e
 from ruleagent.learning.folds import LearningFold
 from ruleagent.learning.shadows import Bar, beats_shadows
 
-_MOST_SCORED_USERS = 6000
+_MOST_SCORED_USERS = 5000
 _NEW_AT_ONCE = 3
 # A column reads better than a signal made from it, which must so gain this much more to go first.
 _FOR_PLAIN_WORDS = 1.3

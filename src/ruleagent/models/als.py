@@ -20,7 +20,7 @@ _INITIAL_SPREAD = 0.05
 _SOLVER_STEPS = 2
 # Each half sweep goes half as far again as its solution. The optimum is the same, and comes twice as soon.
 _STRIDE = 1.5
-_SMALL = 20_000
+_SMALL, _LARGE = 20_000, 150_000
 _CONFIDENCE_BY_SPARSITY = 0.6
 # More factors may pay in a large log, and a fit takes about 2.5 times as long with each doubling.
 _PAIRS_FOR_SIZE = {128: 250_000, 256: 500_000}
@@ -121,10 +121,6 @@ ALS_SPACE = TuningSpace(
         "regularisation": (0.3, 1, 3, 10, 20, 30, 50, 80, 130, 250, 500, 1000),
         "confidence": (0.5, 1, 2, 3, 5, 10, 20, 40, 80, 160),
     },
-    # A high penalty lifts the middle of the list at the cost of its top.
-    head_of_list=10,
-    least_gain=0.002,
-    scored_pairs=20_000,
     coupled=True,
 )
 
@@ -137,8 +133,10 @@ def als_space(data: Interactions, every_size: bool = False) -> TuningSpace[AlsSe
     wanted = _CONFIDENCE_BY_SPARSITY * np.sqrt(data.n_users * data.n_items / len(data))
     confidence = min(ALS_SPACE.choices["confidence"], key=lambda value: abs(np.log(value / wanted)))
     sizes = tuple(size for size, least in _PAIRS_FOR_SIZE.items() if every_size or len(data) > least)
+    space = replace(ALS_SPACE, start=changed(ALS_SPACE.start, confidence=confidence), sizes=sizes)
+    if len(data) <= _LARGE:
+        return space
+    # There, lower penalties all do the same.
     return replace(
-        ALS_SPACE,
-        start=changed(ALS_SPACE.start, confidence=confidence),
-        sizes=sizes,
+        space, choices=space.choices | {"regularisation": (20, 50, 130, 250, 500, 1000)}, plentiful=True
     )

@@ -50,11 +50,8 @@ class TuningSpace(Generic[SettingsT]):
     most_threads: int | None = None
     # Larger dimensions, for the verdict and the refit. They are too dear to search with.
     sizes: tuple[int, ...] = ()
-    # Where the log-rank that settings are compared by levels off, and the share of it that a step must gain.
-    head_of_list: int | None = None
-    least_gain: float = 0
-    # More users are scored than usual, if that is what it takes to have so many held-out pairs.
-    scored_pairs: int = 0
+    # Whether validation is large, so that the top of the list alone can tell settings apart.
+    plentiful: bool = False
     # Whether the first two choices offset each other, so that a step in both may help where one alone cannot.
     coupled: bool = False
 

@@ -40,7 +40,7 @@ def behaviour_signals(pairs: Pairs, threads: int, asked_for: str) -> dict[str, F
     return {name: np.ma.filled(np.asanyarray(values), np.nan) for name, values in result.items()}
 
 
-def rest_of(events: Events, left_out: Mask, names: list[str], threads: int, until: int | None) -> Rest:
+def rest_of(events: Events, left_out: Mask, names: list[str], until: int | None) -> Rest:
     """Of the events that are `left_out` of a sample, and of these numeric columns."""
     times = np.zeros(len(events), np.int64) if events.times is None else events.times
     table = {USER: events.users.codes, ITEM: events.items.codes, TIME: times, "left_out": left_out}
@@ -49,7 +49,8 @@ def rest_of(events: Events, left_out: Mask, names: list[str], threads: int, unti
         table[f"value_{number}"] = pa.array(values.values, mask=values.missing)
     source: Steps = {EVENTS: exp.select("*").from_("whole").where("left_out")}
     read = [column(f"value_{number}") for number in range(len(names))]
-    with database(threads, _MEMORY_BYTES_PER_THREAD) as engine:
+    # With more threads, the order of a sum could change its last digits.
+    with database(1, _MEMORY_BYTES_PER_THREAD) as engine:
         engine.register("whole", pa.table(table))
         query = item_query(DUCKDB, source, events.times is not None, read, until)
         by_item = pa.table(engine.sql(DUCKDB.write(query)))

@@ -15,6 +15,7 @@ from ruleagent.data.events import Interactions
 from ruleagent.data.holdout import Holdout
 from ruleagent.evaluation.metrics import HEAD_OF_LIST
 from ruleagent.evaluation.ranking import rank_held_out
+from ruleagent.evaluation.rough import rank_roughly
 from ruleagent.models import model_for
 from ruleagent.models.averaging import Averaged
 from ruleagent.models.base import AnySettings, Embeddings, Model, RefitSettings, Scorer, SettingsT, changed
@@ -45,6 +46,12 @@ def normalised(weights: Floats) -> Floats:
     """Scaled to mean 1 over the pairs that train, or down-weighting would be regularisation in disguise."""
     training = weights > 0
     return (weights / weights[training].mean() if training.any() else weights).astype(np.float32)
+
+
+def nearer_to_plain(weights: Floats, others: Floats) -> bool:
+    """Under settings that were tuned for `others`, such weights can do far worse than plain ones."""
+    weights = normalised(weights)
+    return bool(np.abs(weights - 1).mean() < np.abs(weights - normalised(others)).mean())
 
 
 def finite_embeddings(model: Model) -> Embeddings:
@@ -105,7 +112,8 @@ def validate(
 ) -> Validated[SettingsT]:
     """Train and score. With early stopping, `settings.epochs` is the most that will be run."""
     if not (stop_early and isinstance(settings, ModelSettings)):
-        ranking = rank_held_out(holdout, fit_scorer(holdout.train, weights, settings, key))
+        rank = rank_roughly if isinstance(settings, RefitSettings) else rank_held_out
+        ranking = rank(holdout, fit_scorer(holdout.train, weights, settings, key))
         return Validated(settings, float(ranking.log_rank(head).mean()), float(ranking.ndcg(20).mean()))
     best: Validated[SettingsT] = Validated(settings, np.inf, 0.0)
     waited = 0

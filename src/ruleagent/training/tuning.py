@@ -24,6 +24,11 @@ _Point = tuple[int, ...]
 _LONG_AXIS = 10
 # Enough to tell settings apart, and ranking for more would take longer than the training.
 _MOST_SCORED_USERS = 4000
+# With plentiful validation: the held-out pairs to score, and where the log-rank levels off. A high penalty
+# lifts the middle of a list at the cost of its top.
+_PLENTY_OF_PAIRS, _TOP_OF_LIST = 20_000, 10
+# A ridge is often level, and a walk along it would only follow noise.
+_LEAST_GAIN, _LEAST_GAIN_ON_RIDGE = 0.002, 0.01
 # In log-rank. It is about half a percent of NDCG@20.
 _LEAST_GAIN_FOR_SIZE = 0.001
 
@@ -45,7 +50,9 @@ def tune(
     effort: Effort = FULL,
 ) -> Tuned[SettingsT]:
     """Search one axis at a time, the weightings and then each model setting, until no step helps."""
-    users = max(_MOST_SCORED_USERS, space.scored_pairs * holdout.scored_users // len(holdout.relevant))
+    users = max(
+        _MOST_SCORED_USERS, space.plentiful * _PLENTY_OF_PAIRS * holdout.scored_users // len(holdout.relevant)
+    )
     holdout = holdout.of_at_most(users, stream(seed, "tuning users"))
     grid, start = _Grid(holdout, weightings, space, stream(seed, "tuning"), workers), space.start
     best = (
@@ -59,10 +66,7 @@ def tune(
         # Short runs favour more regularisation than long ones need, so the value below gets its chance.
         best = grid.best_of([best, *grid.steps(best, 1, [-strides[1]])])
     else:
-        best = grid.climb(best, strides)
-        # On a large log the ridge is level, and a walk along it follows noise.
-        if not (space.coupled and effort.level == "light"):
-            best = grid.polish(best)
+        best = grid.polish(grid.climb(best, strides))
     found = grid.results[grid.best_of([best])]
     if found.log_rank == math.inf:
         raise DivergedError("Training diverged with every setting that was tried.")
@@ -110,7 +114,7 @@ class _Grid(Generic[SettingsT]):
         ]
 
     def diagonals(self, point: _Point) -> list[_Point]:
-        moves = ((1, 1), (1, 2), (-1, -1), (-1, -2))
+        moves = ((1, 1), (-1, -1)) if self.space.plentiful else ((1, 1), (1, 2), (-1, -1), (-1, -2))
         return [
             end
             for one, two in moves
@@ -118,12 +122,12 @@ class _Grid(Generic[SettingsT]):
             for end in self.steps(half, 2, [two])
         ]
 
-    def best_of(self, points: list[_Point]) -> _Point:
-        """The first, unless another is better by enough."""
+    def best_of(self, points: list[_Point], least_gain: float = _LEAST_GAIN) -> _Point:
+        """With plentiful validation, the first stays unless another gains this share of its log-rank."""
         new = [point for point in points if point not in self.results]
         self.results.update(zip(new, self.workers.map(self._try, new), strict=True))
         first = self.results[points[0]].log_rank
-        handicap = self.space.least_gain * abs(first) if first < math.inf else 0
+        handicap = least_gain * abs(first) if self.space.plentiful and first < math.inf else 0
         return min(points, key=lambda point: self.results[point].log_rank + handicap * (point != points[0]))
 
     def climb(self, best: _Point, strides: list[int]) -> _Point:
@@ -139,7 +143,9 @@ class _Grid(Generic[SettingsT]):
     def polish(self, best: _Point) -> _Point:
         """By single steps, and along the ridge of two settings that offset each other."""
         best = self.climb(best, [1] * len(best))
-        while self.space.coupled and (across := self.best_of([best, *self.diagonals(best)])) != best:
+        while self.space.coupled:
+            if (across := self.best_of([best, *self.diagonals(best)], _LEAST_GAIN_ON_RIDGE)) == best:
+                break
             best = self.climb(across, [1] * len(best))
         return best
 
@@ -156,7 +162,7 @@ class _Grid(Generic[SettingsT]):
         settings = changed(self.space.start, **{name: values[index] for (name, values), index in axes})
         if self.epochs is not None:
             settings = changed(settings, epochs=self.epochs)
-        weights, head = self.weightings[point[0]], self.space.head_of_list or HEAD_OF_LIST
+        weights, head = self.weightings[point[0]], _TOP_OF_LIST if self.space.plentiful else HEAD_OF_LIST
 
         def results_of() -> Floats:
             found = validate(self.holdout, weights, settings, self.key, self.epochs is None, head)
@@ -164,7 +170,13 @@ class _Grid(Generic[SettingsT]):
 
         try:
             log_rank, ndcg, epochs = self.workers.cache.get_or_compute(
-                results_of, self.key, settings, weights
+                results_of,
+                self.key,
+                settings,
+                weights,
+                head,
+                self.holdout.relevant.users,
+                self.holdout.relevant.items,
             ).tolist()
         except DivergedError:
             return Validated(settings, math.inf, 0.0)

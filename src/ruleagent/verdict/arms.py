@@ -21,7 +21,7 @@ from ruleagent.evaluation.ranking import rank_held_out, ranks_of
 from ruleagent.models.base import Scorer, TuningSpace
 from ruleagent.models.denoisers import denoised
 from ruleagent.training.effort import Effort
-from ruleagent.training.trainer import fit_scorer, normalised
+from ruleagent.training.trainer import fit_scorer, nearer_to_plain
 from ruleagent.training.tuning import Tuned, tune
 from ruleagent.verdict.popular import ListSettings, Popularity
 
@@ -148,13 +148,10 @@ class ArmComparison:
         """Other weights of train plus validation, with no tuning. Any that diverge are left out.
 
         Each takes the settings of the cleaned arm or the plain one, whichever has the nearer weights.
-        Under the cleaned arm's alone, weights that are nearly plain can do far worse than plain ones.
         """
-        whole = normalised(cleaned.weights(0))
 
         def variant(weights_of: Callable[[], Floats]) -> TunedArm:
-            weights = normalised(weights_of())
-            nearly_plain = np.abs(weights - 1).mean() < np.abs(weights - whole).mean()
+            nearly_plain = nearer_to_plain(weights_of(), cleaned.weights(0))
             # Made again for each fit, as there may be too many to hold.
             return TunedArm(self.tuned_plain if nearly_plain else cleaned.tuned, lambda _: weights_of())
 

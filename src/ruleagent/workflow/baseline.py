@@ -3,10 +3,9 @@
 Their `derive` and `keep` hold for that arm alone, so naming a baseline changes nothing else in a run.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -26,6 +25,7 @@ from ruleagent.signals.rest import Rest
 from ruleagent.signals.table import SignalTable
 from ruleagent.workflow.prepare import PlainModel, Prepared, matcher_on
 from ruleagent.workflow.refusals import require_usable_rules
+from ruleagent.workflow.sampling import rest_in_memory, rest_on_spark
 
 
 def require_usable_baseline(prepared: Prepared) -> None:
@@ -38,32 +38,44 @@ def require_usable_baseline(prepared: Prepared) -> None:
             _require_same_roles(baseline.columns, prepared.inputs.pairs.events)
         if baseline.reference is not None and read_losses(conditions):
             model_for(baseline.reference)
+        rest_beside = _rest_as_it_reads(baseline, prepared)
         for pairs in (split.train, split.train_and_valid):
-            own, _ = _as_it_reads(baseline, prepared.settings, pairs)
-            matcher = PairMatcher(SignalTable(own, threads=prepared.workers.threads))
+            own, _ = _pairs_as_it_reads(baseline, prepared.settings, pairs)
+            matcher = PairMatcher(SignalTable(own, threads=prepared.workers.threads, rest=rest_beside(own)))
             require_usable_rules(baseline.rules, matcher)
             if not any(needs_model(each.term) for condition in conditions for each in comparisons(condition)):
                 _weights(baseline, matcher)
 
 
-def baseline_weights(baseline: RuleSet, settings: Settings, plain: PlainModel, pairs: Pairs) -> Floats:
-    """A pair with no row that its `keep` lets through has weight 0."""
-    with _blaming_the_baseline():
-        own, kept = _as_it_reads(baseline, settings, pairs)
-        source = replace(plain, reference=baseline.reference or plain.reference)
-        if _derived(settings.derive) & _derived(baseline.derive) and baseline.derive != settings.derive:
-            # The users outside a sample were summed up under the run's meaning of those columns.
-            source = replace(source, rest_beside=partial(_counts_only, plain))
-        matcher = matcher_on(own, source)
+def baseline_weights(baseline: RuleSet, prepared: Prepared, plain: PlainModel) -> list[Floats]:
+    """Of train, and of train plus validation. A pair that its `keep` leaves no row of has weight 0."""
+
+    def weigh(pairs: Pairs) -> Floats:
+        own, kept = _pairs_as_it_reads(baseline, prepared.settings, pairs)
         weights = np.zeros(len(pairs))
         # Both numberings follow the order of the IDs.
-        weights[kept] = _weights(baseline, matcher)
-    return weights
+        weights[kept] = _weights(baseline, matcher_on(own, source))
+        return weights
+
+    with _blaming_the_baseline():
+        rest_beside = _rest_as_it_reads(baseline, prepared)
+        source = replace(plain, reference=baseline.reference or plain.reference, rest_beside=rest_beside)
+        return plain.workers.map(weigh, (prepared.split.train, prepared.split.train_and_valid))
 
 
-def _counts_only(plain: PlainModel, pairs: Pairs) -> Rest | None:
-    rest = plain.rest_beside(pairs)
-    return rest and replace(rest, columns=[])
+def _rest_as_it_reads(baseline: RuleSet, prepared: Prepared) -> Callable[[Pairs], Rest | None]:
+    split, settings, inputs = prepared.split, prepared.settings, prepared.inputs
+    if not split.sample.partial or (baseline.keep, baseline.derive) == (settings.keep, settings.derive):
+        return split.rest_beside
+    events, kept = _events_as_it_reads(baseline, settings, inputs.pairs.events)
+    if split.sample.chosen is not None:
+        rest = rest_in_memory(events, kept & ~split.sample.chosen)
+    else:
+        keep = " and ".join(f"({each})" for each in dict.fromkeys((settings.keep, baseline.keep)) if each)
+        derive = {parse_formula(each).name: each for each in (*settings.derive, *baseline.derive)}
+        reading = settings.model_copy(update={"keep": keep or None, "derive": tuple(derive.values())})
+        rest = rest_on_spark(inputs, events, reading)
+    return replace(split, sample=replace(split.sample, rest=rest)).rest_beside
 
 
 def _weights(baseline: RuleSet, matcher: PairMatcher) -> Floats:
@@ -73,9 +85,13 @@ def _weights(baseline: RuleSet, matcher: PairMatcher) -> Floats:
     return weights
 
 
-def _as_it_reads(baseline: RuleSet, settings: Settings, pairs: Pairs) -> tuple[Pairs, Mask]:
+def _pairs_as_it_reads(baseline: RuleSet, settings: Settings, pairs: Pairs) -> tuple[Pairs, Mask]:
     """The pairs with its columns and without the rows that it skips, and which of `pairs` those are."""
-    events = pairs.events
+    events, kept = _events_as_it_reads(baseline, settings, pairs.events)
+    return Pairs(events.where(kept)), pairs.any_event(kept)
+
+
+def _events_as_it_reads(baseline: RuleSet, settings: Settings, events: Events) -> tuple[Events, Mask]:
     redefined = _derived(settings.derive) & _derived(baseline.derive)
     columns = {name: values for name, values in events.columns.items() if name not in redefined}
     for definition in baseline.derive:
@@ -88,7 +104,7 @@ def _as_it_reads(baseline: RuleSet, settings: Settings, pairs: Pairs) -> tuple[P
         kept = RowMatcher(events).mask(parse_condition(baseline.keep, columns_only=True))
         if not kept.any():
             raise InputError(f"Its keep, {baseline.keep}, matches no training row.")
-    return Pairs(events.where(kept)), pairs.any_event(kept)
+    return events, kept
 
 
 def _derived(definitions: tuple[str, ...]) -> set[str]:

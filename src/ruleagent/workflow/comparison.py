@@ -80,8 +80,7 @@ def _tuned_arms(
         tuned["recipe"] = contest.weighted("recipe", *(weights_of(found.recipe, part) for part in parts))
     if baseline is not None:
         prepared.reporter.tell("doing", "Verdict: weighting by the baseline")
-        weigh = partial(baseline_weights, baseline, settings, found.plain)
-        current = found.plain.workers.map(weigh, (part.signals.pairs for part in parts))
+        current = baseline_weights(baseline, prepared, found.plain)
         tuned["current"] = contest.weighted("current", *current)
     return tuned
 

@@ -1,7 +1,7 @@
 """Rules that were learned on a sample of the users must hold on the whole log."""
 
 import gc
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from ruleagent.agent.trials.runner import Fold, Weighting, effect_of, weighting_
 from ruleagent.models.base import RefitSettings
 from ruleagent.rules.editing import Tree, renumbered
 from ruleagent.rules.reviews import Reviews
+from ruleagent.rules.schema import Rule
+from ruleagent.training.trainer import nearer_to_plain
 from ruleagent.workflow.prepare import PlainModel, Prepared, matcher_on
 from ruleagent.workflow.splitting import LEAST_SCORED_USERS, whole_log_fold
 
@@ -39,7 +41,7 @@ def confirm_on_whole_log(
         return None
     fold = Fold(holdout, matcher_on(pairs, plain, whole=True), np.unique(holdout.relevant.users))
     runner = plain.runner_on([fold], prepared)
-    settings, plain_settings = runner.settings_for(rules), runner.settings_for(())
+    plain_settings = runner.settings_for(())
 
     def holds(weighting: Weighting, against: Weighting) -> bool:
         runner.train_from_scratch([weighting, against], 1)
@@ -47,19 +49,22 @@ def confirm_on_whole_log(
             return not weighting.diverged
         return effect_of(weighting.runs, against.runs).log_rank_gain > 0
 
-    kept, best = rules, weighting_of(rules, reviews, settings)
+    def without(rule: Rule) -> Weighting:
+        """With the settings of the nearer weights, as in the verdict's ablations."""
+        fewer = weighting_of(tuple(each for each in kept if each is not rule), reviews)
+        plainer = nearer_to_plain(fewer.weights_on(fold.matcher), best.weights_on(fold.matcher))
+        return replace(fewer, settings=plain_settings if plainer else best.settings)
+
+    kept, best = rules, weighting_of(rules, reviews, runner.settings_for(rules))
     for rule in reversed(rules):
-        fewer = tuple(each for each in kept if each is not rule)
-        without = weighting_of(fewer, reviews, settings if fewer else plain_settings)
-        if not holds(best, without):
-            kept, best = fewer, without
-    if kept and not holds(best, weighting_of((), reviews, plain_settings)):
-        kept = ()
+        if not holds(best, without(rule)):
+            kept = tuple(each for each in kept if each is not rule)
+            best = weighting_of(kept, reviews, runner.settings_for(kept))
+    if kept and not holds(best, plain_weighting := weighting_of((), reviews, plain_settings)):
+        kept, best = (), plain_weighting
     for rule in (rule for rule in rules if rule not in kept):
         subject = rule.when or f"the curve on {rule.by}"
         prepared.reporter.note(
             f"Dropped a rule that held on the sample, but not on the whole log: {subject}."
         )
-    return Confirmed(
-        renumbered(kept), len(rules) - len(kept), len(pairs), settings if kept else plain_settings
-    )
+    return Confirmed(renumbered(kept), len(rules) - len(kept), len(pairs), best.settings)

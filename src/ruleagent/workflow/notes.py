@@ -45,14 +45,14 @@ def _on_sample(inputs: Inputs, split: Split) -> Iterator[str]:
     if split.sample.chosen is not None:
         yield (
             f"The search and the verdict use a random {split.sample.pairs.interactions.n_users:,} of the "
-            f"{inputs.pairs.interactions.n_users:,} users, with signals from all of them. "
+            f"{inputs.pairs.interactions.n_users:,} users, with counts and averages from all of them. "
             "To use more, raise --max-search-pairs."
         )
     elif split.sample.partial:
         yield (
-            f"This run is of a random {split.sample.share:.2%} of the Spark frame's users, with signals from "
-            "all of them. So are its rows and its model, and its rules are not confirmed on the whole frame. "
-            "To weight every row, pass its rules and the frame to apply."
+            f"This run is of a random {split.sample.share:.2%} of the Spark frame's users, with counts and "
+            "averages from all of them. Its rows and its model are the sample's, and its rules are not "
+            "confirmed on the whole frame. To weight every row, pass its rules and the frame to apply."
         )
 
 

@@ -12,14 +12,16 @@ from ruleagent.data.values import Numbers
 from ruleagent.signals.rest import Rest
 from ruleagent.workflow.reading import Inputs
 
+# The users outside a sample, up to a time if one is given.
+RestUntil = Callable[[int | None], Rest]
+
 
 @dataclass(frozen=True, eq=False)
 class Sample:
     pairs: Pairs
     # Of the log's users.
     share: float = 1
-    # The others, here or on a Spark cluster, up to a time if one is given.
-    rest: Callable[[int | None], Rest] | None = None
+    rest: RestUntil | None = None
     # Which of the log's events it holds, unless it holds all that are in memory.
     chosen: Mask | None = None
 
@@ -29,28 +31,41 @@ class Sample:
 
     def cut(self, held_out: Events) -> Events:
         """The events of the sampled users."""
-        if self.chosen is None:
-            return held_out
-        users = held_out.users
-        return held_out.where((positions(users.labels, self.pairs.user_ids) >= 0)[users.codes])
+        return held_out if self.chosen is None else held_out.where(self.holds(held_out))
+
+    def holds(self, events: Events) -> Mask:
+        return (positions(events.users.labels, self.pairs.user_ids) >= 0)[events.users.codes]
 
 
 def draw_sample(inputs: Inputs, settings: Settings, most_pairs: int | None) -> Sample:
     pairs, events = inputs.pairs, inputs.pairs.events
-    apart = (*settings.ignore, *events.roles.names)
-    names = [name for name, each in events.columns.items() if isinstance(each, Numbers) and name not in apart]
-    # DuckDB and sqlglot are slow to load, and a log that is searched whole needs neither here.
     if inputs.on_cluster is not None:
-        from ruleagent.sql.spark import rest_on_cluster
-
-        rest = partial(rest_on_cluster, inputs.left_on_cluster, events.roles, settings, names, pairs.item_ids)
-        return Sample(pairs, inputs.on_cluster.share, None if inputs.left_on_cluster is None else cache(rest))
+        rest = None if inputs.left_on_cluster is None else rest_on_spark(inputs, events, settings)
+        return Sample(pairs, inputs.on_cluster.share, rest)
     if most_pairs is None or len(pairs) <= most_pairs:
         return Sample(pairs)
     if (chosen := sample_users(pairs, most_pairs, settings.seed)).all():
         return Sample(pairs)
-    from ruleagent.signals.in_duckdb import rest_of
-
     some = Pairs(events.where(chosen))
     share = some.interactions.n_users / pairs.interactions.n_users
-    return Sample(some, share, cache(partial(rest_of, events, ~chosen, names, settings.thread_count)), chosen)
+    return Sample(some, share, rest_in_memory(events, ~chosen), chosen)
+
+
+def rest_in_memory(events: Events, left_out: Mask) -> RestUntil:
+    # DuckDB and sqlglot are slow to load, and a log that is searched whole needs neither here.
+    from ruleagent.signals.in_duckdb import rest_of
+
+    return cache(partial(rest_of, events, left_out, _numeric(events)))
+
+
+def rest_on_spark(inputs: Inputs, events: Events, reading: Settings) -> RestUntil:
+    """`events` are the sample's, with the columns that `reading` derives."""
+    from ruleagent.sql.spark import rest_on_cluster
+
+    frame, items = inputs.left_on_cluster, inputs.pairs.item_ids
+    return cache(partial(rest_on_cluster, frame, events.roles, reading, _numeric(events), items))
+
+
+def _numeric(events: Events) -> list[str]:
+    numeric = (name for name, values in events.columns.items() if isinstance(values, Numbers))
+    return [name for name in numeric if name not in events.roles.names]

@@ -86,7 +86,8 @@ def whole_log_fold(inputs: Inputs, split: Split, most_users: int) -> tuple[Pairs
     part = split_events(inputs.pairs, split.kind, split.seed, valid=given is None, test=inputs.test is None)
     part[chosen] = split.parts
     train = Pairs(events.where(part == TRAIN))
-    held = events.where((part == VALID) & ~chosen) if given is None else given.events()
+    held = events.where(part == VALID) if given is None else given.events()
+    held = held.where(~split.sample.holds(held))
     return train, _holdout(train, held, split.target).of_at_most(most_users, stream(split.seed, "whole log"))
 
 

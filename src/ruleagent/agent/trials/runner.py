@@ -18,6 +18,7 @@ from ruleagent.data.holdout import Holdout
 from ruleagent.evaluation.metrics import Ranking
 from ruleagent.evaluation.paired import z_score
 from ruleagent.evaluation.ranking import rank_held_out
+from ruleagent.evaluation.rough import rank_roughly
 from ruleagent.models.base import AnySettings, Model, RefitSettings, changed
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.judgement import confidence, weights_of
@@ -222,7 +223,7 @@ class TrialRunner:
         fold, key = self.folds[number % len(self.folds)], stream(self.seed, "confirm", number)
         holdout, weights = fold.holdout, weighting.weights_on(fold.matcher)
         if self.refits:
-            return rank_held_out(
+            return rank_roughly(
                 holdout, fit_scorer(holdout.train, weights, weighting.settings or self.settings, key)
             )
         # Cleaner data is learned sooner, so each weighting is judged where it does best.
