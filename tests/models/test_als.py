@@ -6,7 +6,7 @@ from threadpoolctl import threadpool_limits
 
 from helpers import random_pairs
 from ruleagent.core.threads import Workers
-from ruleagent.models.als import Als
+from ruleagent.models.als import Als, AlsSettings
 
 DATA = random_pairs(90, 60, 1200)
 EXTRA = np.random.default_rng(0).uniform(0.1, 8, len(DATA))
@@ -38,6 +38,13 @@ def test_overshooting_reaches_the_same_optimum_sooner():
 
     assert after(6) < after(9, stride=1)
     assert after(150) == pytest.approx(after(300, stride=1), rel=0.005)
+
+
+def test_under_a_crushing_penalty_the_scores_follow_the_data_and_not_the_seed():
+    data, settings = random_pairs(60, 40, 600), AlsSettings(regularisation=1000, confidence=5)
+    fits = [settings.fit(data, np.ones(len(data)), key) for key in (0, 1)]
+    scores = [(fit.users.astype(float) @ fit.items.T).ravel() for fit in fits]
+    assert np.corrcoef(*scores)[0, 1] > 0.99
 
 
 def test_a_pair_of_weight_0_is_an_empty_cell():

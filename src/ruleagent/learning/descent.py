@@ -27,9 +27,7 @@ class Pace:
     rate: float
     settings_rate: float
 
-    def hurried(
-        self,
-    ) -> "Pace":
+    def hurried(self) -> "Pace":
         """Fewer and longer steps, for a large log, whose slopes are less noisy."""
         return Pace(round(0.6 * self.steps), 1.3 * self.rate, 1.3 * self.settings_rate)
 

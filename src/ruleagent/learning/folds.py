@@ -19,7 +19,7 @@ from ruleagent.models.als import Als
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.judgement import judge
 from ruleagent.rules.matching import PairMatcher
-from ruleagent.training.effort import MOST_PAIRS_FOR_FULL
+from ruleagent.training.effort import is_large
 
 _DIMENSION = 64
 _FIRST_SWEEPS, _SWEEPS, _SWEEPS_TO_SETTLE = 5, 2, 3
@@ -60,7 +60,7 @@ class LearningFold:
         # The loss is level for a user whose held-out items are all far below their rivals.
         users = near_the_top(self.holdout, model.embeddings, np.sort(users))
         _, in_factors = ranking_loss(model.embeddings, self.holdout, users)
-        sweeps = _BACKWARD_SWEEPS - (len(extra) > MOST_PAIRS_FOR_FULL)
+        sweeps = _BACKWARD_SWEEPS - is_large(len(extra))
         in_extra, in_penalty = pull_back(model, extra, weighing.penalty, in_factors, sweeps, _BACKWARD_STEPS)
         in_logs = in_extra * extra
         in_settings = np.array([in_logs.sum(), in_penalty * weighing.penalty])

@@ -20,7 +20,7 @@ from ruleagent.learning.selection import Leftovers, extended, families_that_matt
 from ruleagent.learning.shapes import capped, plainer, straightened
 from ruleagent.learning.writing import as_rules
 from ruleagent.rules.editing import Tree
-from ruleagent.training.effort import MOST_PAIRS_FOR_FULL, Effort
+from ruleagent.training.effort import Effort, is_large
 
 MOST_RULES = 8
 _RECIPE, _GROWTH, _REFIT = Pace(16, 0.25, 0.2), Pace(8, 0.15, 0.08), Pace(10, 0.08, 0.05)
@@ -49,7 +49,7 @@ class Learner:
     ) -> None:
         self._folds, self._plain, self._scope = folds, plain, scope
         self._seed, self._workers, self._placed = seed, workers.for_kernels(), folds[0].placed
-        self._hurried = effort.level == "light" and len(self._placed.given) > MOST_PAIRS_FOR_FULL
+        self._hurried = effort.level == "light" and is_large(len(self._placed.given))
 
     def recipe(self) -> Tree:
         start, folds = self._after_recipe()

@@ -111,8 +111,18 @@ class AlsSettings(RefitSettings):
     confidence: float
 
     def fit(self, data: Interactions, weights: Floats, key: int) -> Embeddings:
-        model = Als.untrained(data, self.dimension, key)
-        return model.train(self.confidence * weights, self.regularisation, self.iterations).embeddings
+        model, extra = Als.untrained(data, self.dimension, key), self.confidence * weights
+        # A penalty beyond the strongest pattern shrinks every factor, and would leave only the overshoot.
+        stride = _STRIDE if _strongest_pattern(data, extra) > 2 * self.regularisation else 1.0
+        return model.train(extra, self.regularisation, self.iterations, stride=stride).embeddings
+
+
+def _strongest_pattern(data: Interactions, extra: Floats) -> float:
+    """A lower bound on the largest singular value of the pairs' confidences."""
+    sides = ((data.users, data.n_items), (data.items, data.n_users))
+    return max(
+        float(np.linalg.norm(np.bincount(side, 1 + extra)) / np.sqrt(others)) for side, others in sides
+    )
 
 
 ALS_SPACE = TuningSpace(

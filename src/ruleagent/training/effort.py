@@ -31,7 +31,11 @@ FULL = Effort("full", 1, None, None, 200, (1 / 9, 1 / 3, 1), 4, 2, 4)
 LIGHT = Effort("light", 1 / 6, 4000, 10_000, 45, (1 / 3, 1), 2, 1, 2)
 
 
+def is_large(training_pairs: int) -> bool:
+    return training_pairs > MOST_PAIRS_FOR_FULL
+
+
 def effort_for(level: EffortLevel | None, training_pairs: int) -> Effort:
     if level is None:
-        return FULL if training_pairs <= MOST_PAIRS_FOR_FULL else LIGHT
+        return LIGHT if is_large(training_pairs) else FULL
     return FULL if level == "full" else LIGHT

@@ -198,21 +198,11 @@ class ArmComparison:
 
     def _arm(self, arm: TunedArm, fits: list[str]) -> Arm:
         rankings, coverage = [self._ranked[key][0] for key in fits], self._ranked[fits[0]][1]
-        return Arm(
-            arm.tuned.settings,
-            arm.tuned.ndcg,
-            rankings,
-            coverage,
-            arm.off_target_weight,
-        )
+        return Arm(arm.tuned.settings, arm.tuned.ndcg, rankings, coverage, arm.off_target_weight)
 
     def _rank(self, key: str, arm: TunedArm, repeat: int, with_coverage: bool) -> None:
         train, users = self.test.train, self.test.relevant.users
-        fitted = (
-            arm.weights(repeat),
-            arm.tuned.settings,
-            stream(self.seed, "verdict", repeat),
-        )
+        fitted = (arm.weights(repeat), arm.tuned.settings, stream(self.seed, "verdict", repeat))
 
         def ranks_and_reach() -> Ints:
             listed = np.zeros(train.n_items, bool) if with_coverage else None
