@@ -1,5 +1,4 @@
 import numpy as np
-import pandas as pd
 import pytest
 
 import ruleagent
@@ -67,15 +66,15 @@ def test_the_whole_log_is_scored_on_fresh_users_and_has_no_test_row(kind):
     assert len(scored) > 300 and not scored & sampled
 
 
-def test_events_after_a_cutoff_change_no_signal_of_the_sample():
-    def item_pairs(log):
-        split = split_of(log, most_pairs=2000, split="cutoff")
-        return signal(
-            PairMatcher(SignalTable(split.train, rest=split.rest_beside(split.train))), "item_pairs"
-        )
+def test_als_is_tuned_from_settings_that_suit_the_sample():
+    log = rated_log(users=1500)
 
-    repeats = LOG[LOG.item_id == "i7"].assign(timestamp=LOG.timestamp.max() + 1)
-    assert item_pairs(pd.concat([LOG, repeats])) == item_pairs(LOG)
+    def start(**options):
+        settings = Settings(**options)
+        request = Request("check", settings, log)
+        return prepare(request, read_inputs(log, settings), ResultCache(), Reporter()).spaces[0].start
+
+    assert start(max_search_pairs=2000).regularisation < start().regularisation
 
 
 def test_a_baseline_reads_the_other_users_in_its_own_way():

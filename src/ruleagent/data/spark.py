@@ -1,4 +1,4 @@
-"""Spark frames: their columns, and a sample of whole users. Only that sample ever reaches the driver."""
+"""Spark frames: their columns, and a sample of whole users. No other user's rows reach the driver."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -119,10 +119,8 @@ class AlsSettings(RefitSettings):
 
 def _strongest_pattern(data: Interactions, extra: Floats) -> float:
     """A lower bound on the largest singular value of the pairs' confidences."""
-    sides = ((data.users, data.n_items), (data.items, data.n_users))
-    return max(
-        float(np.linalg.norm(np.bincount(side, 1 + extra)) / np.sqrt(others)) for side, others in sides
-    )
+    counts, sides = extra + (extra > 0), ((data.users, data.n_items), (data.items, data.n_users))
+    return max(float(np.linalg.norm(np.bincount(side, counts)) / np.sqrt(others)) for side, others in sides)
 
 
 ALS_SPACE = TuningSpace(

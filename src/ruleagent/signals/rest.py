@@ -20,7 +20,18 @@ OF_COLUMNS = ("count", "sum", "median")
 
 
 @dataclass(frozen=True, eq=False)
-class Rest:
+class EstimatedRest:
+    """Where the other users cannot be summed up, they are taken to be like the sample."""
+
+    share_sampled: float
+
+    def joined(self, signal: Signal, own: Floats, pairs: Pairs) -> Floats:
+        # A pair's own user is in the sample for certain.
+        return np.round(1 + (own - 1) / self.share_sampled) if signal.name == "item_pairs" else own
+
+
+@dataclass(frozen=True, eq=False)
+class SummedRest:
     # The result of `item_query`, and the names of the columns that it was given.
     by_item: pa.Table
     columns: list[str]
@@ -53,3 +64,6 @@ class Rest:
         rows = positions(pairs.item_ids, plain_array(self.by_item.column(0)).cast(pairs.item_ids.type))
         filled = (self.by_item[name].cast(pa.float64()).fill_null(0).to_numpy() for name in names)
         return [np.append(values, 0)[rows] for values in filled]
+
+
+Rest = SummedRest | EstimatedRest

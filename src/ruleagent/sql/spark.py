@@ -16,7 +16,7 @@ from ruleagent.rules.schema import RuleSet
 from ruleagent.signals.by_item import item_query
 from ruleagent.signals.catalogue import AGE
 from ruleagent.signals.query import ITEM
-from ruleagent.signals.rest import Rest
+from ruleagent.signals.rest import SummedRest
 from ruleagent.signals.terms import Column, Signal
 from ruleagent.sql.events import EventQuery
 from ruleagent.sql.needs import Needs
@@ -40,19 +40,31 @@ def view_of(frame: Any) -> exp.Table:
 
 def rest_on_cluster(
     frame: Any, roles: Roles, settings: Settings, names: list[str], items: pa.Array, until: int | None
-) -> Rest:
+) -> SummedRest:
     """Of the users in `frame`, and of these numeric columns. Only a row for each of `items` is collected."""
     known = {*_types_of(frame), *(parse_formula(each).name for each in settings.derive)}
     names = [name for name in names if name in known]
-    signals = [Signal("item_mean", (Column(name),)) for name in names] + [AGE] * (roles.time is not None)
-    reading = RuleSet(format_version=2, keep=settings.keep, derive=settings.derive)
-    needs = Needs.of(reading, *(Comparison(signal, "is null") for signal in signals))
+    needs = _needs_of_rest(roles, settings, names)
     events = EventQuery(needs, source_of(frame, roles, needs), Names())
     values = [events.values[name].sql for name in names]
     query = item_query(SPARK, events.steps(), roles.time is not None, values, until)
     session = frame.sparkSession
     wanted = session.createDataFrame(pa.table({ITEM: items}))
-    return Rest(session.sql(SPARK.write(query)).join(wanted, ITEM, "semi").toArrow(), names)
+    return SummedRest(session.sql(SPARK.write(query)).join(wanted, ITEM, "semi").toArrow(), names)
+
+
+def untyped_columns(frame: Any, roles: Roles, settings: Settings) -> list[str]:
+    """Text that `rest_on_cluster` would cast to times or numbers. Spark reads few of their spellings."""
+    needs = _needs_of_rest(roles, settings, [parse_formula(each).name for each in settings.derive])
+    numeric = (name for name in needs.columns if needs.likely_kind(name) == "number")
+    cast = {roles.time, *needs.dated(roles.time), *numeric} - {roles.user, roles.item}
+    return [name for name, kind in frame.dtypes if name in cast and kind == "string"]
+
+
+def _needs_of_rest(roles: Roles, settings: Settings, names: list[str]) -> Needs:
+    signals = [Signal("item_mean", (Column(name),)) for name in names] + [AGE] * (roles.time is not None)
+    reading = RuleSet(format_version=2, keep=settings.keep, derive=settings.derive)
+    return Needs.of(reading, *(Comparison(signal, "is null") for signal in signals))
 
 
 def _types_of(frame: Any) -> dict[str, Type]:

@@ -38,10 +38,10 @@ class Backbone:
 
 
 def candidates(
-    settings: Settings, own: RefitSettings | None, largest: Interactions
+    settings: Settings, own: RefitSettings | None, searched: Interactions, largest: Interactions
 ) -> tuple[list[TuningSpace[Any]], list[str]]:
     """The tuning spaces to choose among, and a note on each that was left out."""
-    paper, als = settings.preset == "paper", als_space(largest, settings.effort == "full")
+    paper, als = settings.preset == "paper", als_space(searched, settings.effort == "full")
 
     def space(name: str) -> TuningSpace[Any]:
         return als if name == "als" else tuning_space(name, paper, settings.device)

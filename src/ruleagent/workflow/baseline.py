@@ -25,7 +25,7 @@ from ruleagent.signals.rest import Rest
 from ruleagent.signals.table import SignalTable
 from ruleagent.workflow.prepare import PlainModel, Prepared, matcher_on
 from ruleagent.workflow.refusals import require_usable_rules
-from ruleagent.workflow.sampling import rest_in_memory, rest_on_spark
+from ruleagent.workflow.sampling import rest_in_memory, sample_of_spark
 
 
 def require_usable_baseline(prepared: Prepared) -> None:
@@ -69,13 +69,13 @@ def _rest_as_it_reads(baseline: RuleSet, prepared: Prepared) -> Callable[[Pairs]
         return split.rest_beside
     events, kept = _events_as_it_reads(baseline, settings, inputs.pairs.events)
     if split.sample.chosen is not None:
-        rest = rest_in_memory(events, kept & ~split.sample.chosen)
+        sample = replace(split.sample, rest=rest_in_memory(events, kept & ~split.sample.chosen))
     else:
         keep = " and ".join(f"({each})" for each in dict.fromkeys((settings.keep, baseline.keep)) if each)
         derive = {parse_formula(each).name: each for each in (*settings.derive, *baseline.derive)}
         reading = settings.model_copy(update={"keep": keep or None, "derive": tuple(derive.values())})
-        rest = rest_on_spark(inputs, events, reading)
-    return replace(split, sample=replace(split.sample, rest=rest)).rest_beside
+        sample = sample_of_spark(inputs, events, reading)
+    return replace(split, sample=sample).rest_beside
 
 
 def _weights(baseline: RuleSet, matcher: PairMatcher) -> Floats:

@@ -63,7 +63,7 @@ def confirm_on_whole_log(
     if kept and not holds(best, plain_weighting := weighting_of((), reviews, plain_settings)):
         kept, best = (), plain_weighting
     for rule in (rule for rule in rules if rule not in kept):
-        subject = rule.when or f"the curve on {rule.by}"
+        subject = f"the curve on {rule.by}" if rule.by else rule.when or rule.label or f"rule {rule.id}"
         prepared.reporter.note(
             f"Dropped a rule that held on the sample, but not on the whole log: {subject}."
         )

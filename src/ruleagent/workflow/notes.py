@@ -42,17 +42,24 @@ def _on_reading(inputs: Inputs) -> Iterator[str]:
 
 
 def _on_sample(inputs: Inputs, split: Split) -> Iterator[str]:
-    if split.sample.chosen is not None:
+    sample = split.sample
+    if sample.chosen is not None:
         yield (
-            f"The search and the verdict use a random {split.sample.pairs.interactions.n_users:,} of the "
+            f"The search and the verdict use a random {sample.pairs.interactions.n_users:,} of the "
             f"{inputs.pairs.interactions.n_users:,} users, with counts and averages from all of them. "
-            "To use more, raise --max-search-pairs."
+            "To use more, raise --max-search-pairs. For a verdict on them all, use train --rules."
         )
-    elif split.sample.partial:
+    elif sample.partial:
+        signals = "" if sample.untyped else ", with counts and averages from all of them"
         yield (
-            f"This run is of a random {split.sample.share:.2%} of the Spark frame's users, with counts and "
-            "averages from all of them. Its rows and its model are the sample's, and its rules are not "
-            "confirmed on the whole frame. To weight every row, pass its rules and the frame to apply."
+            f"This run is of a random {sample.share:.2%} of the Spark frame's users{signals}. Its rows and "
+            "its model are the sample's, and its rules are not confirmed on the whole frame. To weight every "
+            "row, pass its rules and the frame to apply."
+        )
+    if sample.untyped:
+        yield (
+            f"The Spark frame holds {', '.join(sample.untyped)} as text, so item_pairs is estimated from the "
+            "sample, and items' averages are the sample's. Cast to a time or a number to use all users."
         )
 
 

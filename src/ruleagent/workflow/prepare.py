@@ -52,7 +52,10 @@ def prepare(request: Request, inputs: Inputs, cache: ResultCache, reporter: Repo
     require_matching_target(inputs, settings.target)
     split = split_inputs(inputs, settings, None if request.command == "train" else settings.max_search_pairs)
     require_scored_users(split)
-    spaces, left_out = candidates(settings, request.own_model, split.everything.interactions)
+    searched = split.sample.pairs if split.sample.partial else split.everything
+    spaces, left_out = candidates(
+        settings, request.own_model, searched.interactions, split.everything.interactions
+    )
     reporter.note(*notes_on_inputs(inputs, split), *left_out)
     effort = effort_for(settings.effort, len(split.train))
     workers = Workers(settings.thread_count, request.own_model is None and settings.device is None, cache)

@@ -9,7 +9,7 @@ from ruleagent.core.settings import Settings
 from ruleagent.data.events import Events, Pairs, positions
 from ruleagent.data.splits import sample_users
 from ruleagent.data.values import Numbers
-from ruleagent.signals.rest import Rest
+from ruleagent.signals.rest import EstimatedRest, Rest
 from ruleagent.workflow.reading import Inputs
 
 # The users outside a sample, up to a time if one is given.
@@ -24,6 +24,8 @@ class Sample:
     rest: RestUntil | None = None
     # Which of the log's events it holds, unless it holds all that are in memory.
     chosen: Mask | None = None
+    # The columns of a Spark frame that keep its other users from being summed up.
+    untyped: tuple[str, ...] = ()
 
     @property
     def partial(self) -> bool:
@@ -40,8 +42,7 @@ class Sample:
 def draw_sample(inputs: Inputs, settings: Settings, most_pairs: int | None) -> Sample:
     pairs, events = inputs.pairs, inputs.pairs.events
     if inputs.on_cluster is not None:
-        rest = None if inputs.left_on_cluster is None else rest_on_spark(inputs, events, settings)
-        return Sample(pairs, inputs.on_cluster.share, rest)
+        return Sample(pairs) if inputs.left_on_cluster is None else sample_of_spark(inputs, events, settings)
     if most_pairs is None or len(pairs) <= most_pairs:
         return Sample(pairs)
     if (chosen := sample_users(pairs, most_pairs, settings.seed)).all():
@@ -58,12 +59,16 @@ def rest_in_memory(events: Events, left_out: Mask) -> RestUntil:
     return cache(partial(rest_of, events, left_out, _numeric(events)))
 
 
-def rest_on_spark(inputs: Inputs, events: Events, reading: Settings) -> RestUntil:
+def sample_of_spark(inputs: Inputs, events: Events, reading: Settings) -> Sample:
     """`events` are the sample's, with the columns that `reading` derives."""
-    from ruleagent.sql.spark import rest_on_cluster
+    from ruleagent.sql.spark import rest_on_cluster, untyped_columns
 
-    frame, items = inputs.left_on_cluster, inputs.pairs.item_ids
-    return cache(partial(rest_on_cluster, frame, events.roles, reading, _numeric(events), items))
+    assert inputs.on_cluster is not None
+    frame, pairs, share = inputs.left_on_cluster, inputs.pairs, inputs.on_cluster.share
+    if untyped := untyped_columns(frame, events.roles, reading):
+        return Sample(pairs, share, lambda _: EstimatedRest(share), untyped=tuple(untyped))
+    rest = partial(rest_on_cluster, frame, events.roles, reading, _numeric(events), pairs.item_ids)
+    return Sample(pairs, share, cache(rest))
 
 
 def _numeric(events: Events) -> list[str]:
