@@ -116,3 +116,13 @@ def test_a_damaged_or_newer_run_is_refused(run_folder, tmp_path, name, content, 
     (folder / name).write_text(content)
     with pytest.raises(InputError, match=message):
         ruleagent.load(folder)
+
+
+def test_rows_that_are_packed_and_saved_in_parts_are_those_of_one_part(ratings, tmp_path, monkeypatch):
+    rules = ruleagent.RuleSet(rules=(ruleagent.Rule(id="1", when="rating < 2", weight=0),))
+    whole = ruleagent.train(ratings, rules=rules, effort="light")
+    monkeypatch.setattr("ruleagent.runs.rows._ROWS_AT_ONCE", 1000)
+    in_parts = ruleagent.train(ratings, rules=rules, effort="light", out=tmp_path / "run")
+    assert in_parts.scores.equals(whole.scores)
+    assert ruleagent.load(tmp_path / "run").scores["ra_reason"].to_pylist() == whole.scores.ra_reason.tolist()
+    assert pd.read_parquet(tmp_path / "run" / "clean.parquet").equals(whole.clean.reset_index(drop=True))

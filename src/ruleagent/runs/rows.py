@@ -1,6 +1,8 @@
 """The log as it goes back to the user: every input row, in order, with its result."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,29 +22,33 @@ from ruleagent.rules.reasons import reason_texts
 from ruleagent.rules.reviews import REVIEWED, Reviews
 
 # Building reasons takes several times their own memory.
-_REASONS_AT_ONCE = 250_000
+_ROWS_AT_ONCE = 125_000
+*_FIGURES, _REASON = RESULT_COLUMNS
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    table: pa.Table
+    # All of them, unless the reasons are packed.
+    columns: pa.Table
     # For a text file, the rows that survive cleaning with their cells as they were written.
     clean_text: pa.Table | None = None
     # The caller's frame, if they passed one.
     frame: Any = None
+    # Unpacked, they can take twice the memory of the log. Saving a run unpacks a part at a time.
+    packed_reasons: pa.Buffer | None = None
 
     @classmethod
     def judged(
         cls, log: Log, matcher: PairMatcher, judgement: Judgement, confidence: Floats, reviews: Reviews
     ) -> "Rows":
         usable = log.usable
-        pair_of_row = np.zeros(len(usable), np.int64)
+        pair_of_row = np.zeros(len(usable), np.int32)
         pair_of_row[usable] = matcher.signals.pairs.of_event[: usable.sum()]
         rule_ids = pa.array([*(rule.id for rule in judgement.rules), REVIEWED], pa.string())
         deciders = np.where(reviews.of_each(matcher.signals.pairs) >= 0, len(rule_ids) - 1, judgement.decider)
 
         def reasons_from(start: int) -> pa.Array:
-            rows = slice(start, start + _REASONS_AT_ONCE)
+            rows = slice(start, start + _ROWS_AT_ONCE)
             why, skipped = reason_texts(judgement, matcher, pair_of_row[rows], reviews), ~usable[rows]
             if len(unusable := start + np.flatnonzero(skipped)):
                 causes = skip_reasons(log.raw, unusable, pa.array(log.skip_causes[unusable], pa.string()))
@@ -54,32 +60,45 @@ class Rows:
             pa.array(confidence).take(pairs),
             pa.array(judgement.weights).take(pairs),
             rule_ids.take(pa.array(deciders, mask=deciders == NO_RULE).take(pairs)),
-            pa.chunked_array(list(map(reasons_from, range(0, len(usable), _REASONS_AT_ONCE)))),
         )
         table = log.typed
-        for name, column in zip(RESULT_COLUMNS, results, strict=True):
+        for name, column in zip(_FIGURES, results, strict=True):
             table = table.append_column(name, column)
         text = None
         if log.raw.from_text:
             text = log.raw.cells.append_column("ra_weight", table["ra_weight"]).filter(_survivors(table))
-        return cls(table, text, log.raw.frame)
+        reasons = _packed(map(reasons_from, range(0, len(usable), _ROWS_AT_ONCE)))
+        return cls(table, text, log.raw.frame, reasons)
+
+    @cached_property
+    def table(self) -> pa.Table:
+        return pa.concat_tables(self._parts())
+
+    def _parts(self) -> Iterator[pa.Table]:
+        if self.packed_reasons is None:
+            yield self.columns
+            return
+        for number, batch in enumerate(pa.ipc.open_stream(self.packed_reasons)):
+            yield self.columns.slice(number * _ROWS_AT_ONCE, len(batch)).append_column(_REASON, batch[0])
 
     def scores(self, rows: Mask | None = None) -> Any:
         return frames.extend(self.frame, self.table, RESULT_COLUMNS, rows)
 
     def clean(self) -> Any:
-        return frames.extend(self.frame, self._with_weight_only(), ["ra_weight"], _survivors(self.table))
+        return frames.extend(self.frame, self._with_weight_only(), ["ra_weight"], _survivors(self.columns))
 
     def _with_weight_only(self) -> pa.Table:
-        return self.table.drop_columns([name for name in RESULT_COLUMNS if name != "ra_weight"])
+        names = self.columns.column_names
+        return self.columns.select([name for name in names if name not in {*RESULT_COLUMNS} - {"ra_weight"}])
 
     def write(self, folder: Path) -> None:
-        pq.write_table(self.table, folder / "scores.parquet")
-        if self.clean_text is None:
-            pq.write_table(self._with_weight_only().filter(_survivors(self.table)), folder / "clean.parquet")
+        _write(self._parts(), folder / "scores.parquet")
+        if self.clean_text is not None:
+            _write([self.clean_text], folder / "clean.csv")
             return
-        with (folder / "clean.csv").open("wb") as file:
-            write_tables([self.clean_text], file, "clean.csv")
+        table = self._with_weight_only()
+        parts = (table.slice(start, _ROWS_AT_ONCE) for start in range(0, len(table), _ROWS_AT_ONCE))
+        _write((part.filter(_survivors(part)) for part in parts), folder / "clean.parquet")
 
     @classmethod
     def read(cls, folder: Path) -> "Rows":
@@ -94,6 +113,19 @@ class Rows:
             ),
         )
         return cls(table, text)
+
+
+def _packed(reasons: Iterable[pa.Array]) -> pa.Buffer:
+    sink, schema = pa.BufferOutputStream(), pa.schema({_REASON: pa.string()})
+    with pa.ipc.new_stream(sink, schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as stream:
+        for some in reasons:
+            stream.write_batch(pa.record_batch([some], schema))
+    return sink.getvalue()
+
+
+def _write(parts: Iterable[pa.Table], path: Path) -> None:
+    with path.open("wb") as file:
+        write_tables(parts, file, path.name)
 
 
 def _survivors(table: pa.Table) -> Mask:

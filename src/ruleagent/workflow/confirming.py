@@ -1,11 +1,11 @@
 """Rules that were learned on a sample of the users must hold on the whole log."""
 
-import gc
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ruleagent.agent.trials.runner import Fold, Weighting, effect_of, weighting_of
+from ruleagent.core.heap import release_free_memory
 from ruleagent.models.base import RefitSettings
 from ruleagent.rules.editing import Tree, renumbered
 from ruleagent.rules.reviews import Reviews
@@ -33,8 +33,7 @@ def confirm_on_whole_log(
     if not rules or prepared.split.sample.chosen is None:
         return None
     prepared.reporter.tell("doing", "Confirming the rules on the whole log")
-    # The search has left its folds in reference cycles, and their room is needed.
-    gc.collect()
+    release_free_memory()
     pairs, holdout = whole_log_fold(prepared.inputs, prepared.split, _MOST_SCORED_USERS)
     if holdout.scored_users < LEAST_SCORED_USERS:
         prepared.reporter.note("Too few users outside the sample can be scored to confirm the rules on them.")

@@ -3,6 +3,7 @@
 from functools import partial
 
 from ruleagent.core.errors import InputError
+from ruleagent.core.heap import release_free_memory
 from ruleagent.report.evidence import Judged, gather
 from ruleagent.rules.judgement import confidence, judge, weights_of, with_findings
 from ruleagent.rules.schema import conditions_in
@@ -31,16 +32,21 @@ def finish(prepared: Prepared, found: SearchResult) -> Run:
     # For the signals, which may each take a training, side by side.
     plain.workers.map(partial(weights_of, rules), matchers)
     rule_set = rule_file(prepared, plain, with_findings(rules, everything))
-    final = reviews.over(judge(rules, everything), split.everything)
+    weights = reviews.weights_under(rules, everything)
     searched = reviews.over(judge(rules, train), split.train)
-    reporter.note(*notes_on_shares(searched, final, settings.max_drop if discovery else 1))
-    if not (searched.weights.any() and final.weights.any()):
+    if not (searched.weights.any() and weights.any()):
         raise InputError("The rules give every pair weight 0, which leaves nothing to train on. Loosen them.")
 
-    comparison, model = compare(prepared, found, seen, final.weights)
+    comparison, model = compare(prepared, found, seen, weights)
 
     reporter.tell("doing", "Finding each row's confidence")
+    del weights
+    if split.sample.partial:
+        release_free_memory()
     support = everything.numbers(FIT, "Confidence")
+    # Only now, as it holds every rule's factor for every pair.
+    final = reviews.over(judge(rules, everything), split.everything)
+    reporter.note(*notes_on_shares(searched, final, settings.max_drop if discovery else 1))
     scores = reviews.confidence(confidence(final.noise, support), split.everything)
     evidence = None
     if found.reported:
