@@ -11,6 +11,8 @@ Curve = tuple[tuple[float, float], ...]
 MOST_POINTS = 100
 # Differences between points must stay finite.
 _FARTHEST = 1e100
+# The arithmetic takes six times the memory of its values.
+_VALUES_AT_ONCE = 2**16
 
 
 def check_curve(curve: Curve) -> Curve:
@@ -33,8 +35,13 @@ def check_curve(curve: Curve) -> Curve:
 def along(curve: Curve, values: Floats) -> Floats:
     """A missing value gets 1. The operations are those of the SQL, so that both give the same bits."""
     xs, ys = np.array(curve).T
-    within = np.clip(values, xs[0], xs[-1])
-    start = np.searchsorted(xs, within, side="right") - 1
     # The extra entries make a flat piece of the last point.
     rises, runs = np.append(np.diff(ys), 0), np.append(np.diff(xs), 1)
-    return np.where(np.isnan(values), 1, ys[start] + rises[start] * ((within - xs[start]) / runs[start]))
+    factors = np.empty(len(values))
+    for first in range(0, len(values), _VALUES_AT_ONCE):
+        some = slice(first, first + _VALUES_AT_ONCE)
+        within = np.clip(values[some], xs[0], xs[-1])
+        start = np.searchsorted(xs, within, side="right") - 1
+        factors[some] = ys[start] + rises[start] * ((within - xs[start]) / runs[start])
+    factors[np.isnan(values)] = 1
+    return factors

@@ -35,7 +35,7 @@ class Rows:
     # The caller's frame, if they passed one.
     frame: Any = None
     # Unpacked, they can take twice the memory of the log. Saving a run unpacks a part at a time.
-    packed_reasons: pa.Buffer | None = None
+    packed_reasons: tuple[pa.Buffer, ...] = ()
 
     @classmethod
     def judged(
@@ -67,7 +67,7 @@ class Rows:
         text = None
         if log.raw.from_text:
             text = log.raw.cells.append_column("ra_weight", table["ra_weight"]).filter(_survivors(table))
-        reasons = _packed(map(reasons_from, range(0, len(usable), _ROWS_AT_ONCE)))
+        reasons = tuple(_packed(reasons_from(start)) for start in range(0, len(usable), _ROWS_AT_ONCE))
         return cls(table, text, log.raw.frame, reasons)
 
     @cached_property
@@ -75,11 +75,11 @@ class Rows:
         return pa.concat_tables(self._parts())
 
     def _parts(self) -> Iterator[pa.Table]:
-        if self.packed_reasons is None:
+        if not self.packed_reasons:
             yield self.columns
-            return
-        for number, batch in enumerate(pa.ipc.open_stream(self.packed_reasons)):
-            yield self.columns.slice(number * _ROWS_AT_ONCE, len(batch)).append_column(_REASON, batch[0])
+        for number, packed in enumerate(self.packed_reasons):
+            reasons = pa.ipc.open_stream(packed).read_all()[_REASON]
+            yield self.columns.slice(number * _ROWS_AT_ONCE, len(reasons)).append_column(_REASON, reasons)
 
     def scores(self, rows: Mask | None = None) -> Any:
         return frames.extend(self.frame, self.table, RESULT_COLUMNS, rows)
@@ -115,11 +115,10 @@ class Rows:
         return cls(table, text)
 
 
-def _packed(reasons: Iterable[pa.Array]) -> pa.Buffer:
-    sink, schema = pa.BufferOutputStream(), pa.schema({_REASON: pa.string()})
-    with pa.ipc.new_stream(sink, schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as stream:
-        for some in reasons:
-            stream.write_batch(pa.record_batch([some], schema))
+def _packed(reasons: pa.Array) -> pa.Buffer:
+    sink, table = pa.BufferOutputStream(), pa.table({_REASON: reasons})
+    with pa.ipc.new_stream(sink, table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as stream:
+        stream.write_table(table)
     return sink.getvalue()
 
 

@@ -55,6 +55,10 @@ class SignalTable:
         """The signals that were computed from it stay."""
         vars(self).pop("loss_history", None)
 
+    def release_values(self) -> None:
+        """Any that is read again is computed again."""
+        self._values, self._behaviour = {}, {}
+
     def values(self, term: Term) -> Values:
         if term not in self._values:
             if isinstance(term, Column):

@@ -42,6 +42,7 @@ def finish(prepared: Prepared, found: SearchResult) -> Run:
     reporter.tell("doing", "Finding each row's confidence")
     del weights
     if split.sample.partial:
+        train.signals.release_values()
         release_free_memory()
     support = everything.numbers(FIT, "Confidence")
     # Only now, as it holds every rule's factor for every pair.
