@@ -89,6 +89,19 @@ def test_the_search_is_offered_no_ids_constants_free_text_or_ignored_columns():
     assert "gap_before" not in terms
 
 
+def test_the_search_is_offered_no_column_that_restates_the_time():
+    hours = np.arange(24 * 14)
+    log = one_pair_a_row(
+        timestamp=1_700_000_000 + 3600 * hours,
+        day=20231114 + hours // 24,
+        serial=np.where(hours % 9, hours, np.nan),
+        hour=hours % 24,
+        launch=hours > 320,
+    )
+    terms = set(map(write_term, matcher_of(log).signals.searchable(())))
+    assert terms & {"day", "serial", "hour", "launch"} == {"hour", "launch"}
+
+
 def test_time_signals_say_what_they_need():
     with pytest.raises(InputError, match="needs a time column"):
         matching(matcher_of(one_pair_a_row(x=[1])), "gap_before < 2")

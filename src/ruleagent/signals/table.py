@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ruleagent.core.arrays import Floats
+from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.errors import RuleAgentError
+from ruleagent.core.ranks import rank_within
 from ruleagent.data.events import Pairs
 from ruleagent.data.values import Numbers, Texts, Values
 from ruleagent.signals.arithmetic import calculated
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from ruleagent.signals.rest import Rest
 
 MOST_CATEGORIES = 50
+# A rank correlation with the time, on about so many rows.
+_LIKE_THE_CLOCK, _ROWS_TO_COMPARE = 0.95, 10_000
 
 
 class SignalTable:
@@ -88,6 +91,8 @@ class SignalTable:
         for name, values in events.columns.items():
             if name in ignored or name in events.roles.names or not _can_divide_pairs(values):
                 continue
+            if _follows_the_clock(values, events.times):
+                continue
             column = Column(name)
             terms.append(column)
             if isinstance(values, Numbers):
@@ -130,3 +135,13 @@ def _can_divide_pairs(values: Values) -> bool:
     if isinstance(values, Texts):
         return 1 < len(np.unique(values.codes)) <= MOST_CATEGORIES
     return len(np.unique(values.values)) > 1
+
+
+def _follows_the_clock(values: Values, times: Ints | None) -> bool:
+    """As a date or a serial number does. A rule on it would stand in for age, and go stale by tomorrow."""
+    if times is None or isinstance(values, Texts):
+        return False
+    some = np.flatnonzero(~values.missing)
+    some = some[:: len(some) // _ROWS_TO_COMPARE + 1]
+    own, clock = (rank_within(each[some], np.zeros_like(some)) - 0.5 for each in (values.values, times))
+    return bool(own @ clock > _LIKE_THE_CLOCK * np.sqrt((own @ own) * (clock @ clock)))
