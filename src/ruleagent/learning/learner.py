@@ -12,7 +12,7 @@ from ruleagent.evaluation.paired import z_score
 from ruleagent.learning.candidates import Scope, families
 from ruleagent.learning.conjunctions import best_conjunction
 from ruleagent.learning.descent import Pace, descend
-from ruleagent.learning.factors import Factor, Weighing
+from ruleagent.learning.factors import Axis, Factor, Weighing
 from ruleagent.learning.folds import LearningFold
 from ruleagent.learning.pruning import pruned
 from ruleagent.learning.recipe import recipe_factors
@@ -100,7 +100,9 @@ class Learner:
 
     def _simplified(self, weighing: Weighing, folds: Sequence[LearningFold], most: int) -> Weighing:
         placed = self._placed
-        weighing = self._paying(pruned(weighing, placed, most), folds, _LEAST_Z)
+        # The folds of a large log rank few of its users: too few to overrule what the recipe has shown.
+        proven = [factor.axis for factor in self._recipe.factors] if self._hurried else []
+        weighing = self._paying(pruned(weighing, placed, most), folds, _LEAST_Z, proven)
         stiffness, bent = placed.stiffness(weighing.factors), set()
         for place, factor in enumerate(weighing.factors):
             (turning, least), (straight, variance) = (
@@ -117,14 +119,16 @@ class Learner:
         )
         return weighing.having(*(capped(each, placed, stiffness) for each in shaped))
 
-    def _paying(self, weighing: Weighing, folds: Sequence[LearningFold], least_z: float) -> Weighing:
+    def _paying(
+        self, weighing: Weighing, folds: Sequence[LearningFold], least_z: float, exempt: Sequence[Axis] = ()
+    ) -> Weighing:
         """Without the factors that the true ranks do not bear out. The gradient is only an estimate."""
 
         def log_ranks(weighing: Weighing) -> Floats:
             return np.concatenate(self._workers.map(lambda fold: fold.log_ranks(weighing), folds))
 
         best = log_ranks(weighing)
-        for factor in reversed(weighing.factors):
+        for factor in (each for each in reversed(weighing.factors) if each.axis not in exempt):
             fewer = weighing.having(*(each for each in weighing.factors if each is not factor))
             if z_score((found := log_ranks(fewer)) - best) <= least_z:
                 weighing, best = fewer, found
