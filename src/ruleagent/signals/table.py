@@ -143,5 +143,6 @@ def _follows_the_clock(values: Values, times: Ints | None) -> bool:
         return False
     some = np.flatnonzero(~values.missing)
     some = some[:: len(some) // _ROWS_TO_COMPARE + 1]
-    own, clock = (rank_within(each[some], np.zeros_like(some)) - 0.5 for each in (values.values, times))
+    both = (values.values[some], times[some].astype(float))
+    own, clock = (rank_within(each, np.zeros_like(some)) - 0.5 for each in both)
     return bool(own @ clock > _LIKE_THE_CLOCK * np.sqrt((own @ own) * (clock @ clock)))
