@@ -73,3 +73,12 @@ def test_no_rule_uses_a_random_or_ignored_column(on_a_curve, on_a_conjunction):
 
 def test_the_rules_beat_the_recipe_which_knows_no_column(on_a_curve):
     assert on_a_curve.summary["interval"]["recipe"]["low"] > 0
+
+
+@pytest.mark.parametrize("large", [True, False])
+def test_only_in_a_large_log_do_the_recipes_parts_outlast_any_doubt(monkeypatch, large):
+    monkeypatch.setattr("ruleagent.learning.learner._LEAST_Z", np.inf)
+    monkeypatch.setattr("ruleagent.learning.learner.is_large", lambda _: large)
+    log = planted(lambda log: log.source == "autoplay")[["user", "item", "wanted"]]
+    run = ruleagent.discover(log, target="wanted = true", effort="light", max_actions=3)
+    assert any("wanted" in (rule.when or "") for rule in run.rules.rules) is large
