@@ -71,14 +71,14 @@ def judge(
     Of equals, the first decides. `stand_ins` replaces the outcome of single clauses.
     """
     count, every_path = len(matcher.signals), list(paths(rules))
-    small = np.min_scalar_type(NO_RULE - len(every_path))
+    place_type = np.min_scalar_type(NO_RULE - len(every_path))
     fires: dict[str, Mask] = {}
     factors: list[Floats] = []
     setters: list[Ints] = []
     for index, (*above, rule) in enumerate(every_path):
         if not above:
             factors.append(np.full(count, np.inf))
-            setters.append(np.full(count, NO_RULE, small))
+            setters.append(np.full(count, NO_RULE, place_type))
         mask = fires[above[-1].id] if above else np.ones(count, bool)
         condition = condition_of(rule)
         for clause in parts_of(condition, "and") if condition else ():
@@ -94,7 +94,7 @@ def judge(
         if is_bare_group(rule):
             fires[rule.id] = np.logical_or.reduce([fires[child.id] for child in rule.children])
 
-    weights, lowest, decider = np.ones(count), np.ones(count), np.full(count, NO_RULE, small)
+    weights, lowest, decider = np.ones(count), np.ones(count), np.full(count, NO_RULE, place_type)
     for factor, setter in zip(factors, setters, strict=True):
         factor[setter == NO_RULE] = 1
         setter[factor == 1] = NO_RULE

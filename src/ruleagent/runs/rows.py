@@ -88,8 +88,8 @@ class Rows:
         return frames.extend(self.frame, self._with_weight_only(), ["ra_weight"], _survivors(self.columns))
 
     def _with_weight_only(self) -> pa.Table:
-        names = self.columns.column_names
-        return self.columns.select([name for name in names if name not in {*RESULT_COLUMNS} - {"ra_weight"}])
+        results = [name for name in RESULT_COLUMNS if name in self.columns.column_names]
+        return self.columns.drop_columns([name for name in results if name != "ra_weight"])
 
     def write(self, folder: Path) -> None:
         _write(self._parts(), folder / "scores.parquet")

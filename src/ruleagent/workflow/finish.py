@@ -5,7 +5,7 @@ from functools import partial
 from ruleagent.core.errors import InputError
 from ruleagent.core.heap import release_free_memory
 from ruleagent.report.evidence import Judged, gather
-from ruleagent.rules.judgement import confidence, judge, weights_of, with_findings
+from ruleagent.rules.judgement import confidence, judge, with_findings
 from ruleagent.rules.schema import conditions_in
 from ruleagent.runs.recommender import Recommender
 from ruleagent.runs.rows import Rows
@@ -29,10 +29,9 @@ def finish(prepared: Prepared, found: SearchResult) -> Run:
         matcher_on(pairs, plain) for pairs in dict.fromkeys((split.train_and_valid, split.everything))
     ]
     seen, everything = matchers[0], matchers[-1]
-    # For the signals, which may each take a training, side by side.
-    plain.workers.map(partial(weights_of, rules), matchers)
+    # Both, as their signals may each take a training, which can then run side by side.
+    weights = plain.workers.map(partial(reviews.weights_under, rules), matchers)[-1]
     rule_set = rule_file(prepared, plain, with_findings(rules, everything))
-    weights = reviews.weights_under(rules, everything)
     searched = reviews.over(judge(rules, train), split.train)
     if not (searched.weights.any() and weights.any()):
         raise InputError("The rules give every pair weight 0, which leaves nothing to train on. Loosen them.")
