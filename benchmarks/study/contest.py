@@ -26,13 +26,14 @@ from ruleagent.rules.schema import Reference, Rule, RuleSet, paths
 from ruleagent.signals.catalogue import FIT
 from ruleagent.training.trainer import fit_scorer
 from ruleagent.verdict.arms import ArmComparison, TunedArm
+from ruleagent.workflow.confirming import confirm
 from ruleagent.workflow.prepare import Prepared, matcher_on, prepare, tune_plain_model
 from ruleagent.workflow.reading import read_inputs
 from ruleagent.workflow.request import Request
 from ruleagent.workflow.sampling import draw_sample
 from ruleagent.workflow.search import SearchResult, discover_rules, rule_file
 from study.cases import case_named
-from study.plan import RIVALS
+from study.plan import FROM_SUBSET, RIVALS
 from study.pooling import GROUPED_METRICS, by_group
 from study.store import Row, Trainings
 
@@ -58,7 +59,7 @@ class Contest:
         )
         request = Request("train", self.settings, case.log, test=case.test)
         self._inputs = read_inputs(case.log, self.settings, test=case.test)
-        prepared = prepare(request, self._inputs, self._trainings(), Reporter())
+        self._prepared = prepared = prepare(request, self._inputs, self._trainings(), Reporter())
         self.split, self._effort = prepared.split, prepared.effort
         self._both = (self.split.train, self.split.train_and_valid)
         self._plain_model = tune_plain_model(prepared)
@@ -90,6 +91,10 @@ class Contest:
             when = self.case.low_ratings if arm == "hand" else PUBLISHED_RULE
             return Cleaning(self._weights(RuleSet(rules=(Rule(id="1", when=when, weight=0),))))
         prepared, found = self._discover(arm)
+        if arm == "confirmed" and found.rules:
+            plain, held = replace(self._plain_model, reference=found.plain.reference), self.split.validation
+            confirmed = confirm(self._prepared, plain, found.rules, found.reviews, self.split.train, held)
+            found = replace(found, rules=confirmed.rules)
         rules = rule_file(prepared, found.plain, found.rules)
         assert found.discovery is not None
         facts = {
@@ -126,7 +131,7 @@ class Contest:
             self.case,
             self.settings.model_copy(update={"model": self.backbone.plain.settings.model}),
         )
-        if arm == "subset":
+        if arm in FROM_SUBSET:
             request = Request("discover", settings, ruleagent.sample(case.log))
             inputs, trainings = read_inputs(request.log, settings), self._trainings("subset")
         else:

@@ -46,8 +46,10 @@ class Cell:
     seeds: int
 
 
+# Rules from 100 users: as the paper uses them, and once confirmed on the full set.
+FROM_SUBSET = ("subset", "confirmed")
 _SMALL = ("plain", *RIVALS, "published", "rules")
-_FULL = ("plain", *RIVALS, "published", "subset")
+_FULL = ("plain", *RIVALS, "published", *FROM_SUBSET)
 _BARE = ("plain", "rules")
 EXPERIMENTS = {
     "table2": (
@@ -58,7 +60,10 @@ EXPERIMENTS = {
     ),
     "table3": (
         *(Cell("beauty", model, _FULL, 1) for model in ("gmf", "lightgcn")),
-        *(Cell(data, "gmf", ("plain", "tce", "published", "subset"), 1) for data in ("yelp2018", "gowalla")),
+        *(
+            Cell(data, "gmf", ("plain", "tce", "published", *FROM_SUBSET), 1)
+            for data in ("yelp2018", "gowalla")
+        ),
     ),
     "best": (
         Cell("yelp2018", "auto", _BARE, 1),

@@ -6,7 +6,7 @@ from functools import partial
 
 from common import STUDY_LOGS
 
-from study.plan import BACKBONES, EXPERIMENTS, FORGOTTEN, NOISY_LOGS, RIVALS, STRATEGIES, TIMED
+from study.plan import BACKBONES, EXPERIMENTS, FORGOTTEN, FROM_SUBSET, NOISY_LOGS, RIVALS, STRATEGIES, TIMED
 from study.pooling import GROUPED_METRICS, Estimate, Runs
 from study.published import PUBLISHED, best_published
 from study.store import Row
@@ -21,7 +21,8 @@ LABELS = {
     "pld": "PLD",
     "published": "The paper's Rule-1.1.1",
     "rules": "RuleAgent",
-    "subset": "RuleAgent, from 100 users",
+    "subset": "Rules from 100 users, unconfirmed",
+    "confirmed": "RuleAgent, from 100 users",
     "hand": "Drop low ratings",
     "target": "Target only",
     "oracle": "Noise removed",
@@ -31,7 +32,7 @@ _METRICS = {"recall@20": "Recall@20", "ndcg@20": "NDCG@20"}
 
 
 def tables(rows: list[Row], timed: list[Row]) -> dict[str, str]:
-    small, full = ("plain", *RIVALS, "published", "rules"), ("plain", *RIVALS, "published", "subset")
+    small, full = ("plain", *RIVALS, "published", "rules"), ("plain", *RIVALS, "published", *FROM_SUBSET)
     beside_paper = partial(_beside_paper, rows)
     return {
         "plain": _plain(rows),
@@ -114,7 +115,7 @@ def _beside_paper(rows: list[Row], data: str, models: Iterable[str], arms: tuple
         theirs = [f"{value:.5f}" for value in paper.values()] if paper else ["", ""]
         gain = paper and paper["ndcg@20"] / PUBLISHED[data, name, "plain"]["ndcg@20"] - 1
         label = LABELS[arm] + ", `--preset paper`" * bool(preset)
-        if runs and arm in ("rules", "subset"):
+        if runs and arm in ("rules", *FROM_SUBSET):
             label += f" (rules in {sum(bool(row['rules']) for row in runs.rows.values())} of {len(runs)})"
         ours = [
             *(_mean(runs, metric) for metric in _METRICS),

@@ -87,7 +87,7 @@ def test_its_arms_are_those_of_the_product(folders):
 def test_another_test_file_changes_no_choice(folders):
     def results(work):
         contest = contest_on(folders, "beauty-small", work)
-        return [contest.result(arm) for arm in ("plain", "tce", "published", "rules", "subset")]
+        return [contest.result(arm) for arm in ("plain", "tce", "published", "rules", "confirmed")]
 
     before, test = results("first"), folders.data / "paper" / "beauty-small" / "test.txt"
     test.write_text("".join(test.read_text().splitlines(keepends=True)[::2]))

@@ -57,6 +57,13 @@ def test_a_learned_rule_gets_no_credit_for_settings_that_suit_the_given_ones(mon
     assert "junk" not in run.rules.to_yaml()
 
 
+def test_the_recipe_is_proposed_when_the_learned_rules_fail(monkeypatch):
+    real, harmful = Learner.rules, (Rule(id="1", when="rating >= 4", weight=0.1),)
+    monkeypatch.setattr(Learner, "rules", lambda *given: real(*given) if given[-1] else harmful)
+    run = ruleagent.discover(LOG, **OPTIONS)
+    assert (run.rules.rules[0].when, run.verdict) == ("rating < 4", "helped")
+
+
 def test_it_learns_once_even_if_it_finds_nothing(monkeypatch):
     calls = []
     monkeypatch.setattr(Learner, "rules", lambda *_: calls.append(1) or ())

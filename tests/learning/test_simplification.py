@@ -125,3 +125,10 @@ def test_calibration_gives_each_rule_the_strength_that_the_model_likes():
     with_spares = calibrated(rules[1:2], measure, spares=rules[:1] + rules[2:])
     assert {rule.id: rule.weight for rule in with_spares} == pytest.approx(found)
     assert [rule.id for rule in calibrated(rules[1:2], measure, spares=rules[2:], most=2)] == ["b", "c"]
+
+
+def test_a_step_on_a_signal_with_one_odd_value_gets_a_round_threshold():
+    values = np.where(np.arange(COUNT) % 2, 0.00010971064, 7.0)
+    placed = Placed(matcher_of(one_pair_a_row(x=values)), np.ones(COUNT))
+    factor = Factor(Axis.along(Column("x"), placed.matcher), np.array([0.0, -1.0]))
+    assert str(plainer(factor, placed, EVEN).axis.source) == "x <= 0.00011"

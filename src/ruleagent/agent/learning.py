@@ -38,22 +38,28 @@ class Learning:
         off_target = profile.off_target if profile.off_target and profile.allows(profile.off_target) else None
         self._scope = Scope(tuple(terms), off_target)
         self._learners: dict[Tree, Learner] = {}
-        self._proposals: dict[Tree, list[Proposal]] = {}
+        self._proposals: dict[tuple[Tree, bool], list[Proposal]] = {}
 
-    def propose(self, in_force: Tree) -> list[Proposal]:
+    def propose(self, in_force: Tree, recipe_only: bool = False) -> list[Proposal]:
         """The rules in force, and what is left to learn beside them."""
-        if in_force not in self._proposals:
-            self._proposals[in_force] = self._learned(in_force)
-        return self._proposals[in_force]
+        if recipe_only and not isinstance(self._runner.settings, AlsSettings):
+            # Calibration has tried the recipe's parts one by one.
+            return []
+        if (in_force, recipe_only) not in self._proposals:
+            self._proposals[in_force, recipe_only] = self._learned(in_force, recipe_only)
+        return self._proposals[in_force, recipe_only]
 
-    def _learned(self, in_force: Tree) -> list[Proposal]:
+    def _learned(self, in_force: Tree, recipe_only: bool) -> list[Proposal]:
         room = min(self._profile.max_rules - len(list(paths(in_force))), MOST_RULES)
         if room <= 0:
             self._reporter.note("The rules in force leave no room for learned ones. Raise --max-rules.")
         if room <= 0 or not (self._scope.terms or self._scope.off_target):
             return []
         self._reporter.tell("doing", "Learning weights")
-        learned = self._calibrated(lambda: self._learner(in_force).rules(room), in_force, "rules", room)
+        name = "rules of the recipe" if recipe_only else "rules"
+        learned = self._calibrated(
+            lambda: self._learner(in_force).rules(room, recipe_only), in_force, name, room
+        )
         new = finished(learned, self._matcher, self._profile.off_target)
         subjects = "; ".join(rule.when or f"a curve on {rule.by}" for rule in new)
         return [Proposal(renumbered((*in_force, *new)), f"add {subjects}", learned=True)] if new else []

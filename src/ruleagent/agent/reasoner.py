@@ -44,7 +44,7 @@ class ReasonerContext:
 
 
 class Proposer(Protocol):
-    def propose(self, in_force: Tree) -> list[Proposal]: ...
+    def propose(self, in_force: Tree, recipe_only: bool = False) -> list[Proposal]: ...
 
 
 class Reasoner(Protocol):

@@ -55,10 +55,10 @@ class Learner:
         start, folds = self._after_recipe()
         return as_rules(self._descend(folds, start, _REFIT).factors, self._placed.matcher)
 
-    def rules(self, most: int) -> Tree:
+    def rules(self, most: int, recipe_only: bool = False) -> Tree:
         """Not yet rounded."""
         recipe, folds = self._after_recipe()
-        grown = self._grown(recipe, folds)
+        grown = recipe if recipe_only else self._grown(recipe, folds)
         before, after = self._workers.map(folds[0].log_ranks, (recipe, grown))
         if len(after) > 1 and z_score(after - before) > _CLEARLY_WORSE:
             grown = recipe

@@ -21,6 +21,7 @@ _LEAST_VARIANCE, _LEAST_SHARE = 0.0001, 0.0005
 _STEP_HOLDS = 0.97
 _LEAST_TOP = 0.002
 _LEAST_HEIGHT = 0.3
+_PLAY = 0.1
 
 
 def straightened(
@@ -114,5 +115,7 @@ class _Sampled:
         cut = below[held.argmax()]
         good = below[held >= 0.99 * held.max()]
         last, lowest, highest = self.values[cut - 1], self.values[good[0] - 1], self.values[good[-1] - 1]
+        # Short of the next value, a slightly higher threshold parts the pairs alike.
+        highest = min(highest + _PLAY * abs(highest), np.nextafter(self.values[good[-1]], -np.inf))
         at_most = Comparison(term, "<=", roundest(float(last), lowest, highest))
         return Factor(Axis(at_most), np.array([logs[cut:].mean(), logs[:cut].mean()]))

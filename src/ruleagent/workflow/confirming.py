@@ -6,6 +6,8 @@ import numpy as np
 
 from ruleagent.agent.trials.runner import Fold, Weighting, effect_of, weighting_of
 from ruleagent.core.heap import release_free_memory
+from ruleagent.data.events import Pairs
+from ruleagent.data.holdout import Holdout
 from ruleagent.models.base import RefitSettings
 from ruleagent.rules.editing import Tree, renumbered
 from ruleagent.rules.reviews import Reviews
@@ -29,7 +31,6 @@ class Confirmed:
 def confirm_on_whole_log(
     prepared: Prepared, plain: PlainModel, rules: Tree, reviews: Reviews
 ) -> Confirmed | None:
-    """Each top-level rule must beat its absence, and those that are left must beat no rules."""
     if not rules or prepared.split.sample.chosen is None:
         return None
     prepared.reporter.tell("doing", "Confirming the rules on the whole log")
@@ -38,6 +39,13 @@ def confirm_on_whole_log(
     if holdout.scored_users < LEAST_SCORED_USERS:
         prepared.reporter.note("Too few users outside the sample can be scored to confirm the rules on them.")
         return None
+    return confirm(prepared, plain, rules, reviews, pairs, holdout)
+
+
+def confirm(
+    prepared: Prepared, plain: PlainModel, rules: Tree, reviews: Reviews, pairs: Pairs, holdout: Holdout
+) -> Confirmed:
+    """Each top-level rule must beat its absence, and those that are left must beat no rules."""
     fold = Fold(holdout, matcher_on(pairs, plain, whole=True), np.unique(holdout.relevant.users))
     runner = plain.runner_on([fold], prepared)
     plain_settings = runner.settings_for(())

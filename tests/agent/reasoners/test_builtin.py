@@ -33,7 +33,7 @@ def proposals(harmful, rules="[]", trials=(), learned=(), profile=PROFILE):
     screen = Screen(
         MATCHER, judge(tree, MATCHER), terms, lambda term: list(cuts_of(term, MATCHER)), lambda: influence
     )
-    learner = SimpleNamespace(propose=lambda _: list(learned))
+    learner = SimpleNamespace(propose=lambda _, recipe_only=False: [] if recipe_only else list(learned))
     return BuiltinReasoner().propose(
         profile, Memory(None, RuleMemory(tree, trials=list(trials)), ActionMemory()), screen, learner
     )

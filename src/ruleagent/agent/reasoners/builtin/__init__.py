@@ -30,7 +30,7 @@ class BuiltinReasoner:
         return plan(memory)
 
     def propose(self, profile: Profile, memory: Memory, screen: Screen, learner: Proposer) -> list[Proposal]:
-        """First the learner's rules. Then what no gradient shows: removal, and rules on loss."""
+        """The learner's rules, or else its recipe. Then what no gradient shows: removal, and rules on loss."""
         rules, trials = memory.rules.in_force, memory.rules.trials
         learned = [trial for trial in trials if trial.proposal.learned]
         settled = [rule for trial in learned for rule in trial.proposal.rules[len(trial.against) :]]
@@ -44,6 +44,10 @@ class BuiltinReasoner:
                 rules
             ):
                 return proposals
+        if len(learned) == 1 and not learned[0].kept:
+            fallback = learner.propose(rules, recipe_only=True)
+            if fallback := [each for each in fallback if each.rules != learned[0].proposal.rules]:
+                return fallback
         loss_terms = list(filter(needs_losses, screen.terms)) if profile.gradient_model else []
         on_losses = replace(screen, terms=loss_terms)
         return [
