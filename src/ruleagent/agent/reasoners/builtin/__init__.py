@@ -30,7 +30,7 @@ class BuiltinReasoner:
         return plan(memory)
 
     def propose(self, profile: Profile, memory: Memory, screen: Screen, learner: Proposer) -> list[Proposal]:
-        """The learner's rules, or else its recipe. Then what no gradient shows: removal, and rules on loss."""
+        """The learner's rules, or its recipe. Then what no gradient shows: removal, and rules on loss."""
         rules, trials = memory.rules.in_force, memory.rules.trials
         learned = [trial for trial in trials if trial.proposal.learned]
         settled = [rule for trial in learned for rule in trial.proposal.rules[len(trial.against) :]]
