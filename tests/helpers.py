@@ -106,3 +106,10 @@ def require(found, why):
 
 def invoke(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def in_small_pieces(monkeypatch, rows):
+    monkeypatch.setattr("ruleagent.io.reading.PIECE_ROWS", rows)
+    monkeypatch.setattr("ruleagent.io.containers._PARQUET_ROWS", rows)
+    monkeypatch.setattr("ruleagent.io.text.BLOCK", 20 * rows)
+    monkeypatch.setattr("ruleagent.data.survey.HEAD_ROWS", max(rows, 60))

@@ -45,6 +45,14 @@ def test_the_recbole_file_has_a_typed_header_and_a_row_for_each_pair_that_is_lef
     }
 
 
+def test_the_recbole_file_is_in_the_order_of_time(tmp_path):
+    log = pd.DataFrame(
+        {"user": "u", "item": list("abc"), "time": [1_700_000_009, 1_700_000_001, 1_700_000_005]}
+    )
+    ruleagent.to_recbole(log.assign(ra_weight=1.0), tmp_path / "shop.inter")
+    assert pd.read_csv(tmp_path / "shop.inter", sep="\t")["item_id:token"].tolist() == list("bca")
+
+
 def test_a_run_folder_is_handed_over_as_files(run, run_folder, tmp_path):
     assert invoke("handover", run_folder, "--out", tmp_path / "clean.npz").exit_code == 0
     matrix, ids = load_npz(tmp_path / "clean.npz"), json.loads((tmp_path / "clean.ids.json").read_text())

@@ -113,7 +113,7 @@ def test_derived_columns():
         (b"\x00\x01\x02", {}, "neither text, Parquet nor"),
         (b"PAR1 broken", {}, "cannot be read"),
         (b"\x1f\x8b broken", {}, "damaged gzip"),
-        ('user,item\na,"x\nb,y\n', {}, "line 2"),
+        ('"user","item"\n"a","w"\n"a","x\n"b","y"\n', {}, "line 3"),
         ("user,item,item\na,b,c\n", {}, "2 columns named 'item'"),
         ("movie_id,book_id,user\n1,2,3\n", {}, "Both 'movie_id' and 'book_id'"),
         ("a,b,c,d,e\n1,2,3,4,5\n", {}, "Pass --user-col and --item-col"),
@@ -130,9 +130,9 @@ def test_derived_columns():
             r"line 4\) as day/month/year",
         ),
         ("user,item,time\na,b,Nov 2023\n", {}, "as a time"),
-        ("user,item,time\na,b,2023-11-14 10:00 EST\n", {}, "as a time"),
-        ('[\n{"user": 1,\n"item": 2}\n]', {}, "not JSON Lines"),
-        (b"PK\x03\x04 broken", {}, "as a workbook"),
+        ("user,item,time\na,b,2023-11-14 10:00 EST\n", {}, "zone EST .* ambiguous"),
+        ('[\n{"user": 1,\n"item": 2', {}, "not valid JSON .* line 4"),
+        (b"PK\x03\x04 broken", {}, "damaged gzip, zip or workbook"),
         pytest.param(
             "user,item\na," + "b" * 10_000_001, {}, "Line 2 .* the limit is 10,000,000", id="long line"
         ),

@@ -220,7 +220,7 @@ def test_any_file_is_refused_or_gives_only_ids_that_it_holds(tmp_path_factory, c
         return
     assert (
         log.usable.sum() + sum(log.skipped_by_cause().values())
-        == len(log.raw.lines)
+        == len(log.raw.origins)
         == log.raw.cells.num_rows
     )
     if isinstance(content, str):
@@ -234,7 +234,9 @@ def test_each_ragged_row_is_read_as_written_or_skipped(tmp_path_factory, ragged)
     events, cells = log.events(), [[cell.strip() for cell in row] for row in rows]
     whole = {line: row for line, row in enumerate(cells, 1) if len(row) == 2 and all(row)}
     read = zip(events.users.decode().to_pylist(), events.items.decode().to_pylist(), strict=True)
-    assert {1: cells[0]} | dict(zip(log.raw.lines[log.usable], map(list, read), strict=True)) == whole
+    assert {1: cells[0]} | dict(
+        zip(log.raw.origins["line"].to_numpy()[log.usable], map(list, read), strict=True)
+    ) == whole
 
 
 @given(_JUNK)

@@ -6,14 +6,13 @@ import pytest
 
 import ruleagent
 from awkward import as_a_run_judges
-from ruleagent import InputError, RuleSet
+from ruleagent import RuleSet
 
 LOG = pd.DataFrame(
     {
         "user": ["u"] * 4,
         "item": list("abcd"),
         "time": ["2020-01-31", "2020-02-01T00:00:00Z", "2020-02-01 12:00", "2020-02-01T01:00+02:00"],
-        "joined": ["31/01/2020", "01/02/2019", "2020-02-01T06:00", "2020-02-01 18:00"],
         "fit": [1, 2, 3, 4],
         "contains": ["nuts", "milk", "text", "nuts"],
     }
@@ -32,10 +31,7 @@ def rule_file(*conditions, opening=""):
         (rule_file("fit > 1", "fit > p50"), [1, 0.5, 0.25, 0.25]),
         (rule_file("any(fit = 2) or max(fit) = 3", opening="format_version: 1"), [1, 0.5, 0.5, 1]),
         (rule_file("(contains = 'nuts') and fit < 2", "contains in ['text']"), [0.5, 1, 0.25, 1]),
-        (rule_file("time <= '2020-02-01'", "time = '2020-02-01'"), [0.5, 1, 1, 1]),
-        (rule_file("time not in ['2020-02-01']", "time < '14/11/2023'"), [0.5] * 4),
-        (rule_file("any(joined > '2020-02-01 12:00')"), [0.5, 1, 0.5, 0.5]),
-        (rule_file("fit > 3", opening="keep: time > '2020-02-01' and fit > 0"), [None, 1, 1, 0.5]),
+        (rule_file("fit > 3", opening="keep: time >= '2020-02-01' and fit > 0"), [None, 1, 1, None]),
     ],
 )
 def test_a_file_keeps_its_weights_also_once_carried_into_format_2(rules, weights):
@@ -51,11 +47,12 @@ def test_a_file_keeps_its_weights_also_once_carried_into_format_2(rules, weights
         assert [row[-2] for row in sorted(exported.fetchall())] == weights
 
 
-def test_only_format_2_compares_dates_as_times():
-    rules = rule_file("time <= '2020-02-01'", opening="format_version: 2")
-    assert ruleagent.apply(rules, LOG).ra_weight.tolist() == [0.5, 0.5, 1, 0.5]
-    with pytest.raises(InputError, match="give the rules 'format_version: 2'"):
-        ruleagent.apply(rule_file("time <= '2020-02-01'"), LOG.assign(time=1_700_000_000))
+@pytest.mark.parametrize("opening", ["", "format_version: 2"])
+def test_every_format_compares_dates_as_times(opening):
+    rules = rule_file("time <= '2020-02-01'", opening=opening)
+    day_first = ["31/01/2020", "25/12/1999", "02/02/2020", "30/01/2020"]
+    for time in (LOG.time, day_first, [1_580_000_000, 10**9, 1_600_000_000, 1_580_515_200]):
+        assert ruleagent.apply(rules, LOG.assign(time=time)).ra_weight.tolist() == [0.5, 0.5, 1, 0.5]
 
 
 def test_a_percentile_of_a_column_named_fit_can_be_frozen():

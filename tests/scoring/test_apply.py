@@ -10,11 +10,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import ruleagent
-from helpers import invoke, rated_log
+from helpers import in_small_pieces, invoke, rated_log
 from ruleagent import DriftError, DriftWarning, InputError, RuleSet
-from ruleagent.data.log import RESULT_COLUMNS
-from ruleagent.io import pieces
-from ruleagent.io.reading import read_pieces
+from ruleagent.data.survey import RESULT_COLUMNS
+from ruleagent.io.reading import open_log
 from ruleagent.rules.schema import Found
 
 
@@ -246,9 +245,8 @@ def test_a_log_that_is_read_in_pieces_gives_what_it_gives_whole(kind, ratings, t
         path.write_bytes(gzip.compress(text) if kind == "csv.gz" else text)
     rules = rules_of({"when": "code != '12'"}, {"when": "gap_after > p60 and price < 4"}, keep="rating != 2")
     whole = ruleagent.apply(rules, path)
-    monkeypatch.setattr(pieces, "PIECE_ROWS", 300)
-    monkeypatch.setattr(pieces, "PIECE_BYTES", 10_000)
-    assert len(list(read_pieces(path))) > 2
+    in_small_pieces(monkeypatch, 300)
+    assert len(list(open_log(path)())) > 2
     summary = ruleagent.apply(rules, path, out=tmp_path / "out.parquet")
     assert pq.read_table(tmp_path / "out.parquet").equals(whole)
     assert summary["skipped_rows"] == whole["ra_weight"].null_count > 300
@@ -293,7 +291,7 @@ def test_export_prints_only_the_query_on_stdout(tmp_path):
 
 
 def test_later_pieces_settle_the_order_of_dates_and_may_bring_a_field(tmp_path, monkeypatch):
-    monkeypatch.setattr(pieces, "PIECE_BYTES", 5000)
+    in_small_pieces(monkeypatch, 100)
     rows = [
         {"user": f"u{n % 9}", "item": f"i{n}", "date": f"{n // 100 + 1:02d}/01/2020"} for n in range(2000)
     ]

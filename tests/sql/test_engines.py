@@ -328,3 +328,31 @@ def test_spark_joins_a_models_signals_takes_history_and_checks_drift(spark, tmp_
     assert str(raised.value) == str(warned[0].message)
     assert "Rule b has a mean factor" in str(raised.value)
     assert in_full(raised.value.result.toArrow()) == in_full(local)
+
+
+def test_booleans_intervals_and_stale_results_on_a_postgres_server(postgres):
+    postgres.execute("DROP TABLE IF EXISTS events")
+    postgres.execute("CREATE TABLE events (who text, what int, paid boolean, stay interval)")
+    postgres.execute("INSERT INTO events VALUES ('u', 1, true, '30 seconds'), ('u', 2, false, '2 days')")
+    rules = RuleSet(
+        rules=(Rule(id="a", when="sum(paid) > 0", weight=0.5), Rule(id="b", when="stay = 172800", weight=0))
+    )
+    query = ruleagent.export(rules, dialect="postgres", user_col="who", item_col="what")
+    assert sorted(row[1:2] + row[-1:] for row in postgres.execute(query)) == [(1, "a"), (2, "b")]
+    postgres.execute("ALTER TABLE events ADD ra_weight real")
+    with pytest.raises(psycopg.errors.AmbiguousColumn):
+        postgres.execute(query)
+
+
+def test_spark_reads_a_time_with_no_zone_as_utc(spark):
+    # New York's clocks skip the hour between them.
+    time = "TIMESTAMP_NTZ '2024-03-10 01:30' + id * INTERVAL 2 HOURS"
+    rows = f"SELECT 'u' AS user, id AS item, {time} AS time FROM range(2)"
+    spark.conf.set("spark.sql.session.timeZone", "America/New_York")
+    try:
+        scored = ruleagent.apply(
+            RuleSet(rules=(Rule(id="1", when="gap_before = 7200", weight=0),)), spark.sql(rows)
+        )
+        assert sorted(scored.select("item", "ra_weight").collect()) == [(0, 1), (1, 0)]
+    finally:
+        spark.conf.set("spark.sql.session.timeZone", "UTC")

@@ -18,6 +18,7 @@ from ruleagent.core.settings import ReadOptions, SampleOptions, Settings
 from ruleagent.data.events import Pairs
 from ruleagent.data.log import Log, interpret
 from ruleagent.data.numbers import parse_cells
+from ruleagent.data.survey import Hints
 from ruleagent.data.values import Numbers, to_values
 from ruleagent.io import frames
 from ruleagent.io.cells import plain_array
@@ -25,6 +26,8 @@ from ruleagent.io.files import check_file_destination, new_file
 from ruleagent.io.reading import Source, read_table, source_files
 from ruleagent.io.table import RawTable
 from ruleagent.io.writing import is_parquet, write_file, write_tables
+from ruleagent.rules.named_values import named_values, notes_on_unmatched
+from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.schema import Rules, rule_set_of
 from ruleagent.runs.recommender import id_type
 from ruleagent.runs.run import Run, read_run, scored_table
@@ -88,7 +91,10 @@ def to_recbole(
     progress: Listener | None = None,
     **options: Unpack[ReadOptions],
 ) -> None:
-    """Write a RecBole `.inter` file: each pair of weight above 0, its `ra_weight`, and its last time."""
+    """Write a RecBole `.inter` file: each pair of weight above 0, its `ra_weight`, and its last time.
+
+    Rows are in the order of those times.
+    """
     file = Path(path).expanduser()
     check_file_destination(file, overwrite, source_files(scored))
     _, pairs, weights = _weighted_pairs(scored, rules, progress, options)
@@ -98,8 +104,10 @@ def to_recbole(
         "item_id:token": pairs.item_ids.take(data.items),
         "ra_weight:float": weights,
     } | ({} if times is None else {"timestamp:float": pairs.latest(times / 1e6)})
+    # RecBole holds times as 32-bit floats, and leaves those that then tie in the order of the file.
+    order = np.arange(len(pairs)) if times is None else np.argsort(times[pairs.last_event], kind="stable")
     with new_file(file) as opened:
-        write_tables([pa.table(columns).filter(weights > 0)], opened, ".tsv")
+        write_tables([pa.table(columns).take(order[weights[order] > 0])], opened, ".tsv")
 
 
 def sample(
@@ -122,14 +130,15 @@ def sample(
     typed = file is None or is_parquet(file.name)
     if file is not None:
         check_file_destination(file, overwrite, source_files(log))
-    read = interpret(read_table(log), settings)
-    Reporter(progress).note(*read.notes)
+    kept = [parse_condition(settings.keep, columns_only=True)] if settings.keep else []
+    read, reporter = interpret(read_table(log), settings, Hints(named=named_values(kept))), Reporter(progress)
+    reporter.note(*read.notes, *notes_on_unmatched(kept, read.rows.columns.get, read.rows.roles.time))
     read = row_filter(read, settings.keep)(read)
     pairs = Pairs(read.events())
     busiest = np.argsort(-np.diff(pairs.interactions.offsets), kind="stable")[:top_users]
     chosen = np.asarray(pc.is_in(read.rows.users.decode(), pairs.user_ids.take(busiest)))
     if file is not None:
-        write_file([(read.typed if typed else read.raw.cells).filter(chosen)], file)
+        reporter.note(*write_file([(read.typed if typed else read.raw.cells).filter(chosen)], file))
     return frames.extend(read.raw.frame, read.typed, [], chosen)
 
 
@@ -141,17 +150,17 @@ def _weighted_pairs(
         scored = read_run(Path(scored).expanduser())
     if isinstance(scored, Run):
         table, columns = scored_table(scored)
-        raw, settings = RawTable(table, "the run"), columns.filling(settings, table.column_names)
+        raw, settings = RawTable.of(table, "the run"), columns.filling(settings, table.column_names)
     else:
         raw, remembered = read_table(scored), None if rules is None else rule_set_of(rules).columns
         settings = remembered.filling(settings, raw.cells.column_names) if remembered else settings
     given = raw.cells["ra_weight"] if "ra_weight" in raw.cells.column_names else None
-    weights = None if given is None else to_values(parse_cells(plain_array(given)))
-    if not isinstance(weights, Numbers):
+    weights = None if given is None else to_values(parse_cells(plain_array(given), "point"))
+    if not isinstance(weights, Numbers) or weights.missing.all():
         raise InputError(f"{raw.name} has no numbers under ra_weight. Pass a run, or the result of apply.")
     # Skipped rows go first, as their cells need not be readable.
     judged = ~weights.missing
-    log = interpret(RawTable(raw.cells.filter(judged), raw.name, raw.from_text, raw.has_header), settings)
+    log = interpret(raw.take(np.flatnonzero(judged)), settings)
     pairs = Pairs(log.events())
     weights = weights.take(np.flatnonzero(judged))
     if not log.usable.all() or pairs.varies(weights).any():

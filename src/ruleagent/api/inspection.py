@@ -23,4 +23,5 @@ def inspect(log: Source, **options: Unpack[LogOptions]) -> dict[str, Any]:
             "scored_users": split.test.scored_users,
         }
     signals = inputs.matcher.signals.searchable(settings.ignore)
+    report["unused_columns"] = inputs.matcher.signals.unused_columns(settings.ignore)
     return report | {"signals": list(map(write_term, signals)), "notes": notes_on_inputs(inputs, split)}

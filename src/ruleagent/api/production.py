@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from ruleagent.core.errors import DriftError, DriftWarning, InputError
 from ruleagent.core.progress import Listener, Reporter
-from ruleagent.core.settings import DEFAULT_SIGNALS_TABLE, DEFAULT_TABLE, ApplyOptions, RoleOptions, Settings
+from ruleagent.core.settings import DEFAULT_SIGNALS_TABLE, DEFAULT_TABLE, ApplyOptions, ReadOptions, Settings
 from ruleagent.data.dates import iso_microseconds
-from ruleagent.data.log import RESULT_COLUMNS
+from ruleagent.data.survey import RESULT_COLUMNS
 from ruleagent.io import frames
 from ruleagent.io.files import check_file_destination
 from ruleagent.io.reading import Source, source_files
@@ -61,7 +61,7 @@ def apply(
         signals_out: A file to write the model's signals to, for an exported query or Spark to join.
         overwrite: Replace files that exist.
         progress: Called with a `Progress` as the work goes on.
-        **options: `user_col`, `item_col`, `time_col`, `date_order`, `decimal` and `threads`.
+        **options: `user_col`, `item_col`, `time_col`, `date_order`, `decimal`, `time_unit` and `threads`.
 
     Returns:
         The log with its results, as the kind of frame that went in, or as Arrow for a path.
@@ -100,7 +100,7 @@ def apply(
         if file is None:
             outcome = frames.extend(result.frame, pa.concat_tables(result.tables()), RESULT_COLUMNS)
         else:
-            write_file(result.tables(), file)
+            reporter.note(*write_file(result.tables(), file))
             outcome = result.summary()
     _report_drift(result.shares, fail_on_drift, outcome)
     return outcome
@@ -117,7 +117,7 @@ def export(
     freeze: bool = False,
     omit_loss_rules: bool = False,
     progress: Listener | None = None,
-    **options: Unpack[RoleOptions],
+    **options: Unpack[ReadOptions],
 ) -> str:
     """One query that gives each row of `table` its `ra_weight` and `ra_rule`.
 
@@ -125,7 +125,7 @@ def export(
     `signals_table`, which `apply` writes with `signals_out`. Whatever was assumed or left out is said in
     the query's opening comment, and to `progress`. Other arguments are those of `apply`.
     """
-    settings, notes = Settings.from_options(options, RoleOptions), list[str]()
+    settings, notes = Settings.from_options(options, ReadOptions), list[str]()
     wanted = _adapted(rule_set_of(rules), freeze, omit_loss_rules, notes)
     tables, now = Tables(table, history_table, signals_table), _moment(as_of, wanted, notes)
     query = export_query(wanted, dialect, tables, settings, notes, now)

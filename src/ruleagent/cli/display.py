@@ -216,6 +216,8 @@ def show_inspection(report: dict[str, Any]) -> None:
     lines = [("Rows", f"{report['rows']:,}"), ("Skipped", skipped or "0")]
     lines += [(name.capitalize(), f"{report[name]:,}") for name in ("users", "items", "pairs")]
     lines += [(f"{role.capitalize()} column", name or "none") for role, name in report["columns"].items()]
+    if report["time_range"]:
+        lines.append(("Times", " to ".join(report["time_range"])))
     if target := report.get("target"):
         matching = target["matching_pairs"]
         lines.append(
@@ -224,6 +226,7 @@ def show_inspection(report: dict[str, Any]) -> None:
     in_validation, in_test = (split[part]["scored_users"] for part in ("validation", "test"))
     scored = f"{in_validation:,} users can be scored in validation, {in_test:,} in test"
     lines += [("Split", f"{split['kind']}: {scored}"), ("Signals", ", ".join(report["signals"]))]
+    lines += [("Not used", f"{name}: {why}") for name, why in report["unused_columns"].items()]
     screen = console()
     width = max(len(name) for name, _ in lines) + 2
     for name, value in lines:

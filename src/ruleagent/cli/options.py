@@ -14,7 +14,7 @@ from ruleagent.core.settings import Settings
 
 Log = Annotated[
     str,
-    Argument(metavar="LOG", help="A text table, Parquet, JSON Lines or xlsx, or a folder or glob of parts."),
+    Argument(metavar="LOG", help="A text table, Parquet, JSON or xlsx, or a folder or glob of parts."),
 ]
 RunFolder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
 RuleFile = Annotated[Path, Argument(metavar="RULES", help="A rule file.")]

@@ -15,6 +15,7 @@ from ruleagent.core.settings import (
     DEFAULT_SIGNALS_TABLE,
     DEFAULT_TABLE,
     ApplyOptions,
+    ReadOptions,
     RoleOptions,
     SampleOptions,
 )
@@ -85,7 +86,7 @@ def apply(
     display.warn_of_drift(summary)
 
 
-@opt.command(app, RoleOptions)
+@opt.command(app, ReadOptions)
 def export(
     rules: opt.RuleFile,
     dialect: Annotated[str, Option(metavar="NAME", help="duckdb, spark, postgres, bigquery or snowflake.")],
@@ -145,7 +146,7 @@ def sample(
         announce(f"Wrote {rows.num_rows:,} rows to {out}.", quiet)
 
 
-@opt.command(app, RoleOptions, "date_order")
+@opt.command(app, RoleOptions, "date_order", "time_unit")
 def handover(
     scored: Annotated[str, Argument(metavar="SCORED", help="A run folder, or a file that apply wrote.")],
     out: Annotated[

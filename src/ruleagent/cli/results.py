@@ -67,7 +67,8 @@ def recommend(
     if out is None:
         (print_json if as_json else display.show_recommendations)(table.to_pylist())
     else:
-        write_file([table], out)
+        for note in write_file([table], out):
+            announce(f"Note: {note}", quiet=False)
         announce(f"Wrote {table.num_rows:,} recommendations to {out}.", quiet)
 
 

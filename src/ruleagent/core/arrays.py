@@ -1,6 +1,7 @@
 """Array type names, and the decorator that compiles kernels."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -19,8 +20,11 @@ def kernel(function: _Function, **options: bool) -> _Function:
 
     # Sums may be vectorised, but NaN and infinity keep their meaning.
     relaxed = {"reassoc", "contract", "nsz"}
-    compiled = njit(cache=True, nogil=True, fastmath=relaxed, error_model="numpy", **options)
-    return cast(_Function, compiled(function))
+    compiled = njit(nogil=True, fastmath=relaxed, error_model="numpy", **options)(function)
+    # With nowhere to write, as in a read-only container, each process compiles for itself.
+    with suppress(RuntimeError):
+        compiled.enable_caching()
+    return cast(_Function, compiled)
 
 
 def unmanaged(function: _Function) -> _Function:

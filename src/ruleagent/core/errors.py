@@ -20,10 +20,6 @@ class InputError(RuleAgentError, ValueError):
     """A log, rule, folder or setting cannot be used. The message names the cause and the remedy."""
 
 
-class UnclearDatesError(InputError):
-    """Day and month cannot be told apart."""
-
-
 class DivergedError(RuleAgentError):
     """Training produced numbers that are not finite."""
 

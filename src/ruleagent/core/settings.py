@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 SplitKind = Literal["time", "cutoff", "random"]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 Decimal = Literal["point", "comma"]
+TimeUnit = Literal["s", "ms", "us", "ns"]
 Device = Literal["cpu", "cuda"]
 EffortLevel = Literal["light", "full"]
 _Repeatable = Annotated[
@@ -56,6 +57,7 @@ class RoleOptions(TypedDict, total=False):
 class ReadOptions(RoleOptions, total=False):
     date_order: DateOrder | None
     decimal: Decimal | None
+    time_unit: TimeUnit | None
 
 
 class ApplyOptions(ReadOptions, total=False):
@@ -151,6 +153,7 @@ class Settings(BaseModel):
     time_col: str | None = _reading(None, "COL", "The time column.")
     date_order: DateOrder | None = _reading(None, None, "How to read a date such as 01/02/03.")
     decimal: Decimal | None = _reading(None, None, "The decimal mark, where 1,234 could be either.")
+    time_unit: TimeUnit | None = _reading(None, None, "The unit of times that are too small to be dates.")
     split: SplitKind | None = _measuring(
         None, None, "How pairs are held out. By default time, or random if there is no time column."
     )

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.core.errors import InputError
-from ruleagent.core.settings import DateOrder
+from ruleagent.data.dates import ANY_ORDER, Orders
 from ruleagent.data.roles import Roles
 from ruleagent.data.values import Numbers, Texts, Values
 
@@ -26,8 +26,8 @@ class Events:
     times: Ints | None
     # Every column, the three roles included.
     columns: dict[str, Values]
-    # How dates such as 14/11/2023 are read, if that is settled.
-    date_order: DateOrder | None = None
+    # How dates such as 14/11/2023 may be read, as far as the whole log tells.
+    date_orders: Orders = ANY_ORDER
 
     def __len__(self) -> int:
         return len(self.users.codes)
@@ -44,7 +44,7 @@ class Events:
             items,
             None if self.times is None else self.times[rows],
             {name: ids.get(values) or values.take(rows) for name, values in self.columns.items()},
-            self.date_order,
+            self.date_orders,
         )
 
     def followed_by(self, other: "Events", name: str) -> "Events":
@@ -59,7 +59,7 @@ class Events:
             if more.missing.all():
                 more = _blank_like(values, len(other))
             if isinstance(values, Numbers) and isinstance(more, Numbers):
-                columns[column] = Numbers(np.concatenate([values.values, more.values]), values.boolean)
+                columns[column] = values.followed_by(more)
             elif isinstance(values, Texts) and isinstance(more, Texts):
                 columns[column] = _join_texts(values, more)
             else:
@@ -70,7 +70,7 @@ class Events:
             _join_texts(self.items, other.items),
             None if self.times is None or other.times is None else np.concatenate([self.times, other.times]),
             columns,
-            self.date_order,
+            self.date_orders,
         )
 
 
@@ -145,6 +145,10 @@ class Pairs:
     def first_event(self) -> Ints:
         return self.order[self.starts]
 
+    @property
+    def last_event(self) -> Ints:
+        return self.order[self.starts + self.event_counts - 1]
+
     def latest(self, values: Floats) -> Floats:
         """Each pair's value at its last event. Of events that tie for that, the greatest value counts."""
         if len(self) == len(self.events):
@@ -158,7 +162,10 @@ class Pairs:
 
     def latest_values(self, values: Values) -> Values:
         if isinstance(values, Numbers):
-            return Numbers(self.latest(values.values), values.boolean)
+            latest, lost = self.latest(values.values), values.lost
+            if lost is not None:
+                lost = self.latest(np.where(values.values == latest[self.of_event], lost, np.nan))
+            return Numbers(latest, values.boolean, lost)
         # Labels are sorted, and the code of a missing value is below them all.
         return Texts(self.latest(values.codes.astype(np.float64)).astype(np.int32), values.labels)
 

@@ -1,7 +1,9 @@
 """A log with its columns understood: every input row, and why any of them cannot be used."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -10,38 +12,41 @@ import pyarrow.compute as pc
 from ruleagent.core.arrays import Ints, Mask
 from ruleagent.core.cache import digest
 from ruleagent.core.errors import InputError, no_such_column
-from ruleagent.core.settings import DateOrder, Decimal, Settings
-from ruleagent.data.columns import ColumnParser, only, read_ids
-from ruleagent.data.dates import SPELLED_OUT
+from ruleagent.core.settings import Settings
 from ruleagent.data.derive import derive_column
 from ruleagent.data.events import Events
-from ruleagent.data.roles import Roles, find_roles
-from ruleagent.data.times import NO_TIME, doubt_about_numbers, to_microseconds
-from ruleagent.data.values import Numbers, Texts, Values, stray_text, to_values
-from ruleagent.io.cells import is_text
+from ruleagent.data.survey import Hints, Reading, survey
+from ruleagent.data.times import NO_TIME, require_few_unreadable, to_microseconds
+from ruleagent.data.values import Texts, Values, to_values
+from ruleagent.io.cells import MISSING_SPELLINGS, as_written, only, plain_array
 from ruleagent.io.table import RawTable
 
-RESULT_COLUMNS = ["ra_confidence", "ra_weight", "ra_rule", "ra_reason"]
-NOT_KEPT = "not kept"
+NOT_KEPT, UNREADABLE = "not kept", "unreadable time"
 
 
 @dataclass(frozen=True, eq=False)
 class Log:
     raw: RawTable
-    # The cells, with the numbers and booleans of a text file parsed. IDs stay text.
-    typed: pa.Table
+    reading: Reading
     # One entry for each input row, usable or not.
     rows: Events
     # Why a row is skipped; empty for a usable row.
     skip_causes: np.ndarray[tuple[int], np.dtype[np.object_]]
     notes: tuple[str, ...]
-    # How its numbers and dates were found to be written, which a held-out file then follows.
-    decimal: Decimal | None
-    date_order: DateOrder | None
 
-    @property
+    @cached_property
     def usable(self) -> Mask:
         return np.asarray(self.skip_causes == "")
+
+    @property
+    def typed(self) -> pa.Table:
+        return typed_cells(self.raw, self.reading)
+
+    def unreadable_times(self) -> tuple[int, str]:
+        """How many, and the first."""
+        rows = np.flatnonzero(~self.usable)
+        rows = rows[self.skip_causes[rows] == UNREADABLE]
+        return len(rows), _cited(self.raw, str(self.rows.roles.time), rows[0]) if len(rows) else ""
 
     def skipping(self, mask: Mask, cause: str) -> "Log":
         causes = self.skip_causes.copy()
@@ -80,10 +85,8 @@ class Log:
 
     def events(self) -> Events:
         if not self.usable.any():
-            raise InputError(
-                f"No row of {self.raw.name} is usable: {self.describe_skipped()}. "
-                "Check --keep and the columns."
-            )
+            error = nothing_usable(self.raw.name, self.skipped_by_cause(), self.rows.roles.time)
+            raise InputError(" ".join((str(error), *self.notes)))
         return self.rows.where(self.usable)
 
 
@@ -91,75 +94,90 @@ def skip_reasons(raw: RawTable, rows: Ints, causes: pa.Array) -> pa.Array:
     return pc.binary_join_element_wise("Skipped: ", causes.cast(pa.string()), " (", raw.places(rows), ")", "")
 
 
-def interpret(raw: RawTable, settings: Settings, like: Log | None = None, time_is_column: bool = True) -> Log:
-    """Find the roles and type the columns. A held-out file is read `like` the log.
+def nothing_usable(name: str, causes: dict[str, int], time: str | None) -> InputError:
+    remedies = {
+        "no time": f"The times in {time!r} are all empty. Pass another --time-col, or '' for none.",
+        "no user": "Name the user column with --user-col.",
+        "no item": "Name the item column with --item-col.",
+        NOT_KEPT: "Loosen --keep, or the keep of the rule file.",
+    }
+    counts = ", ".join(f"{count:,} {cause}" for cause, count in causes.items())
+    remedy = remedies.get(max(causes, key=causes.__getitem__), "Check the separator and the header.")
+    return InputError(f"No row of {name} is usable: {counts}. {remedy}")
 
-    Unless `time_is_column`, no condition can test the time column, which spares turning dates into text.
-    """
-    notes = list(raw.notes)
-    if stale := [name for name in RESULT_COLUMNS if name in raw.cells.column_names]:
-        raw = replace(raw, cells=raw.cells.drop_columns(stale))
-        notes.append(f"Set aside {', '.join(stale)}: results of an earlier run are replaced, not read.")
-    roles, guesses = find_roles(raw, settings) if like is None else (_roles_like(raw, like.rows.roles), [])
-    notes += guesses
-    users, items = (read_ids(raw, name, notes) for name in (roles.user, roles.item))
-    causes = np.full(raw.cells.num_rows, "", object)
-    causes[items.missing], causes[users.missing] = "no item", "no user"
-    causes[list(raw.malformed)] = list(raw.malformed.values())
-    well_formed, usable = np.ones(len(causes), bool), np.asarray(causes == "")
-    well_formed[list(raw.malformed)] = False
 
-    columns: dict[str, Values] = {roles.user: users, roles.item: items}
-    others = [name for name in raw.cells.column_names if name not in columns]
-    parser = ColumnParser(
-        raw, others, well_formed, usable, settings.decimal or (like.decimal if like else None)
-    )
-    typed, times, order = raw.cells, None, settings.date_order or (like.date_order if like else None)
-    for name, ids in columns.items():
-        if raw.from_text and ids.missing.any():
-            # Or, read back from Parquet, NA would be somebody.
-            typed = typed.set_column(
-                typed.column_names.index(name),
-                name,
-                only(typed[name], ~ids.missing | np.asarray(pc.equal(typed[name], ""))),
-            )
-    for name in others:
-        remarks: list[str] = []
-        parsed = parser.parse(name, remarks)
-        if time_is_column or name != roles.time:
-            columns[name] = to_values(parsed)
-        values = columns.get(name)
-        if raw.from_text and not is_text(parsed.type):
-            typed = typed.set_column(typed.column_names.index(name), name, parsed)
-        if name == roles.time:
-            times, found = to_microseconds(only(parsed, usable), name, order, raw.place)
-            causes[usable & (times == NO_TIME)] = "no time"
-            if isinstance(values, Numbers) and (doubt := doubt_about_numbers(values.values, name)):
-                remarks.append(doubt)
-            if found and not order:
-                order = found
-                remarks.append(
-                    f"Read the dates in {name} as {SPELLED_OUT[found]}. If not, pass --date-order."
-                )
-        elif stray := stray_text(columns[name]):
-            remarks.append(
-                f"{name} is read as text, so rules cannot set thresholds on it: among its numbers are a few "
-                f"cells such as {stray[0][:40]!r} ({raw.place(stray[1])}). If it holds amounts, empty those."
-            )
-        notes += remarks if name not in settings.ignore else []
+def interpret(raw: RawTable, settings: Settings, hints: Hints | None = None, like: Log | None = None) -> Log:
+    """Of a log that is in memory. A held-out file is read `like` the log."""
+    reading, pieces = survey(lambda: iter([raw]), settings, hints or Hints(), like.reading if like else None)
+    log = log_of_piece(next(pieces()), reading)
+    count, first = log.unreadable_times()
+    require_few_unreadable(count, len(log.rows), first)
+    columns = log.rows.columns
     for definition in settings.derive:
-        name, derived = derive_column(definition, columns, len(causes))
+        name, derived = derive_column(definition, columns, len(log.rows))
         columns[name] = derived
     for name in settings.ignore if like is None else ():
         if name not in columns:
             raise no_such_column(name, columns)
-    rows = Events(roles, users, items, times, columns, order)
-    return Log(raw, typed, rows, causes, tuple(notes), parser.decimal, order)
+    return replace(log, notes=(*reading.notes, *log.notes))
 
 
-def _roles_like(raw: RawTable, known: Roles) -> Roles:
-    names = raw.cells.column_names
-    roles = known if known.time in names else replace(known, time=None)
-    if absent := [name for name in roles.names if name not in names]:
-        raise InputError(f"There is no column {absent[0]!r} in {raw.name}. Give it the log's columns.")
-    return roles
+def log_of_piece(raw: RawTable, reading: Reading) -> Log:
+    roles, wanted, times = reading.roles, reading.hints.columns, None
+    users, items = (Texts.encode(reading.ids(name, raw)) for name in (roles.user, roles.item))
+    causes, flawed = np.full(len(raw.cells), "", object), np.asarray(raw.flaws.is_valid())
+    causes[items.missing], causes[users.missing] = "no item", "no user"
+    causes[flawed] = raw.flaws.drop_null().to_pylist()
+    columns: dict[str, Values] = {roles.user: users, roles.item: items}
+    notes = (*_doubts_about_ids(raw, roles.user, users), *_doubts_about_ids(raw, roles.item, items))
+    for name in (name for name in raw.cells.column_names if name not in (roles.user, roles.item)):
+        if wanted is None or name in wanted:
+            columns[name] = to_values(reading.parsed(name, raw), reading.missing(name, raw))
+    if time := roles.time:
+        usable = ~(flawed | users.missing | items.missing)
+        cells, style = only(reading.parsed(time, raw), usable), (reading.time_unit, reading.date_orders)
+        times, unreadable = to_microseconds(cells, *style, lambda row: _cited(raw, time, row))
+        causes[usable & (times == NO_TIME)], causes[unreadable] = "no time", UNREADABLE
+    return Log(raw, reading, Events(roles, users, items, times, columns, reading.date_orders), causes, notes)
+
+
+def typed_cells(raw: RawTable, reading: Reading) -> pa.Table:
+    """With the numbers and booleans of a text file parsed. IDs stay text."""
+    cells = raw.cells
+    for place, name in enumerate(cells.column_names if raw.from_text else ()):
+        if name in reading.spellings:
+            cells = cells.set_column(place, name, reading.parsed(name, raw))
+        elif name in (reading.roles.user, reading.roles.item):
+            # Or, read back from Parquet, NA would be somebody.
+            kept = pc.or_(reading.ids(name, raw).is_valid(), pc.equal(cells[name], "").fill_null(False))
+            cells = cells.set_column(place, name, only(cells[name], np.asarray(kept)))
+    return cells
+
+
+def _cited(raw: RawTable, name: str, row: int) -> str:
+    cell = as_written(plain_array(raw.cells[name][row : row + 1]))[0].as_py()
+    return f"{cell.strip()[:60]!r} in column {name!r} ({raw.place(row)})"
+
+
+def _doubts_about_ids(raw: RawTable, name: str, ids: Texts) -> Iterator[str]:
+    cells, labels = raw.cells[name], ids.labels
+    if pa.types.is_floating(cells.type):
+        exact_below = 2.0 ** (53 if pa.types.is_float64(cells.type) else 24)
+        rounded = pc.any(pc.greater_equal(pc.abs(cells.cast(pa.float64())), exact_below)).as_py()
+    else:
+        rounded = pc.match_substring_regex(labels, r"^\d[.,]\d+[eE]\+\d+$").true_count
+    if rounded:
+        yield (
+            f"{name} holds IDs that were rounded to floating point before they got here, so different IDs "
+            "may have merged. Export them as text or as integers."
+        )
+    pointed = labels.filter(pc.ends_with(labels, ".0"))
+    if len(pointed) and len(
+        twins := pointed.filter(pc.is_in(pc.utf8_slice_codeunits(pointed, 0, -2), labels))
+    ):
+        twin = twins[0].as_py()[:40]
+        yield f"{name} holds both {twin[:-2]!r} and {twin!r}. IDs are text, so those count as two."
+    if not raw.from_text and len(
+        odd := labels.filter(pc.is_in(labels, pa.array(MISSING_SPELLINGS, labels.type)))
+    ):
+        yield f"{name} holds the ID {odd[0].as_py()!r}. A text file or an exported query would skip it."

@@ -2,16 +2,18 @@
 
 import json
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ruleagent.core.errors import InputError, no_such_column
 from ruleagent.core.settings import NO_COLUMN, Settings
-from ruleagent.data.times import looks_like_time
-from ruleagent.io.cells import as_text, is_text, plain_array
-from ruleagent.io.column_names import MADE_UP_NAMES, ROLE_PATTERNS, squeeze
+from ruleagent.data import guesses
+from ruleagent.io.cells import as_text
+from ruleagent.io.column_names import ANONYMOUS, MADE_UP_NAMES, ROLE_PATTERNS, squeeze
+from ruleagent.io.nested import Leaf
 from ruleagent.io.table import RawTable
 
 # In the metadata of an Arrow or Parquet table.
@@ -29,56 +31,57 @@ class Roles:
         return [name for name in (self.user, self.item, self.time) if name is not None]
 
 
-def find_roles(table: RawTable, settings: Settings) -> tuple[Roles, list[str]]:
-    """The roles, and notes on whatever was guessed."""
-    given = {"user": settings.user_col, "item": settings.item_col, "time": settings.time_col}
-    names = table.cells.column_names
+def find_roles(head: RawTable, leaves: Mapping[str, Leaf], settings: Settings) -> tuple[Roles, list[str]]:
+    """From a log's first rows: the roles, and notes on whatever was guessed."""
+    given = {"item": settings.item_col, "user": settings.user_col, "time": settings.time_col}
     if not any(given.values()):
-        given |= _remembered(table, timeless=given["time"] == NO_COLUMN, ignored=settings.ignore)
-    table = replace(table, has_header=table.has_header and names[:2] != MADE_UP_NAMES)
-    found = {role: name for role, name in given.items() if name}
-    timeless = given["time"] == NO_COLUMN
+        given |= _remembered(head, timeless=given["time"] == NO_COLUMN, ignored=settings.ignore)
+    has_header = head.has_header and head.cells.column_names[:2] != MADE_UP_NAMES
+    found, notes = {role: name for role, name in given.items() if name}, list[str]()
     for name in found.values():
-        if name not in names:
-            raise no_such_column(name, names)
+        if name not in leaves:
+            raise no_such_column(name, leaves)
     if len(set(found.values())) < len(found):
         raise InputError("One column was named for two roles. User, item and time need a column each.")
 
-    def free() -> list[str]:
-        return [name for name in names if name not in found.values() and name not in settings.ignore]
+    def free(role: str) -> dict[str, Leaf]:
+        """Only the item may open a list unasked."""
+        opened = {*leaves[found["item"]].lists} if "item" in found else set()
+        unused = (
+            (name, leaf) for name, leaf in leaves.items() if name not in (*found.values(), *settings.ignore)
+        )
+        return {name: leaf for name, leaf in unused if role == "item" or {*leaf.lists} <= opened}
 
-    notes: list[str] = []
-    for role in ROLE_PATTERNS:
-        if (
-            role not in found
-            and not (timeless and role == "time")
-            and (named := _by_name(free(), role, notes))
-        ):
+    for role in [role for role in given if role not in found and (role, given[role]) != ("time", NO_COLUMN)]:
+        if named := _by_name(free(role), role, notes):
             found[role] = named
-    if (
-        "time" not in found
-        and not timeless
-        and (time := _time_by_content(table, free(), spare=2 - len(found)))
-    ):
-        found["time"] = time
-        notes.append(f"Guessed from its values that {time!r} is the time. If not, pass --ignore {time!r}.")
-
     unnamed = [role for role in ("user", "item") if role not in found]
+    if "time" not in found and given["time"] is None and len(free("item")) > len(unnamed):
+        ids = [leaves[name].values for name in found.values()]
+        if time := _time_by_values(free("time"), has_header, ids, notes):
+            found["time"] = time
+    options = {name: leaf.values for name, leaf in free("item").items() if leaf.path in ((), (name,))}
     # Position says little in a wide table.
-    if unnamed and (len(free()) < len(unnamed) or (table.has_header and len(names) > 4)):
+    if unnamed and (len(options) < len(unnamed) or (has_header and head.cells.num_columns > 4)):
         flags = " and ".join(f"--{role}-col" for role in unnamed)
         raise InputError(
-            f"Cannot tell which column of {table.name} is the {' and which the '.join(unnamed)}. "
-            f"Pass {flags}; the columns are {', '.join(names)}."
+            f"Cannot tell which column of {head.name} is the {' and which the '.join(unnamed)}. "
+            f"Pass {flags}; the columns are {', '.join(leaves)}."
         )
-    for role in unnamed:
-        found[role] = free()[0]
+    likely = [name for name, values in options.items() if unnamed and not guesses.is_no_id(values)]
+    for role, name in zip(unnamed, likely if len(likely) >= len(unnamed) else options, strict=False):
+        found[role], values = name, pc.unique(as_text(options[name])).drop_null()
+        glimpse = f" (such as {values[0].as_py()[:40]!r})" if len(values) else ""
         notes.append(
-            f"Guessed from its position that {found[role]!r} is the {role}{_glimpse(table, found[role])}. "
-            f"If not, pass --{role}-col."
+            f"Guessed from its position that {name!r} is the {role}{glimpse}. If not, pass --{role}-col."
+        )
+    if cell := guesses.packed_list(leaves[found["item"]].values):
+        raise InputError(
+            f"{found['item']} holds lists packed into text, such as {cell[:60]!r}. Write them as JSON lists "
+            "or with one item a row, or name another column with --item-col."
         )
     for role, name in found.items():
-        if (empty := _empty_share(table.cells[name])) > 0.5:
+        if (empty := 1 - guesses.filled_share(leaves[name].values)) > 0.5:
             notes.append(
                 f"The {role} column {name!r} is {empty:.0%} empty. Another can be named with --{role}-col."
             )
@@ -96,43 +99,52 @@ def _remembered(table: RawTable, timeless: bool, ignored: tuple[str, ...]) -> di
     return roles if all(name in usable for name in roles.values()) else {}
 
 
-def _empty_share(column: pa.ChunkedArray) -> float:
-    array = plain_array(column)
-    return float(
-        (as_text(array) if is_text(array.type) else array).is_null(nan_is_null=True).true_count
-        / max(len(array), 1)
-    )
-
-
-def _glimpse(table: RawTable, name: str) -> str:
-    values = pc.unique(as_text(plain_array(table.cells[name]))).drop_null()
-    return f" ({len(values):,} values, such as {values[0].as_py()[:40]!r})" if len(values) else ""
-
-
-def _by_name(free: list[str], role: str, notes: list[str]) -> str | None:
-    tiers = [
-        [name for name in free if re.fullmatch(pattern, squeeze(name))] for pattern in ROLE_PATTERNS[role]
-    ]
-    candidates = list(dict.fromkeys(name for tier in tiers for name in tier))
-    if not candidates:
-        return None
-    best = next(tier for tier in tiers if tier)
-    if len(best) > 1 and role != "time":
-        raise InputError(f"Both {best[0]!r} and {best[1]!r} could be the {role}. Choose with --{role}-col.")
-    if len(candidates) > 1:
-        chosen, other = candidates[:2]
+def _by_name(free: dict[str, Leaf], role: str, notes: list[str]) -> str | None:
+    """An empty column comes last, and a nested one after those that are not."""
+    ranks: dict[str, tuple[bool, bool, int, int]] = {}
+    for name, leaf in free.items():
+        *above, last = name.replace("s.", ".").split(".")
+        # The time of a record beside the events, as in `item.date`, is not theirs.
+        forms = [name, above[-1] + last, last] if above and (role != "time" or leaf.lists) else [name]
+        patterns = [(depth, tier) for depth in range(len(forms)) for tier in range(len(ROLE_PATTERNS[role]))]
+        fitting = (at for at in patterns if re.fullmatch(ROLE_PATTERNS[role][at[1]], squeeze(forms[at[0]])))
+        if (at := next(fitting, None)) and not pa.types.is_struct(leaf.values.type):
+            anonymous = role == "user" and any(re.fullmatch(ANONYMOUS, squeeze(each)) for each in free)
+            ranks[name] = (guesses.filled_share(leaf.values) <= 0.5 * anonymous, bool(leaf.lists), *at)
+    chosen, other, *_ = [*sorted(ranks, key=ranks.__getitem__), None, None]
+    if chosen and other:
+        if ranks[chosen] == ranks[other] and role != "time":
+            raise InputError(f"Both {chosen!r} and {other!r} could be the {role}. Choose with --{role}-col.")
         notes.append(f"Took {chosen!r} for the {role}. To use {other!r}, pass --{role}-col.")
-    return candidates[0]
+    return chosen
 
 
-def _time_by_content(table: RawTable, free: list[str], spare: int) -> str | None:
-    typed = [name for name in free if pa.types.is_timestamp(table.cells[name].type)]
-    if len(typed) == 1:
-        return typed[0]
-    if table.has_header:
-        return None
-    # Searched from the right, as long numeric IDs can look like epoch times.
-    likely = [
-        name for name in reversed(free) if looks_like_time(plain_array(table.cells[name]), name != free[0])
-    ]
-    return likely[0] if likely and len(free) > spare else None
+def _time_by_values(
+    free: dict[str, Leaf], has_header: bool, ids: list[pa.Array], notes: list[str]
+) -> str | None:
+    # A nested field would change the columns of the result, so it takes a name that says what it is.
+    plain = (name for name, leaf in free.items() if not leaf.path or re.search("(?i)time|date", name))
+    columns = {name: free[name].values for name in plain if not pa.types.is_nested(free[name].values.type)}
+    chosen = [name for name, values in columns.items() if pa.types.is_timestamp(values.type)]
+    possible = [name for name, values in columns.items() if guesses.holds_times(values, leniently=True)]
+    if len(chosen) != 1 and has_header:
+        dated = (
+            name
+            for name in possible
+            if guesses.holds_times(columns[name], guesses.is_named_like_a_time(name))
+        )
+        chosen = [name for name in dated if guesses.can_time_events(columns[name], ids)]
+    elif len(chosen) != 1:
+        # From the right, as long numeric IDs can look like epoch times.
+        chosen = [
+            name for name in possible[::-1] if guesses.holds_times(columns[name], name != next(iter(columns)))
+        ]
+    if chosen:
+        notes.append(
+            f"Guessed from its values that {chosen[0]!r} is the time. If not, pass --ignore {chosen[0]!r}."
+        )
+    elif possible:
+        notes.append(
+            f"No column was taken for the time. If it is {' or '.join(map(repr, possible))}, pass --time-col."
+        )
+    return next(iter(chosen), None)

@@ -8,6 +8,7 @@ import pyarrow as pa
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import Settings
 from ruleagent.data.roles import Roles, find_roles
+from ruleagent.io.nested import leaves_of
 from ruleagent.io.table import RawTable
 
 _BUCKETS = 2**40
@@ -26,7 +27,8 @@ def roles_of(frame: Any, settings: Settings) -> tuple[Roles, list[str]]:
     """From names and types alone."""
     kinds = [pa.timestamp("us") if kind.startswith("timestamp") else pa.string() for _, kind in frame.dtypes]
     empty = pa.table([pa.array([], kind) for kind in kinds], list(with_plain_names(frame)[1]))
-    return find_roles(RawTable(empty, SPARK_FRAME), settings)
+    head = RawTable.of(empty, SPARK_FRAME)
+    return find_roles(head, leaves_of(head), settings)
 
 
 @dataclass(frozen=True)

@@ -1,148 +1,146 @@
 """Times, as integer microseconds since 1970 in UTC."""
 
+import re
+from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ruleagent.core.arrays import Floats, Ints
-from ruleagent.core.errors import InputError, UnclearDatesError
-from ruleagent.core.settings import DateOrder
-from ruleagent.data.dates import SPELLED_OUT, depends_on_order, microseconds_of
-from ruleagent.data.values import Texts
-from ruleagent.io.cells import NUMBER_PATTERN, all_match, as_text
+from ruleagent.core.arrays import Floats, Ints, Mask
+from ruleagent.core.errors import InputError
+from ruleagent.data.dates import ANY_ORDER, DOUBTFUL, SPELLED_OUT, Orders, microseconds_of
+from ruleagent.io.cells import NUMBER_PATTERN, as_text
 
 NO_TIME = np.iinfo(np.int64).min
-_COMPACT_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])([0-2]\d[0-5]\d[0-5]\d)?$"
-_DATE_START = r"\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d )"
-_RECENT_EPOCH = r"([89]|1\d)\d{8}(\d{3}){0,3}([.,]\d+)?$"
-_LEAST_LIKELY_EPOCH = 1e8
-# The years 1976 and 2286.
-_PLAIN_MICROSECONDS = (2 * 10**14, 10**16)
+# So many of a column's cells may be unreadable, and then their rows are skipped.
+FEW = 0.05
+# Such as 20240131, with or without hours, minutes and seconds.
+DATE_IN_DIGITS = "^(19|20)[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])([0-2][0-9]([0-5][0-9]){0,2})?$"
+LEAST_EPOCH = 1e8
 # The years 1970 and 2100, in a spreadsheet's count of days.
-_SPREADSHEET_DAYS = (25_569, 73_051)
+SPREADSHEET_DAYS = (25_569, 73_051)
+MICROSECONDS_IN = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
 # An epoch count below each bound is in that unit: the bounds are all the year 5138.
-MICROSECONDS_PER_UNIT = ((1e11, 1e6), (1e14, 1e3), (1e17, 1.0), (np.inf, 1e-3))
+EPOCH_BOUNDS = dict(zip((1e11, 1e14, 1e17, 1e20), MICROSECONDS_IN.values(), strict=True))
+_NAMED_ZONE = re.compile(r"\d:\d\d(?:[\d:.]| ?[AP]M)* \(?(?![AP]M\b|UTC|GMT)([A-Z]{2,5}|[A-Z]\w+/[\w/]+)\b")
 
 
-def to_microseconds(
-    array: pa.Array, column: str, order: DateOrder | None, place: Callable[[int], str]
-) -> tuple[Ints, DateOrder | None]:
-    """Epoch numbers in any unit, text, or a date or time type; `NO_TIME` where missing.
-
-    Also gives the order in which dates such as 14/11/2023 were read, if there were any.
-    """
-    if pa.types.is_temporal(array.type) and not pa.types.is_time(array.type):
-        unit = pa.duration("us") if pa.types.is_duration(array.type) else pa.timestamp("us")
-        return np.asarray(array.cast(unit, safe=False).cast(pa.int64()).fill_null(NO_TIME)), None
-    if (plain := _plain_epochs(array)) is not None:
-        return plain, None
-    times = Texts.encode(as_text(array))
-    numeric = np.asarray(pc.match_substring_regex(times.labels, NUMBER_PATTERN), bool)
-    if all_match(times.labels.filter(numeric), _COMPACT_DATE):
-        numeric = np.zeros_like(numeric)
-    # The extra entry is the one that a missing value's code of -1 picks.
-    distinct = np.full(len(numeric) + 1, NO_TIME)
-    if numeric.any():
-        epochs = times.take(np.flatnonzero(np.append(numeric, False)[times.codes])).compact()
-        distinct[:-1][numeric] = _from_epoch(epochs, column)
-
-    def cited(text: str) -> str:
-        row = int((times.codes == pc.index(times.labels, text).as_py()).argmax())
-        return f"{text[:60]!r} in column {column!r} ({place(row)})"
-
-    distinct[:-1][~numeric], order = _from_text(times.labels.filter(~numeric).to_pylist(), order, cited)
-    return distinct[times.codes], order
-
-
-def looks_like_time(array: pa.Array, as_epoch: bool) -> bool:
-    """Whether a column with no name holds dates or, with `as_epoch`, epoch times of recent decades."""
-    return all_match(
-        as_text(array[:1000]), f"^({_DATE_START}|{_RECENT_EPOCH})" if as_epoch else f"^({_DATE_START})"
+def tally(array: pa.Array) -> Counter[str]:
+    """How many of a column's cells are of each form."""
+    if _is_typed(array):
+        return Counter()
+    numbers, texts = _numbers_and_texts(array)
+    numbers = numbers[np.abs(numbers) > 0]
+    return Counter(
+        written=len(texts) - texts.null_count,
+        numbers=len(numbers),
+        digits=int(_are_digits(numbers).sum()),
+        days=int(_are_days(numbers).sum()),
+        small=int((np.abs(numbers) < LEAST_EPOCH).sum()),
     )
 
 
-def doubt_about_numbers(values: Floats, column: str) -> str | None:
-    """For a time column of numbers that are too small to be epoch times."""
-    if are_no_dates(values):
-        return f"Read the small numbers in {column} as seconds. In another unit, only their order is right."
-    present = values[~np.isnan(values)]
-    if len(present) and _are_spreadsheet_days(present):
-        return f"Read the numbers in {column} as a spreadsheet's dates. If they are not, use epoch times."
-    return None
+def unit_of(forms: Counter[str]) -> str:
+    """`digits` or `days` for dates as numbers, `s` for a mere count, or `epoch`: each in its own unit."""
+    if 2 * forms["digits"] > forms["numbers"]:
+        return "digits"
+    if 2 * forms["days"] > forms["numbers"] and forms["small"] - forms["days"] <= FEW * forms["numbers"]:
+        return "days"
+    return "s" if 2 * forms["small"] >= forms["numbers"] + forms["written"] else "epoch"
 
 
-def are_no_dates(values: Floats) -> bool:
-    """Whether they are too small for epoch times, and are not dates written in another way."""
-    present = values[~np.isnan(values)]
-    if len(present) == 0 or np.median(present) >= _LEAST_LIKELY_EPOCH or _are_spreadsheet_days(present):
-        return False
-    return not all_match(as_text(pa.array(present[:1000])), _COMPACT_DATE)
-
-
-def _plain_epochs(array: pa.Array) -> Ints | None:
-    """The commonest case, without the way through text: whole numbers that are all in one unit."""
-    if not pa.types.is_integer(array.type) or array.null_count == len(array):
-        return None
-    least, most = (pc.min_max(array)[end].as_py() for end in ("min", "max"))
-    for scale in (1_000_000, 1000, 1):
-        if _PLAIN_MICROSECONDS[0] <= least * scale and most * scale < _PLAIN_MICROSECONDS[1]:
-            return np.asarray(pc.multiply(array.cast(pa.int64()), scale).fill_null(NO_TIME))
-    return None
-
-
-def _are_spreadsheet_days(values: Floats) -> bool:
-    return bool(_SPREADSHEET_DAYS[0] <= values.min() and values.max() <= _SPREADSHEET_DAYS[1])
-
-
-def _from_epoch(times: Texts, column: str) -> Ints:
-    approximate = times.labels.cast(pa.float64()).to_numpy()
-    if _are_spreadsheet_days(approximate):
-        return np.asarray(np.rint((approximate - _SPREADSHEET_DAYS[0]) * 864e5), np.int64) * 1000
-    typical = np.median(np.abs(approximate[times.codes]))
-    scale = next((scale for bound, scale in MICROSECONDS_PER_UNIT if typical < bound), 1.0)
-    too_large = np.abs(approximate) * scale > 1e18
-    if too_large.any():
-        raise InputError(
-            f"The times in {column!r} mix units: {times.labels[int(too_large.argmax())]} is far beyond the "
-            "others. Write them all in one unit."
-        )
-    if scale < 1 and all_match(times.labels, r"^-?\d+$"):
-        # Nanoseconds do not fit a double.
-        return np.asarray(np.asarray(times.labels.cast(pa.int64())) // 1000)
-    return np.asarray(np.rint(approximate * scale), np.int64)
-
-
-def _from_text(
-    texts: list[str], given: DateOrder | None, cited: Callable[[str], str]
-) -> tuple[list[int], DateOrder | None]:
-    doubtful = list(filter(depends_on_order, texts))
-    order = (given or _only_order(doubtful, cited)) if doubtful else None
-    moments = []
-    for text in texts:
-        if (moment := microseconds_of(text, order or given or "dmy")) is None:
-            how = f"as {SPELLED_OUT[order]}" if order and depends_on_order(text) else "as a time"
-            raise InputError(
-                f"Cannot read {cited(text)} {how}. Correct or empty that cell, name another column with "
-                "--time-col, or go without time by passing this column to --ignore."
+def to_microseconds(
+    array: pa.Array, unit: str, orders: Orders, cited: Callable[[int], str]
+) -> tuple[Ints, Mask]:
+    """`NO_TIME` where a cell is missing or unreadable; and which are unreadable."""
+    if _is_typed(array):
+        kind = pa.duration("us") if pa.types.is_duration(array.type) else pa.timestamp("us")
+        times = array.cast(kind, safe=False).cast(pa.int64()).fill_null(NO_TIME)
+        return np.asarray(times), np.zeros(len(array), bool)
+    numbers, texts = _numbers_and_texts(array)
+    filled, size = ~np.isnan(numbers) | np.asarray(texts.is_valid()), np.abs(numbers)
+    if unit in MICROSECONDS_IN:
+        found = numbers * MICROSECONDS_IN[unit]
+    else:
+        scales = np.array([np.nan, *EPOCH_BOUNDS.values(), np.nan])
+        found = numbers * scales[np.searchsorted([LEAST_EPOCH, *EPOCH_BOUNDS], size, "right")]
+        if unit == "days":
+            found = np.where(
+                _are_days(numbers), np.rint((numbers - SPREADSHEET_DAYS[0]) * 864e5) * 1e3, found
             )
-        moments.append(moment)
-    return moments, order
+        # Ten digits are also an epoch time of the 2030s.
+        if (digits := _are_digits(numbers) & ((unit == "digits") | (size < 1e9) | (size > 1e10))).any():
+            written = pa.array(np.where(digits, numbers, 0).astype(np.int64), mask=~digits).cast(texts.type)
+            texts, found = pc.coalesce(texts, written), np.where(digits, np.nan, found)
+    times = np.where(np.abs(found) < 1e18, np.rint(found), NO_TIME).astype(np.int64)
+    if len(rows := np.flatnonzero(np.asarray(texts.is_valid()))):
+        times[rows] = _from_text(texts.drop_null(), orders, lambda place: cited(rows[place]))
+    return times, filled & (times == NO_TIME)
 
 
-def _only_order(texts: list[str], cited: Callable[[str], str]) -> DateOrder:
-    """Day first or month first, whichever reads more of them. A two-digit year leads only if it must."""
-    orders: tuple[DateOrder, ...] = ("dmy", "mdy")
-    readings = {order: [microseconds_of(text, order) for text in texts] for order in orders}
-    failures = {order: moments.count(None) for order, moments in readings.items()}
-    if not any(failures.values()):
-        for text, day_first, month_first in zip(texts, *readings.values(), strict=True):
-            if day_first != month_first:
-                raise UnclearDatesError(
-                    f"Day and month cannot be told apart in {cited(text)}. "
-                    "Pass --date-order dmy or --date-order mdy."
-                )
-    if all(failures.values()) and all(microseconds_of(text, "ymd") is not None for text in texts):
-        return "ymd"
-    return min(orders, key=failures.__getitem__)
+def _is_typed(array: pa.Array) -> bool:
+    return bool(pa.types.is_temporal(array.type) and not pa.types.is_time(array.type))
+
+
+def _numbers_and_texts(array: pa.Array) -> tuple[Floats, pa.Array]:
+    """Each cell is in one of them at most."""
+    if pa.types.is_integer(array.type) or pa.types.is_floating(array.type):
+        return np.asarray(array.cast(pa.float64(), safe=False)), pa.nulls(len(array), pa.large_string())
+    texts = as_text(array)
+    numeric = pc.match_substring_regex(texts, NUMBER_PATTERN)
+    return np.asarray(pc.if_else(numeric, texts, None).cast(pa.float64())), pc.if_else(numeric, None, texts)
+
+
+def _are_days(numbers: Floats) -> Mask:
+    return np.logical_and(SPREADSHEET_DAYS[0] <= numbers, numbers <= SPREADSHEET_DAYS[1])
+
+
+def _are_digits(numbers: Floats) -> Mask:
+    found: Mask = np.searchsorted(np.outer([1, 1e2, 1e4, 1e6], [19e6, 21e6]).ravel(), numbers) % 2 == 1
+    found[found] = pc.match_substring_regex(as_text(pa.array(numbers[found])), DATE_IN_DIGITS)
+    return found
+
+
+def _from_text(texts: pa.Array, orders: Orders, cited: Callable[[int], str]) -> Ints:
+    """The `orders` that are left must agree, and a cell that only another can read is a contradiction."""
+    times = np.asarray(microseconds_of(texts, orders[0]).fill_null(NO_TIME))
+    failed = times == NO_TIME
+    for row in np.flatnonzero(failed)[:100].tolist():
+        if zone := _NAMED_ZONE.search(texts[row].as_py()):
+            raise InputError(
+                f"The zone {zone[1]} in {cited(row)} has no offset, and zone names are ambiguous. "
+                "Write times in UTC, or with an offset such as -05:00."
+            )
+    suspects = np.flatnonzero(failed) if len(orders) == 1 else np.arange(len(texts))
+    suspects = suspects[np.asarray(pc.match_substring_regex(texts.take(suspects), DOUBTFUL), bool)]
+    for other in (each for each in ANY_ORDER if each != orders[0] and len(suspects)):
+        theirs = np.asarray(microseconds_of(texts.take(suspects), other).fill_null(NO_TIME))
+        differing = suspects[(theirs != NO_TIME) & (theirs != times[suspects])]
+        if len(differing) and other in orders:
+            choices = " or ".join(f"--date-order {each}" for each in orders)
+            parts = (
+                "The order of year, month and day cannot be told"
+                if other == "ymd"
+                else "Day and month cannot be told apart"
+            )
+            raise InputError(f"{parts} in {cited(differing[0])}. Pass {choices}.")
+        if len(only_theirs := differing[failed[differing]]) and other != "ymd":
+            raise InputError(
+                f"Cannot read {cited(only_theirs[0])} as {SPELLED_OUT[orders[0]]}. "
+                "Write all dates one way, or pass another --date-order."
+            )
+    return times
+
+
+def require_few_unreadable(count: int, rows: int, first: str) -> None:
+    if count > FEW * rows:
+        raise InputError(
+            f"Cannot read {first} as a time, and {count:,} of {rows:,} cells are like it. Correct or empty "
+            "them, or pass --time-unit if they are counts, another --time-col, or --time-col '' for none."
+        )
+
+
+def as_iso(microseconds: int) -> str:
+    return f"{np.datetime64(int(microseconds), 'us').astype('datetime64[s]')}Z"

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ruleagent.core.arrays import Floats, Ints, Mask
-from ruleagent.io.cells import NUMBER_PATTERN, as_text
+from ruleagent.io.cells import MISSING_SPELLINGS, NUMBER_PATTERN, as_text
 
-_MOST_STRAY_SHARE = 0.01
+_EXACT_BELOW = 2**53
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,13 +18,19 @@ class Numbers:
 
     values: Floats
     boolean: bool = False
+    # For integers that a double cannot hold: what must be added to each to make it exact.
+    lost: Floats | None = None
 
     @property
     def missing(self) -> Mask:
         return np.isnan(self.values)
 
     def take(self, rows: Ints) -> "Numbers":
-        return Numbers(self.values[rows], self.boolean)
+        return Numbers(self.values[rows], self.boolean, None if self.lost is None else self.lost[rows])
+
+    def followed_by(self, other: "Numbers") -> "Numbers":
+        lost = None if self.lost is None or other.lost is None else np.concatenate([self.lost, other.lost])
+        return Numbers(np.concatenate([self.values, other.values]), self.boolean, lost)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +42,10 @@ class Texts:
 
     @classmethod
     def encode(cls, text: pa.Array) -> "Texts":
-        labels = pc.unique(text).drop_null().sort()
-        return cls(pc.index_in(text, labels).fill_null(-1).to_numpy().astype(np.int32), labels)
+        found = text.dictionary_encode()
+        order, ranks = pc.sort_indices(found.dictionary), np.full(len(found.dictionary) + 1, -1, np.int32)
+        ranks[order.to_numpy()] = np.arange(len(order))
+        return cls(ranks[found.indices.fill_null(-1).to_numpy()], found.dictionary.take(order))
 
     @property
     def missing(self) -> Mask:
@@ -64,18 +72,7 @@ def first_word(texts: Texts) -> str | None:
     return words[0].as_py() if len(words) else None
 
 
-def stray_text(values: Values) -> tuple[str, int] | None:
-    """The first of a few cells that keep a column of numbers from being read as numbers, and its row."""
-    if isinstance(values, Numbers) or values.missing.all():
-        return None
-    wordy = ~np.asarray(pc.match_substring_regex(values.labels, NUMBER_PATTERN.replace(r"\.", "[.,]")), bool)
-    rows = np.flatnonzero(wordy[values.codes] & ~values.missing)
-    if not 0 < len(rows) <= max(_MOST_STRAY_SHARE * (~values.missing).sum(), (~wordy).sum() > 1):
-        return None
-    return values.labels[int(values.codes[rows[0]])].as_py(), int(rows[0])
-
-
-def to_values(array: pa.Array) -> Values:
+def to_values(array: pa.Array, missing: tuple[str, ...] = MISSING_SPELLINGS) -> Values:
     kind = array.type
     if pa.types.is_duration(kind):
         return Numbers(_doubles(array.cast(pa.duration("us"), safe=False).cast(pa.int64())) / 1e6)
@@ -84,8 +81,16 @@ def to_values(array: pa.Array) -> Values:
         return Numbers(_doubles(array.cast(pa.string())))
     numeric = (pa.types.is_boolean, pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
     if any(test(kind) for test in numeric):
-        return Numbers(_doubles(array), pa.types.is_boolean(kind))
-    return Texts.encode(as_text(array))
+        values, whole = _doubles(array), pa.types.is_integer(kind) or getattr(kind, "scale", None) == 0
+        large = whole and (np.abs(values) >= _EXACT_BELOW).any()
+        return Numbers(values, pa.types.is_boolean(kind), _lost(array, values) if large else None)
+    return Texts.encode(as_text(array, missing))
+
+
+def _lost(array: pa.Array, values: Floats) -> Floats:
+    wide = pa.decimal256(50, 0)
+    rounded = pa.array(values, from_pandas=True).cast(wide)
+    return _doubles(pc.subtract(array.cast(wide), rounded)).astype(np.float32)
 
 
 def _doubles(array: pa.Array) -> Floats:

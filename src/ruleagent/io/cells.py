@@ -1,7 +1,10 @@
 """Arrow arrays as text, and the spellings of numbers and of missing values."""
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from ruleagent.core.arrays import Mask
 
 MISSING_SPELLINGS = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N")
 NUMBER_PATTERN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
@@ -17,6 +20,11 @@ def plain_array(column: pa.ChunkedArray | pa.Array) -> pa.Array:
     if pa.types.is_dictionary(array.type):
         array = plain_array(array.dictionary).take(array.indices)
     return array.cast(pa.large_string()) if is_text(array.type) else array
+
+
+def only(array: pa.Array, rows: Mask) -> pa.Array:
+    """The same array, with null in the other rows."""
+    return array if rows.all() else array.take(pa.array(np.arange(len(rows)), mask=~rows))
 
 
 def as_written(array: pa.Array) -> pa.Array:
@@ -48,7 +56,8 @@ def as_text(array: pa.Array, missing: tuple[str, ...] = MISSING_SPELLINGS) -> pa
         if pc.all(pc.and_(pc.equal(array, pc.floor(array)), pc.less(pc.abs(array), 2.0**63))).as_py():
             array = array.cast(pa.int64(), safe=False)
     text = pc.utf8_trim_whitespace(as_written(array))
-    return pc.if_else(pc.is_in(text, pa.array(missing, pa.large_string())), None, text)
+    absent = pc.is_in(text, pa.array(missing, pa.large_string()))
+    return pc.if_else(absent, None, text) if absent.true_count else text
 
 
 def all_match(text: pa.Array, pattern: str) -> bool:

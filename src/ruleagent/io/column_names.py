@@ -5,17 +5,20 @@ import re
 # A file with no header gets these, and keeps them when it is written out again.
 MADE_UP_NAMES = ["column1", "column2"]
 _ID = "(id|ids|idx|index|key|no|num|number|code|uuid)?"
+# What analytics tools call a visitor who has not signed in.
+ANONYMOUS = "(userpseudo|anonymous|distinct|fullvisitor)id"
 # For each role, patterns over a name's letters and digits, from the surest to the weakest.
 ROLE_PATTERNS = {
     "user": (
         f"user{_ID}|uid",
         f"(customer|visitor|member|reviewer|account|client|shopper|buyer|viewer|listener|reader|player){_ID}",
         f"username|(session|profile|person|cust){_ID}|.*userid",
+        ANONYMOUS,
     ),
     "item": (
         f"item{_ID}|iid",
         f"(product|movie|video|track|song|book|game|article|news|content|stock|listing){_ID}|sku|asin|isbn",
-        f"(artist|album|business|venue|place|poi|anime|recipe|post|page|offer|ad|app|course){_ID}|.*itemid",
+        f"(artist|album|business|venue|place|poi|anime|recipe|post|page|offer|ad|app|course){_ID}|.*itemid|aid",
         "(item|product|movie|video|track|song|book|game)(name|title)",
     ),
     "time": (

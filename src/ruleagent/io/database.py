@@ -6,9 +6,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import duckdb
-import psutil
 
 from ruleagent.core.errors import RuleAgentError
+from ruleagent.core.memory import memory_bytes
 
 Database = duckdb.DuckDBPyConnection
 
@@ -16,8 +16,12 @@ Database = duckdb.DuckDBPyConnection
 @contextmanager
 def database(threads: int, bytes_per_thread: int) -> Iterator[Database]:
     # With many cores and little memory, fewer threads work, as each needs its share.
-    threads = min(threads, max(psutil.virtual_memory().total // 2 // bytes_per_thread, 1))
-    limits: dict[str, Any] = {"threads": threads, "memory_limit": f"{max(threads, 2) * bytes_per_thread}B"}
+    room = memory_bytes() // 2
+    threads = min(threads, max(room // bytes_per_thread, 1))
+    limits: dict[str, Any] = {
+        "threads": threads,
+        "memory_limit": f"{min(max(threads, 2) * bytes_per_thread, room)}B",
+    }
     with TemporaryDirectory() as spill, duckdb.connect(config=limits | {"temp_directory": spill}) as opened:
         opened.execute("SET enable_progress_bar = false")
         try:
@@ -27,3 +31,10 @@ def database(threads: int, bytes_per_thread: int) -> Iterator[Database]:
                 f"Computing signals ran out of room ({str(error).splitlines()[0]}). "
                 "Point TMPDIR at a disk with more space."
             ) from None
+        except (RuntimeError, duckdb.InterruptException) as error:
+            # That is how DuckDB reports Ctrl-C.
+            if "interrupt" in str(error).lower():
+                # Its other threads may still be at work, and closing would wait for them.
+                opened.interrupt()
+                raise KeyboardInterrupt from None
+            raise

@@ -1,11 +1,8 @@
-"""Text tables, read with every cell as text."""
+"""Text tables, read with every cell as text. Their layout is settled once, and holds for every piece."""
 
-import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from itertools import islice
 
 import numpy as np
@@ -14,166 +11,136 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from ruleagent.core.arrays import Ints
-from ruleagent.core.errors import InputError, empty_log
+from ruleagent.core.errors import InputError
 from ruleagent.io import layout
-from ruleagent.io.table import RawTable, check_width
-from ruleagent.io.text import LONGEST_LINE, filled_lines
+from ruleagent.io.quotes import Blocks, Quotes
+from ruleagent.io.table import RawTable, Reader, check_width
+from ruleagent.io.text import Text
 
-_SAMPLE_LINES, _SAMPLE_CHARACTERS = 200, 1_000_000
-_ROWS_AT_ONCE = 65_536
-# Stands in for separators that a CSV parser cannot take.
+_SAMPLE_LINES = 200
+# Stands in for a separator that a CSV parser cannot take.
 _UNIT_SEPARATOR = "\x1f"
-_FILLED_LINE = re.compile(r"(?m)^[^\S\n]*\S.*$")
-
-# The cells, the line of each row, and the rows that have the wrong number of cells.
-_Parsed = tuple[pa.Table, Ints, list[int]]
 
 
-def read_delimited(text: str, name: str, separator: str | None = None) -> RawTable:
-    sample = _sample(text, name)
-    separator = separator or layout.find_separator(sample, name)
+def delimited_reader(text: Text, separator: str | None = None) -> Reader:
+    first_line, head = text.head()
+    filled = ((number, line) for number, line in enumerate(head.split("\n"), first_line) if line.strip())
+    numbers, sample = zip(*islice(filled, _SAMPLE_LINES), strict=True)
+    separator = separator or layout.find_separator(list(sample), text.name)
     rows = [layout.cells_of(line, separator) for line in sample]
     if separator == layout.SPACES and layout.is_adjacency_list(rows):
-        return _read_adjacency_list(text, name)
+        return lambda: (_adjacency_list(*block, text) for block in text.blocks())
     titles = layout.count_title_rows(rows)
-    notes = [f"Passed over {titles} title line(s) above the header of {name}."] if titles else []
-    if titles:
-        # Blanked and not cut, so that line numbers stay true.
-        text = _FILLED_LINE.sub("", text, count=titles)
-    first, *rest = rows[titles:]
-    has_header = layout.is_header(first, rest)
-    width = len(first) if has_header else Counter(map(len, rows)).most_common(1)[0][0]
-    check_width(width, name)
-    cells, lines, ragged = _parse(*_with_one_character_separator(text, separator), width, name)
-    malformed = dict.fromkeys(ragged, "wrong number of cells")
-    if has_header:
-        malformed |= dict.fromkeys(_repeats_of_first_row(cells), "repeated header")
-        cells, lines = cells.slice(1).rename_columns(_names(cells)), lines[1:]
-    return RawTable(
-        cells,
-        name,
-        from_text=True,
-        has_header=has_header,
-        semicolons=separator == ";",
-        malformed={row - has_header: cause for row, cause in malformed.items() if row >= has_header},
-        lines=lines,
-        notes=tuple(notes),
-    )
+    header = rows[titles] if layout.is_header(rows[titles], rows[titles + 1 :]) else None
+    width = len(header) if header else Counter(map(len, rows)).most_common(1)[0][0]
+    check_width(width, text.name)
+    skip = numbers[titles] if header else 0
+    table = _Delimited(text, separator, header, width, skip, list(sample[titles:]))
+    table.notes += [f"Passed over {titles} title line(s) above the header of {text.name}."] * bool(titles)
+    return table.pieces
 
 
-def _sample(text: str, name: str) -> list[str]:
-    sample: list[str] = []
-    for line in islice(_FILLED_LINE.finditer(text), _SAMPLE_LINES):
-        if line.end() > _SAMPLE_CHARACTERS:
-            filled_lines(text[: line.end()].encode(), name)
-            return sample or [line[0]]
-        sample.append(line[0])
-    if not sample:
-        raise empty_log(name)
-    return sample
-
-
-def _with_one_character_separator(text: str, separator: str) -> tuple[str, str]:
-    if separator == "::":
-        return text.replace("::", _UNIT_SEPARATOR), _UNIT_SEPARATOR
-    if separator == layout.SPACES:
-        return re.sub(r"(?m)^ | $", "", re.sub(r"[ \t]{2,}|\t", " ", text)), separator
-    return text, separator
-
-
-def _names(cells: pa.Table) -> list[str]:
-    return [column[0].as_py().strip() or f"column{n}" for n, column in enumerate(cells.columns, 1)]
-
-
-def _repeats_of_first_row(cells: pa.Table) -> list[int]:
-    """As when files were joined end to end. A later file may bring its byte-order mark along."""
-    same = np.ones(cells.num_rows, bool)
-    for column in cells.columns:
-        same &= np.asarray(pc.is_in(column, pa.array([column[0].as_py(), f"\ufeff{column[0].as_py()}"])))
-        if same.sum() == 1:
-            break
-    return [int(row) for row in np.flatnonzero(same)[1:]]
-
-
-def _read_adjacency_list(text: str, name: str) -> RawTable:
-    users: list[str] = []
-    items: list[str] = []
-    lines: list[int] = []
-    for number, line in enumerate(text.split("\n"), 1):
-        if words := line.split():
-            items += words[1:] or [""]
-            lines += [number] * (len(items) - len(users))
-            users += [words[0]] * (len(items) - len(users))
-    note = f"Read {name} as one user a line, followed by their items."
-    cells = pa.table({"user": users, "item": items})
-    return RawTable(cells, name, from_text=True, lines=np.array(lines), notes=(note,))
-
-
-def _parse(text: str, delimiter: str, width: int, name: str) -> _Parsed:
-    """Arrow is quick, but is trusted only when it finds one whole row on each line."""
-    names, data = [f"column{n}" for n in range(1, width + 1)], text.encode()
-    lines = filled_lines(data, name)
-    if f'{delimiter} "' not in text:
-        with suppress(pa.ArrowInvalid):
-            cells = pyarrow.csv.read_csv(
-                pa.BufferReader(data),
-                pyarrow.csv.ReadOptions(column_names=names),
-                pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+class _Delimited:
+    def __init__(
+        self, text: Text, separator: str, header: list[str] | None, width: int, skip: int, sample: list[str]
+    ) -> None:
+        self._text, self._written, self._header, self._skip = text, separator, header, skip
+        self._separator = _UNIT_SEPARATOR if separator == "::" else separator
+        self._names = [name or f"column{n}" for n, name in enumerate(header or [""] * width, 1)]
+        self._padded = sample[0].count(f"{separator} ") >= width - 1
+        self._quotes, self.notes = Quotes(self._separator, width), list(text.notes)
+        self._quoted = self._quotes.are_used(list(map(self._plainer, sample)), self._blocks())
+        if not self._quoted:
+            self.notes.append(
+                f"The quotes in {text.name} do not pair up, so they are read as part of their cells."
             )
-            if cells.num_rows == len(lines):
-                return cells, lines, []
-    with _long_cells():
-        return _parse_irregular(text, delimiter, names, name)
+
+    def pieces(self) -> Iterator[RawTable]:
+        blocks, name = self._blocks(), self._text.name
+        for line, block, odd in (
+            self._quotes.whole_rows(blocks) if self._quoted else ((*each, []) for each in blocks)
+        ):
+            notes, first_of_kind = self.notes, {self._quotes.kind_of(each): each for each in reversed(odd)}
+            for kind in {"unclosed", "swallows rows"} & first_of_kind.keys():
+                at = line + block.count("\n", 0, first_of_kind[kind].start("odd"))
+                if kind == "unclosed":
+                    raise InputError(
+                        f"{name} cannot be read from line {at} on. Close or remove the stray quote there."
+                    )
+                notes = [*notes, f"A quoted cell holds what look like rows, from line {at} of {name} on."]
+            cells, origins = self._parse(line, block)
+            yield RawTable(
+                cells, name, origins, True, bool(self._header), self._written == ";", notes=tuple(notes)
+            )
+
+    def _blocks(self) -> Blocks:
+        return ((line, self._plainer(block)) for line, block in self._text.blocks(self._skip))
+
+    def _plainer(self, text: str) -> str:
+        """With a separator of one character, and no padding before a quote."""
+        if self._written == layout.SPACES:
+            return re.sub(r"(?m)^ | $", "", re.sub(r"[ \t]{2,}|\t", " ", text))
+        text = text.replace(self._written, self._separator)
+        return re.sub(f'([{self._separator}]) +"(?!")', r'\1"', text) if self._padded else text
+
+    def _parse(self, first_line: int, block: str) -> tuple[pa.Table, pa.Table]:
+        """A row with the wrong number of cells keeps its place."""
+        data, names, ragged = block.encode(), [str(n) for n in range(len(self._names))], dict[int, str]()
+        cells = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+            pyarrow.csv.ParseOptions(
+                delimiter=self._separator,
+                quote_char=self._quoted and '"',
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=lambda row: ragged.update({row.number - 1: row.text}) or "skip",
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+        )
+        count, flaws = len(cells) + len(ragged), dict.fromkeys(ragged, "wrong number of cells")
+        if ragged:
+            split = zip(*map(self._as_wide_as_the_table, ragged.values()), strict=True)
+            places = np.append(np.delete(np.arange(count), list(ragged)), list(ragged))
+            cells = pa.concat_tables([cells, pa.table(list(map(list, split)), names)]).take(
+                np.argsort(places)
+            )
+        lines = np.arange(count) + first_line
+        if count != block.count("\n"):
+            within = sum(np.asarray(pc.count_substring(column, "\n")) for column in cells.columns)
+            lines += np.cumsum(within) - within
+        flaws |= dict.fromkeys(
+            _rows_that_read(cells, self._header) if self._header else (), "repeated header"
+        )
+        origins = pa.table({"line": lines})
+        if flaws:
+            origins = origins.append_column("flaw", pa.array(map(flaws.get, range(count)), pa.string()))
+        if len(blank := _rows_that_read(cells, [""] * len(names))):
+            cells, origins = (each.take(np.delete(np.arange(count), blank)) for each in (cells, origins))
+        return cells.rename_columns(self._names), origins
+
+    def _as_wide_as_the_table(self, row: str) -> list[str]:
+        """Surplus cells stay in the last column, so that the row's text is not lost."""
+        width = len(self._names)
+        cells = row.split(self._separator, width - 1) if row.strip(f"{self._separator} \t") else []
+        return [*cells, *[""] * width][:width]
 
 
-@contextmanager
-def _long_cells() -> Iterator[None]:
-    usual = csv.field_size_limit(LONGEST_LINE)
-    try:
-        yield
-    finally:
-        csv.field_size_limit(usual)
+def _rows_that_read(cells: pa.Table, texts: list[str]) -> Ints:
+    """Where files were joined end to end, a header may bring its byte-order mark along."""
+    rows = None
+    for column, text in zip(cells.columns, texts, strict=True):
+        trimmed = pc.utf8_trim(column if rows is None else column.take(rows), " \t\ufeff")
+        same = np.flatnonzero(np.asarray(pc.equal(trimmed, text)))
+        rows = same if rows is None else rows[same]
+    return np.asarray(rows)
 
 
-def _parse_irregular(text: str, delimiter: str, names: list[str], name: str) -> _Parsed:
-    records, width = _records(text, delimiter, name), len(names)
-    tables: list[pa.Table] = []
-    lines: list[int] = []
-    ragged: list[int] = []
-    while batch := list(islice(records, _ROWS_AT_ONCE)):
-        for line, row in batch:
-            if len(row) != width:
-                ragged.append(len(lines))
-                # Surplus cells stay in the last column, so that the row's text is not lost.
-                row[:] = [*row[: width - 1], delimiter.join(row[width - 1 :]), *[""] * width][:width]
-            lines.append(line)
-        columns = zip(*(row for _, row in batch), strict=True)
-        tables.append(pa.table([pa.array(column, pa.string()) for column in columns], names))
-    return pa.concat_tables(tables), np.array(lines), ragged
-
-
-def _records(text: str, delimiter: str, name: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not blank, with the line that it starts on."""
-    taken: list[str] = []
-
-    def taking() -> Iterator[str]:
-        for each in io.StringIO(text.replace("\r", "\n")):
-            taken.append(each)
-            yield each
-
-    padded = f'{delimiter} "' in text
-    line = 1
-    try:
-        for row in csv.reader(taking(), delimiter=delimiter, skipinitialspace=padded):
-            if len(taken) > 1:
-                # A cell may span lines, but a stray quote swallows the rows after it in the same way.
-                next(csv.reader(taken, delimiter=delimiter, skipinitialspace=padded, strict=True))
-            if len(row) > 1 or (row and row[0].strip()):
-                yield line, row
-            line += len(taken)
-            taken.clear()
-    except csv.Error as error:
-        raise InputError(
-            f"{name} cannot be read from line {line} on ({error}). Close or remove the stray quote there."
-        ) from None
+def _adjacency_list(first_line: int, block: str, text: Text) -> RawTable:
+    lines = ((number, line.split()) for number, line in enumerate(block.split("\n"), first_line))
+    rows = [(number, words[0], item) for number, words in lines if words for item in words[1:] or [""]]
+    numbers, users, items = ([row[place] for row in rows] for place in range(3))
+    notes = (*text.notes, f"Read {text.name} as one user a line, followed by their items.")
+    return RawTable(
+        pa.table({"user": users, "item": items}), text.name, pa.table({"line": numbers}), True, notes=notes
+    )

@@ -13,6 +13,8 @@ Sql = exp.Expr
 # Each step of a query, by the name that later steps read it under.
 Steps = dict[str, exp.Query]
 
+# The steps of `--derive` are named so.
+DERIVED = "ra_derived_"
 _LONGEST_NAME = 48
 _EXACT_DIGITS = 15
 
@@ -33,6 +35,10 @@ class Dialect:
         for key in query.find_all(exp.Ordered):
             first = {"nulls_are_small": not key.args.get("desc"), "nulls_are_large": key.args.get("desc")}
             key.set("nulls_first", bool(first.get(small)))
+        if self.name in ("postgres", "duckdb"):
+            # They would write each formula into the next. Every fourth is enough to stop the doubling.
+            for step in [each for each in query.find_all(exp.CTE) if each.alias.startswith(DERIVED)][3::4]:
+                step.set("materialized", True)
         if self.name == "spark":
             query = query.transform(_safe_from_substitution, copy=False)
         return query.sql(self.name, pretty=True, copy=False, unsupported_level=sqlglot.ErrorLevel.RAISE)
@@ -45,7 +51,10 @@ _EACH = (
             "first": "ARG_MIN_NULL(x, ra_time)",
             "last": "ARG_MAX_NULL(x, ra_time)",
             "from digits": "STRPTIME(x, '%Y%m%d%H%M%S')",
-            "microseconds": "EPOCH_US(CAST(x AS TIMESTAMPTZ))",
+            "microseconds": "CASE WHEN REGEXP_MATCHES(CAST(x AS TEXT), ':.*[-+ZU]') "
+            "THEN EPOCH_US(CAST(CAST(x AS TEXT) AS TIMESTAMPTZ)) "
+            "ELSE EPOCH_US(CAST(CAST(x AS TEXT) AS TIMESTAMP)) END",
+            "seconds": "EPOCH(CAST(x AS INTERVAL))",
             "whole": "PRINTF('%.0f', x)",
             "four digits": "PRINTF('%.3e', x)",
         },
@@ -55,8 +64,13 @@ _EACH = (
         {
             "first": "MIN_BY(x, ra_time)",
             "last": "MAX_BY(x, ra_time)",
-            "from digits": "TO_TIMESTAMP(x, 'yyyyMMddHHmmss')",
-            "microseconds": "UNIX_MICROS(CAST(x AS TIMESTAMP))",
+            "from digits": "TO_TIMESTAMP_NTZ(x, 'yyyyMMddHHmmss')",
+            "instant": "UNIX_MICROS(x)",
+            # What has no zone is UTC, whatever the session's is.
+            "microseconds": "CASE WHEN TYPEOF(x) = 'timestamp' THEN UNIX_MICROS(CAST(x AS TIMESTAMP)) "
+            "WHEN CAST(x AS STRING) RLIKE ':.*[-+ZU]' THEN UNIX_MICROS(CAST(CAST(x AS STRING) AS TIMESTAMP)) "
+            "ELSE UNIX_MICROS(CAST(CONCAT(CAST(CAST(CAST(x AS STRING) AS TIMESTAMP_NTZ) AS STRING), "
+            "'Z') AS TIMESTAMP)) END",
             "whole": "PRINTF('%.0f', x)",
             "four digits": "PRINTF('%.3e', x)",
         },
@@ -67,7 +81,8 @@ _EACH = (
             "first": "(ARRAY_AGG(x ORDER BY ra_time))[1]",
             "last": "(ARRAY_AGG(x ORDER BY ra_time DESC))[1]",
             "from digits": "TO_TIMESTAMP(x, 'YYYYMMDDHH24MISS')",
-            "microseconds": "EXTRACT(EPOCH FROM CAST(x AS TIMESTAMPTZ)) * 1000000",
+            "microseconds": "EXTRACT(EPOCH FROM CAST(CAST(x AS TEXT) AS TIMESTAMPTZ)) * 1000000",
+            "seconds": "EXTRACT(EPOCH FROM CAST(x AS INTERVAL))",
             "bytewise": 'x COLLATE "C"',
         },
     ),
@@ -77,7 +92,8 @@ _EACH = (
             "first": "ARRAY_AGG(STRUCT(x AS v) ORDER BY ra_time LIMIT 1)[OFFSET(0)].v",
             "last": "ARRAY_AGG(STRUCT(x AS v) ORDER BY ra_time DESC LIMIT 1)[OFFSET(0)].v",
             "from digits": "PARSE_TIMESTAMP('%Y%m%d%H%M%S', x)",
-            "microseconds": "UNIX_MICROS(CAST(x AS TIMESTAMP))",
+            "microseconds": "UNIX_MICROS(CAST(CAST(x AS STRING) AS TIMESTAMP))",
+            "seconds": "UNIX_MICROS(TIMESTAMP_MICROS(0) + CAST(x AS INTERVAL)) / 1e6",
         },
     ),
     Dialect(
@@ -86,7 +102,7 @@ _EACH = (
             "first": "MIN_BY(x, ra_time)",
             "last": "MAX_BY(x, ra_time)",
             "from digits": "TO_TIMESTAMP(x, 'YYYYMMDDHH24MISS')",
-            "microseconds": "DATE_PART(EPOCH_MICROSECOND, CAST(x AS TIMESTAMPTZ))",
+            "microseconds": "DATE_PART(EPOCH_MICROSECOND, CAST(CAST(x AS TEXT) AS TIMESTAMPTZ))",
         },
     ),
 )

@@ -56,12 +56,17 @@ def like(frame: Any, table: pa.Table) -> Any:
 
 def extend(frame: Any, table: pa.Table, added: list[str], rows: Mask | None = None) -> Any:
     """Some rows of `table`, which is `frame` plus the columns `added`, as the caller's kind of frame."""
-    if _is_frame_of("pandas", frame):
+    if _is_frame_of("pandas", frame) and len(frame):
         # Built on the caller's frame, to keep its index and its types.
         own = frame[[name for name in frame.columns if str(name) in table.column_names]]
         result = own.assign(**{name: table[name].to_pandas().array for name in added})
         return result if rows is None else result[rows]
     return like(frame, table if rows is None else table.filter(rows))
+
+
+def kind_only(frame: Any) -> Any:
+    """For a table whose rows or columns are no longer the frame's."""
+    return frame[:0] if _is_frame_of("pandas", frame) else frame
 
 
 def snapshot(frame: Any) -> Any:

@@ -1,6 +1,7 @@
 """A log's cells as they were given, before any column has a meaning."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ MOST_COLUMNS = 5000
 class RawTable:
     cells: pa.Table
     name: str
+    # For each row, its `line` or its `row`. If any has one, also its `part` and the `flaw` in its form.
+    origins: pa.Table
     # From a text file: every cell is text, exactly as written.
     from_text: bool = False
     has_header: bool = True
@@ -24,14 +27,6 @@ class RawTable:
     semicolons: bool = False
     # A column that it lacks is merely empty, as in JSON.
     loose: bool = False
-    # Rows that could not be split into the table's columns, with the cause.
-    malformed: dict[int, str] = field(default_factory=dict)
-    # For a text file, the line on which each row starts.
-    lines: Ints | None = None
-    # For a piece of a file, the rows of that file before it.
-    first_row: int = 0
-    # For several files, the first row and the name of each.
-    parts: tuple[tuple[int, str], ...] = ()
     # The caller's pandas or Polars frame, so that results go back in the same kind.
     frame: Any = None
     notes: tuple[str, ...] = ()
@@ -39,18 +34,50 @@ class RawTable:
     def __post_init__(self) -> None:
         check_width(self.cells.num_columns, self.name)
 
+    @classmethod
+    def of(cls, cells: pa.Table, name: str, first_row: int = 1, **facts: Any) -> "RawTable":
+        return cls(cells, name, pa.table({"row": np.arange(len(cells)) + first_row}), **facts)
+
+    def take(self, rows: Ints) -> "RawTable":
+        return replace(self, cells=self.cells.take(rows), origins=self.origins.take(rows))
+
+    @property
+    def flaws(self) -> pa.Array:
+        found = "flaw" in self.origins.column_names
+        return self.origins["flaw"].combine_chunks() if found else pa.nulls(len(self.cells), pa.string())
+
     def place(self, row: int) -> str:
         return str(self.places(np.array([row]))[0])
 
     def places(self, rows: Ints) -> pa.Array:
         """Where a person would find these rows."""
-        starts = np.array([-self.first_row, *(start for start, _ in self.parts[1:])])
-        part = np.searchsorted(starts, rows, side="right") - 1
-        endings = pa.array([f" of {name}" for _, name in self.parts] or [""]).take(part)
-        word, numbers = (
-            ("row ", rows - starts[part] + 1) if self.lines is None else ("line ", self.lines[rows])
-        )
-        return pc.binary_join_element_wise(word, pa.array(numbers).cast(pa.string()), endings, "")
+        origins = self.origins.take(rows)
+        part = ["of", origins["part"].cast(pa.string())] if "part" in origins.column_names else []
+        words = (origins.column_names[0], origins[0].cast(pa.string()), *part)
+        return pc.binary_join_element_wise(*words, " ").combine_chunks()
+
+
+# Each call goes through a log from its start, a piece at a time.
+Reader = Callable[[], Iterator[RawTable]]
+
+
+def joined(pieces: Sequence[RawTable]) -> RawTable:
+    return replace(
+        pieces[0],
+        cells=of_parts(pa.concat_tables, [piece.cells for piece in pieces]),
+        origins=of_parts(pa.concat_tables, [piece.origins for piece in pieces]),
+        notes=tuple(dict.fromkeys(note for piece in pieces for note in piece.notes)),
+    )
+
+
+def of_parts(unite: Callable[..., Any], parts: list[Any]) -> Any:
+    """Tables or schemas as one, in the types that hold them all."""
+    try:
+        return unite(parts, promote_options="permissive") if len(parts) > 1 else parts[0]
+    except pa.ArrowException as error:
+        raise InputError(
+            f"The parts of the log disagree on a column's type ({error}). Make them agree."
+        ) from None
 
 
 def check_width(columns: int, name: str) -> None:

@@ -1,72 +1,71 @@
-"""From a file's bytes to its text and its lines."""
+"""A file's text, in blocks of whole lines."""
 
-import codecs
-import gzip
-import zlib
-from pathlib import Path
+import io
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import IO
 
-import numpy as np
-
-from ruleagent.core.arrays import Ints
-from ruleagent.core.errors import InputError
+from ruleagent.core.errors import InputError, empty_log
 
 LONGEST_LINE = 10_000_000
-GZIP_MARK = b"\x1f\x8b"
-_BLOCK = 2**24
+# Less than the longest line, so that only a block's last line can be too long.
+BLOCK = 8_000_000
+_HEAD, _SAMPLE = 1_000_000, 4096
+_WIDE, _NARROW = ["utf_16", "utf_16_le", "utf_16_be"], ["cp1252"]
+
+Opener = Callable[[], IO[bytes]]
 
 
-def read_bytes(path: Path) -> bytes:
-    data = path.read_bytes()
-    if not data.startswith(GZIP_MARK):
-        return data
-    try:
-        return gzip.decompress(data)
-    except (OSError, EOFError, zlib.error) as error:
-        raise damaged_gzip(path, error) from None
+@dataclass(frozen=True)
+class Text:
+    opener: Opener
+    name: str
+    longest_line: int = LONGEST_LINE
+    encoding: str = "utf-8-sig"
+    notes: tuple[str, ...] = ()
 
-
-def damaged_gzip(path: Path, error: Exception) -> InputError:
-    return InputError(f"{path} is a damaged gzip file ({error}). Export it again.")
-
-
-def decode(data: bytes, path: Path) -> tuple[str, tuple[str, ...]]:
-    """The text, with every line ending in a bare newline, and a note if its encoding was a guess."""
-    for encoding in _encodings(data, path):
+    def settled(self) -> "Text":
+        """With the one encoding that all of it is read in."""
+        with self.opener() as file:
+            sample = file.read(_SAMPLE)
+        wide = b"\0" in sample
         try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        notes = () if "utf" in encoding else (f"{path.name} is not UTF-8, so it was read as {encoding}.",)
-        return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n"), notes
-    raise InputError(f"{path} is damaged UTF-16 text. Save it again as UTF-8.")
+            # For UTF-16 one block will do, to refuse a file that is one endless line.
+            deque(islice(self.blocks(), 1 if wide else None), maxlen=0)
+            if not wide:
+                return self
+        except UnicodeDecodeError as error:
+            sample += b"" if wide else error.object[error.start :][:_SAMPLE]
+        from charset_normalizer import from_bytes
 
+        found = from_bytes(sample, cp_isolation=_WIDE if wide else _NARROW, threshold=1.0).best()
+        if wide and found is None:
+            raise InputError(f"{self.name} holds zero bytes, so it is neither text, Parquet nor a workbook.")
+        encoding = found.encoding if found else _NARROW[0]
+        note = f"{self.name} is not all UTF-8, so it was read as {encoding}. If wrong, save it as UTF-8."
+        return replace(self, encoding=encoding, notes=() if wide else (note,))
 
-def _encodings(data: bytes, path: Path) -> tuple[str, ...]:
-    start = data[:4096]
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return ("utf-16",)
-    if b"\0" not in start:
-        return ("utf-8-sig", "cp1252", "latin-1")
-    # With no mark, UTF-16 shows itself by the zero beside each ASCII character.
-    for encoding, high, low in (
-        ("utf-16-le", start[1::2], start[::2]),
-        ("utf-16-be", start[::2], start[1::2]),
-    ):
-        if high.count(0) > len(high) / 2 and low.count(0) < len(low) / 10:
-            return (encoding,)
-    raise InputError(
-        f"{path} holds zero bytes, so it is neither text, Parquet nor a workbook. Save it as CSV."
-    )
+    def blocks(self, skip: int = 0, size: int | None = None) -> Iterator[tuple[int, str]]:
+        """Each with the number of its first line. Every line ends in a bare newline."""
+        errors = "strict" if self.encoding == "utf-8-sig" else "backslashreplace"
+        with io.TextIOWrapper(self.opener(), self.encoding, errors) as file:
+            line = 1 + sum(bool(file.readline()) for _ in range(skip))
+            while block := file.read(size or BLOCK):
+                block = (block + file.readline(self.longest_line + 1)).removesuffix("\n")
+                last = line + block.count("\n")
+                if len(block) - block.rfind("\n") - 1 > self.longest_line:
+                    raise InputError(
+                        f"Line {last} of {self.name} is too long: the limit is {self.longest_line:,} "
+                        "characters. A log needs a line for each interaction; check its line endings."
+                    )
+                yield line, block + "\n"
+                line = last + 1
 
-
-def filled_lines(data: bytes, name: str) -> Ints:
-    """The numbers of the lines that are not empty."""
-    view = np.frombuffer(data, np.uint8)
-    ends = [np.flatnonzero(view[at : at + _BLOCK] == ord("\n")) + at for at in range(0, len(view), _BLOCK)]
-    lengths = np.diff(np.concatenate([[-1], *ends, [len(view)]])) - 1
-    if lengths.max() > LONGEST_LINE:
-        raise InputError(
-            f"Line {lengths.argmax() + 1} of {name} has {lengths.max():,} bytes, and the limit is "
-            f"{LONGEST_LINE:,}. A log needs a line for each interaction; check its line endings."
-        )
-    return np.flatnonzero(lengths) + 1
+    def head(self) -> tuple[int, str]:
+        """The first block that is not blank."""
+        for line, block in self.blocks(size=_HEAD):
+            if not block.isspace():
+                return line, block
+        raise empty_log(self.name)

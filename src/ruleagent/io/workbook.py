@@ -3,14 +3,16 @@
 import csv
 import io
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from python_calamine import CalamineError, CalamineWorkbook
 
 from ruleagent.core.errors import InputError, empty_log
 from ruleagent.io.column_names import names_a_role
-from ruleagent.io.delimited import read_delimited
-from ruleagent.io.table import RawTable
+from ruleagent.io.delimited import delimited_reader
+from ruleagent.io.table import RawTable, joined
+from ruleagent.io.text import Text
 
 
 def read_workbook(data: bytes, path: Path) -> list[RawTable]:
@@ -24,12 +26,11 @@ def read_workbook(data: bytes, path: Path) -> list[RawTable]:
             csv.writer(text, lineterminator="\n").writerows(
                 [_as_written(cell) for cell in row] if any(cell != "" for cell in row) else [] for row in rows
             )
-            if text.getvalue().strip():
-                sheets[name] = read_delimited(text.getvalue(), path.name, ",")
+            sheet = Text(partial(io.BytesIO, text.getvalue().encode()), path.name)
+            if text.getvalue().strip() and (pieces := list(delimited_reader(sheet, ",")())):
+                sheets[name] = joined(pieces)
     except CalamineError as error:
-        raise InputError(
-            f"{path} cannot be read as a workbook ({error}). Unzip it, or save it as CSV."
-        ) from None
+        raise InputError(f"{path} cannot be read as a workbook ({error}). Save it as CSV.") from None
     if not sheets:
         raise empty_log(path)
     best = max(

@@ -4,6 +4,7 @@ import gzip
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import reduce
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,10 +13,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ruleagent.core.errors import InputError
-from ruleagent.io.cells import as_written
+from ruleagent.io.cells import as_written, is_text, plain_array
 from ruleagent.io.files import new_file
 
 _ROWS_AT_ONCE = 65_536
+_HARMLESS = r"^[-+][\d.,eE+ -]*$"
 _DELIMITERS = {".csv": ",", ".tsv": "\t", ".csv.gz": ",", ".tsv.gz": "\t"}
 
 
@@ -28,9 +30,33 @@ def is_parquet(name: str) -> bool:
     return name.lower().endswith(".parquet")
 
 
-def write_file(tables: Iterable[pa.Table], path: Path) -> None:
+def write_file(tables: Iterable[pa.Table], path: Path) -> list[str]:
+    """Gives any warning for whoever opens it in a spreadsheet."""
+    notes: list[str] = []
+
+    def checked(table: pa.Table) -> pa.Table:
+        notes.extend(() if notes or is_parquet(path.name) else notes_on_formulas(table, path.name))
+        return table
+
     with new_file(path) as file:
-        write_tables(tables, file, path.name)
+        write_tables(map(checked, tables), file, path.name)
+    return notes
+
+
+def notes_on_formulas(table: pa.Table, file: str) -> list[str]:
+    """A data file keeps each cell exact, though a spreadsheet would run some."""
+    names = pa.chunked_array([table.column_names], pa.string())
+    for cells in (
+        each for each in (names, *table.columns) if is_text(getattr(each.type, "value_type", each.type))
+    ):
+        cells = as_written(plain_array(cells))
+        signed = cells.filter(reduce(pc.or_, (pc.starts_with(cells, sign) for sign in "=+-@")))
+        if len(found := signed.filter(pc.invert(pc.match_substring_regex(signed, _HARMLESS)))):
+            return [
+                f"{file} keeps cells such as {found[0].as_py()[:40]!r} exactly, and a spreadsheet would run "
+                "them as formulas. To see it in one, import its columns as text."
+            ]
+    return []
 
 
 def write_tables(tables: Iterable[pa.Table], file: IO[bytes], name: str) -> None:

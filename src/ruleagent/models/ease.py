@@ -1,17 +1,15 @@
 """EASE: a linear model from a user's items to their scores, in closed form."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
-import psutil
 from scipy.linalg import lapack
 from scipy.sparse import csr_array
 
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.errors import DivergedError
+from ruleagent.core.memory import memory_bytes
 from ruleagent.data.events import Interactions
 from ruleagent.models.base import RefitSettings, TuningSpace
 
@@ -67,7 +65,7 @@ class EaseSettings(RefitSettings):
         return Ease(data, weights, inverse, (1 - explained) / np.float32(self.regularisation))
 
     def obstacle(self, data: Interactions) -> str | None:
-        needed, memory = _COPIES * 4 * min(data.n_users, data.n_items) ** 2, _memory_bytes()
+        needed, memory = _COPIES * 4 * min(data.n_users, data.n_items) ** 2, memory_bytes()
         if needed <= memory:
             return None
         return (
@@ -108,12 +106,3 @@ def _inverse_of_gram(matrix: csr_array, transposed: csr_array, regularisation: f
         inverse[rows, rows] += np.tril(inverse[rows, rows], -1).T
         inverse[: rows.start, rows] = inverse[rows, : rows.start].T
     return inverse
-
-
-def _memory_bytes() -> int:
-    """A container may be allowed less than its host has."""
-    limits: list[int] = [psutil.virtual_memory().total]
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
-    return min(limits)

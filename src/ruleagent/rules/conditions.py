@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from ruleagent.core.errors import InputError
-from ruleagent.data.dates import YEAR_FIRST, iso_microseconds, microseconds_of
+from ruleagent.data.dates import YEAR_FIRST, is_date, iso_microseconds
 from ruleagent.data.values import format_number
 from ruleagent.signals.catalogue import needs_losses, write_term
 from ruleagent.signals.terms import Column, Percentile, Signal, Term
@@ -33,8 +33,6 @@ class Comparison:
     term: Term
     operator: Operator
     value: Constant | Percentile | tuple[Constant, ...] | None = None
-    # Written `day < text '2015-01-31'`: what looks like a date is compared letter by letter.
-    as_text: bool = False
 
     def __str__(self) -> str:
         return f"{write_term(self.term)} {self.test}"
@@ -44,7 +42,7 @@ class Comparison:
         """All but the term: `<= 5`."""
         if self.value is None:
             return self.operator
-        return f"{self.operator} {'text ' * self.as_text}{write_value(self.value)}"
+        return f"{self.operator} {write_value(self.value)}"
 
     @property
     def side(self) -> Literal["low", "high"] | None:
@@ -58,15 +56,17 @@ class Comparison:
         return self.value if isinstance(self.value, tuple) else (self.value,)
 
     @property
+    def exact(self) -> bool:
+        return not self.tests_part and any(map(is_long_integer, self.constants))
+
+    @property
     def tests_part(self) -> bool:
         return self.operator in ("contains", "not contains")
 
     def times(self, time_column: str | None) -> tuple[int, ...]:
         """Its dates in microseconds, if it compares times. Only the time column is equated as a time."""
         match self.term:
-            case Column(name) | Signal("min" | "max", (Column(name),)) if not (
-                self.tests_part or self.as_text
-            ):
+            case Column(name) | Signal("min" | "max", (Column(name),)) if not self.tests_part:
                 surely = name == time_column or isinstance(self.term, Signal)
             case _:
                 return ()
@@ -78,10 +78,9 @@ class Comparison:
             return None
         text = f"{constant}-01" if _MONTH.fullmatch(constant) and self.operator in ("<", ">=") else constant
         time = iso_microseconds(text)
-        if time is None and of_times and self.side and not constant.isdigit():
-            spelled_otherwise = any(microseconds_of(text, order) is not None for order in ("dmy", "mdy"))
-            if spelled_otherwise or YEAR_FIRST.fullmatch(text):
-                raise InputError(f"In {self}, write a real date as '2015-01-31', or '2015-01-31 18:30'.")
+        must_be_date = time is None and of_times and self.side and not constant.isdigit()
+        if must_be_date and (YEAR_FIRST.fullmatch(text) or is_date(text)):
+            raise InputError(f"In {self}, write a real date as '2015-01-31', or '2015-01-31 18:30'.")
         return time
 
     def opposite(self) -> "Comparison":
@@ -115,6 +114,11 @@ class Junction:
 
 
 Condition = Comparison | OverEvents | Junction
+
+
+def is_long_integer(constant: Constant) -> bool:
+    """Such a one is kept as text, as a double would round it."""
+    return isinstance(constant, str) and bool(re.fullmatch(r"-?[1-9][0-9]{15,27}", constant))
 
 
 def write_value(value: Constant | Percentile | tuple[Constant, ...]) -> str:

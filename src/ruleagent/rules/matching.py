@@ -13,7 +13,7 @@ from ruleagent.core.arrays import Floats, Mask
 from ruleagent.core.errors import InputError
 from ruleagent.data.events import Events
 from ruleagent.data.moments import moments
-from ruleagent.data.values import Numbers, Texts, Values, first_word
+from ruleagent.data.values import Numbers, Texts, Values, first_word, to_values
 from ruleagent.io.cells import NUMBER_PATTERN
 from ruleagent.rules.conditions import (
     Comparison,
@@ -21,6 +21,7 @@ from ruleagent.rules.conditions import (
     Constant,
     Junction,
     OverEvents,
+    is_long_integer,
     join,
     write_value,
 )
@@ -64,14 +65,14 @@ class Matcher(ABC):
                 return self._over_events(condition)
         if dates := condition.times(self._events.roles.time):
             return self._compare_times(condition, dates)
-        return _compare(self.values(condition.term), self.fixed(condition))
+        return compare(self.values(condition.term), self.fixed(condition))
 
     def _compare_times(self, comparison: Comparison, dates: tuple[int, ...]) -> Mask:
         """A cell of text that is no time, such as a file's name, is compared as text."""
         times = Numbers(self.times(comparison.term))
-        found = _compare(times, replace(comparison, value=tuple(map(float, dates))))
+        found = compare(times, replace(comparison, value=tuple(map(float, dates))))
         if isinstance(comparison.term, Column) and isinstance(values := self.values(comparison.term), Texts):
-            return np.where(times.missing, _compare(values, comparison), found)
+            return np.where(times.missing, compare(values, comparison), found)
         return found
 
     def numbers(self, term: Term, needed_by: object) -> Floats:
@@ -164,13 +165,15 @@ def not_for_rows(what: str) -> InputError:
     )
 
 
-def _compare(values: Values, comparison: Comparison) -> Mask:
+def compare(values: Values, comparison: Comparison) -> Mask:
     symbol, value = comparison.operator, comparison.value
     if value is None:
         return values.missing if symbol == "is null" else ~values.missing
     constants = comparison.constants
     if comparison.tests_part:
         return _contains(values, comparison)
+    if comparison.exact and (comparison.side or (isinstance(values, Numbers) and values.lost is not None)):
+        return _compare_exactly(values, comparison)
     if symbol not in _NUMBER_ORDER:
         equal = _equals_any(values, constants, comparison)
         return equal if symbol in ("=", "in") else ~equal & ~values.missing
@@ -178,6 +181,24 @@ def _compare(values: Values, comparison: Comparison) -> Mask:
         return _by_label(values, pc.call_function(_TEXT_ORDER[symbol], [values.labels, pa.scalar(value)]))
     numbers = _as_numbers(values, comparison.term, comparison)
     return np.asarray(_NUMBER_ORDER[symbol](numbers, as_number(constants[0], comparison)))
+
+
+def _compare_exactly(values: Values, comparison: Comparison) -> Mask:
+    """With integers that a double cannot hold."""
+    numbers, symbol = _as_numbers(values, comparison.term, comparison), comparison.operator
+    if isinstance(values, Texts):
+        labels = to_values(values.labels.cast(pa.decimal256(60, 0), safe=False))
+        values = labels.take(np.maximum(values.codes, 0))
+    lost = 0 if not isinstance(values, Numbers) or values.lost is None else values.lost
+    signs = []
+    for constant in comparison.constants:
+        rounded = as_number(constant, comparison)
+        own = int(constant) - int(rounded) if is_long_integer(constant) else 0
+        signs.append(np.where(numbers == rounded, lost - own, numbers - rounded))
+    if symbol in _NUMBER_ORDER:
+        return np.asarray(_NUMBER_ORDER[symbol](signs[0], 0))
+    equal = (np.array(signs) == 0).any(axis=0)
+    return np.asarray(equal if symbol in ("=", "in") else ~equal & ~np.isnan(numbers))
 
 
 def _contains(values: Values, comparison: Comparison) -> Mask:
@@ -215,10 +236,8 @@ def _by_label(values: Texts, matches: pa.Array) -> Mask:
 
 def as_number(constant: Constant, comparison: Comparison) -> float:
     if isinstance(constant, str) and not re.match(NUMBER_PATTERN, constant):
-        dates = " To compare it with a date, give the rules 'format_version: 2', and write no 'text'."
         raise InputError(
             f"In {comparison}, {write_term(comparison.term)} holds numbers. Compare it with a number."
-            + dates * comparison.as_text
         )
     return float(constant)
 

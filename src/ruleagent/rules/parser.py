@@ -103,7 +103,9 @@ class _Parser:
 
     def expected(self, what: str) -> InputError:
         found = "it ends" if self.next.kind == "end" else f"found {self.next.text[:_SHOWN_CHARACTERS]!r}"
-        return self.problem(f"expected {what}, but {found}.")
+        curly = re.search("[\u2018\u2019\u201c\u201d]", self.next.text)
+        advice = " Those are curly quotes, as a word processor types them. Use straight ones." * bool(curly)
+        return self.problem(f"expected {what}, but {found}.{advice}")
 
     def condition(self, word: Literal["or", "and"] = "or") -> Condition:
         parts = []
@@ -166,17 +168,14 @@ class _Parser:
             if self._take("contains"):
                 return Comparison(term, "not contains", self._part())
             self._require("in")
-            return Comparison(term, "not in", as_text=self._take("text"), value=self._list())
+            return Comparison(term, "not in", self._list())
         if self._take("in"):
-            return Comparison(term, "in", as_text=self._take("text"), value=self._list())
+            return Comparison(term, "in", self._list())
         if self.next.kind != "symbol" or self.next.text not in _OPERATORS:
             raise self.expected(
                 'a comparison such as >= 4 (a column name with spaces goes in "double quotes")'
             )
         operator = _OPERATORS[self._stack.pop().text]
-        # With nothing in quotes after it, the word is a value that lacks its own.
-        if len(self._stack) > 1 and self._stack[-2].kind in ("text", "quoted") and self._take("text"):
-            return Comparison(term, operator, self._constant(), as_text=True)
         value = self._percentile() or self._constant()
         if self.next.is_signed or self.next.text in ("+", "-", "*", "/"):
             raise self.problem("arithmetic goes on the left of a comparison, as in a - 2 * b > 0.")
@@ -282,7 +281,7 @@ class _Parser:
         for word, value in (("true", True), ("false", False)):
             if self._take(word):
                 return value
-        if self.next.kind == "number" and re.fullmatch(r"0[0-9]+|[0-9]{16,}", self.next.text):
+        if self.next.kind == "number" and re.fullmatch(r"0[0-9]+|-?[0-9]{16,}", self.next.text):
             # A code such as 007: as a number it would lose digits.
             return self._stack.pop().text
         return self._number(

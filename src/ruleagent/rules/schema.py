@@ -1,9 +1,11 @@
 """Rules as data, and the rule file."""
 
+import io
 import math
 import os
 from collections import Counter
 from collections.abc import Collection, Iterator
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -20,13 +22,21 @@ from pydantic import (
 )
 
 from ruleagent.core.errors import InputError, first_problem
-from ruleagent.core.settings import MOST_RULES, NO_COLUMN, DateOrder, Decimal, ModelSettings, Settings
+from ruleagent.core.settings import (
+    MOST_RULES,
+    NO_COLUMN,
+    DateOrder,
+    Decimal,
+    ModelSettings,
+    Settings,
+    TimeUnit,
+)
+from ruleagent.io.text import Text
 from ruleagent.rules.conditions import Comparison, Condition
 from ruleagent.rules.curves import Curve, check_curve
-from ruleagent.rules.format_1 import with_dates_as_text, with_fit_as_column
-from ruleagent.rules.parser import parse_condition, parse_term
-from ruleagent.rules.yaml_dialect import OneLine, RuleDumper, RuleLoader
-from ruleagent.signals.catalogue import write_term
+from ruleagent.rules.parser import parse_condition, parse_term, with_name_quoted
+from ruleagent.rules.yaml_dialect import OneLine, RuleDumper, RuleLoader, line_of
+from ruleagent.signals.catalogue import FIT, write_term
 from ruleagent.signals.terms import Term
 
 Kind = Literal["noisy", "malicious", "stale", "balance"]
@@ -37,6 +47,7 @@ FORMAT_VERSION = 2
 MOST_DEPTH = 16
 LARGEST_WEIGHT = 1e12
 LARGEST_FILE = 2_000_000
+_MOST_BYTES_IN_A_CHARACTER = 4
 
 
 class _Strict(BaseModel):
@@ -129,6 +140,7 @@ class Columns(_Strict):
     time: str | None = None
     date_order: DateOrder | None = None
     decimal: Decimal | None = None
+    time_unit: TimeUnit | None = None
 
     def filling(self, settings: Settings, names: Collection[str]) -> Settings:
         """The settings, with their gaps filled from here, if the log with these columns is of this kind."""
@@ -145,11 +157,13 @@ class Columns(_Strict):
             gaps.pop("time_col", None)
         if self.time is None and settings.time_col is None:
             gaps["time_col"] = NO_COLUMN
-        habits = {
-            "date_order": settings.date_order or self.date_order,
-            "decimal": settings.decimal or self.decimal,
-        }
-        return settings.model_copy(update=gaps | habits)
+        return self.with_habits(settings).model_copy(update=gaps)
+
+    def with_habits(self, settings: Settings) -> Settings:
+        habits = self.model_dump(include={"date_order", "decimal", "time_unit"})
+        return settings.model_copy(
+            update={key: getattr(settings, key) or each for key, each in habits.items()}
+        )
 
 
 class RuleSet(_Strict):
@@ -181,13 +195,8 @@ class RuleSet(_Strict):
                 "then multiply, where now the lowest decides, and a bare fit is the signal, not a column"
             )
         else:
-            self.__dict__.update(self._as_format_1_means())
+            self.__dict__["rules"] = _from_format_1(self.rules)
         return self
-
-    def _as_format_1_means(self) -> dict[str, Any]:
-        of_rows = {"keep": self.keep, "target": self.target}
-        meant = {key: text and with_dates_as_text(text, columns_only=True) for key, text in of_rows.items()}
-        return meant | {"rules": _from_format_1(self.rules)}
 
     def _check_count_and_ids(self) -> None:
         # The group that `upgraded` adds must never put a set over a limit.
@@ -211,10 +220,10 @@ class RuleSet(_Strict):
         """In format 2, with the same weights. Rules that would multiply go under one group."""
         if self.format_version == 2:
             return self
-        meant = self._as_format_1_means()
+        rules = _from_format_1(self.rules)
         if sum(any(each not in (0, 1) for each in _factors_within(rule)) for rule in self.rules) > 1:
-            meant["rules"] = as_one_tree(meant["rules"])
-        return self.model_copy(update={"format_version": 2, **meant})
+            rules = as_one_tree(rules)
+        return self.model_copy(update={"format_version": 2, "rules": rules})
 
     def to_yaml(self) -> str:
         content = self.model_dump(mode="json", exclude_defaults=True, exclude={"rules"})
@@ -242,10 +251,12 @@ class RuleSet(_Strict):
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
         try:
-            with Path(path).expanduser().open(encoding="utf-8-sig") as file:
-                return cls._parse(file.read(LARGEST_FILE + 1), str(path))
-        except (OSError, UnicodeDecodeError) as error:
+            with Path(path).expanduser().open("rb") as file:
+                data = file.read(_MOST_BYTES_IN_A_CHARACTER * LARGEST_FILE + 1)
+        except OSError as error:
             raise InputError(f"Cannot read the rule file {path} ({error}). Check the path.") from None
+        blocks = Text(partial(io.BytesIO, data), str(path)).settled().blocks()
+        return cls._parse("".join(block for _, block in blocks), str(path))
 
     @classmethod
     def _parse(cls, text: str, name: str) -> Self:
@@ -256,7 +267,9 @@ class RuleSet(_Strict):
         try:
             document = yaml.load(text, RuleLoader)
         except (yaml.YAMLError, RecursionError, ValueError) as error:
-            raise InputError(f"{name} is not valid YAML: {' '.join(str(error).split())}") from None
+            problem = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
+            tabs = " Indent with spaces, not tabs." * ("'\\t'" in problem)
+            raise InputError(f"{name} is not valid YAML: {problem}{tabs}") from None
         if not isinstance(document, dict) or "rules" not in document:
             raise InputError(
                 f"{name} is not a rule file. It needs 'format_version: 2' and a list of 'rules'."
@@ -269,7 +282,8 @@ class RuleSet(_Strict):
             return cls.model_validate(document)
         except ValidationError as error:
             where = " at" if error.errors()[0]["loc"] else ":"
-            raise InputError(f"{name} has a mistake{where} {first_problem(error)}") from None
+            line = f" (line {line_of(text, error.errors()[0]['loc'])})" * (where == " at")
+            raise InputError(f"{name}{line} has a mistake{where} {first_problem(error)}") from None
 
 
 def as_one_tree(rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
@@ -308,12 +322,14 @@ def _factors_within(tree: Rule) -> list[float]:
 
 
 def _from_format_1(rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
+    """It has no signal `fit`, so that is a column."""
+
     def rewritten(rule: Rule) -> Rule:
         update: dict[str, Any] = {"children": _from_format_1(rule.children)}
         if rule.when is not None:
-            update["when"] = with_dates_as_text(with_fit_as_column(rule.when))
+            update["when"] = with_name_quoted(rule.when, FIT.name)
         if rule.found is not None:
-            values = {with_fit_as_column(key): value for key, value in rule.found.percentiles.items()}
+            values = {with_name_quoted(key, FIT.name): value for key, value in rule.found.percentiles.items()}
             update["found"] = rule.found.model_copy(update={"percentiles": values})
         return rule.model_copy(update=update)
 

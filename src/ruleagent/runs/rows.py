@@ -13,7 +13,8 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from ruleagent.core.arrays import Floats, Mask
-from ruleagent.data.log import RESULT_COLUMNS, Log, skip_reasons
+from ruleagent.data.log import Log, skip_reasons
+from ruleagent.data.survey import RESULT_COLUMNS
 from ruleagent.io import frames
 from ruleagent.io.writing import write_tables
 from ruleagent.rules.judgement import NO_RULE, Judgement

@@ -1,10 +1,10 @@
-"""Applying rules on this machine. The log is read twice, a piece at a time, and DuckDB does the rest."""
+"""Applying rules on this machine. The log is read a piece at a time, and DuckDB does the rest."""
 
 import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -17,17 +17,18 @@ from ruleagent.core.errors import InputError, RuleAgentError
 from ruleagent.core.progress import Reporter
 from ruleagent.core.settings import Settings
 from ruleagent.core.threads import Workers
-from ruleagent.data.log import NOT_KEPT, RESULT_COLUMNS, skip_reasons
+from ruleagent.data.log import NOT_KEPT, nothing_usable, skip_reasons, typed_cells
 from ruleagent.data.roles import ROLES_KEY
+from ruleagent.data.survey import RESULT_COLUMNS, Hints
 from ruleagent.io.database import Database, database
 from ruleagent.io.dialects import DUCKDB, with_steps
 from ruleagent.io.reading import Source
 from ruleagent.rules.schema import RuleSet
 from ruleagent.scoring.drift import Share, shares_of
+from ruleagent.scoring.notes import notes_on_rows
 from ruleagent.scoring.staging import CAUSE, ROW, StagedLog
-from ruleagent.signals.catalogue import AGE, needs_losses, write_term
-from ruleagent.signals.query import EVENTS, ITEM, TIME, USER
-from ruleagent.sql import source as query
+from ruleagent.signals.catalogue import needs_losses, write_term
+from ruleagent.signals.query import EVENTS, ITEM, USER
 from ruleagent.sql.needs import Needs
 from ruleagent.sql.source import of_log
 from ruleagent.sql.weights import WEIGHTS, WeightQuery
@@ -51,18 +52,16 @@ class Application:
         as_of: int | None,
     ) -> None:
         self._log, self._engine, self._typed = logs[0], engine, typed
-        self.frame, self._reporter = self._log.first.raw.frame, reporter
+        self.frame, self._reporter = self._log.blank.frame, reporter
         self._skipped: Counter[str] = Counter()
         self._weights: Counter[str] = Counter()
         self._reporter.note(*(note for log in logs for note in log.notes))
         needs = Needs.of(rules)
         kinds = {name: self._log.kind(name, *logs[1:]) for name in needs.columns}
-        log, history = [*(each.as_source(kinds) for each in logs), None][:2]
-        assert log is not None
-        if history is not None:
-            self._compare_ids(log, history)
+        sources = [each.as_source(kinds) for each in logs]
+        self._source, history = sources[0], next(iter(sources[1:]), None)
         losses = exp.to_table(_LOSS_TABLE) if needs.model_signals else None
-        self._query = WeightQuery(rules, DUCKDB, log, history, losses, as_of)
+        self._query = WeightQuery(rules, DUCKDB, self._source, history, losses, as_of)
         steps = self._query.pair_steps(explained=True, counted=True)
         self.model_signals = self._train(rules, needs, threads) if losses else None
         reporter.tell("doing", "Computing signals")
@@ -71,8 +70,7 @@ class Application:
         if not pairs:
             raise self._nothing_usable()
         self._pairs: int = pairs
-        if as_of is not None and AGE in needs.time_signals:
-            self._note_later_rows([log, history] if history else [log], as_of)
+        reporter.note(*notes_on_rows(rules, sources, self._query.events, engine, as_of))
         self.shares: list[Share] = shares_of(rules, shares, users)
 
     def tables(self) -> Iterator[pa.Table]:
@@ -80,7 +78,8 @@ class Application:
         rows = self._query.rows(self._query.events.steps_for_rows(), RESULT_COLUMNS, of_log(CAUSE))
         results = self._engine.sql(DUCKDB.write(rows.order_by(of_log(ROW)))).to_arrow_reader()
         waiting, done = results.schema.empty_table(), 0
-        for raw, cells in self._log.again(self._typed):
+        for raw in self._log.pieces():
+            cells = typed_cells(raw, self._log.reading) if self._typed else raw.cells
             if (done := done + cells.num_rows) > self._log.rows:
                 break
             while waiting.num_rows < cells.num_rows:
@@ -101,16 +100,14 @@ class Application:
             self._weights["up_weighted_rows"] += int((weights > 1).sum())
             for name, kind in zip(RESULT_COLUMNS, _RESULT_TYPES, strict=True):
                 cells = cells.append_column(name, own[name].cast(kind))
-            yield cells.replace_schema_metadata({ROLES_KEY: json.dumps(asdict(self._log.first.rows.roles))})
+            yield cells.replace_schema_metadata({ROLES_KEY: json.dumps(asdict(self._log.reading.roles))})
         if done != self._log.rows:
             raise RuleAgentError(
-                f"{self._log.first.raw.name} changed while it was read. Wait until it is complete."
+                f"{self._log.blank.name} changed while it was read. Wait until it is complete."
             )
         if self._skipped:
             causes = ", ".join(f"{count:,} {cause}" for cause, count in self._skipped.items())
-            self._reporter.note(
-                f"Skipped rows of {self._log.first.raw.name}: {causes}. Their weight is empty."
-            )
+            self._reporter.note(f"Skipped rows of {self._log.blank.name}: {causes}. Their weight is empty.")
 
     def summary(self) -> dict[str, Any]:
         """Once `tables` has run to its end."""
@@ -120,31 +117,11 @@ class Application:
             "skipped_by_cause": dict(self._skipped),
             **self._weights,
             "pairs": self._pairs,
-            "columns": asdict(self._log.first.rows.roles),
+            "columns": asdict(self._log.reading.roles),
             "rules": list(map(asdict, self.shares)),
             "drifted": any(share.drifted for share in self.shares),
             "notes": self._reporter.notes,
         }
-
-    def _compare_ids(self, log: query.Source, history: query.Source) -> None:
-        for role, key in (("user", USER), ("item", ITEM)):
-            past = exp.select(key).from_(history.table)
-            shared = exp.select("1").from_(log.table).where(exp.column(key).isin(query=past)).limit(1)
-            if not self._engine.execute(DUCKDB.write(shared)).fetchall():
-                self._reporter.note(
-                    f"The history shares no {role} with the log. IDs are text, so 7 is not 7.0 or 007."
-                )
-
-    def _note_later_rows(self, sources: list[query.Source], as_of: int) -> None:
-        later = 0
-        for source in sources:
-            rows = exp.select("COUNT(*)").from_(source.table).where(exp.column(TIME) > as_of)
-            later += self._engine.execute(DUCKDB.write(rows)).fetchall()[0][0]
-        if later:
-            self._reporter.note(
-                f"{later:,} row(s) are later than --as-of. They keep their place in every signal, "
-                "and their pairs have an age_days of 0."
-            )
 
     def _train(self, rules: RuleSet, needs: Needs, threads: int) -> pa.Table:
         # The models are slow to load, and most rules need none.
@@ -171,9 +148,13 @@ class Application:
         return table
 
     def _nothing_usable(self) -> InputError:
-        return InputError(
-            f"No row of {self._log.first.raw.name} is usable. Check the rules' keep, and the columns."
+        causes = (
+            self._source.under(exp.select(f"COALESCE({CAUSE}, '{NOT_KEPT}')", "COUNT(*)"))
+            .group_by("1")
+            .order_by("1")
         )
+        counts = dict(self._engine.execute(DUCKDB.write(causes)).fetchall())
+        return nothing_usable(self._log.blank.name, counts, self._source.time_column)
 
 
 @contextmanager
@@ -189,14 +170,15 @@ def applied(
     """With `typed`, the numbers of a text file come back as numbers, and otherwise as they were written."""
     needs, threads = Needs.of(rules), settings.thread_count
     reporter.tell("doing", "Reading the log")
-    logs = [StagedLog(log, settings, needs, rules.columns)]
+    hints = Hints(rules.columns.filling if rules.columns else None, needs.named, needs.columns)
+    logs = [StagedLog(log, settings, needs, replace(hints, typed=typed))]
     if history is not None:
         try:
-            logs.append(StagedLog(history, settings, needs, rules.columns, logs[0].first))
+            logs.append(StagedLog(history, settings, needs, hints, logs[0].reading))
         except InputError as error:
             raise InputError(f"In the history: {error}") from None
     with TemporaryDirectory() as folder, database(threads, _MEMORY_BYTES_PER_THREAD) as engine:
         for number, each in enumerate(logs):
-            each.stage(Path(folder, str(number)), Workers(threads), typed and number == 0)
+            each.stage(Path(folder, str(number)), Workers(threads))
         pa.default_memory_pool().release_unused()
         yield Application(rules, logs, engine, typed, threads, reporter, as_of)

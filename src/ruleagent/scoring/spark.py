@@ -6,8 +6,9 @@ from sqlglot import exp
 
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import Settings
-from ruleagent.data.log import NOT_KEPT, RESULT_COLUMNS
+from ruleagent.data.log import NOT_KEPT
 from ruleagent.data.spark import roles_of
+from ruleagent.data.survey import RESULT_COLUMNS
 from ruleagent.io.dialects import SPARK, Sql, literal, sql
 from ruleagent.io.frames import is_spark
 from ruleagent.rules.schema import RuleSet
@@ -30,7 +31,7 @@ class SparkApplication:
             raise InputError("With a Spark frame, history and signals must be Spark frames too.")
         self._frame = frame = frame.drop(*(name for name in RESULT_COLUMNS if name in frame.columns))
         settings = rules.columns.filling(settings, frame.columns) if rules.columns else settings
-        self._roles, self.notes = roles_of(frame, settings)
+        self._settings, (self._roles, self.notes) = settings, roles_of(frame, settings)
         self._log = self._source(frame)
         past = None if history is None else self._source(history)
         self._query = WeightQuery(rules, SPARK, self._log, past, self._losses(signals), as_of)
@@ -59,7 +60,7 @@ class SparkApplication:
         if absent := [name for name in self._roles.names if name not in frame.columns]:
             raise InputError(f"There is no column {absent[0]!r} in the history. Give it the log's columns.")
         self._needs.require(frame.columns, self._roles.time is not None)
-        return source_of(frame, self._roles, self._needs)
+        return source_of(frame, self._roles, self._needs, self._settings)
 
     def _losses(self, signals: Any) -> exp.Table | None:
         wanted = self._needs.model_signals

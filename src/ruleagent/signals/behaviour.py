@@ -4,7 +4,7 @@ from ruleagent.signals.definition import Definition
 
 RECENCY = ("age_days", "user_age_days", "later_pairs")
 # What `age_days` counts from, unless a date is given.
-END_OF_LOG = "max(last_time) OVER ()"
+END_OF_LOG = "ra_end"
 
 BEHAVIOUR_SIGNALS = (
     Definition(
@@ -59,13 +59,14 @@ BEHAVIOUR_SIGNALS = (
         "age_days",
         "the days from the pair's last event to the end of the log",
         "time",
-        sql=f"CAST({END_OF_LOG} - last_time AS DOUBLE) / 864e8",
+        sql=f"CAST(GREATEST({END_OF_LOG} - last_time, 0) AS DOUBLE) / 864e8",
     ),
     Definition(
         "user_age_days",
         "the days from the pair's last event to its user's last",
         "time",
-        sql="CAST(max(last_time) OVER (PARTITION BY u) - last_time AS DOUBLE) / 864e8",
+        sql=f"CAST(GREATEST(LEAST(max(last_time) OVER (PARTITION BY u), {END_OF_LOG}) - last_time, 0) "
+        "AS DOUBLE) / 864e8",
     ),
     Definition(
         "later_pairs",

@@ -9,10 +9,12 @@ from typing import Literal
 from sqlglot import exp
 
 from ruleagent.io.dialects import Dialect, Names, Sql, Steps, column, select, sql
+from ruleagent.signals.behaviour import END_OF_LOG
 from ruleagent.signals.definition import Definition
+from ruleagent.signals.log_end import LAST, LATE, LEAST_SILENCE
 
 USER, ITEM, TIME = "ra_user", "ra_item", "ra_time"
-EVENTS, SIGNALS = "ra_events", "ra_signals"
+EVENTS, SIGNALS, ENDING = "ra_events", "ra_signals", "ra_ending"
 Fold = Literal["min", "max", "sum", "first", "last"]
 
 _KEYS = {"u": column(USER), "i": column(ITEM), "t": column(TIME)}
@@ -48,6 +50,7 @@ class SignalQuery:
         self._folds: dict[str, tuple[Fold, Sql]] = {}
         self._of_moments: dict[str, None] = {}
         self._groups: dict[str, dict[str, Sql]] = {}
+        self._needs_end = False
         self.outputs: dict[str, Sql] = {}
 
     def fold(self, how: Fold, value: Sql, hint: str) -> Sql:
@@ -68,6 +71,7 @@ class SignalQuery:
                 parts[name] = self.fold(how, sql(template, **_KEYS, **of), hint)
             elif name in _OF_MOMENTS:
                 self._of_moments[name] = None
+            self._needs_end |= name == END_OF_LOG
         return sql(definition.sql, **parts).transform(lambda node: self._grouped(node, definition.name))
 
     def output(self, name: str, value: Sql) -> Sql:
@@ -87,6 +91,8 @@ class SignalQuery:
                 signals = signals.join(group, on=keys[key].eq(column(key, group)))
             else:
                 signals = signals.join(group, join_type="cross")
+        if self._needs_end:
+            steps, signals = steps | end_steps(), signals.join(ENDING, join_type="cross")
         return steps | {SIGNALS: signals}
 
     def pair_steps(self, events: exp.Select | None = None) -> Steps:
@@ -143,6 +149,27 @@ class SignalQuery:
             for name, value in values.items()
         }
         return select(by | windows, "ra_pairs").distinct()
+
+
+def end_steps() -> Steps:
+    """From `ra_events` to `ra_ending`, whose one row has the end of the log as `end_of` finds it."""
+    days = {
+        "ra_last": "MAX(t)",
+        "ra_silence": "LEAD(MIN(t)) OVER (ORDER BY MAX(t)) - MAX(t)",
+        "ra_up_to": "100 * SUM(COUNT(*)) OVER (ORDER BY MAX(t))",
+        "ra_all": "SUM(COUNT(*)) OVER ()",
+    }
+    late = exp.select("*", "ra_last - MIN(ra_last) OVER () AS ra_lately").from_("ra_days")
+    long = f"ra_silence IS NULL OR ra_silence > GREATEST(ra_lately, {LEAST_SILENCE})"
+    return {
+        "ra_days": select({name: sql(each, **_KEYS) for name, each in days.items()}, EVENTS).group_by(
+            sql("FLOOR(t / 864e8)", **_KEYS)
+        ),
+        "ra_late_days": late.where(f"ra_up_to >= {LATE} * ra_all"),
+        ENDING: select({END_OF_LOG: sql("MIN(ra_last)")}, "ra_late_days").where(
+            f"ra_up_to >= {LAST} * ra_all", long
+        ),
+    }
 
 
 def _is_median(value: Sql) -> bool:

@@ -13,9 +13,9 @@ from ruleagent.data.events import Pairs, positions
 from ruleagent.data.values import Numbers
 from ruleagent.io.cells import plain_array
 from ruleagent.signals.columns import rounded
+from ruleagent.signals.log_end import DAY, end_of
 from ruleagent.signals.terms import Column, Signal
 
-_MICROSECONDS_PER_DAY = 864e8
 OF_COLUMNS = ("count", "sum", "median")
 
 
@@ -43,9 +43,9 @@ class SummedRest:
             case Signal("item_pairs"):
                 return np.asarray(own + self._of(pairs, "pairs")[0][items])
             case Signal("age_days") if pairs.events.times is not None:
-                end = pairs.events.times.max()
-                later = self.by_item["last"].to_numpy().max(initial=end) - end
-                return np.asarray(own + later / _MICROSECONDS_PER_DAY)
+                times = pairs.events.times
+                end = end_of(np.append(times, self.by_item["last"].to_numpy()).astype(np.int64))
+                return np.asarray(np.maximum(end - times[pairs.last_event], 0) / DAY)
             case Signal("item_mean" | "vs_item", (Column(name),)) if name in self.columns:
                 number, values = self.columns.index(name), pairs.events.columns[name]
                 assert isinstance(values, Numbers)

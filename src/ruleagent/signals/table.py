@@ -84,14 +84,23 @@ class SignalTable:
             self.pairs.varies(self.event_values(column)).any()
         )
 
+    def unused_columns(self, ignored: Collection[str]) -> dict[str, str]:
+        """Those that have no role and that a search passes over, each with why."""
+        events = self.pairs.events
+        others = {name: values for name, values in events.columns.items() if name not in events.roles.names}
+        found = {
+            name: "ignored" if name in ignored else _objection(values, events.times)
+            for name, values in others.items()
+        }
+        return {name: why for name, why in found.items() if why}
+
     def searchable(self, ignored: Collection[str]) -> list[Term]:
         """The terms that a search may use on this log: its own columns first, as they read best."""
         events = self.pairs.events
         terms: list[Term] = []
+        unused = self.unused_columns(ignored)
         for name, values in events.columns.items():
-            if name in ignored or name in events.roles.names or not _can_divide_pairs(values):
-                continue
-            if _follows_the_clock(values, events.times):
+            if name in unused or name in events.roles.names:
                 continue
             column = Column(name)
             terms.append(column)
@@ -130,11 +139,13 @@ class SignalTable:
         return definition.formula(self.loss_history, self.pairs.interactions, *signal.arguments)
 
 
-def _can_divide_pairs(values: Values) -> bool:
-    """Neither constant nor free text."""
-    if isinstance(values, Texts):
-        return 1 < len(np.unique(values.codes)) <= MOST_CATEGORIES
-    return len(np.unique(values.values)) > 1
+def _objection(values: Values, times: Ints | None) -> str | None:
+    distinct = len(np.unique(values.codes if isinstance(values, Texts) else values.values))
+    if distinct <= 1:
+        return "empty" if values.missing.all() else "the same in every row"
+    if isinstance(values, Texts) and distinct > MOST_CATEGORIES:
+        return f"text with {distinct:,} values, over the {MOST_CATEGORIES} of a category"
+    return "it rises with the time, which age_days covers" if _follows_the_clock(values, times) else None
 
 
 def _follows_the_clock(values: Values, times: Ints | None) -> bool:

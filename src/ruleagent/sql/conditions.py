@@ -11,7 +11,8 @@ from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEven
 from ruleagent.rules.matching import as_number, as_texts, no_text_for, not_for_rows
 from ruleagent.signals.catalogue import no_arithmetic_on, write_term
 from ruleagent.signals.terms import Arithmetic, Column, Percentile, Signal, Term
-from ruleagent.sql.source import Value, double, finite, operation
+from ruleagent.sql.cells import finite
+from ruleagent.sql.source import Value, double, operation
 
 
 class Translator(ABC):
@@ -75,7 +76,11 @@ class Translator(ABC):
                 raise no_text_for(condition)
             place = exp.StrPosition(this=value.sql.copy(), substr=literal(str(against)))
             return sql("x > 0" if operator == "contains" else "x = 0", x=place)
-        if value.kind == "text" and (not condition.side or isinstance(against, str)):
+        if value.kind == "text" and condition.exact and condition.side:
+            left, *right = (
+                sql("CAST(x AS DECIMAL(38, 9))", x=each) for each in (value.sql, literal(str(against)))
+            )
+        elif value.kind == "text" and (not condition.side or isinstance(against, str)):
             left, right = value.sql, list(map(literal, as_texts(constants)))
         else:
             left, right = _number(value), [literal(as_number(each, condition)) for each in constants]

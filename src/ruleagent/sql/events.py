@@ -1,18 +1,22 @@
 """The first steps of every query: from a table in someone's engine, to the rows that are interactions."""
 
+from itertools import count
+
 from sqlglot import exp
 
-from ruleagent.io.dialects import Names, Sql, Steps, column, literal, select, sql
+from ruleagent.core.errors import InputError
+from ruleagent.io.dialects import DERIVED, Names, Sql, Steps, column, literal, select, sql
 from ruleagent.signals.query import EVENTS, ITEM, TIME, USER
 from ruleagent.signals.terms import Column
 from ruleagent.sql.conditions import RowTranslator
 from ruleagent.sql.factors import Columns
 from ruleagent.sql.needs import Needs
-from ruleagent.sql.source import LOG, Source, Value
+from ruleagent.sql.source import LOG, Source, Value, double, operation
 
 # With a history: whether a row is the log's own.
 NEW = "ra_new"
 _ROWS = "ra_rows"
+_MOST_EXPANSIONS = 100
 
 
 class EventQuery:
@@ -23,8 +27,8 @@ class EventQuery:
             name: Value(
                 column(self._alias(name)), value.kind, value.time and column(self._alias(name, as_time=True))
             )
-            for name, value in log.with_derived(needs.formulas).items()
-        }
+            for name, value in log.values.items()
+        } | {each.name: Value(column(self._alias(each.name)), "number") for each in needs.formulas}
         self._rows = RowTranslator(_ROWS, names, self.values, log.time_column)
         self._keep = self._rows.condition(needs.keep) if needs.keep else None
 
@@ -37,11 +41,17 @@ class EventQuery:
             sql("x IS NOT NULL", x=column(key))
             for key in (USER, ITEM, *[TIME] * (self._log.time is not None))
         ]
-        rows = exp.select("*").from_("ra_read").where(*whole)
+        steps: Steps = {"ra_read": every}
+        # A step for each, as a formula that is written into the next would double with every one.
+        for number, formula in enumerate(self._needs.formulas, 1):
+            result = formula.evaluate(lambda name: self.values[name].sql, double, operation)
+            added = exp.alias_(result, column(self._alias(formula.name)).this)
+            steps[f"{DERIVED}{number}"] = exp.select("*", added).from_(list(steps)[-1])
+        rows = exp.select("*").from_(list(steps)[-1]).where(*whole)
         if not self._rows.percentiles:
-            return {"ra_read": every, EVENTS: rows.where(self._keep)}
+            return steps | {EVENTS: rows.where(self._keep)}
         kept = self._rows.joined(exp.select(f"{_ROWS}.*").from_(_ROWS)).where(self._keep)
-        return {"ra_read": every, _ROWS: rows, **self._rows.percentile_steps(), EVENTS: kept}
+        return {**steps, _ROWS: rows, **self._rows.percentile_steps(), EVENTS: kept}
 
     def steps_for_rows(self) -> Steps:
         """What `beside` needs where the pairs are a table: only percentiles of `keep`, if it has any."""
@@ -54,21 +64,30 @@ class EventQuery:
         # Within the key, so that every engine sees a plain equality to join on.
         user = exp.case().when(exp.and_(*usable), log.user) if usable else log.user
         same = exp.and_(column(USER, pairs).eq(user), column(ITEM, pairs).eq(log.item))
-        query = exp.select(*outputs).from_(_aliased(log))
+        query = log.under(exp.select(*outputs))
         return self._rows.joined(query).join(pairs, same, join_type="left")
 
     def _in_place(self, condition: Sql) -> Sql:
         """A condition on `ra_rows`, as one on the log's own table."""
         meanings = self._by_alias(self._log)
         meanings |= {name: column(name, self._rows.percentile_step) for name in self._rows.percentiles}
-        return condition.transform(
-            lambda node: meanings[node.name].copy() if isinstance(node, exp.Column) else node
-        )
+        formulas, expansions = {self._alias(each.name): each for each in self._needs.formulas}, count()
+
+        def meaning(alias: str) -> Sql:
+            if alias not in formulas:
+                return meanings[alias].copy()
+            if next(expansions) == _MOST_EXPANSIONS:
+                raise InputError(
+                    f"The formulas in keep use each other over {_MOST_EXPANSIONS} times. Flatten them."
+                )
+            return formulas[alias].evaluate(lambda name: meaning(self._alias(name)), double, operation)
+
+        return condition.transform(lambda node: meaning(node.name) if isinstance(node, exp.Column) else node)
 
     def _read(self, source: Source, new: bool) -> exp.Select:
         named = {USER: source.user, ITEM: source.item} | ({} if source.time is None else {TIME: source.time})
         named |= self._by_alias(source)
-        return select(named | ({NEW: literal(int(new))} if self._history else {}), _aliased(source))
+        return source.under(select(named | ({NEW: literal(int(new))} if self._history else {}), LOG))
 
     def _alias(self, name: str, as_time: bool = False) -> str:
         return (
@@ -78,10 +97,6 @@ class EventQuery:
         )
 
     def _by_alias(self, source: Source) -> Columns:
-        values = source.with_derived(self._needs.formulas).items()
+        values = source.values.items()
         times = {self._alias(name, as_time=True): value.time for name, value in values if value.time}
         return {self._alias(name): value.sql for name, value in values} | times
-
-
-def _aliased(source: Source) -> Sql:
-    return exp.alias_(source.table, LOG, table=True)

@@ -6,7 +6,7 @@ from sqlglot import exp
 
 from ruleagent.core.settings import Settings
 from ruleagent.data.roles import Roles
-from ruleagent.io.dialects import dialect_named, remark
+from ruleagent.io.dialects import DUCKDB, dialect_named, remark
 from ruleagent.rules.schema import RuleSet
 from ruleagent.signals.catalogue import no_time_for, write_term
 from ruleagent.sql.needs import Needs
@@ -31,7 +31,8 @@ def export_query(
     roles = _roles(rules, needs, settings, notes)
     if needs.time_signals and roles.time is None:
         raise no_time_for(needs.time_signals[0].name)
-    if rules.columns and (rules.columns.date_order or rules.columns.decimal == "comma"):
+    settings = rules.columns.with_habits(settings) if rules.columns else settings
+    if dialect is not DUCKDB and (settings.date_order or settings.decimal == "comma"):
         notes.append(
             "The query cannot read dates such as 14/11/2023, or decimal commas. Give such columns a type."
         )
@@ -41,7 +42,7 @@ def export_query(
             f"joins the table {tables.signals}. Write it with apply --signals-out, or pass --omit-loss-rules."
         )
     log, history = (
-        None if table is None else typed_source(table_named(table), roles, needs, dialect)
+        None if table is None else typed_source(table_named(table), roles, needs, dialect, settings)
         for table in (tables.log, tables.history)
     )
     assert log is not None
@@ -49,9 +50,10 @@ def export_query(
     weights = WeightQuery(rules, dialect, log, history, losses, as_of)
     query = weights.rows(weights.pair_steps(), ["ra_weight", "ra_rule"], exp.column(exp.Star(), LOG))
     opening = (
-        f"By ruleagent: each row of {tables.log}, with ra_weight and ra_rule. It must not have them yet."
+        f"By ruleagent: each row of {tables.log}, with ra_weight and ra_rule.",
+        "If the engine calls those ambiguous, the table has them from an earlier run. Drop them first.",
     )
-    comments = [f"-- {remark(line)}" for line in (opening, *notes)]
+    comments = [f"-- {remark(line)}" for line in (*opening, *notes)]
     return "\n".join([*comments, dialect.write(query), ""])
 
 

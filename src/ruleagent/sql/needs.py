@@ -9,11 +9,11 @@ from ruleagent.core.errors import InputError
 from ruleagent.data.derive import Formula, parse_formula
 from ruleagent.io.cells import NUMBER_PATTERN
 from ruleagent.rules.conditions import Comparison, Condition, comparisons
+from ruleagent.rules.named_values import conditions_of, named_values
 from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.schema import RuleSet, conditions_in
 from ruleagent.signals.catalogue import CATALOGUE, absent_column, needs_model, no_time_for
-from ruleagent.signals.columns import GROUP_MEANS
-from ruleagent.signals.terms import Arithmetic, Column, Signal, columns_of, operands
+from ruleagent.signals.terms import Column, Signal, columns_of, operands
 
 Kind = Literal["number", "text"]
 
@@ -23,6 +23,8 @@ class Needs:
     keep: Condition | None
     formulas: tuple[Formula, ...]
     comparisons: tuple[Comparison, ...]
+    # For each column, the texts that the rule file equates it with.
+    named: dict[str, set[str]]
 
     @classmethod
     def of(cls, rules: RuleSet, *further: Condition) -> "Needs":
@@ -35,7 +37,7 @@ class Needs:
             if formula.name in used:
                 used |= set(formula.columns)
                 formulas.append(formula)
-        return cls(keep, tuple(reversed(formulas)), found)
+        return cls(keep, tuple(reversed(formulas)), found, named_values(conditions_of(rules)))
 
     @property
     def columns(self) -> list[str]:
@@ -86,6 +88,10 @@ class Needs:
         """Whether a threshold that is a number is set on it."""
         return any(each.side and not isinstance(each.value, str) for each in self._on(name))
 
+    def exact(self, name: str) -> bool:
+        """Whether it is compared with an integer that a double cannot hold."""
+        return any(each.exact for each in self._on(name))
+
     def compared_with_words(self, name: str) -> bool:
         """Or searched for a part, which makes text of digits too."""
         values = (value for each in self._on(name) if not each.times(None) for value in each.constants)
@@ -94,12 +100,7 @@ class Needs:
         )
 
     def may_be_boolean(self, name: str) -> bool:
-        averaged = any(Signal(mean, (Column(name),)) in self._signals for mean in GROUP_MEANS)
-        in_sums = any(
-            isinstance(each.term, Arithmetic) and Column(name) in columns_of(each.term)
-            for each in self.comparisons
-        )
-        return averaged or in_sums or any(isinstance(value, bool) for value in self._constants(name))
+        return self.computed_with(name) or any(isinstance(value, bool) for value in self._constants(name))
 
     @property
     def _signals(self) -> list[Signal]:

@@ -7,7 +7,7 @@ from sqlglot import exp
 from ruleagent.io.dialects import Dialect, Names, Sql, Steps, column, select, sql
 from ruleagent.rules.conditions import OverEvents
 from ruleagent.signals.behaviour import END_OF_LOG
-from ruleagent.signals.catalogue import CATALOGUE, needs_model, needs_numbers, write_term
+from ruleagent.signals.catalogue import AGE, CATALOGUE, needs_model, needs_numbers, write_term
 from ruleagent.signals.query import EVENTS, ITEM, SIGNALS, USER, Fold, SignalQuery
 from ruleagent.signals.terms import Column, Signal, Term, column_of, columns_of
 from ruleagent.sql.conditions import RowTranslator, Translator
@@ -27,6 +27,11 @@ def stored_column(signal: Signal) -> str:
     )
 
 
+def _quoted(name: str) -> Sql:
+    """As every name in a user's table is, so that an engine that folds case treats them alike."""
+    return exp.column(name, quoted=True)
+
+
 class PairTranslator(Translator):
     """With `as_of`, in microseconds, ages count from then and not from the end of the log.
 
@@ -38,7 +43,7 @@ class PairTranslator(Translator):
     ) -> None:
         super().__init__(SIGNALS, names, log.time_column)
         self._rows = RowTranslator(EVENTS, names, values, log.time_column)
-        self._end = END_OF_LOG if as_of is None else f"GREATEST({as_of:d}, last_time)"
+        self._as_of = as_of
         self.signals = SignalQuery(dialect, log.time is not None, names)
 
     def time(self, term: Term) -> Sql:
@@ -59,7 +64,8 @@ class PairTranslator(Translator):
         if given and given.kind == "text":
             raise needs_numbers(term)
         definition = CATALOGUE[term.name]
-        definition = replace(definition, sql=str(definition.sql).replace(END_OF_LOG, self._end))
+        if term == AGE and self._as_of is not None:
+            definition = replace(definition, sql=str(definition.sql).replace(END_OF_LOG, f"{self._as_of:d}"))
         formula = self.signals.formula(definition, given.sql if given else None)
         return Value(self.signals.output(name, formula), "number")
 
@@ -76,10 +82,10 @@ class PairTranslator(Translator):
             signals = steps.pop(SIGNALS)
             assert isinstance(signals, exp.Select)
             as_key = "x" if exact_ids else _LESS_POINT_ZERO
-            keys = {key: sql(as_key, x=sql("CAST(x AS TEXT)", x=column(key))) for key in (USER, ITEM)}
+            keys = {key: sql(as_key, x=sql("CAST(x AS TEXT)", x=_quoted(key))) for key in (USER, ITEM)}
             used = dict.fromkeys(each.name for each in signals.find_all(exp.Column) if each.table == LOSSES)
             # Grouped, so that a table that was loaded twice cannot repeat a row of the log.
-            values = {name: sql("MAX(x)", x=column(name)) for name in used}
+            values = {name: sql("MAX(x)", x=_quoted(name)) for name in used}
             steps[LOSSES] = select(keys | values, losses).group_by("1", "2")
             same = [sql(as_key, x=column(key, "ra_pairs")).eq(column(key, LOSSES)) for key in keys]
             steps[SIGNALS] = signals.join(LOSSES, exp.and_(*same), join_type="left")

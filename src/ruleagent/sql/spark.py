@@ -18,17 +18,19 @@ from ruleagent.signals.catalogue import AGE
 from ruleagent.signals.query import ITEM
 from ruleagent.signals.rest import SummedRest
 from ruleagent.signals.terms import Column, Signal
+from ruleagent.sql.cells import Type
 from ruleagent.sql.events import EventQuery
 from ruleagent.sql.needs import Needs
-from ruleagent.sql.source import Source, Type, typed_source
+from ruleagent.sql.source import Source, typed_source
 
 _TYPES: dict[str, Type] = {"double": "double", "float": "float", "timestamp": "timestamp"}
+_TYPES["interval day to second"] = "interval"
 _TYPES |= dict.fromkeys(("tinyint", "smallint", "int", "bigint", "decimal", "boolean"), "integer")
 
 
-def source_of(frame: Any, roles: Roles, needs: Needs) -> Source:
+def source_of(frame: Any, roles: Roles, needs: Needs, settings: Settings) -> Source:
     plain, stored = with_plain_names(frame)
-    return typed_source(view_of(plain), roles, needs, SPARK, _types_of(frame), stored)
+    return typed_source(view_of(plain), roles, needs, SPARK, settings, _types_of(frame), stored)
 
 
 def view_of(frame: Any) -> exp.Table:
@@ -45,7 +47,7 @@ def rest_on_cluster(
     known = {*_types_of(frame), *(parse_formula(each).name for each in settings.derive)}
     names = [name for name in names if name in known]
     needs = _needs_of_rest(roles, settings, names)
-    events = EventQuery(needs, source_of(frame, roles, needs), Names())
+    events = EventQuery(needs, source_of(frame, roles, needs, settings), Names())
     values = [events.values[name].sql for name in names]
     query = item_query(SPARK, events.steps(), roles.time is not None, values, until)
     session = frame.sparkSession

@@ -67,10 +67,11 @@ class WeightQuery:
         return self.events.steps() | self._pairs.steps(self._losses, self._log.exact_ids) | last
 
     def rows(self, steps: Steps, results: list[str], *own: Sql) -> exp.Select:
-        """Every row of the log, as `own` and then `results`. Those are null for a row that is skipped."""
-        return with_steps(
-            steps, self.events.beside(WEIGHTS, *own, *(column(name, WEIGHTS) for name in results))
-        )
+        """Every row of the log, as `own` and then `results`. Those are null for a row that is skipped.
+
+        They are named without their table, so that an engine refuses a log that has them already.
+        """
+        return with_steps(steps, self.events.beside(WEIGHTS, *own, *map(column, results)))
 
     def shares(self, steps: Steps) -> exp.Select:
         """One row: the log's pairs and users, each rule's share of them, and each curve's mean factor."""

@@ -47,7 +47,9 @@ def confirm(
 ) -> Confirmed:
     """Each top-level rule must beat its absence, and those that are left must beat no rules."""
     fold = Fold(holdout, matcher_on(pairs, plain, whole=True), np.unique(holdout.relevant.users))
-    runner = plain.runner_on([fold], prepared)
+    # A training that is cut short favours weights that only speed it up.
+    effort = replace(prepared.effort, confirming_epochs=plain.backbone.with_losses.epochs)
+    runner = replace(plain.runner_on([fold], prepared), effort=effort)
     plain_settings = runner.settings_for(())
 
     def holds(weighting: Weighting, against: Weighting) -> bool:

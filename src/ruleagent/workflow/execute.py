@@ -33,7 +33,8 @@ def execute(
 
     def read() -> Inputs:
         reporter.tell("doing", "Reading the log")
-        return read_inputs(request.log, request.settings, request.valid, request.test, request.rules.columns)
+        rules = [request.rules, *filter(None, [request.baseline])]
+        return read_inputs(request.log, request.settings, request.valid, request.test, rules)
 
     def steps(inputs: Inputs, cache: ResultCache) -> Run:
         prepared = prepare(request, inputs, cache, reporter)

@@ -4,6 +4,7 @@ from functools import partial
 
 from ruleagent.core.errors import InputError
 from ruleagent.core.heap import release_free_memory
+from ruleagent.io.writing import notes_on_formulas
 from ruleagent.report.evidence import Judged, gather
 from ruleagent.rules.judgement import confidence, judge, with_findings
 from ruleagent.rules.schema import conditions_in
@@ -56,6 +57,8 @@ def finish(prepared: Prepared, found: SearchResult) -> Run:
     # Where a rule read it, it is the largest array of a run, and the rows need its room.
     everything.signals.release_loss_history()
     rows = Rows.judged(log, everything, final, scores, reviews)
+    if rows.clean_text is not None:
+        reporter.note(*notes_on_formulas(rows.clean_text, "clean.csv"))
     pair_of_row = split.everything.of_event[: len(prepared.inputs.pairs.events)]
     described = describe_rules(searched, final, pair_of_row, comparison.worth)
     summary = summarise(prepared, found, comparison, described)

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from ruleagent.core.errors import shell_quoted
+from ruleagent.data.events import Events
 from ruleagent.data.values import Numbers
 from ruleagent.rules.conditions import Condition, comparisons
 from ruleagent.rules.hints import suggest_target
 from ruleagent.rules.judgement import Judgement
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.signals.catalogue import BARE_NAMES, write_term
+from ruleagent.signals.log_end import end_of, notes_on_strays
 from ruleagent.signals.terms import Column, operands
 from ruleagent.workflow.reading import Inputs
 from ruleagent.workflow.splitting import LEAST_SCORED_USERS, Split
@@ -36,9 +38,18 @@ def _on_reading(inputs: Inputs) -> Iterator[str]:
         yield from log.notes
         if not log.usable.all():
             yield f"Skipped rows of {log.raw.name}: {log.describe_skipped()}."
+    if (times := inputs.pairs.events.times) is not None:
+        end = end_of(times)
+        yield from notes_on_strays(int((times > end).sum()), end, int(times.max()))
+        if times.min() == times.max():
+            yield equal_times(inputs.pairs.events)
     for name in inputs.pairs.events.columns:
         if name in BARE_NAMES:
             yield f'{name} is both a column and a signal. In a rule, the column is written "{name}".'
+
+
+def equal_times(events: Events) -> str:
+    return f"The times in {events.roles.time!r} are all equal, so none is later. Pass --split random."
 
 
 def _on_sample(inputs: Inputs, split: Split) -> Iterator[str]:

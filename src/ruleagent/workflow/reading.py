@@ -1,6 +1,6 @@
 """From the caller's files or frames to kept rows and their pairs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -12,13 +12,16 @@ from ruleagent.core.settings import Settings
 from ruleagent.data.events import Pairs
 from ruleagent.data.log import NOT_KEPT, Log, interpret
 from ruleagent.data.spark import SPARK_FRAME, UserSample
+from ruleagent.data.survey import Hints
+from ruleagent.data.times import as_iso
 from ruleagent.io.frames import is_spark
 from ruleagent.io.reading import Source, read_table
 from ruleagent.io.table import RawTable
 from ruleagent.rules.conditions import Condition, comparisons
 from ruleagent.rules.matching import PairMatcher, RowMatcher
+from ruleagent.rules.named_values import conditions_of, named_values, notes_on_unmatched
 from ruleagent.rules.parser import parse_condition
-from ruleagent.rules.schema import Columns
+from ruleagent.rules.schema import RuleSet, conditions_in
 from ruleagent.signals.catalogue import write_term
 from ruleagent.signals.columns import OVER_EVENTS
 from ruleagent.signals.table import SignalTable
@@ -42,6 +45,7 @@ class Inputs:
     left_on_cluster: Any
 
     def facts(self) -> dict[str, Any]:
+        times = self.pairs.events.times
         return {
             "rows": len(self.log.rows),
             "skipped_rows": len(self.log.rows) - len(self.pairs.events),
@@ -51,6 +55,7 @@ class Inputs:
             "items": self.pairs.interactions.n_items,
             "pairs": len(self.pairs),
             "columns": asdict(self.log.rows.roles),
+            "time_range": None if times is None else [as_iso(times.min()), as_iso(times.max())],
         }
 
 
@@ -59,15 +64,18 @@ def read_inputs(
     settings: Settings,
     valid: Source = None,
     test: Source = None,
-    columns: Columns | None = None,
+    rules: Sequence[RuleSet] = (),
 ) -> Inputs:
-    """`columns` are those that a rule file remembers."""
+    """Of `rules`, the first may remember the columns."""
     target = _parse_target(settings.target)
     on_cluster = UserSample.of(source, settings) if is_spark(source) else None
-    raw = _read(source, on_cluster)
-    settings = columns.filling(settings, raw.cells.column_names) if columns else settings
-    log = interpret(raw, settings)
-    del raw
+    flags = RuleSet(format_version=2, target=settings.target, keep=settings.keep)
+    conditions = [*conditions_of(flags), *(each for given in rules for each in conditions_in(given.rules))]
+    hints = Hints(rules[0].columns.filling if rules and rules[0].columns else None, named_values(conditions))
+    log = interpret(_read(source, on_cluster), settings, hints)
+    log = replace(
+        log, notes=(*log.notes, *notes_on_unmatched(conditions, log.rows.columns.get, log.rows.roles.time))
+    )
     kept = row_filter(log, settings.keep)
     log = kept(log)
     # Arrow would hold on to the memory that it parsed in, out of NumPy's reach.
@@ -76,7 +84,7 @@ def read_inputs(
     matcher = PairMatcher(SignalTable(pairs, threads=settings.thread_count))
     on_target = None if target is None else matcher.mask(target)
     valid_log, test_log = (
-        None if part is None else kept(interpret(_read(part, on_cluster), settings, log))
+        None if part is None else kept(interpret(_read(part, on_cluster), settings, hints, log))
         for part in (valid, test)
     )
     left = on_cluster.rest(source) if on_cluster and on_cluster.share < 1 else None

@@ -7,16 +7,20 @@ from ruleagent.data.values import Numbers
 from ruleagent.rules.conditions import Condition, comparisons
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.matching import PairMatcher
+from ruleagent.rules.named_values import notes_on_unmatched
 from ruleagent.rules.schema import conditions_in
 from ruleagent.signals.catalogue import needs_model, write_term
 from ruleagent.signals.terms import operands
+from ruleagent.workflow.notes import equal_times
 from ruleagent.workflow.reading import Inputs
 from ruleagent.workflow.splitting import LEAST_SCORED_USERS, Split
 
 
 def require_matching_target(inputs: Inputs, as_typed: str | None) -> None:
     if inputs.target is not None and inputs.on_target is not None and not inputs.on_target.any():
-        values = _describe_values(inputs.target, inputs.matcher)
+        events = inputs.log.rows
+        unmatched = notes_on_unmatched([inputs.target], events.columns.get, events.roles.time)
+        values = " ".join(unmatched) or _describe_values(inputs.target, inputs.matcher)
         raise InputError(f"The target {as_typed!r} matches no pair. {values} Loosen --target.")
 
 
@@ -24,6 +28,9 @@ def require_scored_users(split: Split) -> None:
     for name, holdout in (("validation", split.validation), ("test", split.test)):
         if holdout.scored_users >= LEAST_SCORED_USERS:
             continue
+        events = split.sample.pairs.events
+        if split.kind != "random" and events.times is not None and not np.ptp(events.times):
+            raise InputError(equal_times(events))
         causes = [
             f"{count:,} {cause.replace('_', ' ')}" for cause, count in holdout.left_out.items() if count
         ]

@@ -102,7 +102,9 @@ def take_given_rules(prepared: Prepared) -> SearchResult:
 
 def rule_file(prepared: Prepared, plain: PlainModel, rules: Tree) -> RuleSet:
     reading, log = prepared.settings.model_dump(include={"target", "keep", "derive"}), prepared.inputs.log
-    columns = Columns(**asdict(log.rows.roles), date_order=log.date_order, decimal=log.decimal)
+    read = log.reading
+    habits = {"date_order": read.date_order, "decimal": read.decimal, "time_unit": read.settings.time_unit}
+    columns = Columns.model_validate(asdict(read.roles) | habits)
     return RuleSet(format_version=2, **reading, columns=columns, reference=plain.reference, rules=rules)
 
 

@@ -1,0 +1,84 @@
+"""What a column's values say of its role."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ruleagent.data.dates import doubtful_days, likely_orders
+from ruleagent.data.times import DATE_IN_DIGITS, FEW
+from ruleagent.io.cells import as_text, is_text
+
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE = (
+    r"^(\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d )|"
+    rf"([A-Z][a-z]+,? )?({_MONTH}\.? +\d\d?,? \d\d|\d\d?[-/ ]{_MONTH}[-/ ]\d\d))"
+)
+# These could be IDs or versions, unless the name says otherwise.
+_PERHAPS_TIME = rf"^([89]|1\d)\d{{8}}(\d{{3}}){{0,3}}([.,]\d+)?$|^\d\d?[-/.]\d\d?[-/.]\d\d$|{DATE_IN_DIGITS}"
+_TIME_WORD = re.compile(
+    r"(?i:time|date|stamp|epoch|when|created|(^|[\W_])(ts|dt|at|on|dat|day|ms)$)|[a-z]At$"
+)
+_LEAST_ROWS, _LEAST_LISTS, _SAMPLE = 50, 10, 1000
+
+
+def filled_share(values: pa.Array) -> float:
+    cells = as_text(values) if is_text(values.type) else values
+    return float(1 - cells.is_null(nan_is_null=True).true_count / len(values)) if len(values) else 1
+
+
+def is_named_like_a_time(name: str) -> bool:
+    return bool(_TIME_WORD.search(name))
+
+
+def holds_times(values: pa.Array, leniently: bool) -> bool:
+    """Whether nearly all of the cells that are filled are dates or, `leniently`, could be epoch times."""
+    texts = _some(values)
+    found = pc.match_substring_regex(texts, f"{_DATE}|{_PERHAPS_TIME}" if leniently else _DATE).true_count
+    return bool(found >= max(len(texts) - max(FEW * len(texts), 1), len(texts) / 2 + 0.5))
+
+
+def can_time_events(values: pa.Array, ids: list[pa.Array]) -> bool:
+    """It is filled, reads one way only, and is no fact about the user or the item, such as a release date."""
+    if filled_share(values) < 1 - FEW or len(likely_orders(doubtful_days(as_text(values)))) == 2:
+        return False
+    tables = (
+        pa.table([as_text(each), as_text(values)], ["id", "time"]) for each in ids if len(each) == len(values)
+    )
+    counts = (
+        (len(pc.unique(each["id"])), len(each.group_by(["id", "time"]).aggregate([]))) for each in tables
+    )
+    return not any(pairs == distinct < len(values) / 2 for distinct, pairs in counts)
+
+
+def is_no_id(values: pa.Array) -> bool:
+    """As a row number, an event type or a label."""
+    if len(values) < _LEAST_ROWS:
+        return False
+    distinct = pc.unique(as_text(values)).drop_null().to_pylist()
+    if len(distinct) == len(values):
+        return any(distinct == [str(n + first) for n in range(len(values))] for first in (0, 1))
+    return len(distinct) <= 6 and ({*distinct} <= {"-1", "0", "1"} or not re.search(r"\d", "".join(distinct)))
+
+
+def packed_list(values: pa.Array) -> str | None:
+    """A cell, if the column holds lists as text. The same IDs then turn up both first and last in them."""
+    texts = _some(values).to_pylist() if is_text(values.type) else []
+    split = (re.split(r"\s*[,;|]\s*|(?<=\d)\s+(?=\S*\d)", text.strip("[]{}()")) for text in texts)
+    lists = {text: parts for text, parts in zip(texts, split, strict=True) if len(parts) > 1}
+    lengths = np.array(list(map(len, lists.values())))
+    if (
+        2 * sum(text in lists for text in texts) <= len(texts)
+        or len(texts) < _LEAST_LISTS
+        or lengths.max() < 3
+    ):
+        return None
+    later = {part for parts in lists.values() for part in parts[1:]}
+    shared = np.mean([parts[0] in later for parts in lists.values()])
+    unlike_names = np.ptp(lengths) and all(re.fullmatch(r"'?[A-Za-z]?\d[-\d]*'?", part) for part in later)
+    return next(iter(lists)) if shared > 0.5 or unlike_names else None
+
+
+def _some(values: pa.Array) -> pa.Array:
+    return as_text(values[:: len(values) // _SAMPLE + 1]).drop_null()

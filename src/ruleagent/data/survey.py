@@ -1,0 +1,193 @@
+"""One pass over a whole log settles how it is read. After that no piece of it decides anything."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
+
+import numpy as np
+import pyarrow as pa
+
+from ruleagent.core.errors import InputError
+from ruleagent.core.settings import DateOrder, Decimal, Settings
+from ruleagent.data.dates import SPELLED_OUT, Orders, doubtful_days, likely_orders
+from ruleagent.data.numbers import Fit, parse_cells, style_of_file
+from ruleagent.data.roles import Roles, find_roles
+from ruleagent.data.times import tally, unit_of
+from ruleagent.io.cells import MISSING_SPELLINGS, as_text, is_text, only, plain_array
+from ruleagent.io.nested import Nesting, leaves_of, nesting_for, unnested
+from ruleagent.io.table import RawTable, Reader, joined, of_parts
+
+RESULT_COLUMNS = ["ra_confidence", "ra_weight", "ra_rule", "ra_reason"]
+# Roles are judged by so many rows.
+HEAD_ROWS = 50_000
+_DOUBTS_OF_UNIT = {
+    "s": "Read the small numbers in {} as seconds. If they count another unit, pass --time-unit.",
+    "days": "Read the numbers in {} as a spreadsheet's dates. If they are not, pass --time-unit.",
+}
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What rules bring to the reading of a log."""
+
+    # From the settings and the log's column names, to the settings that a rule file completes.
+    filling: Callable[[Settings, Collection[str]], Settings] | None = None
+    # For each column, the texts that conditions name. Such a cell is not missing, though it reads NA.
+    named: Mapping[str, Collection[str]] = field(default_factory=dict)
+    # If only some columns are tested; and whether a text file's others need a type all the same.
+    columns: Collection[str] | None = None
+    typed: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    settings: Settings
+    hints: Hints
+    roles: Roles
+    # The log, without its rows.
+    blank: RawTable
+    # For the columns of text that are numbers or booleans, how they are spelled.
+    spellings: dict[str, str] = field(default_factory=dict)
+    decimal: Decimal | None = None
+    date_orders: Orders = ()
+    time_unit: str = "epoch"
+    notes: tuple[str, ...] = ()
+
+    @property
+    def date_order(self) -> DateOrder | None:
+        return self.date_orders[0] if len(self.date_orders) == 1 else None
+
+    def missing(self, name: str, raw: RawTable) -> tuple[str, ...]:
+        # An ID in a frame is deliberate; in a file, "NA" is how tools write a missing one.
+        deliberate = name in (self.roles.user, self.roles.item) and not raw.from_text
+        named = MISSING_SPELLINGS if deliberate else self.hints.named.get(name, ())
+        return tuple(each for each in MISSING_SPELLINGS if each == "" or each not in named)
+
+    def ids(self, name: str, raw: RawTable) -> pa.Array:
+        return as_text(plain_array(raw.cells[name]), self.missing(name, raw))
+
+    def parsed(self, name: str, raw: RawTable) -> pa.Array:
+        cells = only(plain_array(raw.cells[name]), np.asarray(raw.flaws.is_null()))
+        return parse_cells(cells, self.spellings[name]) if name in self.spellings else cells
+
+
+def survey(
+    read: Reader, settings: Settings, hints: Hints, like: Reading | None = None
+) -> tuple[Reading, Reader]:
+    """Also gives the pieces, unnested and with the same columns. A held-out file is read `like` the log."""
+    rest, first = read(), list[RawTable]()
+    while sum(len(each.cells) for each in first) <= HEAD_ROWS and (piece := next(rest, None)):
+        first.append(piece)
+    head = joined(first)
+    head = _shaped(replace(head, cells=head.cells[:HEAD_ROWS], origins=head.origins[:HEAD_ROWS]), ())
+    leaves = leaves_of(head)
+    if like is None:
+        settings = hints.filling(settings, leaves) if hints.filling else settings
+        roles, notes = find_roles(head, leaves, settings)
+    else:
+        habits = {"decimal": like.decimal, "date_order": like.date_order}
+        settings, roles, notes = (
+            like.settings.model_copy(update=habits),
+            _roles_like(head, leaves, like.roles),
+            [],
+        )
+    nesting = nesting_for(head, [leaves[name].path for name in roles.names])
+    notes += [f"Each element of the lists in {name} is a row." for name in leaves[roles.item].lists[-1:]]
+    first += islice(rest, 1)
+    kept = [_shaped(first[0], nesting)] if len(first) == 1 else None
+    start = Reading(settings, hints, roles, head.take(np.arange(0)), notes=tuple(notes))
+
+    def shaped(pieces: Iterator[RawTable]) -> Iterator[RawTable]:
+        return iter(kept) if kept else (_shaped(piece, nesting) for piece in pieces)
+
+    wanted = None if hints.typed and head.from_text else hints.columns
+    found = _Findings(start, shaped(chain(first, rest)), wanted)
+    if wanted is not None and found.needs_other_columns:
+        found = _Findings(start, shaped(read()), None)
+    return found.reading(), lambda: (_conformed(piece, found.schema) for piece in shaped(read()))
+
+
+class _Findings:
+    def __init__(self, start: Reading, pieces: Iterator[RawTable], wanted: Collection[str] | None) -> None:
+        self._start, self._notes, schemas = start, dict[str, None](), dict[pa.Schema, None]()
+        self._fits: dict[str, Fit] = defaultdict(Fit)
+        self._days: dict[str, Counter[str]] = defaultdict(Counter)
+        self._forms: Counter[str] = Counter()
+        for piece in pieces:
+            self._notes |= dict.fromkeys(piece.notes)
+            self._frame, schemas[piece.cells.schema] = piece.frame, None
+            self._add(piece, wanted)
+        self.schema: pa.Schema = of_parts(pa.unify_schemas, list(schemas))
+
+    def _add(self, piece: RawTable, wanted: Collection[str] | None) -> None:
+        """Rows that will be skipped, such as totals, have no say."""
+        roles, names = self._start.roles, piece.cells.column_names
+        usable = np.asarray(piece.flaws.is_null())
+        for name in (roles.user, roles.item):
+            usable = usable & (name in names and np.asarray(self._start.ids(name, piece).is_valid()))
+        for name in names:
+            if name in (roles.user, roles.item) or not (wanted is None or name in (*wanted, roles.time)):
+                continue
+            cells = plain_array(piece.cells[name])
+            if is_text(cells.type):
+                fit = Fit.of(cells := only(cells, usable), piece.place)
+                self._fits[name] += fit
+                self._days[name] += doubtful_days(as_text(cells)) if fit.words else Counter()
+                cells = (
+                    parse_cells(cells, each)
+                    if name == roles.time and (each := fit.spelling("point"))
+                    else cells
+                )
+            if name == roles.time:
+                self._forms += tally(only(cells, usable))
+
+    @property
+    def needs_other_columns(self) -> bool:
+        """To tell what 1,234 means."""
+        return not self._start.settings.decimal and any(len(fit.styles) == 2 for fit in self._fits.values())
+
+    def reading(self) -> Reading:
+        start, settings, time = self._start, self._start.settings, self._start.roles.time or ""
+        decimal = settings.decimal or style_of_file(self._fits.values(), start.blank.semicolons)
+        days = self._days[time] or sum(self._days.values(), Counter[str]())
+        orders = (settings.date_order,) if settings.date_order else likely_orders(days)
+        unit = settings.time_unit or unit_of(self._forms)
+        notes = [*self._notes, *start.notes]
+        for name, fit in self._fits.items():
+            if name not in settings.ignore and not (name == time and fit.word):
+                notes += filter(None, [fit.doubt(name, decimal, given=bool(settings.decimal))])
+        if self._days[time] and len(orders) == 1 and not settings.date_order:
+            notes.append(f"Read the dates in {time} as {SPELLED_OUT[orders[0]]}. If not, pass --date-order.")
+        if unit in _DOUBTS_OF_UNIT and self._forms["numbers"] and not settings.time_unit:
+            notes.append(_DOUBTS_OF_UNIT[unit].format(time))
+        spellings = {name: each for name, fit in self._fits.items() if (each := fit.spelling(decimal))}
+        blank = replace(start.blank, cells=_empty(self.schema), frame=self._frame)
+        return Reading(
+            settings, start.hints, start.roles, blank, spellings, decimal, orders, unit, tuple(notes)
+        )
+
+
+def _shaped(raw: RawTable, nesting: Nesting) -> RawTable:
+    if stale := [name for name in RESULT_COLUMNS if name in raw.cells.column_names]:
+        note = f"Set aside {', '.join(stale)}: results of an earlier run are replaced, not read."
+        raw = replace(raw, cells=raw.cells.drop_columns(stale), notes=(*raw.notes, note))
+    return unnested(raw, nesting)
+
+
+def _conformed(raw: RawTable, schema: pa.Schema) -> RawTable:
+    if raw.cells.schema == schema:
+        return raw
+    cells = pa.concat_tables([_empty(schema), raw.cells], promote_options="permissive")
+    return replace(raw, cells=cells)
+
+
+def _empty(schema: pa.Schema) -> pa.Table:
+    return pa.Table.from_batches([], schema)
+
+
+def _roles_like(head: RawTable, names: Collection[str], known: Roles) -> Roles:
+    roles = known if known.time in names else replace(known, time=None)
+    if absent := [name for name in roles.names if name not in names]:
+        raise InputError(f"There is no column {absent[0]!r} in {head.name}. Give it the log's columns.")
+    return roles

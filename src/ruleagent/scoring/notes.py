@@ -1,0 +1,96 @@
+"""What `apply` should say of a log before its weights are trusted."""
+
+from collections.abc import Iterator
+from functools import cache
+
+import pyarrow as pa
+from sqlglot import exp
+
+from ruleagent.data.values import Values, to_values
+from ruleagent.io.cells import plain_array
+from ruleagent.io.database import Database
+from ruleagent.io.dialects import DUCKDB, Sql, with_steps
+from ruleagent.rules.conditions import comparisons
+from ruleagent.rules.named_values import conditions_of, notes_on_unmatched
+from ruleagent.rules.schema import RuleSet, needs_of
+from ruleagent.signals.behaviour import END_OF_LOG
+from ruleagent.signals.catalogue import AGE
+from ruleagent.signals.columns import OVER_EVENTS
+from ruleagent.signals.log_end import DAY, notes_on_strays
+from ruleagent.signals.query import ENDING, EVENTS, ITEM, TIME, USER, end_steps
+from ruleagent.signals.terms import Percentile, Signal, operands
+from ruleagent.sql.events import EventQuery
+from ruleagent.sql.needs import Needs
+from ruleagent.sql.source import Source
+
+# A day in one zone can lie within two in another.
+_ONE_DAY = 2 * DAY
+
+
+def notes_on_rows(
+    rules: RuleSet, sources: list[Source], events: EventQuery, engine: Database, as_of: int | None
+) -> Iterator[str]:
+    """`sources` are the log, and any history."""
+    log, signals = sources[0], Needs.of(rules).time_signals
+
+    def result(query: Sql) -> pa.Table:
+        return engine.sql(DUCKDB.write(query)).to_arrow_table()
+
+    @cache
+    def values_of(name: str) -> Values | None:
+        if name not in log.values:
+            return None
+        parts = (each.under(exp.select(each.values[name].sql).distinct()) for each in sources)
+        return to_values(plain_array(pa.concat_tables(map(result, parts))[0]), missing=())
+
+    yield from notes_on_unmatched(
+        conditions_of(rules.model_copy(update={"target": None})), values_of, log.time_column
+    )
+    for history in sources[1:]:
+        for role, key in (("user", USER), ("item", ITEM)):
+            shared = exp.column(key).isin(query=exp.select(key).from_(history.table))
+            if not len(result(exp.select("1").from_(log.table).where(shared).limit(1))):
+                yield f"The history shares no {role} with the log. IDs are text, so 7 is not 7.0 or 007."
+    needing = _needing_history(rules, as_of)
+    if log.time is None or not (needing or signals):
+        return
+    later = [
+        f"COUNT(*) FILTER (WHERE {TIME} > {bound})"
+        for bound in (END_OF_LOG, "NULL" if as_of is None else as_of)
+    ]
+    facts = (
+        exp.select(f"MIN({TIME})", f"MAX({END_OF_LOG})", f"MAX({TIME})", *later)
+        .from_(EVENTS)
+        .join(ENDING, join_type="cross")
+    )
+    first, end, last, strays, after = (
+        each[0].as_py() for each in result(with_steps(events.steps() | end_steps(), facts))
+    )
+    if as_of is not None and AGE in signals and after:
+        yield (
+            f"{after:,} row(s) are later than --as-of. They keep their place in every signal, "
+            "and their pairs have an age_days of 0."
+        )
+    elif signals:
+        yield from notes_on_strays(strays, end, last)
+    if needing and end - first < _ONE_DAY:
+        yield (
+            f"The rows span only {24 * (end - first) / DAY:.0f} hour(s), but rule(s) {', '.join(needing)} "
+            "need the earlier ones too. Apply the rules to all days together, or pass --history."
+        )
+
+
+def _needing_history(rules: RuleSet, as_of: int | None) -> list[str]:
+    """The rules that look beyond a pair's own rows. An age with a fixed threshold and `as_of` does not."""
+    return [
+        rule.id
+        for rule in rules.walk()
+        if any(
+            term.name not in OVER_EVENTS
+            and (term != AGE or as_of is None or isinstance(test.value, Percentile))
+            for condition in needs_of(rule)
+            for test in comparisons(condition)
+            for term in operands(test.term)
+            if isinstance(term, Signal)
+        )
+    ]

@@ -1,0 +1,181 @@
+"""Where a weight could be wrong with no error, it is right, or something is said."""
+
+import re
+import shlex
+
+import duckdb
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import ruleagent
+from awkward import as_a_run_judges
+from helpers import ROOT, invoke
+from ruleagent import InputError, Rule, RuleSet
+
+NOW = 1_700_000_000
+
+
+def rules_of(*conditions, **keys):
+    rules = tuple(Rule(id=str(n), when=when, weight=0.5) for n, when in enumerate(conditions, 1))
+    return RuleSet(format_version=2, rules=rules, **keys)
+
+
+def applied(rules, log, **options):
+    said = []
+    scored = pa.table(ruleagent.apply(rules, log, progress=said.append, **options))
+    return scored["ra_weight"].to_pylist(), " ".join(each.text for each in said if each.kind == "note")
+
+
+def everywhere(rules, log):
+    """The weights, once a run, `apply` and the exported query are seen to agree on them."""
+    weights, _ = applied(rules, log)
+    assert [row[0] for row in as_a_run_judges(rules, log)] == weights
+    with duckdb.connect() as engine:
+        table = engine.from_arrow(log) if isinstance(log, pa.Table) else engine.read_csv(log, header=True)
+        table.create("events")
+        found = dict(
+            engine.sql(ruleagent.export(rules, dialect="duckdb")).select("item_id", "ra_weight").fetchall()
+        )
+    assert [found[item] for item in sorted(found)] == weights
+    return weights
+
+
+def table(**columns):
+    rows = len(next(iter(columns.values())))
+    return pa.table({"user_id": ["u"] * rows, "item_id": range(rows), **columns})
+
+
+def test_a_rule_that_needs_history_says_so_on_one_day():
+    days = pd.DataFrame({"user": "u", "item": range(240), "time": range(NOW, NOW + 240 * 3600, 3600)}).assign(
+        x=1
+    )
+    past, today, rules = (
+        days[:-24],
+        days[-24:],
+        rules_of("age_days > p50", "x > 0", "user_pairs > 30", "age_days > 3"),
+    )
+    assert "23 hour(s), but rule(s) 1, 3, 4 need the earlier ones" in applied(rules, today)[1]
+    assert "rule(s) 1, 3 need" in applied(rules, today, as_of="2023-11-26")[1]
+    assert "earlier ones" not in applied(rules, today, history=past)[1] + applied(rules, days)[1]
+
+
+def test_a_value_that_matches_nothing_is_named_with_the_nearest():
+    log = table(source=["autoplay", "search", "home"], stars=[1, 3, 5])
+    notes = applied(rules_of("none(source = 'Autoplai')", "stars in [3, 6]", "source contains 'ear'"), log)[1]
+    assert "No cell of source is 'Autoplai'. The nearest values are 'autoplay'" in notes
+    assert "No cell of stars is 6. The nearest values are 5, 3, 1." in notes
+    assert notes.count("No cell") == 2
+    for flag in ("keep", "target"):
+        notes = ruleagent.inspect(log, **{flag: "source != 'serch'"})["notes"]
+        assert "No cell of source is 'serch'. The nearest values are 'search'" in notes[0]
+    with pytest.raises(InputError, match="nearest values are 'search'"):
+        ruleagent.inspect(log, keep="source = 'serch'")
+
+
+def test_a_cell_that_a_rule_names_is_not_missing(tmp_path):
+    (tmp_path / "log.csv").write_text("user_id,item_id,country\na,1,NA\nb,2,DE\nc,3,\nnull,4,DE\nNone,5,DE\n")
+    assert everywhere(rules_of("country is null"), tmp_path / "log.csv") == [0.5, 1, 0.5, None, None]
+    rules = rules_of("country = 'NA'")
+    assert applied(rules, tmp_path / "log.csv")[0] == [0.5, 1, 1, None, None]
+    query = ruleagent.export(rules, dialect="duckdb")
+    with duckdb.connect() as engine:
+        engine.read_csv(tmp_path / "log.csv").create("events")
+        assert engine.sql(query).filter("ra_weight = 0.5").select("item_id").fetchall() == [(1,)]
+    assert ruleagent.inspect(tmp_path / "log.csv", keep="country = 'NA'")["pairs"] == 1
+
+
+@pytest.mark.parametrize(
+    ("times", "weights"),
+    [
+        ([45352.5, 45352.5001, 45353.0], [1, 0.5, 1]),
+        ([5, 45352, 45360, 90_000], [1, 1, 0.5, 1]),
+        ([NOW * 1000, NOW + 10, NOW * 1000 + 99_000], [1, 0.5, 1]),
+        ([*range(NOW, NOW + 3000, 100), 45352], [*[1] * 30, None]),
+    ],
+)
+def test_the_query_reads_numbers_as_the_same_times(times, weights):
+    assert everywhere(rules_of("gap_before < 30"), table(timestamp=times)) == weights
+
+
+def test_the_query_reads_booleans_and_intervals_as_numbers():
+    log = table(paid=[True, False, True], stay=pa.array([30, 90_000, None], pa.duration("s")))
+    assert everywhere(rules_of("sum(paid) > 0", "stay > 60"), log) == [0.5, 0.5, 0.5]
+
+
+@pytest.mark.parametrize("kind", [pa.int64(), pa.uint64(), pa.string()])
+@pytest.mark.parametrize(
+    ("test", "weights"), [("=", [1, 1, 0.5, 1]), (">=", [1, 1, 0.5, 0.5]), ("!=", [0.5, 0.5, 1, 0.5])]
+)
+def test_large_integers_are_compared_exactly(kind, test, weights):
+    codes = pa.array([99, 2**62, 2**62 + 1, 2**62 + 2]).cast(kind)
+    assert everywhere(rules_of(f"code {test} {2**62 + 1}"), table(code=codes)) == weights
+
+
+def test_formulas_that_double_stay_small():
+    derive = ("z0 = x + x", *(f"z{n + 1} = z{n} + z{n}" for n in range(30)))
+    rules, log = rules_of(f"z30 > {2**31}", derive=derive), table(x=[1, 2])
+    assert len(ruleagent.export(rules, dialect="duckdb")) < 20_000
+    assert applied(rules, log)[0] == [1, 0.5]
+    with pytest.raises(InputError, match="formulas in keep"):
+        ruleagent.export(rules_of(keep="z30 > 1", derive=derive), dialect="duckdb")
+
+
+def test_a_table_with_stale_results_fails_in_the_query():
+    with duckdb.connect() as engine, pytest.raises(duckdb.Error, match=r"Ambiguous .*ra_weight"):
+        engine.register("events", table(x=[1], ra_weight=[0.1]))
+        engine.sql(ruleagent.export(rules_of("x > 0"), dialect="duckdb"))
+
+
+def test_every_name_in_the_table_of_signals_is_quoted():
+    query = ruleagent.export(rules_of("loss_mean > 1"), dialect="snowflake")
+    assert all(f'("{name}"' in query for name in ("ra_user", "ra_item", "loss_mean"))
+
+
+def test_cells_that_a_spreadsheet_would_run_are_kept_with_a_warning(tmp_path):
+    log = pd.DataFrame({"user": "u", "item": ["=1+1", "b"], "x": ["-3", "+4.5"]})
+    for rows, warned in ((log, True), (log[1:], False)):
+        notes = ruleagent.apply(RuleSet(), rows, out=tmp_path / "out.csv", overwrite=True)["notes"]
+        assert any("'=1+1' exactly" in note for note in notes) == warned
+        assert pd.read_csv(tmp_path / "out.csv").item.tolist() == rows.item.tolist()
+
+
+RULE_FILE = "rules:\n  - id: 1.10\n    label: Café\n    when: source = 'home'\n    weight: 0.1\n"
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-8-sig"])
+def test_a_rule_file_is_read_as_people_save_it(encoding, tmp_path):
+    (tmp_path / "rules.yaml").write_bytes(RULE_FILE.replace("\n", "\r\n").encode(encoding))
+    (rule,) = RuleSet.read(tmp_path / "rules.yaml").rules
+    assert (rule.id, rule.label) == ("1.10", "Café")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("    label", "\tlabel", "line 3, .* spaces, not tabs"),
+        ("'home'", "\u2018home\u2019", "line 4.* curly quotes"),
+        ("source", "SOURCE", "no column 'SOURCE'. Did you mean 'source'"),
+    ],
+)
+def test_a_slip_in_a_rule_file_is_named(old, new, message):
+    with pytest.raises(InputError, match=message):
+        ruleagent.apply(RuleSet.from_yaml(RULE_FILE.replace(old, new)), table(source=["home"]))
+
+
+def test_the_daily_job_ages_yesterdays_rows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "days").mkdir()
+    (tmp_path / "run").mkdir()
+    decay = RuleSet(rules=(Rule(id="1", by="age_days", curve=((0, 1), (4, 0))),))
+    (tmp_path / "run" / "rules.yaml").write_text(decay.to_yaml())
+    (line,) = re.findall(
+        r"(?m)^ruleagent (apply .*days/.*)", (ROOT / "docs" / "production.md").read_text("utf-8")
+    )
+    weights = []
+    for day in (1, 2):
+        (tmp_path / "days" / f"{day}.csv").write_text(f"user,item,time\nu,i{day},2024-03-0{day}\n")
+        result = invoke(*shlex.split(line.replace("$TODAY", f"2024-03-0{day + 1}")))
+        assert (result.exit_code, "earlier ones" in result.stderr) == (0, False)
+        weights.append(pd.read_parquet("weights.parquet").ra_weight.tolist())
+    assert weights == [[0.75], [0.5, 0.75]]
