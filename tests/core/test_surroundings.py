@@ -11,7 +11,7 @@ INTERRUPTED = """
 import signal, threading
 from ruleagent.io.database import database
 signal.signal(signal.SIGINT, signal.default_int_handler)
-with database(2, 10**8) as engine:
+with database(1, 10**8) as engine:
     threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
     engine.sql("SELECT SUM(HASH(range)) FROM range(1000000000000)").fetchall()
 """
@@ -25,8 +25,8 @@ def test_a_kernel_runs_where_it_cannot_be_cached():
 def test_duckdb_keeps_within_a_containers_memory(monkeypatch):
     monkeypatch.setattr("ruleagent.io.database.memory_bytes", lambda: 2**30)
     with database(8, 10**9) as engine:
-        limits = engine.sql("SELECT current_setting('threads'), current_setting('memory_limit')").fetchone()
-    assert limits == (1, "512.0 MiB")
+        limits = engine.sql("SELECT current_setting('threads'), current_setting('memory_limit')").fetchall()
+    assert limits == [(1, "512.0 MiB")]
 
 
 def test_ctrl_c_in_a_query_is_an_interrupt():

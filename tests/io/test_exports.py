@@ -95,6 +95,14 @@ def test_json_arrays_and_objects_that_span_lines(indent, tmp_path):
         assert log_of(tmp_path / "log").first_skipped() == {"no item": "record 2"}
 
 
+def test_json_below_a_comment_is_not_taken_for_a_table(tmp_path):
+    path = saved(tmp_path, "// March\n" + json_lines([{"user": "a", "item": "x"}] * 3))
+    assert (pairs_of(path), log_of(path).first_skipped()) == (
+        [("a", "x")] * 3,
+        {"not a JSON object": "line 1"},
+    )
+
+
 def test_empty_rows_are_no_rows(tmp_path):
     report = ruleagent.inspect(saved(tmp_path, 'user,item,x\na,b,1\n,,\n \n"","",""\nc,d,2\n,\n,,,,\n'))
     assert (report["rows"], report["skipped_rows"]) == (2, 0)

@@ -3,11 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from ruleagent.core.arrays import Mask
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import DateOrder, Decimal, Settings
 from ruleagent.data.dates import SPELLED_OUT, Orders, doubtful_days, likely_orders
@@ -21,6 +24,7 @@ from ruleagent.io.table import RawTable, Reader, joined, of_parts
 RESULT_COLUMNS = ["ra_confidence", "ra_weight", "ra_rule", "ra_reason"]
 # Roles are judged by so many rows.
 HEAD_ROWS = 50_000
+_GLANCE = 1000
 _DOUBTS_OF_UNIT = {
     "s": "Read the small numbers in {} as seconds. If they count another unit, pass --time-unit.",
     "days": "Read the numbers in {} as a spreadsheet's dates. If they are not, pass --time-unit.",
@@ -123,24 +127,28 @@ class _Findings:
     def _add(self, piece: RawTable, wanted: Collection[str] | None) -> None:
         """Rows that will be skipped, such as totals, have no say."""
         roles, names = self._start.roles, piece.cells.column_names
-        usable = np.asarray(piece.flaws.is_null())
-        for name in (roles.user, roles.item):
-            usable = usable & (name in names and np.asarray(self._start.ids(name, piece).is_valid()))
-        for name in names:
-            if name in (roles.user, roles.item) or not (wanted is None or name in (*wanted, roles.time)):
-                continue
+        others = (name for name in names if name not in (roles.user, roles.item))
+        usable = None
+        for name in (name for name in others if wanted is None or name in (*wanted, roles.time)):
             cells = plain_array(piece.cells[name])
-            if is_text(cells.type):
-                fit = Fit.of(cells := only(cells, usable), piece.place)
-                self._fits[name] += fit
-                self._days[name] += doubtful_days(as_text(cells)) if fit.words else Counter()
-                cells = (
-                    parse_cells(cells, each)
-                    if name == roles.time and (each := fit.spelling("point"))
-                    else cells
-                )
-            if name == roles.time:
-                self._forms += tally(only(cells, usable))
+            if is_text(cells.type) or (name == roles.time and not pa.types.is_temporal(cells.type)):
+                usable = self._usable(piece) if usable is None else usable
+                self._add_column(name, only(cells, usable), piece)
+
+    def _usable(self, piece: RawTable) -> Mask:
+        ids = [name for name in self._start.roles.names[:2] if name in piece.cells.column_names]
+        masks = (piece.flaws.is_null(), *(self._start.ids(name, piece).is_valid() for name in ids))
+        return np.asarray(pc.and_(reduce(pc.and_, masks), len(ids) == 2))
+
+    def _add_column(self, name: str, cells: pa.Array, piece: RawTable) -> None:
+        is_time = name == self._start.roles.time
+        if is_text(cells.type):
+            self._fits[name] += (fit := Fit.of(cells, piece.place))
+            if fit.words and (is_time or doubtful_days(cells[:_GLANCE])):
+                self._days[name] += doubtful_days(as_text(cells))
+            cells = parse_cells(cells, each) if is_time and (each := fit.spelling("point")) else cells
+        if is_time:
+            self._forms += tally(cells)
 
     @property
     def needs_other_columns(self) -> bool:

@@ -26,8 +26,8 @@ from ruleagent.io.workbook import read_workbook
 _PARQUET_ROWS = 250_000
 _PACKERS: dict[bytes, Any] = {rb"\x1f\x8b": gzip, rb"BZh\d1AY": bz2, rb"\xfd7zXZ": lzma}
 _ZIP, _XLS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-# In any encoding.
-_JSON = re.compile(rb'[\xef\xbb\xbf\xfe\xff\s\0]*(?P<array>\[[\s\0]*)?\{[\s\0]*"')
+# In any encoding, and perhaps below a comment.
+_JSON = re.compile(rb'[\xef\xbb\xbf\xfe\xff\s\0]*((//|#|`).*\s+)?(?P<array>\[[\s\0]*)?\{[\s\0]*"')
 
 
 def file_reader(path: Path) -> Reader:

@@ -34,7 +34,5 @@ def database(threads: int, bytes_per_thread: int) -> Iterator[Database]:
         except (RuntimeError, duckdb.InterruptException) as error:
             # That is how DuckDB reports Ctrl-C.
             if "interrupt" in str(error).lower():
-                # Its other threads may still be at work, and closing would wait for them.
-                opened.interrupt()
                 raise KeyboardInterrupt from None
             raise

@@ -41,9 +41,8 @@ def read_workbook(data: bytes, path: Path) -> list[RawTable]:
         return [best]
     chosen = {name: each for name, each in sheets.items() if each.cells.schema == best.cells.schema}
     note = f"Read the sheet(s) {', '.join(chosen)} of the {len(sheets)} in {path.name}."
-    return [
-        replace(each, name=f"{path.name}:{name}", notes=(note, *each.notes)) for name, each in chosen.items()
-    ]
+    names = {name: f"{path.name}:{name}" if len(chosen) > 1 else path.name for name in chosen}
+    return [replace(each, name=names[name], notes=(note, *each.notes)) for name, each in chosen.items()]
 
 
 def _as_written(cell: object) -> str:

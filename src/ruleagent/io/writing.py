@@ -1,9 +1,9 @@
 """Writing a table a piece at a time, as Parquet or as delimited text."""
 
 import gzip
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import contextmanager, nullcontext
 from functools import reduce
 from pathlib import Path
 from typing import IO, Any
@@ -61,30 +61,32 @@ def notes_on_formulas(table: pa.Table, file: str) -> list[str]:
 
 def write_tables(tables: Iterable[pa.Table], file: IO[bytes], name: str) -> None:
     """The tables share their columns. The ending of `name` gives the format."""
-    with ExitStack() as stack:
-        if is_parquet(name):
-            _write_parquet(iter(tables), file)
-            return
-        out: Any = file
-        if name.lower().endswith(".gz"):
-            out = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0))
-        delimiter = next(sign for ending, sign in _DELIMITERS.items() if name.lower().endswith(ending))
-        for number, table in enumerate(tables):
-            if number == 0:
-                out.write(_lines([pa.array([name]) for name in table.column_names], delimiter))
-            for batch in table.to_batches(_ROWS_AT_ONCE):
-                out.write(_lines(batch.columns, delimiter))
-
-
-def _write_parquet(tables: Iterator[pa.Table], file: IO[bytes]) -> None:
-    """Each table is encoded on another thread while the next is made."""
-    first = next(tables)
-    with pq.ParquetWriter(file, first.schema) as writer, ThreadPoolExecutor(1) as pool:
-        writing = pool.submit(writer.write_table, first)
-        for table in tables:
+    rest = iter(tables)
+    first = next(rest)
+    # Each table is encoded on another thread while the next is made.
+    with _writer(first.schema, file, name) as write, ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(write, first)
+        for table in rest:
             writing.result()
-            writing = pool.submit(writer.write_table, table)
+            writing = pool.submit(write, table)
         writing.result()
+
+
+@contextmanager
+def _writer(schema: pa.Schema, file: IO[bytes], name: str) -> Iterator[Callable[[pa.Table], None]]:
+    if is_parquet(name):
+        with pq.ParquetWriter(file, schema) as writer:
+            yield writer.write_table
+        return
+    delimiter = next(sign for ending, sign in _DELIMITERS.items() if name.lower().endswith(ending))
+    packed: Any = (
+        gzip.GzipFile("", "wb", 6, file, mtime=0) if name.lower().endswith(".gz") else nullcontext(file)
+    )
+    with packed as out:
+        out.write(_lines([pa.array([name]) for name in schema.names], delimiter))
+        yield lambda table: out.writelines(
+            _lines(batch.columns, delimiter) for batch in table.to_batches(_ROWS_AT_ONCE)
+        )
 
 
 def _lines(columns: list[pa.Array], delimiter: str) -> bytes:
@@ -97,7 +99,7 @@ def _lines(columns: list[pa.Array], delimiter: str) -> bytes:
     def cells(column: pa.Array) -> pa.Array:
         text = as_written(column).fill_null("")
         if pa.types.is_floating(column.type):
-            return pc.replace_substring_regex(text, r"^(-?\d+)$", r"\1.0")
+            return pc.if_else(pc.ascii_is_decimal(pc.ascii_ltrim(text, "-")), joined(text, ".0", ""), text)
         special = pc.match_substring_regex(text, f'["\r\n{delimiter}]')
         if not special.true_count:
             return text

@@ -31,7 +31,7 @@ class RuleLoader(yaml.SafeLoader):
 
 def line_of(text: str, path: tuple[int | str, ...]) -> int:
     """Of the value at these keys and places, or of the nearest above it that is written."""
-    node = yaml.compose(text, RuleLoader)
+    node: Any = yaml.compose(text, RuleLoader)
     for step in path:
         if isinstance(node, yaml.MappingNode):
             node = next((value for key, value in node.value if key.value == step), node)
