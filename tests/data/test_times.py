@@ -106,3 +106,11 @@ def test_a_log_that_thins_out_ends_at_its_last_event():
 def test_a_refusal_names_times_that_are_all_equal_or_all_empty(ratings, time, message):
     with pytest.raises(InputError, match=message):
         ruleagent.discover(ratings.assign(timestamp=time))
+
+
+def test_many_times_are_stray_after_years_of_silence():
+    assert end_of(np.append(DAY * np.arange(8), [5000 * DAY] * 2)) == 7 * DAY
+
+
+def test_numbers_that_give_unlikely_years_are_doubted():
+    assert "after 2040" in read(2403011000, 2403011001).notes[0]

@@ -199,3 +199,30 @@ def test_inspect_gives_the_range_of_times_and_the_columns_that_it_will_not_use()
         "serial": "it rises wit",
         "title": "text with 60",
     }
+
+
+def test_a_ragged_line_does_not_hide_that_a_quote_swallows_rows(tmp_path):
+    lines = [f"u\t{item}\t1" for item in ['"Go', *"abc", "d\tx", *"efg", '12"']]
+    assert len(pairs_of(saved(tmp_path, "\n".join(["user\titem\tn", *lines])))) == 8
+    quoting = "\n".join(["user,item,n", 'u,"a, b",1', *lines]).replace("\t", ",")
+    with pytest.raises(InputError, match="from line 3 on"):
+        log_of(saved(tmp_path, quoting))
+
+
+@pytest.mark.parametrize(
+    ("record", "roles"),
+    [
+        (
+            {"user_id": None, "customer": {"id": 1}, "line_items": [{"id": 5, "product_id": 2}]},
+            ["customer.id", "line_items.product_id"],
+        ),
+        ({"_id": {"$oid": "a"}, "user": {"$oid": "b"}, "item": "c \ud83d"}, ["user.$oid", "item"]),
+        ({"user": "a", "item_id": [1, 2], "timestamp": [NOW, NOW]}, ["user", "item_id", "timestamp"]),
+        (
+            {"user": "a", "item": "b", "about": {"sent_time_ms": NOW, "time": NOW}},
+            ["user", "item", "about.time"],
+        ),
+    ],
+)
+def test_roles_in_records(record, roles, tmp_path):
+    assert log_of(saved(tmp_path, json_lines([record]))).events().roles.names == roles

@@ -29,7 +29,7 @@ CASES = [
     ("kind in ('a', 'b')", [0, 3]),
     ("kind >= 'b'", [1, 3]),
     ("kind >= 'b'", [1, 3]),
-    ("kind not in text ['a']", [1, 3]),
+    ("kind not in ['a']", [1, 3]),
     ("kind contains 't'", [1]),
     ("(n + 1) / (n - 1) >= 2", [1, 2]),
     ("flag = true", [0, 2]),

@@ -55,7 +55,7 @@ def test_a_rule_that_needs_history_says_so_on_one_day():
         days[-24:],
         rules_of("age_days > p50", "x > 0", "user_pairs > 30", "age_days > 3"),
     )
-    assert "23 hour(s), but rule(s) 1, 3, 4 need the earlier ones" in applied(rules, today)[1]
+    assert "two days, but rule(s) 1, 3, 4 need the earlier ones" in applied(rules, today)[1]
     assert "rule(s) 1, 3 need" in applied(rules, today, as_of="2023-11-26")[1]
     assert "earlier ones" not in applied(rules, today, history=past)[1] + applied(rules, days)[1]
 
@@ -179,3 +179,20 @@ def test_the_daily_job_ages_yesterdays_rows(tmp_path, monkeypatch):
         assert (result.exit_code, "earlier ones" in result.stderr) == (0, False)
         weights.append(pd.read_parquet("weights.parquet").ra_weight.tolist())
     assert weights == [[0.75], [0.5, 0.75]]
+
+
+def test_the_query_skips_the_written_times_that_apply_skips():
+    times = [*(f"2024-03-01 10:{minute:02d}:00 -0500" for minute in range(40)), "0000-00-00", "2024-02-30"]
+    assert everywhere(rules_of("gap_before = 60"), table(timestamp=times, p=times)) == [
+        1,
+        *[0.5] * 39,
+        None,
+        None,
+    ]
+
+
+def test_text_that_is_no_date_is_not_compared_with_one_letter_by_letter():
+    rules = rules_of("month >= '2024-04-01'")
+    assert everywhere(rules, table(month=["2024-05-01", "2024-06.csv", "unknown"])) == [0.5, 0.5, 1]
+    with pytest.raises(InputError, match="month holds no dates"):
+        applied(rules, table(month=["Mar 2024"]))

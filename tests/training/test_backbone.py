@@ -41,7 +41,7 @@ def test_a_refitted_model_gives_the_same_run_on_one_and_two_threads(ratings):
 
 
 def test_auto_takes_the_best_on_validation_and_names_what_it_left_out(monkeypatch):
-    monkeypatch.setattr("ruleagent.models.ease._memory_bytes", lambda: 1000)
+    monkeypatch.setattr("ruleagent.models.ease.memory_bytes", lambda: 1000)
     summary = ruleagent.train(rated_log(users=40), model="auto", target=TARGET).summary
     assert list(summary["models"]) == ["mf", "gmf", "lightgcn", "xsimgcl", "als"]
     assert summary["arms"]["plain"]["model"] == max(summary["models"], key=summary["models"].get)
@@ -69,7 +69,7 @@ def test_at_full_effort_luck_on_validation_does_not_choose_the_model(ratings, ef
 
 
 def test_ease_refuses_what_will_not_fit_in_memory(ratings, monkeypatch):
-    monkeypatch.setattr("ruleagent.models.ease._memory_bytes", lambda: 1000)
+    monkeypatch.setattr("ruleagent.models.ease.memory_bytes", lambda: 1000)
     with pytest.raises(InputError, match=r"100 items .* Use --model als"):
         ruleagent.train(ratings, model="ease")
 

@@ -74,18 +74,17 @@ def in_duckdb(text: str, order: DateOrder) -> str:
     own = " ".join(f"%{letter}" for letter in order)
     named = ["%y %b %d"] * (order == "ymd") + ["%d %b %y", "%d %b %Y", "%b %d %y", "%b %d %Y", "%Y %b %d"]
     days = list(dict.fromkeys([own, own.replace("y", "Y"), "%Y %m %d", *named]))
-    first = "IF(p.first < 'a', p.first, p.first[:3])"
-    day = f"TRY_STRPTIME(CONCAT_WS(' ', {first}, p.second || p.month[:3], p.third), {days})"
+    first = "IF(ra_.first < 'a', ra_.first, ra_.first[:3])"
+    day = f"TRY_STRPTIME(CONCAT_WS(' ', {first}, ra_.second || ra_.month[:3], ra_.third), {days})"
     hours, minutes, seconds, zone_hours, zone_minutes = (
-        f"CAST('0' || p.{part} AS INTEGER)" for part in ("hours", "minutes", "seconds", "zh", "zm")
+        f"CAST('0' || ra_.{part} AS INTEGER)" for part in ("hours", "minutes", "seconds", "zh", "zm")
     )
-    hours = f"IF(p.half = '', {hours}, {hours} % 12 + IF(p.half = 'p', 12, 0))"
-    clock = (
-        f"TRY_CAST(CONCAT_WS(':', {hours}, {minutes}, {seconds}) || '.' || RPAD(p.fraction, 6, '0') AS TIME)"
-    )
-    zone = f"IF(p.sign = '-', -60e6, 60e6)::BIGINT * (60 * {zone_hours} + {zone_minutes})"
+    hours = f"IF(ra_.half = '', {hours}, {hours} % 12 + IF(ra_.half = 'p', 12, 0))"
+    seconds = f"{seconds} || '.' || RPAD(ra_.fraction, 6, '0')"
+    clock = f"TRY_CAST(CONCAT_WS(':', {hours}, {minutes}, {seconds}) AS TIME)"
+    zone = f"IF(ra_.sign = '-', -60e6, 60e6)::BIGINT * (60 * {zone_hours} + {zone_minutes})"
     moment = f"IF(YEAR({day}) >= 1000, EPOCH_US({day}) + EPOCH_US({clock}) - {zone}, NULL)"
-    return f"LIST_TRANSFORM([REGEXP_EXTRACT({text}, '{_WRITTEN}', {_PARTS})], LAMBDA p: {moment})[1]"
+    return f"LIST_TRANSFORM([REGEXP_EXTRACT({text}, '{_WRITTEN}', {_PARTS})], LAMBDA ra_: {moment})[1]"
 
 
 def microseconds_of(texts: pa.Array, order: DateOrder) -> pa.Array:

@@ -68,8 +68,10 @@ def packed_list(values: pa.Array) -> str | None:
     split = (re.split(r"\s*[,;|]\s*|(?<=\d)\s+(?=\S*\d)", text.strip("[]{}()")) for text in texts)
     lists = {text: parts for text, parts in zip(texts, split, strict=True) if len(parts) > 1}
     lengths = np.array(list(map(len, lists.values())))
+    if bracketed := [text for text in texts if re.match(r"\[['\"].*\]$|\{[^{}\s]+,[^{}]+\}$", text)]:
+        return str(bracketed[0]) if 5 * len(bracketed) > len(texts) else None
     if (
-        2 * sum(text in lists for text in texts) <= len(texts)
+        5 * sum(text in lists for text in texts) <= len(texts)
         or len(texts) < _LEAST_LISTS
         or lengths.max() < 3
     ):

@@ -171,6 +171,8 @@ def _doubts_about_ids(raw: RawTable, name: str, ids: Texts) -> Iterator[str]:
             f"{name} holds IDs that were rounded to floating point before they got here, so different IDs "
             "may have merged. Export them as text or as integers."
         )
+    if pc.starts_with(labels, '["').true_count:
+        yield f"{name} holds lists only after the log's first rows, so each counts as one ID. Move one up."
     pointed = labels.filter(pc.ends_with(labels, ".0"))
     if len(pointed) and len(
         twins := pointed.filter(pc.is_in(pc.utf8_slice_codeunits(pointed, 0, -2), labels))

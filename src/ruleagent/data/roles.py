@@ -45,12 +45,13 @@ def find_roles(head: RawTable, leaves: Mapping[str, Leaf], settings: Settings) -
         raise InputError("One column was named for two roles. User, item and time need a column each.")
 
     def free(role: str) -> dict[str, Leaf]:
-        """Only the item may open a list unasked."""
-        opened = {*leaves[found["item"]].lists} if "item" in found else set()
-        unused = (
-            (name, leaf) for name, leaf in leaves.items() if name not in (*found.values(), *settings.ignore)
-        )
-        return {name: leaf for name, leaf in unused if role == "item" or {*leaf.lists} <= opened}
+        """Only the item opens a list unasked. Its other fields, and lists that run beside it, come along."""
+        item, taken = leaves.get(found.get("item", "")), (*found.values(), *settings.ignore)
+        return {
+            name: leaf
+            for name, leaf in leaves.items()
+            if name not in taken and (role == "item" or not leaf.lists or (item and leaf.goes_with(item)))
+        }
 
     for role in [role for role in given if role not in found and (role, given[role]) != ("time", NO_COLUMN)]:
         if named := _by_name(free(role), role, notes):
@@ -101,16 +102,28 @@ def _remembered(table: RawTable, timeless: bool, ignored: tuple[str, ...]) -> di
 
 def _by_name(free: dict[str, Leaf], role: str, notes: list[str]) -> str | None:
     """An empty column comes last, and a nested one after those that are not."""
-    ranks: dict[str, tuple[bool, bool, int, int]] = {}
+    ranks: dict[str, tuple[bool, bool, bool, int]] = {}
+    anonymous = any(re.fullmatch(ANONYMOUS, squeeze(each)) for each in free)
+    too_empty = 0 if role != "user" else 0.5 if anonymous else 0.1
     for name, leaf in free.items():
-        *above, last = name.replace("s.", ".").split(".")
-        # The time of a record beside the events, as in `item.date`, is not theirs.
-        forms = [name, above[-1] + last, last] if above and (role != "time" or leaf.lists) else [name]
-        patterns = [(depth, tier) for depth in range(len(forms)) for tier in range(len(ROLE_PATTERNS[role]))]
-        fitting = (at for at in patterns if re.fullmatch(ROLE_PATTERNS[role][at[1]], squeeze(forms[at[0]])))
-        if (at := next(fitting, None)) and not pa.types.is_struct(leaf.values.type):
-            anonymous = role == "user" and any(re.fullmatch(ANONYMOUS, squeeze(each)) for each in free)
-            ranks[name] = (guesses.filled_share(leaf.values) <= 0.5 * anonymous, bool(leaf.lists), *at)
+        # MongoDB wraps a value in its type.
+        whole = re.sub(r"\.\$(oid|date|number\w+)", "", name)
+        *above, last = whole.replace("s.", ".").split(".")
+        forms = [(False, whole), *([(True, above[-1] + last), (True, last)] if above else [])]
+        tiers = enumerate(ROLE_PATTERNS[role])
+        fitting = [
+            (nested, tier)
+            for tier, each in tiers
+            for nested, form in forms
+            if re.fullmatch(each, squeeze(form))
+        ]
+        # The date of a record beside the events, as in `item.date`, is not their time.
+        if role == "time" and not leaf.lists:
+            fitting = [
+                at for at in fitting if not at[0] or (at[1] == 0 and guesses.holds_times(leaf.values, True))
+            ]
+        if fitting and not pa.types.is_struct(leaf.values.type):
+            ranks[name] = (guesses.filled_share(leaf.values) <= too_empty, bool(leaf.lists), *min(fitting))
     chosen, other, *_ = [*sorted(ranks, key=ranks.__getitem__), None, None]
     if chosen and other:
         if ranks[chosen] == ranks[other] and role != "time":

@@ -26,6 +26,7 @@ RESULT_COLUMNS = ["ra_confidence", "ra_weight", "ra_rule", "ra_reason"]
 HEAD_ROWS = 50_000
 _GLANCE = 1000
 _DOUBTS_OF_UNIT = {
+    "epoch": "As epoch times, most numbers in {} are before 1980 or after 2040. Check that they are such.",
     "s": "Read the small numbers in {} as seconds. If they count another unit, pass --time-unit.",
     "days": "Read the numbers in {} as a spreadsheet's dates. If they are not, pass --time-unit.",
 }
@@ -167,7 +168,8 @@ class _Findings:
                 notes += filter(None, [fit.doubt(name, decimal, given=bool(settings.decimal))])
         if self._days[time] and len(orders) == 1 and not settings.date_order:
             notes.append(f"Read the dates in {time} as {SPELLED_OUT[orders[0]]}. If not, pass --date-order.")
-        if unit in _DOUBTS_OF_UNIT and self._forms["numbers"] and not settings.time_unit:
+        doubtful = 2 * self._forms["unlikely" if unit == "epoch" else "numbers"] > self._forms["numbers"]
+        if unit in _DOUBTS_OF_UNIT and doubtful and not settings.time_unit:
             notes.append(_DOUBTS_OF_UNIT[unit].format(time))
         spellings = {name: each for name, fit in self._fits.items() if (each := fit.spelling(decimal))}
         blank = replace(start.blank, cells=_empty(self.schema), frame=self._frame)

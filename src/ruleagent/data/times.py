@@ -24,6 +24,8 @@ SPREADSHEET_DAYS = (25_569, 73_051)
 MICROSECONDS_IN = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
 # An epoch count below each bound is in that unit: the bounds are all the year 5138.
 EPOCH_BOUNDS = dict(zip((1e11, 1e14, 1e17, 1e20), MICROSECONDS_IN.values(), strict=True))
+# From 1980 to 2040, in each unit.
+_LIKELY_EPOCHS = np.outer([1, 1e3, 1e6, 1e9], [3.15e8, 2.21e9]).ravel()
 _NAMED_ZONE = re.compile(r"\d:\d\d(?:[\d:.]| ?[AP]M)* \(?(?![AP]M\b|UTC|GMT)([A-Z]{2,5}|[A-Z]\w+/[\w/]+)\b")
 
 
@@ -38,6 +40,7 @@ def tally(array: pa.Array) -> Counter[str]:
         numbers=len(numbers),
         digits=int(_are_digits(numbers).sum()),
         days=int(_are_days(numbers).sum()),
+        unlikely=int((np.searchsorted(_LIKELY_EPOCHS, numbers) % 2 == 0).sum()),
         small=int((np.abs(numbers) < LEAST_EPOCH).sum()),
     )
 
@@ -89,8 +92,9 @@ def _numbers_and_texts(array: pa.Array) -> tuple[Floats, pa.Array]:
     if pa.types.is_integer(array.type) or pa.types.is_floating(array.type):
         return np.asarray(array.cast(pa.float64(), safe=False)), pa.nulls(len(array), pa.large_string())
     texts = as_text(array)
-    numeric = pc.match_substring_regex(texts, NUMBER_PATTERN)
-    return np.asarray(pc.if_else(numeric, texts, None).cast(pa.float64())), pc.if_else(numeric, None, texts)
+    numeric = pc.match_substring_regex(texts, NUMBER_PATTERN.replace(r"\.", "[.,]"))
+    numbers = pc.replace_substring(pc.if_else(numeric, texts, None), ",", ".").cast(pa.float64())
+    return np.asarray(numbers), pc.if_else(numeric, None, texts)
 
 
 def _are_days(numbers: Floats) -> Mask:

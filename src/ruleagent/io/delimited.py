@@ -18,6 +18,8 @@ from ruleagent.io.table import RawTable, Reader, check_width
 from ruleagent.io.text import Text
 
 _SAMPLE_LINES = 200
+# Of a quoted cell, that look like rows.
+_MOST_LINES_BY_CHANCE = 2
 # Stands in for a separator that a CSV parser cannot take.
 _UNIT_SEPARATOR = "\x1f"
 
@@ -47,7 +49,10 @@ class _Delimited:
         self._text, self._written, self._header, self._skip = text, separator, header, skip
         self._separator = _UNIT_SEPARATOR if separator == "::" else separator
         self._names = [name or f"column{n}" for n, name in enumerate(header or [""] * width, 1)]
-        self._padded = sample[0].count(f"{separator} ") >= width - 1
+        # Arrow sees no quote behind a space.
+        before = "" if any('"' in line for line in sample) else '(?=")'
+        padded = sample[0].count(f"{separator} ") >= width - 1
+        self._padding = re.compile(f'("[^"\n]*")|(?<=[{self._separator}]) +{before}') if padded else None
         self._quotes, self.notes = Quotes(self._separator, width), list(text.notes)
         self._quoted = self._quotes.are_used(list(map(self._plainer, sample)), self._blocks())
         if not self._quoted:
@@ -60,14 +65,16 @@ class _Delimited:
         for line, block, odd in (
             self._quotes.whole_rows(blocks) if self._quoted else ((*each, []) for each in blocks)
         ):
-            notes, first_of_kind = self.notes, {self._quotes.kind_of(each): each for each in reversed(odd)}
-            for kind in {"unclosed", "swallows rows"} & first_of_kind.keys():
-                at = line + block.count("\n", 0, first_of_kind[kind].start("odd"))
-                if kind == "unclosed":
+            notes = self.notes
+            for each in odd:
+                if (kind := self._quotes.kind_of(each)) not in ("unclosed", "swallows rows"):
+                    continue
+                at = line + block.count("\n", 0, each.start("odd"))
+                if kind == "unclosed" or each["cell"].count("\n") > _MOST_LINES_BY_CHANCE:
                     raise InputError(
                         f"{name} cannot be read from line {at} on. Close or remove the stray quote there."
                     )
-                notes = [*notes, f"A quoted cell holds what look like rows, from line {at} of {name} on."]
+                notes = [*self.notes, f"A quoted cell holds what look like rows, at line {at} of {name}."]
             cells, origins = self._parse(line, block)
             yield RawTable(
                 cells, name, origins, True, bool(self._header), self._written == ";", notes=tuple(notes)
@@ -81,7 +88,7 @@ class _Delimited:
         if self._written == layout.SPACES:
             return re.sub(r"(?m)^ | $", "", re.sub(r"[ \t]{2,}|\t", " ", text))
         text = text.replace(self._written, self._separator)
-        return re.sub(f'([{self._separator}]) +"(?!")', r'\1"', text) if self._padded else text
+        return self._padding.sub(r"\1", text) if self._padding else text
 
     def _parse(self, first_line: int, block: str) -> tuple[pa.Table, pa.Table]:
         """A row with the wrong number of cells keeps its place."""

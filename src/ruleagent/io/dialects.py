@@ -52,8 +52,8 @@ _EACH = (
             "last": "ARG_MAX_NULL(x, ra_time)",
             "from digits": "STRPTIME(x, '%Y%m%d%H%M%S')",
             "microseconds": "CASE WHEN REGEXP_MATCHES(CAST(x AS TEXT), ':.*[-+ZU]') "
-            "THEN EPOCH_US(CAST(CAST(x AS TEXT) AS TIMESTAMPTZ)) "
-            "ELSE EPOCH_US(CAST(CAST(x AS TEXT) AS TIMESTAMP)) END",
+            "THEN EPOCH_US(TRY_CAST(CAST(x AS TEXT) AS TIMESTAMPTZ)) "
+            "ELSE EPOCH_US(TRY_CAST(CAST(x AS TEXT) AS TIMESTAMP)) END",
             "seconds": "EPOCH(CAST(x AS INTERVAL))",
             "whole": "PRINTF('%.0f', x)",
             "four digits": "PRINTF('%.3e', x)",
@@ -125,7 +125,7 @@ def sql(template: str, **parts: Sql) -> Sql:
 def _parsed(template: str, dialect: str | None) -> Sql:
     # sqlglot reads Spark's casts as ones that may fail in silence.
     return sqlglot.parse_one(template, read=dialect).transform(
-        lambda node: exp.Cast(**node.args) if isinstance(node, exp.TryCast) else node
+        lambda node: exp.Cast(**node.args) if isinstance(node, exp.TryCast) and dialect == "spark" else node
     )
 
 

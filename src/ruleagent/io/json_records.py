@@ -31,13 +31,9 @@ def json_reader(text: Text) -> Reader:
 def decoded(text: str) -> Any:
     """The text itself, if it is not JSON."""
     try:
-        value = _DECODER.decode(text)
-        if "\\u" in text:
-            # An escape can spell half of a character, which no table can hold.
-            json.dumps(value, ensure_ascii=False).encode()
+        return _DECODER.decode(text)
     except (ValueError, RecursionError):
         return text
-    return value
 
 
 def fields_of(values: Sequence[dict[str, Any]], name: str) -> dict[str, pa.Array]:
@@ -45,7 +41,12 @@ def fields_of(values: Sequence[dict[str, Any]], name: str) -> dict[str, pa.Array
     rows = [dict(_flattened(value, "")) for value in values]
     keys = dict.fromkeys(key for row in rows for key in row)
     check_width(len(keys), name)
-    return {key: pa.array([row.get(key, "") for row in rows], pa.string()) for key in keys}
+    return {_whole(key): pa.array([_whole(row.get(key, "")) for row in rows], pa.string()) for key in keys}
+
+
+def _whole(text: str) -> str:
+    """An escape can spell half of a character, which no table can hold."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def _of_lines(first_line: int, block: str, text: Text) -> RawTable:

@@ -30,6 +30,10 @@ class Leaf:
     path: tuple[str, ...] = ()
     lists: tuple[str, ...] = ()
 
+    def goes_with(self, other: "Leaf") -> bool:
+        beside = len(self.lists) == len(other.lists) and len(self.values) == len(other.values)
+        return beside or {*self.lists} <= {*other.lists}
+
 
 def leaves_of(head: RawTable) -> dict[str, Leaf]:
     found: dict[str, Leaf] = {}
@@ -58,7 +62,7 @@ def leaves_of(head: RawTable) -> dict[str, Leaf]:
 
 
 def nesting_for(head: RawTable, paths: Collection[tuple[str, ...]]) -> Nesting:
-    """What to open for these leaves. With a list goes every other that has its lengths."""
+    """What to open for these leaves. With a list goes every other whose lengths vary just as its own do."""
     steps, opened = list[tuple[str, ...]](), [name for path in dict.fromkeys(paths) for name in path]
     for name in opened:
         columns = {key: plain_array(head.cells[key]) for key in head.cells.column_names}
@@ -67,9 +71,9 @@ def nesting_for(head: RawTable, paths: Collection[tuple[str, ...]]) -> Nesting:
         }
         if name not in lists and not (name in columns and pa.types.is_struct(columns[name].type)):
             continue
-        several = name in lists and lists[name].max() > 1
+        varied = name in lists and np.ptp(lists[name]) > 0
         beside = [
-            key for key in lists if key in opened or (several and np.array_equal(lists[key], lists[name]))
+            key for key in lists if key in opened or (varied and np.array_equal(lists[key], lists[name]))
         ]
         steps.append(tuple(beside) if name in lists else (name,))
         head = unnested(head, (steps[-1],))

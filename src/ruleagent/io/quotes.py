@@ -6,6 +6,9 @@ from collections.abc import Iterable, Iterator
 
 from ruleagent.io.text import LONGEST_LINE
 
+# A quoted cell has swallowed rows if more than this share of its lines are as wide as the table.
+_ROW_LIKE = 0.7
+
 Blocks = Iterable[tuple[int, str]]
 
 
@@ -41,8 +44,8 @@ class Quotes:
             return "unclosed" if "\n" in odd["cell"] else "stray"
         text = odd.string
         lines = text[text.rfind("\n", 0, odd.start("odd")) + 1 : text.find("\n", odd.end())].split("\n")
-        rows = all(line.count(self._separator) == self._width - 1 for line in lines if line)
-        return "swallows rows" if rows else "needed"
+        rows = sum(line.count(self._separator) == self._width - 1 for line in lines)
+        return "swallows rows" if rows > _ROW_LIKE * sum(map(bool, lines)) else "needed"
 
     def whole_rows(self, blocks: Blocks) -> Iterator[tuple[int, str, list[re.Match[str]]]]:
         """The blocks, cut again so that none ends within quotes, each with its odd quotes."""

@@ -16,12 +16,13 @@ _GAP = "…"
 _QUOTED_CELL = re.compile(
     r"""(such as |holds both |' and |the comma in |\()('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 )
+_UNMATCHED = re.compile(r"(?s)^(No cell of .*? (?:is|contains)) .*")
 # Outside a condition, such an ID cannot be told from a threshold, a weight or a rule's number.
 _SMALL_NUMBER = re.compile(r"\d{1,3}")
 
 
 def without_cells(note: str) -> str:
-    return _QUOTED_CELL.sub(rf"\1{_GAP}", note)
+    return _QUOTED_CELL.sub(rf"\1{_GAP}", _UNMATCHED.sub(rf"\1 {_GAP}", note))
 
 
 class IdRemover:

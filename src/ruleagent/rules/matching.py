@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from ruleagent.core.arrays import Floats, Mask
 from ruleagent.core.errors import InputError
 from ruleagent.data.events import Events
-from ruleagent.data.moments import moments
+from ruleagent.data.moments import moments, start_with_a_year
 from ruleagent.data.values import Numbers, Texts, Values, first_word, to_values
 from ruleagent.io.cells import NUMBER_PATTERN
 from ruleagent.rules.conditions import (
@@ -68,11 +68,12 @@ class Matcher(ABC):
         return compare(self.values(condition.term), self.fixed(condition))
 
     def _compare_times(self, comparison: Comparison, dates: tuple[int, ...]) -> Mask:
-        """A cell of text that is no time, such as a file's name, is compared as text."""
+        """A cell that is no time but starts with a year, such as a file's name, is compared as text."""
         times = Numbers(self.times(comparison.term))
         found = compare(times, replace(comparison, value=tuple(map(float, dates))))
         if isinstance(comparison.term, Column) and isinstance(values := self.values(comparison.term), Texts):
-            return np.where(times.missing, compare(values, comparison), found)
+            as_text = compare(values, comparison) & np.append(start_with_a_year(values), False)[values.codes]
+            return np.where(times.missing, as_text, found)
         return found
 
     def numbers(self, term: Term, needed_by: object) -> Floats:

@@ -6,6 +6,7 @@ from functools import cache
 import pyarrow as pa
 from sqlglot import exp
 
+from ruleagent.data.times import FEW
 from ruleagent.data.values import Values, to_values
 from ruleagent.io.cells import plain_array
 from ruleagent.io.database import Database
@@ -59,7 +60,7 @@ def notes_on_rows(
         for bound in (END_OF_LOG, "NULL" if as_of is None else as_of)
     ]
     facts = (
-        exp.select(f"MIN({TIME})", f"MAX({END_OF_LOG})", f"MAX({TIME})", *later)
+        exp.select(f"APPROX_QUANTILE({TIME}, {FEW})", f"MAX({END_OF_LOG})", f"MAX({TIME})", *later)
         .from_(EVENTS)
         .join(ENDING, join_type="cross")
     )
@@ -75,7 +76,7 @@ def notes_on_rows(
         yield from notes_on_strays(strays, end, last)
     if needing and end - first < _ONE_DAY:
         yield (
-            f"The rows span only {24 * (end - first) / DAY:.0f} hour(s), but rule(s) {', '.join(needing)} "
+            f"Nearly all rows lie within two days, but rule(s) {', '.join(needing)} "
             "need the earlier ones too. Apply the rules to all days together, or pass --history."
         )
 

@@ -11,7 +11,7 @@ from sqlglot import exp
 from ruleagent.io.dialects import Dialect, Names, Sql, Steps, column, select, sql
 from ruleagent.signals.behaviour import END_OF_LOG
 from ruleagent.signals.definition import Definition
-from ruleagent.signals.log_end import LAST, LATE, LEAST_SILENCE
+from ruleagent.signals.log_end import LAST, LATE, LEAST_SILENCE, YEARS_OF_SILENCE
 
 USER, ITEM, TIME = "ra_user", "ra_item", "ra_time"
 EVENTS, SIGNALS, ENDING = "ra_events", "ra_signals", "ra_ending"
@@ -167,7 +167,7 @@ def end_steps() -> Steps:
         ),
         "ra_late_days": late.where(f"ra_up_to >= {LATE} * ra_all"),
         ENDING: select({END_OF_LOG: sql("MIN(ra_last)")}, "ra_late_days").where(
-            f"ra_up_to >= {LAST} * ra_all", long
+            f"ra_up_to >= {LAST} * ra_all OR ra_silence > {YEARS_OF_SILENCE}", long
         ),
     }
 

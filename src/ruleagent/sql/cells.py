@@ -58,7 +58,7 @@ class Cells:
         return finite(sql(f"CAST({exact} AS DOUBLE)", x=value))
 
     def microseconds(self, value: Sql, known: Type | None, surely: bool) -> Sql:
-        """Text that is no time is an error if the column is `surely` of times, and otherwise null."""
+        """`surely` is for the time column. Only DuckDB has the reader's own expression for written dates."""
         if known == "timestamp":
             return self.dialect.idiom("instant", value)
         if known is not None:
@@ -72,10 +72,17 @@ class Cells:
             exp.case().when(numeric, number), sql("x <> '' AND NOT y", x=text, y=numeric), surely
         )
         case = exp.case().when(numeric, self._of_number(number, unit), copy=False)
-        case.when(_matches(text, _ISO_TIME), self.dialect.idiom("microseconds", value), copy=False)
-        if self.dialect is DUCKDB or surely:
-            case.when(text_of(value).is_(exp.null()).not_(), self._written(value, surely), copy=False)
-        return sql("CAST(x AS BIGINT)", x=case)
+        iso: Sql = exp.case().when(_matches(text, _ISO_TIME), self.dialect.idiom("microseconds", value))
+        if self.dialect is DUCKDB:
+            iso = sql("COALESCE(x, y)", x=iso, y=self._written(value))
+        elif surely:
+            # The cast fails, and names the cell.
+            iso = sql(
+                "CASE WHEN x LIKE '____-%' THEN y ELSE CAST(x AS BIGINT) END",
+                x=text_of(value),
+                y=self.dialect.idiom("microseconds", value),
+            )
+        return sql("CAST(x AS BIGINT)", x=case.else_(iso, copy=False))
 
     def _with_point(self, value: Sql) -> Sql:
         text, style = sql("TRIM(CAST(x AS TEXT))", x=value), self.settings.decimal
@@ -86,26 +93,17 @@ class Cells:
         bare = f"REPLACE(REGEXP_REPLACE({cell}, '[^0-9eE{mark}+-]', '', 'g'), ',', '.')"
         return exp.var(f"IF(TYPEOF({DUCKDB.write(value)}) = 'VARCHAR' AND {written}, {bare}, {cell})")
 
-    def _written(self, value: Sql, surely: bool) -> Sql:
-        """Only DuckDB has the reader's own expression. Another fails in its cast, and names the cell."""
-        text, order = sql("TRIM(CAST(x AS TEXT))", x=value), self.settings.date_order
-        if self.dialect is not DUCKDB:
-            year_first = sql("x LIKE '____-%'", x=text)
-            return (
-                exp.case()
-                .when(year_first, self.dialect.idiom("microseconds", value))
-                .else_(sql("CAST(x AS BIGINT)", x=text))
-            )
-        cell = DUCKDB.write(text)
-        read = dates.in_duckdb(cell, order or "dmy")
-        if surely:
-            read = f"COALESCE({read}, ERROR('Cannot read ' || {cell} || ' as a time. Correct or empty it.'))"
-        if order is None:
-            refusal = (
-                f"ERROR('The order of the date ' || {cell} || ' is not known. Export with --date-order.')"
-            )
-            read = f"IF(REGEXP_MATCHES({cell}, '{dates.DOUBTFUL}'), {refusal}, {read})"
-        return exp.var(read)
+    def _written(self, value: Sql) -> Sql:
+        """Null for what is no time, and an error for what `apply` would refuse as ambiguous."""
+        cell, order = DUCKDB.write(sql("TRIM(CAST(x AS TEXT))", x=value)), self.settings.date_order
+        doubtful, read = f"REGEXP_MATCHES({cell}, '{dates.DOUBTFUL}')", dates.in_duckdb(cell, order or "dmy")
+        read = read if order else f"IF({doubtful}, NULL, {read})"
+        return exp.var(
+            f"COALESCE({read}, CASE WHEN {doubtful} "
+            f"THEN ERROR('Cannot tell the order of the date ' || {cell} || '. Export with --date-order.') "
+            f"WHEN REGEXP_MATCHES({cell}, ':[0-9]{{2}}.* [A-Z]{{3,5}}$') "
+            f"THEN ERROR('The zone in ' || {cell} || ' has no offset, and its name is ambiguous.') END)"
+        )
 
     def _unit(self, number: Sql, written: Sql, of_time_column: bool) -> Sql | str:
         if self.settings.time_unit and of_time_column:

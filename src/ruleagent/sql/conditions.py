@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from sqlglot import exp
 
 from ruleagent.core.errors import InputError
+from ruleagent.data.moments import YEAR_AT_START
 from ruleagent.data.values import format_number
 from ruleagent.io.dialects import Names, Sql, Steps, column, literal, select, sql
 from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents
@@ -61,7 +62,8 @@ class Translator(ABC):
         as_times = _compared(self.time(condition.term), condition, list(map(literal, dates)))
         term = condition.term
         if isinstance(term, Column) and term.name != self._time_column and self.value(term).kind == "text":
-            return sql("COALESCE(x, y)", x=as_times, y=self._comparison(condition))
+            sortable = exp.RegexpLike(this=self.value(term).sql.copy(), expression=literal(YEAR_AT_START))
+            return sql("COALESCE(x, y AND z)", x=as_times, y=sortable, z=self._comparison(condition))
         return as_times
 
     def _comparison(self, condition: Comparison) -> Sql:
