@@ -11,15 +11,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from ruleagent.core.arrays import Ints
-from ruleagent.core.errors import InputError
 from ruleagent.io import layout
 from ruleagent.io.quotes import Blocks, Quotes
 from ruleagent.io.table import RawTable, Reader, check_width
 from ruleagent.io.text import Text
 
 _SAMPLE_LINES = 200
-# Of a quoted cell, that look like rows.
-_MOST_LINES_BY_CHANCE = 2
 # Stands in for a separator that a CSV parser cannot take.
 _UNIT_SEPARATOR = "\x1f"
 
@@ -61,24 +58,11 @@ class _Delimited:
             )
 
     def pieces(self) -> Iterator[RawTable]:
-        blocks, name = self._blocks(), self._text.name
-        for line, block, odd in (
-            self._quotes.whole_rows(blocks) if self._quoted else ((*each, []) for each in blocks)
-        ):
-            notes = self.notes
-            for each in odd:
-                if (kind := self._quotes.kind_of(each)) not in ("unclosed", "swallows rows"):
-                    continue
-                at = line + block.count("\n", 0, each.start("odd"))
-                if kind == "unclosed" or each["cell"].count("\n") > _MOST_LINES_BY_CHANCE:
-                    raise InputError(
-                        f"{name} cannot be read from line {at} on. Close or remove the stray quote there."
-                    )
-                notes = [*self.notes, f"A quoted cell holds what look like rows, at line {at} of {name}."]
+        name, semicolons = self._text.name, self._written == ";"
+        for line, block, odd in self._quotes.whole_rows(self._blocks(), self._quoted):
+            notes = (*self.notes, *self._quotes.doubts(odd, line, name))
             cells, origins = self._parse(line, block)
-            yield RawTable(
-                cells, name, origins, True, bool(self._header), self._written == ";", notes=tuple(notes)
-            )
+            yield RawTable(cells, name, origins, True, bool(self._header), semicolons, notes=notes)
 
     def _blocks(self) -> Blocks:
         return ((line, self._plainer(block)) for line, block in self._text.blocks(self._skip))

@@ -3,8 +3,8 @@
 import io
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import IO
 
 from ruleagent.core.errors import InputError, empty_log
@@ -13,7 +13,7 @@ LONGEST_LINE = 10_000_000
 # Less than the longest line, so that only a block's last line can be too long.
 BLOCK = 8_000_000
 _HEAD, _SAMPLE = 1_000_000, 4096
-_WIDE, _NARROW = ["utf_16", "utf_16_le", "utf_16_be"], ["cp1252"]
+_UTF_16 = ["utf_16", "utf_16_le", "utf_16_be"]
 
 Opener = Callable[[], IO[bytes]]
 
@@ -29,23 +29,18 @@ class Text:
     def settled(self) -> "Text":
         """With the one encoding that all of it is read in."""
         with self.opener() as file:
-            sample = file.read(_SAMPLE)
-        wide = b"\0" in sample
-        try:
-            # For UTF-16 one block will do, to refuse a file that is one endless line.
-            deque(islice(self.blocks(), 1 if wide else None), maxlen=0)
-            if not wide:
-                return self
-        except UnicodeDecodeError as error:
-            sample += b"" if wide else error.object[error.start :][:_SAMPLE]
-        from charset_normalizer import from_bytes
+            start = file.read(_SAMPLE)
+        if b"\0" in start:
+            from charset_normalizer import from_bytes
 
-        found = from_bytes(sample, cp_isolation=_WIDE if wide else _NARROW, threshold=1.0).best()
-        if wide and found is None:
+            if found := from_bytes(start, cp_isolation=_UTF_16, threshold=1.0).best():
+                return replace(self, encoding=found.encoding)
             raise InputError(f"{self.name} holds zero bytes, so it is neither text, Parquet nor a workbook.")
-        encoding = found.encoding if found else _NARROW[0]
-        note = f"{self.name} is not all UTF-8, so it was read as {encoding}. If wrong, save it as UTF-8."
-        return replace(self, encoding=encoding, notes=() if wide else (note,))
+        with suppress(UnicodeDecodeError):
+            deque(self.blocks(), maxlen=0)
+            return self
+        note = f"{self.name} is not all UTF-8, so it was read as cp1252. If wrong, save it as UTF-8."
+        return replace(self, encoding="cp1252", notes=(note,))
 
     def blocks(self, skip: int = 0, size: int | None = None) -> Iterator[tuple[int, str]]:
         """Each with the number of its first line. Every line ends in a bare newline."""
