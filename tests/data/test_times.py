@@ -7,7 +7,7 @@ import pytest
 import ruleagent
 from helpers import log_of, matcher_of, signal
 from ruleagent import InputError, Rule, RuleSet
-from ruleagent.signals.log_end import DAY, end_of
+from ruleagent.data.log_end import DAY, end_of
 
 MOMENT = pd.Timestamp("2024-03-21 10:00")
 SECONDS = int(MOMENT.timestamp())

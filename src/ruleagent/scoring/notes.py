@@ -6,6 +6,7 @@ from functools import cache
 import pyarrow as pa
 from sqlglot import exp
 
+from ruleagent.data.log_end import DAY, notes_on_strays
 from ruleagent.data.times import FEW
 from ruleagent.data.values import Values, to_values
 from ruleagent.io.cells import plain_array
@@ -17,7 +18,6 @@ from ruleagent.rules.schema import RuleSet, needs_of
 from ruleagent.signals.behaviour import END_OF_LOG
 from ruleagent.signals.catalogue import AGE
 from ruleagent.signals.columns import OVER_EVENTS
-from ruleagent.signals.log_end import DAY, notes_on_strays
 from ruleagent.signals.query import ENDING, EVENTS, ITEM, TIME, USER, end_steps
 from ruleagent.signals.terms import Percentile, Signal, operands
 from ruleagent.sql.events import EventQuery

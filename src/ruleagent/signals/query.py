@@ -8,10 +8,10 @@ from typing import Literal
 
 from sqlglot import exp
 
+from ruleagent.data.log_end import LAST, LATE, LEAST_SILENCE, YEARS_OF_SILENCE
 from ruleagent.io.dialects import Dialect, Names, Sql, Steps, column, select, sql
 from ruleagent.signals.behaviour import END_OF_LOG
 from ruleagent.signals.definition import Definition
-from ruleagent.signals.log_end import LAST, LATE, LEAST_SILENCE, YEARS_OF_SILENCE
 
 USER, ITEM, TIME = "ra_user", "ra_item", "ra_time"
 EVENTS, SIGNALS, ENDING = "ra_events", "ra_signals", "ra_ending"

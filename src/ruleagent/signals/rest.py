@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from ruleagent.core.arrays import Floats
 from ruleagent.data.events import Pairs, positions
+from ruleagent.data.log_end import DAY, end_of
 from ruleagent.data.values import Numbers
 from ruleagent.io.cells import plain_array
 from ruleagent.signals.columns import rounded
-from ruleagent.signals.log_end import DAY, end_of
 from ruleagent.signals.terms import Column, Signal
 
 OF_COLUMNS = ("count", "sum", "median")

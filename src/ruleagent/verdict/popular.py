@@ -11,10 +11,10 @@ from pydantic import BaseModel, ConfigDict
 
 from ruleagent.core.arrays import Floats, Ints, Mask, kernel
 from ruleagent.data.events import Pairs
+from ruleagent.data.log_end import DAY, end_of
 from ruleagent.models.base import Scorer
 
 HALF_LIVES_IN_DAYS = (0.125, 1, 4, 14, 60, 365)
-_MICROSECONDS_A_DAY = 86_400e6
 # Below any item that somebody has touched, and above those that ranking hides.
 _UNTOUCHED = -1e30
 
@@ -66,11 +66,10 @@ class Popularity:
 
     @cached_property
     def _days(self) -> Floats:
-        """When each pair was last touched. The latest is 0, and the rest are below it."""
+        """When each pair was last touched. The end of the log is 0, and the rest are below it."""
         pairs, times = self.pairs, self.pairs.events.times
         assert times is not None
-        last = times[pairs.order[pairs.starts + pairs.event_counts - 1]]
-        return np.asarray((last - last.max()) / _MICROSECONDS_A_DAY)
+        return np.asarray(np.minimum(times[pairs.last_event] - end_of(times), 0) / DAY)
 
     @cached_property
     def _by_time(self) -> Ints:

@@ -6,13 +6,13 @@ import numpy as np
 
 from ruleagent.core.errors import shell_quoted
 from ruleagent.data.events import Events
+from ruleagent.data.log_end import end_of, notes_on_strays
 from ruleagent.data.values import Numbers
 from ruleagent.rules.conditions import Condition, comparisons
 from ruleagent.rules.hints import suggest_target
 from ruleagent.rules.judgement import Judgement
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.signals.catalogue import BARE_NAMES, write_term
-from ruleagent.signals.log_end import end_of, notes_on_strays
 from ruleagent.signals.terms import Column, operands
 from ruleagent.workflow.reading import Inputs
 from ruleagent.workflow.splitting import LEAST_SCORED_USERS, Split
