@@ -15,7 +15,14 @@ RELEASES = Path(__file__).parent / "releases"
 
 def lost():
     pinned = {line for path in RELEASES.glob("*/surface.txt") for line in path.read_text().splitlines()}
-    return pinned - set(surface())
+    today = set(surface())
+    return {line for line in pinned - today if not any(needs_no_more(each, line) for each in today)}
+
+
+def needs_no_more(line, pinned):
+    """What was required may become optional."""
+    (name, found, needs), (then, _, needed) = (each.partition(" needs only:") for each in (line, pinned))
+    return bool(found) and name == then and needed.startswith(needs)
 
 
 def test_every_name_argument_command_and_flag_of_a_release_is_still_there():
@@ -26,7 +33,9 @@ def test_a_lost_name_attribute_argument_or_command_is_noticed(monkeypatch):
     monkeypatch.setattr(ruleagent, "__all__", [name for name in ruleagent.__all__ if name != "Shop"])
     monkeypatch.delattr(ruleagent.Run, "clean")
     monkeypatch.setattr(ruleagent.Run, "recommend", lambda self, user, count=10: None)
+    monkeypatch.setattr(ruleagent.Run, "save", lambda self, path, *, overwrite: None)
     monkeypatch.setattr(app, "registered_commands", [])
+    assert "Run.save() needs only: path" in lost()
     assert lost() >= {"Shop", "Run.clean", "Run.recommend(k=)", "$ ruleagent discover --target <str>"}
 
 

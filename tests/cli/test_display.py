@@ -8,7 +8,7 @@ from rich.console import Console
 import ruleagent
 from helpers import TARGET, invoke
 from ruleagent import RuleSet
-from ruleagent.cli import display
+from ruleagent.cli import display, explanations
 from ruleagent.cli.curves import curve_in_brief
 
 LONG = "A rating counts half after ten days, and a tenth after a month, however good it was at the time"
@@ -68,7 +68,7 @@ def test_a_run_shows_its_curves_kinds_worth_and_arms(checked, capsys):
 def test_explain_lists_the_factors_that_multiply_to_the_weight(checked, ratings, capsys, rating, fixed):
     age = (ratings.timestamp.max() - ratings.timestamp) / 86_400
     row = ratings[(ratings.rating == rating) & age.between(1, 9)].iloc[0]
-    display.show_explanation(checked, checked.explain(row.user_id, row.item_id).to_pylist())
+    explanations.show_pair(checked, checked.explain(row.user_id, row.item_id).to_pylist())
     listed = re.findall(r"^([\d.]+) +([a-z]+) ", capsys.readouterr().out.partition("Factor")[2], re.MULTILINE)
     factors = {name: float(factor) for factor, name in listed[: len(fixed) + 1]}
     assert factors == pytest.approx(fixed | {"age": 1 - age[row.name] / 20}, abs=0.001)

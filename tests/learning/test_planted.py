@@ -26,8 +26,8 @@ def planted(chance_of_noise):
     return log.drop_duplicates(["user", "item"])
 
 
-def discovered(log):
-    return ruleagent.discover(log, target="wanted = true", ignore=["wanted"], effort="light")
+def discovered(log, items=None):
+    return ruleagent.discover(log, items=items, target="wanted = true", ignore=["wanted"], effort="light")
 
 
 @pytest.fixture(scope="module")
@@ -82,3 +82,12 @@ def test_only_in_a_large_log_do_the_recipes_parts_outlast_any_doubt(monkeypatch,
     log = planted(lambda log: log.source == "autoplay")[["user", "item", "wanted"]]
     run = ruleagent.discover(log, target="wanted = true", effort="light", max_actions=3)
     assert any("wanted" in (rule.when or "") for rule in run.rules.rules) is large
+
+
+def test_a_label_in_an_item_tables_lists_is_named_and_the_other_labels_are_not():
+    genres = np.array(["Action", "Comedy", "Crime", "Drama", "Horror", "Musical", "War"])
+    has = np.random.default_rng(1).random((TASTES * ITEMS_OF_A_TASTE, len(genres))) < 0.3
+    items = pd.DataFrame({"item": range(len(has)), "genres": ["|".join(genres[row]) for row in has]})
+    log = planted(lambda log: 0)[["user", "item"]]
+    rules = discovered(log.assign(wanted=~has[log["item"], 4]), items).rules
+    assert [rule.when for rule in rules.walk() if "genres" in str(rule.when)] == ["genres contains 'Horror'"]

@@ -16,6 +16,7 @@ import sqlglot
 from sqlglot import exp
 
 import ruleagent
+import sided
 from awkward import (
     COLUMN_CONDITIONS,
     COLUMN_RULES,
@@ -356,3 +357,86 @@ def test_spark_reads_a_time_with_no_zone_as_utc(spark):
         assert sorted(scored.select("item", "ra_weight").collect()) == [(0, 1), (1, 0)]
     finally:
         spark.conf.set("spark.sql.session.timeZone", "UTC")
+
+
+PLACED_OR_NOT = pytest.mark.parametrize("rules", [sided.REMEMBERING, sided.RULES], ids=["placed", "by hand"])
+FAULTS = (
+    (sided.CONFLICTING, "repeats an ID with different values"),
+    (sided.STRANGERS, "7 is not 7.0 or 007"),
+)
+
+
+def weights_of(table):
+    return [weight for weight, _ in results(table)]
+
+
+@PLACED_OR_NOT
+def test_side_tables_are_joined_on_duckdb_and_their_faults_stop_the_query(rules):
+    query = ruleagent.export(rules, dialect="duckdb", **sided.TABLES)
+    result = on_duckdb(query, events=sided.LOG, items=sided.ITEMS, users=sided.USERS)
+    assert result.column_names == [*sided.LOG.columns, "ra_weight", "ra_rule"]
+    assert weights_of(result) == sided.WEIGHTS
+    for items, message in (*FAULTS, (pa.Table.from_pandas(sided.ITEMS)[:0], "No item of the log")):
+        with pytest.raises(duckdb.Error, match=message):
+            on_duckdb(query, events=sided.LOG, items=items, users=sided.USERS)
+
+
+def test_a_query_with_a_history_joins_the_side_tables_to_both():
+    rules = RuleSet(format_version=2, rules=(Rule(id="1", when="user_mean(minutes) > 150", weight=0),))
+    today, past = sided.LOG[2:3], sided.LOG[:2]
+    query = ruleagent.export(rules, dialect="duckdb", history_table="past", items_table="items")
+    assert weights_of(on_duckdb(query, events=today, past=past, items=sided.ITEMS)) == [1]
+    assert weights_of(on_duckdb(query, events=today, past=past[:0], items=sided.ITEMS)) == [0]
+
+
+def test_a_name_that_the_log_and_a_side_table_share_is_never_guessed_in_sql():
+    tables = {"events": sided.LOG, "items": sided.ITEMS.assign(stars=1)}
+    rules = (Rule(id="1", when="stars < 3", weight=0.5), Rule(id="2", when='"items.stars" = 1', weight=3))
+    by_hand = RuleSet(format_version=2, rules=rules)
+    with pytest.raises(duckdb.BinderException, match="Ambiguous"):
+        on_duckdb(ruleagent.export(by_hand, dialect="duckdb", items_table="items"), **tables)
+    placed = RuleSet(format_version=2, rules=rules, side_tables={"items": {"columns": ["items.stars"]}})
+    result = on_duckdb(ruleagent.export(placed, dialect="duckdb", items_table="items"), **tables)
+    local = ruleagent.apply(by_hand, sided.LOG, items=tables["items"]).ra_weight.tolist()
+    assert weights_of(result) == local == [3, 3, 3, 1.5, 0.5, 3, 3, 3]
+
+
+@pytest.mark.parametrize("dialect", ["bigquery", "snowflake"])
+def test_side_tables_parse_in_the_dialects_that_are_not_run(dialect):
+    (query,) = sqlglot.parse(ruleagent.export(sided.RULES, dialect=dialect, **sided.TABLES), read=dialect)
+    assert {"events", "items", "users"} <= {each.name for each in query.find_all(exp.Table)}
+
+
+@PLACED_OR_NOT
+def test_side_tables_on_a_postgres_server(postgres, rules):
+    def weights(items):
+        for name, frame in {"events": sided.LOG, "items": items, "users": sided.USERS}.items():
+            kinds = (
+                f'"{key}" {"bigint" if kind == "int64" else "text"}' for key, kind in frame.dtypes.items()
+            )
+            postgres.execute(f"DROP TABLE IF EXISTS {name}; CREATE TABLE {name} ({', '.join(kinds)})")
+            with postgres.cursor().copy(f"COPY {name} FROM STDIN") as copy:
+                for row in pa.Table.from_pandas(frame, preserve_index=False).to_pylist():
+                    copy.write_row(list(row.values()))
+        rows = postgres.execute(ruleagent.export(rules, dialect="postgres", **sided.TABLES)).fetchall()
+        return [row[-2] for row in sorted(rows)]
+
+    assert weights(sided.ITEMS) == sided.WEIGHTS
+    for items, message in FAULTS:
+        with pytest.raises(psycopg.DataError, match=message):
+            weights(items)
+
+
+def test_side_tables_on_spark_as_frames_or_sent_from_here(spark):
+    log, items, conflicting = (
+        spark.createDataFrame(pa.Table.from_pandas(each, preserve_index=False))
+        for each in (sided.LOG, sided.ITEMS, sided.CONFLICTING)
+    )
+    horror, _, free, *_ = sided.RULES.rules
+    scored = ruleagent.apply(
+        RuleSet(format_version=2, rules=(horror, free)), log, items=items, users=sided.USERS
+    ).toArrow()
+    assert scored.column_names[:-4] == list(sided.LOG.columns)
+    assert weights_of(scored) == [0.5, 1, 0.5, 0.0625, 0.125, 1, 1, 1]
+    with pytest.raises(Exception, match="repeats an ID with different values"):
+        ruleagent.apply(RuleSet(rules=(horror,)), log, items=conflicting).collect()

@@ -18,7 +18,7 @@ from ruleagent.core.settings import ReadOptions, SampleOptions, Settings
 from ruleagent.data.events import Pairs
 from ruleagent.data.log import Log, interpret
 from ruleagent.data.numbers import parse_cells
-from ruleagent.data.survey import Hints
+from ruleagent.data.side_tables import side_sources
 from ruleagent.data.values import Numbers, to_values
 from ruleagent.io import frames
 from ruleagent.io.cells import plain_array
@@ -26,12 +26,10 @@ from ruleagent.io.files import check_file_destination, new_file
 from ruleagent.io.reading import Source, read_table, source_files
 from ruleagent.io.table import RawTable
 from ruleagent.io.writing import is_parquet, write_file, write_tables
-from ruleagent.rules.named_values import named_values, notes_on_unmatched
-from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.schema import Rules, rule_set_of
 from ruleagent.runs.recommender import id_type
 from ruleagent.runs.run import Run, read_run, scored_table
-from ruleagent.workflow.reading import row_filter
+from ruleagent.workflow.reading import read_log, row_filter
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +111,8 @@ def to_recbole(
 def sample(
     log: Source,
     *,
+    items: Source = None,
+    users: Source = None,
     top_users: int = 100,
     out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
@@ -121,7 +121,8 @@ def sample(
 ) -> Any:
     """The paper's dense subset: all rows of the users with the most items. Of equals, the first IDs as text.
 
-    It comes back as the kind of frame that went in, and is also written to `out`.
+    It comes back as the kind of frame that went in, and is also written to `out`. The tables of `items` and
+    `users` serve `keep` and `derive`.
     """
     if top_users < 1:
         raise InputError(f"Cannot take {top_users} users. Ask for 1 or more.")
@@ -129,10 +130,11 @@ def sample(
     file = None if out is None else Path(out).expanduser()
     typed = file is None or is_parquet(file.name)
     if file is not None:
-        check_file_destination(file, overwrite, source_files(log))
-    kept = [parse_condition(settings.keep, columns_only=True)] if settings.keep else []
-    read, reporter = interpret(read_table(log), settings, Hints(named=named_values(kept))), Reporter(progress)
-    reporter.note(*read.notes, *notes_on_unmatched(kept, read.rows.columns.get, read.rows.roles.time))
+        check_file_destination(
+            file, overwrite, [path for each in (log, items, users) for path in source_files(each)]
+        )
+    read, reporter = read_log(read_table(log), settings, (), side_sources(items, users)), Reporter(progress)
+    reporter.note(*read.notes)
     read = row_filter(read, settings.keep)(read)
     pairs = Pairs(read.events())
     busiest = np.argsort(-np.diff(pairs.interactions.offsets), kind="stable")[:top_users]

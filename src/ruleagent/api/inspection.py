@@ -2,18 +2,37 @@
 
 from typing import Any, Unpack
 
+import yaml
+
 from ruleagent.core.settings import LogOptions, Settings
+from ruleagent.data.side_tables import side_sources
 from ruleagent.io.reading import Source
+from ruleagent.report.notebook import html_table
 from ruleagent.signals.catalogue import write_term
 from ruleagent.workflow.notes import notes_on_inputs
 from ruleagent.workflow.reading import read_inputs
 from ruleagent.workflow.splitting import split_inputs
 
 
-def inspect(log: Source, **options: Unpack[LogOptions]) -> dict[str, Any]:
-    """How a log will be read: counts, column roles, signals, the split and warnings. Nothing is trained."""
+class _Inspection(dict[str, Any]):
+    def _repr_html_(self) -> str:
+        return html_table([*inspection_lines(self), *(("Note", note) for note in self["notes"])])
+
+
+# PyYAML goes by the exact type, and a program may dump what `inspect` gives.
+for _dumper in (yaml.SafeDumper, yaml.Dumper):
+    _dumper.add_representer(_Inspection, yaml.SafeDumper.represent_dict)
+
+
+def inspect(
+    log: Source, *, items: Source = None, users: Source = None, **options: Unpack[LogOptions]
+) -> dict[str, Any]:
+    """How a log will be read: counts, column roles, signals, the split and warnings. Nothing is trained.
+
+    `items` and `users` are side tables, as for `discover`. In a notebook, the result shows as a table.
+    """
     settings = Settings.from_options(options, LogOptions)
-    inputs = read_inputs(log, settings)
+    inputs = read_inputs(log, settings, sides=side_sources(items, users))
     split = split_inputs(inputs, settings)
     report = inputs.facts() | {"split": split.facts()}
     if inputs.on_target is not None:
@@ -24,4 +43,27 @@ def inspect(log: Source, **options: Unpack[LogOptions]) -> dict[str, Any]:
         }
     signals = inputs.matcher.signals.searchable(settings.ignore)
     report["unused_columns"] = inputs.matcher.signals.unused_columns(settings.ignore)
-    return report | {"signals": list(map(write_term, signals)), "notes": notes_on_inputs(inputs, split)}
+    return _Inspection(report, signals=list(map(write_term, signals)), notes=notes_on_inputs(inputs, split))
+
+
+def inspection_lines(report: dict[str, Any]) -> list[tuple[str, str]]:
+    """All but the notes, as a terminal and a notebook show it."""
+    split = report["split"]
+    skipped = ", ".join(f"{count:,} {cause}" for cause, count in report["skipped_by_cause"].items())
+    lines = [("Rows", f"{report['rows']:,}"), ("Skipped", skipped or "0")]
+    lines += [(name.capitalize(), f"{report[name]:,}") for name in ("users", "items", "pairs")]
+    lines += [(f"{role.capitalize()} column", name or "none") for role, name in report["columns"].items()]
+    if report["time_range"]:
+        lines.append(("Times", " to ".join(report["time_range"])))
+    for side, table in report.get("side_tables", {}).items():
+        text = f"{table['name']}, by {table['id']}: {', '.join(table['columns']) or 'no other column'}"
+        lines.append((f"{side.capitalize().removesuffix('s')} table", text))
+    if target := report.get("target"):
+        matching = target["matching_pairs"]
+        lines.append(
+            ("Target", f"{target['condition']} matches {matching:,} pairs ({matching / report['pairs']:.1%})")
+        )
+    in_validation, in_test = (split[part]["scored_users"] for part in ("validation", "test"))
+    scored = f"{in_validation:,} users can be scored in validation, {in_test:,} in test"
+    lines += [("Split", f"{split['kind']}: {scored}"), ("Signals", ", ".join(report["signals"]))]
+    return lines + [("Not used", f"{name}: {why}") for name, why in report["unused_columns"].items()]

@@ -11,8 +11,9 @@ import pyarrow as pa
 
 from ruleagent.core.errors import DriftError, DriftWarning, InputError
 from ruleagent.core.progress import Listener, Reporter
-from ruleagent.core.settings import DEFAULT_SIGNALS_TABLE, DEFAULT_TABLE, ApplyOptions, ReadOptions, Settings
+from ruleagent.core.settings import DEFAULT_SIGNALS_TABLE, DEFAULT_TABLE, ApplyOptions, JoinOptions, Settings
 from ruleagent.data.dates import iso_microseconds
+from ruleagent.data.side_tables import side_sources
 from ruleagent.data.survey import RESULT_COLUMNS
 from ruleagent.io import frames
 from ruleagent.io.files import check_file_destination
@@ -34,6 +35,8 @@ def apply(
     *,
     out: str | os.PathLike[str] | None = None,
     history: Source = None,
+    items: Source = None,
+    users: Source = None,
     as_of: str | date | None = None,
     freeze: bool = False,
     fail_on_drift: bool = False,
@@ -51,6 +54,8 @@ def apply(
         log: A path, or a pandas, Polars, Arrow or Spark frame.
         out: A `.parquet`, `.csv` or `.tsv` file to write. The log is then never held in memory.
         history: Earlier rows, which signals and percentiles cover too. They are not in the result.
+        items: A table with a row for each item, for rules that read its columns. They are not in the result.
+        users: A table with a row for each user, likewise.
         as_of: The date or time that `age_days` counts from, in place of the log's last event.
             It is in UTC unless it has a zone. A later pair has the age 0.
         freeze: Hold percentiles at the values that they had where the rules were found.
@@ -61,7 +66,8 @@ def apply(
         signals_out: A file to write the model's signals to, for an exported query or Spark to join.
         overwrite: Replace files that exist.
         progress: Called with a `Progress` as the work goes on.
-        **options: `user_col`, `item_col`, `time_col`, `date_order`, `decimal`, `time_unit` and `threads`.
+        **options: `user_col`, `item_col`, `time_col`, `date_order`, `decimal`, `time_unit`,
+            `items_id`, `users_id` and `threads`.
 
     Returns:
         The log with its results, as the kind of frame that went in, or as Arrow for a path.
@@ -70,7 +76,7 @@ def apply(
     settings = Settings.from_options(options, ApplyOptions)
     reporter, notes = Reporter(progress), list[str]()
     wanted = _adapted(rule_set_of(rules), freeze, omit_loss_rules, notes)
-    now = _moment(as_of, wanted, notes)
+    now, sides = _moment(as_of, wanted, notes), side_sources(items, users)
     if fail_on_drift:
         require_shares(wanted)
     if frames.is_spark(log):
@@ -78,7 +84,7 @@ def apply(
             raise InputError(
                 "For a Spark frame, leave out out and signals_out. Write the frame that comes back."
             )
-        cluster = SparkApplication(wanted, log, history, signals, settings, now)
+        cluster = SparkApplication(wanted, log, history, sides, signals, settings, now)
         reporter.note(*notes, *cluster.notes)
         shares = cluster.shares() if fail_on_drift else []
         scored = cluster.scored()
@@ -90,10 +96,10 @@ def apply(
         raise InputError(
             "No rule reads loss history or fit, so there are no signals to write. Leave out --signals-out."
         )
-    file, signals_file = _destinations([out, signals_out], [log, history, rules], overwrite)
+    file, signals_file = _destinations([out, signals_out], [log, history, rules, items, users], overwrite)
 
     typed = file is None or is_parquet(file.name)
-    with applied(wanted, log, history, settings, typed, reporter, now) as result:
+    with applied(wanted, log, history, sides, settings, typed, reporter, now) as result:
         reporter.note(*notes)
         if signals_file is not None:
             write_file([result.model_signals], signals_file)
@@ -112,23 +118,26 @@ def export(
     dialect: str,
     table: str = DEFAULT_TABLE,
     history_table: str | None = None,
+    items_table: str | None = None,
+    users_table: str | None = None,
     signals_table: str = DEFAULT_SIGNALS_TABLE,
     as_of: str | date | None = None,
     freeze: bool = False,
     omit_loss_rules: bool = False,
     progress: Listener | None = None,
-    **options: Unpack[ReadOptions],
+    **options: Unpack[JoinOptions],
 ) -> str:
     """One query that gives each row of `table` its `ra_weight` and `ra_rule`.
 
     `dialect` is duckdb, spark, postgres, bigquery or snowflake. Rules on loss history or `fit` join
     `signals_table`, which `apply` writes with `signals_out`. Whatever was assumed or left out is said in
-    the query's opening comment, and to `progress`. Other arguments are those of `apply`.
+    the query's opening comment, and to `progress`. `items_table` and `users_table` name the side tables.
+    Other arguments are those of `apply`.
     """
-    settings, notes = Settings.from_options(options, ReadOptions), list[str]()
+    settings, notes = Settings.from_options(options, JoinOptions), list[str]()
     wanted = _adapted(rule_set_of(rules), freeze, omit_loss_rules, notes)
-    tables, now = Tables(table, history_table, signals_table), _moment(as_of, wanted, notes)
-    query = export_query(wanted, dialect, tables, settings, notes, now)
+    tables = Tables(table, history_table, signals_table, side_sources(items_table, users_table))
+    query = export_query(wanted, dialect, tables, settings, notes, _moment(as_of, wanted, notes))
     Reporter(progress).note(*notes)
     return query
 

@@ -8,6 +8,7 @@ from typing import Unpack
 from ruleagent.agent.reasoners import reasoner_factory
 from ruleagent.core.progress import Listener
 from ruleagent.core.settings import CheckOptions, DiscoverOptions, TrainOptions
+from ruleagent.data.side_tables import side_sources
 from ruleagent.io.reading import Source
 from ruleagent.rules.schema import Rules
 from ruleagent.runs.run import Run, read_run
@@ -19,6 +20,8 @@ from ruleagent.workflow.search import discover_rules, measure_given_rules, take_
 def discover(
     log: Source,
     *,
+    items: Source = None,
+    users: Source = None,
     rules: Rules | None = None,
     baseline: Rules | None = None,
     valid: Source = None,
@@ -34,6 +37,8 @@ def discover(
     Args:
         log: A path, or a pandas, Polars or Arrow table, with a row for each interaction. Of a Spark
             frame, only a sample of whole users is brought here.
+        items: A table with a row for each item, as a path or a frame. Rules may read its columns.
+        users: A table with a row for each user, likewise.
         rules: A rule file or a `RuleSet` to start from. It brings its `target`, `keep` and `derive`,
             unless those are passed here.
         baseline: The rules that you use today, likewise. They only add an arm to the verdict.
@@ -50,7 +55,9 @@ def discover(
         InputError: The log or a setting cannot be used, or the model's endpoint refuses a first call.
         LlmError: The endpoint failed later. The error's `run` holds the work up to then.
     """
-    request = request_for("discover", (log, valid, test), rules, baseline, options)
+    request = request_for(
+        "discover", (log, valid, test), rules, baseline, options, side_sources(items, users)
+    )
     search = partial(discover_rules, open_reasoner=reasoner_factory(request.settings))
     return execute(request, search, out, resume, overwrite, progress)
 
@@ -59,6 +66,8 @@ def check(
     rules: Rules,
     log: Source,
     *,
+    items: Source = None,
+    users: Source = None,
     baseline: Rules | None = None,
     valid: Source = None,
     test: Source = None,
@@ -72,13 +81,15 @@ def check(
 
     The rules are not changed. The arguments are those of `discover`.
     """
-    request = request_for("check", (log, valid, test), rules, baseline, options)
+    request = request_for("check", (log, valid, test), rules, baseline, options, side_sources(items, users))
     return execute(request, measure_given_rules, out, resume, overwrite, progress)
 
 
 def train(
     log: Source,
     *,
+    items: Source = None,
+    users: Source = None,
     rules: Rules | None = None,
     baseline: Rules | None = None,
     valid: Source = None,
@@ -93,7 +104,7 @@ def train(
 
     A `denoiser` is tce, deca, bod, dcf or pld. The other arguments are those of `discover`.
     """
-    request = request_for("train", (log, valid, test), rules, baseline, options)
+    request = request_for("train", (log, valid, test), rules, baseline, options, side_sources(items, users))
     return execute(request, take_given_rules, out, resume, overwrite, progress)
 
 

@@ -11,7 +11,8 @@ from ruleagent.core.errors import InputError, suggest
 from ruleagent.core.settings import Settings
 
 _TYPES = {name: field.annotation for name, field in Settings.model_fields.items()}
-_PATHS = ("out", "baseline", "valid", "test", *(name for name, kind in _TYPES.items() if kind == Path | None))
+_FILES = ("out", "baseline", "valid", "test", "items", "users")
+_PATHS = (*_FILES, *(name for name, kind in _TYPES.items() if kind == Path | None))
 REPEATABLE = [name for name, kind in _TYPES.items() if kind == tuple[str, ...]]
 
 

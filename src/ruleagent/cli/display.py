@@ -1,6 +1,5 @@
 """How each command's result looks."""
 
-import re
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
 _VERDICT_STYLES = {"helped": "bold green", "hurt": "bold red"}
 
 
-def _print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:
     table = Table(box=None, pad_edge=False, show_header=any(headings))
     for index, heading in enumerate(headings):
         table.add_column(plain(heading), justify="left" if index < text_columns else "right", overflow="fold")
@@ -30,7 +29,7 @@ def _print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], text
     console().print(table)
 
 
-def _hanging(rows: Iterable[Sequence[Text]]) -> Table:
+def hanging(rows: Iterable[Sequence[Text]]) -> Table:
     """The last cell of a row wraps within its own column."""
     grid = Table.grid(padding=(0, 1, 0, 0))
     for row in rows:
@@ -39,7 +38,7 @@ def _hanging(rows: Iterable[Sequence[Text]]) -> Table:
     return grid
 
 
-def _rule_lines(rule: "Rule", remark: str = "") -> Text:
+def rule_lines(rule: "Rule", remark: str = "") -> Text:
     """Its words, and beneath them what it tests and gives."""
     parts = [plain(rule.when, "cyan")] if rule.when else []
     if rule.weight is not None:
@@ -71,7 +70,7 @@ def show_run(run: "Run") -> None:
         for rule in rules:
             everywhere = rule.curve is not None and shares[rule.id] == 1
             share = "" if everywhere else f"({shares[rule.id]:.1%} of rows)"
-            grow(tree.add(_hanging([(plain(rule.id, "bold"), _rule_lines(rule, share))])), rule.children)
+            grow(tree.add(hanging([(plain(rule.id, "bold"), rule_lines(rule, share))])), rule.children)
         return tree
 
     if run.rules.rules:
@@ -97,7 +96,7 @@ def _show_worth(rules: list[dict[str, Any]], cleaned: float) -> None:
         return [rule["id"], rule["standing"], _relative(gain, cleaned - gain), f"{z:.1f}"]
 
     measured = (rule for rule in rules if rule["worth"])
-    _print_table(["Rule", "On test", "NDCG@20 gained", "z"], map(row, measured), text_columns=2)
+    print_table(["Rule", "On test", "NDCG@20 gained", "z"], map(row, measured), text_columns=2)
     console().print()
 
 
@@ -108,7 +107,7 @@ def _margin_cells(margin: dict[str, float]) -> list[str]:
 
 def _show_gains(gains: dict[str, dict[str, float]]) -> None:
     rows = ([kind, *_margin_cells(gain)] for kind, gain in gains.items())
-    _print_table(["Kind of rule", "NDCG@20 gained", "95% interval"], rows)
+    print_table(["Kind of rule", "NDCG@20 gained", "95% interval"], rows)
     console().print()
 
 
@@ -123,7 +122,7 @@ def _show_arms(summary: dict[str, Any]) -> None:
         ]
         return cells + (_margin_cells(margins[name])[:1] if cleans and name in margins else [])
 
-    _print_table(
+    print_table(
         ["On test", *summary["test"]["plain"], *["cleaned's margin"] * cleans],
         (row(name, metrics) for name, metrics in summary["test"].items() if cleans or name != "cleaned"),
     )
@@ -155,9 +154,9 @@ def show_application(summary: dict[str, Any]) -> None:
         ]
 
     if rules:
-        console().print(_hanging(map(name, rules)), "")
+        console().print(hanging(map(name, rules)), "")
         headings = ["Rule", "Weight", "Pairs before", "Pairs now", *["Mean factor"] * curves, ""]
-        _print_table(headings, map(row, rules))
+        print_table(headings, map(row, rules))
         console().print()
     counts = (
         "{rows:,} rows: {removed_rows:,} at weight 0, {down_weighted_rows:,} down-weighted, "
@@ -194,7 +193,7 @@ def showing_warnings() -> Iterator[None]:
 def show_findings(findings: Sequence["Finding"]) -> None:
     console().print()
     console().print(plain("The log is simulated, so we know what was planted, and how much the rules found:"))
-    _print_table(
+    print_table(
         ["Planted", "Closest rule", "Rows", "Found", "Precision"],
         (
             [
@@ -211,23 +210,9 @@ def show_findings(findings: Sequence["Finding"]) -> None:
 
 
 def show_inspection(report: dict[str, Any]) -> None:
-    split = report["split"]
-    skipped = ", ".join(f"{count:,} {cause}" for cause, count in report["skipped_by_cause"].items())
-    lines = [("Rows", f"{report['rows']:,}"), ("Skipped", skipped or "0")]
-    lines += [(name.capitalize(), f"{report[name]:,}") for name in ("users", "items", "pairs")]
-    lines += [(f"{role.capitalize()} column", name or "none") for role, name in report["columns"].items()]
-    if report["time_range"]:
-        lines.append(("Times", " to ".join(report["time_range"])))
-    if target := report.get("target"):
-        matching = target["matching_pairs"]
-        lines.append(
-            ("Target", f"{target['condition']} matches {matching:,} pairs ({matching / report['pairs']:.1%})")
-        )
-    in_validation, in_test = (split[part]["scored_users"] for part in ("validation", "test"))
-    scored = f"{in_validation:,} users can be scored in validation, {in_test:,} in test"
-    lines += [("Split", f"{split['kind']}: {scored}"), ("Signals", ", ".join(report["signals"]))]
-    lines += [("Not used", f"{name}: {why}") for name, why in report["unused_columns"].items()]
-    screen = console()
+    from ruleagent.api.inspection import inspection_lines
+
+    screen, lines = console(), inspection_lines(report)
     width = max(len(name) for name, _ in lines) + 2
     for name, value in lines:
         screen.print(plain(name.ljust(width), "bold") + plain(value))
@@ -235,51 +220,15 @@ def show_inspection(report: dict[str, Any]) -> None:
         screen.print(plain(f"Note: {note}", "yellow"))
 
 
-def _factors_in(reason: str, decider: str, rules: dict[str, "Rule"]) -> dict[str, str]:
-    """By rule id. A saved run holds a curve's factor only in the words of `ra_reason`."""
-    details = reason.removeprefix(f"Rule {decider} {rules[decider].label}".strip())
-    quoted, ids = "'[^']*'|\"[^\"]*\"", "|".join(map(re.escape, rules))
-    stated, name = {decider: ""}, decider
-    for found in re.finditer(rf"{quoted}|; rule ({ids}): |\(x([0-9.e+-]+)\)", details):
-        name = found[1] or name
-        stated[name] = found[2] or stated.get(name, "")
-    return {name: text or f"{rules[name].weight:g}" for name, text in stated.items()}
-
-
-def show_explanation(run: "Run", rows: list[dict[str, Any]]) -> None:
-    from ruleagent.rules.schema import paths
-
-    screen = console()
-    judged = next((row for row in rows if row["ra_weight"] is not None), rows[0])
-    if judged["ra_weight"] is not None:
-        screen.print(
-            plain(f"Weight {judged['ra_weight']:.4g}, confidence {judged['ra_confidence']:.2f}", "bold")
-        )
-    screen.print(plain(judged["ra_reason"]))
-    lineages = {path[-1].id: path for path in paths(run.rules.rules)}
-    if judged["ra_rule"] in lineages:
-        rules = {name: path[-1] for name, path in lineages.items()}
-        table = Table("Factor", "Rule", box=None, pad_edge=False)
-        for name, factor in _factors_in(judged["ra_reason"], judged["ra_rule"], rules).items():
-            *above, rule = lineages[name]
-            lines = [_rule_lines(rule), *[plain(rule.why, "dim")] * bool(rule.why)]
-            lines += [plain(f"Within {each.id}: ") + plain(each.when, "cyan") for each in above if each.when]
-            table.add_row(plain(factor), _hanging([(plain(name, "bold"), Text("\n").join(lines))]))
-        screen.print()
-        screen.print(table)
-    screen.print()
-    names = [name for name in rows[0] if name not in ("ra_confidence", "ra_rule", "ra_reason")]
-    rows = [row | {"ra_weight": row["ra_weight"] and f"{row['ra_weight']:.4g}"} for row in rows]
-    _print_table(
-        names, (["" if row[name] is None else row[name] for name in names] for row in rows), len(names)
-    )
-
-
 def show_recommendations(rows: list[dict[str, Any]]) -> None:
     if not rows:
         console(stderr=True).print(plain("Note: This user has seen every item.", "yellow"))
         return
-    _print_table(["Item", "Score"], ([row["item"], f"{row['score']:.4f}"] for row in rows))
+    named = ["item", "title"] if "title" in rows[0] else ["item"]
+    cells = (
+        [*("" if row[name] is None else row[name] for name in named), f"{row['score']:.4f}"] for row in rows
+    )
+    print_table([*map(str.capitalize, named), "Score"], cells, len(named))
     if rows[0]["fallback"]:
         console().print(
             plain("Fallback: these are popular items, as the model has no rows from this user.", "yellow")

@@ -52,6 +52,8 @@ def _make_and_show(
     make: Callable[..., "ruleagent.Run"],
     out: Path | None,
     *,
+    items: opt.Items = None,
+    users: opt.Users = None,
     baseline: opt.Baseline = None,
     valid: opt.Valid = None,
     test: opt.Test = None,
@@ -62,7 +64,7 @@ def _make_and_show(
     quiet: opt.Quiet = False,
     **settings: Any,
 ) -> None:
-    make = partial(make, baseline=baseline, valid=valid, test=test, **settings)
+    make = partial(make, items=items, users=users, baseline=baseline, valid=valid, test=test, **settings)
     failure = None
     with showing_progress(quiet) as progress:
         try:
@@ -115,9 +117,17 @@ def demo(
 
 
 @opt.command(app, LogOptions)
-def inspect(log: opt.Log, *, config: opt.Config = None, as_json: opt.AsJson = False, **settings: Any) -> None:
+def inspect(
+    log: opt.Log,
+    *,
+    items: opt.Items = None,
+    users: opt.Users = None,
+    config: opt.Config = None,
+    as_json: opt.AsJson = False,
+    **settings: Any,
+) -> None:
     """Show how a log will be read, without training anything."""
-    report = ruleagent.inspect(log, **settings)
+    report = ruleagent.inspect(log, items=items, users=users, **settings)
     (print_json if as_json else display.show_inspection)(report)
 
 

@@ -10,7 +10,7 @@ from typer import Argument, Option, Typer
 
 from ruleagent.cli.config import REPEATABLE, use_config
 from ruleagent.cli.terminal import errors_as_messages
-from ruleagent.core.settings import Settings
+from ruleagent.core.settings import SIDE_TABLES, Settings
 
 Log = Annotated[
     str,
@@ -29,6 +29,15 @@ Valid = Annotated[
 ]
 Test = Annotated[
     str | None, Option(metavar="FILE", help="Ready-made test rows.", rich_help_panel="Measuring")
+]
+Items = Annotated[
+    str | None,
+    Option(
+        metavar="FILE", help="A row for each item. Rules may read its columns.", rich_help_panel=SIDE_TABLES
+    ),
+]
+Users = Annotated[
+    str | None, Option(metavar="FILE", help="A row for each user, likewise.", rich_help_panel=SIDE_TABLES)
 ]
 Out = Annotated[Path, Option(metavar="DIR", help="The run folder to write.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier run in that folder.")]

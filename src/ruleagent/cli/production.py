@@ -14,8 +14,9 @@ from ruleagent.cli.terminal import announce, print_json, showing_progress
 from ruleagent.core.settings import (
     DEFAULT_SIGNALS_TABLE,
     DEFAULT_TABLE,
+    SIDE_TABLES,
     ApplyOptions,
-    ReadOptions,
+    JoinOptions,
     RoleOptions,
     SampleOptions,
 )
@@ -52,6 +53,8 @@ def apply(
         Path | None, Option(metavar="FILE", help="Also write the model's signals, for an exported query.")
     ] = None,
     *,
+    items: opt.Items = None,
+    users: opt.Users = None,
     overwrite: opt.OverwriteFile = False,
     as_json: opt.AsJson = False,
     quiet: opt.Quiet = False,
@@ -68,6 +71,8 @@ def apply(
                 log,
                 out=out,
                 history=history,
+                items=items,
+                users=users,
                 as_of=as_of,
                 freeze=freeze,
                 fail_on_drift=fail_on_drift,
@@ -86,7 +91,7 @@ def apply(
     display.warn_of_drift(summary)
 
 
-@opt.command(app, ReadOptions)
+@opt.command(app, JoinOptions)
 def export(
     rules: opt.RuleFile,
     dialect: Annotated[str, Option(metavar="NAME", help="duckdb, spark, postgres, bigquery or snowflake.")],
@@ -102,6 +107,12 @@ def export(
     as_of: AsOf = None,
     freeze: Freeze = False,
     omit_loss_rules: OmitLossRules = False,
+    items_table: Annotated[
+        str | None, Option(metavar="NAME", help="The item table to join.", rich_help_panel=SIDE_TABLES)
+    ] = None,
+    users_table: Annotated[
+        str | None, Option(metavar="NAME", help="The user table to join.", rich_help_panel=SIDE_TABLES)
+    ] = None,
     **settings: Any,
 ) -> None:
     """Print one SQL query that adds ra_weight and ra_rule to each row of a table."""
@@ -111,6 +122,8 @@ def export(
             dialect=dialect,
             table=table,
             history_table=history_table,
+            items_table=items_table,
+            users_table=users_table,
             signals_table=signals_table,
             as_of=as_of,
             freeze=freeze,
@@ -129,6 +142,8 @@ def sample(
         Path | None, Option(metavar="FILE", help="A .parquet, .csv or .tsv file. By default, CSV on stdout.")
     ] = None,
     *,
+    items: opt.Items = None,
+    users: opt.Users = None,
     overwrite: opt.OverwriteFile = False,
     quiet: opt.Quiet = False,
     **settings: Any,
@@ -138,7 +153,14 @@ def sample(
 
     with showing_progress(quiet) as progress:
         rows = ruleagent.sample(
-            log, top_users=top_users, out=out, overwrite=overwrite, progress=progress, **settings
+            log,
+            items=items,
+            users=users,
+            top_users=top_users,
+            out=out,
+            overwrite=overwrite,
+            progress=progress,
+            **settings,
         )
     if out is None:
         write_tables([rows], sys.stdout.buffer, ".csv")

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option, Typer
 
 import ruleagent
-from ruleagent.cli import display
+from ruleagent.cli import display, explanations
 from ruleagent.cli import options as opt
 from ruleagent.cli.terminal import announce, print_json
 from ruleagent.io.files import check_file_destination, new_file
@@ -18,16 +18,18 @@ app = Typer()
 def explain(
     folder: opt.RunFolder,
     user: Annotated[str, Option(metavar="ID", help="A user ID, as in the log.")],
-    item: Annotated[str, Option(metavar="ID", help="An item ID, as in the log.")],
+    item: Annotated[
+        str | None, Option(metavar="ID", help="An item ID. By default, all of the user's.")
+    ] = None,
     as_json: opt.AsJson = False,
 ) -> None:
-    """Show why one user's rows with one item got their weight."""
+    """Show one user's rows and weights, or in full why those with one item got theirs."""
     run = ruleagent.load(folder)
     rows = run.explain(user, item).to_pylist()
     if as_json:
         print_json(rows)
     else:
-        display.show_explanation(run, rows)
+        (explanations.show_user if item is None else explanations.show_pair)(run, rows)
 
 
 @opt.command(app, "threads")

@@ -30,6 +30,7 @@ SplitKind = Literal["time", "cutoff", "random"]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 Decimal = Literal["point", "comma"]
 TimeUnit = Literal["s", "ms", "us", "ns"]
+Side = Literal["items", "users"]
 Device = Literal["cpu", "cuda"]
 EffortLevel = Literal["light", "full"]
 _Repeatable = Annotated[
@@ -60,17 +61,23 @@ class ReadOptions(RoleOptions, total=False):
     time_unit: TimeUnit | None
 
 
-class ApplyOptions(ReadOptions, total=False):
+class JoinOptions(ReadOptions, total=False):
+    items_id: str | None
+    users_id: str | None
+
+
+class ApplyOptions(JoinOptions, total=False):
     threads: int | None
 
 
-class SampleOptions(ReadOptions, total=False):
+class SampleOptions(JoinOptions, total=False):
     keep: str | None
     derive: str | Sequence[str]
 
 
 class LogOptions(SampleOptions, total=False):
     target: str | None
+    title_col: str | None
     ignore: str | Sequence[str]
     split: SplitKind | None
     seed: int
@@ -134,8 +141,10 @@ def _setting(default: Any, metavar: str | None, text: str, group: str | None = N
     return Field(default, description=text, json_schema_extra={"metavar": metavar, "group": group}, **limits)
 
 
-_reading, _measuring, _search, _llm = (
-    partial(_setting, group=group) for group in ("Reading the log", "Measuring", "Search", "Language model")
+SIDE_TABLES = "Side tables"
+_reading, _side, _measuring, _search, _llm = (
+    partial(_setting, group=group)
+    for group in ("Reading the log", SIDE_TABLES, "Measuring", "Search", "Language model")
 )
 
 
@@ -154,6 +163,9 @@ class Settings(BaseModel):
     date_order: DateOrder | None = _reading(None, None, "How to read a date such as 01/02/03.")
     decimal: Decimal | None = _reading(None, None, "The decimal mark, where 1,234 could be either.")
     time_unit: TimeUnit | None = _reading(None, None, "The unit of times that are too small to be dates.")
+    items_id: str | None = _side(None, "COL", "The ID column of the item table.")
+    users_id: str | None = _side(None, "COL", "The ID column of the user table.")
+    title_col: str | None = _side(None, "COL", "The item table's column of titles, or '' for none.")
     split: SplitKind | None = _measuring(
         None, None, "How pairs are held out. By default time, or random if there is no time column."
     )
@@ -250,11 +262,29 @@ class Settings(BaseModel):
         except ValidationError as error:
             raise InputError(f"Bad setting {first_problem(error)}.") from None
 
+    def filled(self, defaults: Mapping[str, object]) -> Self:
+        return self.model_copy(update={key: getattr(self, key) or each for key, each in defaults.items()})
+
     @property
     def thread_count(self) -> int:
         if self.threads is not None:
             return self.threads
         return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class SideColumns(BaseModel):
+    """How a side table was read, as under `side_tables` in a rule file."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+    id: str | None = None
+    # As rules name them.
+    columns: tuple[str, ...]
+    date_order: DateOrder | None = None
+    decimal: Decimal | None = None
+
+    def with_habits(self, settings: Settings) -> Settings:
+        return settings.filled(self.model_dump(include={"date_order", "decimal"}))
 
 
 class ModelSettings(BaseModel):

@@ -1,6 +1,7 @@
 """Usable rows of a log, and the (user, item) pairs that they form."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -10,12 +11,22 @@ import pyarrow.compute as pc
 
 from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.core.errors import InputError
+from ruleagent.core.settings import Side
 from ruleagent.data.dates import ANY_ORDER, Orders
 from ruleagent.data.roles import Roles
 from ruleagent.data.values import Numbers, Texts, Values
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Of a column that a side table gave."""
+
+    side: Side
+    date_orders: Orders
+    is_title: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +39,11 @@ class Events:
     columns: dict[str, Values]
     # How dates such as 14/11/2023 may be read, as far as the whole log tells.
     date_orders: Orders = ANY_ORDER
+    origins: Mapping[str, Origin] = field(default_factory=dict)
+
+    @property
+    def title_columns(self) -> list[str]:
+        return [name for name, origin in self.origins.items() if origin.is_title]
 
     def __len__(self) -> int:
         return len(self.users.codes)
@@ -45,6 +61,7 @@ class Events:
             None if self.times is None else self.times[rows],
             {name: ids.get(values) or values.take(rows) for name, values in self.columns.items()},
             self.date_orders,
+            self.origins,
         )
 
     def followed_by(self, other: "Events", name: str) -> "Events":
@@ -71,6 +88,7 @@ class Events:
             None if self.times is None or other.times is None else np.concatenate([self.times, other.times]),
             columns,
             self.date_orders,
+            self.origins,
         )
 
 

@@ -15,9 +15,11 @@ from ruleagent.core.errors import InputError, no_such_column
 from ruleagent.core.settings import Settings
 from ruleagent.data.derive import derive_column
 from ruleagent.data.events import Events
+from ruleagent.data.side_tables import SideSources, SideTable, read_sides, titles_of
 from ruleagent.data.survey import Hints, Reading, survey
 from ruleagent.data.times import NO_TIME, require_few_unreadable, to_microseconds
-from ruleagent.data.values import Texts, Values, to_values
+from ruleagent.data.titles import Titles
+from ruleagent.data.values import Texts, Values, contents, to_values
 from ruleagent.io.cells import MISSING_SPELLINGS, as_written, only, plain_array
 from ruleagent.io.table import RawTable
 
@@ -33,6 +35,12 @@ class Log:
     # Why a row is skipped; empty for a usable row.
     skip_causes: np.ndarray[tuple[int], np.dtype[np.object_]]
     notes: tuple[str, ...]
+    # Their columns are among those of `rows`, and never among those of `raw`.
+    sides: tuple[SideTable, ...] = ()
+
+    @property
+    def titles(self) -> Titles | None:
+        return titles_of(self.sides)
 
     @cached_property
     def usable(self) -> Mask:
@@ -71,17 +79,8 @@ class Log:
         )
 
     def digest(self) -> str:
-        parts: list[object] = [self.usable]
-        for name, column in self.rows.columns.items():
-            parts += [
-                name,
-                *(
-                    (column.codes, column.labels.to_pylist())
-                    if isinstance(column, Texts)
-                    else (column.values,)
-                ),
-            ]
-        return digest(*parts)
+        own = {name: values for name, values in self.rows.columns.items() if name not in self.rows.origins}
+        return digest(self.usable, *contents(own))
 
     def events(self) -> Events:
         if not self.usable.any():
@@ -106,12 +105,28 @@ def nothing_usable(name: str, causes: dict[str, int], time: str | None) -> Input
     return InputError(f"No row of {name} is usable: {counts}. {remedy}")
 
 
-def interpret(raw: RawTable, settings: Settings, hints: Hints | None = None, like: Log | None = None) -> Log:
-    """Of a log that is in memory. A held-out file is read `like` the log."""
+def interpret(
+    raw: RawTable,
+    settings: Settings,
+    hints: Hints | None = None,
+    like: Log | None = None,
+    sides: SideSources | None = None,
+) -> Log:
+    """Of a log that is in memory. A held-out file is read `like` the log, and has its side tables."""
     reading, pieces = survey(lambda: iter([raw]), settings, hints or Hints(), like.reading if like else None)
     log = log_of_piece(next(pieces()), reading)
     count, first = log.unreadable_times()
     require_few_unreadable(count, len(log.rows), first)
+    tables = (
+        like.sides
+        if like
+        else read_sides(sides or {}, reading.roles, log.rows.columns, settings, reading.hints)
+    )
+    notes = [*reading.notes, *log.notes]
+    for table in tables:
+        notes += () if like else table.notes
+        notes += table.notes_on(table.coverage(log.rows, log.usable), raw.name, must_match=like is None)
+    log = with_sides(log, tables)
     columns = log.rows.columns
     for definition in settings.derive:
         name, derived = derive_column(definition, columns, len(log.rows))
@@ -119,7 +134,14 @@ def interpret(raw: RawTable, settings: Settings, hints: Hints | None = None, lik
     for name in settings.ignore if like is None else ():
         if name not in columns:
             raise no_such_column(name, columns)
-    return replace(log, notes=(*reading.notes, *log.notes))
+    return replace(log, notes=tuple(notes))
+
+
+def with_sides(log: Log, tables: tuple[SideTable, ...]) -> Log:
+    rows = log.rows
+    for table in tables:
+        rows = table.added_to(rows)
+    return replace(log, rows=rows, sides=tables)
 
 
 def log_of_piece(raw: RawTable, reading: Reading) -> Log:

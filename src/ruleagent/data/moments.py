@@ -30,9 +30,8 @@ def moments(events: Events, name: str) -> Floats:
             "Compare it with a number."
         )
     if name != events.roles.time or times is None:
-        times, _ = to_microseconds(
-            cells, unit, events.date_orders, lambda row: f"'{cells[row]}' in column {name!r}"
-        )
+        orders = events.origins.get(name, events).date_orders
+        times, _ = to_microseconds(cells, unit, orders, lambda row: f"'{cells[row]}' in column {name!r}")
         if (
             isinstance(values, Texts)
             and len(cells)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from ruleagent.core.arrays import Mask
 from ruleagent.core.errors import InputError
-from ruleagent.core.settings import DateOrder, Decimal, Settings
+from ruleagent.core.settings import DateOrder, Decimal, Settings, Side, SideColumns
 from ruleagent.data.dates import SPELLED_OUT, Orders, doubtful_days, likely_orders
 from ruleagent.data.numbers import Fit, parse_cells, style_of_file
 from ruleagent.data.roles import Roles, find_roles
@@ -43,6 +43,9 @@ class Hints:
     # If only some columns are tested; and whether a text file's others need a type all the same.
     columns: Collection[str] | None = None
     typed: bool = False
+    # The columns that conditions and formulas read, and the side tables that a rule file remembers.
+    tested: Collection[str] = ()
+    sides: Mapping[Side, SideColumns] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +114,12 @@ def survey(
     if wanted is not None and found.needs_other_columns:
         found = _Findings(start, shaped(read()), None)
     return found.reading(), lambda: (_conformed(piece, found.schema) for piece in shaped(read()))
+
+
+def survey_by_id(raw: RawTable, key: str, settings: Settings, hints: Hints) -> Reading:
+    """Of a side table. Its one ID stands for both the user and the item."""
+    start = Reading(settings, hints, Roles(key, key, None), raw.take(np.arange(0)))
+    return _Findings(start, iter([raw]), None).reading()
 
 
 class _Findings:

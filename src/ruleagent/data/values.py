@@ -1,5 +1,6 @@
 """Typed columns. Everything that a condition can test is either numbers or text."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,6 +65,15 @@ class Texts:
 
 
 Values = Numbers | Texts
+
+
+def contents(columns: Mapping[str, Values]) -> Iterator[object]:
+    """For a digest."""
+    for name, column in columns.items():
+        yield name
+        yield from (
+            (column.codes, column.labels.to_pylist()) if isinstance(column, Texts) else (column.values,)
+        )
 
 
 def first_word(texts: Texts) -> str | None:

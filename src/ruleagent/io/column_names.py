@@ -27,6 +27,10 @@ ROLE_PATTERNS = {
         "(invoice|order|purchase|transaction|review|unixreview|click|view|rating|created)(date|time|datetime)",
     ),
 }
+TITLE_PATTERNS = (
+    "(item|product|movie|video|track|song|book|game|article)?title",
+    "(item|product|movie|video|track|song|book|game|article|display)?name|headline",
+)
 
 
 def squeeze(name: str) -> str:

@@ -55,6 +55,7 @@ _EACH = (
             "THEN EPOCH_US(TRY_CAST(CAST(x AS TEXT) AS TIMESTAMPTZ)) "
             "ELSE EPOCH_US(TRY_CAST(CAST(x AS TEXT) AS TIMESTAMP)) END",
             "seconds": "EPOCH(CAST(x AS INTERVAL))",
+            "fail": "ERROR(x)",
             "whole": "PRINTF('%.0f', x)",
             "four digits": "PRINTF('%.3e', x)",
         },
@@ -66,6 +67,7 @@ _EACH = (
             "last": "MAX_BY(x, ra_time)",
             "from digits": "TO_TIMESTAMP_NTZ(x, 'yyyyMMddHHmmss')",
             "instant": "UNIX_MICROS(x)",
+            "fail": "RAISE_ERROR(x)",
             # What has no zone is UTC, whatever the session's is.
             "microseconds": "CASE WHEN TYPEOF(x) = 'timestamp' THEN UNIX_MICROS(CAST(x AS TIMESTAMP)) "
             "WHEN CAST(x AS STRING) RLIKE ':.*[-+ZU]' THEN UNIX_MICROS(CAST(CAST(x AS STRING) AS TIMESTAMP)) "
@@ -84,6 +86,8 @@ _EACH = (
             "microseconds": "EXTRACT(EPOCH FROM CAST(CAST(x AS TEXT) AS TIMESTAMPTZ)) * 1000000",
             "seconds": "EXTRACT(EPOCH FROM CAST(x AS INTERVAL))",
             "bytewise": 'x COLLATE "C"',
+            # The cast fails, and quotes the text.
+            "fail": "CAST(x AS INT)",
         },
     ),
     Dialect(
@@ -94,6 +98,7 @@ _EACH = (
             "from digits": "PARSE_TIMESTAMP('%Y%m%d%H%M%S', x)",
             "microseconds": "UNIX_MICROS(CAST(CAST(x AS STRING) AS TIMESTAMP))",
             "seconds": "UNIX_MICROS(TIMESTAMP_MICROS(0) + CAST(x AS INTERVAL)) / 1e6",
+            "fail": "ERROR(x)",
         },
     ),
     Dialect(
@@ -103,6 +108,7 @@ _EACH = (
             "last": "MAX_BY(x, ra_time)",
             "from digits": "TO_TIMESTAMP(x, 'YYYYMMDDHH24MISS')",
             "microseconds": "DATE_PART(EPOCH_MICROSECOND, CAST(CAST(x AS TEXT) AS TIMESTAMPTZ))",
+            "fail": "CAST(x AS INT)",
         },
     ),
 )

@@ -80,6 +80,14 @@ def nesting_for(head: RawTable, paths: Collection[tuple[str, ...]]) -> Nesting:
     return tuple(steps)
 
 
+def with_records_opened(raw: RawTable) -> RawTable:
+    """Each nested field is a column. Lists stay whole, so that the rows do too."""
+    for _ in range(_MOST_DEPTH):
+        records = tuple(field.name for field in raw.cells.schema if pa.types.is_struct(field.type))
+        raw = unnested(raw, (records,))
+    return raw
+
+
 def unnested(raw: RawTable, nesting: Nesting) -> RawTable:
     """An empty list keeps one row, with nothing in the list's columns."""
     for names in nesting:

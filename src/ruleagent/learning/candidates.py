@@ -11,6 +11,8 @@ from ruleagent.learning.factors import Axis
 from ruleagent.rules.conditions import Comparison, Condition, Constant, OverEvents, comparisons
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.signals.behaviour import RECENCY
+from ruleagent.signals.label_lists import listed_labels
+from ruleagent.signals.table import MOST_CATEGORIES
 from ruleagent.signals.terms import Column, Signal, Term, column_of, columns_of
 
 # A column with this few values may be a set of codes.
@@ -42,22 +44,21 @@ class Family:
     @cached_property
     def witnesses(self) -> list[Axis]:
         """The column as it stands. A mean or a sum of a meaningless column would still tell of counts."""
-        tests = [Comparison(self.head, "=", each) for each in self._categories]
-        return self._axes((self.head,), tests)
+        return self._axes((self.head,), self._tests)
 
     @cached_property
     def members(self) -> list[Axis]:
         if not (isinstance(self.head, Column) and self.matcher.signals.varies_within_pairs(self.head)):
-            return self._axes(self.terms, [Comparison(self.head, "=", each) for each in self._categories])
+            return self._axes(self.terms, self._tests)
         # The last event's value says little where a pair has several.
-        tests = [OverEvents("any", Comparison(self.head, "=", each)) for each in self._categories]
+        tests = [OverEvents("any", each) for each in self._tests]
         return self._axes(tuple(term for term in self.terms if term != self.head), list(tests))
 
     @property
-    def _categories(self) -> list[Constant]:
-        found = categories(self.head, self.matcher)
+    def _tests(self) -> list[Comparison]:
+        found = category_tests(self.head, self.matcher)
         # The target's numbers are amounts, never codes.
-        return [each for each in found if not (self.trusted and isinstance(each, float))]
+        return [each for each in found if not (self.trusted and isinstance(each.value, float))]
 
     def _axes(self, terms: tuple[Term, ...], tests: list[Comparison] | list[OverEvents]) -> list[Axis]:
         matcher = self.matcher
@@ -85,7 +86,7 @@ def opposite(condition: Condition, matcher: PairMatcher) -> Condition:
     """Of a column with two words, it names the other."""
     match condition:
         case Comparison(term, "=", str() as word) if not matcher.values(term).missing.any():
-            others = [each for each in categories(term, matcher) if each != word]
+            others = [each for each in _categories(term, matcher) if each != word]
             if len(others) == 1:
                 return Comparison(term, "=", others[0])
     return matcher.complement(condition)
@@ -97,7 +98,14 @@ def _divides(count: int, matcher: PairMatcher) -> bool:
     return min(count, pairs - count) >= max(_LEAST_PAIRS, _LEAST_SHARE * pairs)
 
 
-def categories(term: Term, matcher: PairMatcher) -> list[Constant]:
+def category_tests(term: Term, matcher: PairMatcher) -> list[Comparison]:
+    values = matcher.signals.event_values(term) if isinstance(term, Column) else None
+    if isinstance(values, Texts) and (labels := listed_labels(values, MOST_CATEGORIES)):
+        return [Comparison(term, "contains", each) for each in labels]
+    return [Comparison(term, "=", each) for each in _categories(term, matcher)]
+
+
+def _categories(term: Term, matcher: PairMatcher) -> list[Constant]:
     if not isinstance(term, Column):
         return []
     values = matcher.signals.event_values(term)

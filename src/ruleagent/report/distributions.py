@@ -62,8 +62,8 @@ def spread_along_curve(rule: Rule, fires: Mask, pairs: PairMatcher) -> dict[str,
 
 
 def _reads_ids(term: Term, pairs: PairMatcher) -> bool:
-    roles = pairs.signals.pairs.events.roles
-    return term in (Column(roles.user), Column(roles.item))
+    events = pairs.signals.pairs.events
+    return isinstance(term, Column) and term.name in (*events.roles.names[:2], *events.title_columns)
 
 
 def _categories_of(rule: Rule) -> Condition | None:

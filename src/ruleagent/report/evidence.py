@@ -141,6 +141,7 @@ def _examples(judged: Judged, detailed: range) -> Json:
             [shown[:0], *(shown.slice(row, 1) for row in rows_of_events[event_of[chosen]])]
         )
         cells = zip(*(as_written(plain_array(column)).to_pylist() for column in table.columns), strict=True)
+        titles = log.titles.of(table[log.rows.roles.item]).to_pylist() if log.titles else [None] * len(chosen)
         why = reasons(seen_by, judged.matcher, chosen, judged.reviews)
         return [
             {
@@ -151,7 +152,8 @@ def _examples(judged: Judged, detailed: range) -> Json:
                 "reason": shortened(reason, _LONGEST_REASON),
                 "losses": None if history is None else _rounded(history[pair]),
             }
-            for pair, row, reason in zip(chosen, cells, why, strict=True)
+            | ({"title": shortened(title, _LONGEST_CELL)} if title else {})
+            for pair, row, title, reason in zip(chosen, cells, titles, why, strict=True)
         ]
 
     def of_rule(index: int) -> list[Json]:

@@ -52,9 +52,9 @@ class Page:
         start = self.evidence["request"].get("start")
         remover = None
         if not examples:
-            remover = IdRemover(
-                self.rules, self.summary["data"]["columns"], start and RuleSet.from_yaml(start)
-            )
+            data = self.summary["data"]
+            title = data.get("side_tables", {}).get("items", {}).get("title")
+            remover = IdRemover(self.rules, data["columns"], start and RuleSet.from_yaml(start), title)
         context, most, clean = self._context(remover), _MOST_SHOWN, remover or str
         while len((page := _render(context, most, clean)).encode()) >= MOST_BYTES and most > 1:
             most //= 2

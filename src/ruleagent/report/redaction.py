@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from ruleagent.data.side_names import qualified
 from ruleagent.rules.amounts import number_in_words
 from ruleagent.rules.conditions import Comparison, comparisons, write_value
 from ruleagent.rules.parser import parse_condition
@@ -28,8 +29,12 @@ def without_cells(note: str) -> str:
 class IdRemover:
     """The only IDs outside the example rows are those that someone wrote into a condition."""
 
-    def __init__(self, rules: RuleSet, roles: dict[str, Any], start: RuleSet | None) -> None:
-        self._ids = (Column(roles["user"]), Column(roles["item"]))
+    def __init__(
+        self, rules: RuleSet, roles: dict[str, Any], start: RuleSet | None, title: str | None = None
+    ) -> None:
+        """The column `title` names items too."""
+        titles = (title, qualified("items", title)) if title else ()
+        self._ids = tuple(map(Column, (roles["user"], roles["item"], *titles)))
         typed = {
             text: parse_condition(text, columns_only=True) for text in (rules.keep, rules.target) if text
         }

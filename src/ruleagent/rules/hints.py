@@ -29,7 +29,9 @@ _GOOD_EVENTS = (
 def suggest_target(matcher: PairMatcher) -> Condition | None:
     events = matcher.signals.pairs.events
     for name in events.columns:
-        candidate = None if name in events.roles.names else _from_column(Column(name), matcher)
+        candidate = (
+            None if name in (*events.roles.names, *events.origins) else _from_column(Column(name), matcher)
+        )
         if candidate is not None and 0 < matcher.mask(candidate).mean() < 1:
             return candidate
     return None

@@ -7,12 +7,13 @@ from difflib import get_close_matches
 import numpy as np
 import pyarrow.compute as pc
 
+from ruleagent.data.derive import parse_formula
 from ruleagent.data.values import Numbers, Values
 from ruleagent.rules.conditions import Comparison, Condition, Constant, comparisons, write_value
 from ruleagent.rules.matching import compare
 from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.schema import RuleSet, conditions_in
-from ruleagent.signals.terms import Column
+from ruleagent.signals.terms import Column, columns_of
 
 _MOST_LABELS, _NEAREST, _MOST_NOTES = 5000, 3, 10
 
@@ -20,6 +21,12 @@ _MOST_LABELS, _NEAREST, _MOST_NOTES = 5000, 3, 10
 def conditions_of(rules: RuleSet) -> list[Condition]:
     of_rows = (parse_condition(text, columns_only=True) for text in (rules.target, rules.keep) if text)
     return [*of_rows, *conditions_in(rules.rules)]
+
+
+def columns_read(conditions: Iterable[Condition], derive: Iterable[str]) -> list[str]:
+    terms = (test.term for condition in conditions for test in comparisons(condition))
+    names = [column.name for term in terms for column in columns_of(term)]
+    return names + [name for definition in derive for name in parse_formula(definition).columns]
 
 
 def named_values(conditions: Iterable[Condition]) -> dict[str, set[str]]:

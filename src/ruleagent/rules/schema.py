@@ -29,6 +29,8 @@ from ruleagent.core.settings import (
     Decimal,
     ModelSettings,
     Settings,
+    Side,
+    SideColumns,
     TimeUnit,
 )
 from ruleagent.io.text import Text
@@ -160,10 +162,7 @@ class Columns(_Strict):
         return self.with_habits(settings).model_copy(update=gaps)
 
     def with_habits(self, settings: Settings) -> Settings:
-        habits = self.model_dump(include={"date_order", "decimal", "time_unit"})
-        return settings.model_copy(
-            update={key: getattr(settings, key) or each for key, each in habits.items()}
-        )
+        return settings.filled(self.model_dump(include={"date_order", "decimal", "time_unit"}))
 
 
 class RuleSet(_Strict):
@@ -178,6 +177,7 @@ class RuleSet(_Strict):
     keep: str | None = None
     derive: tuple[str, ...] = ()
     columns: Columns | None = None
+    side_tables: dict[Side, SideColumns] | None = None
     reference: Reference | None = None
     rules: tuple[Rule, ...] = ()
 
@@ -230,6 +230,8 @@ class RuleSet(_Strict):
         if self.reference is not None:
             # In full, so that a later change of defaults cannot change what the file means.
             content["reference"] = self.reference.model_dump(exclude_none=True)
+        for table in content.get("side_tables", {}).values():
+            table["columns"] = OneLine(table["columns"])
         rules = [self._written(rule, "noisy") for rule in self.rules]
         document = {"format_version": self.format_version, **content, "rules": rules}
         return yaml.dump(document, Dumper=RuleDumper, sort_keys=False, allow_unicode=True, width=110)

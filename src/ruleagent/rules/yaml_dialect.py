@@ -40,7 +40,7 @@ def line_of(text: str, path: tuple[int | str, ...]) -> int:
     return int(node.start_mark.line) + 1
 
 
-class OneLine(list[list[float]]):
+class OneLine(list[object]):
     pass
 
 

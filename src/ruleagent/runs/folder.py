@@ -16,6 +16,7 @@ _RUN_FILES = frozenset(
         "rules.yaml",
         "summary.json",
         "scores.parquet",
+        "titles.parquet",
         "clean.csv",
         "clean.parquet",
         "actions.jsonl",

@@ -82,8 +82,12 @@ class Rows:
             reasons = pa.ipc.open_stream(packed).read_all()[_REASON]
             yield self.columns.slice(number * _ROWS_AT_ONCE, len(reasons)).append_column(_REASON, reasons)
 
-    def scores(self, rows: Mask | None = None) -> Any:
-        return frames.extend(self.frame, self.table, RESULT_COLUMNS, rows)
+    def scores(self, rows: Mask | None = None, **beside: pa.Array) -> Any:
+        """`beside` are further columns, for all rows."""
+        table = self.table
+        for name, column in beside.items():
+            table = table.append_column(name, column)
+        return frames.extend(self.frame, table, [*RESULT_COLUMNS, *beside], rows)
 
     def clean(self) -> Any:
         return frames.extend(self.frame, self._with_weight_only(), ["ra_weight"], _survivors(self.columns))

@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import ApplyOptions, Settings
+from ruleagent.data.titles import TITLE, Titles
 from ruleagent.io import frames
-from ruleagent.io.cells import as_text, plain_array
+from ruleagent.io.cells import as_text, only, plain_array
 from ruleagent.rules.schema import Columns, RuleSet, check_format_version
 from ruleagent.runs.folder import check_destination, locked, new_folder
 from ruleagent.runs.recommender import Recommender, id_text
@@ -23,6 +25,7 @@ from ruleagent.runs.rows import Rows
 from ruleagent.verdict.decision import Verdict
 
 FORMAT_VERSION = 2
+_TITLES = "titles.parquet"
 
 
 class Run:
@@ -40,6 +43,7 @@ class Run:
         rows: Rows,
         recommender: Recommender,
         evidence: dict[str, Any] | None = None,
+        titles: Titles | None = None,
     ) -> None:
         self.rules = rules
         self.summary = {"format_version": FORMAT_VERSION, **summary}
@@ -49,6 +53,7 @@ class Run:
         self._rows = rows
         self._recommender = recommender
         self._evidence = evidence
+        self._titles = titles
 
     def __repr__(self) -> str:
         return f"<Run with {len(list(self.rules.walk()))} rule(s). {self.summary['sentence']}>"
@@ -90,23 +95,32 @@ class Run:
         """Up to `k` unseen items, best first, as a table of `item`, `score` and `fallback`.
 
         An unknown user, or one whose rows were all removed, gets popular items with `fallback` true.
+        If the run's item table had titles, there is also `title`.
         """
-        return frames.like(self._rows.frame, self._recommender.recommend(user, k))
+        return self._listed(self._recommender.recommend(user, k))
 
     def recommend_for_items(self, items: Iterable[object], k: int = 10) -> Any:
         """What `recommend` gives, for a new user who has these items. Unknown ones get a warning."""
-        return frames.like(self._rows.frame, self._recommender.recommend_for_items(items, k))
+        return self._listed(self._recommender.recommend_for_items(items, k))
 
     def recommend_all(self, k: int = 10, *, threads: int | None = None) -> Any:
         """What `recommend` gives for each user of the log, in one table that also has `user`."""
         count = Settings.from_options({"threads": threads}, ApplyOptions).thread_count
-        return frames.like(self._rows.frame, self._recommender.recommend_all(k, count))
+        return self._listed(self._recommender.recommend_all(k, count))
 
-    def explain(self, user: object, item: object) -> Any:
-        """The rows of `scores` that belong to one user and item."""
+    def _listed(self, table: pa.Table) -> Any:
+        if self._titles is not None:
+            table = table.append_column(TITLE, self._titles.of(table["item"]))
+        return frames.like(self._rows.frame, table)
+
+    def explain(self, user: object, item: object = None) -> Any:
+        """The rows of `scores` that belong to one user and item, or with no item, all of the user's.
+
+        If the run has titles, they follow as `title`, or as `ra_title` where the log has such a column.
+        """
         table, roles = self._rows.table, self.summary["data"]["columns"]
         found = np.ones(table.num_rows, bool)
-        for role, value in (("user", user), ("item", item)):
+        for role, value in ({"user": user} if item is None else {"user": user, "item": item}).items():
             ids = as_text(plain_array(table[roles[role]]), missing=())
             has_id = np.asarray(pc.equal(ids, id_text(value)).fill_null(False))
             if not has_id.any():
@@ -114,7 +128,10 @@ class Run:
             found &= has_id
         if not found.any():
             raise InputError(f"User {user!r} has no row with item {item!r}. Choose a pair from the log.")
-        return self._rows.scores(found)
+        if self._titles is None:
+            return self._rows.scores(found)
+        titles = self._titles.of(only(plain_array(table[roles["item"]]), found))
+        return self._rows.scores(found, **{f"ra_{TITLE}" if TITLE in table.column_names else TITLE: titles})
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the run folder. An earlier run there is replaced only with `overwrite`."""
@@ -135,6 +152,8 @@ def write_run(run: Run, folder: Path) -> None:
         _write_lines(folder / "llm.jsonl", run.exchanges)
     run._rows.write(folder)
     run._recommender.write(folder / "model")
+    if run._titles is not None:
+        pq.write_table(run._titles.table, folder / _TITLES)
     if run._evidence is not None:
         (folder / "evidence.json").write_bytes(json.dumps(run._evidence).encode())
         (folder / "report.html").write_bytes(run.report().encode())
@@ -164,7 +183,12 @@ def read_run(folder: Path) -> Run:
         saved = folder / "evidence.json"
         evidence = json.loads(saved.read_bytes()) if saved.exists() else None
         rows, recommender = Rows.read(folder), Recommender.read(folder / "model")
-        return Run(rules, summary, actions, exchanges, rows, recommender, evidence)
+        titles = (
+            Titles(pq.read_table(folder / _TITLES, columns=["item", TITLE], partitioning=None))
+            if (folder / _TITLES).exists()
+            else None
+        )
+        return Run(rules, summary, actions, exchanges, rows, recommender, evidence, titles)
     except InputError:
         raise
     except (OSError, EOFError, ValueError, LookupError, TypeError, pa.ArrowException) as error:

@@ -19,6 +19,7 @@ from ruleagent.core.settings import Settings
 from ruleagent.core.threads import Workers
 from ruleagent.data.log import NOT_KEPT, nothing_usable, skip_reasons, typed_cells
 from ruleagent.data.roles import ROLES_KEY
+from ruleagent.data.side_tables import SideSources
 from ruleagent.data.survey import RESULT_COLUMNS, Hints
 from ruleagent.io.database import Database, database
 from ruleagent.io.dialects import DUCKDB, with_steps
@@ -162,6 +163,7 @@ def applied(
     rules: RuleSet,
     log: Source,
     history: Source,
+    sides: SideSources,
     settings: Settings,
     typed: bool,
     reporter: Reporter,
@@ -171,10 +173,11 @@ def applied(
     needs, threads = Needs.of(rules), settings.thread_count
     reporter.tell("doing", "Reading the log")
     hints = Hints(rules.columns.filling if rules.columns else None, needs.named, needs.columns)
-    logs = [StagedLog(log, settings, needs, replace(hints, typed=typed))]
+    hints = replace(hints, tested=needs.columns, sides=rules.side_tables or {})
+    logs = [StagedLog(log, settings, needs, replace(hints, typed=typed), sides)]
     if history is not None:
         try:
-            logs.append(StagedLog(history, settings, needs, hints, logs[0].reading))
+            logs.append(StagedLog(history, settings, needs, hints, sides, logs[0]))
         except InputError as error:
             raise InputError(f"In the history: {error}") from None
     with TemporaryDirectory() as folder, database(threads, _MEMORY_BYTES_PER_THREAD) as engine:

@@ -7,8 +7,10 @@ from sqlglot import exp
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import Settings
 from ruleagent.data.log import NOT_KEPT
+from ruleagent.data.side_names import ROLE_OF, Header, idle_note, name_sides
+from ruleagent.data.side_tables import SideSources, header_of, read_side, side_table
 from ruleagent.data.spark import roles_of
-from ruleagent.data.survey import RESULT_COLUMNS
+from ruleagent.data.survey import RESULT_COLUMNS, Hints
 from ruleagent.io.dialects import SPARK, Sql, literal, sql
 from ruleagent.io.frames import is_spark
 from ruleagent.rules.schema import RuleSet
@@ -18,20 +20,29 @@ from ruleagent.signals.query import ITEM, USER
 from ruleagent.sql.needs import Needs
 from ruleagent.sql.pairs import SUPPORT, stored_column
 from ruleagent.sql.source import LOG, Source
-from ruleagent.sql.spark import source_of, view_of
+from ruleagent.sql.spark import sent_to_cluster, source_of, stored_frame, view_of
+from ruleagent.sql.stored import StoredSide
 from ruleagent.sql.weights import WeightQuery
 
 
 class SparkApplication:
     def __init__(
-        self, rules: RuleSet, frame: Any, history: Any, signals: Any, settings: Settings, as_of: int | None
+        self,
+        rules: RuleSet,
+        frame: Any,
+        history: Any,
+        sides: SideSources,
+        signals: Any,
+        settings: Settings,
+        as_of: int | None,
     ) -> None:
         self._rules, self._needs, self._session = rules, Needs.of(rules), frame.sparkSession
         if not all(other is None or is_spark(other) for other in (history, signals)):
             raise InputError("With a Spark frame, history and signals must be Spark frames too.")
         self._frame = frame = frame.drop(*(name for name in RESULT_COLUMNS if name in frame.columns))
-        settings = rules.columns.filling(settings, frame.columns) if rules.columns else settings
-        self._settings, (self._roles, self.notes) = settings, roles_of(frame, settings)
+        self._settings = rules.columns.filling(settings, frame.columns) if rules.columns else settings
+        self._roles, self.notes = roles_of(frame, self._settings)
+        self._sides = self._side_tables(sides, settings)
         self._log = self._source(frame)
         past = None if history is None else self._source(history)
         self._query = WeightQuery(rules, SPARK, self._log, past, self._losses(signals), as_of)
@@ -59,8 +70,38 @@ class SparkApplication:
     def _source(self, frame: Any) -> Source:
         if absent := [name for name in self._roles.names if name not in frame.columns]:
             raise InputError(f"There is no column {absent[0]!r} in the history. Give it the log's columns.")
-        self._needs.require(frame.columns, self._roles.time is not None)
-        return source_of(frame, self._roles, self._needs, self._settings)
+        names = [*frame.columns, *(name for side in self._sides for name in side.columns)]
+        self._needs.require(names, self._roles.time is not None)
+        return source_of(frame, self._sides, self._roles, self._needs, self._settings)
+
+    def _side_tables(self, sources: SideSources, settings: Settings) -> list[StoredSide]:
+        """Those that the rules read. A file or a local frame is read here, and sent to the cluster."""
+        needs, remembered = self._needs, self._rules.side_tables or {}
+        raws = {side: read_side(side, source) for side, source in sources.items() if not is_spark(source)}
+        headers = [
+            header_of(side, raws[side])
+            if side in raws
+            else Header(side, f"the {ROLE_OF[side]} table", each.columns)
+            for side, each in sources.items()
+        ]
+        namings = name_sides(headers, self._roles, self._frame.columns, settings, needs.columns, remembered)
+        hints = Hints(named=needs.named, columns=needs.columns, tested=needs.columns, sides=remembered)
+        stored = []
+        for header, naming in zip(headers, namings, strict=True):
+            side, used = (
+                header.side,
+                {name: own for name, own in naming.columns.items() if name in needs.columns},
+            )
+            if not used:
+                self.notes += [*naming.notes, idle_note(side)]
+            elif side in raws:
+                table = side_table(raws[side], header, naming, settings, hints)
+                stored.append(sent_to_cluster(table, needs, self._session))
+                self.notes += table.notes
+            else:
+                stored.append(StoredSide(side, stored_frame(sources[side], settings), naming.id, used))
+                self.notes += naming.notes
+        return stored
 
     def _losses(self, signals: Any) -> exp.Table | None:
         wanted = self._needs.model_signals

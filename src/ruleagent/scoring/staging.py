@@ -12,8 +12,10 @@ from sqlglot import exp
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import Settings
 from ruleagent.core.threads import Workers
-from ruleagent.data.log import log_of_piece
+from ruleagent.data.log import log_of_piece, with_sides
 from ruleagent.data.moments import moments
+from ruleagent.data.side_names import idle_note
+from ruleagent.data.side_tables import Coverage, SideSources, SideTable, read_sides
 from ruleagent.data.survey import Hints, Reading, survey
 from ruleagent.data.times import require_few_unreadable
 from ruleagent.data.values import Numbers, Texts, first_word
@@ -36,21 +38,39 @@ class _Piece:
     seen: dict[str, tuple[Kind, str | None]]
     unreadable_times: tuple[int, str]
     notes: tuple[str, ...]
+    # By each side table.
+    coverage: list[Coverage]
 
 
 class StagedLog:
     """Opening it surveys the log, so that a missing column is named before any work."""
 
+    reading: Reading
+
     def __init__(
-        self, source: Source, settings: Settings, needs: Needs, hints: Hints, like: Reading | None = None
+        self,
+        source: Source,
+        settings: Settings,
+        needs: Needs,
+        hints: Hints,
+        sides: SideSources,
+        like: "StagedLog | None" = None,
     ) -> None:
-        self.reading, self.pieces = survey(open_log(source), settings, hints, like)
+        """A history is read `like` the log, and has its side tables."""
+        self.reading, self.pieces = survey(open_log(source), settings, hints, like.reading if like else None)
         self.blank, roles = self.reading.blank, self.reading.roles
-        if like is not None and roles != like.roles:
+        if like is not None and roles != like.reading.roles:
             raise InputError(
-                f"There is no column {like.roles.time!r} in {self.blank.name}. Give it the log's columns."
+                f"There is no column {like.reading.roles.time!r} in {self.blank.name}. "
+                "Give it the log's columns."
             )
-        needs.require(self.blank.cells.column_names, roles.time is not None)
+        names, self._is_history = self.blank.cells.column_names, like is not None
+        tables = like._sides if like else read_sides(sides, roles, names, settings, hints)
+        self._sides: tuple[SideTable, ...] = tuple(table for table in tables if table.values)
+        self._side_of = {name: table for table in self._sides for name in table.values}
+        self._notes_on_sides = [] if like else [note for table in tables for note in table.notes]
+        self._notes_on_sides += [idle_note(table.side) for table in tables if not table.values]
+        needs.require([*names, *self._side_of], roles.time is not None)
         self._needs, self._dated, self._staged = needs, needs.dated(roles.time), list[_Piece]()
 
     @property
@@ -61,7 +81,7 @@ class StagedLog:
     def notes(self) -> list[str]:
         """Of the pieces' notes that differ only in the cell that they cite, one."""
         cited = {note.partition("'")[0]: note for piece in reversed(self._staged) for note in piece.notes}
-        return [*self.reading.notes, *cited.values()]
+        return [*self.reading.notes, *cited.values(), *self._notes_on_sides]
 
     def stage(self, folder: Path, workers: Workers) -> None:
         folder.mkdir()
@@ -72,6 +92,9 @@ class StagedLog:
             self._staged += workers.map(self._stage_piece, zip(some, starts.tolist(), files, strict=False))
         counts, firsts = zip(*(piece.unreadable_times for piece in self._staged), strict=True)
         require_few_unreadable(sum(counts), self.rows, next(filter(None, firsts), ""))
+        for number, table in enumerate(self._sides):
+            found = sum((piece.coverage[number] for piece in self._staged), Coverage())
+            self._notes_on_sides += table.notes_on(found, self.blank.name, must_match=not self._is_history)
 
     def kind(self, name: str, *others: "StagedLog") -> Kind:
         """Of the logs as one."""
@@ -82,7 +105,8 @@ class StagedLog:
                 f"The rules need numbers in {name}, but it holds text such as {word[:80]!r}. "
                 "Correct those cells."
             )
-        written = is_text(plain_array(self.blank.cells[name]).type)
+        cells = self._side_of[name].cells[name] if name in self._side_of else self.blank.cells[name]
+        written = is_text(plain_array(cells).type)
         if any(kind == "text" for kind, _ in seen) or (needs.compared_with_words(name) and written):
             if needs.computed_with(name):
                 raise InputError(f"The rules need numbers in {name}, but it holds codes, such as IDs.")
@@ -108,7 +132,7 @@ class StagedLog:
 
     def _stage_piece(self, job: tuple[RawTable, int, Path]) -> _Piece:
         raw, start, file = job
-        log = log_of_piece(raw, self.reading)
+        log = with_sides(log_of_piece(raw, self.reading), self._sides)
         events, skipped = log.rows, ~log.usable
         causes = Texts.encode(pa.array(log.skip_causes[skipped], pa.large_string()))
         codes = np.full(len(events), -1, np.int32)
@@ -121,8 +145,9 @@ class StagedLog:
         } | ({} if events.times is None else {TIME: pa.array(events.times, mask=skipped)})
         seen: dict[str, tuple[Kind, str | None]] = {}
         for number, name in enumerate(self._needs.columns):
-            values, cells = events.columns[name], plain_array(raw.cells[name])
+            values, side = events.columns[name], self._side_of.get(name)
             if isinstance(values, Numbers):
+                cells = side.cells[name].take(side.rows_of(events)) if side else plain_array(raw.cells[name])
                 # The rules or the history may yet make text of it.
                 written = is_text(cells.type) or self._needs.exact(name)
                 text = (
@@ -132,7 +157,7 @@ class StagedLog:
                 )
                 numbers = pa.array(values.values, from_pandas=True)
             else:
-                text, numbers = _encoded(values), pa.nulls(len(cells), pa.float64())
+                text, numbers = _encoded(values), pa.nulls(len(events), pa.float64())
             if not values.missing.all():
                 seen[name] = ("number", None) if isinstance(values, Numbers) else ("text", first_word(values))
             staged |= {f"number {number}": numbers, f"text {number}": text}
@@ -142,7 +167,8 @@ class StagedLog:
         pq.write_table(
             pa.table(staged), file, use_dictionary=as_codes, write_statistics=False, store_schema=False
         )
-        return _Piece(len(events), seen, log.unreadable_times(), log.notes)
+        coverage = [table.coverage(events, log.usable) for table in self._sides]
+        return _Piece(len(events), seen, log.unreadable_times(), log.notes, coverage)
 
 
 def _encoded(texts: Texts) -> pa.Array:

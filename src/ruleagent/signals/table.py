@@ -14,6 +14,7 @@ from ruleagent.data.values import Numbers, Texts, Values
 from ruleagent.signals.arithmetic import calculated
 from ruleagent.signals.catalogue import BARE_NAMES, CATALOGUE, FIT, absent_column, needs_numbers, no_time_for
 from ruleagent.signals.columns import AGAINST_MEDIANS, GROUP_MEANS, OVER_EVENTS
+from ruleagent.signals.label_lists import listed_labels
 from ruleagent.signals.terms import Arithmetic, Column, Signal, Term
 
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 MOST_CATEGORIES = 50
 # A rank correlation with the time, on about so many rows.
 _LIKE_THE_CLOCK, _ROWS_TO_COMPARE = 0.95, 10_000
+# Of a side table's column, these are the column itself, or 0.
+_IDLE_FORMS = {"items": ("vs_item", "item_mean"), "users": ("vs_user", "user_mean")}
 
 
 class SignalTable:
@@ -88,9 +91,9 @@ class SignalTable:
         """Those that have no role and that a search passes over, each with why."""
         events = self.pairs.events
         others = {name: values for name, values in events.columns.items() if name not in events.roles.names}
+        barred = dict.fromkeys(events.title_columns, "the items' titles") | dict.fromkeys(ignored, "ignored")
         found = {
-            name: "ignored" if name in ignored else _objection(values, events.times)
-            for name, values in others.items()
+            name: barred.get(name) or _objection(values, events.times) for name, values in others.items()
         }
         return {name: why for name, why in found.items() if why}
 
@@ -107,7 +110,8 @@ class SignalTable:
             if isinstance(values, Numbers):
                 forms = GROUP_MEANS if values.boolean else (*AGAINST_MEDIANS, *GROUP_MEANS)
                 over_events = OVER_EVENTS if self.varies_within_pairs(column) and not values.boolean else ()
-                terms += [Signal(form, (column,)) for form in (*over_events, *forms)]
+                idle = _IDLE_FORMS[events.origins[name].side] if name in events.origins else ()
+                terms += [Signal(form, (column,)) for form in (*over_events, *forms) if form not in idle]
         available = ("log", "losses") if events.times is None else ("log", "time", "losses")
         for needs in available:
             for signal in CATALOGUE.values():
@@ -143,7 +147,11 @@ def _objection(values: Values, times: Ints | None) -> str | None:
     distinct = len(np.unique(values.codes if isinstance(values, Texts) else values.values))
     if distinct <= 1:
         return "empty" if values.missing.all() else "the same in every row"
-    if isinstance(values, Texts) and distinct > MOST_CATEGORIES:
+    if (
+        isinstance(values, Texts)
+        and distinct > MOST_CATEGORIES
+        and not listed_labels(values, MOST_CATEGORIES)
+    ):
         return f"text with {distinct:,} values, over the {MOST_CATEGORIES} of a category"
     return "it rises with the time, which age_days covers" if _follows_the_clock(values, times) else None
 

@@ -36,7 +36,8 @@ def text_of(value: Sql, missing: tuple[str, ...] = MISSING_SPELLINGS) -> Sql:
 
 @dataclass(frozen=True)
 class Cells:
-    table: Sql
+    # Of the log's rows, with no outputs yet.
+    rows: exp.Select
     dialect: Dialect
     settings: Settings
     # One-row tables that the expressions read: what the numbers of each column of times count.
@@ -117,7 +118,8 @@ class Cells:
             "small": sql(f"x <> 0 AND ABS(x) < {times.LEAST_EPOCH:.0f}", x=x),
         }
         counts = {key: sql("SUM(CASE WHEN x THEN 1 ELSE 0 END)", x=each) for key, each in forms.items()}
-        cells = select({"ra_number": number, "ra_written": written}, self.table).subquery("ra_cells")
+        outputs = (exp.alias_(number, "ra_number"), exp.alias_(written, "ra_written"))
+        cells = self.rows.select(*outputs).subquery("ra_cells")
         self.joins.append(select({name: sql(_UNIT, **counts)}, cells).subquery(f"{name}_of_log"))
         return column(name)
 

@@ -34,14 +34,14 @@ class EventQuery:
 
     def steps(self) -> Steps:
         """Up to `ra_events`: the rows that are interactions."""
-        every: exp.Query = self._read(self._log, new=True)
+        every: exp.Query = self._read(self._log, new=True).where(*(side.check for side in self._log.sides))
         if self._history is not None:
             every = every.union(self._read(self._history, new=False), distinct=False)
         whole = [
             sql("x IS NOT NULL", x=column(key))
             for key in (USER, ITEM, *[TIME] * (self._log.time is not None))
         ]
-        steps: Steps = {"ra_read": every}
+        steps: Steps = {**self._log.side_steps, "ra_read": every}
         # A step for each, as a formula that is written into the next would double with every one.
         for number, formula in enumerate(self._needs.formulas, 1):
             result = formula.evaluate(lambda name: self.values[name].sql, double, operation)
@@ -64,7 +64,7 @@ class EventQuery:
         # Within the key, so that every engine sees a plain equality to join on.
         user = exp.case().when(exp.and_(*usable), log.user) if usable else log.user
         same = exp.and_(column(USER, pairs).eq(user), column(ITEM, pairs).eq(log.item))
-        query = log.under(exp.select(*outputs))
+        query = log.under(exp.select(*outputs), with_sides=self._keep is not None)
         return self._rows.joined(query).join(pairs, same, join_type="left")
 
     def _in_place(self, condition: Sql) -> Sql:

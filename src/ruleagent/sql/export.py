@@ -1,16 +1,19 @@
 """Rules as a query for someone to read, commit and run where their log lives."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sqlglot import exp
 
-from ruleagent.core.settings import Settings
+from ruleagent.core.settings import Settings, Side
 from ruleagent.data.roles import Roles
+from ruleagent.data.side_names import given_id, idle_note, own_id, qualified, require_sides
 from ruleagent.io.dialects import DUCKDB, dialect_named, remark
 from ruleagent.rules.schema import RuleSet
 from ruleagent.signals.catalogue import no_time_for, write_term
 from ruleagent.sql.needs import Needs
-from ruleagent.sql.source import LOG, table_named, typed_source
+from ruleagent.sql.source import LOG, table_named
+from ruleagent.sql.stored import Stored, StoredSide, typed_source
 from ruleagent.sql.weights import WeightQuery
 
 _USUAL = Roles("user_id", "item_id", "timestamp")
@@ -21,6 +24,7 @@ class Tables:
     log: str
     history: str | None
     signals: str
+    sides: Mapping[Side, str]
 
 
 def export_query(
@@ -31,8 +35,10 @@ def export_query(
     roles = _roles(rules, needs, settings, notes)
     if needs.time_signals and roles.time is None:
         raise no_time_for(needs.time_signals[0].name)
+    sides = _sides(rules, needs, roles, tables.sides, settings, notes)
     settings = rules.columns.with_habits(settings) if rules.columns else settings
-    if dialect is not DUCKDB and (settings.date_order or settings.decimal == "comma"):
+    habits = (settings, *(side.stored.settings for side in sides))
+    if dialect is not DUCKDB and any(each.date_order or each.decimal == "comma" for each in habits):
         notes.append(
             "The query cannot read dates such as 14/11/2023, or decimal commas. Give such columns a type."
         )
@@ -42,7 +48,9 @@ def export_query(
             f"joins the table {tables.signals}. Write it with apply --signals-out, or pass --omit-loss-rules."
         )
     log, history = (
-        None if table is None else typed_source(table_named(table), roles, needs, dialect, settings)
+        None
+        if table is None
+        else typed_source(Stored(table_named(table), settings), sides, roles, needs, dialect)
         for table in (tables.log, tables.history)
     )
     assert log is not None
@@ -55,6 +63,50 @@ def export_query(
     )
     comments = [f"-- {remark(line)}" for line in (*opening, *notes)]
     return "\n".join([*comments, dialect.write(query), ""])
+
+
+def _sides(
+    rules: RuleSet,
+    needs: Needs,
+    roles: Roles,
+    tables: Mapping[Side, str],
+    settings: Settings,
+    notes: list[str],
+) -> list[StoredSide]:
+    """Those that the rules may read. A column that the file does not place is left for the engine to find."""
+    remembered, sides = rules.side_tables or {}, []
+    require_sides(tables, needs.columns, remembered, settings, "--{}-table")
+    placed = {*roles.names, *(name for each in remembered.values() for name in each.columns)}
+    prefixes = tuple(qualified(side, "") for side in tables)
+    unplaced = [name for name in needs.columns if name not in placed and not name.startswith(prefixes)]
+    for side, table in tables.items():
+        known, prefix = remembered.get(side), qualified(side, "")
+        own = {
+            name: name.removeprefix(prefix)
+            for name in needs.columns
+            if (known and name in known.columns)
+            or (
+                name.startswith(prefix)
+                and name not in roles.names
+                and (not known or name.removeprefix(prefix) in known.columns)
+            )
+        }
+        perhaps = () if known else tuple(unplaced)
+        if not own and not perhaps:
+            notes.append(idle_note(side))
+            continue
+        key = given_id(side, settings) or (known and known.id)
+        if not key:
+            key = own_id(side, roles)
+            notes.append(f"The query takes {key} for the ID column of {table}. See --{side}-id.")
+        stored = Stored(table_named(table), known.with_habits(settings) if known else settings)
+        sides.append(StoredSide(side, stored, key, own, perhaps))
+    if any(side.perhaps for side in sides):
+        notes.append(
+            f"The rule file does not say which table has {', '.join(unplaced)}, so the engine looks in each. "
+            "If it calls one ambiguous, export the rules.yaml that check --out writes with the side tables."
+        )
+    return sides
 
 
 def _roles(rules: RuleSet, needs: Needs, settings: Settings, notes: list[str]) -> Roles:

@@ -1,18 +1,13 @@
 """A table of events as a query sees it: text IDs, integer times, and columns that are numbers or text."""
 
 import csv
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 
 from sqlglot import exp
 
 from ruleagent.core.errors import InputError
-from ruleagent.core.settings import Settings
-from ruleagent.data.roles import Roles
-from ruleagent.io.cells import MISSING_SPELLINGS
-from ruleagent.io.dialects import Dialect, Sql, literal, sql
-from ruleagent.sql.cells import Cells, Type, finite, text_of
-from ruleagent.sql.needs import Kind, Needs
+from ruleagent.io.dialects import Sql, Steps, literal, sql
+from ruleagent.sql.needs import Kind
 
 LOG = "ra_log"
 
@@ -23,6 +18,16 @@ class Value:
     kind: Kind
     # In microseconds, where it is compared with a date. Null for a cell that is no time.
     time: Sql | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup:
+    """A step with at most one row for each ID, and how the log's rows find theirs."""
+
+    name: str
+    on: Sql
+    # It holds, or else it stops the query.
+    check: Sql
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,9 +46,14 @@ class Source:
     time_column: str | None = None
     # One-row tables that its expressions read too.
     joins: tuple[Sql, ...] = ()
+    # Its side tables, and the steps that make them.
+    sides: tuple[Lookup, ...] = ()
+    side_steps: Steps = field(default_factory=dict)
 
-    def under(self, query: exp.Select) -> exp.Select:
+    def under(self, query: exp.Select, with_sides: bool = True) -> exp.Select:
         query = query.from_(exp.alias_(self.table, LOG, table=True))
+        for side in self.sides if with_sides else ():
+            query = query.join(side.name, side.on.copy(), join_type="left", copy=False)
         for table in self.joins:
             query = query.join(table.copy(), join_type="cross", copy=False)
         return query
@@ -74,43 +84,3 @@ def table_named(name: str) -> exp.Table:
 
 def of_log(name: str) -> Sql:
     return exp.column(exp.to_identifier(name, quoted=True), LOG)
-
-
-def typed_source(
-    table: exp.Table,
-    roles: Roles,
-    needs: Needs,
-    dialect: Dialect,
-    settings: Settings,
-    types: Mapping[str, Type] | None = None,
-    stored_as: Mapping[str, str] | None = None,
-) -> Source:
-    """A table in someone's engine. Where a column's type is not known, its expression takes any."""
-    known, cells = types or {}, Cells(exp.alias_(table, LOG, table=True), dialect, settings)
-
-    def stored(name: str) -> Sql:
-        return of_log((stored_as or {}).get(name, name))
-
-    def text(name: str) -> Sql:
-        is_id = name in (roles.user, roles.item)
-        # As in `apply`, an ID in a frame is deliberate.
-        named = MISSING_SPELLINGS if is_id and types is not None else needs.named.get(name, ())
-        floating = is_id and known.get(name) in ("double", "float")
-        value = sql("CAST(x AS BIGINT)", x=finite(stored(name))) if floating else stored(name)
-        missing = tuple(each for each in MISSING_SPELLINGS if each == "" or each not in named)
-        return dialect.idiom("bytewise", text_of(value, missing))
-
-    def value(name: str) -> Value:
-        textual = known.get(name) in (None, "timestamp") or needs.exact(name)
-        if name in (roles.user, roles.item) or (textual and needs.likely_kind(name) == "text"):
-            return Value(text(name), "text")
-        return Value(cells.number(stored(name), known.get(name), needs.may_be_boolean(name)), "number")
-
-    values = {name: value(name) for name in needs.columns}
-    time = None if roles.time is None else cells.microseconds(stored(roles.time), known.get(roles.time), True)
-    for name in needs.dated(roles.time):
-        own = time if name == roles.time else cells.microseconds(stored(name), known.get(name), False)
-        values[name] = replace(values[name], time=own)
-    has_time = time and sql("x IS NOT NULL", x=time)
-    ids = text(roles.user), text(roles.item)
-    return Source(table, *ids, time, values, has_time, types is not None, roles.time, tuple(cells.joins))

@@ -34,7 +34,7 @@ def execute(
     def read() -> Inputs:
         reporter.tell("doing", "Reading the log")
         rules = [request.rules, *filter(None, [request.baseline])]
-        return read_inputs(request.log, request.settings, request.valid, request.test, rules)
+        return read_inputs(request.log, request.settings, request.valid, request.test, rules, request.sides)
 
     def steps(inputs: Inputs, cache: ResultCache) -> Run:
         prepared = prepare(request, inputs, cache, reporter)
@@ -62,10 +62,12 @@ def execute(
 def _identity(request: Request, inputs: Inputs) -> dict[str, Any]:
     """All that decides the result."""
     logs = {"the log": inputs.log, "valid": inputs.valid, "test": inputs.test}
+    tables: dict[str, str] = {table.side: table.digest() for table in inputs.log.sides}
     return {
         "the release": __version__,
         "the command": request.command,
         **{name: log.digest() if log else None for name, log in logs.items()},
+        **{side: tables.get(side) for side in ("items", "users")},
         "rules": digest(request.rules.to_yaml()),
         "baseline": request.baseline and digest(request.baseline.to_yaml()),
         **request.settings.model_dump(mode="json", exclude=FREE_TO_CHANGE),

@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import pyarrow as pa
+
 from ruleagent.core.errors import InputError
 from ruleagent.core.heap import release_free_memory
 from ruleagent.io.writing import notes_on_formulas
@@ -65,4 +67,7 @@ def finish(prepared: Prepared, found: SearchResult) -> Run:
     recommender = Recommender.of(model, split.everything, final.weights, log)
     actions = [step.to_json() for step in discovery.steps] if discovery else []
     exchanges = list(discovery.usage.exchanges) if discovery else []
-    return Run(rule_set, summary, actions, exchanges, rows, recommender, evidence)
+    titles = log.titles and log.titles.only(
+        pa.concat_arrays([log.rows.items.labels, split.everything.item_ids]).unique()
+    )
+    return Run(rule_set, summary, actions, exchanges, rows, recommender, evidence, titles)

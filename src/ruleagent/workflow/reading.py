@@ -11,6 +11,7 @@ from ruleagent.core.errors import InputError
 from ruleagent.core.settings import Settings
 from ruleagent.data.events import Pairs
 from ruleagent.data.log import NOT_KEPT, Log, interpret
+from ruleagent.data.side_tables import SideSources
 from ruleagent.data.spark import SPARK_FRAME, UserSample
 from ruleagent.data.survey import Hints
 from ruleagent.data.times import as_iso
@@ -19,7 +20,7 @@ from ruleagent.io.reading import Source, read_table
 from ruleagent.io.table import RawTable
 from ruleagent.rules.conditions import Condition, comparisons
 from ruleagent.rules.matching import PairMatcher, RowMatcher
-from ruleagent.rules.named_values import conditions_of, named_values, notes_on_unmatched
+from ruleagent.rules.named_values import columns_read, conditions_of, named_values, notes_on_unmatched
 from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.schema import RuleSet, conditions_in
 from ruleagent.signals.catalogue import write_term
@@ -46,6 +47,7 @@ class Inputs:
 
     def facts(self) -> dict[str, Any]:
         times = self.pairs.events.times
+        sides = {table.side: table.facts(self.pairs.events) for table in self.log.sides}
         return {
             "rows": len(self.log.rows),
             "skipped_rows": len(self.log.rows) - len(self.pairs.events),
@@ -56,7 +58,7 @@ class Inputs:
             "pairs": len(self.pairs),
             "columns": asdict(self.log.rows.roles),
             "time_range": None if times is None else [as_iso(times.min()), as_iso(times.max())],
-        }
+        } | ({"side_tables": sides} if sides else {})
 
 
 def read_inputs(
@@ -65,17 +67,14 @@ def read_inputs(
     valid: Source = None,
     test: Source = None,
     rules: Sequence[RuleSet] = (),
+    sides: SideSources | None = None,
 ) -> Inputs:
     """Of `rules`, the first may remember the columns."""
     target = _parse_target(settings.target)
     on_cluster = UserSample.of(source, settings) if is_spark(source) else None
-    flags = RuleSet(format_version=2, target=settings.target, keep=settings.keep)
-    conditions = [*conditions_of(flags), *(each for given in rules for each in conditions_in(given.rules))]
-    hints = Hints(rules[0].columns.filling if rules and rules[0].columns else None, named_values(conditions))
-    log = interpret(_read(source, on_cluster), settings, hints)
-    log = replace(
-        log, notes=(*log.notes, *notes_on_unmatched(conditions, log.rows.columns.get, log.rows.roles.time))
-    )
+    # The rest of a Spark frame needs them whole, too.
+    collected = {side: _whole(each) if on_cluster else each for side, each in (sides or {}).items()}
+    log = read_log(_read(source, on_cluster), settings, rules, collected)
     kept = row_filter(log, settings.keep)
     log = kept(log)
     # Arrow would hold on to the memory that it parsed in, out of NumPy's reach.
@@ -84,11 +83,26 @@ def read_inputs(
     matcher = PairMatcher(SignalTable(pairs, threads=settings.thread_count))
     on_target = None if target is None else matcher.mask(target)
     valid_log, test_log = (
-        None if part is None else kept(interpret(_read(part, on_cluster), settings, hints, log))
+        None if part is None else kept(interpret(_read(part, on_cluster), settings, log.reading.hints, log))
         for part in (valid, test)
     )
     left = on_cluster.rest(source) if on_cluster and on_cluster.share < 1 else None
     return Inputs(log, valid_log, test_log, pairs, matcher, target, on_target, on_cluster, left)
+
+
+def read_log(raw: RawTable, settings: Settings, rules: Sequence[RuleSet], sides: SideSources) -> Log:
+    """With the columns of its side tables and of `derive`. Every row is still kept."""
+    flags = RuleSet(format_version=2, target=settings.target, keep=settings.keep)
+    conditions = [*conditions_of(flags), *(each for given in rules for each in conditions_in(given.rules))]
+    hints = Hints(
+        rules[0].columns.filling if rules and rules[0].columns else None,
+        named_values(conditions),
+        tested=columns_read(conditions, settings.derive),
+        sides={side: each for given in reversed(rules) for side, each in (given.side_tables or {}).items()},
+    )
+    log = interpret(raw, settings, hints, sides=sides)
+    unmatched = notes_on_unmatched(conditions, log.rows.columns.get, log.rows.roles.time)
+    return replace(log, notes=(*log.notes, *unmatched))
 
 
 def row_filter(log: Log, keep: str | None) -> Callable[[Log], Log]:
@@ -104,6 +118,10 @@ def _read(source: Source, on_cluster: UserSample | None) -> RawTable:
     if on_cluster is None or not is_spark(source):
         return read_table(source)
     return replace(read_table(on_cluster.collect(source)), name=SPARK_FRAME)
+
+
+def _whole(source: Source) -> Source:
+    return source.toArrow() if is_spark(source) else source
 
 
 def _parse_target(text: str | None) -> Condition | None:

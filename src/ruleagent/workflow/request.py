@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import CheckOptions, DiscoverOptions, Settings, TrainOptions
+from ruleagent.data.side_tables import SideSources
 from ruleagent.io.reading import Source
 from ruleagent.models.own import OwnSettings
 from ruleagent.rules.schema import Rules, RuleSet, rule_set_of
@@ -28,11 +29,12 @@ class Request:
     own_model: OwnSettings | None = None
     baseline_source: Source = None
     baseline: RuleSet | None = None
+    sides: SideSources = field(default_factory=dict)
 
     @property
     def sources(self) -> dict[str, Source]:
         given = {"log": self.log, "valid": self.valid, "test": self.test, "rules": self.rules_source}
-        given["baseline"] = self.baseline_source
+        given |= [("baseline", self.baseline_source), *self.sides.items()]
         return {name: source for name, source in given.items() if source is not None}
 
     def to_json(self, log_name: str) -> dict[str, Any]:
@@ -54,6 +56,7 @@ def request_for(
     rules: Rules | None,
     baseline: Rules | None,
     options: Mapping[str, object],
+    sides: SideSources | None = None,
 ) -> Request:
     given = RuleSet() if rules is None else rule_set_of(rules).upgraded()
     if command == "check" and not given.rules:
@@ -70,4 +73,4 @@ def request_for(
     if not isinstance(baseline, RuleSet | str | os.PathLike | None):
         raise InputError(f"The baseline is a {type(baseline).__name__}. Pass a rule file or a RuleSet.")
     current = None if baseline is None else rule_set_of(baseline).upgraded()
-    return Request(command, settings, *logs, rules, given, own, baseline, current)
+    return Request(command, settings, *logs, rules, given, own, baseline, current, sides or {})

@@ -65,9 +65,10 @@ def sample_of_spark(inputs: Inputs, events: Events, reading: Settings) -> Sample
 
     assert inputs.on_cluster is not None
     frame, pairs, share = inputs.left_on_cluster, inputs.pairs, inputs.on_cluster.share
+    numeric = [name for name in _numeric(events) if name not in events.origins]
     if untyped := untyped_columns(frame, events.roles, reading):
         return Sample(pairs, share, lambda _: EstimatedRest(share), untyped=tuple(untyped))
-    rest = partial(rest_on_cluster, frame, events.roles, reading, _numeric(events), pairs.item_ids)
+    rest = partial(rest_on_cluster, frame, events.roles, reading, inputs.log.sides, numeric, pairs.item_ids)
     return Sample(pairs, share, cache(rest))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.data.values import Numbers, round_significant
-from ruleagent.learning.candidates import FEW_VALUES, categories
+from ruleagent.learning.candidates import FEW_VALUES, category_tests
 from ruleagent.rules.conditions import Comparison, Condition, OverEvents
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.signals.terms import Column, Percentile, Term, column_of
@@ -40,9 +40,8 @@ def cuts_of(term: Term, matcher: PairMatcher) -> Iterator[Cuts]:
         yield _thresholds(term, values)
     elif isinstance(term, Column) and values.missing.any():
         yield _yes_or_no(term, Comparison(term, "is null"), matcher)
-    for category in categories(term, matcher):
-        equal = Comparison(term, "=", category)
-        yield _yes_or_no(term, OverEvents("any", equal) if per_event else equal, matcher)
+    for test in category_tests(term, matcher):
+        yield _yes_or_no(term, OverEvents("any", test) if per_event else test, matcher)
 
 
 def _yes_or_no(term: Term, condition: Comparison | OverEvents, matcher: PairMatcher) -> Cuts:

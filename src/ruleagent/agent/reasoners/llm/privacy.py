@@ -26,12 +26,13 @@ _CODE_SIZE, _SHORT_CODE_SIZE = 1e8, 1e4
 
 
 def withheld_columns(pairs: Pairs) -> tuple[str, ...]:
-    """The user, item and time columns, other identifiers, and free text."""
+    """The user, item and time columns, titles, other identifiers, and free text."""
     events = pairs.events
+    naming = (*events.roles.names, *events.title_columns)
     return tuple(
         name
         for name, values in events.columns.items()
-        if name in events.roles.names or _named_as_private(name, values) or _holds_private(values, pairs)
+        if name in naming or _named_as_private(name, values) or _holds_private(values, pairs)
     )
 
 
