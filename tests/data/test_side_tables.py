@@ -40,8 +40,8 @@ def test_a_run_and_apply_in_pieces_give_the_same_weights_and_add_no_row_or_colum
     assert scored.column_names[:-4] == list(LOG.columns)
     assert scored["ra_weight"].to_pylist() == WEIGHTS
     said = " ".join(note.text for note in notes)
-    assert "lacks the item of 1 of the 8 rows of log.parquet, such as '9'" in said
-    assert "lacks the user of 1 of the 8 rows" in said
+    assert "For 1 of the 8 rows of log.parquet, the item table lacks the item, such as '9'" in said
+    assert "lacks the user, such as 'd'" in said
     assert "1 row(s) of the item table repeat an ID, such as '2' at row 2 and row 3" in said
 
 
@@ -96,7 +96,10 @@ def test_a_table_with_no_header_is_joined_by_its_first_column(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"items": CONFLICTING}, "different values of genres, such as '1' at row 1 and row 7"),
+        (
+            {"items": CONFLICTING},
+            "different values of genres in the item table, such as '1' at row 1 and row 7",
+        ),
         ({"items": STRANGERS}, "No item of .* such as '1', .* such as '001'"),
         ({"items": ITEMS.rename(columns={"item_id": "ref"})}, "Pass --items-id; the columns are ref"),
         ({"items": ITEMS, "items_id": "item"}, "no column 'item' in the item table"),
@@ -127,7 +130,7 @@ def test_a_shared_name_stays_the_logs_and_a_side_tables_is_written_in_full():
     assert 'stars is the log\'s, and that of the item table is written "items.stars"' in said
     assert halved("\"items.land\" = 'DE' and \"users.land\" = 'FR'", items=items, users=users)[0] == [3, 5, 6]
     assert halved('"items.minutes" = 96', items=ITEMS)[0] == [1, 5]
-    with pytest.raises(InputError, match="no column 'land'"):
+    with pytest.raises(InputError, match=r'both have a column .* "items.land" or "users.land"'):
         halved("land = 'DE'", items=items, users=users)
 
 

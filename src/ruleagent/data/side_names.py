@@ -86,6 +86,10 @@ def name_sides(
         [name for name in each.columns if name != key] for each, (key, _) in zip(headers, ids, strict=True)
     ]
     uses = Counter([*of_log, *(name for names in offered for name in names)])
+    placed = {name for each in remembered.values() for name in each.columns}
+    for name in (name for name in absent if uses[name] > 1 and name not in placed):
+        options = " or ".join(f'"{qualified(side, name)}"' for side in ROLE_OF)
+        raise InputError(f"The item table and the user table both have a column {name!r}. Write {options}.")
 
     def naming(header: Header, key: str, notes: list[str], names: list[str]) -> Naming:
         side, columns = header.side, dict[str, str]()

@@ -51,7 +51,9 @@ class SideTable:
     reading: Reading
     # For each row; null for one that is passed over.
     ids: pa.Array
-    # By their names in rules. Each ends in one missing value more, for the IDs that the table lacks.
+    # Of all its columns, as rules write them.
+    names: tuple[str, ...]
+    # Of those that are wanted. Each ends in one missing value more, for the IDs that the table lacks.
     cells: dict[str, pa.Array]
     values: dict[str, Values]
     titles: Titles | None
@@ -90,7 +92,7 @@ class SideTable:
                 f"or name another column with --{self.side}-id."
             )
         note = (
-            f"{self.name} lacks the {role} of {found.unmatched:,} of the {found.rows:,} rows of {log}, "
+            f"For {found.unmatched:,} of the {found.rows:,} rows of {log}, {self.name} lacks the {role}, "
             f"such as {found.example!r}. Those rows stay, with its columns missing."
         )
         return [note] if found.unmatched else []
@@ -172,7 +174,9 @@ def side_table(raw: RawTable, header: Header, naming: Naming, settings: Settings
     titles = None if title is None else Titles.from_arrays(ids, as_text(plain_array(raw.cells[title]), ("",)))
     cells = {name: _and_a_gap(plain_array(raw.cells[own])) for name, own in columns.items()}
     title_names = tuple(name for name, own in columns.items() if own == title)
-    return SideTable(side, reading, ids, cells, values, titles, title_names, tuple(notes))
+    return SideTable(
+        side, reading, ids, tuple(naming.columns), cells, values, titles, title_names, tuple(notes)
+    )
 
 
 def titles_of(sides: Sequence[SideTable]) -> Titles | None:
@@ -220,7 +224,7 @@ class _Repeats:
             both_missing = values.missing[self.later] & values.missing[self.first]
             if (differ := (numbers[self.later] != numbers[self.first]) & ~both_missing).any():
                 cited = self._cited(int(differ.argmax()))
-                found[name] = f"{self.raw.name} repeats an ID with different values of {name}, {cited}."
+                found[name] = f"An ID has different values of {name} in {self.raw.name}, {cited}."
         return found
 
     def _cited(self, number: int) -> str:

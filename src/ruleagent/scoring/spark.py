@@ -42,6 +42,7 @@ class SparkApplication:
         self._frame = frame = frame.drop(*(name for name in RESULT_COLUMNS if name in frame.columns))
         self._settings = rules.columns.filling(settings, frame.columns) if rules.columns else settings
         self._roles, self.notes = roles_of(frame, self._settings)
+        self._side_names: list[str] = []
         self._sides = self._side_tables(sides, settings)
         self._log = self._source(frame)
         past = None if history is None else self._source(history)
@@ -70,8 +71,7 @@ class SparkApplication:
     def _source(self, frame: Any) -> Source:
         if absent := [name for name in self._roles.names if name not in frame.columns]:
             raise InputError(f"There is no column {absent[0]!r} in the history. Give it the log's columns.")
-        names = [*frame.columns, *(name for side in self._sides for name in side.columns)]
-        self._needs.require(names, self._roles.time is not None)
+        self._needs.require([*frame.columns, *self._side_names], self._roles.time is not None)
         return source_of(frame, self._sides, self._roles, self._needs, self._settings)
 
     def _side_tables(self, sources: SideSources, settings: Settings) -> list[StoredSide]:
@@ -92,6 +92,7 @@ class SparkApplication:
                 header.side,
                 {name: own for name, own in naming.columns.items() if name in needs.columns},
             )
+            self._side_names += naming.columns
             if not used:
                 self.notes += [*naming.notes, idle_note(side)]
             elif side in raws:

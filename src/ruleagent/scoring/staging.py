@@ -70,7 +70,7 @@ class StagedLog:
         self._side_of = {name: table for table in self._sides for name in table.values}
         self._notes_on_sides = [] if like else [note for table in tables for note in table.notes]
         self._notes_on_sides += [idle_note(table.side) for table in tables if not table.values]
-        needs.require([*names, *self._side_of], roles.time is not None)
+        needs.require([*names, *(name for table in tables for name in table.names)], roles.time is not None)
         self._needs, self._dated, self._staged = needs, needs.dated(roles.time), list[_Piece]()
 
     @property
