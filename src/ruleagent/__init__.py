@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ruleagent._version import __version__
 
 if TYPE_CHECKING:
+    from ruleagent.api.accounts import accounts
     from ruleagent.api.handover import Matrix, sample, to_matrix, to_recbole
     from ruleagent.api.inspection import inspect
     from ruleagent.api.production import apply, export
@@ -37,6 +38,7 @@ __all__ = [
     "TrainingData",
     "Verdict",
     "__version__",
+    "accounts",
     "apply",
     "check",
     "discover",
@@ -52,6 +54,7 @@ __all__ = [
 
 # Each is imported on first use, so that a command loads only the libraries that it needs.
 _HOMES = {
+    "api.accounts": ("accounts",),
     "api.handover": ("Matrix", "sample", "to_matrix", "to_recbole"),
     "api.inspection": ("inspect",),
     "api.production": ("apply", "export"),

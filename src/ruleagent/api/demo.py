@@ -26,7 +26,10 @@ class Finding:
 
 
 def findings(shop: Shop, run: Run) -> list[Finding]:
-    covered = {f"{rule.id} {rule.when or rule.by}": _lowered(rule, shop, run) for rule in run.rules.rules}
+    covered = {
+        f"{rule.id} {rule.when or rule.by or rule.label}": _lowered(rule, shop, run)
+        for rule in run.rules.rules
+    }
     results = []
     for kind in PLANTED_KINDS:
         planted = shop.truth.to_numpy(zero_copy_only=False) == kind

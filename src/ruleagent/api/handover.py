@@ -16,7 +16,7 @@ from ruleagent.core.errors import InputError
 from ruleagent.core.progress import Listener, Reporter
 from ruleagent.core.settings import ReadOptions, SampleOptions, Settings
 from ruleagent.data.events import Pairs
-from ruleagent.data.log import Log, interpret
+from ruleagent.data.log import Log, id_type, interpret
 from ruleagent.data.numbers import parse_cells
 from ruleagent.data.side_tables import side_sources
 from ruleagent.data.values import Numbers, to_values
@@ -27,7 +27,6 @@ from ruleagent.io.reading import Source, read_table, source_files
 from ruleagent.io.table import RawTable
 from ruleagent.io.writing import is_parquet, write_file, write_tables
 from ruleagent.rules.schema import Rules, rule_set_of
-from ruleagent.runs.recommender import id_type
 from ruleagent.runs.run import Run, read_run, scored_table
 from ruleagent.workflow.reading import read_log, row_filter
 

@@ -61,7 +61,7 @@ def apply(
         freeze: Hold percentiles at the values that they had where the rules were found.
         fail_on_drift: Raise `DriftError`, in place of a `DriftWarning`, if a rule's effect has shifted.
             A Spark frame is checked for drift only with this, as the check runs a job.
-        omit_loss_rules: Leave out the rules that read loss history or `fit`, so that no model is trained.
+        omit_loss_rules: Leave out the rules that read loss history, `fit` or an account's suspicion.
         signals: For a Spark frame, the model's signals that `signals_out` wrote, as a Spark frame.
         signals_out: A file to write the model's signals to, for an exported query or Spark to join.
         overwrite: Replace files that exist.
@@ -92,9 +92,10 @@ def apply(
         return scored
     if signals is not None:
         raise InputError("signals is for a Spark frame. Here they are computed, so leave it out.")
-    if signals_out is not None and not Needs.of(wanted).model_signals:
+    if signals_out is not None and not Needs.of(wanted).stored_signals:
         raise InputError(
-            "No rule reads loss history or fit, so there are no signals to write. Leave out --signals-out."
+            "No rule reads loss history or fit, or suspects accounts, so there are no signals to write. "
+            "Leave out --signals-out."
         )
     file, signals_file = _destinations([out, signals_out], [log, history, rules, items, users], overwrite)
 
@@ -102,7 +103,7 @@ def apply(
     with applied(wanted, log, history, sides, settings, typed, reporter, now) as result:
         reporter.note(*notes)
         if signals_file is not None:
-            write_file([result.model_signals], signals_file)
+            write_file([result.stored_signals], signals_file)
         if file is None:
             outcome = frames.extend(result.frame, pa.concat_tables(result.tables()), RESULT_COLUMNS)
         else:
@@ -144,7 +145,11 @@ def export(
 
 def _adapted(rules: RuleSet, freeze: bool, omit_loss_rules: bool, notes: list[str]) -> RuleSet:
     if omit_loss_rules:
-        source = "a trained model" if FIT in Needs.of(rules).model_signals else "loss history"
+        needs = Needs.of(rules)
+        sources = ["a trained model" if FIT in needs.model_signals else "loss history"] * bool(
+            needs.model_signals
+        )
+        source = " or ".join(sources + ["comparing accounts"] * (needs.stored_signals != needs.model_signals))
         rules, omitted = without_model_rules(rules)
         notes += [f"Left out, as they rest on {source}: rule(s) {', '.join(omitted)}."] if omitted else []
     return frozen(rules) if freeze else rules

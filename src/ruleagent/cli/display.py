@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 from rich.tree import Tree
 
+from ruleagent.cli.accounts import show_accounts
 from ruleagent.cli.curves import curve_in_brief, sparkline
 from ruleagent.cli.terminal import console, plain
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from ruleagent import Rule, Run
     from ruleagent.api.demo import Finding
 
+_MOST_ACCOUNTS = 5
 _VERDICT_STYLES = {"helped": "bold green", "hurt": "bold red"}
 
 
@@ -80,6 +82,12 @@ def show_run(run: "Run") -> None:
         _show_worth(summary["rules"], summary["test"]["cleaned"]["ndcg@20"])
     if gains := summary.get("gain_by_kind"):
         _show_gains(gains)
+    if (accounts := summary.get("accounts")) and accounts["flagged"]:
+        advice = " They are not scored" + (
+            ", or trained on." if accounts["dropped"] else ". To drop them, pass --drop-accounts."
+        )
+        show_accounts(run.accounts, _MOST_ACCOUNTS, "accounts.parquet", advice)
+        screen.print()
     _show_arms(summary)
     if summary.get("llm"):
         screen.print(plain(_llm_line(summary["llm"], summary["search"])))

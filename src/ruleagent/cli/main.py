@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from typer import Exit, Option, Typer, echo
 
 import ruleagent
-from ruleagent.cli import display, production, results
+from ruleagent.cli import accounts, display, production, results
 from ruleagent.cli import options as opt
 from ruleagent.cli.terminal import announce, print_json, showing_progress
 from ruleagent.core.settings import CheckOptions, DiscoverOptions, LogOptions, TrainOptions
@@ -105,7 +105,13 @@ def demo(
         intro = "This shop log is simulated, with misclicks, bots and autoplay planted."
         progress(ruleagent.Progress("result", f"{intro} Target: {shop.target}."))
         run = ruleagent.discover(
-            log, target=shop.target, out=out, overwrite=overwrite, progress=progress, **settings
+            log,
+            target=shop.target,
+            drop_accounts=True,
+            out=out,
+            overwrite=overwrite,
+            progress=progress,
+            **settings,
         )
     _announce(out, quiet)
     found = findings(shop, run)
@@ -166,5 +172,6 @@ def train(
     _make_and_show(partial(ruleagent.train, log, rules=rules), out, **flags)
 
 
+app.add_typer(accounts.app)
 app.add_typer(production.app)
 app.add_typer(results.app)

@@ -31,7 +31,7 @@ AsOf = Annotated[
     Option(metavar="DATE", help="The date that ages count from. By default, the log's last event."),
 ]
 OmitLossRules = Annotated[
-    bool, Option("--omit-loss-rules", help="Leave out the rules that read loss history or fit.")
+    bool, Option("--omit-loss-rules", help="Leave out the rules that read loss history, fit or suspicion.")
 ]
 
 
@@ -50,7 +50,7 @@ def apply(
     ] = False,
     omit_loss_rules: OmitLossRules = False,
     signals_out: Annotated[
-        Path | None, Option(metavar="FILE", help="Also write the model's signals, for an exported query.")
+        Path | None, Option(metavar="FILE", help="Also write the signals that an exported query joins.")
     ] = None,
     *,
     items: opt.Items = None,

@@ -83,7 +83,14 @@ class LogOptions(SampleOptions, total=False):
     seed: int
 
 
+class AccountOptions(SampleOptions, total=False):
+    title_col: str | None
+    rating_col: str | None
+
+
 class ModelOptions(LogOptions, total=False):
+    rating_col: str | None
+    drop_accounts: bool
     model: "str | OwnModel"
     device: Device | None
     preset: Literal["paper"] | None
@@ -166,6 +173,10 @@ class Settings(BaseModel):
     items_id: str | None = _side(None, "COL", "The ID column of the item table.")
     users_id: str | None = _side(None, "COL", "The ID column of the user table.")
     title_col: str | None = _side(None, "COL", "The item table's column of titles, or '' for none.")
+    rating_col: str | None = _setting(
+        None, "COL", "The column of ratings, or '' for none. By default, one that is named so.", "Accounts"
+    )
+    drop_accounts: bool = _setting(False, None, "Add rules that give flagged accounts weight 0.", "Accounts")
     split: SplitKind | None = _measuring(
         None, None, "How pairs are held out. By default time, or random if there is no time column."
     )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
 from ruleagent.core.arrays import Mask
 from ruleagent.core.random_streams import generator
@@ -19,7 +20,10 @@ class Holdout:
     left_out: dict[str, int]
 
     @classmethod
-    def between(cls, train: Pairs, held: Pairs, on_target: Mask) -> "Holdout":
+    def between(
+        cls, train: Pairs, held: Pairs, on_target: Mask, flagged: pa.Array | None = None
+    ) -> "Holdout":
+        """`flagged` are the IDs of accounts that are not to be scored."""
         known = train.interactions
         users = positions(held.user_ids, train.user_ids)[held.interactions.users]
         items = positions(held.item_ids, train.item_ids)[held.interactions.items]
@@ -32,6 +36,9 @@ class Holdout:
             "already_in_training": int(seen.sum()),
             "off_target": int((~on_target & ~unknown & ~seen).sum()),
         }
+        if flagged is not None and len(flagged):
+            suspect = scored & (positions(held.user_ids, flagged) >= 0)[held.interactions.users]
+            scored, left_out["flagged_account"] = scored & ~suspect, int(suspect.sum())
         # Both numberings follow the order of the IDs, so the pairs are still sorted.
         return cls(known, Interactions(users[scored], items[scored], known.n_users, known.n_items), left_out)
 

@@ -176,6 +176,12 @@ def typed_cells(raw: RawTable, reading: Reading) -> pa.Table:
     return cells
 
 
+def id_type(log: Log, column: str) -> str:
+    """The Arrow type that results give its IDs in."""
+    kind = plain_array(log.raw.cells[column][:1]).type
+    return str(kind) if pa.types.is_integer(kind) or pa.types.is_floating(kind) else "string"
+
+
 def _cited(raw: RawTable, name: str, row: int) -> str:
     cell = as_written(plain_array(raw.cells[name][row : row + 1]))[0].as_py()
     return f"{cell.strip()[:60]!r} in column {name!r} ({raw.place(row)})"

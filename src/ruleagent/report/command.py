@@ -32,7 +32,7 @@ def command_of(request: dict[str, Any], settings: dict[str, Any], clean: Callabl
     words = [f"./{path}" if path.startswith("-") else path for path in leading.values()]
     for key, values in (inputs | options | {"out": "repeated-run"}).items():
         for value in values if isinstance(values, list) else [values]:
-            words += [f"--{key.replace('_', '-')}", str(value)]
+            words += [f"--{key.replace('_', '-')}", *[str(value)] * (value is not True)]
     return " ".join(
         [
             "ruleagent",

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ruleagent.abuse.listing import lines_of
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.random_streams import generator
 from ruleagent.data.holdout import Holdout
@@ -28,6 +29,7 @@ from ruleagent.verdict.decision import Margin
 MOST_DETAILED_RULES, LOWEST_ROWS = 24, 200
 _EXAMPLES, _MOST_COLUMNS, _LONGEST_CELL, _LONGEST_REASON = 3, 10, 60, 500
 _GROUPS, _OVERLAPS, _MOST_FOR_MEDIAN = 5, 3, 50_000
+_LONGEST_FINDING = 1000
 _HEAD_SHARE = 0.2
 _LIBRARIES = ("numpy", "numba", "duckdb", "pyarrow")
 
@@ -43,6 +45,7 @@ class Judged:
     judgement: Judgement
     confidence: Floats
     reviews: Reviews
+    accounts: pa.Table | None
 
 
 def gather(judged: Judged, arms: dict[str, Arm], test: Holdout, examples: bool) -> Json:
@@ -167,6 +170,10 @@ def _examples(judged: Judged, detailed: range) -> Json:
         "columns": names,
         "of_rules": {judgement.rules[index].id: of_rule(index) for index in detailed},
         "lowest": rows(own[_lowest(judged.confidence[own])], judgement),
+        "accounts": [
+            [shortened(cell, _LONGEST_FINDING) for cell in line]
+            for line in (lines_of(judged.accounts, LOWEST_ROWS)[0] if judged.accounts else ())
+        ],
         "median_losses": None if sample is None else _rounded(np.median(sample, axis=0)),
     }
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from ruleagent.abuse.listing import headline
 from ruleagent.core.settings import LlmOptions
 from ruleagent.data.values import format_number, round_significant
 from ruleagent.report import charts
@@ -84,6 +85,7 @@ class Page:
             "paying_charts": self._paying_charts() if cleans else [],
             "actions": self.actions,
             "search_chart": self._search_chart() if self.actions else None,
+            "accounts_headline": summary.get("accounts") and headline(summary["accounts"]),
             "refused": self._refused(),
             "examples": evidence["examples"] if examples else None,
             "settings": {

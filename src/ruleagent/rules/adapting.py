@@ -11,7 +11,7 @@ from ruleagent.rules.conditions import (
 )
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.schema import Rule, RuleSet, condition_of, factors_of, needs_of
-from ruleagent.signals.catalogue import needs_model
+from ruleagent.signals.catalogue import is_stored
 from ruleagent.signals.terms import Percentile
 
 
@@ -44,13 +44,13 @@ def frozen(rules: RuleSet) -> RuleSet:
 
 
 def without_model_rules(rules: RuleSet) -> tuple[RuleSet, list[str]]:
-    """Less each rule that reads loss history or `fit`, with its children; and the ids of all that went."""
+    """Less each rule that reads a stored signal, with its children; and the ids of all that went."""
 
     def pruned(tree: Tree) -> Tree:
         kept = (
             rule.model_copy(update={"children": pruned(rule.children)})
             for rule in tree
-            if not any(needs_model(each.term) for test in needs_of(rule) for each in comparisons(test))
+            if not any(is_stored(each.term) for test in needs_of(rule) for each in comparisons(test))
         )
         return tuple(rule for rule in kept if factors_of(rule) or rule.children)
 

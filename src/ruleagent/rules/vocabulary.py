@@ -53,6 +53,7 @@ class Quality:
 
 _ITEMS, _ACTIONS, _DAYS, _SECONDS = Count("item"), Count("action"), Duration("day"), Duration("second")
 _IN_HISTORY = ("a user's latest {}", "a user's older {}")
+_SUSPICION = "how suspicious the account is"
 _LEARNING = "how hard they are to learn"
 SIGNALS: dict[str, Measure | Quality] = {
     "user_pairs": Measure(
@@ -138,6 +139,16 @@ SIGNALS: dict[str, Measure | Quality] = {
     "fit": Quality(
         "how well they match the user's taste", "far from the user's taste", "close to the user's taste", True
     ),
+    "speed_suspicion": Quality(
+        _SUSPICION, "by accounts of a human speed", "by accounts of an inhuman speed", True
+    ),
+    "regularity_suspicion": Quality(
+        _SUSPICION, "by irregular accounts", "by accounts that act by the clock", True
+    ),
+    "ring_suspicion": Quality(
+        _SUSPICION, "by accounts that act alone", "by accounts that act in a ring", True
+    ),
+    "crawler_suspicion": Quality(_SUSPICION, "by accounts with a taste", "by accounts that crawl", True),
     "loss_mean": Quality(_LEARNING, "easy to learn", "hard to learn"),
     "loss_early": Quality(_LEARNING, "quick to learn", "slow to learn"),
     "loss_last": Quality(_LEARNING, "well learned by the end", "poorly learned by the end"),

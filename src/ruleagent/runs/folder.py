@@ -23,6 +23,7 @@ _RUN_FILES = frozenset(
         "llm.jsonl",
         "evidence.json",
         "report.html",
+        "accounts.parquet",
         "model",
     }
 )

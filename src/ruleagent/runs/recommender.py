@@ -14,7 +14,7 @@ import pyarrow as pa
 from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.core.errors import InputError
 from ruleagent.data.events import Interactions, Pairs
-from ruleagent.data.log import Log
+from ruleagent.data.log import Log, id_type
 from ruleagent.evaluation.ranking import top_k
 from ruleagent.io.cells import as_text, plain_array
 from ruleagent.models.base import Scorer
@@ -31,11 +31,6 @@ def id_text(value: object) -> str:
     except (pa.ArrowException, OverflowError):
         array = pa.array([str(value)])
     return as_text(plain_array(array), missing=())[0].as_py() or ""
-
-
-def id_type(log: Log, column: str) -> str:
-    kind = plain_array(log.raw.cells[column][:1]).type
-    return str(kind) if pa.types.is_integer(kind) or pa.types.is_floating(kind) else "string"
 
 
 def _require_some(k: int) -> None:

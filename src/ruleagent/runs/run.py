@@ -19,13 +19,14 @@ from ruleagent.data.titles import TITLE, Titles
 from ruleagent.io import frames
 from ruleagent.io.cells import as_text, only, plain_array
 from ruleagent.rules.schema import Columns, RuleSet, check_format_version
+from ruleagent.runs.account_table import account_table
 from ruleagent.runs.folder import check_destination, locked, new_folder
 from ruleagent.runs.recommender import Recommender, id_text
 from ruleagent.runs.rows import Rows
 from ruleagent.verdict.decision import Verdict
 
 FORMAT_VERSION = 2
-_TITLES = "titles.parquet"
+_TITLES, _ACCOUNTS = "titles.parquet", "accounts.parquet"
 
 
 class Run:
@@ -44,6 +45,7 @@ class Run:
         recommender: Recommender,
         evidence: dict[str, Any] | None = None,
         titles: Titles | None = None,
+        accounts: pa.Table | None = None,
     ) -> None:
         self.rules = rules
         self.summary = {"format_version": FORMAT_VERSION, **summary}
@@ -54,6 +56,7 @@ class Run:
         self._recommender = recommender
         self._evidence = evidence
         self._titles = titles
+        self._accounts = accounts
 
     def __repr__(self) -> str:
         return f"<Run with {len(list(self.rules.walk()))} rule(s). {self.summary['sentence']}>"
@@ -90,6 +93,11 @@ class Run:
     def clean(self) -> Any:
         """The rows with a weight above 0, and `ra_weight`."""
         return self._rows.clean()
+
+    @cached_property
+    def accounts(self) -> Any:
+        """What `ruleagent.accounts` gives for the log, or None for a run of release 1."""
+        return None if self._accounts is None else account_table(self._rows.frame, self._accounts)
 
     def recommend(self, user: object, k: int = 10) -> Any:
         """Up to `k` unseen items, best first, as a table of `item`, `score` and `fallback`.
@@ -154,6 +162,8 @@ def write_run(run: Run, folder: Path) -> None:
     run._recommender.write(folder / "model")
     if run._titles is not None:
         pq.write_table(run._titles.table, folder / _TITLES)
+    if run._accounts is not None:
+        pq.write_table(run._accounts, folder / _ACCOUNTS)
     if run._evidence is not None:
         (folder / "evidence.json").write_bytes(json.dumps(run._evidence).encode())
         (folder / "report.html").write_bytes(run.report().encode())
@@ -188,7 +198,8 @@ def read_run(folder: Path) -> Run:
             if (folder / _TITLES).exists()
             else None
         )
-        return Run(rules, summary, actions, exchanges, rows, recommender, evidence, titles)
+        accounts = pq.read_table(folder / _ACCOUNTS, partitioning=None) if summary.get("accounts") else None
+        return Run(rules, summary, actions, exchanges, rows, recommender, evidence, titles, accounts)
     except InputError:
         raise
     except (OSError, EOFError, ValueError, LookupError, TypeError, pa.ArrowException) as error:

@@ -28,8 +28,8 @@ from ruleagent.rules.schema import RuleSet
 from ruleagent.scoring.drift import Share, shares_of
 from ruleagent.scoring.notes import notes_on_rows
 from ruleagent.scoring.staging import CAUSE, ROW, StagedLog
-from ruleagent.signals.catalogue import needs_losses, write_term
-from ruleagent.signals.query import EVENTS, ITEM, USER
+from ruleagent.signals.query import EVENTS, ITEM, TIME, USER
+from ruleagent.signals.terms import columns_of
 from ruleagent.sql.needs import Needs
 from ruleagent.sql.source import of_log
 from ruleagent.sql.weights import WEIGHTS, WeightQuery
@@ -61,10 +61,10 @@ class Application:
         kinds = {name: self._log.kind(name, *logs[1:]) for name in needs.columns}
         sources = [each.as_source(kinds) for each in logs]
         self._source, history = sources[0], next(iter(sources[1:]), None)
-        losses = exp.to_table(_LOSS_TABLE) if needs.model_signals else None
+        losses = exp.to_table(_LOSS_TABLE) if needs.stored_signals else None
         self._query = WeightQuery(rules, DUCKDB, self._source, history, losses, as_of)
         steps = self._query.pair_steps(explained=True, counted=True)
-        self.model_signals = self._train(rules, needs, threads) if losses else None
+        self.stored_signals = self._store(rules, needs, threads) if losses else None
         reporter.tell("doing", "Computing signals")
         engine.sql(DUCKDB.write(with_steps(steps, exp.select("*").from_(WEIGHTS)))).create(WEIGHTS)
         ((pairs, users, *shares),) = engine.execute(DUCKDB.write(self._query.shares({}))).fetchall()
@@ -124,27 +124,24 @@ class Application:
             "notes": self._reporter.notes,
         }
 
-    def _train(self, rules: RuleSet, needs: Needs, threads: int) -> pa.Table:
+    def _store(self, rules: RuleSet, needs: Needs, threads: int) -> pa.Table:
         # The models are slow to load, and most rules need none.
-        from ruleagent.scoring.model_signals import signal_table, untuned_reference
+        from ruleagent.scoring.stored_signals import signal_table
 
-        reference, signals = rules.reference or untuned_reference(), needs.model_signals
-        with_losses = any(map(needs_losses, signals))
-        training = "a small ALS is first trained on the log, in memory."
-        if with_losses:
-            training = (
-                f"{reference.model} is first trained on the log, for {reference.epochs} epochs and in memory."
+        events, keys = self._query.events, exp.select(USER, ITEM).from_(EVENTS)
+        ratings = list(
+            dict.fromkeys(each.name for signal in needs.stored_signals for each in columns_of(signal))
+        )
+        if needs.stored_signals == needs.model_signals:
+            wanted = keys.distinct()
+        else:
+            wanted = keys.select(
+                *[TIME] * (self._source.time is not None), *(events.values[name].sql for name in ratings)
             )
-            training += (
-                "" if rules.reference else " The rule file has no settings for it, so they are not tuned."
-            )
-        self._reporter.note(f"The rules use {', '.join(map(write_term, signals))}, so {training}")
-        self._reporter.tell("doing", "Recording loss history" if with_losses else "Computing fit")
-        distinct = with_steps(self._query.events.steps(), exp.select(USER, ITEM).distinct().from_(EVENTS))
-        ids = self._engine.sql(DUCKDB.write(distinct)).to_arrow_table()
-        if not ids.num_rows:
+        rows = self._engine.sql(DUCKDB.write(with_steps(events.steps(), wanted))).to_arrow_table()
+        if not rows.num_rows:
             raise self._nothing_usable()
-        table = signal_table(ids, signals, reference, Workers(threads))
+        table = signal_table(rows, ratings, needs, rules.reference, Workers(threads), self._reporter)
         self._engine.register(_LOSS_TABLE, table)
         return table
 

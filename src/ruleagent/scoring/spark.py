@@ -105,10 +105,11 @@ class SparkApplication:
         return stored
 
     def _losses(self, signals: Any) -> exp.Table | None:
-        wanted = self._needs.model_signals
+        wanted = self._needs.stored_signals
         if wanted and signals is None:
+            lacks = "trains no model" if self._needs.model_signals else "does not compare accounts"
             raise InputError(
-                f"The rules use {', '.join(map(write_term, wanted))}, but Spark trains no model. "
+                f"The rules use {', '.join(map(write_term, wanted))}, but Spark {lacks}. "
                 "Pass the table that apply --signals-out writes as signals=, or omit_loss_rules=True."
             )
         for name in (USER, ITEM, SUPPORT, *map(stored_column, wanted)) if wanted else ():

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Collection
 
+from ruleagent.abuse.detection import KINDS
 from ruleagent.core.errors import InputError, no_such_column
 from ruleagent.data.values import format_number
+from ruleagent.signals.accounts import ACCOUNT_SIGNALS, KIND_OF
 from ruleagent.signals.behaviour import BEHAVIOUR_SIGNALS
 from ruleagent.signals.columns import COLUMN_SIGNALS, GROUP_MEANS
 from ruleagent.signals.definition import Definition
@@ -27,14 +29,15 @@ _FIT_SIGNAL = Definition(
     "fit",
 )
 CATALOGUE = {
-    signal.name: signal for signal in (*LOSS_SIGNALS, _FIT_SIGNAL, *BEHAVIOUR_SIGNALS, *COLUMN_SIGNALS)
+    signal.name: signal
+    for signal in (*LOSS_SIGNALS, _FIT_SIGNAL, *BEHAVIOUR_SIGNALS, *COLUMN_SIGNALS, *ACCOUNT_SIGNALS)
 }
 KEYWORDS = frozenset({"and", "or", "not", "in", "is", "null", "true", "false", "any", "none"})
 # Written without brackets, these names mean the signal. A column of the same name goes in double quotes.
 BARE_NAMES = frozenset(
     name
     for name, signal in CATALOGUE.items()
-    if len(signal.parameters) == signal.optional_parameters and name != "count"
+    if len(signal.parameters) == signal.optional_parameters and name not in ("count", *KIND_OF)
 )
 
 
@@ -91,6 +94,20 @@ def needs_losses(term: Term) -> bool:
 
 def needs_model(term: Term) -> bool:
     return FIT in operands(term) or needs_losses(term)
+
+
+def needs_accounts(term: Term) -> bool:
+    return any(isinstance(each, Signal) and each.name in KIND_OF for each in operands(term))
+
+
+def is_stored(term: Term) -> bool:
+    """Whether no query can compute it, so that one must join a table of it."""
+    return needs_model(term) or needs_accounts(term)
+
+
+def needs_time(signal: Signal) -> bool:
+    kind = KIND_OF.get(signal.name)
+    return KINDS[kind].needs_times if kind else CATALOGUE[signal.name].needs == "time"
 
 
 def absent_column(name: str, columns: Collection[str], signals: Collection[str] = ()) -> InputError:

@@ -7,7 +7,7 @@ from typing import Literal
 from ruleagent.core.arrays import Floats
 from ruleagent.signals.terms import Argument
 
-Needs = Literal["losses", "fit", "log", "time", "column"]
+Needs = Literal["losses", "fit", "log", "time", "column", "accounts"]
 # A "level" is a loss, given as a number or a percentile. A "window" is a count of snapshots.
 Parameter = Literal["column", "level", "window"]
 

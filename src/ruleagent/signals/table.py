@@ -11,11 +11,20 @@ from ruleagent.core.errors import RuleAgentError
 from ruleagent.core.ranks import rank_within
 from ruleagent.data.events import Pairs
 from ruleagent.data.values import Numbers, Texts, Values
+from ruleagent.signals.accounts import AccountSignals
 from ruleagent.signals.arithmetic import calculated
-from ruleagent.signals.catalogue import BARE_NAMES, CATALOGUE, FIT, absent_column, needs_numbers, no_time_for
+from ruleagent.signals.catalogue import (
+    BARE_NAMES,
+    CATALOGUE,
+    FIT,
+    absent_column,
+    needs_numbers,
+    needs_time,
+    no_time_for,
+)
 from ruleagent.signals.columns import AGAINST_MEDIANS, GROUP_MEANS, OVER_EVENTS
 from ruleagent.signals.label_lists import listed_labels
-from ruleagent.signals.terms import Arithmetic, Column, Signal, Term
+from ruleagent.signals.terms import Arithmetic, Column, Signal, Term, column_of
 
 if TYPE_CHECKING:
     from ruleagent.signals.rest import Rest
@@ -35,6 +44,7 @@ class SignalTable:
         threads: int = 1,
         fit: Callable[[], Floats] | None = None,
         rest: "Rest | None" = None,
+        accounts: AccountSignals | None = None,
     ) -> None:
         """`losses` and `fit` train a model, so each is called only if its signals are read.
 
@@ -45,6 +55,7 @@ class SignalTable:
         self._threads = threads
         self._fit = fit
         self._rest = rest
+        self._accounts = accounts or AccountSignals(pairs)
         self._values: dict[Term, Values] = {}
         self._behaviour: dict[str, Floats] = {}
 
@@ -125,8 +136,12 @@ class SignalTable:
                 raise RuleAgentError("The signal fit was read where no model gives it.")
             return self._fit()
         definition = CATALOGUE[signal.name]
-        if definition.needs == "time" and self.pairs.events.times is None:
+        if needs_time(signal) and self.pairs.events.times is None:
             raise no_time_for(signal.name)
+        if definition.needs == "accounts":
+            if (ratings := column_of(signal)) and isinstance(self.event_values(ratings), Texts):
+                raise needs_numbers(signal)
+            return self._accounts.on(self.pairs, signal)
         if definition.formula is None:
             if signal.name not in self._behaviour:
                 # DuckDB and sqlglot are slow to load, and conditions on columns need neither.

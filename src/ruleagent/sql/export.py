@@ -42,11 +42,16 @@ def export_query(
         notes.append(
             "The query cannot read dates such as 14/11/2023, or decimal commas. Give such columns a type."
         )
-    if needs.model_signals:
-        notes.append(
-            f"{', '.join(map(write_term, needs.model_signals))} must come from a trained model, so the query "
-            f"joins the table {tables.signals}. Write it with apply --signals-out, or pass --omit-loss-rules."
-        )
+    of_accounts = [signal for signal in needs.stored_signals if signal not in needs.model_signals]
+    for signals, why in (
+        (needs.model_signals, "must come from a trained model"),
+        (of_accounts, "cannot be computed in SQL"),
+    ):
+        if signals:
+            notes.append(
+                f"{', '.join(map(write_term, signals))} {why}, so the query joins the table "
+                f"{tables.signals}. Write it with apply --signals-out, or pass --omit-loss-rules."
+            )
     log, history = (
         None
         if table is None
@@ -54,7 +59,7 @@ def export_query(
         for table in (tables.log, tables.history)
     )
     assert log is not None
-    losses = table_named(tables.signals) if needs.model_signals else None
+    losses = table_named(tables.signals) if needs.stored_signals else None
     weights = WeightQuery(rules, dialect, log, history, losses, as_of)
     query = weights.rows(weights.pair_steps(), ["ra_weight", "ra_rule"], exp.column(exp.Star(), LOG))
     opening = (

@@ -12,7 +12,13 @@ from ruleagent.rules.conditions import Comparison, Condition, comparisons
 from ruleagent.rules.named_values import conditions_of, named_values
 from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.schema import RuleSet, conditions_in
-from ruleagent.signals.catalogue import CATALOGUE, absent_column, needs_model, no_time_for
+from ruleagent.signals.catalogue import (
+    absent_column,
+    is_stored,
+    needs_model,
+    needs_time,
+    no_time_for,
+)
 from ruleagent.signals.terms import Column, Signal, columns_of, operands
 
 Kind = Literal["number", "text"]
@@ -52,8 +58,13 @@ class Needs:
         return [signal for signal in self._signals if needs_model(signal)]
 
     @property
+    def stored_signals(self) -> list[Signal]:
+        """Those of a model, and of accounts."""
+        return [signal for signal in self._signals if is_stored(signal)]
+
+    @property
     def time_signals(self) -> list[Signal]:
-        return [signal for signal in self._signals if CATALOGUE[signal.name].needs == "time"]
+        return [signal for signal in self._signals if needs_time(signal)]
 
     def dated(self, time_column: str | None) -> list[str]:
         """The columns that are compared as times."""

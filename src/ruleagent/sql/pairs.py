@@ -7,7 +7,7 @@ from sqlglot import exp
 from ruleagent.io.dialects import Dialect, Names, Sql, Steps, column, select, sql
 from ruleagent.rules.conditions import OverEvents
 from ruleagent.signals.behaviour import END_OF_LOG
-from ruleagent.signals.catalogue import AGE, CATALOGUE, needs_model, needs_numbers, write_term
+from ruleagent.signals.catalogue import AGE, CATALOGUE, is_stored, needs_accounts, needs_numbers, write_term
 from ruleagent.signals.query import EVENTS, ITEM, SIGNALS, USER, Fold, SignalQuery
 from ruleagent.signals.terms import Column, Signal, Term, column_of, columns_of
 from ruleagent.sql.conditions import RowTranslator, Translator
@@ -16,12 +16,15 @@ from ruleagent.sql.source import Source, Value
 LOSSES = "ra_losses"
 # The column of a pair's support in a table of a model's signals. Saved tables have this name.
 SUPPORT = "ra_evidence"
+NEUTRAL_SUPPORT = 0.5
 # Whole numbers in a column of floats are 7 to `apply`, and 7.0 to most engines.
 _LESS_POINT_ZERO = "CASE WHEN x LIKE '%.0' THEN SUBSTRING(x, 1, LENGTH(x) - 2) ELSE x END"
 
 
 def stored_column(signal: Signal) -> str:
     """Its name in a table of a model's signals. It depends on the signal alone, so a table outlives edits."""
+    if needs_accounts(signal):
+        return signal.name + "_rated" * bool(signal.arguments)
     return write_term(signal).translate(
         str.maketrans({"(": "_", ",": "_", " ": "_", ".": "_", "-": "m", "+": "", ")": ""})
     )
@@ -59,10 +62,10 @@ class PairTranslator(Translator):
             assert given is not None
             last = self.signals.fold("last", given.sql, f"latest {term.name}")
             return Value(self.signals.output(name, last), given.kind)
-        if needs_model(term):
-            return Value(self.signals.output(name, column(stored_column(term), LOSSES)), "number")
         if given and given.kind == "text":
             raise needs_numbers(term)
+        if is_stored(term):
+            return Value(self.signals.output(name, column(stored_column(term), LOSSES)), "number")
         definition = CATALOGUE[term.name]
         if term == AGE and self._as_of is not None:
             definition = replace(definition, sql=str(definition.sql).replace(END_OF_LOG, f"{self._as_of:d}"))

@@ -12,12 +12,11 @@ from ruleagent.sql import explanations
 from ruleagent.sql.events import NEW, EventQuery
 from ruleagent.sql.factors import Columns, Factors, Path
 from ruleagent.sql.needs import Needs
-from ruleagent.sql.pairs import LOSSES, SUPPORT, PairTranslator
+from ruleagent.sql.pairs import LOSSES, NEUTRAL_SUPPORT, SUPPORT, PairTranslator
 from ruleagent.sql.source import Source
 
 WEIGHTS = "ra_weights"
 _STAGES = ("ra_fired", "ra_factors", "ra_compared", "ra_judged")
-_NEUTRAL_SUPPORT = 0.5
 
 
 class WeightQuery:
@@ -47,7 +46,7 @@ class WeightQuery:
         totals: Columns = {"ra_weight": factors.weight(), "ra_rule": factors.decider()}
         outputs: Columns = {name: column(name) for name in (USER, ITEM, *totals)}
         if explained:
-            support = literal(_NEUTRAL_SUPPORT)
+            support = literal(NEUTRAL_SUPPORT)
             if self._losses is not None:
                 known = sql("COALESCE(x, y)", x=column(SUPPORT, LOSSES), y=support)
                 support = self._pairs.signals.output(SUPPORT, known)

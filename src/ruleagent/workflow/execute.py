@@ -18,7 +18,7 @@ from ruleagent.workflow.finish import finish
 from ruleagent.workflow.prepare import Prepared, prepare
 from ruleagent.workflow.reading import Inputs, read_inputs
 from ruleagent.workflow.request import Request
-from ruleagent.workflow.search import SearchResult
+from ruleagent.workflow.search import SearchResult, with_policy
 
 
 def execute(
@@ -39,7 +39,7 @@ def execute(
     def steps(inputs: Inputs, cache: ResultCache) -> Run:
         prepared = prepare(request, inputs, cache, reporter)
         require_usable_baseline(prepared)
-        return finish(prepared, search(prepared))
+        return finish(prepared, with_policy(prepared, search(prepared)))
 
     if out is None:
         if resume:

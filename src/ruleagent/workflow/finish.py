@@ -51,9 +51,9 @@ def finish(prepared: Prepared, found: SearchResult) -> Run:
     final = reviews.over(judge(rules, everything), split.everything)
     reporter.note(*notes_on_shares(searched, final, settings.max_drop if discovery else 1))
     scores = reviews.confidence(confidence(final.noise, support), split.everything)
-    evidence = None
+    evidence, accounts = None, prepared.accounts.table if prepared.accounts else None
     if found.reported:
-        judged = Judged(log, everything, final, scores, reviews)
+        judged = Judged(log, everything, final, scores, reviews, accounts)
         evidence = gather(judged, comparison.arms, split.test, settings.examples)
         evidence["request"] = prepared.request.to_json(log.raw.name)
     # Where a rule read it, it is the largest array of a run, and the rows need its room.
@@ -70,4 +70,4 @@ def finish(prepared: Prepared, found: SearchResult) -> Run:
     titles = log.titles and log.titles.only(
         pa.concat_arrays([log.rows.items.labels, split.everything.item_ids]).unique()
     )
-    return Run(rule_set, summary, actions, exchanges, rows, recommender, evidence, titles)
+    return Run(rule_set, summary, actions, exchanges, rows, recommender, evidence, titles, accounts)

@@ -6,6 +6,7 @@ import numpy as np
 
 from ruleagent.core.errors import shell_quoted
 from ruleagent.data.events import Events
+from ruleagent.data.log import Log
 from ruleagent.data.log_end import end_of, notes_on_strays
 from ruleagent.data.values import Numbers
 from ruleagent.rules.conditions import Condition, comparisons
@@ -33,11 +34,15 @@ def notes_on_inputs(inputs: Inputs, split: Split) -> list[str]:
     return [*_on_reading(inputs), *_on_sample(inputs, split), *_on_target(inputs), *_on_size(inputs, split)]
 
 
+def notes_on_reading(log: Log) -> Iterator[str]:
+    yield from log.notes
+    if not log.usable.all():
+        yield f"Skipped rows of {log.raw.name}: {log.describe_skipped()}."
+
+
 def _on_reading(inputs: Inputs) -> Iterator[str]:
     for log in filter(None, (inputs.log, inputs.valid, inputs.test)):
-        yield from log.notes
-        if not log.usable.all():
-            yield f"Skipped rows of {log.raw.name}: {log.describe_skipped()}."
+        yield from notes_on_reading(log)
     if (times := inputs.pairs.events.times) is not None:
         end = end_of(times)
         yield from notes_on_strays(int((times > end).sum()), end, int(times.max()))
@@ -64,8 +69,8 @@ def _on_sample(inputs: Inputs, split: Split) -> Iterator[str]:
         signals = "" if sample.untyped else ", with counts and averages from all of them"
         yield (
             f"This run is of a random {sample.share:.2%} of the Spark frame's users{signals}. Its rows and "
-            "its model are the sample's, and its rules are not confirmed on the whole frame. To weight every "
-            "row, pass its rules and the frame to apply."
+            "its model are the sample's, and its rules are not confirmed on the whole frame. A sample "
+            "breaks up rings of accounts. To weight every row, pass its rules and the frame to apply."
         )
     if sample.untyped:
         yield (

@@ -16,12 +16,14 @@ from ruleagent.data.events import Pairs
 from ruleagent.models.base import TuningSpace, changed
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import Reference
+from ruleagent.signals.accounts import AccountSignals
 from ruleagent.signals.rest import Rest
 from ruleagent.signals.table import SignalTable
 from ruleagent.training.backbone import Backbone, candidates, choose
 from ruleagent.training.effort import Effort, effort_for
 from ruleagent.training.fit import held_out_fit
 from ruleagent.training.trainer import loss_history, reference_settings
+from ruleagent.workflow.accounts import Accounts, find_accounts
 from ruleagent.workflow.notes import headline, notes_on_inputs
 from ruleagent.workflow.reading import Inputs
 from ruleagent.workflow.refusals import require_matching_target, require_scored_users, require_usable_rules
@@ -40,17 +42,22 @@ class Prepared:
     workers: Workers
     reporter: Reporter
     started: float
+    accounts: Accounts | None
 
     @property
     def settings(self) -> Settings:
         return self.request.settings
 
 
-def prepare(request: Request, inputs: Inputs, cache: ResultCache, reporter: Reporter) -> Prepared:
+def prepare(
+    request: Request, inputs: Inputs, cache: ResultCache, reporter: Reporter, with_accounts: bool = True
+) -> Prepared:
     started, settings = time.monotonic(), request.settings
     reporter.tell("result", headline(inputs))
     require_matching_target(inputs, settings.target)
-    split = split_inputs(inputs, settings, None if request.command == "train" else settings.max_search_pairs)
+    accounts = find_accounts(inputs, settings, reporter) if with_accounts else None
+    most_pairs = None if request.command == "train" else settings.max_search_pairs
+    split = split_inputs(inputs, settings, most_pairs, accounts and accounts.flagged_ids)
     require_scored_users(split)
     searched = split.sample.pairs if split.sample.partial else split.everything
     spaces, left_out = candidates(
@@ -59,7 +66,7 @@ def prepare(request: Request, inputs: Inputs, cache: ResultCache, reporter: Repo
     reporter.note(*notes_on_inputs(inputs, split), *left_out)
     effort = effort_for(settings.effort, len(split.train))
     workers = Workers(settings.thread_count, request.own_model is None and settings.device is None, cache)
-    return Prepared(request, inputs, split, effort, spaces, workers, reporter, started)
+    return Prepared(request, inputs, split, effort, spaces, workers, reporter, started, accounts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +79,7 @@ class PlainModel:
     # No more of them than this model leaves memory for.
     workers: Workers
     rest_beside: Callable[[Pairs], Rest | None]
+    accounts: AccountSignals | None
 
     def runner_on(self, folds: list[Fold], prepared: Prepared) -> TrialRunner:
         settings, models = prepared.settings, (self.backbone.for_search, self.backbone.with_losses)
@@ -90,7 +98,8 @@ def tune_plain_model(prepared: Prepared) -> PlainModel:
     )
     tuned = Reference(**reference_settings(chosen.with_losses).model_dump(), seed=settings.seed)
     workers = workers.at_most(chosen.plain.space.most_threads)
-    return PlainModel(chosen, given.reference or tuned, settings.device, workers, split.rest_beside)
+    accounts = prepared.accounts.signals if prepared.accounts else None
+    return PlainModel(chosen, given.reference or tuned, settings.device, workers, split.rest_beside, accounts)
 
 
 def matcher_on(pairs: Pairs, plain: PlainModel, whole: bool = False) -> PairMatcher:
@@ -105,6 +114,5 @@ def matcher_on(pairs: Pairs, plain: PlainModel, whole: bool = False) -> PairMatc
     )
     losses = partial(workers.run, loss_history, data, reference, stream(reference.seed, "reference"))
     fit = partial(held_out_fit, data, reference.seed, workers)
-    return PairMatcher(
-        SignalTable(pairs, losses, workers.threads, fit, None if whole else plain.rest_beside(pairs))
-    )
+    rest = None if whole else plain.rest_beside(pairs)
+    return PairMatcher(SignalTable(pairs, losses, workers.threads, fit, rest, plain.accounts))

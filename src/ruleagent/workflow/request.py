@@ -70,6 +70,8 @@ def request_for(
     settings = Settings.from_options(values, _OPTIONS[command])
     if settings.denoiser is not None and given.rules:
         raise InputError("Pass --rules or --denoiser, not both.")
+    if settings.denoiser is not None and settings.drop_accounts:
+        raise InputError("Pass --drop-accounts or --denoiser, not both.")
     if not isinstance(baseline, RuleSet | str | os.PathLike | None):
         raise InputError(f"The baseline is a {type(baseline).__name__}. Pass a rule file or a RuleSet.")
     current = None if baseline is None else rule_set_of(baseline).upgraded()

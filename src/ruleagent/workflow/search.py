@@ -20,7 +20,8 @@ from ruleagent.rules.judgement import judge
 from ruleagent.rules.labels import Vocabulary, labelled
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.reviews import NO_REVIEWS, Reviews
-from ruleagent.rules.schema import Columns, RuleSet
+from ruleagent.rules.schema import Columns, RuleSet, paths
+from ruleagent.workflow.accounts import policies_in
 from ruleagent.workflow.confirming import Confirmed, confirm_on_whole_log
 from ruleagent.workflow.prepare import PlainModel, Prepared, matcher_on, tune_plain_model
 from ruleagent.workflow.splitting import inner_folds
@@ -61,7 +62,8 @@ def _searched(prepared: Prepared, open_reasoner: ReasonerFactory, with_recipe: b
     with open_reasoner(context) as reasoner:
         plain, cache = tune_plain_model(prepared), prepared.workers.cache
         runner = _trial_runner(prepared, plain)
-        matcher, start = runner.validation.matcher, renumbered(prepared.request.rules.rules)
+        matcher, given = runner.validation.matcher, prepared.request.rules.rules
+        start = renumbered(tuple(rule for rule in given if rule not in policies_in(given)))
         profile = _profile(prepared, reasoner.withheld, runner)
         if why := broken_limit(judge(start, matcher), start, profile):
             raise InputError(
@@ -98,6 +100,16 @@ def measure_given_rules(prepared: Prepared) -> SearchResult:
 def take_given_rules(prepared: Prepared) -> SearchResult:
     plain = tune_plain_model(prepared)
     return SearchResult(plain, prepared.request.rules.rules, matcher_on(prepared.split.train, plain))
+
+
+def with_policy(prepared: Prepared, found: SearchResult) -> SearchResult:
+    """With the rules that drop accounts: those that were given, or else those of `--drop-accounts`."""
+    policy = policies_in(prepared.request.rules.rules)
+    if not policy and prepared.settings.drop_accounts and prepared.accounts:
+        policy = (prepared.accounts.policy(str(len(found.rules) + 1)),)
+    rules = (*found.rules, *(rule for rule in policy if rule not in found.rules))
+    ids = [rule.id for *_, rule in paths(rules)]
+    return replace(found, rules=renumbered(rules) if len(set(ids)) < len(ids) else rules)
 
 
 def rule_file(prepared: Prepared, plain: PlainModel, rules: Tree) -> RuleSet:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ruleagent.core.arrays import Ints, Mask
 from ruleagent.core.random_streams import stream
@@ -37,6 +38,8 @@ class Split:
     validation_was_given: bool
     # The part of each of the sample's events.
     parts: Ints
+    # The accounts whose held-out pairs are not scored.
+    flagged: pa.Array | None
 
     def rest_beside(self, pairs: Pairs) -> Rest | None:
         """What the users outside the sample add to the signals of these pairs."""
@@ -58,7 +61,9 @@ class Split:
         }
 
 
-def split_inputs(inputs: Inputs, settings: Settings, most_pairs: int | None = None) -> Split:
+def split_inputs(
+    inputs: Inputs, settings: Settings, most_pairs: int | None = None, flagged: pa.Array | None = None
+) -> Split:
     """With more than `most_pairs`, the parts hold a random sample of the users."""
     seed, sample = settings.seed, draw_sample(inputs, settings, most_pairs)
     events, everything = sample.pairs.events, inputs.pairs
@@ -74,9 +79,12 @@ def split_inputs(inputs: Inputs, settings: Settings, most_pairs: int | None = No
     seen = everything if holds_all else Pairs(events.where(part != TEST))
     target = inputs.target and PairMatcher(SignalTable(seen)).frozen(inputs.target)
     test = events.where(part == TEST) if inputs.test is None else sample.cut(inputs.test.events())
-    holdouts = _holdout(train, events.where(part == VALID), target), _holdout(seen, test, target)
+    holdouts = (
+        _holdout(train, events.where(part == VALID), target, flagged),
+        _holdout(seen, test, target, flagged),
+    )
     given, parts = inputs.valid is not None, part[: len(sample.pairs.events)]
-    return Split(kind, seed, sample, train, seen, everything, target, *holdouts, given, parts)
+    return Split(kind, seed, sample, train, seen, everything, target, *holdouts, given, parts, flagged)
 
 
 def whole_log_fold(inputs: Inputs, split: Split, most_users: int) -> tuple[Pairs, Holdout]:
@@ -88,7 +96,8 @@ def whole_log_fold(inputs: Inputs, split: Split, most_users: int) -> tuple[Pairs
     train = Pairs(events.where(part == TRAIN))
     held = events.where(part == VALID) if given is None else given.events()
     held = held.where(~split.sample.holds(held))
-    return train, _holdout(train, held, split.target).of_at_most(most_users, stream(split.seed, "whole log"))
+    holdout = _holdout(train, held, split.target, split.flagged)
+    return train, holdout.of_at_most(most_users, stream(split.seed, "whole log"))
 
 
 def inner_folds(split: Split, most: int | None = None) -> list[tuple[Pairs, Holdout]]:
@@ -101,13 +110,13 @@ def inner_folds(split: Split, most: int | None = None) -> list[tuple[Pairs, Hold
         () if split.validation_was_given else inner_splits(split.train, split.kind, split.seed)[:most]
     ):
         train = Pairs(events.where(part == TRAIN))
-        folds.append((train, _holdout(train, events.where(part == VALID), split.target)))
+        folds.append((train, _holdout(train, events.where(part == VALID), split.target, split.flagged)))
     return [(train, holdout) for train, holdout in folds if holdout.scored_users >= LEAST_SCORED_USERS]
 
 
-def _holdout(train: Pairs, events: Events, target: Condition | None) -> Holdout:
+def _holdout(train: Pairs, events: Events, target: Condition | None, flagged: pa.Array | None) -> Holdout:
     held = Pairs(events)
     on_target: Mask = np.ones(len(held), bool)
     if target is not None and len(held):
         on_target = PairMatcher(SignalTable(held)).mask(target)
-    return Holdout.between(train, held, on_target)
+    return Holdout.between(train, held, on_target, flagged)

@@ -12,6 +12,7 @@ from ruleagent.rules.judgement import Judgement
 from ruleagent.verdict.ablation import Worth
 from ruleagent.verdict.arms import Arm
 from ruleagent.verdict.decision import Margin, decide, sentence, strongest
+from ruleagent.workflow.accounts import policies_in
 from ruleagent.workflow.comparison import Comparison
 from ruleagent.workflow.confirming import Confirmed
 from ruleagent.workflow.prepare import Prepared
@@ -42,6 +43,8 @@ def summarise(
         "arms": described,
         "models": found.plain.backbone.considered,
         "data": prepared.inputs.facts() | {"split": prepared.split.facts()},
+        "accounts": prepared.accounts
+        and prepared.accounts.facts() | {"dropped": bool(policies_in(found.rules))},
         "search": discovery and _describe_search(discovery),
         "whole_log": found.confirmed and _describe_confirmation(found.confirmed),
         "llm": discovery and _describe_llm(discovery),

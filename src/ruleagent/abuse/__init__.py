@@ -1,0 +1,1 @@
+"""Accounts that do not belong: one file a detector."""

@@ -1,0 +1,118 @@
+"""Finds sets of accounts that share a set of items far more than their sizes and popularity explain.
+
+By chance, an account with `d` of the log's `n` pairs has an item with `c` accounts at the odds `d * c / n`.
+The search starts from each item in turn, so its cost does not grow with any item's popularity.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ruleagent.core.arrays import Floats, Ints, Mask, kernel
+from ruleagent.data.events import Interactions
+
+LEAST_MEMBERS = 4
+# An account with more items shares many with anyone, and would cost the square of their number.
+MOST_ITEMS = 1000
+# Members are at least this share of an item's accounts, or they do not push it.
+_LEAST_SHARE = 0.1
+# The share of a block's cells that is taken to be filled.
+_DENSITY = 0.75
+_ROUNDS = 4
+
+
+def blocks_of(by_user: Interactions, by_item: Interactions) -> Iterator[tuple[Ints, Ints]]:
+    """Each block's accounts and items. `by_item` has the same pairs, with the two roles swapped."""
+    sizes, counts = np.diff(by_user.offsets), np.diff(by_item.offsets)
+    sides = (by_user.offsets, by_user.items, by_item.offsets, by_item.items)
+    eligible = sizes <= MOST_ITEMS
+    scratch = np.zeros(max(len(sizes), len(counts)), np.int32), np.zeros(max(len(sizes), len(counts)))
+    covered, seen = np.zeros(len(counts), bool), set()
+    for seed in np.argsort(counts, kind="stable"):
+        if counts[seed] >= LEAST_MEMBERS and not covered[seed]:
+            members, items = _grow(seed, *sides, eligible, *scratch)
+            if len(items) and (key := (members.tobytes(), items.tobytes())) not in seen:
+                seen.add(key)
+                covered[items] = True
+                yield members, items
+
+
+@kernel
+def _grow(
+    seed: int,
+    user_offsets: Ints,
+    items_of: Ints,
+    item_offsets: Ints,
+    users_of: Ints,
+    eligible: Mask,
+    hits: Ints,
+    sums: Floats,
+) -> tuple[Ints, Ints]:
+    """From the accounts that have both `seed` and its most surprising companion, choose each side in turn."""
+    members = users_of[item_offsets[seed] : item_offsets[seed + 1]]
+    members = members[eligible[members]]
+    companion = _companion(seed, members, user_offsets, items_of, item_offsets, hits, sums)
+    items = members[:0]
+    if companion < 0:
+        return items, items
+    members = np.intersect1d(members, users_of[item_offsets[companion] : item_offsets[companion + 1]])
+    for _ in range(_ROUNDS):
+        items = _best_side(members, user_offsets, items_of, item_offsets, hits, sums)
+        items = items[_LEAST_SHARE * (item_offsets[items + 1] - item_offsets[items]) <= len(members)]
+        before = members
+        members = _best_side(items, item_offsets, users_of, user_offsets, hits, sums)
+        members = members[eligible[members]]
+        if len(members) < LEAST_MEMBERS:
+            return items[:0], items[:0]
+        if np.array_equal(before, members):
+            break
+    return members, items
+
+
+@kernel
+def _tally(rows: Ints, offsets: Ints, cells: Ints, hits: Ints, sums: Floats) -> tuple[Ints, Ints, Floats]:
+    """The columns that `rows` touch, how many do, and the sum of the logarithms of those rows' sizes."""
+    touched = np.empty((offsets[rows + 1] - offsets[rows]).sum(), np.int32)
+    count = 0
+    for row in rows:
+        size = np.log(offsets[row + 1] - offsets[row])
+        for column in cells[offsets[row] : offsets[row + 1]]:
+            if hits[column] == 0:
+                touched[count] = column
+                count += 1
+            hits[column] += 1
+            sums[column] += size
+    touched = touched[:count]
+    found = touched, hits[touched], sums[touched]
+    hits[touched] = 0
+    sums[touched] = 0
+    return found
+
+
+@kernel
+def _companion(
+    seed: int, members: Ints, user_offsets: Ints, items_of: Ints, item_offsets: Ints, hits: Ints, sums: Floats
+) -> int:
+    best, most, total = -1, 0.0, len(members)
+    items, shared, sizes = _tally(members, user_offsets, items_of, hits, sums)
+    for place, item in enumerate(items):
+        count, some = item_offsets[item + 1] - item_offsets[item], shared[place]
+        if item != seed and some >= max(LEAST_MEMBERS - 1, _LEAST_SHARE * count):
+            ways = some * (1 + np.log(total / some))
+            surprise = some * np.log(len(items_of) / count) - sizes[place] - ways
+            if surprise > most:
+                best, most = item, surprise
+    return best
+
+
+@kernel
+def _best_side(rows: Ints, offsets: Ints, cells: Ints, other_offsets: Ints, hits: Ints, sums: Floats) -> Ints:
+    """The columns whose cells in `rows` are worth more than it costs to name them."""
+    columns, shared, sizes = _tally(rows, offsets, cells, hits, sums)
+    kept, cost = np.zeros(len(columns), np.bool_), np.log(len(other_offsets) / LEAST_MEMBERS)
+    for place, column in enumerate(columns):
+        if 2 * shared[place] >= len(rows):
+            size = other_offsets[column + 1] - other_offsets[column]
+            gain = shared[place] * np.log(_DENSITY * len(cells) / size) - sizes[place]
+            kept[place] = gain + (len(rows) - shared[place]) * np.log(1 - _DENSITY) > cost
+    return np.sort(columns[kept])

@@ -1,0 +1,36 @@
+"""Which column of a log holds ratings, if any does."""
+
+import re
+
+import numpy as np
+
+from ruleagent.core.errors import InputError, no_such_column
+from ruleagent.core.settings import NO_COLUMN, Settings
+from ruleagent.data.events import Events
+from ruleagent.data.values import Numbers
+from ruleagent.io.column_names import squeeze
+
+_NAMES = re.compile("rating|stars?$|^score$|^overall$")
+# Steps of a scale: where the name says that it is one, and where the columns have no names.
+_MOST_STEPS, _MOST_UNNAMED_STEPS = 101, 11
+
+
+def rating_column(events: Events, settings: Settings, has_header: bool) -> str | None:
+    if (name := settings.rating_col) is not None:
+        if name != NO_COLUMN and name not in events.columns:
+            raise no_such_column(name, events.columns)
+        if name != NO_COLUMN and not isinstance(events.columns[name], Numbers):
+            raise InputError(
+                f"{name} holds text, so it is no rating. Pass another --rating-col, or '' for none."
+            )
+        return name or None
+    others = (*events.roles.names, *events.origins, *settings.ignore)
+    scales = (
+        name
+        for name, values in events.columns.items()
+        if name not in others
+        and isinstance(values, Numbers)
+        and (not has_header or _NAMES.search(squeeze(name)))
+        and 1 < len(np.unique(values.values)) <= (_MOST_STEPS if has_header else _MOST_UNNAMED_STEPS)
+    )
+    return next(scales, None)

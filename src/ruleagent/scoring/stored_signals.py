@@ -1,0 +1,66 @@
+"""The signals that no query can compute, for a new log: its trainings and its detectors are run again."""
+
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from ruleagent.core.progress import Reporter
+from ruleagent.core.random_streams import stream
+from ruleagent.core.threads import Workers
+from ruleagent.data.events import Events, Pairs
+from ruleagent.data.roles import Roles
+from ruleagent.data.values import Numbers, Texts, to_values
+from ruleagent.io.cells import plain_array
+from ruleagent.models import tuning_space
+from ruleagent.rules.schema import Reference
+from ruleagent.signals.catalogue import needs_losses, write_term
+from ruleagent.signals.query import ITEM, TIME, USER
+from ruleagent.signals.table import SignalTable
+from ruleagent.signals.terms import Signal
+from ruleagent.sql.needs import Needs
+from ruleagent.sql.pairs import NEUTRAL_SUPPORT, SUPPORT, stored_column
+from ruleagent.training.fit import held_out_fit
+from ruleagent.training.trainer import loss_history, reference_settings
+
+
+def signal_table(
+    rows: pa.Table,
+    ratings: list[str],
+    needs: Needs,
+    given: Reference | None,
+    workers: Workers,
+    reporter: Reporter,
+) -> pa.Table:
+    """A row for each pair, with the signals and its support. The last columns of `rows` are the `ratings`."""
+    users, items = (Texts.encode(plain_array(rows[key])) for key in (USER, ITEM))
+    times = rows[TIME].to_numpy() if TIME in rows.column_names else None
+    values = {name: to_values(plain_array(rows[place])) for place, name in enumerate(ratings, -len(ratings))}
+    pairs = Pairs(Events(Roles(USER, ITEM, None), users, items, times, values))
+    data, support = pairs.interactions, np.full(len(pairs), NEUTRAL_SUPPORT)
+    reference = given or Reference(**reference_settings(tuning_space("mf").start).model_dump(), seed=0)
+    if needs.model_signals:
+        _announce_training(needs.model_signals, reference, given is not None, reporter)
+        support = np.asarray(held_out_fit(data, reference.seed, workers))
+    else:
+        reporter.tell("doing", "Comparing accounts, in memory")
+    losses = partial(workers.run, loss_history, data, reference, stream(reference.seed, "reference"))
+    table = SignalTable(pairs, losses, fit=lambda: support)
+    columns = {USER: pairs.user_ids.take(data.users), ITEM: pairs.item_ids.take(data.items)}
+    for signal in needs.stored_signals:
+        stored = table.values(signal)
+        assert isinstance(stored, Numbers)
+        columns[stored_column(signal)] = stored.values
+    return pa.table(columns | {SUPPORT: support})
+
+
+def _announce_training(signals: list[Signal], reference: Reference, tuned: bool, reporter: Reporter) -> None:
+    with_losses = any(map(needs_losses, signals))
+    training = "a small ALS is first trained on the log, in memory."
+    if with_losses:
+        training = (
+            f"{reference.model} is first trained on the log, for {reference.epochs} epochs and in memory."
+        )
+        training += "" if tuned else " The rule file has no settings for it, so they are not tuned."
+    reporter.note(f"The rules use {', '.join(map(write_term, signals))}, so {training}")
+    reporter.tell("doing", "Recording loss history" if with_losses else "Computing fit")

@@ -1,0 +1,78 @@
+"""The accounts that do not belong: finding them in a log that was read, and the rules that drop them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from ruleagent.abuse.activity import Activity
+from ruleagent.abuse.detection import FLAGGED_FROM, KINDS
+from ruleagent.abuse.findings import Findings
+from ruleagent.abuse.listing import counts_of, headline
+from ruleagent.abuse.ratings import rating_column
+from ruleagent.core.errors import InputError
+from ruleagent.core.progress import Reporter
+from ruleagent.core.settings import Settings
+from ruleagent.data.log import id_type
+from ruleagent.rules.conditions import comparisons
+from ruleagent.rules.editing import Tree
+from ruleagent.rules.schema import Rule, conditions_in
+from ruleagent.signals.accounts import AccountSignals, signal_of
+from ruleagent.signals.catalogue import needs_accounts, write_term
+from ruleagent.workflow.reading import Inputs
+
+
+@dataclass(frozen=True, eq=False)
+class Accounts:
+    findings: Findings
+    # A row for each.
+    table: pa.Table
+    signals: AccountSignals
+
+    @property
+    def flagged_ids(self) -> pa.Array:
+        return self.findings.user_ids.filter(self.findings.flagged)
+
+    def facts(self) -> dict[str, Any]:
+        return counts_of(self.table) | {"rating_column": self.findings.rating_column}
+
+    def policy(self, name: str) -> Rule:
+        """Of every kind that this log could show, as a later one may have others."""
+        children = tuple(
+            Rule(
+                id=f"{name}.{number}",
+                label=f"An account that {KINDS[kind].does} does not count",
+                when=f"{write_term(signal_of(kind, self.findings.rating_column))} >= {FLAGGED_FROM}",
+                weight=0,
+            )
+            for number, kind in enumerate(self.findings.detections, 1)
+        )
+        why = "This is policy: bots predict themselves well, so it need not show a gain."
+        return Rule(
+            id=name, kind="malicious", label="Flagged accounts do not count", why=why, children=children
+        )
+
+
+def find_accounts(inputs: Inputs, settings: Settings, reporter: Reporter) -> Accounts:
+    log, pairs, user = inputs.log, inputs.pairs, inputs.log.rows.roles.user
+    ratings = rating_column(pairs.events, settings, log.raw.has_header)
+    if user in ("ra_suspicion", "ra_flagged", "ra_kind", "ra_group"):
+        raise InputError(f"The user column is called {user}, as a result is. Rename it.")
+    reporter.tell("doing", "Looking for accounts that do not belong")
+    findings = Findings.of(Activity(pairs, ratings, log.titles and log.titles.of(pairs.item_ids)))
+    table = findings.table(user, id_type(log, user))
+    untimed = " With no times, speed and regularity are not judged." * (pairs.events.times is None)
+    rated = f" Ratings are read from {ratings}." * (ratings is not None)
+    reporter.tell("result", headline(counts_of(table)) + untimed + rated)
+    known = {signal_of(kind, ratings): each.suspicion for kind, each in findings.detections.items()}
+    return Accounts(findings, table, AccountSignals(pairs, known))
+
+
+def policies_in(rules: Tree) -> Tree:
+    """The trees that only drop accounts. No search may prune them for showing no gain."""
+    return tuple(
+        rule
+        for rule in rules
+        if rule.kind == "malicious"
+        and all(needs_accounts(test.term) for each in conditions_in((rule,)) for test in comparisons(each))
+    )
