@@ -51,6 +51,11 @@ def test_the_readme(reader):
     assert Path("run/report.html").exists()
 
 
+def test_the_page_on_accounts(reader):
+    follow("docs/accounts.md")
+    assert "ring_suspicion(rating)" in Path("without-bots/rules.yaml").read_text("utf-8")
+
+
 def test_the_tutorial_and_then_production(reader):
     assert follow("docs/first-log.md")["run"].verdict == "helped"
     names = follow("docs/production.md")

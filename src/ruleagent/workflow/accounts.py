@@ -11,6 +11,7 @@ from ruleagent.abuse.findings import Findings
 from ruleagent.abuse.listing import counts_of, headline
 from ruleagent.abuse.ratings import rating_column
 from ruleagent.core.errors import InputError
+from ruleagent.core.heap import release_free_memory
 from ruleagent.core.progress import Reporter
 from ruleagent.core.settings import Settings
 from ruleagent.data.log import id_type
@@ -60,6 +61,7 @@ def find_accounts(inputs: Inputs, settings: Settings, reporter: Reporter) -> Acc
         raise InputError(f"The user column is called {user}, as a result is. Rename it.")
     reporter.tell("doing", "Looking for accounts that do not belong")
     findings = Findings.of(Activity(pairs, ratings, log.titles and log.titles.of(pairs.item_ids)))
+    release_free_memory()
     table = findings.table(user, id_type(log, user))
     untimed = " With no times, speed and regularity are not judged." * (pairs.events.times is None)
     rated = f" Ratings are read from {ratings}." * (ratings is not None)
