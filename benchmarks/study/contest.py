@@ -60,7 +60,7 @@ class Contest:
         request = Request("train", self.settings, case.log, test=case.test)
         self._inputs = read_inputs(case.log, self.settings, test=case.test)
         self._prepared = prepared = prepare(
-            request, self._inputs, self._trainings(), Reporter(), with_accounts=False
+            request, self._inputs, self._trainings(), Reporter(), score_everyone=True
         )
         self.split, self._effort = prepared.split, prepared.effort
         self._both = (self.split.train, self.split.train_and_valid)
@@ -140,7 +140,7 @@ class Contest:
             request, inputs = Request("discover", settings, case.log, test=case.test), self._inputs
             sampled = draw_sample(inputs, settings, settings.max_search_pairs).partial
             trainings = self._trainings("sample") if sampled else self._trainings()
-        prepared = prepare(request, inputs, trainings, Reporter(), with_accounts=False)
+        prepared = prepare(request, inputs, trainings, Reporter(), score_everyone=True)
         return prepared, discover_rules(prepared, reasoner_factory(settings), with_recipe=False)
 
     def _weights(self, given: RuleSet) -> tuple[Floats, Floats]:

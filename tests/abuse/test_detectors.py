@@ -78,12 +78,25 @@ def test_a_crawler_is_flagged_and_a_wholesaler_is_not(people):
     assert flagged.ra_reason["crawler"].startswith("200 items, picked as if at random")
 
 
-def test_a_walk_through_the_ids_is_a_crawl(people):
+def test_a_walk_through_the_ids_is_a_crawl_unless_they_are_episodes(people):
     ranks = {item: str(rank) for rank, item in enumerate(people.item.value_counts().index)}
-    flagged = flagged_in(
-        people.assign(item=people.item.map(ranks)), rows_of("walker", list(map(str, range(150))))
-    )
-    assert flagged.ra_reason.to_dict() == {"walker": "150 items, 99% of them with the next ID as well."}
+    walker = rows_of("walker", list(map(str, range(150))))
+    flagged = flagged_in(people.assign(item=people.item.map(ranks)), walker)
+    assert list(flagged.index) == ["walker"]
+    assert flagged.ra_reason["walker"].startswith("150 items, 99% of them with the next ID as well")
+    viewers = [rows_of(f"v{n}", list(map(str, range(n + 1))), seed=n) for n in range(0, 140, 2)]
+    assert flagged_in(people, walker, *viewers).empty
+
+
+def test_heartbeats_order_lines_and_autoplay_are_the_logs_own_rhythm(people):
+    first, place = people.groupby("user").timestamp.transform("min"), people.groupby("user").cumcount()
+    playing = rows_of("u0", ["i0"] * 90, [2] * 90)
+    assert flagged_in(people, playing).empty
+    # Only a few accounts have an order, or a binge, of any length.
+    part = place // (20 * people.user.isin(["u1", "u2", "u3"]) + 6)
+    start = first + part * DAY + (part**2 * 977)
+    assert flagged_in(people.assign(timestamp=1000 * start + 5 * place)).empty
+    assert flagged_in(people.assign(timestamp=start + 1320 * place)).empty
 
 
 @pytest.mark.parametrize("profile", PROFILES)
@@ -110,6 +123,17 @@ def test_fans_and_bundles_are_not_rings(people):
         rows_of(user, [f"part {n}" for n in range(6)], [0] * 6, seed=n) for n, user in enumerate(users[-9:])
     ]
     assert flagged_in(people, *fans, devotee, *bundle).empty
+
+
+def test_cohorts_with_items_of_their_own_are_not_rings(people):
+    users = people.user.unique()
+    lessons = [
+        rows_of(
+            user, [f"course {n // 8}, lesson {k}" for k in range(6)], [3000 + 97 * n] * 6, seed=9 * (n // 8)
+        )
+        for n, user in enumerate(users[:48])
+    ]
+    assert flagged_in(people, *lessons).empty
 
 
 def test_ratings_show_a_ring_that_copies_the_logs_taste(people):

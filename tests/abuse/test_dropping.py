@@ -71,6 +71,30 @@ def test_a_rating_column_that_is_none_is_refused(attack, column, message):
         ruleagent.accounts(attack.log, rating_col=column)
 
 
+def test_ratings_are_known_by_a_whole_word(attack):
+    log, told = attack.log.rename(columns={"rating": "Book-Rating"}), []
+    log.insert(0, "operating_system", log.index % 3)
+    log.insert(0, "avg_rating", log.index % 4)
+    ruleagent.accounts(log, progress=lambda progress: told.append(progress.text))
+    assert told[-1].endswith("Ratings are read from Book-Rating.")
+
+
+def test_the_flag_adds_what_given_rules_do_not_drop(attack):
+    half = ruleagent.Rule(id="1", kind="malicious", when="speed_suspicion() >= 0.5", weight=0.5)
+    valid = attack.log.sample(frac=0.15, random_state=0)
+    log, rules = attack.log.drop(valid.index), ruleagent.RuleSet(format_version=2, rules=(half,))
+    run = ruleagent.train(log, rules=rules, valid=valid, drop_accounts=True, effort="light")
+    assert (run.scores.ra_weight == 0).equals(log.user.isin(attack.kinds)) and run.summary["accounts"][
+        "dropped"
+    ]
+    assert ruleagent.apply(run.rules, log, history=valid).ra_weight.equals(run.scores.ra_weight)
+
+
+def test_an_attack_that_ends_is_no_drift(dropping):
+    rules = dropping.rules.model_copy(update={"rules": dropping.rules.rules[-1:]})
+    assert (ruleagent.apply(rules, crowd(), fail_on_drift=True).ra_weight == 1).all()
+
+
 def test_a_run_lists_flagged_accounts_and_scores_none_of_them(attack, files):
     run = ruleagent.train(attack.log, effort="light")
     assert set(run.accounts.user[run.accounts.ra_flagged]) == set(attack.kinds)

@@ -14,6 +14,7 @@ from ruleagent.data.values import Numbers
 # The most popular items, as a share of the catalogue. Anyone has those, so they tell little.
 _HITS = 0.05
 _NEVER_A_HIT = 10
+_STRAYS = 0.001
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,11 +70,15 @@ class Activity:
 
     @cached_property
     def ratings(self) -> Floats | None:
-        """Of each pair, NaN where it has none."""
+        """Of each pair, NaN where it has none, or a stray code such as 99."""
         values = self.pairs.events.columns[self.rating_column] if self.rating_column else None
-        if not isinstance(values, Numbers) or values.missing.all():
+        if not isinstance(values, Numbers):
             return None
-        return self.pairs.latest(values.values)
+        ratings = self.pairs.latest(values.values)
+        if np.isnan(ratings).all():
+            return None
+        low, high = np.nanquantile(ratings, [_STRAYS, 1 - _STRAYS], method="nearest")
+        return np.where((ratings >= low) & (ratings <= high), ratings, np.nan)
 
     def name_of(self, item: int) -> str:
         title = None if self.titles is None else self.titles[item].as_py()

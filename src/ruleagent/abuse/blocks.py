@@ -33,7 +33,8 @@ def blocks_of(by_user: Interactions, by_item: Interactions) -> Iterator[tuple[In
             members, items = _grow(seed, *sides, eligible, *scratch)
             if len(items) and (key := (members.tobytes(), items.tobytes())) not in seen:
                 seen.add(key)
-                covered[items] = True
+                # Other accounts of an item may be a block of their own.
+                covered[items[counts[items] < 2 * len(members)]] = True
                 yield members, items
 
 

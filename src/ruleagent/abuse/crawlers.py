@@ -1,7 +1,6 @@
 """Accounts that take many items with no regard to what is popular, and with no taste."""
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from ruleagent.abuse.activity import Activity, rows_of
@@ -14,23 +13,28 @@ _BLIND = 0.25
 # Its items go together this much more often than random ones, so it has a taste.
 _TASTE = 1.2
 _MOST_PAIRS_TO_COMPARE = 20_000
-_IN_A_ROW = 0.9
-# More accounts than this with most of the catalogue: that is what people do here.
-_RARE = 0.01
+# Shares of items whose next ID is there too: for a walk, and for other accounts if they are episodes.
+_IN_A_ROW, _SERIES = 0.9, 0.4
+_RARE, _ON_THE_WAY = 0.01, 1.5
 
 
 def detect(activity: Activity) -> Detection:
     sizes, catalogue = activity.sizes, len(activity.counts)
     leaning = _leaning(activity)
     strength = _blindness(activity, leaning)
-    if (sizes > catalogue / 2).sum() > max(_RARE * len(sizes), 1):
-        strength[sizes > catalogue / 2] = 0
+    # Where many go through most of the catalogue, and others are on their way there, it is a small one.
+    most = sizes > catalogue / 2
+    if most.sum() > max(_RARE * len(sizes), 1) and (sizes > catalogue / 4).sum() > _ON_THE_WAY * most.sum():
+        strength[most] = 0
     strength[_with_taste(activity, strength >= 1, leaning)] = 0
     reasons = _reasons(activity, np.flatnonzero(strength >= 1))
-    in_a_row = _followed_by_next_id(activity) / sizes
-    walks = (in_a_row >= _IN_A_ROW) & (sizes >= _LEAST_IN_A_ROW) & (sizes <= catalogue / 2)
+    in_a_row, of_others = _in_a_row(activity)
+    walks = (in_a_row >= _IN_A_ROW) & (of_others < _SERIES)
     for user in np.flatnonzero(walks).tolist():
-        reasons[user] = f"{sizes[user]:,} items, {in_a_row[user]:.0%} of them with the next ID as well"
+        reasons[user] = (
+            f"{sizes[user]:,} items, {in_a_row[user]:.0%} of them with the next ID as well, "
+            f"against {of_others[user]:.0%} for their other accounts"
+        )
     return Detection(np.maximum(strength, walks * sizes / _LEAST_IN_A_ROW), reasons)
 
 
@@ -78,14 +82,18 @@ def _with_taste(activity: Activity, suspects: Mask, leaning: Floats) -> Ints:
     return np.array([user for user in np.flatnonzero(suspects).tolist() if has_taste(user)], np.int64)
 
 
-def _followed_by_next_id(activity: Activity) -> Ints:
-    """For each account, its items whose successor it has too. Shorter IDs come first, as numbers do."""
-    data, ids = activity.by_user, activity.pairs.item_ids
-    order = pc.sort_indices(pa.table({"length": pc.utf8_length(ids)}), [("length", "ascending")])
-    large = activity.sizes[data.users] >= _LEAST_IN_A_ROW
-    places = np.argsort(order.to_numpy())[data.items[large]]
-    keys = np.sort(data.users[large].astype(np.int64) * (data.n_items + 1) + places)
-    return np.bincount(keys[1:][np.diff(keys) == 1] // (data.n_items + 1), minlength=data.n_users)
+def _in_a_row(activity: Activity) -> tuple[Floats, Floats]:
+    """How often a large account has an item's next ID too, and how often its items' other accounts do."""
+    data, sizes = activity.by_user, activity.sizes
+    # Shorter IDs come first, as numbers do.
+    places = np.argsort(np.argsort(pc.utf8_length(activity.pairs.item_ids).to_numpy(), kind="stable"))
+    keys = data.users.astype(np.int64) * (data.n_items + 1) + places[data.items]
+    order, followed = np.argsort(keys, kind="stable"), np.zeros(len(data), bool)
+    followed[order[:-1]] = np.diff(keys[order]) == 1
+    own = np.bincount(data.users, followed) / sizes * (sizes >= _LEAST_IN_A_ROW) * (sizes <= data.n_items / 2)
+    others = (own < _IN_A_ROW)[data.users]
+    hits, chances = (np.bincount(data.items, each)[data.items] for each in (others & followed, others))
+    return own, np.bincount(data.users, hits) / np.bincount(data.users, chances).clip(1)
 
 
 def _reasons(activity: Activity, users: Ints) -> dict[int, str]:

@@ -11,8 +11,9 @@ from ruleagent.abuse.detection import DAY, HOUR, MINUTE, SECOND
 from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.data.events import Pairs
 
-# If this share of the accounts has several rows at one time, that is how the log writes a basket.
-_BASKETS = 0.1
+# What this share of the accounts does is the log's own way, such as writing a basket's rows at once.
+HABIT = 0.1
+_AT_ONCE = SECOND // 2
 _VALLEY = 1.5
 
 
@@ -31,11 +32,13 @@ class Moments:
         order = np.lexsort((times, data.users[of_event]))
         of_event, times = of_event[order], times[order]
         users = data.users[of_event]
-        repeats = np.append(False, (users[1:] == users[:-1]) & (times[1:] == times[:-1]))
-        copies = repeats & np.append(False, of_event[1:] == of_event[:-1])
-        baskets = len(np.unique(users[repeats & ~copies])) >= max(_BASKETS * data.n_users, 2)
-        kept = ~(repeats if baskets else copies)
-        return cls(users[kept], data.items[of_event[kept]], times[kept], data.n_users)
+        same_user = np.append(False, users[1:] == users[:-1])
+        # Heartbeats, and a song on repeat, are one action.
+        repeats = np.append(False, of_event[1:] == of_event[:-1])
+        together = same_user & np.append(False, np.diff(times) <= _AT_ONCE)
+        if len(np.unique(users[together & ~repeats])) >= max(HABIT * data.n_users, 2):
+            repeats |= together
+        return cls(users[~repeats], data.items[of_event[~repeats]], times[~repeats], data.n_users)
 
     @cached_property
     def gaps(self) -> Ints:
@@ -77,6 +80,14 @@ def standing_apart(values: Floats, bar: float, tick: float = 0) -> Mask:
     up_to = np.searchsorted(ordered, low, "right")
     just_above = np.searchsorted(ordered, np.maximum(_VALLEY * low, low + tick), "right") - up_to
     return np.asarray(values <= low[2 * just_above <= up_to + 1].max(initial=-np.inf))
+
+
+def of_others(values: Floats, words: Callable[[float], str]) -> str:
+    """What 99% of the accounts that were not flagged do. `words` is given the value that they reach."""
+    least = float(np.quantile(values, 0.01, method="lower")) if len(values) else np.inf
+    return (
+        f"99% of other accounts {'do not do so many in the whole log' if np.isinf(least) else words(least)}"
+    )
 
 
 def usual(values: Floats) -> float:

@@ -1,12 +1,22 @@
 """Logarithms of likelihoods."""
 
+from dataclasses import dataclass
 from math import lgamma, log
 
 
-def count_odds(count: float, mean: float, shape: float) -> float:
-    """Negative binomial. A lower shape allows the mean to be further off."""
-    ways = lgamma(count + shape) - lgamma(shape) - lgamma(count + 1)
-    return ways + shape * log(shape / (shape + mean)) + count * log(mean / (shape + mean))
+@dataclass(frozen=True)
+class Count:
+    """A negative binomial, whose mean is `times` what chance gives, `plus` some more."""
+
+    times: float
+    plus: float
+    # The lower it is, the further off that mean may be.
+    shape: float
+
+    def odds(self, count: float, by_chance: float, more: float = 0) -> float:
+        mean, shape = self.times * by_chance + self.plus + more, self.shape
+        ways = lgamma(count + shape) - lgamma(shape) - lgamma(count + 1)
+        return ways + shape * log(shape / (shape + mean)) + count * log(mean / (shape + mean))
 
 
 def normal_odds(distance: float, variance: float) -> float:

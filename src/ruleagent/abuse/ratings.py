@@ -10,7 +10,10 @@ from ruleagent.data.events import Events
 from ruleagent.data.values import Numbers
 from ruleagent.io.column_names import squeeze
 
-_NAMES = re.compile("rating|stars?$|^score$|^overall$")
+_PLAIN = re.compile("ratings?|stars?|score|overall")
+# As the last word of a longer name, unless it is a summary of many.
+_ENDING = re.compile(r"(?:[\W_](?i:ratings?|stars)|[a-z](?:Ratings?|Stars))$")
+_SUMMARY = re.compile("avg|average|mean|median|count|num|total|age")
 # Steps of a scale: where the name says that it is one, and where the columns have no names.
 _MOST_STEPS, _MOST_UNNAMED_STEPS = 101, 11
 
@@ -25,12 +28,13 @@ def rating_column(events: Events, settings: Settings, has_header: bool) -> str |
             )
         return name or None
     others = (*events.roles.names, *events.origins, *settings.ignore)
+    plain = [name for name in events.columns if not has_header or _PLAIN.fullmatch(squeeze(name))]
+    longer = [name for name in events.columns if _ENDING.search(name) and not _SUMMARY.search(squeeze(name))]
     scales = (
         name
-        for name, values in events.columns.items()
+        for name in (*plain, *longer)
         if name not in others
-        and isinstance(values, Numbers)
-        and (not has_header or _NAMES.search(squeeze(name)))
+        and isinstance(values := events.columns[name], Numbers)
         and 1 < len(np.unique(values.values)) <= (_MOST_STEPS if has_header else _MOST_UNNAMED_STEPS)
     )
     return next(scales, None)

@@ -6,8 +6,8 @@ import numpy as np
 
 from ruleagent.abuse.activity import Activity
 from ruleagent.abuse.detection import MINUTE, SECOND, Detection, duration
-from ruleagent.abuse.moments import Moments, highest_in_runs, standing_apart, usual
-from ruleagent.core.arrays import Floats, Ints
+from ruleagent.abuse.moments import Moments, highest_in_runs, of_others, standing_apart, usual
+from ruleagent.core.arrays import Ints
 
 _RUNS = (10, 20, 30, 40, 60, 120)
 # However slow the log's accounts are, a person can do a run whose longest pause is this, for each action.
@@ -25,7 +25,7 @@ def detect(activity: Activity) -> Detection:
         bar = min(_HUMAN_PAUSE * (length + 1), MINUTE, usual(longest) / _TIMES_USUAL)
         flagged = standing_apart(longest, bar, float(np.median(moments.ticks).clip(max=SECOND)))
         strength = np.maximum(strength, bar / longest)
-        others = _of_others(longest[~flagged]) if flagged.any() else ""
+        others = of_others(longest[~flagged], _pausing)
         for user in np.flatnonzero(flagged).tolist():
             reasons[user] = f"{_run(moments, starts[user], length, longest[user])}; {others}"
     return Detection(strength, reasons)
@@ -38,8 +38,5 @@ def _run(moments: Moments, start: Ints, length: int, pause: float) -> str:
     return f"{what} in {duration(span)}, with no pause over {duration(pause)}" if span else f"{what} at once"
 
 
-def _of_others(longest: Floats) -> str:
-    pause = float(np.quantile(longest, 0.01, method="lower"))
-    if np.isinf(pause):
-        return "99% of other accounts do not do so many in the whole log"
-    return f"99% of other accounts never do so many without a pause of {duration(pause)}"
+def _pausing(pause: float) -> str:
+    return f"never do so many without a pause of {duration(pause)}"

@@ -84,7 +84,7 @@ def show_run(run: "Run") -> None:
         _show_gains(gains)
     if (accounts := summary.get("accounts")) and accounts["flagged"]:
         advice = " They are not scored" + (
-            ", or trained on." if accounts["dropped"] else ". To drop them, pass --drop-accounts."
+            ", or trained on." if accounts["dropped"] else ". To drop them all, pass --drop-accounts."
         )
         show_accounts(run.accounts, _MOST_ACCOUNTS, "accounts.parquet", advice)
         screen.print()

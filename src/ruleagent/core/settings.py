@@ -86,6 +86,7 @@ class LogOptions(SampleOptions, total=False):
 class AccountOptions(SampleOptions, total=False):
     title_col: str | None
     rating_col: str | None
+    ignore: str | Sequence[str]
 
 
 class ModelOptions(LogOptions, total=False):

@@ -45,7 +45,7 @@ class Judged:
     judgement: Judgement
     confidence: Floats
     reviews: Reviews
-    accounts: pa.Table | None
+    accounts: pa.Table
 
 
 def gather(judged: Judged, arms: dict[str, Arm], test: Holdout, examples: bool) -> Json:
@@ -172,7 +172,7 @@ def _examples(judged: Judged, detailed: range) -> Json:
         "lowest": rows(own[_lowest(judged.confidence[own])], judgement),
         "accounts": [
             [shortened(cell, _LONGEST_FINDING) for cell in line]
-            for line in (lines_of(judged.accounts, LOWEST_ROWS)[0] if judged.accounts else ())
+            for line in lines_of(judged.accounts, LOWEST_ROWS)[0]
         ],
         "median_losses": None if sample is None else _rounded(np.median(sample, axis=0)),
     }

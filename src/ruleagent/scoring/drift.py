@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ruleagent.core.errors import InputError
 from ruleagent.rules.curves import Curve
+from ruleagent.rules.policy import is_policy
 from ruleagent.rules.schema import Kind, Rule, RuleSet, factors_of
 
 _LARGE_SHIFT = 0.1
@@ -49,6 +50,8 @@ def shares_of(rules: RuleSet, measures: Sequence[float], users: int) -> list[Sha
         mean_before = rule.found.mean_factor if rule.found and rule.curve else None
         mean_now = float(next(means)) if rule.curve else None
         drifted = before is not None and _is_large(before, now, users)
+        # An attack that has ended is no fault in the logging.
+        drifted &= not (is_policy(rule) and now < (before or 0))
         if mean_before is not None and mean_now is not None:
             means_seen = zip(_as_shares(rule, mean_before), _as_shares(rule, mean_now), strict=True)
             drifted |= any(_is_large(then, later, users) for then, later in means_seen)

@@ -10,17 +10,19 @@ from ruleagent.abuse.detection import FLAGGED_FROM, KINDS
 from ruleagent.abuse.findings import Findings
 from ruleagent.abuse.listing import counts_of, headline
 from ruleagent.abuse.ratings import rating_column
+from ruleagent.core.arrays import Floats
 from ruleagent.core.errors import InputError
 from ruleagent.core.heap import release_free_memory
 from ruleagent.core.progress import Reporter
 from ruleagent.core.settings import Settings
+from ruleagent.data.events import Pairs, positions
 from ruleagent.data.log import id_type
-from ruleagent.rules.conditions import comparisons
-from ruleagent.rules.editing import Tree
-from ruleagent.rules.schema import Rule, conditions_in
+from ruleagent.rules.schema import Rule
 from ruleagent.signals.accounts import AccountSignals, signal_of
-from ruleagent.signals.catalogue import needs_accounts, write_term
+from ruleagent.signals.catalogue import write_term
 from ruleagent.workflow.reading import Inputs
+
+_MANY = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +36,10 @@ class Accounts:
     def flagged_ids(self) -> pa.Array:
         return self.findings.user_ids.filter(self.findings.flagged)
 
-    def facts(self) -> dict[str, Any]:
-        return counts_of(self.table) | {"rating_column": self.findings.rating_column}
+    def facts(self, pairs: Pairs, weights: Floats) -> dict[str, Any]:
+        theirs = weights[(positions(pairs.user_ids, self.flagged_ids) >= 0)[pairs.interactions.users]]
+        dropped = len(theirs) > 0 and not theirs.any()
+        return counts_of(self.table) | {"rating_column": self.findings.rating_column, "dropped": dropped}
 
     def policy(self, name: str) -> Rule:
         """Of every kind that this log could show, as a later one may have others."""
@@ -56,6 +60,8 @@ class Accounts:
 
 def find_accounts(inputs: Inputs, settings: Settings, reporter: Reporter) -> Accounts:
     log, pairs, user = inputs.log, inputs.pairs, inputs.log.rows.roles.user
+    if inputs.valid is not None:
+        pairs = Pairs(pairs.events.followed_by(inputs.valid.events(), inputs.valid.raw.name))
     ratings = rating_column(pairs.events, settings, log.raw.has_header)
     if user in ("ra_suspicion", "ra_flagged", "ra_kind", "ra_group"):
         raise InputError(f"The user column is called {user}, as a result is. Rename it.")
@@ -66,15 +72,10 @@ def find_accounts(inputs: Inputs, settings: Settings, reporter: Reporter) -> Acc
     untimed = " With no times, speed and regularity are not judged." * (pairs.events.times is None)
     rated = f" Ratings are read from {ratings}." * (ratings is not None)
     reporter.tell("result", headline(counts_of(table)) + untimed + rated)
+    if (share := float(findings.flagged[pairs.interactions.users].mean())) > _MANY:
+        reporter.note(
+            f"Flagged accounts have {share:.0%} of the pairs. So many may be a habit of this log that the "
+            "detectors do not know. Read their reasons before you drop them."
+        )
     known = {signal_of(kind, ratings): each.suspicion for kind, each in findings.detections.items()}
     return Accounts(findings, table, AccountSignals(pairs, known))
-
-
-def policies_in(rules: Tree) -> Tree:
-    """The trees that only drop accounts. No search may prune them for showing no gain."""
-    return tuple(
-        rule
-        for rule in rules
-        if rule.kind == "malicious"
-        and all(needs_accounts(test.term) for each in conditions_in((rule,)) for test in comparisons(each))
-    )

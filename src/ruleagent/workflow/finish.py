@@ -51,7 +51,7 @@ def finish(prepared: Prepared, found: SearchResult) -> Run:
     final = reviews.over(judge(rules, everything), split.everything)
     reporter.note(*notes_on_shares(searched, final, settings.max_drop if discovery else 1))
     scores = reviews.confidence(confidence(final.noise, support), split.everything)
-    evidence, accounts = None, prepared.accounts.table if prepared.accounts else None
+    evidence, accounts = None, prepared.accounts.table
     if found.reported:
         judged = Judged(log, everything, final, scores, reviews, accounts)
         evidence = gather(judged, comparison.arms, split.test, settings.examples)
@@ -63,7 +63,9 @@ def finish(prepared: Prepared, found: SearchResult) -> Run:
         reporter.note(*notes_on_formulas(rows.clean_text, "clean.csv"))
     pair_of_row = split.everything.of_event[: len(prepared.inputs.pairs.events)]
     described = describe_rules(searched, final, pair_of_row, comparison.worth)
-    summary = summarise(prepared, found, comparison, described)
+    summary = summarise(
+        prepared, found, comparison, described, prepared.accounts.facts(split.everything, final.weights)
+    )
     recommender = Recommender.of(model, split.everything, final.weights, log)
     actions = [step.to_json() for step in discovery.steps] if discovery else []
     exchanges = list(discovery.usage.exchanges) if discovery else []

@@ -42,7 +42,7 @@ class Prepared:
     workers: Workers
     reporter: Reporter
     started: float
-    accounts: Accounts | None
+    accounts: Accounts
 
     @property
     def settings(self) -> Settings:
@@ -50,14 +50,14 @@ class Prepared:
 
 
 def prepare(
-    request: Request, inputs: Inputs, cache: ResultCache, reporter: Reporter, with_accounts: bool = True
+    request: Request, inputs: Inputs, cache: ResultCache, reporter: Reporter, score_everyone: bool = False
 ) -> Prepared:
     started, settings = time.monotonic(), request.settings
     reporter.tell("result", headline(inputs))
     require_matching_target(inputs, settings.target)
-    accounts = find_accounts(inputs, settings, reporter) if with_accounts else None
+    accounts = find_accounts(inputs, settings, reporter)
     most_pairs = None if request.command == "train" else settings.max_search_pairs
-    split = split_inputs(inputs, settings, most_pairs, accounts and accounts.flagged_ids)
+    split = split_inputs(inputs, settings, most_pairs, None if score_everyone else accounts.flagged_ids)
     require_scored_users(split)
     searched = split.sample.pairs if split.sample.partial else split.everything
     spaces, left_out = candidates(
@@ -79,7 +79,7 @@ class PlainModel:
     # No more of them than this model leaves memory for.
     workers: Workers
     rest_beside: Callable[[Pairs], Rest | None]
-    accounts: AccountSignals | None
+    accounts: AccountSignals
 
     def runner_on(self, folds: list[Fold], prepared: Prepared) -> TrialRunner:
         settings, models = prepared.settings, (self.backbone.for_search, self.backbone.with_losses)
@@ -98,7 +98,7 @@ def tune_plain_model(prepared: Prepared) -> PlainModel:
     )
     tuned = Reference(**reference_settings(chosen.with_losses).model_dump(), seed=settings.seed)
     workers = workers.at_most(chosen.plain.space.most_threads)
-    accounts = prepared.accounts.signals if prepared.accounts else None
+    accounts = prepared.accounts.signals
     return PlainModel(chosen, given.reference or tuned, settings.device, workers, split.rest_beside, accounts)
 
 

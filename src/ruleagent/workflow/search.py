@@ -19,9 +19,9 @@ from ruleagent.rules.editing import Tree, renumbered
 from ruleagent.rules.judgement import judge
 from ruleagent.rules.labels import Vocabulary, labelled
 from ruleagent.rules.matching import PairMatcher
+from ruleagent.rules.policy import is_policy
 from ruleagent.rules.reviews import NO_REVIEWS, Reviews
-from ruleagent.rules.schema import Columns, RuleSet, paths
-from ruleagent.workflow.accounts import policies_in
+from ruleagent.rules.schema import Columns, RuleSet, is_bare_group, paths
 from ruleagent.workflow.confirming import Confirmed, confirm_on_whole_log
 from ruleagent.workflow.prepare import PlainModel, Prepared, matcher_on, tune_plain_model
 from ruleagent.workflow.splitting import inner_folds
@@ -63,7 +63,7 @@ def _searched(prepared: Prepared, open_reasoner: ReasonerFactory, with_recipe: b
         plain, cache = tune_plain_model(prepared), prepared.workers.cache
         runner = _trial_runner(prepared, plain)
         matcher, given = runner.validation.matcher, prepared.request.rules.rules
-        start = renumbered(tuple(rule for rule in given if rule not in policies_in(given)))
+        start = renumbered(tuple(rule for rule in given if not is_policy(rule)))
         profile = _profile(prepared, reasoner.withheld, runner)
         if why := broken_limit(judge(start, matcher), start, profile):
             raise InputError(
@@ -103,11 +103,16 @@ def take_given_rules(prepared: Prepared) -> SearchResult:
 
 
 def with_policy(prepared: Prepared, found: SearchResult) -> SearchResult:
-    """With the rules that drop accounts: those that were given, or else those of `--drop-accounts`."""
-    policy = policies_in(prepared.request.rules.rules)
-    if not policy and prepared.settings.drop_accounts and prepared.accounts:
-        policy = (prepared.accounts.policy(str(len(found.rules) + 1)),)
-    rules = (*found.rules, *(rule for rule in policy if rule not in found.rules))
+    """With the rules on accounts that were given, and any of `--drop-accounts` that those lack."""
+    given = filter(is_policy, prepared.request.rules.rules)
+    rules = (*found.rules, *(rule for rule in given if rule not in found.rules))
+    if prepared.settings.drop_accounts:
+        dropped = {
+            rule.when for *above, rule in paths(rules) if rule.weight == 0 and all(map(is_bare_group, above))
+        }
+        policy = prepared.accounts.policy(str(len(rules) + 1))
+        if lacking := tuple(rule for rule in policy.children if rule.when not in dropped):
+            rules += (policy.model_copy(update={"children": lacking}),)
     ids = [rule.id for *_, rule in paths(rules)]
     return replace(found, rules=renumbered(rules) if len(set(ids)) < len(ids) else rules)
 

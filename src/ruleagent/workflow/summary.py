@@ -12,7 +12,6 @@ from ruleagent.rules.judgement import Judgement
 from ruleagent.verdict.ablation import Worth
 from ruleagent.verdict.arms import Arm
 from ruleagent.verdict.decision import Margin, decide, sentence, strongest
-from ruleagent.workflow.accounts import policies_in
 from ruleagent.workflow.comparison import Comparison
 from ruleagent.workflow.confirming import Confirmed
 from ruleagent.workflow.prepare import Prepared
@@ -20,7 +19,11 @@ from ruleagent.workflow.search import SearchResult
 
 
 def summarise(
-    prepared: Prepared, found: SearchResult, comparison: Comparison, rules: list[dict[str, Any]]
+    prepared: Prepared,
+    found: SearchResult,
+    comparison: Comparison,
+    rules: list[dict[str, Any]],
+    accounts: dict[str, Any],
 ) -> dict[str, Any]:
     arms, discovery = comparison.arms, found.discovery
     cleaned, described = arms["cleaned"], {name: _describe_arm(arm) for name, arm in arms.items()}
@@ -43,8 +46,7 @@ def summarise(
         "arms": described,
         "models": found.plain.backbone.considered,
         "data": prepared.inputs.facts() | {"split": prepared.split.facts()},
-        "accounts": prepared.accounts
-        and prepared.accounts.facts() | {"dropped": bool(policies_in(found.rules))},
+        "accounts": accounts,
         "search": discovery and _describe_search(discovery),
         "whole_log": found.confirmed and _describe_confirmation(found.confirmed),
         "llm": discovery and _describe_llm(discovery),
