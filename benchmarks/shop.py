@@ -16,7 +16,12 @@ def main() -> None:
     for seed in arguments.seeds:
         shop = ruleagent.simulate_shop(seed=seed)
         run = ruleagent.discover(
-            shop.log, target=shop.target, split="random", seed=seed, threads=arguments.threads
+            shop.log,
+            target=shop.target,
+            split="random",
+            drop_accounts=True,
+            seed=seed,
+            threads=arguments.threads,
         )
         found = {finding.kind: vars(finding) for finding in findings(shop, run)}
         row = {"seed": seed, "rules": rules_of(run.summary)}

@@ -17,7 +17,7 @@ def test_discover_prints_the_rules_their_shares_and_the_verdict(ratings_file, tm
     assert result.stdout.splitlines()[-1].startswith("Cleaning helped")
     assert "user = user_id, item = item_id, time = timestamp" in result.stderr
     names = {"rules.yaml", "scores.parquet", "clean.csv", "summary.json", "actions.jsonl", "model"}
-    names |= {"report.html", "evidence.json"}
+    names |= {"report.html", "evidence.json", "accounts.parquet"}
     assert {path.name for path in out.iterdir()} == names
     summary = json.loads((out / "summary.json").read_text())
     assert (summary["format_version"], summary["data"]["split"]["kind"]) == (2, "random")
@@ -63,6 +63,7 @@ def test_demo_says_it_is_simulated_and_names_planted_kinds(tmp_path, monkeypatch
     last = [line.split() for line in result.stdout.splitlines()[-3:]]
     assert [cells[0] for cells in last] == ["misclick", "bot", "autoplay"]
     assert sum(cells[-1] != "-" and int(cells[-1].rstrip("%")) >= 70 for cells in last) >= 2
+    assert min(int(share.rstrip("%")) for share in last[1][-2:]) >= 90
 
 
 def test_text_from_the_log_is_shown_as_text(tmp_path):

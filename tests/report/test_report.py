@@ -19,7 +19,7 @@ from ruleagent.verdict.decision import Margin
 
 ATTACK = '<img src=x onerror="document.title=1">'
 COLUMN = "</td><script>document.title=2</script>"
-SECTIONS = ["verdict", "rules", "who-pays", "history", "lowest", "run"]
+SECTIONS = ["verdict", "rules", "accounts", "who-pays", "history", "lowest", "run"]
 
 
 @pytest.fixture(scope="module")
@@ -158,7 +158,7 @@ def test_without_examples_no_id_is_left_in_a_curve_a_part_of_a_text_or_a_baselin
 
 def test_a_run_of_release_1_is_shown_as_it_was_measured():
     text = ruleagent.load(ROOT / "tests" / "saved_runs" / "1" / "reported").report()
-    assert re.findall(r'<section id="(.*?)"', text) == SECTIONS
+    assert re.findall(r'<section id="(.*?)"', text) == [name for name in SECTIONS if name != "accounts"]
     assert "the lowest weight wins" in text
     assert "validation pairs, not on test" in text
 
