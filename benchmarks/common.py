@@ -42,6 +42,7 @@ def rules_of(summary: dict[str, Any]) -> list[str]:
     return [
         f"{rule['id']}: {rule['when'] or rule['by']} -> {rule['curve'] or format(rule['weight'], 'g')}"
         for rule in summary["rules"]
+        if rule["curve"] or rule["weight"] is not None
     ]
 
 
