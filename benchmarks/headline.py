@@ -1,4 +1,4 @@
-"""Redoes every figure in the README, and stores them in place of the old. Run it on an idle machine."""
+"""Redoes the README's figures of weights and speed, and stores them in place of the old. Run it when idle."""
 
 import subprocess
 import sys
