@@ -5,6 +5,7 @@ import re
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import takewhile
 
 KEY = "sk-secret-0123456789"
 _OPENINGS = {"This checks": "greeting", "Choose": "plan", "Write": "rules", "Score": "review"}
@@ -21,6 +22,33 @@ def says(content, finish_reason="stop", **message):
     text = content if content is None or isinstance(content, str | list) else json.dumps(content)
     choice = {"message": {"role": "assistant", "content": text, **message}, "finish_reason": finish_reason}
     return Http(200, {"choices": [choice], "usage": {"prompt_tokens": 100, "completion_tokens": 10}})
+
+
+@dataclass
+class Calls:
+    """Tool calls, sent natively to a request that has `tools`, and as JSON to any other."""
+
+    calls: tuple
+    thought: str
+
+    def reply_to(self, request):
+        if "tools" not in request:
+            replies = [
+                {"thought": self.thought, "call": {"tool": name, "arguments": arguments}}
+                for name, arguments in self.calls
+            ]
+            return says("\n".join(map(json.dumps, replies)))
+        native = [
+            {"id": f"call_{len(request['messages'])}_{n}", "type": "function"}
+            | {"function": {"name": name, "arguments": json.dumps(arguments)}}
+            for n, (name, arguments) in enumerate(self.calls)
+        ]
+        return says(self.thought or None, "tool_calls", tool_calls=native)
+
+
+def calls(*each, thought=""):
+    """Each is (tool's name, arguments)."""
+    return Calls(each, thought)
 
 
 def error(status, message, **headers):
@@ -44,7 +72,39 @@ def prompt_of(request):
 
 
 def purpose_of(request):
-    return next(name for opening, name in _OPENINGS.items() if prompt_of(request).startswith(opening))
+    if "tools" in request or '"call": {"tool"' in request["messages"][0]["content"]:
+        return "tools"
+    # A system message may have been merged in before the opening.
+    paragraphs = prompt_of(request).split("\n\n")
+    return next(
+        name for text in paragraphs for opening, name in _OPENINGS.items() if text.startswith(opening)
+    )
+
+
+def last_results(request):
+    """The text of each result of the latest tool calls, in either mode."""
+    if "tools" not in request:
+        return re.split(r"(?:\A|\n\n)Result of .+:\n", prompt_of(request))[1:]
+    latest = takewhile(lambda message: message["role"] == "tool", reversed(request["messages"]))
+    return [message["content"] for message in latest][::-1]
+
+
+def _flaw_in(messages):
+    """What OpenAI, or a strict chat template, would refuse."""
+    awaited, previous = [], None
+    for message in messages:
+        if message["role"] == "tool":
+            if message["tool_call_id"] not in awaited:
+                return "A message with role 'tool' must be a response to a message with 'tool_calls'."
+            awaited.remove(message["tool_call_id"])
+        elif awaited:
+            break
+        elif message["role"] == previous:
+            return "Conversation roles must alternate user/assistant/user/assistant/..."
+        else:
+            awaited = [call["id"] for call in message.get("tool_calls", [])]
+        previous = message["role"]
+    return f"The following tool_call_ids did not have response messages: {awaited}" if awaited else None
 
 
 def pairs_in(request):
@@ -72,9 +132,10 @@ def scoring(score):
 
 
 class ChatServer:
-    """A reply is text, JSON, `Http`, or a function of the request that gives one.
+    """A reply is text, JSON, `calls`, `Http`, or a function of the request that gives one.
 
     Replies in `queue` go first; then those of `script`, by purpose, where a list's last entry repeats.
+    Unless `native_tools`, a request with `tools` is refused as Ollama does, and uses up no reply.
     """
 
     def __init__(self):
@@ -84,7 +145,11 @@ class ChatServer:
             "plan": choosing("training", "confidence_reflection"),
             "rules": rules(("rating <= 2", 0.1)),
             "review": scoring(lambda _: 0.5),
+            "tools": calls(("finish", {})),
         }
+        self.native_tools = True
+        # Why requests were refused as ill-formed. A client may get round that, so tests can look here.
+        self.flaws = []
         self.released = threading.Event()
         self._lock = threading.Lock()
         self._http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
@@ -107,10 +172,16 @@ class ChatServer:
         with self._lock:
             self.requests.append(request)
             self.keys.append(key)
+            if "tools" in request and not self.native_tools:
+                return error(400, f"registry.ollama.ai/library/{request['model']} does not support tools")
+            if flaw := _flaw_in(request["messages"]):
+                self.flaws.append(flaw)
+                return error(400, flaw)
             reply = self.queue.pop(0) if self.queue else self.script[purpose_of(request)]
             if isinstance(reply, list):
                 reply = reply.pop(0) if len(reply) > 1 else reply[0]
         reply = reply(request) if callable(reply) else reply
+        reply = reply.reply_to(request) if isinstance(reply, Calls) else reply
         return reply if isinstance(reply, Http) else says(reply)
 
 
@@ -127,7 +198,8 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             self.send_response(reply.status)
             for name, value in (headers | reply.headers).items():
-                self.send_header(name, str(value))
+                if value is not None:
+                    self.send_header(name, str(value))
             self.end_headers()
             self.wfile.write(body)
         except ConnectionError:

@@ -9,7 +9,7 @@ from pathlib import Path
 from platformdirs import user_cache_path
 from pydantic import ValidationError
 
-from ruleagent.agent.reasoners.llm.endpoint import Completion
+from ruleagent.agent.reasoners.llm.completion import Completion
 from ruleagent.core.errors import InputError
 
 

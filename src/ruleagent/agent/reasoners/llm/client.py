@@ -5,31 +5,19 @@ from dataclasses import dataclass, field
 from typing import Any, Generic
 
 from ruleagent.agent.reasoner import HaltError
+from ruleagent.agent.reasoners.llm.allowance import LONGEST_REPLY, Allowance, starting_context
 from ruleagent.agent.reasoners.llm.cache import ReplyCache
-from ruleagent.agent.reasoners.llm.endpoint import Completion, Endpoint, EndpointError
+from ruleagent.agent.reasoners.llm.completion import Completion
+from ruleagent.agent.reasoners.llm.endpoint import Endpoint, EndpointError
 from ruleagent.agent.reasoners.llm.prompting import Prompt, count_tokens, fill, one_line
 from ruleagent.agent.reasoners.llm.replies import Greeting, ReplyT, parse_reply, schema_of, without_thoughts
+from ruleagent.agent.reasoners.llm.request import TEMPLATE_TOKENS, Message, Request
 from ruleagent.core.errors import InputError
 from ruleagent.core.progress import Reporter
-from ruleagent.core.settings import LEAST_CONTEXT, Settings
+from ruleagent.core.settings import Settings
 from ruleagent.core.threads import Workers
 
-_LONGEST_REPLY = 4096
-# For the markup that a server's chat template puts around the messages.
-_TEMPLATE_TOKENS = 64
-# A reasoning model's thoughts count against the cap on its reply.
-_THINKING_TOKENS = 12_000
-_SHRINK_ON_OVERFLOW = 0.6
-_PROBLEMS = {
-    "length": "it was cut off at the token limit",
-    "refusal": "the model declined",
-    "content_filter": "a content filter stopped it",
-    "overflow": "the prompt overflowed the model's context",
-    "rejected": "the endpoint rejected the request",
-    "malformed": "the endpoint sent no chat reply",
-}
-# These say nothing about the model, so they are not cached. Several in a row mean a dead endpoint.
-_FAULTS = ("overflow", "rejected", "malformed")
+DOES_NOT_FIT = "the prompt does not fit; raise --llm-context"
 _MOST_FAULTS_IN_A_ROW = 4
 
 
@@ -45,15 +33,27 @@ class Question(Generic[ReplyT]):
     most_items: int | None = None
 
 
+@dataclass(frozen=True)
+class Fetched:
+    request: Request
+    completion: Completion
+    cached: bool
+
+
 class Client:
     """A call is one prompt and its reply. Cached calls count too, so that a repeat takes the same course."""
 
     def __init__(self, settings: Settings, most_calls: int, reporter: Reporter) -> None:
         self._settings, self._most_calls, self._reporter = settings, most_calls, reporter
-        self._endpoint = Endpoint(settings)
+        self._endpoint = Endpoint(settings, reporter)
         self._cache = ReplyCache(settings.llm_cache)
-        self._context, self._thinking = settings.llm_context, 0
-        self._faults_in_a_row, self._refused_thinking = 0, False
+        self._allowance = Allowance(starting_context(settings))
+        self._one_at_a_time = settings.llm_concurrency == 1
+        self._run: object = None
+        self._faults_in_a_row = 0
+        # By cache key. They are stored once the endpoint answers again, so that an outage is not replayed.
+        self._unstored_faults: list[tuple[object, Completion]] = []
+        self.uses_tool_calls = False
         self.failure: str | None = None
         self.exchanges: list[dict[str, Any]] = []
 
@@ -63,28 +63,30 @@ class Client:
 
     @property
     def context(self) -> int:
-        return self._context
+        return self._allowance.context
 
     def greet(self, run: object) -> None:
         """Fail now on a wrong key, model or URL. Only a repeat of the same `run` is spared the call."""
+        self._run = run
         question = Question("", Prompt("greeting"), Greeting)
-        messages = [{"role": "user", "content": fill("greeting")}]
-        completion, cached = self._fetch(messages, question, salt=(run, self._endpoint.key))
-        if completion is None:
+        request = self._request(question, [{"role": "user", "content": fill("greeting")}])
+        fetched = self._fetch(request, salt=(run, self._endpoint.key))
+        if fetched is None:
             raise InputError(str(self.failure))
+        completion = fetched.completion
         if completion.ending == "malformed":
             raise InputError(
                 f"{self._endpoint.url} did not reply as a chat endpoint: {completion.content!r}. "
                 "Check --base-url, which usually ends in /v1."
             )
-        if completion.ending in _FAULTS:
+        if completion.is_fault:
             raise InputError(
                 f"{self._endpoint.url} rejected a first request: {completion.content[:200]}. "
                 "Check --llm, --base-url and OPENAI_API_KEY."
             )
-        self._record(question, messages, completion, cached, repair=False)
-        self._adapt_to([completion])
-        if not cached and self._endpoint.temperature != self._settings.llm_temperature:
+        self._answer(question, fetched, repair=False)
+        self._adapt_to([fetched])
+        if not fetched.cached and self._endpoint.temperature != self._settings.llm_temperature:
             self._reporter.note(f"{self._settings.llm} takes no temperature, so none is sent.")
 
     def ask(self, questions: Sequence[Question[ReplyT]]) -> list[ReplyT | str]:
@@ -99,6 +101,23 @@ class Client:
             answers[index] = answer
         return answers
 
+    def send(self, request: Request) -> Fetched:
+        """One turn of a conversation. It counts as a call once it is given to `settle`."""
+        if self.calls_left < 1:
+            raise HaltError("call_budget")
+        # A conversation may come round to the same messages, and must not be held there by the cache.
+        fetched = self._fetch(request, salt=len(self.exchanges))
+        if fetched is None:
+            raise HaltError("endpoint_failed", str(self.failure))
+        return fetched
+
+    def settle(
+        self, fetched: Fetched, repair: bool, problem: str | None, calls: list[dict[str, Any]]
+    ) -> None:
+        self._record("tools", fetched, repair, problem, tool_calls=calls)
+        self._adapt_to([fetched])
+        self._halt_on_failure()
+
     def usage(self) -> dict[str, Any]:
         paid = [exchange for exchange in self.exchanges if not exchange["cached"]]
         replies = self.exchanges[1:]
@@ -111,6 +130,7 @@ class Client:
             **{name: sum(each[name] for each in paid) for name in ("prompt_tokens", "completion_tokens")},
             "valid_replies": sum(exchange["problem"] is None for exchange in replies),
             "invalid_replies": sum(exchange["problem"] is not None for exchange in replies),
+            "tool_calls": self.uses_tool_calls,
             "failure": self.failure,
         }
 
@@ -118,93 +138,116 @@ class Client:
         self._endpoint.close()
 
     def _round(self, asked: Sequence[tuple[Question[ReplyT], str | None]]) -> list[ReplyT | str]:
-        prompts = [(self._messages(question, problem), question) for question, problem in asked]
-        fetched = Workers(self._settings.llm_concurrency).map(
-            lambda job: self._fetch(*job) if job[0] else (None, False), prompts
-        )
+        fetched = self._fetch_all([self._fitted(question, problem) for question, problem in asked])
         # In order, so that neither the transcript nor later prompts depend on which reply came first.
         answers = [
-            self._record(question, messages, completion, cached, problem is not None)
-            if completion
-            else "the prompt does not fit --llm-context"
-            for (messages, question), (_, problem), (completion, cached) in zip(
-                prompts, asked, fetched, strict=True
-            )
+            self._answer(question, each, problem is not None) if each else DOES_NOT_FIT
+            for (question, problem), each in zip(asked, fetched, strict=True)
         ]
-        if completions := [completion for completion, _ in fetched if completion]:
-            self._adapt_to(completions)
-        if self.failure is not None:
-            raise HaltError("endpoint_failed", self.failure)
+        if any(fetched):
+            self._adapt_to([each for each in fetched if each])
+        self._halt_on_failure()
         return answers
 
-    def _adapt_to(self, completions: list[Completion]) -> None:
-        endings = {completion.ending for completion in completions}
-        if self._thinking and endings & {"overflow", "rejected"}:
-            self._thinking, self._refused_thinking = 0, True
-        elif "overflow" in endings:
-            self._context = max(int(self._context * _SHRINK_ON_OVERFLOW), LEAST_CONTEXT)
-        elif not self._refused_thinking and any(
-            each.ending == "length" and not without_thoughts(each.content) for each in completions
-        ):
-            self._thinking = _THINKING_TOKENS
-        self._faults_in_a_row = self._faults_in_a_row + 1 if endings.issubset(_FAULTS) else 0
+    def _halt_on_failure(self) -> None:
+        if self.failure is not None:
+            raise HaltError("endpoint_failed", self.failure)
+
+    def _adapt_to(self, fetched: Sequence[Fetched]) -> None:
+        self._allowance.adapt_to([(each.request, each.completion) for each in fetched])
+        faults = [each.completion for each in fetched if each.completion.is_fault]
+        while self._unstored_faults and not faults:
+            self._store(*self._unstored_faults.pop())
+        self._faults_in_a_row = self._faults_in_a_row + 1 if len(faults) == len(fetched) else 0
         if self._faults_in_a_row >= _MOST_FAULTS_IN_A_ROW:
-            self.failure = f"{self._endpoint.url} keeps rejecting requests: {completions[-1].content[:200]}"
+            self.failure = f"{self._endpoint.url} keeps rejecting requests: {faults[-1].content[:200]}"
 
     @property
     def _reply_tokens(self) -> int:
-        return min(self._context // 4, _LONGEST_REPLY)
+        return min(self.context // 4, LONGEST_REPLY)
 
-    def _messages(self, question: Question[Any], problem: str | None) -> list[dict[str, str]]:
-        """Empty if they cannot fit. A repair does not quote the bad reply, which would crowd the context."""
+    def _fitted(self, question: Question[Any], problem: str | None) -> Request | None:
+        """None if it cannot fit. A repair does not quote the bad reply, which would crowd the context."""
         repair = "" if problem is None else "\n\n" + fill("repair", problem=problem)
-        room = self._context - self._reply_tokens - _TEMPLATE_TOKENS - count_tokens(question.system + repair)
+        room = self.context - self._reply_tokens - TEMPLATE_TOKENS - count_tokens(question.system + repair)
         text = question.prompt.within(room)
         if text is None:
-            return []
-        return [{"role": "system", "content": question.system}, {"role": "user", "content": text + repair}]
+            return None
+        messages = [
+            {"role": "system", "content": question.system},
+            {"role": "user", "content": text + repair},
+        ]
+        return self._request(question, messages)
 
-    def _fetch(
-        self, messages: list[dict[str, str]], question: Question[Any], salt: object = None
-    ) -> tuple[Completion | None, bool]:
-        settings, schema = self._settings, schema_of(question.reply, question.choices, question.most_items)
-        cap = self._reply_tokens + self._thinking
-        sampling = (settings.llm, settings.llm_temperature, settings.seed, cap)
-        request = (self._endpoint.url, sampling, messages, schema, salt)
-        if completion := self._cache.get(request):
-            return completion, True
+    def _request(self, question: Question[Any], messages: list[Message]) -> Request:
+        schema = schema_of(question.reply, question.choices, question.most_items)
+        return Request(messages, self._reply_tokens, schema)
+
+    def _fetch_all(self, requests: Sequence[Request | None]) -> list[Fetched | None]:
+        def beside_others(request: Request | None) -> Fetched | None:
+            if request is None or self._one_at_a_time or len(requests) == 1:
+                return None
+            return self._fetch(request, alone=False)
+
+        together = Workers(self._settings.llm_concurrency).map(beside_others, requests)
+        return [
+            fetched or (self._fetch(request) if request else None)
+            for request, fetched in zip(requests, together, strict=True)
+        ]
+
+    def _fetch(self, request: Request, salt: object = None, alone: bool = True) -> Fetched | None:
+        """None if the endpoint has failed, or if the request must be sent again alone."""
+        settings, raise_of_cap = self._settings, self._allowance.raise_of_cap
+        sampling = (settings.llm, settings.llm_temperature, settings.seed, request.cap + raise_of_cap)
+        key = (self._endpoint.url, sampling, request.messages, request.schema or request.tools, salt)
+        # A fault steers the run, so a repeat needs it. Other runs ask anew, as the server may have changed.
+        fault_key = (key, self._run, len(self.exchanges))
+        if completion := self._cache.get(fault_key) or self._cache.get(key):
+            return Fetched(request, completion, cached=True)
         if self.failure is not None:
-            return None, False
+            return None
         try:
-            completion = self._endpoint.complete(messages, schema, cap)
+            completion = self._endpoint.complete(request, raise_of_cap)
         except EndpointError as error:
             self.failure = str(error)
-            return None, False
-        if completion.ending not in _FAULTS and not self._cache.put(request, completion):
-            self._reporter.note("Replies cannot be cached, so a repeat will pay for them again.")
-        return completion, False
+            return None
+        if completion.ending == "crowded" and not alone:
+            self._one_at_a_time = True
+            self._reporter.note(f"{self._endpoint.url} ran out of context, so requests now go one at a time.")
+            return None
+        if completion.is_fault:
+            self._unstored_faults.append((fault_key, completion))
+        else:
+            self._store(key, completion)
+        return Fetched(request, completion, cached=False)
 
-    def _record(
-        self, question: Question[ReplyT], messages: object, completion: Completion, cached: bool, repair: bool
-    ) -> ReplyT | str:
-        answer = _judged(question, completion)
+    def _store(self, key: object, completion: Completion) -> None:
+        if not self._cache.put(key, completion):
+            self._reporter.note("Replies cannot be cached, so a repeat will pay for them again.")
+
+    def _answer(self, question: Question[ReplyT], fetched: Fetched, repair: bool) -> ReplyT | str:
+        answer = _judged(question, fetched.completion)
+        self._record(question.prompt.template, fetched, repair, answer if isinstance(answer, str) else None)
+        return answer
+
+    def _record(self, purpose: str, fetched: Fetched, repair: bool, problem: str | None, **more: Any) -> None:
         self.exchanges.append(
             {
                 "call": len(self.exchanges) + 1,
-                "purpose": question.prompt.template,
+                "purpose": purpose,
                 "repair": repair,
-                "cached": cached,
-                "messages": messages,
-                **completion.model_dump(),
-                "problem": answer if isinstance(answer, str) else None,
+                "cached": fetched.cached,
+                "messages": fetched.request.messages,
+                **fetched.completion.model_dump(exclude={"tool_calls", "thinking"}),
+                **more,
+                "problem": problem,
             }
         )
-        return answer
 
 
 def _judged(question: Question[ReplyT], completion: Completion) -> ReplyT | str:
-    if completion.ending in _PROBLEMS:
-        return _PROBLEMS[completion.ending]
+    if completion.problem:
+        return completion.problem
     if not without_thoughts(completion.content):
         return "it was empty"
     try:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -13,6 +13,7 @@ from ruleagent.rules.reviews import TOP_SCORE
 
 _MOST_RULES_IN_REPLY = 50
 _MOST_OPENINGS_TRIED = 20
+_BOUNDS = ("minItems", "maxItems", "minLength", "maxLength", "minimum", "maximum")
 # Some chat templates write the opening tag themselves, so the reply has only the closing one.
 _THOUGHTS = re.compile(r"\A.*</(?:think|thinking|thought)>|\A\s*<(?:think|thinking|thought)>.*", re.DOTALL)
 
@@ -109,8 +110,10 @@ def schema_of(
 
 def portable(schema: dict[str, Any]) -> dict[str, Any]:
     """Less what some endpoints refuse: bounds, and choices that are not text."""
-    refused = ("maxItems",) if schema["type"] == "string" else ("maxItems", "enum")
+    refused = _BOUNDS if schema.get("type") == "string" else (*_BOUNDS, "enum")
     result = {key: value for key, value in schema.items() if key not in refused}
+    if "anyOf" in schema:
+        result["anyOf"] = [portable(option) for option in schema["anyOf"]]
     if "items" in schema:
         result["items"] = portable(schema["items"])
     if "properties" in schema:
@@ -122,20 +125,36 @@ def without_thoughts(content: str) -> str:
     return _THOUGHTS.sub("", content, count=1).strip()
 
 
-def parse_reply(content: str, kind: type[ReplyT]) -> ReplyT:
-    """The JSON object in a reply, past any thoughts, code fence or chatter. Raises `ValueError` with why."""
+def mended(value: Any) -> Any:
+    """JSON less any half characters, as a reply that was cut off may end in. They cannot be encoded."""
+    return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+
+
+def objects_in(content: str) -> Iterator[dict[str, Any] | None]:
+    """The JSON objects in a reply, past any thoughts, code fence or chatter. None for each broken one."""
     text = without_thoughts(content)
-    problem = None
     start = text.find("{")
     for _ in range(_MOST_OPENINGS_TRIED):
         if start < 0:
             break
         try:
             found, end = json.JSONDecoder(strict=False).raw_decode(text, start)
+            found = mended(found)
+        except (ValueError, RecursionError):
+            found, end = None, start + 1
+        yield found
+        start = text.find("{", end)
+
+
+def parse_reply(content: str, kind: type[ReplyT]) -> ReplyT:
+    """The first object of this kind in a reply. Raises `ValueError` with why there is none."""
+    problem = None
+    for found in objects_in(content):
+        if found is None:
+            problem = problem or "it is not valid JSON"
+            continue
+        try:
             return kind.model_validate(found)
         except ValidationError as error:
             problem = problem or first_problem(error)
-        except (ValueError, RecursionError):
-            problem, end = problem or "it is not valid JSON", start + 1
-        start = text.find("{", end)
     raise ValueError(problem or "it holds no JSON object")
