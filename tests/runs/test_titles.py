@@ -8,7 +8,7 @@ import pytest
 import ruleagent
 from helpers import TARGET, invoke, rated_log
 from ruleagent import InputError, Rule, RuleSet
-from ruleagent.agent.reasoners.llm.privacy import withheld_columns
+from ruleagent.agent.tools.privacy import withheld_columns
 from ruleagent.core.settings import Settings
 from ruleagent.workflow.reading import read_inputs
 

@@ -107,7 +107,7 @@ class Actions:
         moved = int((self._judge(memory.in_force, updated).weights != judgement.weights).sum())
         change = f"apply {len(reviews):,} reviews, which move {moved:,} weight(s)"
         flaw = None if moved else "it changes no weight"
-        proposal = Proposal(memory.in_force, change, updated, flaw, self._reasoner.name)
+        proposal = Proposal(memory.in_force, change, updated, flaw, "llm")
         refused = self._submit([*(each for each in memory.pending if not each.reviews), proposal])
         return Outcome(f"{text} Proposed to {change}.", trials=refused)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -14,13 +14,15 @@ from ruleagent.core.progress import Reporter
 from ruleagent.learning.calibration import calibrated
 from ruleagent.learning.candidates import Scope
 from ruleagent.learning.factors import Weighing
-from ruleagent.learning.folds import learning_folds
+from ruleagent.learning.folds import LearningFold, learning_folds
+from ruleagent.learning.ideas import Assessor
 from ruleagent.learning.learner import MOST_RULES, Learner
 from ruleagent.learning.spares import spare_rules
 from ruleagent.learning.writing import finished
 from ruleagent.models.als import AlsSettings, als_space
+from ruleagent.models.base import RefitSettings
 from ruleagent.rules.editing import Tree, renumbered
-from ruleagent.rules.schema import RuleSet, paths
+from ruleagent.rules.schema import Rule, RuleSet, paths
 from ruleagent.signals.catalogue import FIT, needs_model
 from ruleagent.signals.terms import column_of
 from ruleagent.training.tuning import tune
@@ -69,23 +71,39 @@ class Learning:
         self._reporter.tell("doing", "Tuning the recipe")
         return self._calibrated(lambda: self._learner(()).recipe(), (), "recipe", MOST_RULES)
 
+    def assessor(self, in_force: Tree, settings: RefitSettings | None) -> Assessor:
+        """For others' ideas. `settings` are the model's under the rules in force, if it is refitted."""
+        own = isinstance(settings, AlsSettings) and Weighing(settings.confidence, settings.regularisation)
+        return Assessor(self._folds(in_force), own or self._plain, self._runner.seed, self._runner.workers)
+
+    def at_best_strength(self, rule: Rule, in_force: Tree) -> Rule:
+        """For a model other than ALS. Whether the rule is worth having at all is left to its trial."""
+        if isinstance(self._runner.settings, AlsSettings):
+            return rule
+        return next(iter(calibrated((rule,), partial(self._log_ranks, in_force))), rule)
+
     def _learner(self, in_force: Tree) -> Learner:
         runner = self._runner
         if in_force not in self._learners:
-            plain, holdout = runner.settings, runner.validation.holdout
-            if not isinstance(plain, AlsSettings):
-                evenly, space = [np.ones(len(holdout.train))], als_space(holdout.train)
-                plain = tune(
-                    holdout, evenly, space, runner.seed, runner.workers.for_kernels(), runner.effort
-                ).settings
-            folds = learning_folds(
-                [(fold.holdout, fold.matcher) for fold in runner.folds], in_force, runner.seed
-            )
-            start = Weighing(plain.confidence, plain.regularisation)
             self._learners[in_force] = Learner(
-                folds, start, self._scope, runner.seed, runner.workers, runner.effort
+                self._folds(in_force), self._plain, self._scope, runner.seed, runner.workers, runner.effort
             )
         return self._learners[in_force]
+
+    def _folds(self, in_force: Tree) -> list[LearningFold]:
+        parts = [(fold.holdout, fold.matcher) for fold in self._runner.folds]
+        return learning_folds(parts, in_force, self._runner.seed)
+
+    @cached_property
+    def _plain(self) -> Weighing:
+        runner = self._runner
+        plain, holdout = runner.settings, runner.validation.holdout
+        if not isinstance(plain, AlsSettings):
+            evenly, space = [np.ones(len(holdout.train))], als_space(holdout.train)
+            plain = tune(
+                holdout, evenly, space, runner.seed, runner.workers.for_kernels(), runner.effort
+            ).settings
+        return Weighing(plain.confidence, plain.regularisation)
 
     def _calibrated(self, learn: Callable[[], Tree], in_force: Tree, name: str, room: int) -> Tree:
         def as_bytes() -> np.ndarray:

@@ -2,31 +2,17 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal
 
 from ruleagent.agent.actions import Actions
+from ruleagent.agent.discovery import Discovery, Stop
 from ruleagent.agent.memory import Action, Step
 from ruleagent.agent.profile import Profile
-from ruleagent.agent.reasoner import Halt, HaltError, Proposer, Reasoner, ReasonerUsage
+from ruleagent.agent.reasoner import HaltError, Proposer, Reasoner
 from ruleagent.agent.trials.runner import TrialRunner
 from ruleagent.core.progress import Reporter
 from ruleagent.rules.editing import Tree
-from ruleagent.rules.reviews import Reviews
 
 PATIENCE = 5
-
-Stop = Literal["no_improvement", "action_budget", "time_budget"] | Halt
-
-
-@dataclass(frozen=True)
-class Discovery:
-    rules: Tree
-    reviews: Reviews
-    steps: list[Step]
-    stopped_by: Stop
-    reasoner: str
-    usage: ReasonerUsage
 
 
 def run_agent(
@@ -37,12 +23,11 @@ def run_agent(
     *,
     start: Tree = (),
     max_actions: int,
-    max_seconds: float | None,
+    deadline: float,
     reporter: Reporter,
     on_change: Callable[[Tree], None],
 ) -> Discovery:
     """A change is adopted only once it has held up, so the rules in force are always the best seen."""
-    started = time.monotonic()
     actions = Actions(profile, reasoner, learner, runner, start)
     memory = actions.memory
     steps = memory.actions.steps
@@ -53,7 +38,7 @@ def run_agent(
             return "no_improvement"
         if len(steps) > max_actions:
             return "action_budget"
-        return "time_budget" if max_seconds and time.monotonic() - started > max_seconds else None
+        return "time_budget" if time.monotonic() > deadline else None
 
     def take_step() -> None:
         plan = reasoner.plan(profile, memory)

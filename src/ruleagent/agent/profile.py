@@ -1,10 +1,10 @@
 """The profile module: who the agent is, what it is after, and the limits it works within."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ruleagent.rules.conditions import Condition, comparisons
 from ruleagent.signals.catalogue import needs_losses
-from ruleagent.signals.terms import Term, column_of
+from ruleagent.signals.terms import Term, columns_of
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,14 @@ class Profile:
     # Whether the model learns pair by pair, and so can be misled by those that it finds hard.
     gradient_model: bool = False
 
+    def without(self, columns: tuple[str, ...]) -> "Profile":
+        return replace(self, ignored_columns=(*self.ignored_columns, *columns))
+
     def objection(self, term: Term) -> str | None:
         """Why a rule may not use this term, if it may not."""
-        if (column := column_of(term)) and column.name in self.ignored_columns:
-            return f"it uses the ignored column {column.name!r}"
+        for column in columns_of(term):
+            if column.name in self.ignored_columns:
+                return f"it uses the ignored column {column.name!r}"
         return "only loss signals may be used" if self.loss_signals_only and not needs_losses(term) else None
 
     def allows(self, condition: Condition) -> bool:

@@ -1,18 +1,19 @@
 """The interface behind which the agent's choices are made."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
+from ruleagent.agent.discovery import Discovery, Halt, ReasonerUsage
 from ruleagent.agent.memory import Memory, Plan, Proposal
 from ruleagent.agent.profile import Profile
+from ruleagent.agent.tools.search import Search
 from ruleagent.agent.trials.screening import Screen
 from ruleagent.core.progress import Reporter
 from ruleagent.core.settings import Settings
 from ruleagent.data.events import Pairs
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.reviews import Review
-
-Halt = Literal["call_budget", "endpoint_failed"]
 
 
 class HaltError(Exception):
@@ -21,14 +22,6 @@ class HaltError(Exception):
     def __init__(self, cause: Halt, detail: str = "") -> None:
         super().__init__(detail)
         self.cause = cause
-
-
-@dataclass(frozen=True)
-class ReasonerUsage:
-    """What a reasoner spent, for the summary, and every exchange that it had."""
-
-    totals: dict[str, Any] | None = None
-    exchanges: tuple[dict[str, Any], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -43,6 +36,10 @@ class ReasonerContext:
     reporter: Reporter
 
 
+# Gives the tools' search, from what the loop found and the columns that a model must not see.
+SearchOpener = Callable[[Discovery, tuple[str, ...]], Search]
+
+
 class Proposer(Protocol):
     def propose(self, in_force: Tree, recipe_only: bool = False) -> list[Proposal]: ...
 
@@ -51,8 +48,6 @@ class Reasoner(Protocol):
     """A reasoner proposes; measurement decides. Nothing that it is shown comes from test rows."""
 
     name: str
-    # Columns that it must not see. They are kept out of the rules, like ignored ones.
-    withheld: tuple[str, ...]
     # Whether it reads loss history whatever the model.
     shown_losses: bool
 
@@ -64,6 +59,9 @@ class Reasoner(Protocol):
 
     def review(self, profile: Profile, memory: Memory) -> list[Review]:
         """Confidence reflection: scores for single pairs, if it gives any."""
+
+    def explore(self, found: Discovery, open_search: SearchOpener, deadline: float) -> Discovery:
+        """Whatever it does once the loop has ended. `deadline` is on the monotonic clock."""
 
     def take_fallbacks(self) -> tuple[str, ...]:
         """Why the built-in reasoner has had to stand in, since this was last asked."""

@@ -54,14 +54,24 @@ def rule_lines(rule: "Rule", remark: str = "") -> Text:
     return Text("\n").join(filter(None, (plain(rule.label, "bold"), Text(" ").join(parts))))
 
 
+_ENDINGS = {
+    "call_budget": " The search ended at --max-llm-calls.",
+    "model_stuck": " The search ended as its replies were of no use; see llm.jsonl.",
+}
+
+
 def _llm_line(llm: dict[str, Any], search: dict[str, Any]) -> str:
     line = (
         "{model}: {calls:,} calls ({cached_calls:,} from the cache), {prompt_tokens:,} tokens in and "
-        "{completion_tokens:,} out. The built-in reasoner stood in at {steps_by_builtin} of {actions} steps."
-    ).format(**llm, actions=search["actions"])
+        "{completion_tokens:,} out."
+    ).format(**llm)
+    if "kept_by_model" in search:
+        line += " Of its {trials_by_model:,} change(s), {kept_by_model} held up.".format(**search)
+    if llm["steps_by_builtin"]:
+        line += f" The built-in reasoner stood in at {llm['steps_by_builtin']} of {search['actions']} steps."
     if llm["reviews_kept"]:
         line += f" The model's reviews override the rules for {llm['reviews_kept']:,} pairs."
-    return line + (" The search ended at --max-llm-calls." if search["stopped_by"] == "call_budget" else "")
+    return line + _ENDINGS.get(search["stopped_by"], "")
 
 
 def show_run(run: "Run") -> None:

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from typer import Exit, Option, Typer, echo
 
 import ruleagent
-from ruleagent.cli import accounts, display, production, results
+from ruleagent.cli import accounts, display, mcp, production, results
 from ruleagent.cli import options as opt
 from ruleagent.cli.terminal import announce, print_json, showing_progress
 from ruleagent.core.settings import CheckOptions, DiscoverOptions, LogOptions, TrainOptions
@@ -175,3 +175,4 @@ def train(
 app.add_typer(accounts.app)
 app.add_typer(production.app)
 app.add_typer(results.app)
+app.add_typer(mcp.app)

@@ -83,8 +83,8 @@ def _flag(name: str) -> Parameter:
     kind, default, shown = field.annotation, field.default, field.json_schema_extra
     if name in REPEATABLE:
         kind, default = list[str] | None, None
-    elif get_origin(kind) is Union and NoneType not in get_args(kind):
+    elif get_origin(kind) is Union and len({*get_args(kind)} - {NoneType}) > 1:
         # Typer takes no union, such as a number or a word. As text, `Settings` checks it.
-        kind, default = str, str(default)
+        kind = str | None
     option = Option(metavar=shown["metavar"], help=field.description, rich_help_panel=shown["group"])
     return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])

@@ -62,8 +62,9 @@ def empty_log(name: object) -> InputError:
     return InputError(f"{name} is empty. A log needs a row for each interaction, with a user and an item.")
 
 
-def missing_extra(package: str, needed_for: str) -> str | None:
-    return None if find_spec(package) else f"{needed_for} needs {package}. Run: pip install {package}"
+def missing_extra(package: str, needed_for: str, extra: str | None = None) -> str | None:
+    install = f'"{extra}"' if extra else package
+    return None if find_spec(package) else f"{needed_for} needs {package}. Run: pip install {install}"
 
 
 def first_problem(error: ValidationError) -> str:

@@ -42,8 +42,10 @@ NOISY_BELOW = 0.5
 # As a time column: go without one.
 NO_COLUMN = ""
 DEFAULT_TABLE, DEFAULT_SIGNALS_TABLE = "events", "ra_loss_signals"
-DEFAULT_REVIEW = 30
+PAPER_REVIEW = 30
 LEAST_CONTEXT = 2048
+# Release 1's defaults, which a program or a saved run may hold though it names no language model.
+FORMER_LLM_DEFAULTS = {"review": 30, "llm_context": 4096}
 # They cannot change a result, so they may differ when a run is resumed.
 FREE_TO_CHANGE = {"threads", "llm_timeout", "llm_concurrency"}
 _FOR_GRADIENT_MODELS = ("preset", "device", "denoiser", "eraser_alpha")
@@ -112,9 +114,10 @@ class LlmOptions(TypedDict, total=False):
     llm: str | None
     base_url: str | None
     about: str | None
-    review: int | Literal["all"]
+    show_rows: bool
+    review: int | Literal["all"] | None
     max_llm_calls: int | None
-    llm_context: int
+    llm_context: int | None
     llm_temperature: float | None
     llm_timeout: float
     llm_concurrency: int
@@ -139,6 +142,10 @@ def url_problem(url: str) -> str | None:
         whole = False
     if not (whole and url.isascii() and url.isprintable() and " " not in url):
         return "write it in full and with no spaces, such as http://127.0.0.1:11434/v1"
+    if "api-version" in parts.query or "/openai/deployments/" in parts.path:
+        return (
+            "for Azure, write https://RESOURCE.openai.azure.com/openai/v1/ and pass the deployment as --llm"
+        )
     if "@" in parts.netloc or parts.query:
         return "it may hold no password or query; put the key in OPENAI_API_KEY"
     return None
@@ -214,18 +221,19 @@ class Settings(BaseModel):
     eraser_alpha: float = _search(0.01, "A", "The strength of LossEraser's term.", ge=0, le=1)
     examples: bool = _setting(True, None, "Whether the report shows IDs and rows of the log.")
     llm: str | None = _llm(
-        None, "NAME", "Let this model drive the agent. Its key is read from OPENAI_API_KEY.", min_length=1
+        None, "NAME", "Let this model add to the rules. Its key is read from OPENAI_API_KEY.", min_length=1
     )
     base_url: str | None = _llm(None, "URL", "Any OpenAI-compatible endpoint. OpenAI's by default.")
     about: str | None = _llm(None, "TEXT", "What you know about the log, for the model to read.")
-    review: Annotated[int, Field(ge=0)] | Literal["all"] = _llm(
-        DEFAULT_REVIEW, "N|all", "Pairs that the model scores at each confidence reflection."
+    show_rows: bool = _llm(False, None, "Let the model see example rows, titles and other text.")
+    review: Annotated[int, Field(ge=0)] | Literal["all"] | None = _llm(
+        None, "N|all", "Pairs that the model scores at each confidence reflection: 30 with --preset, else 0."
     )
     max_llm_calls: int | None = _llm(
         None, "N", "The search ends after this many calls: 60, or more with a large --review.", ge=2
     )
-    llm_context: int = _llm(
-        4096, "TOKENS", "The most that a prompt and its reply take together.", ge=LEAST_CONTEXT
+    llm_context: int | None = _llm(
+        None, "TOKENS", "For a prompt and its reply: 32768 at an https URL, else 4096.", ge=LEAST_CONTEXT
     )
     llm_temperature: float | None = _llm(None, "T", "By default, the endpoint's own.", ge=0, le=2)
     llm_timeout: float = _llm(300, "S", "Seconds to wait for one reply.", gt=0, le=86_400)
@@ -244,7 +252,7 @@ class Settings(BaseModel):
     @field_validator("review", mode="before")
     @classmethod
     def _count_or_all(cls, value: Any) -> Any:
-        if value != "all" and not str(value).isdecimal():
+        if value not in ("all", None) and not str(value).isdecimal():
             raise ValueError("it is a number of pairs, or 'all'")
         return value
 
@@ -258,7 +266,8 @@ class Settings(BaseModel):
     @model_validator(mode="after")
     def _llm_settings_need_an_llm(self) -> Self:
         for name in sorted(LlmOptions.__optional_keys__) if self.llm is None else ():
-            if getattr(self, name) != type(self).model_fields[name].default:
+            default = type(self).model_fields[name].default
+            if getattr(self, name) not in (default, FORMER_LLM_DEFAULTS.get(name, default)):
                 raise ValueError(f"{name}: it is for a language model; name one with --llm")
         return self
 

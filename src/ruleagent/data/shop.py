@@ -1,4 +1,4 @@
-"""A simulated shop log, with three kinds of noise planted in it."""
+"""A simulated shop log, with noise planted in it."""
 
 from dataclasses import dataclass
 
@@ -10,11 +10,18 @@ from ruleagent.core.errors import InputError
 from ruleagent.core.random_streams import generator
 
 PLANTED_KINDS = ("misclick", "bot", "autoplay")
+HIDDEN_KINDS = ("skip", "bait")
 _START = 1_767_225_600
 _DAY = 86_400
 _DAYS = 60
 _TASTES = 8
 _SOURCES = ("search", "category", "homepage", "email")
+_CAMPAIGNS = 8
+_TITLE_WORDS = (
+    ("Black", "Blue", "Green", "Grey", "Ochre", "Pink", "Red", "White"),
+    ("bamboo", "canvas", "cork", "felt", "glass", "leather", "oak", "steel"),
+    ("bag", "basket", "bowl", "box", "frame", "lamp", "mat", "stool", "tray", "vase"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,25 +29,32 @@ class Shop:
     """A simulated log, and the truth about it."""
 
     log: pa.Table
-    # For each row of the log: "real", "misclick", "bot" or "autoplay".
+    # For each row: "real", "misclick", "bot" or "autoplay"; with `hidden`, also "skip" or "bait".
     truth: pa.Array
     # A target that is none of the planted signals.
     target: str = "any(purchased = true)"
+    # With `hidden`, each product's title. Pass it as `items`.
+    items: pa.Table | None = None
 
 
-def simulate_shop(users: int = 1500, items: int = 500, *, seed: int = 0) -> Shop:
+def simulate_shop(users: int = 1500, items: int = 500, *, seed: int = 0, hidden: bool = False) -> Shop:
     """Product views by shoppers with latent tastes, who buy some of what they like most.
 
     Misclicks have a short `dwell_seconds`, though real views can be as short. Bots work in bursts,
     and view bestsellers together with the products that they push. Rows whose `source` is "autoplay" show
     promoted products, whatever the shopper's taste. `device`, `screen_width` and `ab_group` mean nothing.
+
+    `hidden` adds two kinds that no single signal shows. Skips play a small share of the product's clip:
+    `played_seconds / clip_seconds` is low. Bait has "FREE" in its title. Shoppers click it and hardly ever
+    buy, but fake orders from throwaway accounts make its sales look ordinary.
     """
     if users < 20 or items < 50 or seed < 0:
         raise InputError("A shop needs at least 20 users and 50 items, and a seed of 0 or more.")
     world = _World(users, items, generator(seed, "shop"))
     parts = [world.real_views(), world.misclicks(), world.autoplays(), world.bots()]
-    table = pa.concat_tables(parts).sort_by("timestamp")
-    return Shop(table.drop_columns("truth"), table["truth"].combine_chunks())
+    table = pa.concat_tables([*parts, world.skips(), *world.bait()] if hidden else parts).sort_by("timestamp")
+    log, truth = table.drop_columns("truth"), table["truth"].combine_chunks()
+    return Shop(world.with_clips(log, truth), truth, items=world.titles()) if hidden else Shop(log, truth)
 
 
 class _World:
@@ -50,6 +64,7 @@ class _World:
         self._traits = random.standard_normal((items, _TASTES)) / np.sqrt(_TASTES)
         self._appeal = random.normal(0, 0.6, items)
         self._activity = np.clip(random.lognormal(2.9, 0.45, users).astype(np.int64), 4, items // 4)
+        self._bait_in_campaign = max(items // 30, 1)
 
     def _liking(self, users: Ints, items: Ints) -> Floats:
         return np.asarray((self._tastes[users] * self._traits[items]).sum(axis=1))
@@ -89,6 +104,33 @@ class _World:
         items = np.where(self._random.random(len(users)) < 0.5, pushed, bestsellers)
         return self._views("bot", users, items, buying=0.0, times=times)
 
+    def skips(self) -> pa.Table:
+        """A feed shows each shopper what suits another taste than theirs."""
+        counts = np.minimum(self._random.poisson(0.4 * self._activity), self._items // 4)
+        chosen = list(map(self._choices, self._random.permutation(self._tastes), counts))
+        return self._views("skip", np.repeat(np.arange(self._users), counts), np.concatenate(chosen))
+
+    def bait(self) -> tuple[pa.Table, pa.Table]:
+        users, size = self._shoppers(0.4), self._bait_in_campaign
+        items = self._items + users % _CAMPAIGNS * size + self._random.integers(size, size=len(users))
+        ordered = self._random.choice(items, len(items) // 8)
+        throwaways = 2 * self._users + np.arange(len(ordered))
+        return self._views("bait", users, items), self._views("bait", throwaways, ordered, buying=1.0)
+
+    def with_clips(self, log: pa.Table, truth: pa.Array) -> pa.Table:
+        """Lengths vary so widely that neither column tells much alone."""
+        skipped = truth.to_numpy(zero_copy_only=False) == "skip"
+        share = np.minimum(self._random.lognormal(np.log(np.where(skipped, 0.3, 0.7)), 0.2), 1)
+        size = self._random.lognormal(np.log(120), 1.5, len(log)) + 2
+        log = log.append_column("clip_seconds", pa.array((size / np.sqrt(share)).round(1)))
+        return log.append_column("played_seconds", pa.array((size * np.sqrt(share)).round(1)))
+
+    def titles(self) -> pa.Table:
+        count = self._items + _CAMPAIGNS * self._bait_in_campaign
+        words = zip(*(self._random.choice(each, count) for each in _TITLE_WORDS), strict=True)
+        titles = ["FREE " * (item >= self._items) + " ".join(each) for item, each in enumerate(words)]
+        return pa.table({"item_id": _skus(np.arange(count)), "title": titles})
+
     def _views(
         self,
         truth: str,
@@ -104,7 +146,7 @@ class _World:
         return pa.table(
             {
                 "user_id": pa.array([f"u{user:05d}" for user in users], pa.string()),
-                "item_id": pa.array([f"sku-{item:04d}" for item in items], pa.string()),
+                "item_id": _skus(items),
                 "timestamp": pa.array(_START + times, pa.timestamp("s")),
                 "dwell_seconds": random.lognormal(np.log(median_dwell), 0.9, count).round(1),
                 "source": random.choice(["autoplay"] if truth == "autoplay" else _SOURCES, count),
@@ -115,3 +157,7 @@ class _World:
                 "truth": pa.repeat(truth, count),
             }
         )
+
+
+def _skus(items: Ints) -> pa.Array:
+    return pa.array([f"sku-{item:04d}" for item in items], pa.string())

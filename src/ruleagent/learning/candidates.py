@@ -70,7 +70,7 @@ class Family:
         conditions: list[Condition] = [*tests]
         if isinstance(self.head, Column):
             conditions.append(Comparison(self.head, "is null"))
-        steps = [Axis(each) for each in conditions if _divides(int(matcher.mask(each).sum()), matcher)]
+        steps = [Axis(each) for each in conditions if divides(int(matcher.mask(each).sum()), matcher)]
         return [axis for axis in curves if len(axis.knots) > 1] + steps
 
 
@@ -92,7 +92,7 @@ def opposite(condition: Condition, matcher: PairMatcher) -> Condition:
     return matcher.complement(condition)
 
 
-def _divides(count: int, matcher: PairMatcher) -> bool:
+def divides(count: int, matcher: PairMatcher) -> bool:
     """Whether so many pairs, and the rest, are enough to learn a factor for."""
     pairs = len(matcher.signals)
     return min(count, pairs - count) >= max(_LEAST_PAIRS, _LEAST_SHARE * pairs)

@@ -8,14 +8,11 @@ import numpy as np
 from ruleagent.core.arrays import Floats, kernel
 from ruleagent.learning.candidates import opposite
 from ruleagent.learning.factors import Axis
-from ruleagent.learning.selection import Leftovers, shared_gain, strict_bar
+from ruleagent.learning.selection import Leftovers, gain_from_lowering, strict_bar
 from ruleagent.learning.shadows import beats_shadows
 from ruleagent.rules.conditions import Comparison, Condition, Junction, join
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.signals.terms import Term
-
-# Added to a leaf's share of the pairs, so that a handful cannot look best.
-_RIDGE = 0.005
 
 
 def best_conjunction(axes: list[Axis], leftovers: Leftovers, key: int) -> Axis | None:
@@ -35,8 +32,8 @@ def best_conjunction(axes: list[Axis], leftovers: Leftovers, key: int) -> Axis |
         return None
     first, second = max(beyond, key=beyond.__getitem__)
     table, searched = tables[first, second], partial(_gains, first, len(second.knots), leftovers)
-    bar = strict_bar(len(tables))
-    if not beats_shadows(table.max(), lambda places: searched(places).max(), second, folds, bar, key):
+    bar, own = strict_bar(len(tables)), folds[0].placed.on(second)
+    if not beats_shadows(table.max(), lambda places: searched(places).max(), own, folds, bar, key):
         return None
     leaf = zip((first, second), np.unravel_index(table.argmax(), table.shape), strict=True)
     return Axis(join("and", *(_side(axis, int(side), folds[0].placed.matcher) for axis, side in leaf)))
@@ -54,8 +51,7 @@ def _gains(first: Axis, knots: int, leftovers: Leftovers, places: list[Floats]) 
     slopes = np.array([sums(*each) for each in enumerate(leftovers.slopes)])
     shares = sums(0, leftovers.stiffness[0])
     # One that raised weights would be written as its opposite, which is hard to read.
-    harmful = slopes.sum(axis=0) > 0
-    return np.asarray(harmful * shared_gain(slopes, slopes / (shares * (1 - shares) + _RIDGE)))
+    return gain_from_lowering(slopes, shares)
 
 
 def _sides(knots: int) -> Floats:

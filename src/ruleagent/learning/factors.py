@@ -19,15 +19,18 @@ class Axis:
 
     source: Term | Condition
     knots: tuple[float, ...] = (0.0, 1.0)
+    # Where this fails, a curve's signal counts as missing. Random streams are keyed by the other fields.
+    within: Condition | None = field(default=None, repr=False)
 
     @classmethod
-    def along(cls, term: Term, matcher: PairMatcher) -> "Axis":
-        return cls(term, knots_of(matcher.numbers(term, "A curve")))
+    def along(cls, term: Term, matcher: PairMatcher, within: Condition | None = None) -> "Axis":
+        return cls(term, knots_of(cls(term, within=within).values(matcher)), within)
 
     def values(self, matcher: PairMatcher) -> Floats:
-        if isinstance(self.source, Term):
-            return matcher.numbers(self.source, "A curve")
-        return matcher.mask(self.source).astype(np.float64)
+        if not isinstance(self.source, Term):
+            return matcher.mask(self.source).astype(np.float64)
+        values = matcher.numbers(self.source, "A curve")
+        return values if self.within is None else np.where(matcher.mask(self.within), values, np.nan)
 
     def places(self, matcher: PairMatcher) -> Floats:
         """Where each pair lies: 2.5 is halfway from the third knot to the fourth. Missing is -1."""

@@ -1,7 +1,7 @@
 """Pairs to learn on, each set with an ALS that follows the weights."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -52,6 +52,10 @@ class LearningFold:
         twin._model = self._model.fork()
         return twin
 
+    def settle(self, weighing: Weighing) -> None:
+        extra = weighing.confidence * self.placed.weights(weighing.factors)
+        self._model.train(extra, weighing.penalty, _FIRST_SWEEPS + _SWEEPS_TO_SETTLE)
+
     def slopes(self, weighing: Weighing, most_users: int) -> Slopes:
         weights = self.placed.weights(weighing.factors)
         extra, model = weighing.confidence * weights, self._model
@@ -74,6 +78,14 @@ class LearningFold:
         return rank_roughly(
             self.holdout.of_at_most(_MOST_RANKED_USERS, self._key), model.embeddings
         ).log_rank()
+
+
+def summed_over_folds(values: Iterable[tuple[LearningFold, Floats]], pairs: int) -> Floats:
+    """From a value for each pair of each fold, to one for each training pair."""
+    total = np.zeros(pairs)
+    for fold, own in values:
+        total[fold.rows] += own
+    return total
 
 
 def learning_folds(

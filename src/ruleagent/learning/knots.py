@@ -1,6 +1,7 @@
 """Round numbers in a signal's own units, to hang a curve on."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -26,13 +27,14 @@ def roundest(value: float, low: float, high: float) -> float:
     return value
 
 
-def knots_of(values: Floats) -> tuple[float, ...]:
+def knots_of(values: Floats, quantiles: Sequence[float] = _QUANTILES) -> tuple[float, ...]:
     present = values[np.abs(values) < _LARGEST]
-    if len(distinct := np.unique(present)) <= len(_QUANTILES):
+    if len(distinct := np.unique(present)) <= len(quantiles):
         return tuple(distinct.tolist())
-    knots = np.unique(np.quantile(present, _QUANTILES, method="inverted_cdf"))
+    knots = np.unique(np.quantile(present, quantiles, method="inverted_cdf"))
     gaps = np.diff(knots, prepend=-np.inf, append=np.inf)
     play = _PLAY * np.minimum(gaps[:-1], gaps[1:])
     if (distinct % 1 == 0).all():
-        play = np.floor(play)
+        # A count is never rounded to 0, which has no logarithm.
+        play = np.minimum(np.floor(play), np.where(knots > 0, knots - 1, np.inf))
     return tuple(map(roundest, knots.tolist(), knots - play, knots + play)) if len(knots) > 1 else ()

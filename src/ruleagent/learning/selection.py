@@ -16,6 +16,8 @@ from ruleagent.learning.shadows import Bar, beats_shadows
 
 _MOST_SCORED_USERS = 5000
 _NEW_AT_ONCE = 3
+# Added to a set's share of the pairs, so that a handful cannot look best.
+_RIDGE = 0.005
 # A column reads better than a signal made from it, which must so gain this much more to go first.
 _FOR_PLAIN_WORDS = 1.3
 _TO_RESHAPE, _TO_ADD = Bar(4), Bar(30)
@@ -29,6 +31,15 @@ def shared_gain(slopes: Floats, eased: Floats) -> Floats:
     Folds are on the first axis. `eased` is each fold's step.
     """
     return np.asarray(slopes.sum(axis=0) * eased.sum(axis=0) - (slopes * eased).sum(axis=0))
+
+
+def gain_from_lowering(slopes: Floats, shares: Floats) -> Floats:
+    """For sets of pairs, from each fold's summed slopes. It is 0 for a set that should count more."""
+    return np.asarray((slopes.sum(axis=0) > 0) * shared_gain(slopes, step_for(slopes, shares)))
+
+
+def step_for(slopes: Floats, shares: Floats) -> Floats:
+    return np.asarray(slopes / (shares * (1 - shares) + _RIDGE))
 
 
 @dataclass(eq=False)
@@ -56,12 +67,13 @@ class Leftovers:
             slopes -= stiffness * (moves - (moves * stiffness).sum())
 
     def gain(self, axis: Axis) -> float:
-        return self._gain_at(axis, [fold.placed.on(axis) for fold in self.folds])
+        return self.gain_at(axis, [fold.placed.on(axis) for fold in self.folds])
 
     def is_real(self, axis: Axis, bar: Bar, key: int) -> bool:
-        return beats_shadows(self.gain(axis), partial(self._gain_at, axis), axis, self.folds, bar, key)
+        places = self.folds[0].placed.on(axis)
+        return beats_shadows(self.gain(axis), partial(self.gain_at, axis), places, self.folds, bar, key)
 
-    def _gain_at(self, axis: Axis, places: list[Floats]) -> float:
+    def gain_at(self, axis: Axis, places: list[Floats]) -> float:
         knots = len(axis.knots)
         if axis not in self._eases:
             self._eases[axis] = ease_of_moving(self.folds[0].placed.on(axis), self.stiffness[0], knots)

@@ -9,10 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ruleagent.core.arrays import Floats, Ints
+from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.core.random_streams import generator
 from ruleagent.data.events import Interactions
-from ruleagent.learning.factors import Axis
 from ruleagent.learning.folds import LearningFold
 
 # A gain this many times the best of so many shadows needs no more of them.
@@ -30,14 +29,16 @@ class Bar:
 def beats_shadows(
     gain: float,
     gain_at: Callable[[list[Floats]], float],
-    axis: Axis,
+    places: Floats,
     folds: Sequence[LearningFold],
     bar: Bar,
     key: int,
 ) -> bool:
-    """`gain_at` takes the places of each fold's pairs. A shadow is the same in every fold, as a column is."""
-    places = folds[0].placed.on(axis)
-    owners = _owners(places, folds[0].holdout.train)
+    """`places` are the first fold's, and `gain_at` takes each fold's.
+
+    A shadow is the same in every fold, as a column is.
+    """
+    owners = owners_of(places, folds[0].holdout.train)
     of_owner, random = np.empty(owners.max() + 1, places.dtype), generator(key)
     of_owner[owners] = places
     owners_by_fold, best = [owners[fold.rows] for fold in folds], 0.0
@@ -55,7 +56,8 @@ def beats_shadows(
     return True
 
 
-def _owners(places: Floats, data: Interactions) -> Ints:
+def owners_of(places: Floats | Mask, data: Interactions) -> Ints:
+    """What each pair has its value from: its user, its item, or else itself."""
     for groups in (data.users, data.items):
         of_group = np.empty(groups.max() + 1, places.dtype)
         of_group[groups] = places

@@ -77,7 +77,7 @@ def plainer(factor: Factor, placed: Placed, stiffness: Floats) -> Factor:
     if present.all() and term not in POWERS and (step := curve.as_step(term)):
         return step
     knots = curve.fewest_of(factor.axis.knots)
-    return Factor(Axis(term, knots), np.log(curve.fitted(knots)[1]))
+    return Factor(replace(factor.axis, knots=knots), np.log(curve.fitted(knots)[1]))
 
 
 @dataclass(frozen=True, eq=False)

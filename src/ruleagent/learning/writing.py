@@ -35,9 +35,8 @@ def as_rules(factors: Sequence[Factor], matcher: PairMatcher) -> Tree:
         if not isinstance(source, Term):
             lowered = source if heights[1] < heights[0] else opposite(source, matcher)
             return Rule(id="new", when=str(lowered), weight=min(heights))
-        return Rule(
-            id="new", by=write_term(source), curve=tuple(zip(factor.axis.knots, heights, strict=True))
-        )
+        curve, within = tuple(zip(factor.axis.knots, heights, strict=True)), factor.axis.within
+        return Rule(id="new", when=str(within) if within else None, by=write_term(source), curve=curve)
 
     return renumbered(tuple(map(rule, factors)))
 
@@ -49,15 +48,16 @@ def raised(rule: Rule, exponent: float) -> Rule:
 
 def finished(rules: Tree, matcher: PairMatcher, off_target: Condition | None) -> Tree:
     """Rounded, without those that then do nothing, and with their kinds."""
-    rounded = [
-        _without_flat_points(_with_factors(rule, list(map(_round, factors_of(rule))))) for rule in rules
-    ]
     kinded = [
-        rule.model_copy(update={"kind": _kind(rule, matcher, off_target)})
-        for rule in rounded
+        rule.model_copy(update={"kind": kind_for(rule, matcher, off_target)})
+        for rule in map(rounded, rules)
         if min(factors_of(rule)) < 1
     ]
     return renumbered(tuple(sorted(kinded, key=lambda rule: _ORDER.index(rule.kind))))
+
+
+def rounded(rule: Rule) -> Rule:
+    return _without_flat_points(_with_factors(rule, list(map(_round, factors_of(rule)))))
 
 
 def _round(factor: float) -> float:
@@ -82,7 +82,7 @@ def _without_flat_points(rule: Rule) -> Rule:
     return rule.model_copy(update={"curve": points or rule.curve})
 
 
-def _kind(rule: Rule, matcher: PairMatcher, off_target: Condition | None) -> Kind:
+def kind_for(rule: Rule, matcher: PairMatcher, off_target: Condition | None) -> Kind:
     for each in (each for condition in conditions_in((rule,)) for each in comparisons(condition)):
         if isinstance(each.term, Signal) and each.term.name in _KIND_OF_SIGNAL:
             return _KIND_OF_SIGNAL[each.term.name]

@@ -5,14 +5,20 @@ from collections.abc import Callable
 from typing import Any
 
 from ruleagent.core.errors import shell_quoted
-from ruleagent.core.settings import FREE_TO_CHANGE, Settings
+from ruleagent.core.settings import FREE_TO_CHANGE, CheckOptions, LlmOptions, Settings
 
 _NO_EFFECT = {*FREE_TO_CHANGE, "llm_cache", "examples"}
 
 
-def command_of(request: dict[str, Any], settings: dict[str, Any], clean: Callable[[str], str]) -> str:
+def command_of(request: dict[str, Any], summary: dict[str, Any], clean: Callable[[str], str]) -> str:
     """In `request`, an input is its path, or None for a frame or for rules that were an object."""
-    defaults = Settings().model_dump(mode="json")
+    settings, defaults = summary["settings"], Settings().model_dump(mode="json")
+    if not settings.get("llm"):
+        settings = {name: value for name, value in settings.items() if name not in LlmOptions.__annotations__}
+    if (summary["search"] or {}).get("reasoner") == "mcp":
+        # No command can repeat what an outside model did, but one can test its rules again.
+        request = {"command": "check", "inputs": request["inputs"] | {"rules": "rules.yaml"}}
+        settings = {name: value for name, value in settings.items() if name in CheckOptions.__annotations__}
     options = {
         name: value
         for name, value in settings.items()

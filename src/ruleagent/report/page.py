@@ -94,7 +94,7 @@ class Page:
                 if summary["llm"] or name not in LlmOptions.__optional_keys__
             },
             "notes": [note if examples else without_cells(note) for note in summary["notes"]],
-            "command": command_of(evidence["request"], summary["settings"], remover or str),
+            "command": command_of(evidence["request"], summary, remover or str),
         }
 
     def _arms_chart(self, arms: dict[str, str]) -> str:

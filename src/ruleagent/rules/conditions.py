@@ -41,13 +41,18 @@ class Comparison:
     def test(self) -> str:
         """All but the term: `<= 5`."""
         if self.value is None:
-            return self.operator
+            return self.operator + " ?" * self.is_open
         return f"{self.operator} {write_value(self.value)}"
 
     @property
     def side(self) -> Literal["low", "high"] | None:
         """Which end of its term's range a threshold selects."""
         return "low" if self.operator in ("<", "<=") else "high" if self.operator in (">", ">=") else None
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it is a threshold that is yet to be learned. No rule holds one."""
+        return self.value is None and self.side is not None
 
     @property
     def constants(self) -> tuple[Constant, ...]:

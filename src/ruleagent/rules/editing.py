@@ -1,4 +1,4 @@
-"""Changes to a tree of rules. Each returns a new tree, numbered 1, 1.1, 2 ... afresh."""
+"""Changes to a tree of rules. Each returns a new tree, most of them numbered 1, 1.1, 2 ... afresh."""
 
 from collections.abc import Mapping
 
@@ -29,6 +29,16 @@ def substituted(rules: Tree, replacements: Mapping[str, Tree]) -> Tree:
         return tuple(rule for rule in result if rule.children or factors_of(rule))
 
     return renumbered(rewrite(rules))
+
+
+def with_each(rules: Tree, new: Mapping[str, Rule | None]) -> Tree:
+    """A listed rule goes, or else takes the new one's fields and keeps its children. Ids stay as they are."""
+    rebuilt = (
+        own.model_copy(update={"children": with_each(rule.children, new)})
+        for rule in rules
+        if (own := new.get(rule.id, rule))
+    )
+    return tuple(rule for rule in rebuilt if rule.children or factors_of(rule))
 
 
 def replaced(rules: Tree, rule_id: str, *replacements: Rule) -> Tree:

@@ -33,7 +33,7 @@ _TOKEN = re.compile(
       | (?P<word>p[0-9]+\.[0-9]+(?:e-[0-9]+)?|p[0-9]e-[0-9]+|{IDENTIFIER.pattern})
       | (?P<text>'(?:[^']|'')*')
       | (?P<quoted>"(?:[^"]|"")*")
-      | (?P<symbol><=|>=|==|!=|<>|[<>=(),\[\]+*/-])
+      | (?P<symbol><=|>=|==|!=|<>|[<>=(),\[\]+*/?-])
       | (?P<other>\S+)
     )""",
     re.VERBOSE,
@@ -46,9 +46,12 @@ _PERCENTILE = re.compile(r"p([0-9]+(?:\.[0-9]+)?(?:e-[0-9]+)?)")
 
 
 @lru_cache(maxsize=4096)
-def parse_condition(text: str, *, columns_only: bool = False) -> Condition:
-    """With `columns_only`, a bare name is a column even where the catalogue has a signal of that name."""
-    parser = _Parser(text, columns_only)
+def parse_condition(text: str, *, columns_only: bool = False, may_be_open: bool = False) -> Condition:
+    """With `columns_only`, a bare name is a column even where the catalogue has a signal of that name.
+
+    With `may_be_open`, a threshold may be `?`, for the learner to fill in.
+    """
+    parser = _Parser(text, columns_only, may_be_open=may_be_open)
     condition = parser.condition()
     if parser.next.kind != "end":
         raise parser.expected("'and', 'or' or the end")
@@ -86,9 +89,11 @@ class _Token:
 
 
 class _Parser:
-    def __init__(self, text: str, columns_only: bool, what: str = "condition") -> None:
+    def __init__(
+        self, text: str, columns_only: bool, what: str = "condition", may_be_open: bool = False
+    ) -> None:
         self._text, self._what = text, what
-        self._columns_only = columns_only
+        self._columns_only, self._may_be_open = columns_only, may_be_open
         self._within_events = False
         self._depth = self._operations = 0
         tokens = [_Token(str(found.lastgroup), found[0].strip()) for found in _TOKEN.finditer(text.rstrip())]
@@ -176,6 +181,10 @@ class _Parser:
                 'a comparison such as >= 4 (a column name with spaces goes in "double quotes")'
             )
         operator = _OPERATORS[self._stack.pop().text]
+        if self._may_be_open and self._take("?"):
+            if not Comparison(term, operator).is_open:
+                raise self.problem("only a threshold can be left open, as in x < ?.")
+            return Comparison(term, operator)
         value = self._percentile() or self._constant()
         if self.next.is_signed or self.next.text in ("+", "-", "*", "/"):
             raise self.problem("arithmetic goes on the left of a comparison, as in a - 2 * b > 0.")

@@ -1,16 +1,21 @@
 """A run's rules, found by the agent or given. It never scores a test row."""
 
+import math
+import time
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 
 import numpy as np
 
+from ruleagent.agent.discovery import Discovery
 from ruleagent.agent.learning import Learning
-from ruleagent.agent.loop import Discovery, run_agent
+from ruleagent.agent.loop import run_agent
 from ruleagent.agent.profile import Profile
-from ruleagent.agent.reasoner import ReasonerContext
+from ruleagent.agent.reasoner import Reasoner, ReasonerContext
 from ruleagent.agent.reasoners import ReasonerFactory
+from ruleagent.agent.tools.search import Search
+from ruleagent.agent.tools.view import View
 from ruleagent.agent.trials.acceptance import broken_limit
+from ruleagent.agent.trials.bench import Tally
 from ruleagent.agent.trials.runner import Fold, TrialRunner
 from ruleagent.core.errors import InputError
 from ruleagent.core.random_streams import stream
@@ -45,56 +50,97 @@ class SearchResult:
         return self.discovery.reviews if self.discovery else NO_REVIEWS
 
 
-def discover_rules(
-    prepared: Prepared, open_reasoner: ReasonerFactory, with_recipe: bool = True
-) -> SearchResult:
-    """It starts from the request's rules."""
-    found = _searched(prepared, open_reasoner, with_recipe)
-    confirmed = confirm_on_whole_log(prepared, found.plain, found.rules, found.reviews)
-    return replace(found, rules=confirmed.rules, confirmed=confirmed) if confirmed else found
+@dataclass(frozen=True, eq=False)
+class Groundwork:
+    """What the agent works with, and a language model after it."""
 
+    prepared: Prepared
+    plain: PlainModel
+    runner: TrialRunner
+    profile: Profile
+    learning: Learning
 
-def _searched(prepared: Prepared, open_reasoner: ReasonerFactory, with_recipe: bool) -> SearchResult:
-    settings, split, reporter = prepared.settings, prepared.split, prepared.reporter
-    context = ReasonerContext(
-        settings, prepared.inputs.facts(), split.train_and_valid, len(split.train), reporter
-    )
-    with open_reasoner(context) as reasoner:
-        plain, cache = tune_plain_model(prepared), prepared.workers.cache
+    @classmethod
+    def laid(cls, prepared: Prepared) -> "Groundwork":
+        plain = tune_plain_model(prepared)
         runner = _trial_runner(prepared, plain)
-        matcher, given = runner.validation.matcher, prepared.request.rules.rules
+        profile = _profile(prepared, runner)
+        return cls(prepared, plain, runner, profile, Learning(runner, profile, prepared.reporter))
+
+    @property
+    def matcher(self) -> PairMatcher:
+        return self.runner.validation.matcher
+
+    def run_agent(self, reasoner: Reasoner, deadline: float = math.inf) -> Discovery:
+        """It starts from the request's rules."""
+        prepared, given = self.prepared, self.prepared.request.rules.rules
         start = renumbered(tuple(rule for rule in given if not is_policy(rule)))
-        profile = _profile(prepared, reasoner.withheld, runner)
-        if why := broken_limit(judge(start, matcher), start, profile):
+        if why := broken_limit(judge(start, self.matcher), start, self.profile):
             raise InputError(
                 f"The search cannot start from this rule file: {why}. To test it as it is, use check."
             )
-        learning, worded = (
-            Learning(runner, profile, reporter),
-            partial(labelled, vocabulary=Vocabulary.of(matcher)),
-        )
-        reporter.tell("doing", "Starting the agent")
-        discovery = run_agent(
-            profile,
+        prepared.reporter.tell("doing", "Starting the agent")
+        return run_agent(
+            self.profile,
             reasoner,
-            learning,
-            runner,
+            self.learning,
+            self.runner,
             start=start,
-            max_actions=settings.max_actions,
-            max_seconds=settings.max_seconds,
-            reporter=reporter,
-            on_change=lambda rules: cache.keep_rules(rule_file(prepared, plain, worded(rules)).to_yaml()),
+            max_actions=prepared.settings.max_actions,
+            deadline=deadline,
+            reporter=prepared.reporter,
+            on_change=self._keep,
         )
-    recipe = _recipe(prepared, learning) if with_recipe else None
-    return SearchResult(plain, worded(discovery.rules), matcher, True, discovery, recipe)
+
+    def search(self, found: Discovery, withheld: tuple[str, ...], tally: Tally | None = None) -> Search:
+        view = View(self.matcher, self.profile.without(withheld), self.prepared.settings.show_rows)
+        return Search(
+            found, self.runner, self.profile, self.learning, view, tally or Tally(), self.prepared.reporter
+        )
+
+    def result(self, discovery: Discovery, with_recipe: bool = True) -> SearchResult:
+        recipe = self.recipe() if with_recipe else None
+        return SearchResult(self.plain, self._worded(discovery.rules), self.matcher, True, discovery, recipe)
+
+    def recipe(self) -> Tree | None:
+        """The paper's set-up has no part for it."""
+        return None if self.prepared.settings.preset else self.learning.recipe()
+
+    def _worded(self, rules: Tree) -> Tree:
+        return labelled(rules, Vocabulary.of(self.matcher))
+
+    def _keep(self, rules: Tree) -> None:
+        self.prepared.workers.cache.keep_rules(
+            rule_file(self.prepared, self.plain, self._worded(rules)).to_yaml()
+        )
+
+
+def discover_rules(
+    prepared: Prepared, open_reasoner: ReasonerFactory, with_recipe: bool = True
+) -> SearchResult:
+    return confirmed(prepared, _searched(prepared, open_reasoner, with_recipe))
+
+
+def confirmed(prepared: Prepared, found: SearchResult) -> SearchResult:
+    whole = confirm_on_whole_log(prepared, found.plain, found.rules, found.reviews)
+    return replace(found, rules=whole.rules, confirmed=whole) if whole else found
+
+
+def _searched(prepared: Prepared, open_reasoner: ReasonerFactory, with_recipe: bool) -> SearchResult:
+    settings, split = prepared.settings, prepared.split
+    context = ReasonerContext(
+        settings, prepared.inputs.facts(), split.train_and_valid, len(split.train), prepared.reporter
+    )
+    with open_reasoner(context) as reasoner:
+        ground = Groundwork.laid(prepared)
+        deadline = time.monotonic() + (settings.max_seconds or math.inf)
+        discovery = reasoner.explore(ground.run_agent(reasoner, deadline), ground.search, deadline)
+    return ground.result(discovery, with_recipe)
 
 
 def measure_given_rules(prepared: Prepared) -> SearchResult:
-    plain = tune_plain_model(prepared)
-    runner = _trial_runner(prepared, plain)
-    matcher = runner.validation.matcher
-    recipe = _recipe(prepared, Learning(runner, _profile(prepared, (), runner), prepared.reporter))
-    return SearchResult(plain, prepared.request.rules.rules, matcher, reported=True, recipe=recipe)
+    ground, rules = Groundwork.laid(prepared), prepared.request.rules.rules
+    return SearchResult(ground.plain, rules, ground.matcher, reported=True, recipe=ground.recipe())
 
 
 def take_given_rules(prepared: Prepared) -> SearchResult:
@@ -126,11 +172,6 @@ def rule_file(prepared: Prepared, plain: PlainModel, rules: Tree) -> RuleSet:
     return RuleSet(format_version=2, **reading, columns=columns, reference=plain.reference, rules=rules)
 
 
-def _recipe(prepared: Prepared, learning: Learning) -> Tree | None:
-    """The paper's set-up has no part for it."""
-    return None if prepared.settings.preset else learning.recipe()
-
-
 def _trial_runner(prepared: Prepared, plain: PlainModel) -> TrialRunner:
     split, folds = prepared.split, list[Fold]()
     for pairs, holdout in [(split.train, split.validation), *inner_folds(split, prepared.effort.most_folds)]:
@@ -141,7 +182,7 @@ def _trial_runner(prepared: Prepared, plain: PlainModel) -> TrialRunner:
     return plain.runner_on(folds, prepared)
 
 
-def _profile(prepared: Prepared, withheld: tuple[str, ...], runner: TrialRunner) -> Profile:
+def _profile(prepared: Prepared, runner: TrialRunner) -> Profile:
     settings, target, train = prepared.settings, prepared.split.target, prepared.split.train.interactions
     return Profile(
         train.n_users,
@@ -149,7 +190,7 @@ def _profile(prepared: Prepared, withheld: tuple[str, ...], runner: TrialRunner)
         len(train),
         target,
         target and runner.validation.matcher.complement(target),
-        (*settings.ignore, *withheld),
+        settings.ignore,
         settings.max_drop,
         settings.max_rules,
         loss_signals_only=settings.preset == "paper",

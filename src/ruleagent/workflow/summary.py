@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from ruleagent._version import __version__
-from ruleagent.agent.loop import Discovery
+from ruleagent.agent.discovery import Discovery
 from ruleagent.core.arrays import Ints
 from ruleagent.data.values import round_significant
 from ruleagent.rules.judgement import Judgement
@@ -86,12 +86,15 @@ def _describe_arm(arm: Arm) -> dict[str, Any]:
 
 
 def _describe_search(discovery: Discovery) -> dict[str, Any]:
+    trials = [trial for step in discovery.steps for trial in step.outcome.trials]
+    kept = [trial.kept for trial in trials if trial.proposal.by != "builtin"]
+    by_model = {"trials_by_model": len(kept), "kept_by_model": sum(kept)}
     return {
         "reasoner": discovery.reasoner,
         "actions": len(discovery.steps) - 1,
-        "trials": sum(len(step.outcome.trials) for step in discovery.steps),
+        "trials": len(trials),
         "stopped_by": discovery.stopped_by,
-    }
+    } | ({} if discovery.reasoner == "builtin" else by_model)
 
 
 def _describe_confirmation(confirmed: Confirmed) -> dict[str, int]:

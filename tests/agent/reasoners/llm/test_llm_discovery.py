@@ -11,8 +11,8 @@ import ruleagent
 from chat_server import KEY, ChatServer, choosing, error, pairs_in, prompt_of, rules, says, scoring
 from helpers import TARGET, log_of, rated_log
 from ruleagent import InputError
-from ruleagent.agent.reasoners.llm.privacy import withheld_columns
 from ruleagent.agent.reasoners.llm.prompting import count_tokens
+from ruleagent.agent.tools.privacy import withheld_columns
 from ruleagent.cli.main import app
 from ruleagent.data.events import Pairs
 

@@ -3,9 +3,10 @@
 from contextlib import nullcontext
 from dataclasses import replace
 
+from ruleagent.agent.discovery import Discovery, ReasonerUsage
 from ruleagent.agent.memory import Memory, Plan, Proposal
 from ruleagent.agent.profile import Profile
-from ruleagent.agent.reasoner import Proposer, ReasonerContext, ReasonerUsage
+from ruleagent.agent.reasoner import Proposer, ReasonerContext, SearchOpener
 from ruleagent.agent.reasoners.builtin.growth import additions
 from ruleagent.agent.reasoners.builtin.planning import plan
 from ruleagent.agent.reasoners.builtin.revision import Revisions
@@ -23,7 +24,6 @@ _ROUNDS_ON_GIVEN_RULES = 3
 
 class BuiltinReasoner:
     name = "builtin"
-    withheld: tuple[str, ...] = ()
     shown_losses = False
 
     def plan(self, profile: Profile, memory: Memory) -> Plan:
@@ -59,6 +59,9 @@ class BuiltinReasoner:
 
     def review(self, profile: Profile, memory: Memory) -> list[Review]:
         return []
+
+    def explore(self, found: Discovery, open_search: SearchOpener, deadline: float) -> Discovery:
+        return found
 
     def take_fallbacks(self) -> tuple[str, ...]:
         return ()

@@ -9,10 +9,11 @@ from ruleagent.agent.reasoners.llm.allowance import LONGEST_REPLY, Allowance, st
 from ruleagent.agent.reasoners.llm.cache import ReplyCache
 from ruleagent.agent.reasoners.llm.completion import Completion
 from ruleagent.agent.reasoners.llm.endpoint import Endpoint, EndpointError
-from ruleagent.agent.reasoners.llm.prompting import Prompt, count_tokens, fill, one_line
+from ruleagent.agent.reasoners.llm.prompting import Prompt, count_tokens, fill
 from ruleagent.agent.reasoners.llm.replies import Greeting, ReplyT, parse_reply, schema_of, without_thoughts
 from ruleagent.agent.reasoners.llm.request import TEMPLATE_TOKENS, Message, Request
 from ruleagent.core.errors import InputError
+from ruleagent.core.lines import one_line
 from ruleagent.core.progress import Reporter
 from ruleagent.core.settings import Settings
 from ruleagent.core.threads import Workers

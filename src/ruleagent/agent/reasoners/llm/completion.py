@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ruleagent.agent.reasoners.llm.prompting import one_line
 from ruleagent.agent.reasoners.llm.replies import mended
+from ruleagent.core.lines import one_line
 
 # Gemini, DeepSeek and OpenRouter refuse a tool call that comes back without the thinking that led to it.
 _THINKING_KEYS = ("reasoning", "reasoning_content", "reasoning_details", "extra_content")

@@ -6,10 +6,10 @@ from dataclasses import asdict, replace
 from ruleagent.agent.reasoners.llm.allowance import LONGEST_REPLY
 from ruleagent.agent.reasoners.llm.client import DOES_NOT_FIT, Client, Fetched
 from ruleagent.agent.reasoners.llm.completion import Completion
-from ruleagent.agent.reasoners.llm.prompting import one_line
 from ruleagent.agent.reasoners.llm.request import Request
 from ruleagent.agent.reasoners.llm.tool_calls import Tool, ToolCall, described, native_specs, reply_schema
 from ruleagent.agent.reasoners.llm.turns import BROKEN_ARGUMENTS, Text, Turn, turn_from
+from ruleagent.core.lines import one_line
 
 __all__ = ["Conversation", "Text", "Tool", "ToolCall"]
 

@@ -6,33 +6,33 @@ One bad rule then does not sink a good one, and the model learns which was which
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ruleagent.agent.memory import Proposal, RuleMemory
+from ruleagent.agent.memory import Proposal, RuleMemory, Trial
 from ruleagent.agent.profile import Profile
-from ruleagent.agent.reasoners.llm.prompting import one_line
 from ruleagent.agent.reasoners.llm.replies import ListedRule
 from ruleagent.agent.trials.acceptance import ChangeKind, kind_of
 from ruleagent.agent.trials.screening import Screen
-from ruleagent.core.errors import InputError, suggest
+from ruleagent.core.errors import InputError
+from ruleagent.core.lines import one_line
 from ruleagent.rules.conditions import comparisons
-from ruleagent.rules.editing import Tree, added, renumbered, replaced
+from ruleagent.rules.editing import Tree, added, renumbered, replaced, with_each
 from ruleagent.rules.judgement import judge
 from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.schema import Rule, paths
-from ruleagent.signals.catalogue import BARE_NAMES
-from ruleagent.signals.terms import Column, column_of
+from ruleagent.signals.terms import columns_of
 
 _MOST_SINGLE_CHANGES = 16
 _MOST_DEPTH = 4
 _NO_PARENT = ("", "0", "none", "null", "root", "empty")
-# Or a tiny weight would get round the limit on removal.
-_AS_GOOD_AS_REMOVED = 0.02
 
 _Path = tuple[Rule, ...]
+# The latest label and reason for each rule, by its conditions.
+Words = dict[tuple[str, ...], dict[str, str]]
 
 
 def proposals_from(
     listed: Sequence[ListedRule], by: str, profile: Profile, memory: RuleMemory, screen: Screen
-) -> list[Proposal]:
+) -> tuple[list[Proposal], Words]:
+    """New words need no trial."""
     in_force = memory.in_force
     tree, refused = _tree_of(listed, profile, screen)
     changes = list(_single_changes(in_force, tree))[:_MOST_SINGLE_CHANGES]
@@ -40,13 +40,26 @@ def proposals_from(
         # A rule that is missing may have been meant to give way to a refused one.
         changes = [change for change in changes if not change.change.startswith("retire")]
     if len(changes) > 1:
-        rules = "; ".join(_name(path) for path in paths(tree) if path[-1].weight is not None)
-        curves = (rule for rule in in_force if any(path[-1].curve for path in paths((rule,))))
-        changes.append(Proposal(renumbered((*curves, *tree)), f"all at once: {rules or 'no rules'}"))
+        together = "; ".join(change.change for change in changes)
+        changes.append(Proposal(renumbered(tree), f"all at once: {together}"))
     vetted = [replace(change, flaw=_futility(change, memory, screen)) for change in changes]
-    if not (vetted or refused):
-        vetted = [Proposal(in_force, "the rules in force again", flaw="it changes nothing")]
-    return [replace(proposal, by=by) for proposal in (*refused, *vetted)]
+    named = (path for path in paths(tree) if path[-1].when and path[-1].label)
+    words = {_place(path): path[-1].model_dump(include={"label", "why"}) for path in named}
+    return [replace(proposal, by=by) for proposal in (*refused, *vetted)], words
+
+
+def with_words(rules: Tree, words: Words) -> Tree:
+    named = (path for path in paths(rules) if path[-1].when and _place(path) in words)
+    return with_each(rules, {path[-1].id: path[-1].model_copy(update=words[_place(path)]) for path in named})
+
+
+def is_carried_out(trial: Trial, in_force: Tree) -> bool:
+    """Whether all that it would add is in force by now, and all that it would retire has gone."""
+    new, old, now = (
+        {_place(path) for path in paths(rules) if path[-1].weight is not None}
+        for rules in (trial.proposal.rules, trial.against, in_force)
+    )
+    return new - old <= now and not (old - new) & now
 
 
 def _tree_of(listed: Sequence[ListedRule], profile: Profile, screen: Screen) -> tuple[Tree, list[Proposal]]:
@@ -83,8 +96,7 @@ def _tree_of(listed: Sequence[ListedRule], profile: Profile, screen: Screen) -> 
                 continue
             children = tuple(level(index))
             when = entry.when if entry.when.strip() else None
-            removes = profile.removal_only or entry.weight < _AS_GOOD_AS_REMOVED
-            weight = None if entry.weight == 1 or not when else 0.0 if removes else entry.weight
+            weight = None if entry.weight == 1 or not when else 0.0
             if weight is not None or children:
                 text = entry.model_dump(include={"label", "kind", "why"})
                 # Ids that the model reuses are told apart until the tree is renumbered.
@@ -94,7 +106,7 @@ def _tree_of(listed: Sequence[ListedRule], profile: Profile, screen: Screen) -> 
 
     tree = tuple(level(None))
     return tree, [
-        Proposal((), f"add {one_line(entry.when, 120) or 'a heading'} at weight {entry.weight:g}", flaw=flaw)
+        Proposal((), f"add {one_line(entry.when, 120) or 'a heading'}", flaw=flaw)
         for entry, flaw in zip(listed, flaws, strict=True)
         if flaw
     ]
@@ -107,22 +119,18 @@ def _flaw(entry: ListedRule, profile: Profile, screen: Screen) -> str | None:
         return None
     if not "".join(entry.when.split()).isprintable():
         return "its condition holds characters that cannot be printed"
-    searchable = screen.matcher.signals.searchable(profile.ignored_columns)
-    offered = [term.name for term in searchable if isinstance(term, Column)]
     try:
         condition = parse_condition(entry.when)
     except InputError as error:
         # The proposal's name already quotes the condition.
         return str(error).removeprefix(f"Cannot read the condition {entry.when[:200]!r}: ")
-    # The matcher's own errors may quote a column's values, so none of them is passed on.
-    for comparison in comparisons(condition):
-        if (column := column_of(comparison.term)) and column.name not in offered:
-            hint = suggest(column.name, [*offered, *sorted(BARE_NAMES)])
-            return f"there is no column or signal {one_line(column.name, 40)!r}. {hint}"
+    terms = [comparison.term for comparison in comparisons(condition)]
+    if not profile.allows(condition) or any(map(columns_of, terms)):
+        return "only the loss signals that are listed may be used"
     try:
         screen.matcher.mask(condition)
     except InputError:
-        return "it mixes up text and numbers, or uses a signal that this log lacks"
+        return "it compares a signal with text"
     return None
 
 
@@ -134,7 +142,7 @@ def _place(path: _Path) -> tuple[str, ...]:
 def _name(path: _Path) -> str:
     *above, when = _place(path)
     under = f" (under {' and '.join(above)})" if above else ""
-    return f"{when}{under} at weight {path[-1].weight:g}"
+    return f"{when}{under}"
 
 
 def _single_changes(in_force: Tree, tree: Tree) -> Iterator[Proposal]:
@@ -148,7 +156,7 @@ def _single_changes(in_force: Tree, tree: Tree) -> Iterator[Proposal]:
         former = old.get(place)
         if former is None and (namesake := gone.get(rule.id.rpartition(" #")[0])):
             former = namesake if _place(namesake)[:-1] == place[:-1] else None
-        if former and (former[-1].when, former[-1].weight) != (rule.when, rule.weight):
+        if former and former[-1].when != rule.when:
             revised = rule.model_copy(update={"children": former[-1].children})
             yield Proposal(
                 replaced(in_force, former[-1].id, revised), f"change {_name(former)} to {_name(path)}"

@@ -11,10 +11,10 @@ import openai
 from ruleagent.agent.reasoners.llm import retries
 from ruleagent.agent.reasoners.llm.complaints import cause_of, quota_is_spent
 from ruleagent.agent.reasoners.llm.completion import Completion, read_completion
-from ruleagent.agent.reasoners.llm.prompting import one_line
 from ruleagent.agent.reasoners.llm.replies import mended, portable
 from ruleagent.agent.reasoners.llm.request import Request
 from ruleagent.core.errors import InputError
+from ruleagent.core.lines import one_line
 from ruleagent.core.progress import Reporter
 from ruleagent.core.settings import Settings, url_problem
 

@@ -16,12 +16,6 @@ def count_tokens(text: str) -> int:
     return len(_TOKEN.findall(text.encode(errors="replace")))
 
 
-def one_line(text: str, longest: int) -> str:
-    """Printable, on one line and bounded, whatever the log or the model wrote."""
-    line = " ".join("".join(char if char.isprintable() else " " for char in text[: 8 * longest]).split())
-    return line if len(line) <= longest else line[: longest - 3] + "..."
-
-
 @cache
 def _template(name: str) -> Template:
     return Template((files(__package__) / "prompts" / f"{name}.txt").read_text("utf-8"))

@@ -55,7 +55,8 @@ def _sketch(schema: dict[str, Any]) -> str:
         keys = [f"{key}: {_sketch(inner)}" for key, inner in schema.get("properties", {}).items()]
         shape = "{" + ", ".join(keys) + "}"
     else:
-        shape = str(schema.get("type", "any"))
+        types = schema.get("type", "any")
+        shape = "|".join(types) if isinstance(types, list) else types
     return f"{shape} ({schema['description']})" if "description" in schema else shape
 
 

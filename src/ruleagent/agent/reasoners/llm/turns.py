@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ruleagent.agent.reasoners.llm.completion import Completion
-from ruleagent.agent.reasoners.llm.prompting import count_tokens, fill, one_line
+from ruleagent.agent.reasoners.llm.prompting import count_tokens, fill
 from ruleagent.agent.reasoners.llm.replies import without_thoughts
 from ruleagent.agent.reasoners.llm.request import TEXT_KEYS, Message
 from ruleagent.agent.reasoners.llm.tool_calls import ToolCall, arguments_from, as_json_reply, calls_in_text
+from ruleagent.core.lines import one_line
 
 # Gives its text within so many tokens.
 Text = Callable[[int], str]

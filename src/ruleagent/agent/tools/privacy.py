@@ -5,11 +5,14 @@ import re
 import numpy as np
 
 from ruleagent.core.arrays import Ints
+from ruleagent.core.progress import Reporter
+from ruleagent.core.settings import Settings
 from ruleagent.data.events import Pairs
 from ruleagent.data.values import Texts, Values
 from ruleagent.io.column_names import names_a_role
 from ruleagent.signals.table import MOST_CATEGORIES
 
+OPT_IN = "--show-rows"
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 # Words that mark a column as an identifier: anywhere in its name, or at the end of it.
 _IDENTIFYING = re.compile(r"(id|uuid|guid|hash|ip|phone|zip|zipcode|postcode|ssn|latitude|longitude)s?")
@@ -23,6 +26,18 @@ _MOST_WORDS, _MOST_CHARACTERS = 3, 32
 LEAST_USERS = 5
 # Whole numbers this large are codes or times, not amounts. So are shorter ones that are all of a size.
 _CODE_SIZE, _SHORT_CODE_SIZE = 1e8, 1e4
+
+
+def withheld_and_noted(pairs: Pairs, settings: Settings, reporter: Reporter) -> tuple[str, ...]:
+    """No model sees IDs or times, even where the owner shows it rows."""
+    roles = tuple(pairs.events.roles.names)
+    withheld = roles if settings.show_rows else withheld_columns(pairs)
+    if others := [name for name in withheld if name not in (*roles, *settings.ignore)]:
+        reporter.note(
+            f"Kept from the language model, as possible IDs or free text: {', '.join(others)}. "
+            f"To open them to it, pass {OPT_IN}."
+        )
+    return withheld
 
 
 def withheld_columns(pairs: Pairs) -> tuple[str, ...]:

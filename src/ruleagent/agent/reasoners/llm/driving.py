@@ -1,0 +1,114 @@
+"""The model calls the tools until it finishes, gets stuck, or runs out of calls."""
+
+import json
+import time
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from ruleagent.agent.discovery import Stop
+from ruleagent.agent.reasoner import HaltError
+from ruleagent.agent.reasoners.llm.client import Client
+from ruleagent.agent.reasoners.llm.conversation import Conversation, Tool, ToolCall
+from ruleagent.agent.reasoners.llm.results import as_text
+from ruleagent.agent.tools import calls
+from ruleagent.agent.tools.search import Result, Search
+from ruleagent.agent.tools.toolbox import Toolbox
+from ruleagent.core.errors import InputError
+from ruleagent.core.progress import Reporter
+
+_OFFERED = ("describe", "profile", "try_rules", "commit", "finish")
+# In a JSON reply every key must be filled in, so these would be guessed.
+_NOT_IN_JSON = ("weight", "curve", "kind", "why", "out")
+_MOST_ITEMS_IN_JSON = 3
+# Turns in a row that bring nothing: no usable call, or only errors and repeats.
+_MOST_IDLE_TURNS = 4
+_REPEATED = "You have made this very call before, and the answer is the same. Try another idea, or finish."
+
+
+def drive(search: Search, client: Client, system: str, reporter: Reporter, deadline: float) -> Stop:
+    driver = _Driver(search, client, system, reporter)
+    try:
+        stopped_by = driver.converse(deadline)
+    except HaltError as halt:
+        stopped_by = halt.cause
+    # What has been paid for, and has passed, is not lost for want of a call.
+    for trial in search.uncommitted():
+        with suppress(InputError):
+            search.commit(calls.Commit(trial=trial), "It had passed, and the model had left it open.")
+    return stopped_by
+
+
+class _Driver:
+    def __init__(self, search: Search, client: Client, system: str, reporter: Reporter) -> None:
+        self._search, self._client, self._reporter = search, client, reporter
+        self._toolbox, self._asked = Toolbox(search), set[str]()
+        self._conversation = Conversation(client, system, list(map(_tool, _OFFERED)), self._opening, _flaw_in)
+
+    def converse(self, deadline: float) -> Stop:
+        idle = 0
+        while self._toolbox.is_open and idle < _MOST_IDLE_TURNS:
+            if time.monotonic() > deadline:
+                return "time_budget"
+            self._reporter.tell("doing", f"Asking the model: call {len(self._client.exchanges) + 1}")
+            if (made := self._conversation.next_calls()) == []:
+                return "model_finished"
+            if isinstance(made, str):
+                self._reporter.note(f"A reply of the model could not be used: {made}.")
+                idle += 1
+                continue
+            self._toolbox.reason = self._conversation.thought
+            results = list(map(self._answer, made))
+            self._conversation.answer([partial(as_text, each) for each in results])
+            idle = idle + 1 if all("error" in each for each in results) else 0
+        return "model_stuck" if self._toolbox.is_open else "model_finished"
+
+    def _opening(self, tokens: int) -> str:
+        return as_text(self._with_calls_left(self._search.describe()), tokens)
+
+    def _with_calls_left(self, result: Result) -> Result:
+        left = {"replies_left": self._client.calls_left}
+        return result | {"budget": result["budget"] | left} if "budget" in result else result
+
+    def _answer(self, call: ToolCall) -> Result:
+        identity = json.dumps([call.name, call.arguments, repr(self._search.rules)], sort_keys=True)
+        if flaw := _flaw_in(call):
+            return {"error": flaw}
+        if identity in self._asked:
+            return {"error": _REPEATED}
+        try:
+            result = self._toolbox.call(call.name, call.arguments)
+        except InputError as error:
+            return {"error": str(error)}
+        self._asked.add(identity)
+        return self._with_calls_left(result)
+
+
+def _flaw_in(call: ToolCall) -> str | None:
+    if call.name not in _OFFERED:
+        return f"the tool must be one of {', '.join(_OFFERED)}"
+    try:
+        calls.parsed(call.name, call.arguments)
+    except InputError as error:
+        return str(error)
+    return None
+
+
+def _tool(name: str) -> Tool:
+    full, lean = (calls.parameters_of(name, without) for without in (("out",), _NOT_IN_JSON))
+    return Tool(name, calls.description_of(name), full, _all_required(lean))
+
+
+def _all_required(schema: dict[str, Any]) -> dict[str, Any]:
+    """What was optional may be null."""
+    if "items" in schema:
+        return schema | {"items": _all_required(schema["items"]), "maxItems": _MOST_ITEMS_IN_JSON}
+    if "properties" not in schema:
+        return schema
+    properties = {
+        key: _all_required(inner)
+        if key in schema.get("required", ()) or "items" in inner
+        else inner | {"type": [inner["type"], "null"]}
+        for key, inner in schema["properties"].items()
+    }
+    return schema | {"properties": properties, "required": list(properties), "additionalProperties": False}

@@ -1,0 +1,158 @@
+"""The arguments of each tool. A model reads these docstrings and descriptions."""
+
+from collections.abc import Collection
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from ruleagent.core.errors import InputError, first_problem, suggest
+from ruleagent.core.settings import DateOrder, Decimal, EffortLevel, SplitKind, TimeUnit
+from ruleagent.rules.schema import Kind
+
+MOST_RULES_IN_A_TRIAL = 8
+_Expression = Annotated[str, Field(max_length=1000)]
+_Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Call(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _blank_is_absent(cls, given: Any) -> Any:
+        """Some models must fill in every key. Only a time column is switched off by a blank."""
+        if not isinstance(given, dict):
+            return given
+        blanks = {key for key, value in given.items() if value is None or (value == "" and key != "time_col")}
+        return {key: value for key, value in given.items() if key not in blanks}
+
+
+class OpenLog(Call):
+    """Start a search on a log of users and items, in place of any that is open.
+
+    The learner finds what it can, which takes from seconds to minutes. Returns what describe does.
+    """
+
+    log: str = Field(description="Path of a CSV, Parquet, JSON or xlsx file, or a folder or glob of parts.")
+    target: _Expression | None = Field(
+        None, description="Which held-out pairs count as good, such as rating >= 4. Ask the user if in doubt."
+    )
+    out: str | None = Field(None, description="A new folder for the run. It may wait until finish.")
+    keep: _Expression | None = Field(None, description="Which rows are interactions at all: is_click = 1.")
+    items: str | None = Field(None, description="Path of a table with a row for each item.")
+    users: str | None = Field(None, description="Path of a table with a row for each user.")
+    rules: str | None = Field(None, description="Path of a rule file to start from.")
+    baseline: str | None = Field(None, description="Path of the rules in use today, to compare with.")
+    valid: str | None = Field(None, description="Path of ready-made validation rows.")
+    test: str | None = Field(None, description="Path of ready-made test rows.")
+    ignore: tuple[str, ...] = Field((), description="Columns to keep out of the rules.")
+    drop_accounts: bool = Field(False, description="Give weight 0 to accounts flagged as bots or rings.")
+    user_col: str | None = Field(None, description="This and the following are found where they can be.")
+    item_col: str | None = None
+    time_col: str | None = None
+    items_id: str | None = None
+    users_id: str | None = None
+    title_col: str | None = None
+    date_order: DateOrder | None = None
+    decimal: Decimal | None = None
+    time_unit: TimeUnit | None = None
+    split: SplitKind | None = None
+    model: str | None = Field(None, description="als by default; or mf, gmf, lightgcn, xsimgcl, ease, auto.")
+    effort: EffortLevel | None = None
+    max_rules: int | None = Field(None, description="8 by default.")
+    seed: int | None = None
+
+
+class Describe(Call):
+    """The columns, signals, rules in force, hints, trials so far and budget."""
+
+
+class Profile(Call):
+    """Training pairs by the value of an expression. Where z is above 3, lowering them would likely help."""
+
+    expression: _Expression = Field(description="A column, a signal, arithmetic on them, or a condition.")
+    within: _Expression | None = Field(None, description="A condition, to look at some pairs only.")
+
+
+class Change(Call):
+    id: str | None = Field(None, description="Of a rule in force, to change it. Omit for a new rule.")
+    when: _Expression | None = Field(None, description="The pairs to lower. A threshold of ? is learned.")
+    by: _Expression | None = Field(None, description="A number to learn a curve on.")
+    weight: _Share | None = Field(None, description="Omit it, and it is learned.")
+    curve: Annotated[tuple[tuple[float, _Share], ...], Field(max_length=20)] | None = Field(
+        None, description="[value, factor] points. Omit it, and it is learned."
+    )
+    kind: Kind | None = None
+    label: str | None = Field(None, description="What the rule does, in plain words.")
+    why: str | None = None
+
+
+class TryRules(Call):
+    """Learn the numbers of added or changed rules, and measure them. Every trial raises the pass mark."""
+
+    rules: Annotated[tuple[Change, ...], Field(max_length=MOST_RULES_IN_A_TRIAL)] = ()
+    retire: tuple[str, ...] = Field((), description="Ids of rules to remove.")
+
+
+class Wording(Call):
+    id: str
+    label: str
+    why: str | None = None
+
+
+class Commit(Call):
+    """Keep a trial that passed. Also give rules better labels, which needs no trial."""
+
+    trial: int | None = None
+    labels: tuple[Wording, ...] = ()
+
+
+class Finish(Call):
+    """End the search. The rules in force are then tested, once."""
+
+    out: str | None = Field(None, description="A new folder for the run, unless open_log named one.")
+
+
+CALLS: dict[str, type[Call]] = {
+    "open_log": OpenLog,
+    "describe": Describe,
+    "profile": Profile,
+    "try_rules": TryRules,
+    "commit": Commit,
+    "finish": Finish,
+}
+
+
+def parsed(name: str, arguments: object) -> Call:
+    if name not in CALLS:
+        raise InputError(f"There is no tool {name[:80]!r}. {suggest(name[:80], CALLS)}")
+    try:
+        return CALLS[name].model_validate(arguments or {})
+    except ValidationError as error:
+        keys = ", ".join(CALLS[name].model_fields) or "no arguments"
+        raise InputError(f"Bad argument {first_problem(error)[:300]}. {name} takes {keys}.") from None
+
+
+def description_of(name: str) -> str:
+    return " ".join(str(CALLS[name].__doc__).split())
+
+
+def parameters_of(name: str, without: Collection[str] = ()) -> dict[str, Any]:
+    """JSON Schema in the plain form that every endpoint takes: no references, nulls or bounds."""
+    whole = CALLS[name].model_json_schema()
+
+    def plain(node: dict[str, Any]) -> dict[str, Any]:
+        words = {"description": node["description"]} if "description" in node else {}
+        if "anyOf" in node:
+            return plain(node["anyOf"][0]) | words
+        if "$ref" in node:
+            return plain(whole["$defs"][node["$ref"].rpartition("/")[2]])
+        result: dict[str, Any] = {key: node[key] for key in ("type", "enum", "required") if key in node}
+        if node["type"] == "array":
+            result["items"] = plain(node.get("items") or node["prefixItems"][0])
+        if node["type"] == "object":
+            inner = node["properties"].items()
+            return result | {"properties": {key: plain(each) for key, each in inner if key not in without}}
+        return result | words
+
+    return plain(whole)

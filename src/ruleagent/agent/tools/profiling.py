@@ -1,0 +1,189 @@
+"""The `profile` tool: training pairs in bins, with the gradient that is left in each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import sparse
+
+from ruleagent.agent.tools.privacy import LEAST_USERS
+from ruleagent.agent.tools.view import View
+from ruleagent.core.arrays import Floats, Ints, Mask
+from ruleagent.core.errors import InputError
+from ruleagent.core.lines import one_line
+from ruleagent.core.random_streams import generator
+from ruleagent.data.values import Numbers, Texts, format_number, round_significant
+from ruleagent.learning.folds import LearningFold, summed_over_folds
+from ruleagent.learning.knots import knots_of
+from ruleagent.learning.selection import Leftovers
+from ruleagent.learning.shadows import owners_of
+from ruleagent.rules.conditions import Comparison, Condition, join, write_value
+from ruleagent.signals.label_lists import listed_labels
+from ruleagent.signals.table import MOST_CATEGORIES
+from ruleagent.signals.terms import Column, Term
+
+_COLUMNS = ("bin", "pairs", "users", "on_target", "weight", "gradient", "z")
+_QUANTILES = (0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 0.9, 0.95, 0.99)
+_MOST_BINS = 20
+_HARMFUL_WORDS, _HELPFUL_WORDS, _COMMON_WORDS = 8, 3, 5
+# A word in fewer texts than this is a name for those few items.
+_LEAST_TEXTS = 5
+_CHARACTERS_READ = 500
+_EXAMPLES, _LONGEST_CELL = 5, 80
+
+_Bins = dict[str, Condition]
+
+
+@dataclass(frozen=True, eq=False)
+class Profiler:
+    """The gradient is that of every fold but the first, which so stays fresh to judge what it suggests."""
+
+    view: View
+    leftovers: Leftovers
+
+    def profile(self, expression: str, within: str | None) -> tuple[dict[str, Any], int]:
+        """The result, and how many sets of pairs were looked at for it."""
+        scope = [self.view.condition(within)] if within else []
+        try:
+            term = self.view.term(expression)
+        except InputError:
+            if not _compares(expression):
+                raise
+            return self._of_condition(self.view.condition(expression), scope), 1
+        bins, looks = self._bins_of(term, scope)
+        return self._table(bins | {"null": Comparison(term, "is null")}, scope), looks
+
+    def _of_condition(self, condition: Condition, scope: list[Condition]) -> dict[str, Any]:
+        result = self._table({"true": condition, "false": self.view.matcher.complement(condition)}, scope)
+        if self.view.shows_rows:
+            result["examples"] = self._examples(self.view.matcher.mask(join("and", condition, *scope)))
+        return result
+
+    def _bins_of(self, term: Term, scope: list[Condition]) -> tuple[_Bins, int]:
+        matcher = self.view.matcher
+        values = matcher.values(term)
+        chosen = ~values.missing & (matcher.mask(scope[0]) if scope else True)
+        if isinstance(values, Numbers):
+            bins = _ranges(term, values.values[chosen], values.boolean)
+            return bins, len(bins)
+        counts = np.bincount(values.codes[chosen], minlength=len(values.labels))
+        if words := listed_labels(values, MOST_CATEGORIES):
+            return _containing(term, words), len(words)
+        if np.count_nonzero(counts) > MOST_CATEGORIES:
+            words, looks = self._telling_words(term, values, counts, scope)
+            return _containing(term, words), looks
+        labels = values.labels.take(
+            np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+        ).to_pylist()
+        return {f"= {write_value(each)}": Comparison(term, "=", each) for each in labels}, len(labels)
+
+    def _telling_words(
+        self, term: Term, values: Texts, counts: Ints, scope: list[Condition]
+    ) -> tuple[list[str], int]:
+        """Those with the most gradient either way, and the commonest."""
+        used, slopes = np.flatnonzero(counts), np.zeros(len(counts))
+        for fold, own in self._folds:
+            texts = fold.placed.matcher.values(term)
+            assert isinstance(texts, Texts)
+            chosen = ~texts.missing & (fold.placed.matcher.mask(scope[0]) if scope else True)
+            slopes += np.bincount(texts.codes[chosen], own[chosen], len(counts))
+        words, holders = _words_in(values.labels.take(used))
+        enough = np.flatnonzero(holders.sum(axis=1) >= _LEAST_TEXTS)
+        holders, slopes = holders[enough], slopes[used]
+        by_z = np.argsort(-(holders @ slopes) / np.sqrt(holders @ slopes**2 + 1e-30), kind="stable")
+        common = np.argsort(-(holders @ counts[used]), kind="stable")
+        picked = (*by_z[:_HARMFUL_WORDS], *by_z[-_HELPFUL_WORDS:], *common[:_COMMON_WORDS])
+        return [words[enough[each]].as_py() for each in dict.fromkeys(picked)], len(enough)
+
+    @cached_property
+    def _folds(self) -> list[tuple[LearningFold, Floats]]:
+        return list(zip(self.leftovers.folds, self.leftovers.slopes, strict=True))[1:]
+
+    @cached_property
+    def _slope_of_pair(self) -> Floats:
+        return summed_over_folds(self._folds, len(self.view.matcher.signals))
+
+    def _table(self, bins: _Bins, scope: list[Condition]) -> dict[str, Any]:
+        rows = [(name, self._row(each, scope)) for name, each in bins.items()]
+        shown: list[list[Any]] = [[one_line(name, _LONGEST_CELL), *row] for name, row in rows if row]
+        if len(shown) > _MOST_BINS:
+            least = sorted(abs(row[-1]) for row in shown)[-_MOST_BINS // 2]
+            shown = [
+                row for place, row in enumerate(shown) if place < _MOST_BINS // 2 or abs(row[-1]) >= least
+            ]
+        note = {} if shown else {"note": f"No bin has {LEAST_USERS} users or more."}
+        return {"columns": list(_COLUMNS), "bins": shown[:_MOST_BINS]} | note
+
+    def _row(self, condition: Condition, scope: list[Condition]) -> list[float] | None:
+        matcher, whole = self.view.matcher, join("and", condition, *scope)
+        data, inside = matcher.signals.pairs.interactions, matcher.mask(whole)
+        if (users := int(np.count_nonzero(np.bincount(data.users[inside])))) < LEAST_USERS:
+            return None
+        target, weights = self.view.profile.target, self.leftovers.folds[0].placed.given
+        gradient = sum(float(slopes[fold.placed.matcher.mask(whole)].sum()) for fold, slopes in self._folds)
+        # Pairs that have their value from one user or item are not each a witness.
+        by_owner = np.bincount(owners_of(matcher.mask(condition), data)[inside], self._slope_of_pair[inside])
+        return [
+            int(inside.sum()),
+            users,
+            round(float(matcher.mask(target)[inside].mean()), 2) if target else 1,
+            round_significant(float(weights[inside].mean() / weights.mean()), 2),
+            round(100 * gradient / max(float(np.abs(self._slope_of_pair).sum()), 1e-30), 1),
+            round(gradient / max(float(np.linalg.norm(by_owner)), 1e-30), 1),
+        ]
+
+    def _examples(self, mask: Mask) -> list[dict[str, Any]]:
+        pairs = generator(0, "examples").permutation(np.flatnonzero(mask))[:_EXAMPLES]
+        columns = {name: self.view.matcher.values(Column(name)).take(pairs) for name in self.view.columns}
+        cells = {name: _cells(values) for name, values in columns.items()}
+        return [{name: each[row] for name, each in cells.items()} for row in range(len(pairs))]
+
+
+def _compares(expression: str) -> bool:
+    words = {"in", "is", "contains"} & set(expression.casefold().split())
+    return bool(words or {"<", ">", "="} & set(expression))
+
+
+def _ranges(term: Term, values: Floats, boolean: bool) -> _Bins:
+    if boolean:
+        return {f"= {write_value(each)}": Comparison(term, "=", each) for each in (True, False)}
+    if len(distinct := np.unique(values)) <= len(_QUANTILES):
+        return {f"= {format_number(each)}": Comparison(term, "=", each) for each in distinct.tolist()}
+    edges = list(map(float, knots_of(values, _QUANTILES) or [np.median(values)]))
+    bins: _Bins = {f"<= {format_number(edges[0])}": Comparison(term, "<=", edges[0])}
+    for low, high in pairwise(edges):
+        bins[f"<= {format_number(high)}"] = join(
+            "and", Comparison(term, ">", low), Comparison(term, "<=", high)
+        )
+    return bins | {f"> {format_number(edges[-1])}": Comparison(term, ">", edges[-1])}
+
+
+def _containing(term: Term, words: Sequence[str]) -> _Bins:
+    tests = (Comparison(term, "contains", word) for word in words)
+    return {each.test: each for each in tests}
+
+
+def _words_in(texts: pa.Array) -> tuple[pa.Array, sparse.csr_array]:
+    """The distinct words, and which texts hold each."""
+    lists = pc.split_pattern_regex(
+        pc.utf8_slice_codeunits(texts, 0, _CHARACTERS_READ), r"[^\p{L}\p{M}\p{N}]+"
+    )
+    long_enough = pc.greater(pc.utf8_length(pc.list_flatten(lists)), 1)
+    words = pc.list_flatten(lists).filter(long_enough).dictionary_encode()
+    cells = (np.asarray(words.indices), np.asarray(pc.list_parent_indices(lists).filter(long_enough)))
+    counts = sparse.csr_array((np.ones(len(words)), cells), (len(words.dictionary), len(texts)))
+    return words.dictionary, counts.sign()
+
+
+def _cells(values: Numbers | Texts) -> list[Any]:
+    if isinstance(values, Texts):
+        return [each and one_line(each, _LONGEST_CELL) for each in values.decode().to_pylist()]
+    return [
+        None if not np.isfinite(each) else bool(each) if values.boolean else each
+        for each in values.values.tolist()
+    ]

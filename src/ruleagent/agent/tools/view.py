@@ -1,0 +1,116 @@
+"""What a model may see and name of a log's training pairs."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from ruleagent.agent.profile import Profile
+from ruleagent.agent.tools.privacy import OPT_IN
+from ruleagent.core.errors import InputError, suggest
+from ruleagent.data.values import Numbers
+from ruleagent.rules.conditions import Comparison, Condition, comparisons
+from ruleagent.rules.editing import Tree
+from ruleagent.rules.judgement import judge
+from ruleagent.rules.labels import Vocabulary, labelled
+from ruleagent.rules.matching import PairMatcher
+from ruleagent.rules.parser import parse_condition, parse_term
+from ruleagent.rules.schema import Rule, needs_of, paths
+from ruleagent.signals.catalogue import BARE_NAMES, needs_accounts, write_term
+from ruleagent.signals.terms import Signal, Term, columns_of, operands
+
+_WITHHELD_RULE = "It reads a column that is withheld."
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    matcher: PairMatcher
+    # Its ignored columns include the withheld ones.
+    profile: Profile
+    shows_rows: bool
+
+    @cached_property
+    def columns(self) -> list[str]:
+        every = self.matcher.signals.pairs.events.columns
+        return [name for name in every if name not in self.profile.ignored_columns]
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary.of(self.matcher)
+
+    def condition(self, text: str, may_be_open: bool = False) -> Condition:
+        condition = parse_condition(_printable(text), may_be_open=may_be_open)
+        for each in comparisons(condition):
+            self._check(each)
+        return condition
+
+    def term(self, text: str, numeric: bool = False) -> Term:
+        term = parse_term(_printable(text))
+        self._check(Comparison(term, ">=", 0.0) if numeric else Comparison(term, "is null"))
+        return term
+
+    def shows(self, *path: Rule) -> bool:
+        return all(self.profile.allows(condition) for rule in path for condition in needs_of(rule))
+
+    def rules(self, tree: Tree) -> list[dict[str, Any]]:
+        fires = judge(tree, self.matcher).fires
+        return [
+            self._rule(path) | {"covers": round(float(mask.mean()), 4)}
+            for path, mask in zip(paths(labelled(tree, self.vocabulary)), fires, strict=True)
+        ]
+
+    def name_of(self, rule: Rule) -> str:
+        if not self.shows(rule):
+            return f"rule {rule.id}"
+        if rule.by is not None:
+            return f"a curve on {rule.by}" + (f" where {rule.when}" if rule.when else "")
+        at = "" if rule.weight is None else f" at weight {rule.weight:g}"
+        return f"{rule.when or f'rule {rule.id}'}{at}"
+
+    def _rule(self, path: tuple[Rule, ...]) -> dict[str, Any]:
+        rule = path[-1]
+        if not self.shows(*path, *(each[-1] for each in paths(rule.children) if rule.weight is None)):
+            return {"id": rule.id, "label": _WITHHELD_RULE}
+        keys = {"id", "kind", "label", "when", "weight", "by", "curve"}
+        return rule.model_dump(mode="json", include=keys, exclude_none=True)
+
+    def _check(self, comparison: Comparison) -> None:
+        """The matcher's own errors may quote a column's values, so none of them is passed on."""
+        term = comparison.term
+        for column in columns_of(term):
+            if column.name not in self.columns:
+                raise InputError(self._not_offered(column.name))
+        if needs_accounts(term):
+            raise InputError(
+                f"{write_term(term)} is policy, which no trial judges. The owner can drop flagged accounts."
+            )
+        try:
+            self.matcher.mask(Comparison(term, ">=", 0.0) if comparison.is_open else comparison)
+        except InputError:
+            raise InputError(f"{write_term(term)} cannot be used so: {self._types_in(term)}.") from None
+
+    def _not_offered(self, name: str) -> str:
+        events = self.matcher.signals.pairs.events
+        if name in events.roles.names:
+            return (
+                f"Rules do not use {name!r}, an ID or the time. Use signals such as user_pairs or age_days."
+            )
+        if name in events.columns:
+            remedy = "" if self.shows_rows else f" Only the owner can open such columns, with {OPT_IN}."
+            return f"The column {name!r} is ignored or withheld.{remedy}"
+        known = [*self.columns, *sorted(BARE_NAMES)]
+        return f"There is no column or signal {name[:80]!r}. {suggest(name[:80], known)}"
+
+    def _types_in(self, term: Term) -> str:
+        signals = self.matcher.signals
+        numeric = {each.name: isinstance(signals.event_values(each), Numbers) for each in columns_of(term)}
+        facts = [f"{name} holds {'numbers' if numbers else 'text'}" for name, numbers in numeric.items()]
+        if any(isinstance(each, Signal) for each in operands(term)):
+            untimed = signals.pairs.events.times is None
+            facts.append("signals are numbers" + ", and this log has no times" * untimed)
+        return "; ".join(facts)
+
+
+def _printable(text: str) -> str:
+    if not "".join(text.split()).isprintable():
+        raise InputError("The expression holds characters that cannot be printed.")
+    return text

@@ -1,0 +1,94 @@
+"""The tools over the Model Context Protocol, on standard input and output. It needs the extra `mcp`."""
+
+import asyncio
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+from typing import Any
+
+from mcp import types
+from mcp.server import Server, ServerRequestContext
+from mcp.server.stdio import stdio_server
+
+from ruleagent._version import __version__
+from ruleagent.agent.tools.calls import CALLS, description_of, parameters_of
+from ruleagent.agent.tools.toolbox import GUIDE
+from ruleagent.core.errors import RuleAgentError
+from ruleagent.core.progress import Progress
+from ruleagent.workflow.hosting import Host, Permissions
+
+_INSTRUCTIONS = f"""\
+RuleAgent learns readable rules for how much each interaction of a log should count. Start with open_log. \
+If a call times out, its work goes on: wait with describe, or repeat finish. Where a message names a flag \
+such as --user-col, pass the argument user_col to open_log.
+{GUIDE}"""
+# A client gives up on a call that stays silent for long.
+_SECONDS_BETWEEN_LOOKS, _LONGEST_SILENCE = 0.2, 5
+_READ_ONLY = ("describe", "profile")
+
+
+def serve(permissions: Permissions) -> None:
+    """Until the client closes the input."""
+
+    async def run() -> None:
+        handlers = _Handlers(permissions)
+        server = Server(
+            "ruleagent",
+            version=__version__,
+            instructions=_INSTRUCTIONS,
+            on_list_tools=handlers.list_tools,
+            on_call_tool=handlers.call_tool,
+        )
+        async with stdio_server() as (incoming, outgoing):
+            await server.run(incoming, outgoing, server.create_initialization_options())
+
+    asyncio.run(run())
+
+
+class _Handlers:
+    def __init__(self, permissions: Permissions) -> None:
+        self._permissions, self._toolbox = permissions, Host(permissions, self._listen).toolbox
+        # Calls run in turn, even after a client has given one up, and the server answers pings meanwhile.
+        self._worker, self._doing = ThreadPoolExecutor(1), ""
+
+    async def list_tools(self, *_: Any) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=list(map(self._tool, CALLS)))
+
+    async def call_tool(
+        self, context: ServerRequestContext[Any], call: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        work = asyncio.wrap_future(self._worker.submit(self._answer, call))
+        told, when, reports = "", time.monotonic(), count(1)
+        try:
+            while not (await asyncio.wait([work], timeout=_SECONDS_BETWEEN_LOOKS))[0]:
+                if self._doing != told or time.monotonic() - when > _LONGEST_SILENCE:
+                    told, when = self._doing, time.monotonic()
+                    await context.session.report_progress(next(reports), message=told)
+            return work.result()
+        finally:
+            work.cancel()
+
+    def _answer(self, call: types.CallToolRequestParams) -> types.CallToolResult:
+        self._doing = f"Working on {call.name[:40]}"
+        try:
+            result = self._toolbox.call(call.name, call.arguments)
+        except (RuleAgentError, OSError, MemoryError) as error:
+            text = str(error) or "There is not enough memory."
+            return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)
+        text = json.dumps(result, ensure_ascii=False)
+        return types.CallToolResult(content=[types.TextContent(text=text)], structured_content=result)
+
+    def _listen(self, progress: Progress) -> None:
+        # Results and notes may quote the log.
+        if progress.kind == "doing":
+            self._doing = progress.text
+
+    def _tool(self, name: str) -> types.Tool:
+        hints = types.ToolAnnotations(
+            read_only_hint=name in _READ_ONLY,
+            destructive_hint=name == "finish" and self._permissions.overwrite,
+            open_world_hint=False,
+        )
+        schema = parameters_of(name, ("out",) if self._permissions.out else ())
+        return types.Tool(name=name, description=description_of(name), input_schema=schema, annotations=hints)

@@ -1,0 +1,137 @@
+"""The two ends of a search that an outside model drives: reading its log, and making its run."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ruleagent.agent.reasoners.builtin import BuiltinReasoner
+from ruleagent.agent.tools.calls import Finish, OpenLog
+from ruleagent.agent.tools.privacy import withheld_and_noted
+from ruleagent.agent.tools.search import Result, Search
+from ruleagent.agent.tools.toolbox import Toolbox
+from ruleagent.agent.trials.bench import Tally
+from ruleagent.core.cache import ResultCache
+from ruleagent.core.errors import InputError
+from ruleagent.core.progress import Listener, Reporter
+from ruleagent.data.side_tables import side_sources
+from ruleagent.io.reading import source_files
+from ruleagent.runs.folder import check_destination
+from ruleagent.workflow.baseline import require_usable_baseline
+from ruleagent.workflow.discretion import Discretion
+from ruleagent.workflow.finish import finish
+from ruleagent.workflow.prepare import prepare
+from ruleagent.workflow.reading import read_inputs
+from ruleagent.workflow.request import Request, request_for
+from ruleagent.workflow.search import Groundwork, confirmed, with_policy
+
+REASONER = "mcp"
+_NOT_SETTINGS = {"log", "out", "items", "users", "rules", "baseline", "valid", "test"}
+_SEEN_BEFORE = (
+    "The model had seen a verdict on this log before it chose these rules, so this one may flatter them."
+)
+
+
+@dataclass(frozen=True)
+class Permissions:
+    """What the owner allowed when starting the server. No call can widen them."""
+
+    # If given, the only folder that may be written.
+    out: Path | None = None
+    overwrite: bool = False
+    show_rows: bool = False
+    ignore: tuple[str, ...] = ()
+    threads: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class _Open:
+    ground: Groundwork
+    out: str | None
+    discretion: Discretion
+    log_digest: str
+
+
+class Host:
+    """It writes nothing before `finish`."""
+
+    def __init__(self, permissions: Permissions, listener: Listener | None = None) -> None:
+        self._permissions, self._listener = permissions, listener
+        self._open: _Open | None = None
+        # By log, so that opening one again neither lowers the pass mark nor hides a look at its test rows.
+        self._tallies, self._tested = defaultdict[str, Tally](Tally), set[str]()
+        self.toolbox = Toolbox(opener=self._opened, closer=self._finished)
+
+    def _opened(self, call: OpenLog) -> tuple[Search, Result]:
+        request, reporter = self._request(call), Reporter(self._listener)
+        if call.out or self._permissions.out:
+            self._destination(call.out, request)
+        discretion = Discretion(request, call.model_dump_json())
+        with discretion.over_errors():
+            reporter.tell("doing", "Reading the log")
+            rules = [request.rules, *filter(None, [request.baseline])]
+            inputs = read_inputs(
+                request.log, request.settings, request.valid, request.test, rules, request.sides
+            )
+            discretion.learn_from(inputs)
+            prepared = prepare(request, inputs, ResultCache(), reporter)
+            require_usable_baseline(prepared)
+            withheld = withheld_and_noted(prepared.split.train_and_valid, request.settings, reporter)
+            ground = Groundwork.laid(prepared)
+            found = replace(
+                ground.run_agent(BuiltinReasoner()), reasoner=REASONER, stopped_by="model_finished"
+            )
+        digest = inputs.log.digest()
+        if digest in self._tested:
+            reporter.note(_SEEN_BEFORE)
+        search = ground.search(found, withheld, self._tallies[digest])
+        self._open = _Open(ground, call.out, discretion, digest)
+        notes = list(map(discretion.without_cells, reporter.notes))
+        return search, {"flagged_accounts": len(prepared.accounts.flagged_ids), "notes": notes}
+
+    def _finished(self, search: Search, call: Finish) -> Result:
+        assert self._open is not None
+        ground, prepared = self._open.ground, self._open.ground.prepared
+        out = self._destination(call.out or self._open.out, prepared.request)
+        with self._open.discretion.over_errors():
+            run = finish(
+                prepared, with_policy(prepared, confirmed(prepared, ground.result(search.discovery)))
+            )
+        prepared.reporter.tell("doing", "Writing the run")
+        run.save(out, overwrite=self._permissions.overwrite)
+        self._tested.add(self._open.log_digest)
+        self._open, summary = None, run.summary
+        return {
+            "out": str(out),
+            "report": str(out / "report.html"),
+            **{key: summary[key] for key in ("verdict", "sentence")},
+            "test_ndcg@20": {arm: round(metrics["ndcg@20"], 4) for arm, metrics in summary["test"].items()},
+        }
+
+    def _request(self, call: OpenLog) -> Request:
+        allowed = self._permissions
+        options: Mapping[str, Any] = call.model_dump(exclude=_NOT_SETTINGS, exclude_none=True)
+        options = {**options, "ignore": (*allowed.ignore, *call.ignore), "threads": allowed.threads}
+        logs, sides = (call.log, call.valid, call.test), side_sources(call.items, call.users)
+        try:
+            request = request_for("discover", logs, call.rules, call.baseline, options, sides)
+        except InputError as error:
+            # A log that is passed as rules would be quoted.
+            raise InputError(re.sub(r"(?s)(is not valid YAML).*", r"\1.", str(error))) from None
+        return replace(request, settings=request.settings.model_copy(update={"show_rows": allowed.show_rows}))
+
+    def _destination(self, named: str | None, request: Request) -> Path:
+        fixed = self._permissions.out and self._permissions.out.expanduser().resolve()
+        out = Path(named).expanduser().resolve() if named else fixed
+        if out is None:
+            raise InputError("Name a new folder for the run, as out.")
+        if fixed and out != fixed:
+            raise InputError(f"This server was started to write {fixed} alone. Leave out the argument out.")
+        if (out / "summary.json").exists() and not self._permissions.overwrite:
+            remedy = "Ask the owner to move it, or" if fixed else "Name another as out, or ask the owner"
+            raise InputError(f"{out} already holds a run. {remedy} to start the server with --overwrite.")
+        files = [file for source in request.sources.values() for file in source_files(source)]
+        check_destination(out, self._permissions.overwrite, files)
+        return out
