@@ -50,6 +50,10 @@ def test_knots_are_round_and_rise():
     assert all(float(f"{knot:.2g}") == knot for knot in knots)
 
 
+def test_no_knot_of_a_count_is_rounded_to_zero():
+    assert knots_of(np.array([1.0] * 300 + list(range(12, 712)), float))[0] == 1
+
+
 def test_a_smooth_curve_keeps_its_weights_with_five_points_at_most():
     decay = curve("x", lambda x: np.exp(-x / 30))
     [rule] = written(plainer(decay, PLACED, EVEN))

@@ -7,7 +7,7 @@ import numpy as np
 from ruleagent.api.production import apply
 from ruleagent.core.arrays import Mask
 from ruleagent.core.settings import NOISY_BELOW
-from ruleagent.data.shop import PLANTED_KINDS, Shop
+from ruleagent.data.shop import HIDDEN_KINDS, PLANTED_KINDS, Shop
 from ruleagent.rules.schema import Rule
 from ruleagent.runs.run import Run
 
@@ -31,7 +31,7 @@ def findings(shop: Shop, run: Run) -> list[Finding]:
         for rule in run.rules.rules
     }
     results = []
-    for kind in PLANTED_KINDS:
+    for kind in PLANTED_KINDS if shop.items is None else (*PLANTED_KINDS, *HIDDEN_KINDS):
         planted = shop.truth.to_numpy(zero_copy_only=False) == kind
         missed = Finding(kind, int(planted.sum()))
         matches = [
@@ -45,4 +45,4 @@ def findings(shop: Shop, run: Run) -> list[Finding]:
 
 def _lowered(rule: Rule, shop: Shop, run: Run) -> Mask:
     alone = run.rules.model_copy(update={"rules": (rule,)})
-    return np.asarray(apply(alone, shop.log)["ra_weight"]) < NOISY_BELOW
+    return np.asarray(apply(alone, shop.log, items=shop.items)["ra_weight"]) < NOISY_BELOW

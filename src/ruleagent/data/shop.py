@@ -17,7 +17,7 @@ _DAYS = 60
 _TASTES = 8
 _SOURCES = ("search", "category", "homepage", "email")
 _CAMPAIGNS = 8
-_TITLE_WORDS = (
+TITLE_WORDS = (
     ("Black", "Blue", "Green", "Grey", "Ochre", "Pink", "Red", "White"),
     ("bamboo", "canvas", "cork", "felt", "glass", "leather", "oak", "steel"),
     ("bag", "basket", "bowl", "box", "frame", "lamp", "mat", "stool", "tray", "vase"),
@@ -127,7 +127,7 @@ class _World:
 
     def titles(self) -> pa.Table:
         count = self._items + _CAMPAIGNS * self._bait_in_campaign
-        words = zip(*(self._random.choice(each, count) for each in _TITLE_WORDS), strict=True)
+        words = zip(*(self._random.choice(each, count) for each in TITLE_WORDS), strict=True)
         titles = ["FREE " * (item >= self._items) + " ".join(each) for item, each in enumerate(words)]
         return pa.table({"item_id": _skus(np.arange(count)), "title": titles})
 

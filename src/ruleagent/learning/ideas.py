@@ -112,7 +112,8 @@ class Assessor:
         )
         if divides(covered, self._matcher):
             return None
-        return f"it covers {covered:,} of {pairs:,} training pairs, too {'few' if 2 * covered < pairs else 'many'}"
+        extent = "few" if 2 * covered < pairs else "many"
+        return f"it covers {covered:,} of {pairs:,} training pairs, which is too {extent}"
 
     def _doubt_of_clause(self, idea: Idea, place: int, bar: Bar) -> str | None:
         ladder = idea.ladders[place]

@@ -1,71 +1,58 @@
-"""Whole discoveries, driven through the real client by a scripted server."""
+"""Whole discoveries with the tools, driven through the real client by a scripted server."""
 
 import json
 
 import numpy as np
-import pandas as pd
 import pytest
-from typer.testing import CliRunner
 
 import ruleagent
-from chat_server import KEY, ChatServer, choosing, error, pairs_in, prompt_of, rules, says, scoring
-from helpers import TARGET, log_of, rated_log
+from chat_server import KEY, ChatServer, calls, error, last_results, says, scoring
+from helpers import TARGET, invoke, rated_log
 from ruleagent import InputError
 from ruleagent.agent.reasoners.llm.prompting import count_tokens
-from ruleagent.agent.tools.privacy import withheld_columns
-from ruleagent.cli.main import app
-from ruleagent.data.events import Pairs
+from ruleagent.api.demo import findings
+from ruleagent.core.settings import Settings
+from ruleagent.data.shop import HIDDEN_KINDS
+from scripted_model import HIDDEN_IDEAS, meaningless_ideas, trying
 
-CODE = "__import__('pathlib').Path('{}').touch()"
+SHOP = ruleagent.simulate_shop(seed=100, hidden=True)
+ON_THE_SHOP = {"items": SHOP.items, "target": SHOP.target, "seed": 100}
 
 
 def discover(server, cache, log, **options):
-    defaults = {
-        "target": TARGET,
-        "split": "random",
-        "llm": "tiny",
-        "base_url": server.url,
-        "llm_cache": cache,
-    }
+    defaults = {"target": TARGET, "llm": "tiny", "base_url": server.url, "llm_cache": cache}
     return ruleagent.discover(log, **defaults | options)
 
 
-def trials(run):
-    return [trial for step in run.actions for trial in step["trials"]]
+def trials(run, by="llm"):
+    return [trial for step in run.actions for trial in step["trials"] if trial["by"] == by]
+
+
+def ndcg(run):
+    return run.summary["test"]["cleaned"]["ndcg@20"]
+
+
+@pytest.fixture(scope="module")
+def alone():
+    return ruleagent.discover(SHOP.log, **ON_THE_SHOP)
 
 
 class Scenario:
-    """A model that first proposes harm, then a good rule beside a bad one, and then repeats itself."""
+    """A model that looks, errs, and then proposes the two hidden kinds of noise without numbers."""
 
     def __init__(self, server, folder):
         self.server, self.folder = server, folder
-        log = rated_log()
-        self.log = log.assign(
-            user_id="person" + log.user_id,
-            item_id="thing" + log.item_id,
-            comment=np.where(log.rating > 2, "secret praise", "secret blame"),
-            session_id=np.arange(len(log)) % 400 + 7_770_000,
-            device=np.where(np.arange(len(log)) % 3, "phone", "tv"),
-        )
-        server.script["rules"] = [
-            rules(
-                ("rating <= 4", 0),
-                ("mood < 3", 0.5),
-                (CODE.format(folder / "pwned"), 0),
-                ("user_id > 5", 0),
-                ("rating = 1", 7),
-                ("device > 3", 0.5),
-                ("rating <= 2", 1e-9),
-            ),
-            rules(("", 1), ("rating <= 2", 0.1, 1), ("device = 'tv'", 0.1)),
-            rules(("rating <= 2", 0.1)),
+        server.script["tools"] = [
+            calls(("profile", {"expression": "title"}), ("profile", {"expression": "mood"})),
+            trying(HIDDEN_IDEAS),
         ]
         self.run = self.discover()
         self.requests = list(server.requests)
         self.run.save(folder / "run")
 
     def discover(self):
-        return discover(self.server, self.folder / "cache", self.log, about="rating is out of five")
+        options = {**ON_THE_SHOP, "show_rows": True, "about": "clips are product videos"}
+        return discover(self.server, self.folder / "cache", SHOP.log, **options)
 
 
 @pytest.fixture(scope="module")
@@ -74,82 +61,49 @@ def scenario(tmp_path_factory):
         yield Scenario(server, tmp_path_factory.mktemp("llm"))
 
 
-def test_the_good_rule_is_kept_in_the_models_words_and_the_bad_one_is_not(scenario):
-    run = scenario.run
-    assert [(rule.when, rule.weight, rule.label, rule.why) for rule in run.rules.walk()] == [
-        (None, None, "Label 1", "Why 1."),
-        ("rating <= 2", 0.1, "Label 2", "Why 2."),
-    ]
-    assert [trial["by"] for trial in trials(run) if trial["kept"]] == ["llm"]
-    assert (run.verdict, run.summary["search"]["stopped_by"]) == ("helped", "no_improvement")
+def test_ideas_without_numbers_become_precise_rules_that_the_learner_alone_misses(scenario, alone):
+    missed, found = (
+        [each for each in findings(SHOP, run) if each.kind in HIDDEN_KINDS] for run in (alone, scenario.run)
+    )
+    assert [each.rule for each in missed] == [None, None]
+    assert all(each.precision >= 0.9 and each.recall >= 0.8 for each in found)
+    assert ndcg(scenario.run) > 1.03 * ndcg(alone)
+    assert [rule.label for rule in scenario.run.rules.rules[-2:]] == [idea["label"] for idea in HIDDEN_IDEAS]
+    search = scenario.run.summary["search"]
+    assert (search["reasoner"], search["kept_by_model"], search["stopped_by"]) == ("llm", 2, "model_finished")
 
 
-def test_planning_records_the_models_three_views_and_its_reason(scenario):
-    step = scenario.run.actions[1]
-    assert [view["reason"] for view in step["views"].values()] == [
-        f"The {view} view." for view in ("confidence", "rules", "history")
-    ]
-    assert (step["action"], step["reason"]) == ("training", "The decision view.")
+def test_the_model_starts_from_the_learners_rules_and_is_asked_nothing_else(scenario, alone):
+    assert trials(scenario.run, by="builtin") == trials(alone, by="builtin")
+    system, opening = (message["content"] for message in scenario.requests[1]["messages"])
+    assert "clips are product videos" in system
+    assert "any(source = 'autoplay')" in opening
+    assert len(scenario.requests) == 1 + len(scenario.server.asked("tools")) == 7
+    assert scenario.server.flaws == []
 
 
-def test_harmful_proposals_do_no_harm_and_the_next_prompt_says_why(scenario):
-    first, second, *_ = map(prompt_of, scenario.server.asked("rules"))
-    for refusal in (
-        "add rating <= 4 at weight 0: refused, as it removes 75% of the pairs, and the limit is 30%",
-        "add mood < 3 at weight 0.5: refused, as there is no column or signal 'mood'",
-        "refused, as there is no signal '__import__'",
-        "refused, as a weight lies between 0 and 1",
-        "add device > 3 at weight 0.5: refused, as it mixes up text and numbers",
-        "add rating <= 2 at weight 0: refused, as it removes 50%",
-    ):
-        assert refusal not in first
-        assert refusal in second
-    assert not (scenario.folder / "pwned").exists()
-
-
-def test_rule_reflection_sees_each_section(scenario):
-    request = scenario.server.asked("rules")[2]
-    assert "rating is out of five" in request["messages"][0]["content"]
-    for line in (
-        "device: 'phone' 66%, 'tv' 34%",
-        "loss_mean: pair's mean loss",
-        "of 1000 pairs",
-        ", under rule 1.1, strength",
-        "add rating <= 2 at weight 0.1: KEPT",
-        "add device = 'tv' at weight 0.1: did not pay",
-        'id 1.1, parent "1", when "rating <= 2", weight 0.1',
-    ):
-        assert line in prompt_of(request)
+def test_results_and_errors_go_back_to_the_model(scenario):
+    words, mistake = last_results(scenario.requests[2])
+    assert words.splitlines()[2].startswith("contains 'FREE' |")
+    assert "There is no column or signal 'mood'" in mistake
 
 
 def test_every_prompt_and_its_reply_fit_a_4k_context(scenario):
     for request in scenario.requests:
-        sent = sum(count_tokens(message["content"]) for message in request["messages"])
+        sent = sum(count_tokens(message["content"] or "") for message in request["messages"])
         assert sent + request["max_tokens"] <= 4096
 
 
-def test_no_id_or_free_text_is_sent_and_the_key_is_in_no_file(scenario):
-    sent = json.dumps(scenario.requests)
-    for private in ("person0", "thingi", "secret", "7770", "comment", "session_id", "timestamp"):
-        assert private not in sent
-    assert any("free text: comment, session_id." in note for note in scenario.run.summary["notes"])
-    files = [path for path in scenario.folder.rglob("*") if path.is_file()]
-    assert not any(KEY.encode() in path.read_bytes() for path in files)
-
-
-def test_calls_tokens_and_every_exchange_are_saved(scenario):
-    saved, calls = ruleagent.load(scenario.folder / "run"), len(scenario.requests)
+def test_calls_tokens_and_every_exchange_are_saved_without_the_key(scenario):
+    saved = ruleagent.load(scenario.folder / "run")
     usage = saved.summary["llm"]
-    assert (usage["calls"], usage["prompt_tokens"], usage["completion_tokens"]) == (
-        calls,
-        100 * calls,
-        10 * calls,
+    assert (usage["calls"], usage["prompt_tokens"], usage["completion_tokens"]) == (7, 700, 70)
+    assert (usage["valid_replies"], usage["invalid_replies"], usage["tool_calls"]) == (6, 0, True)
+    assert [each["messages"] for each in saved.exchanges] == [each["messages"] for each in scenario.requests]
+    assert "then proposed 2, of which 2 held up" in (scenario.folder / "run" / "report.html").read_text(
+        "utf-8"
     )
-    assert (usage["invalid_replies"], usage["steps_by_builtin"]) == (0, 0)
-    logged, sent = (
-        [json.dumps(each["messages"]) for each in side] for side in (saved.exchanges, scenario.requests)
-    )
-    assert sorted(logged) == sorted(sent)
+    assert not any(KEY.encode() in path.read_bytes() for path in scenario.folder.rglob("*") if path.is_file())
 
 
 def test_a_repeat_costs_nothing_and_takes_the_same_course(scenario):
@@ -157,66 +111,95 @@ def test_a_repeat_costs_nothing_and_takes_the_same_course(scenario):
     assert len(scenario.server.requests) == len(scenario.requests)
     assert (again.rules, again.actions) == (scenario.run.rules, scenario.run.actions)
     assert again.summary["llm"]["cached_calls"] == again.summary["llm"]["calls"]
-    assert again.summary["llm"]["prompt_tokens"] == 0
 
 
-def test_reviews_go_least_certain_first_and_are_rolled_back_when_they_do_not_pay(scenario):
-    batches = sorted(map(pairs_in, scenario.server.asked("review")[:2]), key=len)
-    assert list(map(len, batches)) == [14, 16]
-    assert all(1 <= float(cells[3]) < 1.22 for batch in batches for cells in batch)
-    assert any(
-        trial["change"].startswith("apply 30 reviews") and trial["tried"] for trial in trials(scenario.run)
-    )
-    assert scenario.run.summary["llm"]["reviews_kept"] == 0
-    assert set(scenario.run.scores.ra_rule.dropna()) == {"1.1"}
+def test_json_replies_reach_the_same_rules_and_what_has_passed_outlives_the_budget(
+    scenario, server, tmp_path
+):
+    server.native_tools, server.script["tools"] = False, trying(HIDDEN_IDEAS)
+    run = discover(server, tmp_path, SHOP.log, **ON_THE_SHOP, show_rows=True, max_llm_calls=4)
+    assert run.rules == scenario.run.rules
+    assert (run.summary["llm"]["tool_calls"], run.summary["search"]["stopped_by"]) == (False, "call_budget")
 
 
-def test_reviews_that_pay_override_the_rules_and_are_marked(server, tmp_path, ratings):
-    # The rule lowers disliked pairs only a little. Its reason tells the reviewer which they are.
-    server.script["rules"] = rules(("rating <= 2", 0.7))
-    server.script["plan"] = [
-        *[choosing("training", "rule_reflection")] * 3,
-        choosing("training", "confidence_reflection"),
+def test_200_meaningless_rules_buy_nothing(alone, server, tmp_path):
+    server.script["tools"] = trying(meaningless_ideas(200, seed=100))
+    run = discover(server, tmp_path, SHOP.log, **ON_THE_SHOP, show_rows=True, max_llm_calls=300)
+    assert len(trials(run)) == 200
+    assert run.rules == alone.rules
+
+
+@pytest.fixture(scope="module")
+def private_log():
+    """The rating is under a name that is withheld, and the learner needs it."""
+    log = rated_log(users=130)
+    return log.assign(
+        user_id="person" + log.user_id,
+        item_id="thing" + log.item_id,
+        comment=np.where(log.rating > 2, "secret praise", "secret blame"),
+        session_id=np.arange(len(log)) % 400 + 7_770_000,
+        device=np.where(np.arange(len(log)) % 3, "phone", "tv"),
+    ).drop(columns="rating")
+
+
+def test_what_is_withheld_is_never_sent_and_still_serves_the_learner(server, tmp_path, private_log):
+    server.script["tools"] = [
+        calls(
+            ("describe", {}), ("profile", {"expression": "device = 'tv'"}), ("try_rules", {"retire": ["1"]})
+        ),
+        calls(("finish", {})),
     ]
-    server.script["review"] = scoring(lambda cells: 0.2 if cells[4].startswith("Rule 1") else 1.8)
-    notes = []
-
-    def listen(progress):
-        notes.append((progress.text, len(server.requests)))
-
-    options = {"review": "all", "llm_context": 16384, "max_drop": 0.6, "max_actions": 10}
-    run = discover(server, tmp_path, ratings, progress=listen, **options)
-    cost = "Reviewing 3,024 pairs takes 48 calls at each confidence reflection"
-    assert (f"{cost}. The run makes at most 204 calls.", 0) in notes
-    reviewed = run.scores[run.scores.ra_rule == "llm_review"]
-    assert len(reviewed) == run.summary["llm"]["reviews_kept"] == 3024
-    assert set(
-        zip(reviewed.rating > 2, reviewed.ra_weight, reviewed.ra_confidence, reviewed.ra_reason, strict=True)
-    ) == {
-        (False, 0, 0.1, "Reviewed by tiny, 0.2 of 2: So it seems."),
-        (True, 1, 0.9, "Reviewed by tiny, 1.8 of 2: So it seems."),
-    }
-    assert set(run.scores[run.scores.ra_rule == "1"].ra_weight) == {0.7}
-    assert "review" not in run.rules.to_yaml()
+    options = {"target": "comment = 'secret praise'", "review": 8, "model": "mf", "llm_context": 16384}
+    run = discover(server, tmp_path, private_log, **options, max_actions=12)
+    assert "comment" in run.rules.rules[0].when
+    assert server.asked("review")
+    sent = json.dumps(server.requests)
+    assert "device: 'phone' 6" in sent
+    for private in ("person0", "thingi", "secret", "7770", "comment", "session_id", "timestamp"):
+        assert private not in sent
+    assert any("free text: comment, session_id." in note for note in run.summary["notes"])
 
 
-def test_unusable_replies_cost_their_step_alone(server, tmp_path, ratings_file):
-    server.script |= {"plan": "Hmm.", "rules": says(None, refusal="No."), "review": {"reviews": []}}
-    flags = ["--llm", "tiny", "--base-url", server.url, "--llm-cache", tmp_path / "cache", "--max-actions", 7]
-    arguments = ["discover", ratings_file, "--target", TARGET, "--out", tmp_path / "run", *flags]
-    result = CliRunner().invoke(app, list(map(str, arguments)))
-    run = ruleagent.load(tmp_path / "run")
-    fallbacks = [step["builtin_stood_in"] for step in run.actions if step["builtin_stood_in"]]
-    assert {fallback.split()[0] for step in fallbacks for fallback in step} == {"planning:", "review", "rule"}
-    assert f"The built-in reasoner stood in at {len(fallbacks)} of 7 steps." in result.stdout
-    assert [trial["by"] for trial in trials(run) if trial["kept"]] == ["builtin"]
+def test_a_larger_context_shows_more(server, tmp_path):
+    log = rated_log(users=130)
+    log = log.assign(**{f"measure_{n}": np.random.default_rng(n).random(len(log)) for n in range(40)})
+    for context in (4096, 16384):
+        discover(server, tmp_path, log, llm_context=context, max_actions=1)
+    small, large = (request["messages"][1]["content"] for request in server.asked("tools"))
+    assert "measure_39: p5" not in small
+    assert "measure_39: p5" in large
 
 
-def test_a_dead_endpoint_stops_the_run_with_its_work_saved(server, tmp_path, ratings_file):
-    server.script["rules"] = [rules(("rating <= 2", 0.1)), error(500, f"Down, {KEY}.")]
+@pytest.mark.parametrize(
+    "reply",
+    [says(None, refusal="No."), calls(("profile", {"expression": "rating"}))],
+    ids=["refusals", "repeats"],
+)
+def test_a_useless_model_is_soon_given_up_and_leaves_the_learners_rules(
+    server, tmp_path, ratings_file, run, reply
+):
+    server.script["tools"] = reply
+    flags = [
+        "--llm",
+        "tiny",
+        "--base-url",
+        server.url,
+        "--llm-cache",
+        tmp_path / "cache",
+        "--max-actions",
+        10,
+    ]
+    result = invoke("discover", ratings_file, "--target", TARGET, "--out", tmp_path / "run", *flags)
+    assert "The search ended as its replies were of no use" in result.stdout
+    assert len(server.requests) <= 9
+    assert ruleagent.load(tmp_path / "run").rules == run.rules
+
+
+def test_a_dead_endpoint_stops_the_run_with_its_work_saved(server, tmp_path, ratings_file, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    server.script["tools"] = error(500, f"Down, {KEY}.")
     flags = ["--llm", "tiny", "--base-url", server.url, "--llm-cache", tmp_path / "cache"]
-    arguments = ["discover", ratings_file, "--target", TARGET, "--out", tmp_path / "run", *flags]
-    result = CliRunner().invoke(app, list(map(str, arguments)))
+    result = invoke("discover", ratings_file, "--target", TARGET, "--out", tmp_path / "run", *flags)
     assert result.exit_code == 1
     assert "keeps failing" in result.stderr
     assert KEY not in result.output + (tmp_path / "run" / "summary.json").read_text()
@@ -231,49 +214,33 @@ def test_a_wrong_key_fails_before_training(server, tmp_path, ratings):
     assert progress[-1].text == "Checking tiny"
 
 
-def test_the_call_budget_ends_the_search_but_what_was_proposed_is_tried(server, tmp_path, ratings):
-    server.script["plan"] = choosing("training", "rule_reflection")
-    run = discover(server, tmp_path, ratings, max_llm_calls=4)
-    assert (len(server.requests), run.summary["search"]["stopped_by"]) == (4, "call_budget")
-    assert run.verdict == "helped"
+def test_reviews_that_pay_override_the_rules_and_are_marked(server, tmp_path, ratings):
+    # The rule lowers disliked pairs only a little. Its reason tells the reviewer which they are.
+    mild = ruleagent.RuleSet(rules=(ruleagent.Rule(id="1", when="rating <= 2", weight=0.7),))
+    server.script["review"] = scoring(lambda cells: 0.2 if cells[4].startswith("Rule 1") else 1.8)
+    notes = []
 
+    def listen(progress):
+        notes.append((progress.text, len(server.requests)))
 
-def test_calls_do_not_grow_with_the_log(server, tmp_path):
-    server.script["rules"] = rules()
-    calls = [
-        discover(server, tmp_path, rated_log(users), review=20).summary["llm"]["calls"] for users in (60, 600)
-    ]
-    assert calls[0] == calls[1] <= 60
-
-
-def test_the_model_can_refine_merge_and_retire(server, tmp_path, ratings):
-    server.script["plan"] = choosing("training", "rule_reflection")
-    server.script["rules"] = [
-        rules(("rating <= 2", 0.1)),
-        rules(("rating <= 2", 0.5), ("rating = 1", 0, 1)),
-        rules(("rating = 1 or rating = 2", 0.2)),
-        rules(
-            ("rating = 2", 0, 2),
-            ("rating <= 4", 0.5),
-            ("rating = 5", 0.5, 9),
-            ("rating = 4", 0.5, 5),
-            ("rating = 1", 0, 4),
-        ),
-        rules(),
-    ]
-    changes = {
-        trial["change"]: trial["why"] for trial in trials(discover(server, tmp_path, ratings, max_actions=17))
+    options = {"review": "all", "llm_context": 16384, "max_drop": 0.6, "max_actions": 3, "split": "random"}
+    run = discover(server, tmp_path, ratings, rules=mild, progress=listen, **options)
+    cost = "Reviewing 3,024 pairs takes 48 calls at each confidence reflection"
+    assert (f"{cost}. The run makes at most 204 calls.", 0) in notes
+    reviewed = run.scores[run.scores.ra_rule == "llm_review"]
+    assert len(reviewed) == run.summary["llm"]["reviews_kept"] == 3024
+    assert set(
+        zip(reviewed.rating > 2, reviewed.ra_weight, reviewed.ra_confidence, reviewed.ra_reason, strict=True)
+    ) == {
+        (False, 0, 0.1, "Reviewed by tiny, 0.2 of 2: So it seems."),
+        (True, 1, 0.9, "Reviewed by tiny, 1.8 of 2: So it seems."),
     }
-    assert changes["add rating = 5 at weight 0.5"] == "its parent is not listed"
-    assert "circle" in changes["add rating = 4 at weight 0.5"]
-    assert {
-        "change rating <= 2 at weight 0.1 to rating <= 2 at weight 0.5",
-        "add rating = 1 (under rating <= 2) at weight 0",
-        "all at once: rating <= 2 at weight 0.5; rating = 1 (under rating <= 2) at weight 0",
-        "all at once: rating = 1 or rating = 2 at weight 0.2",
-        "add rating = 2 (under rating <= 4) at weight 0",
-        "retire rating <= 2 at weight 0.1",
-    } <= set(changes)
+    assert set(run.scores[run.scores.ra_rule == "1"].ra_weight) == {0.7}
+    assert "review" not in run.rules.to_yaml()
+
+
+def test_release_1s_defaults_may_still_be_passed_without_a_model():
+    assert Settings(review=30, llm_context=4096).llm is None
 
 
 @pytest.mark.parametrize(
@@ -284,6 +251,8 @@ def test_the_model_can_refine_merge_and_retire(server, tmp_path, ratings):
         ({"base_url": "http://me:hunter2@127.0.0.1/v1"}, "no password"),
         ({"base_url": "http://127.0.0.1:abc/v1"}, "write it in full"),
         ({"base_url": "http://127.0.0.1/v1\r"}, "write it in full"),
+        ({"base_url": "https://mine.openai.azure.com/openai?api-version=2024-10-21"}, "/openai/v1/"),
+        ({"base_url": "https://mine.openai.azure.com/openai/deployments/gpt"}, "/openai/v1/"),
         ({"review": "some"}, "a number of pairs, or 'all'"),
         ({"review": "all", "max_llm_calls": 50}, "takes 189 calls"),
         ({"about": "long " * 1000}, "would crowd"),
@@ -294,32 +263,3 @@ def test_bad_settings_send_nothing(server, tmp_path, ratings, options, message):
         discover(server, tmp_path, ratings, **options)
     assert not server.requests
     assert "hunter2" not in str(caught.value)
-
-
-def test_which_columns_are_withheld():
-    row = np.arange(600)
-    sent = {
-        "rating": row % 5,
-        "paid": row % 2 == 0,
-        "event_name": np.where(row % 2, "add to cart", "view"),
-        "play_ms": row * 977,
-        "price": row / 7,
-    }
-    withheld = {
-        "orderID": row % 7,
-        "InvoiceNo": row // 3,
-        "customer_name": np.where(row % 2, "Ann", "Bo"),
-        "remark": np.where(row % 2, "it broke after a week", "fine"),
-        "contact": np.where(row % 2, "a@example.org", "none"),
-        "handle": [f"h{user}" for user in row % 40],
-        "label": [f"thing {item}" for item in row // 40],
-        "legacy": row % 40 + 1000,
-        "barcode": 4_000_000_000 + row % 9,
-        "session": row // 5,
-        "sellerid": row % 70,
-        "id_account": row % 9,
-        "area": 10_000 + row % 77 * 1000,
-        "tag": [f"t{value}" for value in row % 90],
-    }
-    log = log_of(pd.DataFrame({"user": row % 40, "item": row // 40, **sent, **withheld}))
-    assert withheld_columns(Pairs(log.events())) == ("user", "item", *withheld)

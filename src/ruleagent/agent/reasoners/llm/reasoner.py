@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ruleagent.agent.discovery import Discovery, ReasonerUsage
-from ruleagent.agent.memory import Memory
+from ruleagent.agent.memory import Action, Memory, Plan, View
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoner import ReasonerContext, SearchOpener
 from ruleagent.agent.reasoners.builtin import BuiltinReasoner
@@ -62,6 +62,15 @@ class LlmReasoner(BuiltinReasoner):
 
     def close(self) -> None:
         self._client.close()
+
+    def plan(self, profile: Profile, memory: Memory) -> Plan:
+        """Reviews that were asked for do not wait for the rules to change."""
+        plan, done = super().plan(profile, memory), {step.action for step in memory.actions.steps}
+        if self._queue.size and not memory.rules.pending and Action.CONFIDENCE_REFLECTION not in done:
+            return replace(
+                plan, decision=View(Action.CONFIDENCE_REFLECTION, "No pair has been reviewed yet.")
+            )
+        return plan
 
     def explore(self, found: Discovery, open_search: SearchOpener, deadline: float) -> Discovery:
         if found.stopped_by in ("time_budget", "endpoint_failed"):

@@ -1,0 +1,133 @@
+"""A language model under the paper's preset, driven through the real client by a scripted server."""
+
+from types import SimpleNamespace
+
+import pytest
+
+import ruleagent
+from chat_server import ChatServer, choosing, pairs_in, prompt_of, rules, says
+from helpers import TARGET, rated_log
+from ruleagent import Rule
+from ruleagent.agent.memory import Effect, Proposal, Trial
+from ruleagent.agent.reasoners.llm.prompt_lines import trial_lines
+from ruleagent.agent.reasoners.llm.prompting import count_tokens
+
+LOG = rated_log(users=130, pushed=True)
+CODE = "__import__('pathlib').Path('{}').touch()"
+GIVEN = ruleagent.RuleSet(rules=(Rule(id="1", when="loss_mean > p80", weight=0.0, label="Old words"),))
+
+
+def discover(server, cache, **options):
+    options |= {"preset": "paper", "llm": "tiny", "base_url": server.url, "llm_cache": cache}
+    return ruleagent.discover(LOG, target=TARGET, effort="light", **options)
+
+
+def fates(run):
+    return {trial["change"]: trial for step in run.actions for trial in step["trials"]}
+
+
+@pytest.fixture(scope="module")
+def scenario(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("paper")
+    with ChatServer() as server:
+        server.script["plan"] = choosing("training", "confidence_reflection", "rule_reflection")
+        server.script["rules"] = [
+            rules(
+                ("rating <= 1", 0),
+                (CODE.format(folder / "pwned"), 0),
+                ("loss_last > p10", 0),
+                ("loss_last > p90", 0.5),
+                ("loss_last > p95", 7),
+                ("loss_last > p96", 0, 9),
+                ("loss_last > p97", 0, 8),
+                ("loss_last > p98", 0, 7),
+            ),
+            rules(("loss_last > p99", 0), ("loss_early > p99", 0)),
+        ]
+        yield SimpleNamespace(server=server, folder=folder, run=discover(server, folder, max_actions=16))
+
+
+def test_planning_records_the_models_three_views_and_its_reason(scenario):
+    step = scenario.run.actions[1]
+    assert [view["reason"] for view in step["views"].values()] == [
+        f"The {view} view." for view in ("confidence", "rules", "history")
+    ]
+    assert (step["action"], step["reason"]) == ("training", "The decision view.")
+    assert not scenario.server.asked("tools")
+
+
+def test_only_removal_by_loss_is_tried_and_the_next_prompt_says_why(scenario):
+    first, second, *_ = map(prompt_of, scenario.server.asked("rules"))
+    for refusal in (
+        "add rating <= 1: refused, as only the loss signals that are listed may be used",
+        "refused, as there is no signal '__import__'",
+        "add loss_last > p10: refused, as it removes 90% of the pairs, and the limit is 30%",
+        "refused, as a weight lies between 0 and 1",
+        "add loss_last > p96: refused, as its parent is not listed",
+        "never in a circle",
+    ):
+        assert refusal not in first
+        assert refusal in second
+    assert "rating" not in first
+    assert "loss_mean: pair's mean loss" in first
+    assert fates(scenario.run)["add loss_last > p90"]["tried"]
+    assert not (scenario.folder / "pwned").exists()
+
+
+def test_a_hierarchy_is_tried_whole_and_each_change_alone(scenario):
+    changes = ["add loss_last > p99", "add loss_early > p99"]
+    assert {*changes, f"all at once: {'; '.join(changes)}"} <= set(fates(scenario.run))
+
+
+def test_30_pairs_are_reviewed_and_rolled_back_when_that_does_not_pay(scenario):
+    assert sorted(len(pairs_in(each)) for each in scenario.server.asked("review")[:2]) == [14, 16]
+    assert any(change.startswith("apply 30 reviews") for change in fates(scenario.run))
+    assert scenario.run.summary["llm"]["reviews_kept"] == 0
+
+
+def test_every_prompt_and_its_reply_fit_a_4k_context(scenario):
+    for request in scenario.server.requests:
+        sent = sum(count_tokens(message["content"]) for message in request["messages"])
+        assert sent + request["max_tokens"] <= 4096
+
+
+def test_new_labels_for_the_same_rules_are_kept_and_a_larger_context_shows_more(scenario, server, tmp_path):
+    server.script |= {"plan": choosing("rule_reflection"), "rules": rules(("loss_mean > p80", 0))}
+    run = discover(server, tmp_path, rules=GIVEN, max_actions=1, llm_context=16384)
+    assert [(rule.label, rule.why) for rule in run.rules.rules] == [("Label 1", "Why 1.")]
+    small, large = (prompt_of(each.asked("rules")[0]) for each in (scenario.server, server))
+    assert large.count("A pair with losses") > 2 * small.count("A pair with losses") > 0
+
+
+def test_unusable_replies_cost_their_step_alone(server, tmp_path):
+    server.script |= {"plan": "Hmm.", "rules": says(None, refusal="No."), "review": {"reviews": []}}
+    run = discover(server, tmp_path, max_actions=5)
+    fallbacks = [step["builtin_stood_in"] for step in run.actions if step["builtin_stood_in"]]
+    assert {fallback.split()[0] for step in fallbacks for fallback in step} == {"planning:", "review", "rule"}
+    assert run.summary["llm"]["steps_by_builtin"] == len(fallbacks)
+
+
+def test_the_call_budget_ends_the_search_but_what_was_proposed_is_tried(server, tmp_path):
+    server.script |= {"plan": choosing("training", "rule_reflection"), "rules": rules(("loss_last > p90", 0))}
+    run = discover(server, tmp_path, max_llm_calls=4)
+    assert (len(server.requests), run.summary["search"]["stopped_by"]) == (4, "call_budget")
+    assert fates(run)["add loss_last > p90"]["tried"]
+
+
+def test_past_trials_are_told_apart_and_a_rule_in_force_is_not_called_worth_proposing():
+    one, two, three = (Rule(id=str(n), when=f"loss_mean > p9{n}", weight=0.0) for n in (1, 2, 3))
+    effect, start = Effect(0.1, 4, 0.1, 4), "all at once: " + "add loss_mean > p90; " * 20
+    trials = [
+        Trial(Proposal((one, two), f"{start}add two"), (), True, "", effect),
+        Trial(Proposal((one, three), f"{start}add three"), (), False, "", effect),
+        Trial(Proposal((one,), "add one"), (), False, "", effect, outranked=True),
+        Trial(Proposal((three,), "add three"), (), False, "", effect, outranked=True),
+    ]
+    steps = SimpleNamespace(steps=[SimpleNamespace(outcome=SimpleNamespace(trials=trials))])
+    lines = trial_lines(SimpleNamespace(actions=steps, rules=SimpleNamespace(in_force=(one, two))))
+    assert [line.removeprefix(start).removesuffix(" (z 4.0)") for line in lines] == [
+        "add two: KEPT",
+        "add three: did not pay",
+        "add one: now in force",
+        "add three: promising, worth proposing again",
+    ]
