@@ -138,9 +138,9 @@ def test_a_bad_call_names_its_mistake_and_changes_nothing(shop, tool, arguments,
 
 def test_commits_make_room_keep_later_labels_and_try_a_stale_trial_again(shop_files, tmp_path):
     client = Client(show_rows=True)
-    rules = client.open_log(**shop_files, max_rules=4, out=str(tmp_path / "run"))["rules"]
+    rules = client.open_log(**shop_files, max_rules=7, out=str(tmp_path / "run"))["rules"]
     skips, bait = client.tries(when=f"{RATIO} < ?"), client.tries(when="title contains 'FREE'")
-    assert len(rules) == 4
+    assert len(rules) == 7
     assert skips["change"].endswith("to make room")
     client.commit(labels=[{"id": "1", "label": "Mere looks count less"}])
     client.commit(trial=skips["trial"], labels=[{"id": skips["rules"][0]["id"], "label": "Skips"}])
@@ -148,8 +148,8 @@ def test_commits_make_room_keep_later_labels_and_try_a_stale_trial_again(shop_fi
     assert client.describe()["budget"]["trials_so_far"] == 3
     assert client.finish() == client.finish()
     run = ruleagent.load(tmp_path / "run")
-    assert [rule.id for rule in run.rules.rules] == ["1", "2", "3", "4"]
-    assert [run.rules.rules[n].label for n in (0, 2, 3)] == ["Mere looks count less", "Skips", "Bait"]
+    assert [rule.id for rule in run.rules.rules] == list("1234567")
+    assert [run.rules.rules[n].label for n in (0, 5, 6)] == ["Mere looks count less", "Skips", "Bait"]
     assert run.summary["search"]["kept_by_model"] == 2
 
 

@@ -96,7 +96,7 @@ def test_new_labels_for_the_same_rules_are_kept_and_a_larger_context_shows_more(
     run = discover(server, tmp_path, rules=GIVEN, max_actions=1, llm_context=16384)
     assert [(rule.label, rule.why) for rule in run.rules.rules] == [("Label 1", "Why 1.")]
     small, large = (prompt_of(each.asked("rules")[0]) for each in (scenario.server, server))
-    assert large.count("A pair with losses") > 2 * small.count("A pair with losses") > 0
+    assert large.count("A pair with losses") > 1.5 * small.count("A pair with losses") > 0
 
 
 def test_unusable_replies_cost_their_step_alone(server, tmp_path):

@@ -21,6 +21,6 @@ def test_a_tools_result_keeps_to_its_budget(lines, tokens):
 def test_the_longest_list_of_a_result_is_cut_first_and_says_so():
     result = {"long": [f"line {n}" for n in range(100)], "short": [{"id": "1", "weight": 0.5}], "z": -0.0}
     assert as_text(result, 46).splitlines() == [
-        *["long:", "line 0", "line 1", "(98 more)"],
+        *["long:", "line 0", "line 1", "line 2", "(97 more)"],
         *["short:", "id 1 | weight 0.5", "z: 0"],
     ]
