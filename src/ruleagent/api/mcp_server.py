@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
@@ -73,8 +74,14 @@ class _Handlers:
         self._doing = f"Working on {call.name[:40]}"
         try:
             result = self._toolbox.call(call.name, call.arguments)
-        except (RuleAgentError, OSError, MemoryError) as error:
-            text = str(error) or "There is not enough memory."
+        except Exception as error:
+            text = str(error)
+            if not isinstance(error, RuleAgentError | OSError):
+                # Its words may quote the log, so they go to the owner alone.
+                logging.getLogger(__name__).exception("%s failed", call.name)
+                text = (
+                    f"{call.name} failed with {type(error).__name__}. Check the arguments, paths above all."
+                )
             return types.CallToolResult(content=[types.TextContent(text=text)], is_error=True)
         text = json.dumps(result, ensure_ascii=False)
         return types.CallToolResult(content=[types.TextContent(text=text)], structured_content=result)

@@ -1,6 +1,6 @@
 """Whether one clause of an idea picks pairs with more gradient than its shadows pick."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -10,6 +10,7 @@ from ruleagent.learning.folds import summed_over_folds
 from ruleagent.learning.selection import Leftovers, gain_from_lowering
 from ruleagent.learning.shadows import Bar, beats_shadows, owners_of
 from ruleagent.learning.thresholds import Ladder
+from ruleagent.rules.conditions import Condition
 
 
 class ClauseTest:
@@ -33,23 +34,40 @@ class ClauseTest:
     def harms(self, bar: Bar, key: int) -> bool:
         return self._beats(1, bar, key)
 
-    def helps(self, bar: Bar, key: int) -> bool:
-        return self._beats(-1, bar, key)
+    def helping(self, bar: Bar, key: int) -> Condition | None:
+        """The clause, at the threshold where its pairs should most surely count more, if they should."""
+        best = int(self._consistency(-1, self._ladder.places).argmax())
+        return self._ladder.rungs[best] if self._beats(-1, bar, key) else None
+
+    def goes_with(self, values: Floats, bar: Bar, key: int) -> bool:
+        """Whether its pairs differ from the others in these values of the first fold, which sum to 0."""
+
+        def contrast(places: list[Floats]) -> float:
+            return float(self._ladder.sums(places[:1], [values])[0, self._ladder.chosen] ** 2)
+
+        places = self._ladder.places
+        return beats_shadows(contrast(places), contrast, places[0], self._folds[:1], bar, key)
 
     def _beats(self, sign: int, bar: Bar, key: int) -> bool:
         """By size, which finds a few heavy items; or by consistency, which finds many light ones."""
-        places = self._ladder.places
-        measures = (partial(measure, sign) for measure in (self._consistency, self._size))
+
+        def best(measure: Callable[[int, list[Floats]], Floats], places: list[Floats]) -> float:
+            return float(measure(sign, places).max())
+
+        places, measures = (
+            self._ladder.places,
+            (partial(best, each) for each in (self._consistency, self._size)),
+        )
         return any(beats_shadows(each(places), each, places[0], self._folds, bar, key) for each in measures)
 
-    def _size(self, sign: int, places: list[Floats]) -> float:
+    def _size(self, sign: int, places: list[Floats]) -> Floats:
         [shares] = self._ladder.sums(places[:1], [self._shares])
-        return float(gain_from_lowering(sign * self._ladder.sums(places, self._slopes), shares).max())
+        return gain_from_lowering(sign * self._ladder.sums(places, self._slopes), shares)
 
-    def _consistency(self, sign: int, places: list[Floats]) -> float:
+    def _consistency(self, sign: int, places: list[Floats]) -> Floats:
         """The square of a z-score."""
         [inside] = self._ladder.sums(places[:1], [self._squares])
         [share] = self._ladder.sums(places[:1], [self._shares])
         variance = inside * (1 - share) ** 2 + (self._squares.sum() - inside) * share**2
         total = np.maximum(sign * self._ladder.sums(places, self._slopes).sum(axis=0), 0)
-        return float((total**2 / np.maximum(variance, 1e-6 * self._squares.sum() + 1e-30)).max())
+        return np.asarray(total**2 / np.maximum(variance, 1e-6 * self._squares.sum() + 1e-30))

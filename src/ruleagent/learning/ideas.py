@@ -80,6 +80,23 @@ class Assessor:
             return f"{write_term(idea.by)} hardly varies among those pairs, so no curve can follow it"
         return self._doubt_of_curve(idea, axis, known, bar)
 
+    def doubt_of_narrowing(
+        self, idea: Idea, new: Collection[Condition], covered: Mask, on_target: Mask, bar: Bar
+    ) -> str | None:
+        """A few pairs that are let off show no gain, so a `new` clause need only be more than random.
+
+        It may go with the gradient, with the target, or with what the rule has `covered` so far.
+        """
+        hits = (on_target - (on_target & covered).sum() / max(covered.sum(), 1)) * covered
+        for place, ladder in enumerate(idea.ladders):
+            if ladder.clause not in new:
+                continue
+            clause = ClauseTest(ladder, where_others_hold(idea.ladders, place), self.leftovers)
+            key, marks = stream(self._seed, "idea", str(ladder.clause)), (covered - covered.mean(), hits)
+            if not (any(clause.goes_with(each, bar, key) for each in marks) or clause.harms(bar, key)):
+                return f"the pairs that {ladder.clause} lets off are like those that a random clause would"
+        return None
+
     def learned(self, ideas: Sequence[Idea], beside: Tree) -> list[Rule | None]:
         """A rule for each, not yet rounded, or None where no pair should count less."""
         if not ideas:
@@ -106,10 +123,8 @@ class Assessor:
         return twin
 
     def _doubt_of_size(self, condition: Condition | None) -> str | None:
-        covered, pairs = (
-            int(self._matcher.mask(condition).sum()) if condition else 0,
-            len(self._matcher.signals),
-        )
+        pairs = len(self._matcher.signals)
+        covered = int(self._matcher.mask(condition).sum()) if condition else pairs
         if divides(covered, self._matcher):
             return None
         extent = "few" if 2 * covered < pairs else "many"
@@ -121,9 +136,9 @@ class Assessor:
         key = stream(self._seed, "idea", str(ladder.clause))
         if clause.harms(bar, key):
             return None
-        if clause.helps(_TO_ADVISE, key):
+        if better := clause.helping(_TO_ADVISE, key):
             return (
-                f"the gradient says that pairs with {ladder.clause} should count more, not less. "
+                f"the gradient says that pairs with {better} should count more, not less. "
                 "A rule can only lower pairs, so write the opposite"
             )
         return _like_luck(str(ladder.clause))

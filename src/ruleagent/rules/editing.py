@@ -17,6 +17,13 @@ def renumbered(rules: Tree, prefix: str = "") -> Tree:
     )
 
 
+def without_findings(rules: Tree) -> Tree:
+    """Less what a run noted of them, which is of that run's log."""
+    return tuple(
+        rule.model_copy(update={"found": None, "children": without_findings(rule.children)}) for rule in rules
+    )
+
+
 def substituted(rules: Tree, replacements: Mapping[str, Tree]) -> Tree:
     """Each rule whose id is listed gives way to the rules listed for it, which may be none.
 

@@ -36,7 +36,8 @@ class Discretion:
     def without_cells(self, text: str) -> str:
         def vetted(quote: re.Match[str]) -> str:
             inner = quote[1] or quote[2] or ""
-            if inner in self._known or json.dumps(inner, ensure_ascii=False)[1:-1] in self._call:
+            as_given = re.escape(json.dumps(inner, ensure_ascii=False)[1:-1])
+            if inner in self._known or re.search(rf"(?<!\w){as_given}(?!\w)", self._call):
                 return quote[0]
             # Advice may quote a whole condition.
             is_condition = quote[2] and re.match(r"(any\()?(\w+) [<>!=]", inner)

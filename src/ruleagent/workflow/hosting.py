@@ -3,10 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ruleagent.agent.discovery import Discovery
 from ruleagent.agent.reasoners.builtin import BuiltinReasoner
 from ruleagent.agent.tools.calls import Finish, OpenLog
 from ruleagent.agent.tools.privacy import withheld_and_noted
@@ -18,6 +19,8 @@ from ruleagent.core.errors import InputError
 from ruleagent.core.progress import Listener, Reporter
 from ruleagent.data.side_tables import side_sources
 from ruleagent.io.reading import source_files
+from ruleagent.rules.policy import is_policy
+from ruleagent.rules.schema import paths
 from ruleagent.runs.folder import check_destination
 from ruleagent.workflow.baseline import require_usable_baseline
 from ruleagent.workflow.discretion import Discretion
@@ -29,9 +32,8 @@ from ruleagent.workflow.search import Groundwork, confirmed, with_policy
 
 REASONER = "mcp"
 _NOT_SETTINGS = {"log", "out", "items", "users", "rules", "baseline", "valid", "test"}
-_SEEN_BEFORE = (
-    "The model had seen a verdict on this log before it chose these rules, so this one may flatter them."
-)
+_SPLIT_BY = {"seed", "split", "keep", "valid", "test", "user_col", "item_col", "time_col"}
+_FLATTERS = "before it chose these rules, so the verdict may flatter them."
 
 
 @dataclass(frozen=True)
@@ -46,12 +48,30 @@ class Permissions:
     threads: int | None = None
 
 
+@dataclass
+class _Past:
+    """Of one log. Opening it again neither lowers the pass mark, nor hides a look at its test rows."""
+
+    tally: Tally = field(default_factory=Tally)
+    splits: set[str] = field(default_factory=set)
+    tested: bool = False
+
+    def notes_on(self, call: OpenLog) -> list[str]:
+        self.splits.add(call.model_dump_json(include=_SPLIT_BY))
+        if self.tested:
+            return [f"The model had seen a verdict on this log {_FLATTERS}"]
+        looked = self.tally.trials or self.tally.looks
+        return [f"The model had studied this log under another split {_FLATTERS}"] * bool(
+            looked and len(self.splits) > 1
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class _Open:
     ground: Groundwork
     out: str | None
     discretion: Discretion
-    log_digest: str
+    past: _Past
 
 
 class Host:
@@ -60,8 +80,7 @@ class Host:
     def __init__(self, permissions: Permissions, listener: Listener | None = None) -> None:
         self._permissions, self._listener = permissions, listener
         self._open: _Open | None = None
-        # By log, so that opening one again neither lowers the pass mark nor hides a look at its test rows.
-        self._tallies, self._tested = defaultdict[str, Tally](Tally), set[str]()
+        self._pasts = defaultdict[tuple[Path, ...], _Past](_Past)
         self.toolbox = Toolbox(opener=self._opened, closer=self._finished)
 
     def _opened(self, call: OpenLog) -> tuple[Search, Result]:
@@ -83,11 +102,10 @@ class Host:
             found = replace(
                 ground.run_agent(BuiltinReasoner()), reasoner=REASONER, stopped_by="model_finished"
             )
-        digest = inputs.log.digest()
-        if digest in self._tested:
-            reporter.note(_SEEN_BEFORE)
-        search = ground.search(found, withheld, self._tallies[digest])
-        self._open = _Open(ground, call.out, discretion, digest)
+        past = self._pasts[tuple(file.resolve() for file in source_files(request.log))]
+        reporter.note(*past.notes_on(call), *_on_given_rules(request, found))
+        search = ground.search(found, withheld, past.tally)
+        self._open = _Open(ground, call.out, discretion, past)
         notes = list(map(discretion.without_cells, reporter.notes))
         return search, {"flagged_accounts": len(prepared.accounts.flagged_ids), "notes": notes}
 
@@ -101,7 +119,7 @@ class Host:
             )
         prepared.reporter.tell("doing", "Writing the run")
         run.save(out, overwrite=self._permissions.overwrite)
-        self._tested.add(self._open.log_digest)
+        self._open.past.tested = True
         self._open, summary = None, run.summary
         return {
             "out": str(out),
@@ -135,3 +153,12 @@ class Host:
         files = [file for source in request.sources.values() for file in source_files(source)]
         check_destination(out, self._permissions.overwrite, files)
         return out
+
+
+def _on_given_rules(request: Request, found: Discovery) -> list[str]:
+    given = (path[-1] for path in paths(tuple(rule for rule in request.rules.rules if not is_policy(rule))))
+    left = {(rule.when, rule.weight, rule.by, rule.curve) for *_, rule in paths(found.rules)}
+    gone = [rule.id for rule in given if (rule.when, rule.weight, rule.by, rule.curve) not in left]
+    return [f"The built-in search retired or changed these of the given rules: {', '.join(gone)}."] * bool(
+        gone
+    )

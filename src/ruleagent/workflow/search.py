@@ -20,7 +20,7 @@ from ruleagent.agent.trials.runner import Fold, TrialRunner
 from ruleagent.core.errors import InputError
 from ruleagent.core.random_streams import stream
 from ruleagent.data.events import positions
-from ruleagent.rules.editing import Tree, renumbered
+from ruleagent.rules.editing import Tree, renumbered, without_findings
 from ruleagent.rules.judgement import judge
 from ruleagent.rules.labels import Vocabulary, labelled
 from ruleagent.rules.matching import PairMatcher
@@ -74,7 +74,7 @@ class Groundwork:
     def run_agent(self, reasoner: Reasoner, deadline: float = math.inf) -> Discovery:
         """It starts from the request's rules."""
         prepared, given = self.prepared, self.prepared.request.rules.rules
-        start = renumbered(tuple(rule for rule in given if not is_policy(rule)))
+        start = renumbered(without_findings(tuple(rule for rule in given if not is_policy(rule))))
         if why := broken_limit(judge(start, self.matcher), start, self.profile):
             raise InputError(
                 f"The search cannot start from this rule file: {why}. To test it as it is, use check."

@@ -98,6 +98,17 @@ def test_a_failed_trial_says_why_and_cannot_be_committed(shop, rule, why):
         shop.commit(trial=result["trial"])
 
 
+@pytest.mark.parametrize("clause", ["screen_width > 350", "device != 'tablet'", "title not contains 'cork'"])
+def test_a_meaningless_clause_is_no_free_narrowing(shop, clause):
+    for rule in shop.describe()["rules"]:
+        when = " and ".join(filter(None, [rule.get("when"), clause]))
+        assert "a random clause" in shop.tries(id=rule["id"], when=when)["why"]
+
+
+def test_a_failure_names_the_rule_that_stands_in_the_way(shop):
+    assert "Rule 2 lowers these pairs already" in shop.tries(when="source = 'autoplay'")["why"]
+
+
 def test_one_bad_rule_does_not_sink_a_good_one(shop):
     result = shop.try_rules(
         rules=[{"when": "ab_group = 'a'"}, {"when": f"{RATIO} < ?", "label": "Under 10%"}]
@@ -125,7 +136,6 @@ def test_one_bad_rule_does_not_sink_a_good_one(shop):
         ("try_rules", {"rules": [{"id": "77", "when": "device = 'tv'"}]}, "A new rule needs no id"),
         ("try_rules", {"rules": [{"id": "1", "weight": 0.1}], "retire": ["1"]}, "named twice"),
         ("commit", {"trial": 9999}, "There is no trial 9999"),
-        ("finish", {}, "Name a new folder"),
         ("open_log", {"log": "absent.csv"}, "There is no file"),
     ],
 )
@@ -144,9 +154,15 @@ def test_commits_make_room_keep_later_labels_and_try_a_stale_trial_again(shop_fi
     assert skips["change"].endswith("to make room")
     client.commit(labels=[{"id": "1", "label": "Mere looks count less"}])
     client.commit(trial=skips["trial"], labels=[{"id": skips["rules"][0]["id"], "label": "Skips"}])
+    with pytest.raises(InputError, match="Trial 2 passed, but is not committed"):
+        client.finish()
+    with pytest.raises(InputError, match="No rule in force has the id"):
+        client.commit(trial=bait["trial"], labels=[{"id": "77", "label": "Bait"}])
     client.commit(trial=bait["trial"], labels=[{"id": bait["rules"][0]["id"], "label": "Bait"}])
-    assert client.describe()["budget"]["trials_so_far"] == 3
-    assert client.finish() == client.finish()
+    assert client.describe()["budget"]["trials_so_far"] == 4
+    with pytest.raises(InputError, match="committed already"):
+        client.commit(trial=bait["trial"])
+    assert client.finish()["verdict"] == "helped"
     run = ruleagent.load(tmp_path / "run")
     assert [rule.id for rule in run.rules.rules] == list("1234567")
     assert [run.rules.rules[n].label for n in (0, 5, 6)] == ["Mere looks count less", "Skips", "Bait"]
@@ -178,6 +194,7 @@ def test_renaming_is_free_and_so_is_narrowing_unless_it_loses(opened, monkeypatc
     )
     assert client.keeps(id="1.1", label="The worst")[1]["label"] == "The worst"
     assert client.describe()["budget"]["trials_so_far"] == 0
+    assert client.tries(id="1", when="speed > 5 and rating < 4")["passed"]
     parent, kept_child = client.keeps(id="1", when="speed > 8")
     assert (parent["when"], parent["weight"], parent["kind"]) == ("speed > 8", 0.1, "malicious")
     assert kept_child["label"] == "The worst"
@@ -192,10 +209,17 @@ def test_the_pass_mark_rises_and_opening_the_log_again_does_not_lower_it(opened,
             client.tries(when="gap_after > ?")
         marks.append(client.describe()["budget"]["next_pass_mark"])
     assert 2 < marks[0] < marks[1] < marks[2]
+    with pytest.raises(InputError, match="Name a new folder"):
+        client.finish()
     client.finish(out=str(tmp_path / "run"))
-    again = opened(rated_log(130), client=client, seed=1).first
+    again = opened(rated_log(130), client=client, keep="timestamp > 1700000000").first
     assert again["budget"]["trials_so_far"] == 15
     assert any("had seen a verdict" in note for note in again["notes"])
+
+
+def test_a_search_can_start_from_the_rules_of_a_run(run_folder, ratings_file):
+    opened = Client().open_log(log=str(ratings_file), rules=str(run_folder / "rules.yaml"))
+    assert any("rating" in rule.get("when", "") + rule.get("by", "") for rule in opened["rules"])
 
 
 def test_nothing_before_finish_depends_on_the_test_rows(opened, tmp_path):

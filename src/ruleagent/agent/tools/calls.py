@@ -121,6 +121,7 @@ CALLS: dict[str, type[Call]] = {
     "commit": Commit,
     "finish": Finish,
 }
+_ENTRIES: dict[str, type[Call]] = {"rules": Change, "labels": Wording}
 
 
 def parsed(name: str, arguments: object) -> Call:
@@ -129,8 +130,10 @@ def parsed(name: str, arguments: object) -> Call:
     try:
         return CALLS[name].model_validate(arguments or {})
     except ValidationError as error:
-        keys = ", ".join(CALLS[name].model_fields) or "no arguments"
-        raise InputError(f"Bad argument {first_problem(error)[:300]}. {name} takes {keys}.") from None
+        problem, place = first_problem(error)[:300].replace("tuple", "list"), error.errors()[0]["loc"]
+        kind = _ENTRIES.get(str(place[0])) if len(place) > 1 else None
+        keys = ", ".join((kind or CALLS[name]).model_fields) or "no arguments"
+        raise InputError(f"Bad argument {problem}. {'Each' if kind else name} takes {keys}.") from None
 
 
 def description_of(name: str) -> str:

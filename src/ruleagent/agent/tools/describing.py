@@ -37,6 +37,8 @@ def _column_line(column: Column, view: View) -> str:
         facts = _of_text(values, view)
     elif values.boolean:
         facts = f"true in {values.values[present].mean():.0%}"
+    elif column.name in view.vocabulary.flags:
+        facts = f"1 in {values.values[present].mean():.1%}, else 0"
     else:
         ranks = (Percentile(rank) for rank in (5, 50, 95))
         facts = ", ".join(f"{p} {format_number(round_significant(p.of(values.values), 2))}" for p in ranks)

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from ruleagent.agent.learning import Learning
 from ruleagent.agent.tools.view import View
 from ruleagent.agent.tools.wishes import Wish, clauses_of, path_of
@@ -10,9 +12,10 @@ from ruleagent.agent.tools.wording import worded
 from ruleagent.learning.ideas import Assessor, Idea
 from ruleagent.learning.shadows import Bar
 from ruleagent.learning.writing import kind_for, rounded
+from ruleagent.rules.conditions import comparisons
 from ruleagent.rules.editing import Tree, with_each
 from ruleagent.rules.judgement import weights_of
-from ruleagent.rules.schema import NOISE_KINDS, Kind, Rule, factors_of, paths, term_of
+from ruleagent.rules.schema import NOISE_KINDS, Kind, Rule, factors_of, needs_of, paths, term_of
 
 # Its children stay, within its condition.
 _NO_FACTOR = {"weight": None, "by": None, "curve": None, "label": "", "why": ""}
@@ -66,11 +69,12 @@ class Drafter:
             idea = assessor.idea([*above, *wish.clauses], wish.by)
             filled = replace(wish, clauses=tuple(each.clause for each in idea.ladders[len(above) :]))
             known = {part for rule in wish.path for part in (*clauses_of(rule), term_of(rule)) if part}
-            if (rule := filled.as_rule(inherit=True)) and self._narrows(rule, wish.former):
-                made[wish] = rule
-            elif why := assessor.doubt(idea, known, self.bar):
+            narrows = self._narrows(filled.as_rule(inherit=True), wish.former)
+            if narrows and (why := self._doubt_of_narrowing(wish, idea, assessor)):
                 doubts[wish] = why
-            elif rule := filled.as_rule(inherit=wish.in_a_tree):
+            elif not narrows and (why := assessor.doubt(idea, known, self.bar)):
+                doubts[wish] = why + self.view.advice_on_overlap(idea.condition, rest)
+            elif rule := filled.as_rule(inherit=narrows or wish.in_a_tree):
                 made[wish] = rule
             else:
                 unnumbered[wish] = idea
@@ -80,12 +84,27 @@ class Drafter:
             if rule and min(factors_of(rule)) < 1:
                 made[wish] = rule.model_copy(update={"id": wish.id})
             else:
-                doubts[wish] = "the learner found no weight below 1 that helps"
+                condition = unnumbered[wish].condition
+                advice = self.view.advice_on_overlap(condition, rest)
+                doubts[wish] = f"no weight below 1 helps{f' for {condition}' if condition else ''}{advice}"
         return made, doubts
 
-    def _narrows(self, rule: Rule, former: Rule | None) -> bool:
+    def _doubt_of_narrowing(self, wish: Wish, idea: Idea, assessor: Assessor) -> str | None:
+        """A threshold on what the rule tests already is never doubted."""
+        matcher, target = self.view.matcher, self.view.profile.target
+        tested = {test.term for rule in wish.path for each in needs_of(rule) for test in comparisons(each)}
+        clauses = (each.clause for each in idea.ladders)
+        new = [each for each in clauses if not {test.term for test in comparisons(each)} <= tested]
+        everywhere = np.ones(len(matcher.signals), bool)
+        masks = [everywhere, *(matcher.mask(each) for rule in wish.path for each in clauses_of(rule))]
+        on_target = matcher.mask(target) if target else everywhere
+        return assessor.doubt_of_narrowing(idea, new, np.all(masks, axis=0), on_target, self.bar)
+
+    def _narrows(self, rule: Rule | None, former: Rule | None) -> bool:
         """Whether it gives the former rule's factors to fewer pairs, and to no others."""
-        if former is None or (rule.weight, rule.by, rule.curve) != (former.weight, former.by, former.curve):
+        if rule is None or former is None:
+            return False
+        if (rule.weight, rule.by, rule.curve) != (former.weight, former.by, former.curve):
             return False
         new, old = (weights_of((_alone(each),), self.view.matcher) for each in (rule, former))
         return bool(((new == old) | (new == 1)).all() and (new != old).any())
@@ -94,9 +113,14 @@ class Drafter:
         name, rules, remarks = self.view.name_of, dict[str, Rule](), list[str]()
         changes = [f"retire {name(path_of(each, self.in_force)[-1])}" for each in retire]
         for wish, bare in made.items():
-            path = (*wish.path[:-1], bare.model_copy(update={"kind": self._kind(bare, wish)}))
+            kind = self._kind(bare, wish)
+            path = (*wish.path[:-1], bare.model_copy(update={"kind": kind}))
             rules[wish.id], remark = worded(path, wish.change.label, wish.change.why, self.view.vocabulary)
             remarks += filter(None, [remark])
+            if wish.change.kind not in (None, kind):
+                remarks.append(
+                    f"Rule {wish.id} stays {kind}: it is about age or emphasis, and doubts no row."
+                )
             how = (
                 "add {1}" if wish.former is None else "rename {1}" if wish.only_renames else "change {} to {}"
             )

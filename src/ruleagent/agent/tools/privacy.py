@@ -29,7 +29,7 @@ _CODE_SIZE, _SHORT_CODE_SIZE = 1e8, 1e4
 
 
 def withheld_and_noted(pairs: Pairs, settings: Settings, reporter: Reporter) -> tuple[str, ...]:
-    """No model sees IDs or times, even where the owner shows it rows."""
+    """IDs and times stay out of the tools, even where the owner shows the model rows."""
     roles = tuple(pairs.events.roles.names)
     withheld = roles if settings.show_rows else withheld_columns(pairs)
     if others := [name for name in withheld if name not in (*roles, *settings.ignore)]:

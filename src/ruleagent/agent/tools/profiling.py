@@ -1,5 +1,6 @@
 """The `profile` tool: training pairs in bins, with the gradient that is left in each."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -48,6 +49,8 @@ class Profiler:
 
     def profile(self, expression: str, within: str | None) -> tuple[dict[str, Any], int]:
         """The result, and how many sets of pairs were looked at for it."""
+        if re.search(r"[<>]=?\s*\?", f"{expression} {within}"):
+            raise InputError("A threshold of ? belongs in try_rules. Here, give the expression alone.")
         scope = [self.view.condition(within)] if within else []
         try:
             term = self.view.term(expression)
@@ -105,8 +108,8 @@ class Profiler:
         return list(zip(self.leftovers.folds, self.leftovers.slopes, strict=True))[1:]
 
     @cached_property
-    def _slope_of_pair(self) -> Floats:
-        return summed_over_folds(self._folds, len(self.view.matcher.signals))
+    def _whole_gradient(self) -> float:
+        return float(np.abs(summed_over_folds(self._folds, len(self.view.matcher.signals))).sum()) or 1.0
 
     def _table(self, bins: _Bins, scope: list[Condition]) -> dict[str, Any]:
         rows = [(name, self._row(each, scope)) for name, each in bins.items()]
@@ -125,15 +128,16 @@ class Profiler:
         if (users := int(np.count_nonzero(np.bincount(data.users[inside])))) < LEAST_USERS:
             return None
         target, weights = self.view.profile.target, self.leftovers.folds[0].placed.given
-        gradient = sum(float(slopes[fold.placed.matcher.mask(whole)].sum()) for fold, slopes in self._folds)
+        own = ((fold, slopes * fold.placed.matcher.mask(whole)) for fold, slopes in self._folds)
         # Pairs that have their value from one user or item are not each a witness.
-        by_owner = np.bincount(owners_of(matcher.mask(condition), data)[inside], self._slope_of_pair[inside])
+        by_owner = np.bincount(owners_of(matcher.mask(condition), data), summed_over_folds(own, len(inside)))
+        gradient = float(by_owner.sum())
         return [
             int(inside.sum()),
             users,
             round(float(matcher.mask(target)[inside].mean()), 2) if target else 1,
             round_significant(float(weights[inside].mean() / weights.mean()), 2),
-            round(100 * gradient / max(float(np.abs(self._slope_of_pair).sum()), 1e-30), 1),
+            round(100 * gradient / self._whole_gradient, 1),
             round(gradient / max(float(np.linalg.norm(by_owner)), 1e-30), 1),
         ]
 

@@ -26,7 +26,7 @@ from ruleagent.core.progress import Reporter
 from ruleagent.learning.ideas import Assessor
 from ruleagent.rules.editing import Tree, renumbered, with_each
 from ruleagent.rules.judgement import judge, weights_of
-from ruleagent.rules.schema import paths
+from ruleagent.rules.schema import condition_of, paths
 
 Result = dict[str, Any]
 _SHOWN_TRIALS = 40
@@ -119,20 +119,20 @@ class Search:
         change, after = record.change if record else "new labels", self._bench.validation
         text = f"Kept: {change} (validation NDCG@20 {before:.4f} -> {after['ndcg@20']:.4f})."
         kept = (self._moved_to_its_commit(record),) if record else ()
+        self._kept |= {call.trial, record.number} if record and call.trial else set()
         improved = bool(record and record.finding.pass_mark)
         self._log(Action.EVALUATION, reason, Outcome(text, True, improved, after, kept))
         self._reporter.tell("result", text)
-        return {"committed": change, "rules": self._view.rules(tree)} | (
-            {"notes": remarks} if remarks else {}
-        )
+        return {"committed": change, "rules": self._view.rules(tree), "notes": remarks}
 
     def uncommitted(self) -> list[int]:
         """The trials that showed a gain and have not been kept, the surest first."""
+        committed = [self._records[number - 1].call for number in self._kept]
         gains = {
             record.number: record.finding.effect.z
             for record in self._records
             if record.passed and record.finding.effect and record.finding.pass_mark
-            if record.number not in self._kept
+            if record.number not in self._kept and record.call not in committed
         }
         return sorted(gains, key=gains.__getitem__, reverse=True)
 
@@ -177,7 +177,11 @@ class Search:
             return self._bench.for_no_loss(draft.tree)
         if (judgement.weights == weights_of(self.rules, self._view.matcher)).all():
             return Finding("it changes no weight")
-        return self._bench.for_gain(draft.tree, self._tally.trials)
+        finding = self._bench.for_gain(draft.tree, self._tally.trials)
+        if finding.shortfall is None or draft.tree[-1].id not in draft.ids:
+            return finding
+        advice = self._view.advice_on_overlap(condition_of(draft.tree[-1]), draft.tree[:-1])
+        return replace(finding, shortfall=finding.shortfall + advice)
 
     def _standing(self, number: int, reason: str) -> _Record:
         """The trial, if it passed. If the rules have changed since, it must pass again."""
@@ -194,7 +198,6 @@ class Search:
         if not again.passed:
             why = again.finding.shortfall
             raise InputError(f"The rules have changed since trial {number}, and now it falls short: {why}.")
-        self._kept.add(number)
         return again
 
     def _reworded(self, tree: Tree, labels: Sequence[Wording]) -> tuple[Tree, list[str]]:
@@ -213,7 +216,6 @@ class Search:
         return Trial(proposal, self.rules, False, why, finding.effect, finding.effect)
 
     def _moved_to_its_commit(self, record: _Record) -> Trial:
-        self._kept.add(record.number)
         step = self._steps[self._step_of[record.number]]
         trial, *others = step.outcome.trials
         self._steps[step.number] = replace(step, outcome=replace(step.outcome, trials=tuple(others)))

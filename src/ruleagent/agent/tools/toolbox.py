@@ -31,7 +31,10 @@ class Toolbox:
     ) -> None:
         """Reading a log and making a run are left to `opener` and `closer`, as they handle test rows."""
         self._search, self._opener, self._closer = search, opener, closer
+        # What opening the log told, and what finishing did.
+        self._facts: Result = {}
         self._finished: Result | None = None
+        self._reminded_of: set[int] = set()
         # Why the model makes the present call, if it has said.
         self.reason = ""
 
@@ -47,11 +50,12 @@ class Toolbox:
     def open_log(self, call: calls.OpenLog) -> Result:
         if self._opener is None:
             raise InputError("The log is open already, and no other can be.")
-        self._search, facts = self._opener(call)
-        return facts | self._search.describe()
+        self._search, self._facts = self._opener(call)
+        self._reminded_of = set()
+        return self.describe(calls.Describe())
 
     def describe(self, _: calls.Describe) -> Result:
-        return self._open().describe()
+        return self._facts | self._open().describe()
 
     def profile(self, call: calls.Profile) -> Result:
         return self._open().profile(call.expression, call.within)
@@ -64,11 +68,19 @@ class Toolbox:
 
     def finish(self, call: calls.Finish) -> Result:
         """A client that gave up waiting can ask again, and the test rows are not scored again."""
-        if self._search is not None or self._finished is None:
-            self._finished, self._search = self._closer(self._open(), call), None
+        if self._search is None and self._finished is not None:
+            return self._finished | {"note": "The search had finished before this call."}
+        if left := [each for each in self._open().uncommitted() if each not in self._reminded_of]:
+            self._reminded_of |= set(left)
+            raise InputError(
+                f"Trial {left[0]} passed, but is not committed. Commit it, or call finish again."
+            )
+        self._finished, self._search = self._closer(self._open(), call), None
         return self._finished
 
     def _open(self) -> Search:
+        if self._search is None and self._finished is not None:
+            raise InputError("The search has finished. For its result call finish, or open_log for another.")
         if self._search is None:
             raise InputError("No search is open. Call open_log first.")
         return self._search

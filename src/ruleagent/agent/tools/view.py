@@ -10,7 +10,7 @@ from ruleagent.core.errors import InputError, suggest
 from ruleagent.data.values import Numbers
 from ruleagent.rules.conditions import Comparison, Condition, comparisons
 from ruleagent.rules.editing import Tree
-from ruleagent.rules.judgement import judge
+from ruleagent.rules.judgement import judge, weights_of
 from ruleagent.rules.labels import Vocabulary, labelled
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.parser import parse_condition, parse_term
@@ -18,6 +18,7 @@ from ruleagent.rules.schema import Rule, needs_of, paths
 from ruleagent.signals.catalogue import BARE_NAMES, needs_accounts, write_term
 from ruleagent.signals.terms import Signal, Term, columns_of, operands
 
+_ALREADY_LOWERED = 0.7
 _WITHHELD_RULE = "It reads a column that is withheld."
 
 
@@ -65,6 +66,20 @@ class View:
             return f"a curve on {rule.by}" + (f" where {rule.when}" if rule.when else "")
         at = "" if rule.weight is None else f" at weight {rule.weight:g}"
         return f"{rule.when or f'rule {rule.id}'}{at}"
+
+    def advice_on_overlap(self, condition: Condition | None, rules: Tree) -> str:
+        """To follow a failure. A rule on a stand-in for a cause leaves no gain for the cause itself."""
+        inside = self.matcher.mask(condition) if condition else None
+        if inside is None or inside.all() or not inside.any():
+            return ""
+        factors = {rule.id: weights_of((rule,), self.matcher) for rule in rules}
+        ratios = {key: own[inside].mean() / max(own[~inside].mean(), 1e-9) for key, own in factors.items()}
+        if min(ratios.values(), default=1) > _ALREADY_LOWERED:
+            return ""
+        rival = min(ratios, key=ratios.__getitem__)
+        return (
+            f". Rule {rival} lowers these pairs already. To try this in its place, retire it in the same call"
+        )
 
     def _rule(self, path: tuple[Rule, ...]) -> dict[str, Any]:
         rule = path[-1]

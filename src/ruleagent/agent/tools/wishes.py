@@ -81,8 +81,11 @@ def wishes_in(call: TryRules, in_force: Tree, view: View, new_ids: Iterator[str]
         raise InputError("Give rules to add or change, or the ids of some to retire.")
     ids = [*filter(None, (change.id for change in call.rules)), *call.retire]
     for each in ids:
-        if path_of(each, in_force) and ids.count(each) > 1:
+        *above, _ = path_of(each, in_force)
+        if ids.count(each) > 1:
             raise InputError(f"Rule {each} is named twice. Change it or retire it, once.")
+        if each not in call.retire and any(rule.id in call.retire for rule in above):
+            raise InputError(f"Rule {each} would go with the rule above it. Add it as a new rule instead.")
     return [_wish(change, in_force, view, new_ids) for change in call.rules]
 
 
@@ -116,7 +119,9 @@ def _wish(change: Change, in_force: Tree, view: View, new_ids: Iterator[str]) ->
 
 
 def _check_form(change: Change, when: Condition | None, by: Term | None) -> None:
-    if not (when or by) and (change.id is None or change.weight is not None):
+    if change.id and change.weight is not None and not when:
+        raise InputError(f"Rule {change.id} has no condition to give a weight to. Give 'when', or 'curve'.")
+    if not (when or by or change.id):
         raise InputError("A rule needs 'when', a condition such as a / b < ?, or 'by', for a curve.")
     if by and when and is_open(when):
         raise InputError("Give 'by' for a curve, or a threshold of ? in 'when', but not both.")

@@ -49,8 +49,8 @@ class Bench:
     def __init__(self, runner: TrialRunner, rules: Tree, reviews: Reviews) -> None:
         self._runner, self._reviews, self.rules = runner, reviews, rules
         self.settings = runner.settings_for(rules)
-        # Losses are measured from the last gain, so that slight ones cannot add up.
-        self._in_force = self._last_gain = self._trained(rules)
+        # Losses are measured from the best so far, so that slight ones cannot add up.
+        self._in_force = self._best = self._trained(rules)
 
     @property
     def validation(self) -> dict[str, float]:
@@ -77,10 +77,11 @@ class Bench:
         weighting = self._trained(rules)
         if weighting.diverged:
             return Finding("training diverged")
-        effect = effect_of(weighting.runs, self._last_gain.runs)
-        slight = effect.log_rank_gain > -_SLIGHT_LOSS
-        why = (replace(_NO_LOSS, z=-np.inf) if slight else _NO_LOSS).shortfall(effect)
-        return Finding(why and f"it has a measurable loss: {why}", effect, weighting)
+        effect, in_all = (effect_of(weighting.runs, each.runs) for each in (self._in_force, self._best))
+        slight = in_all.log_rank_gain > -_SLIGHT_LOSS
+        why = (replace(_NO_LOSS, z=-np.inf) if slight else _NO_LOSS).shortfall(in_all)
+        since = "" if self._best is self._in_force else ", with the slight ones before it"
+        return Finding(why and f"it has a measurable loss{since}: {why}", effect, weighting)
 
     def least_missed(self, rules: Tree, among: list[Rule]) -> Rule:
         """The top-level rule that the others do best without."""
@@ -93,8 +94,8 @@ class Bench:
 
     def adopt(self, rules: Tree, finding: Finding) -> None:
         self.rules, self._in_force = rules, finding.weighting or self._in_force
-        if finding.pass_mark is not None:
-            self._last_gain = self._in_force
+        if effect_of(self._in_force.runs, self._best.runs).log_rank_gain >= 0:
+            self._best = self._in_force
 
     def _weighting(self, rules: Tree) -> Weighting:
         return weighting_of(rules, self._reviews, self.settings)

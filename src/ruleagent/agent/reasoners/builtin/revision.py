@@ -96,4 +96,4 @@ class Revisions:
 
 
 def _name(rule: Rule, parent: Rule | None) -> str:
-    return f"{rule.when} (under {parent.when})" if parent else str(rule.when)
+    return f"{rule.when} (under {parent.when})" if parent and parent.when else str(rule.when)

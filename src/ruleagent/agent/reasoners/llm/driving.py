@@ -33,7 +33,7 @@ def drive(search: Search, client: Client, system: str, reporter: Reporter, deadl
     except HaltError as halt:
         stopped_by = halt.cause
     # What has been paid for, and has passed, is not lost for want of a call.
-    for trial in search.uncommitted():
+    for trial in search.uncommitted() if driver.toolbox.is_open else ():
         with suppress(InputError):
             search.commit(calls.Commit(trial=trial), "It had passed, and the model had left it open.")
     return stopped_by
@@ -42,12 +42,12 @@ def drive(search: Search, client: Client, system: str, reporter: Reporter, deadl
 class _Driver:
     def __init__(self, search: Search, client: Client, system: str, reporter: Reporter) -> None:
         self._search, self._client, self._reporter = search, client, reporter
-        self._toolbox, self._asked = Toolbox(search), set[str]()
+        self.toolbox, self._asked = Toolbox(search), set[str]()
         self._conversation = Conversation(client, system, list(map(_tool, _OFFERED)), self._opening, _flaw_in)
 
     def converse(self, deadline: float) -> Stop:
         idle = 0
-        while self._toolbox.is_open and idle < _MOST_IDLE_TURNS:
+        while self.toolbox.is_open and idle < _MOST_IDLE_TURNS:
             if time.monotonic() > deadline:
                 return "time_budget"
             self._reporter.tell("doing", f"Asking the model: call {len(self._client.exchanges) + 1}")
@@ -57,11 +57,11 @@ class _Driver:
                 self._reporter.note(f"A reply of the model could not be used: {made}.")
                 idle += 1
                 continue
-            self._toolbox.reason = self._conversation.thought
+            self.toolbox.reason = self._conversation.thought
             results = list(map(self._answer, made))
             self._conversation.answer([partial(as_text, each) for each in results])
             idle = idle + 1 if all("error" in each for each in results) else 0
-        return "model_stuck" if self._toolbox.is_open else "model_finished"
+        return "model_stuck" if self.toolbox.is_open else "model_finished"
 
     def _opening(self, tokens: int) -> str:
         return as_text(self._with_calls_left(self._search.describe()), tokens)
@@ -71,13 +71,14 @@ class _Driver:
         return result | {"budget": result["budget"] | left} if "budget" in result else result
 
     def _answer(self, call: ToolCall) -> Result:
-        identity = json.dumps([call.name, call.arguments, repr(self._search.rules)], sort_keys=True)
+        state = self._search.describe() if call.name == "describe" else repr(self._search.rules)
+        identity = json.dumps([call.name, call.arguments, state], sort_keys=True)
         if flaw := _flaw_in(call):
             return {"error": flaw}
         if identity in self._asked:
             return {"error": _REPEATED}
         try:
-            result = self._toolbox.call(call.name, call.arguments)
+            result = self.toolbox.call(call.name, call.arguments)
         except InputError as error:
             return {"error": str(error)}
         self._asked.add(identity)
