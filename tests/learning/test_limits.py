@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import ruleagent
-from helpers import TARGET, rated_log
+from helpers import TARGET, random_pairs, rated_log
 from ruleagent import Rule, RuleSet
 from ruleagent.learning.learner import Learner
+from ruleagent.learning.shadows import main_owners
 
 LOG = rated_log(100)
 DISLIKED, RANDOM = LOG.rating < 4, np.random.default_rng(0)
@@ -69,3 +70,10 @@ def test_it_learns_once_even_if_it_finds_nothing(monkeypatch):
     monkeypatch.setattr(Learner, "rules", lambda *_: calls.append(1) or ())
     assert ruleagent.discover(LOG, **OPTIONS).verdict == "no_rules"
     assert len(calls) == 1
+
+
+def test_a_signal_that_describes_items_but_for_a_few_pairs_is_shuffled_among_items():
+    data = random_pairs(300, 50, 3000)
+    of_items, by_chance = data.items % 3 == 0, np.random.default_rng(0).random(len(data)) < 0.01
+    assert main_owners(of_items ^ by_chance, data) is data.items
+    assert len(set(main_owners(by_chance, data))) == len(data)

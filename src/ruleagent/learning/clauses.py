@@ -8,7 +8,7 @@ import numpy as np
 from ruleagent.core.arrays import Floats, Mask
 from ruleagent.learning.folds import summed_over_folds
 from ruleagent.learning.selection import Leftovers, gain_from_lowering
-from ruleagent.learning.shadows import Bar, beats_shadows, owners_of
+from ruleagent.learning.shadows import Bar, beats_shadows, main_owners
 from ruleagent.learning.thresholds import Ladder
 from ruleagent.rules.conditions import Condition
 
@@ -25,7 +25,7 @@ class ClauseTest:
             slopes * scope - share * slopes[scope].sum()
             for slopes, scope, share in zip(leftovers.slopes, scopes, shares, strict=True)
         ]
-        owners = owners_of(ladder.places[0], self._folds[0].holdout.train)
+        owners = self._owners = main_owners(ladder.places[0], self._folds[0].holdout.train)
         by_owner = np.bincount(
             owners, summed_over_folds(zip(self._folds, self._slopes, strict=True), len(owners))
         )
@@ -46,7 +46,7 @@ class ClauseTest:
             return float(self._ladder.sums(places[:1], [values])[0, self._ladder.chosen] ** 2)
 
         places = self._ladder.places
-        return beats_shadows(contrast(places), contrast, places[0], self._folds[:1], bar, key)
+        return beats_shadows(contrast(places), contrast, places[0], self._folds[:1], bar, key, self._owners)
 
     def _beats(self, sign: int, bar: Bar, key: int) -> bool:
         """By size, which finds a few heavy items; or by consistency, which finds many light ones."""
@@ -58,7 +58,10 @@ class ClauseTest:
             self._ladder.places,
             (partial(best, each) for each in (self._consistency, self._size)),
         )
-        return any(beats_shadows(each(places), each, places[0], self._folds, bar, key) for each in measures)
+        return any(
+            beats_shadows(each(places), each, places[0], self._folds, bar, key, self._owners)
+            for each in measures
+        )
 
     def _size(self, sign: int, places: list[Floats]) -> Floats:
         [shares] = self._ladder.sums(places[:1], [self._shares])

@@ -16,7 +16,7 @@ from ruleagent.learning.descent import Pace, descend
 from ruleagent.learning.factors import Axis, Factor, Placed, Weighing
 from ruleagent.learning.folds import LearningFold
 from ruleagent.learning.selection import Leftovers
-from ruleagent.learning.shadows import Bar, beats_shadows
+from ruleagent.learning.shadows import Bar, beats_shadows, main_owners
 from ruleagent.learning.shapes import capped, plainer, straightened
 from ruleagent.learning.thresholds import Ladder, where_others_hold, with_thresholds
 from ruleagent.learning.writing import as_rules
@@ -171,7 +171,10 @@ class Assessor:
         real, doubt = gain(everywhere, within), None
         for part, name, gain_at, places in parts:
             key = stream(self._seed, "idea", name)
-            if not (doubt or part in known or beats_shadows(real, gain_at, places, self._folds, bar, key)):
+            owners = main_owners(places, self._folds[0].holdout.train)
+            if not (
+                doubt or part in known or beats_shadows(real, gain_at, places, self._folds, bar, key, owners)
+            ):
                 doubt = _like_luck(name)
         for fold in self._folds:
             fold.placed.forget([axis])

@@ -16,6 +16,8 @@ from ruleagent.learning.folds import LearningFold
 
 # A gain this many times the best of so many shadows needs no more of them.
 _BEYOND_DOUBT, _ENOUGH_TO_TELL = 6, 40
+# A signal describes users or items, if no more of its variance lies within them.
+_VARIANCE_WITHIN = 0.25
 
 
 @dataclass(frozen=True)
@@ -33,12 +35,13 @@ def beats_shadows(
     folds: Sequence[LearningFold],
     bar: Bar,
     key: int,
+    owners: Ints | None = None,
 ) -> bool:
     """`places` are the first fold's, and `gain_at` takes each fold's.
 
     A shadow is the same in every fold, as a column is.
     """
-    owners = owners_of(places, folds[0].holdout.train)
+    owners = _owners(places, folds[0].holdout.train) if owners is None else owners
     of_owner, random = np.empty(owners.max() + 1, places.dtype), generator(key)
     of_owner[owners] = places
     owners_by_fold, best = [owners[fold.rows] for fold in folds], 0.0
@@ -56,7 +59,17 @@ def beats_shadows(
     return True
 
 
-def owners_of(places: Floats | Mask, data: Interactions) -> Ints:
+def main_owners(places: Floats | Mask, data: Interactions) -> Ints:
+    """As `_owners`, but a few exceptions do not count: a log may spell an item's name in two ways."""
+    for groups in (data.users, data.items):
+        sizes = np.bincount(groups)
+        apart = places - (np.bincount(groups, places) / np.maximum(sizes, 1))[groups]
+        if apart @ apart <= _VARIANCE_WITHIN * places.var() * (len(places) - np.count_nonzero(sizes)):
+            return groups
+    return np.arange(len(places))
+
+
+def _owners(places: Floats, data: Interactions) -> Ints:
     """What each pair has its value from: its user, its item, or else itself."""
     for groups in (data.users, data.items):
         of_group = np.empty(groups.max() + 1, places.dtype)

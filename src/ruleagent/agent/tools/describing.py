@@ -39,6 +39,8 @@ def _column_line(column: Column, view: View) -> str:
         facts = f"true in {values.values[present].mean():.0%}"
     elif column.name in view.vocabulary.flags:
         facts = f"1 in {values.values[present].mean():.1%}, else 0"
+    elif (usual := Percentile(5).of(values.values)) == Percentile(95).of(values.values):
+        facts = f"{format_number(usual)} in {(values.values[present] == usual).mean():.1%}"
     else:
         ranks = (Percentile(rank) for rank in (5, 50, 95))
         facts = ", ".join(f"{p} {format_number(round_significant(p.of(values.values), 2))}" for p in ranks)

@@ -22,7 +22,7 @@ from ruleagent.data.values import Numbers, Texts, format_number, round_significa
 from ruleagent.learning.folds import LearningFold, summed_over_folds
 from ruleagent.learning.knots import knots_of
 from ruleagent.learning.selection import Leftovers
-from ruleagent.learning.shadows import owners_of
+from ruleagent.learning.shadows import main_owners
 from ruleagent.rules.conditions import Comparison, Condition, join, write_value
 from ruleagent.signals.label_lists import listed_labels
 from ruleagent.signals.table import MOST_CATEGORIES
@@ -130,7 +130,9 @@ class Profiler:
         target, weights = self.view.profile.target, self.leftovers.folds[0].placed.given
         own = ((fold, slopes * fold.placed.matcher.mask(whole)) for fold, slopes in self._folds)
         # Pairs that have their value from one user or item are not each a witness.
-        by_owner = np.bincount(owners_of(matcher.mask(condition), data), summed_over_folds(own, len(inside)))
+        by_owner = np.bincount(
+            main_owners(matcher.mask(condition), data), summed_over_folds(own, len(inside))
+        )
         gradient = float(by_owner.sum())
         return [
             int(inside.sum()),

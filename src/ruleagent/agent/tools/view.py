@@ -14,7 +14,7 @@ from ruleagent.rules.judgement import judge, weights_of
 from ruleagent.rules.labels import Vocabulary, labelled
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.parser import parse_condition, parse_term
-from ruleagent.rules.schema import Rule, needs_of, paths
+from ruleagent.rules.schema import NOISE_KINDS, Rule, needs_of, paths
 from ruleagent.signals.catalogue import BARE_NAMES, needs_accounts, write_term
 from ruleagent.signals.terms import Signal, Term, columns_of, operands
 
@@ -72,7 +72,7 @@ class View:
         inside = self.matcher.mask(condition) if condition else None
         if inside is None or inside.all() or not inside.any():
             return ""
-        factors = {rule.id: weights_of((rule,), self.matcher) for rule in rules}
+        factors = {rule.id: weights_of((rule,), self.matcher) for rule in rules if rule.kind in NOISE_KINDS}
         ratios = {key: own[inside].mean() / max(own[~inside].mean(), 1e-9) for key, own in factors.items()}
         if min(ratios.values(), default=1) > _ALREADY_LOWERED:
             return ""
