@@ -56,6 +56,7 @@ def test_a_profile_shows_where_the_gradient_is(shop):
     rows = list(bins(shop.profile(expression=RATIO)).values())
     assert sum(row["pairs"] for row in rows) == bins(shop.profile(expression=f"{RATIO} > 0"))["true"]["pairs"]
     assert max(row["z"] for row in rows[:4]) > 4 > max(row["z"] for row in rows[4:])
+    assert shop.profile(expression=RATIO)["next"].endswith(f"when {RATIO} < ?")
     assert rows[1]["on_target"] < 0.05 < rows[-1]["on_target"]
     assert all(abs(row["z"]) < 4 for row in bins(shop.profile(expression="screen_width")).values())
 

@@ -11,6 +11,7 @@ from ruleagent.rules.schema import Kind
 
 MOST_RULES_IN_A_TRIAL = 8
 _Expression = Annotated[str, Field(max_length=1000)]
+_EXPRESSIONS, _NO_EXPRESSION = ("within", "when", "by"), ("none", "null", "true")
 _Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -24,6 +25,7 @@ class Call(BaseModel):
         if not isinstance(given, dict):
             return given
         blanks = {key for key, value in given.items() if value is None or (value == "" and key != "time_col")}
+        blanks |= {key for key in _EXPRESSIONS if str(given.get(key)).casefold() in _NO_EXPRESSION}
         return {key: value for key, value in given.items() if key not in blanks}
 
 
@@ -75,7 +77,6 @@ class Profile(Call):
 
 
 class Change(Call):
-    id: str | None = Field(None, description="Of a rule in force, to change it. Omit for a new rule.")
     when: _Expression | None = Field(None, description="The pairs to lower. A threshold of ? is learned.")
     by: _Expression | None = Field(None, description="A number to learn a curve on.")
     weight: _Share | None = Field(None, description="Omit it, and it is learned.")
@@ -85,6 +86,7 @@ class Change(Call):
     kind: Kind | None = None
     label: str | None = Field(None, description="What the rule does, in plain words.")
     why: str | None = None
+    id: str | None = Field(None, description="Only to change a rule in force: its id.")
 
 
 class TryRules(Call):

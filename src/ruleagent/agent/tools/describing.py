@@ -20,7 +20,7 @@ from ruleagent.signals.table import MOST_CATEGORIES, SignalTable
 from ruleagent.signals.terms import Column, Percentile, Signal, Term
 
 _SHOWN_CATEGORIES, _SHOWN_TEXTS, _LONGEST_TEXT = 8, 3, 50
-_MOST_HINTS, _WORTH_A_HINT = 4, Bar(40)
+_MOST_HINTS, _MOST_NAMED, _WORTH_A_HINT = 4, 12, Bar(40)
 
 
 def column_lines(view: View) -> list[str]:
@@ -90,7 +90,8 @@ def hint_lines(view: View, leftovers: Leftovers, seed: int) -> list[str]:
         lines.append(f"The items have titles. They are withheld, unless the owner passes {OPT_IN}.")
     numeric = [name for name in view.columns if len(_distinct_numbers(Column(name), signals)) > 2]
     if len(numeric) > 1:
-        lines.append(f"The learner tries no arithmetic on columns: {', '.join(numeric[:12])}.")
+        names = ", ".join(write_term(Column(name)) for name in numeric[:_MOST_NAMED])
+        lines.append(f"The learner tries no ratios of columns. Profile those that make sense, among {names}.")
     return lines + _gradient_left(terms, view, leftovers, seed)
 
 

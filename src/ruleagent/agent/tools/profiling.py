@@ -23,14 +23,14 @@ from ruleagent.learning.folds import LearningFold, summed_over_folds
 from ruleagent.learning.knots import knots_of
 from ruleagent.learning.selection import Leftovers
 from ruleagent.learning.shadows import main_owners
-from ruleagent.rules.conditions import Comparison, Condition, join, write_value
+from ruleagent.rules.conditions import Comparison, Condition, join, parts_of, write_value
 from ruleagent.signals.label_lists import listed_labels
 from ruleagent.signals.table import MOST_CATEGORIES
 from ruleagent.signals.terms import Column, Term
 
 _COLUMNS = ("bin", "pairs", "users", "on_target", "weight", "gradient", "z")
 _QUANTILES = (0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 0.9, 0.95, 0.99)
-_MOST_BINS = 20
+_MOST_BINS, _CLEAR_Z = 20, 3
 _HARMFUL_WORDS, _HELPFUL_WORDS, _COMMON_WORDS = 8, 3, 5
 # A word in fewer texts than this is a name for those few items.
 _LEAST_TEXTS = 5
@@ -59,7 +59,9 @@ class Profiler:
                 raise
             return self._of_condition(self.view.condition(expression), scope), 1
         bins, looks = self._bins_of(term, scope)
-        return self._table(bins | {"null": Comparison(term, "is null")}, scope), looks
+        bins |= {"null": Comparison(term, "is null")}
+        table = self._table(bins, scope)
+        return table | _suggestion(table, bins, scope), looks
 
     def _of_condition(self, condition: Condition, scope: list[Condition]) -> dict[str, Any]:
         result = self._table({"true": condition, "false": self.view.matcher.complement(condition)}, scope)
@@ -148,6 +150,18 @@ class Profiler:
         columns = {name: self.view.matcher.values(Column(name)).take(pairs) for name in self.view.columns}
         cells = {name: _cells(values) for name, values in columns.items()}
         return [{name: each[row] for name, each in cells.items()} for row in range(len(pairs))]
+
+
+def _suggestion(table: dict[str, Any], bins: _Bins, scope: list[Condition]) -> dict[str, str]:
+    """A rule for the bin with the clearest gradient, as a small model cannot read one off a table."""
+    scores: dict[str, float] = {row[0]: row[-1] for row in table["bins"]}
+    names, name = list(scores), max(scores, key=scores.__getitem__, default="")
+    if name not in bins or scores[name] < _CLEAR_Z:
+        return {"next": "No bin has a clear gradient. Look elsewhere."}
+    clause, *_ = parts_of(bins[name], "and")
+    if isinstance(clause, Comparison) and clause.side:
+        clause = Comparison(clause.term, "<" if 2 * names.index(name) < len(names) else ">")
+    return {"next": f"Worth a call of try_rules: when {join('and', clause, *scope)}"}
 
 
 def _compares(expression: str) -> bool:

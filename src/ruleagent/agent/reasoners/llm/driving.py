@@ -19,11 +19,12 @@ from ruleagent.core.progress import Reporter
 
 _OFFERED = ("describe", "profile", "try_rules", "commit", "finish")
 # In a JSON reply every key must be filled in, so these would be guessed.
-_NOT_IN_JSON = ("weight", "curve", "kind", "why", "out")
+_NOT_IN_JSON = ("weight", "curve", "kind", "why", "out", "within")
 _MOST_ITEMS_IN_JSON = 3
 # Turns in a row that bring nothing: no usable call, or only errors and repeats.
 _MOST_IDLE_TURNS = 4
-_REPEATED = "You have made this very call before, and the answer is the same. Try another idea, or finish."
+_FIRST_STEP = "That was the result of describe. Go on from the hints, with a tool call and no other words."
+_REPEATED = "You have made this very call before, and the answer is the same. Follow a hint, or finish."
 
 
 def drive(search: Search, client: Client, system: str, reporter: Reporter, deadline: float) -> Stop:
@@ -64,7 +65,7 @@ class _Driver:
         return "model_stuck" if self.toolbox.is_open else "model_finished"
 
     def _opening(self, tokens: int) -> str:
-        return as_text(self._with_calls_left(self._search.describe()), tokens)
+        return as_text(self._with_calls_left(self._search.describe()) | {"next": _FIRST_STEP}, tokens)
 
     def _with_calls_left(self, result: Result) -> Result:
         left = {"replies_left": self._client.calls_left}
@@ -76,7 +77,7 @@ class _Driver:
         if flaw := _flaw_in(call):
             return {"error": flaw}
         if identity in self._asked:
-            return {"error": _REPEATED}
+            return {"error": _REPEATED, "hints": self._search.describe()["hints"]}
         try:
             result = self.toolbox.call(call.name, call.arguments)
         except InputError as error:
