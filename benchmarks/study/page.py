@@ -1,4 +1,4 @@
-"""Writing stored results into docs/benchmarks.md. The prose around each table is left as it is."""
+"""Writing stored results into docs/study.md. The prose around each table is left as it is."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,7 @@ from study.plots import draw_all
 from study.store import Row, read_rows
 from study.tables import tables
 
-PAGE = Path(__file__).parents[2] / "docs" / "benchmarks.md"
+PAGE = Path(__file__).parents[2] / "docs" / "study.md"
 PLOTS = PAGE.with_name("plots")
 _PLACE = re.compile(r"(<!-- table: ([^>]*) -->\n).*?(<!-- end -->)", re.DOTALL)
 

@@ -1,4 +1,4 @@
-"""The plots of docs/benchmarks.md, from stored results."""
+"""The plots of docs/study.md, from stored results."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""The tables of docs/benchmarks.md, from stored results. A cell with no result says so."""
+"""The tables of docs/study.md, from stored results. With no result, a cell is empty and a row is left out."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -11,7 +11,6 @@ from study.pooling import GROUPED_METRICS, Estimate, Runs
 from study.published import PUBLISHED, best_published
 from study.store import Row
 
-NOT_RUN = "not run"
 LABELS = {
     "plain": "Plain",
     "tce": "T-CE",
@@ -58,21 +57,30 @@ def _table(header: Iterable[str], lines: Iterable[Iterable[object]], labels: int
 
 
 def _mean(runs: Runs, name: str = "ndcg@20", digits: int = 4) -> str:
-    return f"{runs.mean(name):.{digits}f}" if runs else NOT_RUN
+    return f"{runs.mean(name):.{digits}f}" if runs else ""
 
 
 def _with_interval(runs: Runs, metric: str) -> str:
-    return f"{runs.mean(metric):.4f} ± {runs.estimate(metric).half_width:.4f}" if runs else NOT_RUN
+    return f"{runs.mean(metric):.4f} ± {runs.estimate(metric).half_width:.4f}" if runs else ""
 
 
 def _gain(gain: Estimate | None) -> str:
     """In bold where the interval leaves out 0."""
     if gain is None:
-        return NOT_RUN
+        return ""
     if gain.low == gain.high == 0:
         return "0"
     text = f"{gain.mean:+.1%} ± {100 * gain.half_width:.1f}"
     return f"**{text}**" if gain.low > 0 or gain.high < 0 else text
+
+
+def _fewest_seeds(arms: Iterable[Runs]) -> int | str:
+    return min((len(runs) for runs in arms if runs), default="")
+
+
+def _noisy_logs(rows: list[Row]) -> list[str]:
+    """Those that have a result."""
+    return [log for log in NOISY_LOGS if any(row["data"] == log for row in rows)]
 
 
 def _plain(rows: list[Row]) -> str:
@@ -80,9 +88,10 @@ def _plain(rows: list[Row]) -> str:
         for data, models in (("beauty-small", BACKBONES), ("beauty", BACKBONES[:2]), ("yelp2018", ("gmf",))):
             for model in models:
                 runs, line = Runs.among(rows, data, model, "plain"), [data, f"`{model}`"]
+                if not runs:
+                    continue
                 for metric, paper in PUBLISHED[data, model, "plain"].items():
-                    share = f"{runs.mean(metric) / paper:.0%}" if runs else ""
-                    line += [f"{paper:.5f}", _with_interval(runs, metric), share]
+                    line += [f"{paper:.5f}", _with_interval(runs, metric), f"{runs.mean(metric) / paper:.0%}"]
                 yield line
 
     header = (each for name in _METRICS.values() for each in (f"Paper's {name}", "Ours", "Share"))
@@ -94,6 +103,8 @@ def _best(rows: list[Row]) -> str:
         for data in ("beauty-small", "beauty", "yelp2018"):
             gmf = Runs.among(rows, data, "gmf", "plain")
             plain, rules = (Runs.among(rows, data, "auto", arm) for arm in ("plain", "rules"))
+            if not (plain or rules):
+                continue
             chosen = Counter(row["settings"]["model"] for row in plain.rows.values()).most_common()
             names = ", ".join(f"`{name}`" + f" {count}" * (len(plain) > 1) for name, count in chosen)
             for metric in GROUPED_METRICS:
@@ -115,25 +126,23 @@ def _beside_paper(rows: list[Row], data: str, models: Iterable[str], arms: tuple
         theirs = [f"{value:.5f}" for value in paper.values()] if paper else ["", ""]
         gain = paper and paper["ndcg@20"] / PUBLISHED[data, name, "plain"]["ndcg@20"] - 1
         label = LABELS[arm] + ", `--preset paper`" * bool(preset)
-        if runs and arm in ("rules", *FROM_SUBSET):
+        if arm in ("rules", *FROM_SUBSET):
             label += f" (rules in {sum(bool(row['rules']) for row in runs.rows.values())} of {len(runs)})"
         ours = [
             *(_mean(runs, metric) for metric in _METRICS),
             "" if arm == "plain" else _gain(runs.gain_over(plain)),
         ]
-        return [f"`{name}`", label, *theirs, f"{gain:+.1%}" if gain else "", *ours, len(runs) or ""]
+        return [f"`{name}`", label, *theirs, f"{gain:+.1%}" if gain else "", *ours, len(runs)]
 
-    def lines() -> Iterator[list[object]]:
+    def wanted() -> Iterator[tuple[str, str]]:
         for model in models:
-            if not Runs.among(rows, data, model, "plain"):
-                yield [f"`{model}`", "All", "", "", "", NOT_RUN, NOT_RUN, NOT_RUN, ""]
-                continue
-            yield from (line(model, arm) for arm in arms)
+            yield from ((model, arm) for arm in arms)
             if "rules" in arms:
-                yield from (line(f"{model} paper", arm) for arm in ("plain", "rules"))
+                yield from ((f"{model} paper", arm) for arm in ("plain", "rules"))
 
+    lines = (line(model, arm) for model, arm in wanted() if Runs.among(rows, data, model, arm))
     header = ["Paper's Recall@20", "NDCG@20", "Gain", "Our Recall@20", "NDCG@20", "Gain", "Seeds"]
-    return _table(["Model", "Arm", *header], lines(), 2)
+    return _table(["Model", "Arm", *header], lines, 2)
 
 
 def _eraser_quality(rows: list[Row]) -> str:
@@ -143,6 +152,8 @@ def _eraser_quality(rows: list[Row]) -> str:
                 Runs.among(rows, cell.data, cell.model, arm)
                 for arm in ("plain", "retrained", "control", "alpha 0.01")
             )
+            if not any((plain, *others)):
+                continue
             yield [
                 *(cell.data, LABELS[FORGOTTEN[cell.data]], f"`{cell.model}`", _mean(plain)),
                 *(_gain(runs.gain_over(plain)) for runs in others),
@@ -162,8 +173,6 @@ def _eraser_alpha(rows: list[Row]) -> str:
         return [own.mean(name) / base.mean(name) - 1 for own, base in pairs if own and base]
 
     def summary(changes: list[float], digits: int) -> str:
-        if not changes:
-            return NOT_RUN
         mean, least, most = (
             f"{x:+.{digits}%}" for x in (sum(changes) / len(changes), min(changes), max(changes))
         )
@@ -173,6 +182,7 @@ def _eraser_alpha(rows: list[Row]) -> str:
     lines = (
         [arm.capitalize(), *(summary(against_alpha_0(arm, name), digits) for name, digits in columns)]
         for arm in STRATEGIES[STRATEGIES.index("alpha 0") + 1 :]
+        if against_alpha_0(arm, "ndcg@20")
     )
     return _table(["Against alpha 0", "Validation NDCG@20", "Test NDCG@20", "Time"], lines)
 
@@ -182,9 +192,11 @@ def _real(rows: list[Row]) -> str:
         runs, rules = (Runs.among(rows, log, "mf", each) for each in (arm, "rules"))
         return _mean(runs), "" if arm == "rules" else _gain(rules.gain_over(runs))
 
-    lines = [[LABELS[arm], *(cell for log in STUDY_LOGS for cell in cells(log, arm))] for arm in REAL_ARMS]
-    seeds = (min(len(Runs.among(rows, log, "mf", arm)) for arm in REAL_ARMS) for log in STUDY_LOGS)
-    lines.append(["Seeds", *(cell for count in seeds for cell in (count, ""))])
+    arms = [arm for arm in REAL_ARMS if any(Runs.among(rows, log, "mf", arm) for log in STUDY_LOGS)]
+    lines = [[LABELS[arm], *(cell for log in STUDY_LOGS for cell in cells(log, arm))] for arm in arms]
+    if lines:
+        seeds = (_fewest_seeds(Runs.among(rows, log, "mf", arm) for arm in arms) for log in STUDY_LOGS)
+        lines.append(["Seeds", *(cell for count in seeds for cell in (count, ""))])
     return _table(["Arm", *(cell for log in STUDY_LOGS for cell in (log, "Margin"))], lines)
 
 
@@ -197,15 +209,16 @@ def _noise(rows: list[Row]) -> str:
         best = max(rivals, key=lambda each: each.mean("validation_ndcg@20")) if all(rivals) else Runs({})
         margins = (_gain(runs["rules"].gain_over(other)) for other in (runs["plain"], best))
         chosen = next((LABELS[name] for name in RIVALS if runs[name] is best), "")
-        return [log, *map(_mean, runs.values()), chosen, *margins, min(map(len, runs.values()))]
+        return [log, *map(_mean, runs.values()), chosen, *margins, _fewest_seeds(runs.values())]
 
     header = ["Log and noise", *map(LABELS.get, arms), "Best rival", "Over plain", "Over that rival", "Seeds"]
-    return _table(header, map(line, NOISY_LOGS))
+    return _table(header, map(line, _noisy_logs(rows)))
 
 
 def _detection(rows: list[Row]) -> str:
     arms = ("plain", *RIVALS, "rules")
     lines = (
-        [log, *(_mean(Runs.among(rows, log, "mf", arm), "auc", 3) for arm in arms)] for log in NOISY_LOGS
+        [log, *(_mean(Runs.among(rows, log, "mf", arm), "auc", 3) for arm in arms)]
+        for log in _noisy_logs(rows)
     )
     return _table(["Log and noise", *map(LABELS.get, arms)], lines)

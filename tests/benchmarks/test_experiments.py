@@ -11,6 +11,7 @@ from study.plan import STRATEGIES, TIMED, Cell
 from study.pooling import Runs, by_group
 from study.running import Folders, Job, run
 from study.store import read_rows
+from study.tables import tables
 
 import ruleagent
 from helpers import rated_log
@@ -124,9 +125,20 @@ def test_each_way_of_forgetting_gives_its_own_model(folders):
     assert rows["alpha 0.1"]["ndcg@20"] > rows["control"]["ndcg@20"]
 
 
-def test_the_page_shows_the_stored_results_and_says_what_was_not_run(tmp_path):
+def test_the_page_shows_the_stored_results(tmp_path):
     text = page.PAGE.read_text("utf-8")
     assert page.filled(text, RESULTS) == text
-    assert "| T-CE | not run | not run |" in page.filled(text, tmp_path)
     plots.draw_all(*page.stored(RESULTS), tmp_path)
     assert {path.name for path in tmp_path.iterdir()} == {path.name for path in page.PLOTS.iterdir()}
+
+
+def test_the_tables_leave_out_what_has_no_result():
+    assert all(len(table.splitlines()) == 2 for table in tables([], []).values())
+    rows, timed = page.stored(RESULTS)
+    whole = tables(rows, timed)
+    fewer = tables([row for row in rows if row["arm"] != "tce"], timed)
+    for name in ("beauty", "real"):
+        kept = [line for line in whole[name].splitlines() if "T-CE" not in line]
+        assert fewer[name].splitlines() == kept != whole[name].splitlines()
+    header, _, *lines = (line.split("|") for line in fewer["detection"].splitlines())
+    assert {line[header.index(" T-CE ")].strip() for line in lines} == {""}
