@@ -1,4 +1,7 @@
-"""Tables of items and of users. Each is looked up by ID, so a log can neither gain nor lose a row by one."""
+"""Tables of items and of users. Each is looked up by ID, so a log can neither gain nor lose a row by one.
+
+Their columns join the typed events, and never the cells that go back to the user.
+"""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace

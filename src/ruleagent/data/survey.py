@@ -1,4 +1,7 @@
-"""One pass over a whole log settles how it is read. After that no piece of it decides anything."""
+"""One pass over a whole log settles how it is read. After that no piece of it decides anything.
+
+A log in memory is one piece, so it goes the same way.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping

@@ -1,4 +1,9 @@
-"""Text tables, read with every cell as text. Their layout is settled once, and holds for every piece."""
+"""Text tables, read with every cell as text. Their layout is settled once, and holds for every piece.
+
+Arrow parses them, as it keeps a ragged row's place; DuckDB's rejects stand apart from its rows. The layout
+is found first, because DuckDB's sniffer can turn a ragged file into one column, take a title for the header,
+or let a stray quote swallow rows.
+"""
 
 import re
 from collections import Counter

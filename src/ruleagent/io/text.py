@@ -30,6 +30,7 @@ class Text:
         """With the one encoding that all of it is read in."""
         with self.opener() as file:
             start = file.read(_SAMPLE)
+        # Among narrow encodings, charset-normalizer takes a lone pound sign for Japanese.
         if b"\0" in start:
             from charset_normalizer import from_bytes
 

@@ -1,4 +1,8 @@
-"""Which curves and conditions earn a place: those whose gain, learned on some folds, shows on the others."""
+"""Which curves and conditions earn a place: those whose gain, learned on some folds, shows on the others.
+
+One held-out fold is too small to tell a gain of a point from none. So each fold judges the step that the
+others would take, before that signal has been learned on any.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,7 @@
-"""The bipartite graph of users and items, over which embeddings spread."""
+"""The bipartite graph of users and items, over which embeddings spread.
+
+Each step of a graph model passes over all of it, so such a model takes few, large batches.
+"""
 
 import numpy as np
 

@@ -1,4 +1,7 @@
-"""Matrix factorisation, trained by stochastic gradient descent on weighted BPR."""
+"""Matrix factorisation, trained by stochastic gradient descent on weighted BPR.
+
+Unlike a step of Adam, each touches only three rows and no optimiser state.
+"""
 
 import copy
 from typing import Self
