@@ -33,9 +33,15 @@ from ruleagent.workflow.reading import read_log, row_filter
 
 @dataclass(frozen=True, eq=False)
 class Matrix:
-    """A cleaned log for implicit and LightFM. Row `n` is `user_ids[n]`, and column `n` is `item_ids[n]`."""
+    """A cleaned log for implicit and LightFM, as `to_matrix` gives it.
 
-    # A pair's `ra_weight`. One of weight 0 has no entry, but its user and its item keep their places.
+    Attributes:
+        weights: Users by items, with each pair's `ra_weight`. A pair of weight 0 has no entry, so another
+            library may recommend its item again. Its user and its item keep their places.
+        user_ids: The ID of each row.
+        item_ids: The ID of each column.
+    """
+
     weights: csr_matrix
     user_ids: list[Any]
     item_ids: list[Any]
@@ -66,9 +72,14 @@ def to_matrix(
     progress: Listener | None = None,
     **options: Unpack[ReadOptions],
 ) -> Matrix:
-    """`scored` is a `Run`, a run folder, or a frame or file that has `ra_weight`, such as `apply` gives.
+    """Give the cleaned log as a SciPy matrix of users by items, for implicit and LightFM.
 
-    A run, or Parquet from `apply`, knows its user and item columns. For others, `rules` can name them.
+    Args:
+        scored: A `Run`, a run folder, or a frame or file that has `ra_weight`, such as `apply` gives.
+        rules: A rule file or a `RuleSet` that names the user and item columns. A run, and Parquet from
+            `apply`, know their own.
+        progress: Called with a `Progress` as the work goes on.
+        **options: The flags for the columns and how they are written, with underscores.
     """
     log, pairs, weights = _weighted_pairs(scored, rules, progress, options)
     roles = log.rows.roles
@@ -88,9 +99,21 @@ def to_recbole(
     progress: Listener | None = None,
     **options: Unpack[ReadOptions],
 ) -> None:
-    """Write a RecBole `.inter` file: each pair of weight above 0, its `ra_weight`, and its last time.
+    """Write the cleaned log as a RecBole `.inter` file.
 
-    Rows are in the order of those times.
+    It has a row for each pair above weight 0: `user_id`, `item_id`, `ra_weight`, and its last `timestamp` in
+    seconds. Rows are in the order of time, as RecBole rounds times to 32 bits and leaves ties as they are.
+
+    RecBole looks for `DATA_PATH/NAME/NAME.inter`, and loads only the fields that you list: `load_col: {inter:
+    [user_id, item_id, timestamp, ra_weight]}`. Its models do not weight their loss by that field.
+
+    Args:
+        scored: As for `to_matrix`.
+        path: The file to write.
+        rules: As for `to_matrix`.
+        overwrite: Replace that file if it exists.
+        progress: Called with a `Progress` as the work goes on.
+        **options: As for `to_matrix`.
     """
     file = Path(path).expanduser()
     check_file_destination(file, overwrite, source_files(scored))
@@ -118,10 +141,20 @@ def sample(
     progress: Listener | None = None,
     **options: Unpack[SampleOptions],
 ) -> Any:
-    """The paper's dense subset: all rows of the users with the most items. Of equals, the first IDs as text.
+    """Take the paper's dense subset: all rows of the users with the most items.
 
-    It comes back as the kind of frame that went in, and is also written to `out`. The tables of `items` and
-    `users` serve `keep` and `derive`.
+    Args:
+        log: A path, or a pandas, Polars or Arrow table.
+        items: A table of items, for `keep` and `derive`.
+        users: A table of users, likewise.
+        top_users: How many users to take. Of equals, the first IDs as text.
+        out: A `.parquet`, `.csv` or `.tsv` file to write as well.
+        overwrite: Replace that file if it exists.
+        progress: Called with a `Progress` as the work goes on.
+        **options: The command's flags, with underscores.
+
+    Returns:
+        The rows, as the kind of frame that went in, or as Arrow for a path.
     """
     if top_users < 1:
         raise InputError(f"Cannot take {top_users} users. Ask for 1 or more.")

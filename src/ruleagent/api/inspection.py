@@ -27,9 +27,19 @@ for _dumper in (yaml.SafeDumper, yaml.Dumper):
 def inspect(
     log: Source, *, items: Source = None, users: Source = None, **options: Unpack[LogOptions]
 ) -> dict[str, Any]:
-    """How a log will be read: counts, column roles, signals, the split and warnings. Nothing is trained.
+    """Show how a log will be read, without training anything.
 
-    `items` and `users` are side tables, as for `discover`. In a notebook, the result shows as a table.
+    Args:
+        log: A path, or a pandas, Polars or Arrow table. Of a Spark frame, only a sample of whole users is
+            brought here.
+        items: A table with a row for each item, as for `discover`.
+        users: A table with a row for each user, likewise.
+        **options: The command's flags, with underscores.
+
+    Returns:
+        The counts, the columns' roles, the range of times, skipped rows by cause, the split, the signals that
+        a search would use, each column that it would not and why, and any notes. In a notebook, it shows as a
+        table.
     """
     settings = Settings.from_options(options, LogOptions)
     inputs = read_inputs(log, settings, sides=side_sources(items, users))

@@ -49,29 +49,46 @@ def apply(
 ) -> Any:
     """Give every row of a log its `ra_confidence`, `ra_weight`, `ra_rule` and `ra_reason`, with no search.
 
+    Rows come back in their order. On a run's own log the weights are that run's, apart from a language
+    model's reviews of single pairs; if the run had a `valid` file, pass it as `history`. A missing column is
+    named before any work starts. A value in a rule that no cell holds gets a note, with the nearest values.
+
+    Rules on columns and behaviour run out of core, with 1 GB of working memory a thread and the rest in
+    `TMPDIR`. Only xlsx, JSON arrays, packed Parquet and side tables are read whole.
+
+    Rules on `fit` or loss history first train their models in memory, and `ra_confidence` then ranks by
+    `fit`, as a run's does. Without such rules `fit` is taken as 0.5, so every row that the rules do not call
+    noise has a confidence of 0.75.
+
+    For a Spark frame, the result is lazy and no rows are collected. `history` is then a Spark frame too.
+    `items` and `users` may be Spark frames, files or local frames; they are joined as by `export`, so a fault
+    may show only when the result is computed. Rules on `fit`, loss history or accounts need `signals` or
+    `omit_loss_rules`. A percentile makes Spark compute the signals a second time, which `freeze` spares.
+
     Args:
         rules: A rule file or a `RuleSet`.
         log: A path, or a pandas, Polars, Arrow or Spark frame.
         out: A `.parquet`, `.csv` or `.tsv` file to write. The log is then never held in memory.
-        history: Earlier rows, which signals and percentiles cover too. They are not in the result.
+        history: Earlier rows, which signals and percentiles cover too. They must not include the log's own,
+            and are not in the result. One day alone would distort `user_pairs`, gaps and repeats.
         items: A table with a row for each item, for rules that read its columns. They are not in the result.
         users: A table with a row for each user, likewise.
-        as_of: The date or time that `age_days` counts from, in place of the log's last event.
-            It is in UTC unless it has a zone. A later pair has the age 0.
+        as_of: The date or time that `age_days` counts from, in place of the log's last event. It is in UTC
+            unless it has a zone. A later pair has the age 0.
         freeze: Hold percentiles at the values that they had where the rules were found.
-        fail_on_drift: Raise `DriftError`, in place of a `DriftWarning`, if a rule's effect has shifted.
-            A Spark frame is checked for drift only with this, as the check runs a job.
+        fail_on_drift: Raise `DriftError`, in place of a `DriftWarning`, if a rule's effect has shifted. A
+            Spark frame is checked for drift only with this, as the check runs a job.
         omit_loss_rules: Leave out the rules that read loss history, `fit` or an account's suspicion.
         signals: For a Spark frame, the model's signals that `signals_out` wrote, as a Spark frame.
         signals_out: A file to write the model's signals to, for an exported query or Spark to join.
         overwrite: Replace files that exist.
         progress: Called with a `Progress` as the work goes on.
-        **options: `user_col`, `item_col`, `time_col`, `date_order`, `decimal`, `time_unit`,
-            `items_id`, `users_id` and `threads`.
+        **options: `user_col`, `item_col`, `time_col`, `date_order`, `decimal`, `time_unit`, `items_id`,
+            `users_id` and `threads`.
 
     Returns:
-        The log with its results, as the kind of frame that went in, or as Arrow for a path.
-        With `out`, a summary instead: counts of rows, and each rule's share of pairs before and now.
+        The log with its results, as the kind of frame that went in, or as Arrow for a path. With `out`, the
+        summary that `--json` prints instead: counts of rows, and each rule's share of pairs before and now.
     """
     settings = Settings.from_options(options, ApplyOptions)
     reporter, notes = Reporter(progress), list[str]()
@@ -128,12 +145,56 @@ def export(
     progress: Listener | None = None,
     **options: Unpack[JoinOptions],
 ) -> str:
-    """One query that gives each row of `table` its `ra_weight` and `ra_rule`.
+    """Write one SQL query that computes the signals, and gives each row its `ra_weight` and `ra_rule`.
 
-    `dialect` is duckdb, spark, postgres, bigquery or snowflake. Rules on loss history or `fit` join
-    `signals_table`, which `apply` writes with `signals_out`. Whatever was assumed or left out is said in
-    the query's opening comment, and to `progress`. `items_table` and `users_table` name the side tables.
-    Other arguments are those of `apply`.
+    Whatever was assumed or left out is said in the query's opening comment, and to `progress`.
+
+    The query reads the log as follows.
+
+    - Columns have the names that the rule file remembers, unless `user_col`, `item_col` or `time_col` is
+      passed. A file that remembers none gets `user_id`, `item_id`, and `timestamp` if a signal needs time.
+    - Every name is quoted, in the table of signals too, so its case counts. Snowflake stores unquoted names
+      in capitals.
+    - If the table has `ra_weight` or `ra_rule` already, the engine refuses the name as ambiguous. Drop them
+      first.
+    - Cells are read as in a text file, so the IDs `NA` and `null` are missing. A column that the rules
+      compare with numbers is cast to a double, and one compared with `'text'` to text. An interval counts in
+      seconds.
+    - Each cell is judged alone, so against a number, `01234` is 1234. Write `zip = '1234'` for a column of
+      codes.
+    - A time is a timestamp, a date, ISO 8601 text or a number. Finding the numbers' unit takes one more scan
+      of the table, unless `time_unit` gives it. On Postgres and Snowflake, set the session's time zone to
+      UTC.
+    - DuckDB also reads written dates and decimal commas, by the `date_order` and `decimal` that the rule file
+      remembers or that you pass. It skips a row whose time it cannot read, however many there are. In other
+      engines such text is an error that names the cell.
+
+    A side table is joined with a `LEFT JOIN`, on one row for each ID.
+
+    - Its ID column is `items_id` or `users_id`, or else the one that the rule file remembers, or else has the
+      log's name for it. IDs are compared as text, so give both tables' IDs one type: a double's `7.0` is not
+      `7`.
+    - The query fails if an ID has two values in a column that the rules read, or if none of the log's IDs is
+      in the table. That check takes one more scan of the log's IDs. On Postgres and Snowflake its message
+      comes within a failed cast. Rows that the table lacks are not counted.
+    - If the rule file does not say which table has a column, that is left to the engine, which refuses a name
+      that two tables have. Add `side_tables` to the file, or export the one that `check` writes.
+
+    Args:
+        rules: A rule file or a `RuleSet`.
+        dialect: `duckdb`, `spark`, `postgres`, `bigquery` or `snowflake`.
+        table: The log's table. Dots part it from its schema.
+        history_table: A table of earlier rows, which serve as `history` does in `apply`.
+        items_table: A table with a row for each item, for rules that read its columns.
+        users_table: A table with a row for each user, likewise.
+        signals_table: The table that rules on `fit`, loss history or accounts join. Load it from the file
+            that `apply` writes to `signals_out`, with its IDs as text. A pair that it lacks has those signals
+            missing, so a curve gives it 1.
+        as_of: As for `apply`. The date is written into the query.
+        freeze: As for `apply`.
+        omit_loss_rules: Leave out the rules that would join `signals_table`.
+        progress: Called with a `Progress` as the work goes on.
+        **options: The command's flags for the columns and how they are written, with underscores.
     """
     settings, notes = Settings.from_options(options, JoinOptions), list[str]()
     wanted = _adapted(rule_set_of(rules), freeze, omit_loss_rules, notes)

@@ -28,7 +28,7 @@ def accounts(
     items: opt.Items = None,
     users: opt.Users = None,
     config: opt.Config = None,
-    overwrite: opt.OverwriteFile = False,
+    overwrite: opt.Overwrite = False,
     as_json: opt.AsJson = False,
     quiet: opt.Quiet = False,
     **settings: Any,

@@ -18,6 +18,12 @@ from ruleagent.core.settings import CheckOptions, DiscoverOptions, LogOptions, T
 
 app = Typer(
     help="Discover readable rules for the interactions that mislead a recommender.",
+    epilog=(
+        "Results go to stdout and progress to stderr. The exit status is 0 on success, 2 for bad input, "
+        "130 after Ctrl-C and 1 for other failures."
+    ),
+    # It fills a docstring's paragraphs to the terminal's width, and the reference takes the same text.
+    rich_markup_mode="markdown",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -132,7 +138,12 @@ def inspect(
     as_json: opt.AsJson = False,
     **settings: Any,
 ) -> None:
-    """Show how a log will be read, without training anything."""
+    """Show how a log will be read, without training anything.
+
+    It lists the columns' roles, the range of times, skipped rows, the signals that a search would use, and
+    each column that it would not, with why. With --target, it counts the pairs that match and the users who
+    can be scored. Without, it suggests a target if a column looks like a rating, an event or a dwell time.
+    """
     report = ruleagent.inspect(log, items=items, users=users, **settings)
     (print_json if as_json else display.show_inspection)(report)
 

@@ -21,14 +21,26 @@ RuleFile = Annotated[Path, Argument(metavar="RULES", help="A rule file.")]
 Baseline = Annotated[
     Path | None,
     Option(
-        metavar="FILE", help="The rules that you use today, to compare with.", rich_help_panel="Measuring"
+        metavar="FILE",
+        help="The weights that you use today, as a rule file. They become an arm of the verdict.",
+        rich_help_panel="Measuring",
     ),
 ]
 Valid = Annotated[
-    str | None, Option(metavar="FILE", help="Ready-made validation rows.", rich_help_panel="Measuring")
+    str | None,
+    Option(
+        metavar="FILE",
+        help="Ready-made validation rows. The final model trains on them too.",
+        rich_help_panel="Measuring",
+    ),
 ]
 Test = Annotated[
-    str | None, Option(metavar="FILE", help="Ready-made test rows.", rich_help_panel="Measuring")
+    str | None,
+    Option(
+        metavar="FILE",
+        help="Ready-made test rows, which nothing trains on. Without --valid, 1/8 of the log is validation.",
+        rich_help_panel="Measuring",
+    ),
 ]
 Items = Annotated[
     str | None,
@@ -37,16 +49,28 @@ Items = Annotated[
     ),
 ]
 Users = Annotated[
-    str | None, Option(metavar="FILE", help="A row for each user, likewise.", rich_help_panel=SIDE_TABLES)
+    str | None,
+    Option(
+        metavar="FILE", help="A row for each user. Rules may read its columns.", rich_help_panel=SIDE_TABLES
+    ),
 ]
 Out = Annotated[Path, Option(metavar="DIR", help="The run folder to write.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier run in that folder.")]
-OverwriteFile = Annotated[bool, Option("--overwrite", help="Replace the file if it exists.")]
-Resume = Annotated[bool, Option("--resume", help="Go on with a run that was stopped.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier run or file at --out.")]
+Resume = Annotated[
+    bool,
+    Option(
+        "--resume",
+        help="Go on with a run that was stopped. With none, start afresh; a finished one is just reported.",
+    ),
+]
 Config = Annotated[
     Path | None,
     Option(
-        metavar="FILE", callback=use_config, is_eager=True, help="Take defaults for flags from a TOML file."
+        metavar="FILE",
+        callback=use_config,
+        is_eager=True,
+        help="Take defaults for flags from a TOML file. A key is the name of a flag that takes a value, "
+        "other than --rules, and an unknown key is an error. Paths start from the file's folder.",
     ),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]

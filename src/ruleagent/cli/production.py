@@ -23,15 +23,34 @@ from ruleagent.core.settings import (
 
 app = Typer()
 
+_APPLYING = "Applying rules"
 Freeze = Annotated[
-    bool, Option("--freeze", help="Hold percentiles at the values that they had where the rules were found.")
+    bool,
+    Option(
+        "--freeze",
+        help="Hold percentiles at the values that they had where the rules were found. By default they "
+        "are taken afresh, as those in `keep` and inside `loss_exceeds(p95)` always are.",
+        rich_help_panel=_APPLYING,
+    ),
 ]
 AsOf = Annotated[
     str | None,
-    Option(metavar="DATE", help="The date that ages count from. By default, the log's last event."),
+    Option(
+        metavar="DATE",
+        help="The date that `age_days` counts from, in place of the end of the log. Write 2024-01-31, "
+        "which is midnight UTC, or add a time and a zone. A later pair stays, with the age 0 and a note. "
+        "`user_age_days` does not change.",
+        rich_help_panel=_APPLYING,
+    ),
 ]
 OmitLossRules = Annotated[
-    bool, Option("--omit-loss-rules", help="Leave out the rules that read loss history, fit or suspicion.")
+    bool,
+    Option(
+        "--omit-loss-rules",
+        help="Leave out the rules that read loss history, `fit` or an account's suspicion, "
+        "with their children.",
+        rich_help_panel=_APPLYING,
+    ),
 ]
 
 
@@ -39,23 +58,31 @@ OmitLossRules = Annotated[
 def apply(
     rules: opt.RuleFile,
     log: opt.Log,
-    out: Annotated[Path, Option(metavar="FILE", help="The .parquet, .csv or .tsv file to write.")],
+    out: Annotated[
+        Path,
+        Option(metavar="FILE", help="The .parquet, .csv or .tsv file to write. The last two may add .gz."),
+    ],
     history: Annotated[
         str | None, Option(metavar="LOG", help="Earlier rows, which signals and percentiles cover too.")
     ] = None,
     as_of: AsOf = None,
     freeze: Freeze = False,
     fail_on_drift: Annotated[
-        bool, Option("--fail-on-drift", help="Exit with 1 if a rule's share or mean factor has shifted much.")
+        bool,
+        Option(
+            "--fail-on-drift",
+            help="Exit with 1 if a rule's share or mean factor has shifted much. The file is still written.",
+        ),
     ] = False,
     omit_loss_rules: OmitLossRules = False,
     signals_out: Annotated[
-        Path | None, Option(metavar="FILE", help="Also write the signals that an exported query joins.")
+        Path | None,
+        Option(metavar="FILE", help="Also write the signals that an exported query or Spark joins."),
     ] = None,
     *,
     items: opt.Items = None,
     users: opt.Users = None,
-    overwrite: opt.OverwriteFile = False,
+    overwrite: opt.Overwrite = False,
     as_json: opt.AsJson = False,
     quiet: opt.Quiet = False,
     **settings: Any,
@@ -102,7 +129,7 @@ def export(
         str | None, Option(metavar="NAME", help="Earlier rows, which signals and percentiles cover too.")
     ] = None,
     signals_table: Annotated[
-        str, Option(metavar="NAME", help="The table that apply --signals-out writes.")
+        str, Option(metavar="NAME", help="The table that holds what `apply --signals-out` wrote.")
     ] = DEFAULT_SIGNALS_TABLE,
     as_of: AsOf = None,
     freeze: Freeze = False,
@@ -115,7 +142,7 @@ def export(
     ] = None,
     **settings: Any,
 ) -> None:
-    """Print one SQL query that adds ra_weight and ra_rule to each row of a table."""
+    """Print one SQL query that adds `ra_weight` and `ra_rule` to each row of a table."""
     with showing_progress(quiet=True) as progress:
         query = ruleagent.export(
             rules,
@@ -144,7 +171,7 @@ def sample(
     *,
     items: opt.Items = None,
     users: opt.Users = None,
-    overwrite: opt.OverwriteFile = False,
+    overwrite: opt.Overwrite = False,
     quiet: opt.Quiet = False,
     **settings: Any,
 ) -> None:
@@ -173,17 +200,24 @@ def handover(
     scored: Annotated[str, Argument(metavar="SCORED", help="A run folder, or a file that apply wrote.")],
     out: Annotated[
         Path,
-        Option(metavar="FILE", help="NAME.npz for a SciPy matrix and its IDs, or NAME.inter for RecBole."),
+        Option(
+            metavar="FILE",
+            help="NAME.npz for a SciPy matrix, with its IDs in NAME.ids.json, or NAME.inter for RecBole.",
+        ),
     ],
     rules: Annotated[
         Path | None, Option(metavar="FILE", help="A rule file that names a text file's columns.")
     ] = None,
     *,
-    overwrite: opt.OverwriteFile = False,
+    overwrite: opt.Overwrite = False,
     quiet: opt.Quiet = False,
     **settings: Any,
 ) -> None:
-    """Write the cleaned log for implicit, LightFM or RecBole."""
+    """Write the cleaned log for implicit, LightFM or RecBole.
+
+    The files hold the bare weights. A run, and Parquet from `apply`, know their user and item columns. For
+    text whose header does not show them, pass --rules, or --user-col and --item-col.
+    """
     if out.suffix not in (".npz", ".inter"):
         raise ruleagent.InputError(f"Cannot tell the format of {out}. End its name in .npz or .inter.")
     with showing_progress(quiet) as progress:

@@ -45,12 +45,15 @@ def recommend(
         Path | None, Option(metavar="FILE", help="A .parquet, .csv or .tsv file to write.")
     ] = None,
     *,
-    overwrite: opt.OverwriteFile = False,
+    overwrite: opt.Overwrite = False,
     as_json: opt.AsJson = False,
     quiet: opt.Quiet = False,
     **settings: Any,
 ) -> None:
-    """Recommend unseen items from a run's model: for one user, a new user, or all."""
+    """Recommend unseen items from a run's model: for one user, a new user, or all.
+
+    Pass one of --user, --item and --all. A run with titles adds the column `title` to every list.
+    """
     from ruleagent.io.writing import is_parquet, write_file
 
     if (user is not None) + bool(item) + everyone != 1:
@@ -79,7 +82,7 @@ def report(
     folder: opt.RunFolder,
     out: Annotated[Path, Option(metavar="FILE", help="The HTML file to write.")],
     *,
-    overwrite: opt.OverwriteFile = False,
+    overwrite: opt.Overwrite = False,
     quiet: opt.Quiet = False,
     **settings: Any,
 ) -> None:

@@ -167,22 +167,40 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     target: str | None = _setting(None, "COND", 'Which held-out pairs count as good, such as "rating >= 4".')
-    keep: str | None = _reading(None, "COND", 'Which rows are interactions at all, such as "is_click = 1".')
-    derive: _Repeatable = _reading(
-        (), "FORMULA", 'Add a column, such as "watched = play_ms / duration_ms". Repeatable.'
+    keep: str | None = _reading(
+        None,
+        "COND",
+        'Which rows are interactions at all, for every arm and split, such as "is_click = 1". '
+        "It may test IDs.",
     )
-    ignore: _Repeatable = _reading((), "COL", "Keep a column out of the rules. Repeatable.")
-    user_col: str | None = _reading(None, "COL", "The user column.")
-    item_col: str | None = _reading(None, "COL", "The item column.")
-    time_col: str | None = _reading(None, "COL", "The time column.")
+    derive: _Repeatable = _reading(
+        (),
+        "FORMULA",
+        'Add a column, such as "watched = play_ms / duration_ms", with `+ - * /` and brackets. '
+        "Division by zero gives null. Repeatable.",
+    )
+    ignore: _Repeatable = _reading(
+        (),
+        "COL",
+        "Keep a column out of the rules and the guesses, such as one that your daily log lacks. Repeatable.",
+    )
+    user_col: str | None = _reading(None, "COL", "The user column. By default, it is guessed.")
+    item_col: str | None = _reading(None, "COL", "The item column. By default, it is guessed.")
+    time_col: str | None = _reading(
+        None, "COL", "The time column, or '' for none. By default, it is guessed."
+    )
     date_order: DateOrder | None = _reading(None, None, "How to read a date such as 01/02/03.")
     decimal: Decimal | None = _reading(None, None, "The decimal mark, where 1,234 could be either.")
     time_unit: TimeUnit | None = _reading(None, None, "The unit of times that are too small to be dates.")
-    items_id: str | None = _side(None, "COL", "The ID column of the item table.")
-    users_id: str | None = _side(None, "COL", "The ID column of the user table.")
+    items_id: str | None = _side(None, "COL", "The ID column of the item table. By default, it is guessed.")
+    users_id: str | None = _side(None, "COL", "The ID column of the user table. By default, it is guessed.")
     title_col: str | None = _side(None, "COL", "The item table's column of titles, or '' for none.")
     rating_col: str | None = _setting(
-        None, "COL", "The column of ratings, or '' for none. By default, one that is named so.", "Accounts"
+        None,
+        "COL",
+        "The column of ratings, or '' for none. By default, one with a name such as `rating` or `stars`, "
+        "or in a file with no header, one with at most 11 values.",
+        "Accounts",
     )
     drop_accounts: bool = _setting(False, None, "Add rules that give flagged accounts weight 0.", "Accounts")
     split: SplitKind | None = _measuring(
@@ -209,12 +227,16 @@ class Settings(BaseModel):
     )
     denoiser: str | None = _setting(None, "NAME", "Train with a rival method: tce, deca, bod, dcf or pld.")
     reasoner: str | None = _search(None, "NAME", "What proposes rules: builtin, or llm with --llm.")
-    max_actions: int = _search(60, "N", "The agent's budget of actions.", ge=1)
+    max_actions: int = _search(
+        60, "N", "The agent's budget. A round of changes takes about four actions.", ge=1
+    )
     max_seconds: float | None = _search(
         None, "S", "A time budget for the search. It makes runs unrepeatable.", gt=0
     )
-    max_drop: float = _search(0.3, "SHARE", "The most pairs that may get weight 0.", ge=0, lt=1)
-    max_rules: int = _search(8, "N", "The most rules, children included.", ge=1, le=MOST_RULES)
+    max_drop: float = _search(0.3, "SHARE", "The largest share of pairs that may get weight 0.", ge=0, lt=1)
+    max_rules: int = _search(
+        8, "N", "The most rules, children included. The learner writes 8 at most.", ge=1, le=MOST_RULES
+    )
     max_search_pairs: int = _search(
         2_100_000, "N", "A larger log is searched on a sample of its users.", ge=1000
     )

@@ -32,7 +32,15 @@ _TITLES, _ACCOUNTS = "titles.parquet", "accounts.parquet"
 class Run:
     """What `discover`, `check`, `train` and `load` return; not constructed directly.
 
-    Tables come back as the kind of frame that went in: pandas, Polars or Arrow. For a path they are Arrow.
+    Tables come back as the kind of frame that went in: pandas, Polars or Arrow. For a path they are Arrow. In
+    a notebook, a run shows as its report.
+
+    Attributes:
+        rules: The `RuleSet`, as in `rules.yaml`.
+        verdict: The `Verdict`.
+        summary: The verdict's figures and how the run was made, as in `summary.json`.
+        actions: A record of each step of the search, as in `actions.jsonl`.
+        exchanges: A record of each call to a language model, as in `llm.jsonl`.
     """
 
     def __init__(
@@ -108,7 +116,12 @@ class Run:
         return self._listed(self._recommender.recommend(user, k))
 
     def recommend_for_items(self, items: Iterable[object], k: int = 10) -> Any:
-        """What `recommend` gives, for a new user who has these items. Unknown ones get a warning."""
+        """What `recommend` gives, for a new user who has these items.
+
+        It averages the model's scores for the 50 users whose cleaned histories are most alike; `ease` scores
+        the items directly. Items that the log lacks are passed over with a warning. If none is left, the list
+        is of popular items, with `fallback` true.
+        """
         return self._listed(self._recommender.recommend_for_items(items, k))
 
     def recommend_all(self, k: int = 10, *, threads: int | None = None) -> Any:
