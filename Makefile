@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 DEV_INSTALLED := .venv/.dev-installed
 
-.PHONY: demo test test-install test-llm lint
+.PHONY: demo test test-install test-llm lint reference
 
 demo: $(INSTALLED)
 	$(BIN)/ruleagent demo
@@ -22,6 +22,9 @@ lint: $(DEV_INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: $(DEV_INSTALLED)
+	$(BIN)/python docs/make_reference.py
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -4,19 +4,26 @@ import re
 import shlex
 from pathlib import Path
 
+import duckdb
+import numpy as np
+import pandas as pd
 import pytest
 
+import ruleagent
+from crowd import rows_of
 from helpers import ROOT, invoke, rated_log
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def blocks(page, languages):
+    return re.findall(rf"```({languages})\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
 def follow(page):
     """Runs each `ruleagent` command and each block of Python. Gives the names that the Python defined."""
     names, commands = {}, 0
-    for language, block in re.findall(
-        r"```(sh|python)\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL
-    ):
+    for language, block in blocks(page, "sh|python"):
         if language == "python" and "spark" not in block:
             exec(block, names)
         for line in block.replace("\\\n", "").splitlines() if language == "sh" else ():
@@ -24,6 +31,8 @@ def follow(page):
             if words[:1] == ["ruleagent"] and words[1] != "demo":
                 result = invoke(*words[1 : words.index(">") if ">" in words else None])
                 assert result.exit_code == 0, f"{line}\n{result.output}"
+                if ">" in words:
+                    Path(words[-1]).write_text(result.stdout, "utf-8")
                 commands += 1
     assert commands
     return names
@@ -51,13 +60,58 @@ def test_the_readme(reader):
     assert Path("run/report.html").exists()
 
 
-def test_the_page_on_accounts(reader):
-    follow("docs/accounts.md")
-    assert "ring_suspicion(rating)" in Path("without-bots/rules.yaml").read_text("utf-8")
+def test_the_guide_to_hand_set_weights(reader):
+    kinds = np.select([reader.rating == 10, reader.rating == 8], ["purchase", "add_to_cart"], "view")
+    events = reader[["user_id", "item_id"]].assign(event=kinds)
+    events.to_csv("events.csv", index=False)
+    ((_, mine),) = blocks("docs/guides/hand-set-weights.md", "yaml")
+    Path("mine.yaml").write_text(mine, "utf-8")
+    weights = follow("docs/guides/hand-set-weights.md")["weights"]
+
+    by_hand = events.event.map({"view": 1, "add_to_cart": 3, "purchase": 5})
+    assert ruleagent.apply("mine.yaml", events).ra_weight.tolist() == by_hand.tolist()
+    summary = ruleagent.load("run").summary
+    margin, scores = summary["interval"]["current"], summary["test"]
+    assert margin["low"] < margin["difference"] < margin["high"]
+    assert margin["difference"] == pytest.approx(
+        scores["cleaned"]["ndcg@20"] - scores["current"]["ndcg@20"], abs=1e-4
+    )
+    clean = pd.read_csv("run/clean.csv")
+    assert clean.ra_weight[clean.event == "view"].sum() < clean.ra_weight[clean.event != "view"].sum() / 2
+    assert (weights.nnz, weights.data.mean()) == (len(clean), pytest.approx(1))
 
 
-def test_the_tutorial_and_then_production(reader):
+def test_the_guide_to_bots(reader):
+    def with_bot(log, user):
+        rows = rows_of(user, [f"i{item}" for item in range(40)], gaps=[1, 2] * 20, rating=10)
+        return pd.concat([log, rows.rename(columns={"user": "user_id", "item": "item_id"})])
+
+    log = with_bot(reader, 900)
+    log.to_csv("ratings.csv", index=False)
+    with_bot(log, 901).to_csv("later.csv", index=False)
+    follow("docs/guides/bots.md")
+
+    flagged = pd.read_csv("accounts.csv").query("ra_flagged")
+    assert flagged[["user_id", "ra_kind"]].values.tolist() == [[900, "speed"]]
+    assert set(pd.read_csv("without-bots/clean.csv").user_id) == set(reader.user_id)
+    by_user = pd.read_parquet("scored.parquet").groupby("user_id").ra_weight.max()
+    assert set(map(int, by_user.index[by_user == 0])) == {900, 901}
+    assert len(pd.read_parquet("signals.parquet")) == len(reader) + 80
+
+
+def test_the_tutorial_and_then_the_warehouse_and_production(reader):
     assert follow("docs/first-log.md")["run"].verdict == "helped"
+
+    follow("docs/guides/warehouse.md")
+    assert_the_warehouse_has(pd.read_parquet("checked.parquet"))
+    # The next day brings the first rows of a new user, and the same query runs again.
+    new = reader[-5:].assign(user_id=900, timestamp=reader.timestamp.max() + 86_400)
+    pd.concat([reader, new]).to_csv("ratings.csv", index=False)
+    ((_, daily_job),) = blocks("docs/guides/warehouse.md", "python")
+    exec(daily_job, {})
+    assert_the_warehouse_has(ruleagent.apply("run/rules.yaml", "ratings.csv").to_pandas())
+    reader.to_csv("ratings.csv", index=False)
+
     names = follow("docs/production.md")
     recommended = names["recommended"]
     assert len(recommended) == 10
@@ -66,6 +120,16 @@ def test_the_tutorial_and_then_production(reader):
     )
     # User 17 likes the items of the third group.
     assert sum(40 <= int(item[1:]) < 60 for item in recommended) >= 5
+
+
+def assert_the_warehouse_has(scored):
+    def by_pair(rows):
+        return dict(zip(zip(map(int, rows.user_id), rows.item_id, strict=True), rows.ra_weight, strict=True))
+
+    with duckdb.connect("shop.duckdb") as warehouse:
+        weights = warehouse.table("weights").df()
+    assert len(weights) == len(scored) and weights.ra_weight.nunique() > 1
+    assert by_pair(weights) == pytest.approx(by_pair(scored))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -40,9 +40,9 @@ def accounts(
         **options: The command's flags, with underscores, such as `rating_col`, `keep` and `user_col`.
 
     Returns:
-        A row for each account, the most suspicious first: its ID, `ra_suspicion`, `ra_flagged`, `ra_kind`,
-        `ra_group` and `ra_reason`. It is a pandas or Polars frame if the log was. Otherwise it stands in
-        for an Arrow table, which `pyarrow.table` takes out of it.
+        A row for each account, the most suspicious first, with its ID, `ra_suspicion`, `ra_flagged`,
+        `ra_kind`, `ra_group` and `ra_reason`. It is a pandas or Polars frame if the log was. Otherwise it
+        stands in for an Arrow table, which `pyarrow.table` takes out of it.
     """
     settings, reporter = Settings.from_options(options, AccountOptions), Reporter(progress)
     if is_spark(log):

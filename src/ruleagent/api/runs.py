@@ -45,8 +45,8 @@ def discover(
         items: A table with a row for each item, as a path or a frame. Rules may read its columns.
         users: A table with a row for each user, likewise.
         rules: A rule file or a `RuleSet` to start from. It brings its `target`, `keep` and `derive`,
-            unless those are passed here. Its rules must be within the agent's limits. The learner adds to
-            them, and the agent may then refine, renumber or retire them.
+            unless those are passed here. The learner adds to its rules, and the agent may then refine,
+            renumber or retire them.
         baseline: The rules that you use today, likewise. They only add an arm to the verdict.
         valid: Ready-made validation rows. By default they are split from the log.
         test: Ready-made test rows, likewise. They have no effect on the rules or the model.
@@ -90,7 +90,7 @@ def check(
     clear effect or sets no weight. No rule is changed, but the run's rules gain the shares, mean factors and
     percentiles that `apply` needs for `fail_on_drift` and `freeze`.
 
-    Arguments that are not listed here are those of `discover`.
+    The other arguments are those of `discover`.
 
     Args:
         rules: A rule file or a `RuleSet`.
@@ -120,7 +120,7 @@ def train(
 
     Each pair's loss is scaled by its weight, and zeroed at weight 0. The run has no report.
 
-    Arguments that are not listed here are those of `discover`.
+    The other arguments are those of `discover`.
 
     Args:
         log: A path or a frame, as for `discover`.
