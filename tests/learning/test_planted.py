@@ -91,3 +91,11 @@ def test_a_label_in_an_item_tables_lists_is_named_and_the_other_labels_are_not()
     log = planted(lambda log: 0)[["user", "item"]]
     rules = discovered(log.assign(wanted=~has[log["item"], 4]), items).rules
     assert [rule.when for rule in rules.walk() if "genres" in str(rule.when)] == ["genres contains 'Horror'"]
+
+
+def test_each_fold_alone_keeps_the_planted_curves_rise(on_a_curve):
+    [rule] = (rule for rule in on_a_curve.rules.rules if rule.by == "seconds")
+    band = on_a_curve._evidence["bands"][rule.id]
+    assert band["folds"] > 1
+    assert all(low < high for low, high in zip(band["low"], band["high"], strict=True))
+    assert band["high"][0] < band["low"][-1] / 3

@@ -11,6 +11,7 @@ from ruleagent.agent.profile import Profile
 from ruleagent.agent.trials.runner import CONFIRMING_RUNS, TrialRunner, weighting_of
 from ruleagent.core.arrays import Floats
 from ruleagent.core.progress import Reporter
+from ruleagent.learning.bands import Band, bands_of, can_move, numbers_of
 from ruleagent.learning.calibration import calibrated
 from ruleagent.learning.candidates import Scope
 from ruleagent.learning.factors import Weighing
@@ -70,6 +71,19 @@ class Learning:
         """What an expert would have tuned, whatever rules are in force."""
         self._reporter.tell("doing", "Tuning the recipe")
         return self._calibrated(lambda: self._learner(()).recipe(), (), "recipe", MOST_RULES)
+
+    def bands(self, rules: Tree) -> dict[str, Band]:
+        """By `numbers_of` each rule. Only for ALS, as another model's rules are calibrated afterwards."""
+        runner, movable = self._runner, list(filter(can_move, rules))
+        if not (movable and isinstance(runner.settings, AlsSettings)):
+            return {}
+        self._reporter.tell("doing", "Learning the rules again on each fold")
+        settings = runner.settings_for(rules)
+        assert isinstance(settings, AlsSettings)
+        folds = self._folds(tuple(rule for rule in rules if rule not in movable))
+        start = Weighing(settings.confidence, settings.regularisation)
+        found = bands_of(movable, folds, start, runner.effort.level == "light", runner.workers.for_kernels())
+        return dict(zip(map(numbers_of, movable), found, strict=True))
 
     def assessor(self, in_force: Tree, settings: RefitSettings | None) -> Assessor:
         """For others' ideas. `settings` are the model's under the rules in force, if it is refitted."""

@@ -88,8 +88,7 @@ def show_run(run: "Run") -> None:
     if run.rules.rules:
         screen.print(grow(Tree(plain("Rules", "bold")), run.rules.rules))
         screen.print()
-    if any(rule["worth"] for rule in summary["rules"]):
-        _show_worth(summary["rules"], summary["test"]["cleaned"]["ndcg@20"])
+    _show_worth(summary)
     if gains := summary.get("gain_by_kind"):
         _show_gains(gains)
     if (accounts := summary.get("accounts")) and accounts["flagged"]:
@@ -104,22 +103,23 @@ def show_run(run: "Run") -> None:
     screen.print(plain(summary["sentence"], _VERDICT_STYLES.get(run.verdict, "bold")))
 
 
-def _relative(difference: float, base: float) -> str:
-    return f"{difference / base:+.1%}" if base > 0 else f"{difference:+.4f}"
+def _show_worth(summary: dict[str, Any]) -> None:
+    from ruleagent.verdict.standing import together
 
-
-def _show_worth(rules: list[dict[str, Any]], cleaned: float) -> None:
-    def row(rule: dict[str, Any]) -> list[str]:
-        gain, z = rule["worth"]["ndcg_gain"], rule["worth"]["z"]
-        return [rule["id"], rule["standing"], _relative(gain, cleaned - gain), f"{z:.1f}"]
-
-    measured = (rule for rule in rules if rule["worth"])
-    print_table(["Rule", "On test", "NDCG@20 gained", "z"], map(row, measured), text_columns=2)
+    measured = [rule for rule in summary["rules"] if "margin" in (rule["worth"] or ())]
+    # A lone rule is worth what the verdict says.
+    if len(measured) < 2:
+        return
+    rows = ([rule["id"], rule["standing"], *_margin_cells(rule["worth"]["margin"])] for rule in measured)
+    print_table(["Rule", "Beside the others", "NDCG@20 gained", "95% interval"], rows, text_columns=2)
+    console().print(plain(together(summary["verdict"], {rule["id"]: rule["standing"] for rule in measured})))
     console().print()
 
 
 def _margin_cells(margin: dict[str, float]) -> list[str]:
-    gain, low, high = (_relative(margin[key], margin["base"]) for key in ("difference", "low", "high"))
+    from ruleagent.verdict.decision import Margin
+
+    gain, low, high = Margin(**margin).shown
     return [gain, f"{low} to {high}"]
 
 

@@ -79,4 +79,5 @@ def first_problem(error: ValidationError) -> str:
 
 def shell_quoted(text: str) -> str:
     """Safe to paste into a shell, in double quotes where that reads better."""
-    return shlex.quote(text) if re.search(r'["$`\\!]', text) else f'"{text}"'
+    # A shell looks up its history at any ! but that of !=.
+    return shlex.quote(text) if re.search(r'["$`\\]|!(?!=)', text) else f'"{text}"'

@@ -41,8 +41,9 @@ def descend(folds: Sequence[LearningFold], start: Weighing, pace: Pace, workers:
     rates = np.array([pace.rate] * len(start.factors) + [pace.settings_rate] * _SETTINGS)
     point = [*(each.logs for each in start.factors), np.log([start.confidence]), np.log([start.penalty])]
     momenta, sizes, path = [np.zeros_like(part) for part in point], np.zeros(len(point)), []
+    at_once = min(_FOLDS_PER_STEP, len(folds))
     for step in range(1, pace.steps + 1):
-        chosen = [folds[(step * _FOLDS_PER_STEP + n) % len(folds)] for n in range(_FOLDS_PER_STEP)]
+        chosen = [folds[(step * at_once + n) % len(folds)] for n in range(at_once)]
         by_fold = workers.map(partial(_slopes, _at(start, point)), chosen)
         slopes = [np.sum(part, axis=0) for part in zip(*by_fold, strict=True)]
         momenta = [_MOMENTUM * old + (1 - _MOMENTUM) * new for old, new in zip(momenta, slopes, strict=True)]

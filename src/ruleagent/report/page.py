@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -11,30 +11,31 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ruleagent.abuse.listing import headline
+from ruleagent.abuse import listing
 from ruleagent.core.settings import LlmOptions
 from ruleagent.data.values import format_number, round_significant
-from ruleagent.report import charts
-from ruleagent.report.command import command_of
-from ruleagent.report.distributions import only_tested
-from ruleagent.report.evidence import Json, shortened
+from ruleagent.report import answers, charts
+from ruleagent.report.command import Commands, repeating
+from ruleagent.report.evidence import Json
+from ruleagent.report.examples import MOST_LISTED
+from ruleagent.report.quoted_rows import for_reading
 from ruleagent.report.redaction import IdRemover, without_cells
+from ruleagent.report.rule_cards import cards_of
+from ruleagent.report.wording import printable
 from ruleagent.rules.editing import OUTRANKED
-from ruleagent.rules.labels import Vocabulary, label_of
-from ruleagent.rules.reasons import heading
-from ruleagent.rules.schema import Rule, RuleSet, paths, term_of
-from ruleagent.signals.catalogue import meaning
+from ruleagent.rules.schema import RuleSet
 from ruleagent.verdict.decision import Margin
+from ruleagent.verdict.standing import together
 
 MOST_BYTES = 3_000_000
 _ARMS = {
+    "cleaned": "Cleaned",
     "plain": "Plain",
-    "popular": "Popular list",
-    "shuffled": "Shuffled weights",
+    "current": "Current rules",
     "target_only": "Target only",
     "recipe": "Recipe",
-    "current": "Current rules",
-    "cleaned": "Cleaned",
+    "shuffled": "Shuffled weights",
+    "popular": "Popular list",
 }
 # Rules, rows, refused changes and actions of each kind that are shown, before any halving.
 _MOST_SHOWN = 400
@@ -63,66 +64,47 @@ class Page:
 
     def _context(self, remover: IdRemover | None) -> Json:
         summary, evidence, examples = self.summary, self.evidence, remover is None
-        cleans = summary["verdict"] != "no_rules"
-        arms = {
-            key: name
-            for key, name in _ARMS.items()
-            if key in summary["test"] and (cleans or key != "cleaned")
-        }
+        verdict, request = summary["verdict"], evidence["request"]
+        cleans = verdict != "no_rules"
+        margins = {key: Margin(**margin) for key, margin in summary["interval"].items()}
+        commands = Commands.of(request, summary["settings"], remover or str)
+        cards = list(cards_of(self.rules, summary, evidence, remover))
+        standings = {card["id"]: card["standing"] for card in cards if card["margin"]}
+        time_column = summary["data"]["columns"]["time"]
         return {
             "summary": summary,
             "evidence": evidence,
             "cleans": cleans,
-            "arms": arms,
-            "arms_chart": self._arms_chart(arms) if len(arms) > 1 else None,
-            "margins": {key: Margin(**margin) for key, margin in summary["interval"].items()},
-            "best": summary.get("best_baseline", {}).get("arm"),
+            "headline": answers.headline(verdict, margins, summary["search"] is not None),
+            "compared_first": answers.compared_first(verdict, margins),
+            "next_steps": answers.next_steps(summary, margins, commands),
+            "arms": {
+                key: name
+                for key, name in _ARMS.items()
+                if key in summary["test"] and (cleans or key != "cleaned")
+            },
+            "margins": margins,
             "gains": {kind: Margin(**gain) for kind, gain in summary.get("gain_by_kind", {}).items()},
             "multiplies": self.rules.format_version > 1,
             # Release 1 measured it on validation.
             "worth_on_test": "best_baseline" in summary,
-            "rules": list(self._rules(remover)),
+            "rules": cards,
+            "together": together(verdict, standings) if len(standings) > 1 else None,
             "paying_charts": self._paying_charts() if cleans else [],
             "actions": self.actions,
             "search_chart": self._search_chart() if self.actions else None,
-            "accounts_headline": summary.get("accounts") and headline(summary["accounts"]),
+            "accounts_headline": summary.get("accounts") and listing.headline(summary["accounts"]),
+            "most_listed": MOST_LISTED,
             "refused": self._refused(),
-            "examples": evidence["examples"] if examples else None,
+            "examples": for_reading(evidence["examples"], self.rules, time_column) if examples else None,
             "settings": {
                 name: value
                 for name, value in summary["settings"].items()
                 if summary["llm"] or name not in LlmOptions.__optional_keys__
             },
             "notes": [note if examples else without_cells(note) for note in summary["notes"]],
-            "command": command_of(evidence["request"], summary, remover or str),
+            "command": repeating(commands, request["command"], summary["search"]),
         }
-
-    def _arms_chart(self, arms: dict[str, str]) -> str:
-        plain, results = self.summary["test"]["plain"]["ndcg@20"], {}
-        for key, name in arms.items():
-            low, high = self.evidence["arms"][key]["over_plain"]
-            results[name] = (self.summary["test"][key]["ndcg@20"], plain + low, plain + high)
-        return charts.arms(results)
-
-    def _rules(self, remover: IdRemover | None) -> Iterator[Json]:
-        prose = remover.from_prose if remover else str
-        for path, measured in zip(paths(self.rules.rules), self.summary["rules"], strict=True):
-            rule, detail = path[-1], self.evidence["rules"].get(path[-1].id, {})
-            spreads = detail.get("distributions", [])
-            spreads = list(map(only_tested, spreads)) if remover else spreads
-            yield measured | {
-                "label": prose(rule.label),
-                "depth": len(path) - 1,
-                "parent": path[-2].id if len(path) > 1 else None,
-                "heading": heading(rule),
-                "why": prose(rule.why),
-                "words": None if rule.why else prose(label_of(path, Vocabulary())),
-                "kind": rule.kind,
-                "by": rule.by,
-                "curve": None if remover and remover.reads_ids(term_of(rule)) else _curve_of(rule, detail),
-                "overlaps": detail.get("overlaps"),
-                "charts": [spread | {"image": _chart_of(spread)} for spread in spreads],
-            }
 
     def _paying_charts(self) -> list[tuple[str, str]]:
         sides = {
@@ -159,37 +141,25 @@ class Page:
         return sorted((trial for trial in latest.values() if not trial["kept"]), key=closeness, reverse=True)
 
 
-def _chart_of(spread: Json) -> str:
-    return (charts.categories if "labels" in spread else charts.histogram)(spread)
-
-
-def _curve_of(rule: Rule, detail: Json) -> Json | None:
-    if rule.curve is None or rule.by is None or (term := term_of(rule)) is None:
-        return None
-    spread = detail.get("along_curve")
-    return {
-        "points": rule.curve,
-        "meaning": meaning(term),
-        "mean_factor": detail.get("mean_factor"),
-        "spread": spread,
-        "image": charts.curve(rule.curve, spread, _printable(rule.by, 50)) if spread else None,
-    }
-
-
-def _printable(text: str, length: int) -> str:
-    return shortened("".join(sign if sign.isprintable() else " " for sign in text), length)
-
-
 def _render(context: Json, most: int, clean: Callable[[str], str]) -> str:
     def text(value: object, length: int = 600) -> str:
-        return _printable(clean(str(value)), length)
+        return printable(clean(str(value)), length)
 
     script = files("ruleagent.report").joinpath("templates", "search.js").read_text("utf-8")
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     template = _environment().get_template("report.html")
-    return template.render(
-        context, most=most, text=text, loss_line=_loss_line, script=script, script_hash=script_hash
-    )
+    return template.render(context, most=most, text=text, script=script, script_hash=script_hash)
+
+
+def _interval_places(margin: Margin, fitted: Iterable[Margin]) -> list[float]:
+    """Of 0, its ends and itself, in percent of a bar that holds all of `fitted`. It may lie beyond."""
+
+    def relative(each: Margin) -> list[float]:
+        return [value / (each.base or 1) for value in (0, each.low, each.high, each.difference)]
+
+    reach = [value for each in fitted for value in relative(each)]
+    low, width = min(reach), np.ptp(reach) or 1
+    return [round(4 + 92 * (value - low) / width, 1) for value in relative(margin)]
 
 
 def _loss_line(losses: list[float], top: float) -> str:
@@ -215,8 +185,10 @@ def _environment() -> Environment:
         "exact": format_number,
         "weight": lambda weight: format_number(round_significant(weight, 3)),
         "share": lambda share: "under 0.1%" if 0 < share < 0.0005 else f"{share:.1%}",
-        "gain": lambda margin: str(margin).partition(" ")[0],
+        "gain": lambda margin: margin.shown[0],
+        "interval": lambda margin: "{1} to {2}".format(*margin.shown),
         "spaced": lambda name: name.replace("_", " "),
     }
     environment.filters.update(formats)
+    environment.globals.update(loss_line=_loss_line, interval_places=_interval_places)
     return environment

@@ -8,8 +8,6 @@ from ruleagent.evaluation.paired import z_score
 from ruleagent.verdict.arms import Arm
 from ruleagent.verdict.decision import Margin
 
-_CLEAR_Z = 2
-
 
 @dataclass(frozen=True)
 class Worth:
@@ -19,14 +17,7 @@ class Worth:
     z: float
     ndcg_gain: float
     ndcg_z: float
-
-    def standing(self, decides: bool) -> str:
-        """`decides` is whether it is any pair's `ra_rule`."""
-        if not decides and self.z == 0:
-            return "it sets no weight"
-        if abs(self.z) < _CLEAR_Z:
-            return "no clear effect"
-        return "it earns its place" if self.z > 0 else "it does harm"
+    margin: Margin
 
 
 def worth_over(cleaned: Arm, without: Arm) -> Worth:
@@ -34,7 +25,8 @@ def worth_over(cleaned: Arm, without: Arm) -> Worth:
     paired = list(zip(cleaned.rankings, without.rankings, strict=False))
     log_rank = np.mean([other.log_rank() - own.log_rank() for own, other in paired], axis=0)
     ndcg = np.mean([own.ndcg(20) - other.ndcg(20) for own, other in paired], axis=0)
-    return Worth(float(log_rank.mean()), z_score(log_rank), float(ndcg.mean()), z_score(ndcg))
+    margin = gain_over(cleaned, without)
+    return Worth(float(log_rank.mean()), z_score(log_rank), float(ndcg.mean()), z_score(ndcg), margin)
 
 
 def gain_over(cleaned: Arm, without: Arm) -> Margin:

@@ -46,10 +46,14 @@ class Margin:
         seeds = np.repeat(differences, 2, axis=0) if len(differences) == 1 else differences
         return cls(float(differences.mean()), *interval(seeds), float(other.mean()))
 
-    def __str__(self) -> str:
+    @property
+    def shown(self) -> list[str]:
+        """The difference and the interval's ends, against the base where there is one."""
         values = (self.difference, self.low, self.high)
-        shown = [f"{value / self.base:+.1%}" if self.base else f"{value:+.4f}" for value in values]
-        return "{} (95% interval {} to {})".format(*shown)
+        return [f"{value / self.base:+.1%}" if self.base else f"{value:+.4f}" for value in values]
+
+    def __str__(self) -> str:
+        return "{} (95% interval {} to {})".format(*self.shown)
 
 
 def decide(margins: Mapping[str, Margin], has_rules: bool) -> Verdict:

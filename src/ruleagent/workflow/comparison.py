@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 from ruleagent.core.arrays import Floats
 from ruleagent.core.random_streams import stream
@@ -15,7 +15,7 @@ from ruleagent.rules.schema import factors_of, paths
 from ruleagent.training.trainer import fit_scorer
 from ruleagent.verdict.ablation import Worth, gain_over, worth_over
 from ruleagent.verdict.arms import Arm, ArmComparison, TunedArm
-from ruleagent.verdict.decision import Margin
+from ruleagent.verdict.decision import Margin, Verdict, decide
 from ruleagent.verdict.popular import Popularity
 from ruleagent.workflow.baseline import baseline_weights
 from ruleagent.workflow.prepare import Prepared
@@ -29,6 +29,18 @@ class Comparison:
     gain_by_kind: dict[str, Margin]
     # By rule id.
     worth: dict[str, Worth]
+
+    @cached_property
+    def margins(self) -> dict[str, Margin]:
+        """The cleaned arm's, over each of the others."""
+        cleaned = self.arms["cleaned"].ndcg
+        return {
+            name: Margin.between(cleaned, arm.ndcg) for name, arm in self.arms.items() if name != "cleaned"
+        }
+
+    @property
+    def verdict(self) -> Verdict:
+        return decide(self.margins, self.arms["cleaned"] is not self.arms["plain"])
 
 
 def compare(

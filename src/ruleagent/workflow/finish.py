@@ -1,5 +1,6 @@
 """The last step of a run: weight every row, take the verdict on test, and refit on all rows."""
 
+from dataclasses import asdict
 from functools import partial
 
 import pyarrow as pa
@@ -7,7 +8,9 @@ import pyarrow as pa
 from ruleagent.core.errors import InputError
 from ruleagent.core.heap import release_free_memory
 from ruleagent.io.writing import notes_on_formulas
-from ruleagent.report.evidence import Judged, gather
+from ruleagent.learning.bands import numbers_of
+from ruleagent.report.evidence import gather
+from ruleagent.report.examples import Judged
 from ruleagent.rules.judgement import confidence, judge, with_findings
 from ruleagent.rules.schema import conditions_in
 from ruleagent.runs.recommender import Recommender
@@ -54,7 +57,8 @@ def finish(prepared: Prepared, found: SearchResult) -> Run:
     evidence, accounts = None, prepared.accounts.table
     if found.reported:
         judged = Judged(log, everything, final, scores, reviews, accounts)
-        evidence = gather(judged, comparison.arms, split.test, settings.examples)
+        bands = {rule.id: asdict(band) for rule in rules if (band := found.bands.get(numbers_of(rule)))}
+        evidence = gather(judged, comparison.arms, split.test, settings.examples) | {"bands": bands}
         evidence["request"] = prepared.request.to_json(log.raw.name)
     # Where a rule read it, it is the largest array of a run, and the rows need its room.
     everything.signals.release_loss_history()
@@ -62,7 +66,7 @@ def finish(prepared: Prepared, found: SearchResult) -> Run:
     if rows.clean_text is not None:
         reporter.note(*notes_on_formulas(rows.clean_text, "clean.csv"))
     pair_of_row = split.everything.of_event[: len(prepared.inputs.pairs.events)]
-    described = describe_rules(searched, final, pair_of_row, comparison.worth)
+    described = describe_rules(searched, final, pair_of_row, comparison)
     summary = summarise(
         prepared, found, comparison, described, prepared.accounts.facts(split.everything, final.weights)
     )

@@ -2,7 +2,8 @@
 
 import math
 import time
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from ruleagent.agent.trials.runner import Fold, TrialRunner
 from ruleagent.core.errors import InputError
 from ruleagent.core.random_streams import stream
 from ruleagent.data.events import positions
+from ruleagent.learning.bands import Band
 from ruleagent.rules.editing import Tree, renumbered, without_findings
 from ruleagent.rules.judgement import judge
 from ruleagent.rules.labels import Vocabulary, labelled
@@ -44,6 +46,7 @@ class SearchResult:
     recipe: Tree | None = None
     # Where the rules were learned on a sample.
     confirmed: Confirmed | None = None
+    bands: Mapping[str, Band] = field(default_factory=dict)
 
     @property
     def reviews(self) -> Reviews:
@@ -100,7 +103,9 @@ class Groundwork:
 
     def result(self, discovery: Discovery, with_recipe: bool = True) -> SearchResult:
         recipe = self.recipe() if with_recipe else None
-        return SearchResult(self.plain, self._worded(discovery.rules), self.matcher, True, discovery, recipe)
+        bands = {} if recipe is None else self.learning.bands(discovery.rules)
+        rules = self._worded(discovery.rules)
+        return SearchResult(self.plain, rules, self.matcher, True, discovery, recipe, bands=bands)
 
     def recipe(self) -> Tree | None:
         """The paper's set-up has no part for it."""

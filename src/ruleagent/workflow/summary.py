@@ -9,9 +9,9 @@ from ruleagent.agent.discovery import Discovery
 from ruleagent.core.arrays import Ints
 from ruleagent.data.values import round_significant
 from ruleagent.rules.judgement import Judgement
-from ruleagent.verdict.ablation import Worth
 from ruleagent.verdict.arms import Arm
-from ruleagent.verdict.decision import Margin, decide, sentence, strongest
+from ruleagent.verdict.decision import sentence, strongest
+from ruleagent.verdict.standing import standings
 from ruleagent.workflow.comparison import Comparison
 from ruleagent.workflow.confirming import Confirmed
 from ruleagent.workflow.prepare import Prepared
@@ -26,11 +26,8 @@ def summarise(
     accounts: dict[str, Any],
 ) -> dict[str, Any]:
     arms, discovery = comparison.arms, found.discovery
-    cleaned, described = arms["cleaned"], {name: _describe_arm(arm) for name, arm in arms.items()}
-    margins = {
-        name: Margin.between(cleaned.ndcg, arm.ndcg) for name, arm in arms.items() if name != "cleaned"
-    }
-    verdict = decide(margins, cleaned is not arms["plain"])
+    described = {name: _describe_arm(arm) for name, arm in arms.items()}
+    margins, verdict = comparison.margins, comparison.verdict
     trending, best = described.get("popular", {}).get("model") == "trending", strongest(margins)
     text, share = sentence(verdict, margins, discovery is not None, trending), prepared.split.sample.share
     if share < 1:
@@ -59,8 +56,11 @@ def summarise(
 
 
 def describe_rules(
-    searched: Judgement, final: Judgement, pair_of_row: Ints, worth: dict[str, Worth]
+    searched: Judgement, final: Judgement, pair_of_row: Ints, comparison: Comparison
 ) -> list[dict[str, Any]]:
+    worth = comparison.worth
+    deciding = {rule.id for index, rule in enumerate(final.rules) if index in final.decider}
+    standing = standings(worth, deciding, comparison.verdict)
     return [
         {
             **rule.model_dump(mode="json", include={"id", "kind", "label", "when", "weight", "by", "curve"}),
@@ -69,7 +69,7 @@ def describe_rules(
             "share_of_rows": float(final.fires[index][pair_of_row].mean()),
             "rows_decided": int((final.decider[pair_of_row] == index).sum()),
             "worth": asdict(worth[rule.id]) if rule.id in worth else None,
-            "standing": worth[rule.id].standing(index in final.decider) if rule.id in worth else None,
+            "standing": standing.get(rule.id),
         }
         for index, rule in enumerate(final.rules)
     ]

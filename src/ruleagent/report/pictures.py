@@ -1,0 +1,132 @@
+"""Which pictures show a rule, and the shape of its factor in each."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from ruleagent.core.arrays import Floats, Mask
+from ruleagent.data.values import Numbers
+from ruleagent.report.rule_charts import Shape, along_numbers, by_category
+from ruleagent.report.wording import printable
+from ruleagent.rules.amounts import Unit
+from ruleagent.rules.conditions import Comparison, comparisons, parts_of, percentile_name
+from ruleagent.rules.matching import compare
+from ruleagent.rules.schema import Rule, condition_of, term_of
+from ruleagent.rules.vocabulary import Measure, Vocabulary
+from ruleagent.signals.catalogue import meaning, write_term
+from ruleagent.signals.terms import Percentile, Term
+
+Json = dict[str, Any]
+_LONGEST_LABEL = 36
+# On a logarithmic axis a curve's straight pieces bend.
+_POINTS_IN_A_PIECE = 24
+
+
+@dataclass(frozen=True)
+class Picture:
+    image: str
+    # None where it only sets the covered rows against the others.
+    signal: str | None = None
+    meaning: str | None = None
+    has_factor: bool = True
+    # The factor holds only where the rest of the rule does.
+    partial: bool = False
+    # The share that has no value of the signal.
+    missing: float = 0
+
+
+def of_curve(path: tuple[Rule, ...], spread: Json | None, band: Json | None) -> Picture:
+    rule, term = path[-1], term_of(path[-1])
+    assert rule.curve and rule.by and term is not None
+    knots, factors = np.array(rule.curve, float).T
+    edges = spread["edges"] if spread else [knots[0] - 1, knots[0] + 1] * (len(knots) == 1)
+    ends = [min([knots[0], *edges]), *knots, max([knots[-1], *edges])]
+    values = np.concatenate([_between(*piece) for piece in pairwise(ends)])
+
+    def along(heights: Floats) -> Floats:
+        return np.asarray(np.interp(values, knots, heights))
+
+    limits = (along(band["low"]), along(band["high"])) if band else None
+    shape = Shape(values, along(factors), limits, tuple(zip(knots, factors, strict=True)))
+    image = along_numbers(shape, spread, printable(rule.by, _LONGEST_LABEL), _unit_of(term))
+    partial = any(each.when for each in path)
+    return Picture(image, rule.by, meaning(term), partial=partial, missing=spread["missing"] if spread else 0)
+
+
+def _between(start: float, end: float) -> Floats:
+    """Closer together towards 0, where a logarithmic axis is widest."""
+    shares = np.linspace(0, 1, _POINTS_IN_A_PIECE) ** 4
+    return start + (end - start) * (shares if abs(start) <= abs(end) else 1 - shares[::-1])
+
+
+def of_condition(
+    path: tuple[Rule, ...], spreads: list[Json], band: Json | None, share: float, rows: int
+) -> list[Picture]:
+    """Where no signal of its own decides a weight, the rows that it covers stand against the others."""
+    pictures = list(filter(None, (_of_signal(path, spread, band) for spread in spreads)))
+    if path[-1].weight is None or any(each.has_factor for each in pictures):
+        return sorted(pictures, key=lambda each: not each.has_factor)
+    covered = round(share * rows)
+    spread = {"labels": ["Covered", "Others"], "counts": [covered, rows - covered], "covered": [covered, 0]}
+    shape = _two_levels(np.arange(2.0), np.array([True, False]), path[-1].weight, band)
+    return [Picture(by_category(shape, spread | {"unit": "rows"})), *pictures]
+
+
+def _of_signal(path: tuple[Rule, ...], spread: Json, band: Json | None) -> Picture | None:
+    rule, condition = path[-1], condition_of(path[-1])
+    clauses = parts_of(condition, "and") if condition else ()
+    tests = [each for clause in clauses for each in comparisons(clause) if _is_of(each, spread)]
+    # Within `or`, `any` or `none`, a value does not settle whether the rule fires.
+    weight = rule.weight if tests and all(each in clauses for each in tests) else None
+    if "labels" in spread:
+        places, holds = np.arange(len(spread["labels"]), dtype=float), np.array(spread["covered"]) > 0
+        image = by_category(None if weight is None else _two_levels(places, holds, weight, band), spread)
+    elif not tests or any(each.operator == "is null" for each in tests):
+        return None
+    else:
+        shape = None if weight is None else _step(list(_fixed(tests, rule)), spread, weight, band)
+        image = along_numbers(
+            shape, spread, printable(spread["signal"], _LONGEST_LABEL), _unit_of(tests[0].term)
+        )
+    partial = weight is not None and (len(tests) < len(clauses) or any(each.when for each in path[:-1]))
+    missing = spread.get("missing", 0)
+    return Picture(image, spread["signal"], spread["meaning"], weight is not None, partial, missing)
+
+
+def _is_of(test: Comparison, spread: Json) -> bool:
+    # Format 1 has no signal `fit`, so it wrote that column without quotes.
+    return bool(write_term(test.term).strip('"') == spread["signal"].strip('"'))
+
+
+def _fixed(tests: list[Comparison], rule: Rule) -> Iterator[Comparison]:
+    """With the values that the rule file gives their percentiles."""
+    values = rule.found.percentiles if rule.found else {}
+    for test in tests:
+        if isinstance(test.value, Percentile):
+            yield replace(test, value=values.get(percentile_name(test, False), np.nan))
+        else:
+            yield test
+
+
+def _step(tests: list[Comparison], spread: Json, weight: float, band: Json | None) -> Shape:
+    edges = np.array(spread["edges"])
+    named = [each for test in tests for each in test.constants if isinstance(each, float)]
+    inside = [each for each in named if edges[0] < each < edges[-1]]
+    # A bar that stands for one value is not cut through.
+    breaks = edges if spread.get("one_value_each") else np.union1d(edges, inside)
+    middles = Numbers(np.round((breaks[:-1] + breaks[1:]) / 2, 12))
+    holds = np.logical_and.reduce([compare(middles, test) for test in tests])
+    return _two_levels(np.repeat(breaks, 2)[1:-1], np.repeat(holds, 2), weight, band)
+
+
+def _two_levels(values: Floats, holds: Mask, weight: float, band: Json | None) -> Shape:
+    limits = (np.where(holds, band["low"][0], 1.0), np.where(holds, band["high"][0], 1.0)) if band else None
+    return Shape(values, np.where(holds, weight, 1.0), limits)
+
+
+def _unit_of(term: Term) -> Unit:
+    words = Vocabulary().words_for(term)
+    return words.unit if isinstance(words, Measure) else Unit()

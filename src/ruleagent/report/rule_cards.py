@@ -1,0 +1,49 @@
+"""What the page says and shows of each rule."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ruleagent.report import pictures
+from ruleagent.report.distributions import only_tested
+from ruleagent.report.redaction import IdRemover
+from ruleagent.rules.labels import Vocabulary, label_of
+from ruleagent.rules.reasons import heading
+from ruleagent.rules.schema import Rule, RuleSet, paths, term_of
+from ruleagent.verdict.decision import Margin
+
+Json = dict[str, Any]
+
+
+def cards_of(rules: RuleSet, summary: Json, evidence: Json, remover: IdRemover | None) -> Iterator[Json]:
+    prose, data = remover.from_prose if remover else str, summary["data"]
+    for path, measured in zip(paths(rules.rules), summary["rules"], strict=True):
+        rule, detail = path[-1], evidence["rules"].get(path[-1].id)
+        band, worth = evidence.get("bands", {}).get(rule.id), measured["worth"] or {}
+        curve = None if remover and remover.reads_ids(term_of(rule)) else rule.curve
+        shown = []
+        if detail is not None:
+            spreads = list(map(only_tested, detail["distributions"])) if remover else detail["distributions"]
+            rows = data["rows"] - data["skipped_rows"]
+            shown = [pictures.of_curve(path, detail["along_curve"], band)] if curve else []
+            shown += pictures.of_condition(path, spreads, band, measured["share_of_rows"], rows)
+        yield measured | {
+            "label": prose(rule.label or label_of(path, Vocabulary())),
+            "depth": len(path) - 1,
+            "parent": path[-2].id if len(path) > 1 else None,
+            "heading": heading(rule),
+            "why": prose(rule.why or _in_other_words(path)),
+            "kind": rule.kind,
+            "by": rule.by,
+            "curve": curve,
+            "percentiles": rule.found.percentiles if rule.found and not remover else {},
+            "margin": Margin(**worth["margin"]) if "margin" in worth else None,
+            "folds": band and band["folds"],
+            "pictures": shown,
+            **{key: (detail or {}).get(key) for key in ("overlaps", "mean_factor", "share_changed")},
+        }
+
+
+def _in_other_words(path: tuple[Rule, ...]) -> str:
+    """A label that someone wrote need not say what the rule does."""
+    rule, words = path[-1], label_of(path, Vocabulary())
+    return f"{words}." if rule.label not in ("", words) and (rule.by or rule.weight is not None) else ""

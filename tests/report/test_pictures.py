@@ -1,0 +1,108 @@
+"""What each rule's picture is drawn from."""
+
+import numpy as np
+import pytest
+
+from helpers import matcher_of
+from pages import charts_of, words_of
+from ruleagent import RuleSet
+from ruleagent.report import pictures
+from ruleagent.report.distributions import distributions_of, spread_along_curve
+from ruleagent.report.marks import marks_on
+from ruleagent.report.ruler import Ruler
+from ruleagent.rules.amounts import Duration
+from ruleagent.rules.judgement import judge, with_findings
+
+SECONDS = np.random.default_rng(0).uniform(0, 60, 300).round(2)
+# Each of the first 100 pairs has three rows.
+PAIRS = [*range(300), *range(100), *range(100)]
+LOG = {
+    "user": [f"u{pair}" for pair in PAIRS],
+    "item": ["a"] * len(PAIRS),
+    "seconds": SECONDS[PAIRS],
+    "stars": [pair % 5 / 2 for pair in PAIRS],
+    "source": ["mail" if pair < 100 else "search" for pair in PAIRS],
+}
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """For a rule, the shape and the spread of each of its pictures."""
+    calls, matcher = [], matcher_of(LOG)
+    for name in ("along_numbers", "by_category"):
+        monkeypatch.setattr(pictures, name, lambda shape, spread, *_: calls.append((shape, spread)) or "")
+
+    def draw(fields, band=None):
+        path = with_findings(
+            RuleSet.from_yaml(f"{{format_version: 2, rules: [{{id: a, {fields}}}]}}").rules, matcher
+        )
+        fires = judge(path, matcher).fires[0]
+        if path[0].curve:
+            pictures.of_curve(path, spread_along_curve(path[0], fires, matcher), band)
+        share = fires[matcher.signals.pairs.of_event].mean()
+        pictures.of_condition(path, distributions_of(path[0], fires, matcher), band, share, len(PAIRS))
+        return calls
+
+    return draw
+
+
+def stretch_at(shape, factor):
+    values = shape.values[shape.factors == factor]
+    return values.min(), values.max()
+
+
+def test_a_weight_steps_at_its_thresholds_over_the_rows(drawn):
+    [(shape, spread)] = drawn(
+        "when: seconds > p50 and seconds <= 50, weight: 0.2", {"low": [0.1], "high": [0.4]}
+    )
+    assert stretch_at(shape, 0.2) == (pytest.approx(np.median(SECONDS), abs=0.2), 50)
+    assert [set(edge[shape.factors == 0.2]) for edge in shape.band] == [{0.1}, {0.4}]
+    rows = SECONDS[PAIRS]
+    assert (sum(spread["counts"]), sum(spread["covered"])) == (
+        500,
+        ((rows > np.median(SECONDS)) & (rows <= 50)).sum(),
+    )
+
+
+@pytest.mark.parametrize(
+    ("test", "stretch"), [("< 1", (-0.25, 0.75)), ("<= 1", (-0.25, 1.25)), ("= 2", (1.75, 2.25))]
+)
+def test_a_step_does_not_cut_through_the_bar_of_one_value(drawn, test, stretch):
+    [(shape, _)] = drawn(f"when: stars {test}, weight: 0")
+    assert stretch_at(shape, 0) == stretch
+
+
+def test_each_category_has_its_factor(drawn):
+    [(shape, spread)] = drawn("when: source != 'mail', weight: 3")
+    assert list(zip(spread["labels"], spread["counts"], shape.factors, strict=True)) == [
+        ("search", 200, 3),
+        ("mail", 300, 1),
+    ]
+
+
+@pytest.mark.parametrize(
+    "when", ["any(source = 'mail')", "source = 'mail' or seconds > 99", "user in ['u7'] or source = 'mail'"]
+)
+def test_where_no_one_value_decides_covered_rows_stand_against_the_others(drawn, when):
+    *others, (shape, spread) = drawn(f'when: "{when}", weight: 0.5')
+    assert (shape.factors.tolist(), spread["counts"]) == ([0.5, 1], [300, 200])
+    assert others and all(each is None for each, _ in others)
+
+
+def test_a_curve_with_points_near_0_gets_room_for_them(drawn):
+    [(shape, spread)] = drawn("by: seconds, curve: [[0.5, 0.1], [2, 1]]")
+    assert np.interp([0.1, 1.25, 50], shape.values, shape.factors) == pytest.approx([0.1, 0.55, 1])
+    places = Ruler(spread["bend"]).place([0.5, 2, spread["edges"][-1]])
+    assert places[1] - places[0] > places[2] / 6
+
+
+def test_lengths_of_time_are_marked_as_people_say_them():
+    marks = marks_on(Ruler(1e-4), 0, 3000, Duration("day"))
+    assert (marks[1 / 24], marks[365]) == ("1 h", "1 year")
+
+
+def test_a_discovered_rule_has_a_band_and_a_given_one_has_none(run, curved):
+    assert "The pale band spans" in words_of(run.report(), "rules")
+    assert "#b5d0f5" in charts_of(run.report())
+    assert "band" not in words_of(curved.report(), "rules")
+    assert "#b5d0f5" not in charts_of(curved.report())

@@ -1,0 +1,50 @@
+"""A report without examples holds no ID."""
+
+import re
+
+from helpers import invoke
+from pages import charts_of, without_images, words_of
+from ruleagent import Rule, RuleSet
+from ruleagent.report.redaction import IdRemover
+
+
+def test_without_examples_no_id_is_left_in_a_curve_a_part_of_a_text_or_a_baseline(curved):
+    def found_in(text):
+        return set(re.findall(r"(?<![.\d])77,?\d{3}\b|someone\d+", without_images(text) + charts_of(text)))
+
+    assert {"77003", "77110", "someone001"} <= found_in(curved.report())
+    assert found_in(curved.report(examples=False)) == set()
+
+
+def test_without_examples_no_id_is_left_even_where_a_rule_names_one(marked_up, tmp_path):
+    ids = re.compile(r'\bi\d{1,3}\b|">00\d\d')
+
+    def found_in(text):
+        return set(ids.findall(without_images(text)))
+
+    assert {"i107", "i108", '">0001'} <= found_in(marked_up.report())
+    marked_up.save(tmp_path / "run")
+    assert (
+        invoke("report", tmp_path / "run", "--no-examples", "--out", tmp_path / "shared.html").exit_code == 0
+    )
+    assert found_in((tmp_path / "shared.html").read_text("utf-8")) == set()
+
+
+def test_small_ids_go_from_conditions_and_labels_but_other_numbers_stay():
+    rules = RuleSet(keep="user!=7", rules=(Rule(id="1", when="item in [1, 2, 'x9']", weight=0),))
+    remover = IdRemover(rules, {"user": "user", "item": "item"}, None)
+    assert remover("1: item in [1, 2, 'x9'] and rating <= 2, bot_x9") == "1: item in … and rating <= 2, bot_…"
+    assert (remover("user!=7"), remover.from_prose("Item 2 at 0.2")) == ("user != …", "Item … at 0.2")
+
+
+def test_without_examples_a_chart_names_only_the_values_that_its_rule_does(marked_up):
+    assert "frac" in charts_of(marked_up.report())
+    assert "frac" not in charts_of(marked_up.report(examples=False))
+
+
+def test_a_rule_that_names_an_id_keeps_its_picture_and_its_figures_without_the_id(marked_up):
+    card = marked_up.report(examples=False).partition('id="rule-1"')[2].partition("</article>")[0]
+    share = marked_up.summary["rules"][1]["share_of_rows"]
+    assert "Covered" in charts_of(card) and "i107" not in charts_of(card)
+    for expected in ("2. Item …", "item_id = …", f"Covers {share:.1%} of all rows"):
+        assert expected in words_of(card)
