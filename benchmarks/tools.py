@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from common import parser, record, rules_of
 
 import ruleagent
@@ -40,9 +41,24 @@ def hidden(shop: ruleagent.Shop, **options: Any) -> dict[str, Any]:
         row[name] = {
             "gain": test["cleaned"]["ndcg@20"] / test["plain"]["ndcg@20"] - 1,
             "rules": rules_of(run.summary),
-            **{each.kind: vars(each) for each in findings(shop, run) if each.kind in HIDDEN_KINDS},
         }
+        if ideas is None:
+            row[name] |= {each.kind: vars(each) for each in findings(shop, run) if each.kind in HIDDEN_KINDS}
+        else:
+            row[name] |= {
+                kind: match(shop, run, idea, kind) for kind, idea in zip(HIDDEN_KINDS, ideas, strict=True)
+            }
     return row
+
+
+def match(shop: ruleagent.Shop, run: ruleagent.Run, idea: dict[str, str], kind: str) -> dict[str, Any] | None:
+    """How well the rule that came of the idea picks out the planted rows, if it was kept."""
+    kept = tuple(rule for rule in run.rules.rules if rule.label == idea["label"])
+    if not kept:
+        return None
+    scores = ruleagent.apply(run.rules.model_copy(update={"rules": kept}), shop.log, items=shop.items)
+    lowered, planted = np.asarray(scores["ra_weight"]) < 1, np.asarray(shop.truth) == kind
+    return {"rule": kept[0].when, "precision": planted[lowered].mean(), "recall": lowered[planted].mean()}
 
 
 def meaningless(shop: ruleagent.Shop, seed: int, **options: Any) -> dict[str, Any]:

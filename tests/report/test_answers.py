@@ -17,7 +17,6 @@ from ruleagent.report.answers import compared_first, headline
 from ruleagent.verdict.decision import Margin
 
 LOW, HIGH = "{id: low, when: rating <= 2, weight: 0.05}", "{id: high, when: rating >= 4, weight: 0.05}"
-NEVER = "{id: never, when: rating > 9, weight: 0.5}"
 SLIGHT = "{id: few, when: rating = 1 and user_id = '0001', weight: 0.9}"
 
 
@@ -41,16 +40,18 @@ def folder(tmp_path, monkeypatch):
         (LOW, TARGET, "helped", "Yes", "Weight this log", ["apply", "export"]),
         (f"{HIGH}, {SLIGHT}", TARGET, "hurt", "No, it hurt.", "Take rule high out", ["check"]),
         (SLIGHT, TARGET, "inconclusive", "Not clearly.", "When the log has grown", ["check"]),
-        (NEVER, None, "no_rules", "The rules change nothing.", "in place of CONDITION", ["discover"]),
+        (None, None, "no_rules", "No rule was found.", "in place of CONDITION", ["discover"]),
     ],
 )
 def test_each_verdict_has_its_answer_and_commands_that_work(
     folder, rules, target, verdict, answer, advice, commands
 ):
-    Path("mine.yaml").write_text(f"rules: [{rules}]")
-    run = ruleagent.check(
-        "mine.yaml", "my log.csv", items="items.csv", target=target, model="ease", out="RUN"
-    )
+    options = {"items": "items.csv", "target": target, "model": "ease", "out": "RUN"}
+    if rules:
+        Path("mine.yaml").write_text(f"rules: [{rules}]")
+        run = ruleagent.check("mine.yaml", "my log.csv", **options)
+    else:
+        run = ruleagent.discover("my log.csv", max_actions=1, **options)
     page = Path("RUN/report.html").read_text("utf-8")
     words = words_of(page, "verdict")
     assert run.verdict == verdict

@@ -16,7 +16,7 @@ def test_a_rule_is_judged_by_the_interval_that_stands_beside_it():
         "c": worth(-0.03, -0.01),
         "d": worth(0, 0, z=0),
     }
-    assert list(standings(found, "abc", Verdict.HELPED).values()) == [EARNS, UNCLEAR, HARMS, IDLE]
+    assert list(standings(found, "abc", None).values()) == [EARNS, UNCLEAR, HARMS, IDLE]
 
 
 @pytest.mark.parametrize(

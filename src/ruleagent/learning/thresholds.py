@@ -15,6 +15,8 @@ from ruleagent.rules.matching import Matcher
 _QUANTILES = (0.002, 0.005, *(np.arange(1, 100) / 100), 0.995, 0.998)
 # Of several thresholds, each is moved in turn. Until then it lets about this share of the pairs through.
 _ROUNDS, _FIRST_SHARE = 3, 0.75
+# The gain is flat about its peak, so the narrowest threshold this near to it is taken, to spare real rows.
+_NEARLY = 0.05
 
 
 def is_open(condition: Condition) -> bool:
@@ -79,7 +81,8 @@ def with_thresholds(clauses: Sequence[Condition], leftovers: Leftovers) -> list[
         gains = np.abs(slopes) * step_for(slopes, shares)
         # A threshold that lets none through, or all, says nothing.
         gains[(shares == 0) | np.isclose(shares, 1)] = -np.inf
-        ladders[place] = replace(ladder, chosen=int(gains.argmax()))
+        good_enough = gains >= gains.max() - _NEARLY * abs(gains.max())
+        ladders[place] = replace(ladder, chosen=int(good_enough.argmax()))
         own[slot] = rungs[ladders[place].clause]
     return ladders
 

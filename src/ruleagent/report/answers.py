@@ -18,11 +18,9 @@ class Step:
     command: str | None = None
 
 
-def headline(verdict: str, margins: Mapping[str, Margin], searched: bool = True) -> str:
-    if verdict == "no_rules":
-        return "No rule was found." if searched else "The rules change nothing."
+def headline(verdict: str, margins: Mapping[str, Margin]) -> str:
     if verdict != "helped":
-        return "No, it hurt." if verdict == "hurt" else "Not clearly."
+        return {"hurt": "No, it hurt.", "no_rules": "No rule was found."}.get(verdict, "Not clearly.")
     rivals = {name: margin for name, margin in margins.items() if name in (*_BY_HAND, "popular")}
     if not rivals:
         return "Yes."

@@ -75,7 +75,7 @@ class Page:
             "summary": summary,
             "evidence": evidence,
             "cleans": cleans,
-            "headline": answers.headline(verdict, margins, summary["search"] is not None),
+            "headline": answers.headline(verdict, margins),
             "compared_first": answers.compared_first(verdict, margins),
             "next_steps": answers.next_steps(summary, margins, commands),
             "arms": {

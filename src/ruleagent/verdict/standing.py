@@ -14,15 +14,17 @@ _TOGETHER = {
 }
 
 
-def standings(worth: Mapping[str, Worth], deciding: Collection[str], verdict: Verdict) -> dict[str, str]:
-    """`deciding` are the rules that are some pair's `ra_rule`."""
+def standings(
+    worth: Mapping[str, Worth], deciding: Collection[str], verdict: Verdict | None
+) -> dict[str, str]:
+    """`deciding` are the rules that are some pair's `ra_rule`. The `verdict` is given for a lone rule."""
     active = {name: each.margin for name, each in worth.items() if name in deciding or each.z != 0}
     found = {
         name: EARNS if margin.low > 0 else HARMS if margin.high < 0 else UNCLEAR
         for name, margin in active.items()
     }
-    # A lone rule is all of the cleaning, so it is held to the whole of the verdict's test.
-    if len(worth) == 1:
+    # It is all of the cleaning, so it is held to the whole of the verdict's test.
+    if verdict is not None:
         found = dict.fromkeys(active, {Verdict.HELPED: EARNS, Verdict.HURT: HARMS}.get(verdict, UNCLEAR))
     return {name: found.get(name, IDLE) for name in worth}
 

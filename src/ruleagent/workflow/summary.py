@@ -9,6 +9,7 @@ from ruleagent.agent.discovery import Discovery
 from ruleagent.core.arrays import Ints
 from ruleagent.data.values import round_significant
 from ruleagent.rules.judgement import Judgement
+from ruleagent.rules.schema import factors_of
 from ruleagent.verdict.arms import Arm
 from ruleagent.verdict.decision import sentence, strongest
 from ruleagent.verdict.standing import standings
@@ -60,7 +61,8 @@ def describe_rules(
 ) -> list[dict[str, Any]]:
     worth = comparison.worth
     deciding = {rule.id for index, rule in enumerate(final.rules) if index in final.decider}
-    standing = standings(worth, deciding, comparison.verdict)
+    lone = sum(bool(factors_of(rule)) for rule in final.rules) == 1
+    standing = standings(worth, deciding, comparison.verdict if lone else None)
     return [
         {
             **rule.model_dump(mode="json", include={"id", "kind", "label", "when", "weight", "by", "curve"}),
