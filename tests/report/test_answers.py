@@ -111,3 +111,9 @@ def margins(**others):
 def test_the_answer_is_against_the_strongest_thing_that_needs_no_search(others, expected, shown):
     assert headline("helped", margins(**others)) == expected
     assert list(compared_first("helped", margins(**others))) == ["plain", *shown]
+
+
+def test_a_weaker_rival_counts_if_the_margin_over_it_is_less_sure():
+    unsure = margins(recipe=0.9) | {"target_only": Margin(0.11, -0.01, 0.23, 0.89)}
+    assert headline("helped", unsure) == "Yes, but not clearly more than weights set by hand."
+    assert list(compared_first("helped", unsure)) == ["plain", "recipe", "target_only"]

@@ -22,7 +22,9 @@ def numbered():
     """Users and items share small numbers, which also stand in ratings, titles and reasons."""
     log = rated_log(users=45)
     log = log.assign(user_id=log.user_id.astype(int), item_id=log.item_id.str[1:].astype(int))
-    titles = [f"{'Night' if item % 2 else 'Day'} Train {item + 1}" for item in range(100)]
+    titles = [
+        f"{'Night' if item % 2 else 'Day'} Train {item + 1} ({1900 + item // 50})" for item in range(100)
+    ]
     rules = "rules: [{id: 1, when: rating = 2, weight: 0.1}, {id: 2, when: rating = 1, weight: 0.1}]"
     items = pd.DataFrame({"item_id": range(100), "title": titles})
     return ruleagent.check(RuleSet.from_yaml(rules), log, items=items, model="ease", target=TARGET)
@@ -87,6 +89,7 @@ def test_in_a_notebook_the_report_works_within_its_frame(browser, run, tmp_path)
         ("Anywhere", "4", "user_id == 4 or item_id == 4"),
         ("Anywhere", "Rule 2", "ra_rule == '2'"),
         ("Anywhere", "rule 1 NIGHT", "ra_rule == '1' and item_id % 2 == 1"),
+        ("Anywhere", "1901", "item_id >= 50"),
         ("Deciding rule", "1", "ra_rule == '1'"),
         ("Title", "day 77", "item_id == 76"),
         ("timestamp", "2023-11-15", "1_700_006_400 <= timestamp < 1_700_092_800"),

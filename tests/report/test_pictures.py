@@ -1,11 +1,13 @@
 """What each rule's picture is drawn from."""
 
+import sys
+
 import numpy as np
 import pytest
 
 from helpers import matcher_of
 from pages import charts_of, words_of
-from ruleagent import RuleSet
+from ruleagent import Rule, RuleSet
 from ruleagent.report import pictures
 from ruleagent.report.distributions import distributions_of, spread_along_curve
 from ruleagent.report.marks import marks_on
@@ -21,6 +23,9 @@ LOG = {
     "item": ["a"] * len(PAIRS),
     "seconds": SECONDS[PAIRS],
     "stars": [pair % 5 / 2 for pair in PAIRS],
+    "code": [(404, 200, 301)[pair // 100] for pair in PAIRS],
+    "limit": [sys.float_info.max if pair % 20 == 0 else float(pair) for pair in PAIRS],
+    "shelf": [f"shelf {pair % 20}" for pair in PAIRS],
     "source": ["mail" if pair < 100 else "search" for pair in PAIRS],
 }
 
@@ -75,18 +80,37 @@ def test_a_step_does_not_cut_through_the_bar_of_one_value(drawn, test, stretch):
 def test_each_category_has_its_factor(drawn):
     [(shape, spread)] = drawn("when: source != 'mail', weight: 3")
     assert list(zip(spread["labels"], spread["counts"], shape.factors, strict=True)) == [
-        ("search", 200, 3),
         ("mail", 300, 1),
+        ("search", 200, 3),
     ]
 
 
 @pytest.mark.parametrize(
-    "when", ["any(source = 'mail')", "source = 'mail' or seconds > 99", "user in ['u7'] or source = 'mail'"]
+    "when",
+    [
+        "any(source = 'mail')",
+        "code = 404",
+        "source = 'mail' or seconds > 99",
+        "user in ['u7'] or source = 'mail'",
+    ],
 )
 def test_where_no_one_value_decides_covered_rows_stand_against_the_others(drawn, when):
     *others, (shape, spread) = drawn(f'when: "{when}", weight: 0.5')
     assert (shape.factors.tolist(), spread["counts"]) == ([0.5, 1], [300, 200])
     assert others and all(each is None for each, _ in others)
+
+
+def test_a_named_value_always_has_a_bar_and_the_rest_are_counted(drawn):
+    (shape, spread), _ = drawn("when: shelf != 'shelf 7' and seconds > 99, weight: 0.5")
+    assert (spread["labels"][0], shape.factors.tolist(), spread["more"]) == ("shelf 7", [1] + [0.5] * 7, 12)
+
+
+def test_a_column_with_the_largest_number_is_drawn():
+    rule = Rule(id="a", when="limit > 100", weight=0.5)
+    matcher = matcher_of(LOG)
+    spreads = distributions_of(rule, judge((rule,), matcher).fires[0], matcher)
+    [picture] = pictures.of_condition((rule,), spreads, None, 0.5, len(PAIRS))
+    assert picture.has_factor and "limit (log scale)" in charts_of(picture.image)
 
 
 def test_a_curve_with_points_near_0_gets_room_for_them(drawn):

@@ -45,6 +45,7 @@ def test_without_examples_a_chart_names_only_the_values_that_its_rule_does(marke
 def test_a_rule_that_names_an_id_keeps_its_picture_and_its_figures_without_the_id(marked_up):
     card = marked_up.report(examples=False).partition('id="rule-1"')[2].partition("</article>")[0]
     share = marked_up.summary["rules"][1]["share_of_rows"]
+    assert "Item" not in words_of(card)
     assert "Covered" in charts_of(card) and "i107" not in charts_of(card)
-    for expected in ("2. Item …", "item_id = …", f"Covers {share:.1%} of all rows"):
+    for expected in ("item_id = …", f"Covers {share:.1%} of all rows"):
         assert expected in words_of(card)

@@ -4,6 +4,7 @@ import re
 import shlex
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import ruleagent
@@ -137,7 +138,9 @@ def test_a_percentile_has_the_rule_files_value_and_each_share_says_what_it_is_of
     checked = ruleagent.check(RuleSet.from_yaml(rules), rated_log(users=40), model="ease")
     words, scores = words_of(checked.report(), "rules"), checked.scores
     value = RuleSet.from_yaml(checked.rules.to_yaml()).rules[0].children[0].found.percentiles["age_days p60"]
-    assert float(re.search(r"age_days p60 is (\S+), over the whole log", words)[1]) == value
+    assert float(re.search(r"age_days p60 is (\S+), over the whole log", words)[1]) == pytest.approx(
+        value, 1e-4
+    )
     assert f"Covers {(scores.ra_rule == 'old').mean():.1%} of all rows." in words
 
 
@@ -159,3 +162,12 @@ def test_a_language_models_run_says_what_it_proposed_and_its_words_stay_text(ser
     assert "The language model <b>tiny then proposed 1" in words_of(page, "history")
     assert "rating = 5" in words_of(page, "history")
     assert f"{usage['calls']} calls, {usage['prompt_tokens']:,} tokens in" in words_of(page, "run")
+
+
+def test_a_quoted_row_is_the_event_that_its_reason_read():
+    log = rated_log(users=40)
+    newest_first = pd.concat([log, log.assign(rating=5, timestamp=log.timestamp - 10**7)])
+    rules = RuleSet(rules=(Rule(id="1", when="rating <= 2", weight=0.1),))
+    words = words_of(ruleagent.check(rules, newest_first, model="ease").report(), "lowest")
+    quoted = re.findall(r"rating (\d) <= 2 .*? rating: (\d)", words)
+    assert quoted and all(read == shown for read, shown in quoted)

@@ -30,7 +30,7 @@ def test_a_lone_rule_stands_as_the_verdict_does(verdict, expected):
     ("verdict", "words", "expected"),
     [
         ("helped", [EARNS, EARNS], "Together the rules help."),
-        ("helped", [UNCLEAR, UNCLEAR], "They cover for each other"),
+        ("helped", [UNCLEAR, UNCLEAR], "because others cover for it"),
         ("helped", [EARNS, HARMS, HARMS], "would help more without rules b and c."),
         ("inconclusive", [EARNS, HARMS], "offsets the gain from rule a. Check them again without rule b."),
         ("hurt", [UNCLEAR, HARMS], "Together the rules hurt. Check them again without rule b."),

@@ -111,7 +111,7 @@ def _show_worth(summary: dict[str, Any]) -> None:
     if len(measured) < 2:
         return
     rows = ([rule["id"], rule["standing"], *_margin_cells(rule["worth"]["margin"])] for rule in measured)
-    print_table(["Rule", "Beside the others", "NDCG@20 gained", "95% interval"], rows, text_columns=2)
+    print_table(["Rule", "Beside the others", "NDCG@20 over them", "95% interval"], rows, text_columns=2)
     console().print(plain(together(summary["verdict"], {rule["id"]: rule["standing"] for rule in measured})))
     console().print()
 

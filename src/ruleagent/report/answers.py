@@ -5,11 +5,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ruleagent.report.command import Commands
+from ruleagent.rules.conditions import comparisons
+from ruleagent.rules.schema import RuleSet, conditions_in
+from ruleagent.signals.catalogue import is_stored
 from ruleagent.verdict.decision import Margin, strongest
 from ruleagent.verdict.standing import EARNS, HARMS, rules_named
 
 _BY_HAND = ("current", "target_only", "recipe")
-_SIDES = ("items", "users")
+_RIVALS = dict.fromkeys(_BY_HAND, "weights set by hand") | {
+    "current": "your current rules",
+    "popular": "a list of popular items",
+}
+_SIDES, _NEW = ("items", "users"), "NEW"
 
 
 @dataclass(frozen=True)
@@ -19,20 +26,17 @@ class Step:
 
 
 def headline(verdict: str, margins: Mapping[str, Margin]) -> str:
+    if verdict == "inconclusive" and margins["plain"].low == margins["plain"].high == 0:
+        return "No, it changed nothing."
     if verdict != "helped":
         return {"hurt": "No, it hurt.", "no_rules": "No rule was found."}.get(verdict, "Not clearly.")
-    rivals = {name: margin for name, margin in margins.items() if name in (*_BY_HAND, "popular")}
-    if not rivals:
-        return "Yes."
-    best = strongest(rivals)
-    rival = {"current": "your current rules", "popular": "a list of popular items"}.get(
-        best, "weights set by hand"
-    )
-    if rivals[best].high < 0:
-        return f"Yes, but less than {rival}."
-    if rivals[best].low <= 0:
-        return f"Yes, but not clearly more than {rival}."
-    return f"Yes, and more than {rival}."
+    rivals = {name: margins[name] for name in _RIVALS if name in margins}
+    ahead = {name: margin for name, margin in rivals.items() if margin.high < 0}
+    level = {name: margin for name, margin in rivals.items() if margin.low <= 0}
+    for words, among in (("but less", ahead), ("but not clearly more", level), ("and more", rivals)):
+        if among:
+            return f"Yes, {words} than {_RIVALS[strongest(among)]}."
+    return "Yes."
 
 
 def compared_first(verdict: str, margins: Mapping[str, Margin]) -> dict[str, bool]:
@@ -42,6 +46,7 @@ def compared_first(verdict: str, margins: Mapping[str, Margin]) -> dict[str, boo
     by_hand = {name: margins[name] for name in _BY_HAND if name in margins}
     best = strongest(by_hand) if by_hand else None
     wanted = ["plain", best, "current"]
+    wanted += [name for name in _RIVALS if name in margins and verdict == "helped" and margins[name].low <= 0]
     if "popular" in margins and margins["popular"].base > margins[best or "plain"].base:
         wanted.append("popular")
     if verdict == "inconclusive" and margins["plain"].low > 0:
@@ -49,44 +54,62 @@ def compared_first(verdict: str, margins: Mapping[str, Margin]) -> dict[str, boo
     return {name: name == best for name in wanted if name is not None and name in margins}
 
 
-def next_steps(summary: dict[str, Any], margins: Mapping[str, Margin], commands: Commands) -> list[Step]:
-    if "current" in margins and margins["current"].high < 0:
+def next_steps(
+    summary: dict[str, Any], rules: RuleSet, margins: Mapping[str, Margin], commands: Commands
+) -> list[Step]:
+    ahead = [name for name in _RIVALS if name in margins and margins[name].high < 0]
+    if "current" in ahead:
         return [Step("Keep your current rules, which did better.")]
-    if summary["verdict"] == "helped":
-        return _using(summary, commands)
     step = _looking_further(summary, commands)
-    return [replace(step, advice=f"Keep training as you do now. {step.advice}")]
+    if summary["verdict"] != "helped":
+        return [replace(step, advice=f"Keep training as you do now. {step.advice}")]
+    apply, *others = _using(rules, commands)
+    as_they_are = replace(apply, advice="Or use the rules as they are:")
+    if any(rule["standing"] == HARMS for rule in summary["rules"]):
+        return [step, as_they_are]
+    if ahead and summary["search"] is None:
+        return [
+            Step("Something simpler did better. Let the agent look for rules:", commands.discover(_NEW)),
+            as_they_are,
+        ]
+    if ahead:
+        return [
+            replace(
+                apply,
+                advice="Something simpler did better. To use the rules all the same:",
+            )
+        ]
+    return [apply, *others]
 
 
 def _looking_further(summary: dict[str, Any], commands: Commands) -> Step:
     standing = {rule["id"]: rule["standing"] for rule in summary["rules"] if rule["standing"]}
     earning, harming = ([name for name in standing if standing[name] == each] for each in (EARNS, HARMS))
-    unsure, again = summary["verdict"] == "inconclusive", commands.check(commands.rules_found, "checked")
+    unsure, again = summary["verdict"] == "inconclusive", commands.check(commands.rules_found, _NEW)
     if 0 < len(harming) < len(standing):
         return Step(f"Take {rules_named(harming)} out, and check the rest, on newer rows if you can:", again)
     if unsure and 0 < len(earning) < len(standing):
         return Step(f"Keep only {rules_named(earning)}, and check again, on newer rows if you can:", again)
     if not summary["settings"]["target"]:
         advice = "To look further, write what a good interaction is in place of CONDITION:"
-        return Step(advice, commands.discover("with-target", target="CONDITION"))
+        return Step(advice, commands.discover(_NEW, target="CONDITION"))
     if unsure:
         return Step("When the log has grown, check these rules again:", again)
     if summary["search"] is None:
-        return Step("Or let the agent look for rules:", commands.discover("found"))
+        return Step("To let the agent look for rules:", commands.discover(_NEW))
     return Step(
-        "To test a rule that you believe in, write it in mine.yaml:", commands.check("mine.yaml", "checked")
+        "To test a rule that you believe in, write it in mine.yaml:", commands.check("mine.yaml", _NEW)
     )
 
 
-def _using(summary: dict[str, Any], commands: Commands) -> list[Step]:
+def _using(found: RuleSet, commands: Commands) -> list[Step]:
     rules, log, sides = commands.rules_found, commands.inputs["log"], commands.only(_SIDES)
-    if not summary["rules"]:
+    if not found.rules:
         return [Step("Train on the run's cleaned log, with its column ra_weight.")]
-    tables = {f"{side}_table": side for side in sides}
-    return [
-        Step(
-            "Weight this log, or a newer one, and train with its column ra_weight:",
-            commands.written("apply", rules, log, **sides, out="weighted.parquet"),
-        ),
-        Step("Or print the rules as a query:", commands.written("export", rules, dialect="duckdb", **tables)),
-    ]
+    advice = "Weight this log, or a newer one, and train with its column ra_weight:"
+    steps = [Step(advice, commands.written("apply", rules, log, **sides, out="weighted.parquet"))]
+    tests = (test for condition in conditions_in(found.rules) for test in comparisons(condition))
+    if any(is_stored(test.term) for test in tests):
+        return steps
+    query = commands.written("export", rules, dialect="duckdb", **{f"{side}_table": side for side in sides})
+    return [*steps, Step("Or print the rules as a query:", query)]

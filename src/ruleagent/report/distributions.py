@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.data.values import Texts, Values
-from ruleagent.report.ruler import Ruler
+from ruleagent.report.ruler import FARTHEST, Ruler
+from ruleagent.report.wording import without_middle
 from ruleagent.rules.conditions import Comparison, Constant, comparisons
 from ruleagent.rules.matching import Matcher, PairMatcher
 from ruleagent.rules.schema import Rule, condition_of, term_of
@@ -17,7 +18,7 @@ from ruleagent.signals.catalogue import meaning, write_term
 from ruleagent.signals.table import MOST_CATEGORIES
 from ruleagent.signals.terms import Column, Term
 
-_MOST_SIGNALS, _BINS, _MOST_BARS = 2, 30, 8
+_MOST_SIGNALS, _BINS, _MOST_BARS, _LONGEST_LABEL = 2, 30, 8, 40
 # A spread that reaches this many times its median, or further still beyond a rule's value, is logarithmic.
 _LONG_TAIL = 12
 _MISSING = "(missing)"
@@ -36,12 +37,14 @@ def distributions_of(rule: Rule, fires: Mask, pairs: PairMatcher) -> list[dict[s
     for term, own in list(tests.items())[:_MOST_SIGNALS]:
         by_pair = own[0] in of_pairs
         matcher: Matcher = pairs if by_pair else pairs.rows
+        own = [test for test in own if (test in of_pairs) == by_pair]
+        holds = np.logical_and.reduce([matcher.mask(test) for test in own])
         counted = (
-            _Counted(fires, grouped.event_counts) if by_pair else _Counted(fires[grouped.of_event], None)
+            _Counted(fires, holds, grouped.event_counts)
+            if by_pair
+            else _Counted(fires[grouped.of_event], holds, None)
         )
-        named = [
-            each for test in own if (test in of_pairs) == by_pair for each in matcher.fixed(test).constants
-        ]
+        named = [each for test in own for each in matcher.fixed(test).constants]
         if spread := _spread(matcher.values(term), counted, named):
             results.append({"signal": write_term(term), "meaning": meaning(term), "unit": "rows"} | spread)
     return results
@@ -68,6 +71,8 @@ def spread_along_curve(rule: Rule, fires: Mask, pairs: PairMatcher) -> dict[str,
 @dataclass(frozen=True, eq=False)
 class _Counted:
     covered: Mask
+    # Where the tests of this one signal hold.
+    holds: Mask
     # How many rows each value stands for, if not one.
     rows: Ints | None
 
@@ -113,23 +118,27 @@ def _spread(values: Values, counted: _Counted, named: list[Constant]) -> dict[st
 def _bars(
     labels: list[str], codes: Ints, present: Mask, counted: _Counted, named: Sequence[Constant]
 ) -> dict[str, Any]:
-    counts, inside = counted.by_bin(np.where(present, codes, len(labels)), len(labels) + 1)
-    labels = [*labels, _MISSING]
-    shown = [place for place in np.lexsort((-counts, -inside))[:_MOST_BARS] if counts[place]]
+    codes, labels = np.where(present, codes, len(labels)), [*labels, _MISSING]
+    counts, inside = counted.by_bin(codes, len(labels))
+    is_named = np.array([label in named for label in labels])
+    ranked = [place for place in np.lexsort((-counts, -inside, ~is_named)) if counts[place]]
+    shown = ranked[:_MOST_BARS]
     return {
-        "labels": [labels[place][:40] for place in shown],
+        "labels": [without_middle(labels[place], _LONGEST_LABEL) for place in shown],
         "tested": [labels[place] in (*named, _MISSING) for place in shown],
         "counts": counts[shown].tolist(),
         "covered": inside[shown].tolist(),
+        "holds": (np.bincount(codes[counted.holds], minlength=len(labels))[shown] > 0).tolist(),
+        "more": len(ranked) - len(shown),
     }
 
 
 def _histogram(values: Floats, shown: list[float]) -> tuple[dict[str, Any], Ints]:
     """Its axis, and each value's bin. It reaches as far as the `shown` values, where the log does."""
-    least, most, distinct = values.min(), values.max(), _few_distinct(values)
-    if distinct is not None and most - least <= 2 * _BINS * np.diff(distinct).min(initial=np.inf):
-        step = np.diff(distinct).min() if len(distinct) > 1 else max(abs(distinct[0]) / 10, 1)
-        edges: Floats = distinct[0] + step * (np.arange(round(np.ptp(distinct) / step) + 2) - 0.5)
+    values = np.clip(values, -FARTHEST, FARTHEST)
+    least, most = values.min(), values.max()
+    if step := _step_of(values):
+        edges: Floats = least + step * (np.arange(round((most - least) / step) + 2) - 0.5)
         axis: dict[str, Any] = {"logarithmic": False, "one_value_each": True}
     else:
         edges, bend = _edges(values, [value for value in shown if least <= value <= most])
@@ -145,19 +154,26 @@ def _edges(values: Floats, shown: list[float]) -> tuple[Floats, float | None]:
     reach, finest = max(-low, high), min((abs(value) for value in shown if value), default=np.inf)
     whole, bend = bool((values == np.rint(values)).all()), None
     if reach > _LONG_TAIL * min(max(abs(middle), 1), 3 * finest):
-        bend = 1.0 if whole else float(min(1, finest / 2))
+        bend = 1.0 if whole else float(np.clip(finest / 2, 1 / FARTHEST, 1))
     ruler = Ruler(bend)
     edges = ruler.value(np.linspace(ruler.place(low), ruler.place(high), _BINS + 1))
     if whole:
         # Or bins would hold unequal numbers of whole values.
-        even = np.arange(low, high + 1 + (width := np.ceil((high - low) / _BINS)), width)
+        even = low + np.ceil((high + 1 - low) / _BINS) * np.arange(_BINS + 1)
+        even = even[: np.searchsorted(even, high + 1) + 1]
         edges = np.unique(np.round(even if bend is None else np.append(edges[:-1], high + 1))) - 0.5
     return edges, bend
 
 
-def _few_distinct(values: Floats) -> Floats | None:
-    """Sorted, if each can have a bin. Most signals show in their first values that they have more."""
+def _step_of(values: Floats) -> float | None:
+    """Of a short scale that holds all values, as with stars. Most signals show at once that there is none."""
     if len(np.unique(values[:1000])) > _BINS:
         return None
-    distinct = pa.array(values + 0.0).unique().to_numpy()
-    return np.sort(distinct) if len(distinct) <= _BINS else None
+    distinct = np.sort(pa.array(values + 0.0).unique().to_numpy())
+    if len(distinct) == 1:
+        return float(max(abs(distinct[0]) / 10, 1))
+    step = float(np.diff(distinct).min())
+    if np.ptp(distinct) > 2 * _BINS * step or (len(distinct) == 2 and step > 1):
+        return None
+    places = (distinct - distinct[0]) / step
+    return step if np.allclose(places, np.rint(places)) else None

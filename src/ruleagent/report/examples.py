@@ -46,6 +46,9 @@ def examples_of(judged: Judged, detailed: range) -> Json:
     # A validation file's events come after the log's, and have no rows in it.
     event_of = np.full(len(pairs), -1)
     event_of[pairs.of_event[: len(rows_of_events)]] = np.arange(len(rows_of_events))
+    # A bare column reads a pair's last event, so that is the one to quote.
+    latest = pairs.latest(np.arange(len(pairs.events), dtype=float)).astype(int)
+    np.copyto(event_of, latest, where=latest < len(rows_of_events))
     conditions = conditions_in(tuple(path[0] for path in judgement.paths if len(path) == 1))
     history = signals.loss_history if read_losses(conditions) else None
     terms = (test.term for condition in conditions for test in comparisons(condition))

@@ -77,7 +77,7 @@ class Page:
             "cleans": cleans,
             "headline": answers.headline(verdict, margins),
             "compared_first": answers.compared_first(verdict, margins),
-            "next_steps": answers.next_steps(summary, margins, commands),
+            "next_steps": answers.next_steps(summary, self.rules, margins, commands),
             "arms": {
                 key: name
                 for key, name in _ARMS.items()
@@ -183,6 +183,7 @@ def _environment() -> Environment:
         "metric": "{:.4f}".format,
         "number": "{:g}".format,
         "exact": format_number,
+        "near": lambda value: format_number(round_significant(value, 5)),
         "weight": lambda weight: format_number(round_significant(weight, 3)),
         "share": lambda share: "under 0.1%" if 0 < share < 0.0005 else f"{share:.1%}",
         "gain": lambda margin: margin.shown[0],

@@ -10,6 +10,7 @@ import numpy as np
 from ruleagent.core.arrays import Floats, Mask
 from ruleagent.data.values import Numbers
 from ruleagent.report.rule_charts import Shape, along_numbers, by_category
+from ruleagent.report.ruler import FARTHEST
 from ruleagent.report.wording import printable
 from ruleagent.rules.amounts import Unit
 from ruleagent.rules.conditions import Comparison, comparisons, parts_of, percentile_name
@@ -36,21 +37,24 @@ class Picture:
     partial: bool = False
     # The share that has no value of the signal.
     missing: float = 0
+    # How many values have no bar.
+    more: int = 0
 
 
 def of_curve(path: tuple[Rule, ...], spread: Json | None, band: Json | None) -> Picture:
     rule, term = path[-1], term_of(path[-1])
     assert rule.curve and rule.by and term is not None
     knots, factors = np.array(rule.curve, float).T
-    edges = spread["edges"] if spread else [knots[0] - 1, knots[0] + 1] * (len(knots) == 1)
-    ends = [min([knots[0], *edges]), *knots, max([knots[-1], *edges])]
-    values = np.concatenate([_between(*piece) for piece in pairwise(ends)])
+    # Over the rows that there are, which a far point would squeeze to a line.
+    low, high = np.clip((spread["edges"] if spread else knots.tolist()), -FARTHEST, FARTHEST)[[0, -1]]
+    seen = (low <= knots) & (knots <= high)
+    values = np.concatenate([_between(*piece) for piece in pairwise([low, *knots[seen], high])])
 
     def along(heights: Floats) -> Floats:
         return np.asarray(np.interp(values, knots, heights))
 
     limits = (along(band["low"]), along(band["high"])) if band else None
-    shape = Shape(values, along(factors), limits, tuple(zip(knots, factors, strict=True)))
+    shape = Shape(values, along(factors), limits, tuple(zip(knots[seen], factors[seen], strict=True)))
     image = along_numbers(shape, spread, printable(rule.by, _LONGEST_LABEL), _unit_of(term))
     partial = any(each.when for each in path)
     return Picture(image, rule.by, meaning(term), partial=partial, missing=spread["missing"] if spread else 0)
@@ -78,27 +82,28 @@ def of_condition(
 def _of_signal(path: tuple[Rule, ...], spread: Json, band: Json | None) -> Picture | None:
     rule, condition = path[-1], condition_of(path[-1])
     clauses = parts_of(condition, "and") if condition else ()
-    tests = [each for clause in clauses for each in comparisons(clause) if _is_of(each, spread)]
+    by_name: dict[str, list[Comparison]] = {}
+    for test in comparisons(condition) if condition else ():
+        by_name.setdefault(write_term(test.term), []).append(test)
+    # Format 1 has no signal `fit`, so it wrote that column without quotes.
+    tests = by_name.get(spread["signal"]) or by_name.get(f'"{spread["signal"]}"', [])
     # Within `or`, `any` or `none`, a value does not settle whether the rule fires.
     weight = rule.weight if tests and all(each in clauses for each in tests) else None
     if "labels" in spread:
-        places, holds = np.arange(len(spread["labels"]), dtype=float), np.array(spread["covered"]) > 0
+        holds = np.array(spread.get("holds", spread["covered"])) > 0
+        places = np.arange(len(holds), dtype=float)
         image = by_category(None if weight is None else _two_levels(places, holds, weight, band), spread)
     elif not tests or any(each.operator == "is null" for each in tests):
         return None
     else:
+        # A step cannot show one value among the many of a bar.
+        weight = weight if spread.get("one_value_each") or all(each.side for each in tests) else None
         shape = None if weight is None else _step(list(_fixed(tests, rule)), spread, weight, band)
-        image = along_numbers(
-            shape, spread, printable(spread["signal"], _LONGEST_LABEL), _unit_of(tests[0].term)
-        )
+        label = printable(spread["signal"], _LONGEST_LABEL)
+        image = along_numbers(shape, spread, label, _unit_of(tests[0].term))
     partial = weight is not None and (len(tests) < len(clauses) or any(each.when for each in path[:-1]))
-    missing = spread.get("missing", 0)
-    return Picture(image, spread["signal"], spread["meaning"], weight is not None, partial, missing)
-
-
-def _is_of(test: Comparison, spread: Json) -> bool:
-    # Format 1 has no signal `fit`, so it wrote that column without quotes.
-    return bool(write_term(test.term).strip('"') == spread["signal"].strip('"'))
+    missing, more = spread.get("missing", 0), spread.get("more", 0)
+    return Picture(image, spread["signal"], spread["meaning"], weight is not None, partial, missing, more)
 
 
 def _fixed(tests: list[Comparison], rule: Rule) -> Iterator[Comparison]:
@@ -117,8 +122,10 @@ def _step(tests: list[Comparison], spread: Json, weight: float, band: Json | Non
     inside = [each for each in named if edges[0] < each < edges[-1]]
     # A bar that stands for one value is not cut through.
     breaks = edges if spread.get("one_value_each") else np.union1d(edges, inside)
-    middles = Numbers(np.round((breaks[:-1] + breaks[1:]) / 2, 12))
-    holds = np.logical_and.reduce([compare(middles, test) for test in tests])
+    middles = (breaks[:-1] + breaks[1:]) / 2
+    for value in inside:
+        middles[np.abs(middles - value) < np.diff(breaks) / 1000] = value
+    holds = np.logical_and.reduce([compare(Numbers(middles), test) for test in tests])
     return _two_levels(np.repeat(breaks, 2)[1:-1], np.repeat(holds, 2), weight, band)
 
 

@@ -6,9 +6,10 @@ from typing import Any
 from ruleagent.report import pictures
 from ruleagent.report.distributions import only_tested
 from ruleagent.report.redaction import IdRemover
+from ruleagent.rules.conditions import comparisons
 from ruleagent.rules.labels import Vocabulary, label_of
 from ruleagent.rules.reasons import heading
-from ruleagent.rules.schema import Rule, RuleSet, paths, term_of
+from ruleagent.rules.schema import Rule, RuleSet, needs_of, paths, term_of
 from ruleagent.verdict.decision import Margin
 
 Json = dict[str, Any]
@@ -20,6 +21,11 @@ def cards_of(rules: RuleSet, summary: Json, evidence: Json, remover: IdRemover |
         rule, detail = path[-1], evidence["rules"].get(path[-1].id)
         band, worth = evidence.get("bands", {}).get(rule.id), measured["worth"] or {}
         curve = None if remover and remover.reads_ids(term_of(rule)) else rule.curve
+        # Whoever wrote its words may have called an item by its title.
+        if remover and any(
+            remover.reads_ids(test.term) for each in needs_of(rule) for test in comparisons(each)
+        ):
+            path = (*path[:-1], rule := rule.model_copy(update={"label": "", "why": ""}))
         shown = []
         if detail is not None:
             spreads = list(map(only_tested, detail["distributions"])) if remover else detail["distributions"]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from typing import Any
+from unicodedata import east_asian_width
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -12,7 +13,7 @@ from ruleagent.core.arrays import Floats
 from ruleagent.report.canvas import BLUE, GREY, LIGHT_BLUE, PALE, chart, panel, ticks
 from ruleagent.report.marks import marks_on
 from ruleagent.report.ruler import Ruler
-from ruleagent.report.wording import printable
+from ruleagent.report.wording import printable, without_middle
 from ruleagent.rules.amounts import Unit
 
 _LONGEST_NAME, _LONGEST_TITLE = 15, 32
@@ -94,7 +95,12 @@ def by_category(figure: Figure, shape: Shape | None, spread: dict[str, Any]) -> 
     for axes in panels:
         axes.set(yticks=[], ylim=(len(places) - 0.4, -0.6))
     panels[0].set_title(printable(spread.get("signal", ""), _LONGEST_TITLE), loc="left", size=10, pad=2)
-    panels[0].set_yticks(places, [printable(each, _LONGEST_NAME) for each in spread["labels"]])
+    panels[0].set_yticks(places, list(map(_name_of, spread["labels"])))
+
+
+def _name_of(label: str) -> str:
+    wide = any(east_asian_width(sign) in "WF" for sign in label)
+    return printable(without_middle(label, _LONGEST_NAME // (1 + wide)), _LONGEST_NAME)
 
 
 def _draw_factors(axes: Axes, shape: Shape) -> None:

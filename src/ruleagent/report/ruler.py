@@ -7,6 +7,9 @@ from numpy.typing import ArrayLike
 
 from ruleagent.core.arrays import Floats
 
+# Anything beyond is drawn here, as the largest numbers would overflow.
+FARTHEST = 1e100
+
 
 @dataclass(frozen=True)
 class Ruler:

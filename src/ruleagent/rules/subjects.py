@@ -113,9 +113,11 @@ def _graded(test: Comparison, quality: Quality) -> str:
         return f"picked by {quality.topic}"
     if isinstance(value, Percentile) or (quality.is_rank and isinstance(value, float)):
         degree, upwards, but = _degree(value.rank / 100 if isinstance(value, Percentile) else value, upwards)
-        return (
-            f"{'other than those' if but else 'that are'} {degree} {quality.high if upwards else quality.low}"
-        )
+        end = quality.high if upwards else quality.low
+        # An account is not "fairly" one that crawls.
+        if end.startswith("by "):
+            return "other than those " * but + end
+        return f"{'other than those' if but else 'that are'} {degree} {end}"
     return f"that are {quality.high if upwards else quality.low}"
 
 

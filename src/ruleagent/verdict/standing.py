@@ -45,7 +45,7 @@ def together(verdict: str, standing: Mapping[str, str | None]) -> str:
     if earning and verdict == "hurt":
         return f"{opening}, though they would hurt more without {rules_named(earning)}."
     if unclear and verdict in ("helped", "hurt"):
-        return f"{opening}. They cover for each other, so leaving out just one may show no clear effect."
+        return f"{opening}. One can show no clear effect because it is small, or because others cover for it."
     return f"{opening}."
 
 

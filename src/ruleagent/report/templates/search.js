@@ -17,7 +17,9 @@ function holds(row, word) {
   return row.cells.some((cell) => {
     if (choice.value && cell.column !== choice.value) return false;
     if (cell.text === word || isId(cell) || /^[-+\d.]+$/.test(cell.text)) return cell.text === word;
-    return mayBeId ? /^\d{4}-\d/.test(word) && cell.text.startsWith(word) : cell.text.includes(word);
+    if (!mayBeId) return cell.text.includes(word);
+    if (cell.column === "title") return !ids.has(word) && cell.text.split(/[\s()]+/).includes(word.replace(/[()]/g, ""));
+    return /^\d{4}-\d/.test(word) && cell.text.startsWith(word);
   });
 }
 
