@@ -149,11 +149,11 @@ def _histogram(values: Floats, shown: list[float]) -> tuple[dict[str, Any], Ints
 
 def _edges(values: Floats, shown: list[float]) -> tuple[Floats, float | None]:
     """And the bend of their ruler, which leaves room to see the smallest value that is shown."""
-    low, middle, high = np.quantile(values, [0.002, 0.5, 0.998])
+    (low, high), middle = np.quantile(values, [0.002, 0.998]), np.median(np.abs(values))
     low, high = (min([low, *shown]), max([high, *shown])) if low < high else (values.min(), values.max())
     reach, finest = max(-low, high), min((abs(value) for value in shown if value), default=np.inf)
     whole, bend = bool((values == np.rint(values)).all()), None
-    if reach > _LONG_TAIL * min(max(abs(middle), 1), 3 * finest):
+    if reach > _LONG_TAIL * min(max(middle, 1), 3 * finest):
         bend = 1.0 if whole else float(np.clip(finest / 2, 1 / FARTHEST, 1))
     ruler = Ruler(bend)
     edges = ruler.value(np.linspace(ruler.place(low), ruler.place(high), _BINS + 1))
