@@ -101,6 +101,15 @@ def test_a_run_with_no_rules_and_no_examples_says_what_was_tried_and_what_to_try
     assert not re.search(r"someone\d|thing\d", text + (tmp_path / "run" / "evidence.json").read_text())
 
 
+def test_a_search_that_tried_nothing_promises_no_list_of_changes():
+    pairs = np.random.default_rng(0).integers(0, 40, (700, 2))
+    run = ruleagent.discover(pd.DataFrame(pairs, columns=["user", "item"]), max_actions=1)
+    said = words_of(run.report(), "rules")
+    assert "The search found no change worth trying. That does not show" in said
+    assert "listed below" not in said
+    assert "proposed 0 changes in 1 action." in words_of(run.report(), "history")
+
+
 def test_lists_are_cut_until_the_page_is_within_its_size(marked_up, monkeypatch):
     limit = len(marked_up.report().encode()) // 2
     monkeypatch.setattr(report_page, "MOST_BYTES", limit)

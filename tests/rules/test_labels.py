@@ -71,6 +71,7 @@ def label(vocabulary, **rule):
         ),
         (ANY, "vs_user(hours) is null", 0.5, "Interactions with hours missing count half"),
         (RATINGS, "gap_before is null", 0.5, "Ratings that are their user's first count half"),
+        (RATINGS, "gap_after is not null", 0.5, "Ratings that are not their user's last count half"),
         (ANY, "day < '2015-01-01'", 0.5, "Interactions where day is before 2015-01-01 count half"),
         (ANY, "title contains 'demo'", 0, "Interactions where title contains 'demo' are left out"),
         (

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
-from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -22,6 +21,7 @@ from ruleagent.report.quoted_rows import for_reading
 from ruleagent.report.redaction import IdRemover, without_cells
 from ruleagent.report.rule_cards import cards_of
 from ruleagent.report.wording import printable
+from ruleagent.rules.amounts import Count
 from ruleagent.rules.editing import OUTRANKED
 from ruleagent.rules.schema import RuleSet
 from ruleagent.verdict.decision import Margin
@@ -178,8 +178,9 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    formats: dict[str, Callable[[Any], str]] = {
+    formats: dict[str, Callable[..., str]] = {
         "count": "{:,}".format,
+        "counted": lambda count, noun: Count(noun).exactly(count),
         "metric": "{:.4f}".format,
         "number": "{:g}".format,
         "exact": format_number,

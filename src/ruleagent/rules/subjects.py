@@ -219,8 +219,8 @@ def _clause(clause: Comparison | OverEvents, vocabulary: Vocabulary) -> str:
     term, words = clause.term, vocabulary.words_for(clause.term)
     if clause.value is None:
         missing = clause.operator == "is null"
-        if missing and isinstance(words, Measure) and words.missing:
-            return words.missing
+        if isinstance(words, Measure) and (said := words.missing if missing else words.present):
+            return said
         if isinstance(term, Column):
             return f"with {spoken(term)} filled in"
         return f"with {'no' if missing else 'a'} value for {words.topic}"

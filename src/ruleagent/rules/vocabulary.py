@@ -36,8 +36,9 @@ class Measure:
     point: str = "{}"
     # Whether it grows with time, so that a factor holds "after" an amount.
     passes: bool = False
-    # The rows that have no value, if there is more to say than that.
+    # The rows that have no value, and those that have one, if there is more to say than that.
     missing: str | None = None
+    present: str | None = None
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,7 @@ SIGNALS: dict[str, Measure | Quality] = {
         _SECONDS,
         least=0,
         missing="that are their user's first",
+        present="that are not their user's first",
     ),
     "gap_after": Measure(
         "the pause after them",
@@ -94,6 +96,7 @@ SIGNALS: dict[str, Measure | Quality] = {
         _SECONDS,
         least=0,
         missing="that are their user's last",
+        present="that are not their user's last",
     ),
     "burst_rate": Measure(
         "the user's pace at the time",
