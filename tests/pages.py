@@ -4,6 +4,9 @@ import base64
 import html
 import re
 
+from helpers import ROOT
+
+RELEASE_1 = ROOT / "tests" / "saved_runs" / "1" / "reported"
 ATTACK = '<img src=x onerror="document.title=1">'
 COLUMN = "</td><script>document.title=2</script>"
 

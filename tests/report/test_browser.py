@@ -7,11 +7,10 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import ruleagent
-from helpers import ROOT, TARGET, rated_log, require
-from pages import ATTACK, COLUMN
+from helpers import TARGET, rated_log, require
+from pages import ATTACK, COLUMN, RELEASE_1
 from ruleagent import RuleSet
 
-RELEASE_1 = ROOT / "tests" / "saved_runs" / "1" / "reported"
 STICKING_OUT = """[...document.querySelectorAll("main *:not(svg *)")]
   .filter((each) => each.getBoundingClientRect().right > document.documentElement.clientWidth + 1)
   .map((each) => each.outerHTML.slice(0, 80))"""

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import ruleagent
-from helpers import ROOT, TARGET, invoke, rated_log
-from pages import ATTACK, words_of
+from helpers import TARGET, invoke, rated_log
+from pages import ATTACK, RELEASE_1, words_of
 from ruleagent import InputError, Rule, RuleSet
 from ruleagent.report import page as report_page
 from ruleagent.report.evidence import _who_pays
@@ -58,7 +58,7 @@ def test_only_a_rule_that_reads_losses_brings_loss_curves():
 
 
 def test_a_run_of_release_1_is_shown_as_it_was_measured():
-    text = ruleagent.load(ROOT / "tests" / "saved_runs" / "1" / "reported").report()
+    text = ruleagent.load(RELEASE_1).report()
     assert re.findall(r'<section id="(.*?)"', text) == [name for name in SECTIONS if name != "accounts"]
     assert "the lowest weight wins" in text
     assert "validation pairs, not on test" in text
@@ -133,7 +133,7 @@ def test_a_plain_training_has_no_report():
 def test_the_target_comes_before_any_mention_of_missing_it_and_times_are_dates(run):
     words = words_of(run.report().partition("<body>")[2])
     assert words.index(TARGET) < words.index("off the target")
-    for page in (run.report(), ruleagent.load(ROOT / "tests" / "saved_runs" / "1" / "reported").report()):
+    for page in (run.report(), ruleagent.load(RELEASE_1).report()):
         for section in ("rules", "lowest"):
             assert re.search(r"2023-11-\d\d \d\d:\d\d:20 UTC", words_of(page, section))
             assert not re.search(r"\b170\d{7}\b", words_of(page, section))
@@ -154,7 +154,7 @@ def test_a_percentile_has_the_rule_files_value_and_each_share_says_what_it_is_of
 
 
 def test_in_format_1_a_rule_says_why_it_decides_fewer_rows_than_it_covers():
-    saved = ruleagent.load(ROOT / "tests" / "saved_runs" / "1" / "reported")
+    saved = ruleagent.load(RELEASE_1)
     assert "sets the weight of" not in words_of(saved.report(), "rules")
     saved.summary["rules"][0]["rows_decided"] = 252
     assert "Covers 50.0% of all rows. It sets the weight of 20.0% of all rows, as" in words_of(saved.report())

@@ -81,14 +81,14 @@ class Learning:
         settings = runner.settings_for(rules)
         assert isinstance(settings, AlsSettings)
         folds = self._folds(tuple(rule for rule in rules if rule not in movable))
-        start = Weighing(settings.confidence, settings.regularisation)
+        start = _weighing_of(settings)
         found = bands_of(movable, folds, start, runner.effort.level == "light", runner.workers.for_kernels())
         return dict(zip(map(numbers_of, movable), found, strict=True))
 
     def assessor(self, in_force: Tree, settings: RefitSettings | None) -> Assessor:
         """For others' ideas. `settings` are the model's under the rules in force, if it is refitted."""
-        own = isinstance(settings, AlsSettings) and Weighing(settings.confidence, settings.regularisation)
-        return Assessor(self._folds(in_force), own or self._plain, self._runner.seed, self._runner.workers)
+        start = _weighing_of(settings) if isinstance(settings, AlsSettings) else self._plain
+        return Assessor(self._folds(in_force), start, self._runner.seed, self._runner.workers)
 
     def at_best_strength(self, rule: Rule, in_force: Tree) -> Rule:
         """For a model other than ALS. Whether the rule is worth having at all is left to its trial."""
@@ -117,7 +117,7 @@ class Learning:
             plain = tune(
                 holdout, evenly, space, runner.seed, runner.workers.for_kernels(), runner.effort
             ).settings
-        return Weighing(plain.confidence, plain.regularisation)
+        return _weighing_of(plain)
 
     def _calibrated(self, learn: Callable[[], Tree], in_force: Tree, name: str, room: int) -> Tree:
         def as_bytes() -> np.ndarray:
@@ -142,3 +142,7 @@ class Learning:
             None if each.diverged else np.concatenate([run.log_rank for run in each.runs])
             for each in weightings
         ]
+
+
+def _weighing_of(settings: AlsSettings) -> Weighing:
+    return Weighing(settings.confidence, settings.regularisation)

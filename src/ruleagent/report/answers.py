@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
+from ruleagent.report import Json
 from ruleagent.report.command import Commands
 from ruleagent.rules.conditions import comparisons
 from ruleagent.rules.schema import RuleSet, conditions_in
 from ruleagent.signals.catalogue import is_stored
 from ruleagent.verdict.decision import Margin, strongest
-from ruleagent.verdict.standing import EARNS, HARMS, rules_named
+from ruleagent.verdict.standing import HARMS, earning_and_harming, rules_named
 
 _BY_HAND = ("current", "target_only", "recipe")
 _RIVALS = dict.fromkeys(_BY_HAND, "weights set by hand") | {
@@ -55,7 +55,7 @@ def compared_first(verdict: str, margins: Mapping[str, Margin]) -> dict[str, boo
 
 
 def next_steps(
-    summary: dict[str, Any], rules: RuleSet, margins: Mapping[str, Margin], commands: Commands
+    summary: Json, rules: RuleSet, margins: Mapping[str, Margin], commands: Commands
 ) -> list[Step]:
     ahead = [name for name in _RIVALS if name in margins and margins[name].high < 0]
     if "current" in ahead:
@@ -73,18 +73,13 @@ def next_steps(
             as_they_are,
         ]
     if ahead:
-        return [
-            replace(
-                apply,
-                advice="Something simpler did better. To use the rules all the same:",
-            )
-        ]
+        return [replace(apply, advice="Something simpler did better. To use the rules all the same:")]
     return [apply, *others]
 
 
-def _looking_further(summary: dict[str, Any], commands: Commands) -> Step:
+def _looking_further(summary: Json, commands: Commands) -> Step:
     standing = {rule["id"]: rule["standing"] for rule in summary["rules"] if rule["standing"]}
-    earning, harming = ([name for name in standing if standing[name] == each] for each in (EARNS, HARMS))
+    earning, harming = earning_and_harming(standing)
     unsure, again = summary["verdict"] == "inconclusive", commands.check(commands.rules_found, _NEW)
     if 0 < len(harming) < len(standing):
         return Step(f"Take {rules_named(harming)} out, and check the rest, on newer rows if you can:", again)

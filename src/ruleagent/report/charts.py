@@ -1,16 +1,16 @@
 """The charts of a run as a whole."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from matplotlib.figure import Figure
 
 from ruleagent.data.values import format_number, round_significant
+from ruleagent.report import Json
 from ruleagent.report.canvas import BLUE, GREY, INK, chart, panel, ticks
 
 
 @chart
-def mean_weight(figure: Figure, groups: Sequence[dict[str, Any]], label: str, top: float) -> None:
+def mean_weight(figure: Figure, groups: Sequence[Json], label: str, top: float) -> None:
     axes = panel(figure, 0.7, 0.66, 1.4)
     names = [
         f"{each['least']:,}" + f"\N{EN DASH}{each['most']:,}" * (each["most"] > each["least"])

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ruleagent.core.arrays import Floats, Ints, Mask
-from ruleagent.data.values import Texts, Values
+from ruleagent.data.values import Texts
+from ruleagent.report import Json
 from ruleagent.report.ruler import FARTHEST, Ruler
 from ruleagent.report.wording import without_middle
 from ruleagent.rules.conditions import Comparison, Constant, comparisons
@@ -24,7 +24,7 @@ _LONG_TAIL = 12
 _MISSING = "(missing)"
 
 
-def distributions_of(rule: Rule, fires: Mask, pairs: PairMatcher) -> list[dict[str, Any]]:
+def distributions_of(rule: Rule, fires: Mask, pairs: PairMatcher) -> list[Json]:
     """A pair's signal counts once for each of its rows."""
     condition, grouped = condition_of(rule), pairs.signals.pairs
     if condition is None:
@@ -38,19 +38,15 @@ def distributions_of(rule: Rule, fires: Mask, pairs: PairMatcher) -> list[dict[s
         by_pair = own[0] in of_pairs
         matcher: Matcher = pairs if by_pair else pairs.rows
         own = [test for test in own if (test in of_pairs) == by_pair]
-        holds = np.logical_and.reduce([matcher.mask(test) for test in own])
         counted = (
-            _Counted(fires, holds, grouped.event_counts)
-            if by_pair
-            else _Counted(fires[grouped.of_event], holds, None)
+            _Counted(fires, grouped.event_counts) if by_pair else _Counted(fires[grouped.of_event], None)
         )
-        named = [each for test in own for each in matcher.fixed(test).constants]
-        if spread := _spread(matcher.values(term), counted, named):
+        if spread := _spread(matcher, own, counted):
             results.append({"signal": write_term(term), "meaning": meaning(term), "unit": "rows"} | spread)
     return results
 
 
-def spread_along_curve(rule: Rule, fires: Mask, pairs: PairMatcher) -> dict[str, Any] | None:
+def spread_along_curve(rule: Rule, fires: Mask, pairs: PairMatcher) -> Json | None:
     """Of what the curve follows, over the rows that the rule covers."""
     term = term_of(rule)
     if term is None or rule.curve is None or _reads_ids(term, pairs):
@@ -71,8 +67,6 @@ def spread_along_curve(rule: Rule, fires: Mask, pairs: PairMatcher) -> dict[str,
 @dataclass(frozen=True, eq=False)
 class _Counted:
     covered: Mask
-    # Where the tests of this one signal hold.
-    holds: Mask
     # How many rows each value stands for, if not one.
     rows: Ints | None
 
@@ -87,7 +81,7 @@ def _reads_ids(term: Term, pairs: PairMatcher) -> bool:
     return isinstance(term, Column) and term.name in (*events.roles.names[:2], *events.title_columns)
 
 
-def only_tested(spread: dict[str, Any]) -> dict[str, Any]:
+def only_tested(spread: Json) -> Json:
     """With no label that the rule does not name itself. Those may be anyone's address or code."""
     if "labels" not in spread:
         return spread
@@ -95,16 +89,24 @@ def only_tested(spread: dict[str, Any]) -> dict[str, Any]:
     return spread | {"labels": [label if tested else "(another value)" for label, tested in labels]}
 
 
-def _spread(values: Values, counted: _Counted, named: list[Constant]) -> dict[str, Any] | None:
+def _spread(matcher: Matcher, tests: list[Comparison], counted: _Counted) -> Json | None:
+    """Of the one signal that the `tests` read."""
+    values = matcher.values(tests[0].term)
     present = ~values.missing
     if not present.any():
         return None
+    named = [each for test in tests for each in matcher.fixed(test).constants]
+
+    def bars(labels: list[str], codes: Ints, named: Sequence[Constant]) -> Json:
+        holds = np.logical_and.reduce([matcher.mask(test) for test in tests])
+        return _bars([*labels, _MISSING], np.where(present, codes, len(labels)), counted, holds, named)
+
     if isinstance(values, Texts):
         few = len(values.labels) <= MOST_CATEGORIES
-        return _bars(values.labels.to_pylist(), values.codes, present, counted, named) if few else None
+        return bars(values.labels.to_pylist(), values.codes, named) if few else None
     if values.boolean:
         labels = ["false", "true"]
-        return _bars(labels, np.nan_to_num(values.values).astype(int), present, counted, labels)
+        return bars(labels, np.nan_to_num(values.values).astype(int), labels)
     shown = [each for each in named if isinstance(each, float) and np.isfinite(each)]
     spread, own = _histogram(values.values[present], shown)
     # One more bin takes the rows that have no value.
@@ -115,10 +117,7 @@ def _spread(values: Values, counted: _Counted, named: list[Constant]) -> dict[st
     return spread | {"counts": counts[:-1].tolist(), "covered": covered[:-1].tolist(), "missing": missing}
 
 
-def _bars(
-    labels: list[str], codes: Ints, present: Mask, counted: _Counted, named: Sequence[Constant]
-) -> dict[str, Any]:
-    codes, labels = np.where(present, codes, len(labels)), [*labels, _MISSING]
+def _bars(labels: list[str], codes: Ints, counted: _Counted, holds: Mask, named: Sequence[Constant]) -> Json:
     counts, inside = counted.by_bin(codes, len(labels))
     is_named = np.array([label in named for label in labels])
     ranked = [place for place in np.lexsort((-counts, -inside, ~is_named)) if counts[place]]
@@ -128,18 +127,18 @@ def _bars(
         "tested": [labels[place] in (*named, _MISSING) for place in shown],
         "counts": counts[shown].tolist(),
         "covered": inside[shown].tolist(),
-        "holds": (np.bincount(codes[counted.holds], minlength=len(labels))[shown] > 0).tolist(),
+        "holds": (np.bincount(codes[holds], minlength=len(labels))[shown] > 0).tolist(),
         "more": len(ranked) - len(shown),
     }
 
 
-def _histogram(values: Floats, shown: list[float]) -> tuple[dict[str, Any], Ints]:
+def _histogram(values: Floats, shown: list[float]) -> tuple[Json, Ints]:
     """Its axis, and each value's bin. It reaches as far as the `shown` values, where the log does."""
     values = np.clip(values, -FARTHEST, FARTHEST)
     least, most = values.min(), values.max()
     if step := _step_of(values):
         edges: Floats = least + step * (np.arange(round((most - least) / step) + 2) - 0.5)
-        axis: dict[str, Any] = {"logarithmic": False, "one_value_each": True}
+        axis: Json = {"logarithmic": False, "one_value_each": True}
     else:
         edges, bend = _edges(values, [value for value in shown if least <= value <= most])
         axis = {"logarithmic": False} if bend is None else {"logarithmic": True, "bend": bend}

@@ -2,13 +2,13 @@
 
 import platform
 from importlib.metadata import version
-from typing import Any
 
 import numpy as np
 
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.data.holdout import Holdout
 from ruleagent.evaluation.metrics import Ranking
+from ruleagent.report import Json
 from ruleagent.report.distributions import distributions_of, only_tested, spread_along_curve
 from ruleagent.report.examples import Judged, examples_of
 from ruleagent.rules.judgement import Judgement, factor_where_firing
@@ -18,8 +18,6 @@ from ruleagent.verdict.arms import Arm
 _MOST_DETAILED_RULES, _GROUPS, _OVERLAPS = 24, 5, 3
 _HEAD_SHARE = 0.2
 _LIBRARIES = ("numpy", "numba", "duckdb", "pyarrow")
-
-Json = dict[str, Any]
 
 
 def gather(judged: Judged, arms: dict[str, Arm], test: Holdout, examples: bool) -> Json:

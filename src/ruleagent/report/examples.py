@@ -1,7 +1,6 @@
 """The rows and accounts that a report quotes."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +10,7 @@ from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.random_streams import generator
 from ruleagent.data.log import Log
 from ruleagent.io.cells import as_written, plain_array
+from ruleagent.report import Json
 from ruleagent.report.wording import shortened
 from ruleagent.rules.conditions import comparisons, read_losses
 from ruleagent.rules.judgement import Judgement
@@ -24,8 +24,6 @@ MOST_LISTED = 200
 _EXAMPLE_RANKS, _MOST_DRAWN = np.array([0.05, 0.5, 0.95]), 1000
 _MOST_COLUMNS, _MOST_FOR_MEDIAN = 10, 50_000
 _LONGEST_CELL, _LONGEST_REASON, _LONGEST_FINDING = 60, 500, 1000
-
-Json = dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)

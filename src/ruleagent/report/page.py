@@ -13,9 +13,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from ruleagent.abuse import listing
 from ruleagent.core.settings import LlmOptions
 from ruleagent.data.values import format_number, round_significant
-from ruleagent.report import answers, charts
+from ruleagent.report import Json, answers, charts
 from ruleagent.report.command import Commands, repeating
-from ruleagent.report.evidence import Json
 from ruleagent.report.examples import MOST_LISTED
 from ruleagent.report.quoted_rows import for_reading
 from ruleagent.report.redaction import IdRemover, without_cells

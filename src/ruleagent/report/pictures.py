@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from ruleagent.core.arrays import Floats, Mask
 from ruleagent.data.values import Numbers
+from ruleagent.report import Json
 from ruleagent.report.rule_charts import Shape, along_numbers, by_category
 from ruleagent.report.ruler import FARTHEST
 from ruleagent.report.wording import printable
@@ -20,7 +20,6 @@ from ruleagent.rules.vocabulary import Measure, Vocabulary
 from ruleagent.signals.catalogue import meaning, write_term
 from ruleagent.signals.terms import Percentile, Term
 
-Json = dict[str, Any]
 _LONGEST_LABEL = 36
 # On a logarithmic axis a curve's straight pieces bend.
 _POINTS_IN_A_PIECE = 24

@@ -1,15 +1,12 @@
 """Example rows as the page shows them: with dates, and with the rule that decided each."""
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 
 from ruleagent.data.dates import ANY_ORDER
 from ruleagent.data.times import LEAST_EPOCH, as_iso, tally, to_microseconds, unit_of
+from ruleagent.report import Json
 from ruleagent.rules.schema import RuleSet
-
-Json = dict[str, Any]
 
 
 def for_reading(examples: Json, rules: RuleSet, time_column: str | None) -> Json:

@@ -1,9 +1,8 @@
 """What the page says and shows of each rule."""
 
 from collections.abc import Iterator
-from typing import Any
 
-from ruleagent.report import pictures
+from ruleagent.report import Json, pictures
 from ruleagent.report.distributions import only_tested
 from ruleagent.report.redaction import IdRemover
 from ruleagent.rules.conditions import comparisons
@@ -11,8 +10,6 @@ from ruleagent.rules.labels import Vocabulary, label_of
 from ruleagent.rules.reasons import heading
 from ruleagent.rules.schema import Rule, RuleSet, needs_of, paths, term_of
 from ruleagent.verdict.decision import Margin
-
-Json = dict[str, Any]
 
 
 def cards_of(rules: RuleSet, summary: Json, evidence: Json, remover: IdRemover | None) -> Iterator[Json]:

@@ -1,7 +1,6 @@
 """A rule's factor against its signal, above a histogram of the rows."""
 
 from dataclasses import dataclass
-from typing import Any
 from unicodedata import east_asian_width
 
 import numpy as np
@@ -10,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from ruleagent.core.arrays import Floats
+from ruleagent.report import Json
 from ruleagent.report.canvas import BLUE, GREY, LIGHT_BLUE, PALE, chart, panel, ticks
 from ruleagent.report.marks import marks_on
 from ruleagent.report.ruler import Ruler
@@ -35,14 +35,12 @@ class Shape:
         return float(max(1, self.factors.max(), self.band[1].max() if self.band else 0))
 
 
-def _ruler_of(spread: dict[str, Any] | None) -> Ruler:
+def _ruler_of(spread: Json | None) -> Ruler:
     return Ruler(spread.get("bend", 1.0) if spread and spread["logarithmic"] else None)
 
 
 @chart
-def along_numbers(
-    figure: Figure, shape: Shape | None, spread: dict[str, Any] | None, label: str, unit: Unit
-) -> None:
+def along_numbers(figure: Figure, shape: Shape | None, spread: Json | None, label: str, unit: Unit) -> None:
     """It has a `shape`, a `spread`, or both."""
     ruler, panels = _ruler_of(spread), list[Axes]()
     if shape:
@@ -73,7 +71,7 @@ def _draw_shape(axes: Axes, shape: Shape, ruler: Ruler) -> None:
     axes.yaxis.set_major_locator(ticks(3))
 
 
-def _draw_histogram(axes: Axes, spread: dict[str, Any], ruler: Ruler) -> None:
+def _draw_histogram(axes: Axes, spread: Json, ruler: Ruler) -> None:
     for part, colour in (("counts", GREY), ("covered", BLUE)):
         if part in spread:
             axes.stairs(spread[part], ruler.place(spread["edges"]), fill=True, color=colour)
@@ -82,7 +80,7 @@ def _draw_histogram(axes: Axes, spread: dict[str, Any], ruler: Ruler) -> None:
 
 
 @chart
-def by_category(figure: Figure, shape: Shape | None, spread: dict[str, Any]) -> None:
+def by_category(figure: Figure, shape: Shape | None, spread: Json) -> None:
     places, height = np.arange(len(spread["counts"])), 0.28 * len(spread["counts"]) + 0.15
     panels = [panel(figure, 1.35, 0.5, height, right=1.55)] if shape else []
     panels.append(bars := panel(figure, 3.1 if shape else 1.35, 0.5, height, right=0.2))

@@ -29,11 +29,14 @@ def standings(
     return {name: found.get(name, IDLE) for name in worth}
 
 
+def earning_and_harming(standing: Mapping[str, str | None]) -> tuple[list[str], list[str]]:
+    earning, harming = ([name for name in standing if standing[name] == each] for each in (EARNS, HARMS))
+    return earning, harming
+
+
 def together(verdict: str, standing: Mapping[str, str | None]) -> str:
     """For several rules, whose lines would otherwise seem to quarrel with the verdict."""
-    earning, harming, unclear = (
-        [name for name in standing if standing[name] == each] for each in (EARNS, HARMS, UNCLEAR)
-    )
+    earning, harming = earning_and_harming(standing)
     opening = _TOGETHER.get(verdict, _TOGETHER["inconclusive"])
     if harming and verdict == "helped":
         return f"{opening}, and they would help more without {rules_named(harming)}."
@@ -44,7 +47,7 @@ def together(verdict: str, standing: Mapping[str, str | None]) -> str:
         return f"{opening}, though there is one from {rules_named(earning)}. Check that part alone."
     if earning and verdict == "hurt":
         return f"{opening}, though they would hurt more without {rules_named(earning)}."
-    if unclear and verdict in ("helped", "hurt"):
+    if UNCLEAR in standing.values() and verdict in ("helped", "hurt"):
         return f"{opening}. One can show no clear effect because it is small, or because others cover for it."
     return f"{opening}."
 
