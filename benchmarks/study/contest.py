@@ -25,7 +25,7 @@ from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import Reference, Rule, RuleSet, paths
 from ruleagent.signals.catalogue import FIT
 from ruleagent.training.trainer import fit_scorer
-from ruleagent.verdict.arms import ArmComparison, TunedArm
+from ruleagent.backtest.arms import ArmComparison, TunedArm
 from ruleagent.workflow.confirming import confirm
 from ruleagent.workflow.prepare import Prepared, matcher_on, prepare, tune_plain_model
 from ruleagent.workflow.reading import read_inputs

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from ruleagent.data.shop import Shop, simulate_shop
     from ruleagent.rules.schema import Rule, RuleSet
     from ruleagent.runs.run import Run
-    from ruleagent.verdict.decision import Verdict
+    from ruleagent.backtest.decision import Verdict
 
 __all__ = [
     "DriftError",

@@ -14,7 +14,7 @@ from helpers import TARGET, invoke, rated_log
 from pages import words_of
 from ruleagent import RuleSet
 from ruleagent.report.answers import compared_first, headline
-from ruleagent.verdict.decision import Margin
+from ruleagent.backtest.decision import Margin
 
 LOW, HIGH = "{id: low, when: rating <= 2, weight: 0.05}", "{id: high, when: rating >= 4, weight: 0.05}"
 SLIGHT = "{id: few, when: rating = 1 and user_id = '0001', weight: 0.9}"

@@ -9,7 +9,7 @@ from helpers import TARGET
 from ruleagent import RuleSet
 from ruleagent.core.cache import digest
 from ruleagent.core.errors import DivergedError
-from ruleagent.verdict import arms
+from ruleagent.backtest import arms
 from ruleagent.workflow.execute import execute
 from ruleagent.workflow.request import request_for
 from ruleagent.workflow.search import measure_given_rules

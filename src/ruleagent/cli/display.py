@@ -104,7 +104,7 @@ def show_run(run: "Run") -> None:
 
 
 def _show_worth(summary: dict[str, Any]) -> None:
-    from ruleagent.verdict.standing import together
+    from ruleagent.backtest.standing import together
 
     measured = [rule for rule in summary["rules"] if "margin" in (rule["worth"] or ())]
     # A lone rule is worth what the verdict says.
@@ -117,7 +117,7 @@ def _show_worth(summary: dict[str, Any]) -> None:
 
 
 def _margin_cells(margin: dict[str, float]) -> list[str]:
-    from ruleagent.verdict.decision import Margin
+    from ruleagent.backtest.decision import Margin
 
     gain, low, high = Margin(**margin).shown
     return [gain, f"{low} to {high}"]

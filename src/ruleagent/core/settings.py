@@ -5,6 +5,7 @@ Its flag, its help and its key in a `--config` file follow from those.
 """
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -26,7 +27,7 @@ from ruleagent.core.errors import InputError, first_problem, suggest
 if TYPE_CHECKING:
     from ruleagent.core.own_model import OwnModel
 
-SplitKind = Literal["time", "cutoff", "random"]
+SplitKind = Literal["backtest", "time", "cutoff", "random"]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 Decimal = Literal["point", "comma"]
 TimeUnit = Literal["s", "ms", "us", "ns"]
@@ -44,6 +45,8 @@ NO_COLUMN = ""
 DEFAULT_TABLE, DEFAULT_SIGNALS_TABLE = "events", "ra_loss_signals"
 PAPER_REVIEW = 30
 LEAST_CONTEXT = 2048
+DAY_IN_SECONDS = 86_400
+_HORIZON_UNITS = {"h": DAY_IN_SECONDS // 24, "d": DAY_IN_SECONDS, "w": 7 * DAY_IN_SECONDS}
 # Release 1's defaults, which a program or a saved run may hold though it names no language model.
 FORMER_LLM_DEFAULTS = {"review": 30, "llm_context": 4096}
 # They cannot change a result, so they may differ when a run is resumed.
@@ -82,6 +85,10 @@ class LogOptions(SampleOptions, total=False):
     title_col: str | None
     ignore: str | Sequence[str]
     split: SplitKind | None
+    horizon: str | None
+    repeats: bool
+    value: str | None
+    candidates: str | None
     seed: int
 
 
@@ -131,6 +138,13 @@ class DiscoverOptions(CheckOptions, LlmOptions, total=False):
     max_drop: float
     max_rules: int
     eraser_alpha: float
+
+
+def horizon_in_seconds(text: str) -> int:
+    found = re.fullmatch(r"\s*(\d{1,5}(?:\.\d+)?)\s*(h|hours?|d|days?|w|weeks?)\s*", text.lower())
+    if found is None or (seconds := round(float(found[1]) * _HORIZON_UNITS[found[2][0]])) < 1:
+        raise ValueError("write a number above 0 and then h, d or w, such as 12h, 7d or 2w")
+    return seconds
 
 
 def url_problem(url: str) -> str | None:
@@ -204,7 +218,24 @@ class Settings(BaseModel):
     )
     drop_accounts: bool = _setting(False, None, "Add rules that give flagged accounts weight 0.", "Accounts")
     split: SplitKind | None = _measuring(
-        None, None, "How pairs are held out. By default time, or random if there is no time column."
+        None,
+        None,
+        "How pairs are held out. By default backtest, on rolling windows; or random if there is no time column.",
+    )
+    horizon: str | None = _measuring(
+        None,
+        "PERIOD",
+        "How long a model serves before you retrain it, such as 12h, 7d or 2w. By default, the shortest "
+        "round period that scores enough users.",
+    )
+    repeats: bool = _measuring(
+        False, None, "Items that a user already has may be recommended again, and count as hits."
+    )
+    value: str | None = _measuring(
+        None, "EXPR", 'A hit counts by this amount, summed over its rows, such as "quantity * price".'
+    )
+    candidates: str | None = _measuring(
+        None, "COND", 'Only items that meet this when the model trains are ranked, such as "item_age_days <= 7".'
     )
     seed: int = _setting(0, "N", "Seeds the split and all training.", ge=0)
     model: str = _measuring(
@@ -277,6 +308,13 @@ class Settings(BaseModel):
         if value not in ("all", None) and not str(value).isdecimal():
             raise ValueError("it is a number of pairs, or 'all'")
         return value
+
+    @field_validator("horizon")
+    @classmethod
+    def _period(cls, text: str | None) -> str | None:
+        if text is not None:
+            horizon_in_seconds(text)
+        return text
 
     @field_validator("base_url")
     @classmethod

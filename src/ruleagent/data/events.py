@@ -45,6 +45,12 @@ class Events:
     def title_columns(self) -> list[str]:
         return [name for name, origin in self.origins.items() if origin.is_title]
 
+    @property
+    def clock(self) -> Ints:
+        """The times, where the log is known to have them."""
+        assert self.times is not None
+        return self.times
+
     def __len__(self) -> int:
         return len(self.users.codes)
 
@@ -121,6 +127,10 @@ class Interactions:
     def offsets(self) -> Ints:
         """The pairs of user `u` are `offsets[u]:offsets[u + 1]`."""
         return np.searchsorted(self.users, np.arange(self.n_users + 1))
+
+    def emptied(self) -> "Interactions":
+        """The same users and items, with no pair."""
+        return Interactions(self.users[:0], self.items[:0], self.n_users, self.n_items)
 
     def matrix(self, weights: Floats) -> "csr_array":
         """Users by items. Pairs of weight 0 have no entry."""

@@ -1,6 +1,6 @@
 """Ranking over the full catalogue, a block of users at a time so that memory stays bounded.
 
-An item that the user has a training pair with is never ranked. Equal scores go to the lower item number.
+Neither the `seen` pairs nor items outside the `candidates` are ranked. Equal scores go to the lower item number.
 """
 
 from collections.abc import Iterator
@@ -24,35 +24,29 @@ _RUN = 64
 
 
 def rank_held_out(holdout: Holdout, model: Scorer) -> Ranking:
-    return Ranking(holdout.relevant.users, ranks_of(model, holdout.train, holdout.relevant))
+    return Ranking.of([holdout], ranks_of(holdout, model))
 
 
-def ranks_of(
-    model: Scorer,
-    seen: Interactions,
-    wanted: Interactions,
-    block: int = USERS_PER_BLOCK,
-    listed: Mask | None = None,
-) -> Ints:
-    """The rank, from 1, of each wanted pair. It marks in `listed` each item of these users' top 20."""
-    ranks = np.empty(len(wanted), np.int32)
-    rank_users(model, seen, wanted, np.unique(wanted.users), ranks, block, listed)
+def ranks_of(holdout: Holdout, model: Scorer, block: int = USERS_PER_BLOCK, listed: Mask | None = None) -> Ints:
+    """The rank, from 1, of each relevant pair. It marks in `listed` each item of these users' top 20."""
+    ranks = np.empty(len(holdout.relevant), np.int32)
+    rank_users(holdout, model, holdout.users, ranks, block, listed)
     return ranks
 
 
 def rank_users(
+    holdout: Holdout,
     model: Scorer,
-    seen: Interactions,
-    wanted: Interactions,
     scored: Ints,
     ranks: Ints,
     block: int = USERS_PER_BLOCK,
     listed: Mask | None = None,
 ) -> None:
-    """Fills in the ranks of these users' wanted pairs."""
+    """Fills in the ranks of these users' relevant pairs."""
+    seen, wanted = holdout.hidden, holdout.relevant
 
     def rank(some: Ints) -> None:
-        for users, scores in scored_blocks(model, seen, some, block):
+        for users, scores in scored_blocks(model, seen, some, block, holdout.candidates):
             _count_ahead(scores, users, wanted.offsets, wanted.items, ranks)
             if listed is not None:
                 items, values = _empty_lists(len(users), min(_LISTED, seen.n_items))
@@ -67,14 +61,14 @@ def _empty_lists(users: int, k: int) -> tuple[Ints, Floats]:
 
 
 def top_k(
-    model: Scorer, seen: Interactions, users: Ints, k: int, block: int = USERS_PER_BLOCK, threads: int = 1
+    model: Scorer, seen: Interactions, users: Ints, k: int, block: int = USERS_PER_BLOCK, threads: int = 1, candidates: Mask | None = None
 ) -> tuple[Ints, Floats]:
     """Each user's best `k` items and their scores. A row ends in -1 where too few items are unseen."""
     items, values = _empty_lists(len(users), min(k, seen.n_items))
     job_size = len(users) if threads == 1 else block * _BLOCKS_PER_JOB
 
     def fill(row: int) -> None:
-        for some, scores in scored_blocks(model, seen, users[row : row + job_size], block):
+        for some, scores in scored_blocks(model, seen, users[row : row + job_size], block, candidates):
             _keep_best(scores, items[row : row + len(some)], values[row : row + len(some)])
             row += len(some)
 
@@ -86,7 +80,7 @@ def top_k(
 
 
 def scored_blocks(
-    model: Scorer, seen: Interactions, users: Ints, block: int
+    model: Scorer, seen: Interactions, users: Ints, block: int, candidates: Mask | None = None
 ) -> Iterator[tuple[Ints, Floats]]:
     """Each block's scores overwrite the last one's."""
     block = max(min(block, len(users), _MOST_SCORES_PER_BLOCK // seen.n_items), 1)
@@ -96,6 +90,8 @@ def scored_blocks(
         scores = buffer[: len(some)]
         model.score_into(some, scores)
         _hide_seen(scores, some, seen.offsets, seen.items)
+        if candidates is not None:
+            np.copyto(scores, -np.inf, where=~candidates)
         yield some, scores
 
 

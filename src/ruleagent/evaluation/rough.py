@@ -7,7 +7,6 @@ import numpy as np
 
 from ruleagent.core.arrays import Floats, Ints, Mask, kernel
 from ruleagent.data.holdout import Holdout
-from ruleagent.evaluation.metrics import Ranking
 from ruleagent.evaluation.ranking import count_above, rank_users
 from ruleagent.models.base import Embeddings, Scorer
 
@@ -17,20 +16,20 @@ _FAR = 400
 _SCORES_AT_ONCE = 2**19
 
 
-def rank_roughly(holdout: Holdout, model: Scorer) -> Ranking:
+def rough_ranks(holdout: Holdout, model: Scorer) -> Ints:
     ranks = np.empty(len(holdout.relevant), np.int32)
-    near = near_the_top(holdout, model, np.unique(holdout.relevant.users), ranks)
-    rank_users(model, holdout.train, holdout.relevant, near, ranks)
-    return Ranking(holdout.relevant.users, ranks)
+    near = near_the_top(holdout, model, holdout.users, ranks)
+    rank_users(holdout, model, near, ranks)
+    return ranks
 
 
 def near_the_top(holdout: Holdout, model: Scorer, users: Ints, ranks: Ints | None = None) -> Ints:
     """Those of `users` who may have a held-out item there. The others' estimates go into `ranks`."""
     held = holdout.relevant
-    if not isinstance(model, Embeddings) or held.n_items < _LEAST_ITEMS:
+    if not isinstance(model, Embeddings) or held.n_items < _LEAST_ITEMS or holdout.candidates is not None:
         return users
     ranks = np.empty(len(held), np.int32) if ranks is None else ranks
-    thinned, seen = np.ascontiguousarray(model.items[::_THINNING]), np.diff(holdout.train.offsets)
+    thinned, seen = np.ascontiguousarray(model.items[::_THINNING]), np.diff(holdout.hidden.offsets)
     near, at_once = np.empty(len(users), bool), max(_SCORES_AT_ONCE // len(thinned), 1)
     for start in range(0, len(users), at_once):
         some = users[start : start + at_once]

@@ -23,8 +23,11 @@ def ranking_loss(model: Embeddings, holdout: Holdout, users: Ints) -> tuple[floa
     """The sum of these users' losses, and its slopes."""
     slopes, held = Embeddings(np.zeros_like(model.users), np.zeros_like(model.items)), holdout.relevant
     tables = (model.users, model.items, slopes.users, slopes.items)
-    blocks = scored_blocks(model, holdout.train, users, _USERS_PER_BLOCK)
-    losses = [_soft_log_ranks(some, scores, held.offsets, held.items, *tables) for some, scores in blocks]
+    # Each user has one vote, as in NDCG, and their pairs share it by value.
+    values = np.ones(len(held)) if holdout.values is None else holdout.values
+    wanted = (held.offsets, held.items, values / np.bincount(held.users, values)[held.users])
+    blocks = scored_blocks(model, holdout.hidden, users, _USERS_PER_BLOCK, holdout.candidates)
+    losses = [_soft_log_ranks(some, scores, *wanted, *tables) for some, scores in blocks]
     return sum(losses), slopes
 
 
@@ -54,6 +57,7 @@ def _soft_log_ranks(
     scores: Floats,
     offsets: Ints,
     held: Ints,
+    shares: Floats,
     users: Floats,
     items: Floats,
     in_users: Floats,
@@ -77,9 +81,9 @@ def _soft_log_ranks(
         for k in range(count):
             heights[k] = (heights[k] - centre) / width
             odds[k], in_heights[k] = np.exp(np.float32(heights[k])), 0.0
-        # Each user has one vote, as in NDCG.
-        share, in_width = 1 / (offsets[user + 1] - offsets[user]), 0.0
-        for item in held[offsets[user] : offsets[user + 1]]:
+        in_width = 0.0
+        for pair in range(offsets[user], offsets[user + 1]):
+            item, share = held[pair], shares[pair]
             own = min(max((scores[row, item] - centre) / width, -40.0), 40.0)
             own_odds, rank = np.exp(own), 1.0
             for k in range(count):

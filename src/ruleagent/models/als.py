@@ -5,11 +5,12 @@ from dataclasses import replace
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
 
 from ruleagent.core.arrays import Floats
 from ruleagent.core.random_streams import generator
 from ruleagent.core.threads import spread, stop_if_abandoned
-from ruleagent.data.events import Interactions
+from ruleagent.data.events import Interactions, positions
 from ruleagent.models.base import Embeddings, RefitSettings, TuningSpace, changed
 from ruleagent.models.least_squares import fit_rows, roots_of, scratch_for
 from ruleagent.models.memory import aligned
@@ -20,6 +21,8 @@ _INITIAL_SPREAD = 0.05
 _SOLVER_STEPS = 2
 # Each half sweep goes half as far again as its solution. The optimum is the same, and comes twice as soon.
 _STRIDE = 1.5
+# From the model of the window before, or of slightly other weights, these reach what 6 do from scratch.
+_WARM_SWEEPS = 3
 _SMALL, _LARGE = 20_000, 150_000
 _CONFIDENCE_BY_SPARSITY = 0.6
 # More factors may pay in a large log, and a fit takes about 2.5 times as long with each doubling.
@@ -65,6 +68,7 @@ class Als:
     """Factors in training. They start from where they are, so a small change of weights needs few sweeps."""
 
     def __init__(self, data: Interactions, item_factors: Floats) -> None:
+        self.data = data
         self.by_user, self.by_item = sides_of(data)
         self.items = item_factors
         self.users: Floats = np.zeros((data.n_users, item_factors.shape[1]), item_factors.dtype)
@@ -78,6 +82,17 @@ class Als:
     def fork(self) -> Self:
         """Training replaces the tables and never writes to them, so a copy may share them."""
         return copy.copy(self)
+
+    def carried_to(self, later: Interactions) -> "Als":
+        """On later pairs, with the factors of the users and items that both have. New ones start at 0."""
+
+        def carried(table: Floats, ids: pa.Array, earlier_ids: pa.Array) -> Floats:
+            rows = positions(ids, earlier_ids)
+            return np.where(rows[:, None] >= 0, table[rows], 0)
+
+        model = Als(later, carried(self.items, later.item_ids, self.data.item_ids))
+        model.users, model.sweeps = carried(self.users, later.user_ids, self.data.user_ids), self.sweeps
+        return model
 
     @property
     def embeddings(self) -> Embeddings:
@@ -111,10 +126,14 @@ class AlsSettings(RefitSettings):
     confidence: float
 
     def fit(self, data: Interactions, weights: Floats, key: int) -> Embeddings:
-        model, extra = Als.untrained(data, self.dimension, key), self.confidence * weights
+        return self.trained(Als.untrained(data, self.dimension, key), weights).embeddings
+
+    def trained(self, start: Als, weights: Floats) -> Als:
+        """A copy of `start` that has settled on these weights. One that has trained needs fewer sweeps."""
+        extra, sweeps = self.confidence * weights, _WARM_SWEEPS if start.sweeps else self.iterations
         # A penalty beyond the strongest pattern shrinks every factor, and would leave only the overshoot.
-        stride = _STRIDE if _strongest_pattern(data, extra) > 2 * self.regularisation else 1.0
-        return model.train(extra, self.regularisation, self.iterations, stride=stride).embeddings
+        stride = _STRIDE if _strongest_pattern(start.data, extra) > 2 * self.regularisation else 1.0
+        return start.fork().train(extra, self.regularisation, sweeps, stride=stride)
 
 
 def _strongest_pattern(data: Interactions, extra: Floats) -> float:
@@ -126,8 +145,8 @@ def _strongest_pattern(data: Interactions, extra: Floats) -> float:
 ALS_SPACE = TuningSpace(
     AlsSettings(regularisation=50, confidence=5),
     {
-        "regularisation": (0.3, 1, 3, 10, 20, 30, 50, 80, 130, 250, 500, 1000),
-        "confidence": (0.5, 1, 2, 3, 5, 10, 20, 40, 80, 160),
+        "regularisation": (0.3, 1, 3, 10, 20, 30, 50, 80, 130, 250, 500, 1000, 2000, 4000),
+        "confidence": (0.5, 1, 2, 3, 5, 10, 20, 40, 80, 160, 320),
     },
     coupled=True,
 )
@@ -146,5 +165,5 @@ def als_space(data: Interactions, every_size: bool = False) -> TuningSpace[AlsSe
         return space
     # There, lower penalties all do the same.
     return replace(
-        space, choices=space.choices | {"regularisation": (20, 50, 130, 250, 500, 1000)}, plentiful=True
+        space, choices=space.choices | {"regularisation": (20, 50, 130, 250, 500, 1000, 2000, 4000)}, plentiful=True
     )

@@ -13,7 +13,7 @@ from ruleagent.report.distributions import distributions_of, only_tested, spread
 from ruleagent.report.examples import Judged, examples_of
 from ruleagent.rules.judgement import Judgement, factor_where_firing
 from ruleagent.rules.schema import factors_of
-from ruleagent.verdict.arms import Arm
+from ruleagent.backtest.arms import Arm
 
 _MOST_DETAILED_RULES, _GROUPS, _OVERLAPS = 24, 5, 3
 _HEAD_SHARE = 0.2

@@ -23,8 +23,8 @@ from ruleagent.report.wording import printable
 from ruleagent.rules.amounts import Count
 from ruleagent.rules.editing import OUTRANKED
 from ruleagent.rules.schema import RuleSet
-from ruleagent.verdict.decision import Margin
-from ruleagent.verdict.standing import together
+from ruleagent.backtest.decision import Margin
+from ruleagent.backtest.standing import together
 
 MOST_BYTES = 3_000_000
 _ARMS = {

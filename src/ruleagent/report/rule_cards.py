@@ -9,7 +9,7 @@ from ruleagent.rules.conditions import comparisons
 from ruleagent.rules.labels import Vocabulary, label_of
 from ruleagent.rules.reasons import heading
 from ruleagent.rules.schema import Rule, RuleSet, needs_of, paths, term_of
-from ruleagent.verdict.decision import Margin
+from ruleagent.backtest.decision import Margin
 
 
 def cards_of(rules: RuleSet, summary: Json, evidence: Json, remover: IdRemover | None) -> Iterator[Json]:

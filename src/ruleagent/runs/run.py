@@ -23,7 +23,7 @@ from ruleagent.runs.account_table import account_table
 from ruleagent.runs.folder import check_destination, locked, new_folder
 from ruleagent.runs.recommender import Recommender, id_text
 from ruleagent.runs.rows import Rows
-from ruleagent.verdict.decision import Verdict
+from ruleagent.backtest.decision import Verdict
 
 FORMAT_VERSION = 2
 _TITLES, _ACCOUNTS = "titles.parquet", "accounts.parquet"

@@ -1,6 +1,6 @@
 """The recommender that a run's rules are judged on: named, the user's own, or the best on validation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from ruleagent.core.progress import Reporter
 from ruleagent.core.random_streams import stream
 from ruleagent.core.settings import ModelSettings, Settings
 from ruleagent.core.threads import Workers
-from ruleagent.data.events import Interactions, Pairs
+from ruleagent.data.events import Interactions
 from ruleagent.data.holdout import Holdout
 from ruleagent.models import AUTO, GRADIENT_MODELS, MODELS, tuning_space
 from ruleagent.models.als import als_space
@@ -20,7 +20,7 @@ from ruleagent.models.base import RefitSettings, TuningSpace
 from ruleagent.models.denoisers import denoiser_named
 from ruleagent.training.effort import Effort
 from ruleagent.training.trainer import reference_settings, validate
-from ruleagent.training.tuning import Tuned, enlarge, tune
+from ruleagent.training.tuning import Tuned, enlarge, even_weights, tune
 
 # EASE's time grows with the cube of this, and a search fits it about a hundred times.
 _LARGEST_AUTO_EASE = 15_000
@@ -68,8 +68,8 @@ def candidates(
 
 def choose(
     spaces: list[TuningSpace[Any]],
-    validation: Holdout,
-    inner_folds: Callable[[], list[tuple[Pairs, Holdout]]],
+    validation: Sequence[Holdout],
+    further: Callable[[], list[Holdout]],
     seed: int,
     effort: Effort,
     workers: Workers,
@@ -79,7 +79,7 @@ def choose(
         reporter.tell("doing", f"Tuning plain {space.start.model} on validation")
         return tune(
             validation,
-            [np.ones(len(validation.train))],
+            [even_weights(validation)],
             space,
             seed,
             workers.at_most(space.most_threads),
@@ -94,8 +94,8 @@ def choose(
         reporter.tell("result", _describe(result))
     considered = {name: result.ndcg for name, result in results.items()}
     # A small validation part is a lottery, and flatters whichever model had the most settings to tune on it.
-    if len(results) > 1 and effort.level == "full" and (folds := [held for _, held in inner_folds()]):
-        reporter.tell("doing", "Comparing the models on folds of the training part")
+    if len(results) > 1 and effort.level == "full" and (folds := further()):
+        reporter.tell("doing", "Comparing the models on further folds")
         considered = {name: _pooled(each, validation, folds, seed, workers) for name, each in results.items()}
         scores = ", ".join(f"{name} {ndcg:.4f}" for name, ndcg in considered.items())
         reporter.tell("result", f"NDCG@20 with {len(folds)} more fold(s): {scores}.")
@@ -111,7 +111,7 @@ def choose(
 
 
 def _pooled(
-    tuned: Tuned[Any], validation: Holdout, folds: list[Holdout], seed: int, workers: Workers
+    tuned: Tuned[Any], validation: Sequence[Holdout], folds: list[Holdout], seed: int, workers: Workers
 ) -> float:
     """The mean NDCG@20 over validation and refits on the folds, each counted by its scored pairs."""
 
@@ -119,7 +119,7 @@ def _pooled(
         fold, key = folds[place], stream(seed, "choosing", place)
 
         def ndcg() -> Floats:
-            found = validate(fold, np.ones(len(fold.train)), tuned.settings, key, stop_early=False)
+            found = validate([fold], even_weights([fold]), tuned.settings, key, stop_early=False)
             return np.array([found.ndcg])
 
         try:
@@ -128,7 +128,7 @@ def _pooled(
             return 0.0
 
     scores = workers.at_most(tuned.space.most_threads).map(refitted, range(len(folds)))
-    sizes = [len(held.relevant) for held in (validation, *folds)]
+    sizes = [sum(len(held.relevant) for held in validation), *(len(held.relevant) for held in folds)]
     return float(np.average([tuned.ndcg, *scores], weights=sizes))
 
 

@@ -1,22 +1,23 @@
 """Training from scratch: for a set number of epochs, or until validation stops improving."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Generic
+from typing import Generic, TypeVar
 
 import numpy as np
 
-from ruleagent.core.arrays import Floats
+from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.errors import DivergedError
 from ruleagent.core.random_streams import stream
 from ruleagent.core.settings import ModelSettings
-from ruleagent.core.threads import stop_if_abandoned
+from ruleagent.core.threads import spread, stop_if_abandoned
 from ruleagent.data.events import Interactions
 from ruleagent.data.holdout import Holdout
-from ruleagent.evaluation.metrics import HEAD_OF_LIST
-from ruleagent.evaluation.ranking import rank_held_out
-from ruleagent.evaluation.rough import rank_roughly
+from ruleagent.evaluation.metrics import HEAD_OF_LIST, Ranking
+from ruleagent.evaluation.ranking import ranks_of
+from ruleagent.evaluation.rough import rough_ranks
 from ruleagent.models import model_for
+from ruleagent.models.als import Als, AlsSettings
 from ruleagent.models.averaging import Averaged
 from ruleagent.models.base import AnySettings, Embeddings, Model, RefitSettings, Scorer, SettingsT, changed
 from ruleagent.models.bpr import bpr_loss, margins
@@ -31,6 +32,7 @@ _CHECKED_EPOCHS = (5, 10, 15, 22, 32, 45, 64, 90, 128, 180, 256)
 _PATIENCE = 2
 # A model first learns popularity, and can rest on that plateau before it learns tastes.
 _LEAST_EPOCHS = 64
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,41 @@ def fit_scorer(data: Interactions, weights: Floats, settings: AnySettings, key: 
     return fit(data, weights, settings, key).embeddings
 
 
+def als_models(holdouts: Sequence[Holdout], weights: Sequence[Floats], settings: AlsSettings, key: int) -> list[Als]:
+    """One for each holdout. That of a window starts warm from the one before it, and never from a later one."""
+
+    def cold(place: int) -> Als:
+        start = Als.untrained(holdouts[place].train, settings.dimension, stream(key, place) if place else key)
+        return settings.trained(start, normalised(weights[place]))
+
+    periods = {place: holdout.period for place, holdout in enumerate(holdouts) if holdout.period}
+    if len(set(periods.values())) < len(holdouts):
+        return spread(cold, range(len(holdouts)))
+    first, *later = sorted(periods, key=periods.__getitem__)
+    models = {first: cold(first)}
+    for before, place in zip((first, *later), later, strict=False):
+        start = models[before].carried_to(holdouts[place].train)
+        models[place] = settings.trained(start, normalised(weights[place]))
+    return [models[place] for place in range(len(holdouts))]
+
+
+def fit_and_score(
+    holdouts: Sequence[Holdout],
+    weights: Sequence[Floats],
+    settings: AnySettings,
+    key: int,
+    score: Callable[[Holdout, Scorer], _Result],
+) -> list[_Result]:
+    """Trains a model for each holdout on its `weights`, and gives what `score` makes of each."""
+    if isinstance(settings, AlsSettings):
+        models = als_models(holdouts, weights, settings, key)
+        return [score(holdout, model.embeddings) for holdout, model in zip(holdouts, models, strict=True)]
+    return [
+        score(holdout, fit_scorer(holdout.train, own, settings, key))
+        for holdout, own in zip(holdouts, weights, strict=True)
+    ]
+
+
 def checkpoints(
     data: Interactions, weights: Floats, settings: ModelSettings, key: int, shares: tuple[float, ...]
 ) -> Iterator[Model]:
@@ -103,27 +140,32 @@ def checkpoints(
 
 
 def validate(
-    holdout: Holdout,
-    weights: Floats,
+    holdouts: Sequence[Holdout],
+    weights: Sequence[Floats],
     settings: SettingsT,
     key: int,
     stop_early: bool = True,
     head: int = HEAD_OF_LIST,
 ) -> Validated[SettingsT]:
-    """Train and score. With early stopping, `settings.epochs` is the most that will be run."""
-    if not (stop_early and isinstance(settings, ModelSettings)):
-        rank = rank_roughly if isinstance(settings, RefitSettings) else rank_held_out
-        ranking = rank(holdout, fit_scorer(holdout.train, weights, settings, key))
+    """Train and score, pooled over the holdouts. With early stopping, `settings.epochs` is the most to run."""
+
+    def result(settings: SettingsT, ranks: list[Ints]) -> Validated[SettingsT]:
+        ranking = Ranking.of(holdouts, np.concatenate(ranks))
         return Validated(settings, float(ranking.log_rank(head).mean()), float(ranking.ndcg(20).mean()))
+
+    if not (stop_early and isinstance(settings, ModelSettings)):
+        rank = rough_ranks if isinstance(settings, RefitSettings) else ranks_of
+        return result(settings, fit_and_score(holdouts, weights, settings, key, rank))
     best: Validated[SettingsT] = Validated(settings, np.inf, 0.0)
+    trainings = (_epochs(held.train, own, settings, key) for held, own in zip(holdouts, weights, strict=True))
     waited = 0
-    for epoch, model in _epochs(holdout.train, weights, settings, key):
+    for epoch, stages in enumerate(zip(*trainings, strict=True), 1):
         if epoch not in _CHECKED_EPOCHS and epoch != settings.epochs:
             continue
-        ranking, waited = rank_held_out(holdout, finite_embeddings(model)), waited + 1
-        if (log_rank := float(ranking.log_rank(head).mean())) < best.log_rank:
-            best = Validated(changed(settings, epochs=epoch), log_rank, float(ranking.ndcg(20).mean()))
-            waited = 0
+        ranks = list(map(ranks_of, holdouts, (finite_embeddings(model) for _, model in stages)))
+        found, waited = result(changed(settings, epochs=epoch), ranks), waited + 1
+        if found.log_rank < best.log_rank:
+            best, waited = found, 0
         if waited >= _PATIENCE and epoch >= min(_LEAST_EPOCHS, settings.epochs // 3):
             break
     return best

@@ -42,19 +42,21 @@ class Tuned(Validated[SettingsT]):
 
 
 def tune(
-    holdout: Holdout,
-    weightings: Sequence[Floats],
+    holdouts: Sequence[Holdout],
+    weightings: Sequence[Sequence[Floats]],
     space: TuningSpace[SettingsT],
     seed: int,
     workers: Workers,
     effort: Effort = FULL,
 ) -> Tuned[SettingsT]:
-    """Search one axis at a time, the weightings and then each model setting, until no step helps."""
-    users = max(
-        _MOST_SCORED_USERS, space.plentiful * _PLENTY_OF_PAIRS * holdout.scored_users // len(holdout.relevant)
-    )
-    holdout = holdout.of_at_most(users, stream(seed, "tuning users"))
-    grid, start = _Grid(holdout, weightings, space, stream(seed, "tuning"), workers), space.start
+    """Search one axis at a time, the weightings and then each model setting, until no step helps.
+
+    A weighting has the weights of each holdout's training pairs.
+    """
+    plenty = _PLENTY_OF_PAIRS * holdouts[0].scored_users // len(holdouts[0].relevant)
+    users = max(_MOST_SCORED_USERS, space.plentiful * plenty)
+    holdouts = [holdout.of_at_most(users, stream(seed, "tuning users")) for holdout in holdouts]
+    grid, start = _Grid(holdouts, weightings, space, stream(seed, "tuning"), workers), space.start
     best = (
         len(weightings) // 2,
         *(values.index(getattr(start, name)) for name, values in space.choices.items()),
@@ -76,14 +78,18 @@ def tune(
     return Tuned(**vars(found), weighting=best[0], space=replace(space, start=onward))
 
 
+def even_weights(holdouts: Sequence[Holdout]) -> list[Floats]:
+    return [np.ones(len(holdout.train)) for holdout in holdouts]
+
+
 def enlarge(
-    holdout: Holdout, plain: Tuned[SettingsT], seed: int, workers: Workers, effort: Effort
+    holdouts: Sequence[Holdout], plain: Tuned[SettingsT], seed: int, workers: Workers, effort: Effort
 ) -> Tuned[SettingsT]:
     """The plain model, tuned anew at each larger dimension for as long as that helps."""
-    evenly, best = [np.ones(len(holdout.train))], plain
+    evenly, best = [even_weights(holdouts)], plain
     for size in plain.space.sizes:
         space = replace(plain.space, start=changed(best.settings, dimension=size))
-        larger = tune(holdout, evenly, space, seed, workers, effort)
+        larger = tune(holdouts, evenly, space, seed, workers, effort)
         if larger.log_rank > best.log_rank - _LEAST_GAIN_FOR_SIZE:
             break
         best = larger
@@ -94,8 +100,8 @@ def enlarge(
 class _Grid(Generic[SettingsT]):
     """Each point is trained once, when it is first asked about."""
 
-    holdout: Holdout
-    weightings: Sequence[Floats]
+    holdouts: Sequence[Holdout]
+    weightings: Sequence[Sequence[Floats]]
     space: TuningSpace[SettingsT]
     key: int
     workers: Workers
@@ -165,7 +171,7 @@ class _Grid(Generic[SettingsT]):
         weights, head = self.weightings[point[0]], _TOP_OF_LIST if self.space.plentiful else HEAD_OF_LIST
 
         def results_of() -> Floats:
-            found = validate(self.holdout, weights, settings, self.key, self.epochs is None, head)
+            found = validate(self.holdouts, weights, settings, self.key, self.epochs is None, head)
             return np.array([found.log_rank, found.ndcg, getattr(found.settings, "epochs", 0)])
 
         try:
@@ -173,10 +179,9 @@ class _Grid(Generic[SettingsT]):
                 results_of,
                 self.key,
                 settings,
-                weights,
+                *weights,
                 head,
-                self.holdout.relevant.users,
-                self.holdout.relevant.items,
+                *(part for each in self.holdouts for part in (each.relevant.users, each.relevant.items)),
             ).tolist()
         except DivergedError:
             return Validated(settings, math.inf, 0.0)

@@ -13,10 +13,10 @@ from ruleagent.rules.judgement import weights_of
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import factors_of, paths
 from ruleagent.training.trainer import fit_scorer
-from ruleagent.verdict.ablation import Worth, gain_over, worth_over
-from ruleagent.verdict.arms import Arm, ArmComparison, TunedArm
-from ruleagent.verdict.decision import Margin, Verdict, decide
-from ruleagent.verdict.popular import Popularity
+from ruleagent.backtest.ablation import Worth, gain_over, worth_over
+from ruleagent.backtest.arms import Arm, ArmComparison, TunedArm
+from ruleagent.backtest.decision import Margin, Verdict, decide
+from ruleagent.backtest.popular import Popularity
 from ruleagent.workflow.baseline import baseline_weights
 from ruleagent.workflow.prepare import Prepared
 from ruleagent.workflow.search import SearchResult

@@ -10,9 +10,9 @@ from ruleagent.core.arrays import Ints
 from ruleagent.data.values import round_significant
 from ruleagent.rules.judgement import Judgement
 from ruleagent.rules.schema import factors_of
-from ruleagent.verdict.arms import Arm
-from ruleagent.verdict.decision import sentence, strongest
-from ruleagent.verdict.standing import standings
+from ruleagent.backtest.arms import Arm
+from ruleagent.backtest.decision import sentence, strongest
+from ruleagent.backtest.standing import standings
 from ruleagent.workflow.comparison import Comparison
 from ruleagent.workflow.confirming import Confirmed
 from ruleagent.workflow.prepare import Prepared

@@ -1,8 +1,8 @@
 import pytest
 
-from ruleagent.verdict.ablation import Worth
-from ruleagent.verdict.decision import Margin, Verdict
-from ruleagent.verdict.standing import EARNS, HARMS, IDLE, UNCLEAR, standings, together
+from ruleagent.backtest.ablation import Worth
+from ruleagent.backtest.decision import Margin, Verdict
+from ruleagent.backtest.standing import EARNS, HARMS, IDLE, UNCLEAR, standings, together
 
 
 def worth(low, high, z=5.0):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ruleagent.evaluation.paired import z_score
-from ruleagent.verdict.arms import Arm
-from ruleagent.verdict.decision import Margin
+from ruleagent.backtest.arms import Arm
+from ruleagent.backtest.decision import Margin
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import ruleagent
 from helpers import log_of, rated_log
 from ruleagent import RuleSet
 from ruleagent.data.events import Pairs
-from ruleagent.verdict.popular import ListSettings, Popularity
+from ruleagent.backtest.popular import ListSettings, Popularity
 
 DAY, START = 86_400, 1_700_000_000
 IDLE = RuleSet.from_yaml("rules: [{id: '1', when: rating <= 1, weight: 0.9}]")

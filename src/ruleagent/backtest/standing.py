@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Mapping
 
-from ruleagent.verdict.ablation import Worth
-from ruleagent.verdict.decision import Verdict
+from ruleagent.backtest.ablation import Worth
+from ruleagent.backtest.decision import Verdict
 
 EARNS, HARMS, UNCLEAR, IDLE = "it earns its place", "it does harm", "no clear effect", "it sets no weight"
 _MOST_NAMED = 8

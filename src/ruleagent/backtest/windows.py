@@ -1,0 +1,120 @@
+"""Where the windows of a backtest lie.
+
+A window is a cutoff and the period after it, whose length is the horizon. Windows follow each other without
+a gap, and the last ends with the log. The latest are the test, and the ones before them are for validation.
+Of the test windows' rows, only the users and the times have a say in any of this.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ruleagent.core.settings import DAY_IN_SECONDS, horizon_in_seconds
+from ruleagent.data.events import Pairs
+from ruleagent.data.log_end import end_of
+
+# A cutoff and the end of its window, in microseconds. A row at the cutoff is for training.
+Period = tuple[int, int]
+
+_ROUND_PERIODS = ("1h", "6h", "1d", "3d", "7d", "14d", "30d", "90d", "180d", "365d")
+# The share of the rows that the test may take, if more than two windows; and that every window trains on.
+_TEST_SHARE, _LEAST_HISTORY = 0.2, 0.2
+_LEAST_TEST, _LEAST_VALIDATION = 2, 4
+# Summed over windows, so many users show a gain of about 3%. With fewer in one window, it is mostly noise.
+_ENOUGH_USERS, _ENOUGH_IN_A_WINDOW = 4000, 200
+# Every trial trains on each validation window. The test gets half as much, as its arms have several seeds.
+_MOST_WINDOWS, _MOST_TRAINING_PAIRS = 30, 1_200_000
+_MICROSECONDS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Windows:
+    # As a user writes it, such as 7d.
+    horizon: str
+    # Both from the oldest on. The test has none if its rows are given as a file.
+    validation: list[Period]
+    test: list[Period]
+
+
+@dataclass(frozen=True, eq=False)
+class _Calendar:
+    pairs: Pairs
+    # Those of the events, in order.
+    times: np.ndarray
+    end: int
+
+    def share_before(self, time: int) -> float:
+        return int(np.searchsorted(self.times, time, side="right")) / len(self.times)
+
+    def periods(self, end: int, horizon: str) -> list[Period]:
+        """From the one that ends at `end` backwards, for as long as enough history is left to train on."""
+        length = horizon_in_seconds(horizon) * _MICROSECONDS
+        every = ((end - (back + 1) * length, end - back * length) for back in range(2 * _MOST_WINDOWS))
+        return [period for period in every if self.share_before(period[0]) >= _LEAST_HISTORY]
+
+    def affordable(self, cutoff: int) -> int:
+        """How many windows, going by the number of pairs at this cutoff."""
+        pairs = int((self.pairs.events.clock[self.pairs.first_event] <= cutoff).sum())
+        return min(_MOST_TRAINING_PAIRS // max(pairs, 1), _MOST_WINDOWS)
+
+    def returning_users(self, period: Period) -> int:
+        users, times = self.pairs.events.users.codes, self.pairs.events.clock
+        active = np.unique(users[(times > period[0]) & (times <= period[1])])
+        return int((np.bincount(users[times <= period[0]], minlength=users.max() + 1)[active] > 0).sum())
+
+    def test(self, horizon: str) -> list[Period]:
+        periods = self.periods(self.end, horizon)
+        recent = [period for period in periods if self.share_before(period[0]) >= 1 - _TEST_SHARE]
+        most = min(len(recent), self.affordable(recent[-1][0]) // 2) if recent else 0
+        # In a short log, validation has first call on the windows.
+        least = min(_LEAST_TEST, len(periods) // 2)
+        return _until_enough(periods, self.returning_users, least, most)
+
+    def validation(self, end: int, horizon: str, scored_users: Callable[[Period], int]) -> list[Period]:
+        periods = self.periods(end, horizon)
+        return _until_enough(periods, scored_users, _LEAST_VALIDATION, self.affordable(end))
+
+
+def plan_windows(
+    pairs: Pairs, horizon: str | None, scored_users: Callable[[Period], int], with_test: bool
+) -> Windows | None:
+    """None if the log is too short for two windows. `scored_users` is never asked about a test window."""
+    times = np.sort(pairs.events.clock)
+    calendar = _Calendar(pairs, times, end_of(times))
+    if (horizon := horizon or _default_horizon(calendar, scored_users)) is None:
+        return None
+    test = calendar.test(horizon) if with_test else []
+    validation = calendar.validation(test[-1][0] if test else calendar.end, horizon, scored_users)
+    if not validation or (with_test and not test):
+        return None
+    return Windows(horizon, validation[::-1], test[::-1])
+
+
+def _until_enough(periods: list[Period], users_in: Callable[[Period], int], least: int, most: int) -> list[Period]:
+    """The first `least` in which anyone is scored, and up to `most` while they have too few users."""
+    taken, users = list[Period](), 0
+    for period in periods:
+        if len(taken) >= least and (len(taken) >= most or users >= _ENOUGH_USERS):
+            break
+        if count := users_in(period):
+            taken, users = [*taken, period], users + count
+    return taken
+
+
+def _default_horizon(calendar: _Calendar, scored_users: Callable[[Period], int]) -> str | None:
+    """The shortest round period that scores enough users, or else the longest that the log has room for."""
+    room = _LEAST_TEST + _LEAST_VALIDATION
+    fitting = [name for name in _ROUND_PERIODS if len(calendar.periods(calendar.end, name)) >= room]
+    # Few teams retrain more often than daily, so hours are only for a log of a few days.
+    fitting = [name for name in fitting if horizon_in_seconds(name) >= DAY_IN_SECONDS] or fitting
+    if not fitting:
+        return None
+    # Whichever is chosen, no test window begins before this.
+    start = min((cutoff for name in fitting for cutoff, _ in calendar.test(name)), default=calendar.end)
+    wanted = max(_ENOUGH_IN_A_WINDOW, _ENOUGH_USERS / max(calendar.affordable(start), _LEAST_VALIDATION))
+    for name in fitting[:-1]:
+        counts = [scored_users(period) for period in calendar.periods(start, name)[:_LEAST_VALIDATION]]
+        if counts and np.mean(counts) >= wanted:
+            return name
+    return fitting[-1]

@@ -1,1 +1,0 @@
-"""Whether cleaning helped, judged on test data."""
