@@ -48,8 +48,9 @@ def _tree(conditions):
     )
 
 
+_ARGUMENTS = {"column": _DWELL, "days": "0.03"}
 SIGNAL_CONDITIONS = [
-    f"{name}({_DWELL if signal.parameters else ''}) {test}"
+    f"{name}({', '.join(map(_ARGUMENTS.get, signal.parameters))}) {test}"
     for name, signal in CATALOGUE.items()
     if signal.sql
     for test in ["> p40" if name in ("count", "same_time_pairs") else "<= p52.5"]

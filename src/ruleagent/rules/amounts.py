@@ -1,6 +1,7 @@
 """Numbers as people say them: factors, counts and lengths of time."""
 
 import math
+import re
 from dataclasses import dataclass
 
 from ruleagent.data.values import format_number, round_significant
@@ -69,6 +70,10 @@ class Unit:
 
     def exactly(self, value: float) -> str:
         return number_in_words(value)
+
+    def as_period(self, value: float) -> str:
+        """What follows "every" or "the last": "week", and not "a week"."""
+        return re.sub("^(about )?an? |^about ", "", self.exactly(value))
 
     def onwards(self, value: float, upwards: bool) -> str:
         return f"{self.exactly(value)} or {'more' if upwards else self.less}"

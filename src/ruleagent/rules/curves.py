@@ -1,4 +1,4 @@
-"""A factor that follows a number: straight between points, and flat beyond the ends."""
+"""Factors that follow a number: a curve through points, or a decay with a half-life."""
 
 from itertools import pairwise
 
@@ -10,7 +10,10 @@ from ruleagent.data.values import format_number
 Curve = tuple[tuple[float, float], ...]
 MOST_POINTS = 100
 # Differences between points must stay finite.
-_FARTHEST = 1e100
+FARTHEST = 1e100
+# A decay stops here, at about 1e-30. Age alone then never removes a row, even from a 32-bit matrix, and a
+# product of several decays does not underflow, which is an error in PostgreSQL.
+MOST_HALVINGS = 100
 # The arithmetic takes six times the memory of its values.
 _VALUES_AT_ONCE = 2**16
 
@@ -27,7 +30,7 @@ def check_curve(curve: Curve) -> Curve:
     for value, factor in curve:
         if factor < 0:
             raise ValueError(f"a factor is 0 or more, but the one at {format_number(value)} is {factor:g}")
-        if abs(value) > _FARTHEST:
+        if abs(value) > FARTHEST:
             raise ValueError(f"{value:g} is too far out; a curve is flat beyond its ends anyway")
     return curve
 
@@ -45,3 +48,12 @@ def along(curve: Curve, values: Floats) -> Floats:
         factors[some] = ys[start] + rises[start] * ((within - xs[start]) / runs[start])
     factors[np.isnan(values)] = 1
     return factors
+
+
+def decayed(half_life: float, floor: float | None, values: Floats) -> Floats:
+    """1 at 0, below 0 and for a missing value, and half as much with every `half_life`, down to `floor`."""
+    factors = np.fmax(values, 0.0)
+    np.minimum(factors, MOST_HALVINGS * half_life, out=factors)
+    factors /= half_life
+    np.power(0.5, factors, out=factors)
+    return np.asarray(np.maximum(factors, floor or 0, out=factors))

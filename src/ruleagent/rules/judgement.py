@@ -9,7 +9,7 @@ from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.core.ranks import rank_within
 from ruleagent.core.settings import NOISY_BELOW
 from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents, parts_of, percentile_name
-from ruleagent.rules.curves import along
+from ruleagent.rules.curves import along, decayed
 from ruleagent.rules.matching import Matcher, PairMatcher
 from ruleagent.rules.schema import (
     NOISE_KINDS,
@@ -114,9 +114,12 @@ def weights_of(rules: tuple[Rule, ...], matcher: PairMatcher) -> Floats:
 
 
 def factor_where_firing(rule: Rule, matcher: Matcher) -> Floats | float:
-    if rule.curve is None or (term := term_of(rule)) is None:
-        return 1.0 if rule.weight is None else rule.weight
-    return along(rule.curve, matcher.numbers(term, f"The curve of rule {rule.id}"))
+    term = term_of(rule)
+    if term is not None and rule.half_life is not None:
+        return decayed(rule.half_life, rule.floor, matcher.numbers(term, f"The half_life of rule {rule.id}"))
+    if term is not None and rule.curve is not None:
+        return along(rule.curve, matcher.numbers(term, f"The curve of rule {rule.id}"))
+    return 1.0 if rule.weight is None else rule.weight
 
 
 def _product(factors: list[Floats], setters: list[Ints], counted: list[bool], count: int) -> Floats:

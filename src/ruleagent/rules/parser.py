@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -67,10 +67,12 @@ def parse_term(text: str) -> Term:
     return term
 
 
-def with_name_quoted(text: str, name: str) -> str:
-    return _TOKEN.sub(
-        lambda found: found[0].replace(name, f'"{name}"') if found["word"] == name else found[0], text
-    )
+def with_names_quoted(text: str, names: Collection[str]) -> str:
+    def quoted(token: re.Match[str]) -> str:
+        word = token["word"]
+        return token[0].replace(word, f'"{word}"') if word in names else token[0]
+
+    return _TOKEN.sub(quoted, text)
 
 
 @dataclass(frozen=True)
@@ -266,6 +268,10 @@ class _Parser:
             return self._column()
         if parameter == "level":
             return self._percentile() or self._number("a number or a percentile such as p95")
+        if parameter == "days":
+            if (days := self._number("a number of days")) <= 0:
+                raise self.problem("the number of days must be above 0, such as 7 or 0.5.")
+            return days
         window = self._number("a count of snapshots")
         if window < 2 or not window.is_integer():
             raise self.problem("a window is a whole number of snapshots, 2 or more.")

@@ -4,7 +4,7 @@ import io
 import math
 import os
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -34,18 +34,25 @@ from ruleagent.core.settings import (
     TimeUnit,
 )
 from ruleagent.io.text import Text
-from ruleagent.rules.conditions import Comparison, Condition
-from ruleagent.rules.curves import Curve, check_curve
-from ruleagent.rules.parser import parse_condition, parse_term, with_name_quoted
+from ruleagent.rules.conditions import Comparison, Condition, comparisons
+from ruleagent.rules.curves import FARTHEST, Curve, check_curve
+from ruleagent.rules.parser import parse_condition, parse_term, with_names_quoted
 from ruleagent.rules.yaml_dialect import OneLine, RuleDumper, RuleLoader, line_of
+from ruleagent.signals.behaviour import ITEM_AGES, RECENT_SHARE
 from ruleagent.signals.catalogue import FIT, write_term
-from ruleagent.signals.terms import Term
+from ruleagent.signals.terms import Signal, Term, operands
 
 Kind = Literal["noisy", "malicious", "stale", "balance"]
 # The kinds that doubt a pair is genuine. The others only say how much it should count.
 NOISE_KINDS: tuple[Kind, ...] = ("noisy", "malicious")
 
-FORMAT_VERSION = 2
+# As the update of a rule, it leaves the rule without a factor of its own.
+NO_FACTOR: Mapping[str, None] = dict.fromkeys(("weight", "by", "curve", "half_life", "floor"))
+
+FORMAT_VERSION = 3
+# The bare names that are signals today, and columns in a file of an older format.
+_COLUMNS_IN_FORMAT = {1: (FIT.name, *ITEM_AGES), 2: ITEM_AGES}
+_KEYS_OF_FORMAT_3 = ("horizon", "repeats", "value", "candidates")
 MOST_DEPTH = 16
 LARGEST_WEIGHT = 1e12
 LARGEST_FILE = 2_000_000
@@ -62,14 +69,15 @@ class Found(_Strict):
     share: float = Field(ge=0, le=1)
     # The value that each percentile in the rule's condition had.
     percentiles: dict[str, float] = {}
-    # The rule's own factor over all pairs, with 1 where it does not fire. Only format 2 has it.
+    # The rule's own factor over all pairs, with 1 where it does not fire. Format 1 lacks it.
     mean_factor: float | None = Field(default=None, ge=0)
 
 
 class Rule(_Strict):
     """Fires where `when` and the conditions of its ancestors hold.
 
-    It then gives its `weight`, or what its `curve` reads at the value of `by`. With neither it only groups.
+    It then gives its `weight`, or what its `curve` reads at the value of `by`, or a factor that halves with
+    every `half_life` of `by`, down to `floor`. With none of these it only groups.
     """
 
     id: str = Field(min_length=1)
@@ -79,6 +87,8 @@ class Rule(_Strict):
     weight: float | None = Field(default=None, ge=0, strict=True)
     by: str | None = None
     curve: Curve | None = None
+    half_life: float | None = Field(default=None, gt=0, le=FARTHEST, strict=True)
+    floor: float | None = Field(default=None, ge=0, lt=1, strict=True)
     why: str = ""
     found: Found | None = None
     children: tuple["Rule", ...] = ()
@@ -106,12 +116,18 @@ class Rule(_Strict):
 
     @model_validator(mode="after")
     def _does_something(self) -> Self:
-        if self.curve is not None and self.weight is not None:
-            raise ValueError(f"rule {self.id} has both a weight and a curve; keep one")
-        if self.curve is not None and self.by is None:
-            raise ValueError(f"rule {self.id} has a curve, but not what it follows; add 'by'")
-        if self.by is not None and self.curve is None:
-            raise ValueError(f"rule {self.id} has 'by' but no curve; add one, such as [[0, 1], [30, 0.5]]")
+        forms = [name for name in ("weight", "curve", "half_life") if getattr(self, name) is not None]
+        if len(forms) > 1:
+            raise ValueError(f"rule {self.id} has both a {forms[0]} and a {forms[1]}; keep one")
+        if self.floor is not None and self.half_life is None:
+            raise ValueError(f"rule {self.id} has a floor but no half_life; add one, or remove the floor")
+        follows = self.curve is not None or self.half_life is not None
+        if follows and self.by is None:
+            raise ValueError(f"rule {self.id} has a {forms[0]}, but not what it follows; add 'by'")
+        if self.by is not None and not follows:
+            raise ValueError(
+                f"rule {self.id} has 'by' but no curve; add one, such as [[0, 1], [30, 0.5]], or a half_life"
+            )
         if not factors_of(self) and not self.children:
             raise ValueError(f"rule {self.id} has no effect; give it a weight or children, or a curve")
         if self.weight is not None and self.when is None:
@@ -168,14 +184,19 @@ class Columns(_Strict):
 class RuleSet(_Strict):
     """Trees of rules, with what is needed to compute their signals on another log.
 
-    In format 2 the factors of the top-level rules multiply. In format 1 the lowest weight of all decides.
-    Left out, `format_version` is 1, unless a rule has something that only format 2 has.
+    The factors of the top-level rules multiply, except in format 1, where the lowest weight of all decides.
+    Left out, `format_version` is the oldest that can hold the rules. Format 2 becomes 3 as it is read.
     """
 
-    format_version: Literal[1, 2] = 1
+    format_version: Literal[1, 2, 3] = 1
     target: str | None = None
     keep: str | None = None
     derive: tuple[str, ...] = ()
+    # How the rules were judged. No weight depends on these four.
+    horizon: str | None = None
+    repeats: bool = False
+    value: str | None = None
+    candidates: str | None = None
     columns: Columns | None = None
     side_tables: dict[Side, SideColumns] | None = None
     reference: Reference | None = None
@@ -184,23 +205,32 @@ class RuleSet(_Strict):
     @model_validator(mode="after")
     def _of_one_format(self) -> Self:
         self._check_count_and_ids()
-        novelty = next(filter(None, map(_only_in_format_2, self.walk())), None)
-        if novelty and "format_version" not in self.model_fields_set:
-            self.__dict__["format_version"] = 2
-        if self.format_version == 2:
+        (needed, novelty), version = self._oldest_format(), self.format_version
+        if "format_version" not in self.model_fields_set:
+            version = needed
+        elif version < needed:
+            raise ValueError(_needs_later_format(novelty, needed, version))
+        if columns := _COLUMNS_IN_FORMAT.get(version):
+            self.__dict__["rules"] = _with_columns(self.rules, columns)
+        if version > 1:
             _check_raised_weights(self.rules)
-        elif novelty:
-            raise ValueError(
-                f"{novelty}, which needs format 2. Add 'format_version: 2'. The factors of top-level rules "
-                "then multiply, where now the lowest decides, and a bare fit is the signal, not a column"
-            )
-        else:
-            self.__dict__["rules"] = _from_format_1(self.rules)
+            self.__dict__["format_version"] = FORMAT_VERSION
         return self
+
+    def _oldest_format(self) -> tuple[int, str]:
+        """That can hold these rules, and what rules out the one before it."""
+        keys = (f"there is the key {key}" for key in _KEYS_OF_FORMAT_3 if getattr(self, key))
+        for version, novelties in (
+            (3, (*map(_new_in_format_3, self.walk()), *keys)),
+            (2, map(_new_in_format_2, self.walk())),
+        ):
+            if novelty := next(filter(None, novelties), None):
+                return version, novelty
+        return 1, ""
 
     def _check_count_and_ids(self) -> None:
         # The group that `upgraded` adds must never put a set over a limit.
-        spare = self.format_version == 2 and any(map(is_bare_group, self.rules))
+        spare = self.format_version > 1 and any(map(is_bare_group, self.rules))
         for number, path in enumerate(paths(self.rules), 1):
             if number > MOST_RULES + spare:
                 raise ValueError(
@@ -217,13 +247,13 @@ class RuleSet(_Strict):
         return (path[-1] for path in paths(self.rules))
 
     def upgraded(self) -> Self:
-        """In format 2, with the same weights. Rules that would multiply go under one group."""
-        if self.format_version == 2:
+        """In the newest format, with the same weights. Rules that would multiply go under one group."""
+        if self.format_version > 1:
             return self
-        rules = _from_format_1(self.rules)
+        rules = _with_columns(self.rules, _COLUMNS_IN_FORMAT[1])
         if sum(any(each not in (0, 1) for each in _factors_within(rule)) for rule in self.rules) > 1:
             rules = as_one_tree(rules)
-        return self.model_copy(update={"format_version": 2, "rules": rules})
+        return self.model_copy(update={"format_version": FORMAT_VERSION, "rules": rules})
 
     def to_yaml(self) -> str:
         content = self.model_dump(mode="json", exclude_defaults=True, exclude={"rules"})
@@ -241,8 +271,10 @@ class RuleSet(_Strict):
         own = {"id": rule.id, **({} if rule.kind == unless_named else {"kind": rule.kind}), **own}
         if rule.curve is not None:
             own["curve"] = OneLine([_whole_if_so(each) for each in point] for point in rule.curve)
+        if rule.half_life is not None:
+            own["half_life"] = _whole_if_so(rule.half_life)
         if rule.children:
-            inherited = rule.kind if self.format_version == 2 else "noisy"
+            inherited = rule.kind if self.format_version > 1 else "noisy"
             own["children"] = [self._written(child, inherited) for child in rule.children]
         return own
 
@@ -274,7 +306,7 @@ class RuleSet(_Strict):
             raise InputError(f"{name} is not valid YAML: {problem}{tabs}") from None
         if not isinstance(document, dict) or "rules" not in document:
             raise InputError(
-                f"{name} is not a rule file. It needs 'format_version: 2' and a list of 'rules'."
+                f"{name} is not a rule file. It needs 'format_version: 3' and a list of 'rules'."
             )
         version = document.setdefault("format_version", 1)
         check_format_version(version, FORMAT_VERSION, name)
@@ -295,7 +327,26 @@ def as_one_tree(rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
     return (Rule(id=name, label="The lowest weight of these decides", children=rules),) if rules else ()
 
 
-def _only_in_format_2(rule: Rule) -> str | None:
+def _needs_later_format(novelty: str, needed: int, version: int) -> str:
+    still_columns = _COLUMNS_IN_FORMAT.get(needed, ())
+    names = " or ".join(name for name in _COLUMNS_IN_FORMAT[version] if name not in still_columns)
+    multiply = "The factors of top-level rules then multiply, where now the lowest decides, and a bare"
+    return (
+        f"{novelty}, which needs format {needed}. {'Add' if version == 1 else 'Write'} "
+        f"'format_version: {needed}'. {multiply if version == 1 else 'Then a bare'} {names} is the signal, "
+        "not a column"
+    )
+
+
+def _new_in_format_3(rule: Rule) -> str | None:
+    if rule.half_life is not None:
+        return f"rule {rule.id} has a half_life"
+    terms = (term for each in needs_of(rule) for test in comparisons(each) for term in operands(test.term))
+    reads_share = any(isinstance(term, Signal) and term.name == RECENT_SHARE for term in terms)
+    return f"rule {rule.id} reads {RECENT_SHARE}" if reads_share else None
+
+
+def _new_in_format_2(rule: Rule) -> str | None:
     if rule.curve is not None:
         return f"rule {rule.id} has a curve"
     if rule.kind not in NOISE_KINDS:
@@ -323,15 +374,15 @@ def _factors_within(tree: Rule) -> list[float]:
     return [factor for path in paths((tree,)) for factor in factors_of(path[-1])]
 
 
-def _from_format_1(rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
-    """It has no signal `fit`, so that is a column."""
+def _with_columns(rules: tuple[Rule, ...], names: Collection[str]) -> tuple[Rule, ...]:
+    """With each of these names in quotes, which make it a column."""
 
     def rewritten(rule: Rule) -> Rule:
-        update: dict[str, Any] = {"children": _from_format_1(rule.children)}
-        if rule.when is not None:
-            update["when"] = with_name_quoted(rule.when, FIT.name)
+        update: dict[str, Any] = {"children": _with_columns(rule.children, names)}
+        for key, text in (("when", rule.when), ("by", rule.by)):
+            update[key] = text and with_names_quoted(text, names)
         if rule.found is not None:
-            values = {with_name_quoted(key, FIT.name): value for key, value in rule.found.percentiles.items()}
+            values = {with_names_quoted(key, names): value for key, value in rule.found.percentiles.items()}
             update["found"] = rule.found.model_copy(update={"percentiles": values})
         return rule.model_copy(update=update)
 
@@ -382,24 +433,26 @@ def condition_of(rule: Rule) -> Condition | None:
 
 
 def term_of(rule: Rule) -> Term | None:
-    """What its curve follows."""
+    """What its curve or its decay follows."""
     return None if rule.by is None else parse_term(rule.by)
 
 
 def factors_of(rule: Rule) -> list[float]:
-    """Its weight, or the factor at each point of its curve. A group has none."""
+    """Its weight, the factor at each point of its curve, or the two ends of its decay. A group has none."""
+    if rule.half_life is not None:
+        return [1.0, rule.floor or 0.0]
     return [factor for _, factor in rule.curve or ()] if rule.weight is None else [rule.weight]
 
 
 def is_bare_group(rule: Rule) -> bool:
     """It covers what its children cover, not everything."""
-    return rule.when is None and rule.curve is None
+    return rule.when is None and rule.by is None
 
 
 def needs_of(rule: Rule) -> list[Condition]:
-    """What it tests. A curve counts as a threshold on its term, as both ask the same of a log."""
+    """What it tests. `by` counts as a threshold on its term, as both ask the same of a log."""
     term, condition = term_of(rule), condition_of(rule)
-    threshold = Comparison(term, ">=", float(rule.curve[0][0])) if term and rule.curve else None
+    threshold = Comparison(term, ">=", float(rule.curve[0][0]) if rule.curve else 0.0) if term else None
     return list(filter(None, (condition, threshold)))
 
 

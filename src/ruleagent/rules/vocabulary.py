@@ -11,6 +11,7 @@ from ruleagent.data.values import Numbers
 from ruleagent.rules.amounts import Count, Duration, Share, Unit, number_in_words, with_article
 from ruleagent.rules.conditions import write_value
 from ruleagent.rules.matching import PairMatcher
+from ruleagent.signals.behaviour import RECENT_SHARE
 from ruleagent.signals.terms import Arithmetic, Column, Signal, Term, column_of
 
 Owner = Literal["user", "item"]
@@ -139,6 +140,24 @@ SIGNALS: dict[str, Measure | Quality] = {
         least=0,
         passes=True,
     ),
+    "item_age_days": Measure(
+        "the item's age",
+        "first seen {} ago",
+        ("{} for new items", "{} for old items"),
+        _DAYS,
+        "item",
+        least=0,
+        passes=True,
+    ),
+    "item_idle_days": Measure(
+        "how long the item has been idle",
+        "last seen {} ago",
+        ("{} for active items", "{} for idle items"),
+        _DAYS,
+        "item",
+        least=0,
+        passes=True,
+    ),
     "fit": Quality(
         "how well they match the user's taste", "far from the user's taste", "close to the user's taste", True
     ),
@@ -199,6 +218,15 @@ def _ends(template: str, unit: Unit) -> tuple[str, str]:
     return template.replace("…", unit.low, 1), template.replace("…", unit.high, 1)
 
 
+def _of_recent_share(signal: Signal) -> Measure:
+    (days,) = signal.arguments
+    assert isinstance(days, float | int)
+    lately = f"in the last {_DAYS.as_period(days)}"
+    topic, pattern = f"the share of the item's users {lately}", f"with {{}} of their users {lately}"
+    ends = ("{} for fading items", "{} for trending items")
+    return Measure(topic, pattern, ends, Share(), "item", least=0, most=1, point=f"{{}} of users {lately}")
+
+
 def spoken(column: Column) -> str:
     return " ".join(column.name.replace("_", " ").split()) or column.name
 
@@ -250,6 +278,8 @@ class Vocabulary:
             return self._of_arithmetic(term)
         if isinstance(term, Signal) and term.name in SIGNALS:
             return SIGNALS[term.name]
+        if isinstance(term, Signal) and term.name == RECENT_SHARE:
+            return _of_recent_share(term)
         column = column_of(term)
         assert column is not None
         name, unit = _name_and_unit(column.name)

@@ -25,7 +25,7 @@ from ruleagent.runs.recommender import Recommender, id_text
 from ruleagent.runs.rows import Rows
 from ruleagent.verdict.decision import Verdict
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _TITLES, _ACCOUNTS = "titles.parquet", "accounts.parquet"
 
 

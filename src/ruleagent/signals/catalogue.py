@@ -6,7 +6,7 @@ from ruleagent.abuse.detection import KINDS
 from ruleagent.core.errors import InputError, no_such_column
 from ruleagent.data.values import format_number
 from ruleagent.signals.accounts import ACCOUNT_SIGNALS, KIND_OF
-from ruleagent.signals.behaviour import BEHAVIOUR_SIGNALS
+from ruleagent.signals.behaviour import BEHAVIOUR_SIGNALS, ITEM_AGES
 from ruleagent.signals.columns import COLUMN_SIGNALS, GROUP_MEANS
 from ruleagent.signals.definition import Definition
 from ruleagent.signals.losses import LOSS_SIGNALS
@@ -84,8 +84,8 @@ def meaning(term: Term) -> str:
         return term.name
     if isinstance(term, Arithmetic):
         return _spelled(term, meaning)
-    column = column_of(term)
-    return CATALOGUE[term.name].meaning.format(column and column.name)
+    given = (each.name if isinstance(each, Column) else write_term(each) for each in term.arguments)
+    return CATALOGUE[term.name].meaning.format(next(given, None))
 
 
 def needs_losses(term: Term) -> bool:
@@ -111,10 +111,10 @@ def needs_time(signal: Signal) -> bool:
 
 
 def absent_column(name: str, columns: Collection[str], signals: Collection[str] = ()) -> InputError:
-    if name == FIT.name:
+    if name in (FIT.name, *ITEM_AGES):
         return InputError(
             f"The log has no column {name!r}. For the signal, write it without quotes, in a rule with "
-            "'format_version: 2'. A target and --keep cannot use it."
+            "'format_version: 3'. A target and --keep cannot use it."
         )
     for column in columns:
         if any(column.startswith(name + sign) for sign in "+-*/"):

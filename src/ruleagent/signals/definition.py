@@ -9,13 +9,13 @@ from ruleagent.signals.terms import Argument
 
 Needs = Literal["losses", "fit", "log", "time", "column", "accounts"]
 # A "level" is a loss, given as a number or a percentile. A "window" is a count of snapshots.
-Parameter = Literal["column", "level", "window"]
+Parameter = Literal["column", "level", "window", "days"]
 
 
 @dataclass(frozen=True)
 class Definition:
     name: str
-    # One line. "{}" stands for the column, where the signal takes one.
+    # One line. "{}" stands for the column or the days, where the signal takes them.
     meaning: str
     needs: Needs
     # A function of arrays, for the search. Behaviour needs none.

@@ -24,7 +24,11 @@ _MEMORY_BYTES_PER_THREAD = 500_000_000
 def behaviour_signals(pairs: Pairs, threads: int, asked_for: str) -> dict[str, Floats]:
     """One signal, and on a small log all the others. Integers keep them exact at any thread count."""
     times = pairs.events.times
-    wanted = [signal for signal in BEHAVIOUR_SIGNALS if signal.needs == "log" or times is not None]
+    wanted = [
+        signal
+        for signal in BEHAVIOUR_SIGNALS
+        if not signal.parameters and (signal.needs == "log" or times is not None)
+    ]
     if len(pairs) > _MOST_PAIRS_FOR_ALL:
         wanted = [signal for signal in wanted if signal.name == asked_for]
     events = pa.table(

@@ -21,6 +21,7 @@ _KEYS = {"u": column(USER), "i": column(ITEM), "t": column(TIME)}
 # What a formula may use. Of the pair's events, and of the values of the signal's column:
 _OF_EVENTS: dict[str, tuple[Fold, str]] = {
     "events": ("sum", "1"),
+    "first_time": ("min", "t"),
     "last_time": ("max", "t"),
     "lowest": ("min", "x"),
     "highest": ("max", "x"),
@@ -60,10 +61,10 @@ class SignalQuery:
         self._folds[name] = (how, value)
         return column(name)
 
-    def formula(self, definition: Definition, value: Sql | None = None) -> Sql:
-        """`value` is that of the column that the signal takes, if it takes one."""
+    def formula(self, definition: Definition, value: Sql | None = None, **constants: Sql) -> Sql:
+        """`value` is that of the signal's column, if it takes one. `constants` replace names in its SQL."""
         assert definition.sql is not None
-        parts, of = dict[str, Sql](_KEYS), {"x": value} if value else {}
+        parts, of = dict[str, Sql](_KEYS) | constants, {"x": value} if value else {}
         for name in (each.name for each in sql(definition.sql).find_all(exp.Column)):
             if name in _OF_EVENTS:
                 how, template = _OF_EVENTS[name]
@@ -71,7 +72,7 @@ class SignalQuery:
                 parts[name] = self.fold(how, sql(template, **_KEYS, **of), hint)
             elif name in _OF_MOMENTS:
                 self._of_moments[name] = None
-            self._needs_end |= name == END_OF_LOG
+            self._needs_end |= name == END_OF_LOG and name not in constants
         return sql(definition.sql, **parts).transform(lambda node: self._grouped(node, definition.name))
 
     def output(self, name: str, value: Sql) -> Sql:
@@ -84,6 +85,8 @@ class SignalQuery:
         keys: dict[str, Sql] = {key: column(key, "ra_pairs") for key in (USER, ITEM)}
         outputs = {name: value.transform(_of_pairs) for name, value in self.outputs.items()}
         signals = select(keys | outputs, "ra_pairs")
+        if self._needs_end:
+            steps |= end_steps()
         for key, values in self._groups.items():
             group = _GROUPS[key]
             steps[group] = self._group_step(key, values)
@@ -92,7 +95,7 @@ class SignalQuery:
             else:
                 signals = signals.join(group, join_type="cross")
         if self._needs_end:
-            steps, signals = steps | end_steps(), signals.join(ENDING, join_type="cross")
+            signals = signals.join(ENDING, join_type="cross")
         return steps | {SIGNALS: signals}
 
     def pair_steps(self, events: exp.Select | None = None) -> Steps:
@@ -138,8 +141,11 @@ class SignalQuery:
 
     def _group_step(self, key: str, values: dict[str, Sql]) -> exp.Select:
         by: dict[str, Sql] = {key: column(key)} if key else {}
+        pairs = exp.select().from_("ra_pairs")
+        if any(each.name == END_OF_LOG for value in values.values() for each in value.find_all(exp.Column)):
+            pairs = pairs.join(ENDING, join_type="cross")
         if self._dialect.name != "bigquery" or not any(map(_is_median, values.values())):
-            return select(by | values, "ra_pairs").group_by(*by.values())
+            return pairs.select(*select(by | values, "ra_pairs").selects).group_by(*by.values())
         # BigQuery has an exact median only as a window.
         windows = {
             name: exp.Window(
@@ -148,7 +154,7 @@ class SignalQuery:
             )
             for name, value in values.items()
         }
-        return select(by | windows, "ra_pairs").distinct()
+        return pairs.select(*select(by | windows, "ra_pairs").selects).distinct()
 
 
 def end_steps() -> Steps:

@@ -13,7 +13,9 @@ from ruleagent.data.events import Pairs
 from ruleagent.data.values import Numbers, Texts, Values
 from ruleagent.signals.accounts import AccountSignals
 from ruleagent.signals.arithmetic import calculated
+from ruleagent.signals.behaviour import RECENT_SHARE, recent_share
 from ruleagent.signals.catalogue import (
+    AGE,
     BARE_NAMES,
     CATALOGUE,
     FIT,
@@ -142,6 +144,10 @@ class SignalTable:
             if (ratings := column_of(signal)) and isinstance(self.event_values(ratings), Texts):
                 raise needs_numbers(signal)
             return self._accounts.on(self.pairs, signal)
+        if signal.name == RECENT_SHARE:
+            ages, (days,) = self.values(AGE), signal.arguments
+            assert isinstance(ages, Numbers) and isinstance(days, float | int)
+            return recent_share(ages.values, self.pairs.interactions.items, days)
         if definition.formula is None:
             if signal.name not in self._behaviour:
                 # DuckDB and sqlglot are slow to load, and conditions on columns need neither.

@@ -1,13 +1,11 @@
 """Conditions on pairs in SQL, which ask for the signals that they need as they are written."""
 
-from dataclasses import replace
-
 from sqlglot import exp
 
-from ruleagent.io.dialects import Dialect, Names, Sql, Steps, column, select, sql
+from ruleagent.io.dialects import Dialect, Names, Sql, Steps, column, literal, select, sql
 from ruleagent.rules.conditions import OverEvents
-from ruleagent.signals.behaviour import END_OF_LOG
-from ruleagent.signals.catalogue import AGE, CATALOGUE, is_stored, needs_accounts, needs_numbers, write_term
+from ruleagent.signals.behaviour import DATED, END_OF_LOG
+from ruleagent.signals.catalogue import CATALOGUE, is_stored, needs_accounts, needs_numbers, write_term
 from ruleagent.signals.query import EVENTS, ITEM, SIGNALS, USER, Fold, SignalQuery
 from ruleagent.signals.terms import Column, Signal, Term, column_of, columns_of
 from ruleagent.sql.conditions import RowTranslator, Translator
@@ -67,9 +65,14 @@ class PairTranslator(Translator):
         if is_stored(term):
             return Value(self.signals.output(name, column(stored_column(term), LOSSES)), "number")
         definition = CATALOGUE[term.name]
-        if term == AGE and self._as_of is not None:
-            definition = replace(definition, sql=str(definition.sql).replace(END_OF_LOG, f"{self._as_of:d}"))
-        formula = self.signals.formula(definition, given.sql if given else None)
+        constants: dict[str, Sql] = {
+            parameter: literal(argument)
+            for parameter, argument in zip(definition.parameters, term.arguments, strict=False)
+            if isinstance(argument, float | int)
+        }
+        if term.name in DATED and self._as_of is not None:
+            constants[END_OF_LOG] = sql(f"{self._as_of:d}")
+        formula = self.signals.formula(definition, given.sql if given else None, **constants)
         return Value(self.signals.output(name, formula), "number")
 
     def _over_events(self, condition: OverEvents) -> Sql:

@@ -99,7 +99,7 @@ def untyped_columns(frame: Any, roles: Roles, settings: Settings) -> list[str]:
 
 def _needs_of_rest(roles: Roles, settings: Settings, names: list[str]) -> Needs:
     signals = [Signal("item_mean", (Column(name),)) for name in names] + [AGE] * (roles.time is not None)
-    reading = RuleSet(format_version=2, keep=settings.keep, derive=settings.derive)
+    reading = RuleSet(format_version=3, keep=settings.keep, derive=settings.derive)
     return Needs.of(reading, *(Comparison(signal, "is null") for signal in signals))
 
 

@@ -36,7 +36,7 @@ class WeightQuery:
     ) -> None:
         self._dialect, self._log, self._history, self._losses = dialect, log, history, losses
         self._paths, names = list(paths(rules.rules)), Names()
-        self._trees = rules.rules if rules.format_version == 2 else as_one_tree(rules.rules)
+        self._trees = rules.rules if rules.format_version > 1 else as_one_tree(rules.rules)
         self.events = EventQuery(Needs.of(rules), log, names, history)
         self._pairs = PairTranslator(dialect, log, names, self.events.values, as_of)
 

@@ -174,7 +174,7 @@ def rule_file(prepared: Prepared, plain: PlainModel, rules: Tree) -> RuleSet:
     habits = {"date_order": read.date_order, "decimal": read.decimal, "time_unit": read.settings.time_unit}
     columns = Columns.model_validate(asdict(read.roles) | habits)
     reading["side_tables"] = {table.side: table.remembered() for table in log.sides} or None
-    return RuleSet(format_version=2, **reading, columns=columns, reference=plain.reference, rules=rules)
+    return RuleSet(format_version=3, **reading, columns=columns, reference=plain.reference, rules=rules)
 
 
 def _trial_runner(prepared: Prepared, plain: PlainModel) -> TrialRunner:
