@@ -14,13 +14,13 @@ if TYPE_CHECKING:
     from ruleagent.api.inspection import inspect
     from ruleagent.api.production import apply, export
     from ruleagent.api.runs import check, discover, load, train
+    from ruleagent.backtest.decision import Verdict
     from ruleagent.core.errors import DriftError, DriftWarning, InputError, LlmError, RuleAgentError
     from ruleagent.core.own_model import OwnModel, TrainingData
     from ruleagent.core.progress import Progress
     from ruleagent.data.shop import Shop, simulate_shop
     from ruleagent.rules.schema import Rule, RuleSet
     from ruleagent.runs.run import Run
-    from ruleagent.backtest.decision import Verdict
 
 __all__ = [
     "DriftError",

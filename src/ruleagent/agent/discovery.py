@@ -8,7 +8,10 @@ from ruleagent.rules.editing import Tree
 from ruleagent.rules.reviews import Reviews
 
 Halt = Literal["call_budget", "endpoint_failed"]
-Stop = Literal["no_improvement", "action_budget", "time_budget", "model_finished", "model_stuck"] | Halt
+Stop = (
+    Literal["nothing_left", "no_improvement", "action_budget", "time_budget", "model_finished", "model_stuck"]
+    | Halt
+)
 
 
 @dataclass(frozen=True)

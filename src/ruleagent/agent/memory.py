@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ruleagent.backtest.gate import ChangeKind, Effect
+from ruleagent.backtest.trials import Weighting
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.random_streams import generator
 from ruleagent.core.settings import NOISY_BELOW
@@ -42,17 +44,16 @@ class ConfidenceEntry:
 class ConfidenceMemory:
     """A score for each training pair, from the rules and the losses as they stood at the last reflection."""
 
-    def __init__(self, matcher: PairMatcher, rules: Tree, judgement: Judgement) -> None:
-        self._matcher = matcher
-        # None until a training has given its own.
-        self.latest_losses: Floats | None = None
-        self.rescore(rules, judgement, NO_REVIEWS)
+    def __init__(self, matcher: PairMatcher, rules: Tree, judgement: Judgement, has_reference: bool) -> None:
+        """`has_reference` says whether the run makes the reference training, which only loss signals need."""
+        self._matcher, self._has_reference = matcher, has_reference
+        self.rescore(rules, judgement, NO_REVIEWS, None)
 
-    def rescore(self, rules: Tree, judgement: Judgement, reviews: Reviews) -> None:
-        self.scored_under = rules
+    def rescore(self, rules: Tree, judgement: Judgement, reviews: Reviews, losses: Floats | None) -> None:
+        """`losses` are those of the model in force, once it has been trained."""
+        self.scored_under, self.latest_losses = rules, losses
         self._judgement, self._reviews = judgement, reviews
-        # Losses take a training of their own, which is left until something reads them.
-        self.support = cache(partial(self._support, self.latest_losses))
+        self.support = cache(partial(self._support, losses))
 
     @property
     def scores(self) -> Floats:
@@ -69,7 +70,10 @@ class ConfidenceMemory:
 
     def _support(self, latest: Floats | None) -> Floats:
         """Later training raises the loss of whatever is flagged, so the plain run keeps half the say."""
-        return model_support(self._reference_losses + (0 if latest is None else latest))
+        if latest is not None and not self._has_reference:
+            return model_support(latest)
+        reference = model_support(self._reference_losses)
+        return reference if latest is None else (reference + model_support(latest)) / 2
 
     def _scores_with(self, support: Floats) -> Floats:
         scores = confidence(self._judgement.noise, support)
@@ -106,18 +110,14 @@ class Proposal:
     # Why it is refused without a trial, if its reasoner already knows.
     flaw: str | None = None
     by: str = "builtin"
-    # Whether it comes from the learner, which has already tested each rule against its shadows.
-    learned: bool = False
+    # Left out, it is told from the rules.
+    kind: ChangeKind | None = None
+    # The rules with their halves and settings, if the learner has fitted them.
+    weighting: Weighting | None = None
 
-
-@dataclass(frozen=True)
-class Effect:
-    """A paired comparison on held-out pairs. Positive is better throughout."""
-
-    log_rank_gain: float
-    z: float
-    ndcg_gain: float
-    ndcg_z: float
+    @classmethod
+    def of(cls, weighting: Weighting, change: str, kind: ChangeKind) -> "Proposal":
+        return cls(weighting.rules, change, kind=kind, weighting=weighting)
 
 
 @dataclass(frozen=True)
@@ -129,6 +129,7 @@ class Trial:
     against: Tree
     kept: bool
     why: str
+    # What training showed, and what the gate measured. They differ only for a gradient model.
     tried: Effect | None = None
     confirmed: Effect | None = None
     # Not refused: it only lost its turn to other changes.
@@ -143,6 +144,8 @@ class RuleMemory:
     pending: list[Proposal] = field(default_factory=list)
     pending_trained: bool = False
     trials: list[Trial] = field(default_factory=list)
+    # Whether the reasoner has no idea left.
+    exhausted: bool = False
 
 
 @dataclass(frozen=True)
@@ -166,9 +169,9 @@ class Plan:
 @dataclass(frozen=True)
 class Outcome:
     text: str
-    # For an evaluation: whether the rules in force changed, and whether validation got better.
+    # Whether the rules in force changed, and whether a round of proposals ended with none kept.
     changed: bool = False
-    improved: bool = False
+    barren: bool = False
     validation: dict[str, float] | None = None
     trials: tuple[Trial, ...] = ()
 
@@ -214,11 +217,10 @@ class ActionMemory:
     steps: list[Step] = field(default_factory=list)
 
     @property
-    def evaluations_without_improvement(self) -> int:
+    def rounds_without_change(self) -> int:
         count = 0
         for step in self.steps:
-            if step.action is Action.EVALUATION:
-                count = 0 if step.outcome.improved else count + 1
+            count = 0 if step.outcome.changed else count + step.outcome.barren
         return count
 
 

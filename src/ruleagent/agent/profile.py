@@ -1,10 +1,17 @@
 """The profile module: who the agent is, what it is after, and the limits it works within."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from ruleagent.core.settings import NOISY_BELOW
 from ruleagent.rules.conditions import Condition, comparisons
+from ruleagent.rules.judgement import Judgement
+from ruleagent.rules.schema import NOISE_KINDS, Rule, factors_of, needs_of
 from ruleagent.signals.catalogue import needs_losses
-from ruleagent.signals.terms import Term, columns_of
+from ruleagent.signals.terms import Signal, Term, columns_of, operands
+
+_ACTIVITY = {Signal("user_pairs"), Signal("item_pairs")}
+_MOST_NOISY_BY_ACTIVITY, _MOST_NOISY_BY_LOSS = 0.02, 0.35
 
 
 @dataclass(frozen=True)
@@ -22,6 +29,10 @@ class Profile:
     removal_only: bool = False
     # Whether the model learns pair by pair, and so can be misled by those that it finds hard.
     gradient_model: bool = False
+    # Whether it is ALS, which is the model that the learner fits numbers on.
+    trains_als: bool = True
+    # Signals that would only exploit how this log was split.
+    barred_signals: tuple[str, ...] = ()
 
     def without(self, columns: tuple[str, ...]) -> "Profile":
         return replace(self, ignored_columns=(*self.ignored_columns, *columns))
@@ -31,10 +42,28 @@ class Profile:
         for column in columns_of(term):
             if column.name in self.ignored_columns:
                 return f"it uses the ignored column {column.name!r}"
+        for signal in (each for each in operands(term) if isinstance(each, Signal)):
+            if signal.name in self.barred_signals:
+                return f"{signal.name} would only exploit a split within users"
         return "only loss signals may be used" if self.loss_signals_only and not needs_losses(term) else None
 
     def allows(self, condition: Condition) -> bool:
         return not any(self.objection(comparison.term) for comparison in comparisons(condition))
+
+    def broken_limit(self, judgement: Judgement) -> str | None:
+        """The limit that the rules of this judgement break, if any."""
+        if len(judgement.paths) > self.max_rules:
+            return f"it has {len(judgement.paths)} rules, and the limit is {self.max_rules}"
+        if (dropped := (judgement.weights == 0).mean()) > self.max_drop:
+            return f"it removes {dropped:.0%} of the pairs, and the limit is {self.max_drop:.0%}"
+        if self.removal_only and any(any(factors_of(rule)) for rule in judgement.rules):
+            return "only weight 0 may be used"
+        for path, fires in zip(judgement.paths, judgement.fires, strict=True):
+            rule, most = path[-1], _most_noisy_share(_terms_of(path))
+            doubts = rule.kind in NOISE_KINDS and rule.weight is not None and rule.weight < NOISY_BELOW
+            if doubts and fires.mean() > most:
+                return f"such signals may take at most {most:.0%} of the pairs below weight {NOISY_BELOW}"
+        return next(filter(None, map(self.objection, _terms_of(judgement.rules))), None)
 
     def __str__(self) -> str:
         goal = "held-out pairs"
@@ -46,3 +75,14 @@ class Profile:
             f"Find at most {self.max_rules} readable rules for the pairs that mislead the recommender, "
             f"so that it ranks {goal} higher. Rules may remove at most {self.max_drop:.0%} of the pairs."
         )
+
+
+def _terms_of(rules: Iterable[Rule]) -> list[Term]:
+    return [test.term for rule in rules for condition in needs_of(rule) for test in comparisons(condition)]
+
+
+def _most_noisy_share(terms: list[Term]) -> float:
+    """Giving busy users or hard pairs less say can pay, but is no reason to call much of a log noise."""
+    if not (others := set(terms) - _ACTIVITY):
+        return _MOST_NOISY_BY_ACTIVITY
+    return _MOST_NOISY_BY_LOSS if all(map(needs_losses, others)) else 1

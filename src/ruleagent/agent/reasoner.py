@@ -8,11 +8,10 @@ from ruleagent.agent.discovery import Discovery, Halt, ReasonerUsage
 from ruleagent.agent.memory import Memory, Plan, Proposal
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.tools.search import Search
-from ruleagent.agent.trials.screening import Screen
 from ruleagent.core.progress import Reporter
 from ruleagent.core.settings import Settings
 from ruleagent.data.events import Pairs
-from ruleagent.rules.editing import Tree
+from ruleagent.learning.learner import Learner
 from ruleagent.rules.reviews import Review
 
 
@@ -40,22 +39,20 @@ class ReasonerContext:
 SearchOpener = Callable[[Discovery, tuple[str, ...]], Search]
 
 
-class Proposer(Protocol):
-    def propose(self, in_force: Tree, recipe_only: bool = False) -> list[Proposal]: ...
-
-
 class Reasoner(Protocol):
     """A reasoner proposes; measurement decides. Nothing that it is shown comes from test rows."""
 
     name: str
     # Whether it reads loss history whatever the model.
     shown_losses: bool
+    # Whether it keeps to what an expert would try, for the verdict's recipe arm.
+    recipe_only: bool
 
-    def plan(self, profile: Profile, memory: Memory) -> Plan:
-        """Multi-path planning: a view from each memory, then the next action."""
+    def plan(self, profile: Profile, memory: Memory) -> Plan | None:
+        """Multi-path planning: a view from each memory, then the next action. None ends the search."""
 
-    def propose(self, profile: Profile, memory: Memory, screen: Screen, learner: Proposer) -> list[Proposal]:
-        """Rule reflection: changes to the rules in force that are worth a trial."""
+    def propose(self, profile: Profile, memory: Memory, learner: Learner) -> list[Proposal] | None:
+        """Rule reflection: changes to the rules in force that are worth a trial. None if no idea is left."""
 
     def review(self, profile: Profile, memory: Memory) -> list[Review]:
         """Confidence reflection: scores for single pairs, if it gives any."""

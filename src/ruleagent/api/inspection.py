@@ -49,11 +49,13 @@ def inspect(
         report["target"] = {
             "condition": settings.target,
             "matching_pairs": int(inputs.on_target.sum()),
-            "scored_users": split.test.scored_users,
+            "scored_users": report["split"]["test"]["scored_users"],
         }
     signals = inputs.matcher.signals.searchable(settings.ignore)
     report["unused_columns"] = inputs.matcher.signals.unused_columns(settings.ignore)
-    return _Inspection(report, signals=list(map(write_term, signals)), notes=notes_on_inputs(inputs, split))
+    return _Inspection(
+        report, signals=list(map(write_term, signals)), notes=notes_on_inputs(inputs, split, settings.horizon)
+    )
 
 
 def inspection_lines(report: dict[str, Any]) -> list[tuple[str, str]]:
@@ -75,5 +77,7 @@ def inspection_lines(report: dict[str, Any]) -> list[tuple[str, str]]:
         )
     in_validation, in_test = (split[part]["scored_users"] for part in ("validation", "test"))
     scored = f"{in_validation:,} users can be scored in validation, {in_test:,} in test"
-    lines += [("Split", f"{split['kind']}: {scored}"), ("Signals", ", ".join(report["signals"]))]
+    kind = split["kind"] + (f", with a horizon of {split['horizon']}" if split["horizon"] else "")
+    kind += ", as too few users return for a backtest" * split["fell_back"]
+    lines += [("Split", f"{kind}: {scored}"), ("Signals", ", ".join(report["signals"]))]
     return lines + [("Not used", f"{name}: {why}") for name, why in report["unused_columns"].items()]

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ruleagent.evaluation.paired import z_score
 from ruleagent.backtest.arms import Arm
 from ruleagent.backtest.decision import Margin
+from ruleagent.evaluation.paired import z_score
 
 
 @dataclass(frozen=True)

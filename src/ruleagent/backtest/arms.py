@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
+from ruleagent.backtest.popular import ListSettings, Popularity
 from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.core.cache import digest
 from ruleagent.core.errors import DivergedError
@@ -23,7 +24,6 @@ from ruleagent.models.denoisers import denoised
 from ruleagent.training.effort import Effort
 from ruleagent.training.trainer import fit_scorer, nearer_to_plain
 from ruleagent.training.tuning import Tuned, tune
-from ruleagent.backtest.popular import ListSettings, Popularity
 
 OFF_TARGET_WEIGHTS = (0.0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 1.0)
 _MOST_USERS_TO_CHOOSE_A_LIST = 4000

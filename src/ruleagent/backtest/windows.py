@@ -10,6 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ruleagent.core.arrays import Ints
+from ruleagent.core.errors import InputError
 from ruleagent.core.settings import DAY_IN_SECONDS, horizon_in_seconds
 from ruleagent.data.events import Pairs
 from ruleagent.data.log_end import end_of
@@ -41,7 +43,7 @@ class Windows:
 class _Calendar:
     pairs: Pairs
     # Those of the events, in order.
-    times: np.ndarray
+    times: Ints
     end: int
 
     def share_before(self, time: int) -> float:
@@ -52,6 +54,11 @@ class _Calendar:
         length = horizon_in_seconds(horizon) * _MICROSECONDS
         every = ((end - (back + 1) * length, end - back * length) for back in range(2 * _MOST_WINDOWS))
         return [period for period in every if self.share_before(period[0]) >= _LEAST_HISTORY]
+
+    def fitting(self) -> list[str]:
+        """The round periods that the log has room for."""
+        room = _LEAST_TEST + _LEAST_VALIDATION
+        return [name for name in _ROUND_PERIODS if len(self.periods(self.end, name)) >= room]
 
     def affordable(self, cutoff: int) -> int:
         """How many windows, going by the number of pairs at this cutoff."""
@@ -79,10 +86,22 @@ class _Calendar:
 def plan_windows(
     pairs: Pairs, horizon: str | None, scored_users: Callable[[Period], int], with_test: bool
 ) -> Windows | None:
-    """None if the log is too short for two windows. `scored_users` is never asked about a test window."""
+    """None if the log is too short. With no room for four windows of `horizon`, it takes a shorter one.
+
+    `scored_users` is never asked about a test window.
+    """
     times = np.sort(pairs.events.clock)
     calendar = _Calendar(pairs, times, end_of(times))
-    if (horizon := horizon or _default_horizon(calendar, scored_users)) is None:
+    if horizon and horizon_in_seconds(horizon) * _MICROSECONDS > times[-1] - times[0]:
+        days = (times[-1] - times[0]) / _MICROSECONDS / DAY_IN_SECONDS
+        raise InputError(
+            f"--horizon {horizon} is longer than the log, which spans {days:.3g} days. Shorten it."
+        )
+    if horizon is None:
+        horizon = _default_horizon(calendar, scored_users)
+    elif len(calendar.periods(calendar.end, horizon)) < 2 * _LEAST_TEST:
+        horizon = next(reversed(calendar.fitting()), None)
+    if horizon is None:
         return None
     test = calendar.test(horizon) if with_test else []
     validation = calendar.validation(test[-1][0] if test else calendar.end, horizon, scored_users)
@@ -91,7 +110,9 @@ def plan_windows(
     return Windows(horizon, validation[::-1], test[::-1])
 
 
-def _until_enough(periods: list[Period], users_in: Callable[[Period], int], least: int, most: int) -> list[Period]:
+def _until_enough(
+    periods: list[Period], users_in: Callable[[Period], int], least: int, most: int
+) -> list[Period]:
     """The first `least` in which anyone is scored, and up to `most` while they have too few users."""
     taken, users = list[Period](), 0
     for period in periods:
@@ -104,8 +125,7 @@ def _until_enough(periods: list[Period], users_in: Callable[[Period], int], leas
 
 def _default_horizon(calendar: _Calendar, scored_users: Callable[[Period], int]) -> str | None:
     """The shortest round period that scores enough users, or else the longest that the log has room for."""
-    room = _LEAST_TEST + _LEAST_VALIDATION
-    fitting = [name for name in _ROUND_PERIODS if len(calendar.periods(calendar.end, name)) >= room]
+    fitting = calendar.fitting()
     # Few teams retrain more often than daily, so hours are only for a log of a few days.
     fitting = [name for name in fitting if horizon_in_seconds(name) >= DAY_IN_SECONDS] or fitting
     if not fitting:

@@ -38,6 +38,7 @@ _Repeatable = Annotated[
     tuple[str, ...], BeforeValidator(lambda given: (given,) if isinstance(given, str) else given or ())
 ]
 MOST_RULES = 1000
+MAX_ACTIONS = 100
 # A pair whose weight or confidence is under this is noise.
 NOISY_BELOW = 0.5
 # As a time column: go without one.
@@ -235,7 +236,9 @@ class Settings(BaseModel):
         None, "EXPR", 'A hit counts by this amount, summed over its rows, such as "quantity * price".'
     )
     candidates: str | None = _measuring(
-        None, "COND", 'Only items that meet this when the model trains are ranked, such as "item_age_days <= 7".'
+        None,
+        "COND",
+        'Only items that meet this when the model trains are ranked, such as "item_age_days <= 7".',
     )
     seed: int = _setting(0, "N", "Seeds the split and all training.", ge=0)
     model: str = _measuring(
@@ -259,7 +262,7 @@ class Settings(BaseModel):
     denoiser: str | None = _setting(None, "NAME", "Train with a rival method: tce, deca, bod, dcf or pld.")
     reasoner: str | None = _search(None, "NAME", "What proposes rules: builtin, or llm with --llm.")
     max_actions: int = _search(
-        60, "N", "The agent's budget. A round of changes takes about four actions.", ge=1
+        MAX_ACTIONS, "N", "The agent's budget. A round of changes takes about four actions.", ge=1
     )
     max_seconds: float | None = _search(
         None, "S", "A time budget for the search. It makes runs unrepeatable.", gt=0

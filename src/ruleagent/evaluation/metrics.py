@@ -66,4 +66,8 @@ class Ranking:
     def reported(self) -> dict[str, float]:
         metrics = {"recall": self.recall, "ndcg": self.ndcg}
         metrics |= {} if self.values is None else {"value": self.value}
-        return {f"{name}@{k}": float(metric(k).mean()) for name, metric in metrics.items() for k in REPORTED_CUTOFFS}
+        return {
+            f"{name}@{k}": float(metric(k).mean())
+            for name, metric in metrics.items()
+            for k in REPORTED_CUTOFFS
+        }

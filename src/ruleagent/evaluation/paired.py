@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import stdtrit
 
-from ruleagent.core.arrays import Floats
+from ruleagent.core.arrays import Floats, Ints
 
 
 def z_score(differences: Floats) -> float:
@@ -12,9 +12,19 @@ def z_score(differences: Floats) -> float:
     return float(differences.mean() / error) if error > 1e-12 else 0.0
 
 
+def clustered_z(differences: Floats, *clusterings: Ints) -> float:
+    """The mean in standard errors, by whichever clustering gives the larger error, such as by user or by window."""
+    mean, variances = differences.mean(), [0.0]
+    for clusters in clusterings:
+        sums = np.bincount(clusters, differences - mean)
+        variances += [float(sums @ sums) * len(sums) / (len(sums) - 1)] if len(sums) > 1 else []
+    error = np.sqrt(max(variances)) / len(differences)
+    return float(mean / error) if error > 1e-12 else 0.0
+
+
 def critical_z(chance: float, users: int) -> float:
     """The z-score that luck alone exceeds with the given chance."""
-    return float(stdtrit(users - 1, 1 - chance))
+    return float(stdtrit(max(users - 1, 1), 1 - chance))
 
 
 def interval(differences: Floats) -> tuple[float, float]:

@@ -27,7 +27,9 @@ def rank_held_out(holdout: Holdout, model: Scorer) -> Ranking:
     return Ranking.of([holdout], ranks_of(holdout, model))
 
 
-def ranks_of(holdout: Holdout, model: Scorer, block: int = USERS_PER_BLOCK, listed: Mask | None = None) -> Ints:
+def ranks_of(
+    holdout: Holdout, model: Scorer, block: int = USERS_PER_BLOCK, listed: Mask | None = None
+) -> Ints:
     """The rank, from 1, of each relevant pair. It marks in `listed` each item of these users' top 20."""
     ranks = np.empty(len(holdout.relevant), np.int32)
     rank_users(holdout, model, holdout.users, ranks, block, listed)
@@ -61,7 +63,13 @@ def _empty_lists(users: int, k: int) -> tuple[Ints, Floats]:
 
 
 def top_k(
-    model: Scorer, seen: Interactions, users: Ints, k: int, block: int = USERS_PER_BLOCK, threads: int = 1, candidates: Mask | None = None
+    model: Scorer,
+    seen: Interactions,
+    users: Ints,
+    k: int,
+    block: int = USERS_PER_BLOCK,
+    threads: int = 1,
+    candidates: Mask | None = None,
 ) -> tuple[Ints, Floats]:
     """Each user's best `k` items and their scores. A row ends in -1 where too few items are unseen."""
     items, values = _empty_lists(len(users), min(k, seen.n_items))

@@ -8,19 +8,27 @@ import numpy as np
 
 from ruleagent.data.values import Numbers, Texts
 from ruleagent.learning.factors import Axis
-from ruleagent.rules.conditions import Comparison, Condition, Constant, OverEvents, comparisons
+from ruleagent.learning.knots import age_knots
+from ruleagent.rules.conditions import Comparison, Condition, Constant, Operator, OverEvents, comparisons
+from ruleagent.rules.editing import Tree
 from ruleagent.rules.matching import PairMatcher
-from ruleagent.signals.behaviour import RECENCY
+from ruleagent.rules.schema import conditions_in
+from ruleagent.signals.behaviour import ITEM_AGES, ITEM_RECENCY, RECENCY, RECENT_SHARE
+from ruleagent.signals.catalogue import needs_losses
 from ruleagent.signals.label_lists import listed_labels
 from ruleagent.signals.table import MOST_CATEGORIES
-from ruleagent.signals.terms import Column, Signal, Term, column_of, columns_of
+from ruleagent.signals.terms import Column, Percentile, Signal, Term, column_of, columns_of
 
 # A column with this few values may be a set of codes.
 FEW_VALUES = 12
 _LEAST_PAIRS, _LEAST_SHARE = 20, 0.002
-# Folds end earlier than the log does. Only the recipe's steady decay means the same from either end.
-_AGE = Signal("age_days")
-KNOWN_TO_MATTER = tuple(map(Signal, ("user_pairs", "item_pairs", *RECENCY)))
+POWERS = (Signal("user_pairs"), Signal("item_pairs"), Signal("count"))
+AGES = tuple(map(Signal, ("age_days", "user_age_days", *ITEM_AGES)))
+KNOWN_TO_MATTER = (*(signal.name for signal in POWERS), *RECENCY, *ITEM_RECENCY)
+# The shortest age that a curve tells apart from 0, as a share of the horizon, or else of the longest age.
+_OF_HORIZON, _OF_SPAN = 1 / 8, 1 / 200
+# Losses shift with the amount of data, so their thresholds are percentiles.
+_LOSS_PERCENTILES: dict[Operator, tuple[int, ...]] = {"<=": (2, 5, 10, 20), ">": (70, 80, 85, 90, 95, 98, 99)}
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,17 @@ class Scope:
     terms: tuple[Term, ...]
     # Holds for exactly the pairs that miss the target.
     off_target: Condition | None
+    # That of a backtest.
+    horizon_days: float | None = None
+
+    def axis(self, term: Term, matcher: PairMatcher, within: Condition | None = None) -> Axis:
+        if term not in AGES:
+            return Axis.along(term, matcher, within)
+        ages = Axis(term, within=within).values(matcher)
+        shortest = (
+            self.horizon_days * _OF_HORIZON if self.horizon_days else np.nanmax(ages, initial=0) * _OF_SPAN
+        )
+        return Axis(term, age_knots(ages, float(shortest)), within)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +56,17 @@ class Family:
     # The column, or a signal that comes from none.
     head: Term
     terms: tuple[Term, ...]
-    # Whether it is the target's column, or a signal that any expert would use.
+    # Whether it is the target's column, or a count that any expert would use.
     trusted: bool
+    scope: Scope
     matcher: PairMatcher
+
+    def is_trusted_beside(self, rules: Tree) -> bool:
+        """A column that a rule reads has shown that it matters. So has time, once one rule reads an age."""
+        read = {test.term for condition in conditions_in(rules) for test in comparisons(condition)}
+        if isinstance(self.head, Signal) and self.head.name in (*RECENCY, *ITEM_RECENCY):
+            return any(isinstance(term, Signal) and term.name in (*RECENCY, *ITEM_RECENCY) for term in read)
+        return self.trusted or self.head in {column_of(term) or term for term in read}
 
     @cached_property
     def witnesses(self) -> list[Axis]:
@@ -56,6 +83,9 @@ class Family:
 
     @property
     def _tests(self) -> list[Comparison]:
+        if needs_losses(self.head):
+            cuts = ((side, rank) for side, ranks in _LOSS_PERCENTILES.items() for rank in ranks)
+            return [Comparison(self.head, side, Percentile(rank)) for side, rank in cuts]
         found = category_tests(self.head, self.matcher)
         # The target's numbers are amounts, never codes.
         return [each for each in found if not (self.trusted and isinstance(each.value, float))]
@@ -63,9 +93,11 @@ class Family:
     def _axes(self, terms: tuple[Term, ...], tests: list[Comparison] | list[OverEvents]) -> list[Axis]:
         matcher = self.matcher
         curves = [
-            Axis.along(term, matcher)
+            self.scope.axis(term, matcher)
             for term in terms
-            if isinstance(values := matcher.values(term), Numbers) and not values.boolean
+            if not needs_losses(term)
+            and isinstance(values := matcher.values(term), Numbers)
+            and not values.boolean
         ]
         conditions: list[Condition] = [*tests]
         if isinstance(self.head, Column):
@@ -76,10 +108,22 @@ class Family:
 
 def families(scope: Scope, matcher: PairMatcher) -> Iterator[Family]:
     tested = comparisons(scope.off_target) if scope.off_target else ()
-    trusted = {*KNOWN_TO_MATTER, *(column for each in tested for column in columns_of(each.term))}
-    for head in dict.fromkeys(column_of(term) or term for term in scope.terms if term != _AGE):
+    trusted = {*POWERS, *(column for each in tested for column in columns_of(each.term))}
+    for head in dict.fromkeys(column_of(term) or term for term in scope.terms):
         terms = tuple(term for term in scope.terms if (column_of(term) or term) == head)
-        yield Family(head, terms, head in trusted, matcher)
+        yield Family(head, terms, head in trusted, scope, matcher)
+
+
+def subject_of(axis: Axis) -> object:
+    """What a rule is about. A curve and a threshold on one signal would say the same thing twice."""
+    source = axis.source
+    if isinstance(source, Comparison) and source.side:
+        source = source.term
+    if isinstance(source, Signal) and source.name == RECENT_SHARE:
+        return RECENT_SHARE
+    if isinstance(source, Comparison | OverEvents):
+        return frozenset((source, source.opposite()))
+    return source
 
 
 def opposite(condition: Condition, matcher: PairMatcher) -> Condition:

@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 
 from ruleagent.core.arrays import Floats
-from ruleagent.core.threads import Workers
-from ruleagent.learning.factors import Weighing, ease_of_moving
+from ruleagent.core.threads import Workers, spread
+from ruleagent.learning.factors import Parameters, ease_of_moving
 from ruleagent.learning.folds import LearningFold
 
-_FOLDS_PER_STEP = 2
-_USERS_PER_STEP = 2000
+# A step takes as many folds as have the first number of users between them, and at most the second from each.
+_LEAST_USERS, _USERS_PER_STEP = 400, 2000
 _MOMENTUM, _MEMORY = 0.3, 0.9
 _DAMPING = 0.3
 # In steps of its factor: how far one point may move, however few pairs lie near it.
@@ -32,19 +32,31 @@ class Pace:
         return Pace(round(0.6 * self.steps), 1.3 * self.rate, 1.3 * self.settings_rate)
 
 
-def descend(folds: Sequence[LearningFold], start: Weighing, pace: Pace, workers: Workers) -> Weighing:
+def cross_fit(
+    folds: Sequence[LearningFold], starts: Sequence[Parameters], pace: Pace, workers: Workers
+) -> list[Parameters]:
+    """The mean of two fits; and then the one on the even folds, and the one on the odd."""
+    halves = workers.map(lambda half: _descend(folds[half::2], starts[half], pace), range(2))
+    return [
+        _at(halves[0], [np.mean(part, axis=0) for part in zip(*map(_point_of, halves), strict=True)]),
+        *halves,
+    ]
+
+
+def _descend(folds: Sequence[LearningFold], start: Parameters, pace: Pace) -> Parameters:
     """Adam with one scale for each factor, slowing to a halt. Gives the mean of the last steps."""
     placed = folds[0].placed
     stiffness = placed.stiffness(start.factors)
-    eases = [ease_of_moving(placed.on(f.axis), stiffness, len(f.logs), f.shape) for f in start.factors]
+    eases = [ease_of_moving(placed.on(f.axis), stiffness, len(f.logs), f.shapes) for f in start.factors]
     eases += [np.ones((1, 1))] * _SETTINGS
     rates = np.array([pace.rate] * len(start.factors) + [pace.settings_rate] * _SETTINGS)
-    point = [*(each.logs for each in start.factors), np.log([start.confidence]), np.log([start.penalty])]
+    point = _point_of(start)
     momenta, sizes, path = [np.zeros_like(part) for part in point], np.zeros(len(point)), []
-    at_once = min(_FOLDS_PER_STEP, len(folds))
+    users = np.mean([fold.holdout.scored_users for fold in folds])
+    at_once = min(int(np.ceil(_LEAST_USERS / users)), len(folds))
     for step in range(1, pace.steps + 1):
         chosen = [folds[(step * at_once + n) % len(folds)] for n in range(at_once)]
-        by_fold = workers.map(partial(_slopes, _at(start, point)), chosen)
+        by_fold = spread(partial(_slopes, _at(start, point)), chosen)
         slopes = [np.sum(part, axis=0) for part in zip(*by_fold, strict=True)]
         momenta = [_MOMENTUM * old + (1 - _MOMENTUM) * new for old, new in zip(momenta, slopes, strict=True)]
         squares = np.array([part @ ease @ part for part, ease in zip(slopes, eases, strict=True)])
@@ -66,12 +78,19 @@ def descend(folds: Sequence[LearningFold], start: Weighing, pace: Pace, workers:
     return _at(start, [np.mean(part, axis=0) for part in zip(*last, strict=True)])
 
 
-def _at(start: Weighing, point: list[Floats]) -> Weighing:
+def _point_of(parameters: Parameters) -> list[Floats]:
+    return [
+        *(factor.logs for factor in parameters.factors),
+        *np.log([[parameters.confidence], [parameters.penalty]]),
+    ]
+
+
+def _at(start: Parameters, point: list[Floats]) -> Parameters:
     *logs, confidence, penalty = point
     factors = tuple(replace(each, logs=new) for each, new in zip(start.factors, logs, strict=True))
-    return Weighing(float(np.exp(confidence[0])), float(np.exp(penalty[0])), factors)
+    return Parameters(float(np.exp(confidence[0])), float(np.exp(penalty[0])), factors)
 
 
-def _slopes(weighing: Weighing, fold: LearningFold) -> list[Floats]:
-    found = fold.slopes(weighing, _USERS_PER_STEP)
-    return [*(fold.placed.slopes(each, found.pairs) for each in weighing.factors), *found.settings[:, None]]
+def _slopes(parameters: Parameters, fold: LearningFold) -> list[Floats]:
+    found = fold.slopes(parameters, _USERS_PER_STEP)
+    return [*(fold.placed.slopes(each, found.pairs) for each in parameters.factors), *found.settings[:, None]]

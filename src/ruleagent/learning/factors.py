@@ -10,7 +10,7 @@ from ruleagent.rules.conditions import Condition
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.signals.terms import Term
 
-_SMOOTHING, _RIDGE = 0.03, 0.003
+_SMOOTHING, _RIDGE, _SHAPE_RIDGE = 0.03, 0.003, 0.1
 
 
 @dataclass(frozen=True)
@@ -43,27 +43,24 @@ class Factor:
     axis: Axis
     # The logarithm of the factor at each knot. A missing value has 0.
     logs: Floats
-    # If given, `logs` may only move by multiples of it.
-    shape: Floats | None = None
+    # If given, `logs` may only move by a mix of its rows.
+    shapes: Floats | None = None
 
     @classmethod
-    def flat(cls, axis: Axis, shape: Floats | None = None) -> "Factor":
-        return cls(axis, np.zeros(len(axis.knots)), shape)
+    def flat(cls, axis: Axis, shapes: Floats | None = None) -> "Factor":
+        return cls(axis, np.zeros(len(axis.knots)), shapes)
 
 
 @dataclass(frozen=True, eq=False)
-class Weighing:
+class Parameters:
     """Factors, with the ALS settings that were learned beside them."""
 
     confidence: float
     penalty: float
     factors: tuple[Factor, ...] = ()
 
-    def having(self, *factors: Factor) -> "Weighing":
+    def having(self, *factors: Factor) -> "Parameters":
         return replace(self, factors=factors)
-
-    def replacing(self, place: int, factor: Factor) -> "Weighing":
-        return self.having(*self.factors[:place], factor, *self.factors[place + 1 :])
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +93,12 @@ class Placed:
         roots = np.sqrt(self.weights(factors))
         return np.asarray(roots / roots.sum())
 
+    def carried(self, former: Factor, new: Factor) -> Factor:
+        """The new factor, with about the values that the former gave the pairs near each knot."""
+        places, logs = self.on(new.axis), along(self.on(former.axis), former.logs, 0.0)
+        sums, mass = (by_knot(places, values, len(new.logs)) for values in (logs, np.ones(len(logs))))
+        return replace(new, logs=former.logs if former.axis == new.axis else sums / (mass + 1e-9))
+
     def slopes(self, factor: Factor, in_log_weights: Floats) -> Floats:
         """From a loss's slopes in the pairs' log-weights, to those in the factor's logs."""
         places, heights = self.on(factor.axis), np.exp(factor.logs)
@@ -104,13 +107,16 @@ class Placed:
         )
 
 
-def ease_of_moving(places: Floats, stiffness: Floats, knots: int, shape: Floats | None = None) -> Floats:
+def ease_of_moving(places: Floats, stiffness: Floats, knots: int, shapes: Floats | None = None) -> Floats:
     """Turns slopes at the knots into a step: smooth, and small where many pairs would feel it."""
     moments = _moments(places, stiffness, knots)
     mass = moments.sum(axis=0)
     spread = moments - np.outer(mass, mass)
-    if shape is not None:
-        return np.asarray(np.outer(shape, shape) / (shape @ spread @ shape + _RIDGE * shape.var()))
+    if shapes is not None:
+        overlap = shapes @ spread @ shapes.T
+        # Shapes that are nearly alike must not be played off against each other.
+        ridge = np.diag(_SHAPE_RIDGE * overlap.diagonal() + _RIDGE * shapes.var(axis=1) + 1e-12)
+        return np.asarray(shapes.T @ np.linalg.solve(overlap + ridge, shapes))
     bends = np.diff(np.eye(knots), 2, axis=0)
     return np.linalg.inv(spread + _SMOOTHING * bends.T @ bends + _RIDGE * np.eye(knots))
 

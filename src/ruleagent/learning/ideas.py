@@ -12,12 +12,11 @@ from ruleagent.core.random_streams import stream
 from ruleagent.core.threads import Workers
 from ruleagent.learning.candidates import divides
 from ruleagent.learning.clauses import ClauseTest
-from ruleagent.learning.descent import Pace, descend
-from ruleagent.learning.factors import Axis, Factor, Placed, Weighing
+from ruleagent.learning.descent import Pace, cross_fit
+from ruleagent.learning.factors import Axis, Factor, Parameters, Placed
 from ruleagent.learning.folds import LearningFold
 from ruleagent.learning.selection import Leftovers
 from ruleagent.learning.shadows import Bar, beats_shadows, main_owners
-from ruleagent.learning.shapes import capped, plainer, straightened
 from ruleagent.learning.thresholds import Ladder, where_others_hold, with_thresholds
 from ruleagent.learning.writing import as_rules
 from ruleagent.rules.conditions import Condition, join
@@ -28,13 +27,9 @@ from ruleagent.signals.catalogue import write_term
 from ruleagent.signals.terms import Term
 
 # The settings of ALS stay, as a gain from those would be credited to the idea.
-_GROWTH, _REFIT = Pace(12, 0.2, 0), Pace(6, 0.08, 0)
+_PACE = Pace(steps=14, rate=0.2, settings_rate=0)
 # What the opposite of a clause must beat to be advised.
 _TO_ADVISE = Bar(40, 1.5)
-# A turn that holds less of the log-weights' variance than this is ironed out.
-_LEAST_BEND = 0.006
-# Where more of the pairs lie off a curve, its heights are written as they compare with those.
-_FEW_OFF_THE_CURVE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,13 +47,12 @@ class Idea:
 class Assessor:
     """Beside the rules that its folds were given. It is never changed by an idea."""
 
-    def __init__(self, folds: Sequence[LearningFold], start: Weighing, seed: int, workers: Workers) -> None:
+    def __init__(self, folds: Sequence[LearningFold], start: Parameters, seed: int, workers: Workers) -> None:
         self._folds, self._start, self._seed, self._workers = folds, start, seed, workers.for_kernels()
         self._matcher = folds[0].placed.matcher
 
     @cached_property
     def leftovers(self) -> Leftovers:
-        self._workers.map(lambda fold: fold.settle(self._start), self._folds)
         return Leftovers.at(self._start, self._folds, self._workers)
 
     def idea(self, clauses: Sequence[Condition], by: Term | None) -> Idea:
@@ -97,19 +91,24 @@ class Assessor:
                 return f"the pairs that {ladder.clause} lets off are like those that a random clause would"
         return None
 
-    def learned(self, ideas: Sequence[Idea], beside: Tree) -> list[Rule | None]:
-        """A rule for each, not yet rounded, or None where no pair should count less."""
+    def learned(self, ideas: Sequence[Idea], beside: Tree) -> list[list[Rule] | None]:
+        """For each, its rule and then that rule in each half of the folds; or None if no pair should count less."""
         if not ideas:
             return []
         folds = [self._beside(fold, beside) for fold in self.leftovers.folds]
-        placed, flat = folds[0].placed, (Factor.flat(self._axis_of(idea)) for idea in ideas)
-        weighing = descend(folds[1:], self._start.having(*flat), _GROWTH, self._workers)
-        if any(idea.by for idea in ideas):
-            plain = (
-                plainer(_ironed(each, placed), placed, placed.stiffness(())) for each in weighing.factors
-            )
-            weighing = descend(folds[1:], weighing.having(*plain), _REFIT, self._workers)
-        return [_written(factor, idea, placed) for factor, idea in zip(weighing.factors, ideas, strict=True)]
+        placed, start = (
+            folds[0].placed,
+            self._start.having(*(Factor.flat(self._axis_of(idea)) for idea in ideas)),
+        )
+        fitted = zip(
+            *(each.factors for each in cross_fit(folds, [start] * 2, _PACE, self._workers)), strict=True
+        )
+        return [
+            as_rules(same, placed, placed.stiffness(()))
+            if idea.by or same[0].logs[1] < same[0].logs[0]
+            else None
+            for same, idea in zip(fitted, ideas, strict=True)
+        ]
 
     def _axis_of(self, idea: Idea) -> Axis:
         if idea.by is not None:
@@ -183,25 +182,3 @@ class Assessor:
 
 def _like_luck(part: str) -> str:
     return f"{part} shows no more gradient than shuffled copies of it do, beside the rules in force"
-
-
-def _ironed(factor: Factor, placed: Placed) -> Factor:
-    """Monotone, unless it clearly turns once."""
-    stiffness = placed.stiffness(())
-    (turning, least), (straight, lost) = (
-        straightened(factor, placed, stiffness, may) for may in (True, False)
-    )
-    return turning if lost - least > _LEAST_BEND else straight
-
-
-def _written(factor: Factor, idea: Idea, placed: Placed) -> Rule | None:
-    if idea.by is None and factor.logs[1] >= factor.logs[0]:
-        return None
-    if isinstance(factor.axis.source, Term):
-        factor, stiffness = _ironed(factor, placed), placed.stiffness(())
-        if stiffness[placed.on(factor.axis) < 0].sum() > _FEW_OFF_THE_CURVE:
-            [rule] = as_rules([factor], placed.matcher)
-            curve = zip(factor.axis.knots, np.exp(np.minimum(factor.logs, 0)).tolist(), strict=True)
-            return rule.model_copy(update={"curve": tuple(curve)})
-        factor = capped(factor, placed, stiffness)
-    return as_rules([factor], placed.matcher)[0]

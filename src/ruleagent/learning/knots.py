@@ -27,6 +27,16 @@ def roundest(value: float, low: float, high: float) -> float:
     return value
 
 
+def age_knots(values: Floats, shortest: float) -> tuple[float, ...]:
+    """From 0, and then evenly on a logarithmic scale, so that a decay may be steep or slow."""
+    present = values[np.isfinite(values)]
+    if not len(present) or (longest := float(np.quantile(present, _QUANTILES[-1]))) <= 0:
+        return ()
+    shortest = min(shortest, longest / 16)
+    ages = np.geomspace(shortest, longest, min(1 + math.ceil(math.log2(longest / shortest)), len(_QUANTILES)))
+    return (0.0, *(roundest(age, age / 1.2, age * 1.2) for age in ages.tolist()))
+
+
 def knots_of(values: Floats, quantiles: Sequence[float] = _QUANTILES) -> tuple[float, ...]:
     present = values[np.abs(values) < _LARGEST]
     if len(distinct := np.unique(present)) <= len(quantiles):

@@ -1,14 +1,13 @@
 """Fewer factors that give nearly the same weights. Where one goes, those that overlap it cover for it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 
 from ruleagent.core.arrays import Floats
-from ruleagent.learning.factors import Axis, Factor, Placed, Weighing
-from ruleagent.rules.conditions import Comparison
-from ruleagent.signals.terms import Term
+from ruleagent.learning.factors import Factor, Parameters, Placed
 
 # A rule must add this much to the variance of the log-weights to be worth reading.
 _LEAST_VARIANCE = 0.0025
@@ -16,15 +15,27 @@ _RIDGE = 5e-4
 _ENOUGH_PAIRS = 200_000
 
 
-def pruned(weighing: Weighing, placed: Placed, most: int) -> Weighing:
-    """With at most `most` factors, those for missing values included."""
-    if not weighing.factors:
-        return weighing
-    overlaps, stiffness = _Overlaps(weighing.factors, placed), placed.stiffness(weighing.factors)
-    options = (_with_missing_apart(overlaps.fewest(room), placed, stiffness) for room in range(most, -1, -1))
-    # With room for one rule alone, a curve is better than none, even without that for its missing values.
-    fitting = next(factors for factors in options if len(factors) <= most)
-    return weighing.having(*(fitting or overlaps.fewest(most)))
+def pruned(versions: Sequence[Parameters], placed: Placed, most: int) -> list[Parameters]:
+    """With at most `most` factors. The first version decides which, and all lose the same."""
+    factors = versions[0].factors
+    overlaps, kept, lost = _Overlaps(factors, placed), list(range(len(factors))), 0.0
+    while kept:
+        variance, gone = min((overlaps.covered_by(factors, _less(kept, n))[0], n) for n in kept)
+        if len(kept) <= most and variance - lost > _LEAST_VARIANCE:
+            break
+        kept, lost = _less(kept, gone), variance
+    return [version.having(*overlaps.covered_by(version.factors, kept)[1]) for version in versions]
+
+
+def covering_for(place: int, versions: Sequence[Parameters], placed: Placed) -> list[Parameters]:
+    """Each version without the factor at that place."""
+    factors = versions[0].factors
+    overlaps, kept = _Overlaps(factors, placed), _less(range(len(factors)), place)
+    return [version.having(*overlaps.covered_by(version.factors, kept)[1]) for version in versions]
+
+
+def _less(places: Sequence[int], gone: int) -> list[int]:
+    return [place for place in places if place != gone]
 
 
 class _Overlaps:
@@ -36,40 +47,16 @@ class _Overlaps:
         means = basis.T @ stiffness
         self._spread = (basis.T @ basis.multiply(stiffness[:, None])).toarray() - np.outer(means, means)
         self._owners = np.repeat(np.arange(len(factors)), [len(each.logs) for each in factors])
-        self._factors, self._logs = factors, np.concatenate([each.logs for each in factors])
 
-    def covered_by(self, kept: list[int]) -> tuple[float, list[Factor]]:
+    def covered_by(self, factors: tuple[Factor, ...], kept: list[int]) -> tuple[float, list[Factor]]:
         """The variance in log-weights that is lost with only these factors, and their new values."""
         spread, stays = self._spread, np.isin(self._owners, kept)
-        change = np.where(stays, 0, -self._logs)
+        logs = np.concatenate([factor.logs for factor in factors])
+        change = np.where(stays, 0, -logs)
         within = spread[np.ix_(stays, stays)] + _RIDGE * np.eye(stays.sum())
         change[stays] = np.linalg.solve(within, -spread[stays] @ change)
-        moved = [replace(self._factors[n], logs=(self._logs + change)[self._owners == n]) for n in kept]
+        moved = [replace(factors[n], logs=(logs + change)[self._owners == n]) for n in kept]
         return float(change @ spread @ change), moved
-
-    def fewest(self, most: int) -> list[Factor]:
-        kept, lost, best = list(range(len(self._factors))), 0.0, list(self._factors)
-        while kept:
-            options = {gone: self.covered_by([n for n in kept if n != gone]) for gone in kept}
-            gone = min(options, key=lambda n: options[n][0])
-            if len(kept) <= most and options[gone][0] - lost > _LEAST_VARIANCE:
-                break
-            kept.remove(gone)
-            lost, best = options[gone]
-        return best
-
-
-def _with_missing_apart(factors: list[Factor], placed: Placed, stiffness: Floats) -> list[Factor]:
-    """A written curve has 1 at its top and where the value is missing. Any other factor there is a rule."""
-    found = {factor.axis: factor for factor in factors}
-    for factor in factors:
-        if isinstance(term := factor.axis.source, Term):
-            share, top = stiffness[placed.on(factor.axis) < 0].sum(), factor.logs.max()
-            found[factor.axis] = replace(factor, logs=factor.logs - top)
-            if share * (1 - share) * top**2 > _LEAST_VARIANCE:
-                axis = Axis(Comparison(term, "is null"))
-                found[axis] = Factor(axis, found.get(axis, Factor.flat(axis)).logs + np.array([0, -top]))
-    return list(found.values())
 
 
 def _hats(places: Floats, knots: int) -> sparse.csr_array:

@@ -13,10 +13,13 @@ import numpy as np
 from ruleagent.core.arrays import Floats
 from ruleagent.core.random_streams import stream
 from ruleagent.core.threads import Workers
-from ruleagent.learning.candidates import Family
-from ruleagent.learning.factors import Axis, Factor, Weighing, along, by_knot, ease_of_moving
-from ruleagent.learning.folds import LearningFold
+from ruleagent.learning.candidates import Family, subject_of
+from ruleagent.learning.factors import Axis, Factor, Parameters, along, by_knot, ease_of_moving
+from ruleagent.learning.folds import LearningFold, summed_over_folds
 from ruleagent.learning.shadows import Bar, beats_shadows
+from ruleagent.rules.conditions import Comparison
+from ruleagent.signals.catalogue import needs_losses, needs_time
+from ruleagent.signals.terms import Signal, Term, column_of
 
 _MOST_SCORED_USERS = 5000
 _NEW_AT_ONCE = 3
@@ -56,17 +59,17 @@ class Leftovers:
     _eases: dict[Axis, Floats] = field(default_factory=dict)
 
     @classmethod
-    def at(cls, weighing: Weighing, folds: Sequence[LearningFold], workers: Workers) -> "Leftovers":
-        slopes = workers.map(lambda fold: fold.slopes(weighing, _MOST_SCORED_USERS).pairs, folds)
-        leftovers = cls(folds, slopes, [fold.placed.stiffness(weighing.factors) for fold in folds])
-        for factor in weighing.factors * 2:
+    def at(cls, parameters: Parameters, folds: Sequence[LearningFold], workers: Workers) -> "Leftovers":
+        slopes = workers.map(lambda fold: fold.slopes(parameters, _MOST_SCORED_USERS).pairs, folds)
+        leftovers = cls(folds, slopes, [fold.placed.stiffness(parameters.factors) for fold in folds])
+        for factor in parameters.factors * 2:
             leftovers.take_out(factor)
         return leftovers
 
     def take_out(self, factor: Factor) -> None:
         for fold, slopes, stiffness in zip(self.folds, self.slopes, self.stiffness, strict=True):
             places, knots = fold.placed.on(factor.axis), len(factor.logs)
-            step = ease_of_moving(places, stiffness, knots, factor.shape) @ by_knot(places, slopes, knots)
+            step = ease_of_moving(places, stiffness, knots, factor.shapes) @ by_knot(places, slopes, knots)
             moves = along(places, step, 0.0)
             slopes -= stiffness * (moves - (moves * stiffness).sum())
 
@@ -75,7 +78,12 @@ class Leftovers:
 
     def is_real(self, axis: Axis, bar: Bar, key: int) -> bool:
         places = self.folds[0].placed.on(axis)
-        return beats_shadows(self.gain(axis), partial(self.gain_at, axis), places, self.folds, bar, key)
+        # A popular item's last event is recent even if all times are random, and likewise for a busy user.
+        like_for_like = isinstance(axis.source, Signal) and needs_time(axis.source)
+        gain_at = partial(self.gain_at, axis)
+        return beats_shadows(
+            self.gain(axis), gain_at, places, self.folds, bar, key, by_activity=like_for_like
+        )
 
     def gain_at(self, axis: Axis, places: list[Floats]) -> float:
         knots = len(axis.knots)
@@ -105,23 +113,49 @@ def families_that_matter(
     return [family for family, found in zip(doubted, workers.map(matters, doubted), strict=True) if found]
 
 
-def extended(weighing: Weighing, admitted: list[Family], leftovers: Leftovers, key: int) -> Weighing:
-    """With a few new factors, the best first. One of the recipe may be freed of its shape."""
-    factors = {factor.axis: factor for factor in weighing.factors}
-    family_of = {axis: family for family in admitted for axis in family.members}
-    left = [axis for axis in family_of if axis not in factors or factors[axis].shape is not None]
-    room = len(factors) + _NEW_AT_ONCE
+def extended(known: Sequence[Factor], offered: list[Axis], leftovers: Leftovers, key: int) -> list[Factor]:
+    """A few new factors, the best first. One on the signal of a `known` factor frees that of its shape."""
+    axes, subjects = {factor.axis for factor in known}, {subject_of(factor.axis) for factor in known}
+    # Beside a factor on the same signal, only a curve has anything to add.
+    left = [axis for axis in offered if subject_of(axis) not in subjects or isinstance(axis.source, Term)]
+    chosen: dict[object, Factor] = {}
 
     def promise(axis: Axis) -> float:
-        return leftovers.gain(axis) * (_FOR_PLAIN_WORDS if axis.source == family_of[axis].head else 1)
+        derived = isinstance(axis.source, Signal) and column_of(axis.source)
+        return leftovers.gain(axis) / (_FOR_PLAIN_WORDS if derived else 1)
 
-    while left:
+    while left and len(chosen.keys() - subjects) < _NEW_AT_ONCE:
         ranked = sorted(left, key=promise, reverse=True)
         for place, axis in enumerate(ranked):
-            left, known = ranked[place + 1 :], factors.get(axis)
-            bar = _TO_RESHAPE if known else _TO_ADD
-            if (known or len(factors) < room) and leftovers.is_real(axis, bar, stream(key, repr(axis))):
-                factors[axis] = Factor(axis, known.logs) if known else Factor.flat(axis)
-                leftovers.take_out(factors[axis])
+            left, bar = ranked[place + 1 :], _TO_RESHAPE if axis in axes else _TO_ADD
+            if subject_of(axis) not in chosen and leftovers.is_real(axis, bar, stream(key, repr(axis))):
+                chosen[subject_of(axis)] = Factor.flat(axis)
+                leftovers.take_out(Factor.flat(axis))
                 break
-    return weighing.having(*factors.values())
+    return list(chosen.values())
+
+
+def promising_removals(
+    every_family: list[Family], leftovers: Leftovers, most_share: float
+) -> list[tuple[Comparison, float, float]]:
+    """Each loss signal's most harmful threshold, with the share of pairs that it covers and its z. Best first."""
+    placed = leftovers.folds[0].placed
+    training = placed.given > 0
+
+    def scored(axis: Axis, condition: Comparison) -> tuple[Comparison, float, float]:
+        covered = (
+            (fold, own * fold.placed.on(axis))
+            for fold, own in zip(leftovers.folds, leftovers.slopes, strict=True)
+        )
+        slopes = summed_over_folds(covered, len(training))
+        return (
+            condition,
+            float(placed.on(axis)[training].sum() / len(training)),
+            float(slopes.sum() / (np.linalg.norm(slopes) + 1e-30)),
+        )
+
+    found = []
+    for family in (family for family in every_family if needs_losses(family.head)):
+        cuts = (scored(axis, axis.source) for axis in family.members if isinstance(axis.source, Comparison))
+        found += sorted((cut for cut in cuts if 0 < cut[1] <= most_share), key=lambda cut: -cut[2])[:1]
+    return sorted(found, key=lambda cut: -cut[2])

@@ -36,23 +36,32 @@ def beats_shadows(
     bar: Bar,
     key: int,
     owners: Ints | None = None,
+    by_activity: bool = False,
 ) -> bool:
     """`places` are the first fold's, and `gain_at` takes each fold's.
 
-    A shadow is the same in every fold, as a column is.
+    A shadow is the same in every fold, as a column is. With `by_activity`, it is shuffled only among items
+    that are about as popular, or among users or their pairs that are about as busy.
     """
-    owners = _owners(places, folds[0].holdout.train) if owners is None else owners
-    of_owner, random = np.empty(owners.max() + 1, places.dtype), generator(key)
+    data, random, best = folds[0].holdout.train, generator(key), 0.0
+    owners = _owners(places, data) if owners is None else owners
+    of_owner, strata = np.empty(owners.max() + 1, places.dtype), np.zeros(owners.max() + 1, np.int8)
     of_owner[owners] = places
-    owners_by_fold, best = [owners[fold.rows] for fold in folds], 0.0
+    if by_activity:
+        groups = data.items if owners is data.items else data.users
+        strata[owners] = 2 * np.log2(np.bincount(groups))[groups]
+    order = np.argsort(strata, kind="stable")
+    parts = np.split(of_owner[order], np.flatnonzero(np.diff(strata[order])) + 1)
+    place_of_owner = np.argsort(order)
+    owners_by_fold = [place_of_owner[owners[fold.rows]] for fold in folds]
     for drawn in range(bar.shadows):
         # Turning a shuffled list is as good as shuffling it again, and far quicker.
         turn = drawn % _ENOUGH_TO_TELL
         if turn == 0 and drawn and gain > _BEYOND_DOUBT * best:
             return True
-        if turn == 0:
-            random.shuffle(of_owner)
-        shadow = np.roll(of_owner, random.integers(len(of_owner)))
+        for part in parts if turn == 0 else ():
+            random.shuffle(part)
+        shadow = np.concatenate([np.roll(part, random.integers(len(part))) for part in parts])
         best = max(best, gain_at([shadow.take(each) for each in owners_by_fold]))
         if gain <= bar.margin * best:
             return False

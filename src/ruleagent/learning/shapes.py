@@ -1,27 +1,61 @@
-"""Plainer shapes for a learned curve: monotone, with few points, or a step."""
+"""Plainer shapes for a learned curve: monotone, with few points, a step, or a half-life."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import isotonic_regression
 
 from ruleagent.core.arrays import Floats
-from ruleagent.learning.candidates import KNOWN_TO_MATTER
+from ruleagent.learning.candidates import AGES, KNOWN_TO_MATTER
 from ruleagent.learning.factors import Axis, Factor, Placed, along, by_knot
 from ruleagent.learning.knots import roundest
-from ruleagent.learning.recipe import POWERS
 from ruleagent.rules.conditions import Comparison
-from ruleagent.signals.terms import Term
+from ruleagent.signals.terms import Signal, Term
 
 MOST_POINTS = 5
 _SAMPLES = 400
 # The variance in log-weights that a point must account for: so much, and this share of its curve's.
 _LEAST_VARIANCE, _LEAST_SHARE = 0.0001, 0.0005
-# A step is as good as a curve whose variance it holds so much of.
-_STEP_HOLDS = 0.97
+# A step, or a half-life, is as good as a curve whose variance it holds so much of.
+_SIMPLE_FORM_HOLDS = 0.97
+# A turn that holds less of the log-weights' variance than this, in either half of the folds, is ironed out.
+_LEAST_BEND = 0.01
 _LEAST_TOP = 0.002
 _LEAST_HEIGHT = 0.3
 _PLAY = 0.1
+
+
+@dataclass(frozen=True)
+class Decay:
+    half_life: float
+    floor: float | None
+
+
+def simplified(versions: Sequence[Factor], placed: Placed, stiffness: Floats) -> list[Factor] | list[Decay]:
+    """Several fits of one factor, in the one form that suits the first."""
+    axis = versions[0].axis
+    if not isinstance(term := axis.source, Term):
+        return list(versions)
+    values = axis.values(placed.matcher)
+    if not stiffness[present := np.isfinite(values)].any():
+        return list(versions)
+    levels = (np.arange(_SAMPLES) + 0.5) / _SAMPLES
+    sampled = np.quantile(values[present], levels, weights=stiffness[present], method="inverted_cdf")
+    fits = [
+        [straightened(each, placed, stiffness, may_turn) for each in versions] for may_turn in (False, True)
+    ]
+    turns = all(straight[1] - turning[1] > _LEAST_BEND for straight, turning in zip(*fits, strict=True))
+    logs = (capped(factor, placed, stiffness).logs for factor, _ in fits[turns])
+    first, *_ = curves = [_Sampled(sampled, np.interp(sampled, axis.knots, np.exp(own))) for own in logs]
+    if present.all() and term in AGES and first.as_decay()[1] > _SIMPLE_FORM_HOLDS:
+        return [curve.as_decay()[0] for curve in curves]
+    # Counts and ages grow with the log, and would carry pairs across a threshold.
+    if present.all() and not _is_known(term) and (threshold := first.step()) is not None:
+        step = Axis(Comparison(term, "<=", threshold))
+        return [Factor(step, curve.either_side_of(threshold)) for curve in curves]
+    fewer = replace(axis, knots=first.fewest_of(axis.knots))
+    return [Factor(fewer, np.log(curve.fitted(fewer.knots)[1])) for curve in curves]
 
 
 def straightened(
@@ -48,7 +82,7 @@ def straightened(
 
 def capped(factor: Factor, placed: Placed, stiffness: Floats) -> Factor:
     """Without a top that few pairs reach. It would be written as 1, and cast doubt on the others."""
-    if factor.axis.source in KNOWN_TO_MATTER:
+    if _is_known(factor.axis.source):
         return factor
     places = placed.on(factor.axis)
     logs = np.log(along(places, np.exp(factor.logs), np.nan))
@@ -61,23 +95,8 @@ def capped(factor: Factor, placed: Placed, stiffness: Floats) -> Factor:
     return replace(factor, logs=np.minimum(factor.logs, lowest))
 
 
-def plainer(factor: Factor, placed: Placed, stiffness: Floats) -> Factor:
-    term = factor.axis.source
-    if not isinstance(term, Term):
-        return factor
-    values = factor.axis.values(placed.matcher)
-    present = np.isfinite(values)
-    if not stiffness[present].any():
-        return factor
-    levels = (np.arange(_SAMPLES) + 0.5) / _SAMPLES
-    sampled = np.quantile(values[present], levels, weights=stiffness[present], method="inverted_cdf")
-    logs = capped(factor, placed, stiffness).logs
-    curve = _Sampled(sampled, np.interp(sampled, factor.axis.knots, np.exp(logs)))
-    # Counts grow with the log, and would carry pairs across a threshold.
-    if present.all() and term not in POWERS and (step := curve.as_step(term)):
-        return step
-    knots = curve.fewest_of(factor.axis.knots)
-    return Factor(replace(factor.axis, knots=knots), np.log(curve.fitted(knots)[1]))
+def _is_known(source: object) -> bool:
+    return isinstance(source, Signal) and source.name in KNOWN_TO_MATTER
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,16 +125,33 @@ class _Sampled:
             knots, lost = fewer, error
         return knots
 
-    def as_step(self, term: Term) -> Factor | None:
+    def as_decay(self) -> tuple[Decay, float]:
+        """The nearest half-life and floor, and the share of the curve's variance that they hold."""
+        logs = np.log2(self.heights) - np.log2(self.heights).mean()
+        # For each age at which the floor may begin, the best slope is that of a regression.
+        ages = np.minimum(self.values, self.values[:, None])
+        ages -= ages.mean(axis=1, keepdims=True)
+        rates = np.maximum(-ages @ logs / ((ages**2).sum(axis=1) + 1e-30), 1e-9)
+        held = rates * -(ages @ logs) / (logs @ logs + 1e-30)
+        best = len(held) - 1 if held[-1] > 0.995 * held.max() else int(held.argmax())
+        floor = None if best == len(held) - 1 else min(float(0.5 ** (rates[best] * self.values[best])), 0.99)
+        return Decay(float(1 / rates[best]), floor), float(held[best])
+
+    def step(self) -> float | None:
+        """The threshold of the step that is as good as the curve, if there is one."""
         logs = np.log(self.heights)
         below = np.flatnonzero(np.diff(self.values)) + 1
         held = np.cumsum(logs - logs.mean())[below - 1] ** 2 / (below * (len(logs) - below))
-        if not len(below) or held.max() <= _STEP_HOLDS * logs.var():
+        if not len(below) or held.max() <= _SIMPLE_FORM_HOLDS * logs.var():
             return None
         cut = below[held.argmax()]
         good = below[held >= 0.99 * held.max()]
         last, lowest, highest = self.values[cut - 1], self.values[good[0] - 1], self.values[good[-1] - 1]
         # Short of the next value, a slightly higher threshold parts the pairs alike.
         highest = min(highest + _PLAY * abs(highest), np.nextafter(self.values[good[-1]], -np.inf))
-        at_most = Comparison(term, "<=", roundest(float(last), lowest, highest))
-        return Factor(Axis(at_most), np.array([logs[cut:].mean(), logs[:cut].mean()]))
+        return roundest(float(last), lowest, highest)
+
+    def either_side_of(self, threshold: float) -> Floats:
+        """The mean log-height above it, and then at or below it."""
+        logs, below = np.log(self.heights), self.values <= threshold
+        return np.array([logs[~below].mean(), logs[below].mean()])

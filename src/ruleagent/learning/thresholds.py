@@ -63,7 +63,7 @@ def where_others_hold(ladders: Sequence[Ladder], place: int) -> list[Mask]:
 
 
 def with_thresholds(clauses: Sequence[Condition], leftovers: Leftovers) -> list[Ladder]:
-    """The clauses are joined by "and". The first fold has no say, so that it can judge the result."""
+    """The clauses are joined by "and"."""
     matcher = leftovers.folds[0].placed.matcher
     options = [list(_options(clause, matcher)) for clause in clauses]
     values = [[start for start, _ in each] for each in options]
@@ -76,7 +76,7 @@ def with_thresholds(clauses: Sequence[Condition], leftovers: Leftovers) -> list[
         own, (_, cuts) = values[place], options[place][slot]
         rungs = {_filled(clauses[place], iter([*own[:slot], cut, *own[slot + 1 :]])): cut for cut in cuts}
         ladder, scopes = Ladder.of(list(rungs), leftovers), where_others_hold(ladders, place)
-        slopes = ladder.sums(ladder.places, list(map(np.multiply, leftovers.slopes, scopes)))[1:].sum(axis=0)
+        slopes = ladder.sums(ladder.places, list(map(np.multiply, leftovers.slopes, scopes))).sum(axis=0)
         [shares] = ladder.sums(ladder.places[:1], [leftovers.stiffness[0] * scopes[0]])
         gains = np.abs(slopes) * step_for(slopes, shares)
         # A threshold that lets none through, or all, says nothing.

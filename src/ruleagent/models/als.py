@@ -165,5 +165,7 @@ def als_space(data: Interactions, every_size: bool = False) -> TuningSpace[AlsSe
         return space
     # There, lower penalties all do the same.
     return replace(
-        space, choices=space.choices | {"regularisation": (20, 50, 130, 250, 500, 1000, 2000, 4000)}, plentiful=True
+        space,
+        choices=space.choices | {"regularisation": (20, 50, 130, 250, 500, 1000, 2000, 4000)},
+        plentiful=True,
     )

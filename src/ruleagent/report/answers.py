@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from ruleagent.backtest.decision import Margin, strongest
+from ruleagent.backtest.standing import HARMS, earning_and_harming, rules_named
 from ruleagent.report import Json
 from ruleagent.report.command import Commands
 from ruleagent.rules.conditions import comparisons
 from ruleagent.rules.schema import RuleSet, conditions_in
 from ruleagent.signals.catalogue import is_stored
-from ruleagent.backtest.decision import Margin, strongest
-from ruleagent.backtest.standing import HARMS, earning_and_harming, rules_named
 
 _BY_HAND = ("current", "target_only", "recipe")
 _RIVALS = dict.fromkeys(_BY_HAND, "weights set by hand") | {

@@ -5,6 +5,7 @@ from importlib.metadata import version
 
 import numpy as np
 
+from ruleagent.backtest.arms import Arm
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.data.holdout import Holdout
 from ruleagent.evaluation.metrics import Ranking
@@ -13,7 +14,6 @@ from ruleagent.report.distributions import distributions_of, only_tested, spread
 from ruleagent.report.examples import Judged, examples_of
 from ruleagent.rules.judgement import Judgement, factor_where_firing
 from ruleagent.rules.schema import factors_of
-from ruleagent.backtest.arms import Arm
 
 _MOST_DETAILED_RULES, _GROUPS, _OVERLAPS = 24, 5, 3
 _HEAD_SHARE = 0.2

@@ -11,6 +11,8 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ruleagent.abuse import listing
+from ruleagent.backtest.decision import Margin
+from ruleagent.backtest.standing import together
 from ruleagent.core.settings import LlmOptions
 from ruleagent.data.values import format_number, round_significant
 from ruleagent.report import Json, answers, charts
@@ -23,8 +25,6 @@ from ruleagent.report.wording import printable
 from ruleagent.rules.amounts import Count
 from ruleagent.rules.editing import OUTRANKED
 from ruleagent.rules.schema import RuleSet
-from ruleagent.backtest.decision import Margin
-from ruleagent.backtest.standing import together
 
 MOST_BYTES = 3_000_000
 _ARMS = {

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ruleagent.backtest.decision import Margin
 from ruleagent.report import Json, pictures
 from ruleagent.report.distributions import only_tested
 from ruleagent.report.redaction import IdRemover
@@ -9,7 +10,6 @@ from ruleagent.rules.conditions import comparisons
 from ruleagent.rules.labels import Vocabulary, label_of
 from ruleagent.rules.reasons import heading
 from ruleagent.rules.schema import Rule, RuleSet, needs_of, paths, term_of
-from ruleagent.backtest.decision import Margin
 
 
 def cards_of(rules: RuleSet, summary: Json, evidence: Json, remover: IdRemover | None) -> Iterator[Json]:

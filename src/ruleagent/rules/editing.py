@@ -1,9 +1,8 @@
 """Changes to a tree of rules. Each returns a new tree, most of them numbered 1, 1.1, 2 ... afresh."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
-from ruleagent.rules.conditions import Condition
-from ruleagent.rules.schema import Rule, factors_of
+from ruleagent.rules.schema import NO_FACTOR, Rule, factors_of
 
 Tree = tuple[Rule, ...]
 # Why a change was not kept, where nothing spoke against it. Saved runs hold these very words.
@@ -22,6 +21,25 @@ def without_findings(rules: Tree) -> Tree:
     return tuple(
         rule.model_copy(update={"found": None, "children": without_findings(rule.children)}) for rule in rules
     )
+
+
+def without_words(rules: Tree) -> Tree:
+    """What is left decides every weight."""
+    blank = {"label": "", "why": "", "kind": "noisy"}
+    return tuple(
+        rule.model_copy(update={**blank, "children": without_words(rule.children)}) for rule in rules
+    )
+
+
+def without(rules: Tree, ids: Collection[str]) -> Tree:
+    """Those rules give no factor, but still narrow their children. Ids stay as they are."""
+    rebuilt = (
+        rule.model_copy(
+            update={"children": without(rule.children, ids), **(NO_FACTOR if rule.id in ids else {})}
+        )
+        for rule in rules
+    )
+    return tuple(rule for rule in rebuilt if rule.children or factors_of(rule))
 
 
 def substituted(rules: Tree, replacements: Mapping[str, Tree]) -> Tree:
@@ -50,11 +68,6 @@ def with_each(rules: Tree, new: Mapping[str, Rule | None]) -> Tree:
 
 def replaced(rules: Tree, rule_id: str, *replacements: Rule) -> Tree:
     return substituted(rules, {rule_id: replacements})
-
-
-def rewritten(rule: Rule, condition: Condition, weight: float) -> Rule:
-    """Without its words, which would no longer be true."""
-    return Rule(id=rule.id, kind=rule.kind, when=str(condition), weight=weight, children=rule.children)
 
 
 def added(rules: Tree, parent: Rule | None, new: Rule) -> Tree:

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from ruleagent.backtest.decision import Verdict
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import ApplyOptions, Settings
 from ruleagent.data.titles import TITLE, Titles
@@ -23,7 +24,6 @@ from ruleagent.runs.account_table import account_table
 from ruleagent.runs.folder import check_destination, locked, new_folder
 from ruleagent.runs.recommender import Recommender, id_text
 from ruleagent.runs.rows import Rows
-from ruleagent.backtest.decision import Verdict
 
 FORMAT_VERSION = 3
 _TITLES, _ACCOUNTS = "titles.parquet", "accounts.parquet"

@@ -1,6 +1,7 @@
 """Signals of the account that a pair belongs to. Each is one detector's suspicion."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -32,9 +33,19 @@ def signal_of(kind: str, rating_column: str | None) -> Signal:
 class AccountSignals:
     """They are those of a whole log, on whichever of its pairs they are read."""
 
-    log: Pairs
+    whole: Pairs
     # By account.
     known: dict[Signal, Floats] = field(default_factory=dict)
+    cutoff: int | None = None
+
+    def until(self, time: int | None) -> "AccountSignals":
+        """Those of the log as it stood then."""
+        return self if time is None else AccountSignals(self.whole, cutoff=time)
+
+    @cached_property
+    def log(self) -> Pairs:
+        events = self.whole.events
+        return self.whole if self.cutoff is None else Pairs(events.where(events.clock <= self.cutoff))
 
     def on(self, pairs: Pairs, signal: Signal) -> Floats:
         if signal not in self.known:

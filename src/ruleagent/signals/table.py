@@ -61,6 +61,14 @@ class SignalTable:
         self._values: dict[Term, Values] = {}
         self._behaviour: dict[str, Floats] = {}
 
+    def with_model(
+        self, losses: Callable[[], Floats], fit: Callable[[], Floats], accounts: AccountSignals | None
+    ) -> "SignalTable":
+        """The same signals, and those that take a model. What is computed already is shared."""
+        table = SignalTable(self.pairs, losses, self._threads, fit, self._rest, accounts)
+        table._behaviour = self._behaviour
+        return table
+
     def __len__(self) -> int:
         return len(self.pairs)
 

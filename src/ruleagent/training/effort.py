@@ -25,6 +25,8 @@ class Effort:
     seeds_alone: int
     # Cut from the training pairs, besides validation.
     most_folds: int
+    # A model that cannot start warm is judged on so many folds. With fewer, they get further seeds.
+    runs_from_scratch: int = 4
 
 
 FULL = Effort("full", 1, None, None, 200, (1 / 9, 1 / 3, 1), 4, 2, 4)

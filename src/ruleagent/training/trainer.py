@@ -96,7 +96,9 @@ def fit_scorer(data: Interactions, weights: Floats, settings: AnySettings, key: 
     return fit(data, weights, settings, key).embeddings
 
 
-def als_models(holdouts: Sequence[Holdout], weights: Sequence[Floats], settings: AlsSettings, key: int) -> list[Als]:
+def als_models(
+    holdouts: Sequence[Holdout], weights: Sequence[Floats], settings: AlsSettings, key: int
+) -> list[Als]:
     """One for each holdout. That of a window starts warm from the one before it, and never from a later one."""
 
     def cold(place: int) -> Als:

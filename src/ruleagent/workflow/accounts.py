@@ -58,6 +58,14 @@ class Accounts:
         )
 
 
+def flagged_until(accounts: Accounts, time: int | None) -> pa.Array:
+    """The IDs of the accounts that the rows up to that time would have flagged; or all rows, with no time."""
+    if time is None:
+        return accounts.flagged_ids
+    findings = Findings.of(Activity(accounts.signals.until(time).log, accounts.findings.rating_column))
+    return findings.user_ids.filter(findings.flagged)
+
+
 def find_accounts(inputs: Inputs, settings: Settings, reporter: Reporter) -> Accounts:
     log, pairs, user = inputs.log, inputs.pairs, inputs.log.rows.roles.user
     if inputs.valid is not None:

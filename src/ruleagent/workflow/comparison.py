@@ -4,6 +4,10 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property, partial
 
+from ruleagent.backtest.ablation import Worth, gain_over, worth_over
+from ruleagent.backtest.arms import Arm, ArmComparison, TunedArm
+from ruleagent.backtest.decision import Margin, Verdict, decide
+from ruleagent.backtest.popular import Popularity
 from ruleagent.core.arrays import Floats
 from ruleagent.core.random_streams import stream
 from ruleagent.models.base import RefitSettings, Scorer
@@ -13,10 +17,6 @@ from ruleagent.rules.judgement import weights_of
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import factors_of, paths
 from ruleagent.training.trainer import fit_scorer
-from ruleagent.backtest.ablation import Worth, gain_over, worth_over
-from ruleagent.backtest.arms import Arm, ArmComparison, TunedArm
-from ruleagent.backtest.decision import Margin, Verdict, decide
-from ruleagent.backtest.popular import Popularity
 from ruleagent.workflow.baseline import baseline_weights
 from ruleagent.workflow.prepare import Prepared
 from ruleagent.workflow.search import SearchResult

@@ -1,19 +1,17 @@
 """Rules that were learned on a sample of the users must hold on the whole log."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
-import numpy as np
-
-from ruleagent.agent.trials.runner import Fold, Weighting, effect_of, weighting_of
+from ruleagent.backtest.folds import Fold
+from ruleagent.backtest.gate import ChangeKind
+from ruleagent.backtest.trials import Trials, Weighting
 from ruleagent.core.heap import release_free_memory
-from ruleagent.data.events import Pairs
-from ruleagent.data.holdout import Holdout
 from ruleagent.models.base import RefitSettings
-from ruleagent.rules.editing import Tree, renumbered
+from ruleagent.rules.editing import Tree, renumbered, without
 from ruleagent.rules.reviews import Reviews
-from ruleagent.rules.schema import Rule
-from ruleagent.training.trainer import nearer_to_plain
-from ruleagent.workflow.prepare import PlainModel, Prepared, matcher_on
+from ruleagent.rules.schema import paths
+from ruleagent.workflow.prepare import PlainModel, Prepared
 from ruleagent.workflow.splitting import LEAST_SCORED_USERS, whole_log_fold
 
 _MOST_SCORED_USERS = 30_000
@@ -35,45 +33,38 @@ def confirm_on_whole_log(
         return None
     prepared.reporter.tell("doing", "Confirming the rules on the whole log")
     release_free_memory()
-    pairs, holdout = whole_log_fold(prepared.inputs, prepared.split, _MOST_SCORED_USERS)
-    if holdout.scored_users < LEAST_SCORED_USERS:
+    fold = whole_log_fold(prepared.inputs, prepared.split, _MOST_SCORED_USERS)
+    if fold.holdout.scored_users < LEAST_SCORED_USERS:
         prepared.reporter.note("Too few users outside the sample can be scored to confirm the rules on them.")
         return None
-    return confirm(prepared, plain, rules, reviews, pairs, holdout)
+    return confirm(prepared, plain, rules, reviews, fold)
 
 
-def confirm(
-    prepared: Prepared, plain: PlainModel, rules: Tree, reviews: Reviews, pairs: Pairs, holdout: Holdout
-) -> Confirmed:
-    """Each top-level rule must beat its absence, and those that are left must beat no rules."""
-    fold = Fold(holdout, matcher_on(pairs, plain, whole=True), np.unique(holdout.relevant.users))
+def confirm(prepared: Prepared, plain: PlainModel, rules: Tree, reviews: Reviews, fold: Fold) -> Confirmed:
+    """The gate drops any top-level rule that is not missed, and then all unless they beat no rules."""
     # A training that is cut short favours weights that only speed it up.
-    effort = replace(prepared.effort, confirming_epochs=plain.backbone.with_losses.epochs)
-    runner = replace(plain.runner_on([fold], prepared), effort=effort)
-    plain_settings = runner.settings_for(())
-
-    def holds(weighting: Weighting, against: Weighting) -> bool:
-        runner.train_from_scratch([weighting, against], 1)
-        if weighting.diverged or against.diverged:
-            return not weighting.diverged
-        return effect_of(weighting.runs, against.runs).log_rank_gain > 0
-
-    def without(rule: Rule) -> Weighting:
-        """With the settings of the nearer weights, as in the verdict's ablations."""
-        fewer = weighting_of(tuple(each for each in kept if each is not rule), reviews)
-        plainer = nearer_to_plain(fewer.weights_on(fold.matcher), best.weights_on(fold.matcher))
-        return replace(fewer, settings=plain_settings if plainer else best.settings)
-
-    kept, best = rules, weighting_of(rules, reviews, runner.settings_for(rules))
+    effort = replace(
+        prepared.effort, confirming_epochs=plain.backbone.with_losses.epochs, runs_from_scratch=1
+    )
+    fold = replace(fold, matcher=plain.completed(fold.matcher))
+    trials = Trials(
+        [fold], [fold], plain.backbone.for_search, 0, prepared.settings.seed, plain.workers, effort
+    )
+    trials.start_from(trials.tuned(Weighting(rules, reviews)))
     for rule in reversed(rules):
-        if not holds(best, without(rule)):
-            kept = tuple(each for each in kept if each is not rule)
-            best = weighting_of(kept, reviews, runner.settings_for(kept))
-    if kept and not holds(best, plain_weighting := weighting_of((), reviews, plain_settings)):
-        kept, best = (), plain_weighting
-    for rule in (rule for rule in rules if rule not in kept):
+        ids = {path[-1].id for path in paths((rule,))}
+        fewer = trials.in_force.edited(partial(without, ids=ids))
+        if trials.judge(fewer, ChangeKind.SIMPLIFICATION, 1)[1] is None:
+            trials.adopt(fewer)
+    kept = trials.in_force
+    trials.start_from(trials.tuned(Weighting(reviews=reviews)))
+    if not kept.rules or trials.judge(kept, ChangeKind.LEARNED, 1)[1]:
+        kept = trials.in_force
+    for rule in (rule for rule in rules if rule not in kept.rules):
         subject = f"the curve on {rule.by}" if rule.by else rule.when or rule.label or f"rule {rule.id}"
         prepared.reporter.note(
             f"Dropped a rule that held on the sample, but not on the whole log: {subject}."
         )
-    return Confirmed(renumbered(kept), len(rules) - len(kept), len(pairs), best.settings)
+    return Confirmed(
+        renumbered(kept.rules), len(rules) - len(kept.rules), len(fold.pairs), kept.als or kept.settings
+    )

@@ -11,16 +11,15 @@ from ruleagent.agent.discovery import Discovery
 from ruleagent.agent.reasoners.builtin import BuiltinReasoner
 from ruleagent.agent.tools.calls import Finish, OpenLog
 from ruleagent.agent.tools.privacy import withheld_and_noted
-from ruleagent.agent.tools.search import Result, Search
+from ruleagent.agent.tools.search import Result, Search, Tally
 from ruleagent.agent.tools.toolbox import Toolbox
-from ruleagent.agent.trials.bench import Tally
 from ruleagent.core.cache import ResultCache
 from ruleagent.core.errors import InputError
 from ruleagent.core.progress import Listener, Reporter
 from ruleagent.data.side_tables import side_sources
 from ruleagent.io.reading import source_files
 from ruleagent.rules.policy import is_policy
-from ruleagent.rules.schema import paths
+from ruleagent.rules.schema import NO_FACTOR, paths
 from ruleagent.runs.folder import check_destination
 from ruleagent.workflow.baseline import require_usable_baseline
 from ruleagent.workflow.discretion import Discretion
@@ -32,7 +31,7 @@ from ruleagent.workflow.search import Groundwork, confirmed, with_policy
 
 REASONER = "mcp"
 _NOT_SETTINGS = {"log", "out", "items", "users", "rules", "baseline", "valid", "test"}
-_SPLIT_BY = {"seed", "split", "keep", "valid", "test", "user_col", "item_col", "time_col"}
+_SPLIT_BY = {"seed", "split", "horizon", "keep", "valid", "test", "user_col", "item_col", "time_col"}
 _FLATTERS = "before it chose these rules, so the verdict may flatter them."
 
 
@@ -157,8 +156,8 @@ class Host:
 
 def _on_given_rules(request: Request, found: Discovery) -> list[str]:
     given = (path[-1] for path in paths(tuple(rule for rule in request.rules.rules if not is_policy(rule))))
-    left = {(rule.when, rule.weight, rule.by, rule.curve) for *_, rule in paths(found.rules)}
-    gone = [rule.id for rule in given if (rule.when, rule.weight, rule.by, rule.curve) not in left]
+    left = [rule.model_dump(include={"when", *NO_FACTOR}) for *_, rule in paths(found.rules)]
+    gone = [rule.id for rule in given if rule.model_dump(include={"when", *NO_FACTOR}) not in left]
     return [f"The built-in search retired or changed these of the given rules: {', '.join(gone)}."] * bool(
         gone
     )

@@ -8,6 +8,7 @@ from ruleagent.core.errors import shell_quoted
 from ruleagent.data.events import Events
 from ruleagent.data.log import Log
 from ruleagent.data.log_end import end_of, notes_on_strays
+from ruleagent.data.times import as_iso
 from ruleagent.data.values import Numbers
 from ruleagent.rules.conditions import Condition, comparisons
 from ruleagent.rules.hints import suggest_target
@@ -16,7 +17,7 @@ from ruleagent.rules.matching import PairMatcher
 from ruleagent.signals.catalogue import BARE_NAMES, write_term
 from ruleagent.signals.terms import Column, operands
 from ruleagent.workflow.reading import Inputs
-from ruleagent.workflow.splitting import LEAST_SCORED_USERS, Split
+from ruleagent.workflow.splitting import LEAST_SCORED_USERS, Split, pooled_counts
 
 _FEW_SCORED_USERS, _FEW_PAIRS = 100, 4
 _NEARLY_NONE, _NEARLY_ALL = 0.02, 0.98
@@ -30,8 +31,30 @@ def headline(inputs: Inputs) -> str:
     return f"Read {inputs.log.raw.name}: {counts} ({roles})."
 
 
-def notes_on_inputs(inputs: Inputs, split: Split) -> list[str]:
-    return [*_on_reading(inputs), *_on_sample(inputs, split), *_on_target(inputs), *_on_size(inputs, split)]
+def describe_split(split: Split) -> str | None:
+    """For a log that has times, unless another split was asked for."""
+    if split.fell_back:
+        return "Too few users return for a backtest, so each user's latest pairs are held out instead."
+    if (period := split.validation[-1].holdout.period) is None:
+        return None
+    test = f"{len(split.test)} for the test" if split.test[0].holdout.period else "the given test rows"
+    return (
+        f"Backtest with a horizon of {split.horizon}, from {as_iso(period[0])[:10]}: "
+        f"{len(split.validation)} window(s) for validation, and then {test}."
+    )
+
+
+def notes_on_inputs(inputs: Inputs, split: Split, horizon: str | None) -> list[str]:
+    """`horizon` is the one that was asked for."""
+    shortened = f"The log has no room for four windows of {horizon}, so they are {split.horizon} long."
+    on_horizon = [shortened] if horizon and split.horizon not in (horizon, None) else []
+    return [
+        *_on_reading(inputs),
+        *on_horizon,
+        *_on_sample(inputs, split),
+        *_on_target(inputs),
+        *_on_size(inputs, split),
+    ]
 
 
 def notes_on_reading(log: Log) -> Iterator[str]:
@@ -80,12 +103,12 @@ def _on_sample(inputs: Inputs, split: Split) -> Iterator[str]:
 
 
 def _on_target(inputs: Inputs) -> Iterator[str]:
-    if inputs.target is None or inputs.on_target is None:
+    if (target := inputs.objective.target) is None or inputs.on_target is None:
         if (hint := suggest_target(inputs.matcher)) is not None:
             text = shell_quoted(str(hint))
             yield f"With no target, every held-out pair counts as good, noise included. Try --target {text}."
         return
-    yield from notes_on_bare_columns([inputs.target], inputs.matcher)
+    yield from notes_on_bare_columns([target], inputs.matcher)
     if not _NEARLY_NONE <= (share := inputs.on_target.mean()) <= _NEARLY_ALL:
         extent = "none" if share < _NEARLY_NONE else "all"
         yield f"Nearly {extent} of the pairs ({share:.1%}) match the target, so it tells little apart."
@@ -97,12 +120,13 @@ def _on_size(inputs: Inputs, split: Split) -> Iterator[str]:
             f"Most users ({short:.0%}) have under {_FEW_PAIRS} pairs, often too few to be scored. "
             "If they are sessions, name a more lasting ID with --user-col."
         )
-    scored, users = split.validation.scored_users, split.sample.pairs.interactions.n_users
+    scored, in_test = (pooled_counts(folds)["scored_users"] for folds in (split.validation, split.test))
+    users = split.sample.pairs.interactions.n_users
     if scored < LEAST_SCORED_USERS:
         yield f"Too few users can be scored in validation ({scored}) to train or to discover rules."
     elif scored < _FEW_SCORED_USERS:
         yield f"Only {scored} users can be scored in validation, so only large effects can be found."
-    elif (in_test := split.test.scored_users) < users / 4:
+    elif in_test < users / 4 and split.kind != "backtest":
         yield f"Only {in_test:,} of {users:,} users can be scored in test; the verdict is about them alone."
 
 

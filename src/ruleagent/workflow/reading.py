@@ -6,8 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from ruleagent.backtest.folds import Objective
 from ruleagent.core.arrays import Mask
-from ruleagent.core.errors import InputError
 from ruleagent.core.settings import Settings
 from ruleagent.data.events import Pairs
 from ruleagent.data.log import NOT_KEPT, Log, interpret
@@ -18,17 +18,12 @@ from ruleagent.data.times import as_iso
 from ruleagent.io.frames import is_spark
 from ruleagent.io.reading import Source, read_table
 from ruleagent.io.table import RawTable
-from ruleagent.rules.conditions import Condition, comparisons
+from ruleagent.rules.conditions import Comparison
 from ruleagent.rules.matching import PairMatcher, RowMatcher
 from ruleagent.rules.named_values import columns_read, conditions_of, named_values, notes_on_unmatched
 from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.schema import RuleSet, conditions_in
-from ruleagent.signals.catalogue import write_term
-from ruleagent.signals.columns import OVER_EVENTS
 from ruleagent.signals.table import SignalTable
-from ruleagent.signals.terms import Signal, operands
-
-_TARGET_SIGNALS = (*OVER_EVENTS, "count")
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +34,7 @@ class Inputs:
     test: Log | None
     pairs: Pairs
     matcher: PairMatcher
-    target: Condition | None
+    objective: Objective
     on_target: Mask | None
     # For a Spark frame: the users that were collected, and the others' rows if there are any.
     on_cluster: UserSample | None
@@ -70,7 +65,7 @@ def read_inputs(
     sides: SideSources | None = None,
 ) -> Inputs:
     """Of `rules`, the first may remember the columns."""
-    target = _parse_target(settings.target)
+    objective = Objective.of(settings)
     on_cluster = UserSample.of(source, settings) if is_spark(source) else None
     # The rest of a Spark frame needs them whole, too.
     collected = {side: _whole(each) if on_cluster else each for side, each in (sides or {}).items()}
@@ -81,19 +76,23 @@ def read_inputs(
     pa.default_memory_pool().release_unused()
     pairs = Pairs(log.events())
     matcher = PairMatcher(SignalTable(pairs, threads=settings.thread_count))
-    on_target = None if target is None else matcher.mask(target)
+    on_target = objective.target and objective.on_target(matcher)
     valid_log, test_log = (
         None if part is None else kept(interpret(_read(part, on_cluster), settings, log.reading.hints, log))
         for part in (valid, test)
     )
     left = on_cluster.rest(source) if on_cluster and on_cluster.share < 1 else None
-    return Inputs(log, valid_log, test_log, pairs, matcher, target, on_target, on_cluster, left)
+    return Inputs(log, valid_log, test_log, pairs, matcher, objective, on_target, on_cluster, left)
 
 
 def read_log(raw: RawTable, settings: Settings, rules: Sequence[RuleSet], sides: SideSources) -> Log:
     """With the columns of its side tables and of `derive`. Every row is still kept."""
     flags = RuleSet(format_version=2, target=settings.target, keep=settings.keep)
     conditions = [*conditions_of(flags), *(each for given in rules for each in conditions_in(given.rules))]
+    objective = Objective.of(settings)
+    conditions += filter(
+        None, [objective.candidates, objective.value and Comparison(objective.value, ">", 0.0)]
+    )
     hints = Hints(
         rules[0].columns.filling if rules and rules[0].columns else None,
         named_values(conditions),
@@ -122,16 +121,3 @@ def _read(source: Source, on_cluster: UserSample | None) -> RawTable:
 
 def _whole(source: Source) -> Source:
     return source.toArrow() if is_spark(source) else source
-
-
-def _parse_target(text: str | None) -> Condition | None:
-    if text is None:
-        return None
-    target = parse_condition(text, columns_only=True)
-    for term in (each for comparison in comparisons(target) for each in operands(comparison.term)):
-        if isinstance(term, Signal) and term.name not in _TARGET_SIGNALS:
-            raise InputError(
-                f"--target cannot use {write_term(term)}, which depends on other pairs. "
-                "Use columns, with min, max, sum, count, any or none."
-            )
-    return target

@@ -13,37 +13,47 @@ from ruleagent.signals.catalogue import needs_model, write_term
 from ruleagent.signals.terms import operands
 from ruleagent.workflow.notes import equal_times
 from ruleagent.workflow.reading import Inputs
-from ruleagent.workflow.splitting import LEAST_SCORED_USERS, Split
+from ruleagent.workflow.splitting import LEAST_SCORED_USERS, Split, pooled_counts
 
 
 def require_matching_target(inputs: Inputs, as_typed: str | None) -> None:
-    if inputs.target is not None and inputs.on_target is not None and not inputs.on_target.any():
+    if (
+        (target := inputs.objective.target) is not None
+        and inputs.on_target is not None
+        and not inputs.on_target.any()
+    ):
         events = inputs.log.rows
-        unmatched = notes_on_unmatched([inputs.target], events.columns.get, events.roles.time)
-        values = " ".join(unmatched) or _describe_values(inputs.target, inputs.matcher)
+        unmatched = notes_on_unmatched([target], events.columns.get, events.roles.time)
+        values = " ".join(unmatched) or _describe_values(target, inputs.matcher)
         raise InputError(f"The target {as_typed!r} matches no pair. {values} Loosen --target.")
 
 
 def require_scored_users(split: Split) -> None:
-    for name, holdout in (("validation", split.validation), ("test", split.test)):
-        if holdout.scored_users >= LEAST_SCORED_USERS:
+    for name, folds in (("validation", split.validation), ("test", split.test)):
+        counts = pooled_counts(folds)
+        if (users := counts.pop("scored_users")) >= LEAST_SCORED_USERS:
             continue
         events = split.sample.pairs.events
         if split.kind != "random" and events.times is not None and not np.ptp(events.times):
             raise InputError(equal_times(events))
-        causes = [
-            f"{count:,} {cause.replace('_', ' ')}" for cause, count in holdout.left_out.items() if count
-        ]
+        del counts["scored_pairs"], counts["folds"]
+        causes = [f"{count:,} {cause.replace('_', ' ')}" for cause, count in counts.items() if count]
         detail = f" (held-out pairs left out: {', '.join(causes)})" if causes else ""
         more = (
             "Raise --max-search-pairs, or use"
             if split.sample.partial
             else "Use more rows, with several items each, or"
         )
+        blamed = {
+            "--horizon": split.horizon,
+            "--candidates": split.objective.candidates,
+            "--value": split.objective.value,
+        }
+        flags = ["--split", *(flag for flag, given in blamed.items() if given)]
         raise InputError(
-            f"Too few rows to split: of {len(split.sample.pairs):,} pairs, only {holdout.scored_users} "
+            f"Too few rows to split: of {len(split.sample.pairs):,} pairs, only {users} "
             f"user(s) can be scored in {name}, and {LEAST_SCORED_USERS} are needed{detail}. "
-            f"{more} another --split or --target."
+            f"{more} another {', '.join(flags)} or --target."
         )
 
 

@@ -13,6 +13,8 @@ from ruleagent.models.own import OwnSettings
 from ruleagent.rules.schema import Rules, RuleSet, rule_set_of
 
 Command = Literal["discover", "check", "train"]
+# The settings that a rule file keeps, and brings to any run that does not pass its own.
+REMEMBERED = {"target", "keep", "derive", "horizon", "repeats", "value", "candidates"}
 _OPTIONS = {"discover": DiscoverOptions, "check": CheckOptions, "train": TrainOptions}
 
 
@@ -61,7 +63,9 @@ def request_for(
     given = RuleSet() if rules is None else rule_set_of(rules).upgraded()
     if command == "check" and not given.rules:
         raise InputError("The rule file has no rules to check. For the plain model, use train.")
-    values = given.model_dump(include={"target", "keep", "derive"})
+    values = given.model_dump(include=REMEMBERED)
+    if options.get("split") not in (None, "backtest") or logs[1] is not None:
+        del values["horizon"]
     values |= {name: value for name, value in options.items() if value or name not in values}
     own = None
     if not isinstance(values.get("model"), str | None):

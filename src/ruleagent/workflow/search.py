@@ -1,27 +1,27 @@
 """A run's rules, found by the agent or given. It never scores a test row."""
 
+import copy
 import math
 import time
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 
-import numpy as np
-
 from ruleagent.agent.discovery import Discovery
-from ruleagent.agent.learning import Learning
 from ruleagent.agent.loop import run_agent
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoner import Reasoner, ReasonerContext
 from ruleagent.agent.reasoners import ReasonerFactory
-from ruleagent.agent.tools.search import Search
+from ruleagent.agent.reasoners.builtin import RecipeReasoner
+from ruleagent.agent.tools.search import Search, Tally
 from ruleagent.agent.tools.view import View
-from ruleagent.agent.trials.acceptance import broken_limit
-from ruleagent.agent.trials.bench import Tally
-from ruleagent.agent.trials.runner import Fold, TrialRunner
+from ruleagent.backtest.trials import Trials, Weighting
 from ruleagent.core.errors import InputError
 from ruleagent.core.random_streams import stream
-from ruleagent.data.events import positions
+from ruleagent.core.settings import DAY_IN_SECONDS, horizon_in_seconds
+from ruleagent.data.values import round_significant
 from ruleagent.learning.bands import Band
+from ruleagent.learning.candidates import Scope
+from ruleagent.learning.learner import MOST_RULES, Learner
 from ruleagent.rules.editing import Tree, renumbered, without_findings
 from ruleagent.rules.judgement import judge
 from ruleagent.rules.labels import Vocabulary, labelled
@@ -29,9 +29,19 @@ from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.policy import is_policy
 from ruleagent.rules.reviews import NO_REVIEWS, Reviews
 from ruleagent.rules.schema import Columns, RuleSet, is_bare_group, paths
+from ruleagent.signals.behaviour import ITEM_RECENCY, RECENT_SHARE
+from ruleagent.signals.catalogue import FIT, needs_model
+from ruleagent.signals.terms import Signal, column_of
 from ruleagent.workflow.confirming import Confirmed, confirm_on_whole_log
-from ruleagent.workflow.prepare import PlainModel, Prepared, matcher_on, tune_plain_model
-from ruleagent.workflow.splitting import inner_folds
+from ruleagent.workflow.prepare import PlainModel, Prepared, tune_plain_model
+from ruleagent.workflow.request import REMEMBERED
+from ruleagent.workflow.splitting import Split
+
+# Under a split within users, training rows hold other users' future, and a user's last one borders on the
+# held-out rows. These signals would learn from that.
+_BARRED_SIGNALS = {"time": ("gap_after", *ITEM_RECENCY), "random": ITEM_RECENCY}
+# "Recent" may mean so many horizons.
+_RECENT_HORIZONS = (0.25, 1, 4)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,57 +69,71 @@ class Groundwork:
 
     prepared: Prepared
     plain: PlainModel
-    runner: TrialRunner
+    trials: Trials
     profile: Profile
-    learning: Learning
+    learner: Learner
 
     @classmethod
     def laid(cls, prepared: Prepared) -> "Groundwork":
-        plain = tune_plain_model(prepared)
-        runner = _trial_runner(prepared, plain)
-        profile = _profile(prepared, runner)
-        return cls(prepared, plain, runner, profile, Learning(runner, profile, prepared.reporter))
+        plain, split, effort = tune_plain_model(prepared), prepared.split, prepared.effort
+        folds = split.search_folds(effort.most_folds)
+        for number, fold in enumerate(folds) if effort.fold_users else ():
+            key = stream(split.seed, "fold users", number)
+            folds[number] = replace(fold, holdout=fold.holdout.of_at_most(effort.fold_users or 0, key))
+        trials = plain.trials_on(folds, prepared)
+        profile = _profile(prepared, trials)
+        return cls(prepared, plain, trials, profile, Learner(trials, _scope(split, profile, trials)))
 
     @property
     def matcher(self) -> PairMatcher:
-        return self.runner.validation.matcher
+        return self.learner.matcher
 
     def run_agent(self, reasoner: Reasoner, deadline: float = math.inf) -> Discovery:
         """It starts from the request's rules."""
         prepared, given = self.prepared, self.prepared.request.rules.rules
         start = renumbered(without_findings(tuple(rule for rule in given if not is_policy(rule))))
-        if why := broken_limit(judge(start, self.matcher), start, self.profile):
+        if why := self.profile.broken_limit(judge(start, self.matcher)):
             raise InputError(
                 f"The search cannot start from this rule file: {why}. To test it as it is, use check."
             )
         prepared.reporter.tell("doing", "Starting the agent")
-        return run_agent(
+        found = run_agent(
             self.profile,
             reasoner,
-            self.learning,
-            self.runner,
+            self.learner,
+            self.trials,
             start=start,
             max_actions=prepared.settings.max_actions,
             deadline=deadline,
             reporter=prepared.reporter,
             on_change=self._keep,
         )
+        if start and len(list(paths(self.learner.fixed(found.rules)))) >= self.profile.max_rules:
+            prepared.reporter.note("The given rules leave no room for learned ones. Raise --max-rules.")
+        return found
 
     def search(self, found: Discovery, withheld: tuple[str, ...], tally: Tally | None = None) -> Search:
         view = View(self.matcher, self.profile.without(withheld), self.prepared.settings.show_rows)
         return Search(
-            found, self.runner, self.profile, self.learning, view, tally or Tally(), self.prepared.reporter
+            found, self.trials, self.profile, self.learner, view, tally or Tally(), self.prepared.reporter
         )
 
     def result(self, discovery: Discovery, with_recipe: bool = True) -> SearchResult:
+        bands, rules = self.learner.bands(), self._worded(discovery.rules)
         recipe = self.recipe() if with_recipe else None
-        bands = {} if recipe is None else self.learning.bands(discovery.rules)
-        rules = self._worded(discovery.rules)
         return SearchResult(self.plain, rules, self.matcher, True, discovery, recipe, bands=bands)
 
     def recipe(self) -> Tree | None:
-        """The paper's set-up has no part for it."""
-        return None if self.prepared.settings.preset else self.learning.recipe()
+        """What an expert would have tuned, whatever rules are in force. The paper's set-up has no part for it."""
+        if self.prepared.settings.preset:
+            return None
+        self.prepared.reporter.tell("doing", "Tuning the recipe")
+        if self.trials.is_als:
+            return (self.learner.recipe(Weighting(), MOST_RULES) or Weighting()).rules
+        # Numbers that were fitted on ALS must be tried on this model, as they are for the agent's own rules.
+        trials, profile = copy.copy(self.trials), replace(self.profile, max_rules=MOST_RULES)
+        learner = Learner(trials, self.learner.scope)
+        return run_agent(profile, RecipeReasoner(), learner, trials).rules
 
     def _worded(self, rules: Tree) -> Tree:
         return labelled(rules, Vocabulary.of(self.matcher))
@@ -150,7 +174,9 @@ def measure_given_rules(prepared: Prepared) -> SearchResult:
 
 def take_given_rules(prepared: Prepared) -> SearchResult:
     plain = tune_plain_model(prepared)
-    return SearchResult(plain, prepared.request.rules.rules, matcher_on(prepared.split.train, plain))
+    return SearchResult(
+        plain, prepared.request.rules.rules, plain.ready(prepared.split.validation[:1])[0].matcher
+    )
 
 
 def with_policy(prepared: Prepared, found: SearchResult) -> SearchResult:
@@ -169,7 +195,7 @@ def with_policy(prepared: Prepared, found: SearchResult) -> SearchResult:
 
 
 def rule_file(prepared: Prepared, plain: PlainModel, rules: Tree) -> RuleSet:
-    reading, log = prepared.settings.model_dump(include={"target", "keep", "derive"}), prepared.inputs.log
+    reading, log = prepared.settings.model_dump(include=REMEMBERED), prepared.inputs.log
     read = log.reading
     habits = {"date_order": read.date_order, "decimal": read.decimal, "time_unit": read.settings.time_unit}
     columns = Columns.model_validate(asdict(read.roles) | habits)
@@ -177,28 +203,37 @@ def rule_file(prepared: Prepared, plain: PlainModel, rules: Tree) -> RuleSet:
     return RuleSet(format_version=3, **reading, columns=columns, reference=plain.reference, rules=rules)
 
 
-def _trial_runner(prepared: Prepared, plain: PlainModel) -> TrialRunner:
-    split, folds = prepared.split, list[Fold]()
-    for pairs, holdout in [(split.train, split.validation), *inner_folds(split, prepared.effort.most_folds)]:
-        if most := prepared.effort.fold_users:
-            holdout = holdout.of_at_most(most, stream(split.seed, "fold users", len(folds)))
-        numbers = positions(pairs.user_ids, split.train.user_ids)
-        folds.append(Fold(holdout, matcher_on(pairs, plain), numbers[np.unique(holdout.relevant.users)]))
-    return plain.runner_on(folds, prepared)
-
-
-def _profile(prepared: Prepared, runner: TrialRunner) -> Profile:
-    settings, target, train = prepared.settings, prepared.split.target, prepared.split.train.interactions
+def _profile(prepared: Prepared, trials: Trials) -> Profile:
+    settings, split, train = prepared.settings, prepared.split, prepared.split.train.interactions
     return Profile(
         train.n_users,
         train.n_items,
         len(train),
-        target,
-        target and runner.validation.matcher.complement(target),
+        split.target,
+        split.target and trials.folds[0].matcher.complement(split.target),
         settings.ignore,
         settings.max_drop,
         settings.max_rules,
         loss_signals_only=settings.preset == "paper",
         removal_only=settings.preset == "paper",
-        gradient_model=not runner.refits,
+        gradient_model=trials.is_gradient_model,
+        trains_als=trials.is_als,
+        barred_signals=_BARRED_SIGNALS.get(split.kind, ()),
     )
+
+
+def _scope(split: Split, profile: Profile, trials: Trials) -> Scope:
+    """What the learner may make rules of."""
+    terms = trials.folds[0].matcher.signals.searchable(profile.ignored_columns)
+    # Losses would need a second model trained, and SQL would need a table of them.
+    terms = [
+        term for term in terms if profile.gradient_model or profile.loss_signals_only or not needs_model(term)
+    ]
+    # `fit` needs such a table too. That is worth it only where no column tells more.
+    terms += [] if any(map(column_of, terms)) else [FIT]
+    days = split.horizon and horizon_in_seconds(split.horizon) / DAY_IN_SECONDS
+    if days:
+        terms = [term for term in terms if not (isinstance(term, Signal) and term.name == RECENT_SHARE)]
+        terms += [Signal(RECENT_SHARE, (round_significant(days * times, 2),)) for times in _RECENT_HORIZONS]
+    off_target = profile.off_target if profile.off_target and profile.allows(profile.off_target) else None
+    return Scope(tuple(term for term in terms if not profile.objection(term)), off_target, days or None)

@@ -6,13 +6,13 @@ from typing import Any
 
 from ruleagent._version import __version__
 from ruleagent.agent.discovery import Discovery
+from ruleagent.backtest.arms import Arm
+from ruleagent.backtest.decision import sentence, strongest
+from ruleagent.backtest.standing import standings
 from ruleagent.core.arrays import Ints
 from ruleagent.data.values import round_significant
 from ruleagent.rules.judgement import Judgement
 from ruleagent.rules.schema import factors_of
-from ruleagent.backtest.arms import Arm
-from ruleagent.backtest.decision import sentence, strongest
-from ruleagent.backtest.standing import standings
 from ruleagent.workflow.comparison import Comparison
 from ruleagent.workflow.confirming import Confirmed
 from ruleagent.workflow.prepare import Prepared

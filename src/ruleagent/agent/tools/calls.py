@@ -59,6 +59,10 @@ class OpenLog(Call):
     decimal: Decimal | None = None
     time_unit: TimeUnit | None = None
     split: SplitKind | None = None
+    horizon: str | None = Field(None, description="How long a model serves before retraining, such as 7d.")
+    repeats: bool = Field(False, description="Whether items that a user already has count as hits.")
+    value: _Expression | None = Field(None, description="What a hit counts for: quantity * price.")
+    candidates: _Expression | None = Field(None, description="The items to rank: item_age_days <= 7.")
     model: str | None = Field(None, description="als by default; or mf, gmf, lightgcn, xsimgcl, ease, auto.")
     effort: EffortLevel | None = None
     max_rules: int | None = Field(None, description="8 by default.")

@@ -1,11 +1,10 @@
 """From a model's wishes to a whole tree of rules, with every number filled in. Rules keep their ids."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ruleagent.agent.learning import Learning
 from ruleagent.agent.tools.view import View
 from ruleagent.agent.tools.wishes import Wish, clauses_of, path_of
 from ruleagent.agent.tools.wording import worded
@@ -13,12 +12,9 @@ from ruleagent.learning.ideas import Assessor, Idea
 from ruleagent.learning.shadows import Bar
 from ruleagent.learning.writing import kind_for, rounded
 from ruleagent.rules.conditions import comparisons
-from ruleagent.rules.editing import Tree, with_each
+from ruleagent.rules.editing import Tree, with_each, without
 from ruleagent.rules.judgement import weights_of
-from ruleagent.rules.schema import NOISE_KINDS, Kind, Rule, factors_of, needs_of, paths, term_of
-
-# Its children stay, within its condition.
-_NO_FACTOR = {"weight": None, "by": None, "curve": None, "label": "", "why": ""}
+from ruleagent.rules.schema import NO_FACTOR, NOISE_KINDS, Kind, Rule, factors_of, needs_of, paths, term_of
 
 
 @dataclass(frozen=True)
@@ -32,19 +28,20 @@ class Draft:
     remarks: tuple[str, ...] = ()
     # Whether it only narrows rules, or leaves fewer.
     simplifies: bool = False
+    # By id, each rule whose numbers were learned, as each half of the folds has it.
+    halves: Mapping[str, Sequence[Rule]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
 class Drafter:
     view: View
     in_force: Tree
-    learning: Learning
     assessor_beside: Callable[[Tree], Assessor]
     bar: Bar
 
     def draft(self, wishes: Sequence[Wish], retire: Sequence[str]) -> Draft:
         """A wish that fails is left out, so that it does not sink the others."""
-        made, doubts = self._made([wish for wish in wishes if not wish.only_renames], retire)
+        made, halves, doubts = self._made([wish for wish in wishes if not wish.only_renames], retire)
         made |= {wish: wish.path[-1] for wish in wishes if wish.only_renames}
         refusals = tuple((str(wish), why) for wish, why in doubts.items())
         # What is retired may have been meant to give way to what failed.
@@ -54,15 +51,19 @@ class Drafter:
         if any(wish.former for wish in doubts):
             rest = self.draft(list(made), ())
             return replace(rest, refusals=(*refusals, *rest.refusals))
-        return replace(self._assembled(made, retire), refusals=refusals)
+        return replace(self._assembled(made, retire), refusals=refusals, halves=halves)
 
-    def _made(self, wishes: list[Wish], retire: Sequence[str]) -> tuple[dict[Wish, Rule], dict[Wish, str]]:
-        """Rules with their numbers; and for the other wishes, why they are not worth a training."""
+    def _made(
+        self, wishes: list[Wish], retire: Sequence[str]
+    ) -> tuple[dict[Wish, Rule], dict[str, list[Rule]], dict[Wish, str]]:
+        """Rules with their numbers, and the halves of learned ones; and for the other wishes, why they are not worth a training."""
         made, doubts, unnumbered = dict[Wish, Rule](), dict[Wish, str](), dict[Wish, Idea]()
+        halves: dict[str, list[Rule]] = {}
         if not wishes:
-            return made, doubts
-        emptied = {wish.id: wish.former.model_copy(update=_NO_FACTOR) for wish in wishes if wish.former}
-        rest = with_each(self.in_force, emptied | dict.fromkeys(retire))
+            return made, halves, doubts
+        rest = without(
+            with_each(self.in_force, dict.fromkeys(retire)), [wish.id for wish in wishes if wish.former]
+        )
         assessor = self.assessor_beside(rest)
         for wish in wishes:
             above = [clause for rule in wish.path[:-1] for clause in clauses_of(rule)]
@@ -79,15 +80,14 @@ class Drafter:
             else:
                 unnumbered[wish] = idea
         given = tuple(made.values())
-        for wish, rule in zip(unnumbered, assessor.learned(list(unnumbered.values()), given), strict=True):
-            rule = rule and rounded(self.learning.at_best_strength(rule, (*rest, *given)))
-            if rule and min(factors_of(rule)) < 1:
-                made[wish] = rule.model_copy(update={"id": wish.id})
+        for wish, fits in zip(unnumbered, assessor.learned(list(unnumbered.values()), given), strict=True):
+            if fits and min(factors_of(rule := rounded(fits[0]))) < 1:
+                made[wish], halves[wish.id] = rule.model_copy(update={"id": wish.id}), fits[1:]
             else:
                 condition = unnumbered[wish].condition
                 advice = self.view.advice_on_overlap(condition, rest)
                 doubts[wish] = f"no weight below 1 helps{f' for {condition}' if condition else ''}{advice}"
-        return made, doubts
+        return made, halves, doubts
 
     def _doubt_of_narrowing(self, wish: Wish, idea: Idea, assessor: Assessor) -> str | None:
         """A threshold on what the rule tests already is never doubted."""
@@ -104,7 +104,7 @@ class Drafter:
         """Whether it gives the former rule's factors to fewer pairs, and to no others."""
         if rule is None or former is None:
             return False
-        if (rule.weight, rule.by, rule.curve) != (former.weight, former.by, former.curve):
+        if any(getattr(rule, name) != getattr(former, name) for name in NO_FACTOR):
             return False
         new, old = (weights_of((_alone(each),), self.view.matcher) for each in (rule, former))
         return bool(((new == old) | (new == 1)).all() and (new != old).any())

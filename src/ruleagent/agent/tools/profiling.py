@@ -42,8 +42,6 @@ _Bins = dict[str, Condition]
 
 @dataclass(frozen=True, eq=False)
 class Profiler:
-    """The gradient is that of every fold but the first, which so stays fresh to judge what it suggests."""
-
     view: View
     leftovers: Leftovers
 
@@ -107,7 +105,7 @@ class Profiler:
 
     @cached_property
     def _folds(self) -> list[tuple[LearningFold, Floats]]:
-        return list(zip(self.leftovers.folds, self.leftovers.slopes, strict=True))[1:]
+        return list(zip(self.leftovers.folds, self.leftovers.slopes, strict=True))
 
     @cached_property
     def _whole_gradient(self) -> float:

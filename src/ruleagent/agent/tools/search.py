@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import count
 from typing import Any
 
 from ruleagent.agent.discovery import Discovery
-from ruleagent.agent.learning import Learning
 from ruleagent.agent.memory import Action, Outcome, Proposal, Step, Trial
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.tools import describing
@@ -16,20 +15,39 @@ from ruleagent.agent.tools.drafting import Draft, Drafter
 from ruleagent.agent.tools.profiling import Profiler
 from ruleagent.agent.tools.view import View
 from ruleagent.agent.tools.wishes import Wish, path_of, wishes_in
-from ruleagent.agent.tools.wording import with_words_of, without_words, worded
-from ruleagent.agent.trials.acceptance import broken_limit
-from ruleagent.agent.trials.bench import Bench, Finding, Tally
-from ruleagent.agent.trials.runner import TrialRunner
+from ruleagent.agent.tools.wording import with_words_of, worded
+from ruleagent.backtest.gate import ChangeKind, Effect, pass_mark
+from ruleagent.backtest.trials import Trials, Weighting
 from ruleagent.core.errors import InputError
 from ruleagent.core.lines import one_line
 from ruleagent.core.progress import Reporter
 from ruleagent.learning.ideas import Assessor
-from ruleagent.rules.editing import Tree, renumbered, with_each
+from ruleagent.learning.learner import Learner
+from ruleagent.learning.selection import strict_bar
+from ruleagent.rules.editing import Tree, renumbered, with_each, without, without_words
 from ruleagent.rules.judgement import judge, weights_of
-from ruleagent.rules.schema import condition_of, paths
+from ruleagent.rules.schema import Rule, condition_of, paths
 
 Result = dict[str, Any]
 _SHOWN_TRIALS = 40
+
+
+@dataclass
+class Tally:
+    """All that has been asked of one log. The best of many tries is lucky, and so is the best of many looks."""
+
+    trials: int = 0
+    # Sets of pairs whose gradient a profile has shown.
+    looks: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    shortfall: str | None = None
+    # None where nothing was trained.
+    effect: Effect | None = None
+    # The z that it needed, if it had to gain.
+    pass_mark: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,28 +74,27 @@ class Search:
     def __init__(
         self,
         start: Discovery,
-        runner: TrialRunner,
+        trials: Trials,
         profile: Profile,
-        learning: Learning,
+        learner: Learner,
         view: View,
         tally: Tally,
         reporter: Reporter,
     ) -> None:
-        self._start, self._profile, self._learning, self._view = start, profile, learning, view
+        self._start, self._profile, self._trials, self._view = start, profile, trials, view
         self._tally, self._reporter = tally, reporter
-        self._bench = bench = Bench(runner, start.rules, start.reviews)
         self._steps, self._new_ids = list(start.steps), map(str, count(len(start.rules) + 1))
         self._records: list[_Record] = []
         # For each trial, its place among the steps; and those that were committed.
         self._step_of, self._kept = dict[int, int](), set[int]()
-        self._assessors = lru_cache(2)(lambda rules: learning.assessor(rules, bench.settings))
+        self._assessors = lru_cache(2)(lambda rules: learner.assessor(trials.in_force.with_rules(rules)))
         self._hints = lru_cache(1)(
-            lambda rules: describing.hint_lines(view, self._assessors(rules).leftovers, runner.seed)
+            lambda rules: describing.hint_lines(view, self._assessors(rules).leftovers, trials.seed)
         )
 
     @property
     def rules(self) -> Tree:
-        return self._bench.rules
+        return self._trials.in_force.rules
 
     @property
     def discovery(self) -> Discovery:
@@ -96,7 +113,7 @@ class Search:
             "budget": {
                 "room_for_rules": profile.max_rules - len(list(paths(self.rules))),
                 "trials_so_far": self._tally.trials,
-                "next_pass_mark": round(self._bench.pass_mark(self._tally.trials + 1), 2),
+                "next_pass_mark": round(self._pass_mark(self._tally.trials + 1), 2),
             },
         }
 
@@ -114,14 +131,13 @@ class Search:
         record = None if call.trial is None else self._standing(call.trial, reason)
         tree = with_words_of(record.draft.tree, record.against, self.rules) if record else self.rules
         tree, remarks = self._reworded(tree, call.labels)
-        before = self._bench.validation["ndcg@20"]
-        self._bench.adopt(tree, record.finding if record else Finding())
-        change, after = record.change if record else "new labels", self._bench.validation
+        before = self._trials.metrics["ndcg@20"]
+        self._trials.adopt(self._weighting(replace(record.draft, tree=tree) if record else Draft(tree)))
+        change, after = record.change if record else "new labels", self._trials.metrics
         text = f"Kept: {change} (validation NDCG@20 {before:.4f} -> {after['ndcg@20']:.4f})."
         kept = (self._moved_to_its_commit(record),) if record else ()
         self._kept |= {call.trial, record.number} if record and call.trial else set()
-        improved = bool(record and record.finding.pass_mark)
-        self._log(Action.EVALUATION, reason, Outcome(text, True, improved, after, kept))
+        self._log(Action.EVALUATION, reason, Outcome(text, changed=True, validation=after, trials=kept))
         self._reporter.tell("result", text)
         return {"committed": change, "rules": self._view.rules(tree), "notes": remarks}
 
@@ -143,7 +159,8 @@ class Search:
         wishes, number = wishes_in(call, self.rules, self._view, new_ids), len(self._records) + 1
         self._tally.trials += max(sum(not wish.only_renames for wish in wishes), bool(call.retire))
         self._reporter.tell("doing", f"Trial {number}: learning the numbers")
-        drafter = Drafter(self._view, self.rules, self._learning, self._assessor, self._tally.bar)
+        bar = strict_bar(self._tally.trials + self._tally.looks)
+        drafter = Drafter(self._view, self.rules, self._assessor, bar)
         draft = drafter.draft(wishes, call.retire)
         self._reporter.tell("doing", f"Trial {number}: training")
         draft = self._with_room(draft)
@@ -160,10 +177,21 @@ class Search:
         while len(list(paths(draft.tree))) > self._profile.max_rules:
             if not (among := [rule for rule in draft.tree if rule.id not in draft.ids and not rule.children]):
                 break
-            gone = self._bench.least_missed(draft.tree, among)
+            gone = max(among, key=partial(self._gain_without, draft))
             changes = (*draft.changes, f"retire {self._view.name_of(gone)} to make room")
             draft = replace(draft, tree=with_each(draft.tree, {gone.id: None}), changes=changes)
         return draft
+
+    def _gain_without(self, draft: Draft, rule: Rule) -> float:
+        fewer = self._weighting(replace(draft, tree=without(draft.tree, {rule.id})))
+        effect = self._trials.effect(fewer, self._trials.in_force)
+        return effect.log_rank_gain if effect else -1
+
+    def _weighting(self, draft: Draft) -> Weighting:
+        return self._trials.in_force.with_rules(draft.tree, draft.halves)
+
+    def _pass_mark(self, trial: int) -> float:
+        return pass_mark(ChangeKind.NEW_RULE, trial, self._trials.scored_users)
 
     def _finding(self, draft: Draft) -> Finding:
         if not draft.changes:
@@ -171,17 +199,20 @@ class Search:
         judgement = judge(draft.tree, self._view.matcher)
         if without_words(draft.tree) == without_words(self.rules) and draft.simplifies:
             return Finding()
-        if why := broken_limit(judgement, draft.tree, self._profile):
+        if why := self._profile.broken_limit(judgement):
             return Finding(why)
-        if draft.simplifies:
-            return self._bench.for_no_loss(draft.tree)
-        if (judgement.weights == weights_of(self.rules, self._view.matcher)).all():
+        if not draft.simplifies and (judgement.weights == weights_of(self.rules, self._view.matcher)).all():
             return Finding("it changes no weight")
-        finding = self._bench.for_gain(draft.tree, self._tally.trials)
-        if finding.shortfall is None or draft.tree[-1].id not in draft.ids:
+        kind, tries = (
+            ChangeKind.SIMPLIFICATION if draft.simplifies else ChangeKind.NEW_RULE,
+            self._tally.trials,
+        )
+        effect, refusal = self._trials.judge(self._weighting(draft), kind, tries)
+        finding = Finding(refusal, effect, None if draft.simplifies else self._pass_mark(tries))
+        if refusal is None or draft.simplifies or draft.tree[-1].id not in draft.ids:
             return finding
         advice = self._view.advice_on_overlap(condition_of(draft.tree[-1]), draft.tree[:-1])
-        return replace(finding, shortfall=finding.shortfall + advice)
+        return replace(finding, shortfall=refusal + advice)
 
     def _standing(self, number: int, reason: str) -> _Record:
         """The trial, if it passed. If the rules have changed since, it must pass again."""
@@ -219,9 +250,7 @@ class Search:
         step = self._steps[self._step_of[record.number]]
         trial, *others = step.outcome.trials
         self._steps[step.number] = replace(step, outcome=replace(step.outcome, trials=tuple(others)))
-        return replace(
-            trial, kept=True, why="confirmed from scratch" if trial.tried else "only words changed"
-        )
+        return replace(trial, kept=True, why="passed the gate" if trial.tried else "only words changed")
 
     def _log(self, action: Action, reason: str, outcome: Outcome) -> None:
         self._steps.append(Step(len(self._steps), action, reason or "The model asked for it.", None, outcome))
@@ -237,7 +266,7 @@ class Search:
         if draft.ids:
             result["rules"] = [rule for rule in self._view.rules(draft.tree) if rule["id"] in draft.ids]
         if effect := finding.effect:
-            gain = f"{effect.ndcg_gain / max(self._bench.ndcg, 1e-9):+.1%}"
+            gain = f"{effect.ndcg_gain / max(self._trials.metrics['ndcg@20'], 1e-9):+.1%}"
             result |= {"ndcg_gain": gain, "z": round(effect.z, 2)}
             result["pass_mark"] = round(finding.pass_mark, 2) if finding.pass_mark else "no measurable loss"
         left_out = [f"Left out {wish}, as {why}." for wish, why in draft.refusals if draft.changes]

@@ -85,7 +85,7 @@ class View:
         rule = path[-1]
         if not self.shows(*path, *(each[-1] for each in paths(rule.children) if rule.weight is None)):
             return {"id": rule.id, "label": _WITHHELD_RULE}
-        keys = {"id", "kind", "label", "when", "weight", "by", "curve"}
+        keys = {"id", "kind", "label", "when", "weight", "by", "curve", "half_life", "floor"}
         return rule.model_dump(mode="json", include=keys, exclude_none=True)
 
     def _check(self, comparison: Comparison) -> None:
@@ -94,6 +94,8 @@ class View:
         for column in columns_of(term):
             if column.name not in self.columns:
                 raise InputError(self._not_offered(column.name))
+        if objection := self.profile.objection(term):
+            raise InputError(f"A rule cannot use {write_term(term)} here: {objection}.")
         if needs_accounts(term):
             raise InputError(
                 f"{write_term(term)} is policy, which no trial judges. The owner can drop flagged accounts."

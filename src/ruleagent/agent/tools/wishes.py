@@ -61,10 +61,11 @@ class Wish:
 
     def as_rule(self, inherit: bool) -> Rule | None:
         """Once its thresholds are filled in. None if a weight or a curve is still to be learned."""
-        weight, curve = self.numbers(inherit)
+        (weight, curve), (when, by), former = self.numbers(inherit), self._written, self.former
         if weight is None and curve is None:
+            if inherit and former and former.half_life and by == former.by:
+                return Rule(id=self.id, when=when, by=by, half_life=former.half_life, floor=former.floor)
             return None
-        when, by = self._written
         return Rule(id=self.id, when=when, weight=weight, by=by, curve=curve)
 
     @property

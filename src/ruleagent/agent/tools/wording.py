@@ -16,7 +16,10 @@ def worded(
 ) -> tuple[Rule, str | None]:
     """The path's last rule with these words; and a remark, if some were not taken."""
     rule, label, remark = path[-1], one_line(label or "", _LONGEST_LABEL), None
-    own = [label_of(path, vocabulary), *(f"{each.when} {each.by} {each.curve}" for each in path)]
+    own = [
+        label_of(path, vocabulary),
+        *(f"{each.when} {each.by} {each.curve} {each.half_life}" for each in path),
+    ]
     true = {*_numbers_in(" ".join(own)), *factors_of(rule), *(1 - each for each in factors_of(rule))}
     if "?" in label or not _numbers_in(label) <= {round(each * by, 6) for each in true for by in (1, 100)}:
         label, remark = "", f"The label {label!r} was not taken, as its numbers are not the rule's."
@@ -26,14 +29,6 @@ def worded(
 
 def _numbers_in(text: str) -> set[float]:
     return {round(float(each.replace(",", "")), 6) for each in _NUMBER.findall(text)}
-
-
-def without_words(rules: Tree) -> Tree:
-    """What is left decides every weight."""
-    blank = {"label": "", "why": "", "kind": "noisy"}
-    return tuple(
-        rule.model_copy(update={**blank, "children": without_words(rule.children)}) for rule in rules
-    )
 
 
 def with_words_of(tree: Tree, then: Tree, now: Tree) -> Tree:

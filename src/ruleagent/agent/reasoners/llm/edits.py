@@ -9,13 +9,13 @@ from dataclasses import replace
 from ruleagent.agent.memory import Proposal, RuleMemory, Trial
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoners.llm.replies import ListedRule
-from ruleagent.agent.trials.acceptance import ChangeKind, kind_of
-from ruleagent.agent.trials.screening import Screen
+from ruleagent.backtest.gate import ChangeKind, kind_of
 from ruleagent.core.errors import InputError
 from ruleagent.core.lines import one_line
 from ruleagent.rules.conditions import comparisons
-from ruleagent.rules.editing import Tree, added, renumbered, replaced, with_each
-from ruleagent.rules.judgement import judge
+from ruleagent.rules.editing import Tree, added, renumbered, replaced, with_each, without
+from ruleagent.rules.judgement import weights_of
+from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.schema import Rule, paths
 from ruleagent.signals.terms import columns_of
@@ -30,11 +30,11 @@ Words = dict[tuple[str, ...], dict[str, str]]
 
 
 def proposals_from(
-    listed: Sequence[ListedRule], by: str, profile: Profile, memory: RuleMemory, screen: Screen
+    listed: Sequence[ListedRule], by: str, profile: Profile, memory: RuleMemory, matcher: PairMatcher
 ) -> tuple[list[Proposal], Words]:
     """New words need no trial."""
     in_force = memory.in_force
-    tree, refused = _tree_of(listed, profile, screen)
+    tree, refused = _tree_of(listed, profile, matcher)
     changes = list(_single_changes(in_force, tree))[:_MOST_SINGLE_CHANGES]
     if refused:
         # A rule that is missing may have been meant to give way to a refused one.
@@ -42,7 +42,7 @@ def proposals_from(
     if len(changes) > 1:
         together = "; ".join(change.change for change in changes)
         changes.append(Proposal(renumbered(tree), f"all at once: {together}"))
-    vetted = [replace(change, flaw=_futility(change, memory, screen)) for change in changes]
+    vetted = [replace(change, flaw=_futility(change, memory, matcher)) for change in changes]
     named = (path for path in paths(tree) if path[-1].when and path[-1].label)
     words = {_place(path): path[-1].model_dump(include={"label", "why"}) for path in named}
     return [replace(proposal, by=by) for proposal in (*refused, *vetted)], words
@@ -62,14 +62,16 @@ def is_carried_out(trial: Trial, in_force: Tree) -> bool:
     return new - old <= now and not (old - new) & now
 
 
-def _tree_of(listed: Sequence[ListedRule], profile: Profile, screen: Screen) -> tuple[Tree, list[Proposal]]:
+def _tree_of(
+    listed: Sequence[ListedRule], profile: Profile, matcher: PairMatcher
+) -> tuple[Tree, list[Proposal]]:
     """The rules that can be used, and a refusal for each of the others."""
     first_with_id = {entry.id: index for index, entry in reversed(list(enumerate(listed)))}
     parents = [
         None if entry.parent in ("", entry.id) else first_with_id.get(entry.parent) for entry in listed
     ]
     own_flaws = [
-        _flaw(entry, profile, screen)
+        _flaw(entry, profile, matcher)
         or (
             None
             if entry.parent.lower() in _NO_PARENT or entry.parent in first_with_id
@@ -112,7 +114,7 @@ def _tree_of(listed: Sequence[ListedRule], profile: Profile, screen: Screen) -> 
     ]
 
 
-def _flaw(entry: ListedRule, profile: Profile, screen: Screen) -> str | None:
+def _flaw(entry: ListedRule, profile: Profile, matcher: PairMatcher) -> str | None:
     if not 0 <= entry.weight <= 1:
         return "a weight lies between 0 and 1"
     if not entry.when.strip():
@@ -128,7 +130,7 @@ def _flaw(entry: ListedRule, profile: Profile, screen: Screen) -> str | None:
     if not profile.allows(condition) or any(map(columns_of, terms)):
         return "only the loss signals that are listed may be used"
     try:
-        screen.matcher.mask(condition)
+        matcher.mask(condition)
     except InputError:
         return "it compares a signal with text"
     return None
@@ -164,10 +166,7 @@ def _single_changes(in_force: Tree, tree: Tree) -> Iterator[Proposal]:
         if place not in old:
             yield Proposal(_grafted(in_force, path), f"add {_name(path)}")
     for path in gone.values():
-        rule = path[-1]
-        yield Proposal(
-            replaced(in_force, rule.id, rule.model_copy(update={"weight": None})), f"retire {_name(path)}"
-        )
+        yield Proposal(renumbered(without(in_force, {path[-1].id})), f"retire {_name(path)}")
 
 
 def _grafted(rules: Tree, path: _Path) -> Tree:
@@ -185,11 +184,9 @@ def _grafted(rules: Tree, path: _Path) -> Tree:
     return added(rules, None, branch)
 
 
-def _futility(proposal: Proposal, memory: RuleMemory, screen: Screen) -> str | None:
-    weights = judge(proposal.rules, screen.matcher).weights
-    if (weights == screen.judgement.weights).all() and kind_of(
-        proposal.rules, memory.in_force
-    ) is not ChangeKind.SHRINKS:
+def _futility(proposal: Proposal, memory: RuleMemory, matcher: PairMatcher) -> str | None:
+    new, old = (weights_of(rules, matcher) for rules in (proposal.rules, memory.in_force))
+    if (new == old).all() and kind_of(proposal.rules, memory.in_force) is not ChangeKind.SIMPLIFICATION:
         return "it changes no weight: it matches no pair, or only pairs whose weight is already as low"
     # A second trial of the same change would only be a second chance at luck.
     if any(

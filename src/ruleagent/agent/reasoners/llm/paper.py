@@ -5,17 +5,17 @@ from dataclasses import replace
 
 from ruleagent.agent.discovery import Discovery
 from ruleagent.agent.memory import Action, Memory, Plan, Proposal, View
+from ruleagent.agent.planning import PURPOSES, open_actions
 from ruleagent.agent.profile import Profile
-from ruleagent.agent.reasoner import HaltError, Proposer, ReasonerContext, SearchOpener
+from ruleagent.agent.reasoner import HaltError, ReasonerContext, SearchOpener
 from ruleagent.agent.reasoners.llm import prompt_lines
 from ruleagent.agent.reasoners.llm.client import Question
 from ruleagent.agent.reasoners.llm.edits import Words, proposals_from, with_words
-from ruleagent.agent.reasoners.llm.planning import PURPOSES, open_actions
 from ruleagent.agent.reasoners.llm.prompting import Prompt, Section
 from ruleagent.agent.reasoners.llm.reasoner import LlmReasoner
 from ruleagent.agent.reasoners.llm.replies import Planning, RuleReflection
 from ruleagent.agent.tools.describing import signal_lines
-from ruleagent.agent.trials.screening import Screen
+from ruleagent.learning.learner import Learner
 from ruleagent.rules.reviews import Review
 from ruleagent.rules.schema import paths
 
@@ -31,8 +31,9 @@ class PaperReasoner(LlmReasoner):
         super().__init__(context)
         self._words: Words = {}
 
-    def plan(self, profile: Profile, memory: Memory) -> Plan:
-        options = open_actions(memory)
+    def plan(self, profile: Profile, memory: Memory) -> Plan | None:
+        if not (options := open_actions(memory, reviewing=self._queue.size > 0)):
+            return None
         if Action.TRAINING in options and not self._client.calls_left:
             # What has been paid for is still tried.
             options = [Action.TRAINING]
@@ -67,14 +68,14 @@ class PaperReasoner(LlmReasoner):
         opinions = (reply.confidence, reply.rules, reply.history, reply.decision)
         return Plan(*(View(Action(opinion.action), opinion.reason) for opinion in opinions))
 
-    def propose(self, profile: Profile, memory: Memory, screen: Screen, learner: Proposer) -> list[Proposal]:
+    def propose(self, profile: Profile, memory: Memory, learner: Learner) -> list[Proposal] | None:
         prompt = Prompt(
             "rule_reflection",
             {"rules": self._rule_lines(memory), "most_new": str(_NEW_RULES_AT_ONCE)},
             {
                 "trials": Section(prompt_lines.trial_lines(memory), 0.35),
-                "catalogue": Section(signal_lines(screen.matcher.signals, profile, with_losses=True), 0.3),
-                "candidates": Section(prompt_lines.candidate_lines(screen), 0.2),
+                "catalogue": Section(signal_lines(learner.matcher.signals, profile, with_losses=True), 0.3),
+                "candidates": Section(prompt_lines.candidate_lines(learner, profile), 0.2),
                 "confidence": Section(self._confidence_lines(memory), 0.15),
             },
         )
@@ -86,10 +87,9 @@ class PaperReasoner(LlmReasoner):
         [reply] = self._client.ask([question])
         if isinstance(reply, str):
             self._fallbacks.append(f"rule reflection: {reply}")
-            proposals = super().propose(profile, memory, screen, learner)
-        else:
-            proposals, words = proposals_from(reply.rules, self.name, profile, memory.rules, screen)
-            self._words |= words
+            return super().propose(profile, memory, learner) or []
+        proposals, words = proposals_from(reply.rules, self.name, profile, memory.rules, learner.matcher)
+        self._words |= words
         return proposals
 
     def review(self, profile: Profile, memory: Memory) -> list[Review]:

@@ -6,37 +6,36 @@ from itertools import groupby
 import numpy as np
 
 from ruleagent.agent.memory import ConfidenceEntry, Memory, Trial
+from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoners.llm.edits import is_carried_out
-from ruleagent.agent.trials.screening import Screen
 from ruleagent.core.arrays import Floats
 from ruleagent.core.lines import one_line
 from ruleagent.core.settings import NOISY_BELOW
+from ruleagent.learning.learner import Learner
 from ruleagent.rules.editing import Tree
-from ruleagent.rules.judgement import NO_RULE
 from ruleagent.rules.reviews import TOP_SCORE
 from ruleagent.rules.schema import paths
 
 _SHOWN_SNAPSHOTS = 6
 _SHOWN_EXAMPLES = 100
-_LEAST_CANDIDATE_Z = 2
 
 
 def rule_lines(rules: Tree) -> str:
     lines = [
         f'id {rule.id}, parent "{above[-1].id if above else "none"}", when "{rule.when or ""}", '
         f"weight {1 if rule.weight is None else rule.weight:g}: {rule.label}"
-        if rule.curve is None
+        if rule.by is None
         else f"id {rule.id}, a curve on {rule.by}"
         for *above, rule in paths(rules)
     ]
     return "\n".join(lines) or "(none)"
 
 
-def candidate_lines(screen: Screen) -> list[str]:
+def candidate_lines(learner: Learner, profile: Profile) -> list[str]:
     return [
-        f'"{found.condition}" covers {found.share:.0%}, strength {found.z:.0f}'
-        for found in screen.best_conditions(screen.judgement.decider == NO_RULE)
-        if found.z >= _LEAST_CANDIDATE_Z
+        f'"{condition}" covers {share:.0%}, strength {z:.0f}'
+        for condition, share, z in learner.removals(profile.max_drop)
+        if z > 0
     ]
 
 

@@ -63,10 +63,15 @@ class LlmReasoner(BuiltinReasoner):
     def close(self) -> None:
         self._client.close()
 
-    def plan(self, profile: Profile, memory: Memory) -> Plan:
+    def plan(self, profile: Profile, memory: Memory) -> Plan | None:
         """Reviews that were asked for do not wait for the rules to change."""
         plan, done = super().plan(profile, memory), {step.action for step in memory.actions.steps}
-        if self._queue.size and not memory.rules.pending and Action.CONFIDENCE_REFLECTION not in done:
+        if (
+            plan
+            and self._queue.size
+            and not memory.rules.pending
+            and Action.CONFIDENCE_REFLECTION not in done
+        ):
             return replace(
                 plan, decision=View(Action.CONFIDENCE_REFLECTION, "No pair has been reviewed yet.")
             )

@@ -1,1 +1,0 @@
-"""How a change to the rules is screened, tried and confirmed."""

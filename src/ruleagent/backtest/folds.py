@@ -1,0 +1,120 @@
+"""A fold: pairs to train on, and the later or held-out rows that count as hits."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from ruleagent.backtest.windows import Period
+from ruleagent.core.arrays import Floats, Mask
+from ruleagent.core.errors import InputError
+from ruleagent.core.settings import Settings
+from ruleagent.data.events import Events, Pairs
+from ruleagent.data.holdout import Holdout
+from ruleagent.rules.conditions import Condition, OverEvents, comparisons
+from ruleagent.rules.matching import PairMatcher
+from ruleagent.rules.parser import parse_condition, parse_term
+from ruleagent.signals.catalogue import write_term
+from ruleagent.signals.columns import OVER_EVENTS
+from ruleagent.signals.table import SignalTable
+from ruleagent.signals.terms import Signal, Term, operands
+
+# These depend on a pair's own rows alone, so a held-out pair has them too.
+_OF_ONE_PAIR = (*OVER_EVENTS, "count")
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    # On the training pairs, with their signals as of the cutoff.
+    matcher: PairMatcher
+    holdout: Holdout
+
+    @property
+    def pairs(self) -> Pairs:
+        return self.matcher.signals.pairs
+
+
+@dataclass(frozen=True)
+class Objective:
+    """What the user wants of a list: which held-out pairs are hits, for how much, and among which items."""
+
+    target: Condition | None = None
+    repeats: bool = False
+    value: Term | None = None
+    candidates: Condition | None = None
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Objective":
+        target = None if settings.target is None else parse_condition(settings.target, columns_only=True)
+        value = None if settings.value is None else parse_term(settings.value)
+        candidates = None if settings.candidates is None else parse_condition(settings.candidates)
+        for flag, terms in (("--target", _terms_in(target)), ("--value", [value] if value else [])):
+            for signal in (each for each in _signals_in(terms) if each.name not in _OF_ONE_PAIR):
+                raise InputError(
+                    f"{flag} cannot use {write_term(signal)}, which depends on other pairs. "
+                    f"Use columns, with min, max, sum, count{', any or none' * (flag == '--target')}."
+                )
+        for signal in (
+            each for each in _signals_in(_terms_in(candidates)) if not each.name.startswith("item_")
+        ):
+            raise InputError(
+                f"--candidates cannot use {write_term(signal)}, which does not describe an item. "
+                "Use columns, or signals such as item_age_days and item_pairs."
+            )
+        return cls(target, settings.repeats, value, candidates)
+
+    def frozen(self, seen: PairMatcher) -> "Objective":
+        """With the target's percentiles taken on these pairs, so that it means the same in every fold."""
+        return replace(self, target=self.target and seen.frozen(self.target))
+
+    def fold(
+        self, train: PairMatcher, held_out: Events, flagged: pa.Array | None, period: Period | None = None
+    ) -> Fold:
+        """`flagged` are the IDs of accounts that are not to be scored."""
+        held = PairMatcher(SignalTable(Pairs(held_out)))
+        holdout = Holdout.between(
+            train.signals.pairs,
+            held.signals.pairs,
+            self.on_target(held),
+            flagged,
+            repeats=self.repeats,
+            candidates=self.candidate_items(train),
+            values=self.values(held),
+        )
+        return Fold(train, replace(holdout, period=period))
+
+    def on_target(self, matcher: PairMatcher) -> Mask:
+        count = len(matcher.signals)
+        return matcher.mask(self.target) if self.target and count else np.ones(count, bool)
+
+    def values(self, matcher: PairMatcher) -> Floats | None:
+        """For each pair. Under a target such as `any(event = 'buy')`, only the rows that meet it add up."""
+        pairs = matcher.signals.pairs
+        if self.value is None or not len(pairs):
+            return self.value and np.zeros(0)
+        if _signals_in([self.value]):
+            return matcher.numbers(self.value, "--value")
+        amounts = np.nan_to_num(matcher.rows.numbers(self.value, "--value"))
+        if isinstance(self.target, OverEvents) and self.target.quantifier == "any":
+            amounts = amounts * matcher.rows.mask(self.target.condition)
+        # Rounded, or an order that was returned in full could be left with a last digit.
+        return np.asarray(np.bincount(pairs.of_event, amounts, len(pairs)).round(9), float)
+
+    def candidate_items(self, matcher: PairMatcher) -> Mask | None:
+        """For each item. A column of the log is read at the item's latest row."""
+        if self.candidates is None:
+            return None
+        pairs = matcher.signals.pairs
+        times, last = pairs.events.times, pairs.last_event
+        in_order = np.argsort(last) if times is None else np.lexsort((last, times[last]))
+        chosen = np.zeros(pairs.interactions.n_items, np.int64)
+        np.maximum.at(chosen, pairs.interactions.items[in_order], np.arange(len(pairs)))
+        return np.asarray(matcher.mask(self.candidates)[in_order[chosen]])
+
+
+def _terms_in(condition: Condition | None) -> list[Term]:
+    return [comparison.term for comparison in comparisons(condition)] if condition else []
+
+
+def _signals_in(terms: list[Term]) -> list[Signal]:
+    return [each for term in terms for each in operands(term) if isinstance(each, Signal)]

@@ -1,0 +1,77 @@
+"""The gate: what a change to the rules must show before it is kept, whoever proposes it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from ruleagent.evaluation.paired import critical_z
+from ruleagent.rules.conditions import comparisons
+from ruleagent.rules.editing import Tree
+from ruleagent.rules.schema import conditions_in, paths
+
+
+class ChangeKind(StrEnum):
+    # The learner's. Each new signal has beaten its shadows, and no fold judges numbers that it helped to fit.
+    LEARNED = "learned"
+    # Another strength for a rule in force, or one of the few rules that any expert would try.
+    ADJUSTMENT = "adjustment"
+    # Any other rule, such as a language model's.
+    NEW_RULE = "new rule"
+    # Fewer rules, or a narrower one.
+    SIMPLIFICATION = "simplification"
+
+
+@dataclass(frozen=True)
+class Effect:
+    """A paired comparison with the rules in force, on validation. Positive is better throughout."""
+
+    # As a share of the log-rank of the rules in force, which moves about as NDCG@20 does.
+    log_rank_gain: float
+    # In standard errors: over users, or between the folds if they disagree more.
+    z: float
+    ndcg_gain: float
+    ndcg_z: float
+    users: int
+
+
+# For each kind: the least z, and the chance that luck may have of passing any of its tries.
+_MARKS = {
+    ChangeKind.LEARNED: (0.5, None),
+    ChangeKind.ADJUSTMENT: (1.5, None),
+    ChangeKind.NEW_RULE: (2.0, 0.1),
+    ChangeKind.SIMPLIFICATION: (-1.0, None),
+}
+# A rule that moves the log-rank by less than this share is not worth reading, however sure its effect.
+_LEAST_GAIN = 0.002
+# NDCG@20 is noisier than the log-rank, so it can only veto, by falling this many standard errors.
+_CLEAR_FALL = -2.0
+
+
+def kind_of(proposed: Tree, in_force: Tree) -> ChangeKind:
+    """For a change that does not say. It simplifies if it leaves less to read, and brings in no signal."""
+    new, old = (
+        [test.term for condition in conditions_in(rules) for test in comparisons(condition)]
+        for rules in (proposed, in_force)
+    )
+    shorter = len(new) + len(list(paths(proposed))) < len(old) + len(list(paths(in_force)))
+    return ChangeKind.SIMPLIFICATION if shorter and set(new) <= set(old) else ChangeKind.NEW_RULE
+
+
+def pass_mark(kind: ChangeKind, tries: int, users: int) -> float:
+    """The z that this try must reach. By alpha spending, try n may use 1 / (n * (n + 1)) of the chance."""
+    least, chance = _MARKS[kind]
+    return least if chance is None else max(least, critical_z(chance / (tries * (tries + 1)), users))
+
+
+def gate(kind: ChangeKind, tries: int, effect: Effect) -> str | None:
+    """Why the change is refused, if it is. `tries` counts the changes of its kind so far, and itself."""
+    mark, gain = pass_mark(kind, tries, effect.users), effect.log_rank_gain
+    if effect.ndcg_z < _CLEAR_FALL:
+        return f"NDCG@20 fell by {-effect.ndcg_gain:.4f}"
+    if kind is ChangeKind.SIMPLIFICATION:
+        harms = effect.z < mark and gain < -_LEAST_GAIN
+        return f"it has a measurable loss: {gain:+.1%} in log-rank, at z = {effect.z:.2f}" if harms else None
+    if effect.z < mark:
+        return f"z = {effect.z:.2f} in log-rank, short of {mark:.2f}"
+    if gain < _LEAST_GAIN:
+        return f"it gained {gain:.2%} in log-rank, short of the {_LEAST_GAIN:.1%} that a change must earn"
+    return None
