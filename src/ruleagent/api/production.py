@@ -24,7 +24,8 @@ from ruleagent.rules.schema import Rules, RuleSet, rule_set_of
 from ruleagent.scoring.drift import Share, require_shares
 from ruleagent.scoring.local import applied
 from ruleagent.scoring.spark import SparkApplication
-from ruleagent.signals.catalogue import AGE, FIT
+from ruleagent.signals.behaviour import DATED
+from ruleagent.signals.catalogue import FIT
 from ruleagent.sql.export import Tables, export_query
 from ruleagent.sql.needs import Needs
 
@@ -73,8 +74,9 @@ def apply(
             and are not in the result. One day alone would distort `user_pairs`, gaps and repeats.
         items: A table with a row for each item, for rules that read its columns. They are not in the result.
         users: A table with a row for each user, likewise.
-        as_of: The date or time that `age_days` counts from, in place of the log's last event. It is in UTC
-            unless it has a zone. A later pair has the age 0.
+        as_of: The date or time that `age_days`, `item_age_days`, `item_idle_days` and `item_recent_share`
+            count from, in place of the log's last event. It is in UTC unless it has a zone. A later pair has
+            the age 0.
         freeze: Hold percentiles at the values that they had where the rules were found.
         fail_on_drift: Raise `DriftError`, in place of a `DriftWarning`, if a rule's effect has shifted. A
             Spark frame is checked for drift only with this, as the check runs a job.
@@ -221,8 +223,8 @@ def _moment(as_of: str | date | None, rules: RuleSet, notes: list[str]) -> int |
         return None
     if (moment := iso_microseconds(str(as_of).strip())) is None:
         raise InputError(f"Cannot read --as-of {as_of!r}. Write a date as 2024-01-31, or '2024-01-31 18:30'.")
-    if AGE not in Needs.of(rules).time_signals:
-        notes.append("--as-of changes nothing here, as no rule reads age_days.")
+    if not any(signal.name in DATED for signal in Needs.of(rules).time_signals):
+        notes.append(f"--as-of changes nothing here, as no rule reads any of {', '.join(DATED)}.")
     return moment
 
 

@@ -1,4 +1,4 @@
-"""A curve on one line of the terminal."""
+"""A curve or a decay on one line of the terminal."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -22,6 +22,17 @@ def curve_in_brief(curve: Points) -> str:
     text = ", ".join(f"{curve[place][1]:g} at {curve[place][0]:.15g}" for place in shown)
     text += f" ({len(curve)} points in all)" * (len(shown) < len(curve))
     return f"{line} {text}" if (line := sparkline(curve)) else text
+
+
+def decay_in_brief(half_life: float, floor: float | None) -> str:
+    """Such as `█▆▄▃▂ half-life 14, floor 0.02`."""
+    text = f"half-life {half_life:.15g}" + (f", floor {floor:g}" if floor else "")
+    return f"{decay_sparkline(floor)} {text}".lstrip()
+
+
+def decay_sparkline(floor: float | None) -> str:
+    """Over its first four half-lives."""
+    return sparkline([(step, max(0.5 ** (step / 2), floor or 0)) for step in range(_WIDTH)])
 
 
 def sparkline(curve: Points) -> str:

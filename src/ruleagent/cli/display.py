@@ -11,7 +11,7 @@ from rich.text import Text
 from rich.tree import Tree
 
 from ruleagent.cli.accounts import show_accounts
-from ruleagent.cli.curves import curve_in_brief, sparkline
+from ruleagent.cli.curves import curve_in_brief, decay_in_brief, decay_sparkline, sparkline
 from ruleagent.cli.terminal import console, plain
 
 if TYPE_CHECKING:
@@ -47,6 +47,8 @@ def rule_lines(rule: "Rule", remark: str = "") -> Text:
         parts.append(plain(f"-> weight {rule.weight:g}"))
     if rule.curve is not None:
         parts += [plain("by ") + plain(rule.by, "cyan"), plain(curve_in_brief(rule.curve))]
+    if rule.half_life is not None:
+        parts += [plain("by ") + plain(rule.by, "cyan"), plain(decay_in_brief(rule.half_life, rule.floor))]
     if parts and rule.kind != "noisy":
         parts.append(plain(f"[{rule.kind}]", "magenta"))
     if remark:
@@ -80,7 +82,7 @@ def show_run(run: "Run") -> None:
 
     def grow(tree: Tree, rules: Iterable["Rule"]) -> Tree:
         for rule in rules:
-            everywhere = rule.curve is not None and shares[rule.id] == 1
+            everywhere = rule.by is not None and shares[rule.id] == 1
             share = "" if everywhere else f"({shares[rule.id]:.1%} of rows)"
             grow(tree.add(hanging([(plain(rule.id, "bold"), rule_lines(rule, share))])), rule.children)
         return tree
@@ -149,7 +151,7 @@ def _show_arms(summary: dict[str, Any]) -> None:
 
 def show_application(summary: dict[str, Any]) -> None:
     rules = summary["rules"]
-    curves = any(rule["curve"] for rule in rules)
+    curves = any(rule["by"] for rule in rules)
 
     def name(rule: dict[str, Any]) -> tuple[Text, Text]:
         tested = " ".join(filter(None, (rule["when"], rule["by"] and f"by {rule['by']}")))
@@ -160,6 +162,8 @@ def show_application(summary: dict[str, Any]) -> None:
         before = "-" if rule["before"] is None else f"{rule['before']:.1%}"
         if rule["curve"]:
             weight = sparkline(rule["curve"]) or "curve"
+        if rule["half_life"]:
+            weight = decay_sparkline(rule["floor"]) or "decay"
         means = (rule["mean_factor_before"], rule["mean_factor_now"])
         mean = " -> ".join(f"{each:.3f}" for each in means if each is not None)
         return [

@@ -16,11 +16,11 @@ _MOST_COLUMNS = 3
 
 
 def _factors_in(reason: str, decider: str, rules: dict[str, "Rule"]) -> dict[str, str]:
-    """By rule id. A saved run holds a curve's factor only in the words of `ra_reason`."""
+    """By rule id. A saved run holds a varying factor only in the words of `ra_reason`."""
     details = reason.removeprefix(f"Rule {decider} {rules[decider].label}".strip())
     quoted, ids = "'[^']*'|\"[^\"]*\"", "|".join(map(re.escape, rules))
     stated, name = {decider: ""}, decider
-    for found in re.finditer(rf"{quoted}|; rule ({ids}): |\(x([0-9.e+-]+)\)", details):
+    for found in re.finditer(rf"{quoted}|; rule ({ids}): |\(x(<?[0-9.e+-]+)\)", details):
         name = found[1] or name
         stated[name] = found[2] or stated.get(name, "")
     return {name: text or f"{rules[name].weight:g}" for name, text in stated.items()}

@@ -37,7 +37,8 @@ AsOf = Annotated[
     str | None,
     Option(
         metavar="DATE",
-        help="The date that `age_days` counts from, in place of the end of the log. Write 2024-01-31, "
+        help="The date that `age_days`, `item_age_days`, `item_idle_days` and `item_recent_share` count "
+        "from, in place of the end of the log. Write 2024-01-31, "
         "which is midnight UTC, or add a time and a zone. A later pair stays, with the age 0 and a note. "
         "`user_age_days` does not change.",
         rich_help_panel=_APPLYING,

@@ -47,15 +47,17 @@ def distributions_of(rule: Rule, fires: Mask, pairs: PairMatcher) -> list[Json]:
 
 
 def spread_along_curve(rule: Rule, fires: Mask, pairs: PairMatcher) -> Json | None:
-    """Of what the curve follows, over the rows that the rule covers."""
+    """Of what the curve or the decay follows, over the rows that the rule covers."""
     term = term_of(rule)
-    if term is None or rule.curve is None or _reads_ids(term, pairs):
+    if term is None or _reads_ids(term, pairs):
         return None
     values, rows = pairs.numbers(term, f"The curve of rule {rule.id}"), pairs.signals.pairs.event_counts
     present = fires & ~np.isnan(values)
     if not present.any():
         return None
-    spread, bins = _histogram(values[present], [float(value) for value, _ in rule.curve])
+    # A decay is steepest before its first half-life, so the axis must leave room there.
+    steep = [rule.half_life / 2, rule.half_life] if rule.half_life else []
+    spread, bins = _histogram(values[present], [*(float(value) for value, _ in rule.curve or ()), *steep])
     counts = np.bincount(bins, rows[present], len(spread["edges"]) - 1).astype(int)
     return spread | {
         "unit": "rows",

@@ -57,7 +57,7 @@ def _rule(judged: Judged, index: int, examples: bool) -> Json:
         "overlaps": _overlaps(judgement, index) if rule.when else None,
         "distributions": spreads if examples else list(map(only_tested, spreads)),
         "along_curve": spread_along_curve(rule, fires, matcher),
-        "mean_factor": float(factors[fires].mean()) if rule.curve and fires.any() else None,
+        "mean_factor": float(factors[fires].mean()) if rule.by and fires.any() else None,
         "share_changed": float(
             np.average(fires & (factors != 1), weights=matcher.signals.pairs.event_counts)
         ),

@@ -14,6 +14,7 @@ from ruleagent.report.ruler import FARTHEST
 from ruleagent.report.wording import printable
 from ruleagent.rules.amounts import Unit
 from ruleagent.rules.conditions import Comparison, comparisons, parts_of, percentile_name
+from ruleagent.rules.curves import Curve, decayed
 from ruleagent.rules.matching import compare
 from ruleagent.rules.schema import Rule, condition_of, term_of
 from ruleagent.rules.vocabulary import Measure, Vocabulary
@@ -23,6 +24,8 @@ from ruleagent.signals.terms import Percentile, Term
 _LONGEST_LABEL = 36
 # On a logarithmic axis a curve's straight pieces bend.
 _POINTS_IN_A_PIECE = 24
+# Beyond so many half-lives, a decay cannot be told from 0.
+_VISIBLE_HALVINGS = 8
 
 
 @dataclass(frozen=True)
@@ -41,22 +44,46 @@ class Picture:
 
 
 def of_curve(path: tuple[Rule, ...], spread: Json | None, band: Json | None) -> Picture:
+    """For a rule with `by`. Only a curve of points has a band."""
     rule, term = path[-1], term_of(path[-1])
-    assert rule.curve and rule.by and term is not None
-    knots, factors = np.array(rule.curve, float).T
+    assert rule.by and term is not None
+    if rule.half_life is not None:
+        shape = _decay_shape(rule.half_life, rule.floor, spread)
+    else:
+        assert rule.curve
+        shape = _curve_shape(rule.curve, spread, band)
+    image = along_numbers(shape, spread, printable(rule.by, _LONGEST_LABEL), _unit_of(term))
+    partial = any(each.when for each in path)
+    return Picture(image, rule.by, meaning(term), partial=partial, missing=spread["missing"] if spread else 0)
+
+
+def _places(knots: Floats, spread: Json | None) -> tuple[Floats, Mask]:
+    """Where to draw a factor that bends at these values, and which of them are in sight."""
     # Over the rows that there are, which a far point would squeeze to a line.
     low, high = np.clip((spread["edges"] if spread else knots.tolist()), -FARTHEST, FARTHEST)[[0, -1]]
     seen = (low <= knots) & (knots <= high)
-    values = np.concatenate([_between(*piece) for piece in pairwise([low, *knots[seen], high])])
+    return np.concatenate([_between(*piece) for piece in pairwise([low, *knots[seen], high])]), seen
+
+
+def _decay_shape(half_life: float, floor: float | None, spread: Json | None) -> Shape:
+    """It has a dot at the half-life, and one where it meets its floor."""
+    to_floor = -np.log2(floor) if floor else np.inf
+    named = half_life * np.array([1.0] * bool(to_floor > 1) + [to_floor] * bool(floor))
+    values, _ = _places(np.union1d(named, half_life * np.arange(_VISIBLE_HALVINGS + 1.0)), spread)
+    dots = named[(values[0] <= named) & (named <= values[-1])]
+    knots = tuple(zip(dots, decayed(half_life, floor, dots), strict=True))
+    return Shape(values, decayed(half_life, floor, values), None, knots)
+
+
+def _curve_shape(curve: Curve, spread: Json | None, band: Json | None) -> Shape:
+    knots, factors = np.array(curve, float).T
+    values, seen = _places(knots, spread)
 
     def along(heights: Floats) -> Floats:
         return np.asarray(np.interp(values, knots, heights))
 
     limits = (along(band["low"]), along(band["high"])) if band else None
-    shape = Shape(values, along(factors), limits, tuple(zip(knots[seen], factors[seen], strict=True)))
-    image = along_numbers(shape, spread, printable(rule.by, _LONGEST_LABEL), _unit_of(term))
-    partial = any(each.when for each in path)
-    return Picture(image, rule.by, meaning(term), partial=partial, missing=spread["missing"] if spread else 0)
+    return Shape(values, along(factors), limits, tuple(zip(knots[seen], factors[seen], strict=True)))
 
 
 def _between(start: float, end: float) -> Floats:
@@ -84,7 +111,7 @@ def _of_signal(path: tuple[Rule, ...], spread: Json, band: Json | None) -> Pictu
     by_name: dict[str, list[Comparison]] = {}
     for test in comparisons(condition) if condition else ():
         by_name.setdefault(write_term(test.term), []).append(test)
-    # Format 1 has no signal `fit`, so it wrote that column without quotes.
+    # An older format wrote a column without quotes if no signal had its name then.
     tests = by_name.get(spread["signal"]) or by_name.get(f'"{spread["signal"]}"', [])
     # Within `or`, `any` or `none`, a value does not settle whether the rule fires.
     weight = rule.weight if tests and all(each in clauses for each in tests) else None

@@ -45,9 +45,9 @@ class IdRemover:
             if self.reads_ids(test.term) and test.value is not None
         ]
         tests += [
-            Comparison(term, "in", tuple(float(value) for value, _ in rule.curve or ()))
+            Comparison(term, "in", tuple(float(value) for value, _ in rule.curve))
             for rule in rules.walk()
-            if (term := term_of(rule)) in self._ids and term
+            if rule.curve and (term := term_of(rule)) in self._ids and term
         ]
         self._typed = {text: str(condition) for text, condition in typed.items()}
         self._tests = {str(test): f"{write_term(test.term)} {test.operator} {_GAP}" for test in tests}

@@ -17,7 +17,8 @@ def cards_of(rules: RuleSet, summary: Json, evidence: Json, remover: IdRemover |
     for path, measured in zip(paths(rules.rules), summary["rules"], strict=True):
         rule, detail = path[-1], evidence["rules"].get(path[-1].id)
         band, worth = evidence.get("bands", {}).get(rule.id), measured["worth"] or {}
-        curve = None if remover and remover.reads_ids(term_of(rule)) else rule.curve
+        # The numbers of a factor that follows an ID may be IDs.
+        follows = rule.by is not None and not (remover and remover.reads_ids(term_of(rule)))
         # Whoever wrote its words may have called an item by its title.
         if remover and any(
             remover.reads_ids(test.term) for each in needs_of(rule) for test in comparisons(each)
@@ -27,7 +28,7 @@ def cards_of(rules: RuleSet, summary: Json, evidence: Json, remover: IdRemover |
         if detail is not None:
             spreads = list(map(only_tested, detail["distributions"])) if remover else detail["distributions"]
             rows = data["rows"] - data["skipped_rows"]
-            shown = [pictures.of_curve(path, detail["along_curve"], band)] if curve else []
+            shown = [pictures.of_curve(path, detail["along_curve"], band)] if follows else []
             shown += pictures.of_condition(path, spreads, band, measured["share_of_rows"], rows)
         yield measured | {
             "label": prose(rule.label or label_of(path, Vocabulary())),
@@ -37,10 +38,11 @@ def cards_of(rules: RuleSet, summary: Json, evidence: Json, remover: IdRemover |
             "why": prose(rule.why or _in_other_words(path)),
             "kind": rule.kind,
             "by": rule.by,
-            "curve": curve,
+            "follows": follows,
+            **{key: getattr(rule, key) for key in ("curve", "half_life", "floor")},
             "percentiles": rule.found.percentiles if rule.found and not remover else {},
             "margin": Margin(**worth["margin"]) if "margin" in worth else None,
-            "folds": band and band["folds"],
+            "folds": band["folds"] if band and not rule.half_life else None,
             "pictures": shown,
             **{key: (detail or {}).get(key) for key in ("overlaps", "mean_factor", "share_changed")},
         }

@@ -27,7 +27,7 @@ def without_findings(rules: Tree) -> Tree:
 def substituted(rules: Tree, replacements: Mapping[str, Tree]) -> Tree:
     """Each rule whose id is listed gives way to the rules listed for it, which may be none.
 
-    A rule that is left with no weight, curve or children goes too.
+    A rule that is left with no factor and no children goes too.
     """
 
     def rewrite(level: Tree) -> Tree:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 
-from ruleagent.rules.amounts import Count, Tally, factor_in_words, with_article
+from ruleagent.rules.amounts import Count, Duration, Tally, factor_in_words, with_article
 from ruleagent.rules.conditions import Comparison, Condition, comparisons
 from ruleagent.rules.curves import Curve
 from ruleagent.rules.reasons import whole_condition
@@ -39,7 +39,11 @@ def labelled(tree: tuple[Rule, ...], vocabulary: Vocabulary) -> tuple[Rule, ...]
 def label_of(path: tuple[Rule, ...], vocabulary: Vocabulary) -> str:
     """For the last rule. It takes in the conditions of its ancestors, so that it is true on its own."""
     rule, clauses = path[-1], tuple(whole_condition(path))
-    if rule.curve is not None and (term := term_of(rule)) is not None:
+    term = term_of(rule)
+    if term is not None and rule.half_life is not None:
+        text = _of_decay(clauses, term, rule.half_life, vocabulary)
+        text += f", down to {factor_in_words(rule.floor)}" if rule.floor else ""
+    elif term is not None and rule.curve is not None:
         text = _of_curve(clauses, term, rule.curve, vocabulary)
     elif rule.weight == 0:
         text = f"{subject(clauses, vocabulary)} are left out"
@@ -65,6 +69,22 @@ def _counting(clauses: tuple[Condition, ...], factor: float, vocabulary: Vocabul
     if (owner := owner_of(clauses, vocabulary)) and factor not in (0, 1):
         return f"{text} {'as much ' * (factor < 1)}{_PER[owner]}"
     return text
+
+
+def _of_decay(clauses: tuple[Condition, ...], term: Term, half_life: float, vocabulary: Vocabulary) -> str:
+    words = vocabulary.words_for(term)
+    if isinstance(words, Quality):
+        return f"{subject(clauses, vocabulary)} count less when {words.high}"
+    every = "every" if words.passes and isinstance(words.unit, Duration) else "for every"
+    pace = f"half as much {every} {words.unit.as_period(half_life)}"
+    if term == Signal("age_days"):
+        return f"{_ageing(clauses, vocabulary)} {pace}"
+    return f"{words.ends[1].replace('{}', rows_where(clauses, vocabulary), 1)} count less: {pace}"
+
+
+def _ageing(clauses: tuple[Condition, ...], vocabulary: Vocabulary) -> str:
+    """How a sentence on `age_days` starts."""
+    return f"{subject(clauses, vocabulary)} count" if clauses else f"{with_article(vocabulary.noun)} counts"
 
 
 @dataclass(frozen=True)
@@ -114,8 +134,7 @@ def _of_curve(clauses: tuple[Condition, ...], term: Term, curve: Curve, vocabula
     upwards = telling is slope[-1]
     lasts = words.passes and telling is levels[-1]
     if term == Signal("age_days") and lasts and highest.factor <= 1:
-        one = with_article(vocabulary.noun)
-        start = f"{subject(clauses, vocabulary)} count" if clauses else f"{one} counts"
+        start = _ageing(clauses, vocabulary)
     else:
         who = words.ends[upwards].replace("{}", rows_where(clauses, vocabulary), 1)
         start = f"{who} count {'less' if telling is lowest else 'more'}:"

@@ -27,8 +27,8 @@ from ruleagent.signals.catalogue import write_term
 from ruleagent.signals.terms import Percentile
 
 NO_RULE_REASON = "No rule applies"
-# A curve's factor is shown to three decimals.
-FACTOR_SCALE = 1000
+# A factor that follows a number is shown to three decimals, but never as 0 unless it removes the pair.
+FACTOR_SCALE, TINY_FACTOR = 1000, "<0.001"
 _SHOWN_DIGITS = 4
 _TEXT = pa.large_string()
 
@@ -93,7 +93,9 @@ def _detail(
         return [*seen, _one_of(["", f" (x{format_number(path[-1].weight or 0)})"], among_others)]
     value = _numbers(matcher.numbers(term, heading(path[-1]))[pairs])
     scaled, codes = np.unique(np.floor(factors * FACTOR_SCALE + 0.5), return_inverse=True)
-    stated = _one_of([f" (x{format_number(each / FACTOR_SCALE)})" for each in scaled], codes)
+    shown = [*(format_number(each / FACTOR_SCALE) for each in scaled), TINY_FACTOR]
+    codes[(scaled[codes] == 0) & (factors > 0)] = len(scaled)
+    stated = _one_of([f" (x{each})" for each in shown], codes)
     return [*seen, f"{' and ' * len(seen)}{write_term(term)} ", value, stated]
 
 

@@ -452,7 +452,8 @@ def is_bare_group(rule: Rule) -> bool:
 def needs_of(rule: Rule) -> list[Condition]:
     """What it tests. `by` counts as a threshold on its term, as both ask the same of a log."""
     term, condition = term_of(rule), condition_of(rule)
-    threshold = Comparison(term, ">=", float(rule.curve[0][0]) if rule.curve else 0.0) if term else None
+    place = rule.curve[0][0] if rule.curve else rule.half_life
+    threshold = Comparison(term, ">=", float(place)) if term and place is not None else None
     return list(filter(None, (condition, threshold)))
 
 

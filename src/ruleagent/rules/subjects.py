@@ -262,7 +262,7 @@ def _placed(quantity: str, measure: Measure) -> str:
     if re.match("(under|over|(very|fairly|extremely) (low|high)) ?", quantity) and before.endswith("of "):
         before = before.removesuffix("of ") + "that are " * (before == "of " and quantity[0] in "vfe")
     text = before + quantity + after
-    text = re.sub(r"^from (.*) or (more|less) ago$", r"from \1 ago or \2", text)
+    text = re.sub(r"^(from|\w+ seen) (.*) or (more|less) ago$", r"\1 \2 ago or \3", text)
     text = re.sub(r"^(marked .*) 0 times$", r"never \1", text)
     return _IDIOMS.get(text, text)
 

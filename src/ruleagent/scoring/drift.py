@@ -28,7 +28,9 @@ class Share:
     kind: Kind
     by: str | None
     curve: Curve | None
-    # A curve's alone. It may cover every pair of every log, so its share says little.
+    half_life: float | None
+    floor: float | None
+    # Only for a rule with `by`. It may cover every pair of every log, so its share says little.
     mean_factor_before: float | None
     mean_factor_now: float | None
 
@@ -42,22 +44,22 @@ class Share:
 
 
 def shares_of(rules: RuleSet, measures: Sequence[float], users: int) -> list[Share]:
-    """`measures` are each rule's share of the pairs, and then each curve's mean factor."""
+    """`measures` are each rule's share of the pairs, and then the mean factor of each with `by`."""
     every = list(rules.walk())
     means, results = iter(measures[len(every) :]), []
     for rule, now in zip(every, map(float, measures), strict=False):
         before = rule.found.share if rule.found else None
-        mean_before = rule.found.mean_factor if rule.found and rule.curve else None
-        mean_now = float(next(means)) if rule.curve else None
+        mean_before = rule.found.mean_factor if rule.found and rule.by else None
+        mean_now = float(next(means)) if rule.by else None
         drifted = before is not None and _is_large(before, now, users)
         # An attack that has ended is no fault in the logging.
         drifted &= not (is_policy(rule) and now < (before or 0))
         if mean_before is not None and mean_now is not None:
             means_seen = zip(_as_shares(rule, mean_before), _as_shares(rule, mean_now), strict=True)
             drifted |= any(_is_large(then, later, users) for then, later in means_seen)
-        of_curve = (rule.by, rule.curve, mean_before, mean_now)
+        following = (rule.by, rule.curve, rule.half_life, rule.floor, mean_before, mean_now)
         results.append(
-            Share(rule.id, rule.label, rule.when, rule.weight, before, now, drifted, rule.kind, *of_curve)
+            Share(rule.id, rule.label, rule.when, rule.weight, before, now, drifted, rule.kind, *following)
         )
     return results
 
@@ -65,22 +67,22 @@ def shares_of(rules: RuleSet, measures: Sequence[float], users: int) -> list[Sha
 def require_shares(rules: RuleSet) -> None:
     """Or the check could never fail."""
     for rule in rules.walk():
-        if rule.found is None or (rule.curve and rule.found.mean_factor is None):
+        if rule.found is None or (rule.by and rule.found.mean_factor is None):
             raise InputError(
-                f"--fail-on-drift needs each rule's earlier {'mean factor' if rule.curve else 'share'}, "
+                f"--fail-on-drift needs each rule's earlier {'mean factor' if rule.by else 'share'}, "
                 f"and rule {rule.id} has none. Use the rules.yaml that `ruleagent check --out` writes."
             )
 
 
 def _as_shares(rule: Rule, mean_factor: float) -> list[float]:
-    """How much of the curve's range its mean factor spans, and how much of its highest factor is left.
+    """How much of the rule's range its mean factor spans, and how much of its highest factor is left.
 
     For a step, the first is the share beyond it. The second shows a small mean that doubles.
     """
     low, high = min(1, *factors_of(rule)), max(1, *factors_of(rule))
     span = high - mean_factor if low < 1 else mean_factor - low
     shares = (span / (high - low) if high > low else 0, mean_factor / high)
-    # The curve may have been edited since it was measured.
+    # The rule may have been edited since it was measured.
     return [min(max(share, 0), 1) for share in shares]
 
 

@@ -15,8 +15,8 @@ from ruleagent.io.dialects import DUCKDB, Sql, with_steps
 from ruleagent.rules.conditions import comparisons
 from ruleagent.rules.named_values import conditions_of, notes_on_unmatched
 from ruleagent.rules.schema import RuleSet, needs_of
-from ruleagent.signals.behaviour import END_OF_LOG
-from ruleagent.signals.catalogue import AGE
+from ruleagent.signals.behaviour import DATED, END_OF_LOG, RECENT_SHARE
+from ruleagent.signals.catalogue import AGE, write_term
 from ruleagent.signals.columns import OVER_EVENTS
 from ruleagent.signals.query import ENDING, EVENTS, ITEM, TIME, USER, end_steps
 from ruleagent.signals.terms import Percentile, Signal, operands
@@ -67,10 +67,10 @@ def notes_on_rows(
     first, end, last, strays, after = (
         each[0].as_py() for each in result(with_steps(events.steps() | end_steps(), facts))
     )
-    if as_of is not None and AGE in signals and after:
+    if as_of is not None and after and any(signal.name in DATED for signal in signals):
         yield (
             f"{after:,} row(s) are later than --as-of. They keep their place in every signal, "
-            "and their pairs have an age_days of 0."
+            "and count as 0 days old."
         )
     elif signals:
         yield from notes_on_strays(strays, end, last)
@@ -79,6 +79,19 @@ def notes_on_rows(
             f"Nearly all rows lie within two days, but rule(s) {', '.join(needing)} "
             "need the earlier ones too. Apply the rules to all days together, or pass --history."
         )
+    else:
+        yield from _notes_on_short_log(signals, ((end if as_of is None else as_of) - first) / DAY)
+
+
+def _notes_on_short_log(signals: list[Signal], days: float) -> Iterator[str]:
+    """`days` is the age of the oldest rows, but for a few."""
+    for signal in signals:
+        match signal:
+            case Signal(name, (float(span),)) if name == RECENT_SHARE and days <= span:
+                yield (
+                    f"Nearly all rows are recent enough for {write_term(signal)}, so it is about 1 for every "
+                    "item. Apply the rules to a longer log, or pass --history."
+                )
 
 
 def _needing_history(rules: RuleSet, as_of: int | None) -> list[str]:

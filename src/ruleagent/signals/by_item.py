@@ -14,8 +14,13 @@ def item_query(
 ) -> exp.Select:
     """A row for each item of `ra_events`. Events after `until` are left out."""
     query = SignalQuery(dialect, timed)
-    last = query.fold("max", column(TIME) if timed else literal(0), "last time")
-    outputs = {ITEM: column(ITEM), "pairs": sql("COUNT(*)"), "last": sql("MAX(x)", x=last)}
+    time = column(TIME) if timed else literal(0)
+    outputs = {
+        ITEM: column(ITEM),
+        "pairs": sql("COUNT(*)"),
+        "first": sql("MIN(x)", x=query.fold("min", time, "first time")),
+        "last": sql("MAX(x)", x=query.fold("max", time, "last time")),
+    }
     for number, value in enumerate(values):
         latest = query.fold("last", value, f"latest {number}")
         outputs |= {f"{how}_{number}": sql(f"{how}(x)", x=latest) for how in OF_COLUMNS}

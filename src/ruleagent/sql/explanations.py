@@ -7,7 +7,7 @@ from ruleagent.data.values import format_number
 from ruleagent.io.dialects import Dialect, Sql, column, literal, sql
 from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents, join
 from ruleagent.rules.judgement import NOISE_SAY, SUPPORT_SAY
-from ruleagent.rules.reasons import FACTOR_SCALE, NO_RULE_REASON, heading, whole_condition
+from ruleagent.rules.reasons import FACTOR_SCALE, NO_RULE_REASON, TINY_FACTOR, heading, whole_condition
 from ruleagent.rules.schema import term_of
 from ruleagent.signals.catalogue import write_term
 from ruleagent.signals.terms import Percentile, Term
@@ -92,9 +92,11 @@ def _factor(factor: Sql) -> Sql:
     """To three decimals, and a whole one without any."""
     scaled = sql(f"CAST(FLOOR(x * {FACTOR_SCALE} + 0.5) AS BIGINT)", x=factor)
     return sql(
-        f"CASE WHEN x % {FACTOR_SCALE} = 0 THEN CAST(CAST(x / {FACTOR_SCALE} AS BIGINT) AS TEXT) "
+        f"CASE WHEN x = 0 AND factor > 0 THEN '{TINY_FACTOR}' "
+        f"WHEN x % {FACTOR_SCALE} = 0 THEN CAST(CAST(x / {FACTOR_SCALE} AS BIGINT) AS TEXT) "
         f"ELSE CAST(CAST(x AS DOUBLE) / {FACTOR_SCALE} AS TEXT) END",
         x=scaled,
+        factor=factor,
     )
 
 

@@ -8,7 +8,7 @@ from sqlglot import exp
 
 from ruleagent.io.dialects import Sql, column, commented, literal, sql
 from ruleagent.rules.conditions import join
-from ruleagent.rules.curves import Curve
+from ruleagent.rules.curves import MOST_HALVINGS, Curve
 from ruleagent.rules.schema import (
     LARGEST_WEIGHT,
     NOISE_KINDS,
@@ -69,8 +69,12 @@ class Factors:
     def own(self, path: Path, otherwise: float = 1) -> Sql:
         """The last rule's factor where it fires."""
         rule, fires = path[-1], self.fires(path)
-        if rule.curve is not None and (term := term_of(rule)) is not None:
-            factor = _along(rule.curve, sql("CAST(x AS DOUBLE)", x=self._pairs.value(term).sql))
+        term = term_of(rule)
+        value = None if term is None else sql("CAST(x AS DOUBLE)", x=self._pairs.value(term).sql)
+        if value is not None and rule.half_life is not None:
+            factor = _decayed(rule.half_life, rule.floor, value)
+        elif value is not None and rule.curve is not None:
+            factor = _along(rule.curve, value)
         else:
             factor = double(factors_of(rule)[0])
         return factor if fires is None else exp.case().when(fires, factor).else_(literal(otherwise))
@@ -112,7 +116,7 @@ class Factors:
         if len(weighted) == 1:
             first[factor] = commented(self.own(weighted[0]), weighted[0][-1].label)
             return TreeSql(weighted, column(factor), literal(weighted[0][-1].id))
-        if all(path[-1].curve is None for path in weighted):
+        if all(path[-1].by is None for path in weighted):
             weighted.sort(key=lambda path: factors_of(path[-1]))
             firing, weights = exp.case(), exp.case(column(setter))
             for path in weighted:
@@ -147,6 +151,15 @@ def chain(sign: str, parts: list[Sql]) -> Sql:
 
 def _least(values: Sequence[Sql]) -> Sql:
     return exp.Anonymous(this="LEAST", expressions=[each.copy() for each in values])
+
+
+def _decayed(half_life: float, floor: float | None, x: Sql) -> Sql:
+    """The operations are those of `curves.decayed`, but engines may differ in a power's last bit."""
+    halvings = sql("x / y", x=_least([x, double(MOST_HALVINGS * half_life)]), y=double(half_life))
+    factor = sql("POWER(half, halvings)", half=double(0.5), halvings=halvings)
+    if floor:
+        factor = exp.Anonymous(this="GREATEST", expressions=[factor, double(floor)])
+    return exp.case().when(sql("x > 0", x=x), factor).else_(double(1))
 
 
 def _along(curve: Curve, x: Sql) -> Sql:

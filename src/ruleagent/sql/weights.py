@@ -5,7 +5,7 @@ from sqlglot import exp
 from ruleagent.io.dialects import Dialect, Names, Sql, Steps, column, literal, select, sql, with_steps
 from ruleagent.rules.conditions import comparisons
 from ruleagent.rules.schema import RuleSet, as_one_tree, conditions_in, is_bare_group, needs_of, paths
-from ruleagent.signals.behaviour import RECENCY
+from ruleagent.signals.behaviour import ITEM_RECENCY, RECENCY
 from ruleagent.signals.query import ITEM, SIGNALS, USER
 from ruleagent.signals.terms import Signal, operands
 from ruleagent.sql import explanations
@@ -73,9 +73,9 @@ class WeightQuery:
         return with_steps(steps, self.events.beside(WEIGHTS, *own, *map(column, results)))
 
     def shares(self, steps: Steps) -> exp.Select:
-        """One row: the log's pairs and users, each rule's share of them, and each curve's mean factor."""
+        """One row: the log's pairs and users, each rule's share of them, and the mean factor of each `by`."""
         names = [f"fires_{number}" for number in range(len(self._paths))]
-        names += [f"factor_{number}" for number, path in enumerate(self._paths) if path[-1].curve]
+        names += [f"factor_{number}" for number, path in enumerate(self._paths) if path[-1].by]
         shares = [sql("AVG(x)", x=column(name)) for name in names]
         counts = (sql(f"SUM({NEW})"), sql(f"COUNT(DISTINCT CASE WHEN {NEW} = 1 THEN {USER} END)"))
         return with_steps(steps, exp.select(*counts, *shares).from_(WEIGHTS))
@@ -88,7 +88,7 @@ class WeightQuery:
         for number, path in enumerate(self._paths):
             fires = factors.fires(path)
             own = {f"fires_{number}": sql("CASE WHEN x THEN 1 ELSE 0 END", x=fires) if fires else literal(1)}
-            own |= {f"factor_{number}": factors.own(path)} if path[-1].curve else {}
+            own |= {f"factor_{number}": factors.own(path)} if path[-1].by else {}
             # The newest rows are always recent, so such a rule's share is that of the history as well.
             of_all = self._history is None or _about_recency(path)
             for name, value in own.items():
@@ -100,4 +100,4 @@ def _about_recency(path: Path) -> bool:
     below = conditions_in(path[-1].children) if is_bare_group(path[-1]) else []
     conditions = [*(condition for rule in path for condition in needs_of(rule)), *below]
     terms = [term for whole in conditions for each in comparisons(whole) for term in operands(each.term)]
-    return any(isinstance(term, Signal) and term.name in RECENCY for term in terms)
+    return any(isinstance(term, Signal) and term.name in (*RECENCY, *ITEM_RECENCY) for term in terms)
