@@ -56,7 +56,7 @@ def spread_along_curve(rule: Rule, fires: Mask, pairs: PairMatcher) -> Json | No
     if not present.any():
         return None
     # A decay is steepest before its first half-life, so the axis must leave room there.
-    steep = [rule.half_life / 2, rule.half_life] if rule.half_life else []
+    steep = [0, rule.half_life / 2, rule.half_life] if rule.half_life else []
     spread, bins = _histogram(values[present], [*(float(value) for value, _ in rule.curve or ()), *steep])
     counts = np.bincount(bins, rows[present], len(spread["edges"]) - 1).astype(int)
     return spread | {

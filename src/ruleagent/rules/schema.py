@@ -205,7 +205,8 @@ class RuleSet(_Strict):
     @model_validator(mode="after")
     def _of_one_format(self) -> Self:
         self._check_count_and_ids()
-        (needed, novelty), version = self._oldest_format(), self.format_version
+        needed, novelty = self._oldest_format()
+        version: int = self.format_version
         if "format_version" not in self.model_fields_set:
             version = needed
         elif version < needed:
