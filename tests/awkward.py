@@ -68,7 +68,9 @@ COLUMN_CONDITIONS = [
     "gap_before is null or gap_after = 0",
 ]
 # Each signal has some of the pairs to itself.
-SIGNAL_RULES = RuleSet(rules=_tree([f"slot = {n} and {when}" for n, when in enumerate(SIGNAL_CONDITIONS)]))
+SIGNAL_RULES = RuleSet(
+    format_version=3, rules=_tree([f"slot = {n} and {when}" for n, when in enumerate(SIGNAL_CONDITIONS)])
+)
 COLUMN_RULES = RuleSet(
     keep="what != 'x''y' and (length < p99 or paid = true)",
     derive=(f"watched = -({DWELL!r} + 1) / (0 - length)",),

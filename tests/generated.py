@@ -1,4 +1,4 @@
-"""Random rules of format 2, for the awkward log."""
+"""Random rules for the awkward log."""
 
 import numpy as np
 import pandas as pd

@@ -20,7 +20,7 @@ def test_discover_prints_the_rules_their_shares_and_the_verdict(ratings_file, tm
     names |= {"report.html", "evidence.json", "accounts.parquet"}
     assert {path.name for path in out.iterdir()} == names
     summary = json.loads((out / "summary.json").read_text())
-    assert (summary["format_version"], summary["data"]["split"]["kind"]) == (2, "random")
+    assert (summary["format_version"], summary["data"]["split"]["kind"]) == (3, "random")
     assert list(summary["test"]["cleaned"]) == ["recall@10", "recall@20", "ndcg@10", "ndcg@20"]
 
 

@@ -5,7 +5,8 @@ import sys
 import numpy as np
 import pytest
 
-from helpers import matcher_of
+import ruleagent
+from helpers import invoke, matcher_of, rated_log
 from pages import charts_of, words_of
 from ruleagent import Rule, RuleSet
 from ruleagent.report import pictures
@@ -39,10 +40,10 @@ def drawn(monkeypatch):
 
     def draw(fields, band=None):
         path = with_findings(
-            RuleSet.from_yaml(f"{{format_version: 2, rules: [{{id: a, {fields}}}]}}").rules, matcher
+            RuleSet.from_yaml(f"{{format_version: 3, rules: [{{id: a, {fields}}}]}}").rules, matcher
         )
         fires = judge(path, matcher).fires[0]
-        if path[0].curve:
+        if path[0].by:
             pictures.of_curve(path, spread_along_curve(path[0], fires, matcher), band)
         share = fires[matcher.signals.pairs.of_event].mean()
         pictures.of_condition(path, distributions_of(path[0], fires, matcher), band, share, len(PAIRS))
@@ -118,6 +119,35 @@ def test_a_curve_with_points_near_0_gets_room_for_them(drawn):
     assert np.interp([0.1, 1.25, 50], shape.values, shape.factors) == pytest.approx([0.1, 0.55, 1])
     places = Ruler(spread["bend"]).place([0.5, 2, spread["edges"][-1]])
     assert places[1] - places[0] > places[2] / 6
+
+
+@pytest.mark.parametrize("half_life", [0.5, 2, 5])
+def test_a_steep_decay_gets_room_for_its_fall(drawn, half_life):
+    [(shape, spread)] = drawn(f"by: seconds, half_life: {half_life}, floor: 0.0625")
+    assert shape.knots == ((half_life, 0.5), (4 * half_life, 0.0625))
+    places = Ruler(spread.get("bend")).place([shape.values[0], 4 * half_life, shape.values[-1]])
+    assert places[1] - places[0] > (places[2] - places[0]) / 4
+    assert np.abs(np.diff(shape.factors)).max() < 0.1
+
+
+def test_a_run_shows_its_decays_and_hides_one_on_ids_without_examples(tmp_path):
+    log = rated_log(users=60)
+    log = log.assign(item_id=log.item_id.str[1:].astype(int) + 77_000)
+    rules = (
+        Rule(id="age", kind="stale", by="age_days", half_life=0.125, floor=0.0002),
+        Rule(id="item", by="item_id", half_life=77_003),
+    )
+    run = ruleagent.check(RuleSet(rules=rules), log, model="ease", effort="light")
+    assert "a half-life of 0.125, and a floor of 0.0002" in words_of(run.report(), "rules")
+    assert "age_days (log scale)" in charts_of(run.report())
+    for examples in (True, False):
+        words = words_of(run.report(examples=examples), "rules")
+        assert ("77003" in words.replace(",", "")) == examples
+    run.save(tmp_path / "run")
+    shown = invoke(
+        "explain", tmp_path / "run", "--user", log.user_id[0], "--item", str(log.item_id[0])
+    ).stdout
+    assert "half-life 0.125, floor 0.0002" in shown
 
 
 def test_lengths_of_time_are_marked_as_people_say_them():

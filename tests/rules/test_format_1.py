@@ -34,9 +34,9 @@ def rule_file(*conditions, opening=""):
         (rule_file("fit > 3", opening="keep: time >= '2020-02-01' and fit > 0"), [None, 1, 1, None]),
     ],
 )
-def test_a_file_keeps_its_weights_also_once_carried_into_format_2(rules, weights):
+def test_a_file_keeps_its_weights_also_once_carried_into_the_newest_format(rules, weights):
     carried = RuleSet.from_yaml(rules.upgraded().to_yaml())
-    assert (rules.format_version, carried.format_version) == (1, 2)
+    assert (rules.format_version, carried.format_version) == (1, 3)
     assert RuleSet.from_yaml(rules.to_yaml()) == rules
     assert [row[0] for row in as_a_run_judges(rules, LOG, **ROLES)] == weights
     for each in (rules, carried):

@@ -12,7 +12,7 @@ from ruleagent.signals.catalogue import CATALOGUE, write_term
 from ruleagent.signals.terms import Column, Percentile, Signal
 
 JARGON = re.compile(r"pair|percentile|more so|\bp\d|_|\{|\w\(")
-ARGUMENTS = {"column": Column("rating"), "level": Percentile(90), "window": 3.0}
+ARGUMENTS = {"column": Column("rating"), "level": Percentile(90), "window": 3.0, "days": 7.0}
 TERMS = [
     write_term(Signal(name, tuple(ARGUMENTS[each] for each in signal.parameters)))
     for name, signal in CATALOGUE.items()
@@ -211,3 +211,42 @@ def test_a_row_is_named_only_where_the_log_leaves_no_doubt():
 def test_why_calls_no_stale_or_balanced_row_noise(kind):
     (rule,) = labelled((Rule(id="1", kind=kind, when="user_pairs > 9", weight=0.5),), RATINGS)
     assert ("not noise" in rule.why) == (kind in ("stale", "balance"))
+
+
+@pytest.mark.parametrize(
+    ("rule", "expected"),
+    [
+        (
+            {"by": "age_days", "half_life": 10, "floor": 0.02},
+            "An interaction counts half as much every 10 days, down to 2%",
+        ),
+        (
+            {"when": "event = 'view'", "by": "age_days", "half_life": 0.25},
+            "View events count half as much every 6 hours",
+        ),
+        (
+            {"by": "item_age_days", "half_life": 7, "floor": 0.1},
+            "Interactions for old items count less: half as much every week, down to a tenth",
+        ),
+        (
+            {"by": "later_pairs", "half_life": 20},
+            "A user's older interactions count less: half as much for every 20 newer items",
+        ),
+        ({"by": "loss_mean", "half_life": 1}, "Interactions count less when hard to learn"),
+        (
+            {"when": "item_idle_days >= 30", "weight": 0.5},
+            "Items last seen a month ago or more count half as much per user",
+        ),
+        (
+            {"when": "item_recent_share(7) < 0.1", "weight": 0},
+            "Items with under 10% of their users in the last week are left out",
+        ),
+    ],
+)
+def test_a_decay_and_an_items_recency_in_words(rule, expected):
+    assert label(ANY, **rule) == expected
+
+
+@pytest.mark.parametrize("term", TERMS)
+def test_a_decay_on_any_signal_has_plain_words(term):
+    assert not JARGON.search(label(RATINGS, by=term, half_life=0.5, floor=0.05))

@@ -106,7 +106,7 @@ def test_confidence_is_low_exactly_where_noise_is_and_otherwise_follows_support(
 def test_a_file_survives_a_round_trip_with_its_findings():
     rules = RuleSet(target="rating >= 8", rules=with_findings(RuleSet.from_yaml(TREE).rules, matcher_of(LOG)))
     assert RuleSet.from_yaml(rules.to_yaml()) == rules
-    assert rules.to_yaml().startswith("format_version: 2\n")
+    assert rules.to_yaml().startswith("format_version: 3\n")
     assert (rules.rules[1].found.share, rules.rules[1].found.percentiles) == (0.333333, {"dwell p40": 5})
 
 
@@ -115,7 +115,7 @@ def test_a_file_survives_a_round_trip_with_its_findings():
     [
         ("rules: [", "not valid YAML"),
         ("- 1", "not a rule file"),
-        ("format_version: 3\nrules: []", "Upgrade ruleagent"),
+        ("format_version: 4\nrules: []", "Upgrade ruleagent"),
         ("rules: [{id: a, when: x >, weight: 0}]", r"rules\[0\].when: Cannot read the condition"),
         ("rules: [{id: a, when: x > 1, weight: 2}]", "Add 'format_version: 2'"),
         ("rules: [{id: a, when: x > 1, weight: 0, lable: b}]", "lable: this key is not known"),

@@ -105,7 +105,7 @@ def test_nothing_is_overwritten_unasked_or_left_half_written(run, run_folder, tm
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("summary.json", json.dumps({"format_version": 3}), "Upgrade ruleagent"),
+        ("summary.json", json.dumps({"format_version": 4}), "Upgrade ruleagent"),
         ("summary.json", "{", "damaged"),
         ("scores.parquet", "", "damaged"),
         ("model/ids.json", json.dumps({"users": [], "items": []}), "do not fit"),

@@ -18,7 +18,7 @@ NOW = 1_700_000_000
 
 def rules_of(*conditions, **keys):
     rules = tuple(Rule(id=str(n), when=when, weight=0.5) for n, when in enumerate(conditions, 1))
-    return RuleSet(format_version=2, rules=rules, **keys)
+    return RuleSet(format_version=3, rules=rules, **keys)
 
 
 def applied(rules, log, **options):
@@ -58,6 +58,30 @@ def test_a_rule_that_needs_history_says_so_on_one_day():
     assert "two days, but rule(s) 1, 3, 4 need the earlier ones" in applied(rules, today)[1]
     assert "rule(s) 1, 3 need" in applied(rules, today, as_of="2023-11-26")[1]
     assert "earlier ones" not in applied(rules, today, history=past)[1] + applied(rules, days)[1]
+
+
+@pytest.mark.parametrize("term", ["item_age_days", "item_idle_days", "item_recent_share(1)"])
+def test_the_notes_on_dates_and_short_logs_cover_an_items_recency(term):
+    log, rules = table(timestamp=range(NOW, NOW + 240 * 3600, 3600)), rules_of(f"{term} > 0.5")
+    notes = applied(rules, log, as_of="2023-11-20")[1]
+    assert "later than --as-of" in notes and "changes nothing" not in notes
+    assert "rule(s) 1 need the earlier ones" in applied(rules, log[-24:], as_of="2023-11-26")[1]
+
+
+def test_a_log_that_is_shorter_than_a_recent_share_looks_back_says_so():
+    log, rules = table(timestamp=range(NOW, NOW + 240 * 3600, 3600)), rules_of("item_recent_share(7) > 0.5")
+    assert "item_recent_share(7), so it is about 1" in applied(rules, log[-100:])[1]
+    assert "about 1" not in applied(rules, log[-100:], history=log[:-100])[1]
+
+
+@pytest.mark.parametrize(("before", "drifted"), [(0.5, False), (0.9, True)])
+def test_a_decay_drifts_by_its_mean_factor_and_the_command_shows_it(before, drifted, tmp_path):
+    rule = Rule(id="1", by="x", half_life=2, found={"share": 1, "mean_factor": before})
+    (tmp_path / "rules.yaml").write_text(RuleSet(rules=(rule,)).to_yaml())
+    pd.DataFrame({"user": range(500), "item": "a", "x": 2}).to_csv(tmp_path / "log.csv", index=False)
+    files = (tmp_path / "rules.yaml", tmp_path / "log.csv", "--out", tmp_path / "out.csv")
+    shown = invoke("apply", *files).stdout
+    assert f"{before:.3f} -> 0.500" in shown and ("drifted" in shown) == drifted
 
 
 def test_a_value_that_matches_nothing_is_named_with_the_nearest():

@@ -3,7 +3,11 @@ import pytest
 
 from helpers import ROOT, matcher_of, matching, one_pair_a_row, signal
 from ruleagent import InputError
+from ruleagent.data.events import Pairs
+from ruleagent.rules.matching import PairMatcher
 from ruleagent.signals.catalogue import CATALOGUE, usage, write_term
+from ruleagent.signals.in_duckdb import rest_of
+from ruleagent.signals.table import SignalTable
 from ruleagent.signals.terms import Percentile
 
 NAN = np.nan
@@ -32,6 +36,10 @@ LOSSES = [[1, 1, 1, 1], [4, 3, 2, 1], [0, 2, 0, 2], [0, 0, 0, 2]]
         ("age_days", [1, 172790 / 86400, 172790 / 86400, 0]),
         ("user_age_days", [0, 86390 / 86400, 86390 / 86400, 0]),
         ("later_pairs", [0, 1, 1, 0]),
+        ("item_age_days", [2, 172790 / 86400, 172790 / 86400, 2]),
+        ("item_idle_days", [0, 172790 / 86400, 172790 / 86400, 0]),
+        ("item_recent_share(1)", [1, 0, 0, 1]),
+        ("item_recent_share(0.5)", [0.5, 0, 0, 0.5]),
         ("qty", [-2, NAN, 1, 4]),
         ("min(qty)", [-2, NAN, 1, 4]),
         ("max(qty)", [5, NAN, 1, 4]),
@@ -102,6 +110,21 @@ def test_the_search_is_offered_no_column_that_restates_the_time():
     assert terms & {"day", "serial", "hour", "launch"} == {"hour", "launch"}
 
 
+def test_the_search_is_offered_an_items_recency():
+    terms = set(map(write_term, matcher_of(LOG).signals.searchable(())))
+    assert {"item_age_days", "item_idle_days", "item_recent_share(7)"} <= terms
+
+
+@pytest.mark.parametrize("name", ["age_days", "item_age_days", "item_idle_days"])
+@pytest.mark.parametrize("sampled", ["a", "b"])
+def test_a_samples_ages_are_those_of_the_whole_log(name, sampled):
+    whole = matcher_of(LOG)
+    events, chosen = whole.signals.pairs.events, np.array(LOG["user"]) == sampled
+    sample = SignalTable(Pairs(events.where(chosen)), rest=rest_of(events, ~chosen, [], None))
+    own = np.unique(whole.signals.pairs.of_event[chosen])
+    np.testing.assert_array_equal(signal(PairMatcher(sample), name), np.asarray(signal(whole, name))[own])
+
+
 def test_time_signals_say_what_they_need():
     with pytest.raises(InputError, match="needs a time column"):
         matching(matcher_of(one_pair_a_row(x=[1])), "gap_before < 2")
@@ -110,4 +133,5 @@ def test_time_signals_say_what_they_need():
 def test_the_manual_lists_every_signal_as_the_catalogue_has_it():
     manual = (ROOT / "docs" / "rules.md").read_text("utf-8")
     for entry in CATALOGUE.values():
-        assert f"| `{usage(entry)}` | {entry.meaning.format('value')} |" in manual
+        argument = "`days`" if "days" in entry.parameters else "value"
+        assert f"| `{usage(entry)}` | {entry.meaning.format(argument)} |" in manual

@@ -41,6 +41,25 @@ DATED = dated_log()
 DATED_TABLE = pa.Table.from_pandas(DATED.sample(frac=1, random_state=1), preserve_index=False)
 AS_OF = "2023-11-14 23:30"
 AGE_RULES = RuleSet(rules=(Rule(id="1", by="age_days", curve=((-1, 2), (0, 1), (1, 0))),))
+DECAY_RULES = RuleSet(
+    format_version=3,
+    rules=(
+        Rule(id="age", kind="stale", by="age_days", half_life=0.013, floor=0.02),
+        Rule(
+            id="item",
+            by="item_recent_share(0.03) - 0.3",
+            half_life=0.3,
+            children=(Rule(id="short", when="length = 1", weight=0.45),),
+        ),
+        Rule(id="idle", when="paid = true", by="item_idle_days", half_life=0.0007),
+        Rule(id="gaps", by="gap_before", half_life=77),
+    ),
+)
+# Together they would underflow, at a date that is thousands of half-lives later.
+STEEP_RULES = RuleSet(
+    format_version=3,
+    rules=[Rule(id=by, by=by, half_life=1) for by in ("age_days", "item_age_days", "item_idle_days")],
+)
 LOSS_RULES = RuleSet(rules=(Rule(id="1", when="loss_swings(0.6, p70) > 0 or loss_mean > p90", weight=0),))
 
 
@@ -65,6 +84,13 @@ def assert_aged(rows):
     assert days.min() < 0 < days.max()
     weights = [weight for weight, _ in rows if weight is not None]
     assert weights == pytest.approx((1 - days.clip(0)).tolist(), rel=1e-12)
+
+
+def assert_decayed(rows):
+    """By `DECAY_RULES`. Engines may differ in the last bit of a power."""
+    wanted = expected(DECAY_RULES)
+    assert {rule for _, rule in wanted} >= {rule.id for rule in DECAY_RULES.walk()}
+    assert rows == [(weight and pytest.approx(weight, rel=1e-12, abs=0), rule) for weight, rule in wanted]
 
 
 def on_duckdb(query, **tables):
@@ -116,7 +142,7 @@ def test_more_factors_than_one_expression_holds_multiply():
 
 @pytest.mark.parametrize("when", SIGNAL_CONDITIONS + COLUMN_CONDITIONS)
 def test_each_condition_alone_on_duckdb(when):
-    rules = RuleSet(derive=COLUMN_RULES.derive, rules=(Rule(id="1", when=when, weight=0),))
+    rules = RuleSet(format_version=3, derive=COLUMN_RULES.derive, rules=(Rule(id="1", when=when, weight=0),))
     assert results(
         on_duckdb(ruleagent.export(rules, dialect="duckdb", **ROLES), events=SHUFFLED)
     ) == expected(rules)
@@ -149,6 +175,37 @@ def test_ages_count_from_a_given_date_in_apply_and_on_duckdb():
     assert_aged(results(ruleagent.apply(AGE_RULES, SHUFFLED, as_of=AS_OF, **ROLES)))
     query = ruleagent.export(AGE_RULES, dialect="duckdb", as_of=AS_OF, **ROLES)
     assert_aged(results(on_duckdb(query, events=SHUFFLED)))
+
+
+def test_decays_in_apply_and_on_duckdb():
+    scored = ruleagent.apply(DECAY_RULES, SHUFFLED, **ROLES)
+    assert_decayed(results(scored))
+    assert [row[2] for row in in_full(scored)] == [
+        row[2] for row in as_a_run_judges(DECAY_RULES, LOG, **ROLES)
+    ]
+    query = ruleagent.export(DECAY_RULES, dialect="duckdb", **ROLES)
+    assert_decayed(results(on_duckdb(query, events=SHUFFLED)))
+
+
+@pytest.mark.parametrize("dialect", ["bigquery", "snowflake"])
+def test_decays_parse_in_the_dialects_that_are_not_run(dialect):
+    (query,) = sqlglot.parse(ruleagent.export(DECAY_RULES, dialect=dialect, **ROLES), read=dialect)
+    assert len(list(query.find_all(exp.Pow))) == 4
+
+
+@pytest.mark.parametrize("term", ["item_age_days", "item_idle_days", "item_recent_share(0.02)"])
+def test_an_items_recency_counts_from_a_given_date(term):
+    usable = LOG.dropna(subset=["who", "when"]).query("who != ''")
+    ages = ((pd.Timestamp(AS_OF).timestamp() - usable.when.astype(float)) / 86400).clip(0)
+    recent = ages.groupby([usable.what, usable.who]).min().le(0.02).groupby("what").mean()
+    values = {
+        "item_age_days": ages.groupby(usable.what).transform("max"),
+        "item_idle_days": ages.groupby(usable.what).transform("min"),
+        "item_recent_share(0.02)": usable.what.map(recent),
+    }[term]
+    rules = RuleSet(format_version=3, rules=(Rule(id="1", by=term, half_life=1),))
+    weights = ruleagent.apply(rules, LOG, as_of=AS_OF, **ROLES).ra_weight.dropna()
+    assert weights.tolist() == pytest.approx((0.5**values).tolist(), rel=1e-12)
 
 
 def test_a_curve_on_fit_is_joined(tmp_path):
@@ -269,6 +326,21 @@ def test_the_query_on_a_postgres_server(postgres, rules, time_type):
         postgres.execute("ANALYZE events")
     assert on_postgres(postgres, rules) == expected(rules)
     assert_aged(on_postgres(postgres, AGE_RULES, AS_OF))
+
+
+def test_decays_on_a_postgres_server_however_old_the_rows(postgres):
+    load(postgres, SHUFFLED)
+    assert_decayed(on_postgres(postgres, DECAY_RULES))
+    assert {weight for weight, _ in on_postgres(postgres, STEEP_RULES, "2090-01-01")} == {2.0**-300, None}
+
+
+@pytest.mark.filterwarnings("ignore:PySpark does not yet fully support pandas")
+def test_decays_on_spark(spark):
+    scored = ruleagent.apply(DECAY_RULES, spark.createDataFrame(SHUFFLED), **ROLES).toArrow()
+    assert_decayed(results(scored))
+    assert [row[2] for row in in_full(scored)] == [
+        row[2] for row in as_a_run_judges(DECAY_RULES, LOG, **ROLES)
+    ]
 
 
 @pytest.mark.filterwarnings("ignore:PySpark does not yet fully support pandas")

@@ -39,7 +39,14 @@ def test_a_spark_samples_signals_are_those_of_the_whole_frame(spark, ratings, ki
     whole = matcher_of(log[(rest & (log.rating > 1)) | in_train], derive=options["derive"])
     places = np.isin(whole.signals.pairs.events.times[whole.signals.pairs.order], train.events.times)
     assert 0.1 < places.mean() < 0.4
-    for name in ("item_pairs", "age_days", "item_mean(twice)", "vs_item(price)"):
+    for name in (
+        "item_pairs",
+        "age_days",
+        "item_age_days",
+        "item_idle_days",
+        "item_mean(twice)",
+        "vs_item(price)",
+    ):
         np.testing.assert_allclose(signal(own, name), np.array(signal(whole, name))[places], atol=1e-8)
 
 
