@@ -205,7 +205,8 @@ class RuleSet(_Strict):
     @model_validator(mode="after")
     def _of_one_format(self) -> Self:
         self._check_count_and_ids()
-        (needed, novelty), version = self._oldest_format(), self.format_version
+        needed, novelty = self._oldest_format()
+        version: int = self.format_version
         if "format_version" not in self.model_fields_set:
             version = needed
         elif version < needed:
@@ -452,7 +453,8 @@ def is_bare_group(rule: Rule) -> bool:
 def needs_of(rule: Rule) -> list[Condition]:
     """What it tests. `by` counts as a threshold on its term, as both ask the same of a log."""
     term, condition = term_of(rule), condition_of(rule)
-    threshold = Comparison(term, ">=", float(rule.curve[0][0]) if rule.curve else 0.0) if term else None
+    place = rule.curve[0][0] if rule.curve else rule.half_life
+    threshold = Comparison(term, ">=", float(place)) if term and place is not None else None
     return list(filter(None, (condition, threshold)))
 
 
