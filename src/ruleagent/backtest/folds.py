@@ -91,7 +91,7 @@ class Objective:
         """For each pair. Under a target such as `any(event = 'buy')`, only the rows that meet it add up."""
         pairs = matcher.signals.pairs
         if self.value is None or not len(pairs):
-            return self.value and np.zeros(0)
+            return None if self.value is None else np.zeros(0)
         if _signals_in([self.value]):
             return matcher.numbers(self.value, "--value")
         amounts = np.nan_to_num(matcher.rows.numbers(self.value, "--value"))

@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ruleagent.backtest.folds import Fold
 from ruleagent.backtest.gate import ChangeKind, Effect, gate
@@ -225,7 +226,8 @@ class Trials:
         return self.workers.for_kernels().run(als_models, holdouts, weights, settings, key)
 
     def _gradient_model(self, weighting: Weighting) -> Model:
-        return self._from_scratch(self.folds[0].holdout, *self._weights(weighting, self.folds[:1]), 0)[1]
+        [weights] = self._weights(weighting, self.folds[:1])
+        return self._from_scratch(self.folds[0].holdout, weights, 0)[1]
 
     def _ranks(self, weighting: Weighting) -> Ints:
         """Of each run's held-out pairs in turn. A run has the same fold and seed for every weighting."""
@@ -275,7 +277,7 @@ class Trials:
         under = partial(weighting.reviews.weights_under, weighting.rules)
         return self.workers.for_kernels().map(under, [fold.matcher for fold in folds])
 
-    def _cached(self, compute: Callable[[], Any], *identity: object) -> Any:
+    def _cached(self, compute: Callable[[], NDArray[Any]], *identity: object) -> NDArray[Any]:
         return self.workers.cache.get_or_compute(compute, self.settings, *identity)
 
 

@@ -23,8 +23,8 @@ class Band:
         if rule.half_life or rule.children or all(factors_of(half) == factors_of(rule) for half in halves):
             return None
         values = np.array([value for value, _ in rule.curve or ()])
-        heights = [along(half.curve, values) if half.curve else factors_of(half) for half in halves]
-        return cls(np.min(heights, axis=0).tolist(), np.max(heights, axis=0).tolist(), len(halves))
+        heights = np.array([along(half.curve, values) if half.curve else factors_of(half) for half in halves])
+        return cls(heights.min(axis=0).tolist(), heights.max(axis=0).tolist(), len(halves))
 
 
 def numbers_of(rule: Rule) -> str:

@@ -225,10 +225,9 @@ class Learner:
             as_rules(same, placed, stiffness)
             for same in zip(*(each.factors for each in versions), strict=True)
         ]
+        rules = [[rounded(same[0]), *same[1:]] for same in rules]
         # Rounding may leave a rule with no effect.
-        rules = [
-            [mean, *halves] for first, *halves in rules if len({*factors_of(mean := rounded(first)), 1}) > 1
-        ]
+        rules = [same for same in rules if set(factors_of(same[0])) != {1}]
         mean, *halves = (
             Weighting(
                 renumbered((*fixed, *(same[number] for same in rules))),

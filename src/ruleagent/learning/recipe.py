@@ -29,7 +29,7 @@ def shapes_of(axis: Axis) -> Floats:
     """A count may follow a power. An age may mix a power with a steep and a steady exponential decay."""
     knots = np.array(axis.knots)
     if axis.source in POWERS:
-        return np.log(knots)[None]
+        return np.array([np.log(knots)])
     short = knots[min(3, len(knots) - 1)]
     return np.array([np.log1p(knots / short), np.minimum(knots / short, 8), knots / knots[-1]])
 

@@ -98,7 +98,7 @@ def _on_sample(inputs: Inputs, split: Split) -> Iterator[str]:
     if sample.untyped:
         yield (
             f"The Spark frame holds {', '.join(sample.untyped)} as text, so item_pairs is estimated from the "
-            "sample, and items' averages are the sample's. Cast to a time or a number to use all users."
+            "sample, and items' averages and ages are the sample's. Cast to a time or a number to use all users."
         )
 
 
@@ -151,7 +151,7 @@ def notes_on_shares(searched: Judgement, final: Judgement, max_drop: float) -> l
         if abs(after.mean() - before.mean()) > _NOTABLE_SHIFT
     ]
     # A curve may cover every pair of both, and still meet them at other places.
-    for index in (index for index, rule in enumerate(final.rules) if rule.curve):
+    for index in (index for index, rule in enumerate(final.rules) if rule.by):
         before, after = searched.mean_factor(index), final.mean_factor(index)
         if max(before, after) > _NOTABLE_RATIO * min(before, after):
             notes.append(

@@ -76,7 +76,7 @@ def read_inputs(
     pa.default_memory_pool().release_unused()
     pairs = Pairs(log.events())
     matcher = PairMatcher(SignalTable(pairs, threads=settings.thread_count))
-    on_target = objective.target and objective.on_target(matcher)
+    on_target = None if objective.target is None else objective.on_target(matcher)
     valid_log, test_log = (
         None if part is None else kept(interpret(_read(part, on_cluster), settings, log.reading.hints, log))
         for part in (valid, test)
@@ -87,12 +87,11 @@ def read_inputs(
 
 def read_log(raw: RawTable, settings: Settings, rules: Sequence[RuleSet], sides: SideSources) -> Log:
     """With the columns of its side tables and of `derive`. Every row is still kept."""
-    flags = RuleSet(format_version=2, target=settings.target, keep=settings.keep)
+    flags = RuleSet(format_version=3, target=settings.target, keep=settings.keep)
     conditions = [*conditions_of(flags), *(each for given in rules for each in conditions_in(given.rules))]
     objective = Objective.of(settings)
-    conditions += filter(
-        None, [objective.candidates, objective.value and Comparison(objective.value, ">", 0.0)]
-    )
+    conditions += [objective.candidates] if objective.candidates else []
+    conditions += [Comparison(objective.value, ">", 0.0)] if objective.value else []
     hints = Hints(
         rules[0].columns.filling if rules and rules[0].columns else None,
         named_values(conditions),

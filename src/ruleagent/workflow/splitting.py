@@ -251,6 +251,7 @@ def whole_log_fold(inputs: Inputs, split: Split, most_users: int) -> Fold:
         train, held = events.where(events.clock <= period[0]), _within(events, period)
     else:
         part = split_events(inputs.pairs, split.kind, split.seed, valid=given is None, test=not inputs.test)
+        assert split.parts is not None
         part[chosen] = split.parts
         train, held = (
             events.where(part == TRAIN),

@@ -69,7 +69,11 @@ def signal_lines(signals: SignalTable, profile: Profile, with_losses: bool) -> l
     by_need: dict[str, list[str]] = defaultdict(list)
     for entry in CATALOGUE.values():
         if entry.name in names and (with_losses or entry.needs != "losses"):
-            meaning = entry.meaning.format("value").removeprefix("the ").replace(" the ", " ")
+            meaning = (
+                entry.meaning.format("value" if entry.needs == "column" else "so many")
+                .removeprefix("the ")
+                .replace(" the ", " ")
+            )
             by_need[entry.needs].append(f"{usage(entry)}: {meaning}")
     return [line for turn in zip_longest(*by_need.values()) for line in turn if line]
 

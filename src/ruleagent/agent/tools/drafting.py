@@ -81,8 +81,8 @@ class Drafter:
                 unnumbered[wish] = idea
         given = tuple(made.values())
         for wish, fits in zip(unnumbered, assessor.learned(list(unnumbered.values()), given), strict=True):
-            if fits and min(factors_of(rule := rounded(fits[0]))) < 1:
-                made[wish], halves[wish.id] = rule.model_copy(update={"id": wish.id}), fits[1:]
+            if fits and min(factors_of(mean := rounded(fits[0]))) < 1:
+                made[wish], halves[wish.id] = mean.model_copy(update={"id": wish.id}), fits[1:]
             else:
                 condition = unnumbered[wish].condition
                 advice = self.view.advice_on_overlap(condition, rest)
