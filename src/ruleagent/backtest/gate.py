@@ -42,6 +42,8 @@ _MARKS = {
 }
 # A rule that moves the log-rank by less than this share is not worth reading, however sure its effect.
 _LEAST_GAIN = 0.002
+# Few users can leave even a large loss in doubt, and no simplification is worth this one.
+_MOST_LOSS = 0.01
 # NDCG@20 is noisier than the log-rank, so it can only veto, by falling this many standard errors.
 _CLEAR_FALL = -2.0
 
@@ -68,7 +70,7 @@ def gate(kind: ChangeKind, tries: int, effect: Effect) -> str | None:
     if effect.ndcg_z < _CLEAR_FALL:
         return f"NDCG@20 fell by {-effect.ndcg_gain:.4f}"
     if kind is ChangeKind.SIMPLIFICATION:
-        harms = effect.z < mark and gain < -_LEAST_GAIN
+        harms = gain < -_MOST_LOSS or (effect.z < mark and gain < -_LEAST_GAIN)
         return f"it has a measurable loss: {gain:+.1%} in log-rank, at z = {effect.z:.2f}" if harms else None
     if effect.z < mark:
         return f"z = {effect.z:.2f} in log-rank, short of {mark:.2f}"

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from ruleagent.backtest.folds import Fold
 from ruleagent.backtest.gate import ChangeKind, Effect, gate
 from ruleagent.core.arrays import Floats, Ints
-from ruleagent.core.cache import digest
 from ruleagent.core.errors import DivergedError
 from ruleagent.core.random_streams import stream
 from ruleagent.core.settings import ModelSettings
@@ -22,7 +21,7 @@ from ruleagent.evaluation.paired import clustered_z
 from ruleagent.evaluation.ranking import ranks_of
 from ruleagent.evaluation.rough import rough_ranks
 from ruleagent.models.als import Als, AlsSettings, als_space
-from ruleagent.models.base import AnySettings, Model, RefitSettings, changed
+from ruleagent.models.base import Model, RefitSettings, changed
 from ruleagent.models.bpr import scores
 from ruleagent.rules.editing import Tree, renumbered, without_words
 from ruleagent.rules.judgement import confidence
@@ -231,30 +230,23 @@ class Trials:
 
     def _ranks(self, weighting: Weighting) -> Ints:
         """Of each run's held-out pairs in turn. A run has the same fold and seed for every weighting."""
-        in_force = self.in_force
-        start = (in_force.bare.rules, in_force.reviews.entries, in_force.als)
-
-        def job(run: int) -> tuple[Callable[[], Ints], str]:
-            number = self._runs[run]
-            fold, own = self.folds[number], weighting.for_fold(number)
-            weights = weighting.reviews.weights_under(own.rules, fold.matcher)
-            settings = (own.als or self.plain_als) if self.is_als else weighting.settings or self.settings
-            identity = digest(
-                run, len(fold.holdout.relevant), weights, settings, start if self.is_als else None
-            )
-            return partial(self._run, run, weights, settings), identity
-
-        jobs = self.workers.for_kernels().map(job, range(len(self._runs)))
 
         def every_run() -> Ints:
             if self.is_als:
-                self.als_state(in_force)
-            return np.concatenate(self.workers.map(lambda job: job[0](), jobs))
+                self.als_state(self.in_force)
+            return np.concatenate(self.workers.map(partial(self._run, weighting), range(len(self._runs))))
 
-        return self._cached(every_run, *(identity for _, identity in jobs))
+        halves = [weighting.for_fold(number) for number in range(2)]
+        tried = [(half.bare.rules, half.als if self.is_als else weighting.settings) for half in halves]
+        start = self.in_force.bare if self.is_als else Weighting()
+        folds = [(len(holdout.train), len(holdout.relevant)) for holdout in self._holdouts]
+        reviews = (weighting.reviews.entries, start.reviews.entries)
+        return self._cached(every_run, folds, tried, start.rules, start.als, reviews)
 
-    def _run(self, run: int, weights: Floats, settings: AnySettings) -> Ints:
-        holdout = self._holdouts[run]
+    def _run(self, weighting: Weighting, run: int) -> Ints:
+        fold, own = self.folds[self._runs[run]], weighting.for_fold(self._runs[run])
+        holdout, weights = fold.holdout, weighting.reviews.weights_under(own.rules, fold.matcher)
+        settings = (own.als or self.plain_als) if self.is_als else weighting.settings or self.settings
         if isinstance(settings, AlsSettings):
             model = settings.trained(self.als_state(self.in_force)[run], normalised(weights))
             return rough_ranks(holdout, model.embeddings)

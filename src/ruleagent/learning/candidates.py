@@ -1,7 +1,7 @@
 """The curves and conditions that a log offers, in families: those made from one column belong together."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -41,7 +41,15 @@ class Scope:
     # That of a backtest.
     horizon_days: float | None = None
 
+    _axes: dict[tuple[Term, Condition | None], Axis] = field(default_factory=dict, init=False, repr=False)
+
     def axis(self, term: Term, matcher: PairMatcher, within: Condition | None = None) -> Axis:
+        """Always on the first fold's matcher."""
+        if (term, within) not in self._axes:
+            self._axes[term, within] = self._axis(term, matcher, within)
+        return self._axes[term, within]
+
+    def _axis(self, term: Term, matcher: PairMatcher, within: Condition | None) -> Axis:
         if term not in AGES:
             return Axis.along(term, matcher, within)
         ages = Axis(term, within=within).values(matcher)

@@ -10,9 +10,9 @@ from ruleagent.learning.candidates import opposite
 from ruleagent.learning.factors import Axis
 from ruleagent.learning.selection import Leftovers, gain_from_lowering, strict_bar
 from ruleagent.learning.shadows import beats_shadows
-from ruleagent.rules.conditions import Comparison, Condition, Junction, join
+from ruleagent.rules.conditions import Comparison, Condition, Junction, comparisons, join
 from ruleagent.rules.matching import PairMatcher
-from ruleagent.signals.terms import Term
+from ruleagent.signals.terms import Term, column_of
 
 
 def best_conjunction(axes: list[Axis], leftovers: Leftovers, key: int) -> Axis | None:
@@ -26,7 +26,9 @@ def best_conjunction(axes: list[Axis], leftovers: Leftovers, key: int) -> Axis |
         (axis for axis in axes if not isinstance(axis.source, Junction)), key=leftovers.gain, reverse=True
     )
     alone = {axis: max(leftovers.gain(axis), 0) for axis in single}
-    tables = {couple: gains(*couple) for couple in combinations(single, 2)}
+    # Two behaviour signals together would only mend the shape of their curves.
+    couples = (couple for couple in combinations(single, 2) if any(map(_reads_a_column, couple)))
+    tables = {couple: gains(*couple) for couple in couples}
     beyond = {couple: table.max() - sum(map(alone.__getitem__, couple)) for couple, table in tables.items()}
     if max(beyond.values(), default=0) <= 0:
         return None
@@ -37,6 +39,13 @@ def best_conjunction(axes: list[Axis], leftovers: Leftovers, key: int) -> Axis |
         return None
     leaf = zip((first, second), np.unravel_index(table.argmax(), table.shape), strict=True)
     return Axis(join("and", *(_side(axis, int(side), folds[0].placed.matcher) for axis, side in leaf)))
+
+
+def _reads_a_column(axis: Axis) -> bool:
+    source = axis.source
+    return any(
+        map(column_of, [source] if isinstance(source, Term) else [each.term for each in comparisons(source)])
+    )
 
 
 def _gains(first: Axis, knots: int, leftovers: Leftovers, places: list[Floats]) -> Floats:

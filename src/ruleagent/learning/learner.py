@@ -4,9 +4,9 @@ Numbers are fitted twice, on the even folds and on the odd ones, and the rules g
 judge each fold under numbers that it had no part in.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -22,8 +22,14 @@ from ruleagent.learning.descent import Pace, cross_fit
 from ruleagent.learning.factors import Axis, Factor, Parameters, Placed
 from ruleagent.learning.folds import LearningFold, rows_of
 from ruleagent.learning.ideas import Assessor
-from ruleagent.learning.pruning import covering_for, pruned
-from ruleagent.learning.recipe import recipe_factors, spare_factors
+from ruleagent.learning.pruning import Overlaps, pruned
+from ruleagent.learning.recipe import (
+    decay_factors,
+    recency_factors,
+    recipe_factors,
+    spare_factors,
+    witnesses_of_time,
+)
 from ruleagent.learning.selection import Leftovers, extended, families_that_matter, promising_removals
 from ruleagent.learning.shadows import Bar
 from ruleagent.learning.writing import as_factor, as_rules, can_move, rounded
@@ -32,17 +38,17 @@ from ruleagent.models.base import changed
 from ruleagent.rules.conditions import Comparison
 from ruleagent.rules.editing import Tree, renumbered, without, without_words
 from ruleagent.rules.schema import Rule, condition_of, factors_of, term_of
-from ruleagent.signals.catalogue import needs_time
-from ruleagent.signals.terms import Signal
 
 MOST_RULES = 8
 # The recipe starts from no weights, so it has farther to go than a rule that is added to it.
-_RECIPE = Pace(steps=16, rate=0.25, settings_rate=0.2)
-_GROWTH = Pace(steps=10, rate=0.15, settings_rate=0.1)
+_RECIPE = Pace(steps=24, rate=0.25, settings_rate=0.2)
+_GROWTH = Pace(steps=12, rate=0.15, settings_rate=0.1)
 # Besides the factors so far, conjunctions are sought among so many of the best candidates.
 _FOR_CONJUNCTIONS = 6
-# Luck gets a decay into the recipe in one log of 60.
-_TO_DECAY = Bar(60)
+# With two witnesses, luck makes time seem to matter in one log of 50.
+_TO_USE_TIME = Bar(100)
+# The best penalty of ALS goes with about this power of its confidence.
+_MODERATE_CONFIDENCE, _ALONG_RIDGE = 30.0, 0.6
 _SAVED = TypeAdapter(list[tuple[Tree, AlsSettings]])
 
 
@@ -81,73 +87,95 @@ class Learner:
             rule for rule in rules if rule.label or rule.why or rule.kind == "malicious" or not can_move(rule)
         )
 
-    def recipe(self, in_force: Weighting, room: int) -> Weighting | None:
-        """With the parts of the recipe that the rules lack. A decay must beat its shadows."""
+    @cached_property
+    def time_matters(self) -> bool:
+        """Whether a pair's age, or its item's share of recent pairs, has more gradient than its shadows."""
 
-        def added(start: _Start, folds: list[LearningFold]) -> list[Factor]:
-            taken = self._subjects(in_force.rules)
-            parts = [
-                part
-                for part in recipe_factors(self.matcher, self.scope)
-                if subject_of(part.axis) not in taken
-            ]
-            decays = [part for part in parts if _is_on_time(part.axis)]
-            leftovers = Leftovers.at(start.versions[0], folds, self._workers) if decays else None
-            key = stream(self._trials.seed, "recipe")
-            doubted = [
-                part for part in decays if leftovers and not leftovers.is_real(part.axis, _TO_DECAY, key)
-            ]
-            return [part for part in parts if part not in doubted]
+        def test() -> Floats:
+            leftovers, key = self.assessor(Weighting()).leftovers, stream(self._trials.seed, "time")
+            return np.array([any(leftovers.is_real_with_shapes(part, _TO_USE_TIME, key) for part in parts)])
 
-        return self._fitted(in_force, room, added, _RECIPE, "recipe")
+        parts = witnesses_of_time(self.matcher, self.scope)
+        return bool(parts and self._trials.workers.cache.get_or_compute(test, "time", self.scope)[0])
 
-    def growth(
-        self, in_force: Weighting, room: int, refused: Collection[Rule], attempt: int
-    ) -> Weighting | None:
+    def recipe(self, in_force: Weighting, room: int, with_decay: bool) -> Weighting | None:
+        """With the parts of the recipe that the rules lack."""
+        parts = recipe_factors(self.matcher, self.scope) + with_decay * decay_factors(
+            self.matcher, self.scope
+        )
+        return self._with_parts(in_force, room, parts)
+
+    def recency(self, in_force: Weighting, room: int) -> Weighting | None:
+        """With every signal on time that the rules lack. They work together, so they are fitted together."""
+        parts = decay_factors(self.matcher, self.scope) + recency_factors(self.matcher, self.scope)
+        return self._with_parts(in_force, room, parts)
+
+    def growth(self, in_force: Weighting, room: int, refused: Tree, attempt: int) -> Weighting | None:
         """With the few curves and conditions that the remaining gradient points to, but for `refused` ones."""
 
-        def added(start: _Start, folds: list[LearningFold]) -> list[Factor]:
-            known, key = start.versions[0].factors, stream(self._trials.seed, "selection", attempt)
-            leftovers, barred = (
-                Leftovers.at(start.versions[0], folds, self._workers),
-                self._subjects((*refused, *start.fixed)),
-            )
+        def chosen(start: _Start, folds: list[LearningFold]) -> list[Factor]:
+            key, barred = stream(self._trials.seed, "selection", attempt), _subjects((*refused, *start.fixed))
+            leftovers = Leftovers.at(start.versions[0], folds, self._workers)
             admitted = [family for family in self._families if family.is_trusted_beside(in_force.rules)]
             doubted = [family for family in self._families if family not in admitted]
             admitted += families_that_matter(doubted, leftovers, key, self._workers)
-            offered = [
-                axis for family in admitted for axis in family.members if subject_of(axis) not in barred
-            ]
+            offered = [axis for each in admitted for axis in each.members if subject_of(axis) not in barred]
+            known, new = start.versions[0].factors, list[Factor]()
             best = sorted(offered, key=leftovers.gain, reverse=True)[:_FOR_CONJUNCTIONS]
             both = best_conjunction(
-                list(dict.fromkeys([*(factor.axis for factor in known), *best])), leftovers, key
+                list(dict.fromkeys([*(each.axis for each in known), *best])), leftovers, key
             )
-            new = (
-                []
-                if both is None or subject_of(both) in barred | self._subjects(in_force.rules)
-                else [Factor.flat(both)]
-            )
-            for factor in new:
-                leftovers.take_out(factor)
+            if both is not None and subject_of(both) not in barred | _subjects(in_force.rules):
+                new.append(Factor.flat(both))
+                leftovers.take_out(new[0])
             return new + extended(known, offered, leftovers, key)
 
-        return self._fitted(in_force, room, added, _GROWTH, "growth", attempt, without_words(tuple(refused)))
+        return self._fitted(in_force, room, chosen, _GROWTH, attempt, without_words(refused))
 
-    def without(self, in_force: Weighting, rule: Rule) -> Weighting:
-        """The rules that overlap it cover for it, so that of two that say the same, one can go."""
+    def simplifications(self, in_force: Weighting) -> Callable[[Rule], Weighting]:
+        """Leaves a rule out. Those that overlap it cover for it, so that of two that say the same, one can go."""
         start = self._start(in_force)
-        movable = [each for each in in_force.rules if each not in start.fixed]
-        if rule not in movable or len(movable) == 1:
-            return in_force.edited(lambda rules: renumbered(without(rules, {rule.id})))
-        placed = self._beside(in_force, start.fixed)[0]
-        return self._written(
-            in_force, start.fixed, covering_for(movable.index(rule), start.versions, placed), placed
+        movable, placed = (
+            [rule for rule in in_force.rules if rule not in start.fixed],
+            self._beside(in_force, start.fixed, 0),
         )
+
+        def leaving_out(rule: Rule) -> Weighting:
+            if rule not in movable or len(movable) == 1:
+                return in_force.edited(lambda rules: renumbered(without(rules, {rule.id})))
+            return self._written(
+                in_force, start.fixed, overlaps().without(movable.index(rule), start.versions), placed
+            )
+
+        overlaps = cache(partial(Overlaps, start.versions[0].factors, placed))
+        return leaving_out
+
+    def _with_parts(self, in_force: Weighting, room: int, parts: list[Factor]) -> Weighting | None:
+        """Under a high confidence, weights hardly move a pair's score, and descent ends in a poor optimum.
+
+        So it also starts from a moderate one, and the start that validation prefers is taken.
+        """
+        trials, als = self._trials, in_force.als or self._trials.plain_als
+        if not (new := [part for part in parts if subject_of(part.axis) not in _subjects(in_force.rules)]):
+            return None
+        starts = [in_force]
+        if not in_force.halves and (ratio := _MODERATE_CONFIDENCE / als.confidence) < 1:
+            moderate = changed(
+                als, confidence=_MODERATE_CONFIDENCE, regularisation=als.regularisation * ratio**_ALONG_RIDGE
+            )
+            starts = [replace(in_force, als=moderate), *[in_force] * trials.is_als]
+        axes = [part.axis for part in new]
+        fits = [fit for start in starts if (fit := self._fitted(start, room, lambda *_: new, _RECIPE, axes))]
+
+        def gain(fit: Weighting) -> float:
+            return effect.log_rank_gain if (effect := trials.effect(fit, trials.in_force)) else -np.inf
+
+        return max(fits, key=gain) if len(fits) > 1 else next(iter(fits), None)
 
     def spares(self, in_force: Tree) -> list[Rule]:
         """Rules that a model other than ALS may need, on what the rules in force do not yet follow."""
         factors = spare_factors(self.matcher, self.scope)
-        lacking = (factor for factor in factors if subject_of(factor.axis) not in self._subjects(in_force))
+        lacking = (factor for factor in factors if subject_of(factor.axis) not in _subjects(in_force))
         return [
             rounded(as_rules([factor], self._placed[0], self._placed[0].stiffness(()))[0])
             for factor in lacking
@@ -239,20 +267,18 @@ class Learner:
         )
         return replace(in_force, rules=mean.rules, als=mean.als, halves=tuple(halves))
 
-    def _beside(self, in_force: Weighting, fixed: Tree) -> list[Placed]:
-        return [
-            replace(each, given=in_force.reviews.weights_under(fixed, each.matcher)) for each in self._placed
-        ]
+    def _beside(self, in_force: Weighting, fixed: Tree, number: int) -> Placed:
+        placed = self._placed[number]
+        return replace(placed, given=in_force.reviews.weights_under(fixed, placed.matcher))
 
     def _folds(self, in_force: Weighting, fixed: Tree) -> list[LearningFold]:
-        trials = self._trials
-        parts = zip(
-            trials.folds, self._beside(in_force, fixed), self._rows, trials.als_state(in_force), strict=True
-        )
-        return [
-            LearningFold(fold.holdout, placed, rows, model, stream(trials.seed, "learning", number))
-            for number, (fold, placed, rows, model) in enumerate(parts)
-        ]
+        trials, models = self._trials, self._trials.als_state(in_force)
+
+        def fold(number: int) -> LearningFold:
+            placed, key = self._beside(in_force, fixed, number), stream(trials.seed, "learning", number)
+            return LearningFold(trials.folds[number].holdout, placed, self._rows[number], models[number], key)
+
+        return list(map(fold, range(len(models))))
 
     @cached_property
     def _rows(self) -> list[Ints]:
@@ -262,9 +288,10 @@ class Learner:
     def _families(self) -> list[Family]:
         return list(families(self.scope, self.matcher))
 
-    def _subjects(self, rules: Collection[Rule]) -> set[object]:
-        sources = (term_of(rule) or condition_of(rule) for rule in rules)
-        return {subject_of(Axis(source)) for source in sources if source is not None}
+
+def _subjects(rules: Tree) -> set[object]:
+    sources = (term_of(rule) or condition_of(rule) for rule in rules)
+    return {subject_of(Axis(source)) for source in sources if source is not None}
 
 
 def _with_factors(start: Parameters, new: list[Factor], placed: Placed) -> Parameters:
@@ -276,7 +303,3 @@ def _with_factors(start: Parameters, new: list[Factor], placed: Placed) -> Param
         former = factors.get(subject_of(factor.axis))
         factors[subject_of(factor.axis)] = factor if former is None else placed.carried(former, factor)
     return start.having(*kept, *factors.values())
-
-
-def _is_on_time(axis: Axis) -> bool:
-    return isinstance(axis.source, Signal) and needs_time(axis.source)

@@ -12,13 +12,13 @@ from ruleagent.learning.factors import Factor, Parameters, Placed
 # A rule must add this much to the variance of the log-weights to be worth reading.
 _LEAST_VARIANCE = 0.0025
 _RIDGE = 5e-4
-_ENOUGH_PAIRS = 200_000
+_ENOUGH_PAIRS = 30_000
 
 
 def pruned(versions: Sequence[Parameters], placed: Placed, most: int) -> list[Parameters]:
     """With at most `most` factors. The first version decides which, and all lose the same."""
     factors = versions[0].factors
-    overlaps, kept, lost = _Overlaps(factors, placed), list(range(len(factors))), 0.0
+    overlaps, kept, lost = Overlaps(factors, placed), list(range(len(factors))), 0.0
     while kept:
         variance, gone = min((overlaps.covered_by(factors, _less(kept, n))[0], n) for n in kept)
         if len(kept) <= most and variance - lost > _LEAST_VARIANCE:
@@ -27,18 +27,13 @@ def pruned(versions: Sequence[Parameters], placed: Placed, most: int) -> list[Pa
     return [version.having(*overlaps.covered_by(version.factors, kept)[1]) for version in versions]
 
 
-def covering_for(place: int, versions: Sequence[Parameters], placed: Placed) -> list[Parameters]:
-    """Each version without the factor at that place."""
-    factors = versions[0].factors
-    overlaps, kept = _Overlaps(factors, placed), _less(range(len(factors)), place)
-    return [version.having(*overlaps.covered_by(version.factors, kept)[1]) for version in versions]
-
-
 def _less(places: Sequence[int], gone: int) -> list[int]:
     return [place for place in places if place != gone]
 
 
-class _Overlaps:
+class Overlaps:
+    """The covariance of some factors' knots over the pairs. It serves any version of those factors."""
+
     def __init__(self, factors: tuple[Factor, ...], placed: Placed) -> None:
         some = slice(None, None, len(placed.given) // _ENOUGH_PAIRS + 1)
         stiffness = placed.stiffness(factors)[some]
@@ -47,6 +42,10 @@ class _Overlaps:
         means = basis.T @ stiffness
         self._spread = (basis.T @ basis.multiply(stiffness[:, None])).toarray() - np.outer(means, means)
         self._owners = np.repeat(np.arange(len(factors)), [len(each.logs) for each in factors])
+
+    def without(self, place: int, versions: Sequence[Parameters]) -> list[Parameters]:
+        kept = _less(range(len(versions[0].factors)), place)
+        return [version.having(*self.covered_by(version.factors, kept)[1]) for version in versions]
 
     def covered_by(self, factors: tuple[Factor, ...], kept: list[int]) -> tuple[float, list[Factor]]:
         """The variance in log-weights that is lost with only these factors, and their new values."""

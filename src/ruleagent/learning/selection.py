@@ -5,7 +5,7 @@ others would take, before that signal has been learned on any.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -84,6 +84,12 @@ class Leftovers:
         return beats_shadows(
             self.gain(axis), gain_at, places, self.folds, bar, key, by_activity=like_for_like
         )
+
+    def is_real_with_shapes(self, factor: Factor, bar: Bar, key: int) -> bool:
+        """A few shapes leave less to luck than a free curve does, and so can show a weaker effect."""
+        places, knots = self.folds[0].placed.on(factor.axis), len(factor.logs)
+        ease = ease_of_moving(places, self.stiffness[0], knots, factor.shapes)
+        return replace(self, _eases={factor.axis: ease}).is_real(factor.axis, bar, key)
 
     def gain_at(self, axis: Axis, places: list[Floats]) -> float:
         knots = len(axis.knots)

@@ -8,13 +8,13 @@ from scipy.optimize import isotonic_regression
 
 from ruleagent.core.arrays import Floats
 from ruleagent.learning.candidates import AGES, KNOWN_TO_MATTER
-from ruleagent.learning.factors import Axis, Factor, Placed, along, by_knot
+from ruleagent.learning.factors import Axis, Factor, Placed, by_knot
 from ruleagent.learning.knots import roundest
 from ruleagent.rules.conditions import Comparison
 from ruleagent.signals.terms import Signal, Term
 
 MOST_POINTS = 5
-_SAMPLES = 400
+_SAMPLES, _ENOUGH_PAIRS = 400, 30_000
 # The variance in log-weights that a point must account for: so much, and this share of its curve's.
 _LEAST_VARIANCE, _LEAST_SHARE = 0.0001, 0.0005
 # A step, or a half-life, is as good as a curve whose variance it holds so much of.
@@ -24,6 +24,7 @@ _LEAST_BEND = 0.01
 _LEAST_TOP = 0.002
 _LEAST_HEIGHT = 0.3
 _PLAY = 0.1
+_FLOOR_STEP = 5
 
 
 @dataclass(frozen=True)
@@ -37,33 +38,34 @@ def simplified(versions: Sequence[Factor], placed: Placed, stiffness: Floats) ->
     axis = versions[0].axis
     if not isinstance(term := axis.source, Term):
         return list(versions)
-    values = axis.values(placed.matcher)
-    if not stiffness[present := np.isfinite(values)].any():
+    some = slice(None, None, len(stiffness) // _ENOUGH_PAIRS + 1)
+    values, shares = axis.values(placed.matcher)[some], stiffness[some]
+    if not shares[present := np.isfinite(values)].any():
         return list(versions)
+    mass = by_knot(placed.on(axis), stiffness, len(axis.knots)) + 1e-9
     levels = (np.arange(_SAMPLES) + 0.5) / _SAMPLES
-    sampled = np.quantile(values[present], levels, weights=stiffness[present], method="inverted_cdf")
-    fits = [
-        [straightened(each, placed, stiffness, may_turn) for each in versions] for may_turn in (False, True)
-    ]
+    sampled = np.quantile(values[present], levels, weights=shares[present], method="inverted_cdf")
+    fits = [[straightened(each, mass, may_turn) for each in versions] for may_turn in (False, True)]
     turns = all(straight[1] - turning[1] > _LEAST_BEND for straight, turning in zip(*fits, strict=True))
-    logs = (capped(factor, placed, stiffness).logs for factor, _ in fits[turns])
+    logs = (_capped(factor, mass) for factor, _ in fits[turns])
     first, *_ = curves = [_Sampled(sampled, np.interp(sampled, axis.knots, np.exp(own))) for own in logs]
-    if present.all() and term in AGES and first.as_decay()[1] > _SIMPLE_FORM_HOLDS:
+    complete = bool((placed.on(axis) >= 0).all())
+    if complete and term in AGES and first.as_decay()[1] > _SIMPLE_FORM_HOLDS:
         return [curve.as_decay()[0] for curve in curves]
     # Counts and ages grow with the log, and would carry pairs across a threshold.
-    if present.all() and not _is_known(term) and (threshold := first.step()) is not None:
+    if complete and not _is_known(term) and (threshold := first.step()) is not None:
         step = Axis(Comparison(term, "<=", threshold))
         return [Factor(step, curve.either_side_of(threshold)) for curve in curves]
     fewer = replace(axis, knots=first.fewest_of(axis.knots))
     return [Factor(fewer, np.log(curve.fitted(fewer.knots)[1])) for curve in curves]
 
 
-def straightened(
-    factor: Factor, placed: Placed, stiffness: Floats, may_turn: bool = False
-) -> tuple[Factor, float]:
-    """The nearest curve that is monotone, or turns once; and the variance in log-weights between the two."""
+def straightened(factor: Factor, mass: Floats, may_turn: bool = False) -> tuple[Factor, float]:
+    """The nearest curve that is monotone, or turns once; and the variance in log-weights between the two.
+
+    `mass` is the share of the pairs at each knot.
+    """
     logs = factor.logs
-    mass = by_knot(placed.on(factor.axis), stiffness, len(logs)) + 1e-9
 
     def fitted(turn: int, up: bool) -> Floats:
         sides = ((slice(turn), up), (slice(turn, None), not up))
@@ -80,19 +82,14 @@ def straightened(
     return replace(factor, logs=best), error
 
 
-def capped(factor: Factor, placed: Placed, stiffness: Floats) -> Factor:
-    """Without a top that few pairs reach. It would be written as 1, and cast doubt on the others."""
+def _capped(factor: Factor, mass: Floats) -> Floats:
+    """Its logs, without a top that few pairs reach. That would be written as 1, and cast doubt on the others."""
+    logs = factor.logs
     if _is_known(factor.axis.source):
-        return factor
-    places = placed.on(factor.axis)
-    logs = np.log(along(places, np.exp(factor.logs), np.nan))
-
-    def lost(cap: float) -> float:
-        cut = np.log(along(places, np.exp(np.minimum(factor.logs, cap)), np.nan)) - logs
-        return float(np.nansum(stiffness * cut**2))
-
-    lowest = min(cap for cap in factor.logs if lost(cap) < _LEAST_TOP)
-    return replace(factor, logs=np.minimum(factor.logs, lowest))
+        return logs
+    return np.asarray(
+        np.minimum(logs, min(cap for cap in logs if mass @ np.maximum(logs - cap, 0) ** 2 < _LEAST_TOP))
+    )
 
 
 def _is_known(source: object) -> bool:
@@ -129,12 +126,13 @@ class _Sampled:
         """The nearest half-life and floor, and the share of the curve's variance that they hold."""
         logs = np.log2(self.heights) - np.log2(self.heights).mean()
         # For each age at which the floor may begin, the best slope is that of a regression.
-        ages = np.minimum(self.values, self.values[:, None])
+        ends = np.append(self.values[::_FLOOR_STEP], self.values[-1])
+        ages = np.minimum(self.values, ends[:, None])
         ages -= ages.mean(axis=1, keepdims=True)
         rates = np.maximum(-ages @ logs / ((ages**2).sum(axis=1) + 1e-30), 1e-9)
         held = rates * -(ages @ logs) / (logs @ logs + 1e-30)
         best = len(held) - 1 if held[-1] > 0.995 * held.max() else int(held.argmax())
-        floor = None if best == len(held) - 1 else min(float(0.5 ** (rates[best] * self.values[best])), 0.99)
+        floor = None if best == len(held) - 1 else min(float(0.5 ** (rates[best] * ends[best])), 0.99)
         return Decay(float(1 / rates[best]), floor), float(held[best])
 
     def step(self) -> float | None:

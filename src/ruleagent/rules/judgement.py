@@ -109,7 +109,12 @@ def weights_of(rules: tuple[Rule, ...], matcher: PairMatcher) -> Floats:
     """Those of `judge`, in the memory that one tree takes."""
     weights = np.ones(len(matcher.signals))
     for rule in rules:
-        weights *= judge((rule,), matcher).weights
+        if rule.children:
+            weights *= judge((rule,), matcher).weights
+        else:
+            condition = condition_of(rule)
+            fires = True if condition is None else matcher.mask(condition)
+            np.multiply(weights, factor_where_firing(rule, matcher), out=weights, where=fires)
     return weights
 
 

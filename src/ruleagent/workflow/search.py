@@ -18,10 +18,10 @@ from ruleagent.backtest.trials import Trials, Weighting
 from ruleagent.core.errors import InputError
 from ruleagent.core.random_streams import stream
 from ruleagent.core.settings import DAY_IN_SECONDS, horizon_in_seconds
-from ruleagent.data.values import round_significant
 from ruleagent.learning.bands import Band
 from ruleagent.learning.candidates import Scope
 from ruleagent.learning.learner import MOST_RULES, Learner
+from ruleagent.learning.recipe import recent_share
 from ruleagent.rules.editing import Tree, renumbered, without_findings
 from ruleagent.rules.judgement import judge
 from ruleagent.rules.labels import Vocabulary, labelled
@@ -128,11 +128,12 @@ class Groundwork:
         if self.prepared.settings.preset:
             return None
         self.prepared.reporter.tell("doing", "Tuning the recipe")
-        if self.trials.is_als:
-            return (self.learner.recipe(Weighting(), MOST_RULES) or Weighting()).rules
-        # Numbers that were fitted on ALS must be tried on this model, as they are for the agent's own rules.
         trials, profile = copy.copy(self.trials), replace(self.profile, max_rules=MOST_RULES)
+        trials.start_from(Weighting())
         learner = Learner(trials, self.learner.scope)
+        if trials.is_als:
+            return (learner.recipe(Weighting(), MOST_RULES, with_decay=True) or Weighting()).rules
+        # Numbers that were fitted on ALS must be tried on this model, as they are for the agent's own rules.
         return run_agent(profile, RecipeReasoner(), learner, trials).rules
 
     def _worded(self, rules: Tree) -> Tree:
@@ -234,6 +235,6 @@ def _scope(split: Split, profile: Profile, trials: Trials) -> Scope:
     days = split.horizon and horizon_in_seconds(split.horizon) / DAY_IN_SECONDS
     if days:
         terms = [term for term in terms if not (isinstance(term, Signal) and term.name == RECENT_SHARE)]
-        terms += [Signal(RECENT_SHARE, (round_significant(days * times, 2),)) for times in _RECENT_HORIZONS]
+        terms += [recent_share(days * times) for times in _RECENT_HORIZONS]
     off_target = profile.off_target if profile.off_target and profile.allows(profile.off_target) else None
     return Scope(tuple(term for term in terms if not profile.objection(term)), off_target, days or None)

@@ -1,8 +1,8 @@
 """The default reasoner. Its ideas come from the learner's gradient, so it needs no key and no network."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 from ruleagent.agent.discovery import Discovery, ReasonerUsage
@@ -71,7 +71,6 @@ class _Agenda:
     memory: Memory
     learner: Learner
     recipe_only: bool
-    refused: list[Rule] = field(default_factory=list)
 
     def rounds(self) -> Iterator[list[Proposal]]:
         # The learner would make up for a given rule that harms, so such rules are retired before it runs.
@@ -81,15 +80,16 @@ class _Agenda:
             yield from self._until_settled(self._simplifications)
             return
         given = self._in_force
-        yield from self._learned("the recipe", self.learner.recipe)
+        timed = self.recipe_only or self.learner.time_matters
+        yield from self._learned("the recipe", partial(self.learner.recipe, with_decay=timed))
+        if not self.recipe_only:
+            # Signals that have not beaten their shadows must show as much as anyone's idea.
+            yield from self._learned(
+                "recency", self.learner.recency, ChangeKind.LEARNED if timed else ChangeKind.NEW_RULE
+            )
         if not self.profile.trains_als:
             yield from self._until_settled(self._spares)
-        for attempt in range(0 if self.recipe_only else _ROUNDS_OF_GROWTH[self.learner.effort]):
-            before = self._in_force, len(self.refused)
-            grow = partial(self.learner.growth, refused=tuple(self.refused), attempt=attempt)
-            yield from self._learned("what the gradient points to", grow)
-            if before == (self._in_force, len(self.refused)):
-                break
+        yield from () if self.recipe_only else self._growth()
         if self._in_force != given:
             yield from self._until_settled(self._simplifications)
         if not self.profile.trains_als:
@@ -118,22 +118,37 @@ class _Agenda:
             yield proposals
 
     def _learned(
-        self, source: str, fit: Callable[[Weighting, int], Weighting | None]
-    ) -> Iterator[list[Proposal]]:
+        self,
+        source: str,
+        fit: Callable[[Weighting, int], Weighting | None],
+        kind: ChangeKind = ChangeKind.LEARNED,
+    ) -> Generator[list[Proposal], None, Tree]:
+        """Returns the rules that it would add."""
         before = self._in_force.rules
         if self._room <= 0 or (fitted := fit(self._in_force, self._room)) is None:
-            return
-        new = [rule for rule in fitted.rules if _name(rule) not in map(_name, before)]
-        change = f"add {source}: {'; '.join(map(_name, new))}" if new else "fit the rules' numbers again"
-        yield [Proposal.of(fitted, change, ChangeKind.LEARNED)]
-        self.refused += [] if self.memory.rules.trials and self.memory.rules.trials[-1].kept else new
+            return ()
+        new = tuple(rule for rule in fitted.rules if _name(rule) not in map(_name, before))
+        change = f"add {source}: {'; '.join(map(_name, new))}" if new else "free a curve of its shape"
+        yield [Proposal.of(fitted, change, kind)]
+        return new
+
+    def _growth(self) -> Iterator[list[Proposal]]:
+        """What the gate refuses is not offered again, so that the next best has its turn."""
+        refused: Tree = ()
+        for attempt in range(_ROUNDS_OF_GROWTH[self.learner.effort]):
+            before, grow = self._in_force, partial(self.learner.growth, refused=refused, attempt=attempt)
+            new = yield from self._learned("what the gradient points to", grow)
+            if not new:
+                return
+            refused += new if self._in_force is before else ()
 
     def _simplifications(self) -> Iterator[Proposal]:
         in_force, kind = self._in_force, ChangeKind.SIMPLIFICATION
+        leaving_out = self.learner.simplifications(in_force)
         for *above, rule in paths(in_force.rules):
             name = _name(rule) + "".join(f" (under {parent.when})" for parent in above[-1:] if parent.when)
             if factors_of(rule):
-                yield Proposal.of(self.learner.without(in_force, rule), f"retire {name}", kind)
+                yield Proposal.of(leaving_out(rule), f"retire {name}", kind)
             clauses = parts_of(condition, "and") if (condition := condition_of(rule)) else ()
             for clause in clauses if len(clauses) > 1 else ():
                 when = str(join("and", *(kept for kept in clauses if kept != clause)))
