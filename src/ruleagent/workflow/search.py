@@ -22,6 +22,7 @@ from ruleagent.data.values import round_significant
 from ruleagent.learning.bands import Band
 from ruleagent.learning.candidates import Scope
 from ruleagent.learning.learner import MOST_RULES, Learner
+from ruleagent.models.als import AlsSettings
 from ruleagent.rules.editing import Tree, renumbered, without_findings
 from ruleagent.rules.judgement import judge
 from ruleagent.rules.labels import Vocabulary, labelled
@@ -57,6 +58,8 @@ class SearchResult:
     # Where the rules were learned on a sample.
     confirmed: Confirmed | None = None
     bands: Mapping[str, Band] = field(default_factory=dict)
+    # Those that were learned with the rules.
+    als: AlsSettings | None = None
 
     @property
     def reviews(self) -> Reviews:
@@ -120,8 +123,8 @@ class Groundwork:
 
     def result(self, discovery: Discovery, with_recipe: bool = True) -> SearchResult:
         bands, rules = self.learner.bands(), self._worded(discovery.rules)
-        recipe = self.recipe() if with_recipe else None
-        return SearchResult(self.plain, rules, self.matcher, True, discovery, recipe, bands=bands)
+        als, recipe = self.trials.in_force.als, self.recipe() if with_recipe else None
+        return SearchResult(self.plain, rules, self.matcher, True, discovery, recipe, bands=bands, als=als)
 
     def recipe(self) -> Tree | None:
         """What an expert would have tuned, whatever rules are in force. The paper's set-up has no part for it."""
