@@ -20,7 +20,7 @@ _COPIES = 3
 
 @dataclass(frozen=True, eq=False)
 class Ease:
-    """With P = (X'X + regularisation)^-1, an unseen item's score is `-(X P)[u, i] / P[i, i]`.
+    """With P = (X'X + regularisation)^-1, an item's score is `X[u, i] - (X P)[u, i] / P[i, i]`.
 
     `X P` is also `(X X' + regularisation)^-1 X`, so only the smaller of the two inverses is needed.
     """
@@ -40,6 +40,8 @@ class Ease:
         else:
             products = self._matrix[users] @ self.inverse
         np.divide(products, -self.diagonal, out=out)
+        own = self._matrix[users].tocoo()
+        out[own.row, own.col] += own.data
 
     def scores_for(self, items: Ints) -> Floats:
         """Of the unseen items of a new user who has these, up to a constant factor."""
