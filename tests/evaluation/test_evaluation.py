@@ -3,7 +3,7 @@ import pytest
 
 from helpers import interactions
 from ruleagent.evaluation.metrics import Ranking
-from ruleagent.evaluation.paired import interval, z_score
+from ruleagent.evaluation.paired import clustered_z, interval
 from ruleagent.evaluation.ranking import ranks_of, top_k
 from ruleagent.models.base import Embeddings
 
@@ -52,8 +52,8 @@ def test_a_user_who_has_seen_everything_does_not_affect_the_others():
 
 
 def test_z_score_by_hand():
-    assert z_score(np.array([1.0, 2.0, 3.0])) == pytest.approx(2 * np.sqrt(3))
-    assert z_score(np.zeros(5)) == 0
+    assert clustered_z(np.array([1.0, 2.0, 3.0]), np.arange(3)) == pytest.approx(2 * np.sqrt(3))
+    assert clustered_z(np.zeros(5), np.arange(5)) == 0
 
 
 def test_the_interval_covers_the_truth_when_seeds_and_users_both_vary():

@@ -1,32 +1,34 @@
-"""The arms of the comparison: each tuned on validation, refitted on train plus validation, scored on test."""
+"""The arms of the comparison: each is tuned on validation, and then trained and scored on every test fold."""
 
-from collections.abc import Callable, Collection, Mapping
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
 
-from ruleagent.backtest.popular import ListSettings, Popularity
 from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.core.cache import digest
 from ruleagent.core.errors import DivergedError
 from ruleagent.core.progress import Reporter
 from ruleagent.core.random_streams import generator, stream
 from ruleagent.core.threads import Workers
-from ruleagent.data.holdout import Holdout
+from ruleagent.data.holdout import Holdout, shared_user_numbers
 from ruleagent.evaluation.metrics import Ranking
-from ruleagent.evaluation.ranking import rank_held_out, ranks_of
-from ruleagent.models.base import Scorer, TuningSpace
+from ruleagent.evaluation.ranking import ranks_of
+from ruleagent.models.als import AlsSettings
+from ruleagent.models.base import Scorer, TuningSpace, changed
 from ruleagent.models.denoisers import denoised
 from ruleagent.training.effort import Effort
-from ruleagent.training.trainer import fit_scorer, nearer_to_plain
-from ruleagent.training.tuning import Tuned, tune
+from ruleagent.training.trainer import fit_and_score, nearer_to_plain
+from ruleagent.training.tuning import Tuned, even_weights, tune
 
 OFF_TARGET_WEIGHTS = (0.0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 1.0)
-_MOST_USERS_TO_CHOOSE_A_LIST = 4000
+# For each fold, a weight for each of its training pairs.
+Weights = Sequence[Floats]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,11 +36,13 @@ class TunedArm:
     """An arm that is tuned, and has not yet been scored."""
 
     tuned: Tuned[Any]
-    # For each seed, the weights of train plus validation.
-    weights: Callable[[int], Floats]
+    # For each seed, the weights of the test folds.
+    weights: Callable[[int], Weights]
     # Whether those differ from seed to seed.
     random: bool = False
     off_target_weight: float | None = None
+    # What is scored in a fold in place of its model. Such an arm has one seed.
+    serve: Callable[[Holdout, Scorer], Scorer] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,13 +51,15 @@ class Arm:
     validation_ndcg: float
     # One ranking of the test pairs for each seed. A list has no seed, and one ranking.
     rankings: list[Ranking]
+    # The user and the window of each of a metric's values.
+    clusters: tuple[Ints, Ints]
     # The share of the catalogue that reaches some test user's top 20, under the first seed.
     coverage: float | None = None
     off_target_weight: float | None = None
 
     @property
     def ndcg(self) -> Floats:
-        """[seed, user]"""
+        """[seed, user in a window]"""
         return np.array([ranking.ndcg(20) for ranking in self.rankings])
 
     @property
@@ -64,10 +70,10 @@ class Arm:
 
 @dataclass(frozen=True)
 class ArmComparison:
-    """Methods take a value for each training pair, and one for each pair of train plus validation."""
+    """Methods take values for the training pairs of the `tuning` folds, and for those of the `test` folds."""
 
-    validation: Holdout
-    test: Holdout
+    tuning: Sequence[Holdout]
+    test: Sequence[Holdout]
     # Every other arm starts its own tuning from here.
     tuned_plain: Tuned[Any]
     seed: int
@@ -79,50 +85,50 @@ class ArmComparison:
     _ranked: dict[str, tuple[Ranking, float | None]] = field(default_factory=dict, init=False)
 
     def plain(self) -> TunedArm:
-        return TunedArm(self.tuned_plain, lambda _: np.ones(len(self.test.train)))
+        return TunedArm(self.tuned_plain, lambda _: even_weights(self.test))
 
-    def cleaned(self, search_weights: Floats, weights: Floats) -> TunedArm:
-        return self.weighted("cleaned", search_weights, weights)
-
-    def weighted(self, name: str, search_weights: Floats, weights: Floats) -> TunedArm:
-        return TunedArm(self._tune(name, [search_weights]), lambda _: weights)
+    def weighted(
+        self, name: str, tuning: Weights, test: Weights, near: AlsSettings | None = None
+    ) -> TunedArm:
+        """Tuning starts from the grid point that is nearest to `near`, if given."""
+        space = self.tuned_plain.space
+        if near is not None and isinstance(space.start, AlsSettings):
+            nearest = {
+                setting: values[np.abs(np.log(np.divide(values, getattr(near, setting)))).argmin()]
+                for setting, values in space.choices.items()
+            }
+            space = replace(space, start=changed(space.start, **nearest))
+        is_plain = all((weights == 1).all() for weights in tuning)
+        return TunedArm(self.tuned_plain if is_plain else self._tune(name, [tuning], space), lambda _: test)
 
     def denoised(self, name: str) -> TunedArm:
-        tuned = self._tune(
-            name, [np.ones(len(self.validation.train))], denoised(self.tuned_plain.space, name)
-        )
-        return replace(self.plain(), tuned=tuned)
+        space = denoised(self.tuned_plain.space, name)
+        return replace(self.plain(), tuned=self._tune(name, [even_weights(self.tuning)], space))
 
-    def shuffled(self, search_weights: Floats, weights: Floats) -> TunedArm:
-        tuned = self._tune("shuffled", [generator(self.seed, "shuffle").permutation(search_weights)])
+    def shuffled(self, tuning: Weights, cleaned: TunedArm) -> TunedArm:
+        """With the settings of the plain arm or of the cleaned one, whichever suit it better."""
+
+        def dealt(weights: Weights, *repeat: int) -> Weights:
+            return list(map(generator(self.seed, "shuffle", *repeat).permutation, weights))
+
+        spaces = (_within(tuned.space, steps=0) for tuned in (self.tuned_plain, cleaned.tuned))
+        tried = [self._tune("shuffled", [dealt(tuning)], space) for space in spaces]
         return TunedArm(
-            tuned, lambda repeat: generator(self.seed, "shuffle", repeat).permutation(weights), True
+            min(tried, key=lambda tuned: tuned.log_rank), partial(dealt, cleaned.weights(0)), True
         )
 
-    def target_only(self, search_on_target: Mask, on_target: Mask) -> TunedArm:
-        tuned = self._tune(
-            "target-only", [np.where(search_on_target, 1, weight) for weight in OFF_TARGET_WEIGHTS]
-        )
+    def target_only(self, tuning: Sequence[Mask], test: Sequence[Mask]) -> TunedArm:
+        """From the pairs that meet the target. Such mild weights want settings close to the plain ones."""
+        weightings = [[np.where(met, 1, weight) for met in tuning] for weight in OFF_TARGET_WEIGHTS]
+        tuned = self._tune("target-only", weightings, _within(self.tuned_plain.space, steps=1))
         weight = OFF_TARGET_WEIGHTS[tuned.weighting]
-        return TunedArm(tuned, lambda _: np.where(on_target, 1, weight), off_target_weight=weight)
+        return TunedArm(tuned, lambda _: [np.where(met, 1, weight) for met in test], off_target_weight=weight)
 
-    def popular(self, search_lists: Popularity, lists: Popularity) -> Arm:
-        """The list that does best on validation, made anew from train plus validation."""
-        self.reporter.tell("doing", "Verdict: choosing a popular list on validation")
-        holdout = self.validation.of_at_most(_MOST_USERS_TO_CHOOSE_A_LIST, stream(self.seed, "tuning users"))
-
-        def ranking(source: Popularity, held: Holdout, settings: ListSettings) -> Ranking:
-            def ranks() -> Ints:
-                return rank_held_out(held, source.scorer(settings)).ranks
-
-            known = self.workers.cache.get_or_compute(ranks, settings, held is self.test)
-            return Ranking(held.relevant.users, known)
-
-        candidates = list(search_lists.candidates())
-        tried = self.workers.map(partial(ranking, search_lists, holdout), candidates)
-        best = int(np.argmin([each.log_rank().mean() for each in tried]))
-        chosen = candidates[best]
-        return Arm(chosen, float(tried[best].ndcg(20).mean()), [ranking(lists, self.test, chosen)])
+    def listed(self, settings: BaseModel, validation_ndcg: float, lists: Sequence[Scorer]) -> Arm:
+        ranks = self.workers.for_kernels().map(
+            lambda fold: ranks_of(*fold), zip(self.test, lists, strict=True)
+        )
+        return Arm(settings, validation_ndcg, [Ranking.of(self.test, np.concatenate(ranks))], self._clusters)
 
     def score(
         self,
@@ -143,15 +149,15 @@ class ArmComparison:
         return {name: self._arm(arm, fits[name]) for name, arm in tuned_arms.items()}, model
 
     def ablations(
-        self, cleaned: TunedArm, weightings: Mapping[str, Callable[[], Floats]], seeds: int
+        self, cleaned: TunedArm, weightings: Mapping[str, Callable[[], Weights]], seeds: int
     ) -> dict[str, Arm]:
-        """Other weights of train plus validation, with no tuning. Any that diverge are left out.
+        """Other weights of the test folds, with no tuning. Any that diverge are left out.
 
         Each takes the settings of the cleaned arm or the plain one, whichever has the nearer weights.
         """
 
-        def variant(weights_of: Callable[[], Floats]) -> TunedArm:
-            nearly_plain = nearer_to_plain(weights_of(), cleaned.weights(0))
+        def variant(weights_of: Callable[[], Weights]) -> TunedArm:
+            nearly_plain = nearer_to_plain(weights_of()[-1], cleaned.weights(0)[-1])
             # Made again for each fit, as there may be too many to hold.
             return TunedArm(self.tuned_plain if nearly_plain else cleaned.tuned, lambda _: weights_of())
 
@@ -168,20 +174,24 @@ class ArmComparison:
             if all(key in self._ranked for key in keys)
         }
 
-    def _tune(self, name: str, weightings: list[Floats], space: TuningSpace[Any] | None = None) -> Tuned[Any]:
-        if space is None and len(weightings) == 1 and (weightings[0] == 1).all():
-            return self.tuned_plain
-        space = space or self.tuned_plain.space
-        if (key := digest(space, *weightings)) not in self._tuned:
+    @cached_property
+    def _clusters(self) -> tuple[Ints, Ints]:
+        windows = np.repeat(np.arange(len(self.test)), [holdout.scored_users for holdout in self.test])
+        return shared_user_numbers(self.test), windows
+
+    def _tune(self, name: str, weightings: Sequence[Weights], space: TuningSpace[Any]) -> Tuned[Any]:
+        if (key := digest(space, *(fold for weights in weightings for fold in weights))) not in self._tuned:
             self.reporter.tell("doing", f"Verdict: tuning the {name} arm on validation")
-            self._tuned[key] = tune(self.validation, weightings, space, self.seed, self.workers, self.effort)
+            self._tuned[key] = tune(self.tuning, weightings, space, self.seed, self.workers, self.effort)
         return self._tuned[key]
 
     def _fits(self, arm: TunedArm, seeds: int) -> list[str]:
-        """For each seed, a name for its fit. Where the seed changes nothing, all have the same."""
-        weights = [digest(arm.weights(repeat)) for repeat in range(seeds if arm.random else 1)]
+        """For each seed, a name for its fit. Each window trains anew, so it stands in for a seed."""
+        seeds = 1 if arm.serve else math.ceil(seeds / len(self.test))
+        weights = [digest(*arm.weights(repeat)) for repeat in range(seeds if arm.random else 1)]
+        settings, seeded = arm.tuned.settings, arm.tuned.space.seeded
         return [
-            digest(weights[repeat % len(weights)], arm.tuned.settings, arm.tuned.space.seeded and repeat)
+            digest(weights[repeat % len(weights)], settings, seeded and repeat, bool(arm.serve))
             for repeat in range(seeds)
         ]
 
@@ -198,17 +208,28 @@ class ArmComparison:
 
     def _arm(self, arm: TunedArm, fits: list[str]) -> Arm:
         rankings, coverage = [self._ranked[key][0] for key in fits], self._ranked[fits[0]][1]
-        return Arm(arm.tuned.settings, arm.tuned.ndcg, rankings, coverage, arm.off_target_weight)
+        return Arm(
+            arm.tuned.settings, arm.tuned.ndcg, rankings, self._clusters, coverage, arm.off_target_weight
+        )
 
     def _rank(self, key: str, arm: TunedArm, repeat: int, with_coverage: bool) -> None:
-        train, users = self.test.train, self.test.relevant.users
-        fitted = (arm.weights(repeat), arm.tuned.settings, stream(self.seed, "verdict", repeat))
+        def ranks_and_reach(holdout: Holdout, model: Scorer) -> tuple[Ints, int]:
+            listed = np.zeros(holdout.train.n_items, bool) if with_coverage else None
+            ranks = ranks_of(holdout, arm.serve(holdout, model) if arm.serve else model, listed=listed)
+            return ranks, 0 if listed is None else int(listed.sum())
 
-        def ranks_and_reach() -> Ints:
-            listed = np.zeros(train.n_items, bool) if with_coverage else None
-            ranks = ranks_of(fit_scorer(train, *fitted), train, self.test.relevant, listed=listed)
-            return np.append(ranks, 0 if listed is None else listed.sum())
+        def compute() -> Ints:
+            fitted = (arm.weights(repeat), arm.tuned.settings, stream(self.seed, "verdict", repeat))
+            ranks, reach = zip(*fit_and_score(self.test, *fitted, ranks_and_reach), strict=True)
+            return np.append(np.concatenate(ranks), sum(reach))
 
-        results = self.workers.cache.get_or_compute(ranks_and_reach, *fitted, with_coverage)
-        coverage = int(results[-1]) / train.n_items if with_coverage else None
-        self._ranked[key] = Ranking(users, results[:-1]), coverage
+        results = self.workers.cache.get_or_compute(compute, "verdict", key, with_coverage)
+        coverage = int(results[-1]) / sum(holdout.train.n_items for holdout in self.test)
+        self._ranked[key] = Ranking.of(self.test, results[:-1]), coverage if with_coverage else None
+
+
+def _within(space: TuningSpace[Any], steps: int) -> TuningSpace[Any]:
+    """Only the values that are at most so many steps from where it starts."""
+    places = {name: values.index(getattr(space.start, name)) for name, values in space.choices.items()}
+    choices = {name: space.choices[name][max(at - steps, 0) : at + steps + 1] for name, at in places.items()}
+    return replace(space, choices=choices, coupled=False)

@@ -4,9 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
-import numpy as np
-
-from ruleagent.core.arrays import Floats
+from ruleagent.core.arrays import Floats, Ints
 from ruleagent.evaluation.paired import interval
 
 _IN_WORDS = {
@@ -16,7 +14,9 @@ _IN_WORDS = {
     "recipe": "the usual recipe of weights",
     "current": "your current rules",
     "popular": "a most-popular list",
+    "buy_again": "a buy-again list",
 }
+LISTS = ("popular", "buy_again")
 
 
 class Verdict(StrEnum):
@@ -39,12 +39,10 @@ class Margin:
     base: float
 
     @classmethod
-    def between(cls, cleaned: Floats, other: Floats) -> "Margin":
-        """Each is [seed, user]. An arm with one row meets every seed of the other with it."""
+    def between(cls, cleaned: Floats, other: Floats, *clusters: Ints) -> "Margin":
+        """Each is [seed, user in a window]. An arm with one row meets every seed of the other with it."""
         differences = cleaned - other
-        # A lone seed shows no spread over seeds, just as two that agree.
-        seeds = np.repeat(differences, 2, axis=0) if len(differences) == 1 else differences
-        return cls(float(differences.mean()), *interval(seeds), float(other.mean()))
+        return cls(float(differences.mean()), *interval(differences, *clusters), float(other.mean()))
 
     @property
     def shown(self) -> list[str]:
@@ -74,23 +72,22 @@ def sentence(verdict: Verdict, margins: Mapping[str, Margin], searched: bool, tr
     plain, best = margins["plain"], strongest(margins)
     words = _IN_WORDS | ({"popular": "a trending list"} if trending else {})
     change = f"test NDCG@20 went from {plain.base:.4f} to {plain.base + plain.difference:.4f}, {plain}"
-    stated = {"plain"}
+    opening = f"Against the strongest alternative, {words[best]}, the margin is {margins[best]}."
+    if best == "plain":
+        opening = "No alternative did better than the plain model."
     if verdict is Verdict.NO_RULES:
-        opening = "No rule earned its place" if searched else "No rules were applied"
-        text = f"{opening}, so the log is unchanged. Test NDCG@20 is {plain.base:.4f}."
+        cause = "No rule earned its place" if searched else "No rules were applied"
+        text = f"{cause}, so the log is unchanged. Test NDCG@20 is {plain.base:.4f}."
     elif verdict is not Verdict.INCONCLUSIVE:
         text = f"Cleaning {verdict}: {change}."
     elif plain.low > 0:
         text = f"Inconclusive: {change}, but the margin over shuffled weights is only {margins['shuffled']}."
-        stated.add("shuffled")
     else:
         text = f"Inconclusive: {change}, which could be chance."
-    if best not in stated:
-        text += f" Against the strongest alternative, {words[best]}, the margin is {margins[best]}."
-    elif len(margins) > 1:
-        text += f" No alternative did better than {words[best]}."
-    if (listed := margins.get("popular")) and listed.difference < 0:
+    lists = {name: margins[name] for name in LISTS if name in margins and margins[name].difference < 0}
+    if lists:
+        listed = lists[name := strongest(lists)]
         doubt = "" if listed.high < 0 else ", though that could be chance"
         scores = f"{listed.base:.4f} to {listed.base + listed.difference:.4f}"
-        text += f" {words['popular'].capitalize()} beats the model, {scores}{doubt}."
-    return text
+        text += f" {words[name].capitalize()} beats the model, {scores}{doubt}."
+    return f"{opening} {text}"

@@ -1,87 +1,158 @@
-"""Lists of popular and trending items: what could be shown with no model at all."""
+"""Popular, trending and buy-again lists: what could be shown with no model at all."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from ruleagent.core.arrays import Floats, Ints, Mask, kernel
+from ruleagent.core.threads import Workers
 from ruleagent.data.events import Pairs
+from ruleagent.data.holdout import Holdout
 from ruleagent.data.log_end import DAY, end_of
+from ruleagent.data.values import round_significant
+from ruleagent.evaluation.metrics import Ranking
+from ruleagent.evaluation.ranking import ranks_of
 from ruleagent.models.base import Scorer
+from ruleagent.models.lists import UNCOUNTED, BuyAgain, OneList, levels_of
 
-HALF_LIVES_IN_DAYS = (0.125, 1, 4, 14, 60, 365)
-# Below any item that somebody has touched, and above those that ranking hides.
-_UNTOUCHED = -1e30
+# Half-lives double from this share of the horizon, or of a day, up to the span of the log.
+_SHORTEST_HALF_LIFE = 1 / 16
+# The first only breaks ties, such as those of one basket.
+_POPULARITY_POWERS = (0.01, 0.1, 0.2, 0.35, 0.5)
+# Against the first trending item. However long forgotten, a user's own item loses no more than this.
+_LEAST_TRENDING_LEVEL = -12
+# The values that a search may give to one or a few settings.
+Axis = list[dict[str, Any]]
 
 
 class ListSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    model: Literal["popular", "trending"]
-    counted: Literal["all pairs", "on-target pairs"]
+    model: Literal["popular", "trending", "buy_again"]
+    counted: Literal["all pairs", "on-target pairs", "value"] = "all pairs"
     half_life_days: float | None = None
     # A split by each user's time has no single present: a user's held-out pairs follow that user's last one.
     as_of: Literal["the latest event", "each user's latest event"] | None = None
+    # For buy again: the list that follows a user's own items, whose counts are multiplied by a power of its.
+    behind: "ListSettings | None" = None
+    popularity_power: float | None = None
+
+
+@dataclass(frozen=True)
+class ChosenList:
+    settings: ListSettings
+    # On validation.
+    ndcg: float
 
 
 @dataclass(frozen=True, eq=False)
 class Popularity:
-    """All that a list may know: the pairs that a model would train on."""
+    """All that a list may know: the pairs that a model would train on, of which it counts those `kept`."""
 
     pairs: Pairs
-    on_target: Mask | None
+    kept: Mask
+    on_target: Mask | None = None
+    values: Floats | None = None
 
-    def candidates(self) -> Iterator[ListSettings]:
-        """The simplest first, so that it wins a tie."""
-        ways = ["all pairs"] if self.on_target is None else ["all pairs", "on-target pairs"]
-        options: list[dict[str, object]] = [{"model": "popular"}]
-        if self.pairs.events.times is not None:
-            half_lives = [days for days in HALF_LIVES_IN_DAYS if days < -self._days.min()]
-            options += [
-                {"model": "trending", "half_life_days": days, "as_of": as_of}
-                for as_of, days in product(("the latest event", "each user's latest event"), half_lives[::-1])
-            ]
-        for option, counted in product(options, ways):
-            yield ListSettings.model_validate(option | {"counted": counted})
+    def search_space(
+        self, horizon_days: float | None, own_moments: bool, behind: ListSettings | None
+    ) -> tuple[ListSettings, list[Axis]]:
+        """That of buy again, if a list is to be `behind` it. Each axis has its simplest value first."""
+        start, powers = ListSettings(model="popular"), list[dict[str, Any]]()
+        ways = ["all pairs", *["on-target pairs"] * (self.on_target is not None)]
+        ways += ["value"] * (self.values is not None)
+        span = 0 if self.pairs.events.times is None else -self._days.min()
+        doubling = _SHORTEST_HALF_LIFE * (horizon_days or 1) * 2.0 ** np.arange(32)[::-1]
+        decays: Axis = [
+            {"half_life_days": round_significant(days, 2)} for days in doubling[doubling < span].tolist()
+        ]
+        if behind is None:
+            moments = ["the latest event", *["each user's latest event"] * own_moments]
+            decays = [decay | {"model": "trending", "as_of": as_of} for as_of in moments for decay in decays]
+        else:
+            start = ListSettings(model="buy_again", behind=behind, popularity_power=_POPULARITY_POWERS[0])
+            powers = [{"popularity_power": power} for power in _POPULARITY_POWERS]
+        decays.insert(0, start.model_dump(include={"model", "half_life_days", "as_of"}))
+        return start, [decays, [{"counted": way} for way in ways], powers, decays]
 
     def scorer(self, settings: ListSettings) -> Scorer:
-        data = self.pairs.interactions
-        counted = np.ones(len(data), bool)
-        if self.on_target is not None and settings.counted == "on-target pairs":
-            counted = self.on_target
+        data, amounts = self.pairs.interactions, self._amounts(settings)
+        if settings.behind is not None:
+            return self._buy_again(settings, settings.behind)
         if settings.half_life_days is None:
-            return _OneList(np.bincount(data.items[counted], minlength=data.n_items))
-        order = self._by_time[counted[self._by_time]]
-        clock = self._days / settings.half_life_days
+            return OneList(levels_of(np.bincount(data.items, amounts, data.n_items).astype(float)))
+        order = self._by_time[amounts[self._by_time] > 0]
+        clock = self._days[self.pairs.last_event] / settings.half_life_days
         items, times = data.items[order], clock[order]
-        levels, last = _running_levels(items, times, data.n_items)
+        levels, last = _running_levels(items, times + np.log2(amounts[order]), data.n_items)
         if settings.as_of == "the latest event":
-            return _OneList(last)
+            return OneList(last)
         return _ListOfTheDay(items, times, levels, np.maximum.reduceat(clock, data.offsets[:-1]))
+
+    def _buy_again(self, settings: ListSettings, behind: ListSettings) -> BuyAgain:
+        """Every event counts, and bears an equal part of its pair's value."""
+        pairs, trending = self.pairs, self.scorer(behind)
+        assert isinstance(trending, OneList) and settings.popularity_power is not None
+        levels = levels_of(
+            self._amounts(settings) / (pairs.event_counts if settings.counted == "value" else 1)
+        )
+        if settings.half_life_days is None:
+            levels += np.log2(pairs.event_counts)
+        else:
+            levels += np.logaddexp2.reduceat(self._days[pairs.order] / settings.half_life_days, pairs.starts)
+        popularity = np.maximum(trending.scores - trending.scores.max(), _LEAST_TRENDING_LEVEL)
+        levels += settings.popularity_power * popularity[pairs.interactions.items]
+        return BuyAgain(pairs.interactions, levels, trending)
+
+    def _amounts(self, settings: ListSettings) -> Floats:
+        counted = (
+            self.kept
+            if self.on_target is None or settings.counted == "all pairs"
+            else self.kept & self.on_target
+        )
+        if self.values is None or settings.counted != "value":
+            return counted.astype(float)
+        return np.where(counted & (self.values > 0), self.values, 0)
 
     @cached_property
     def _days(self) -> Floats:
-        """When each pair was last touched. The end of the log is 0, and the rest are below it."""
-        pairs, times = self.pairs, self.pairs.events.times
-        assert times is not None
-        return np.asarray(np.minimum(times[pairs.last_event] - end_of(times), 0) / DAY)
+        """Of each event. The end of the log is 0, and the rest are below it."""
+        times = self.pairs.events.clock
+        return np.asarray(np.minimum(times - end_of(times), 0) / DAY)
 
     @cached_property
     def _by_time(self) -> Ints:
-        return np.argsort(self._days, kind="stable")
+        return np.argsort(self._days[self.pairs.last_event], kind="stable")
 
 
-@dataclass(frozen=True, eq=False)
-class _OneList:
-    scores: Floats | Ints
+def choose_list(
+    best: ListSettings,
+    axes: list[Axis],
+    sources: Sequence[Popularity],
+    holdouts: Sequence[Holdout],
+    workers: Workers,
+) -> ChosenList:
+    """From `best`, along one axis after another. There is a source for each holdout."""
 
-    def score_into(self, users: Ints, out: Floats) -> None:
-        out[:] = self.scores
+    def ndcg(settings: ListSettings) -> float:
+        def compute() -> Floats:
+            ranks = map(ranks_of, holdouts, (source.scorer(settings) for source in sources))
+            return np.array([ndcg_of(holdouts, np.concatenate(list(ranks)))])
+
+        return float(workers.cache.get_or_compute(compute, "list", settings)[0])
+
+    for axis in filter(None, axes):
+        tried = [best.model_copy(update=values) for values in axis]
+        best = tried[int(np.argmax(workers.map(ndcg, tried)))]
+    return ChosenList(best, ndcg(best))
+
+
+def ndcg_of(holdouts: Sequence[Holdout], ranks: Ints) -> float:
+    return float(Ranking.of(holdouts, ranks).ndcg(20).mean())
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,20 +171,17 @@ class _ListOfTheDay:
 
 
 @kernel
-def _running_levels(items: Ints, times: Floats, n_items: int) -> tuple[Floats, Floats]:
-    """log2 of an item's sum of 2 ** time: after each of its pairs, and after all of them.
-
-    It orders items as their decayed counts do, and no age can make it underflow.
-    """
-    levels, last = np.empty(len(items)), np.full(n_items, _UNTOUCHED)
+def _running_levels(items: Ints, own: Floats, n_items: int) -> tuple[Floats, Floats]:
+    """An item's level after each of its pairs, which bring their `own`, and after all of them."""
+    levels, last = np.empty(len(items)), np.full(n_items, UNCOUNTED)
     for pair in range(len(items)):
-        levels[pair] = last[items[pair]] = np.logaddexp2(last[items[pair]], times[pair])
+        levels[pair] = last[items[pair]] = np.logaddexp2(last[items[pair]], own[pair])
     return levels, last
 
 
 @kernel
 def _replay(items: Ints, times: Floats, levels: Floats, now: Floats, in_order: Ints, out: Floats) -> None:
-    current, pair = np.full(out.shape[1], _UNTOUCHED), 0
+    current, pair = np.full(out.shape[1], UNCOUNTED), 0
     for row in in_order:
         moment = now[row]
         while pair < len(items) and times[pair] <= moment:

@@ -5,15 +5,12 @@ from scipy.special import stdtrit
 
 from ruleagent.core.arrays import Floats, Ints
 
-
-def z_score(differences: Floats) -> float:
-    """The mean of per-user differences, in standard errors. Differences with no spread prove nothing."""
-    error = differences.std(ddof=1) / np.sqrt(len(differences))
-    return float(differences.mean() / error) if error > 1e-12 else 0.0
+# Two windows have one degree of freedom, under which a gain would need 13 standard errors. With 3 it needs 3.
+_LEAST_WINDOW_FREEDOM = 3
 
 
 def clustered_z(differences: Floats, *clusterings: Ints) -> float:
-    """The mean in standard errors, by whichever clustering gives the larger error, such as by user or by window."""
+    """The mean in standard errors, by the clustering that gives the larger error, such as users or windows."""
     mean, variances = differences.mean(), [0.0]
     for clusters in clusterings:
         sums = np.bincount(clusters, differences - mean)
@@ -27,17 +24,35 @@ def critical_z(chance: float, users: int) -> float:
     return float(stdtrit(max(users - 1, 1), 1 - chance))
 
 
-def interval(differences: Floats) -> tuple[float, float]:
-    """The 95% interval of the mean of a [seed, user] table, with both seeds and users taken as samples."""
-    if not differences.any():
-        return 0.0, 0.0
-    by_seed, by_user = differences.mean(axis=1), differences.mean(axis=0)
-    parts = [(means.var(ddof=1) / len(means), len(means) - 1) for means in (by_seed, by_user)]
+def interval(
+    differences: Floats, users: Ints | None = None, windows: Ints | None = None
+) -> tuple[float, float]:
+    """The 95% interval of the mean of a [seed, column] table, with seeds, users and windows taken as samples.
+
+    A column is a user in a window. Windows add what they differ by beyond the noise of their columns.
+    """
+    by_seed, by_column = differences.mean(axis=1), differences.mean(axis=0)
+    columns = np.arange(len(by_column))
+    parts = [
+        _variance(by_seed, np.arange(len(by_seed))),
+        _variance(by_column, columns if users is None else users),
+    ]
+    if windows is not None:
+        between, freedom = _variance(by_column, windows)
+        parts += [(max(between - _variance(by_column, columns)[0], 0), max(freedom, _LEAST_WINDOW_FREEDOM))]
     variance = sum(part for part, _ in parts)
     mean = float(differences.mean())
     if variance == 0:
         return mean, mean
     # Satterthwaite's degrees of freedom.
-    freedom = 1 / sum((part / variance) ** 2 / count for part, count in parts)
-    half_width = float(stdtrit(freedom, 0.975) * np.sqrt(variance))
+    pooled = 1 / sum((part / variance) ** 2 / count for part, count in parts)
+    half_width = float(stdtrit(pooled, 0.975) * np.sqrt(variance))
     return mean - half_width, mean + half_width
+
+
+def _variance(values: Floats, clusters: Ints) -> tuple[float, int]:
+    """The mean's cluster-robust variance, corrected for the clusters' sizes, and its degrees of freedom."""
+    sums, sizes = np.bincount(clusters, values - values.mean()), np.bincount(clusters)
+    if (count := np.count_nonzero(sizes)) < 2:
+        return 0.0, 1
+    return float(np.sum(sums**2 / (len(values) - sizes)) / len(values)), int(count) - 1

@@ -6,7 +6,7 @@ from importlib.metadata import version
 import numpy as np
 
 from ruleagent.backtest.arms import Arm
-from ruleagent.core.arrays import Floats, Ints
+from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.data.holdout import Holdout
 from ruleagent.evaluation.metrics import Ranking
 from ruleagent.report import Json
@@ -20,7 +20,7 @@ _HEAD_SHARE = 0.2
 _LIBRARIES = ("numpy", "numba", "duckdb", "pyarrow")
 
 
-def gather(judged: Judged, arms: dict[str, Arm], test: Holdout, examples: bool) -> Json:
+def gather(judged: Judged, arms: dict[str, Arm], test: list[Holdout], examples: bool) -> Json:
     """Without `examples`, it holds no row of the log."""
     judgement, data = judged.judgement, judged.matcher.signals.pairs.interactions
     detailed = range(min(len(judgement.paths), _MOST_DETAILED_RULES))
@@ -35,10 +35,14 @@ def gather(judged: Judged, arms: dict[str, Arm], test: Holdout, examples: bool) 
     return evidence | {"examples": examples_of(judged, detailed) if examples else None}
 
 
-def _arms(arms: dict[str, Arm], test: Holdout) -> Json:
+def _in_the_tail(test: Holdout) -> Mask:
     popularity = np.bincount(test.train.items, minlength=test.train.n_items)
     head = np.argsort(-popularity, kind="stable")[: round(_HEAD_SHARE * len(popularity))]
-    tail = ~np.isin(test.relevant.items, head)
+    return ~np.isin(test.relevant.items, head)
+
+
+def _arms(arms: dict[str, Arm], test: list[Holdout]) -> Json:
+    tail = np.concatenate([_in_the_tail(holdout) for holdout in test])
 
     def described(arm: Arm) -> Json:
         rankings = arm.rankings if tail.any() else []

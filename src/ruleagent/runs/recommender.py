@@ -15,11 +15,12 @@ from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.core.errors import InputError
 from ruleagent.data.events import Interactions, Pairs
 from ruleagent.data.log import Log, id_type
-from ruleagent.evaluation.ranking import top_k
 from ruleagent.io.cells import as_text, plain_array
 from ruleagent.models.base import Scorer
+from ruleagent.models.lists import OneList
 from ruleagent.runs.newcomers import scores_from_items
 from ruleagent.runs.scorers import Storable, from_arrays, storable, to_arrays
+from ruleagent.runs.serving import Serving
 
 _ARRAYS = ("pair_users", "pair_items", "pair_weights")
 
@@ -41,6 +42,7 @@ def _require_some(k: int) -> None:
 @dataclass(frozen=True, eq=False)
 class Recommender:
     model: Storable
+    serving: Serving
     seen: Interactions
     weights: Floats
     user_ids: list[str]
@@ -50,11 +52,13 @@ class Recommender:
     item_type: str
 
     @classmethod
-    def of(cls, model: Scorer, pairs: Pairs, weights: Floats, log: Log) -> "Recommender":
+    def of(cls, model: Scorer, serving: Serving, pairs: Pairs, weights: Floats, log: Log) -> "Recommender":
         seen, roles = pairs.interactions, log.rows.roles
         ids = (pairs.user_ids.to_pylist(), pairs.item_ids.to_pylist())
         types = (id_type(log, roles.user), id_type(log, roles.item))
-        return cls(storable(model, seen), seen, weights, *ids, *types)
+        return cls(
+            storable(model, serving.hidden(seen), serving.candidates), serving, seen, weights, *ids, *types
+        )
 
     @cached_property
     def _user_numbers(self) -> dict[str, int]:
@@ -66,6 +70,8 @@ class Recommender:
 
     def recommend(self, user: object, k: int) -> pa.Table:
         number = self._user_numbers.get(id_text(user), -1)
+        if number < 0:
+            return self.recommend_for_items([], k)
         return self._lists(np.array([number]), k, 1).drop_columns("user")
 
     def recommend_for_items(self, items: Iterable[object], k: int) -> pa.Table:
@@ -78,38 +84,29 @@ class Recommender:
                 stacklevel=3,
             )
         _require_some(k)
-        own = np.array([numbers[name] for name in names if name in numbers], np.int64)
+        own = np.unique(np.array([numbers[name] for name in names if name in numbers], np.int32))
+        newcomer = Interactions(np.zeros_like(own), own, 1, self.seen.n_items)
         personal = scores_from_items(self.model, self.seen, self.weights, own)
-        scores = self._popularity[0] if personal is None else personal
-        head = np.argsort(-scores, kind="stable")[: k + len(own)]
-        best = head[~np.isin(head, own)][:k]
-        fallback = np.full(len(best), personal is None)
-        return pa.table(
-            {
-                "item": self._typed_items.take(best),
-                "score": scores[best].astype(np.float64),
-                "fallback": fallback,
-            }
-        )
+        model = None if personal is None else OneList(personal)
+        found = self.serving.for_newcomer(newcomer).best(model, newcomer, np.zeros(1, np.int32), k)
+        return self._table(np.zeros(1, np.int32), *found, np.array([model is None])).drop_columns("user")
 
     def recommend_all(self, k: int, threads: int) -> pa.Table:
         table = self._lists(np.arange(self.seen.n_users), k, threads)
         return table.set_column(0, "user", pa.array(self.user_ids).cast(self.user_type).take(table["user"]))
 
     def _lists(self, users: Ints, k: int, threads: int) -> pa.Table:
-        """An unknown user is -1. They, and any with nothing left to learn from, get popular items."""
+        """A user with nothing left to learn from gets the list alone."""
         _require_some(k)
-        seen, fallback = self.seen, (users < 0) | ~self._has_weight[users]
-        items, scores = top_k(self.model, seen, np.maximum(users, 0), k, threads=threads)
-        for row in np.flatnonzero(fallback):
-            own = seen.items[
-                slice(*seen.offsets[users[row] : users[row] + 2]) if users[row] >= 0 else slice(0)
-            ]
-            popularity, ranked = self._popularity
-            head = ranked[: k + len(own)]
-            best = head[~np.isin(head, own)][:k]
-            items[row] = -1
-            items[row, : len(best)], scores[row, : len(best)] = best, popularity[best]
+        fallback = ~self._has_weight[users]
+        items, scores = self.serving.best(self.model, self.seen, users, k, threads)
+        if fallback.any():
+            items[fallback], scores[fallback] = self.serving.best(
+                None, self.seen, users[fallback], k, threads
+            )
+        return self._table(users, items, scores, fallback)
+
+    def _table(self, users: Ints, items: Ints, scores: Floats, fallback: Mask) -> pa.Table:
         rows, places = np.nonzero(items >= 0)
         return pa.table(
             {
@@ -128,20 +125,15 @@ class Recommender:
     def _has_weight(self) -> Mask:
         return np.bincount(self.seen.users, self.weights, self.seen.n_users) > 0
 
-    @cached_property
-    def _popularity(self) -> tuple[Floats, Ints]:
-        """Each item's weight for the average user, and the items from the most popular down."""
-        popularity = np.bincount(self.seen.items, self.weights, self.seen.n_items) / self.seen.n_users
-        return popularity, np.argsort(-popularity, kind="stable")
-
     def write(self, folder: Path) -> None:
         folder.mkdir()
         kind, arrays = to_arrays(self.model)
+        arrays |= self.serving.arrays()
         arrays |= zip(_ARRAYS, (self.seen.users, self.seen.items, self.weights), strict=True)
         for name, array in arrays.items():
             np.save(folder / f"{name}.npy", array, allow_pickle=False)
-        ids = {"kind": kind, "users": self.user_ids, "items": self.item_ids}
-        ids |= {"user_type": self.user_type, "item_type": self.item_type}
+        ids: dict[str, object] = {"kind": kind, "users": self.user_ids, "items": self.item_ids}
+        ids |= {"user_type": self.user_type, "item_type": self.item_type, "serving": self.serving.facts()}
         (folder / "ids.json").write_text(json.dumps(ids), "utf-8")
 
     @classmethod
@@ -156,4 +148,7 @@ class Recommender:
         if not (len(users) == len(items) == len(weights) and 0 <= items.min() <= items.max() < seen.n_items):
             raise ValueError("the arrays in model/ do not fit together")
         model = from_arrays(ids["kind"], load, seen)
-        return cls(model, seen, weights, ids["users"], ids["items"], ids["user_type"], ids["item_type"])
+        serving = Serving.read(ids.get("serving"), load, seen, weights)
+        return cls(
+            model, serving, seen, weights, ids["users"], ids["items"], ids["user_type"], ids["item_type"]
+        )

@@ -108,9 +108,11 @@ class Run:
         return None if self._accounts is None else account_table(self._rows.frame, self._accounts)
 
     def recommend(self, user: object, k: int = 10) -> Any:
-        """Up to `k` unseen items, best first, as a table of `item`, `score` and `fallback`.
+        """Up to `k` items, best first, as a table of `item`, `score` and `fallback`.
 
-        An unknown user, or one whose rows were all removed, gets popular items with `fallback` true.
+        They come from the model, blended with a trending or buy-again list by a share that was tuned on
+        validation. They meet the run's `candidates`, and are new to the user unless the run had `repeats`.
+        An unknown user, or one whose rows were all removed, gets the list alone, with `fallback` true.
         If the run's item table had titles, there is also `title`.
         """
         return self._listed(self._recommender.recommend(user, k))
@@ -119,8 +121,8 @@ class Run:
         """What `recommend` gives, for a new user who has these items.
 
         It averages the model's scores for the 50 users whose cleaned histories are most alike; `ease` scores
-        the items directly. Items that the log lacks are passed over with a warning. If none is left, the list
-        is of popular items, with `fallback` true.
+        the items directly. That is blended with the list. Items that the log lacks are passed over with a
+        warning. If none is left, it gives the trending list, with `fallback` true.
         """
         return self._listed(self._recommender.recommend_for_items(items, k))
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ruleagent.core.arrays import Floats, Ints
+from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.data.events import Interactions
 from ruleagent.evaluation.ranking import top_k
 from ruleagent.models.base import Embeddings, Scorer
@@ -32,11 +32,12 @@ class TopLists:
 Storable = Embeddings | Ease | TopLists
 
 
-def storable(model: Scorer, seen: Interactions) -> Storable:
+def storable(model: Scorer, hidden: Interactions, candidates: Mask | None) -> Storable:
     """A user's own model could only be pickled, so its recommendations are kept instead."""
     if isinstance(model, Storable):
         return model
-    return TopLists(*top_k(model, seen, np.arange(seen.n_users, dtype=np.int32), LISTED_ITEMS))
+    users = np.arange(hidden.n_users, dtype=np.int32)
+    return TopLists(*top_k(model, hidden, users, LISTED_ITEMS, candidates=candidates))
 
 
 def to_arrays(model: Storable) -> tuple[str, dict[str, NDArray[Any]]]:

@@ -23,7 +23,7 @@ from ruleagent.rules.schema import Columns, RuleSet, conditions_in
 from ruleagent.signals.catalogue import needs_model
 from ruleagent.signals.rest import Rest
 from ruleagent.signals.table import SignalTable
-from ruleagent.workflow.prepare import PlainModel, Prepared, matcher_on
+from ruleagent.workflow.prepare import PlainModel, Prepared
 from ruleagent.workflow.refusals import require_usable_rules
 from ruleagent.workflow.sampling import rest_in_memory, sample_of_spark
 
@@ -39,28 +39,30 @@ def require_usable_baseline(prepared: Prepared) -> None:
         if baseline.reference is not None and read_losses(conditions):
             model_for(baseline.reference)
         rest_beside = _rest_as_it_reads(baseline, prepared)
-        for pairs in (split.train, split.train_and_valid):
+        for pairs in (fold.pairs for fold in (*split.tuning, *split.test)):
             own, _ = _pairs_as_it_reads(baseline, prepared.settings, pairs)
-            matcher = PairMatcher(SignalTable(own, threads=prepared.workers.threads, rest=rest_beside(own)))
+            matcher = PairMatcher(SignalTable(own, threads=prepared.workers.threads, rest=rest_beside(pairs)))
             require_usable_rules(baseline.rules, matcher)
             if not any(needs_model(each.term) for condition in conditions for each in comparisons(condition)):
                 _weights(baseline, matcher)
 
 
-def baseline_weights(baseline: RuleSet, prepared: Prepared, plain: PlainModel) -> list[Floats]:
-    """Of train, and of train plus validation. A pair that its `keep` leaves no row of has weight 0."""
+def baseline_weights(baseline: RuleSet, prepared: Prepared, plain: PlainModel) -> list[list[Floats]]:
+    """Of the tuning folds, and of the test folds. A pair that its `keep` leaves no row of has weight 0."""
 
     def weigh(pairs: Pairs) -> Floats:
         own, kept = _pairs_as_it_reads(baseline, prepared.settings, pairs)
         weights = np.zeros(len(pairs))
+        signals = SignalTable(own, threads=prepared.workers.threads, rest=rest_beside(pairs))
         # Both numberings follow the order of the IDs.
-        weights[kept] = _weights(baseline, matcher_on(own, source))
+        weights[kept] = _weights(baseline, source.completed(PairMatcher(signals)))
         return weights
 
     with _blaming_the_baseline():
         rest_beside = _rest_as_it_reads(baseline, prepared)
-        source = replace(plain, reference=baseline.reference or plain.reference, rest_beside=rest_beside)
-        return plain.workers.map(weigh, (prepared.split.train, prepared.split.train_and_valid))
+        source = replace(plain, reference=baseline.reference or plain.reference)
+        parts = (prepared.split.tuning, prepared.split.test)
+        return [plain.workers.map(weigh, [fold.pairs for fold in folds]) for folds in parts]
 
 
 def _rest_as_it_reads(baseline: RuleSet, prepared: Prepared) -> Callable[[Pairs], Rest | None]:

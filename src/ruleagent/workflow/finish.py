@@ -16,10 +16,11 @@ from ruleagent.rules.schema import conditions_in
 from ruleagent.runs.recommender import Recommender
 from ruleagent.runs.rows import Rows
 from ruleagent.runs.run import Run
+from ruleagent.runs.serving import Serving
 from ruleagent.signals.catalogue import FIT
 from ruleagent.workflow.comparison import compare
 from ruleagent.workflow.notes import notes_on_bare_columns, notes_on_shares
-from ruleagent.workflow.prepare import Prepared, matcher_on
+from ruleagent.workflow.prepare import Prepared
 from ruleagent.workflow.search import SearchResult, rule_file
 from ruleagent.workflow.summary import describe_rules, summarise
 
@@ -30,19 +31,19 @@ def finish(prepared: Prepared, found: SearchResult) -> Run:
     discovery, reviews = found.discovery, found.reviews
     reporter.note(*notes_on_bare_columns(conditions_in(rules), prepared.inputs.matcher))
     reporter.tell("doing", "Computing signals on all rows")
-    # With a test file the two can be the same pairs, which are then trained on only once.
-    matchers = [
-        matcher_on(pairs, plain) for pairs in dict.fromkeys((split.train_and_valid, split.everything))
-    ]
-    seen, everything = matchers[0], matchers[-1]
-    # Both, as their signals may each take a training, which can then run side by side.
-    weights = plain.workers.map(partial(reviews.weights_under, rules), matchers)[-1]
+    # With a test file the test trains on all the pairs, which are then trained on only once.
+    test = plain.ready(split.test)
+    same = test[-1].pairs is split.everything
+    everything = test[-1].matcher if same else plain.completed(split.matcher_on(split.everything))
+    # All at once, as their signals may each take a training, which can then run side by side.
+    matchers = dict.fromkeys((everything, *(fold.matcher for fold in test)))
+    weights = plain.workers.map(partial(reviews.weights_under, rules), matchers)[0]
     rule_set = rule_file(prepared, plain, with_findings(rules, everything))
     searched = reviews.over(judge(rules, train), split.train)
     if not (searched.weights.any() and weights.any()):
         raise InputError("The rules give every pair weight 0, which leaves nothing to train on. Loosen them.")
 
-    comparison, model = compare(prepared, found, seen, weights)
+    comparison, model = compare(prepared, found, weights)
 
     reporter.tell("doing", "Finding each row's confidence")
     del weights
@@ -58,8 +59,13 @@ def finish(prepared: Prepared, found: SearchResult) -> Run:
     if found.reported:
         judged = Judged(log, everything, final, scores, reviews, accounts)
         bands = {rule.id: asdict(band) for rule in rules if (band := found.bands.get(numbers_of(rule)))}
-        evidence = gather(judged, comparison.arms, split.test, settings.examples) | {"bands": bands}
+        evidence = gather(judged, comparison.arms, [fold.holdout for fold in test], settings.examples) | {
+            "bands": bands
+        }
         evidence["request"] = prepared.request.to_json(log.raw.name)
+    listed, objective = comparison.lists.scorer(everything), split.objective
+    serving = Serving.of(listed, comparison.share, objective.repeats, objective.candidate_items(everything))
+    recommender = Recommender.of(model, serving, split.everything, final.weights, log)
     # Where a rule read it, it is the largest array of a run, and the rows need its room.
     everything.signals.release_loss_history()
     rows = Rows.judged(log, everything, final, scores, reviews)
@@ -70,7 +76,6 @@ def finish(prepared: Prepared, found: SearchResult) -> Run:
     summary = summarise(
         prepared, found, comparison, described, prepared.accounts.facts(split.everything, final.weights)
     )
-    recommender = Recommender.of(model, split.everything, final.weights, log)
     actions = [step.to_json() for step in discovery.steps] if discovery else []
     exchanges = list(discovery.usage.exchanges) if discovery else []
     titles = log.titles and log.titles.only(

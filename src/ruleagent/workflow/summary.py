@@ -4,12 +4,15 @@ import time
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from ruleagent._version import __version__
 from ruleagent.agent.discovery import Discovery
 from ruleagent.backtest.arms import Arm
 from ruleagent.backtest.decision import sentence, strongest
 from ruleagent.backtest.standing import standings
 from ruleagent.core.arrays import Ints
+from ruleagent.data.times import as_iso
 from ruleagent.data.values import round_significant
 from ruleagent.rules.judgement import Judgement
 from ruleagent.rules.schema import factors_of
@@ -17,6 +20,14 @@ from ruleagent.workflow.comparison import Comparison
 from ruleagent.workflow.confirming import Confirmed
 from ruleagent.workflow.prepare import Prepared
 from ruleagent.workflow.search import SearchResult
+from ruleagent.workflow.splitting import Split
+
+_RULE_KEYS = {"id", "kind", "label", "when", "weight", "by", "curve", "half_life", "floor"}
+# The held-out hits that no arm is scored on: their cause, and their key in the summary.
+_UNSCORED = {"new_user": "new_users", "new_item": "new_items", "already_in_training": "repeats"}
+_FELL_BACK = (
+    "Too few users return for a backtest, so a split within users stood in, which tends to overstate gains."
+)
 
 
 def summarise(
@@ -29,14 +40,23 @@ def summarise(
     arms, discovery = comparison.arms, found.discovery
     described = {name: _describe_arm(arm) for name, arm in arms.items()}
     margins, verdict = comparison.margins, comparison.verdict
-    trending, best = described.get("popular", {}).get("model") == "trending", strongest(margins)
-    text, share = sentence(verdict, margins, discovery is not None, trending), prepared.split.sample.share
-    if share < 1:
-        text += f" These figures are of a random {round_significant(100 * share, 2):g}% of the log's users."
+    split, best = prepared.split, strongest(margins)
+    unscored = _unscored_shares(split)
+    sentences = [
+        _FELL_BACK * split.fell_back,
+        sentence(verdict, margins, discovery is not None, described["popular"]["model"] == "trending"),
+        _on_unscored(unscored, "held-out" if split.kind == "random" else "later"),
+    ]
+    if (share := split.sample.share) < 1:
+        sentences += [
+            f"These figures are of a random {round_significant(100 * share, 2):g}% of the log's users."
+        ]
     return {
         "verdict": verdict.value,
-        "sentence": text,
+        "sentence": " ".join(filter(None, sentences)),
         "test": {name: arm.metrics for name, arm in arms.items()},
+        "windows": _describe_windows(split, arms),
+        "unscored": unscored,
         "interval": {name: asdict(margin) for name, margin in margins.items()},
         "best_baseline": {"arm": best, **asdict(margins[best])},
         "gain_by_kind": {kind: asdict(margin) for kind, margin in comparison.gain_by_kind.items()},
@@ -65,7 +85,7 @@ def describe_rules(
     standing = standings(worth, deciding, comparison.verdict if lone else None)
     return [
         {
-            **rule.model_dump(mode="json", include={"id", "kind", "label", "when", "weight", "by", "curve"}),
+            **rule.model_dump(mode="json", include=_RULE_KEYS),
             "share_in_search": float(searched.fires[index].mean()),
             "share_after_refit": float(final.fires[index].mean()),
             "share_of_rows": float(final.fires[index][pair_of_row].mean()),
@@ -75,6 +95,44 @@ def describe_rules(
         }
         for index, rule in enumerate(final.rules)
     ]
+
+
+def _describe_windows(split: Split, arms: dict[str, Arm]) -> list[dict[str, Any]]:
+    windows, described = arms["plain"].clusters[1], []
+    means = {
+        name: np.bincount(windows, arm.ndcg.mean(axis=0)) / np.bincount(windows) for name, arm in arms.items()
+    }
+    for number, holdout in enumerate(fold.holdout for fold in split.test):
+        if holdout.period:
+            ndcg = {name: float(by_window[number]) for name, by_window in means.items()}
+            cutoff, end = map(as_iso, holdout.period)
+            gain = ndcg["cleaned"] / ndcg["plain"] - 1 if ndcg["plain"] else None
+            described.append(
+                {
+                    "cutoff": cutoff,
+                    "end": end,
+                    "scored_users": holdout.scored_users,
+                    "ndcg@20": ndcg,
+                    "gain": gain,
+                }
+            )
+    return described
+
+
+def _unscored_shares(split: Split) -> dict[str, float]:
+    """Of the test's held-out pairs that meet the target."""
+    holdouts = [fold.holdout for fold in split.test]
+    hits = sum(len(holdout.relevant) + sum(holdout.unscored_hits.values()) for holdout in holdouts)
+    return {
+        key: sum(holdout.unscored_hits[cause] for holdout in holdouts) / hits
+        for cause, key in _UNSCORED.items()
+    }
+
+
+def _on_unscored(shares: dict[str, float], when: str) -> str:
+    parts = [f"{key.replace('_', ' ')} ({share:.0%})" for key, share in shares.items() if share > 0.005]
+    text = f"The verdict cannot speak for {sum(shares.values()):.0%} of the {when} on-target activity"
+    return f"{text}: {', '.join(parts)}." if parts else ""
 
 
 def _describe_arm(arm: Arm) -> dict[str, Any]:

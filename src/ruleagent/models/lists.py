@@ -1,0 +1,44 @@
+"""Lists that need no training. An item's level is log2 of its count, so that no decay can underflow."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ruleagent.core.arrays import Floats, Ints
+from ruleagent.data.events import Interactions
+
+# The level of a count of 0: below any other, and above the items that ranking hides.
+UNCOUNTED = -1e30
+# The first trending item stands at an eighth of the count of a user's last own item.
+_LEVELS_BEHIND = 3
+
+
+def levels_of(counts: Floats) -> Floats:
+    return np.asarray(np.log2(counts, out=np.full(len(counts), UNCOUNTED), where=counts > 0))
+
+
+@dataclass(frozen=True, eq=False)
+class OneList:
+    """The same scores for every user."""
+
+    scores: Floats
+
+    def score_into(self, users: Ints, out: Floats) -> None:
+        out[:] = self.scores
+
+
+@dataclass(frozen=True, eq=False)
+class BuyAgain:
+    """Each user's own items by their levels, with the trending items behind them."""
+
+    pairs: Interactions
+    levels: Floats
+    trending: OneList
+
+    def score_into(self, users: Ints, out: Floats) -> None:
+        out[:] = self.trending.scores - self.trending.scores.max()
+        for row, user in zip(out, users, strict=True):
+            own = slice(*self.pairs.offsets[user : user + 2])
+            counted = self.levels[own] > UNCOUNTED / 2
+            if len(levels := self.levels[own][counted]):
+                row[self.pairs.items[own][counted]] = levels - levels.min() + _LEVELS_BEHIND
