@@ -112,7 +112,8 @@ def main() -> None:
     arguments = options.parse_args()
     folder, threads, seed = arguments.data / "paper" / "beauty", arguments.threads or 2, arguments.seeds[0]
     settings = Settings(seed=seed)
-    test = split_inputs(read_inputs(folder / "train.txt", settings, test=folder / "test.txt"), settings).test
+    split = split_inputs(read_inputs(folder / "train.txt", settings, test=folder / "test.txt"), settings)
+    test = split.test[0].holdout
     flags = [folder / "train.txt", "--test", folder / "test.txt", "--threads", threads, "--seed", seed]
     rows: list[Row] = []
     with threadpool_limits(1, "blas"):

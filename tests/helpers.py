@@ -43,6 +43,18 @@ def rated_log(users=240, seed=0, pushed=False):
     return frame.sample(frac=1, random_state=seed).reset_index(drop=True)
 
 
+def grocery_log(users=150, seed=100):
+    """Each week, users buy three of their own five staples, and one of the ten specials of that month."""
+    random, rows = np.random.default_rng(seed), []
+    for user in range(users):
+        staples = [f"s{item}" for item in random.choice(120, 5, replace=False)]
+        for day in np.arange(0, 112, 7) + random.uniform(0, 7, 16):
+            items = [*random.choice(staples, 3, replace=False), f"m{int(day // 30)}-{random.integers(10)}"]
+            rows += [(f"u{user}", item, 1_700_000_000 + int(day * 86_400)) for item in items]
+    frame = pd.DataFrame(rows, columns=["user_id", "item_id", "timestamp"])
+    return frame.assign(price=np.where(frame.item_id.str.endswith("7"), 50, 1))
+
+
 def log_of(source, **options):
     source = pd.DataFrame(source) if isinstance(source, dict) else source
     return interpret(read_table(source), Settings(**options))

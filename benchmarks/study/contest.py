@@ -11,6 +11,7 @@ from scipy.stats import mannwhitneyu
 
 import ruleagent
 from ruleagent.agent.reasoners import reasoner_factory
+from ruleagent.backtest.arms import ArmComparison, TunedArm
 from ruleagent.core.arrays import Floats
 from ruleagent.core.progress import Reporter
 from ruleagent.core.random_streams import stream
@@ -25,9 +26,8 @@ from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import Reference, Rule, RuleSet, paths
 from ruleagent.signals.catalogue import FIT
 from ruleagent.training.trainer import fit_scorer
-from ruleagent.backtest.arms import ArmComparison, TunedArm
 from ruleagent.workflow.confirming import confirm
-from ruleagent.workflow.prepare import Prepared, matcher_on, prepare, tune_plain_model
+from ruleagent.workflow.prepare import Prepared, prepare, tune_plain_model
 from ruleagent.workflow.reading import read_inputs
 from ruleagent.workflow.request import Request
 from ruleagent.workflow.sampling import draw_sample
@@ -66,9 +66,16 @@ class Contest:
         self._both = (self.split.train, self.split.train_and_valid)
         self._plain_model = tune_plain_model(prepared)
         self.backbone = self._plain_model.backbone
-        held_out = (self.split.validation, self.split.test)
+        # A random split has one fold of each.
+        self.validation, self.test = self.split.validation[0].holdout, self.split.test[0].holdout
         self._comparison = ArmComparison(
-            *held_out, self.backbone.plain, seed, self._effort, prepared.workers, Reporter()
+            [self.validation],
+            [self.test],
+            self.backbone.plain,
+            seed,
+            self._effort,
+            prepared.workers,
+            Reporter(),
         )
 
     def result(self, arm: str) -> Row:
@@ -77,13 +84,14 @@ class Contest:
         if arm in RIVALS:
             return self._scored(self._comparison.denoised(arm))
         if arm == "target":
-            on_target = (self.matcher(pairs).mask(self.split.target) for pairs in self._both)
+            on_target = ([self.matcher(pairs).mask(self.split.target)] for pairs in self._both)
             tuned = self._comparison.target_only(*on_target)
             return self._scored(tuned) | {"off_target_weight": tuned.off_target_weight}
         cleaning = self.cleaning(arm)
         if all((weights == 1).all() for weights in cleaning.weights):
             return self._plain | cleaning.facts
-        return self._scored(self._comparison.cleaned(*cleaning.weights)) | cleaning.facts
+        tuning, test = cleaning.weights
+        return self._scored(self._comparison.weighted("cleaned", [tuning], [test])) | cleaning.facts
 
     def cleaning(self, arm: str) -> Cleaning:
         if arm == "oracle":
@@ -94,8 +102,8 @@ class Contest:
             return Cleaning(self._weights(RuleSet(rules=(Rule(id="1", when=when, weight=0),))))
         prepared, found = self._discover(arm)
         if arm == "confirmed" and found.rules:
-            plain, held = replace(self._plain_model, reference=found.plain.reference), self.split.validation
-            confirmed = confirm(self._prepared, plain, found.rules, found.reviews, self.split.train, held)
+            plain = replace(self._plain_model, reference=found.plain.reference)
+            confirmed = confirm(self._prepared, plain, found.rules, found.reviews, self.split.validation[0])
             found = replace(found, rules=confirmed.rules)
         rules = rule_file(prepared, found.plain, found.rules)
         assert found.discovery is not None
@@ -111,7 +119,7 @@ class Contest:
 
     def matcher(self, pairs: Pairs, reference: Reference | None = None) -> PairMatcher:
         plain = replace(self._plain_model, reference=reference or self._plain_model.reference)
-        return matcher_on(pairs, plain)
+        return plain.completed(self.split.matcher_on(pairs))
 
     def metrics(self, rankings: list[Ranking]) -> Row:
         """Of rankings of the test pairs."""
@@ -165,9 +173,11 @@ class Contest:
         return self._scored(self._comparison.plain())
 
     def _scored(self, arm: TunedArm) -> Row:
-        test, tuned = self.split.test, arm.tuned
+        test, tuned = self.test, arm.tuned
         models: list[Scorer] = [
-            fit_scorer(test.train, arm.weights(repeat), tuned.settings, stream(self.seed, "verdict", repeat))
+            fit_scorer(
+                test.train, arm.weights(repeat)[0], tuned.settings, stream(self.seed, "verdict", repeat)
+            )
             for repeat in range(self._effort.seeds_alone if tuned.space.seeded else 1)
         ]
         row = self.metrics([rank_held_out(test, model) for model in models]) | {

@@ -24,9 +24,9 @@ def strategies(contest: Contest) -> Iterator[tuple[str, Row]]:
     split, weights = contest.split, contest.cleaning(FORGOTTEN[contest.name]).weights
     runs = map(_trained, (contest, contest), (split.train, split.train_and_valid), weights)
     for (name, first, _), (_, second, seconds) in zip(*runs, strict=True):
-        validation = float(rank_held_out(split.validation, first.embeddings).ndcg(20).mean())
+        validation = float(rank_held_out(contest.validation, first.embeddings).ndcg(20).mean())
         facts = {"validation_ndcg@20": round(validation, 6), "seconds": round(seconds, 4)}
-        yield name, contest.metrics([rank_held_out(split.test, second.embeddings)]) | facts
+        yield name, contest.metrics([rank_held_out(contest.test, second.embeddings)]) | facts
 
 
 def _trained(contest: Contest, pairs: Pairs, weights: Floats) -> Iterator[tuple[str, Model, float]]:

@@ -35,7 +35,7 @@ class Estimate:
     @classmethod
     def of(cls, table: Floats) -> "Estimate":
         """From [seed, group]. One seed has no spread of its own, so its interval is over users alone."""
-        return cls(float(table.mean()), *interval(table if len(table) > 1 else np.tile(table, (2, 1))))
+        return cls(float(table.mean()), *interval(table))
 
 
 @dataclass(frozen=True)

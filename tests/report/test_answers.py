@@ -13,8 +13,8 @@ import ruleagent
 from helpers import TARGET, invoke, rated_log
 from pages import words_of
 from ruleagent import RuleSet
-from ruleagent.report.answers import compared_first, headline
 from ruleagent.backtest.decision import Margin
+from ruleagent.report.answers import compared_first, headline
 
 LOW, HIGH = "{id: low, when: rating <= 2, weight: 0.05}", "{id: high, when: rating >= 4, weight: 0.05}"
 SLIGHT = "{id: few, when: rating = 1 and user_id = '0001', weight: 0.9}"
@@ -58,8 +58,8 @@ def test_each_verdict_has_its_answer_and_commands_that_work(
     assert words.startswith(f"Did it help? {answer}") and advice in words
     if verdict != "no_rules":
         gain, low, high = Margin(**run.summary["interval"]["plain"]).shown
-        assert f"{gain} over no weights ({low} to {high})" in words
-        assert "over the best by hand" in words
+        assert f"no weights ({low} to {high})" in words.partition("over the strongest alternative")[2]
+        assert f"{gain} over" in words
 
     lines = [shlex.split(each, posix=os.name != "nt")[1:] for each in commands_in(page)]
     assert [line[0] for line in lines] == commands
@@ -92,28 +92,32 @@ def margins(**others):
         (
             {"recipe": 0.9, "target_only": 0.7, "popular": 0.2},
             "Yes, and more than weights set by hand.",
-            ["recipe"],
+            ["recipe", "plain"],
         ),
         (
             {"recipe": 0.7, "target_only": 0.98},
             "Yes, but not clearly more than weights set by hand.",
-            ["target_only"],
+            ["target_only", "plain"],
         ),
-        ({"recipe": 0.9, "current": 0.6}, "Yes, and more than weights set by hand.", ["recipe", "current"]),
-        ({"recipe": 0.9, "current": 1.2}, "Yes, but less than your current rules.", ["current"]),
+        (
+            {"recipe": 0.9, "current": 0.6},
+            "Yes, and more than weights set by hand.",
+            ["recipe", "plain", "current"],
+        ),
+        ({"recipe": 0.9, "current": 1.2}, "Yes, but less than your current rules.", ["current", "plain"]),
         (
             {"recipe": 0.9, "popular": 1.2},
             "Yes, but less than a list of popular items.",
-            ["recipe", "popular"],
+            ["popular", "plain", "recipe"],
         ),
     ],
 )
 def test_the_answer_is_against_the_strongest_thing_that_needs_no_search(others, expected, shown):
     assert headline("helped", margins(**others)) == expected
-    assert list(compared_first("helped", margins(**others))) == ["plain", *shown]
+    assert list(compared_first("helped", margins(**others))) == shown
 
 
 def test_a_weaker_rival_counts_if_the_margin_over_it_is_less_sure():
     unsure = margins(recipe=0.9) | {"target_only": Margin(0.11, -0.01, 0.23, 0.89)}
     assert headline("helped", unsure) == "Yes, but not clearly more than weights set by hand."
-    assert list(compared_first("helped", unsure)) == ["plain", "recipe", "target_only"]
+    assert list(compared_first("helped", unsure)) == ["recipe", "plain", "target_only"]

@@ -124,7 +124,7 @@ def test_a_run_resumes_only_with_its_own_baseline_and_then_repeats_no_fit(rating
         with pytest.raises(InputError, match="has changed: baseline"):
             ruleagent.check(rules, ratings, baseline=other, out=out, resume=True, **OPTIONS)
 
-    for name in ("training.tuning.validate", "verdict.arms.fit_scorer", "verdict.arms.rank_held_out"):
+    for name in ("training.tuning.validate", "backtest.arms.fit_and_score", "workflow.serving.fit_and_score"):
         monkeypatch.setattr(f"ruleagent.{name}", fail)
     resumed = ruleagent.check(rules, ratings, baseline=baseline, out=out, resume=True, **OPTIONS).summary
     for key in ("sentence", "test", "interval", "arms", "gain_by_kind", "rules"):

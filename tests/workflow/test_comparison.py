@@ -2,19 +2,21 @@
 
 from dataclasses import replace
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import ruleagent
-from helpers import TARGET
+from helpers import TARGET, rated_log
 from ruleagent import RuleSet
+from ruleagent.backtest import arms
 from ruleagent.core.cache import digest
 from ruleagent.core.errors import DivergedError
-from ruleagent.backtest import arms
 from ruleagent.workflow.execute import execute
 from ruleagent.workflow.request import request_for
 from ruleagent.workflow.search import measure_given_rules
 
-OPTIONS = {"model": "ease", "target": TARGET}
+OPTIONS = {"model": "ease", "target": TARGET, "split": "time", "threads": 1}
 LOW = "{id: low, when: rating <= 2, weight: 0.1}"
 # Time says nothing in this log.
 AGE = "{id: age, kind: stale, by: age_days, curve: [[0, 1], [20, 0.9]]}"
@@ -28,6 +30,11 @@ def by_id(summary, key):
     return {rule["id"]: rule[key] for rule in summary["rules"]}
 
 
+def blends(summary):
+    """A blend takes a fit of its own."""
+    return summary["arms"]["served"]["share"] > 0
+
+
 def with_recipe(log, rules):
     def search(prepared):
         found = measure_given_rules(prepared)
@@ -39,22 +46,30 @@ def with_recipe(log, rules):
 @pytest.fixture
 def fits(monkeypatch):
     """The settings of each fit that is scored on test, after a digest of all that it depends on."""
-    made, fit = [], arms.fit_scorer
+    made, fit = [], arms.fit_and_score
 
-    def counted(data, weights, settings, key):
-        made.append((digest(weights, settings, key), settings))
-        return fit(data, weights, settings, key)
+    def counted(data, weights, settings, key, score):
+        made.append((digest(*weights, settings, key), settings))
+        return fit(data, weights, settings, key, score)
 
-    monkeypatch.setattr(arms, "fit_scorer", counted)
+    monkeypatch.setattr(arms, "fit_and_score", counted)
     return made
 
 
 def test_the_recipe_is_tuned_and_scored_just_as_rules_are(ratings, fits):
     summary = with_recipe(ratings, rules_of(LOW))
-    assert list(summary["test"]) == ["plain", "cleaned", "shuffled", "target_only", "recipe", "popular"]
+    assert list(summary["test"]) == [
+        "plain",
+        "cleaned",
+        "shuffled",
+        "target_only",
+        "recipe",
+        "popular",
+        "served",
+    ]
     assert summary["arms"]["recipe"] == summary["arms"]["cleaned"]
     assert summary["test"]["recipe"] == summary["test"]["cleaned"]
-    assert len(fits) == len(dict(fits))
+    assert len(fits) == len(dict(fits)) + blends(summary)
 
 
 def test_the_alternatives_are_compared_where_no_rule_was_found(ratings):
@@ -79,14 +94,17 @@ def test_the_gain_goes_to_the_kind_and_the_rule_that_made_it(ratings):
 
 
 def test_without_the_only_rule_the_plain_arm_is_left(ratings, fits):
-    summary = ruleagent.check(rules_of(LOW), ratings, model="ease").summary
+    summary = ruleagent.check(rules_of(LOW), ratings, model="ease", split="time").summary
     assert summary["gain_by_kind"] == {"noisy": summary["interval"]["plain"]}
     worth = by_id(summary, "worth")["low"]
     assert worth["ndcg_gain"] == pytest.approx(summary["interval"]["plain"]["difference"])
     # Plain, cleaned, a shuffle for each seed, and the recipe unless it came to nothing.
     assert (
         len(fits)
-        == 2 + (summary["test"]["recipe"] != summary["test"]["plain"]) + summary["arms"]["shuffled"]["seeds"]
+        == 2
+        + blends(summary)
+        + (summary["test"]["recipe"] != summary["test"]["plain"])
+        + summary["arms"]["shuffled"]["seeds"]
     )
 
 
@@ -104,6 +122,44 @@ def test_a_parent_is_worth_its_own_weight_and_a_rule_that_never_decides_can_earn
     }
 
 
+@pytest.mark.parametrize("model", ["als", "ease"])
+def test_the_windows_add_up_to_the_pooled_figures(ratings, model):
+    summary = ruleagent.check(
+        rules_of(LOW), ratings, model=model, target=TARGET, horizon="2d", threads=1
+    ).summary
+    windows = summary["windows"]
+    assert len(windows) > 1 and [each["end"] for each in windows[:-1]] == [
+        each["cutoff"] for each in windows[1:]
+    ]
+    users = [window["scored_users"] for window in windows]
+    for arm, metrics in summary["test"].items():
+        pooled = np.average([window["ndcg@20"][arm] for window in windows], weights=users)
+        assert pooled == pytest.approx(metrics["ndcg@20"])
+    assert all(window["gain"] > 0 for window in windows)
+    assert summary["sentence"].startswith("Against the strongest alternative")
+    assert "served" not in summary["interval"]
+
+
+def test_the_test_windows_choose_no_setting_list_or_share(ratings):
+    options = {"target": TARGET, "horizon": "3d", "threads": 1}
+    first = ruleagent.check(rules_of(LOW), ratings, **options).summary
+    in_test = ratings.timestamp > pd.Timestamp(first["windows"][0]["cutoff"]).timestamp()
+    flipped = ratings.assign(rating=ratings.rating.mask(in_test, 6 - ratings.rating))
+    second = ruleagent.check(rules_of(LOW), flipped, **options).summary
+    assert first["arms"] == second["arms"]
+    assert first["test"] != second["test"]
+
+
+def test_the_sentence_opens_with_a_split_that_stood_in_for_a_backtest():
+    log = rated_log(users=60)
+    log["timestamp"] = 1_700_000_000 + log.user_id.astype(int) * 86_400 + log.index
+    run = ruleagent.check(rules_of(LOW), log, model="ease", target=TARGET, threads=1)
+    opening = run.summary["sentence"].partition(". ")[0]
+    assert opening.startswith("Too few users return") and opening.endswith("overstate gains")
+    assert opening in run.report().partition("</section>")[0]
+    assert run.summary["windows"] == []
+
+
 def test_worth_is_measured_on_the_test_rows(ratings):
     log, test = ratings[:3500], ratings[3500:]
     standings = [
@@ -114,11 +170,11 @@ def test_worth_is_measured_on_the_test_rows(ratings):
 
 
 def test_a_gradient_model_spends_one_fit_on_each_part_at_light_effort(ratings, fits):
-    options = {"model": "mf", "target": TARGET, "effort": "light", "threads": 1}
+    options = {"model": "mf", "target": TARGET, "effort": "light", "threads": 1, "split": "time"}
     summary = ruleagent.check(rules_of(LOW, AGE), ratings, **options).summary
-    weighted = [arm for name, arm in summary["arms"].items() if name != "popular"]
+    weighted = [arm for name, arm in summary["arms"].items() if name not in ("popular", "served")]
     # Each rule is the only one of its kind, so the two share a fit.
-    assert len(fits) == sum(arm["seeds"] for arm in weighted) + 2
+    assert len(fits) == sum(arm["seeds"] for arm in weighted) + 2 + blends(summary)
     for (_, settings), nearest in zip(fits[-2:], ("plain", "cleaned"), strict=True):
         assert settings.model_dump(exclude_none=True).items() <= summary["arms"][nearest].items()
     assert summary["gain_by_kind"]["noisy"]["low"] > 0
@@ -131,14 +187,14 @@ def test_train_gives_the_gain_by_kind_but_measures_no_single_rule(ratings):
 
 
 def test_a_part_without_which_training_diverges_is_left_unmeasured(ratings, monkeypatch):
-    fit = arms.fit_scorer
+    fit = arms.fit_and_score
 
-    def fragile(data, weights, settings, key):
-        if weights.min() == pytest.approx(0.9):
+    def fragile(data, weights, settings, key, score):
+        if weights[0].min() == pytest.approx(0.9):
             raise DivergedError("Training diverged.")
-        return fit(data, weights, settings, key)
+        return fit(data, weights, settings, key, score)
 
-    monkeypatch.setattr(arms, "fit_scorer", fragile)
+    monkeypatch.setattr(arms, "fit_and_score", fragile)
     summary = ruleagent.check(rules_of(LOW, AGE), ratings, **OPTIONS).summary
     assert list(summary["gain_by_kind"]) == ["stale"]
     assert by_id(summary, "standing") == {"low": None, "age": "no clear effect"}

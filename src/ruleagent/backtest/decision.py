@@ -17,6 +17,9 @@ _IN_WORDS = {
     "buy_again": "a buy-again list",
 }
 LISTS = ("popular", "buy_again")
+FELL_BACK = (
+    "Too few users return for a backtest, so a split within users stood in, which tends to overstate gains."
+)
 
 
 class Verdict(StrEnum):

@@ -100,6 +100,7 @@ def show_run(run: "Run") -> None:
         show_accounts(run.accounts, _MOST_ACCOUNTS, "accounts.parquet", advice)
         screen.print()
     _show_arms(summary)
+    _show_setup(summary)
     if summary.get("llm"):
         screen.print(plain(_llm_line(summary["llm"], summary["search"])))
     screen.print(plain(summary["sentence"], _VERDICT_STYLES.get(run.verdict, "bold")))
@@ -147,6 +148,25 @@ def _show_arms(summary: dict[str, Any]) -> None:
         (row(name, metrics) for name, metrics in summary["test"].items() if cleans or name != "cleaned"),
     )
     console().print()
+
+
+def _show_setup(summary: dict[str, Any]) -> None:
+    """The windows with their gains, what counted as a hit, and what is served."""
+    from ruleagent.report.wording import objective_flags, on_served, window_dates, window_gain
+
+    lines = []
+    if windows := summary.get("windows"):
+        horizon, first = summary["data"]["split"]["horizon"], window_dates(windows)[0]
+        gains = f" Gain over plain in each: {', '.join(map(window_gain, windows))}."
+        lines += [
+            f"{len(windows)} test window(s) of {horizon}, from {first}.{gains * (summary['verdict'] != 'no_rules')}"
+        ]
+    if flags := objective_flags(summary["settings"]):
+        lines += [f"Judged with {' '.join(flags)}."]
+    if served := on_served(summary):
+        lines += [f"What recommend serves is {served}."]
+    if lines:
+        console().print(*map(plain, lines), "", sep="\n")
 
 
 def show_application(summary: dict[str, Any]) -> None:
@@ -244,7 +264,7 @@ def show_inspection(report: dict[str, Any]) -> None:
 
 def show_recommendations(rows: list[dict[str, Any]]) -> None:
     if not rows:
-        console(stderr=True).print(plain("Note: This user has seen every item.", "yellow"))
+        console(stderr=True).print(plain("Note: No item is left to recommend to this user.", "yellow"))
         return
     named = ["item", "title"] if "title" in rows[0] else ["item"]
     cells = (
@@ -253,5 +273,5 @@ def show_recommendations(rows: list[dict[str, Any]]) -> None:
     print_table([*map(str.capitalize, named), "Score"], cells, len(named))
     if rows[0]["fallback"]:
         console().print(
-            plain("Fallback: these are popular items, as the model has no rows from this user.", "yellow")
+            plain("Fallback: these come from a list, as the model has no rows from this user.", "yellow")
         )

@@ -50,7 +50,7 @@ def recommend(
     quiet: opt.Quiet = False,
     **settings: Any,
 ) -> None:
-    """Recommend unseen items from a run's model: for one user, a new user, or all.
+    """Recommend items from a run, by its model blended with its best list: for one user, a new user, or all.
 
     Pass one of --user, --item and --all. A run with titles adds the column `title` to every list.
     """

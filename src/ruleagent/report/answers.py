@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from ruleagent.backtest.decision import Margin, strongest
+from ruleagent.backtest.decision import LISTS, Margin, strongest
 from ruleagent.backtest.standing import HARMS, earning_and_harming, rules_named
 from ruleagent.report import Json
 from ruleagent.report.command import Commands
@@ -15,6 +15,7 @@ _BY_HAND = ("current", "target_only", "recipe")
 _RIVALS = dict.fromkeys(_BY_HAND, "weights set by hand") | {
     "current": "your current rules",
     "popular": "a list of popular items",
+    "buy_again": "a buy-again list",
 }
 _SIDES, _NEW = ("items", "users"), "NEW"
 
@@ -39,19 +40,22 @@ def headline(verdict: str, margins: Mapping[str, Margin]) -> str:
     return "Yes."
 
 
-def compared_first(verdict: str, margins: Mapping[str, Margin]) -> dict[str, bool]:
-    """The arms that the headline rests on, and for each whether it is the best by hand."""
+def compared_first(verdict: str, margins: Mapping[str, Margin]) -> dict[str, str | None]:
+    """The arms that the headline rests on, in the sentence's order, each with any part that it plays."""
     if verdict == "no_rules":
-        return {name: False for name, margin in margins.items() if margin.high < 0}
+        ahead = [name for name, margin in margins.items() if margin.high < 0]
+        return dict.fromkeys(sorted(ahead, key=lambda name: -margins[name].base))
     by_hand = {name: margins[name] for name in _BY_HAND if name in margins}
-    best = strongest(by_hand) if by_hand else None
-    wanted = ["plain", best, "current"]
+    first, best = strongest(margins), strongest(by_hand) if by_hand else None
+    wanted = [first, "plain", best, "current"]
     wanted += [name for name in _RIVALS if name in margins and verdict == "helped" and margins[name].low <= 0]
-    if "popular" in margins and margins["popular"].base > margins[best or "plain"].base:
-        wanted.append("popular")
+    wanted += [
+        name for name in LISTS if name in margins and margins[name].base > margins[best or "plain"].base
+    ]
     if verdict == "inconclusive" and margins["plain"].low > 0:
         wanted.append("shuffled")
-    return {name: name == best for name in wanted if name is not None and name in margins}
+    parts = {best: "the best by hand", first: "the strongest alternative"}
+    return {name: parts.get(name) for name in wanted if name is not None and name in margins}
 
 
 def next_steps(

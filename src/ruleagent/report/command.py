@@ -37,7 +37,11 @@ class Commands:
             for name, value in settings.items()
             if name not in idle and value != defaults.get(name)
         }
-        options |= {name: clean(options[name]) for name in ("keep", "target") if name in options}
+        options |= {
+            name: clean(options[name])
+            for name in ("keep", "target", "value", "candidates")
+            if name in options
+        }
         if settings["model"].startswith("own:"):
             options["model"] = Variable("model")
         return cls(

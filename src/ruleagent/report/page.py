@@ -11,7 +11,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ruleagent.abuse import listing
-from ruleagent.backtest.decision import Margin
+from ruleagent.backtest.decision import FELL_BACK, Margin
 from ruleagent.backtest.standing import together
 from ruleagent.core.settings import LlmOptions
 from ruleagent.data.values import format_number, round_significant
@@ -21,7 +21,7 @@ from ruleagent.report.examples import MOST_LISTED
 from ruleagent.report.quoted_rows import for_reading
 from ruleagent.report.redaction import IdRemover, without_cells
 from ruleagent.report.rule_cards import cards_of
-from ruleagent.report.wording import printable
+from ruleagent.report.wording import objective_flags, on_served, printable, window_dates, window_gain
 from ruleagent.rules.amounts import Count
 from ruleagent.rules.editing import OUTRANKED
 from ruleagent.rules.schema import RuleSet
@@ -35,6 +35,8 @@ _ARMS = {
     "recipe": "Recipe",
     "shuffled": "Shuffled weights",
     "popular": "Popular list",
+    "buy_again": "Buy-again list",
+    "served": "Served",
 }
 # Rules, rows, refused changes and actions of each kind that are shown, before any halving.
 _MOST_SHOWN = 400
@@ -83,6 +85,11 @@ class Page:
                 if key in summary["test"] and (cleans or key != "cleaned")
             },
             "margins": margins,
+            "fell_back": FELL_BACK if summary["data"]["split"].get("fell_back") else None,
+            "windows": summary.get("windows", []),
+            "objective": objective_flags(summary["settings"], remover or str),
+            "served": on_served(summary),
+            "one_gate": summary["format_version"] > 2,
             "gains": {kind: Margin(**gain) for kind, gain in summary.get("gain_by_kind", {}).items()},
             "multiplies": self.rules.format_version > 1,
             # Release 1 measured it on validation.
@@ -191,5 +198,10 @@ def _environment() -> Environment:
         "spaced": lambda name: name.replace("_", " "),
     }
     environment.filters.update(formats)
-    environment.globals.update(loss_line=_loss_line, interval_places=_interval_places)
+    environment.globals.update(
+        window_dates=window_dates,
+        window_gain=window_gain,
+        loss_line=_loss_line,
+        interval_places=_interval_places,
+    )
     return environment

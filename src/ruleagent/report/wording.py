@@ -1,4 +1,37 @@
-"""Text of any length and origin, made fit for a line of the page."""
+"""Text of any length and origin, made fit for a line of the page; and the words that the terminal shares."""
+
+from collections.abc import Callable
+
+from ruleagent.core.errors import shell_quoted
+from ruleagent.report import Json
+
+
+def objective_flags(settings: Json, clean: Callable[[str], str] = str) -> list[str]:
+    """Those that say what counts as a hit, as they would be typed."""
+    named = [name for name in ("value", "candidates") if settings.get(name)]
+    flags = [f"--{name} {shell_quoted(clean(settings[name]))}" for name in named]
+    return ["--repeats"] * bool(settings.get("repeats")) + flags
+
+
+def on_served(summary: Json) -> str | None:
+    if (served := summary["arms"].get("served")) is None:
+        return None
+    listed, share = summary["arms"][served["list"]]["model"].replace("_", "-"), served["share"]
+    if share in (0, 1):
+        return f"the {listed} list alone" if share else "the model alone"
+    return f"a blend of {1 - share:.0%} model and {share:.0%} {listed} list"
+
+
+def window_dates(windows: list[Json]) -> list[str]:
+    """Each one's cutoff, with the time of day only where two share a date."""
+    cutoffs = [window["cutoff"] for window in windows]
+    length = 10 if len({cutoff[:10] for cutoff in cutoffs}) == len(cutoffs) else 16
+    return [cutoff[:length].replace("T", " ") for cutoff in cutoffs]
+
+
+def window_gain(window: Json) -> str:
+    """There is none where the plain model scored 0."""
+    return "n/a" if window["gain"] is None else f"{window['gain']:+.0%}"
 
 
 def shortened(text: str, length: int) -> str:

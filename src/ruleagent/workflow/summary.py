@@ -9,7 +9,7 @@ import numpy as np
 from ruleagent._version import __version__
 from ruleagent.agent.discovery import Discovery
 from ruleagent.backtest.arms import Arm
-from ruleagent.backtest.decision import sentence, strongest
+from ruleagent.backtest.decision import FELL_BACK, sentence, strongest
 from ruleagent.backtest.standing import standings
 from ruleagent.core.arrays import Ints
 from ruleagent.data.times import as_iso
@@ -25,9 +25,6 @@ from ruleagent.workflow.splitting import Split
 _RULE_KEYS = {"id", "kind", "label", "when", "weight", "by", "curve", "half_life", "floor"}
 # The held-out hits that no arm is scored on: their cause, and their key in the summary.
 _UNSCORED = {"new_user": "new_users", "new_item": "new_items", "already_in_training": "repeats"}
-_FELL_BACK = (
-    "Too few users return for a backtest, so a split within users stood in, which tends to overstate gains."
-)
 
 
 def summarise(
@@ -43,7 +40,7 @@ def summarise(
     split, best = prepared.split, strongest(margins)
     unscored = _unscored_shares(split)
     sentences = [
-        _FELL_BACK * split.fell_back,
+        FELL_BACK * split.fell_back,
         sentence(verdict, margins, discovery is not None, described["popular"]["model"] == "trending"),
         _on_unscored(unscored, "held-out" if split.kind == "random" else "later"),
     ]
