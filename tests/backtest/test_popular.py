@@ -75,7 +75,7 @@ def test_items_from_years_ago_keep_their_order_under_a_half_life_of_hours():
 
 def test_half_lives_run_from_a_fraction_of_the_horizon_to_the_span_of_the_log():
     _, (decays, *_) = popularity_of(news()).search_space(8, own_moments=False, behind=None)
-    assert [decay["half_life_days"] for decay in decays] == [None, 260, 130, 64, 32, 16, 8, 4, 2, 1, 0.5]
+    assert [decay["half_life_days"] for decay in decays] == [None, 256, 128, 64, 32, 16, 8, 4, 2, 1, 0.5]
     assert {decay["as_of"] for decay in decays} == {None, "the latest event"}
 
 

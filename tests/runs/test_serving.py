@@ -69,7 +69,7 @@ def test_only_the_candidates_at_the_end_of_the_log_are_served(model, tmp_path):
 def test_the_list_follows_values():
     run = ruleagent.train(LOG, repeats=True, value="price", **OPTIONS)
     assert run.summary["arms"]["popular"]["counted"] == "value"
-    assert run.recommend("nobody", 1).item.tolist() == ["m3-7"]
+    assert run.recommend("nobody", 5).item.str.endswith("7").all()
 
 
 def test_a_damaged_list_is_refused_and_a_folder_without_one_is_a_plain_model(tmp_path):

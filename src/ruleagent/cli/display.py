@@ -157,10 +157,9 @@ def _show_setup(summary: dict[str, Any]) -> None:
     lines = []
     if windows := summary.get("windows"):
         horizon, first = summary["data"]["split"]["horizon"], window_dates(windows)[0]
-        gains = f" Gain over plain in each: {', '.join(map(window_gain, windows))}."
-        lines += [
-            f"{len(windows)} test window(s) of {horizon}, from {first}.{gains * (summary['verdict'] != 'no_rules')}"
-        ]
+        lines += [f"{len(windows)} test window(s) of {horizon}, from {first}."]
+        if summary["verdict"] != "no_rules":
+            lines[-1] += f" Gain over plain in each: {', '.join(map(window_gain, windows))}."
     if flags := objective_flags(summary["settings"]):
         lines += [f"Judged with {' '.join(flags)}."]
     if served := on_served(summary):

@@ -10,7 +10,7 @@ _LEAST_WINDOW_FREEDOM = 3
 
 
 def clustered_z(differences: Floats, *clusterings: Ints) -> float:
-    """The mean in standard errors, by the clustering that gives the larger error, such as users or windows."""
+    """The mean in standard errors, by the clustering with the larger error, such as users or windows."""
     mean, variances = differences.mean(), [0.0]
     for clusters in clusterings:
         sums = np.bincount(clusters, differences - mean)

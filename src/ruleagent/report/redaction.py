@@ -38,6 +38,7 @@ class IdRemover:
         typed = {
             text: parse_condition(text, columns_only=True) for text in (rules.keep, rules.target) if text
         }
+        typed |= {rules.candidates: parse_condition(rules.candidates)} if rules.candidates else {}
         tests = [
             test
             for condition in (*conditions_in(rules.rules + (start.rules if start else ())), *typed.values())
