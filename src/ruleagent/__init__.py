@@ -65,7 +65,7 @@ _HOMES = {
     "data.shop": ("Shop", "simulate_shop"),
     "rules.schema": ("Rule", "RuleSet"),
     "runs.run": ("Run",),
-    "verdict.decision": ("Verdict",),
+    "backtest.decision": ("Verdict",),
 }
 
 
