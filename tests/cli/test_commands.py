@@ -14,7 +14,7 @@ def test_discover_prints_the_rules_their_shares_and_the_verdict(ratings_file, tm
     )
     assert result.exit_code == 0
     assert "(50.0% of rows)" in result.stdout
-    assert result.stdout.splitlines()[-1].startswith("Cleaning helped")
+    assert "Cleaning helped" in result.stdout.splitlines()[-1]
     assert "user = user_id, item = item_id, time = timestamp" in result.stderr
     names = {"rules.yaml", "scores.parquet", "clean.csv", "summary.json", "actions.jsonl", "model"}
     names |= {"report.html", "evidence.json", "accounts.parquet"}

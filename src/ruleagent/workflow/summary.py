@@ -127,8 +127,11 @@ def _unscored_shares(split: Split) -> dict[str, float]:
 
 
 def _on_unscored(shares: dict[str, float], when: str) -> str:
-    parts = [f"{key.replace('_', ' ')} ({share:.0%})" for key, share in shares.items() if share > 0.005]
-    text = f"The verdict cannot speak for {sum(shares.values()):.0%} of the {when} on-target activity"
+    shown = {
+        key.replace("_", " "): percent for key, share in shares.items() if (percent := round(100 * share))
+    }
+    parts = [f"{cause} ({percent}%)" for cause, percent in shown.items()]
+    text = f"The verdict cannot speak for {sum(shown.values())}% of the {when} on-target activity"
     return f"{text}: {', '.join(parts)}." if parts else ""
 
 
