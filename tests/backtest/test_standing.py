@@ -1,8 +1,7 @@
 import pytest
 
-from ruleagent.backtest.ablation import Worth
 from ruleagent.backtest.decision import Margin, Verdict
-from ruleagent.backtest.standing import EARNS, HARMS, IDLE, UNCLEAR, standings, together
+from ruleagent.backtest.standing import EARNS, HARMS, IDLE, UNCLEAR, Worth, standings, together
 
 
 def worth(low, high, z=5.0):

@@ -52,12 +52,13 @@ def test_a_process_killed_again_and_again_resumes_to_the_same_run(ratings_file, 
 
     for count in (1, 25):
         stopped(lambda count=count: results() >= count, signal.SIGKILL)
-    status, said = stopped((work / "rules.yaml").exists, signal.SIGINT)
+    later = results() + 1
+    status, said = stopped(lambda: results() >= later and (work / "rules.yaml").exists(), signal.SIGINT)
     assert status == 130
     assert f"The best rules so far are in {work / 'rules.yaml'}" in said
     assert "Traceback" not in said
     assert "rating" in RuleSet.read(work / "rules.yaml").rules[0].when
-    later = results() + 40
+    later = results() + 15
     stopped(lambda: results() >= later, signal.SIGKILL)
     subprocess.run(command, check=True, capture_output=True)
     assert_same_run(out, run_folder)
@@ -89,10 +90,11 @@ def test_after_a_full_disk_it_resumes_without_searching_again(
         ruleagent.train(ratings_file, rules=tmp_path / "run.partial" / "rules.yaml", out=out, overwrite=True)
 
     for name in (
-        "learning.learner.descend",
-        "agent.trials.runner.fit_scorer",
+        "learning.descent._descend",
+        "backtest.trials.rough_ranks",
         "training.tuning.validate",
-        "verdict.arms.fit_scorer",
+        "backtest.arms.fit_and_score",
+        "workflow.serving.fit_and_score",
     ):
         monkeypatch.setattr(f"ruleagent.{name}", fail)
     ruleagent.discover(ratings_file, out=out, resume=True, **options)

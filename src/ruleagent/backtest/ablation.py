@@ -1,23 +1,11 @@
 """What a part of the rules adds: the cleaned arm against the same rules without that part."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ruleagent.backtest.arms import Arm
 from ruleagent.backtest.decision import Margin
+from ruleagent.backtest.standing import Worth
 from ruleagent.evaluation.paired import clustered_z
-
-
-@dataclass(frozen=True)
-class Worth:
-    """Paired by user and seed, on test. Positive means that the part helps."""
-
-    log_rank_gain: float
-    z: float
-    ndcg_gain: float
-    ndcg_z: float
-    margin: Margin
 
 
 def worth_over(cleaned: Arm, without: Arm) -> Worth:

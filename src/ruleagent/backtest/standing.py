@@ -1,9 +1,9 @@
 """Each rule's worth in words, by the verdict's own measure, and how those words add up to the verdict."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 
-from ruleagent.backtest.ablation import Worth
-from ruleagent.backtest.decision import Verdict
+from ruleagent.backtest.decision import Margin, Verdict
 
 EARNS, HARMS, UNCLEAR, IDLE = "it earns its place", "it does harm", "no clear effect", "it sets no weight"
 _MOST_NAMED = 8
@@ -12,6 +12,17 @@ _TOGETHER = {
     "hurt": "Together the rules hurt",
     "inconclusive": "Together the rules show no clear gain",
 }
+
+
+@dataclass(frozen=True)
+class Worth:
+    """Paired by user and seed, on test. Positive means that the part helps."""
+
+    log_rank_gain: float
+    z: float
+    ndcg_gain: float
+    ndcg_z: float
+    margin: Margin
 
 
 def standings(

@@ -4,10 +4,11 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from ruleagent.backtest.ablation import Worth, gain_over, worth_over
+from ruleagent.backtest.ablation import gain_over, worth_over
 from ruleagent.backtest.arms import Arm, ArmComparison, TunedArm, Weights
 from ruleagent.backtest.decision import Margin, Verdict, decide
 from ruleagent.backtest.folds import Fold
+from ruleagent.backtest.standing import Worth
 from ruleagent.core.arrays import Floats
 from ruleagent.core.random_streams import stream
 from ruleagent.models.base import RefitSettings, Scorer
