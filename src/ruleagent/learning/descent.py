@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from scipy.optimize import isotonic_regression
 
 from ruleagent.core.arrays import Floats
 from ruleagent.core.threads import Workers, spread
@@ -73,6 +74,9 @@ def _descend(folds: Sequence[LearningFold], start: Parameters, pace: Pace) -> Pa
         point = [
             part - np.clip(move, -most, most) for part, move, most in zip(point, moves, limits, strict=True)
         ]
+        for place, factor in enumerate(start.factors):
+            if factor.direction:
+                point[place] = isotonic_regression(point[place], increasing=factor.direction > 0).x
         path.append(point)
     last = path[-max(pace.steps // 4, 1) :]
     return _at(start, [np.mean(part, axis=0) for part in zip(*last, strict=True)])

@@ -45,10 +45,12 @@ class Factor:
     logs: Floats
     # If given, `logs` may only move by a mix of its rows.
     shapes: Floats | None = None
+    # -1 if it may only fall from knot to knot, and 1 if it may only rise.
+    direction: int = 0
 
     @classmethod
-    def flat(cls, axis: Axis, shapes: Floats | None = None) -> "Factor":
-        return cls(axis, np.zeros(len(axis.knots)), shapes)
+    def flat(cls, axis: Axis, shapes: Floats | None = None, direction: int = 0) -> "Factor":
+        return cls(axis, np.zeros(len(axis.knots)), shapes, direction)
 
 
 @dataclass(frozen=True, eq=False)

@@ -242,7 +242,7 @@ class Learner:
         mean, *halves = map(parameters, (in_force, *(in_force.halves or (in_force, in_force))))
         # A half's own curve may be flat, and so has no shape to follow.
         shaped = (zip(half.factors, mean.factors, strict=True) for half in halves)
-        factors = [[replace(own, shapes=common.shapes) for own, common in pairs] for pairs in shaped]
+        factors = [[replace(common, logs=own.logs) for own, common in pairs] for pairs in shaped]
         return _Start(fixed, [mean, *(half.having(*own) for half, own in zip(halves, factors, strict=True))])
 
     def _written(

@@ -11,7 +11,7 @@ from ruleagent.data.values import round_significant
 from ruleagent.learning.candidates import POWERS, Scope, divides, subject_of
 from ruleagent.learning.factors import Axis, Factor
 from ruleagent.rules.matching import PairMatcher
-from ruleagent.signals.behaviour import RECENT_SHARE
+from ruleagent.signals.behaviour import ITEM_AGES, RECENCY, RECENT_SHARE
 from ruleagent.signals.catalogue import AGE, FIT
 from ruleagent.signals.terms import Signal, Term
 
@@ -24,13 +24,13 @@ _HORIZONS_OFFSET = {"item_age_days": 1, "item_idle_days": 0.25}
 def recipe_factors(matcher: PairMatcher, scope: Scope) -> list[Factor]:
     """But for the decay. Like those below, all have no effect yet."""
     powers = (Factor.flat(axis, shapes_of(axis)) for axis in _axes(POWERS, matcher, scope))
-    return [*map(Factor.flat, _off_target(matcher, scope)), *powers]
+    return [*(Factor.flat(axis, direction=-1) for axis in _off_target(matcher, scope)), *powers]
 
 
 def decay_factors(matcher: PairMatcher, scope: Scope) -> list[Factor]:
     """Only a backtest has a common present. Elsewhere, a pair's age in its user's history counts too."""
     ages = [AGE] if scope.horizon_days else [AGE, Signal("user_age_days")]
-    return [Factor.flat(axis, shapes_of(axis)) for axis in _axes(ages, matcher, scope)]
+    return [Factor.flat(axis, shapes_of(axis), direction_of(axis)) for axis in _axes(ages, matcher, scope)]
 
 
 def recency_factors(matcher: PairMatcher, scope: Scope) -> list[Factor]:
@@ -41,7 +41,9 @@ def recency_factors(matcher: PairMatcher, scope: Scope) -> list[Factor]:
         offsets[recent_share(days)] = _SHARE_OFFSET
     axes = zip(offsets.values(), (_axes([term], matcher, scope) for term in offsets), strict=True)
     return [
-        Factor.flat(axis, np.log([np.add(axis.knots, offset)])) for offset, found in axes for axis in found
+        Factor.flat(axis, np.log([np.add(axis.knots, offset)]), direction_of(axis))
+        for offset, found in axes
+        for axis in found
     ]
 
 
@@ -53,6 +55,13 @@ def witnesses_of_time(matcher: PairMatcher, scope: Scope) -> list[Factor]:
 
 def recent_share(days: float) -> Signal:
     return Signal(RECENT_SHARE, (round_significant(days, 2),))
+
+
+def direction_of(axis: Axis) -> int:
+    """What is fresher counts no less. On a few windows, luck would often have it the other way."""
+    if subject_of(axis) == RECENT_SHARE:
+        return 1
+    return -int(isinstance(axis.source, Signal) and axis.source.name in (*RECENCY, *ITEM_AGES))
 
 
 def shapes_of(axis: Axis) -> Floats:

@@ -9,7 +9,7 @@ from ruleagent.core.settings import NOISY_BELOW
 from ruleagent.learning.candidates import AGES, POWERS, Scope, opposite
 from ruleagent.learning.factors import Axis, Factor, Placed, by_knot
 from ruleagent.learning.knots import roundest
-from ruleagent.learning.recipe import shapes_of
+from ruleagent.learning.recipe import direction_of, shapes_of
 from ruleagent.learning.shapes import Decay, simplified
 from ruleagent.rules.conditions import Condition, comparisons
 from ruleagent.rules.curves import along, decayed
@@ -43,14 +43,15 @@ def as_factor(rule: Rule, scope: Scope, matcher: PairMatcher) -> Factor:
     condition, term = condition_of(rule), term_of(rule)
     if term is None:
         assert condition is not None
-        return Factor(Axis(condition), np.log([1, *factors_of(rule)]))
+        return Factor(Axis(condition), np.log([1, *factors_of(rule)]), direction=-1)
     axis = scope.axis(term, matcher, condition)
     if len(axis.knots) < 2:
         axis = Axis(term, within=condition)
     knots = np.array(axis.knots)
     heights = along(rule.curve, knots) if rule.curve else decayed(rule.half_life or 1, rule.floor, knots)
     logs = np.log(np.maximum(heights, _LEAST_FACTOR**2))
-    return Factor(axis, logs, shapes_of(axis) if term in AGES else logs[None])
+    direction = direction_of(axis) * bool((direction_of(axis) * np.diff(logs) >= 0).all())
+    return Factor(axis, logs, shapes_of(axis) if term in AGES else logs[None], direction)
 
 
 def as_rules(versions: Sequence[Factor], placed: Placed, stiffness: Floats) -> list[Rule]:
