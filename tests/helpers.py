@@ -9,6 +9,8 @@ import pytest
 from typer.testing import CliRunner
 
 from ruleagent.cli.main import app
+from ruleagent.core.cache import ResultCache
+from ruleagent.core.progress import Reporter
 from ruleagent.core.settings import Settings
 from ruleagent.data.events import Interactions, Pairs
 from ruleagent.data.holdout import Holdout
@@ -17,7 +19,9 @@ from ruleagent.io.reading import read_table
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.parser import parse_condition
 from ruleagent.signals.table import SignalTable
+from ruleagent.workflow.prepare import prepare
 from ruleagent.workflow.reading import read_inputs
+from ruleagent.workflow.request import Request
 from ruleagent.workflow.splitting import split_inputs
 
 ROOT = Path(__file__).parents[1]
@@ -63,6 +67,15 @@ def log_of(source, **options):
 def split_of(source, valid=None, test=None, most_pairs=None, **options):
     settings = Settings(**options)
     return split_inputs(read_inputs(source, settings, valid, test), settings, most_pairs)
+
+
+def prepared_for(log, **options):
+    settings = Settings(**options)
+    return prepare(Request("discover", settings, log), read_inputs(log, settings), ResultCache(), Reporter())
+
+
+def trials_of(run):
+    return [trial for step in run.actions for trial in step["trials"]]
 
 
 def matcher_of(source, losses=None, **options):

@@ -1,17 +1,20 @@
-"""The loop and the funnel, driven by scripted reasoners."""
+"""The loop, on the default path and driven by scripted reasoners."""
 
+import re
 from contextlib import nullcontext
+from itertools import pairwise
 
 import numpy as np
 import pytest
 
 import ruleagent
-from helpers import TARGET
+from helpers import TARGET, trials_of
 from ruleagent import Rule
 from ruleagent.agent.memory import Action, Plan, Proposal, View
 from ruleagent.agent.reasoners.builtin import BuiltinReasoner
 from ruleagent.core.settings import Settings
 from ruleagent.rules.editing import renumbered
+from ruleagent.rules.schema import conditions_in
 from ruleagent.workflow.execute import execute
 from ruleagent.workflow.request import Request
 from ruleagent.workflow.search import discover_rules
@@ -28,7 +31,7 @@ class Scripted(BuiltinReasoner):
         self.rounds = list(rounds)
         self.samples = []
 
-    def propose(self, profile, memory, screen, learner):
+    def propose(self, profile, memory, learner):
         self.samples.append(memory.confidence.sample(0))
         trees = self.rounds.pop(0) if self.rounds else {}
         return [Proposal(renumbered(tuple(tree)), name) for name, tree in trees.items()]
@@ -40,7 +43,7 @@ def discover_with(reasoner, frame, **options):
 
 
 def fates(run):
-    return {trial["change"]: trial for step in run.actions for trial in step["trials"]}
+    return {trial["change"]: trial for trial in trials_of(run)}
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +58,7 @@ def scripted(ratings):
             "backwards": [rule("rating >= 4", 0.1)],
             "mild": [rule("rating <= 2", 0.7)],
         },
-        {"decoy child": [rule("rating <= 2", 0.7, rule("decoy < 0.8", 0.05))]},
+        {"decoy child": [rule("rating <= 2", 0.7, rule("decoy < 0.01", 0.5))]},
         {"stronger": [rule("rating <= 2", 0.05)]},
     )
     return reasoner, discover_with(reasoner, frame, ignore=["secret"])
@@ -69,7 +72,7 @@ def scripted(ratings):
         ("ignored", "ignored column 'secret'"),
         ("too many", "the limit is 8"),
         ("backwards", "short of"),
-        ("decoy child", "little better than picking pairs at random"),
+        ("decoy child", "short of"),
     ],
 )
 def test_bad_proposals_are_refused_and_remembered(scripted, change, why):
@@ -78,8 +81,6 @@ def test_bad_proposals_are_refused_and_remembered(scripted, change, why):
     assert why in trial["why"]
 
 
-def test_the_decoy_did_pay_so_only_the_placebo_stopped_it(scripted):
-    assert fates(scripted[1])["decoy child"]["confirmed"]["z"] > 4
 
 
 def test_changes_that_pay_are_kept(scripted):
@@ -88,14 +89,13 @@ def test_changes_that_pay_are_kept(scripted):
     assert [(each.when, each.weight) for each in run.rules.walk()] == [("rating <= 2", 0.05)]
 
 
-def test_it_starts_from_the_papers_rule_and_stops_after_five_barren_evaluations(scripted):
+def test_it_starts_from_the_papers_rule_and_stops_after_five_barren_rounds(scripted):
     run = scripted[1]
     assert run.actions[0]["action"] == "initialisation"
     assert next(iter(fates(run))) == "add loss_mean > p95 at weight 0"
-    evaluations = [
-        step["outcome"].startswith("Kept") for step in run.actions if step["action"] == "evaluation"
-    ]
-    assert evaluations[-6:] == [True] + [False] * 5
+    last_kept = max(step["step"] for step in run.actions if step["outcome"].startswith("Kept"))
+    after = [step["action"] for step in run.actions[last_kept + 1 :]]
+    assert after == ["confidence_reflection", *["rule_reflection"] * 5]
     assert run.summary["search"]["stopped_by"] == "no_improvement"
 
 
@@ -139,3 +139,37 @@ def test_any_order_of_actions_is_safe_and_the_action_budget_holds(ratings):
 
 def test_the_time_budget_stops_the_search(ratings):
     assert ruleagent.discover(ratings, max_seconds=1e-6).summary["search"]["stopped_by"] == "time_budget"
+
+
+@pytest.fixture(scope="module")
+def by_default(ratings):
+    """Its times are dealt at random."""
+    return ruleagent.discover(ratings, target=TARGET)
+
+
+def test_on_the_default_path_all_four_actions_occur_until_nothing_is_left(by_default):
+    assert {step["action"] for step in by_default.actions} == set(Action)
+    assert by_default.summary["search"]["stopped_by"] == "nothing_left"
+    assert by_default.summary["data"]["split"]["kind"] == "backtest"
+
+
+def test_every_step_of_the_default_path_records_work(by_default):
+    steps = by_default.actions
+    for before, step in pairwise(steps):
+        if step["action"] == "rule_reflection":
+            assert step["outcome"].startswith("Proposed to ") or step["trials"]
+        elif step["action"] == "training":
+            assert before["outcome"].startswith("Proposed to ")
+            assert re.match(r"Trained on \d+ window.* for [1-9]\d* proposal", step["outcome"])
+        elif step["action"] == "evaluation":
+            assert before["action"] == "training"
+            assert step["trials"] and all(trial["confirmed"] for trial in step["trials"])
+        else:
+            assert before["outcome"].startswith("Kept") and step["outcome"].startswith("Scored")
+    assert steps[-1]["action"] in ("evaluation", "confidence_reflection")
+
+
+def test_times_that_are_dealt_at_random_give_no_rule_on_time(by_default):
+    used = " ".join(map(str, conditions_in(by_default.rules.rules)))
+    assert "rating" in used
+    assert not re.search("_days|recent|later_pairs|gap_", used)

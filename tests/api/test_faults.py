@@ -57,11 +57,11 @@ def test_every_arm_is_scored_on_the_rows_that_the_rules_would_drop_too(ratings, 
     assert set(scored) == {ruleagent.inspect(ratings, target=TARGET)["split"]["test"]["scored_pairs"]}
 
 
-@pytest.mark.parametrize("kind", ["time", "cutoff", "random"])
+@pytest.mark.parametrize("kind", ["time", "cutoff", "random", "backtest"])
 def test_a_pair_that_repeats_is_never_both_trained_on_and_scored(ratings, kind):
     log = pd.concat(ratings[:900].assign(timestamp=ratings.timestamp[:900] + 10**5 * n) for n in range(10))
     split = split_of(log, split=kind)
-    for holdout in (split.validation, split.test):
+    for holdout in (fold.holdout for fold in (*split.validation, *split.test)):
         trained, scored = (
             {*zip(data.users, data.items, strict=True)} for data in (holdout.train, holdout.relevant)
         )

@@ -47,7 +47,7 @@ def test_a_client_goes_from_open_log_to_an_ordinary_run_folder(tmp_path):
 
     finished = asyncio.run(drive())
     assert [done for done, _ in progress] == list(range(1, len(progress) + 1))
-    assert "Learning weights" in [message for _, message in progress]
+    assert any(message.endswith("rule reflection") for _, message in progress)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["demo.parquet", "run"]
     run = ruleagent.load(tmp_path / "run")
     assert (finished["verdict"], finished["sentence"]) == ("helped", run.summary["sentence"])

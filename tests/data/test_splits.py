@@ -44,9 +44,9 @@ def test_order_ties_and_repeats(rows, kind):
 def test_a_late_repeat_stays_out_of_training_signals_and_is_not_scored():
     frame = pd.DataFrame({"user": "a", "item": [*range(10), 0], "time": range(11)})
     assert with_parts(frame, "time").part.tolist() == [TRAIN] * 7 + [VALID] + [TEST] * 3
-    split = split_of(frame)
+    split = split_of(frame, split="time")
     assert split.train.event_counts.max() == split.train_and_valid.event_counts.max() == 1
-    assert split.test.left_out["already_in_training"] == 1
+    assert split.test[0].holdout.left_out["already_in_training"] == 1
 
 
 def test_a_split_by_time_needs_time(ratings):

@@ -3,8 +3,9 @@ import pytest
 
 from helpers import interactions
 from ruleagent.data.holdout import Holdout
+from ruleagent.evaluation.metrics import Ranking
 from ruleagent.evaluation.ranking import rank_held_out
-from ruleagent.evaluation.rough import near_the_top, rank_roughly
+from ruleagent.evaluation.rough import near_the_top, rough_ranks
 from ruleagent.models.base import Embeddings
 
 USERS, ITEMS = 300, 6000
@@ -23,7 +24,7 @@ def holdout(seen, places):
 @pytest.mark.parametrize("seen", [5, 600])
 def test_rough_ranks_are_exact_at_the_top_and_close_further_down(seen):
     held = holdout(seen, np.exp(RANDOM.uniform(1, 8.5, (USERS, 2))).astype(int))
-    exact, rough = rank_held_out(held, MODEL), rank_roughly(held, MODEL)
+    exact, rough = rank_held_out(held, MODEL), Ranking.of([held], rough_ranks(held, MODEL))
     assert 0 < (exact.ranks != rough.ranks).mean() < 0.3
     assert np.array_equal(exact.ndcg(20), rough.ndcg(20))
     np.testing.assert_allclose(rough.log_rank(), exact.log_rank(), atol=0.05)
@@ -32,4 +33,4 @@ def test_rough_ranks_are_exact_at_the_top_and_close_further_down(seen):
 def test_every_user_may_be_far_down():
     held = holdout(5, [[4000]] * USERS)
     assert not len(near_the_top(held, MODEL, np.arange(USERS)))
-    np.testing.assert_allclose(rank_roughly(held, MODEL).ranks, 4000, rtol=0.15)
+    np.testing.assert_allclose(rough_ranks(held, MODEL), 4000, rtol=0.15)

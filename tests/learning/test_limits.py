@@ -1,12 +1,13 @@
 """The learner within the limits that a user sets, and on columns that are out of the ordinary."""
 
+import re
 import sys
 
 import numpy as np
 import pytest
 
 import ruleagent
-from helpers import TARGET, random_pairs, rated_log
+from helpers import TARGET, random_pairs, rated_log, trials_of
 from ruleagent import Rule, RuleSet
 from ruleagent.learning.learner import Learner
 from ruleagent.learning.shadows import main_owners
@@ -36,8 +37,8 @@ def test_noise_is_called_noise_though_the_targets_column_is_ignored_and_another_
 def test_a_given_curve_that_harms_is_retired_and_not_made_up_for():
     backwards = RuleSet(rules=(Rule(id="1", by="rating", curve=((1, 1), (5, 0.2))),))
     run = ruleagent.discover(LOG, rules=backwards, **OPTIONS)
-    kept = [trial["change"] for step in run.actions for trial in step["trials"] if trial["kept"]]
-    assert kept[0] == "retire the curve on rating"
+    kept = [trial["change"] for trial in trials_of(run) if trial["kept"]]
+    assert kept[0] == "retire a curve on rating"
     assert run.verdict == "helped"
 
 
@@ -49,8 +50,11 @@ def test_it_says_so_when_given_rules_leave_no_room():
 
 @pytest.mark.parametrize("seed", [0, 1])
 def test_a_learned_rule_gets_no_credit_for_settings_that_suit_the_given_ones(monkeypatch, seed):
-    idle = (Rule(id="1", when="junk < 0.02", weight=0.9),)
-    monkeypatch.setattr(Learner, "rules", lambda *_: idle)
+    def with_an_idle_rule(learner, in_force, *_, **__):
+        idle = Rule(id="2", when="junk < 0.02", weight=0.9)
+        return learner._trials.tuned(in_force.with_rules((*in_force.rules, idle)))
+
+    monkeypatch.setattr(Learner, "recipe", with_an_idle_rule)
     given = RuleSet(rules=(Rule(id="1", when="rating < 4", weight=0.02),))
     log = LOG.assign(junk=np.random.default_rng(seed).random(len(LOG)))
     run = ruleagent.discover(log, rules=given, seed=seed, **OPTIONS)
@@ -58,18 +62,20 @@ def test_a_learned_rule_gets_no_credit_for_settings_that_suit_the_given_ones(mon
     assert "junk" not in run.rules.to_yaml()
 
 
-def test_the_recipe_is_proposed_when_the_learned_rules_fail(monkeypatch):
-    real, harmful = Learner.rules, (Rule(id="1", when="rating >= 4", weight=0.1),)
-    monkeypatch.setattr(Learner, "rules", lambda *given: real(*given) if given[-1] else harmful)
-    run = ruleagent.discover(LOG, **OPTIONS)
-    assert (run.rules.rules[0].when, run.verdict) == ("rating < 4", "helped")
+def test_two_copies_of_one_column_give_one_rule():
+    x = ~DISLIKED + RANDOM.random(len(LOG)) * 1.5
+    run = ruleagent.discover(LOG.assign(left=x, right=x), ignore="rating", **OPTIONS)
+    assert len([rule for rule in run.rules.walk() if re.search("left|right", f"{rule.by} {rule.when}")]) == 1
 
 
-def test_it_learns_once_even_if_it_finds_nothing(monkeypatch):
+def test_a_learner_that_finds_nothing_is_asked_once_for_each_kind_of_idea_and_leaves_no_step(monkeypatch):
     calls = []
-    monkeypatch.setattr(Learner, "rules", lambda *_: calls.append(1) or ())
-    assert ruleagent.discover(LOG, **OPTIONS).verdict == "no_rules"
-    assert len(calls) == 1
+    for name in ("recipe", "recency", "growth"):
+        monkeypatch.setattr(Learner, name, lambda *_, name=name, **__: calls.append(name))
+    run = ruleagent.discover(LOG, **OPTIONS)
+    assert (run.verdict, [step["action"] for step in run.actions]) == ("no_rules", ["initialisation"])
+    # The last is for the verdict's arm.
+    assert calls == ["recipe", "recency", "growth", "recipe"]
 
 
 def test_a_signal_that_describes_items_but_for_a_few_pairs_is_shuffled_among_items():

@@ -75,13 +75,6 @@ def test_the_rules_beat_the_recipe_which_knows_no_column(on_a_curve):
     assert on_a_curve.summary["interval"]["recipe"]["low"] > 0
 
 
-@pytest.mark.parametrize("large", [True, False])
-def test_only_in_a_large_log_do_the_recipes_parts_outlast_any_doubt(monkeypatch, large):
-    monkeypatch.setattr("ruleagent.learning.learner._LEAST_Z", np.inf)
-    monkeypatch.setattr("ruleagent.learning.learner.is_large", lambda _: large)
-    log = planted(lambda log: log.source == "autoplay")[["user", "item", "wanted"]]
-    run = ruleagent.discover(log, target="wanted = true", effort="light", max_actions=3)
-    assert any("wanted" in (rule.when or "") for rule in run.rules.rules) is large
 
 
 def test_a_label_in_an_item_tables_lists_is_named_and_the_other_labels_are_not():

@@ -2,16 +2,14 @@ import numpy as np
 import pytest
 
 from helpers import matcher_of, one_pair_a_row
-from ruleagent import Rule
-from ruleagent.learning.calibration import calibrated
-from ruleagent.learning.factors import Axis, Factor, Placed, Weighing
+from ruleagent.learning.factors import Axis, Factor, Parameters, Placed, by_knot
 from ruleagent.learning.knots import knots_of, roundest
 from ruleagent.learning.pruning import pruned
-from ruleagent.learning.shapes import plainer, straightened
-from ruleagent.learning.writing import as_rules, finished
+from ruleagent.learning.shapes import straightened
+from ruleagent.learning.writing import as_rules, kind_for, rounded
 from ruleagent.rules.judgement import judge
 from ruleagent.rules.parser import parse_condition
-from ruleagent.signals.terms import Column
+from ruleagent.signals.terms import Column, Signal
 
 RANDOM = np.random.default_rng(0)
 X, COUNT = RANDOM.uniform(0, 100, 900).round(1), 900
@@ -28,8 +26,17 @@ def curve(name, heights):
     return Factor(axis, np.log(heights(np.array(axis.knots))))
 
 
-def written(*factors, off_target=None):
-    return finished(as_rules(factors, MATCHER), MATCHER, off_target and parse_condition(off_target))
+def written(*factors):
+    return tuple(rounded(as_rules([factor], PLACED, EVEN)[0]) for factor in factors)
+
+
+def kept_of(factors, most):
+    return pruned([Parameters(1, 1, factors)], PLACED, most)[0].factors
+
+
+def ironed(heights, may_turn=False):
+    factor = curve("x", heights)
+    return straightened(factor, by_knot(PLACED.on(factor.axis), EVEN, len(factor.logs)), may_turn)
 
 
 def distance(rules, factors):
@@ -56,7 +63,7 @@ def test_no_knot_of_a_count_is_rounded_to_zero():
 
 def test_a_smooth_curve_keeps_its_weights_with_five_points_at_most():
     decay = curve("x", lambda x: np.exp(-x / 30))
-    [rule] = written(plainer(decay, PLACED, EVEN))
+    [rule] = written(decay)
     assert 2 < len(rule.curve) <= 5
     assert max(factor for _, factor in rule.curve) == 1
     assert distance((rule,), (decay,)) < 0.12
@@ -64,24 +71,24 @@ def test_a_smooth_curve_keeps_its_weights_with_five_points_at_most():
 
 def test_a_step_is_written_as_one():
     jump = Factor(Axis(Column("x"), (0, 39, 41, 100)), np.log([0.2, 0.2, 1, 1]))
-    [rule] = written(plainer(jump, PLACED, EVEN))
+    [rule] = written(jump)
     assert (rule.when, rule.weight) == ("x <= 40", 0.2)
 
 
 def test_a_spike_on_a_few_pairs_does_not_lower_all_the_others():
     spiked = Factor(Axis(Column("x"), (0, 30, 99, 100)), np.log([0.1, 1, 1, 2]))
-    [rule] = written(plainer(spiked, PLACED, EVEN))
+    [rule] = written(spiked)
     assert (judge((rule,), MATCHER).weights[X > 30] > 0.9).all()
 
 
 def test_a_wiggle_is_straightened_and_a_hump_is_told_from_it():
-    wiggle, small = straightened(curve("x", lambda x: 1 + x / 20 + np.sin(x) / 2), PLACED, EVEN)
+    wiggle, small = ironed(lambda x: 1 + x / 20 + np.sin(x) / 2)
     assert (np.diff(wiggle.logs) >= 0).all()
-    assert small < 0.01 < straightened(curve("x", lambda x: np.exp(-(((x - 50) / 30) ** 2))), PLACED, EVEN)[1]
+    assert small < 0.01 < ironed(lambda x: np.exp(-(((x - 50) / 30) ** 2)))[1]
 
 
 def test_a_curve_may_turn_once_but_no_more():
-    turned, _ = straightened(curve("x", lambda x: 2 + np.sin(x / 8)), PLACED, EVEN, may_turn=True)
+    turned, _ = ironed(lambda x: 2 + np.sin(x / 8), may_turn=True)
     slopes = np.diff(turned.logs)
     assert np.count_nonzero(np.diff(np.sign(slopes[slopes != 0]))) == 1
 
@@ -92,47 +99,39 @@ def test_pruning_lets_one_twin_cover_for_the_other_and_drops_what_does_nothing()
         curve("twin", lambda x: np.exp(-x / 160)),
         curve("other", lambda x: 1 + x / 20),
     )
-    kept = pruned(Weighing(1, 1, factors), PLACED, 8).factors
+    kept = kept_of(factors, 8)
     assert len(kept) == 1
     assert distance(written(*kept), factors) < 0.06
 
 
 def test_the_limit_on_rules_keeps_the_strongest():
     weak, strong = curve("other", lambda x: 1 + x), curve("x", lambda x: np.exp(-x / 30))
-    assert [each.axis for each in pruned(Weighing(1, 1, (weak, strong)), PLACED, 1).factors] == [strong.axis]
+    assert [each.axis for each in kept_of((weak, strong), 1)] == [strong.axis]
 
 
-def test_missing_values_keep_their_weight_through_a_rule_of_their_own():
+def test_missing_values_keep_their_weight_beside_a_curve():
     factors = (curve("gappy", lambda x: 2 + 3 * x),)
-    rules = written(*pruned(Weighing(1, 1, factors), PLACED, 8).factors)
-    assert [rule.when for rule in rules if rule.when] == ["gappy is null"]
-    assert distance(rules, factors) < 0.06
+    assert distance(written(*kept_of(factors, 8)), factors) < 0.06
 
 
 def test_a_rule_that_lowers_most_good_pairs_is_not_called_noise():
-    step = Factor(Axis(parse_condition("x > 80")), np.log([1, 5]))
-    assert [(rule.when, rule.kind) for rule in written(step, off_target="x <= 75")] == [("x <= 80", "noisy")]
-    assert [rule.kind for rule in written(step, off_target="x <= 10")] == ["balance"]
+    [rule] = written(Factor(Axis(parse_condition("x > 80")), np.log([1, 5])))
+    assert (rule.when, rule.weight) == ("x <= 80", 0.2)
+    kinds = [kind_for(rule, MATCHER, parse_condition(off_target)) for off_target in ("x <= 75", "x <= 10")]
+    assert kinds == ["noisy", "balance"]
 
 
-def test_calibration_gives_each_rule_the_strength_that_the_model_likes():
-    rules = tuple(Rule(id=name, when=f"{name} > 1", weight=0.25) for name in "abcd")
-    liked = {"a": 1.0, "b": 0.5, "c": 0.25, "d": 0.1}
-
-    def measure(trees):
-        weights = [dict.fromkeys(liked, 1.0) | {rule.id: rule.weight for rule in tree} for tree in trees]
-        misses = [sum(np.log(each[name] / liked[name]) ** 2 for name in liked) for each in weights]
-        return [miss * np.linspace(0.9, 1.1, 50) for miss in misses]
-
-    found = {rule.id: rule.weight for rule in calibrated(rules, measure)}
-    assert found == pytest.approx({"b": 0.5, "c": 0.25, "d": 0.25**1.6})
-    with_spares = calibrated(rules[1:2], measure, spares=rules[:1] + rules[2:])
-    assert {rule.id: rule.weight for rule in with_spares} == pytest.approx(found)
-    assert [rule.id for rule in calibrated(rules[1:2], measure, spares=rules[2:], most=2)] == ["b", "c"]
+@pytest.mark.parametrize("floor", [None, 0.1])
+def test_an_exponential_decay_with_age_is_written_as_a_half_life(floor):
+    matcher = matcher_of(one_pair_a_row(time=1_700_000_000 + np.arange(COUNT) * 5760))
+    axis = Axis(Signal("age_days"), tuple(np.arange(0.0, 61, 2)))
+    decay = Factor(axis, np.log(np.maximum(0.5 ** (np.array(axis.knots) / 10), floor or 0)))
+    [rule] = map(rounded, as_rules([decay], Placed(matcher, np.ones(COUNT)), EVEN))
+    assert (rule.by, rule.half_life, rule.floor, rule.curve) == ("age_days", 10, floor, None)
 
 
 def test_a_step_on_a_signal_with_one_odd_value_gets_a_round_threshold():
     values = np.where(np.arange(COUNT) % 2, 0.00010971064, 7.0)
     placed = Placed(matcher_of(one_pair_a_row(x=values)), np.ones(COUNT))
     factor = Factor(Axis.along(Column("x"), placed.matcher), np.array([0.0, -1.0]))
-    assert str(plainer(factor, placed, EVEN).axis.source) == "x <= 0.00011"
+    assert as_rules([factor], placed, EVEN)[0].when == "x <= 0.00011"

@@ -15,7 +15,6 @@ from ruleagent.models import tuning_space
 from ruleagent.models.base import Embeddings, RefitSettings, TuningSpace
 from ruleagent.training import backbone
 from ruleagent.training.effort import FULL, LIGHT
-from ruleagent.workflow.splitting import inner_folds
 
 
 def test_the_manuals_own_model_has_rules_judged_on_it(ratings, tmp_path, monkeypatch):
@@ -50,8 +49,7 @@ def test_auto_takes_the_best_on_validation_and_names_what_it_left_out(monkeypatc
 
 @pytest.mark.parametrize(("effort", "chosen"), [(FULL, "ease"), (LIGHT, "lucky")])
 def test_at_full_effort_luck_on_validation_does_not_choose_the_model(ratings, effort, chosen):
-    split = split_of(ratings, split="random")
-    validation = split.validation
+    validation, *inner = (fold.holdout for fold in split_of(ratings, split="random").search_folds())
     held = validation.relevant
     answers = held.matrix(np.float32(held.users % 2)).toarray()
 
@@ -64,7 +62,7 @@ def test_at_full_effort_luck_on_validation_does_not_choose_the_model(ratings, ef
             return Embeddings(scores + known, np.eye(data.n_items, dtype=np.float32))
 
     spaces = [TuningSpace(Lucky(model="lucky")), tuning_space("ease")]
-    found = backbone.choose(spaces, validation, lambda: inner_folds(split), 0, effort, Workers(1), Reporter())
+    found = backbone.choose(spaces, [validation], lambda: inner, 0, effort, Workers(1), Reporter())
     assert found.plain.settings.model == chosen
 
 

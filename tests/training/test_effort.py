@@ -16,14 +16,14 @@ def test_effort_follows_the_size_of_the_log_unless_it_is_named():
 def test_light_tuning_trains_only_two_settings_to_the_end(monkeypatch):
     lengths, validate = [], tuning.validate
 
-    def counted(holdout, weights, settings, *rest, **options):
+    def counted(holdouts, weights, settings, *rest, **options):
         lengths.append(settings.epochs)
-        return validate(holdout, weights, settings, *rest, **options)
+        return validate(holdouts, weights, settings, *rest, **options)
 
     monkeypatch.setattr(tuning, "validate", counted)
     holdout = blocks()
-    weightings = [(holdout.train.users < users).astype(float) for users in (4, 8, 16, 32, 60)]
-    assert tuning.tune(holdout, weightings, MF_SPACE, 0, Workers(2), LIGHT).weighting == 4
+    weightings = [[(holdout.train.users < users).astype(float)] for users in (4, 8, 16, 32, 60)]
+    assert tuning.tune([holdout], weightings, MF_SPACE, 0, Workers(2), LIGHT).weighting == 4
     assert set(lengths) == {60, 360}
     assert lengths.count(360) == 2
 

@@ -5,7 +5,6 @@ from helpers import interactions
 from ruleagent.core.settings import ModelSettings
 from ruleagent.models.bpr import descend
 from ruleagent.models.mf import MatrixFactorisation
-from ruleagent.training import influence
 from ruleagent.training.eraser import draw_erasure
 
 
@@ -73,15 +72,3 @@ def test_an_eraser_epoch_follows_the_gradient_of_equation_10():
     np.testing.assert_allclose((items - live.items) / rate, expected[1], atol=2e-3)
 
 
-def test_the_screen_follows_the_gradient_of_smoothed_log_rank():
-    users, items = random_tables(1, 4)
-
-    def loss(u, v):
-        scores = v @ u[0]
-        rank = 1 + 4 / 3 * (1 / (1 + np.exp(scores[0] - scores[1:]))).sum()
-        return 0.5 * np.log(rank / (rank + 50))
-
-    first = np.zeros(1, np.int32)
-    slopes = influence._log_rank_gradient(users, items, first, first, np.int32([[1, 2, 3]]), np.array([0.5]))
-    for slope, gradient in zip(slopes, finite_differences(loss, users, items), strict=True):
-        np.testing.assert_allclose(slope, gradient, atol=1e-5)

@@ -54,7 +54,7 @@ def test_real_divergence_is_an_error():
 
 def test_early_stopping_reports_an_epoch_that_a_refit_reproduces():
     holdout = blocks()
-    best = validate(holdout, np.ones(480), SETTINGS.model_copy(update={"epochs": 360}), 4)
+    best = validate([holdout], [np.ones(480)], SETTINGS.model_copy(update={"epochs": 360}), 4)
     assert best.settings.epochs < 360
     assert (
         rank_held_out(holdout, fit(holdout.train, np.ones(480), best.settings, 4).embeddings).ndcg(20).mean()
@@ -64,5 +64,5 @@ def test_early_stopping_reports_an_epoch_that_a_refit_reproduces():
 
 def test_tuning_walks_to_the_best_weighting():
     holdout = blocks()
-    weightings = [(holdout.train.users < users).astype(float) for users in (4, 8, 16, 32, 60)]
-    assert tune(holdout, weightings, MF_SPACE, 0, Workers(2)).weighting == 4
+    weightings = [[(holdout.train.users < users).astype(float)] for users in (4, 8, 16, 32, 60)]
+    assert tune([holdout], weightings, MF_SPACE, 0, Workers(2)).weighting == 4

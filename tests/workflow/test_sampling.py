@@ -36,14 +36,14 @@ def test_a_large_log_is_searched_on_a_sample_and_judged_in_full():
     assert not any(run.recommend(f"{user:04d}").fallback.any() for user in range(0, 600, 30))
 
 
-@pytest.mark.parametrize("kind", ["random", "time", "cutoff"])
+@pytest.mark.parametrize("kind", ["random", "time", "cutoff", "backtest"])
 def test_a_samples_signals_are_the_whole_logs_less_its_held_out_rows(kind):
     log = LOG.assign(rating=LOG.rating.mask(LOG.index % 11 == 0), price=LOG.item_id.str[1:].astype(float))
     split = split_of(log, most_pairs=2000, split=kind)
     train = split.train
     own = PairMatcher(SignalTable(train, rest=split.rest_beside(train)))
     rest = ~log.user_id.isin(split.sample.pairs.user_ids.to_pylist())
-    if kind == "cutoff":
+    if kind in ("cutoff", "backtest"):
         rest &= log.timestamp * 10**6 <= train.events.times.max()
     whole = matcher_of(log[rest | log.set_index(["user_id", "item_id"]).index.isin(named(train))])
     places = {pair: place for place, pair in enumerate(named(whole.signals.pairs))}
@@ -54,12 +54,13 @@ def test_a_samples_signals_are_the_whole_logs_less_its_held_out_rows(kind):
     assert np.isclose(signal(own, "vs_item(rating)"), expected, atol=0.5, equal_nan=True).mean() > 0.7
 
 
-@pytest.mark.parametrize("kind", ["random", "time", "cutoff"])
+@pytest.mark.parametrize("kind", ["random", "time", "cutoff", "backtest"])
 def test_the_whole_log_is_scored_on_fresh_users_and_has_no_test_row(kind):
     settings = Settings(split=kind)
     inputs = read_inputs(LOG, settings)
     split = split_inputs(inputs, settings, 2000)
-    pairs, holdout = whole_log_fold(inputs, split, 10**6)
+    fold = whole_log_fold(inputs, split, 10**6)
+    pairs, holdout = fold.pairs, fold.holdout
     sampled = set(split.sample.pairs.user_ids.to_pylist())
     assert {pair for pair in named(pairs) if pair[0] in sampled} == set(named(split.train))
     scored = set(pairs.user_ids.take(holdout.relevant.users).to_pylist())
@@ -111,6 +112,6 @@ def test_ready_made_parts_are_cut_to_the_sampled_users(ratings):
     sampled = split.train.user_ids.to_pylist()
     assert 100 < len(sampled) < 140
     assert len(split.train) == log.user_id.isin(sampled).sum()
-    for holdout, rows in ((split.validation, valid), (split.test, test)):
+    for holdout, rows in ((split.validation[0].holdout, valid), (split.test[0].holdout, test)):
         assert len(holdout.relevant) + sum(holdout.left_out.values()) == rows.user_id.isin(sampled).sum()
     assert len(split.everything) == 3500

@@ -4,7 +4,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from helpers import TARGET, split_of
-from ruleagent.workflow.splitting import inner_folds
 
 KINDS = ["time", "cutoff", "random"]
 
@@ -30,16 +29,16 @@ def test_every_pair_starts_in_exactly_one_part(rows, kind):
     split = split_of(frame, split=kind)
     train, seen, everything = map(named, (split.train, split.train_and_valid, split.everything))
     assert train <= seen <= everything == {(str(user), str(item)) for user, item, _ in rows}
-    for holdout, new in ((split.validation, seen - train), (split.test, everything - seen)):
-        assert len(holdout.relevant) + holdout.left_out["unknown_user_or_item"] == len(new)
+    for [fold], new in ((split.validation, seen - train), (split.test, everything - seen)):
+        assert len(fold.holdout.relevant) + fold.holdout.left_out["unknown_user_or_item"] == len(new)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_inner_folds_come_from_training_pairs_only(ratings, kind):
     split = split_of(ratings, split=kind, target=TARGET)
-    training, folds = named(split.train), inner_folds(split)
+    training, folds = named(split.train), split.search_folds()[1:]
     assert len(folds) == (4 if kind == "random" else 2)
-    for pairs, holdout in folds:
+    for pairs, holdout in ((fold.pairs, fold.holdout) for fold in folds):
         users, items = (
             pairs.user_ids.take(holdout.relevant.users),
             pairs.item_ids.take(holdout.relevant.items),
@@ -54,6 +53,10 @@ def test_ready_made_parts_are_used_as_given(ratings):
     log, valid, test = ratings[:3000], ratings[3000:3500], ratings[3500:]
     split = split_of(log, valid, test, keep="rating != 1")
     kept = [int((part.rating != 1).sum()) for part in (log, valid, test)]
-    assert [len(split.train), len(split.validation.relevant), len(split.test.relevant)] == kept
+    [validation], [test] = split.validation, split.test
+    assert [len(split.train), len(validation.holdout.relevant), len(test.holdout.relevant)] == kept
     assert len(split.everything) == kept[0] + kept[1]
-    assert inner_folds(split) == []
+    # The search divides the users of the validation file, and cuts no fold from the log.
+    folds = split.search_folds()
+    assert {fold.pairs for fold in folds} == {split.train}
+    assert sorted(user for fold in folds for user in fold.holdout.users) == list(validation.holdout.users)

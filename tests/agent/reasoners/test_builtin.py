@@ -1,126 +1,86 @@
-"""What the built-in reasoner proposes when the influence of each pair is known."""
+"""What the built-in reasoner proposes, and in which order, when the test decides what is kept."""
 
 from dataclasses import replace
 from types import SimpleNamespace
 
-import numpy as np
+import pytest
 
-from helpers import matcher_of, one_pair_a_row
+from helpers import TARGET, prepared_for, rated_log
 from ruleagent import RuleSet
-from ruleagent.agent.memory import ActionMemory, Effect, Memory, Proposal, RuleMemory, Trial
-from ruleagent.agent.profile import Profile
-from ruleagent.agent.reasoners.builtin import BuiltinReasoner
-from ruleagent.agent.trials.cuts import cuts_of
-from ruleagent.agent.trials.screening import Screen
-from ruleagent.rules.judgement import judge
-from ruleagent.rules.parser import parse_condition
-from ruleagent.rules.schema import paths
-
-RANDOM = np.random.default_rng(0)
-A, B = RANDOM.integers(0, 10, (2, 900))
-MATCHER = matcher_of(one_pair_a_row(a=A, b=B), RANDOM.random((900, 8)))
-PROFILE = Profile(900, 1, 900, None, None, (), 0.3, 8, gradient_model=True)
+from ruleagent.agent.memory import ActionMemory, Memory, RuleMemory, Trial
+from ruleagent.agent.reasoners.builtin import BuiltinReasoner, RecipeReasoner
+from ruleagent.backtest.gate import ChangeKind
+from ruleagent.backtest.trials import Weighting
+from ruleagent.workflow.search import Groundwork
 
 
-def tree_of(rules):
-    return RuleSet.from_yaml(f"format_version: 2\nrules: {rules}").rules
+@pytest.fixture(scope="module")
+def ground():
+    log = rated_log(130)
+    return Groundwork.laid(prepared_for(log.assign(a=log.index % 10), target=TARGET, effort="light"))
 
 
-def proposals(harmful, rules="[]", trials=(), learned=(), profile=PROFILE):
-    tree = tree_of(rules)
-    influence = MATCHER.mask(parse_condition(harmful)) + np.random.default_rng(1).normal(0, 0.2, 900)
-    terms = MATCHER.signals.searchable(())
-    screen = Screen(
-        MATCHER, judge(tree, MATCHER), terms, lambda term: list(cuts_of(term, MATCHER)), lambda: influence
-    )
-    learner = SimpleNamespace(propose=lambda _, recipe_only=False: [] if recipe_only else list(learned))
-    return BuiltinReasoner().propose(
-        profile, Memory(None, RuleMemory(tree, trials=list(trials)), ActionMemory()), screen, learner
-    )
+def rounds(ground, rules="[]", reasoner=BuiltinReasoner, outranked=(), **profile):
+    """Every proposal is refused, but for those that once lose their turn."""
+    tree, reasoner = RuleSet.from_yaml(f"format_version: 3\nrules: {rules}").rules, reasoner()
+    ground.trials.start_from(Weighting(tree))
+    memory = Memory(SimpleNamespace(scored_under=tree), RuleMemory(tree), ActionMemory())
+    while proposals := reasoner.propose(replace(ground.profile, **profile), memory, ground.learner):
+        yield proposals
+        waits = () if memory.rules.trials else outranked
+        memory.rules.trials += [
+            Trial(each, tree, False, "no", outranked=each.change in waits) for each in proposals
+        ]
 
 
-def shapes(found):
-    return [[(path[-1].id, path[-1].when, path[-1].weight) for path in paths(each.rules)] for each in found]
+def changes(found):
+    return [each.change for proposals in found for each in proposals]
 
 
-def test_the_learner_goes_first_once_and_never_under_the_papers_set_up():
-    learned = Proposal(tree_of("[{id: '1', when: a <= 3, weight: 0.5}]"), "learned", learned=True)
-    assert proposals("loss_mean > p70", learned=[learned]) == [learned]
-    refused = [Trial(learned, (), False, "no")]
-    assert learned not in proposals("loss_mean > p70", trials=refused, learned=[learned])
-    paper = replace(PROFILE, removal_only=True, loss_signals_only=True)
-    found = shapes(proposals("loss_mean > p80", learned=[learned], profile=paper))
-    assert found[0] == [("1", "loss_mean > p80", 0)]
-    assert {shape[0][2] for shape in found} == {0}
+def test_the_recipe_goes_first_and_when_it_is_refused_the_gradient_has_its_turn(ground):
+    [recipe], *_ = found = list(rounds(ground))
+    assert recipe.change.startswith("add the recipe: rating < 4")
+    assert recipe.kind is ChangeKind.LEARNED
+    assert any(each.startswith("add what the gradient points to") and "rating" in each for each in changes(found))
+    assert len(set(changes(found))) == len(changes(found))
 
 
-def test_learned_rules_are_only_tried_at_weight_0():
-    rules = """[{id: '1', when: a <= 1, weight: 0.1}, {id: '2', by: b, curve: [[0, 0.2], [9, 1]]},
-      {id: '3', kind: stale, when: a > 8, weight: 0.1}, {id: '4', when: b = 5, weight: 0.5}]"""
-    kept = [Trial(Proposal(tree_of(rules), "learned", learned=True), (), True, "yes")]
-    found = proposals("a <= 3", rules, kept, profile=replace(PROFILE, gradient_model=False))
-    assert [each.change for each in found] == ["remove the pairs with a <= 1", "take the curve on b to 0"]
-    assert (found[0].rules[0].weight, found[1].rules[1].curve) == (0, ((0, 0), (9, 1)))
+def test_signals_on_time_that_have_not_beaten_their_shadows_must_show_as_much_as_any_idea(ground):
+    [recipe], [recency], *_ = rounds(ground)
+    assert "age_days" not in recipe.change
+    assert (recency.change.partition(":")[0], recency.kind) == ("add recency", ChangeKind.NEW_RULE)
 
 
-def test_it_finds_a_threshold_on_loss_for_a_gradient_model_alone():
-    found = shapes(proposals("loss_mean > p70"))
-    assert found[:2] == [[("1", "loss_mean > p70", 0.5)], [("1", "loss_mean > p70", 0.25)]]
-    assert proposals("loss_mean > p70", profile=replace(PROFILE, gradient_model=False)) == []
+def test_the_recipe_reasoner_proposes_nothing_else(ground):
+    [change] = changes(rounds(ground, reasoner=RecipeReasoner))
+    assert change.startswith("add the recipe")
 
 
-def test_it_finds_a_conjunction_or_narrows_a_rule_to_it():
-    both = "loss_mean > p50 and loss_var > p50"
-    whens = {shape[0][1] for shape in shapes(proposals(both))}
-    assert whens & {both, "loss_var > p50 and loss_mean > p50"}
-    rules = "[{id: '1', when: loss_mean > p50, weight: 0.5}]"
-    kept = [Trial(Proposal(tree_of(rules), "add"), (), True, "yes")]
-    assert [("1", both, 0.35)] in shapes(proposals(both, rules, kept))
+def test_a_given_rule_is_first_retired_or_shortened_and_what_only_lost_its_turn_comes_again(ground):
+    when = "a <= 3 and rating < 4"
+    found = rounds(ground, f"[{{id: '1', when: {when}, weight: 0.5}}]", outranked=[f"shorten {when} to a <= 3"])
+    first, second = next(found), next(found)
+    assert [[rule.when for rule in each.rules] for each in first] == [[], ["rating < 4"], ["a <= 3"]]
+    assert {each.kind for each in first} == {ChangeKind.SIMPLIFICATION}
+    assert changes([second]) == [first[2].change]
 
 
-def test_a_given_rule_is_first_retired_or_shortened_and_then_reweighted_or_moved():
-    given = "[{id: '1', when: a <= 3 and b > 2, weight: 0.5}]"
-    first = proposals("a <= 3", given)
-    assert shapes(first) == [[], [("1", "b > 2", 0.5)], [("1", "a <= 3", 0.5)]]
-    found = shapes(proposals("a <= 3", given, [Trial(each, tree_of(given), False, "no") for each in first]))
-    assert [("1", "a <= 3 and b > 2", 0.35)] in found
-    assert [("1", "a <= 4 and b > 2", 0.5)] in found
+def test_where_one_of_two_rules_that_say_the_same_is_retired_the_other_covers_for_it(ground):
+    twins = "[{id: '1', when: rating < 4, weight: 0.5}, {id: '2', when: rating <= 2, weight: 0.4}]"
+    left = [[(rule.when, rule.weight) for rule in each.rules] for each in next(rounds(ground, twins))]
+    assert left == [[("rating <= 2", 0.2)], [("rating < 4", 0.2)]]
 
 
-def test_it_merges_rules_that_say_much_the_same():
-    rules = "[{id: '1', when: a <= 3, weight: 0.5}, {id: '2', when: a <= 4 and b > 0, weight: 0.5}]"
-    assert [("1", "a <= 3 or (a <= 4 and b > 0)", 0.5)] in shapes(proposals("a <= 3", rules))
+def test_only_noise_that_is_nearly_removed_is_tried_at_weight_0(ground):
+    rules = """[{id: '1', when: a <= 1, weight: 0.1}, {id: '2', by: rating, curve: [[1, 0.2], [5, 1]]},
+      {id: '3', kind: stale, when: a > 8, weight: 0.1}, {id: '4', when: a = 5, weight: 0.5}]"""
+    *_, last = rounds(ground, rules)
+    assert changes([last]) == ["remove the pairs with a <= 1", "take a curve on rating down to 0"]
+    assert (last[0].rules[0].weight, last[1].rules[1].curve) == (0, ((1, 0), (5, 1)))
 
 
-def test_merged_thresholds_on_one_signal_become_the_broader():
-    rules = "[{id: '1', when: a <= 3, weight: 0.2}, {id: '2', when: a <= 4, weight: 0.5}]"
-    found = shapes(proposals("a <= 3", rules))
-    assert [("1", "a <= 4", 0.2)] in found
-    assert " or " not in str(found)
-
-
-def test_it_does_not_repeat_a_failed_trial():
-    first = proposals("loss_mean > p70")[0]
-    assert first not in proposals(
-        "loss_mean > p70", trials=[Trial(first, (), False, "no", Effect(0, 0.5, 0, 0))]
-    )
-
-
-def test_the_binned_sums_agree_with_the_conditions_they_stand_for():
-    log = {
-        "user": RANDOM.integers(0, 40, 500),
-        "item": RANDOM.integers(0, 30, 500),
-        "time": RANDOM.integers(0, 5000, 500),
-        "dwell": np.where(RANDOM.random(500) < 0.1, np.nan, RANDOM.exponential(9, 500)),
-        "event": RANDOM.choice(["view", "buy", None], 500),
-        "flag": RANDOM.random(500) < 0.3,
-    }
-    count = len(matcher_of(log).signals)
-    matcher = matcher_of(log, RANDOM.random((count, 8)))
-    checked = 0
-    for term in matcher.signals.searchable(()):
-        for cuts in cuts_of(term, matcher):
-            for condition, total in zip(cuts.conditions, cuts.sums(np.arange(count)), strict=True):
-                assert total == matcher.mask(condition).sum(), condition
-                checked += 1
-    assert checked > 500
+@pytest.mark.parametrize("trains_als", [True, False])
+def test_only_another_model_than_als_has_spare_rules_and_other_strengths_tried(ground, trains_als):
+    found = changes(rounds(ground, "[{id: '1', when: a <= 3, weight: 0.5}]", trains_als=trains_als))
+    extra = {"add rating < 4", "weaken a <= 3", "strengthen a <= 3"}
+    assert extra & set(found) == (set() if trains_als else extra)

@@ -8,9 +8,10 @@ import ruleagent
 from chat_server import ChatServer, choosing, pairs_in, prompt_of, rules, says
 from helpers import TARGET, rated_log
 from ruleagent import Rule
-from ruleagent.agent.memory import Effect, Proposal, Trial
+from ruleagent.agent.memory import Proposal, Trial
 from ruleagent.agent.reasoners.llm.prompt_lines import trial_lines
 from ruleagent.agent.reasoners.llm.prompting import count_tokens
+from ruleagent.backtest.gate import Effect
 
 LOG = rated_log(users=130, pushed=True)
 CODE = "__import__('pathlib').Path('{}').touch()"
@@ -116,7 +117,7 @@ def test_the_call_budget_ends_the_search_but_what_was_proposed_is_tried(server, 
 
 def test_past_trials_are_told_apart_and_a_rule_in_force_is_not_called_worth_proposing():
     one, two, three = (Rule(id=str(n), when=f"loss_mean > p9{n}", weight=0.0) for n in (1, 2, 3))
-    effect, start = Effect(0.1, 4, 0.1, 4), "all at once: " + "add loss_mean > p90; " * 20
+    effect, start = Effect(0.1, 4, 0.1, 4, 100), "all at once: " + "add loss_mean > p90; " * 20
     trials = [
         Trial(Proposal((one, two), f"{start}add two"), (), True, "", effect),
         Trial(Proposal((one, three), f"{start}add three"), (), False, "", effect),
