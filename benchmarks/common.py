@@ -40,10 +40,16 @@ def log_path(data: Path, name: str) -> Path:
 
 def rules_of(summary: dict[str, Any]) -> list[str]:
     return [
-        f"{rule['id']}: {rule['when'] or rule['by']} -> {rule['curve'] or format(rule['weight'], 'g')}"
+        f"{rule['id']}: {rule['when'] or rule['by']} -> {_factor(rule)}"
         for rule in summary["rules"]
-        if rule["curve"] or rule["weight"] is not None
+        if rule["by"] or rule["weight"] is not None
     ]
+
+
+def _factor(rule: dict[str, Any]) -> object:
+    if rule["half_life"]:
+        return f"half-life {rule['half_life']:g}, floor {rule['floor'] or 0:g}"
+    return rule["curve"] or format(rule["weight"], "g")
 
 
 def record(arguments: argparse.Namespace, name: str, rows: list[dict[str, Any]], row: dict[str, Any]) -> None:

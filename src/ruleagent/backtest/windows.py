@@ -55,9 +55,8 @@ class _Calendar:
         every = ((end - (back + 1) * length, end - back * length) for back in range(2 * _MOST_WINDOWS))
         return [period for period in every if self.share_before(period[0]) >= _LEAST_HISTORY]
 
-    def fitting(self) -> list[str]:
-        """The round periods that the log has room for."""
-        room = _LEAST_TEST + _LEAST_VALIDATION
+    def fitting(self, room: int) -> list[str]:
+        """The round periods of which the log has room for so many windows."""
         return [name for name in _ROUND_PERIODS if len(self.periods(self.end, name)) >= room]
 
     def affordable(self, cutoff: int) -> int:
@@ -100,7 +99,7 @@ def plan_windows(
     if horizon is None:
         horizon = _default_horizon(calendar, scored_users)
     elif len(calendar.periods(calendar.end, horizon)) < 2 * _LEAST_TEST:
-        horizon = next(reversed(calendar.fitting()), None)
+        horizon = next(reversed(calendar.fitting(2 * _LEAST_TEST + 1)), None)
     if horizon is None:
         return None
     test = calendar.test(horizon) if with_test else []
@@ -125,7 +124,7 @@ def _until_enough(
 
 def _default_horizon(calendar: _Calendar, scored_users: Callable[[Period], int]) -> str | None:
     """The shortest round period that scores enough users, or else the longest that the log has room for."""
-    fitting = calendar.fitting()
+    fitting = calendar.fitting(_LEAST_TEST + _LEAST_VALIDATION)
     # Few teams retrain more often than daily, so hours are only for a log of a few days.
     fitting = [name for name in fitting if horizon_in_seconds(name) >= DAY_IN_SECONDS] or fitting
     if not fitting:

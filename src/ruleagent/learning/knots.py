@@ -6,12 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from ruleagent.core.arrays import Floats
+from ruleagent.data.values import round_significant
 
 _QUANTILES = (0.005, 0.03, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97, 0.995)
 # A knot may move this share of the way to the next, to be rounder.
 _PLAY = 0.25
 # Larger values mark something else, and no curve may have a point there.
 _LARGEST = 1e99
+_MOST_DIGITS = 4
 
 
 def roundest(value: float, low: float, high: float) -> float:
@@ -40,7 +42,9 @@ def age_knots(values: Floats, shortest: float) -> tuple[float, ...]:
 def knots_of(values: Floats, quantiles: Sequence[float] = _QUANTILES) -> tuple[float, ...]:
     present = values[np.abs(values) < _LARGEST]
     if len(distinct := np.unique(present)) <= len(quantiles):
-        return tuple(distinct.tolist())
+        # A ratio such as 1 / 73 needs no more digits than tell it from the others.
+        few = (round_significant(value, _MOST_DIGITS) if value % 1 else value for value in distinct.tolist())
+        return rounded if len(set(rounded := tuple(few))) == len(distinct) else tuple(distinct.tolist())
     knots = np.unique(np.quantile(present, quantiles, method="inverted_cdf"))
     gaps = np.diff(knots, prepend=-np.inf, append=np.inf)
     play = _PLAY * np.minimum(gaps[:-1], gaps[1:])

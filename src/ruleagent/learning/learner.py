@@ -87,6 +87,10 @@ class Learner:
             rule for rule in rules if rule.label or rule.why or rule.kind == "malicious" or not can_move(rule)
         )
 
+    @property
+    def has_times(self) -> bool:
+        return bool(decay_factors(self.matcher, self.scope))
+
     @cached_property
     def time_matters(self) -> bool:
         """Whether a pair's age, or its item's share of recent pairs, has more gradient than its shadows."""
@@ -98,17 +102,29 @@ class Learner:
         parts = witnesses_of_time(self.matcher, self.scope)
         return bool(parts and self._trials.workers.cache.get_or_compute(test, "time", self.scope)[0])
 
-    def recipe(self, in_force: Weighting, room: int, with_decay: bool) -> Weighting | None:
-        """With the parts of the recipe that the rules lack."""
-        parts = recipe_factors(self.matcher, self.scope) + with_decay * decay_factors(
-            self.matcher, self.scope
-        )
-        return self._with_parts(in_force, room, parts)
+    def recipe(self, in_force: Weighting, room: int, decay: bool, recency: bool = False) -> Weighting | None:
+        """With the parts that the rules lack. Signals on time work together, so they are fitted together.
 
-    def recency(self, in_force: Weighting, room: int) -> Weighting | None:
-        """With every signal on time that the rules lack. They work together, so they are fitted together."""
-        parts = decay_factors(self.matcher, self.scope) + recency_factors(self.matcher, self.scope)
-        return self._with_parts(in_force, room, parts)
+        Under a high confidence, weights hardly move a pair's score, and descent ends in a poor optimum. So it
+        also starts from a moderate one, and the start that validation prefers is taken.
+        """
+        trials, als = self._trials, in_force.als or self._trials.plain_als
+        makers = [recipe_factors, *[decay_factors] * decay, *[recency_factors] * recency]
+        parts = (part for make in makers for part in make(self.matcher, self.scope))
+        if not (new := [part for part in parts if subject_of(part.axis) not in _subjects(in_force.rules)]):
+            return None
+        starts = [in_force]
+        if not in_force.halves and (ratio := _MODERATE_CONFIDENCE / als.confidence) < 1:
+            penalty = als.regularisation * ratio**_ALONG_RIDGE
+            moderate = changed(als, confidence=_MODERATE_CONFIDENCE, regularisation=penalty)
+            starts = [replace(in_force, als=moderate), *[in_force] * trials.is_als]
+        axes = [part.axis for part in new]
+        fits = [fit for start in starts if (fit := self._fitted(start, room, lambda *_: new, _RECIPE, axes))]
+
+        def gain(fit: Weighting) -> float:
+            return effect.log_rank_gain if (effect := trials.effect(fit, trials.in_force)) else -np.inf
+
+        return max(fits, key=gain) if len(fits) > 1 else next(iter(fits), None)
 
     def growth(self, in_force: Weighting, room: int, refused: Tree, attempt: int) -> Weighting | None:
         """With the few curves and conditions that the remaining gradient points to, but for `refused` ones."""
@@ -149,28 +165,6 @@ class Learner:
 
         overlaps = cache(partial(Overlaps, start.versions[0].factors, placed))
         return leaving_out
-
-    def _with_parts(self, in_force: Weighting, room: int, parts: list[Factor]) -> Weighting | None:
-        """Under a high confidence, weights hardly move a pair's score, and descent ends in a poor optimum.
-
-        So it also starts from a moderate one, and the start that validation prefers is taken.
-        """
-        trials, als = self._trials, in_force.als or self._trials.plain_als
-        if not (new := [part for part in parts if subject_of(part.axis) not in _subjects(in_force.rules)]):
-            return None
-        starts = [in_force]
-        if not in_force.halves and (ratio := _MODERATE_CONFIDENCE / als.confidence) < 1:
-            moderate = changed(
-                als, confidence=_MODERATE_CONFIDENCE, regularisation=als.regularisation * ratio**_ALONG_RIDGE
-            )
-            starts = [replace(in_force, als=moderate), *[in_force] * trials.is_als]
-        axes = [part.axis for part in new]
-        fits = [fit for start in starts if (fit := self._fitted(start, room, lambda *_: new, _RECIPE, axes))]
-
-        def gain(fit: Weighting) -> float:
-            return effect.log_rank_gain if (effect := trials.effect(fit, trials.in_force)) else -np.inf
-
-        return max(fits, key=gain) if len(fits) > 1 else next(iter(fits), None)
 
     def spares(self, in_force: Tree) -> list[Rule]:
         """Rules that a model other than ALS may need, on what the rules in force do not yet follow."""

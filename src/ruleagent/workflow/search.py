@@ -135,7 +135,7 @@ class Groundwork:
         trials.start_from(Weighting())
         learner = Learner(trials, self.learner.scope)
         if trials.is_als:
-            return (learner.recipe(Weighting(), MOST_RULES, with_decay=True) or Weighting()).rules
+            return (learner.recipe(Weighting(), MOST_RULES, decay=True) or Weighting()).rules
         # Numbers that were fitted on ALS must be tried on this model, as they are for the agent's own rules.
         return run_agent(profile, RecipeReasoner(), learner, trials).rules
 

@@ -80,13 +80,7 @@ class _Agenda:
             yield from self._until_settled(self._simplifications)
             return
         given = self._in_force
-        timed = self.recipe_only or self.learner.time_matters
-        yield from self._learned("the recipe", partial(self.learner.recipe, with_decay=timed))
-        if not self.recipe_only:
-            # Signals that have not beaten their shadows must show as much as anyone's idea.
-            yield from self._learned(
-                "recency", self.learner.recency, ChangeKind.LEARNED if timed else ChangeKind.NEW_RULE
-            )
+        yield from self._recipe()
         if not self.profile.trains_als:
             yield from self._until_settled(self._spares)
         yield from () if self.recipe_only else self._growth()
@@ -131,6 +125,17 @@ class _Agenda:
         change = f"add {source}: {'; '.join(map(_name, new))}" if new else "free a curve of its shape"
         yield [Proposal.of(fitted, change, kind)]
         return new
+
+    def _recipe(self) -> Iterator[list[Proposal]]:
+        recipe, timed = self.learner.recipe, not self.recipe_only and self.learner.time_matters
+        yield from self._learned(
+            "the recipe", partial(recipe, decay=timed or self.recipe_only, recency=timed)
+        )
+        if self.learner.has_times and not (timed or self.recipe_only):
+            # Signals that have not beaten their shadows must show as much as anyone's idea.
+            yield from self._learned(
+                "recency", partial(recipe, decay=True, recency=True), ChangeKind.NEW_RULE
+            )
 
     def _growth(self) -> Iterator[list[Proposal]]:
         """What the gate refuses is not offered again, so that the next best has its turn."""

@@ -1,0 +1,220 @@
+"""The rules, and what `recommend` serves, on a future that the run never saw.
+
+`discover` gets a log up to the date by which 70% of its pairs have begun. At that date and three later ones,
+`apply` weights all rows so far, the implicit library's ALS trains on them, and it is scored on the next 7.5%
+of the pairs. Each result is stored as it comes, and stored ones are not run again.
+"""
+
+import json
+from argparse import Namespace
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise, product
+from statistics import geometric_mean
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from common import log_path, parser, record, rules_of
+from implicit.cpu.als import AlternatingLeastSquares
+from scipy.sparse import csr_matrix
+from threadpoolctl import threadpool_limits
+
+import ruleagent
+
+Row = dict[str, Any]
+# Two windows to tune the outside model on, and then the four of the future.
+SHARES_OF_PAIRS = (0.55, 0.625, 0.7, 0.775, 0.85, 0.925, 1)
+FACTORS, ITERATIONS, MOST_USERS, LISTED = 48, 6, 2500, 20
+HALF_LIVES_IN_WINDOWS = (1 / 64, 1 / 16, 1 / 4, 1, 4, 16)
+ROLES = {"user_col": "user", "item_col": "item", "time_col": "time"}
+
+
+@dataclass(frozen=True)
+class Source:
+    # The user, the item and the time.
+    columns: tuple[str, str, str] = ("user_id", "item_id", "timestamp")
+    target: str | None = None
+    # The target as a test of one row, for pandas.
+    hit: str | None = None
+
+
+LOGS = {
+    "deskdrop": Source(
+        ("personId", "contentId", "timestamp"), "any(eventType != 'VIEW')", "eventType != 'VIEW'"
+    ),
+    "movietweetings": Source(target="rating >= 8", hit="rating >= 8"),
+    "online-retail": Source(("CustomerID", "StockCode", "InvoiceDate"), "sum(Quantity) > 0", "Quantity > 0"),
+    "amazon-digital-music": Source(target="rating >= 5", hit="rating >= 5"),
+    "amazon-beauty": Source(),
+    "kuairand": Source(("user_id", "video_id", "time_ms"), "long_view = 1", "long_view == 1"),
+    "ifdb-games": Source(),
+    "foursquare": Source(),
+}
+CASES = [*((log, False) for log in LOGS), ("online-retail", True), ("foursquare", True)]
+
+
+def read(flags: Namespace, name: str) -> pd.DataFrame:
+    """With times in seconds."""
+    user, item, time = LOGS[name].columns
+    log = pd.read_csv(log_path(flags.data, name), dtype={user: str, item: str}).dropna(subset=user)
+    log = log.rename(columns={user: "user", item: "item", time: "time"})
+    if log.time.dtype.kind not in "if":
+        log["time"] = pd.to_datetime(log.time).astype("datetime64[s]").astype("int64")
+    elif log.time.min() > 1e11:
+        log["time"] //= 1000
+    return log.sort_values("time", kind="stable", ignore_index=True)
+
+
+class Window:
+    """Hits are the later rows that meet the target, of users and items that were known at the cutoff."""
+
+    def __init__(self, log: pd.DataFrame, hit: str | None, cutoff: int, end: int, repeats: bool) -> None:
+        self.cutoff, self.seconds, self.repeats, self.hit = cutoff, end - cutoff, repeats, hit
+        self.rows = log[log.time <= cutoff]
+        self.user_ids, self.item_ids = pd.Index(self.rows.user.unique()), pd.Index(self.rows.item.unique())
+        later = log[log.time.between(cutoff, end, inclusive="right")]
+        self.seen, wanted = (
+            self.matrix(rows, 1.0) > 0 for rows in (self.rows, later.query(hit) if hit else later)
+        )
+        self.wanted = csr_matrix(wanted if repeats else wanted > self.seen)
+        users = np.flatnonzero(self.wanted.getnnz(axis=1))
+        self.users = np.sort(np.random.default_rng(0).permutation(users)[:MOST_USERS])
+
+    def matrix(self, rows: pd.DataFrame, values: Any) -> csr_matrix:
+        """The values of a pair's rows add up."""
+        users, items = self.user_ids.get_indexer(rows.user), self.item_ids.get_indexer(rows["item"])
+        known, shape = (users >= 0) & (items >= 0), (len(self.user_ids), len(self.item_ids))
+        return csr_matrix((np.broadcast_to(values, len(rows))[known], (users[known], items[known])), shape)
+
+    def ndcg(self, scores: np.ndarray) -> np.ndarray:
+        """For each scored user, from their scores of all items."""
+        if not self.repeats:
+            scores[self.seen[self.users].nonzero()] = -np.inf
+        best = np.argpartition(-scores, LISTED, axis=1)[:, :LISTED]
+        best = np.take_along_axis(best, np.argsort(-np.take_along_axis(scores, best, 1), axis=1), 1)
+        discounts, wanted = 1 / np.log2(np.arange(LISTED) + 2), self.wanted[self.users]
+        ideal = np.cumsum(discounts)[np.minimum(wanted.getnnz(axis=1), LISTED) - 1]
+        return wanted[np.arange(len(best))[:, None], best].toarray() @ discounts / ideal
+
+    def weights(self, rules: ruleagent.RuleSet | None) -> csr_matrix:
+        """With mean 1. A pair of weight 0 has no entry."""
+        weighted = ruleagent.apply(rules, self.rows, threads=1) if rules else self.rows.assign(ra_weight=1.0)
+        pairs = weighted[weighted.ra_weight > 0].drop_duplicates(["user", "item"])
+        return self.matrix(pairs, (pairs.ra_weight / pairs.ra_weight.mean()).to_numpy())
+
+    def als(self, weights: csr_matrix, alpha: float, penalty: float) -> np.ndarray:
+        confidence = weights.astype(np.float32)
+        confidence.data = 1 + np.float32(alpha) * confidence.data
+        model = AlternatingLeastSquares(
+            FACTORS, penalty, iterations=ITERATIONS, random_state=0, num_threads=1
+        )
+        model.fit(confidence, show_progress=False)
+        return self.ndcg(model.user_factors[self.users] @ model.item_factors.T)
+
+    def listed(self, half_life: float, own_half_life: float | None) -> np.ndarray:
+        """Trending items; with `own_half_life`, behind the user's own."""
+        rows = self.rows.query(self.hit) if self.hit else self.rows
+        ages = (self.cutoff - rows.time.to_numpy()) / self.seconds
+        trending = np.asarray(self.matrix(rows, 0.5 ** (ages / half_life)).sum(axis=0))
+        scores = np.repeat(trending / trending.max(), len(self.users), axis=0)
+        if own_half_life:
+            own = self.matrix(rows, 0.5 ** (ages / own_half_life))[self.users].tocoo()
+            scores[own.row, own.col] = 1e4 + np.log(own.data + 1e-300) + 1e-3 * scores[own.row, own.col]
+        return self.ndcg(scores)
+
+    def served(self, run: ruleagent.Run) -> np.ndarray:
+        lists = run.recommend_all(LISTED, threads=1)
+        places = lists.groupby("user").cumcount().to_numpy()
+        return self.ndcg(self.matrix(lists, LISTED - places.astype(float))[self.users].toarray())
+
+
+def outside_ndcg(past: list[Window], future: list[Window], rules: ruleagent.RuleSet | None) -> float:
+    """Alpha and the penalty are chosen on the past, by a walk from the best of a few points of a grid."""
+    weights = {window: window.weights(rules) for window in (*past, *future)}
+
+    def ndcg(windows: list[Window], point: tuple[int, int]) -> float:
+        settings = 3 * 2.0 ** point[0], 30 * 1.7 ** point[1]
+        return float(np.concatenate([window.als(weights[window], *settings) for window in windows]).mean())
+
+    on_past = cache(lambda point: ndcg(past, point))
+    best, last = max([(0, 0), (-2, 1), (2, 1), (0, -2), (4, 4)], key=on_past), None
+    while best != last:
+        steps = [(best[0] + a, best[1] + b) for a, b in ((1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, -1))]
+        last, best = (
+            best,
+            max([best, *steps], key=lambda point: on_past(point) * (1.003 if point == best else 1)),
+        )
+    return ndcg(future, best)
+
+
+def judged(flags: Namespace, log: str, repeats: bool, seed: int) -> Row:
+    frame, source = read(flags, log), LOGS[log]
+    dates = frame.groupby(["user", "item"]).time.min().quantile(SHARES_OF_PAIRS).astype(int)
+    windows = [Window(frame, source.hit, *period, repeats) for period in pairwise(dates)]
+    past, future = windows[:2], windows[2:]
+    horizon = f"{max(round(np.median([window.seconds for window in future]) / 86_400), 1)}d"
+    options: Row = {**ROLES, "seed": seed, "threads": 1}
+    run = ruleagent.discover(
+        future[0].rows, target=source.target, horizon=horizon, repeats=repeats, **options
+    )
+    runs = [run, *(ruleagent.train(window.rows, rules=run.rules, **options) for window in future[1:])]
+    lists = product(HALF_LIVES_IN_WINDOWS, HALF_LIVES_IN_WINDOWS[2:] if repeats else [None])
+    claimed = run.summary["test"]
+    with threadpool_limits(1, "blas"):
+        return {
+            "horizon": horizon,
+            "users": sum(len(window.users) for window in future),
+            "plain": outside_ndcg(past, future, None),
+            "weighted": outside_ndcg(past, future, run.rules),
+            "verdict": claimed["cleaned"]["ndcg@20"] / claimed["plain"]["ndcg@20"] - 1,
+            "served": np.concatenate(list(map(Window.served, future, runs))).mean(),
+            # Chosen with hindsight, which can only favour the list.
+            "list": max(np.concatenate([window.listed(*each) for window in future]).mean() for each in lists),
+            "rules": rules_of(run.summary),
+        }
+
+
+def table(rows: list[Row]) -> Iterator[str]:
+    yield "| Log | Horizon | Users | No weights | With the rules | The verdict said | Best list | Served | Rules |"
+    for row in rows:
+        name = row["case"]["log"] + ", `--repeats`" * row["case"]["repeats"]
+        gains = [f"{row[arm] / row['plain'] - 1:+.0%}" for arm in ("weighted", "list", "served")]
+        cells = [
+            name,
+            row["horizon"],
+            f"{row['users']:,}",
+            f"{row['plain']:.4f}",
+            gains[0],
+            f"{row['verdict']:+.0%}",
+        ]
+        yield f"| {' | '.join([*cells, *gains[1:], str(len(row['rules']))])} |"
+    for arm in ("weighted", "list", "served"):
+        yield f"Geometric mean, {arm}: {geometric_mean(row[arm] / row['plain'] for row in rows) - 1:+.1%}"
+    yield f"Served against the best list, at worst: {min(row['served'] / row['list'] - 1 for row in rows):+.1%}"
+
+
+def main() -> None:
+    options = parser(__doc__, seeds=1)
+    options.add_argument("--logs", nargs="+", choices=LOGS, default=list(LOGS))
+    options.add_argument("--afresh", action="store_true", help="replace the stored results")
+    flags = options.parse_args()
+    file = flags.results / "future.jsonl"
+    rows = list(map(json.loads, file.read_text().splitlines())) if file.exists() and not flags.afresh else []
+    cases = [
+        {"log": log, "repeats": repeats, "seed": seed}
+        for (log, repeats), seed in product(CASES, flags.seeds)
+        if log in flags.logs
+    ]
+    with ProcessPoolExecutor(flags.threads) as pool:
+        missing = (case for case in cases if all(row["case"] != case for row in rows))
+        jobs = {pool.submit(judged, flags, **case): case for case in missing}
+        for job in as_completed(jobs):
+            record(flags, file.stem, rows, {"case": jobs[job], **job.result()})
+    print(*table([row for case in cases for row in rows if row["case"] == case]), sep="\n")
+
+
+if __name__ == "__main__":
+    main()
