@@ -178,7 +178,7 @@ def judged(flags: Namespace, log: str, repeats: bool, seed: int) -> Row:
 
 
 def table(rows: list[Row]) -> Iterator[str]:
-    yield "| Log | Horizon | Users | No weights | With the rules | The verdict said | Best list | Served | Rules |"
+    yield "| Log | Horizon | Users | No weights | Rules | The verdict said | Best list | Served | Kept |"
     for row in rows:
         name = row["case"]["log"] + ", `--repeats`" * row["case"]["repeats"]
         gains = [f"{row[arm] / row['plain'] - 1:+.0%}" for arm in ("weighted", "list", "served")]
@@ -193,7 +193,7 @@ def table(rows: list[Row]) -> Iterator[str]:
         yield f"| {' | '.join([*cells, *gains[1:], str(len(row['rules']))])} |"
     for arm in ("weighted", "list", "served"):
         yield f"Geometric mean, {arm}: {geometric_mean(row[arm] / row['plain'] for row in rows) - 1:+.1%}"
-    yield f"Served against the best list, at worst: {min(row['served'] / row['list'] - 1 for row in rows):+.1%}"
+    yield f"Served against the list, at worst: {min(row['served'] / row['list'] - 1 for row in rows):+.1%}"
 
 
 def main() -> None:

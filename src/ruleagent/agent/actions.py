@@ -95,7 +95,7 @@ class Actions:
         if not self.memory.confidence.scored_under:
             return Outcome(f"Trained the plain model on {folds}.", validation=metrics)
         return Outcome(
-            f"Trained the plain model on {folds}, and scored every pair by the starting rule {FIRST_RULE.when}.",
+            f"Trained the plain model on {folds}, and scored every pair by the first rule {FIRST_RULE.when}.",
             validation=metrics,
             trials=self._submit([Proposal((FIRST_RULE,), f"add {FIRST_RULE.when} at weight 0")]),
         )
@@ -141,8 +141,8 @@ class Actions:
         weightings = list(map(self._weighting_of, rules.pending))
         self._tried = trials.train(weightings, self.memory.confidence.support, self._key("trial"))
         rules.pending_trained = bool(rules.pending)
-        how = f"Trained on {trials.described_folds}, {'warm from the model in force' if trials.is_als else 'anew'},"
-        how = "Ran LossEraser" if trials.is_gradient_model else how
+        start = "warm from the model in force" if trials.is_als else "anew"
+        how = "Ran LossEraser" if trials.is_gradient_model else f"Trained {start} on {trials.described_folds}"
         return Outcome(f"{how} for {len(weightings)} proposal(s), with the rules in force as a control.")
 
     def _evaluate(self) -> Outcome:

@@ -30,7 +30,7 @@ def run_agent(
     reporter: Reporter | None = None,
     on_change: Callable[[Tree], None] = lambda _: None,
 ) -> Discovery:
-    """A change is adopted only once it has passed the gate, so the rules in force are always the best seen."""
+    """A change is adopted only once it has passed the gate, so the search can stop at any step."""
     actions = Actions(profile, reasoner, learner, trials, start)
     memory, reporter = actions.memory, reporter or Reporter()
     steps = memory.actions.steps

@@ -1,4 +1,4 @@
-"""The planning module: which actions have something to do, and the choice among them with no language model."""
+"""The planning module: which actions have something to do, and the built-in choice among them."""
 
 from ruleagent.agent.memory import Action, Memory, Plan, View
 

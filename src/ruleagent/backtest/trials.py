@@ -65,22 +65,20 @@ class Weighting:
         return replace(self, rules=without_words(self.rules), halves=())
 
     def with_rules(self, rules: Tree, fitted: Mapping[str, Sequence[Rule]] | None = None) -> "Weighting":
-        """A top-level rule that it has already keeps its two halves. `fitted` has those of new ones, by id."""
+        """A top-level rule that it has already keeps its halves. `fitted` has those of new ones, by id."""
 
         def numbers(rule: Rule) -> Tree:
             return renumbered(without_words((rule,)))
 
-        every = zip(self.rules, *(half.rules for half in self.halves or (self, self)), strict=True)
-        known = {numbers(rule): halves for rule, *halves in every}
-        by_rule = [(fitted or {}).get(rule.id) or known.get(numbers(rule), (rule, rule)) for rule in rules]
-        halves = (
-            replace(
-                half,
-                rules=tuple(_renamed(both[number], rule) for both, rule in zip(by_rule, rules, strict=True)),
-            )
-            for number, half in enumerate(self.halves or (self, self))
-        )
-        return replace(self, rules=rules, halves=tuple(halves))
+        def of_half(number: int, rule: Rule) -> Rule:
+            both = (fitted or {}).get(rule.id) or known.get(numbers(rule))
+            return both[number].model_copy(update={"id": rule.id}) if both and not rule.children else rule
+
+        halves = self.halves or (self, self)
+        every = zip(self.rules, *(half.rules for half in halves), strict=True)
+        known = {numbers(rule): both for rule, *both in every}
+        new = (replace(halves[n], rules=tuple(of_half(n, rule) for rule in rules)) for n in range(2))
+        return replace(self, rules=rules, halves=tuple(new))
 
     def edited(self, edit: Callable[[Tree], Tree]) -> "Weighting":
         return replace(self, rules=edit(self.rules), halves=tuple(half.edited(edit) for half in self.halves))
@@ -101,23 +99,16 @@ class Trials:
     ) -> None:
         """The first of the `folds` has all the training pairs of the others."""
         self.folds, self.seed, self.workers, self.effort = folds, seed, workers, effort
-        self.settings, self._space, self._tuning, self._alpha = (
-            plain.settings,
-            plain.space,
-            tuning,
-            eraser_alpha,
-        )
-        self.is_als, self.is_gradient_model = (
-            isinstance(self.settings, each) for each in (AlsSettings, ModelSettings)
-        )
+        self.settings, self._space, self._tuning = plain.settings, plain.space, tuning
+        self._alpha = eraser_alpha
+        self.is_als = isinstance(self.settings, AlsSettings)
+        self.is_gradient_model = isinstance(self.settings, ModelSettings)
         # Only ALS can start warm, which makes many windows cheap.
         runs = range(len(folds) if self.is_als else effort.runs_from_scratch)
         self._runs = [number % len(folds) for number in runs]
         self._holdouts = [folds[number].holdout for number in self._runs]
-        self._als_states, self._gradient_models = (
-            lru_cache(2)(self._als_state),
-            lru_cache(1)(self._gradient_model),
-        )
+        self._als_states = lru_cache(2)(self._als_state)
+        self._gradient_models = lru_cache(1)(self._gradient_model)
         self.start_from(Weighting())
 
     def start_from(self, weighting: Weighting) -> None:
@@ -126,10 +117,8 @@ class Trials:
 
     def adopt(self, weighting: Weighting) -> None:
         effect = self.effect(weighting, self._best)
-        self.in_force, self._best = (
-            weighting,
-            self._best if effect and effect.log_rank_gain < 0 else weighting,
-        )
+        self._best = self._best if effect and effect.log_rank_gain < 0 else weighting
+        self.in_force = weighting
 
     def judge(self, weighting: Weighting, kind: ChangeKind, tries: int) -> tuple[Effect | None, str | None]:
         """Its effect, and why the gate refuses it, if it does."""
@@ -175,7 +164,7 @@ class Trials:
     def train(
         self, weightings: Sequence[Weighting], support: Callable[[], Floats], key: int
     ) -> list[Effect | None]:
-        """Each one's effect once the model in force has gone on under it: by LossEraser, or else by a refit."""
+        """Each one's effect once the model in force has gone on under it, by LossEraser or a refit."""
         if not self.is_gradient_model:
             return [self.effect(weighting, self.in_force) for weighting in weightings]
         fold, most = self.folds[0], self.effort.trial_users
@@ -187,9 +176,8 @@ class Trials:
             [weights] = self._weights(weighting, [fold])
 
             def erased() -> Ints:
-                model = erase(
-                    start(), holdout.train, weights, confidence(weights, supports), self._alpha, key
-                )
+                trust = confidence(weights, supports)
+                model = erase(start(), holdout.train, weights, trust, self._alpha, key)
                 return ranks_of(holdout, finite_embeddings(model))
 
             try:
@@ -219,7 +207,7 @@ class Trials:
         return self._als_states(weighting.bare)
 
     def _als_state(self, weighting: Weighting) -> list[Als]:
-        """A model for each fold. It depends on these rules alone, so that a resumed run arrives at the same."""
+        """A model for each fold. It depends on these rules alone, so a resumed run arrives at the same."""
         holdouts, weights = [fold.holdout for fold in self.folds], self._weights(weighting, self.folds)
         settings, key = weighting.als or self.plain_als, stream(self.seed, "trial")
         return self.workers.for_kernels().run(als_models, holdouts, weights, settings, key)
@@ -251,13 +239,12 @@ class Trials:
             model = settings.trained(self.als_state(self.in_force)[run], normalised(weights))
             return rough_ranks(holdout, model.embeddings)
         if isinstance(settings, RefitSettings):
-            return rough_ranks(
-                holdout, fit_scorer(holdout.train, weights, settings, stream(self.seed, "trial", run))
-            )
+            key = stream(self.seed, "trial", run)
+            return rough_ranks(holdout, fit_scorer(holdout.train, weights, settings, key))
         return self._from_scratch(holdout, weights, run)[0]
 
     def _from_scratch(self, holdout: Holdout, weights: Floats, run: int) -> tuple[Ints, Model]:
-        """Cleaner data is learned sooner, so each weighting is judged at the checkpoint where it does best."""
+        """Cleaner data is learned sooner, so each weighting is judged at its best checkpoint."""
         # Later epochs add a little to every weighting alike.
         settings = changed(self.settings, epochs=min(self.settings.epochs, self.effort.confirming_epochs))
         key, stops = stream(self.seed, "trial", run), self.effort.confirming_stops
@@ -271,11 +258,6 @@ class Trials:
 
     def _cached(self, compute: Callable[[], NDArray[Any]], *identity: object) -> NDArray[Any]:
         return self.workers.cache.get_or_compute(compute, self.settings, *identity)
-
-
-def _renamed(half: Rule, rule: Rule) -> Rule:
-    """No tree is fitted, so its halves are itself."""
-    return rule if rule.children else half.model_copy(update={"id": rule.id})
 
 
 def _effect(holdouts: Sequence[Holdout], ranks: Ints, control_ranks: Ints) -> Effect:

@@ -221,7 +221,7 @@ class Settings(BaseModel):
     split: SplitKind | None = _measuring(
         None,
         None,
-        "How pairs are held out. By default backtest, on rolling windows; or random if there is no time column.",
+        "How pairs are held out. By default backtest, on rolling windows, or random in a log with no times.",
     )
     horizon: str | None = _measuring(
         None,

@@ -43,7 +43,7 @@ class Holdout:
         candidates: Mask | None = None,
         values: Floats | None = None,
     ) -> "Holdout":
-        """`on_target` and `values` are of the `held` pairs. `flagged` are the IDs of accounts not to score."""
+        """`on_target` and `values` are of the `held` pairs. The `flagged` accounts are not scored."""
         known = train.interactions
         users = positions(held.user_ids, train.user_ids)[held.interactions.users]
         items = positions(held.item_ids, train.item_ids)[held.interactions.items]

@@ -1,6 +1,7 @@
 """Ranking over the full catalogue, a block of users at a time so that memory stays bounded.
 
-Neither the `seen` pairs nor items outside the `candidates` are ranked. Equal scores go to the lower item number.
+Neither the `seen` pairs nor items outside the `candidates` are ranked.
+Equal scores go to the lower item number.
 """
 
 from collections.abc import Iterator

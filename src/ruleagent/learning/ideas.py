@@ -92,7 +92,7 @@ class Assessor:
         return None
 
     def learned(self, ideas: Sequence[Idea], beside: Tree) -> list[list[Rule] | None]:
-        """For each, its rule and then that rule in each half of the folds; or None if no pair should count less."""
+        """For each, its rule and then the rule's two halves; or None if no pair should count less."""
         if not ideas:
             return []
         folds = [self._beside(fold, beside) for fold in self.leftovers.folds]

@@ -15,6 +15,7 @@ from ruleagent.backtest.trials import Trials, Weighting
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.random_streams import stream
 from ruleagent.core.settings import EffortLevel
+from ruleagent.learning import recipe as forms
 from ruleagent.learning.bands import Band, numbers_of
 from ruleagent.learning.candidates import Family, Scope, families, subject_of
 from ruleagent.learning.conjunctions import best_conjunction
@@ -23,13 +24,6 @@ from ruleagent.learning.factors import Axis, Factor, Parameters, Placed
 from ruleagent.learning.folds import LearningFold, rows_of
 from ruleagent.learning.ideas import Assessor
 from ruleagent.learning.pruning import Overlaps, pruned
-from ruleagent.learning.recipe import (
-    decay_factors,
-    recency_factors,
-    recipe_factors,
-    spare_factors,
-    witnesses_of_time,
-)
 from ruleagent.learning.selection import Leftovers, extended, families_that_matter, promising_removals
 from ruleagent.learning.shadows import Bar
 from ruleagent.learning.writing import as_factor, as_rules, can_move, rounded
@@ -75,11 +69,6 @@ class Learner:
     def effort(self) -> EffortLevel:
         return self._trials.effort.level
 
-    @property
-    def weights(self) -> Floats:
-        """Those of the training pairs, under the rules in force."""
-        return self.in_force.reviews.weights_under(self.in_force.rules, self.matcher)
-
     @staticmethod
     def fixed(rules: Tree) -> Tree:
         """Those that it leaves as they are: someone has put them in words, or no gradient reaches them."""
@@ -89,7 +78,7 @@ class Learner:
 
     @property
     def has_times(self) -> bool:
-        return bool(decay_factors(self.matcher, self.scope))
+        return bool(forms.decay_factors(self.matcher, self.scope))
 
     @cached_property
     def time_matters(self) -> bool:
@@ -99,7 +88,7 @@ class Learner:
             leftovers, key = self.assessor(Weighting()).leftovers, stream(self._trials.seed, "time")
             return np.array([any(leftovers.is_real_with_shapes(part, _TO_USE_TIME, key) for part in parts)])
 
-        parts = witnesses_of_time(self.matcher, self.scope)
+        parts = forms.witnesses_of_time(self.matcher, self.scope)
         return bool(parts and self._trials.workers.cache.get_or_compute(test, "time", self.scope)[0])
 
     def recipe(self, in_force: Weighting, room: int, decay: bool, recency: bool = False) -> Weighting | None:
@@ -109,7 +98,7 @@ class Learner:
         also starts from a moderate one, and the start that validation prefers is taken.
         """
         trials, als = self._trials, in_force.als or self._trials.plain_als
-        makers = [recipe_factors, *[decay_factors] * decay, *[recency_factors] * recency]
+        makers = [forms.recipe_factors, *[forms.decay_factors] * decay, *[forms.recency_factors] * recency]
         parts = (part for make in makers for part in make(self.matcher, self.scope))
         if not (new := [part for part in parts if subject_of(part.axis) not in _subjects(in_force.rules)]):
             return None
@@ -127,7 +116,7 @@ class Learner:
         return max(fits, key=gain) if len(fits) > 1 else next(iter(fits), None)
 
     def growth(self, in_force: Weighting, room: int, refused: Tree, attempt: int) -> Weighting | None:
-        """With the few curves and conditions that the remaining gradient points to, but for `refused` ones."""
+        """With the few curves and conditions that the remaining gradient points to, unless `refused`."""
 
         def chosen(start: _Start, folds: list[LearningFold]) -> list[Factor]:
             key, barred = stream(self._trials.seed, "selection", attempt), _subjects((*refused, *start.fixed))
@@ -138,9 +127,8 @@ class Learner:
             offered = [axis for each in admitted for axis in each.members if subject_of(axis) not in barred]
             known, new = start.versions[0].factors, list[Factor]()
             best = sorted(offered, key=leftovers.gain, reverse=True)[:_FOR_CONJUNCTIONS]
-            both = best_conjunction(
-                list(dict.fromkeys([*(each.axis for each in known), *best])), leftovers, key
-            )
+            axes = list(dict.fromkeys([*(factor.axis for factor in known), *best]))
+            both = best_conjunction(axes, leftovers, key)
             if both is not None and subject_of(both) not in barred | _subjects(in_force.rules):
                 new.append(Factor.flat(both))
                 leftovers.take_out(new[0])
@@ -149,36 +137,30 @@ class Learner:
         return self._fitted(in_force, room, chosen, _GROWTH, attempt, without_words(refused))
 
     def simplifications(self, in_force: Weighting) -> Callable[[Rule], Weighting]:
-        """Leaves a rule out. Those that overlap it cover for it, so that of two that say the same, one can go."""
+        """Leaves a rule out. Those that overlap it cover for it, so one of two that say the same can go."""
         start = self._start(in_force)
-        movable, placed = (
-            [rule for rule in in_force.rules if rule not in start.fixed],
-            self._beside(in_force, start.fixed, 0),
-        )
+        movable = [rule for rule in in_force.rules if rule not in start.fixed]
+        placed = self._beside(in_force, start.fixed, 0)
 
         def leaving_out(rule: Rule) -> Weighting:
             if rule not in movable or len(movable) == 1:
                 return in_force.edited(lambda rules: renumbered(without(rules, {rule.id})))
-            return self._written(
-                in_force, start.fixed, overlaps().without(movable.index(rule), start.versions), placed
-            )
+            fewer = overlaps().without(movable.index(rule), start.versions)
+            return self._written(in_force, start.fixed, fewer, placed)
 
         overlaps = cache(partial(Overlaps, start.versions[0].factors, placed))
         return leaving_out
 
     def spares(self, in_force: Tree) -> list[Rule]:
         """Rules that a model other than ALS may need, on what the rules in force do not yet follow."""
-        factors = spare_factors(self.matcher, self.scope)
+        factors = forms.spare_factors(self.matcher, self.scope)
         lacking = (factor for factor in factors if subject_of(factor.axis) not in _subjects(in_force))
-        return [
-            rounded(as_rules([factor], self._placed[0], self._placed[0].stiffness(()))[0])
-            for factor in lacking
-        ]
+        placed = self._placed[0]
+        return [rounded(as_rules([factor], placed, placed.stiffness(()))[0]) for factor in lacking]
 
     def removals(self, max_drop: float) -> list[tuple[Comparison, float, float]]:
-        """For each loss signal, the threshold whose pairs look most harmful, with their share and a z-score."""
-        room = max_drop - float((self.weights == 0).mean())
-        return promising_removals(self._families, self.assessor(self.in_force).leftovers, room)
+        """For each loss signal, the threshold that looks most harmful, with its share and a z-score."""
+        return promising_removals(self._families, self.assessor(self.in_force).leftovers, max_drop)
 
     def bands(self) -> dict[str, Band]:
         """For each rule in force that was fitted in two halves, by its `numbers_of`."""
@@ -199,7 +181,7 @@ class Learner:
         pace: Pace,
         *identity: object,
     ) -> Weighting | None:
-        """Every rule that can move is fitted anew, beside those that `choose` adds or frees of their shape."""
+        """Every rule that can move is fitted anew, beside those that `choose` adds or reshapes."""
         trials, start = self._trials, self._start(in_force)
 
         def fit() -> np.ndarray:
@@ -214,9 +196,8 @@ class Learner:
             return np.frombuffer(_SAVED.dump_json(saved), np.uint8)
 
         state = [(each.rules, each.als) for each in (in_force, *in_force.halves)]
-        saved = trials.workers.cache.get_or_compute(
-            fit, state, in_force.reviews.entries, room, self.scope, *identity
-        )
+        identity = (state, in_force.reviews.entries, room, self.scope, *identity)
+        saved = trials.workers.cache.get_or_compute(fit, *identity)
         if not (found := [Weighting(rules, als=als) for rules, als in _SAVED.validate_json(saved.tobytes())]):
             return None
         fitted = replace(found[0], reviews=in_force.reviews, halves=tuple(found[1:]))
@@ -229,8 +210,8 @@ class Learner:
         ids = {rule.id for rule in fixed}
 
         def parameters(version: Weighting) -> Parameters:
-            als, rules = version.als or self._trials.plain_als, (r for r in version.rules if r.id not in ids)
-            factors = tuple(as_factor(rule, self.scope, self.matcher) for rule in rules)
+            als, rules = version.als or self._trials.plain_als, version.rules
+            factors = tuple(as_factor(rule, self.scope, self.matcher) for rule in rules if rule.id not in ids)
             return Parameters(als.confidence, als.regularisation, factors)
 
         mean, *halves = map(parameters, (in_force, *(in_force.halves or (in_force, in_force))))
@@ -243,22 +224,18 @@ class Learner:
         self, in_force: Weighting, fixed: Tree, versions: Sequence[Parameters], placed: Placed
     ) -> Weighting:
         stiffness = placed.stiffness(versions[0].factors)
-        rules = [
-            as_rules(same, placed, stiffness)
-            for same in zip(*(each.factors for each in versions), strict=True)
-        ]
-        rules = [[rounded(same[0]), *same[1:]] for same in rules]
+        by_factor = zip(*(version.factors for version in versions), strict=True)
+        fits = (as_rules(same, placed, stiffness) for same in by_factor)
+        rules = [[rounded(first), *others] for first, *others in fits]
         # Rounding may leave a rule with no effect.
         rules = [same for same in rules if set(factors_of(same[0])) != {1}]
-        mean, *halves = (
-            Weighting(
-                renumbered((*fixed, *(same[number] for same in rules))),
-                als=changed(
-                    self._trials.plain_als, confidence=version.confidence, regularisation=version.penalty
-                ),
-            )
-            for number, version in enumerate(versions)
-        )
+
+        def weighting(number: int) -> Weighting:
+            own, plain = versions[number], self._trials.plain_als
+            als = changed(plain, confidence=own.confidence, regularisation=own.penalty)
+            return Weighting(renumbered((*fixed, *(same[number] for same in rules))), als=als)
+
+        mean, *halves = map(weighting, range(len(versions)))
         return replace(in_force, rules=mean.rules, als=mean.als, halves=tuple(halves))
 
     def _beside(self, in_force: Weighting, fixed: Tree, number: int) -> Placed:

@@ -74,7 +74,7 @@ def shapes_of(axis: Axis) -> Floats:
 
 
 def spare_factors(matcher: PairMatcher, scope: Scope) -> Iterator[Factor]:
-    """What another model may need, where ALS does without it or wants the opposite. Each at a likely strength."""
+    """What another model may need and ALS may not, each at a likely strength."""
     for axis in _off_target(matcher, scope):
         yield Factor(axis, np.log([1, 0.35]))
     if FIT in scope.terms:

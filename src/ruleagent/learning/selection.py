@@ -142,26 +142,21 @@ def extended(known: Sequence[Factor], offered: list[Axis], leftovers: Leftovers,
 
 
 def promising_removals(
-    every_family: list[Family], leftovers: Leftovers, most_share: float
+    every_family: list[Family], leftovers: Leftovers, max_drop: float
 ) -> list[tuple[Comparison, float, float]]:
-    """Each loss signal's most harmful threshold, with the share of pairs that it covers and its z. Best first."""
-    placed = leftovers.folds[0].placed
+    """Each loss signal's most harmful threshold, with the share of pairs that it would remove, and its z."""
+    placed, by_fold = leftovers.folds[0].placed, list(zip(leftovers.folds, leftovers.slopes, strict=True))
     training = placed.given > 0
+    room = max_drop - 1 + training.mean()
 
     def scored(axis: Axis, condition: Comparison) -> tuple[Comparison, float, float]:
-        covered = (
-            (fold, own * fold.placed.on(axis))
-            for fold, own in zip(leftovers.folds, leftovers.slopes, strict=True)
-        )
+        covered = ((fold, own * fold.placed.on(axis)) for fold, own in by_fold)
         slopes = summed_over_folds(covered, len(training))
-        return (
-            condition,
-            float(placed.on(axis)[training].sum() / len(training)),
-            float(slopes.sum() / (np.linalg.norm(slopes) + 1e-30)),
-        )
+        z = float(slopes.sum() / (np.linalg.norm(slopes) + 1e-30))
+        return condition, float((placed.on(axis) * training).mean()), z
 
     found = []
     for family in (family for family in every_family if needs_losses(family.head)):
         cuts = (scored(axis, axis.source) for axis in family.members if isinstance(axis.source, Comparison))
-        found += sorted((cut for cut in cuts if 0 < cut[1] <= most_share), key=lambda cut: -cut[2])[:1]
+        found += sorted((cut for cut in cuts if 0 < cut[1] <= room), key=lambda cut: -cut[2])[:1]
     return sorted(found, key=lambda cut: -cut[2])

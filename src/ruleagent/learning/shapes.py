@@ -83,7 +83,7 @@ def straightened(factor: Factor, mass: Floats, may_turn: bool = False) -> tuple[
 
 
 def _capped(factor: Factor, mass: Floats) -> Floats:
-    """Its logs, without a top that few pairs reach. That would be written as 1, and cast doubt on the others."""
+    """Its logs, less a top that few pairs reach. That would be written as 1, and cast doubt on the rest."""
     logs = factor.logs
     if _is_known(factor.axis.source):
         return logs

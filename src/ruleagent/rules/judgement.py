@@ -1,6 +1,6 @@
 """Applying a tree of rules to pairs: who fires, each tree's factor, and each pair's weight and confidence."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.core.ranks import rank_within
 from ruleagent.core.settings import NOISY_BELOW
-from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents, parts_of, percentile_name
+from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents, percentile_name
 from ruleagent.rules.curves import along, decayed
 from ruleagent.rules.matching import Matcher, PairMatcher
 from ruleagent.rules.schema import (
@@ -63,12 +63,10 @@ class Judgement:
         return _product(self.factors, self.setters, counted, len(self.weights))
 
 
-def judge(
-    rules: tuple[Rule, ...], matcher: PairMatcher, stand_ins: Mapping[Condition, Mask] | None = None
-) -> Judgement:
+def judge(rules: tuple[Rule, ...], matcher: PairMatcher) -> Judgement:
     """Each top-level rule gives the lowest weight that fires in its tree, else 1, and these multiply.
 
-    Of equals, the first decides. `stand_ins` replaces the outcome of single clauses.
+    Of equals, the first decides.
     """
     count, every_path = len(matcher.signals), list(paths(rules))
     place_type = np.min_scalar_type(NO_RULE - len(every_path))
@@ -80,10 +78,8 @@ def judge(
             factors.append(np.full(count, np.inf))
             setters.append(np.full(count, NO_RULE, place_type))
         mask = fires[above[-1].id] if above else np.ones(count, bool)
-        condition = condition_of(rule)
-        for clause in parts_of(condition, "and") if condition else ():
-            stand_in = (stand_ins or {}).get(clause)
-            mask = mask & (matcher.mask(clause) if stand_in is None else stand_in)
+        if condition := condition_of(rule):
+            mask = mask & matcher.mask(condition)
         fires[rule.id] = mask
         if factors_of(rule):
             own = factor_where_firing(rule, matcher)

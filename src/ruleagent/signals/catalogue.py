@@ -7,7 +7,7 @@ from ruleagent.core.errors import InputError, no_such_column
 from ruleagent.data.values import format_number
 from ruleagent.signals.accounts import ACCOUNT_SIGNALS, KIND_OF
 from ruleagent.signals.behaviour import BEHAVIOUR_SIGNALS, ITEM_AGES
-from ruleagent.signals.columns import COLUMN_SIGNALS, GROUP_MEANS
+from ruleagent.signals.columns import COLUMN_SIGNALS
 from ruleagent.signals.definition import Definition
 from ruleagent.signals.losses import LOSS_SIGNALS
 from ruleagent.signals.terms import (
@@ -141,9 +141,3 @@ def needs_numbers(signal: Signal) -> InputError:
         f"{write_term(signal)} needs numbers, but {column and column.name!r} holds text. "
         "Test text with any(...) or none(...)."
     )
-
-
-def is_symptom(term: Term) -> bool:
-    """Whether it reflects noise of any origin, rather than something that happened in the pair."""
-    averaged = (isinstance(each, Signal) and each.name in GROUP_MEANS for each in operands(term))
-    return needs_model(term) or any(averaged)

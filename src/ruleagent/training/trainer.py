@@ -99,7 +99,7 @@ def fit_scorer(data: Interactions, weights: Floats, settings: AnySettings, key: 
 def als_models(
     holdouts: Sequence[Holdout], weights: Sequence[Floats], settings: AlsSettings, key: int
 ) -> list[Als]:
-    """One for each holdout. That of a window starts warm from the one before it, and never from a later one."""
+    """One for each holdout. A window's starts warm from the one before it, and never from a later one."""
 
     def cold(place: int) -> Als:
         start = Als.untrained(holdouts[place].train, settings.dimension, stream(key, place) if place else key)
@@ -149,7 +149,7 @@ def validate(
     stop_early: bool = True,
     head: int = HEAD_OF_LIST,
 ) -> Validated[SettingsT]:
-    """Train and score, pooled over the holdouts. With early stopping, `settings.epochs` is the most to run."""
+    """Train, and score on all the holdouts. With early stopping, `settings.epochs` is the most to run."""
 
     def result(settings: SettingsT, ranks: list[Ints]) -> Validated[SettingsT]:
         ranking = Ranking.of(holdouts, np.concatenate(ranks))

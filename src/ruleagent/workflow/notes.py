@@ -98,7 +98,8 @@ def _on_sample(inputs: Inputs, split: Split) -> Iterator[str]:
     if sample.untyped:
         yield (
             f"The Spark frame holds {', '.join(sample.untyped)} as text, so item_pairs is estimated from the "
-            "sample, and items' averages and ages are the sample's. Cast to a time or a number to use all users."
+            "sample, and items' averages and ages are the sample's. "
+            "Cast to a time or a number to use all users."
         )
 
 

@@ -127,7 +127,7 @@ class Groundwork:
         return SearchResult(self.plain, rules, self.matcher, True, discovery, recipe, bands=bands, als=als)
 
     def recipe(self) -> Tree | None:
-        """What an expert would have tuned, whatever rules are in force. The paper's set-up has no part for it."""
+        """What an expert would have tuned, whatever rules are in force. The paper's set-up has none."""
         if self.prepared.settings.preset:
             return None
         self.prepared.reporter.tell("doing", "Tuning the recipe")

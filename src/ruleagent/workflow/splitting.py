@@ -79,7 +79,7 @@ class Split:
         return self.validation[: 1 + int((sizes < (_USERS_TO_TUNE, _PAIRS_TO_TUNE)).all(axis=1).sum())]
 
     def search_folds(self, most_inner: int | None = None) -> list[Fold]:
-        """`validation`, and for another split than a backtest, up to so many folds cut from its training pairs.
+        """`validation`, and unless it is a backtest's, up to so many folds cut from its training pairs.
 
         A validation file may be cleaner than the log, so then it alone says what is good. Where there are
         no further folds, validation's users are divided, as rules are fitted on some and judged on others.

@@ -112,10 +112,7 @@ class _Agenda:
             yield proposals
 
     def _learned(
-        self,
-        source: str,
-        fit: Callable[[Weighting, int], Weighting | None],
-        kind: ChangeKind = ChangeKind.LEARNED,
+        self, source: str, fit: Callable[[Weighting, int], Weighting | None], kind: ChangeKind
     ) -> Generator[list[Proposal], None, Tree]:
         """Returns the rules that it would add."""
         before = self._in_force.rules
@@ -127,22 +124,20 @@ class _Agenda:
         return new
 
     def _recipe(self) -> Iterator[list[Proposal]]:
-        recipe, timed = self.learner.recipe, not self.recipe_only and self.learner.time_matters
-        yield from self._learned(
-            "the recipe", partial(recipe, decay=timed or self.recipe_only, recency=timed)
-        )
+        timed = not self.recipe_only and self.learner.time_matters
+        recipe = partial(self.learner.recipe, decay=timed or self.recipe_only, recency=timed)
+        yield from self._learned("the recipe", recipe, ChangeKind.LEARNED)
         if self.learner.has_times and not (timed or self.recipe_only):
             # Signals that have not beaten their shadows must show as much as anyone's idea.
-            yield from self._learned(
-                "recency", partial(recipe, decay=True, recency=True), ChangeKind.NEW_RULE
-            )
+            recency = partial(self.learner.recipe, decay=True, recency=True)
+            yield from self._learned("recency", recency, ChangeKind.NEW_RULE)
 
     def _growth(self) -> Iterator[list[Proposal]]:
         """What the gate refuses is not offered again, so that the next best has its turn."""
         refused: Tree = ()
         for attempt in range(_ROUNDS_OF_GROWTH[self.learner.effort]):
             before, grow = self._in_force, partial(self.learner.growth, refused=refused, attempt=attempt)
-            new = yield from self._learned("what the gradient points to", grow)
+            new = yield from self._learned("what the gradient points to", grow, ChangeKind.LEARNED)
             if not new:
                 return
             refused += new if self._in_force is before else ()
@@ -163,11 +158,8 @@ class _Agenda:
     def _spares(self) -> Iterator[Proposal]:
         """The rules were learned on ALS, and another model may need one that ALS does not."""
         in_force = self._in_force
-        for rule in (
-            self.learner.spares(in_force.rules)
-            if len(list(paths(in_force.rules))) < self.profile.max_rules
-            else ()
-        ):
+        has_room = len(list(paths(in_force.rules))) < self.profile.max_rules
+        for rule in self.learner.spares(in_force.rules) if has_room else ():
             # An expert would know of every spare rule but that on `fit`.
             if not (self.recipe_only and rule.by == FIT.name):
                 rises = " that rises" * bool(rule.curve and rule.curve[0][1] < rule.curve[-1][1])
@@ -181,21 +173,14 @@ class _Agenda:
                 yield Proposal.of(changed, f"{verb} {_name(rule)}", ChangeKind.ADJUSTMENT)
 
     def _removals(self) -> Iterator[Proposal]:
-        """The pairs that confidence reflection trusts least get weight 0. That is a jump, which no gradient sees."""
+        """The pairs that confidence reflection trusts least get weight 0: a jump that no gradient sees."""
 
         def zeroed(rule: Rule) -> Rule:
-            return with_factors(
-                rule, [factor * (factor > min(factors_of(rule))) for factor in factors_of(rule)]
-            )
+            factors = factors_of(rule)
+            return with_factors(rule, [factor * (factor > min(factors)) for factor in factors])
 
-        for rule in self.memory.confidence.scored_under:
-            least = min(factors_of(rule), default=0)
-            if (
-                rule.kind in NOISE_KINDS
-                and can_move(rule)
-                and not rule.half_life
-                and least <= _NEARLY_REMOVED
-            ):
+        for rule in (rule for rule in self._in_force.rules if rule.kind in NOISE_KINDS and can_move(rule)):
+            if not rule.half_life and min(factors_of(rule)) <= _NEARLY_REMOVED:
                 change = f"take {_name(rule)} down to 0" if rule.by else f"remove the pairs with {rule.when}"
                 yield Proposal.of(self._edited(rule, zeroed), change, ChangeKind.ADJUSTMENT)
 

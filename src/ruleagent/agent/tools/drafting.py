@@ -56,7 +56,7 @@ class Drafter:
     def _made(
         self, wishes: list[Wish], retire: Sequence[str]
     ) -> tuple[dict[Wish, Rule], dict[str, list[Rule]], dict[Wish, str]]:
-        """Rules with their numbers, and the halves of learned ones; and for the other wishes, why they are not worth a training."""
+        """Rules with their numbers, the halves of learned ones, and why the others are not worth training."""
         made, doubts, unnumbered = dict[Wish, Rule](), dict[Wish, str](), dict[Wish, Idea]()
         halves: dict[str, list[Rule]] = {}
         if not wishes:

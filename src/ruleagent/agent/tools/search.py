@@ -34,7 +34,7 @@ _SHOWN_TRIALS = 40
 
 @dataclass
 class Tally:
-    """All that has been asked of one log. The best of many tries is lucky, and so is the best of many looks."""
+    """All that has been asked of one log. The best of many tries is lucky, as is that of many looks."""
 
     trials: int = 0
     # Sets of pairs whose gradient a profile has shown.
