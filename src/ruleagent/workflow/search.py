@@ -127,7 +127,7 @@ class Groundwork:
         return SearchResult(self.plain, rules, self.matcher, True, discovery, recipe, bands=bands, als=als)
 
     def recipe(self) -> Tree | None:
-        """What an expert would have tuned, whatever rules are in force. The paper's set-up has no part for it."""
+        """What an expert would have tuned, whatever rules are in force. The paper's set-up has none."""
         if self.prepared.settings.preset:
             return None
         self.prepared.reporter.tell("doing", "Tuning the recipe")
@@ -135,7 +135,7 @@ class Groundwork:
         trials.start_from(Weighting())
         learner = Learner(trials, self.learner.scope)
         if trials.is_als:
-            return (learner.recipe(Weighting(), MOST_RULES, with_decay=True) or Weighting()).rules
+            return (learner.recipe(Weighting(), MOST_RULES, decay=True) or Weighting()).rules
         # Numbers that were fitted on ALS must be tried on this model, as they are for the agent's own rules.
         return run_agent(profile, RecipeReasoner(), learner, trials).rules
 
