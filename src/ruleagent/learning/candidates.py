@@ -122,6 +122,11 @@ def families(scope: Scope, matcher: PairMatcher) -> Iterator[Family]:
         yield Family(head, terms, head in trusted, scope, matcher)
 
 
+def columns_in(axis: Axis) -> set[Column]:
+    terms = [axis.source] if isinstance(axis.source, Term) else [c.term for c in comparisons(axis.source)]
+    return {column for term in terms for column in columns_of(term)}
+
+
 def subject_of(axis: Axis) -> object:
     """What a rule is about. A curve and a threshold on one signal would say the same thing twice."""
     source = axis.source

@@ -6,13 +6,13 @@ from itertools import combinations
 import numpy as np
 
 from ruleagent.core.arrays import Floats, kernel
-from ruleagent.learning.candidates import opposite
+from ruleagent.learning.candidates import columns_in, opposite
 from ruleagent.learning.factors import Axis
 from ruleagent.learning.selection import Leftovers, gain_from_lowering, strict_bar
 from ruleagent.learning.shadows import beats_shadows
-from ruleagent.rules.conditions import Comparison, Condition, Junction, comparisons, join
+from ruleagent.rules.conditions import Comparison, Condition, Junction, join
 from ruleagent.rules.matching import PairMatcher
-from ruleagent.signals.terms import Term, column_of
+from ruleagent.signals.terms import Term
 
 
 def best_conjunction(axes: list[Axis], leftovers: Leftovers, key: int) -> Axis | None:
@@ -27,7 +27,7 @@ def best_conjunction(axes: list[Axis], leftovers: Leftovers, key: int) -> Axis |
     )
     alone = {axis: max(leftovers.gain(axis), 0) for axis in single}
     # Two behaviour signals together would only mend the shape of their curves.
-    couples = (couple for couple in combinations(single, 2) if any(map(_reads_a_column, couple)))
+    couples = (couple for couple in combinations(single, 2) if any(map(columns_in, couple)))
     tables = {couple: gains(*couple) for couple in couples}
     beyond = {couple: table.max() - sum(map(alone.__getitem__, couple)) for couple, table in tables.items()}
     if max(beyond.values(), default=0) <= 0:
@@ -41,11 +41,6 @@ def best_conjunction(axes: list[Axis], leftovers: Leftovers, key: int) -> Axis |
     return Axis(join("and", *(_side(axis, int(side), folds[0].placed.matcher) for axis, side in leaf)))
 
 
-def _reads_a_column(axis: Axis) -> bool:
-    source = axis.source
-    return any(
-        map(column_of, [source] if isinstance(source, Term) else [each.term for each in comparisons(source)])
-    )
 
 
 def _gains(first: Axis, knots: int, leftovers: Leftovers, places: list[Floats]) -> Floats:

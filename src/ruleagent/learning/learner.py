@@ -17,7 +17,7 @@ from ruleagent.core.random_streams import stream
 from ruleagent.core.settings import EffortLevel
 from ruleagent.learning import recipe as forms
 from ruleagent.learning.bands import Band, numbers_of
-from ruleagent.learning.candidates import Family, Scope, families, subject_of
+from ruleagent.learning.candidates import Family, Scope, columns_in, families, subject_of
 from ruleagent.learning.conjunctions import best_conjunction
 from ruleagent.learning.descent import Pace, cross_fit
 from ruleagent.learning.factors import Axis, Factor, Parameters, Placed
@@ -132,6 +132,7 @@ class Learner:
             if both is not None and subject_of(both) not in barred | _subjects(in_force.rules):
                 new.append(Factor.flat(both))
                 leftovers.take_out(new[0])
+                offered = [axis for axis in offered if not columns_in(axis) & columns_in(both)]
             return new + extended(known, offered, leftovers, key)
 
         return self._fitted(in_force, room, chosen, _GROWTH, attempt, without_words(refused))

@@ -13,7 +13,7 @@ import numpy as np
 from ruleagent.core.arrays import Floats
 from ruleagent.core.random_streams import stream
 from ruleagent.core.threads import Workers
-from ruleagent.learning.candidates import Family, subject_of
+from ruleagent.learning.candidates import Family, columns_in, subject_of
 from ruleagent.learning.factors import Axis, Factor, Parameters, along, by_knot, ease_of_moving
 from ruleagent.learning.folds import LearningFold, summed_over_folds
 from ruleagent.learning.shadows import Bar, beats_shadows
@@ -126,9 +126,11 @@ def extended(known: Sequence[Factor], offered: list[Axis], leftovers: Leftovers,
     left = [axis for axis in offered if subject_of(axis) not in subjects or isinstance(axis.source, Term)]
     chosen: dict[object, Factor] = {}
 
+    def is_derived(axis: Axis) -> bool:
+        return isinstance(axis.source, Signal) and column_of(axis.source) is not None
+
     def promise(axis: Axis) -> float:
-        derived = isinstance(axis.source, Signal) and column_of(axis.source)
-        return leftovers.gain(axis) / (_FOR_PLAIN_WORDS if derived else 1)
+        return leftovers.gain(axis) / (_FOR_PLAIN_WORDS if is_derived(axis) else 1)
 
     while left and len(chosen.keys() - subjects) < _NEW_AT_ONCE:
         ranked = sorted(left, key=promise, reverse=True)
@@ -137,6 +139,8 @@ def extended(known: Sequence[Factor], offered: list[Axis], leftovers: Leftovers,
             if subject_of(axis) not in chosen and leftovers.is_real(axis, bar, stream(key, repr(axis))):
                 chosen[subject_of(axis)] = Factor.flat(axis)
                 leftovers.take_out(Factor.flat(axis))
+                # Until a strong column is fitted, every signal made from it or its like still looks useful.
+                left = [each for each in left if not (is_derived(each) and columns_in(axis))]
                 break
     return list(chosen.values())
 
