@@ -21,7 +21,7 @@ _LEAST_VARIANCE, _LEAST_SHARE = 0.0001, 0.0005
 _SIMPLE_FORM_HOLDS = 0.97
 # A turn that holds less of the log-weights' variance than this, in either half of the folds, is ironed out.
 _LEAST_BEND = 0.01
-_LEAST_TOP = 0.002
+_LEAST_TOP = 0.003
 _LEAST_HEIGHT = 0.3
 _PLAY = 0.1
 _FLOOR_STEP = 5
