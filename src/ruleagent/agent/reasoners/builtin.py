@@ -119,7 +119,7 @@ class _Agenda:
         if self._room <= 0 or (fitted := fit(self._in_force, self._room)) is None:
             return ()
         new = tuple(rule for rule in fitted.rules if _name(rule) not in map(_name, before))
-        change = f"add {source}: {'; '.join(map(_name, new))}" if new else "free a curve of its shape"
+        change = f"add {source}: {'; '.join(map(_name, new))}" if new else "fit the rules in force anew"
         yield [Proposal.of(fitted, change, kind)]
         return new
 
