@@ -21,7 +21,7 @@ _LEAST_VARIANCE, _LEAST_SHARE = 0.0001, 0.0005
 _SIMPLE_FORM_HOLDS = 0.97
 # A turn that holds less of the log-weights' variance than this, in either half of the folds, is ironed out.
 _LEAST_BEND = 0.01
-_LEAST_TOP = 0.003
+_LEAST_TOP = 0.002
 _LEAST_HEIGHT = 0.3
 _PLAY = 0.1
 _FLOOR_STEP = 5
@@ -47,7 +47,7 @@ def simplified(versions: Sequence[Factor], placed: Placed, stiffness: Floats) ->
     sampled = np.quantile(values[present], levels, weights=shares[present], method="inverted_cdf")
     fits = [[straightened(each, mass, may_turn) for each in versions] for may_turn in (False, True)]
     turns = all(straight[1] - turning[1] > _LEAST_BEND for straight, turning in zip(*fits, strict=True))
-    logs = (_capped(factor, mass) for factor, _ in fits[turns])
+    logs = (_capped(factor, sampled) for factor, _ in fits[turns])
     first, *_ = curves = [_Sampled(sampled, np.interp(sampled, axis.knots, np.exp(own))) for own in logs]
     complete = bool((placed.on(axis) >= 0).all())
     if complete and term in AGES and first.as_decay()[1] > _SIMPLE_FORM_HOLDS:
@@ -82,14 +82,13 @@ def straightened(factor: Factor, mass: Floats, may_turn: bool = False) -> tuple[
     return replace(factor, logs=best), error
 
 
-def _capped(factor: Factor, mass: Floats) -> Floats:
-    """Its logs, less a top that few pairs reach. That would be written as 1, and cast doubt on the rest."""
-    logs = factor.logs
+def _capped(factor: Factor, sampled: Floats) -> Floats:
+    """Its logs, without a top that few pairs reach. Written as 1, that would cast doubt on the others."""
     if _is_known(factor.axis.source):
-        return logs
-    return np.asarray(
-        np.minimum(logs, min(cap for cap in logs if mass @ np.maximum(logs - cap, 0) ** 2 < _LEAST_TOP))
-    )
+        return factor.logs
+    capped = np.minimum(factor.logs, np.sort(factor.logs)[:, None])
+    logs = np.log([np.interp(sampled, factor.axis.knots, heights) for heights in np.exp(capped)])
+    return np.asarray(capped[np.argmax(((logs - logs[-1]) ** 2).mean(axis=1) < _LEAST_TOP)])
 
 
 def _is_known(source: object) -> bool:
