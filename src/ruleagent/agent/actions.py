@@ -15,7 +15,7 @@ from ruleagent.agent.memory import (
 )
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoner import Reasoner
-from ruleagent.backtest.gate import ChangeKind, Effect, kind_of
+from ruleagent.backtest.gate import ChangeKind, Effect, gate, kind_of
 from ruleagent.backtest.standing import rules_named
 from ruleagent.backtest.trials import Trials, Weighting
 from ruleagent.core.errors import DivergedError, InputError
@@ -163,6 +163,8 @@ class Actions:
                         trial, kept=not refusal, why=refusal or "passed the gate", outranked=False
                     )
                 kept = kept or (None if refusal else proposal)
+            elif harm := gate(ChangeKind.SIMPLIFICATION, 1, effect) if effect else "training diverged":
+                trial = replace(trial, why=harm, outranked=False)
             fates.append(trial)
         memory.trials += fates
         if kept:
