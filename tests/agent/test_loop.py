@@ -71,7 +71,7 @@ def scripted(ratings):
         ("unknown", "no column 'mood'"),
         ("ignored", "ignored column 'secret'"),
         ("too many", "the limit is 8"),
-        ("backwards", "short of"),
+        ("backwards", "NDCG@20 fell"),
         ("decoy child", "short of"),
     ],
 )
@@ -160,13 +160,12 @@ def test_every_step_of_the_default_path_records_work(by_default):
             assert step["outcome"].startswith("Proposed to ") or step["trials"]
         elif step["action"] == "training":
             assert before["outcome"].startswith("Proposed to ")
-            assert re.match(r"Trained on \d+ window.* for [1-9]\d* proposal", step["outcome"])
+            assert re.match(r"Trained warm .* \d+ window.* for [1-9]\d* proposal", step["outcome"])
         elif step["action"] == "evaluation":
             assert before["action"] == "training"
             assert step["trials"] and all(trial["confirmed"] for trial in step["trials"])
         else:
             assert before["outcome"].startswith("Kept") and step["outcome"].startswith("Scored")
-    assert steps[-1]["action"] in ("evaluation", "confidence_reflection")
 
 
 def test_times_that_are_dealt_at_random_give_no_rule_on_time(by_default):

@@ -31,7 +31,8 @@ def test_a_client_goes_from_open_log_to_an_ordinary_run_folder(tmp_path):
             tools = [tool.name for tool in (await client.list_tools()).tools]
             assert tools == ["open_log", "describe", "profile", "try_rules", "commit", "finish"]
             assert "Call open_log first" in await call("describe")
-            opened = await call("open_log", listen, log="demo.parquet", target=shop.target, out="run")
+            asked = {"log": "demo.parquet", "target": shop.target, "horizon": "7d", "out": "run"}
+            opened = await call("open_log", listen, **asked)
             assert any("autoplay" in rule.get("when", "") for rule in opened["rules"])
             mistake, profile, trial = await asyncio.gather(
                 call("profile", expression="dwell"),

@@ -9,6 +9,7 @@ from helpers import TARGET, prepared_for
 from ruleagent import Rule
 from ruleagent.backtest.gate import ChangeKind, Effect, gate, kind_of, pass_mark
 from ruleagent.backtest.trials import Weighting
+from ruleagent.core.threads import Workers
 from ruleagent.learning.learner import Learner
 from ruleagent.models.base import changed
 from ruleagent.rules.editing import renumbered
@@ -89,7 +90,8 @@ def with_few_users_in(parity, ground):
         replace(fold, holdout=fold.holdout.of_at_most(2, 0)) if number % 2 == parity else fold
         for number, fold in enumerate(ground.trials.folds)
     ]
-    return ground.plain.trials_on(folds, ground.prepared)
+    # Workers of its own, as the others remember what was learned.
+    return replace(ground.plain, workers=Workers(1)).trials_on(folds, ground.prepared)
 
 
 @pytest.mark.parametrize("parity", [0, 1])
@@ -97,7 +99,7 @@ def test_a_folds_hits_have_no_say_in_the_numbers_that_it_gets(ground, parity):
     start = Weighting(als=changed(ground.trials.plain_als, confidence=10))
     only_the_target = replace(ground.learner.scope, terms=())
     whole, thinned = (
-        Learner(trials, only_the_target).recipe(start, 8, with_decay=False)
+        Learner(trials, only_the_target).recipe(start, 8, decay=False)
         for trials in (ground.trials, with_few_users_in(parity, ground))
     )
     assert whole.for_fold(parity).rules[0].when == "rating < 4"

@@ -83,7 +83,7 @@ def test_a_backtest_that_was_asked_for_is_refused_rather_than_replaced():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        *(({"horizon": each}, "--horizon.*such as 12h, 7d or 2w") for each in ("7", "0d", "-1d", "1m", "soon")),
+        *(({"horizon": each}, "horizon: .*such as 12h, 7d or 2w") for each in ("7", "0d", "-1d", "1m", "soon")),
         ({"horizon": "200d"}, "longer than the log, which spans 112 days"),
         ({"horizon": "7d", "split": "random"}, "Leave it out, or --split random"),
         ({"horizon": "7d", "time_col": ""}, "--horizon needs a time column"),

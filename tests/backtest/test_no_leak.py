@@ -16,7 +16,7 @@ from ruleagent.training.trainer import als_models
 from ruleagent.workflow.prepare import tune_plain_model
 
 LOG = crowd(users=150, items=300).assign(price=lambda log: log.index % 13)
-OPTIONS = {"horizon": "20d", "target": TARGET, "effort": "light"}
+OPTIONS = {"horizon": "22d", "target": TARGET, "effort": "light"}
 RULES = RuleSet.from_yaml("""
 format_version: 3
 rules:

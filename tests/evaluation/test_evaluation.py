@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from helpers import interactions
+from ruleagent.data.holdout import Holdout
 from ruleagent.evaluation.metrics import Ranking
 from ruleagent.evaluation.paired import clustered_z, interval
 from ruleagent.evaluation.ranking import ranks_of, top_k
@@ -40,7 +41,7 @@ def test_ranking_agrees_with_a_full_sort_at_any_block_size(block):
     order = np.argsort(-scores, axis=1, kind="stable")
 
     assert np.array_equal(
-        ranks_of(model, seen, wanted, block), np.argsort(order)[wanted.users, wanted.items] + 1
+        ranks_of(Holdout(seen, wanted, {}), model, block), np.argsort(order)[wanted.users, wanted.items] + 1
     )
     assert np.array_equal(top_k(model, seen, np.arange(20, dtype=np.int32), 15, block)[0], order[:, :15])
 

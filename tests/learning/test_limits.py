@@ -43,7 +43,7 @@ def test_a_given_curve_that_harms_is_retired_and_not_made_up_for():
 
 
 def test_it_says_so_when_given_rules_leave_no_room():
-    given = RuleSet(rules=(Rule(id="1", when="rating < 4", weight=0.1),))
+    given = RuleSet(rules=(Rule(id="1", when="rating < 4", weight=0.1, label="Dislikes count less"),))
     notes = ruleagent.discover(LOG, rules=given, max_rules=1, **OPTIONS).summary["notes"]
     assert sum("leave no room" in note for note in notes) == 1
 
@@ -70,12 +70,12 @@ def test_two_copies_of_one_column_give_one_rule():
 
 def test_a_learner_that_finds_nothing_is_asked_once_for_each_kind_of_idea_and_leaves_no_step(monkeypatch):
     calls = []
-    for name in ("recipe", "recency", "growth"):
+    for name in ("recipe", "growth"):
         monkeypatch.setattr(Learner, name, lambda *_, name=name, **__: calls.append(name))
     run = ruleagent.discover(LOG, **OPTIONS)
     assert (run.verdict, [step["action"] for step in run.actions]) == ("no_rules", ["initialisation"])
-    # The last is for the verdict's arm.
-    assert calls == ["recipe", "recency", "growth", "recipe"]
+    # The recipe is asked for alone, with recency, and for the verdict's arm.
+    assert calls == ["recipe", "recipe", "growth", "recipe"]
 
 
 def test_a_signal_that_describes_items_but_for_a_few_pairs_is_shuffled_among_items():

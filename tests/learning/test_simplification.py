@@ -101,7 +101,7 @@ def test_pruning_lets_one_twin_cover_for_the_other_and_drops_what_does_nothing()
     )
     kept = kept_of(factors, 8)
     assert len(kept) == 1
-    assert distance(written(*kept), factors) < 0.06
+    assert np.log(PLACED.weights(kept) / PLACED.weights(factors)).std() < 0.06
 
 
 def test_the_limit_on_rules_keeps_the_strongest():
@@ -134,4 +134,4 @@ def test_a_step_on_a_signal_with_one_odd_value_gets_a_round_threshold():
     values = np.where(np.arange(COUNT) % 2, 0.00010971064, 7.0)
     placed = Placed(matcher_of(one_pair_a_row(x=values)), np.ones(COUNT))
     factor = Factor(Axis.along(Column("x"), placed.matcher), np.array([0.0, -1.0]))
-    assert as_rules([factor], placed, EVEN)[0].when == "x <= 0.00011"
+    assert as_rules([factor], placed, EVEN)[0].when == "x > 0.00011"

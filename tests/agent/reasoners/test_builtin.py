@@ -1,7 +1,6 @@
 """What the built-in reasoner proposes, and in which order, when the test decides what is kept."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
@@ -24,7 +23,7 @@ def rounds(ground, rules="[]", reasoner=BuiltinReasoner, outranked=(), **profile
     """Every proposal is refused, but for those that once lose their turn."""
     tree, reasoner = RuleSet.from_yaml(f"format_version: 3\nrules: {rules}").rules, reasoner()
     ground.trials.start_from(Weighting(tree))
-    memory = Memory(SimpleNamespace(scored_under=tree), RuleMemory(tree), ActionMemory())
+    memory = Memory(None, RuleMemory(tree), ActionMemory())
     while proposals := reasoner.propose(replace(ground.profile, **profile), memory, ground.learner):
         yield proposals
         waits = () if memory.rules.trials else outranked

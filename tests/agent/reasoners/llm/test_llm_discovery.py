@@ -16,7 +16,8 @@ from ruleagent.data.shop import HIDDEN_KINDS
 from scripted_model import HIDDEN_IDEAS, meaningless_ideas, trying
 
 SHOP = ruleagent.simulate_shop(seed=100, hidden=True)
-ON_THE_SHOP = {"items": SHOP.items, "target": SHOP.target, "seed": 100}
+# A week makes a third as many windows as the default horizon does.
+ON_THE_SHOP = {"items": SHOP.items, "target": SHOP.target, "seed": 100, "horizon": "7d"}
 
 
 def discover(server, cache, log, **options):
