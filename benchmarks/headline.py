@@ -7,7 +7,7 @@ from pathlib import Path
 
 from common import parser
 
-SCRIPTS = {"speed.py": [], "weights.py": ["--afresh", "--parts", "bare", "expert", "outside", "decoys"]}
+SCRIPTS = {"speed.py": [], "future.py": ["--afresh"]}
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""What the learned weights are worth: judged from outside, against an expert, among decoys, and in time.
+"""What the learned weights are worth: against an expert, among decoys and random times, and in seconds.
 
 Each result is stored as it comes, and stored ones are not run again. Run `time` on an idle machine.
 """
@@ -12,6 +12,7 @@ import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
+from itertools import product
 from pathlib import Path
 from statistics import mean
 from typing import Any
@@ -19,22 +20,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from common import TARGETS, log_path, parser, record, rules_of
-from outside import judged
 from scipy.stats import mannwhitneyu
 from study.cases import with_noise
 
 import ruleagent
 from ruleagent import Rule, RuleSet
+from ruleagent.rules.conditions import comparisons
+from ruleagent.rules.schema import conditions_in
+from ruleagent.signals.catalogue import needs_time
+from ruleagent.signals.terms import Signal
 
 Row = dict[str, Any]
-OUTSIDE = {"movietweetings": "random", "steam": "random", "ml-latest-small": "time"}
 WITHOUT_TIMES = ("steam", "retailrocket")
 # The paper's larger sets, which hold only users and items.
-BARE = ("yelp2018", "gowalla")
+BARE = ("beauty", "gowalla")
 OTHER_MODELS, THEIR_LOGS = ("ease", "lightgcn"), ("movietweetings", "amazon-digital-music")
 # These are dear, and run with the first seed alone.
 ONE_SEED = ("bare", "models")
 DECOY_RUNS, FAKE_SHARE = 20, 0.2
+# The rows of the logs whose times are dealt at random, and how many runs each gets.
+UNTIMED_ROWS, UNTIMED_RUNS = (5000, 50_000), 10
 BY_HAND = {
     "retailrocket": RuleSet(
         format_version=2,
@@ -46,12 +51,8 @@ BY_HAND = {
 }
 
 
-def outside(flags: Namespace, log: str, split: str, seed: int) -> Row:
-    return judged(pd.read_csv(log_path(flags.data, log)), TARGETS[log], split, seed, 1)
-
-
-def expert(flags: Namespace, log: str, split: str, seed: int, model: str = "als") -> Row:
-    options: Row = {"target": TARGETS[log], "split": split, "seed": seed, "model": model, "threads": 1}
+def expert(flags: Namespace, log: str, seed: int, model: str = "als") -> Row:
+    options: Row = {"target": TARGETS[log], "split": "random", "seed": seed, "model": model, "threads": 1}
     return _arms(ruleagent.discover(log_path(flags.data, log), baseline=BY_HAND.get(log), **options).summary)
 
 
@@ -81,9 +82,23 @@ def decoys(flags: Namespace, log: str, seed: int) -> Row:
         }
         frame = frame.assign(**{f"decoy_{level}_{name}": values[codes] for name, values in drawn.items()})
     run = ruleagent.discover(
-        frame, target=TARGETS[log], split=("random", "time")[seed % 2], seed=seed, threads=1
+        frame, target=TARGETS[log], split=("random", "backtest")[seed % 2], seed=seed, threads=1
     )
     return {"uses_decoy": any("decoy_" in rule for rule in rules_of(run.summary))}
+
+
+def random_times(flags: Namespace, log: str, rows: int, seed: int) -> Row:
+    """Of the busiest items, whole users are drawn until there are so many rows."""
+    frame, random = pd.read_csv(log_path(flags.data, log)), np.random.default_rng(seed)
+    sizes = frame.item_id.map(frame.item_id.value_counts())
+    frame = frame[sizes >= sizes.nlargest(min(3 * rows, len(frame))).min()]
+    users, distinct = pd.factorize(frame.user_id)
+    frame = frame.iloc[np.argsort(random.permutation(len(distinct))[users], kind="stable")[:rows]]
+    frame = frame.assign(timestamp=random.permutation(frame.timestamp))
+    run = ruleagent.discover(frame, target=TARGETS[log], seed=seed, threads=1)
+    terms = [each.term for condition in conditions_in(run.rules.rules) for each in comparisons(condition)]
+    on_time = any(isinstance(term, Signal) and needs_time(term) for term in terms)
+    return {"uses_time": on_time, "split": run.summary["data"]["split"]["kind"]}
 
 
 def confidence(flags: Namespace, log: str, items: str, seed: int) -> Row:
@@ -116,14 +131,14 @@ def timing(flags: Namespace, log: str, seed: int) -> Row:
     if seed == flags.seeds[0]:
         # Compiles the kernels.
         for checkout in checkouts.values():
-            seconds(checkout, "--max-actions", "8")
+            seconds(checkout, "--max-actions", "8", "--max-search-pairs", "20000")
     return {name: seconds(checkout) for name, checkout in checkouts.items()}
 
 
 PARTS: dict[str, Callable[..., Row]] = {
-    "outside": outside,
     "expert": expert,
     "decoys": decoys,
+    "random_times": random_times,
     "confidence": confidence,
     "bare": bare,
     "models": expert,
@@ -135,19 +150,16 @@ def cases_of(part: str, flags: Namespace) -> Iterator[Row]:
     if part == "decoys":
         yield from ({"log": "movietweetings", "seed": flags.seeds[0] + n} for n in range(DECOY_RUNS))
         return
+    if part == "random_times":
+        runs = product(UNTIMED_ROWS, range(flags.seeds[0], flags.seeds[0] + UNTIMED_RUNS))
+        yield from ({"log": "amazon-digital-music", "rows": rows, "seed": seed} for rows, seed in runs)
+        return
     cases: dict[str, list[Row]] = {
-        "outside": [{"log": log, "split": split} for log, split in OUTSIDE.items()],
-        "expert": [
-            {"log": log, "split": split}
-            for log in TARGETS
-            for split in ("random", "time")[: 1 if log in WITHOUT_TIMES else 2]
-        ],
+        "expert": [{"log": log} for log in WITHOUT_TIMES],
         "confidence": [{"log": "steam", "items": items} for items in ("uniform", "popular")],
         "bare": [{"log": log} for log in BARE],
-        "models": [
-            {"log": log, "split": "random", "model": model} for log in THEIR_LOGS for model in OTHER_MODELS
-        ],
-        "time": [{"log": "movietweetings"}] if flags.against else [],
+        "models": [{"log": log, "model": model} for log in THEIR_LOGS for model in OTHER_MODELS],
+        "time": [{"log": "online-retail"}] if flags.against else [],
     }
     seeds = flags.seeds[: 1 if part in ONE_SEED else None]
     yield from (case | {"seed": seed} for case in cases[part] if case["log"] in flags.logs for seed in seeds)
@@ -164,10 +176,7 @@ def table(part: str, rows: list[Row]) -> Iterator[str]:
         return mean(run[arm] / run["plain"] - 1 for run in runs)
 
     for name, runs in groups.items():
-        if part == "outside":
-            by_seed = ", ".join(f"{gain([run], 'weighted'):+.1%}" for run in runs)
-            cells = [f"{mean(run['plain'] for run in runs):.4f}", f"{gain(runs, 'weighted'):+.1%}", by_seed]
-        elif part in ("expert", "bare", "models"):
+        if part in ("expert", "bare", "models"):
             arms = [
                 f"{gain(runs, arm):+.1%}"
                 for arm in ("popular", "target_only", "recipe", "cleaned")
@@ -181,14 +190,14 @@ def table(part: str, rows: list[Row]) -> Iterator[str]:
             cells = [
                 f"no rule uses a decoy in {sum(not run['uses_decoy'] for run in runs)} of {len(runs)} runs"
             ]
+        elif part == "random_times":
+            cells = [f"no rule is on time in {sum(not run['uses_time'] for run in runs)} of {len(runs)} runs"]
         elif part == "confidence":
             cells = [f"AUC {mean(run['auc'] for run in runs):.3f}"]
         else:
             ours, other = (mean(run[key] for run in runs) for key in ("seconds", "other_seconds"))
             cells = [f"{ours:.1f} s", f"{other:.1f} s", f"{ours / other:.2f}"]
         yield f"| {name} | {' | '.join(cells)} |"
-    if part == "expert" and rows:
-        yield f"Mean lead over the recipe: {100 * (gain(rows, 'cleaned') - gain(rows, 'recipe')):+.2f} points"
 
 
 def main() -> None:
