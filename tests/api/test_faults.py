@@ -53,11 +53,11 @@ def test_every_arm_is_scored_on_the_rows_that_the_rules_would_drop_too(ratings, 
     monkeypatch.setattr(Ranking, "reported", lambda self: scored.append(len(self.ranks)) or reported(self))
     rules = RuleSet.from_yaml("rules: [{id: '1', when: rating = 4, weight: 0}]")
     run = ruleagent.train(ratings, rules=rules, target=TARGET, model="ease")
-    assert len(run.summary["test"]) == 5
+    assert set(run.summary["test"]) == {"plain", "cleaned", "shuffled", "target_only", "popular", "served"}
     assert set(scored) == {ruleagent.inspect(ratings, target=TARGET)["split"]["test"]["scored_pairs"]}
 
 
-@pytest.mark.parametrize("kind", ["time", "cutoff", "random", "backtest"])
+@pytest.mark.parametrize("kind", ["time", "cutoff", "random"])
 def test_a_pair_that_repeats_is_never_both_trained_on_and_scored(ratings, kind):
     log = pd.concat(ratings[:900].assign(timestamp=ratings.timestamp[:900] + 10**5 * n) for n in range(10))
     split = split_of(log, split=kind)

@@ -81,10 +81,10 @@ def test_als_is_tuned_from_settings_that_suit_the_sample():
 def test_a_baseline_reads_the_other_users_in_its_own_way():
     def weights(when, **reading):
         baseline = RuleSet(rules=(Rule(id="1", when=when, weight=0.5),), **reading)
-        settings = Settings(max_search_pairs=2000)
+        settings = Settings(max_search_pairs=2000, split="time")
         request = Request("check", settings, LOG, baseline=baseline)
         prepared = prepare(request, read_inputs(LOG, settings), ResultCache(), Reporter())
-        return baseline_weights(baseline, prepared, tune_plain_model(prepared))[0]
+        return baseline_weights(baseline, prepared, tune_plain_model(prepared))[0][0]
 
     assert set(weights("item_pairs > 30 and item_pairs < 75", keep="rating >= 4")) == {0, 0.5}
     derived = weights("item_mean(stars) < 3", derive=("stars = rating + 0",))

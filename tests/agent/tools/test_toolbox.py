@@ -147,11 +147,16 @@ def test_a_bad_call_names_its_mistake_and_changes_nothing(shop, tool, arguments,
     assert shop.describe() == before
 
 
-def test_commits_make_room_keep_later_labels_and_try_a_stale_trial_again(shop_files, tmp_path):
-    client = Client(show_rows=True)
-    rules = client.open_log(**shop_files, max_rules=7, out=str(tmp_path / "run"))["rules"]
+def test_commits_make_room_keep_later_labels_and_try_a_stale_trial_again(shop_files, tmp_path, monkeypatch):
+    monkeypatch.setattr("ruleagent.agent.loop.PATIENCE", 0)
+    useful = {"none(purchased = true)": 0.2, "any(source = 'autoplay')": 0.1}
+    weights = useful | {"ab_group = 'a'": 0.8, "device = 'phone'": 0.8}
+    given = [{"id": str(n), "when": when, "weight": weights[when]} for n, when in enumerate(weights, 1)]
+    (tmp_path / "rules.yaml").write_text(json.dumps({"format_version": 2, "rules": given}))
+    client, files = Client(show_rows=True), {"rules": str(tmp_path / "rules.yaml"), "out": str(tmp_path / "run")}
+    rules = client.open_log(**shop_files, **files, max_rules=4)["rules"]
     skips, bait = client.tries(when=f"{RATIO} < ?"), client.tries(when="title contains 'FREE'")
-    assert len(rules) == 7
+    assert len(rules) == 4
     assert skips["change"].endswith("to make room")
     client.commit(labels=[{"id": "1", "label": "Mere looks count less"}])
     client.commit(trial=skips["trial"], labels=[{"id": skips["rules"][0]["id"], "label": "Skips"}])
@@ -165,8 +170,9 @@ def test_commits_make_room_keep_later_labels_and_try_a_stale_trial_again(shop_fi
         client.commit(trial=bait["trial"])
     assert client.finish()["verdict"] == "helped"
     run = ruleagent.load(tmp_path / "run")
-    assert [rule.id for rule in run.rules.rules] == list("1234567")
-    assert [run.rules.rules[n].label for n in (0, 5, 6)] == ["Mere looks count less", "Skips", "Bait"]
+    assert [rule.id for rule in run.rules.rules] == list("1234")
+    assert [rule.when for rule in run.rules.rules[:2]] == list(useful)
+    assert [run.rules.rules[n].label for n in (0, 2, 3)] == ["Mere looks count less", "Skips", "Bait"]
     assert run.summary["search"]["kept_by_model"] == 2
 
 
@@ -190,12 +196,12 @@ def test_renaming_is_free_and_so_is_narrowing_unless_it_loses(opened, monkeypatc
     # The rule also catches four innocent users.
     log["speed"] = np.where(log.rating <= 2, 9 + log.rating, np.where(log.user_id < "0004", 6, 1))
     child = {"id": "1.1", "when": "rating = 1", "weight": 0.05}
-    client = opened(
-        log, [{"id": "1", "kind": "malicious", "when": "speed > 5", "weight": 0.1, "children": [child]}]
-    )
+    given = {"id": "1", "kind": "malicious", "when": "speed > 5", "weight": 0.1, "children": [child]}
+    client = opened(log, [given], split="time")
     assert client.keeps(id="1.1", label="The worst")[1]["label"] == "The worst"
     assert client.describe()["budget"]["trials_so_far"] == 0
-    assert client.tries(id="1", when="speed > 5 and rating < 4")["passed"]
+    narrower = client.tries(id="1", when="speed > 5 and rating < 4")
+    assert narrower["passed"], narrower["why"]
     parent, kept_child = client.keeps(id="1", when="speed > 8")
     assert (parent["when"], parent["weight"], parent["kind"]) == ("speed > 8", 0.1, "malicious")
     assert kept_child["label"] == "The worst"
