@@ -96,9 +96,11 @@ def test_an_attack_that_ends_is_no_drift(dropping):
 
 
 def test_a_run_lists_flagged_accounts_and_scores_none_of_them(attack, files):
-    run = ruleagent.train(attack.log, effort="light")
+    # Under this split, every account has test rows.
+    run = ruleagent.train(attack.log, effort="light", split="time")
     assert set(run.accounts.user[run.accounts.ra_flagged]) == set(attack.kinds)
-    everyone, scored = ruleagent.inspect(attack.log)["split"]["test"], run.summary["data"]["split"]["test"]
+    everyone = ruleagent.inspect(attack.log, split="time")["split"]["test"]
+    scored = run.summary["data"]["split"]["test"]
     assert everyone["scored_users"] - scored["scored_users"] == 13
     assert everyone["scored_pairs"] - scored["scored_pairs"] == scored["flagged_account"]
     assert (run.scores.ra_weight == 1).all() and not run.summary["accounts"]["dropped"]

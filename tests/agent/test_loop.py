@@ -81,8 +81,6 @@ def test_bad_proposals_are_refused_and_remembered(scripted, change, why):
     assert why in trial["why"]
 
 
-
-
 def test_changes_that_pay_are_kept(scripted):
     run = scripted[1]
     assert [name for name, trial in fates(run).items() if trial["kept"]] == ["mild", "stronger"]

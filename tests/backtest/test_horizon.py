@@ -38,7 +38,9 @@ def test_windows_follow_each_other_to_the_end_of_the_log_and_train_on_all_before
 
 
 @pytest.mark.parametrize(("users", "horizon"), [(3000, "1d"), (900, "3d"), (120, "14d")])
-def test_the_default_horizon_is_the_shortest_that_scores_enough_users_or_the_longest_that_fits(users, horizon):
+def test_the_default_horizon_is_the_shortest_that_scores_enough_users_or_the_longest_that_fits(
+    users, horizon
+):
     split = ruleagent.inspect(crowd(users))["split"]
     assert (split["kind"], split["horizon"], split["fell_back"]) == ("backtest", horizon, False)
 
@@ -83,7 +85,10 @@ def test_a_backtest_that_was_asked_for_is_refused_rather_than_replaced():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        *(({"horizon": each}, "horizon: .*such as 12h, 7d or 2w") for each in ("7", "0d", "-1d", "1m", "soon")),
+        *(
+            ({"horizon": each}, "horizon: .*such as 12h, 7d or 2w")
+            for each in ("7", "0d", "-1d", "1m", "soon")
+        ),
         ({"horizon": "200d"}, "longer than the log, which spans 112 days"),
         ({"horizon": "7d", "split": "random"}, "Leave it out, or --split random"),
         ({"horizon": "7d", "time_col": ""}, "--horizon needs a time column"),

@@ -37,7 +37,9 @@ def with_another_future(cutoff):
         rating=6 - later.rating,
         price=later.price + 100,
     )
-    script = pd.DataFrame({"item": [f"i{item}" for item in range(300)], "timestamp": cutoff + 1 + np.arange(300)})
+    script = pd.DataFrame(
+        {"item": [f"i{item}" for item in range(300)], "timestamp": cutoff + 1 + np.arange(300)}
+    )
     return pd.concat([LOG.drop(later.index), other, script.assign(user="u7", rating=5, price=1)])
 
 

@@ -74,8 +74,6 @@ def test_the_rules_beat_the_recipe_which_knows_no_column(on_a_curve):
     assert on_a_curve.summary["interval"]["recipe"]["low"] > 0
 
 
-
-
 def test_a_label_in_an_item_tables_lists_is_named_and_the_other_labels_are_not():
     genres = np.array(["Action", "Comedy", "Crime", "Drama", "Horror", "Musical", "War"])
     has = np.random.default_rng(1).random((TASTES * ITEMS_OF_A_TASTE, len(genres))) < 0.3

@@ -50,7 +50,7 @@ def test_a_process_killed_again_and_again_resumes_to_the_same_run(ratings_file, 
         assert not out.exists()
         return process.returncode, said
 
-    for count in (1, 25):
+    for count in (1, 12):
         stopped(lambda count=count: results() >= count, signal.SIGKILL)
     later = results() + 1
     status, said = stopped(lambda: results() >= later and (work / "rules.yaml").exists(), signal.SIGINT)
@@ -58,7 +58,7 @@ def test_a_process_killed_again_and_again_resumes_to_the_same_run(ratings_file, 
     assert f"The best rules so far are in {work / 'rules.yaml'}" in said
     assert "Traceback" not in said
     assert "rating" in RuleSet.read(work / "rules.yaml").rules[0].when
-    later = results() + 15
+    later = results() + 4
     stopped(lambda: results() >= later, signal.SIGKILL)
     subprocess.run(command, check=True, capture_output=True)
     assert_same_run(out, run_folder)

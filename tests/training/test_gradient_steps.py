@@ -70,5 +70,3 @@ def test_an_eraser_epoch_follows_the_gradient_of_equation_10():
     assert np.abs(expected[1][1]).max() > 0.02
     np.testing.assert_allclose((users - live.users) / rate, expected[0], atol=2e-3)
     np.testing.assert_allclose((items - live.items) / rate, expected[1], atol=2e-3)
-
-

@@ -43,7 +43,9 @@ def scored_on(*rows, **options):
 
 
 def test_a_hit_counts_by_its_value():
-    metrics, _ = scored_on(("b", "buy", 1, 1), ("d", "buy", 2, 2), ("d", "buy", 1, 2), value="quantity * price")
+    metrics, _ = scored_on(
+        ("b", "buy", 1, 1), ("d", "buy", 2, 2), ("d", "buy", 1, 2), value="quantity * price"
+    )
     assert metrics["ndcg@20"] == pytest.approx((1 + 6 / 2) / (6 + 1 / np.log2(3)))
     assert (metrics["value@20"], metrics["recall@20"]) == (7, 1)
 
@@ -67,7 +69,9 @@ def test_under_any_only_the_rows_that_meet_the_target_add_up_unless_the_value_su
 def test_an_item_that_the_user_has_is_ranked_and_hits_only_with_repeats(repeats, ndcg, unscored):
     metrics, counts = scored_on(("a", "buy", 1, 1), ("b", "buy", 1, 1), repeats=repeats)
     assert (metrics["ndcg@20"], counts["already_in_training"]) == (pytest.approx(ndcg), unscored)
-    assert scored_on(("c", "buy", 1, 1), repeats=repeats)[0]["ndcg@20"] == pytest.approx(1 / np.log2(3 + repeats))
+    assert scored_on(("c", "buy", 1, 1), repeats=repeats)[0]["ndcg@20"] == pytest.approx(
+        1 / np.log2(3 + repeats)
+    )
 
 
 @pytest.mark.parametrize(
@@ -117,7 +121,9 @@ def summary_of(*command):
 
 @pytest.fixture(scope="module")
 def trained(folder):
-    return summary_of("train", folder / "log.csv", "--rules", folder / "rules.yaml", "--out", folder / "a", *FLAGS)
+    return summary_of(
+        "train", folder / "log.csv", "--rules", folder / "rules.yaml", "--out", folder / "a", *FLAGS
+    )
 
 
 def test_train_follows_all_three(trained):

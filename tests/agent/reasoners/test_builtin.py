@@ -40,7 +40,9 @@ def test_the_recipe_goes_first_and_when_it_is_refused_the_gradient_has_its_turn(
     [recipe], *_ = found = list(rounds(ground))
     assert recipe.change.startswith("add the recipe: rating < 4")
     assert recipe.kind is ChangeKind.LEARNED
-    assert any(each.startswith("add what the gradient points to") and "rating" in each for each in changes(found))
+    assert any(
+        each.startswith("add what the gradient points to") and "rating" in each for each in changes(found)
+    )
     assert len(set(changes(found))) == len(changes(found))
 
 
@@ -57,7 +59,9 @@ def test_the_recipe_reasoner_proposes_nothing_else(ground):
 
 def test_a_given_rule_is_first_retired_or_shortened_and_what_only_lost_its_turn_comes_again(ground):
     when = "a <= 3 and rating < 4"
-    found = rounds(ground, f"[{{id: '1', when: {when}, weight: 0.5}}]", outranked=[f"shorten {when} to a <= 3"])
+    found = rounds(
+        ground, f"[{{id: '1', when: {when}, weight: 0.5}}]", outranked=[f"shorten {when} to a <= 3"]
+    )
     first, second = next(found), next(found)
     assert [[rule.when for rule in each.rules] for each in first] == [[], ["rating < 4"], ["a <= 3"]]
     assert {each.kind for each in first} == {ChangeKind.SIMPLIFICATION}

@@ -153,7 +153,10 @@ def test_commits_make_room_keep_later_labels_and_try_a_stale_trial_again(shop_fi
     weights = useful | {"ab_group = 'a'": 0.8, "device = 'phone'": 0.8}
     given = [{"id": str(n), "when": when, "weight": weights[when]} for n, when in enumerate(weights, 1)]
     (tmp_path / "rules.yaml").write_text(json.dumps({"format_version": 2, "rules": given}))
-    client, files = Client(show_rows=True), {"rules": str(tmp_path / "rules.yaml"), "out": str(tmp_path / "run")}
+    client, files = (
+        Client(show_rows=True),
+        {"rules": str(tmp_path / "rules.yaml"), "out": str(tmp_path / "run")},
+    )
     rules = client.open_log(**shop_files, **files, max_rules=4)["rules"]
     skips, bait = client.tries(when=f"{RATIO} < ?"), client.tries(when="title contains 'FREE'")
     assert len(rules) == 4
@@ -205,8 +208,8 @@ def test_renaming_is_free_and_so_is_narrowing_unless_it_loses(opened, monkeypatc
     parent, kept_child = client.keeps(id="1", when="speed > 8")
     assert (parent["when"], parent["weight"], parent["kind"]) == ("speed > 8", 0.1, "malicious")
     assert kept_child["label"] == "The worst"
-    assert "measurable loss" in client.tries(id="1", when="speed > 10")["why"]
-    assert "measurable loss" in client.tries("1")["why"]
+    assert "NDCG@20 fell" in client.tries(id="1", when="speed > 10")["why"]
+    assert "NDCG@20 fell" in client.tries("1")["why"]
 
 
 def test_the_pass_mark_rises_and_opening_the_log_again_does_not_lower_it(opened, tmp_path):

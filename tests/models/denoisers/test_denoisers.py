@@ -185,7 +185,7 @@ def test_bods_weights_are_per_pair_and_at_one_give_bpr():
 def test_train_tunes_the_denoiser_and_compares_it_with_plain():
     log = rated_log(users=40)
     run = ruleagent.train(log, denoiser="tce", target=TARGET, effort="light")
-    assert list(run.summary["test"]) == ["plain", "cleaned"]
+    assert list(run.summary["test"]) == ["plain", "cleaned", "popular", "served"]
     assert run.summary["arms"]["cleaned"]["strength"] in denoiser_named("tce").strengths
     assert run.summary["test"]["cleaned"] != run.summary["test"]["plain"]
     assert (run.verdict != "no_rules", set(run.scores["ra_weight"])) == (True, {1})

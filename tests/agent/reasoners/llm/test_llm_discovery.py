@@ -67,7 +67,7 @@ def test_ideas_without_numbers_become_precise_rules_that_the_learner_alone_misse
         [each for each in findings(SHOP, run) if each.kind in HIDDEN_KINDS] for run in (alone, scenario.run)
     )
     assert all(each.recall < 0.2 for each in missed)
-    assert all(each.precision >= 0.9 and each.recall >= 0.8 for each in found)
+    assert all(each.precision >= 0.9 and each.recall >= 0.8 for each in found), found
     assert ndcg(scenario.run) > 1.03 * ndcg(alone)
     assert [rule.label for rule in scenario.run.rules.rules[-2:]] == [idea["label"] for idea in HIDDEN_IDEAS]
     search = scenario.run.summary["search"]
@@ -255,7 +255,7 @@ def test_release_1s_defaults_may_still_be_passed_without_a_model():
         ({"base_url": "https://mine.openai.azure.com/openai?api-version=2024-10-21"}, "/openai/v1/"),
         ({"base_url": "https://mine.openai.azure.com/openai/deployments/gpt"}, "/openai/v1/"),
         ({"review": "some"}, "a number of pairs, or 'all'"),
-        ({"review": "all", "max_llm_calls": 50}, "takes 190 calls"),
+        ({"review": "all", "max_llm_calls": 50}, "takes 189 calls"),
         ({"about": "long " * 1000}, "would crowd"),
     ],
 )
