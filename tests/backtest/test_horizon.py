@@ -72,7 +72,7 @@ def test_under_the_fallback_no_rule_may_use_a_signal_that_exploits_it(ratings):
 
     assert offered(ratings) - offered(one_visit_each()) >= {*LEAKY, "item_recent_share"}
     leaky = ruleagent.RuleSet.from_yaml("rules: [{id: a, when: gap_after is null, weight: 0.5}]")
-    with pytest.raises(InputError, match="cannot start from this rule file.*gap_after"):
+    with pytest.raises(InputError, match=r"cannot start from this rule file.*gap_after"):
         ruleagent.discover(one_visit_each(), rules=leaky, effort="light")
 
 

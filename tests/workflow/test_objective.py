@@ -65,10 +65,10 @@ def test_under_any_only_the_rows_that_meet_the_target_add_up_unless_the_value_su
     assert (metrics["ndcg@20"], metrics["value@20"], counts["off_target"]) == (0.5, worth, 6)
 
 
-@pytest.mark.parametrize(("repeats", "ndcg", "unscored"), [(False, 1, 6), (True, 1, 0)])
-def test_an_item_that_the_user_has_is_ranked_and_hits_only_with_repeats(repeats, ndcg, unscored):
+@pytest.mark.parametrize(("repeats", "unscored"), [(False, 6), (True, 0)])
+def test_an_item_that_the_user_has_is_ranked_and_hits_only_with_repeats(repeats, unscored):
     metrics, counts = scored_on(("a", "buy", 1, 1), ("b", "buy", 1, 1), repeats=repeats)
-    assert (metrics["ndcg@20"], counts["already_in_training"]) == (pytest.approx(ndcg), unscored)
+    assert (metrics["ndcg@20"], counts["already_in_training"]) == (pytest.approx(1), unscored)
     assert scored_on(("c", "buy", 1, 1), repeats=repeats)[0]["ndcg@20"] == pytest.approx(
         1 / np.log2(3 + repeats)
     )

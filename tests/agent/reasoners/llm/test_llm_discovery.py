@@ -1,6 +1,7 @@
 """Whole discoveries with the tools, driven through the real client by a scripted server."""
 
 import json
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -11,18 +12,27 @@ from helpers import TARGET, invoke, rated_log
 from ruleagent import InputError
 from ruleagent.agent.reasoners.llm.prompting import count_tokens
 from ruleagent.api.demo import findings
+from ruleagent.core.cache import ResultCache
 from ruleagent.core.settings import Settings
 from ruleagent.data.shop import HIDDEN_KINDS
 from scripted_model import HIDDEN_IDEAS, meaningless_ideas, trying
 
 SHOP = ruleagent.simulate_shop(seed=100, hidden=True)
-# A week makes a third as many windows as the default horizon does.
-ON_THE_SHOP = {"items": SHOP.items, "target": SHOP.target, "seed": 100, "horizon": "7d"}
+ON_THE_SHOP = {"items": SHOP.items, "target": SHOP.target, "seed": 100}
+SHOP_RESULTS = ResultCache()
 
 
 def discover(server, cache, log, **options):
     defaults = {"target": TARGET, "llm": "tiny", "base_url": server.url, "llm_cache": cache}
     return ruleagent.discover(log, **defaults | options)
+
+
+@contextmanager
+def sharing_trainings():
+    """The runs on the shop differ only after the built-in search, which is so paid for once."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("ruleagent.workflow.execute.ResultCache", lambda: SHOP_RESULTS)
+        yield
 
 
 def trials(run, by="llm"):
@@ -34,6 +44,7 @@ def ndcg(run):
 
 
 @pytest.fixture(scope="module")
+@sharing_trainings()
 def alone():
     return ruleagent.discover(SHOP.log, **ON_THE_SHOP)
 
@@ -51,6 +62,7 @@ class Scenario:
         self.requests = list(server.requests)
         self.run.save(folder / "run")
 
+    @sharing_trainings()
     def discover(self):
         options = {**ON_THE_SHOP, "show_rows": True, "about": "clips are product videos"}
         return discover(self.server, self.folder / "cache", SHOP.log, **options)
@@ -114,6 +126,7 @@ def test_a_repeat_costs_nothing_and_takes_the_same_course(scenario):
     assert again.summary["llm"]["cached_calls"] == again.summary["llm"]["calls"]
 
 
+@sharing_trainings()
 def test_json_replies_reach_the_same_rules_and_what_has_passed_outlives_the_budget(
     scenario, server, tmp_path
 ):
@@ -123,6 +136,7 @@ def test_json_replies_reach_the_same_rules_and_what_has_passed_outlives_the_budg
     assert (run.summary["llm"]["tool_calls"], run.summary["search"]["stopped_by"]) == (False, "call_budget")
 
 
+@sharing_trainings()
 def test_200_meaningless_rules_buy_nothing(alone, server, tmp_path):
     server.script["tools"] = trying(meaningless_ideas(200, seed=100))
     run = discover(server, tmp_path, SHOP.log, **ON_THE_SHOP, show_rows=True, max_llm_calls=300)
