@@ -9,7 +9,15 @@ import numpy as np
 from ruleagent.data.values import Numbers, Texts
 from ruleagent.learning.factors import Axis
 from ruleagent.learning.knots import age_knots
-from ruleagent.rules.conditions import Comparison, Condition, Constant, Operator, OverEvents, comparisons
+from ruleagent.rules.conditions import (
+    Comparison,
+    Condition,
+    Constant,
+    Junction,
+    Operator,
+    OverEvents,
+    comparisons,
+)
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import conditions_in
@@ -130,6 +138,8 @@ def columns_in(axis: Axis) -> set[Column]:
 def subject_of(axis: Axis) -> object:
     """What a rule is about. A curve and a threshold on one signal would say the same thing twice."""
     source = axis.source
+    if isinstance(source, Junction):
+        return frozenset(subject_of(Axis(part)) for part in source.parts)
     if isinstance(source, Comparison) and source.side:
         source = source.term
     if isinstance(source, Signal) and source.name == RECENT_SHARE:

@@ -41,8 +41,6 @@ def best_conjunction(axes: list[Axis], leftovers: Leftovers, key: int) -> Axis |
     return Axis(join("and", *(_side(axis, int(side), folds[0].placed.matcher) for axis, side in leaf)))
 
 
-
-
 def _gains(first: Axis, knots: int, leftovers: Leftovers, places: list[Floats]) -> Floats:
     """For each side of the first axis, with each of the second, on which the pairs have these places."""
     rows, columns = _sides(len(first.knots)), _sides(knots)

@@ -130,9 +130,11 @@ class Learner:
             axes = list(dict.fromkeys([*(factor.axis for factor in known), *best]))
             both = best_conjunction(axes, leftovers, key)
             if both is not None and subject_of(both) not in barred | _subjects(in_force.rules):
-                new.append(Factor.flat(both))
-                leftovers.take_out(new[0])
-                offered = [axis for axis in offered if not columns_in(axis) & columns_in(both)]
+                # Its columns make no other rule in this round, so it must be the best use of them.
+                rivals = [axis for axis in offered if columns_in(axis) & columns_in(both)]
+                if leftovers.gain(both) >= max(map(leftovers.gain, rivals), default=0):
+                    new, offered = [Factor.flat(both)], [axis for axis in offered if axis not in rivals]
+                    leftovers.take_out(new[0])
             return new + extended(known, offered, leftovers, key)
 
         return self._fitted(in_force, room, chosen, _GROWTH, attempt, without_words(refused))

@@ -17,7 +17,7 @@ from ruleagent.rules.judgement import judge
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import Kind, Rule, condition_of, conditions_in, factors_of, term_of
 from ruleagent.signals.behaviour import ITEM_RECENCY, RECENCY
-from ruleagent.signals.catalogue import write_term
+from ruleagent.signals.catalogue import FIT, write_term
 from ruleagent.signals.columns import GROUP_MEANS
 from ruleagent.signals.terms import Signal, Term
 
@@ -122,6 +122,9 @@ def kind_for(rule: Rule, matcher: PairMatcher, off_target: Condition | None) -> 
     for each in (each for condition in conditions_in((rule,)) for each in comparisons(condition)):
         if isinstance(each.term, Signal) and each.term.name in _KIND_OF_SIGNAL:
             return _KIND_OF_SIGNAL[each.term.name]
+    if rule.by == FIT.name and factors_of(rule)[0] > factors_of(rule)[-1]:
+        # It lowers the pairs that suit their user best, which are the least likely to be noise.
+        return "balance"
     lowered = judge((rule,), matcher).weights < NOISY_BELOW
     good = lowered if off_target is None else lowered[~matcher.mask(off_target)]
     # A rule that lowers most good pairs too is about emphasis, and is no reason to doubt them.
