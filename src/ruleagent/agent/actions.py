@@ -119,12 +119,9 @@ class Actions:
         judgement = self._judge(memory.in_force, memory.reviews)
         confidence.rescore(memory.in_force, judgement, memory.reviews, self._trials.losses(self._key("loss")))
         noisy = [rule.id for rule in memory.in_force if rule.kind in NOISE_KINDS]
-        marked = (
-            f"{confidence.noisy_share:.1%} are noisy, by {rules_named(noisy)}"
-            if noisy
-            else "no rule marks noise"
-        )
-        text = f"Scored {len(judgement.weights):,} pairs under the model in force: {marked}."
+        marked = f"noise is marked by {rules_named(noisy)}" if noisy else "no rule marks noise"
+        scored = f"Scored {len(judgement.weights):,} pairs under the model in force"
+        text = f"{scored}: {marked}, and {confidence.noisy_share:.1%} have a confidence under 0.5."
         reviews = self._reasoner.review(self._profile, self.memory)
         if not reviews:
             return Outcome(text)

@@ -36,7 +36,7 @@ from ruleagent.rules.schema import Rule, condition_of, factors_of, term_of
 MOST_RULES = 8
 # The recipe starts from no weights, so it has farther to go than a rule that is added to it.
 _RECIPE = Pace(steps=24, rate=0.25, settings_rate=0.2)
-_GROWTH = Pace(steps=12, rate=0.15, settings_rate=0.1)
+_GROWTH = Pace(steps=12, rate=0.25, settings_rate=0.1)
 # Besides the factors so far, conjunctions are sought among so many of the best candidates.
 _FOR_CONJUNCTIONS = 6
 # With two witnesses, luck makes time seem to matter in one log of 50.

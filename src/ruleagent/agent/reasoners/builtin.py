@@ -112,11 +112,11 @@ class _Agenda:
             yield proposals
 
     def _learned(
-        self, source: str, fit: Callable[[Weighting, int], Weighting | None], kind: ChangeKind
+        self, source: str, fit: Callable[[int], Weighting | None], kind: ChangeKind
     ) -> Generator[list[Proposal], None, Tree]:
         """Returns the rules that it would add."""
         before = self._in_force.rules
-        if self._room <= 0 or (fitted := fit(self._in_force, self._room)) is None:
+        if self._room <= 0 or (fitted := fit(self._room)) is None:
             return ()
         new = tuple(rule for rule in fitted.rules if _name(rule) not in map(_name, before))
         change = f"add {source}: {'; '.join(map(_name, new))}" if new else "fit the rules in force anew"
@@ -124,19 +124,22 @@ class _Agenda:
         return new
 
     def _recipe(self) -> Iterator[list[Proposal]]:
-        timed = not self.recipe_only and self.learner.time_matters
-        recipe = partial(self.learner.recipe, decay=timed or self.recipe_only, recency=timed)
+        start, timed = self._in_force, not self.recipe_only and self.learner.time_matters
+        recipe = partial(self.learner.recipe, start, decay=timed or self.recipe_only, recency=timed)
         yield from self._learned("the recipe", recipe, ChangeKind.LEARNED)
         if self.learner.has_times and not (timed or self.recipe_only):
-            # Signals that have not beaten their shadows must show as much as anyone's idea.
-            recency = partial(self.learner.recipe, decay=True, recency=True)
-            yield from self._learned("recency", recency, ChangeKind.NEW_RULE)
+            # Signals that have not beaten their shadows must show as much as anyone's idea. The fit has the
+            # same start as the last, or they would be credited with the gain from more steps.
+            yield from self._learned(
+                "recency", partial(recipe, decay=True, recency=True), ChangeKind.NEW_RULE
+            )
 
     def _growth(self) -> Iterator[list[Proposal]]:
         """What the gate refuses is not offered again, so that the next best has its turn."""
         refused: Tree = ()
         for attempt in range(_ROUNDS_OF_GROWTH[self.learner.effort]):
-            before, grow = self._in_force, partial(self.learner.growth, refused=refused, attempt=attempt)
+            before = self._in_force
+            grow = partial(self.learner.growth, before, refused=refused, attempt=attempt)
             new = yield from self._learned("what the gradient points to", grow, ChangeKind.LEARNED)
             if not new:
                 return
