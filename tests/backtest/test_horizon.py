@@ -11,6 +11,7 @@ from crowd import DAY, START, crowd
 from helpers import TARGET, grocery_log, prepared_for, rated_log, split_of
 from ruleagent import InputError
 from ruleagent.signals.catalogue import write_term
+from ruleagent.workflow.request import request_for
 from ruleagent.workflow.search import Groundwork
 
 GROCERIES = grocery_log()
@@ -61,7 +62,7 @@ def test_where_no_user_returns_the_verdict_opens_with_the_fallback():
     summary = ruleagent.train(one_visit_each(), target=TARGET, effort="light").summary
     split = summary["data"]["split"]
     assert (split["kind"], split["horizon"], split["fell_back"]) == ("time", None, True)
-    assert summary["sentence"].startswith("Too few users return")
+    assert summary["sentence"].startswith("The log is too short for a backtest, or too few users return")
     assert summary["windows"] == []
 
 
@@ -78,7 +79,7 @@ def test_under_the_fallback_no_rule_may_use_a_signal_that_exploits_it(ratings):
 
 def test_a_backtest_that_was_asked_for_is_refused_rather_than_replaced():
     never = pd.DataFrame({"user": np.arange(900) // 3, "item": np.arange(900) % 40})
-    with pytest.raises(InputError, match="Too few users return for a backtest"):
+    with pytest.raises(InputError, match="too few users return"):
         ruleagent.inspect(never.assign(time=START + never.user * DAY), split="backtest")
 
 
@@ -98,3 +99,52 @@ def test_a_backtest_that_was_asked_for_is_refused_rather_than_replaced():
 def test_a_horizon_that_cannot_be_used_is_refused(options, message):
     with pytest.raises(InputError, match=message):
         ruleagent.train(GROCERIES, **options)
+
+
+def test_a_long_tail_of_stray_rows_gets_no_windows(ratings):
+    fading = ratings.copy()
+    fading.loc[:99, "timestamp"] = ratings.timestamp.max() + np.arange(1, 101) * 3 * DAY
+    split = split_of(fading, target=TARGET)
+    assert split.kind == "backtest"
+    assert min(fold.holdout.scored_users for fold in (*split.validation, *split.test)) >= 20
+
+
+@pytest.mark.parametrize("days", [20, 70])
+def test_a_gap_in_the_log_neither_ends_the_backtest_nor_lets_the_test_take_over_a_fifth(ratings, days):
+    late = ratings.timestamp > ratings.timestamp.quantile(0.9)
+    split = split_of(ratings.assign(timestamp=ratings.timestamp + late * days * DAY), horizon="1d")
+    assert split.kind == "backtest"
+    assert len(split.train_and_valid.events) >= 0.8 * len(ratings)
+
+
+def test_a_small_sample_of_a_log_whose_users_return_is_still_backtested(ratings):
+    split = prepared_for(ratings, target=TARGET, max_search_pairs=1500).split
+    assert split.sample.partial and split.kind == "backtest"
+
+
+def test_candidates_that_no_item_meets_in_the_end_are_refused(ratings):
+    last = ratings.drop_duplicates("item_id").assign(live=0, timestamp=ratings.timestamp.max() + 1)
+    with pytest.raises(InputError, match="no item meets --candidates live = 1"):
+        ruleagent.train(pd.concat([ratings.assign(live=1), last]), candidates="live = 1")
+
+
+def test_a_value_that_is_never_above_zero_is_named_as_the_cause(ratings):
+    with pytest.raises(InputError, match="No hit in validation has a --value above 0"):
+        ruleagent.train(ratings.assign(price=0), value="price")
+
+
+def test_what_a_rule_file_remembers_can_be_turned_off():
+    rules = ruleagent.RuleSet(horizon="7d", repeats=True, value="price", candidates="price > 1")
+
+    def settings(**options):
+        found = request_for("train", (GROCERIES, None, None), rules, None, options).settings
+        return found.horizon, found.repeats, found.value, found.candidates
+
+    assert settings(repeats=None, value=None) == ("7d", True, "price", "price > 1")
+    assert settings(horizon="", repeats=False, value="", candidates="") == (None, False, None, None)
+
+
+def test_check_notes_a_rule_that_exploits_a_split_within_users(ratings):
+    rules = ruleagent.RuleSet(rules=[{"id": "1", "by": "item_idle_days", "half_life": 2}])
+    notes = ruleagent.check(rules, ratings, target=TARGET, split="time", effort="light").summary["notes"]
+    assert any("overstate the gain from item_idle_days" in note for note in notes)

@@ -155,7 +155,7 @@ def test_the_sentence_opens_with_a_split_that_stood_in_for_a_backtest():
     log["timestamp"] = 1_700_000_000 + log.user_id.astype(int) * 86_400 + log.index
     run = ruleagent.check(rules_of(LOW), log, model="ease", target=TARGET, threads=1)
     opening = run.summary["sentence"].partition(". ")[0]
-    assert opening.startswith("Too few users return") and opening.endswith("overstate gains")
+    assert opening.startswith("The log is too short") and opening.endswith("overstate gains")
     assert opening in run.report().partition("</section>")[0]
     assert run.summary["windows"] == []
 

@@ -78,6 +78,6 @@ def inspection_lines(report: dict[str, Any]) -> list[tuple[str, str]]:
     in_validation, in_test = (split[part]["scored_users"] for part in ("validation", "test"))
     scored = f"{in_validation:,} users can be scored in validation, {in_test:,} in test"
     kind = split["kind"] + (f", with a horizon of {split['horizon']}" if split["horizon"] else "")
-    kind += ", as too few users return for a backtest" * split["fell_back"]
+    kind += ", in place of a backtest" * split["fell_back"]
     lines += [("Split", f"{kind}: {scored}"), ("Signals", ", ".join(report["signals"]))]
     return lines + [("Not used", f"{name}: {why}") for name, why in report["unused_columns"].items()]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
+from ruleagent.backtest.windows import NO_BACKTEST
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.evaluation.paired import interval
 
@@ -17,9 +18,7 @@ _IN_WORDS = {
     "buy_again": "a buy-again list",
 }
 LISTS = ("popular", "buy_again")
-FELL_BACK = (
-    "Too few users return for a backtest, so a split within users stood in, which tends to overstate gains."
-)
+FELL_BACK = f"{NO_BACKTEST}, so a split within users stood in, which tends to overstate gains."
 
 
 class Verdict(StrEnum):

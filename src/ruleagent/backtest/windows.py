@@ -1,10 +1,11 @@
 """Where the windows of a backtest lie.
 
-A window is a cutoff and the period after it, whose length is the horizon. Windows follow each other without
-a gap, and the last ends with the log. The latest are the test, and the ones before them are for validation.
+A window is a cutoff and the period after it, whose length is the horizon. Periods are counted back from the
+end of the log. The latest are the test, and the ones before them are for validation.
 Of the test windows' rows, only the users and the times have a say in any of this.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -18,6 +19,7 @@ from ruleagent.data.log_end import end_of
 
 # A cutoff and the end of its window, in microseconds. A row at the cutoff is for training.
 Period = tuple[int, int]
+NO_BACKTEST = "The log is too short for a backtest, or too few users return"
 
 _ROUND_PERIODS = ("1h", "6h", "1d", "3d", "7d", "14d", "30d", "90d", "180d", "365d")
 # The share of the rows that the test may take, if more than two windows; and that every window trains on.
@@ -27,6 +29,9 @@ _LEAST_TEST, _LEAST_VALIDATION = 2, 4
 _ENOUGH_USERS, _ENOUGH_IN_A_WINDOW = 4000, 200
 # Every trial trains on each validation window. The test gets half as much, as its arms have several seeds.
 _MOST_WINDOWS, _MOST_TRAINING_PAIRS = 30, 1_200_000
+# A period with less than this share of the rows of a typical one says little about the rest of the log.
+_LULL = 0.05
+_MOST_PERIODS = 100_000
 _MICROSECONDS = 1_000_000
 
 
@@ -50,10 +55,16 @@ class _Calendar:
         return int(np.searchsorted(self.times, time, side="right")) / len(self.times)
 
     def periods(self, end: int, horizon: str) -> list[Period]:
-        """From the one that ends at `end` backwards, for as long as enough history is left to train on."""
+        """From `end` backwards, but for lulls, for as long as enough history is left to train on."""
         length = horizon_in_seconds(horizon) * _MICROSECONDS
-        every = ((end - (back + 1) * length, end - back * length) for back in range(2 * _MOST_WINDOWS))
-        return [period for period in every if self.share_before(period[0]) >= _LEAST_HISTORY]
+        first = self.times[math.ceil(_LEAST_HISTORY * len(self.times)) - 1]
+        edges = end - length * np.arange(np.clip((end - first) // length, 0, _MOST_PERIODS) + 2)
+        rows = -np.diff(np.searchsorted(self.times, np.maximum(edges, first), side="right"))
+        # The median row's, so that a long tail of quiet periods does not set the standard.
+        in_order = np.sort(rows)
+        typical = in_order[np.searchsorted(in_order.cumsum(), rows.sum() / 2)]
+        busy = np.flatnonzero((rows > _LULL * typical) & (edges[1:] >= first))[: 2 * _MOST_WINDOWS]
+        return [(int(edges[back + 1]), int(edges[back])) for back in busy]
 
     def fitting(self, room: int) -> list[str]:
         """The round periods of which the log has room for so many windows."""

@@ -107,6 +107,9 @@ def _flag(name: str) -> Parameter:
     kind, default, shown = field.annotation, field.default, field.json_schema_extra
     if name in REPEATABLE:
         kind, default = list[str] | None, None
+    elif name == "repeats":
+        # Left out, it is what the rule file remembers.
+        kind, default = bool | None, None
     elif get_origin(kind) is Union and len({*get_args(kind)} - {NoneType}) > 1:
         # Typer takes no union, such as a number or a word. As text, `Settings` checks it.
         kind = str | None

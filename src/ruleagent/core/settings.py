@@ -312,6 +312,11 @@ class Settings(BaseModel):
             raise ValueError("it is a number of pairs, or 'all'")
         return value
 
+    @field_validator("repeats", mode="before")
+    @classmethod
+    def _off_unless_given(cls, value: Any) -> Any:
+        return False if value is None else value
+
     @field_validator("horizon")
     @classmethod
     def _period(cls, text: str | None) -> str | None:

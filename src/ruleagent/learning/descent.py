@@ -18,7 +18,7 @@ _MOMENTUM, _MEMORY = 0.3, 0.9
 _DAMPING = 0.3
 # In steps of its factor: how far one point may move, however few pairs lie near it.
 _FARTHEST = 3
-_SETTINGS = 2
+_SETTINGS, _WEIGHTS_FIRST = 2, 2
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,9 @@ def _descend(folds: Sequence[LearningFold], start: Parameters, pace: Pace) -> Pa
         typical[:-_SETTINGS] += _DAMPING * typical[:-_SETTINGS].max(initial=0)
         slowing = min(1, 1.5 * (1 - (step - 1) / pace.steps))
         lengths = slowing * rates / (1 - _MOMENTUM**step) / (typical + 1e-12)
+        # Until the weights have moved, the settings would head for the best model of the noisy log. That may
+        # be one with no factors left, where all slopes vanish.
+        lengths[-_SETTINGS:] *= step > _WEIGHTS_FIRST
         moves = (
             length * ease @ momentum for length, ease, momentum in zip(lengths, eases, momenta, strict=True)
         )

@@ -55,9 +55,6 @@ class Judgement:
         """The place of the rule's tree in `factors` and `setters`."""
         return sum(len(path) == 1 for path in self.paths[: index + 1]) - 1
 
-    def index_of(self, rule_id: str) -> int:
-        return [rule.id for rule in self.rules].index(rule_id)
-
     def weights_but_for_noise(self) -> Floats:
         counted = [rule.kind not in NOISE_KINDS for rule in self.rules]
         return _product(self.factors, self.setters, counted, len(self.weights))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ruleagent.backtest.windows import NO_BACKTEST
 from ruleagent.core.errors import shell_quoted
 from ruleagent.data.events import Events
 from ruleagent.data.log import Log
@@ -34,7 +35,7 @@ def headline(inputs: Inputs) -> str:
 def describe_split(split: Split) -> str | None:
     """For a log that has times, unless another split was asked for."""
     if split.fell_back:
-        return "Too few users return for a backtest, so each user's latest pairs are held out instead."
+        return f"{NO_BACKTEST}. Each user's latest pairs are held out instead."
     if (period := split.validation[-1].holdout.period) is None:
         return None
     test = f"{len(split.test)} for the test" if split.test[0].holdout.period else "the given test rows"
@@ -127,6 +128,8 @@ def _on_size(inputs: Inputs, split: Split) -> Iterator[str]:
         yield f"Too few users can be scored in validation ({scored}) to train or to discover rules."
     elif scored < _FEW_SCORED_USERS:
         yield f"Only {scored} users can be scored in validation, so only large effects can be found."
+    elif in_test < _FEW_SCORED_USERS and split.kind == "backtest":
+        yield f"Only {in_test} users can be scored in the test windows, so the verdict is rough."
     elif in_test < users / 4 and split.kind != "backtest":
         yield f"Only {in_test:,} of {users:,} users can be scored in test; the verdict is about them alone."
 

@@ -25,7 +25,12 @@ from ruleagent.training.trainer import loss_history, reference_settings
 from ruleagent.workflow.accounts import Accounts, find_accounts, flagged_until
 from ruleagent.workflow.notes import describe_split, headline, notes_on_inputs
 from ruleagent.workflow.reading import Inputs
-from ruleagent.workflow.refusals import require_matching_target, require_scored_users, require_usable_rules
+from ruleagent.workflow.refusals import (
+    require_candidates,
+    require_matching_target,
+    require_scored_users,
+    require_usable_rules,
+)
 from ruleagent.workflow.request import Request
 from ruleagent.workflow.splitting import Split, split_inputs
 
@@ -59,6 +64,7 @@ def prepare(
     split = split_inputs(
         inputs, settings, most_pairs, lambda time: None if score_everyone else flagged_until(accounts, time)
     )
+    require_candidates(inputs, split)
     require_scored_users(split)
     if described := describe_split(split):
         reporter.tell("result", described)

@@ -28,6 +28,15 @@ def require_matching_target(inputs: Inputs, as_typed: str | None) -> None:
         raise InputError(f"The target {as_typed!r} matches no pair. {values} Loosen --target.")
 
 
+def require_candidates(inputs: Inputs, split: Split) -> None:
+    chosen = split.objective.candidate_items(inputs.matcher)
+    if chosen is not None and not chosen.any():
+        raise InputError(
+            f"At the end of the log no item meets --candidates {split.objective.candidates}, "
+            "so there would be nothing to recommend. Loosen it."
+        )
+
+
 def require_scored_users(split: Split) -> None:
     for name, folds in (("validation", split.validation), ("test", split.test)):
         counts = pooled_counts(folds)
@@ -36,6 +45,8 @@ def require_scored_users(split: Split) -> None:
         events = split.sample.pairs.events
         if split.kind != "random" and events.times is not None and not np.ptp(events.times):
             raise InputError(equal_times(events))
+        if counts.get("no_value") and not users:
+            raise InputError(f"No hit in {name} has a --value above 0. Pass another, or leave it out.")
         del counts["scored_pairs"], counts["folds"]
         causes = [f"{count:,} {cause.replace('_', ' ')}" for cause, count in counts.items() if count]
         detail = f" (held-out pairs left out: {', '.join(causes)})" if causes else ""

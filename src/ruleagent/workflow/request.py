@@ -67,6 +67,9 @@ def request_for(
     if options.get("split") not in (None, "backtest") or logs[1] is not None:
         del values["horizon"]
     values |= {name: value for name, value in options.items() if value or name not in values}
+    for name in ("horizon", "repeats", "value", "candidates"):
+        if options.get(name) in (False, ""):
+            values.pop(name, None)
     own = None
     if not isinstance(values.get("model"), str | None):
         own = OwnSettings.of(values["model"])

@@ -23,16 +23,17 @@ from ruleagent.learning.candidates import Scope
 from ruleagent.learning.learner import MOST_RULES, Learner
 from ruleagent.learning.recipe import recent_share
 from ruleagent.models.als import AlsSettings
+from ruleagent.rules.conditions import comparisons
 from ruleagent.rules.editing import Tree, renumbered, without_findings
 from ruleagent.rules.judgement import judge
 from ruleagent.rules.labels import Vocabulary, labelled
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.policy import is_policy
 from ruleagent.rules.reviews import NO_REVIEWS, Reviews
-from ruleagent.rules.schema import Columns, RuleSet, is_bare_group, paths
+from ruleagent.rules.schema import Columns, RuleSet, conditions_in, is_bare_group, paths
 from ruleagent.signals.behaviour import ITEM_RECENCY, RECENT_SHARE
 from ruleagent.signals.catalogue import FIT, needs_model
-from ruleagent.signals.terms import Signal, column_of
+from ruleagent.signals.terms import Signal, column_of, operands
 from ruleagent.workflow.confirming import Confirmed, confirm_on_whole_log
 from ruleagent.workflow.prepare import PlainModel, Prepared, tune_plain_model
 from ruleagent.workflow.request import REMEMBERED
@@ -173,6 +174,13 @@ def _searched(prepared: Prepared, open_reasoner: ReasonerFactory, with_recipe: b
 
 def measure_given_rules(prepared: Prepared) -> SearchResult:
     ground, rules = Groundwork.laid(prepared), prepared.request.rules.rules
+    barred = _BARRED_SIGNALS.get(kind := prepared.split.kind, ())
+    terms = [test.term for condition in conditions_in(rules) for test in comparisons(condition)]
+    read = {each.name for term in terms for each in operands(term) if isinstance(each, Signal)}
+    if exploiting := ", ".join(name for name in barred if name in read):
+        prepared.reporter.note(
+            f"A {kind} split tends to overstate the gain from {exploiting}. Only a backtest judges it fairly."
+        )
     return SearchResult(ground.plain, rules, ground.matcher, reported=True, recipe=ground.recipe())
 
 

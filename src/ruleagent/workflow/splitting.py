@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ruleagent.backtest.folds import Fold, Objective
-from ruleagent.backtest.windows import Period, Windows, plan_windows
+from ruleagent.backtest.windows import NO_BACKTEST, Period, Windows, plan_windows
 from ruleagent.core.arrays import Ints
 from ruleagent.core.errors import InputError
 from ruleagent.core.random_streams import generator, stream
@@ -56,7 +56,7 @@ class Split:
     # For another split: the part of each of the sample's events.
     parts: Ints | None = None
     validation_was_given: bool = False
-    # Whether this split stands in for a backtest, in which too few users returned.
+    # Whether this split stands in for a backtest, for which the log is too short or too few users return.
     fell_back: bool = False
 
     @property
@@ -146,11 +146,11 @@ def split_inputs(
     if kind != "backtest":
         return _by_parts(blank, inputs, flagging(None))
     split = _by_windows(blank, inputs, settings.horizon, flagging)
-    users = pooled_counts(split.validation)["scored_users"] if split else 0
+    users = pooled_counts(split.validation)["scored_users"] / sample.share if split else 0
     if split and (settings.split or users >= (_WITH_HORIZON if settings.horizon else _LEAST_RETURNING_USERS)):
         return split
     if settings.split:
-        raise InputError("Too few users return for a backtest. Use a longer log, or pass --split time.")
+        raise InputError(f"{NO_BACKTEST}. Use a longer log, or pass --split time.")
     return _by_parts(replace(blank, kind="time", fell_back=True), inputs, flagging(None))
 
 
@@ -162,13 +162,14 @@ def _kind_of_split(inputs: Inputs, settings: Settings) -> SplitKind:
     if settings.horizon and kind != "backtest":
         raise InputError(f"--horizon is the length of a backtest's windows. Leave it out, or --split {kind}.")
     if kind == "backtest" and not timed:
-        raise InputError(f"{flag} needs a time column. Pass --time-col, or leave it out.")
+        remembered = ' If it comes from the rule file, pass --horizon "".' * bool(settings.horizon)
+        raise InputError(f"{flag} needs a time column. Pass --time-col, or leave it out.{remembered}")
     if kind == "backtest" and given:
         raise InputError(f"{flag} makes its own validation windows. Leave it out, or --valid.")
     if settings.repeats and kind == "random" and not (given and inputs.test):
         raise InputError(
             "--repeats needs a split by time, as a random one holds out whole pairs and so has no repeats. "
-            "Pass --time-col, or --valid and --test."
+            "Use times or another --split, pass --valid and --test, or pass --no-repeats."
         )
     return kind
 

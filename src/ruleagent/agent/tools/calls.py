@@ -60,7 +60,7 @@ class OpenLog(Call):
     time_unit: TimeUnit | None = None
     split: SplitKind | None = None
     horizon: str | None = Field(None, description="How long a model serves before retraining, such as 7d.")
-    repeats: bool = Field(False, description="Whether items that a user already has count as hits.")
+    repeats: bool | None = Field(None, description="Whether items that a user already has count as hits.")
     value: _Expression | None = Field(None, description="What a hit counts for: quantity * price.")
     candidates: _Expression | None = Field(None, description="The items to rank: item_age_days <= 7.")
     model: str | None = Field(None, description="als by default; or mf, gmf, lightgcn, xsimgcl, ease, auto.")
