@@ -149,6 +149,11 @@ class Learner:
             if rule not in movable or len(movable) == 1:
                 return in_force.edited(lambda rules: renumbered(without(rules, {rule.id})))
             fewer = overlaps().without(movable.index(rule), start.versions)
+            if rule.by is None:
+                # Most pairs keep their confidence, or a rule on nearly all of them would pass for useful.
+                old, new = (placed.weights(each[0].factors) for each in (start.versions, fewer))
+                scale = float(np.median(old[new > 0] / new[new > 0]))
+                fewer = [replace(each, confidence=scale * each.confidence) for each in fewer]
             return self._written(in_force, start.fixed, fewer, placed)
 
         overlaps = cache(partial(Overlaps, start.versions[0].factors, placed))
