@@ -6,6 +6,7 @@ of the pairs. Each result is stored as it comes, and stored ones are not run aga
 """
 
 import json
+import warnings
 from argparse import Namespace
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
@@ -162,14 +163,18 @@ def judged(flags: Namespace, log: str, repeats: bool, seed: int) -> Row:
     )
     runs = [run, *(ruleagent.train(window.rows, rules=run.rules, **options) for window in future[1:])]
     lists = product(HALF_LIVES_IN_WINDOWS, HALF_LIVES_IN_WINDOWS[2:] if repeats else [None])
-    claimed = run.summary["test"]
-    with threadpool_limits(1, "blas"):
+    claimed = {arm: metrics["ndcg@20"] for arm, metrics in run.summary["test"].items()}
+    # Later rows may well differ from those that the rules were found on.
+    with (
+        threadpool_limits(1, "blas"),
+        warnings.catch_warnings(action="ignore", category=ruleagent.DriftWarning),
+    ):
         return {
             "horizon": horizon,
             "users": sum(len(window.users) for window in future),
             "plain": outside_ndcg(past, future, None),
             "weighted": outside_ndcg(past, future, run.rules),
-            "verdict": claimed["cleaned"]["ndcg@20"] / claimed["plain"]["ndcg@20"] - 1,
+            "verdict": claimed,
             "served": np.concatenate(list(map(Window.served, future, runs))).mean(),
             # Chosen with hindsight, which can only favour the list.
             "list": max(np.concatenate([window.listed(*each) for window in future]).mean() for each in lists),
@@ -177,23 +182,30 @@ def judged(flags: Namespace, log: str, repeats: bool, seed: int) -> Row:
         }
 
 
+def name_of(row: Row) -> str:
+    return str(row["case"]["log"] + ", `--repeats`" * row["case"]["repeats"])
+
+
 def table(rows: list[Row]) -> Iterator[str]:
     yield "| Log | Horizon | Users | No weights | Rules | The verdict said | Best list | Served | Kept |"
     for row in rows:
-        name = row["case"]["log"] + ", `--repeats`" * row["case"]["repeats"]
         gains = [f"{row[arm] / row['plain'] - 1:+.0%}" for arm in ("weighted", "list", "served")]
         cells = [
-            name,
+            name_of(row),
             row["horizon"],
             f"{row['users']:,}",
             f"{row['plain']:.4f}",
             gains[0],
-            f"{row['verdict']:+.0%}",
+            f"{row['verdict']['cleaned'] / row['verdict']['plain'] - 1:+.0%}",
         ]
         yield f"| {' | '.join([*cells, *gains[1:], str(len(row['rules']))])} |"
     for arm in ("weighted", "list", "served"):
         yield f"Geometric mean, {arm}: {geometric_mean(row[arm] / row['plain'] for row in rows) - 1:+.1%}"
-    yield f"Served against the list, at worst: {min(row['served'] / row['list'] - 1 for row in rows):+.1%}"
+    yield "| Log | Served against the best list: in the future | In the verdict |"
+    for row in rows:
+        arms = row["verdict"]
+        ratios = row["served"] / row["list"], arms["served"] / max(arms["popular"], arms.get("buy_again", 0))
+        yield f"| {name_of(row)} | {' | '.join(f'{ratio - 1:+.1%}' for ratio in ratios)} |"
 
 
 def main() -> None:

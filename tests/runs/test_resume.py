@@ -138,7 +138,8 @@ def test_runs_of_every_format_version_open_whole(folder, tmp_path):
     expected = json.loads(folder.with_suffix(".json").read_text())
     run = ruleagent.load(folder)
     assert run.summary["format_version"] == int(folder.parent.name)
-    keys = ["id", "when", "weight", *["by", "curve"] * (folder.parent.name != "1")]
+    # Each format added two keys.
+    keys = ["id", "when", "weight", "by", "curve", "half_life", "floor"][: 1 + 2 * int(folder.parent.name)]
     run.save(tmp_path / "again")
     for each in (run, ruleagent.load(tmp_path / "again")):
         assert each.verdict == expected["verdict"]
