@@ -45,11 +45,11 @@ def reader(tmp_path, monkeypatch):
     monkeypatch.setattr("ruleagent.training.effort.MOST_PAIRS_FOR_FULL", 0)
     monkeypatch.setattr("ruleagent.agent.loop.PATIENCE", 2)
     log = rated_log(users=130).sort_values("timestamp")
-    log.to_csv("ml-latest-small.csv", index=False)
     log = log.assign(rating=2 * log.rating, user_id=log.user_id.astype(int))
     log.loc[log.index[log.user_id == 17][0], "item_id"] = "0114508"
     log.loc[log.index[log.user_id == 18][0], "item_id"] = "0499549"
     log.to_csv("ratings.csv", index=False)
+    log.to_csv("movietweetings.csv", index=False)
     log[:-400].to_csv("earlier.csv", index=False)
     log[-400:].to_csv("today.csv", index=False)
     return log
@@ -88,6 +88,7 @@ def test_the_guide_to_bots(reader):
 
     log = with_bot(reader, 900)
     log.to_csv("ratings.csv", index=False)
+    log.to_csv("movietweetings.csv", index=False)
     with_bot(log, 901).to_csv("later.csv", index=False)
     follow("docs/guides/bots.md")
 
