@@ -93,10 +93,10 @@ def test_only_candidates_are_ranked_and_only_they_can_hit(candidates, rank):
         ({"value": "price *"}, "Cannot read"),
         ({"value": "item_id"}, "--value needs numbers"),
         ({"value": "price * item_pairs"}, "--value cannot use item_pairs"),
-        ({"value": "price * -1"}, "no value.*--value"),
+        ({"value": "price * -1"}, "No hit in validation has a --value above 0"),
         ({"candidates": "age_days < 7"}, "--candidates cannot use age_days"),
         ({"candidates": "in_stock = true"}, "no column 'in_stock'"),
-        ({"candidates": "price > 99"}, "not a candidate.*--candidates"),
+        ({"candidates": "price > 99"}, "no item meets --candidates"),
         ({"repeats": True, "split": "random"}, "--repeats needs a split by time"),
     ],
 )
