@@ -69,7 +69,7 @@ def _descend(folds: Sequence[LearningFold], start: Parameters, pace: Pace) -> Pa
         lengths = slowing * rates / (1 - _MOMENTUM**step) / (typical + 1e-12)
         # Until the weights have moved, the settings would head for the best model of the noisy log. That may
         # be one with no factors left, where all slopes vanish.
-        lengths[-_SETTINGS:] *= step > _WEIGHTS_FIRST
+        lengths[-_SETTINGS:] *= step > min(_WEIGHTS_FIRST, pace.steps // 4)
         moves = (
             length * ease @ momentum for length, ease, momentum in zip(lengths, eases, momenta, strict=True)
         )
