@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 DEV_INSTALLED := .venv/.dev-installed
 
-.PHONY: demo test test-install test-llm lint reference
+.PHONY: demo test test-install test-llm test-sweep lint reference
 
 demo: $(INSTALLED)
 	$(BIN)/ruleagent demo
@@ -16,6 +16,9 @@ test-install: $(DEV_INSTALLED)
 
 test-llm: $(DEV_INSTALLED)
 	$(BIN)/pytest -q -m real_model
+
+test-sweep: $(DEV_INSTALLED)
+	$(BIN)/pytest -q -m sweep
 
 lint: $(DEV_INSTALLED)
 	$(BIN)/ruff check .

@@ -3,15 +3,17 @@
 import numpy as np
 import pandas as pd
 
-from helpers import log_of
 from ruleagent import Rule, RuleSet
+from ruleagent.core.settings import Settings
 from ruleagent.data.events import Pairs
+from ruleagent.io.reading import read_table
 from ruleagent.rules.judgement import confidence, judge
 from ruleagent.rules.matching import PairMatcher, RowMatcher
 from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.reasons import reasons
 from ruleagent.signals.catalogue import CATALOGUE
 from ruleagent.signals.table import SignalTable
+from ruleagent.workflow.reading import read_log
 
 DWELL, SOURCE = 'dwell "s". `x`', "it's; -- a \\ source"
 ROLES = {"user_col": "who", "item_col": "what", "time_col": "when"}
@@ -88,13 +90,13 @@ COLUMN_RULES = RuleSet(
 
 def as_a_run_judges(rules, frame, **roles):
     """Each row's weight, rule, reason and confidence, by the search's arrays. None for a skipped row."""
-    log = log_of(frame, derive=rules.derive, **roles)
+    log = read_log(read_table(frame), Settings(derive=rules.derive, keep=rules.keep, **roles), [rules], {})
     if rules.keep:
         keep = RowMatcher(log.events()).frozen(parse_condition(rules.keep, columns_only=True))
         log = log.skipping(~RowMatcher(log.rows).mask(keep), "not kept")
     pairs = Pairs(log.events())
     matcher = PairMatcher(SignalTable(pairs))
-    judgement = judge(rules.upgraded().rules, matcher)
+    judgement = judge(rules.rules, matcher)
     ids = [*(rule.id for rule in judgement.rules), None]
     why = reasons(judgement, matcher, pairs.of_event)
     scores = confidence(judgement.noise, np.full(len(pairs), 0.5))

@@ -16,7 +16,7 @@ from ruleagent.data.events import Interactions, Pairs
 from ruleagent.data.holdout import Holdout
 from ruleagent.data.log import interpret
 from ruleagent.io.reading import read_table
-from ruleagent.rules.matching import PairMatcher
+from ruleagent.rules.matching import PairMatcher, require_types
 from ruleagent.rules.parser import parse_condition
 from ruleagent.signals.table import SignalTable
 from ruleagent.workflow.prepare import prepare
@@ -89,6 +89,7 @@ def one_pair_a_row(**columns):
 
 
 def matching(matcher, text):
+    require_types([parse_condition(text)], matcher.signals.pairs.events)
     return np.flatnonzero(matcher.mask(parse_condition(text))).tolist()
 
 
@@ -135,6 +136,6 @@ def invoke(*arguments):
 
 def in_small_pieces(monkeypatch, rows):
     monkeypatch.setattr("ruleagent.io.reading.PIECE_ROWS", rows)
-    monkeypatch.setattr("ruleagent.io.containers._PARQUET_ROWS", rows)
+    monkeypatch.setattr("ruleagent.io.containers._BATCH_ROWS", rows)
     monkeypatch.setattr("ruleagent.io.text.BLOCK", 20 * rows)
     monkeypatch.setattr("ruleagent.data.survey.HEAD_ROWS", max(rows, 60))

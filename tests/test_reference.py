@@ -31,7 +31,7 @@ def test_every_public_name_argument_and_flag_is_in_its_own_section(sections):
             assert re.search(rf"(?m)^\| `[^`]*{flag}[ ,`].*\w.* \|$", sections[heading] + shared), line
         elif found := re.fullmatch(r"([\w.]+)\((\w+)=\)", line):
             heading, argument = found.groups()
-            assert re.search(rf"\b{argument}\b", sections[heading]) or argument == "message", line
+            assert re.search(rf"\b{argument}\b", sections[heading]) or argument in ("message", "parts"), line
         elif found := re.fullmatch(r"(\w+)\.(\w+)( = \w+)?", line):
             assert line in sections or f"| `{found[2]}` |" in sections[found[1]], line
         elif line.isidentifier():

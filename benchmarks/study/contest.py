@@ -113,7 +113,7 @@ class Contest:
         }
         if self.case.real_rows is not None:
             everything = self.matcher(self.split.everything)
-            trust = confidence(judge(found.rules, everything).noise, everything.numbers(FIT, "Confidence"))
+            trust = confidence(judge(found.rules, everything).noise, everything.numbers(FIT))
             facts["auc"] = _auc(*np.split(trust[self.split.everything.of_event], [self.case.real_rows]))
         return Cleaning(self._weights(rules), facts)
 

@@ -51,7 +51,7 @@ def windows_of(log):
     models = als_models([fold.holdout for fold in folds], weights, prepared.spaces[0].start, 0)
     terms, windows = [*folds[0].matcher.signals.searchable(()), *map(parse_term, NOT_SEARCHED)], {}
     for fold, own, model in zip(folds, weights, models, strict=True):
-        signals = {write_term(term): fold.matcher.numbers(term, "A test") for term in terms}
+        signals = {write_term(term): fold.matcher.numbers(term) for term in terms}
         trained = {"weights": own, "users": model.users, "items": model.items, "sweeps": model.sweeps}
         windows[fold.holdout.period[0] // 10**6] = signals | trained
     return prepared.accounts.flagged_ids.to_pylist(), dict(sorted(windows.items()))

@@ -6,6 +6,7 @@ import pytest
 
 from helpers import log_of, split_of
 from ruleagent import InputError
+from ruleagent.core.messages import revealed
 from ruleagent.data.events import Pairs
 
 ROWS = [
@@ -29,7 +30,7 @@ def written(tmp_path, content):
 def test_user_item_1_text_is_announced_as_a_guess(tmp_path):
     log = log_of(written(tmp_path, "10 20 1\n10 21 1\n11 20 1\n"))
     assert (len(log.events()), log.rows.roles.time) == (3, None)
-    assert "Guessed from its position that 'column1' is the user" in log.notes[0]
+    assert "Guessed from its position that 'column1' is the user" in revealed(log.notes[0])
 
 
 def test_adjacency_lists(tmp_path):
@@ -110,7 +111,7 @@ def test_derived_columns():
         ("", {}, "is empty"),
         ("user,item\n", {}, "no rows"),
         ("just\none\ncolumn\n", {}, "only one column"),
-        (b"\x00\x01\x02", {}, "neither text, Parquet nor"),
+        (b"\x00\x01\x02", {}, "neither text, Parquet, Arrow nor"),
         (b"PAR1 broken", {}, "cannot be read"),
         (b"\x1f\x8b broken", {}, "damaged gzip"),
         ('"user","item"\n"a","w"\n"a","x\n"b","y"\n', {}, "line 3"),
@@ -129,8 +130,8 @@ def test_derived_columns():
             {},
             r"line 4\) as day/month/year",
         ),
-        ("user,item,time\na,b,Nov 2023\n", {}, "as a time"),
-        ("user,item,time\na,b,2023-11-14 10:00 EST\n", {}, "zone EST .* ambiguous"),
+        ("user,item,time\na,b,Spring 2023\n", {}, "as a time"),
+        ("user,item,time\na,b,2023-11-14 10:00 EST\n", {}, "zone in .* EST.* ambiguous"),
         ('[\n{"user": 1,\n"item": 2', {}, "not valid JSON .* line 4"),
         (b"PK\x03\x04 broken", {}, "damaged gzip, zip or workbook"),
         pytest.param(
@@ -175,11 +176,16 @@ def test_skipped_rows_have_no_say_in_a_columns_type(tmp_path):
     ],
 )
 def test_numbers_are_read_or_the_doubt_is_named(tmp_path, cells, options, expected, note):
-    log = log_of(written(tmp_path, "user,item,x\n" + "".join(f"a,b,{cell}\n" for cell in cells)), **options)
+    log = log_of(
+        written(tmp_path, "user,item,x\n" + "".join(f"a,b,{cell}\n" for cell in cells)),
+        user_col="user",
+        item_col="item",
+        **options,
+    )
     if note is None:
         assert (log.rows.columns["x"].values.tolist(), log.notes) == (expected, ())
     else:
-        assert note in log.notes[0]
+        assert note in revealed(log.notes[0])
 
 
 def test_a_held_out_file_follows_the_logs_dates_and_decimals():

@@ -14,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from openpyxl import Workbook
 
+import ruleagent
 from helpers import log_of
 from ruleagent import InputError
 from ruleagent.data.events import Pairs
@@ -158,7 +159,7 @@ def test_folders_globs_and_partitions(tmp_path, form):
 def test_a_skipped_row_is_found_in_its_part(tmp_path):
     write(tmp_path / "a.jsonl", json_lines())
     write(tmp_path / "b.jsonl", json_lines() + '\n{"user_id": "a", "item_id": null}\n{"user_id": "a", "it')
-    assert log_of(tmp_path).first_skipped() == {
+    assert ruleagent.inspect(tmp_path)["first_skipped"] == {
         "no item": "line 6 of b.jsonl",
         "not a JSON object": "line 7 of b.jsonl",
     }
@@ -256,13 +257,13 @@ def test_junk_among_good_rows_leaves_each_of_them_as_it_was(tmp_path_factory, ju
 @pytest.mark.parametrize(
     ("kind", "cell", "text"),
     [
-        (pa.list_(pa.timestamp("ns")), [1], "['1970-01-01 00:00:00.000000001']"),
+        (pa.list_(pa.timestamp("ns")), [1], '["1970-01-01 00:00:00.000000001"]'),
         (
             pa.struct({"at": pa.timestamp("ns"), "n": pa.int8()}),
             (1, 2),
-            "{'at': '1970-01-01 00:00:00.000000001', 'n': 2}",
+            '{"at": "1970-01-01 00:00:00.000000001", "n": 2}',
         ),
-        (pa.map_(pa.string(), pa.duration("ns")), [("wait", 1)], "[('wait', '1')]"),
+        (pa.map_(pa.string(), pa.duration("ns")), [("wait", 1)], '[["wait", "1"]]'),
     ],
 )
 def test_nested_nanoseconds_are_read_whole_without_pandas(kind, cell, text):

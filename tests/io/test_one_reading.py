@@ -123,7 +123,7 @@ def test_without_the_telling_date_every_command_refuses(rows_in_a_piece, tmp_pat
     for command in (ruleagent.inspect, lambda log: ruleagent.apply(RULES, log)):
         with pytest.raises(InputError, match=r"cannot be told apart .*line \d+.* --date-order dmy"):
             command(tmp_path / "log.csv")
-    with pytest.raises(duckdb.Error, match="Export with --date-order"):
+    with pytest.raises(duckdb.Error, match="Pass --date-order"):
         exported(text, ",", tmp_path, decimal="point")
 
 

@@ -4,8 +4,6 @@ import re
 
 from helpers import invoke
 from pages import charts_of, without_images, words_of
-from ruleagent import Rule, RuleSet
-from ruleagent.report.redaction import IdRemover
 
 
 def test_without_examples_no_id_is_left_in_a_curve_a_part_of_a_text_or_a_baseline(curved):
@@ -30,13 +28,6 @@ def test_without_examples_no_id_is_left_even_where_a_rule_names_one(marked_up, t
     assert found_in((tmp_path / "shared.html").read_text("utf-8")) == set()
 
 
-def test_small_ids_go_from_conditions_and_labels_but_other_numbers_stay():
-    rules = RuleSet(keep="user!=7", rules=(Rule(id="1", when="item in [1, 2, 'x9']", weight=0),))
-    remover = IdRemover(rules, {"user": "user", "item": "item"}, None)
-    assert remover("1: item in [1, 2, 'x9'] and rating <= 2, bot_x9") == "1: item in … and rating <= 2, bot_…"
-    assert (remover("user!=7"), remover.from_prose("Item 2 at 0.2")) == ("user != …", "Item … at 0.2")
-
-
 def test_without_examples_a_chart_names_only_the_values_that_its_rule_does(marked_up):
     assert "frac" in charts_of(marked_up.report())
     assert "frac" not in charts_of(marked_up.report(examples=False))
@@ -47,5 +38,5 @@ def test_a_rule_that_names_an_id_keeps_its_picture_and_its_figures_without_the_i
     share = marked_up.summary["rules"][1]["share_of_rows"]
     assert "Item" not in words_of(card)
     assert "Covered" in charts_of(card) and "i107" not in charts_of(card)
-    for expected in ("item_id = …", f"Covers {share:.1%} of all rows"):
+    for expected in ("item_id = '…'", f"Covers {share:.1%} of all rows"):
         assert expected in words_of(card)

@@ -60,7 +60,6 @@ def test_only_a_rule_that_reads_losses_brings_loss_curves():
 def test_a_run_of_release_1_is_shown_as_it_was_measured():
     text = ruleagent.load(RELEASE_1).report()
     assert re.findall(r'<section id="(.*?)"', text) == [name for name in SECTIONS if name != "accounts"]
-    assert "the lowest weight wins" in text
     assert "validation pairs, not on test" in text
 
 
@@ -93,7 +92,6 @@ def test_a_run_with_no_rules_and_no_examples_says_what_was_tried_and_what_to_try
     assert re.findall(r'<section id="(.*?)"', text) == SECTIONS
     for expected in (
         "No rule earned its place",
-        "loss_mean &gt; p95",
         "--target",
         "Guessed from its position",
     ):
@@ -151,13 +149,6 @@ def test_a_percentile_has_the_rule_files_value_and_each_share_says_what_it_is_of
         value, 1e-4
     )
     assert f"Covers {(scores.ra_rule == 'old').mean():.1%} of all rows." in words
-
-
-def test_in_format_1_a_rule_says_why_it_decides_fewer_rows_than_it_covers():
-    saved = ruleagent.load(RELEASE_1)
-    assert "sets the weight of" not in words_of(saved.report(), "rules")
-    saved.summary["rules"][0]["rows_decided"] = 252
-    assert "Covers 50.0% of all rows. It sets the weight of 20.0% of all rows, as" in words_of(saved.report())
 
 
 def test_a_language_models_run_says_what_it_proposed_and_its_words_stay_text(server, tmp_path):

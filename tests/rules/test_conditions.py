@@ -106,8 +106,8 @@ def test_matching_and_its_complement(text, expected):
         ("kind = a", "single quotes"),
         ("kind = text", "found 'text'"),
         ("n > 2 * n", "arithmetic goes on the left"),
-        ("n contains 'a'", "holds numbers"),
-        ("n < '2015-01-01'", "which are no dates"),
+        ("n contains '1'", "holds numbers"),
+        ("n < '2015-01-01'", "holds no dates"),
         ("n > 1 n < 3", "'and', 'or' or the end"),
         ("n > p101", "between p0 and p100"),
         ("n > 1e999", "expected a number"),
@@ -119,8 +119,8 @@ def test_matching_and_its_complement(text, expected):
         ("__import__('os').system('x') > 1", "no signal '__import__'"),
         ("(" * 500 + "n > 1", "nest more than"),
         ("kind > 3", "holds text such as 'a'"),
-        ("n = 'high'", "holds numbers"),
-        ("sum(kind) > 1", "needs numbers"),
+        ("n < 'high'", "holds no words"),
+        ("sum(kind) > 1", "need numbers"),
     ],
 )
 def test_a_bad_condition_names_its_cause(text, message):

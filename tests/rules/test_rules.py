@@ -107,7 +107,8 @@ def test_a_file_survives_a_round_trip_with_its_findings():
     rules = RuleSet(target="rating >= 8", rules=with_findings(RuleSet.from_yaml(TREE).rules, matcher_of(LOG)))
     assert RuleSet.from_yaml(rules.to_yaml()) == rules
     assert rules.to_yaml().startswith("format_version: 3\n")
-    assert (rules.rules[1].found.share, rules.rules[1].found.percentiles) == (0.333333, {"dwell p40": 5})
+    second = rules.rules[0].children[1]
+    assert (second.found.share, second.found.percentiles) == (0.333333, {"dwell p40": 5})
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 import ruleagent
 from helpers import TARGET, invoke, rated_log
 from ruleagent import InputError, Rule, RuleSet
-from ruleagent.agent.tools.privacy import withheld_columns
+from ruleagent.agent.tools.privacy import private_columns
 from ruleagent.core.settings import Settings
 from ruleagent.workflow.reading import read_inputs
 
@@ -89,6 +89,7 @@ def test_the_report_shows_titles_as_text_and_a_shared_one_has_none(folder):
 
 def test_titles_are_withheld_from_a_language_model_even_if_they_look_like_categories():
     items = ITEMS.assign(shelf=ITEMS.genres, kind=ITEMS.genres)
-    withheld = withheld_columns(read_inputs(LOG, Settings(title_col="shelf"), sides={"items": items}).pairs)
+    settings = Settings(title_col="shelf")
+    withheld = private_columns(read_inputs(LOG, settings, sides={"items": items}).pairs, settings)
     assert "shelf" in withheld
     assert "kind" not in withheld

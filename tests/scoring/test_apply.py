@@ -43,7 +43,7 @@ def test_rules_on_losses_train_the_runs_reference_model_again_and_say_so():
     trained, notes = ruleagent.train(ratings, rules=rules, seed=3, effort="light"), []
     applied = ruleagent.apply(trained.rules, ratings, progress=notes.append)
     pd.testing.assert_frame_equal(applied, trained.scores)
-    assert set(applied["ra_weight"]) == {0.25, 0.6, 1}
+    assert set(applied["ra_weight"]) == {0.15, 0.25, 0.6, 1}
     assert any("mf is first trained" in note.text for note in notes if note.kind == "note")
 
 
@@ -215,7 +215,7 @@ def test_the_rule_file_remembers_how_its_log_was_read(tmp_path):
 
 def test_a_day_whose_codes_all_look_like_numbers_is_still_tested_against_words(tmp_path):
     (tmp_path / "day.csv").write_text("user,item,code,empty\nu,x,12,\nu,y,13,\n")
-    rules = rules_of({"when": "code in ['POST', '12']"}, {"when": "sum(empty) > 1 or empty < 0"})
+    rules = rules_of({"when": "code in ['POST', '12']"}, {"when": "sum(empty) > 1 or empty is not null"})
     assert ruleagent.apply(rules, tmp_path / "day.csv")["ra_rule"].to_pylist() == ["1", None]
 
 
@@ -271,7 +271,6 @@ def test_nothing_is_written_over_unasked_and_an_input_never(ratings_file, tmp_pa
         ({"out": out}, "already exists"),
         ({"out": ratings_file, "overwrite": True}, "would lose an input"),
         ({"out": tmp_path / "out.xlsx"}, "Cannot tell the format"),
-        ({"history": ratings_file}, "would count twice"),
         ({"signals_out": tmp_path / "s.parquet"}, "No rule reads loss history"),
     ]:
         with pytest.raises(InputError, match=message):

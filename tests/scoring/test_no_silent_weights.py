@@ -2,8 +2,10 @@
 
 import re
 import shlex
+from decimal import Decimal
 
 import duckdb
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -179,7 +181,7 @@ def test_a_rule_file_is_read_as_people_save_it(encoding, tmp_path):
     [
         ("    label", "\tlabel", "line 3, .* spaces, not tabs"),
         ("'home'", "\u2018home\u2019", "line 4.* curly quotes"),
-        ("source", "SOURCE", "no column 'SOURCE'. Did you mean 'source'"),
+        ("source", "sorce", "no column 'sorce'. Did you mean 'source'"),
     ],
 )
 def test_a_slip_in_a_rule_file_is_named(old, new, message):
@@ -218,5 +220,154 @@ def test_the_query_skips_the_written_times_that_apply_skips():
 def test_text_that_is_no_date_is_not_compared_with_one_letter_by_letter():
     rules = rules_of("month >= '2024-04-01'")
     assert everywhere(rules, table(month=["2024-05-01", "2024-06.csv", "unknown"])) == [0.5, 0.5, 1]
+    assert everywhere(rules, table(month=["Mar 2024", "Apr 2024", "2024-04", "2024-03"])) == [1, 0.5, 0.5, 1]
+    assert everywhere(rules, table(month=["2023", "2025", "2025", "May 2024"])) == [1, 0.5, 0.5, 0.5]
     with pytest.raises(InputError, match="month holds no dates"):
-        applied(rules, table(month=["Mar 2024"]))
+        applied(rules, table(month=["spring"]))
+
+
+def test_digits_in_text_are_ordered_only_where_they_sort_as_numbers():
+    rules = rules_of("starts < '10:00'")
+    assert everywhere(rules, table(starts=["09:30", "10:15", "closed"])) == [0.5, 1, 1]
+    with pytest.raises(InputError, match=r"starts holds text with other numbers of digits .* '9:30'"):
+        applied(rules, table(starts=["9:30", "10:15"]))
+
+
+def test_a_quoted_fraction_does_not_miss_its_number_in_silence():
+    rules = rules_of("price = '4.5'")
+    assert everywhere(rules, table(price=["4.5", "4.50", "3"])) == [0.5, 1, 1]
+    with pytest.raises(InputError, match=r"written in another way, such as '4\.50'"):
+        applied(rules, table(price=["4.50", "3.00"]))
+
+
+def test_a_quoted_boolean_matches_its_other_spellings():
+    assert everywhere(rules_of("paid = 'true'"), table(paid=["t", "f", "Yes", "0"])) == [0.5, 1, 0.5, 1]
+
+
+def test_an_accent_matches_in_both_of_unicodes_forms():
+    cells = ["caf\u00e9", "cafe\u0301", "cafe"]
+    assert everywhere(rules_of("place = 'caf\u00e9'"), table(place=cells)) == [0.5, 0.5, 1]
+
+
+def test_a_stored_decimal_equals_the_number_in_a_rule():
+    prices = [Decimal(each) for each in ("19.90", "0.35", "19.91")]
+    assert everywhere(rules_of("price = 19.9 or price = 0.35"), table(price=prices)) == [0.5, 0.5, 1]
+
+
+YEARS = [946_684_800, 1_420_070_400, 1_420_106_400, 1_600_000_000]
+
+
+@pytest.mark.parametrize(
+    ("when", "cells", "rows"),
+    [
+        *((f"timestamp < {year}", YEARS, [0]) for year in ("2015", "'2015'", "'Jan 2015'", "20150101")),
+        ("timestamp = '2015-01-01'", YEARS, [1, 2]),
+        ("timestamp <= '2015-01-01'", YEARS, [0, 1, 2]),
+        ("timestamp > '2015'", YEARS, [3]),
+        ("timestamp != '2015-01'", YEARS, [0, 3]),
+        ("timestamp < 2015", [1999, 2015, 2016], [0]),
+        ("timestamp >= '2024'", ["13/03/2024", "25/12/2023"], [0]),
+        ("x = '2015-01-01'", ["2015-01-01 10:00", "soon", "later"], [0]),
+        ("x >= '8'", [10, 2, 8], [0, 2]),
+        ("x = true", ["t", "f"], [0]),
+        ("x != true", ["yes", "N"], [1]),
+        ("x = 'f'", [True, False], [1]),
+        ("x = 1234", ["01234", "1234", "POST"], [1]),
+        ("x contains 'Drama'", [["Drama", "War"], ["Docu Drama"]], [0]),
+    ],
+)
+def test_unlike_types_get_their_plain_meaning(when, cells, rows):
+    weights = everywhere(rules_of(when), table(**{when.split()[0]: cells}))
+    assert [row for row, weight in enumerate(weights) if weight < 1] == rows
+
+
+@pytest.mark.parametrize(
+    ("when", "cells", "message"),
+    [
+        ("x < 4", pa.nulls(2, pa.float64()), "x has no value in any row"),
+        ("x < '2000-01-01'", ["01-Jan-59", "20-Jan-95", "", ""], "no clear century, such as .?01-Jan-59"),
+        ("x < 20150101", YEARS, "write a date in quotes"),
+        ("x = true", [1, 5], "column of booleans"),
+        ("timestamp < 'last week'", YEARS, "write a real date"),
+    ],
+)
+def test_other_comparisons_are_refused_in_apply_and_in_the_query(when, cells, message):
+    log = table(**{when.split()[0]: cells})
+    with pytest.raises(InputError, match=message):
+        applied(rules_of(when), log)
+    with duckdb.connect() as engine, pytest.raises((InputError, duckdb.Error), match=message):
+        engine.register("events", log).sql(ruleagent.export(rules_of(when), dialect="duckdb")).fetchall()
+
+
+def test_cells_that_are_no_dates_are_counted():
+    weights, notes = applied(rules_of("x < '2000-01-01'"), table(x=["20-Jan-95", "TBA", "TBA"]))
+    assert weights == [0.5, 1, 1] and "such as 'TBA', in 2 row(s)" in notes
+
+
+@pytest.mark.parametrize("timed", [True, False])
+def test_a_history_that_holds_the_log_counts_it_once(timed):
+    whole = pd.DataFrame(
+        {"user_id": "u", "item_id": list("abacc"), "timestamp": NOW + np.array([0, 1, 2, 3, 3])}
+    )
+    whole = whole if timed else whole.drop(columns="timestamp")
+    rules, today = rules_of("count() = 2"), whole[1:]
+    query = ruleagent.export(rules, dialect="duckdb", history_table="past", time_col="timestamp" * timed)
+    for past in (whole, whole[:1], *[whole[:4]] * timed):
+        weights, notes = applied(rules, today, history=past)
+        assert weights == [1, 0.5, 0.5, 0.5] and ("count once" in notes) == (len(past) > 1)
+        with duckdb.connect() as engine:
+            found = engine.register("events", today).register("past", past).sql(query).df()
+        assert found.sort_values("item_id").ra_weight.tolist() == [0.5, 1, 0.5, 0.5]
+
+
+def test_rules_built_in_python_multiply_and_an_old_file_is_converted():
+    rules = [Rule(id=str(n), when="x > 0", weight=0.5) for n in range(2)]
+    assert applied(RuleSet(rules=rules), table(x=[1]))[0] == [0.25]
+    assert applied(RuleSet(format_version=1, rules=rules), table(x=[1]))[0] == [0.5]
+
+
+def test_a_log_that_only_grew_older_has_not_drifted_but_broken_logging_has():
+    def rule(name, share, mean=None, **form):
+        return Rule(id=name, found={"share": share, "mean_factor": mean}, **form)
+
+    rules = (
+        rule("age", 1, 0.9, by="age_days", half_life=5),
+        rule("old", 0.01, when="age_days > 30", weight=0.5),
+        rule("popular", 1, 0.95, by="item_pairs", curve=((1, 1), (50, 0.1))),
+        rule("low", 0.5, when="x < 1", weight=0.5),
+    )
+    row = np.arange(1000)
+    log = pd.DataFrame({"user": row // 2, "item": row % 20, "time": NOW + row, "x": row % 2})
+    options = {"as_of": "2024-01-01", "fail_on_drift": True}
+    ruleagent.apply(RuleSet(rules=rules), log, **options)
+    with pytest.raises(
+        ruleagent.DriftError, match=r"^Rule low [^.]*.0% of the pairs, against 50.0% where it was found.$"
+    ):
+        ruleagent.apply(RuleSet(rules=rules), log.assign(x=0), **options)
+    fewer = rule("popular", 1, 0.2, by="item_pairs", curve=((1, 1), (50, 0.1)))
+    with pytest.raises(ruleagent.DriftError, match="Rule popular"):
+        ruleagent.apply(RuleSet(rules=(fewer,)), log.assign(item=row), item_col="item", fail_on_drift=True)
+
+
+@pytest.mark.parametrize("other", ["age_days > 1", "user_pairs < 50"])
+def test_an_age_or_a_count_in_a_rule_does_not_hide_a_broken_column(other):
+    rule = Rule(id="1", when=f"x < 3 and {other}", weight=0.5, found={"share": 0.5})
+    row = np.arange(1000)
+    log = pd.DataFrame({"user": row // 2, "item": row % 20, "time": NOW + row, "x": 1 + 9 * (row % 2)})
+    options = {"as_of": "2024-01-01", "fail_on_drift": True}
+    ruleagent.apply(RuleSet(rules=(rule,)), log, **options)
+    with pytest.raises(ruleagent.DriftError):
+        ruleagent.apply(RuleSet(rules=(rule,)), log.assign(x=log.x * 1000), **options)
+
+
+def test_reasons_stay_short_under_a_long_list_and_under_many_rules():
+    listed = f"x in [{', '.join(repr(f'c{n}') for n in range(5000))}]"
+    rules, log = rules_of(f"{listed} and any({listed})", *["item_id >= 1"] * 30), table(x=["c7", "c8"])
+    first, second = reasons = ruleagent.apply(rules, log)["ra_reason"].to_pylist()
+    assert first == "Rule 1: x 'c7' in [5,000 values] and any(x in [5,000 values])"
+    assert second.endswith("; rule 10: item_id 1 >= 1 (x0.5); 31 rules apply in all")
+    assert [row[2] for row in as_a_run_judges(rules, log)] == reasons
+
+
+def test_divisions_nest_to_the_limit():
+    assert everywhere(rules_of("x / (" * 30 + "x" + ")" * 30 + " > 1"), table(x=[2, 0, 1])) == [0.5, 1, 1]

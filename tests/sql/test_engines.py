@@ -1,12 +1,5 @@
 """Local `apply`, the exported query and Spark all give a row the weight that a run gives it."""
 
-import glob
-import os
-import shutil
-import subprocess
-import tempfile
-from pathlib import Path
-
 import duckdb
 import pandas as pd
 import psycopg
@@ -29,7 +22,6 @@ from awkward import (
     awkward_log,
 )
 from generated import dated_log, random_rules
-from helpers import require
 from ruleagent import InputError, Rule, RuleSet
 
 LOG = awkward_log()
@@ -216,6 +208,8 @@ def test_a_curve_on_fit_is_joined(tmp_path):
     assert "-- fit must come from a trained model" in query
     signals = pd.read_parquet(tmp_path / "fit.parquet")
     assert results(on_duckdb(query, events=SHUFFLED, ra_loss_signals=signals)) == results(local)
+    with pytest.raises(duckdb.Error, match="Write the table of signals again"):
+        on_duckdb(query, events=SHUFFLED, ra_loss_signals=signals[1:])
 
 
 def test_history_gives_the_weights_of_the_two_logs_together():
@@ -263,35 +257,6 @@ def test_names_and_values_survive_a_parse_in_the_dialects_that_are_not_run(diale
     texts = {each.name for each in query.find_all(exp.Literal) if each.is_string}
     assert "r'0" in texts
     assert rules is SIGNAL_RULES or {SOURCE, "back\\slash\\", "o'clock", 'say "hi"'} <= texts | of_log
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    """A server of its own, on a socket in a temporary folder, with a collation that is not bytewise."""
-    found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)  # noqa: PTH207
-    require(found, "PostgreSQL is not installed, so the Postgres query was not run")
-    # The server refuses to run as root.
-    user = {"user": "nobody"} if hasattr(os, "geteuid") and os.geteuid() == 0 else {}
-    with tempfile.TemporaryDirectory() as folder:
-        if user:
-            shutil.chown(folder, "nobody")
-
-        def call(program, *words):
-            line = [Path(found).resolve().with_name(program), "-D", f"{folder}/data", *words]
-            subprocess.run(line, check=True, stdout=subprocess.DEVNULL, cwd=folder, **user)
-
-        icu = ("--locale-provider=icu", "--icu-locale=en", "--locale=C", "--encoding=UTF8")
-        call("initdb", "--auth=trust", "--username=tester", "--no-sync", *icu)
-        call(
-            "pg_ctl", "start", "--wait", "-o", f"-k {folder} -c listen_addresses= -c jit=off -c timezone=UTC"
-        )
-        try:
-            with psycopg.connect(
-                host=folder, user="tester", dbname="postgres", autocommit=True
-            ) as connection:
-                yield connection
-        finally:
-            call("pg_ctl", "stop", "--mode=immediate")
 
 
 def load(postgres, table):

@@ -51,17 +51,17 @@ def test_a_spark_samples_signals_are_those_of_the_whole_frame(spark, ratings, ki
 
 
 @pytest.mark.parametrize("column", ["timestamp", "rating"])
-def test_text_that_spark_cannot_cast_leaves_a_samples_counts_estimated(spark, ratings, column):
+def test_text_is_read_on_the_cluster_as_it_is_in_the_sample(spark, ratings, column):
     spelled = {
         "timestamp": pd.to_datetime(ratings.timestamp, unit="s").dt.strftime("%d/%m/%Y %H:%M"),
         "rating": ratings.rating.astype(str).mask(ratings.index % 50 == 0, "NA"),
     }
     frame = spark.createDataFrame(pa.Table.from_pandas(ratings.assign(**{column: spelled[column]})))
     split = split_of(frame, keep="rating >= 1", max_search_pairs=1200)
-    assert split.sample.untyped == (column,)
     own = PairMatcher(SignalTable(split.everything, rest=split.rest_beside(split.everything)))
-    whole = np.mean(signal(matcher_of(ratings), "item_pairs"))
-    assert np.mean(signal(own, "item_pairs")) == pytest.approx(whole, rel=0.25)
+    kept = ratings[spelled["rating"] != "NA"] if column == "rating" else ratings
+    items = split.everything.item_ids.take(split.everything.interactions.items).to_pylist()
+    assert signal(own, "item_pairs") == kept.item_id.value_counts()[items].tolist()
 
 
 def test_the_manuals_recipe_trains_mllib_on_the_weights(spark, ratings, tmp_path):

@@ -67,7 +67,7 @@ def test_a_baseline_adds_its_arm_and_changes_nothing_else(ratings):
     [
         ("rules: [{id: a, when: ratng < 2, weight: 0.5}]", "ratng"),
         ("rules: [{id: a, when: ratng < 2 and loss_mean > p50, weight: 0.5}]", "ratng"),
-        ("format_version: 2\nrules: [{id: a, by: item_id, curve: [[0, 1], [1, 0.5]]}]", "needs numbers"),
+        ("format_version: 2\nrules: [{id: a, by: item_id, curve: [[0, 1], [1, 0.5]]}]", "need numbers"),
         ("derive: [x = price * 2]\nrules: []", "price"),
         ("derive: [rating = rating * 2]\nrules: []", "would replace the column 'rating'"),
         ("keep: country = 'NZ'\nrules: []", "country"),

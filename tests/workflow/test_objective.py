@@ -91,7 +91,7 @@ def test_only_candidates_are_ranked_and_only_they_can_hit(candidates, rank):
     [
         ({"value": "prise"}, "Did you mean 'price'"),
         ({"value": "price *"}, "Cannot read"),
-        ({"value": "item_id"}, "--value needs numbers"),
+        ({"value": "item_id"}, "item_id holds text.*need numbers"),
         ({"value": "price * item_pairs"}, "--value cannot use item_pairs"),
         ({"value": "price * -1"}, "No hit in validation has a --value above 0"),
         ({"candidates": "age_days < 7"}, "--candidates cannot use age_days"),

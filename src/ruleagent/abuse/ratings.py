@@ -27,7 +27,7 @@ def rating_column(events: Events, settings: Settings, has_header: bool) -> str |
                 f"{name} holds text, so it is no rating. Pass another --rating-col, or '' for none."
             )
         return name or None
-    others = (*events.roles.names, *events.origins, *settings.ignore)
+    others = (*events.roles.names, *events.origins, *events.ignored(settings.ignore))
     plain = [name for name in events.columns if not has_header or _PLAIN.fullmatch(squeeze(name))]
     longer = [name for name in events.columns if _ENDING.search(name) and not _SUMMARY.search(squeeze(name))]
     scales = (

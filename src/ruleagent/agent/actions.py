@@ -24,8 +24,9 @@ from ruleagent.learning.learner import Learner
 from ruleagent.learning.writing import kind_for
 from ruleagent.rules.editing import OUTRANKED, Tree, renumbered
 from ruleagent.rules.judgement import Judgement, judge
+from ruleagent.rules.matching import require_types
 from ruleagent.rules.reviews import Reviews
-from ruleagent.rules.schema import NOISE_KINDS, Rule
+from ruleagent.rules.schema import NOISE_KINDS, Rule, conditions_in
 
 # The paper's Rule-1. It starts as a proposal, and must earn its place like any other.
 FIRST_RULE = Rule(
@@ -187,10 +188,12 @@ class Actions:
         memory.pending, memory.pending_trained, self._tried = [], False, []
         for proposal in proposals:
             try:
-                reviews = proposal.reviews or memory.reviews
+                reviews, known = proposal.reviews or memory.reviews, conditions_in(memory.in_force)
+                new = (each for each in conditions_in(proposal.rules) if each not in known)
+                require_types(new, self._matcher.signals.pairs.events)
                 why = proposal.flaw or self._profile.broken_limit(self._judge(proposal.rules, reviews))
             except InputError as error:
-                why = str(error)
+                why = error.message
             if why is None:
                 memory.pending.append(proposal)
             else:

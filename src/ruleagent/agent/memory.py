@@ -66,7 +66,7 @@ class ConfidenceMemory:
 
     @property
     def _reference_losses(self) -> Floats:
-        return self._matcher.numbers(Signal("loss_mean"), "Confidence memory")
+        return self._matcher.numbers(Signal("loss_mean"))
 
     def _support(self, latest: Floats | None) -> Floats:
         """Later training raises the loss of whatever is flagged, so the plain run keeps half the say."""

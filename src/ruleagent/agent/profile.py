@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from ruleagent.core.settings import NOISY_BELOW
-from ruleagent.rules.conditions import Condition, comparisons
+from ruleagent.rules.conditions import Condition, terms_in
 from ruleagent.rules.judgement import Judgement
 from ruleagent.rules.schema import NOISE_KINDS, Rule, factors_of, needs_of
 from ruleagent.signals.catalogue import needs_losses
@@ -40,7 +40,7 @@ class Profile:
     def objection(self, term: Term) -> str | None:
         """Why a rule may not use this term, if it may not."""
         for column in columns_of(term):
-            if column.name in self.ignored_columns:
+            if column.name.casefold() in map(str.casefold, self.ignored_columns):
                 return f"it uses the ignored column {column.name!r}"
         for signal in (each for each in operands(term) if isinstance(each, Signal)):
             if signal.name in self.barred_signals:
@@ -48,7 +48,7 @@ class Profile:
         return "only loss signals may be used" if self.loss_signals_only and not needs_losses(term) else None
 
     def allows(self, condition: Condition) -> bool:
-        return not any(self.objection(comparison.term) for comparison in comparisons(condition))
+        return not any(map(self.objection, terms_in([condition])))
 
     def broken_limit(self, judgement: Judgement) -> str | None:
         """The limit that the rules of this judgement break, if any."""
@@ -78,7 +78,7 @@ class Profile:
 
 
 def _terms_of(rules: Iterable[Rule]) -> list[Term]:
-    return [test.term for rule in rules for condition in needs_of(rule) for test in comparisons(condition)]
+    return terms_in(condition for rule in rules for condition in needs_of(rule))
 
 
 def _most_noisy_share(terms: list[Term]) -> float:

@@ -11,7 +11,7 @@ from ruleagent.data.side_tables import side_sources
 from ruleagent.io.files import check_file_destination
 from ruleagent.io.frames import is_spark
 from ruleagent.io.reading import Source, source_files
-from ruleagent.io.writing import is_parquet, write_file
+from ruleagent.io.writing import is_parquet, with_formulas_escaped, write_file
 from ruleagent.runs.account_table import account_table
 from ruleagent.workflow.accounts import find_accounts
 from ruleagent.workflow.notes import headline, notes_on_reading
@@ -34,7 +34,8 @@ def accounts(
         log: A path, or a pandas, Polars or Arrow table. Times and ratings are used if it has them.
         items: A table of items, whose titles then stand in reasons. Its columns serve `keep`.
         users: A table of users, for `keep`.
-        out: A `.parquet`, `.csv` or `.tsv` file to write as well.
+        out: A `.parquet`, `.csv` or `.tsv` file to write as well. In text, an apostrophe goes before a cell
+            that a spreadsheet would run as a formula.
         overwrite: Replace that file if it exists.
         progress: Called with a `Progress` as the work goes on.
         **options: The command's flags, with underscores, such as `rating_col`, `keep` and `user_col`.
@@ -58,5 +59,5 @@ def accounts(
     reporter.note(*notes_on_reading(read.log))
     table = find_accounts(read, settings, reporter).table
     if file is not None:
-        reporter.note(*write_file([table], file))
+        write_file([table if is_parquet(file.name) else with_formulas_escaped(table)], file)
     return account_table(read.log.raw.frame, table)

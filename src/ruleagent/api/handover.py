@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
@@ -30,14 +31,20 @@ from ruleagent.rules.schema import Rules, rule_set_of
 from ruleagent.runs.run import Run, read_run, scored_table
 from ruleagent.workflow.reading import read_log, row_filter
 
+_IGNORED_BY_RECBOLE = (
+    "RecBole's models ignore ra_weight, so only the rows of weight 0 are cleaned, and the verdict does not "
+    "hold for them. Multiply your model's loss by that field, or hand the matrix to implicit's ALS."
+)
+
 
 @dataclass(frozen=True, eq=False)
 class Matrix:
     """A cleaned log for implicit and LightFM, as `to_matrix` gives it.
 
     Attributes:
-        weights: Users by items, with each pair's `ra_weight`. A pair of weight 0 has no entry, so another
-            library may recommend its item again. Its user and its item keep their places.
+        weights: Users by items, with each pair's `ra_weight` scaled to mean 1, as in the verdict. A pair
+            of weight 0 has no entry, so another library may recommend its item again. Its user and its item
+            keep their places.
         user_ids: The ID of each row.
         item_ids: The ID of each column.
     """
@@ -47,7 +54,7 @@ class Matrix:
     item_ids: list[Any]
 
     def confidence(self, alpha: float) -> csr_matrix:
-        """`1 + alpha * ra_weight`, for implicit's ALS. A bare weight below 1 would count less than no row."""
+        """`1 + alpha * weights`, for implicit's ALS. A bare weight below 1 would count less than no row."""
         if not 0 <= alpha < np.inf:
             raise InputError(f"alpha is {alpha}. Pass a number of 0 or more, such as 10.")
         confidence = self.weights.copy()
@@ -101,11 +108,13 @@ def to_recbole(
 ) -> None:
     """Write the cleaned log as a RecBole `.inter` file.
 
-    It has a row for each pair above weight 0: `user_id`, `item_id`, `ra_weight`, and its last `timestamp` in
-    seconds. Rows are in the order of time, as RecBole rounds times to 32 bits and leaves ties as they are.
+    It has a row for each pair above weight 0: `user_id`, `item_id`, `ra_weight` scaled to mean 1, and its
+    last `timestamp` in seconds. Rows are in the order of time, as RecBole rounds times to 32 bits and
+    leaves ties as they are.
 
     RecBole looks for `DATA_PATH/NAME/NAME.inter`, and loads only the fields that you list: `load_col: {inter:
-    [user_id, item_id, timestamp, ra_weight]}`. Its models do not weight their loss by that field.
+    [user_id, item_id, timestamp, ra_weight]}`. Its models do not weight their loss by that field, so a
+    warning says when the weights differ.
 
     Args:
         scored: As for `to_matrix`.
@@ -128,6 +137,8 @@ def to_recbole(
     order = np.arange(len(pairs)) if times is None else np.argsort(times[pairs.last_event], kind="stable")
     with new_file(file) as opened:
         write_tables([pa.table(columns).take(order[weights[order] > 0])], opened, ".tsv")
+    if len(np.unique(weights[weights > 0])) > 1:
+        warnings.warn(_IGNORED_BY_RECBOLE, stacklevel=2)
 
 
 def sample(
@@ -183,6 +194,11 @@ def _weighted_pairs(
     if isinstance(scored, str | os.PathLike) and Path(scored, "summary.json").expanduser().is_file():
         scored = read_run(Path(scored).expanduser())
     if isinstance(scored, Run):
+        if (tuned := scored.summary["arms"]["cleaned"])["model"] == "als":
+            Reporter(progress).note(
+                f"The verdict's ALS trained on 1 + {tuned['confidence']:g} * weight, with "
+                f"{tuned['dimension']} factors and a regularisation of {tuned['regularisation']:g}."
+            )
         table, columns = scored_table(scored)
         raw, settings = RawTable.of(table, "the run"), columns.filling(settings, table.column_names)
     else:
@@ -205,4 +221,5 @@ def _weighted_pairs(
             "or --rules. For several days, apply the rules to all of them together."
         )
     Reporter(progress).note(*log.notes)
-    return log, pairs, pairs.latest(weights.values)
+    own = pairs.latest(weights.values)
+    return log, pairs, own / own[own > 0].mean() if own.any() else own

@@ -4,6 +4,7 @@ from typing import Any, Unpack
 
 import yaml
 
+from ruleagent.core.messages import revealed
 from ruleagent.core.settings import LogOptions, Settings
 from ruleagent.data.side_tables import side_sources
 from ruleagent.io.reading import Source
@@ -51,10 +52,13 @@ def inspect(
             "matching_pairs": int(inputs.on_target.sum()),
             "scored_users": report["split"]["test"]["scored_users"],
         }
-    signals = inputs.matcher.signals.searchable(settings.ignore)
-    report["unused_columns"] = inputs.matcher.signals.unused_columns(settings.ignore)
+    ignored = inputs.pairs.events.ignored(settings.ignore)
+    signals = inputs.matcher.signals.searchable(ignored)
+    report["unused_columns"] = inputs.matcher.signals.unused_columns(ignored)
     return _Inspection(
-        report, signals=list(map(write_term, signals)), notes=notes_on_inputs(inputs, split, settings.horizon)
+        report,
+        signals=list(map(write_term, signals)),
+        notes=list(map(revealed, notes_on_inputs(inputs, split, settings.horizon))),
     )
 
 

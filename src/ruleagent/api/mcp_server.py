@@ -75,7 +75,7 @@ class _Handlers:
         try:
             result = self._toolbox.call(call.name, call.arguments)
         except Exception as error:
-            text = str(error)
+            text = error.message if isinstance(error, RuleAgentError) else str(error)
             if not isinstance(error, RuleAgentError | OSError):
                 # Its words may quote the log, so they go to the owner alone.
                 logging.getLogger(__name__).exception("%s failed", call.name)

@@ -70,8 +70,8 @@ def apply(
         rules: A rule file or a `RuleSet`.
         log: A path, or a pandas, Polars, Arrow or Spark frame.
         out: A `.parquet`, `.csv` or `.tsv` file to write. The log is then never held in memory.
-        history: Earlier rows, which signals and percentiles cover too. They must not include the log's own,
-            and are not in the result. One day alone would distort `user_pairs`, gaps and repeats.
+        history: Earlier rows, which signals and percentiles cover too. They are not in the result, and any
+            that the log has too count once. One day alone would distort `user_pairs`, gaps and repeats.
         items: A table with a row for each item, for rules that read its columns. They are not in the result.
         users: A table with a row for each user, likewise.
         as_of: The date or time that `age_days`, `item_age_days`, `item_idle_days` and `item_recent_share`
@@ -85,8 +85,8 @@ def apply(
         signals_out: A file to write the model's signals to, for an exported query or Spark to join.
         overwrite: Replace files that exist.
         progress: Called with a `Progress` as the work goes on.
-        **options: `user_col`, `item_col`, `time_col`, `date_order`, `decimal`, `time_unit`, `items_id`,
-            `users_id` and `threads`.
+        **options: `user_col`, `item_col`, `time_col`, `clock_col`, `date_order`, `decimal`, `time_unit`,
+            `items_id`, `users_id` and `threads`.
 
     Returns:
         The log with its results, as the kind of frame that went in, or as Arrow for a path. With `out`, the
@@ -159,26 +159,24 @@ def export(
       in capitals.
     - If the table has `ra_weight` or `ra_rule` already, the engine refuses the name as ambiguous. Drop them
       first.
-    - Cells are read as in a text file, so the IDs `NA` and `null` are missing. A column that the rules
-      compare with numbers is cast to a double, and one compared with `'text'` to text. An interval counts in
-      seconds.
-    - Each cell is judged alone, so against a number, `01234` is 1234. Write `zip = '1234'` for a column of
-      codes.
-    - A time is a timestamp, a date, ISO 8601 text or a number. Finding the numbers' unit takes one more scan
-      of the table, unless `time_unit` gives it. On Postgres and Snowflake, set the session's time zone to
-      UTC.
-    - DuckDB also reads written dates and decimal commas, by the `date_order` and `decimal` that the rule file
-      remembers or that you pass. It skips a row whose time it cannot read, however many there are. In other
-      engines such text is an error that names the cell.
+    - A name with a dot, such as `props.product_id`, is a column, or a field of a record, a map or JSON text.
+      A run's rule file says which. Without that, the query reads each row as JSON to try both, which is slow.
+    - A list of items stops the query. Unnest it first.
+    - Cells are read as in a text file, whatever their type, so the IDs `NA` and `null` are missing.
+      Comparisons mean what they do in `apply`, and the query stops where that would refuse. On Postgres and
+      Snowflake the message comes within a failed cast.
+    - A time is a timestamp, a date, a number or text. BigQuery and Snowflake read only ISO 8601 text, and
+      stop at any other. On Snowflake, set the session's time zone to UTC.
+    - A further scan of a column finds the unit of its times and the order of its dates, or its decimal mark.
+      Where the column does not show them, the rule file or the options do.
 
     A side table is joined with a `LEFT JOIN`, on one row for each ID.
 
     - Its ID column is `items_id` or `users_id`, or else the one that the rule file remembers, or else has the
-      log's name for it. IDs are compared as text, so give both tables' IDs one type: a double's `7.0` is not
-      `7`.
+      log's name for it. IDs are compared as text.
     - The query fails if an ID has two values in a column that the rules read, or if none of the log's IDs is
-      in the table. That check takes one more scan of the log's IDs. On Postgres and Snowflake its message
-      comes within a failed cast. Rows that the table lacks are not counted.
+      in the table. That check takes one more scan of the log's IDs. Rows that the table lacks are not
+      counted.
     - If the rule file does not say which table has a column, that is left to the engine, which refuses a name
       that two tables have. Add `side_tables` to the file, or export the one that `check` writes.
 
@@ -190,8 +188,8 @@ def export(
         items_table: A table with a row for each item, for rules that read its columns.
         users_table: A table with a row for each user, likewise.
         signals_table: The table that rules on `fit`, loss history or accounts join. Load it from the file
-            that `apply` writes to `signals_out`, with its IDs as text. A pair that it lacks has those signals
-            missing, so a curve gives it 1.
+            that `apply` writes to `signals_out`, with its IDs as text. The query stops if it lacks a pair's
+            `fit` or losses.
         as_of: As for `apply`. The date is written into the query.
         freeze: As for `apply`.
         omit_loss_rules: Leave out the rules that would join `signals_table`.
@@ -231,16 +229,14 @@ def _moment(as_of: str | date | None, rules: RuleSet, notes: list[str]) -> int |
 def _destinations(
     outs: list[str | os.PathLike[str] | None], sources: list[Source], overwrite: bool
 ) -> list[Path | None]:
-    log, history, *_ = inputs = [[file.resolve() for file in source_files(each)] for each in sources]
-    if shared := set(log) & set(history):
-        raise InputError(f"{min(shared)} is in both the log and the history, so it would count twice.")
+    inputs = [file for source in sources for file in source_files(source)]
     files = [None if out is None else Path(out).expanduser() for out in outs]
     named = [file for file in files if file is not None]
     if len({file.resolve() for file in named}) < len(named):
         raise InputError("--out and --signals-out name one file. Give each its own.")
     for file in named:
         is_parquet(file.name)
-        check_file_destination(file, overwrite, [each for group in inputs for each in group])
+        check_file_destination(file, overwrite, inputs)
     return files
 
 

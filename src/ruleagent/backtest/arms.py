@@ -16,7 +16,7 @@ from ruleagent.core.errors import DivergedError
 from ruleagent.core.progress import Reporter
 from ruleagent.core.random_streams import generator, stream
 from ruleagent.core.threads import Workers
-from ruleagent.data.holdout import Holdout, shared_user_numbers
+from ruleagent.data.holdout import Holdout, clusters_of
 from ruleagent.evaluation.metrics import Ranking
 from ruleagent.evaluation.ranking import ranks_of
 from ruleagent.models.als import AlsSettings
@@ -176,8 +176,7 @@ class ArmComparison:
 
     @cached_property
     def _clusters(self) -> tuple[Ints, Ints]:
-        windows = np.repeat(np.arange(len(self.test)), [holdout.scored_users for holdout in self.test])
-        return shared_user_numbers(self.test), windows
+        return clusters_of(self.test)
 
     def _tune(self, name: str, weightings: Sequence[Weights], space: TuningSpace[Any]) -> Tuned[Any]:
         if (key := digest(space, *(fold for weights in weightings for fold in weights))) not in self._tuned:

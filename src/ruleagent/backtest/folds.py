@@ -11,7 +11,7 @@ from ruleagent.core.errors import InputError
 from ruleagent.core.settings import Settings
 from ruleagent.data.events import Events, Pairs
 from ruleagent.data.holdout import Holdout
-from ruleagent.rules.conditions import Condition, OverEvents, comparisons
+from ruleagent.rules.conditions import Comparison, Condition, OverEvents, signals_in
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.parser import parse_condition, parse_term
 from ruleagent.signals.catalogue import write_term
@@ -48,15 +48,16 @@ class Objective:
         target = None if settings.target is None else parse_condition(settings.target, columns_only=True)
         value = None if settings.value is None else parse_term(settings.value)
         candidates = None if settings.candidates is None else parse_condition(settings.candidates)
-        for flag, terms in (("--target", _terms_in(target)), ("--value", [value] if value else [])):
-            for signal in (each for each in _signals_in(terms) if each.name not in _OF_ONE_PAIR):
+        for flag, condition in (
+            ("--target", target),
+            ("--value", Comparison(value, ">", 0.0) if value else None),
+        ):
+            for signal in (each for each in signals_in([condition]) if each.name not in _OF_ONE_PAIR):
                 raise InputError(
                     f"{flag} cannot use {write_term(signal)}, which depends on other pairs. "
                     f"Use columns, with min, max, sum, count{', any or none' * (flag == '--target')}."
                 )
-        for signal in (
-            each for each in _signals_in(_terms_in(candidates)) if not each.name.startswith("item_")
-        ):
+        for signal in (each for each in signals_in([candidates]) if not each.name.startswith("item_")):
             raise InputError(
                 f"--candidates cannot use {write_term(signal)}, which does not describe an item. "
                 "Use columns, or signals such as item_age_days and item_pairs."
@@ -92,9 +93,9 @@ class Objective:
         pairs = matcher.signals.pairs
         if self.value is None or not len(pairs):
             return None if self.value is None else np.zeros(0)
-        if _signals_in([self.value]):
-            return matcher.numbers(self.value, "--value")
-        amounts = np.nan_to_num(matcher.rows.numbers(self.value, "--value"))
+        if any(isinstance(each, Signal) for each in operands(self.value)):
+            return matcher.numbers(self.value)
+        amounts = np.nan_to_num(matcher.rows.numbers(self.value))
         if isinstance(self.target, OverEvents) and self.target.quantifier == "any":
             amounts = amounts * matcher.rows.mask(self.target.condition)
         # Rounded, or an order that was returned in full could be left with a last digit.
@@ -110,11 +111,3 @@ class Objective:
         chosen = np.zeros(pairs.interactions.n_items, np.int64)
         np.maximum.at(chosen, pairs.interactions.items[in_order], np.arange(len(pairs)))
         return np.asarray(matcher.mask(self.candidates)[in_order[chosen]])
-
-
-def _terms_in(condition: Condition | None) -> list[Term]:
-    return [comparison.term for comparison in comparisons(condition)] if condition else []
-
-
-def _signals_in(terms: list[Term]) -> list[Signal]:
-    return [each for term in terms for each in operands(term) if isinstance(each, Signal)]

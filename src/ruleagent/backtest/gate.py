@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from ruleagent.evaluation.paired import critical_z
-from ruleagent.rules.conditions import comparisons
+from ruleagent.rules.conditions import terms_in
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.schema import conditions_in, paths
 
@@ -50,10 +50,7 @@ _CLEAR_FALL = -2.0
 
 def kind_of(proposed: Tree, in_force: Tree) -> ChangeKind:
     """For a change that does not say. It simplifies if it leaves less to read, and brings in no signal."""
-    new, old = (
-        [test.term for condition in conditions_in(rules) for test in comparisons(condition)]
-        for rules in (proposed, in_force)
-    )
+    new, old = (terms_in(conditions_in(rules)) for rules in (proposed, in_force))
     shorter = len(new) + len(list(paths(proposed))) < len(old) + len(list(paths(in_force)))
     return ChangeKind.SIMPLIFICATION if shorter and set(new) <= set(old) else ChangeKind.NEW_RULE
 

@@ -141,7 +141,7 @@ def choose_list(
     def ndcg(settings: ListSettings) -> float:
         def compute() -> Floats:
             ranks = map(ranks_of, holdouts, (source.scorer(settings) for source in sources))
-            return np.array([ndcg_of(holdouts, np.concatenate(list(ranks)))])
+            return np.array([Ranking.of(holdouts, np.concatenate(list(ranks))).ndcg(20).mean()])
 
         return float(workers.cache.get_or_compute(compute, "list", settings)[0])
 
@@ -149,10 +149,6 @@ def choose_list(
         tried = [best.model_copy(update=values) for values in axis]
         best = tried[int(np.argmax(workers.map(ndcg, tried)))]
     return ChosenList(best, ndcg(best))
-
-
-def ndcg_of(holdouts: Sequence[Holdout], ranks: Ints) -> float:
-    return float(Ranking.of(holdouts, ranks).ndcg(20).mean())
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from ruleagent.core.errors import DivergedError
 from ruleagent.core.random_streams import stream
 from ruleagent.core.settings import ModelSettings
 from ruleagent.core.threads import Workers
-from ruleagent.data.holdout import Holdout, shared_user_numbers
+from ruleagent.data.holdout import Holdout, clusters_of
 from ruleagent.evaluation.metrics import Ranking
 from ruleagent.evaluation.paired import clustered_z
 from ruleagent.evaluation.ranking import ranks_of
@@ -143,7 +143,7 @@ class Trials:
 
     @cached_property
     def scored_users(self) -> int:
-        return int(shared_user_numbers(self._holdouts).max()) + 1
+        return int(clusters_of(self._holdouts)[0].max()) + 1
 
     def tuned(self, weighting: Weighting) -> Weighting:
         """With the settings that the verdict would tune for it, for a model that is refitted."""
@@ -262,8 +262,7 @@ class Trials:
 
 def _effect(holdouts: Sequence[Holdout], ranks: Ints, control_ranks: Ints) -> Effect:
     own, control = Ranking.of(holdouts, ranks), Ranking.of(holdouts, control_ranks)
-    users = shared_user_numbers(holdouts)
-    folds = np.repeat(np.arange(len(holdouts)), [holdout.scored_users for holdout in holdouts])
+    users, folds = clusters_of(holdouts)
     base = control.log_rank(_HEAD_OF_LIST)
     log_rank, ndcg = base - own.log_rank(_HEAD_OF_LIST), own.ndcg(20) - control.ndcg(20)
     z, ndcg_z = (clustered_z(differences, users, folds) for differences in (log_rank, ndcg))

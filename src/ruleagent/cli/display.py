@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 _MOST_ACCOUNTS = 5
 _VERDICT_STYLES = {"helped": "bold green", "hurt": "bold red"}
 
+_MOST_APPLIED = 50
+
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:
     table = Table(box=None, pad_edge=False, show_header=any(headings))
@@ -169,7 +171,7 @@ def _show_setup(summary: dict[str, Any]) -> None:
 
 
 def show_application(summary: dict[str, Any]) -> None:
-    rules = summary["rules"]
+    rules = [rule for place, rule in enumerate(summary["rules"]) if place < _MOST_APPLIED or rule["drifted"]]
     curves = any(rule["by"] for rule in rules)
 
     def name(rule: dict[str, Any]) -> tuple[Text, Text]:
@@ -198,6 +200,8 @@ def show_application(summary: dict[str, Any]) -> None:
         console().print(hanging(map(name, rules)), "")
         headings = ["Rule", "Weight", "Pairs before", "Pairs now", *["Mean factor"] * curves, ""]
         print_table(headings, map(row, rules))
+    if others := len(summary["rules"]) - len(rules):
+        console().print(f"{others:,} more rules have not drifted. --json lists them all.")
         console().print()
     counts = (
         "{rows:,} rows: {removed_rows:,} at weight 0, {down_weighted_rows:,} down-weighted, "

@@ -216,8 +216,9 @@ def handover(
 ) -> None:
     """Write the cleaned log for implicit, LightFM or RecBole.
 
-    The files hold the bare weights. A run, and Parquet from `apply`, know their user and item columns. For
-    text whose header does not show them, pass --rules, or --user-col and --item-col.
+    The files hold the weights scaled to mean 1, as in the verdict. A run, and Parquet from `apply`, know
+    their user and item columns. For text whose header does not show them, pass --rules, or --user-col and
+    --item-col.
     """
     if out.suffix not in (".npz", ".inter"):
         raise ruleagent.InputError(f"Cannot tell the format of {out}. End its name in .npz or .inter.")
@@ -226,6 +227,10 @@ def handover(
         if out.suffix == ".npz":
             ruleagent.to_matrix(scored, **reading).save(out, overwrite=overwrite)
         else:
-            ruleagent.to_recbole(scored, out, overwrite=overwrite, **reading)
+            with warnings.catch_warnings(record=True) as raised:
+                warnings.simplefilter("always", UserWarning)
+                ruleagent.to_recbole(scored, out, overwrite=overwrite, **reading)
+            for each in raised:
+                progress(ruleagent.Progress("note", str(each.message)))
     ids = f", and its IDs to {out.with_suffix('.ids.json')}" if out.suffix == ".npz" else ""
     announce(f"Wrote {out}{ids}.", quiet)

@@ -9,11 +9,22 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from ruleagent.core.messages import Message, Private, revealed
+
 _MOST_LISTED = 12
 
 
 class RuleAgentError(Exception):
     """Base of every error that RuleAgent raises on purpose."""
+
+    def __init__(self, *parts: str | Private) -> None:
+        self._message = Message(*parts)
+        super().__init__(revealed(self._message))
+
+    @property
+    def message(self) -> str:
+        """Its text with gaps for the log's values, for a reader who may not see those."""
+        return self._message
 
 
 class InputError(RuleAgentError, ValueError):

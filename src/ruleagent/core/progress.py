@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
+from ruleagent.core.messages import revealed
+
 
 @dataclass(frozen=True)
 class Progress:
@@ -21,14 +23,19 @@ class Reporter:
     """Tells the caller's listener, if there is one. Each note is told once, and kept for the summary."""
 
     listener: Listener | None = None
-    notes: list[str] = field(default_factory=list)
+    # From each note in full, to the same with gaps for what is private.
+    messages: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def notes(self) -> list[str]:
+        return list(self.messages)
 
     def tell(self, kind: Literal["doing", "result", "note"], text: str) -> None:
         if self.listener:
             self.listener(Progress(kind, text))
 
     def note(self, *texts: str) -> None:
-        for text in texts:
-            if text not in self.notes:
-                self.notes.append(text)
+        for message in texts:
+            if (text := revealed(message)) not in self.messages:
+                self.messages[text] = message
                 self.tell("note", text)

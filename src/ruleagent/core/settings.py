@@ -59,6 +59,7 @@ class RoleOptions(TypedDict, total=False):
     user_col: str | None
     item_col: str | None
     time_col: str | None
+    clock_col: str | None
 
 
 class ReadOptions(RoleOptions, total=False):
@@ -203,6 +204,9 @@ class Settings(BaseModel):
     item_col: str | None = _reading(None, "COL", "The item column. By default, it is guessed.")
     time_col: str | None = _reading(
         None, "COL", "The time column, or '' for none. By default, it is guessed."
+    )
+    clock_col: str | None = _reading(
+        None, "COL", "The time of day, where the time column has only dates. It is guessed along with that."
     )
     date_order: DateOrder | None = _reading(None, None, "How to read a date such as 01/02/03.")
     decimal: Decimal | None = _reading(None, None, "The decimal mark, where 1,234 could be either.")

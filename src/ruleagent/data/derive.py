@@ -9,7 +9,9 @@ import numpy as np
 
 from ruleagent.core.arrays import Floats
 from ruleagent.core.errors import InputError, no_such_column
+from ruleagent.data.casts import as_numbers
 from ruleagent.data.values import Numbers, Values
+from ruleagent.io.column_names import as_spelled
 
 _Value = TypeVar("_Value")
 _SIGNS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/"}
@@ -66,12 +68,11 @@ def derive_column(definition: str, columns: Mapping[str, Values], rows: int) -> 
         raise InputError(f"--derive would replace the column {formula.name!r}. Choose a new name.")
 
     def column(used: str) -> Floats:
-        if used not in columns:
+        if (values := columns.get(as_spelled(used, columns))) is None:
             raise no_such_column(used, columns)
-        values = columns[used]
-        if not isinstance(values, Numbers):
+        if ((numbers := as_numbers(values)).missing & ~values.missing).any():
             raise InputError(f"--derive needs numbers, but {used!r} holds text. Use a numeric column.")
-        return values.values
+        return numbers.values
 
     def operation(sign: str, left: Floats, right: Floats) -> Floats:
         result = _OPERATIONS[sign](left, right)

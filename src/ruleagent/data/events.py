@@ -1,7 +1,7 @@
 """Usable rows of a log, and the (user, item) pairs that they form."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -15,6 +15,7 @@ from ruleagent.core.settings import Side
 from ruleagent.data.dates import ANY_ORDER, Orders
 from ruleagent.data.roles import Roles
 from ruleagent.data.values import Numbers, Texts, Values
+from ruleagent.io.column_names import as_spelled, covered_by
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -53,6 +54,14 @@ class Events:
 
     def __len__(self) -> int:
         return len(self.users.codes)
+
+    def ignored(self, names: Collection[str]) -> tuple[str, ...]:
+        """The columns that `--ignore` with these names stands for."""
+        in_full = {name: f"{origin.side}.{name}" for name, origin in self.origins.items()}
+        return tuple(name for name in self.columns if covered_by(names, [in_full.get(name, name)]))
+
+    def column(self, name: str) -> Values | None:
+        return self.columns.get(as_spelled(name, self.columns))
 
     def where(self, mask: Mask) -> "Events":
         if mask.all():
@@ -99,7 +108,7 @@ class Events:
 
 
 def _join_texts(first: Texts, second: Texts) -> Texts:
-    return Texts.encode(pa.concat_arrays([first.decode(), second.decode()]))
+    return replace(Texts.encode(pa.concat_arrays([first.decode(), second.decode()])), spelling=first.spelling)
 
 
 def _blank_like(values: Values, rows: int) -> Values:
@@ -190,10 +199,7 @@ class Pairs:
 
     def latest_values(self, values: Values) -> Values:
         if isinstance(values, Numbers):
-            latest, lost = self.latest(values.values), values.lost
-            if lost is not None:
-                lost = self.latest(np.where(values.values == latest[self.of_event], lost, np.nan))
-            return Numbers(latest, values.boolean, lost)
+            return Numbers(self.latest(values.values), values.boolean)
         # Labels are sorted, and the code of a missing value is below them all.
         return Texts(self.latest(values.codes.astype(np.float64)).astype(np.int32), values.labels)
 

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ruleagent.data.dates import doubtful_days, likely_orders
+from ruleagent.data.dates import MIDNIGHT, doubtful_days, likely_orders
 from ruleagent.data.times import DATE_IN_DIGITS, FEW
-from ruleagent.io.cells import as_text, is_text
+from ruleagent.io.cells import all_match, as_text, is_text
 
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = (
@@ -21,6 +21,10 @@ _TIME_WORD = re.compile(
     r"(?i:time|date|stamp|epoch|when|created|(^|[\W_])(ts|dt|at|on|dat|day|ms)$)|[a-z]At$"
 )
 _LEAST_ROWS, _LEAST_LISTS, _SAMPLE = 50, 10, 1000
+# Even a row's own ID comes twice where the row does.
+_NEARLY_ALL = 0.98
+NEVER_REPEATS = "differs in nearly every row"
+_RATING = r"[0-5](\.\d+)?|([6-9]|10)\.\d+"
 
 
 def filled_share(values: pa.Array) -> float:
@@ -34,9 +38,7 @@ def is_named_like_a_time(name: str) -> bool:
 
 def holds_times(values: pa.Array, leniently: bool) -> bool:
     """Whether nearly all of the cells that are filled are dates or, `leniently`, could be epoch times."""
-    texts = _some(values)
-    found = pc.match_substring_regex(texts, f"{_DATE}|{_PERHAPS_TIME}" if leniently else _DATE).true_count
-    return bool(found >= max(len(texts) - max(FEW * len(texts), 1), len(texts) / 2 + 0.5))
+    return _nearly_all(values, f"{_DATE}|{_PERHAPS_TIME}" if leniently else _DATE)
 
 
 def can_time_events(values: pa.Array, ids: list[pa.Array]) -> bool:
@@ -52,14 +54,66 @@ def can_time_events(values: pa.Array, ids: list[pa.Array]) -> bool:
     return not any(pairs == distinct < len(values) / 2 for distinct, pairs in counts)
 
 
-def is_no_id(values: pa.Array) -> bool:
-    """As a row number, an event type or a label."""
+def holds_clocks(values: pa.Array) -> bool:
+    return _nearly_all(values, r"^\d\d?:\d\d(:[\d.]+)?( ?[AaPp][Mm])?$")
+
+
+def holds_bare_dates(values: pa.Array) -> bool:
+    return holds_times(values, leniently=True) and _nearly_all(values, f"^[^:]+$|{MIDNIGHT}")
+
+
+def _nearly_all(values: pa.Array, pattern: str) -> bool:
+    """Of the cells that are filled."""
+    texts = _some(values)
+    found = pc.match_substring_regex(texts, pattern).true_count
+    return bool(found >= max(len(texts) - max(FEW * len(texts), 1), len(texts) / 2 + 0.5))
+
+
+def flaw_as_id(values: pa.Array) -> str | None:
+    """Why a log would leave nothing to learn with this column as its user or its item, if it would."""
+    if len(texts := as_text(values).drop_null()) < _LEAST_ROWS:
+        return None
+    if (distinct := len(pc.unique(texts))) == 1:
+        return "is the same in every row"
+    if distinct > _NEARLY_ALL * len(texts):
+        return NEVER_REPEATS
+    # As the lines of orders do: 1, 2, 3, 1, 1, 2.
+    lines = np.asarray(texts.cast(pa.int64())) if all_match(texts, r"^\d{1,4}$") else np.zeros(2)
+    restarts = lines[1:] == 1
+    counts = restarts | (np.diff(lines) == 1)
+    return "only numbers the rows" if counts.mean() > _NEARLY_ALL and restarts.mean() > FEW else None
+
+
+def is_no_id(values: pa.Array, is_whole: bool) -> bool:
+    """As a row number, an event type, a label or a rating. The start of a sorted log may have few IDs."""
     if len(values) < _LEAST_ROWS:
         return False
     distinct = pc.unique(as_text(values)).drop_null().to_pylist()
-    if len(distinct) == len(values):
-        return any(distinct == [str(n + first) for n in range(len(values))] for first in (0, 1))
+    if is_row_number(values) or (is_whole and flaw_as_id(values)):
+        return True
+    if is_whole and len(distinct) > 1 and all(re.fullmatch(_RATING, each) for each in distinct):
+        return True
     return len(distinct) <= 6 and ({*distinct} <= {"-1", "0", "1"} or not re.search(r"\d", "".join(distinct)))
+
+
+def is_row_number(values: pa.Array) -> bool:
+    texts = as_text(values)
+    return any(texts.equals(pa.array(np.arange(len(texts)) + first).cast(texts.type)) for first in (0, 1))
+
+
+def only_rises(values: pa.Array) -> bool:
+    """As the serial number of a table's rows does."""
+    texts = as_text(values).drop_null()
+    return all_match(texts, r"^\d{1,18}$") and bool((np.diff(np.asarray(texts.cast(pa.int64()))) >= 0).all())
+
+
+def are_synonyms(one: pa.Array, other: pa.Array) -> bool:
+    """Whether they tell the same rows apart, as a product's ID and its SKU do."""
+    if not _LEAST_ROWS <= len(one) == len(other):
+        return False
+    both = pa.table([as_text(one), as_text(other)], ["one", "other"])
+    pairs = len(both.group_by(both.column_names).aggregate([]))
+    return all(len(pc.unique(each)) == pairs for each in both.columns) and one.null_count == other.null_count
 
 
 def packed_list(values: pa.Array) -> str | None:

@@ -97,7 +97,8 @@ class Holdout:
         return {"scored_users": self.scored_users, "scored_pairs": len(self.relevant), **self.left_out}
 
 
-def shared_user_numbers(holdouts: Sequence[Holdout]) -> Ints:
-    """A number for each scored user of each holdout in turn. A user has the same one in all of them."""
+def clusters_of(holdouts: Sequence[Holdout]) -> tuple[Ints, Ints]:
+    """For each scored user of each holdout in turn: the user's number, the same in all, and the holdout's."""
     ids = [holdout.train.user_ids.take(holdout.users) for holdout in holdouts if holdout.train.user_ids]
-    return np.asarray(pa.concat_arrays(ids).dictionary_encode().indices)
+    places = np.repeat(np.arange(len(holdouts)), [holdout.scored_users for holdout in holdouts])
+    return np.asarray(pa.concat_arrays(ids).dictionary_encode().indices), places

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from ruleagent.core.arrays import Ints, Mask
 from ruleagent.core.cache import digest
 from ruleagent.core.errors import InputError, no_such_column
+from ruleagent.core.messages import Message, quoted
 from ruleagent.core.settings import Settings
 from ruleagent.data.derive import derive_column
 from ruleagent.data.events import Events
@@ -19,8 +20,9 @@ from ruleagent.data.side_tables import SideSources, SideTable, read_sides, title
 from ruleagent.data.survey import Hints, Reading, survey
 from ruleagent.data.times import NO_TIME, require_few_unreadable, to_microseconds
 from ruleagent.data.titles import Titles
-from ruleagent.data.values import Texts, Values, contents, to_values
+from ruleagent.data.values import Texts, Values, contents
 from ruleagent.io.cells import MISSING_SPELLINGS, as_written, only, plain_array
+from ruleagent.io.column_names import is_field_of
 from ruleagent.io.table import RawTable
 
 NOT_KEPT, UNREADABLE = "not kept", "unreadable time"
@@ -73,10 +75,12 @@ class Log:
 
     def describe_skipped(self) -> str:
         first = self.first_skipped()
-        return ", ".join(
-            f"{count:,} {cause} (the first at {first[cause]})"
+        parts = [
+            part
             for cause, count in self.skipped_by_cause().items()
-        )
+            for part in (", ", f"{count:,} {cause} (the first at ", first[cause], ")")
+        ]
+        return Message(*parts[1:])
 
     def digest(self) -> str:
         own = {name: values for name, values in self.rows.columns.items() if name not in self.rows.origins}
@@ -85,7 +89,7 @@ class Log:
     def events(self) -> Events:
         if not self.usable.any():
             error = nothing_usable(self.raw.name, self.skipped_by_cause(), self.rows.roles.time)
-            raise InputError(" ".join((str(error), *self.notes)))
+            raise InputError(error.message, *(Message(" ", note) for note in self.notes))
         return self.rows.where(self.usable)
 
 
@@ -117,11 +121,7 @@ def interpret(
     log = log_of_piece(next(pieces()), reading)
     count, first = log.unreadable_times()
     require_few_unreadable(count, len(log.rows), first)
-    tables = (
-        like.sides
-        if like
-        else read_sides(sides or {}, reading.roles, log.rows.columns, settings, reading.hints)
-    )
+    tables = like.sides if like else read_sides(sides or {}, reading, log.rows.columns, settings)
     notes = [*reading.notes, *log.notes]
     for table in tables:
         notes += () if like else table.notes
@@ -132,8 +132,11 @@ def interpret(
         name, derived = derive_column(definition, columns, len(log.rows))
         columns[name] = derived
     for name in settings.ignore if like is None else ():
-        if name not in columns:
-            raise no_such_column(name, columns)
+        if not log.rows.ignored([name]):
+            raise no_such_column(name, [each for each in columns if not is_field_of(settings.ignore, each)])
+    for name in [name for name in columns if is_field_of(settings.ignore, name)]:
+        if name not in (*reading.roles.names, *reading.hints.tested, *log.rows.origins):
+            del columns[name]
     return replace(log, notes=tuple(notes))
 
 
@@ -154,10 +157,10 @@ def log_of_piece(raw: RawTable, reading: Reading) -> Log:
     notes = (*_doubts_about_ids(raw, roles.user, users), *_doubts_about_ids(raw, roles.item, items))
     for name in (name for name in raw.cells.column_names if name not in (roles.user, roles.item)):
         if wanted is None or name in wanted:
-            columns[name] = to_values(reading.parsed(name, raw), reading.missing(name, raw))
+            columns[name] = reading.values(name, raw)
     if time := roles.time:
         usable = ~(flawed | users.missing | items.missing)
-        cells, style = only(reading.parsed(time, raw), usable), (reading.time_unit, reading.date_orders)
+        cells, style = only(reading.times(raw), usable), (reading.time_unit, reading.date_orders)
         times, unreadable = to_microseconds(cells, *style, lambda row: _cited(raw, time, row))
         causes[usable & (times == NO_TIME)], causes[unreadable] = "no time", UNREADABLE
     return Log(raw, reading, Events(roles, users, items, times, columns, reading.date_orders), causes, notes)
@@ -184,7 +187,7 @@ def id_type(log: Log, column: str) -> str:
 
 def _cited(raw: RawTable, name: str, row: int) -> str:
     cell = as_written(plain_array(raw.cells[name][row : row + 1]))[0].as_py()
-    return f"{cell.strip()[:60]!r} in column {name!r} ({raw.place(row)})"
+    return Message(quoted(cell.strip()), f" in column {name!r} (", raw.place(row), ")")
 
 
 def _doubts_about_ids(raw: RawTable, name: str, ids: Texts) -> Iterator[str]:
@@ -200,14 +203,19 @@ def _doubts_about_ids(raw: RawTable, name: str, ids: Texts) -> Iterator[str]:
             "may have merged. Export them as text or as integers."
         )
     if pc.starts_with(labels, '["').true_count:
-        yield f"{name} holds lists only after the log's first rows, so each counts as one ID. Move one up."
+        raise InputError(f"{name} holds lists, but only after the log's first rows. Move such a row up.")
     pointed = labels.filter(pc.ends_with(labels, ".0"))
     if len(pointed) and len(
         twins := pointed.filter(pc.is_in(pc.utf8_slice_codeunits(pointed, 0, -2), labels))
     ):
         twin = twins[0].as_py()[:40]
-        yield f"{name} holds both {twin[:-2]!r} and {twin!r}. IDs are text, so those count as two."
+        both = Message(quoted(twin[:-2]), " and ", quoted(twin))
+        yield Message(f"{name} holds both ", both, ". IDs are text, so those count as two.")
     if not raw.from_text and len(
         odd := labels.filter(pc.is_in(labels, pa.array(MISSING_SPELLINGS, labels.type)))
     ):
-        yield f"{name} holds the ID {odd[0].as_py()!r}. A text file or an exported query would skip it."
+        yield Message(
+            f"{name} holds the ID ",
+            quoted(odd[0].as_py()),
+            ". A text file or an exported query would skip it.",
+        )

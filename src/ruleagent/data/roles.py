@@ -3,21 +3,32 @@
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from itertools import permutations
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ruleagent.core.errors import InputError, no_such_column
+from ruleagent.core.messages import Message, quoted
 from ruleagent.core.settings import NO_COLUMN, Settings
 from ruleagent.data import guesses
 from ruleagent.io.cells import as_text
-from ruleagent.io.column_names import ANONYMOUS, MADE_UP_NAMES, ROLE_PATTERNS, squeeze
-from ruleagent.io.nested import Leaf
+from ruleagent.io.column_names import (
+    ANONYMOUS,
+    MADE_UP_NAMES,
+    ROLE_PATTERNS,
+    as_spelled,
+    is_field_of,
+    squeeze,
+)
+from ruleagent.io.nested import Leaf, holds_records
 from ruleagent.io.table import RawTable
 
 # In the metadata of an Arrow or Parquet table.
 ROLES_KEY = b"ruleagent.columns"
+_DURATION = re.compile(r"(watch|play|listen|view|read|dwell|run)(ing)?time")
 
 
 @dataclass(frozen=True)
@@ -25,19 +36,32 @@ class Roles:
     user: str
     item: str
     time: str | None
+    # The time of day, where `time` has only the date.
+    clock: str | None = None
 
     @property
     def names(self) -> list[str]:
-        return [name for name in (self.user, self.item, self.time) if name is not None]
+        return list(filter(None, self.by_role().values()))
+
+    def by_role(self) -> dict[str, str | None]:
+        return {role: name for role, name in asdict(self).items() if name or role != "clock"}
 
 
-def find_roles(head: RawTable, leaves: Mapping[str, Leaf], settings: Settings) -> tuple[Roles, list[str]]:
-    """From a log's first rows: the roles, and notes on whatever was guessed."""
+def find_roles(
+    head: RawTable, leaves: Mapping[str, Leaf], settings: Settings, is_whole: bool
+) -> tuple[Roles, list[str]]:
+    """From a log's first rows, which may be the whole of it: the roles, and notes on whatever was guessed."""
     given = {"item": settings.item_col, "user": settings.user_col, "time": settings.time_col}
     if not any(given.values()):
         given |= _remembered(head, timeless=given["time"] == NO_COLUMN, ignored=settings.ignore)
+    given["clock"] = settings.clock_col or given.get("clock")
     has_header = head.has_header and head.cells.column_names[:2] != MADE_UP_NAMES
-    found, notes = {role: name for role, name in given.items() if name}, list[str]()
+    found, notes = {role: as_spelled(name, leaves) for role, name in given.items() if name}, list[str]()
+    leaves = {
+        name: leaf
+        for name, leaf in leaves.items()
+        if name in found.values() or not is_field_of(settings.ignore, name)
+    }
     for name in found.values():
         if name not in leaves:
             raise no_such_column(name, leaves)
@@ -46,47 +70,55 @@ def find_roles(head: RawTable, leaves: Mapping[str, Leaf], settings: Settings) -
 
     def free(role: str) -> dict[str, Leaf]:
         """Only the item opens a list unasked. Its other fields, and lists that run beside it, come along."""
-        item, taken = leaves.get(found.get("item", "")), (*found.values(), *settings.ignore)
+        item = leaves.get(found.get("item", ""))
+        taken = (*found.values(), *(as_spelled(name, leaves) for name in settings.ignore))
         return {
             name: leaf
             for name, leaf in leaves.items()
             if name not in taken and (role == "item" or not leaf.lists or (item and leaf.goes_with(item)))
         }
 
-    for role in [role for role in given if role not in found and (role, given[role]) != ("time", NO_COLUMN)]:
-        if named := _by_name(free(role), role, notes):
+    for role in ("item", "user", *["time"] * (given["time"] is None)):
+        if role not in found and (named := _by_name(free(role), role, is_whole, notes)):
             found[role] = named
     unnamed = [role for role in ("user", "item") if role not in found]
     if "time" not in found and given["time"] is None and len(free("item")) > len(unnamed):
         ids = [leaves[name].values for name in found.values()]
         if time := _time_by_values(free("time"), has_header, ids, notes):
             found["time"] = time
+    if "time" in found and "clock" not in found:
+        pair = _date_and_clock(found["time"], leaves[found["time"]], free("time"))
+        if pair and pair[0] != given["time"]:
+            notes[:] = [note for note in notes if not note.endswith("--time-col.")]
+            notes.append(f"Took the date from {pair[0]!r}, and the time of day from {pair[1]!r}.")
+            found["time"], found["clock"] = pair
     options = {name: leaf.values for name, leaf in free("item").items() if leaf.path in ((), (name,))}
+    likely = [name for name, values in options.items() if unnamed and not guesses.is_no_id(values, is_whole)]
     # Position says little in a wide table.
-    if unnamed and (len(options) < len(unnamed) or (has_header and head.cells.num_columns > 4)):
+    if unnamed and (len(likely) < len(unnamed) or (has_header and head.cells.num_columns > 4)):
         flags = " and ".join(f"--{role}-col" for role in unnamed)
         raise InputError(
             f"Cannot tell which column of {head.name} is the {' and which the '.join(unnamed)}. "
             f"Pass {flags}; the columns are {', '.join(leaves)}."
         )
-    likely = [name for name, values in options.items() if unnamed and not guesses.is_no_id(values)]
-    for role, name in zip(unnamed, likely if len(likely) >= len(unnamed) else options, strict=False):
+    for role, name in zip(unnamed, likely, strict=False):
         found[role], values = name, pc.unique(as_text(options[name])).drop_null()
-        glimpse = f" (such as {values[0].as_py()[:40]!r})" if len(values) else ""
-        notes.append(
-            f"Guessed from its position that {name!r} is the {role}{glimpse}. If not, pass --{role}-col."
-        )
+        glimpse = Message(" (such as ", quoted(values[0].as_py(), name), ")") if len(values) else ""
+        guessed = f"Guessed from its position that {name!r} is the {role}"
+        notes.append(Message(guessed, glimpse, f". If not, pass --{role}-col."))
     if cell := guesses.packed_list(leaves[found["item"]].values):
         raise InputError(
-            f"{found['item']} holds lists packed into text, such as {cell[:60]!r}. Write them as JSON lists "
-            "or with one item a row, or name another column with --item-col."
+            f"{found['item']} holds lists packed into text, such as ",
+            quoted(cell),
+            ". Write them as JSON lists or with one item a row, or name another column with --item-col.",
         )
     for role, name in found.items():
-        if (empty := 1 - guesses.filled_share(leaves[name].values)) > 0.5:
+        if role != "clock" and (empty := 1 - guesses.filled_share(leaves[name].values)) > 0.5:
             notes.append(
                 f"The {role} column {name!r} is {empty:.0%} empty. Another can be named with --{role}-col."
             )
-    return Roles(found["user"], found["item"], found.get("time")), notes
+    clock = found.get("clock") if "time" in found else None
+    return Roles(found["user"], found["item"], found.get("time"), clock), notes
 
 
 def _remembered(table: RawTable, timeless: bool, ignored: tuple[str, ...]) -> dict[str, str]:
@@ -94,17 +126,92 @@ def _remembered(table: RawTable, timeless: bool, ignored: tuple[str, ...]) -> di
     try:
         noted = json.loads((table.cells.schema.metadata or {})[ROLES_KEY])
         roles = {role: noted[role] or NO_COLUMN for role in ("user", "item", *["time"] * (not timeless))}
+        roles["clock"] = noted.get("clock", NO_COLUMN)
     except (LookupError, TypeError, ValueError):
         return {}
     usable = [name for name in (*table.cells.column_names, NO_COLUMN) if name not in ignored]
     return roles if all(name in usable for name in roles.values()) else {}
 
 
-def _by_name(free: dict[str, Leaf], role: str, notes: list[str]) -> str | None:
-    """An empty column comes last, and a nested one after those that are not."""
-    ranks: dict[str, tuple[bool, bool, bool, int]] = {}
-    anonymous = any(re.fullmatch(ANONYMOUS, squeeze(each)) for each in free)
-    too_empty = 0 if role != "user" else 0.5 if anonymous else 0.1
+class _Rank(NamedTuple):
+    """Of a column whose name fits a role. The least is the likeliest."""
+
+    empty: bool
+    in_a_list: bool
+    weak_name: bool
+    nested: bool
+    tier: int
+
+
+def _by_name(free: dict[str, Leaf], role: str, is_whole: bool, notes: list[str]) -> str | None:
+    ranks = _ranked(free, role)
+    names = sorted(ranks, key=ranks.__getitem__)
+    if role != "time":
+        names = _of_the_right_shape(names, ranks, free, role, is_whole, notes)
+    chosen, other, *_ = [*names, None, None]
+    if chosen and other:
+        tied = ranks[chosen] == ranks[other] and role != "time"
+        if tied and not guesses.are_synonyms(free[chosen].values, free[other].values):
+            raise InputError(f"Both {chosen!r} and {other!r} could be the {role}. Choose with --{role}-col.")
+        notes.append(f"Took {chosen!r} for the {role}. To use {other!r}, pass --{role}-col.")
+    return chosen
+
+
+def _of_the_right_shape(
+    names: list[str],
+    ranks: dict[str, _Rank],
+    free: dict[str, Leaf],
+    role: str,
+    is_whole: bool,
+    notes: list[str],
+) -> list[str]:
+    """The first rows of a sorted log may mislead, so a sure name is never overruled by those alone."""
+    flaws = {name: guesses.flaw_as_id(free[name].values) for name in names}
+    if not names or not (flaw := flaws[first := names[0]]):
+        return [name for name in names if not flaws[name]]
+    sound = [
+        name
+        for name in names
+        if not (flaws[name] or ranks[name].empty or guesses.is_no_id(free[name].values, is_whole))
+    ]
+    found = f"{first!r} is named like the {role}, but {flaw}{'' if is_whole else ' at the start of the log'}"
+    # In a short log, the true IDs may hardly repeat.
+    certain = flaw != guesses.NEVER_REPEATS or (role == "item" and guesses.only_rises(free[first].values))
+    if sound and (ranks[first].weak_name or (certain and is_whole and not ranks[sound[0]].weak_name)):
+        notes.append(f"{found}, so {sound[0]!r} was taken. If that is wrong, pass --{role}-col.")
+        return sound
+    if sound or ranks[first].weak_name:
+        rival = f" So {sound[0]!r} could be the {role}." if sound else ""
+        raise InputError(f"{found}.{rival} Choose with --{role}-col; the columns are {', '.join(free)}.")
+    notes.append(f"{found}. If it is not the {role}, pass --{role}-col.")
+    return [first]
+
+
+def _date_and_clock(chosen: str, leaf: Leaf, others: dict[str, Leaf]) -> tuple[str, str] | None:
+    """Two columns such as `order_date` and `order_time`, of which `chosen` is one."""
+    for name, other in others.items():
+        for (date, dates), (clock, clocks) in permutations([(chosen, leaf.values), (name, other.values)]):
+            named = "date" in squeeze(date) and squeeze(clock) in (
+                squeeze(date).replace("date", "time"),
+                "time",
+            )
+            if (
+                named
+                and not _DURATION.search(squeeze(clock))
+                and guesses.holds_clocks(clocks)
+                and guesses.holds_bare_dates(dates)
+            ):
+                return date, clock
+    return None
+
+
+def _ranked(free: dict[str, Leaf], role: str) -> dict[str, _Rank]:
+    ranks = {}
+    anonymous = [leaf for name, leaf in free.items() if re.fullmatch(ANONYMOUS, squeeze(name.split(".")[-1]))]
+    # A visitor's ID is the better one if it covers the rows from before they signed in.
+    too_empty = max([0.1, *(0.9 * guesses.filled_share(leaf.values) for leaf in anonymous)]) * (
+        role == "user"
+    )
     for name, leaf in free.items():
         # MongoDB wraps a value in its type.
         whole = re.sub(r"\.\$(oid|date|number\w+)", "", name)
@@ -122,14 +229,10 @@ def _by_name(free: dict[str, Leaf], role: str, notes: list[str]) -> str | None:
             fitting = [
                 at for at in fitting if not at[0] or (at[1] == 0 and guesses.holds_times(leaf.values, True))
             ]
-        if fitting and not pa.types.is_struct(leaf.values.type):
-            ranks[name] = (guesses.filled_share(leaf.values) <= too_empty, bool(leaf.lists), *min(fitting))
-    chosen, other, *_ = [*sorted(ranks, key=ranks.__getitem__), None, None]
-    if chosen and other:
-        if ranks[chosen] == ranks[other] and role != "time":
-            raise InputError(f"Both {chosen!r} and {other!r} could be the {role}. Choose with --{role}-col.")
-        notes.append(f"Took {chosen!r} for the {role}. To use {other!r}, pass --{role}-col.")
-    return chosen
+        if fitting and not holds_records(leaf.values):
+            (nested, tier), empty = min(fitting), guesses.filled_share(leaf.values) <= too_empty
+            ranks[name] = _Rank(empty, bool(leaf.lists), tier > 1 and role != "time", nested, tier)
+    return ranks
 
 
 def _time_by_values(

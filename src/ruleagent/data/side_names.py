@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ruleagent.core.errors import InputError, suggest
 from ruleagent.core.settings import NO_COLUMN, Settings, Side, SideColumns
 from ruleagent.data.roles import Roles
-from ruleagent.io.column_names import ROLE_PATTERNS, TITLE_PATTERNS, squeeze
+from ruleagent.io.column_names import ROLE_PATTERNS, TITLE_PATTERNS, as_spelled, squeeze
 
 ROLE_OF: dict[Side, str] = {"items": "item", "users": "user"}
 Remembered = Mapping[Side, SideColumns]
@@ -23,7 +23,7 @@ class Header:
     written: bool = True
 
     def require(self, name: str) -> str:
-        if name not in self.columns:
+        if (name := as_spelled(name, self.columns)) not in self.columns:
             raise InputError(f"There is no column {name!r} in {self.table}. {suggest(name, self.columns)}")
         return name
 
@@ -34,10 +34,19 @@ class Naming:
     # From a name in rules to the table's own.
     columns: dict[str, str]
     notes: tuple[str, ...] = ()
+    # Whether nothing but a likely name or its place speaks for the ID.
+    guessed: bool = False
 
 
 def qualified(side: Side, name: str) -> str:
     return f"{side}.{name}"
+
+
+def names_on_offer(headers: Sequence[Header], of_log: Collection[str]) -> set[str]:
+    return {
+        *of_log,
+        *(form for each in headers for name in each.columns for form in (name, qualified(each.side, name))),
+    }
 
 
 def given_id(side: Side, settings: Settings) -> str | None:
@@ -105,7 +114,8 @@ def name_sides(
                 raise InputError(f"{name!r} of {header.table} and {long!r} are both taken. Rename one.")
             columns |= {name: name} if bare else {}
             columns |= {long: name} if not bare or (long in tested and not uses[long]) else {}
-        return Naming(key, columns, (*notes, *_on_clashes(header, names, columns, of_log)))
+        known = (given_id(side, settings), own_id(side, roles), side in remembered and remembered[side].id)
+        return Naming(key, columns, (*notes, *_on_clashes(header, names, columns, of_log)), key not in known)
 
     return [naming(each, *key, names) for each, key, names in zip(headers, ids, offered, strict=True)]
 
@@ -144,9 +154,13 @@ def _id_column(
     if (own := own_id(header.side, roles)) in header.columns:
         return own, []
     # A bare `id` is surer than the weak names: beside it, `artist_id` is a fact about a track.
-    usual = ROLE_PATTERNS[role]
+    usual, stem = ROLE_PATTERNS[role], squeeze(own).removesuffix("id")
     tiers = [
-        names for names in _matches(header, (squeeze(own), *usual[:2], "id|oid|key", *usual[2:])) if names
+        names
+        for names in _matches(
+            header, (squeeze(own), f"{stem}(id|key)?", *usual[:2], "id|oid|key", *usual[2:])
+        )
+        if names
     ]
     if not tiers or len(tiers[0]) > 1:
         raise InputError(

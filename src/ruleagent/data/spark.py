@@ -1,6 +1,8 @@
 """Spark frames: their columns, and a sample of whole users. No other user's rows reach the driver."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 import pyarrow as pa
@@ -8,7 +10,8 @@ import pyarrow as pa
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import Settings
 from ruleagent.data.roles import Roles, find_roles
-from ruleagent.io.nested import leaves_of
+from ruleagent.data.survey import Hints
+from ruleagent.io.nested import Leaf, leaves_of
 from ruleagent.io.table import RawTable
 
 _BUCKETS = 2**40
@@ -25,10 +28,82 @@ def with_plain_names(frame: Any) -> tuple[Any, dict[str, str]]:
 
 def roles_of(frame: Any, settings: Settings) -> tuple[Roles, list[str]]:
     """From names and types alone."""
-    kinds = [pa.timestamp("us") if kind.startswith("timestamp") else pa.string() for _, kind in frame.dtypes]
-    empty = pa.table([pa.array([], kind) for kind in kinds], list(with_plain_names(frame)[1]))
-    head = RawTable.of(empty, SPARK_FRAME)
-    return find_roles(head, leaves_of(head), settings)
+    head, leaves = _columns_of(frame, settings)
+    return find_roles(head, leaves, settings, is_whole=False)
+
+
+def _columns_of(frame: Any, settings: Settings) -> tuple[RawTable, dict[str, Leaf]]:
+    def kind(own: Any) -> pa.DataType:
+        if own.typeName() == "struct":
+            return pa.struct({field.name: kind(field.dataType) for field in own})
+        if own.typeName() == "array":
+            return pa.list_(kind(own.elementType))
+        return pa.timestamp("us") if own.typeName().startswith("timestamp") else pa.string()
+
+    names = list(with_plain_names(frame)[1])
+    head = RawTable.of(
+        pa.table([pa.array([], kind(field.dataType)) for field in frame.schema], names), SPARK_FRAME
+    )
+    leaves = leaves_of(head)
+    named = (settings.user_col, settings.item_col, settings.time_col)
+    return head, leaves | dict.fromkeys(
+        _fields_in_text(frame, filter(None, named)), Leaf(pa.array([], pa.string()))
+    )
+
+
+def _fields_in_text(frame: Any, names: Iterable[str]) -> list[str]:
+    """Those that could be fields of a map or of JSON text, which no schema lists."""
+    records = tuple(f"{name}." for name, kind in frame.dtypes if kind.startswith(("string", "map")))
+    return [name for name in names if name.startswith(records) and name not in frame.columns]
+
+
+def unnested_frame(frame: Any, settings: Settings, hints: Hints) -> Any:
+    """With the lists and records opened that hold the roles, and the columns that rules read beside them."""
+    from pyspark.sql import functions
+
+    roles, leaves = roles_of(frame, settings)[0], _columns_of(frame, settings)[1]
+    in_lists = {name for role in roles.names for name in leaves[role].lists}
+    tested = [name for name in hints.tested if name in leaves]
+    # No row is at hand to show which lists run side by side.
+    beside = [
+        name
+        for name in tested
+        if name not in hints.searched and len(leaves[name].lists) == len(leaves[roles.item].lists)
+    ]
+    paths = [
+        leaves[name].path
+        for name in (*roles.names, *tested)
+        if name in beside or {*leaves[name].lists} <= in_lists
+    ]
+    for names in zip_longest(*paths):
+        plain, stored = with_plain_names(frame)
+        opened = {name: plain[stored[name]] for name in names if name}
+        if lists := [stored[name] for name in opened if frame.schema[name].dataType.typeName() == "array"]:
+            sizes = functions.array_distinct(functions.array(*map(functions.array_size, lists)))
+            uneven = functions.raise_error(
+                f"The lists in {' and '.join(opened)} differ in length. Make them agree."
+            )
+            zipped = functions.when(functions.size(sizes) > 1, uneven).otherwise(functions.arrays_zip(*lists))
+            plain = plain.withColumn("ra_element", functions.explode_outer(zipped))
+            plain = plain.select(
+                *(plain["ra_element"][own].alias(own) if own in lists else own for own in stored.values())
+            )
+        columns: dict[str, Any] = {}
+        for name, own in stored.items():
+            fields = getattr(plain.schema[own].dataType, "names", None) if name in opened else None
+            columns |= (
+                {f"{name}.{each}": plain[own][each] for each in fields} if fields else {name: plain[own]}
+            )
+        frame = plain.select(*columns.values()).toDF(*columns)
+    for name in _fields_in_text(frame, (*roles.names, *hints.tested)):
+        plain, stored = with_plain_names(frame)
+        record = next(each for each in stored if name.startswith(f"{each}."))
+        text = functions.get_json_object(
+            functions.to_json(functions.struct(stored[record])), f"$.{stored[record]}"
+        )
+        path = "".join(f"['{each}']" for each in name.removeprefix(f"{record}.").split("."))
+        frame = plain.select("*", functions.get_json_object(text, f"${path}")).toDF(*stored, name)
+    return frame
 
 
 @dataclass(frozen=True)

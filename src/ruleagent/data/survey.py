@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,11 +17,13 @@ import pyarrow.compute as pc
 from ruleagent.core.arrays import Mask
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import DateOrder, Decimal, Settings, Side, SideColumns
-from ruleagent.data.dates import SPELLED_OUT, Orders, doubtful_days, likely_orders
+from ruleagent.data.dates import MIDNIGHT, SPELLED_OUT, Orders, doubtful_days, likely_orders
 from ruleagent.data.numbers import Fit, parse_cells, style_of_file
 from ruleagent.data.roles import Roles, find_roles
 from ruleagent.data.times import tally, unit_of
-from ruleagent.io.cells import MISSING_SPELLINGS, as_text, is_text, only, plain_array
+from ruleagent.data.values import Texts, Values, to_values
+from ruleagent.io.cells import MISSING_SPELLINGS, NOT_VALUES, as_text, is_text, only, plain_array
+from ruleagent.io.column_names import as_spelled, covered_by
 from ruleagent.io.nested import Nesting, leaves_of, nesting_for, unnested
 from ruleagent.io.table import RawTable, Reader, joined, of_parts
 
@@ -49,6 +52,22 @@ class Hints:
     # The columns that conditions and formulas read, and the side tables that a rule file remembers.
     tested: Collection[str] = ()
     sides: Mapping[Side, SideColumns] = field(default_factory=dict)
+    # The columns whose digits are compared as text, so that 1.10 is not 1.1.
+    textual: Collection[str] = ()
+    # Those under `contains`. Such a list is searched whole.
+    searched: Collection[str] = ()
+
+    def spelled_as(self, names: Collection[str]) -> "Hints":
+        def spelled(columns: Collection[str]) -> list[str]:
+            return [as_spelled(name, names) for name in columns]
+
+        return replace(
+            self,
+            named=dict(zip(spelled(self.named), self.named.values(), strict=True)),
+            columns=None if self.columns is None else spelled(self.columns),
+            tested=spelled(self.tested),
+            textual=spelled(self.textual),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +83,10 @@ class Reading:
     date_orders: Orders = ()
     time_unit: str = "epoch"
     notes: tuple[str, ...] = ()
+    # Some of its users and items, by role.
+    first_ids: Mapping[str, pa.Array] = field(default_factory=dict)
+    # The columns that have a dot in their own name, and are no fields of a record.
+    dotted: tuple[str, ...] = ()
 
     @property
     def date_order(self) -> DateOrder | None:
@@ -71,9 +94,8 @@ class Reading:
 
     def missing(self, name: str, raw: RawTable) -> tuple[str, ...]:
         # An ID in a frame is deliberate; in a file, "NA" is how tools write a missing one.
-        deliberate = name in (self.roles.user, self.roles.item) and not raw.from_text
-        named = MISSING_SPELLINGS if deliberate else self.hints.named.get(name, ())
-        return tuple(each for each in MISSING_SPELLINGS if each == "" or each not in named)
+        is_id = name in (self.roles.user, self.roles.item)
+        return spellings_of_missing(is_id, is_id and not raw.from_text, self.hints.named.get(name, ()))
 
     def ids(self, name: str, raw: RawTable) -> pa.Array:
         return as_text(plain_array(raw.cells[name]), self.missing(name, raw))
@@ -81,6 +103,31 @@ class Reading:
     def parsed(self, name: str, raw: RawTable) -> pa.Array:
         cells = only(plain_array(raw.cells[name]), np.asarray(raw.flaws.is_null()))
         return parse_cells(cells, self.spellings[name]) if name in self.spellings else cells
+
+    def values(self, name: str, raw: RawTable) -> Values:
+        if name in self.hints.textual and not pa.types.is_duration(raw.cells[name].type):
+            cells = only(plain_array(raw.cells[name]), np.asarray(raw.flaws.is_null()))
+            return replace(
+                Texts.encode(as_text(cells, self.missing(name, raw))), spelling=self.spellings.get(name)
+            )
+        return to_values(self.parsed(name, raw), self.missing(name, raw))
+
+    def times(self, raw: RawTable) -> pa.Array:
+        """The cells of the time column, with any time of day."""
+        assert self.roles.time is not None
+        if self.roles.clock is None:
+            return self.parsed(self.roles.time, raw)
+        dates, clocks = (
+            as_text(plain_array(raw.cells[name])) for name in (self.roles.time, self.roles.clock)
+        )
+        dates = pc.replace_substring_regex(dates, MIDNIGHT, "")
+        return pc.binary_join_element_wise(dates, clocks.fill_null(""), pa.scalar(" ", dates.type))
+
+
+def spellings_of_missing(is_id: bool, deliberate: bool, named: Collection[str]) -> tuple[str, ...]:
+    """A text that a rule names is not one."""
+    usual = ("",) if deliberate else MISSING_SPELLINGS if is_id else NOT_VALUES
+    return tuple(each for each in usual if each == "" or each not in named)
 
 
 def survey(
@@ -93,9 +140,10 @@ def survey(
     head = joined(first)
     head = _shaped(replace(head, cells=head.cells[:HEAD_ROWS], origins=head.origins[:HEAD_ROWS]), ())
     leaves = leaves_of(head)
+    hints = hints.spelled_as(leaves)
     if like is None:
         settings = hints.filling(settings, leaves) if hints.filling else settings
-        roles, notes = find_roles(head, leaves, settings)
+        roles, notes = find_roles(head, leaves, settings, len(head.cells) < HEAD_ROWS)
     else:
         habits = {"decimal": like.decimal, "date_order": like.date_order}
         settings, roles, notes = (
@@ -103,11 +151,15 @@ def survey(
             _roles_like(head, leaves, like.roles),
             [],
         )
-    nesting = nesting_for(head, [leaves[name].path for name in roles.names])
+    fields = [name for name in hints.tested if name in leaves and leaves[name].goes_with(leaves[roles.item])]
+    nesting = nesting_for(head, [leaves[name].path for name in (*roles.names, *fields)])
     notes += [f"Each element of the lists in {name} is a row." for name in leaves[roles.item].lists[-1:]]
     first += islice(rest, 1)
     kept = [_shaped(first[0], nesting)] if len(first) == 1 else None
-    start = Reading(settings, hints, roles, head.take(np.arange(0)), notes=tuple(notes))
+    ids = {"user": leaves[roles.user].values, "item": leaves[roles.item].values}
+    start = Reading(
+        settings, hints, roles, head.take(np.arange(0)), notes=tuple(notes), first_ids=ids, dotted=head.dotted
+    )
 
     def shaped(pieces: Iterator[RawTable]) -> Iterator[RawTable]:
         return iter(kept) if kept else (_shaped(piece, nesting) for piece in pieces)
@@ -156,7 +208,7 @@ class _Findings:
     def _add_column(self, name: str, cells: pa.Array, piece: RawTable) -> None:
         is_time = name == self._start.roles.time
         if is_text(cells.type):
-            self._fits[name] += (fit := Fit.of(cells, piece.place))
+            self._fits[name] += (fit := Fit.of(cells, name, piece.place))
             if fit.words and (is_time or doubtful_days(cells[:_GLANCE])):
                 self._days[name] += doubtful_days(as_text(cells))
             cells = parse_cells(cells, each) if is_time and (each := fit.spelling("point")) else cells
@@ -176,7 +228,7 @@ class _Findings:
         unit = settings.time_unit or unit_of(self._forms)
         notes = [*self._notes, *start.notes]
         for name, fit in self._fits.items():
-            if name not in settings.ignore and not (name == time and fit.word):
+            if not covered_by(settings.ignore, [name]) and not (name == time and fit.word):
                 notes += filter(None, [fit.doubt(name, decimal, given=bool(settings.decimal))])
         if self._days[time] and len(orders) == 1 and not settings.date_order:
             notes.append(f"Read the dates in {time} as {SPELLED_OUT[orders[0]]}. If not, pass --date-order.")
@@ -184,10 +236,15 @@ class _Findings:
         if unit in _DOUBTS_OF_UNIT and doubtful and not settings.time_unit:
             notes.append(_DOUBTS_OF_UNIT[unit].format(time))
         spellings = {name: each for name, fit in self._fits.items() if (each := fit.spelling(decimal))}
+        for name, spelling in list(spellings.items()):
+            unread = start.hints.columns is not None and name not in (*start.hints.columns, time)
+            unread |= bool(covered_by(settings.ignore, [name])) and name not in start.hints.tested
+            # Such a column comes back as it was written.
+            if name == start.roles.clock or (unread and (self._fits[name].padded or spelling == "duration")):
+                del spellings[name]
         blank = replace(start.blank, cells=_empty(self.schema), frame=self._frame)
-        return Reading(
-            settings, start.hints, start.roles, blank, spellings, decimal, orders, unit, tuple(notes)
-        )
+        habits: dict[str, Any] = {"decimal": decimal, "date_orders": orders, "time_unit": unit}
+        return replace(start, blank=blank, spellings=spellings, notes=tuple(notes), **habits)
 
 
 def _shaped(raw: RawTable, nesting: Nesting) -> RawTable:
@@ -209,7 +266,7 @@ def _empty(schema: pa.Schema) -> pa.Table:
 
 
 def _roles_like(head: RawTable, names: Collection[str], known: Roles) -> Roles:
-    roles = known if known.time in names else replace(known, time=None)
+    roles = known if known.time in names else replace(known, time=None, clock=None)
     if absent := [name for name in roles.names if name not in names]:
         raise InputError(f"There is no column {absent[0]!r} in {head.name}. Give it the log's columns.")
     return roles

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.core.errors import InputError
-from ruleagent.data.dates import ANY_ORDER, DOUBTFUL, SPELLED_OUT, Orders, microseconds_of
+from ruleagent.data.dates import ANY_ORDER, DOUBTFUL, SPELLED_OUT, Orders, iso_microseconds, microseconds_of
 from ruleagent.io.cells import NUMBER_PATTERN, as_text
 
 NO_TIME = np.iinfo(np.int64).min
@@ -27,6 +27,12 @@ EPOCH_BOUNDS = dict(zip((1e11, 1e14, 1e17, 1e20), MICROSECONDS_IN.values(), stri
 # From 1980 to 2040, in each unit.
 _LIKELY_EPOCHS = np.outer([1, 1e3, 1e6, 1e9], [3.15e8, 2.21e9]).ravel()
 _NAMED_ZONE = re.compile(r"\d:\d\d(?:[\d:.]| ?[AP]M)* \(?(?![AP]M\b|UTC|GMT)([A-Z]{2,5}|[A-Z]\w+/[\w/]+)\b")
+# A first and a last microsecond.
+Period = tuple[int, int]
+_MONTH = re.compile(r"[0-9]{4}-[0-9][0-9]|(?i:[a-z]{3,9})[-,. ]+[0-9]{4}")
+_WITH_MONTH_IN_WORDS = re.compile(
+    r"(?i)(?=.*\b[0-9]{4}\b).*(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*"
+)
 
 
 def tally(array: pa.Array) -> Counter[str]:
@@ -92,7 +98,7 @@ def _numbers_and_texts(array: pa.Array) -> tuple[Floats, pa.Array]:
     if pa.types.is_integer(array.type) or pa.types.is_floating(array.type):
         return np.asarray(array.cast(pa.float64(), safe=False)), pa.nulls(len(array), pa.large_string())
     texts = as_text(array)
-    numeric = pc.match_substring_regex(texts, NUMBER_PATTERN.replace(r"\.", "[.,]"))
+    numeric = pc.match_substring_regex(texts, NUMBER_PATTERN.replace("[.]", "[.,]"))
     numbers = pc.replace_substring(pc.if_else(numeric, texts, None), ",", ".").cast(pa.float64())
     return np.asarray(numbers), pc.if_else(numeric, None, texts)
 
@@ -112,10 +118,12 @@ def _from_text(texts: pa.Array, orders: Orders, cited: Callable[[int], str]) -> 
     times = np.asarray(microseconds_of(texts, orders[0]).fill_null(NO_TIME))
     failed = times == NO_TIME
     for row in np.flatnonzero(failed)[:100].tolist():
-        if zone := _NAMED_ZONE.search(texts[row].as_py()):
+        if _NAMED_ZONE.search(texts[row].as_py()):
             raise InputError(
-                f"The zone {zone[1]} in {cited(row)} has no offset, and zone names are ambiguous. "
-                "Write times in UTC, or with an offset such as -05:00."
+                "The zone in ",
+                cited(row),
+                " has no offset, and zone names are ambiguous. "
+                "Write times in UTC, or with an offset such as -05:00.",
             )
     suspects = np.flatnonzero(failed) if len(orders) == 1 else np.arange(len(texts))
     suspects = suspects[np.asarray(pc.match_substring_regex(texts.take(suspects), DOUBTFUL), bool)]
@@ -129,11 +137,12 @@ def _from_text(texts: pa.Array, orders: Orders, cited: Callable[[int], str]) -> 
                 if other == "ymd"
                 else "Day and month cannot be told apart"
             )
-            raise InputError(f"{parts} in {cited(differing[0])}. Pass {choices}.")
+            raise InputError(f"{parts} in ", cited(differing[0]), f". Pass {choices}.")
         if len(only_theirs := differing[failed[differing]]) and other != "ymd":
             raise InputError(
-                f"Cannot read {cited(only_theirs[0])} as {SPELLED_OUT[orders[0]]}. "
-                "Write all dates one way, or pass another --date-order."
+                "Cannot read ",
+                cited(only_theirs[0]),
+                f" as {SPELLED_OUT[orders[0]]}. Write all dates one way, or pass another --date-order.",
             )
     return times
 
@@ -141,9 +150,34 @@ def _from_text(texts: pa.Array, orders: Orders, cited: Callable[[int], str]) -> 
 def require_few_unreadable(count: int, rows: int, first: str) -> None:
     if count > FEW * rows:
         raise InputError(
-            f"Cannot read {first} as a time, and {count:,} of {rows:,} cells are like it. Correct or empty "
-            "them, or pass --time-unit if they are counts, another --time-col, or --time-col '' for none."
+            "Cannot read ",
+            first,
+            f" as a time, and {count:,} of {rows:,} cells are like it. Correct or empty "
+            "them, or pass --time-unit if they are counts, another --time-col, or --time-col '' for none.",
         )
+
+
+def period_of(written: float | str) -> Period | None:
+    """Of a year, a month, a day or a moment that someone typed, if its order is in no doubt."""
+    text = written.strip() if isinstance(written, str) else f"{written:.6f}".removesuffix(".000000")
+    if re.fullmatch(r"(19|20)[0-9]{2}", text):
+        unit, first = "Y", iso_microseconds(f"{text}-01-01")
+    elif re.match(NUMBER_PATTERN, text):
+        times, _ = to_microseconds(pa.array([float(text)]), "epoch", ("ymd",), str)
+        unit, first = (
+            "D" if len(text) == len("20150131") else "us",
+            None if times[0] == NO_TIME else int(times[0]),
+        )
+    elif _WITH_MONTH_IN_WORDS.fullmatch(text):
+        unit = "M" if _MONTH.fullmatch(text) else "us" if ":" in text else "D"
+        first = microseconds_of(pa.array(["1 " * (unit == "M") + text]), "dmy")[0].as_py()
+    else:
+        unit = "M" if _MONTH.fullmatch(text) else "us" if ":" in text else "D"
+        first = iso_microseconds(text + "-01" * (unit == "M"))
+    if first is None:
+        return None
+    after = np.datetime64(first, "us").astype(f"datetime64[{unit}]") + 1
+    return first, int(after.astype("datetime64[us]").astype(np.int64)) - 1
 
 
 def as_iso(microseconds: int) -> str:

@@ -1,14 +1,14 @@
 """Typed columns. Everything that a condition can test is either numbers or text."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ruleagent.core.arrays import Floats, Ints, Mask
-from ruleagent.io.cells import MISSING_SPELLINGS, NUMBER_PATTERN, as_text
+from ruleagent.io.cells import NOT_VALUES, as_text
 
 _EXACT_BELOW = 2**53
 
@@ -19,19 +19,16 @@ class Numbers:
 
     values: Floats
     boolean: bool = False
-    # For integers that a double cannot hold: what must be added to each to make it exact.
-    lost: Floats | None = None
 
     @property
     def missing(self) -> Mask:
         return np.isnan(self.values)
 
     def take(self, rows: Ints) -> "Numbers":
-        return Numbers(self.values[rows], self.boolean, None if self.lost is None else self.lost[rows])
+        return Numbers(self.values[rows], self.boolean)
 
     def followed_by(self, other: "Numbers") -> "Numbers":
-        lost = None if self.lost is None or other.lost is None else np.concatenate([self.lost, other.lost])
-        return Numbers(np.concatenate([self.values, other.values]), self.boolean, lost)
+        return Numbers(np.concatenate([self.values, other.values]), self.boolean)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +37,8 @@ class Texts:
 
     codes: Ints
     labels: pa.Array
+    # Of numbers that were kept as text: how they are written.
+    spelling: str | None = None
 
     @classmethod
     def encode(cls, text: pa.Array) -> "Texts":
@@ -53,7 +52,7 @@ class Texts:
         return self.codes < 0
 
     def take(self, rows: Ints) -> "Texts":
-        return Texts(self.codes[rows], self.labels)
+        return replace(self, codes=self.codes[rows])
 
     def compact(self) -> "Texts":
         """The same values, with the labels that no longer occur removed. None may be missing."""
@@ -76,31 +75,20 @@ def contents(columns: Mapping[str, Values]) -> Iterator[object]:
         )
 
 
-def first_word(texts: Texts) -> str | None:
-    """A label that is no number."""
-    words = texts.labels.filter(pc.invert(pc.match_substring_regex(texts.labels, NUMBER_PATTERN)))
-    return words[0].as_py() if len(words) else None
-
-
-def to_values(array: pa.Array, missing: tuple[str, ...] = MISSING_SPELLINGS) -> Values:
+def to_values(array: pa.Array, missing: tuple[str, ...] = NOT_VALUES) -> Values:
     kind = array.type
     if pa.types.is_duration(kind):
         return Numbers(_doubles(array.cast(pa.duration("us"), safe=False).cast(pa.int64())) / 1e6)
-    if pa.types.is_float32(kind):
+    if pa.types.is_float32(kind) or getattr(kind, "scale", 0) > 0:
         # Through text, so that a stored 0.1 equals the 0.1 in a rule.
         return Numbers(_doubles(array.cast(pa.string())))
     numeric = (pa.types.is_boolean, pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
     if any(test(kind) for test in numeric):
         values, whole = _doubles(array), pa.types.is_integer(kind) or getattr(kind, "scale", None) == 0
-        large = whole and (np.abs(values) >= _EXACT_BELOW).any()
-        return Numbers(values, pa.types.is_boolean(kind), _lost(array, values) if large else None)
+        # Integers that a double would round are codes, as they are in a text file.
+        if not (whole and (np.abs(values) >= _EXACT_BELOW).any()):
+            return Numbers(values, pa.types.is_boolean(kind))
     return Texts.encode(as_text(array, missing))
-
-
-def _lost(array: pa.Array, values: Floats) -> Floats:
-    wide = pa.decimal256(50, 0)
-    rounded = pa.array(values, from_pandas=True).cast(wide)
-    return _doubles(pc.subtract(array.cast(wide), rounded)).astype(np.float32)
 
 
 def _doubles(array: pa.Array) -> Floats:

@@ -1,5 +1,8 @@
 """Arrow arrays as text, and the spellings of numbers and of missing values."""
 
+import json
+from collections.abc import Callable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -7,11 +10,29 @@ import pyarrow.compute as pc
 from ruleagent.core.arrays import Mask
 
 MISSING_SPELLINGS = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N")
-NUMBER_PATTERN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+# No rule can compare these, so but for IDs they are missing too.
+NOT_VALUES = (
+    *MISSING_SPELLINGS,
+    "inf",
+    "-inf",
+    "Inf",
+    "-Inf",
+    "Infinity",
+    "-Infinity",
+    "#DIV/0!",
+    "#VALUE!",
+    "#NUM!",
+)
+NUMBER_PATTERN = "^[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][+-]?[0-9]+)?$"
+_PLAINER = {
+    pa.string_view(): pa.large_string(),
+    pa.binary_view(): pa.large_binary(),
+    pa.float16(): pa.float32(),
+}
 
 
 def is_text(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
 
 
 def plain_array(column: pa.ChunkedArray | pa.Array) -> pa.Array:
@@ -31,21 +52,36 @@ def as_written(array: pa.Array) -> pa.Array:
     try:
         return array.cast(pa.large_string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        if "[ns" in str(array.type):
-            array = array.cast(_nanoseconds_as_text(array.type))
-        cells = [None if cell is None else str(cell) for cell in array.to_pylist()]
-        return pa.array(cells, pa.large_string())
+        # Python's own times cannot hold nanoseconds.
+        kind = _retyped(array.type, lambda leaf: pa.string() if getattr(leaf, "unit", None) == "ns" else leaf)
+        cells = (array if kind == array.type else array.cast(kind)).to_pylist()
+        return pa.array([None if cell is None else _as_json(cell) for cell in cells], pa.large_string())
 
 
-def _nanoseconds_as_text(kind: pa.DataType) -> pa.DataType:
-    """Python's own times cannot hold them."""
+def _as_json(cell: object) -> str:
+    return json.dumps(cell, ensure_ascii=False, default=str) if isinstance(cell, list | dict) else str(cell)
+
+
+def with_plain_types(table: pa.Table) -> pa.Table:
+    """Without the types that Arrow can store, but hardly compute on."""
+    fields = [
+        field.with_type(_retyped(field.type, lambda leaf: _PLAINER.get(leaf, leaf))) for field in table.schema
+    ]
+    schema = pa.schema(fields, table.schema.metadata)
+    return table if schema == table.schema else table.cast(schema)
+
+
+def _retyped(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
+    """With `change` made at every depth."""
     if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_nanoseconds_as_text(field.type)) for field in kind])
+        return pa.struct([field.with_type(_retyped(field.type, change)) for field in kind])
     if pa.types.is_map(kind):
-        return pa.map_(*map(_nanoseconds_as_text, (kind.key_type, kind.item_type)))
-    if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
-        return pa.large_list(_nanoseconds_as_text(kind.value_type))
-    return pa.string() if getattr(kind, "unit", None) == "ns" else kind
+        return pa.map_(_retyped(kind.key_type, change), _retyped(kind.item_type, change))
+    if not hasattr(kind, "value_type"):
+        return change(kind)
+    if (inner := _retyped(kind.value_type, change)) == kind.value_type:
+        return kind
+    return pa.dictionary(kind.index_type, inner) if pa.types.is_dictionary(kind) else pa.large_list(inner)
 
 
 def as_text(array: pa.Array, missing: tuple[str, ...] = MISSING_SPELLINGS) -> pa.Array:

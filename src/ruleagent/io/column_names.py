@@ -1,6 +1,7 @@
 """The names that logs give to users, items and times. They also tell a header from a first row."""
 
 import re
+from collections.abc import Collection, Iterable
 
 # A file with no header gets these, and keeps them when it is written out again.
 MADE_UP_NAMES = ["column1", "column2"]
@@ -42,3 +43,29 @@ def names_a_role(name: str) -> bool:
     return any(
         re.fullmatch(pattern, squeeze(name)) for tiers in ROLE_PATTERNS.values() for pattern in tiers[:2]
     )
+
+
+def as_spelled(name: str, names: Collection[str]) -> str:
+    """The one of `names` that is meant. Case counts only where it tells two of them apart."""
+    if name in names:
+        return name
+    alike = [each for each in names if each.casefold() == name.casefold()]
+    return alike[0] if len(alike) == 1 else name
+
+
+def covered_by(ignored: Collection[str], names: Iterable[str]) -> tuple[str, ...]:
+    """The `names` that `--ignore` stands for.
+
+    With a column go its namesakes in side tables and records, its own fields, and a record that holds it.
+    """
+    paths = [f".{each.casefold()}." for each in ignored]
+
+    def is_covered(own: str) -> bool:
+        return any(path in own or path.startswith(own) for path in paths)
+
+    return tuple(name for name in names if is_covered(f".{name.casefold()}."))
+
+
+def is_field_of(records: Collection[str], name: str) -> bool:
+    """The name of a field can be as private as a cell, where a record is keyed by people."""
+    return name.casefold().startswith(tuple(f"{each.casefold()}." for each in records))

@@ -1,13 +1,15 @@
 """SQL as trees. A user's names and values enter only as nodes, which sqlglot quotes for each dialect."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 from functools import cache
 
 import sqlglot
 from sqlglot import exp
+from sqlglot.generator import Generator
 
 from ruleagent.core.errors import InputError, suggest
+from ruleagent.io.idioms import EACH, Idioms
 
 Sql = exp.Expr
 # Each step of a query, by the name that later steps read it under.
@@ -19,100 +21,79 @@ _LONGEST_NAME = 48
 _EXACT_DIGITS = 15
 
 
-@dataclass(frozen=True)
-class Dialect:
-    name: str
-    # In the dialect's own words, what standard SQL has no portable form for. `x` is the operand.
-    idioms: dict[str, str] = field(hash=False)
-
+class Dialect(Idioms):
     def idiom(self, name: str, x: Sql) -> Sql:
         return _filled(_parsed(self.idioms.get(name, "x"), self.name), {"x": x})
 
-    def write(self, query: Sql) -> str:
+    def on_one_line(self, value: Sql) -> Sql:
+        """For what nobody need read. As one node, it is also cheap to copy."""
+        text = self.write(value, pretty=False)
+        return exp.var(f"({text})" if isinstance(value, exp.Binary) else text)
+
+    def template(self, name: str, x: Sql, **more: str) -> Sql:
+        return exp.var(self.templates.get(name, "{x}").format(x=self.write(x, pretty=False), **more))
+
+    def field(self, record: Sql, path: list[str]) -> Sql:
+        """Of a record, a map or JSON text, as text. The names must need no escaping."""
+        paths = {
+            "quoted": "".join(f'."{name}"' for name in path),
+            "bracketed": "".join(f"['{name}']" for name in path),
+            "listed": ", ".join(f"'{name}'" for name in path),
+        }
+        return self.template("field", record, **paths, bare=paths["quoted"][1:])
+
+    def row(self, table: str) -> Sql:
+        return self.template("row", exp.var(table))
+
+    def column_or_field(self, row: Sql, name: str) -> Sql:
+        """Through the row as JSON, where a name that the table lacks is null and no error."""
+        own, *path = name.split(".")
+        return sql("COALESCE(x, y)", x=self.field(row, [name]), y=self.field(self.field(row, [own]), path))
+
+    def replaced(self, text: Sql, pattern: str) -> Sql:
+        """Without any match of the pattern."""
+        every = [literal("g")] if self.name in ("duckdb", "postgres") else []
+        return exp.Anonymous(
+            this="REGEXP_REPLACE", expressions=[text.copy(), literal(pattern), literal(""), *every]
+        )
+
+    def among(self, value: Sql, constants: Iterable[float | str]) -> Sql:
+        """The list is one node, or a long one would be copied constant by constant at every step."""
+        nodes = exp.Tuple(expressions=list(map(literal, constants)))
+        return exp.In(
+            this=exp.paren(value) if isinstance(value, exp.Binary) else value.copy(),
+            field=exp.var(self.write(nodes, pretty=False)),
+        )
+
+    def write(self, query: Sql, pretty: bool = True) -> str:
         query = query.copy()
+        special = list(query.find_all(exp.Ordered, exp.CTE, exp.Nullif))
         # No key of a sort is ever null, so the dialect's own place for nulls will do.
         small = sqlglot.Dialect.get_or_raise(self.name).NULL_ORDERING
-        for key in query.find_all(exp.Ordered):
+        for key in (each for each in special if isinstance(each, exp.Ordered)):
             first = {"nulls_are_small": not key.args.get("desc"), "nulls_are_large": key.args.get("desc")}
             key.set("nulls_first", bool(first.get(small)))
         if self.name in ("postgres", "duckdb"):
             # They would write each formula into the next. Every fourth is enough to stop the doubling.
-            for step in [each for each in query.find_all(exp.CTE) if each.alias.startswith(DERIVED)][3::4]:
+            for step in [
+                each for each in special if isinstance(each, exp.CTE) and each.alias.startswith(DERIVED)
+            ][3::4]:
                 step.set("materialized", True)
+        if "divisor" in self.templates:
+            # These would compute a divisor twice, and so double with every division within one.
+            for divisor in [
+                each for each in special if isinstance(each, exp.Nullif) and each.this.find(exp.Nullif)
+            ][::-1]:
+                divisor.replace(self.template("divisor", divisor.this))
+        # Or a line break within a string would be indented.
+        for written in query.find_all(exp.Var) if pretty else ():
+            written.set("this", written.name.replace("\n", Generator.SENTINEL_LINE_BREAK))
         if self.name == "spark":
             query = query.transform(_safe_from_substitution, copy=False)
-        return query.sql(self.name, pretty=True, copy=False, unsupported_level=sqlglot.ErrorLevel.RAISE)
+        return query.sql(self.name, pretty=pretty, copy=False, unsupported_level=sqlglot.ErrorLevel.RAISE)
 
 
-_EACH = (
-    Dialect(
-        "duckdb",
-        {
-            "first": "ARG_MIN_NULL(x, ra_time)",
-            "last": "ARG_MAX_NULL(x, ra_time)",
-            "from digits": "STRPTIME(x, '%Y%m%d%H%M%S')",
-            "microseconds": "CASE WHEN REGEXP_MATCHES(CAST(x AS TEXT), ':.*[-+ZU]') "
-            "THEN EPOCH_US(TRY_CAST(CAST(x AS TEXT) AS TIMESTAMPTZ)) "
-            "ELSE EPOCH_US(TRY_CAST(CAST(x AS TEXT) AS TIMESTAMP)) END",
-            "seconds": "EPOCH(CAST(x AS INTERVAL))",
-            "fail": "ERROR(x)",
-            "whole": "PRINTF('%.0f', x)",
-            "four digits": "PRINTF('%.3e', x)",
-        },
-    ),
-    Dialect(
-        "spark",
-        {
-            "first": "MIN_BY(x, ra_time)",
-            "last": "MAX_BY(x, ra_time)",
-            "from digits": "TO_TIMESTAMP_NTZ(x, 'yyyyMMddHHmmss')",
-            "instant": "UNIX_MICROS(x)",
-            "fail": "RAISE_ERROR(x)",
-            # What has no zone is UTC, whatever the session's is.
-            "microseconds": "CASE WHEN TYPEOF(x) = 'timestamp' THEN UNIX_MICROS(CAST(x AS TIMESTAMP)) "
-            "WHEN CAST(x AS STRING) RLIKE ':.*[-+ZU]' THEN UNIX_MICROS(CAST(CAST(x AS STRING) AS TIMESTAMP)) "
-            "ELSE UNIX_MICROS(CAST(CONCAT(CAST(CAST(CAST(x AS STRING) AS TIMESTAMP_NTZ) AS STRING), "
-            "'Z') AS TIMESTAMP)) END",
-            "whole": "PRINTF('%.0f', x)",
-            "four digits": "PRINTF('%.3e', x)",
-        },
-    ),
-    Dialect(
-        "postgres",
-        {
-            "first": "(ARRAY_AGG(x ORDER BY ra_time))[1]",
-            "last": "(ARRAY_AGG(x ORDER BY ra_time DESC))[1]",
-            "from digits": "TO_TIMESTAMP(x, 'YYYYMMDDHH24MISS')",
-            "microseconds": "EXTRACT(EPOCH FROM CAST(CAST(x AS TEXT) AS TIMESTAMPTZ)) * 1000000",
-            "seconds": "EXTRACT(EPOCH FROM CAST(x AS INTERVAL))",
-            "bytewise": 'x COLLATE "C"',
-            # The cast fails, and quotes the text.
-            "fail": "CAST(x AS INT)",
-        },
-    ),
-    Dialect(
-        "bigquery",
-        {
-            "first": "ARRAY_AGG(STRUCT(x AS v) ORDER BY ra_time LIMIT 1)[OFFSET(0)].v",
-            "last": "ARRAY_AGG(STRUCT(x AS v) ORDER BY ra_time DESC LIMIT 1)[OFFSET(0)].v",
-            "from digits": "PARSE_TIMESTAMP('%Y%m%d%H%M%S', x)",
-            "microseconds": "UNIX_MICROS(CAST(CAST(x AS STRING) AS TIMESTAMP))",
-            "seconds": "UNIX_MICROS(TIMESTAMP_MICROS(0) + CAST(x AS INTERVAL)) / 1e6",
-            "fail": "ERROR(x)",
-        },
-    ),
-    Dialect(
-        "snowflake",
-        {
-            "first": "MIN_BY(x, ra_time)",
-            "last": "MAX_BY(x, ra_time)",
-            "from digits": "TO_TIMESTAMP(x, 'YYYYMMDDHH24MISS')",
-            "microseconds": "DATE_PART(EPOCH_MICROSECOND, CAST(CAST(x AS TEXT) AS TIMESTAMPTZ))",
-            "fail": "CAST(x AS INT)",
-        },
-    ),
-)
-DIALECTS = {each.name: each for each in _EACH}
+DIALECTS = {each.name: Dialect(**vars(each)) for each in EACH}
 DUCKDB, SPARK = DIALECTS["duckdb"], DIALECTS["spark"]
 
 
@@ -154,10 +135,10 @@ def select(named: dict[str, Sql], source: str | Sql) -> exp.Select:
     outputs = [
         value
         if isinstance(value, exp.Column) and value.name == name
-        else exp.alias_(value, column(name).this)
+        else exp.Alias(this=value.copy(), alias=column(name).this)
         for name, value in named.items()
     ]
-    return exp.select(*outputs).from_(source)
+    return exp.select(*outputs).from_(source, copy=False)
 
 
 def with_steps(steps: Steps, query: exp.Select) -> exp.Select:
@@ -175,6 +156,20 @@ def literal(value: float | str) -> Sql:
         f"{written}e0" if len(written) > _EXACT_DIGITS and "e" not in written else written
     )
     return exp.Neg(this=number) if value < 0 else number
+
+
+def matches(text: Sql, pattern: str) -> Sql:
+    """The pattern is anchored at both ends, as Snowflake would anchor it anyway."""
+    return exp.RegexpLike(this=text.copy(), expression=literal(pattern))
+
+
+def concat(*pieces: Sql | str) -> Sql:
+    nodes: list[Sql] = []
+    for piece in pieces:
+        if isinstance(piece, str) and nodes and nodes[-1].is_string:
+            piece = nodes.pop().name + piece
+        nodes.append(literal(piece) if isinstance(piece, str) else piece.copy())
+    return exp.Anonymous(this="CONCAT", expressions=nodes)
 
 
 def remark(text: str) -> str:

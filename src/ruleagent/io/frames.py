@@ -21,11 +21,18 @@ def frame_to_arrow(frame: Any) -> pa.Table:
     if is_spark(frame):
         raise InputError("This would collect a whole Spark frame. If it is small enough, pass its toArrow().")
     if _is_frame_of("pandas", frame):
-        table = pa.table(
-            [_series_to_arrow(series) for _, series in frame.items()], [str(name) for name in frame.columns]
-        )
+        # An index with a name is data, such as the ID.
+        levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+        columns = [
+            *frame.items(),
+            *((name, frame.index.get_level_values(name).to_series()) for name in levels),
+        ]
+        table = pa.table([_series_to_arrow(each) for _, each in columns], [str(name) for name, _ in columns])
     elif _is_frame_of("polars", frame):
-        table = frame.to_arrow()
+        # Arrow has no integers of 128 bits.
+        table = frame.cast(
+            {name: str for name, kind in frame.schema.items() if "Int128" in str(kind.base_type())}
+        ).to_arrow()
     elif hasattr(frame, "__arrow_c_stream__") and not hasattr(frame, "dtype"):
         table = pa.table(frame)
     else:

@@ -40,6 +40,9 @@ def fields_of(values: Sequence[dict[str, Any]], name: str) -> dict[str, pa.Array
     """A nested object's fields become columns such as `user.id`. A list stays one cell."""
     rows = [dict(_flattened(value, "")) for value in values]
     keys = dict.fromkeys(key for row in rows for key in row)
+    # A record that is null in some rows is no column of its own.
+    records = {key[: dot.start()] for key in keys for dot in re.finditer(r"\.", key)}
+    keys = {key: None for key in keys if key not in records or any(row.get(key) for row in rows)}
     check_width(len(keys), name)
     return {_whole(key): pa.array([_whole(row.get(key, "")) for row in rows], pa.string()) for key in keys}
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from ruleagent.core.arrays import Ints
 from ruleagent.core.errors import InputError
-from ruleagent.io.cells import is_text, plain_array
+from ruleagent.io.cells import as_text, is_text, plain_array
 from ruleagent.io.frames import kind_only
 from ruleagent.io.json_records import decoded, fields_of
 from ruleagent.io.table import RawTable
@@ -52,7 +52,7 @@ def leaves_of(head: RawTable) -> dict[str, Leaf]:
             )
             del found[name]
         else:
-            fields = _fields(name, values) if pa.types.is_struct(values.type) else {}
+            fields = _fields(name, values) if holds_records(values) else {}
         for key, each in fields.items():
             enter(key, replace(inner, values=plain_array(each)))
 
@@ -69,7 +69,7 @@ def nesting_for(head: RawTable, paths: Collection[tuple[str, ...]]) -> Nesting:
         lists = {
             key: _elements(key, each)[0] for key, each in columns.items() if _holds_lists(each, head.loose)
         }
-        if name not in lists and not (name in columns and pa.types.is_struct(columns[name].type)):
+        if name not in lists and not (name in columns and holds_records(columns[name])):
             continue
         varied = name in lists and np.ptp(lists[name]) > 0
         beside = [
@@ -92,15 +92,13 @@ def unnested(raw: RawTable, nesting: Nesting) -> RawTable:
     """An empty list keeps one row, with nothing in the list's columns."""
     for names in nesting:
         columns = {name: plain_array(raw.cells[name]) for name in names if name in raw.cells.column_names}
-        if any(pa.types.is_struct(each.type) for each in columns.values()):
+        if any(map(holds_records, columns.values())):
             opened = {name: _fields(name, each) for name, each in columns.items()}
         elif lists := {name: _elements(name, each) for name, each in columns.items()}:
             (lengths, _), *others = lists.values()
             if len(uneven := np.flatnonzero(np.any([lengths != each for each, _ in others], axis=0))):
-                where = f"{raw.place(uneven[0])} of {raw.name}"
-                raise InputError(
-                    f"The lists in {' and '.join(names)} differ in length at {where}. Make them agree."
-                )
+                differ = f"The lists in {' and '.join(names)} differ in length at "
+                raise InputError(differ, raw.place(uneven[0]), f" of {raw.name}. Make them agree.")
             rows = np.repeat(np.arange(len(lengths)), np.maximum(lengths, 1))
             raw, places = raw.take(rows), pa.array(np.cumsum(lengths[rows] > 0) - 1, mask=lengths[rows] == 0)
             opened = {
@@ -111,7 +109,8 @@ def unnested(raw: RawTable, nesting: Nesting) -> RawTable:
             continue
         kept = (opened.get(name, {name: raw.cells[name]}) for name in raw.cells.column_names)
         cells = pa.table({key: each for fields in kept for key, each in fields.items()})
-        raw = replace(raw, cells=cells, frame=kind_only(raw.frame))
+        fields = (*raw.fields, *(key for each in opened.values() for key in each))
+        raw = replace(raw, cells=cells, frame=kind_only(raw.frame), fields=fields)
     return raw
 
 
@@ -123,7 +122,19 @@ def _holds_lists(values: pa.Array, in_json: bool) -> bool:
     return enough and isinstance(decoded(lists[0].as_py()), list)
 
 
+def holds_records(values: pa.Array) -> bool:
+    """Typed as such, or as JSON objects in text."""
+    if not is_text(values.type):
+        return bool(pa.types.is_struct(values.type))
+    objects = values.filter(pc.starts_with(values, "{"))
+    most = len(objects) > 0 and 2 * len(objects) > as_text(values).is_valid().true_count
+    return most and any(isinstance(decoded(cell), dict) for cell in objects[:10].to_pylist())
+
+
 def _fields(name: str, records: pa.Array) -> dict[str, pa.Array]:
+    if is_text(records.type):
+        objects = (decoded(cell or "") for cell in records.to_pylist())
+        return fields_of([{name: each if isinstance(each, dict) else {}} for each in objects], name)
     return {f"{name}.{field.name}": each for field, each in zip(records.type, records.flatten(), strict=True)}
 
 

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -13,12 +14,22 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from ruleagent.core.errors import InputError
-from ruleagent.io.containers import file_reader
+from ruleagent.core.messages import Message, Private, listed
+from ruleagent.io.containers import delta_reader, file_reader
 from ruleagent.io.frames import frame_to_arrow, snapshot
 from ruleagent.io.table import RawTable, Reader, joined
 
 SOURCE_FILE_COLUMN = "source_file"
 PIECE_ROWS, PIECE_BYTES = 500_000, 32_000_000
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+# A table of these formats keeps files that it has deleted. Each is known by what lies in its folder.
+_TABLE_FORMATS = {"Delta": "_delta_log", "Hudi": ".hoodie", "Iceberg": "metadata/*.metadata.json"}
+# What tools leave beside the parts of a log. Beside columnar parts, so are JSON and text files.
+_SIDECAR = (
+    r"^(readme|licen[cs]e|schema|metadata)(\.|$)|manifest(\.|$)"
+    r"|\.(md|pbtxt|crc|md5|sha\d+|ya?ml|toml|xml|pdf|sql|py|sh)$"
+)
+_COLUMNAR, _BESIDE_COLUMNAR = (".parquet", ".arrow", ".feather"), (".json", ".txt")
 
 # A path, a folder or glob of parts, or a pandas, Polars or Arrow table.
 Source = Any
@@ -34,17 +45,30 @@ def open_log(source: Source) -> Reader:
         table = RawTable.of(frame_to_arrow(source), "the data frame", frame=snapshot(source))
         return partial(_in_pieces, [table], table.name)
     path = Path(source).expanduser()
-    files = source_files(path)
+    files = source_files(source)
+    if path.is_dir() and _table_format(path) == "Delta":
+        read = delta_reader(path)
+        return lambda: _in_pieces(read(), path.name)
     root = (
         path.absolute()
         if path.is_dir()
         else Path(os.path.commonpath([each.absolute().parent for each in files]))
     )
-    files, name = [file for file in files if file.stat().st_size] or files, path.name or root.name
-    left = ", ".join(
-        sorted(each.name for each in (_parts_in(path) if path.is_dir() else ()) if each.is_dir())
-    )
-    notes = [f"Passed over the folder(s) {left}. A glob with ** enters them."] * bool(left)
+    if files != [path]:
+        _refuse_parts_of_tables(files)
+    sidecars = _sidecars(files)
+    files, name = [file for file in files if file not in sidecars], path.name or root.name
+    files = [file for file in files if file.stat().st_size] or files
+    left = sorted(each.name for each in (_parts_in(path) if path.is_dir() else ()) if each.is_dir())
+    others = sorted({each.name for each in sidecars})[:8]
+    notes = [
+        Message(before, listed(names, None), after)
+        for before, names, after in (
+            ("Passed over the folder(s) ", left, ". A glob with ** enters them."),
+            ("Passed over ", others, ", as no part of the log."),
+        )
+        if names
+    ]
     reader_of = cache(file_reader)
 
     def parts() -> Iterator[RawTable]:
@@ -78,9 +102,11 @@ def source_files(source: Source) -> list[Path]:
     """None for a frame."""
     if not isinstance(source, str | os.PathLike):
         return []
+    if not os.fspath(source).strip():
+        raise InputError("A path is empty, as from a variable that is not set. Name a file, or leave it out.")
     path = Path(source).expanduser()
     if path.is_dir():
-        found = _parts_in(path)
+        found = list(path.rglob("*")) if _table_format(path) else _parts_in(path)
     elif path.exists():
         return [path]
     else:
@@ -100,11 +126,31 @@ def _parts_in(folder: Path) -> list[Path]:
     ]
 
 
+def _table_format(folder: Path) -> str | None:
+    return next((name for name, mark in _TABLE_FORMATS.items() if any(folder.glob(mark))), None)
+
+
+def _refuse_parts_of_tables(files: list[Path]) -> None:
+    for folder in dict.fromkeys(parent for file in files for parent in file.absolute().parents):
+        if name := _table_format(folder):
+            remedy = "Pass that folder itself" if name == "Delta" else "Export its rows as Parquet"
+            raise InputError(
+                f"{folder} holds a table of the {name} format, whose files include deleted rows. {remedy}."
+            )
+
+
+def _sidecars(files: list[Path]) -> set[Path]:
+    endings = _BESIDE_COLUMNAR if any(file.suffix in _COLUMNAR for file in files) else ()
+    found = {file for file in files if re.search(_SIDECAR, file.name.lower()) or file.suffix in endings}
+    return found if len(found) < len(files) else set()
+
+
 def _with_partitions(part: RawTable, folders: tuple[str, ...]) -> RawTable:
     cells = part.cells
     for key, equals, value in (folder.partition("=") for folder in folders):
         if equals and key not in cells.column_names:
-            cells = cells.append_column(key, pa.repeat(unquote(value), cells.num_rows))
+            cell = pa.scalar(None if value == _NULL_PARTITION else unquote(value), pa.string())
+            cells = cells.append_column(key, pa.repeat(cell, cells.num_rows))
     return replace(part, cells=cells, name="/".join((*folders, part.name)))
 
 
@@ -120,13 +166,20 @@ def _as_part_of(part: RawTable, log_name: str) -> RawTable:
     )
 
 
+def _named(part: RawTable) -> str | Private:
+    return Private(part.name) if "=" in part.name else part.name
+
+
 def _require_alike(part: RawTable, first: RawTable) -> None:
     for name, count in Counter(part.cells.column_names).most_common(1):
         if count > 1:
-            raise InputError(f"{part.name} has {count} columns named {name!r}. Give each its own name.")
+            raise InputError(_named(part), f" has {count} columns named {name!r}. Give each its own name.")
     alike = set(part.cells.column_names) == set(first.cells.column_names) or (part.loose and first.loose)
     if not alike or part.from_text != first.from_text:
         raise InputError(
-            f"{part.name} and {first.name} differ in their columns or their format. "
-            "Pass parts of one log only, with a glob such as 'logs/*.csv'."
+            _named(part),
+            " and ",
+            _named(first),
+            " differ in their columns or their format. "
+            "Pass parts of one log only, with a glob such as 'logs/*.csv'.",
         )

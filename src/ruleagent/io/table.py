@@ -10,6 +10,8 @@ import pyarrow.compute as pc
 
 from ruleagent.core.arrays import Ints
 from ruleagent.core.errors import InputError
+from ruleagent.core.messages import Message, Private
+from ruleagent.io.cells import with_plain_types
 
 MOST_COLUMNS = 5000
 
@@ -30,24 +32,38 @@ class RawTable:
     # The caller's pandas or Polars frame, so that results go back in the same kind.
     frame: Any = None
     notes: tuple[str, ...] = ()
+    # The columns that were made of records' fields.
+    fields: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         check_width(self.cells.num_columns, self.name)
 
     @classmethod
     def of(cls, cells: pa.Table, name: str, first_row: int = 1, **facts: Any) -> "RawTable":
-        return cls(cells, name, pa.table({"row": np.arange(len(cells)) + first_row}), **facts)
+        origins = pa.table({"row": np.arange(len(cells)) + first_row})
+        return cls(with_plain_types(cells), name, origins, **facts)
 
     def take(self, rows: Ints) -> "RawTable":
         return replace(self, cells=self.cells.take(rows), origins=self.origins.take(rows))
+
+    @property
+    def dotted(self) -> tuple[str, ...]:
+        """The columns that have a dot in their own name. In JSON, a dot is taken for nesting."""
+        return tuple(
+            name
+            for name in self.cells.column_names
+            if "." in name and not self.loose and name not in self.fields
+        )
 
     @property
     def flaws(self) -> pa.Array:
         found = "flaw" in self.origins.column_names
         return self.origins["flaw"].combine_chunks() if found else pa.nulls(len(self.cells), pa.string())
 
-    def place(self, row: int) -> str:
-        return str(self.places(np.array([row]))[0])
+    def place(self, row: int) -> Message:
+        """A part's name is private, as that of a partition holds a cell."""
+        where, of, part = str(self.places(np.array([row]))[0]).partition(" of ")
+        return Message(where, of, Private(part)) if part else Message(where)
 
     def places(self, rows: Ints) -> pa.Array:
         """Where a person would find these rows."""
@@ -76,7 +92,7 @@ def of_parts(unite: Callable[..., Any], parts: list[Any]) -> Any:
         return unite(parts, promote_options="permissive") if len(parts) > 1 else parts[0]
     except pa.ArrowException as error:
         raise InputError(
-            f"The parts of the log disagree on a column's type ({error}). Make them agree."
+            "The parts of the log disagree on a column's type (", Private(str(error)), "). Make them agree."
         ) from None
 
 

@@ -3,7 +3,7 @@
 import io
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from typing import IO
 
@@ -15,7 +15,7 @@ BLOCK = 8_000_000
 _HEAD, _SAMPLE = 1_000_000, 4096
 _UTF_16 = ["utf_16", "utf_16_le", "utf_16_be"]
 
-Opener = Callable[[], IO[bytes]]
+Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,9 @@ class Text:
 
             if found := from_bytes(start, cp_isolation=_UTF_16, threshold=1.0).best():
                 return replace(self, encoding=found.encoding)
-            raise InputError(f"{self.name} holds zero bytes, so it is neither text, Parquet nor a workbook.")
+            raise InputError(
+                f"{self.name} holds zero bytes, so it is neither text, Parquet, Arrow nor a workbook."
+            )
         with suppress(UnicodeDecodeError):
             deque(self.blocks(), maxlen=0)
             return self
@@ -46,7 +48,7 @@ class Text:
     def blocks(self, skip: int = 0, size: int | None = None) -> Iterator[tuple[int, str]]:
         """Each with the number of its first line. Every line ends in a bare newline."""
         errors = "strict" if self.encoding == "utf-8-sig" else "backslashreplace"
-        with io.TextIOWrapper(self.opener(), self.encoding, errors) as file:
+        with self.opener() as data, io.TextIOWrapper(data, self.encoding, errors) as file:
             line = 1 + sum(bool(file.readline()) for _ in range(skip))
             while block := file.read(size or BLOCK):
                 block = (block + file.readline(self.longest_line + 1)).removesuffix("\n")

@@ -9,6 +9,7 @@ from pathlib import Path
 from python_calamine import CalamineError, CalamineWorkbook
 
 from ruleagent.core.errors import InputError, empty_log
+from ruleagent.core.messages import Private
 from ruleagent.io.column_names import names_a_role
 from ruleagent.io.delimited import delimited_reader
 from ruleagent.io.table import RawTable, joined
@@ -30,7 +31,9 @@ def read_workbook(data: bytes, path: Path) -> list[RawTable]:
             if text.getvalue().strip() and (pieces := list(delimited_reader(sheet, ",")())):
                 sheets[name] = joined(pieces)
     except CalamineError as error:
-        raise InputError(f"{path} cannot be read as a workbook ({error}). Save it as CSV.") from None
+        raise InputError(
+            f"{path} cannot be read as a workbook (", Private(str(error)), "). Save it as CSV."
+        ) from None
     if not sheets:
         raise empty_log(path)
     best = max(

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ruleagent.core.errors import InputError
+from ruleagent.core.messages import Message, quoted
 from ruleagent.io.cells import as_written, is_text, plain_array
 from ruleagent.io.files import new_file
 
@@ -50,13 +51,33 @@ def notes_on_formulas(table: pa.Table, file: str) -> list[str]:
         each for each in (names, *table.columns) if is_text(getattr(each.type, "value_type", each.type))
     ):
         cells = as_written(plain_array(cells))
-        signed = cells.filter(reduce(pc.or_, (pc.starts_with(cells, sign) for sign in "=+-@")))
-        if len(found := signed.filter(pc.invert(pc.match_substring_regex(signed, _HARMLESS)))):
+        if len(found := _formulas_among(cells)):
             return [
-                f"{file} keeps cells such as {found[0].as_py()[:40]!r} exactly, and a spreadsheet would run "
-                "them as formulas. To see it in one, import its columns as text."
+                Message(
+                    f"{file} keeps cells such as ",
+                    quoted(found[0].as_py()),
+                    " exactly, and a spreadsheet would run "
+                    "them as formulas. To see it in one, import its columns as text.",
+                )
             ]
     return []
+
+
+def with_formulas_escaped(table: pa.Table) -> pa.Table:
+    """For a file that people open. A leading apostrophe is how a spreadsheet is told that a cell is text."""
+    for place, field in enumerate(table.schema):
+        if is_text(field.type):
+            cells = plain_array(table[place])
+            escaped = pc.utf8_replace_slice(cells, 0, 0, "'")
+            table = table.set_column(
+                place, field.name, pc.if_else(pc.is_in(cells, _formulas_among(cells)), escaped, cells)
+            )
+    return table
+
+
+def _formulas_among(cells: pa.Array) -> pa.Array:
+    signed = cells.filter(reduce(pc.or_, (pc.starts_with(cells, sign) for sign in "=+-@\t\r")))
+    return signed.filter(pc.invert(pc.match_substring_regex(signed, _HARMLESS)))
 
 
 def write_tables(tables: Iterable[pa.Table], file: IO[bytes], name: str) -> None:

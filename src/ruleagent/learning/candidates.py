@@ -16,7 +16,7 @@ from ruleagent.rules.conditions import (
     Junction,
     Operator,
     OverEvents,
-    comparisons,
+    terms_in,
 )
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.matching import PairMatcher
@@ -79,7 +79,7 @@ class Family:
 
     def is_trusted_beside(self, rules: Tree) -> bool:
         """A column that a rule reads has shown that it matters. So has time, once one rule reads an age."""
-        read = {test.term for condition in conditions_in(rules) for test in comparisons(condition)}
+        read = set(terms_in(conditions_in(rules)))
         if isinstance(self.head, Signal) and self.head.name in (*RECENCY, *ITEM_RECENCY):
             return any(isinstance(term, Signal) and term.name in (*RECENCY, *ITEM_RECENCY) for term in read)
         return self.trusted or self.head in {column_of(term) or term for term in read}
@@ -123,15 +123,14 @@ class Family:
 
 
 def families(scope: Scope, matcher: PairMatcher) -> Iterator[Family]:
-    tested = comparisons(scope.off_target) if scope.off_target else ()
-    trusted = {*POWERS, *(column for each in tested for column in columns_of(each.term))}
+    trusted = {*POWERS, *(column for term in terms_in([scope.off_target]) for column in columns_of(term))}
     for head in dict.fromkeys(column_of(term) or term for term in scope.terms):
         terms = tuple(term for term in scope.terms if (column_of(term) or term) == head)
         yield Family(head, terms, head in trusted, scope, matcher)
 
 
 def columns_in(axis: Axis) -> set[Column]:
-    terms = [axis.source] if isinstance(axis.source, Term) else [c.term for c in comparisons(axis.source)]
+    terms = [axis.source] if isinstance(axis.source, Term) else terms_in([axis.source])
     return {column for term in terms for column in columns_of(term)}
 
 

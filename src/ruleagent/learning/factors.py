@@ -29,7 +29,7 @@ class Axis:
     def values(self, matcher: PairMatcher) -> Floats:
         if not isinstance(self.source, Term):
             return matcher.mask(self.source).astype(np.float64)
-        values = matcher.numbers(self.source, "A curve")
+        values = matcher.numbers(self.source)
         return values if self.within is None else np.where(matcher.mask(self.within), values, np.nan)
 
     def places(self, matcher: PairMatcher) -> Floats:

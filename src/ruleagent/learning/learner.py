@@ -27,7 +27,7 @@ from ruleagent.learning.pruning import Overlaps, pruned
 from ruleagent.learning.selection import Leftovers, extended, families_that_matter, promising_removals
 from ruleagent.learning.shadows import Bar
 from ruleagent.learning.writing import as_factor, as_rules, can_move, rounded
-from ruleagent.models.als import AlsSettings
+from ruleagent.models.als import AlsSettings, als_space
 from ruleagent.models.base import changed
 from ruleagent.rules.conditions import Comparison
 from ruleagent.rules.editing import Tree, renumbered, without, without_words
@@ -43,6 +43,8 @@ _FOR_CONJUNCTIONS = 6
 _TO_USE_TIME = Bar(100)
 # The best penalty of ALS goes with about this power of its confidence.
 _MODERATE_CONFIDENCE, _ALONG_RIDGE = 30.0, 0.6
+# As a share of the usual one.
+_SLIGHT_PENALTY = 0.25
 _SAVED = TypeAdapter(list[tuple[Tree, AlsSettings]])
 
 
@@ -94,8 +96,8 @@ class Learner:
     def recipe(self, in_force: Weighting, room: int, decay: bool, recency: bool = False) -> Weighting | None:
         """With the parts that the rules lack. Signals on time work together, so they are fitted together.
 
-        Under a high confidence, weights hardly move a pair's score, and descent ends in a poor optimum. So it
-        also starts from a moderate one, and the start that validation prefers is taken.
+        Under a high confidence or next to no penalty, weights hardly move a pair's score, and descent ends in
+        a poor optimum. So it also starts from moderate ones, and the start that validation prefers is taken.
         """
         trials, als = self._trials, in_force.als or self._trials.plain_als
         makers = [forms.recipe_factors, *[forms.decay_factors] * decay, *[forms.recency_factors] * recency]
@@ -103,9 +105,8 @@ class Learner:
         if not (new := [part for part in parts if subject_of(part.axis) not in _subjects(in_force.rules)]):
             return None
         starts = [in_force]
-        if not in_force.halves and (ratio := _MODERATE_CONFIDENCE / als.confidence) < 1:
-            penalty = als.regularisation * ratio**_ALONG_RIDGE
-            moderate = changed(als, confidence=_MODERATE_CONFIDENCE, regularisation=penalty)
+        usual = als_space(trials.folds[0].holdout.train).start
+        if not in_force.halves and (moderate := _moderated(als, usual)) != als:
             starts = [replace(in_force, als=moderate), *[in_force] * trials.is_als]
         axes = [part.axis for part in new]
         fits = [fit for start in starts if (fit := self._fitted(start, room, lambda *_: new, _RECIPE, axes))]
@@ -266,6 +267,14 @@ class Learner:
     @cached_property
     def _families(self) -> list[Family]:
         return list(families(self.scope, self.matcher))
+
+
+def _moderated(als: AlsSettings, usual: AlsSettings) -> AlsSettings:
+    ratio = min(_MODERATE_CONFIDENCE / als.confidence, 1)
+    penalty = als.regularisation * ratio**_ALONG_RIDGE
+    if penalty < _SLIGHT_PENALTY * usual.regularisation:
+        penalty = usual.regularisation
+    return changed(als, confidence=ratio * als.confidence, regularisation=penalty)
 
 
 def _subjects(rules: Tree) -> set[object]:

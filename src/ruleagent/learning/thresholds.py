@@ -96,7 +96,7 @@ def _options(condition: Condition, matcher: Matcher) -> Iterator[tuple[float, tu
         case OverEvents(_, inner):
             yield from _options(inner, matcher.rows)
         case Comparison(term) if condition.is_open:
-            values = matcher.numbers(term, condition)
+            values = matcher.numbers(term)
             # Where nearly all pairs share one value, the quantiles of the pairs tell nothing.
             cuts = knots_of(values, _QUANTILES) or knots_of(np.unique(values), _QUANTILES) or (0.0,)
             share = _FIRST_SHARE if condition.side == "low" else 1 - _FIRST_SHARE

@@ -1,7 +1,7 @@
 """Commands, or Python calls, on a run's own inputs."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +28,7 @@ class Commands:
     options: dict[str, Any]
 
     @classmethod
-    def of(cls, request: dict[str, Any], settings: dict[str, Any], clean: Callable[[str], str]) -> "Commands":
+    def of(cls, request: dict[str, Any], settings: dict[str, Any]) -> "Commands":
         """In `request`, an input is its path, or None for a frame or for rules that were an object."""
         defaults = Settings().model_dump(mode="json")
         idle = _NO_EFFECT.union(() if settings.get("llm") else LlmOptions.__annotations__)
@@ -36,11 +36,6 @@ class Commands:
             name: value
             for name, value in settings.items()
             if name not in idle and value != defaults.get(name)
-        }
-        options |= {
-            name: clean(options[name])
-            for name in ("keep", "target", "value", "candidates")
-            if name in options
         }
         if settings["model"].startswith("own:"):
             options["model"] = Variable("model")

@@ -14,6 +14,7 @@ from ruleagent.report.wording import without_middle
 from ruleagent.rules.conditions import Comparison, Constant, comparisons
 from ruleagent.rules.matching import Matcher, PairMatcher
 from ruleagent.rules.schema import Rule, condition_of, term_of
+from ruleagent.rules.types import typed
 from ruleagent.signals.catalogue import meaning, write_term
 from ruleagent.signals.table import MOST_CATEGORIES
 from ruleagent.signals.terms import Column, Term
@@ -31,7 +32,7 @@ def distributions_of(rule: Rule, fires: Mask, pairs: PairMatcher) -> list[Json]:
         return []
     of_pairs, tests = set(comparisons(condition, within_events=False)), dict[Term, list[Comparison]]()
     for test in comparisons(condition):
-        if not (_reads_ids(test.term, pairs) or test.times(grouped.events.roles.time)):
+        if not (_reads_ids(test.term, pairs) or "time" in typed(test, grouped.events.roles).casts):
             tests.setdefault(test.term, []).append(test)
     results = []
     for term, own in list(tests.items())[:_MOST_SIGNALS]:
@@ -51,7 +52,7 @@ def spread_along_curve(rule: Rule, fires: Mask, pairs: PairMatcher) -> Json | No
     term = term_of(rule)
     if term is None or _reads_ids(term, pairs):
         return None
-    values, rows = pairs.numbers(term, f"The curve of rule {rule.id}"), pairs.signals.pairs.event_counts
+    values, rows = pairs.numbers(term), pairs.signals.pairs.event_counts
     present = fires & ~np.isnan(values)
     if not present.any():
         return None

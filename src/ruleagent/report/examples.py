@@ -12,7 +12,7 @@ from ruleagent.data.log import Log
 from ruleagent.io.cells import as_written, plain_array
 from ruleagent.report import Json
 from ruleagent.report.wording import shortened
-from ruleagent.rules.conditions import comparisons, read_losses
+from ruleagent.rules.conditions import read_losses, terms_in
 from ruleagent.rules.judgement import Judgement
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.reasons import reasons
@@ -49,8 +49,7 @@ def examples_of(judged: Judged, detailed: range) -> Json:
     np.copyto(event_of, latest, where=latest < len(rows_of_events))
     conditions = conditions_in(tuple(path[0] for path in judgement.paths if len(path) == 1))
     history = signals.loss_history if read_losses(conditions) else None
-    terms = (test.term for condition in conditions for test in comparisons(condition))
-    tested = [column.name for term in terms for column in columns_of(term)]
+    tested = [column.name for term in terms_in(conditions) for column in columns_of(term)]
     wanted = dict.fromkeys((*pairs.events.roles.names, *tested, *log.raw.cells.column_names))
     names = [name for name in wanted if name in log.raw.cells.column_names][:_MOST_COLUMNS]
 

@@ -19,7 +19,7 @@ from ruleagent.report import Json, answers, charts
 from ruleagent.report.command import Commands, repeating
 from ruleagent.report.examples import MOST_LISTED
 from ruleagent.report.quoted_rows import for_reading
-from ruleagent.report.redaction import IdRemover, without_cells
+from ruleagent.report.redaction import Redactor, without_words
 from ruleagent.report.rule_cards import cards_of
 from ruleagent.report.wording import objective_flags, on_served, printable, window_dates, window_gain
 from ruleagent.rules.amounts import Count
@@ -52,24 +52,25 @@ class Page:
 
     def html(self, examples: bool) -> str:
         """Lists are cut shorter until the page is within its size."""
-        start = self.evidence["request"].get("start")
-        remover = None
-        if not examples:
-            data = self.summary["data"]
-            title = data.get("side_tables", {}).get("items", {}).get("title")
-            remover = IdRemover(self.rules, data["columns"], start and RuleSet.from_yaml(start), title)
-        context, most, clean = self._context(remover), _MOST_SHOWN, remover or str
-        while len((page := _render(context, most, clean)).encode()) >= MOST_BYTES and most > 1:
+        context, most = self._context(None) if examples else self._for_sharing(), _MOST_SHOWN
+        while len((page := _render(context, most)).encode()) >= MOST_BYTES and most > 1:
             most //= 2
         return page
 
-    def _context(self, remover: IdRemover | None) -> Json:
-        summary, evidence, examples = self.summary, self.evidence, remover is None
+    def _for_sharing(self) -> Json:
+        redactor = Redactor.of(self.summary, self.evidence)
+        rules = redactor.rules(self.rules, self.evidence.get("labels", {}))
+        summary = redactor.summary(self.summary, rules, self.evidence.get("notes", []))
+        evidence = redactor.evidence(self.evidence, self.rules, rules)
+        return Page(rules, summary, list(map(without_words, self.actions)), evidence)._context(redactor)
+
+    def _context(self, redactor: Redactor | None) -> Json:
+        summary, evidence, examples = self.summary, self.evidence, redactor is None
         verdict, request = summary["verdict"], evidence["request"]
         cleans = verdict != "no_rules"
         margins = {key: Margin(**margin) for key, margin in summary["interval"].items()}
-        commands = Commands.of(request, summary["settings"], remover or str)
-        cards = list(cards_of(self.rules, summary, evidence, remover))
+        commands = Commands.of(request, summary["settings"])
+        cards = list(cards_of(self.rules, summary, evidence, redactor))
         standings = {card["id"]: card["standing"] for card in cards if card["margin"]}
         time_column = summary["data"]["columns"]["time"]
         return {
@@ -87,11 +88,10 @@ class Page:
             "margins": margins,
             "fell_back": FELL_BACK if summary["data"]["split"].get("fell_back") else None,
             "windows": summary.get("windows", []),
-            "objective": objective_flags(summary["settings"], remover or str),
+            "objective": objective_flags(summary["settings"]),
             "served": on_served(summary),
             "one_gate": summary["format_version"] > 2,
             "gains": {kind: Margin(**gain) for kind, gain in summary.get("gain_by_kind", {}).items()},
-            "multiplies": self.rules.format_version > 1,
             # Release 1 measured it on validation.
             "worth_on_test": "best_baseline" in summary,
             "rules": cards,
@@ -101,14 +101,14 @@ class Page:
             "search_chart": self._search_chart() if self.actions else None,
             "accounts_headline": summary.get("accounts") and listing.headline(summary["accounts"]),
             "most_listed": MOST_LISTED,
-            "refused": self._refused(),
+            "refused": self._refused() if examples else [],
             "examples": for_reading(evidence["examples"], self.rules, time_column) if examples else None,
             "settings": {
                 name: value
                 for name, value in summary["settings"].items()
                 if summary["llm"] or name not in LlmOptions.__optional_keys__
             },
-            "notes": [note if examples else without_cells(note) for note in summary["notes"]],
+            "notes": summary["notes"],
             "command": repeating(commands, request["command"], summary["search"]),
         }
 
@@ -147,9 +147,9 @@ class Page:
         return sorted((trial for trial in latest.values() if not trial["kept"]), key=closeness, reverse=True)
 
 
-def _render(context: Json, most: int, clean: Callable[[str], str]) -> str:
+def _render(context: Json, most: int) -> str:
     def text(value: object, length: int = 600) -> str:
-        return printable(clean(str(value)), length)
+        return printable(str(value), length)
 
     script = files("ruleagent.report").joinpath("templates", "search.js").read_text("utf-8")
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()

@@ -123,6 +123,7 @@ def _of_signal(path: tuple[Rule, ...], spread: Json, band: Json | None) -> Pictu
         return None
     else:
         # A step cannot show one value among the many of a bar.
+        weight = None if any(isinstance(value, str) for each in tests for value in each.constants) else weight
         weight = weight if spread.get("one_value_each") or all(each.side for each in tests) else None
         shape = None if weight is None else _step(list(_fixed(tests, rule)), spread, weight, band)
         label = printable(spread["signal"], _LONGEST_LABEL)

@@ -4,43 +4,37 @@ from collections.abc import Iterator
 
 from ruleagent.backtest.decision import Margin
 from ruleagent.report import Json, pictures
-from ruleagent.report.distributions import only_tested
-from ruleagent.report.redaction import IdRemover
-from ruleagent.rules.conditions import comparisons
+from ruleagent.report.redaction import Redactor
 from ruleagent.rules.labels import Vocabulary, label_of
 from ruleagent.rules.reasons import heading
-from ruleagent.rules.schema import Rule, RuleSet, needs_of, paths, term_of
+from ruleagent.rules.schema import Rule, RuleSet, paths, term_of
 
 
-def cards_of(rules: RuleSet, summary: Json, evidence: Json, remover: IdRemover | None) -> Iterator[Json]:
-    prose, data = remover.from_prose if remover else str, summary["data"]
+def cards_of(rules: RuleSet, summary: Json, evidence: Json, redactor: Redactor | None) -> Iterator[Json]:
+    data = summary["data"]
     for path, measured in zip(paths(rules.rules), summary["rules"], strict=True):
-        rule, detail = path[-1], evidence["rules"].get(path[-1].id)
+        rule, detail, term = path[-1], evidence["rules"].get(path[-1].id), term_of(path[-1])
         band, worth = evidence.get("bands", {}).get(rule.id), measured["worth"] or {}
-        # The numbers of a factor that follows an ID may be IDs.
-        follows = rule.by is not None and not (remover and remover.reads_ids(term_of(rule)))
-        # Whoever wrote its words may have called an item by its title.
-        if remover and any(
-            remover.reads_ids(test.term) for each in needs_of(rule) for test in comparisons(each)
-        ):
-            path = (*path[:-1], rule := rule.model_copy(update={"label": "", "why": ""}))
+        # The points of a curve on a private column are its values.
+        follows = term is not None and not (redactor and redactor.hides(term))
         shown = []
         if detail is not None:
-            spreads = list(map(only_tested, detail["distributions"])) if remover else detail["distributions"]
             rows = data["rows"] - data["skipped_rows"]
             shown = [pictures.of_curve(path, detail["along_curve"], band)] if follows else []
-            shown += pictures.of_condition(path, spreads, band, measured["share_of_rows"], rows)
+            shown += pictures.of_condition(
+                path, detail["distributions"], band, measured["share_of_rows"], rows
+            )
         yield measured | {
-            "label": prose(rule.label or label_of(path, Vocabulary())),
+            "label": rule.label or label_of(path, Vocabulary()),
             "depth": len(path) - 1,
             "parent": path[-2].id if len(path) > 1 else None,
             "heading": heading(rule),
-            "why": prose(rule.why or _in_other_words(path)),
+            "why": "" if redactor else rule.why or _in_other_words(path),
             "kind": rule.kind,
             "by": rule.by,
             "follows": follows,
             **{key: getattr(rule, key) for key in ("curve", "half_life", "floor")},
-            "percentiles": rule.found.percentiles if rule.found and not remover else {},
+            "percentiles": rule.found.percentiles if rule.found else {},
             "margin": Margin(**worth["margin"]) if "margin" in worth else None,
             "folds": band["folds"] if band and not rule.half_life else None,
             "pictures": shown,

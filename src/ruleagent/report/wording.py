@@ -1,15 +1,13 @@
 """Text of any length and origin, made fit for a line of the page; and the words that the terminal shares."""
 
-from collections.abc import Callable
-
 from ruleagent.core.errors import shell_quoted
 from ruleagent.report import Json
 
 
-def objective_flags(settings: Json, clean: Callable[[str], str] = str) -> list[str]:
+def objective_flags(settings: Json) -> list[str]:
     """Those that say what counts as a hit, as they would be typed."""
     named = [name for name in ("value", "candidates") if settings.get(name)]
-    flags = [f"--{name} {shell_quoted(clean(settings[name]))}" for name in named]
+    flags = [f"--{name} {shell_quoted(settings[name])}" for name in named]
     return ["--repeats"] * bool(settings.get("repeats")) + flags
 
 

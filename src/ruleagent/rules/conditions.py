@@ -1,19 +1,31 @@
 """Typed conditions. `str` of one gives text that parses back to it."""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ruleagent.core.errors import InputError
-from ruleagent.data.dates import YEAR_FIRST, is_date, iso_microseconds
+from ruleagent.data.casts import Cast
 from ruleagent.data.values import format_number
 from ruleagent.signals.catalogue import needs_losses, write_term
-from ruleagent.signals.terms import Column, Percentile, Signal, Term
+from ruleagent.signals.terms import Percentile, Signal, Term, operands
 
 Constant = float | str | bool
 Operator = Literal[
-    "<", "<=", ">", ">=", "=", "!=", "in", "not in", "contains", "not contains", "is null", "is not null"
+    "<",
+    "<=",
+    ">",
+    ">=",
+    "=",
+    "!=",
+    "in",
+    "not in",
+    "contains",
+    "not contains",
+    "is null",
+    "is not null",
+    # Of a regular expression. Only `rules/types.py` writes these.
+    "matches",
+    "not matches",
 ]
 
 _OPPOSITE: dict[Operator, Operator] = {
@@ -22,10 +34,11 @@ _OPPOSITE: dict[Operator, Operator] = {
     "=": "!=",
     "in": "not in",
     "contains": "not contains",
+    "matches": "not matches",
     "is null": "is not null",
 }
 _OPPOSITE |= {second: first for first, second in _OPPOSITE.items()}
-_MONTH = re.compile(r"[0-9]{4}-[0-9][0-9]")
+_LONGEST_SHOWN_LIST = 5
 
 
 @dataclass(frozen=True)
@@ -33,9 +46,18 @@ class Comparison:
     term: Term
     operator: Operator
     value: Constant | Percentile | tuple[Constant, ...] | None = None
+    # What the term is read as, once types are settled.
+    cast: Cast | None = None
 
     def __str__(self) -> str:
         return f"{write_term(self.term)} {self.test}"
+
+    @property
+    def brief(self) -> str:
+        """With a long list only counted."""
+        if (count := len(self.constants)) > _LONGEST_SHOWN_LIST:
+            return f"{write_term(self.term)} {self.operator} [{count:,} values]"
+        return str(self)
 
     @property
     def test(self) -> str:
@@ -61,32 +83,8 @@ class Comparison:
         return self.value if isinstance(self.value, tuple) else (self.value,)
 
     @property
-    def exact(self) -> bool:
-        return not self.tests_part and any(map(is_long_integer, self.constants))
-
-    @property
     def tests_part(self) -> bool:
         return self.operator in ("contains", "not contains")
-
-    def times(self, time_column: str | None) -> tuple[int, ...]:
-        """Its dates in microseconds, if it compares times. Only the time column is equated as a time."""
-        match self.term:
-            case Column(name) | Signal("min" | "max", (Column(name),)) if not self.tests_part:
-                surely = name == time_column or isinstance(self.term, Signal)
-            case _:
-                return ()
-        times = [self._time(each, surely) for each in self.constants] if surely or self.side else []
-        return () if None in times else tuple(each for each in times if each is not None)
-
-    def _time(self, constant: Constant, of_times: bool) -> int | None:
-        if not isinstance(constant, str):
-            return None
-        text = f"{constant}-01" if _MONTH.fullmatch(constant) and self.operator in ("<", ">=") else constant
-        time = iso_microseconds(text)
-        must_be_date = time is None and of_times and self.side and not constant.isdigit()
-        if must_be_date and (YEAR_FIRST.fullmatch(text) or is_date(text)):
-            raise InputError(f"In {self}, write a real date as '2015-01-31', or '2015-01-31 18:30'.")
-        return time
 
     def opposite(self) -> "Comparison":
         """True where this is false, missing values aside."""
@@ -103,6 +101,10 @@ class OverEvents:
     def __str__(self) -> str:
         return f"{self.quantifier}({self.condition})"
 
+    @property
+    def brief(self) -> str:
+        return f"{self.quantifier}({self.condition.brief})"
+
     def opposite(self) -> "OverEvents":
         return OverEvents("none" if self.quantifier == "any" else "any", self.condition)
 
@@ -117,13 +119,13 @@ class Junction:
             f"({part})" if isinstance(part, Junction) else str(part) for part in self.parts
         )
 
+    @property
+    def brief(self) -> str:
+        briefs = (f"({part.brief})" if isinstance(part, Junction) else part.brief for part in self.parts)
+        return f" {self.word} ".join(briefs)
+
 
 Condition = Comparison | OverEvents | Junction
-
-
-def is_long_integer(constant: Constant) -> bool:
-    """Such a one is kept as text, as a double would round it."""
-    return isinstance(constant, str) and bool(re.fullmatch(r"-?[1-9][0-9]{15,27}", constant))
 
 
 def write_value(value: Constant | Percentile | tuple[Constant, ...]) -> str:
@@ -139,8 +141,16 @@ def write_value(value: Constant | Percentile | tuple[Constant, ...]) -> str:
     return format_number(value)
 
 
+def terms_in(conditions: Iterable[Condition | None]) -> list[Term]:
+    return [test.term for condition in conditions if condition for test in comparisons(condition)]
+
+
+def signals_in(conditions: Iterable[Condition | None]) -> list[Signal]:
+    return [each for term in terms_in(conditions) for each in operands(term) if isinstance(each, Signal)]
+
+
 def read_losses(conditions: Iterable[Condition]) -> bool:
-    return any(needs_losses(each.term) for condition in conditions for each in comparisons(condition))
+    return any(map(needs_losses, terms_in(conditions)))
 
 
 def percentile_name(comparison: Comparison, of_events: bool) -> str:

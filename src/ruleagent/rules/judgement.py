@@ -114,9 +114,9 @@ def weights_of(rules: tuple[Rule, ...], matcher: PairMatcher) -> Floats:
 def factor_where_firing(rule: Rule, matcher: Matcher) -> Floats | float:
     term = term_of(rule)
     if term is not None and rule.half_life is not None:
-        return decayed(rule.half_life, rule.floor, matcher.numbers(term, f"The half_life of rule {rule.id}"))
+        return decayed(rule.half_life, rule.floor, matcher.numbers(term))
     if term is not None and rule.curve is not None:
-        return along(rule.curve, matcher.numbers(term, f"The curve of rule {rule.id}"))
+        return along(rule.curve, matcher.numbers(term))
     return 1.0 if rule.weight is None else rule.weight
 
 

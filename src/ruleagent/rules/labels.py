@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 
 from ruleagent.rules.amounts import Count, Duration, Tally, factor_in_words, with_article
-from ruleagent.rules.conditions import Comparison, Condition, comparisons
+from ruleagent.rules.conditions import Comparison, Condition, terms_in
 from ruleagent.rules.curves import Curve
 from ruleagent.rules.reasons import whole_condition
 from ruleagent.rules.schema import Rule, condition_of, paths, term_of
@@ -58,10 +58,7 @@ def label_of(path: tuple[Rule, ...], vocabulary: Vocabulary) -> str:
 
 def _terms(rules: tuple[Rule, ...]) -> list[Term]:
     every = [path[-1] for path in paths(rules)]
-    tested = [
-        each.term for condition in filter(None, map(condition_of, every)) for each in comparisons(condition)
-    ]
-    return [*filter(None, map(term_of, every)), *tested]
+    return [*filter(None, map(term_of, every)), *terms_in(map(condition_of, every))]
 
 
 def _counting(clauses: tuple[Condition, ...], factor: float, vocabulary: Vocabulary) -> str:

@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ruleagent.core.arrays import Floats, Ints, Mask
-from ruleagent.data.values import Numbers, Texts, format_number, round_significant
+from ruleagent.data.values import Numbers, Values, format_number, round_significant
+from ruleagent.io.cells import only
 from ruleagent.rules.conditions import (
     Comparison,
     Condition,
@@ -17,18 +18,20 @@ from ruleagent.rules.conditions import (
     OverEvents,
     join,
     parts_of,
-    write_value,
 )
 from ruleagent.rules.judgement import NO_RULE, Judgement
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.reviews import NO_REVIEWS, Reviews
 from ruleagent.rules.schema import Rule, condition_of, term_of
+from ruleagent.rules.types import typed
 from ruleagent.signals.catalogue import write_term
 from ruleagent.signals.terms import Percentile
 
 NO_RULE_REASON = "No rule applies"
 # A factor that follows a number is shown to three decimals, but never as 0 unless it removes the pair.
 FACTOR_SCALE, TINY_FACTOR = 1000, "<0.001"
+# Beside the deciding rule, only the first so many factors are named, and then all are counted.
+MOST_NAMED, IN_ALL = 10, " rules apply in all"
 _SHOWN_DIGITS = 4
 _TEXT = pa.large_string()
 
@@ -41,18 +44,25 @@ def reasons(
 
 def reason_texts(judgement: Judgement, matcher: PairMatcher, pairs: Ints, reviews: Reviews) -> pa.Array:
     """Of the given pairs: the deciding rule with its label, and then each other factor that is not 1."""
-    deciders, counts = judgement.decider[pairs], np.zeros(len(pairs), np.int64)
+    deciders, applying = judgement.decider[pairs], np.zeros(len(pairs), np.int64)
+    # For each tree, the pairs whose sentences name it.
+    named = []
     for setter in judgement.setters:
-        counts += setter[pairs] != NO_RULE
-    counts = np.maximum(counts, 1)
+        applying += (applies := setter[pairs] != NO_RULE)
+        named.append(np.flatnonzero(applies & ((applying <= MOST_NAMED) | (setter[pairs] == deciders))))
+    many = np.flatnonzero(applying > MOST_NAMED)
+    counts = np.maximum(np.bincount(np.concatenate([many, *named]), minlength=len(pairs)), 1)
     # Every part of every sentence has a slot. A pair's first is for its deciding rule.
     starts, taken = np.cumsum(counts) - counts, np.zeros(len(pairs), np.int64)
-    slots = [starts[deciders == NO_RULE]]
-    parts = [_repeated(NO_RULE_REASON, len(slots[0]))]
-    for factor, setter in zip(judgement.factors, judgement.setters, strict=True):
-        setters = setter[pairs]
-        for index in np.flatnonzero(np.bincount(setters[setters != NO_RULE])):
-            path, rows = judgement.paths[index], np.flatnonzero(setters == index)
+    slots = [starts[deciders == NO_RULE], (starts + counts - 1)[many]]
+    parts = [
+        _repeated(NO_RULE_REASON, len(slots[0])),
+        _joined("; ", pa.array(applying[many]).cast(_TEXT), IN_ALL),
+    ]
+    for factor, setter, of_tree in zip(judgement.factors, judgement.setters, named, strict=True):
+        setters = setter[pairs[of_tree]]
+        for index in np.flatnonzero(np.bincount(setters)):
+            path, rows = judgement.paths[index], of_tree[setters == index]
             decides, own = deciders[rows] == index, pairs[rows]
             taken[rows] += ~decides
             slots.append(starts[rows] + np.where(decides, 0, taken[rows]))
@@ -91,7 +101,7 @@ def _detail(
     seen = [_as_seen(join("and", *clauses), matcher, pairs)] if clauses else []
     if term is None:
         return [*seen, _one_of(["", f" (x{format_number(path[-1].weight or 0)})"], among_others)]
-    value = _numbers(matcher.numbers(term, heading(path[-1]))[pairs])
+    value = _numbers(matcher.numbers(term)[pairs])
     scaled, codes = np.unique(np.floor(factors * FACTOR_SCALE + 0.5), return_inverse=True)
     shown = [*(format_number(each / FACTOR_SCALE) for each in scaled), TINY_FACTOR]
     codes[(scaled[codes] == 0) & (factors > 0)] = len(scaled)
@@ -110,20 +120,25 @@ def _as_seen(condition: Condition, matcher: PairMatcher, pairs: Ints) -> pa.Arra
             return _placed(
                 [_as_seen(part, matcher, pairs[own]) for part, own in zip(parts, rows, strict=True)], rows
             )
-        case OverEvents() | Comparison(operator="=" | "is null"):
-            return _repeated(str(condition), len(pairs))
-    if condition.times(matcher.signals.pairs.events.roles.time):
-        return _repeated(str(condition), len(pairs))
-    test = condition.test
+        case OverEvents():
+            return _repeated(condition.brief, len(pairs))
+    if not (casts := typed(condition, matcher.signals.pairs.events.roles).shown):
+        return _repeated(condition.brief, len(pairs))
+    name = write_term(condition.term)
+    test = condition.brief.removeprefix(name)
     if isinstance(condition.value, Percentile) and isinstance(value := matcher.fixed(condition).value, float):
         test += f" ({_shown(value)})"
-    match matcher.values(condition.term).take(pairs):
-        case Numbers(values):
-            shown = _numbers(values)
-        case Texts() as texts:
-            texts = texts.compact()
-            shown = _one_of(list(map(write_value, texts.labels.to_pylist())), texts.codes)
-    return _joined(f"{write_term(condition.term)} ", shown, f" {test}")
+    return _joined(
+        f"{name} ",
+        pc.coalesce(*(_written(matcher.values(condition.term, each).take(pairs)) for each in casts)),
+        test,
+    )
+
+
+def _written(values: Values) -> pa.Array:
+    if isinstance(values, Numbers):
+        return only(_numbers(values.values), ~values.missing)
+    return _joined("'", pc.replace_substring(values.decode(), "'", "''"), "'")
 
 
 def _numbers(values: Floats) -> pa.Array:

@@ -22,6 +22,7 @@ from pydantic import (
 )
 
 from ruleagent.core.errors import InputError, first_problem
+from ruleagent.core.messages import Private
 from ruleagent.core.settings import (
     MOST_RULES,
     NO_COLUMN,
@@ -33,14 +34,15 @@ from ruleagent.core.settings import (
     SideColumns,
     TimeUnit,
 )
+from ruleagent.io.column_names import as_spelled
 from ruleagent.io.text import Text
-from ruleagent.rules.conditions import Comparison, Condition, comparisons
+from ruleagent.rules.conditions import Comparison, Condition, signals_in
 from ruleagent.rules.curves import FARTHEST, Curve, check_curve
 from ruleagent.rules.parser import parse_condition, parse_term, with_names_quoted
 from ruleagent.rules.yaml_dialect import OneLine, RuleDumper, RuleLoader, line_of
 from ruleagent.signals.behaviour import ITEM_AGES, RECENT_SHARE
 from ruleagent.signals.catalogue import FIT, write_term
-from ruleagent.signals.terms import Signal, Term, operands
+from ruleagent.signals.terms import Term
 
 Kind = Literal["noisy", "malicious", "stale", "balance"]
 # The kinds that doubt a pair is genuine. The others only say how much it should count.
@@ -156,6 +158,10 @@ class Columns(_Strict):
     user: str
     item: str
     time: str | None = None
+    # The time of day, where `time` has only the date.
+    clock: str | None = None
+    # The columns with a dot in their own name. If they are given, any other such name is a field of a record.
+    dotted: tuple[str, ...] | None = None
     date_order: DateOrder | None = None
     decimal: Decimal | None = None
     time_unit: TimeUnit | None = None
@@ -169,10 +175,13 @@ class Columns(_Strict):
             for role, name in roles.items()
             if getattr(settings, role) is None and name not in named
         }
+        names = [*names, *(name for name in gaps.values() if name and as_spelled(name, names) in names)]
         if not all(name in names for role, name in gaps.items() if role != "time_col"):
             return settings
         if self.time not in names:
             gaps.pop("time_col", None)
+        if gaps.get("time_col") and self.clock and settings.clock_col is None:
+            gaps["clock_col"] = self.clock
         if self.time is None and settings.time_col is None:
             gaps["time_col"] = NO_COLUMN
         return self.with_habits(settings).model_copy(update=gaps)
@@ -184,11 +193,11 @@ class Columns(_Strict):
 class RuleSet(_Strict):
     """Trees of rules, with what is needed to compute their signals on another log.
 
-    The factors of the top-level rules multiply, except in format 1, where the lowest weight of all decides.
-    Left out, `format_version` is the oldest that can hold the rules. Format 2 becomes 3 as it is read.
+    The factors of the top-level rules multiply. Rules of an older `format_version` are converted at once, and
+    give the weights that they gave.
     """
 
-    format_version: Literal[1, 2, 3] = 1
+    format_version: Literal[1, 2, 3] = 3
     target: str | None = None
     keep: str | None = None
     derive: tuple[str, ...] = ()
@@ -205,17 +214,13 @@ class RuleSet(_Strict):
     @model_validator(mode="after")
     def _of_one_format(self) -> Self:
         self._check_count_and_ids()
-        needed, novelty = self._oldest_format()
-        version: int = self.format_version
-        if "format_version" not in self.model_fields_set:
-            version = needed
-        elif version < needed:
-            raise ValueError(_needs_later_format(novelty, needed, version))
-        if columns := _COLUMNS_IN_FORMAT.get(version):
-            self.__dict__["rules"] = _with_columns(self.rules, columns)
-        if version > 1:
-            _check_raised_weights(self.rules)
-            self.__dict__["format_version"] = FORMAT_VERSION
+        if (
+            self.format_version < FORMAT_VERSION
+            and (oldest := self._oldest_format())[0] > self.format_version
+        ):
+            raise ValueError(_needs_later_format(oldest[1], oldest[0], self.format_version))
+        self.__dict__.update(self.upgraded().__dict__)
+        _check_raised_weights(self.rules)
         return self
 
     def _oldest_format(self) -> tuple[int, str]:
@@ -248,12 +253,13 @@ class RuleSet(_Strict):
         return (path[-1] for path in paths(self.rules))
 
     def upgraded(self) -> Self:
-        """In the newest format, with the same weights. Rules that would multiply go under one group."""
-        if self.format_version > 1:
+        """In the newest format, with the same weights. Every `RuleSet` has been through this."""
+        if self.format_version == FORMAT_VERSION:
             return self
-        rules = _with_columns(self.rules, _COLUMNS_IN_FORMAT[1])
-        if sum(any(each not in (0, 1) for each in _factors_within(rule)) for rule in self.rules) > 1:
-            rules = as_one_tree(rules)
+        rules = _with_columns(self.rules, _COLUMNS_IN_FORMAT[self.format_version])
+        partial_trees = sum(any(each not in (0, 1) for each in _factors_within(rule)) for rule in rules)
+        if self.format_version == 1 and partial_trees > 1:
+            rules = _as_one_tree(rules)
         return self.model_copy(update={"format_version": FORMAT_VERSION, "rules": rules})
 
     def to_yaml(self) -> str:
@@ -275,8 +281,7 @@ class RuleSet(_Strict):
         if rule.half_life is not None:
             own["half_life"] = _whole_if_so(rule.half_life)
         if rule.children:
-            inherited = rule.kind if self.format_version > 1 else "noisy"
-            own["children"] = [self._written(child, inherited) for child in rule.children]
+            own["children"] = [self._written(child, rule.kind) for child in rule.children]
         return own
 
     @classmethod
@@ -302,9 +307,10 @@ class RuleSet(_Strict):
         try:
             document = yaml.load(text, RuleLoader)
         except (yaml.YAMLError, RecursionError, ValueError) as error:
-            problem = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
-            tabs = " Indent with spaces, not tabs." * ("'\\t'" in problem)
-            raise InputError(f"{name} is not valid YAML: {problem}{tabs}") from None
+            # It quotes the file, which may be a log that was passed by mistake.
+            problem = Private(" ".join(str(error).replace('in "<unicode string>", ', "at ").split()))
+            tabs = " Indent with spaces, not tabs." * ("'\\t'" in problem.text)
+            raise InputError(f"{name} is not valid YAML: ", problem, tabs) from None
         if not isinstance(document, dict) or "rules" not in document:
             raise InputError(
                 f"{name} is not a rule file. It needs 'format_version: 3' and a list of 'rules'."
@@ -318,14 +324,14 @@ class RuleSet(_Strict):
         except ValidationError as error:
             where = " at" if error.errors()[0]["loc"] else ":"
             line = f" (line {line_of(text, error.errors()[0]['loc'])})" * (where == " at")
-            raise InputError(f"{name}{line} has a mistake{where} {first_problem(error)}") from None
+            raise InputError(f"{name}{line} has a mistake{where} ", Private(first_problem(error))) from None
 
 
-def as_one_tree(rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
+def _as_one_tree(rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
     """Under one group, where the lowest weight of all decides, as it does in format 1."""
     taken = {path[-1].id for path in paths(rules)}
     name = next(name for n in count(1) if (name := "all" if n == 1 else f"all{n}") not in taken)
-    return (Rule(id=name, label="The lowest weight of these decides", children=rules),) if rules else ()
+    return (Rule(id=name, label="The lowest weight of these decides", children=rules),)
 
 
 def _needs_later_format(novelty: str, needed: int, version: int) -> str:
@@ -342,8 +348,7 @@ def _needs_later_format(novelty: str, needed: int, version: int) -> str:
 def _new_in_format_3(rule: Rule) -> str | None:
     if rule.half_life is not None:
         return f"rule {rule.id} has a half_life"
-    terms = (term for each in needs_of(rule) for test in comparisons(each) for term in operands(test.term))
-    reads_share = any(isinstance(term, Signal) and term.name == RECENT_SHARE for term in terms)
+    reads_share = any(signal.name == RECENT_SHARE for signal in signals_in(needs_of(rule)))
     return f"rule {rule.id} reads {RECENT_SHARE}" if reads_share else None
 
 
@@ -453,9 +458,7 @@ def is_bare_group(rule: Rule) -> bool:
 def needs_of(rule: Rule) -> list[Condition]:
     """What it tests. `by` counts as a threshold on its term, as both ask the same of a log."""
     term, condition = term_of(rule), condition_of(rule)
-    place = rule.curve[0][0] if rule.curve else rule.half_life
-    threshold = Comparison(term, ">=", float(place)) if term and place is not None else None
-    return list(filter(None, (condition, threshold)))
+    return list(filter(None, (condition, Comparison(term, ">=", 0.0) if term else None)))
 
 
 def conditions_in(rules: tuple[Rule, ...]) -> list[Condition]:

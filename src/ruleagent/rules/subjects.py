@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ruleagent.data.dates import YEAR_FIRST
 from ruleagent.rules.amounts import Count, Unit, with_article
 from ruleagent.rules.conditions import (
     Comparison,
@@ -314,7 +315,7 @@ def _predicate(test: Comparison, measure: Measure, adverb: str = "") -> str:
         state = amount(test, measure)
     elif test.side:
         state = {"<": "before {}", "<=": "{} or earlier", ">": "after {}", ">=": "{} or later"}[test.operator]
-        state = state.format(test.value if test.times(None) else _listed(test))
+        state = state.format(test.value if YEAR_FIRST.fullmatch(str(test.value)) else _listed(test))
     else:
         state = "not " * (test.operator in ("!=", "not in")) + _listed(test)
     return " ".join(filter(None, ("is", adverb, state)))

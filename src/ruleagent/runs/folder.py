@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from ruleagent.core.errors import InputError
-from ruleagent.io.files import check_writable
+from ruleagent.io.files import check_writable, naming_failures
 
 _RUN_FILES = frozenset(
     {
@@ -75,11 +75,12 @@ def new_folder(path: Path, overwrite: bool) -> Iterator[Path]:
     path = path.resolve()
     new = _beside(path, "writing") / "new"
     try:
-        new.mkdir(parents=True)
-        yield new
-        for written in filter(Path.is_file, new.rglob("*")):
-            with written.open("rb+") as file:
-                os.fsync(file)
+        with naming_failures(path):
+            new.mkdir(parents=True)
+            yield new
+            for written in filter(Path.is_file, new.rglob("*")):
+                with written.open("rb+") as file:
+                    os.fsync(file)
         if path.exists():
             path.rename(new.with_name("old"))
         new.rename(path)

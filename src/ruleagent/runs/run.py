@@ -194,6 +194,12 @@ def _read_lines(path: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in path.read_bytes().splitlines()]
 
 
+def _figures_of_added_group(rules: RuleSet, others: list[dict[str, Any]]) -> dict[str, Any]:
+    """Rules of format 1 are read into one group, which their run did not measure."""
+    blank = dict.fromkeys(others[0]) | {"rows_decided": 0}
+    return blank | rules.rules[0].model_dump(mode="json", include={"id", "label", "when", "weight"})
+
+
 def read_run(folder: Path) -> Run:
     if not (folder / "summary.json").is_file():
         raise InputError(
@@ -205,6 +211,8 @@ def read_run(folder: Path) -> Run:
         actions = _read_lines(folder / "actions.jsonl")
         exchanges = _read_lines(folder / "llm.jsonl") if summary.get("llm") else []
         rules = RuleSet.read(folder / "rules.yaml")
+        if len(summary["rules"]) < len(list(rules.walk())) and summary["format_version"] == 1:
+            summary["rules"].insert(0, _figures_of_added_group(rules, summary["rules"]))
         saved = folder / "evidence.json"
         evidence = json.loads(saved.read_bytes()) if saved.exists() else None
         rows, recommender = Rows.read(folder), Recommender.read(folder / "model")

@@ -4,15 +4,33 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from ruleagent.core.errors import InputError
+from ruleagent.rules.conditions import comparisons
 from ruleagent.rules.curves import Curve
 from ruleagent.rules.policy import is_policy
-from ruleagent.rules.schema import Kind, Rule, RuleSet, factors_of
+from ruleagent.rules.schema import (
+    Kind,
+    Rule,
+    RuleSet,
+    condition_of,
+    conditions_in,
+    factors_of,
+    is_bare_group,
+    paths,
+    term_of,
+)
+from ruleagent.signals.behaviour import ITEM_RECENCY, RECENCY, RECENT_SHARE
+from ruleagent.signals.terms import Signal, Term, operands
 
 _LARGE_SHIFT = 0.1
 # A share that doubles or halves has drifted too, unless it stays tiny.
 _LARGE_RATIO, _LEAST_SHIFT = 2, 0.01
 _STANDARD_ERRORS = 3
+_COUNTS = {"user_pairs", "item_pairs"}
+_AGEING = {*_COUNTS, *RECENCY, *ITEM_RECENCY}
+_AGES = _AGEING - {RECENT_SHARE}
 
 
 @dataclass(frozen=True)
@@ -45,16 +63,23 @@ class Share:
 
 def shares_of(rules: RuleSet, measures: Sequence[float], users: int) -> list[Share]:
     """`measures` are each rule's share of the pairs, and then the mean factor of each with `by`."""
-    every = list(rules.walk())
+    every = list(paths(rules.rules))
     means, results = iter(measures[len(every) :]), []
-    for rule, now in zip(every, map(float, measures), strict=False):
+    for path, now in zip(every, map(float, measures), strict=False):
+        rule, (of_share, of_factor) = path[-1], _shifts_with_age(path, now)
         before = rule.found.share if rule.found else None
         mean_before = rule.found.mean_factor if rule.found and rule.by else None
         mean_now = float(next(means)) if rule.by else None
-        drifted = before is not None and _is_large(before, now, users)
+        drifted = (
+            before is not None and np.sign(now - before) not in of_share and _is_large(before, now, users)
+        )
         # An attack that has ended is no fault in the logging.
         drifted &= not (is_policy(rule) and now < (before or 0))
-        if mean_before is not None and mean_now is not None:
+        if (
+            mean_before is not None
+            and mean_now is not None
+            and np.sign(mean_now - mean_before) not in of_factor
+        ):
             means_seen = zip(_as_shares(rule, mean_before), _as_shares(rule, mean_now), strict=True)
             drifted |= any(_is_large(then, later, users) for then, later in means_seen)
         following = (rule.by, rule.curve, rule.half_life, rule.floor, mean_before, mean_now)
@@ -66,12 +91,47 @@ def shares_of(rules: RuleSet, measures: Sequence[float], users: int) -> list[Sha
 
 def require_shares(rules: RuleSet) -> None:
     """Or the check could never fail."""
-    for rule in rules.walk():
+    for rule in (rule for rule in rules.walk() if not is_bare_group(rule)):
         if rule.found is None or (rule.by and rule.found.mean_factor is None):
             raise InputError(
                 f"--fail-on-drift needs each rule's earlier {'mean factor' if rule.by else 'share'}, "
                 f"and rule {rule.id} has none. Use the rules.yaml that `ruleagent check --out` writes."
             )
+
+
+def _shifts_with_age(path: tuple[Rule, ...], share: float) -> tuple[set[int], set[int]]:
+    """The signs in which the rule's share, and its mean factor, shift as a log merely grows older.
+
+    Counts of pairs only rise. Ages may go either way, as traffic rises or falls. A rule that tests anything
+    else as well gets less excuse, or an age in it would hide a broken column.
+    """
+    rule, term = path[-1], term_of(path[-1])
+    conditions = [
+        *filter(None, map(condition_of, path)),
+        *(conditions_in(rule.children) if is_bare_group(rule) else ()),
+    ]
+    tests = [test for condition in conditions for test in comparisons(condition)]
+
+    def ageing(term: Term) -> set[str]:
+        return {each.name for each in operands(term) if isinstance(each, Signal)} & _AGEING
+
+    mixed = not all(ageing(test.term) for test in tests)
+
+    def signs(term: Term, direction: int, rising: set[str] = _COUNTS) -> set[int]:
+        if ageing(term) & rising and isinstance(term, Signal) and direction:
+            return {direction}
+        return {-1, 1} if ageing(term) else set()
+
+    rising = _COUNTS | _AGES if mixed else _COUNTS
+    of_share = {
+        sign
+        for test in tests
+        for sign in signs(test.term, {"low": -1, "high": 1, None: 0}[test.side], rising)
+        if share or not mixed
+    }
+    slopes = set(np.sign(np.diff(factors_of(rule))).tolist()) - {0}
+    of_curve = signs(term, int(slopes.pop()) if len(slopes) == 1 else 0) if term else set()
+    return of_share, {-1, 1} if of_share else of_curve
 
 
 def _as_shares(rule: Rule, mean_factor: float) -> list[float]:

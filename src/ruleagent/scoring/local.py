@@ -20,7 +20,7 @@ from ruleagent.core.threads import Workers
 from ruleagent.data.log import NOT_KEPT, nothing_usable, skip_reasons, typed_cells
 from ruleagent.data.roles import ROLES_KEY
 from ruleagent.data.side_tables import SideSources
-from ruleagent.data.survey import RESULT_COLUMNS, Hints
+from ruleagent.data.survey import RESULT_COLUMNS
 from ruleagent.io.database import Database, database
 from ruleagent.io.dialects import DUCKDB, with_steps
 from ruleagent.io.reading import Source
@@ -58,20 +58,27 @@ class Application:
         self._weights: Counter[str] = Counter()
         self._reporter.note(*(note for log in logs for note in log.notes))
         needs = Needs.of(rules)
-        kinds = {name: self._log.kind(name, *logs[1:]) for name in needs.columns}
-        sources = [each.as_source(kinds) for each in logs]
+        sources = [each.as_source() for each in logs]
         self._source, history = sources[0], next(iter(sources[1:]), None)
+        if not len(
+            engine.sql(
+                DUCKDB.write(self._source.under(exp.select("1")).where(f"{USER} IS NOT NULL").limit(1))
+            )
+        ):
+            raise self._nothing_usable()
+        reporter.note(*self._log.require_types(*logs[1:]))
         losses = exp.to_table(_LOSS_TABLE) if needs.stored_signals else None
         self._query = WeightQuery(rules, DUCKDB, self._source, history, losses, as_of)
         steps = self._query.pair_steps(explained=True, counted=True)
         self.stored_signals = self._store(rules, needs, threads) if losses else None
         reporter.tell("doing", "Computing signals")
-        engine.sql(DUCKDB.write(with_steps(steps, exp.select("*").from_(WEIGHTS)))).create(WEIGHTS)
+        judged = with_steps(steps, exp.select("*").from_(WEIGHTS))
+        engine.execute(f"CREATE TABLE {WEIGHTS} AS {DUCKDB.write(judged)}")
         ((pairs, users, *shares),) = engine.execute(DUCKDB.write(self._query.shares({}))).fetchall()
         if not pairs:
             raise self._nothing_usable()
         self._pairs: int = pairs
-        reporter.note(*notes_on_rows(rules, sources, self._query.events, engine, as_of))
+        reporter.note(*notes_on_rows(needs, sources, self._query.events, engine, as_of))
         self.shares: list[Share] = shares_of(rules, shares, users)
 
     def tables(self) -> Iterator[pa.Table]:
@@ -101,7 +108,7 @@ class Application:
             self._weights["up_weighted_rows"] += int((weights > 1).sum())
             for name, kind in zip(RESULT_COLUMNS, _RESULT_TYPES, strict=True):
                 cells = cells.append_column(name, own[name].cast(kind))
-            yield cells.replace_schema_metadata({ROLES_KEY: json.dumps(asdict(self._log.reading.roles))})
+            yield cells.replace_schema_metadata({ROLES_KEY: json.dumps(self._log.reading.roles.by_role())})
         if done != self._log.rows:
             raise RuleAgentError(
                 f"{self._log.blank.name} changed while it was read. Wait until it is complete."
@@ -118,7 +125,7 @@ class Application:
             "skipped_by_cause": dict(self._skipped),
             **self._weights,
             "pairs": self._pairs,
-            "columns": asdict(self._log.reading.roles),
+            "columns": self._log.reading.roles.by_role(),
             "rules": list(map(asdict, self.shares)),
             "drifted": any(share.drifted for share in self.shares),
             "notes": self._reporter.notes,
@@ -136,7 +143,7 @@ class Application:
             wanted = keys.distinct()
         else:
             wanted = keys.select(
-                *[TIME] * (self._source.time is not None), *(events.values[name].sql for name in ratings)
+                *[TIME] * (self._source.time is not None), *(events.value(name, "number") for name in ratings)
             )
         rows = self._engine.sql(DUCKDB.write(with_steps(events.steps(), wanted))).to_arrow_table()
         if not rows.num_rows:
@@ -152,7 +159,7 @@ class Application:
             .order_by("1")
         )
         counts = dict(self._engine.execute(DUCKDB.write(causes)).fetchall())
-        return nothing_usable(self._log.blank.name, counts, self._source.time_column)
+        return nothing_usable(self._log.blank.name, counts, self._source.roles.time)
 
 
 @contextmanager
@@ -169,14 +176,12 @@ def applied(
     """With `typed`, the numbers of a text file come back as numbers, and otherwise as they were written."""
     needs, threads = Needs.of(rules), settings.thread_count
     reporter.tell("doing", "Reading the log")
-    hints = Hints(rules.columns.filling if rules.columns else None, needs.named, needs.columns)
-    hints = replace(hints, tested=needs.columns, sides=rules.side_tables or {})
-    logs = [StagedLog(log, settings, needs, replace(hints, typed=typed), sides)]
+    logs = [StagedLog(log, settings, needs, replace(needs.hints, typed=typed), sides)]
     if history is not None:
         try:
-            logs.append(StagedLog(history, settings, needs, hints, sides, logs[0]))
+            logs.append(StagedLog(history, settings, needs, needs.hints, sides, logs[0]))
         except InputError as error:
-            raise InputError(f"In the history: {error}") from None
+            raise InputError("In the history: ", error.message) from None
     with TemporaryDirectory() as folder, database(threads, _MEMORY_BYTES_PER_THREAD) as engine:
         for number, each in enumerate(logs):
             each.stage(Path(folder, str(number)), Workers(threads))

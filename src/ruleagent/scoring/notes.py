@@ -1,26 +1,22 @@
 """What `apply` should say of a log before its weights are trusted."""
 
 from collections.abc import Iterator
-from functools import cache
 
 import pyarrow as pa
 from sqlglot import exp
 
 from ruleagent.data.log_end import DAY, notes_on_strays
 from ruleagent.data.times import FEW
-from ruleagent.data.values import Values, to_values
-from ruleagent.io.cells import plain_array
 from ruleagent.io.database import Database
 from ruleagent.io.dialects import DUCKDB, Sql, with_steps
 from ruleagent.rules.conditions import comparisons
-from ruleagent.rules.named_values import conditions_of, notes_on_unmatched
 from ruleagent.rules.schema import RuleSet, needs_of
 from ruleagent.signals.behaviour import DATED, END_OF_LOG, RECENT_SHARE
 from ruleagent.signals.catalogue import AGE, write_term
 from ruleagent.signals.columns import OVER_EVENTS
 from ruleagent.signals.query import ENDING, EVENTS, ITEM, TIME, USER, end_steps
 from ruleagent.signals.terms import Percentile, Signal, operands
-from ruleagent.sql.events import EventQuery
+from ruleagent.sql.events import ONCE, READ, EventQuery
 from ruleagent.sql.needs import Needs
 from ruleagent.sql.source import Source
 
@@ -29,30 +25,23 @@ _ONE_DAY = 2 * DAY
 
 
 def notes_on_rows(
-    rules: RuleSet, sources: list[Source], events: EventQuery, engine: Database, as_of: int | None
+    needs: Needs, sources: list[Source], events: EventQuery, engine: Database, as_of: int | None
 ) -> Iterator[str]:
     """`sources` are the log, and any history."""
-    log, signals = sources[0], Needs.of(rules).time_signals
+    log, signals = sources[0], needs.time_signals
 
     def result(query: Sql) -> pa.Table:
         return engine.sql(DUCKDB.write(query)).to_arrow_table()
 
-    @cache
-    def values_of(name: str) -> Values | None:
-        if name not in log.values:
-            return None
-        parts = (each.under(exp.select(each.values[name].sql).distinct()) for each in sources)
-        return to_values(plain_array(pa.concat_tables(map(result, parts))[0]), missing=())
-
-    yield from notes_on_unmatched(
-        conditions_of(rules.model_copy(update={"target": None})), values_of, log.time_column
-    )
     for history in sources[1:]:
         for role, key in (("user", USER), ("item", ITEM)):
             shared = exp.column(key).isin(query=exp.select(key).from_(history.table))
             if not len(result(exp.select("1").from_(log.table).where(shared).limit(1))):
                 yield f"The history shares no {role} with the log. IDs are text, so 7 is not 7.0 or 007."
-    needing = _needing_history(rules, as_of)
+        counts = exp.select(f"(SELECT COUNT({USER}) FROM {READ}) - (SELECT COUNT({USER}) FROM {ONCE})")
+        if twice := result(with_steps(events.steps(), counts))[0][0].as_py():
+            yield f"{twice:,} row(s) of the history are in the log too, and count once."
+    needing = _needing_history(needs.rules, as_of)
     if log.time is None or not (needing or signals):
         return
     later = [

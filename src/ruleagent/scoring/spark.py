@@ -7,10 +7,10 @@ from sqlglot import exp
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import Settings
 from ruleagent.data.log import NOT_KEPT
-from ruleagent.data.side_names import ROLE_OF, Header, idle_note, name_sides
+from ruleagent.data.side_names import ROLE_OF, Header, idle_note, name_sides, names_on_offer
 from ruleagent.data.side_tables import SideSources, header_of, read_side, side_table
-from ruleagent.data.spark import roles_of
-from ruleagent.data.survey import RESULT_COLUMNS, Hints
+from ruleagent.data.spark import roles_of, unnested_frame
+from ruleagent.data.survey import RESULT_COLUMNS
 from ruleagent.io.dialects import SPARK, Sql, literal, sql
 from ruleagent.io.frames import is_spark
 from ruleagent.rules.schema import RuleSet
@@ -39,13 +39,25 @@ class SparkApplication:
         self._rules, self._needs, self._session = rules, Needs.of(rules), frame.sparkSession
         if not all(other is None or is_spark(other) for other in (history, signals)):
             raise InputError("With a Spark frame, history and signals must be Spark frames too.")
-        self._frame = frame = frame.drop(*(name for name in RESULT_COLUMNS if name in frame.columns))
-        self._settings = rules.columns.filling(settings, frame.columns) if rules.columns else settings
+        frame = frame.drop(*(name for name in RESULT_COLUMNS if name in frame.columns))
+        self._settings = settings
+        if known := rules.columns:
+            nested = (
+                name
+                for name in (known.user, known.item, known.time)
+                if name and name.split(".")[0] in frame.columns
+            )
+            self._settings = known.filling(settings, [*frame.columns, *nested])
+        self._frame = frame = unnested_frame(frame, self._settings, self._needs.hints)
         self._roles, self.notes = roles_of(frame, self._settings)
         self._side_names: list[str] = []
         self._sides = self._side_tables(sides, settings)
         self._log = self._source(frame)
-        past = None if history is None else self._source(history)
+        past = (
+            None
+            if history is None
+            else self._source(unnested_frame(history, self._settings, self._needs.hints))
+        )
         self._query = WeightQuery(rules, SPARK, self._log, past, self._losses(signals), as_of)
 
     def scored(self) -> Any:
@@ -53,9 +65,9 @@ class SparkApplication:
         query, log = self._query, self._log
         rows = query.rows(query.pair_steps(explained=True), RESULT_COLUMNS, exp.column(exp.Star(), LOG))
         skipped = exp.case()
-        for role, value in {"user": log.user, "item": log.item, "time": log.time}.items():
-            if value is not None:
-                skipped = skipped.when(sql("x IS NULL", x=value), literal(f"Skipped: no {role}"))
+        for role, value in {"user": log.user, "item": log.item}.items():
+            skipped = skipped.when(sql("x IS NULL", x=value), literal(f"Skipped: no {role}"))
+        skipped = skipped.when(exp.not_(query.events.has_time()), literal("Skipped: no time"))
         reason: Sql = rows.selects[-1]
         reason.replace(sql("COALESCE(x, y)", x=reason, y=skipped.else_(literal(f"Skipped: {NOT_KEPT}"))))
         return self._session.sql(SPARK.write(rows)).toDF(*self._frame.columns, *RESULT_COLUMNS)
@@ -84,13 +96,17 @@ class SparkApplication:
             else Header(side, f"the {ROLE_OF[side]} table", each.columns)
             for side, each in sources.items()
         ]
-        namings = name_sides(headers, self._roles, self._frame.columns, settings, needs.columns, remembered)
-        hints = Hints(named=needs.named, columns=needs.columns, tested=needs.columns, sides=remembered)
+        hints = needs.hints.spelled_as(names_on_offer(headers, self._frame.columns))
+        namings = name_sides(headers, self._roles, self._frame.columns, settings, hints.tested, remembered)
         stored = []
         for header, naming in zip(headers, namings, strict=True):
             side, used = (
                 header.side,
-                {name: own for name, own in naming.columns.items() if name in needs.columns},
+                {
+                    name: naming.columns[own]
+                    for name, own in zip(needs.columns, hints.tested, strict=True)
+                    if own in naming.columns
+                },
             )
             self._side_names += naming.columns
             if not used:

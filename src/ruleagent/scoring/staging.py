@@ -1,4 +1,4 @@
-"""A log's IDs, its times and the columns that the rules test, as files on disk."""
+"""A log's IDs, its times and the casts of columns that the rules test, as files on disk."""
 
 from dataclasses import dataclass
 from itertools import count, islice
@@ -12,20 +12,23 @@ from sqlglot import exp
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import Settings
 from ruleagent.core.threads import Workers
+from ruleagent.data.events import Events
 from ruleagent.data.log import log_of_piece, with_sides
-from ruleagent.data.moments import moments
 from ruleagent.data.side_names import idle_note
 from ruleagent.data.side_tables import Coverage, SideSources, SideTable, read_sides
 from ruleagent.data.survey import Hints, Reading, survey
 from ruleagent.data.times import require_few_unreadable
-from ruleagent.data.values import Numbers, Texts, first_word
-from ruleagent.io.cells import as_text, is_text, plain_array
+from ruleagent.data.values import Texts
 from ruleagent.io.dialects import literal, sql
 from ruleagent.io.reading import Source, open_log
 from ruleagent.io.table import RawTable
+from ruleagent.rules.conditions import Comparison
+from ruleagent.rules.matching import Findings, RowMatcher, find_faults, refuse_faults
+from ruleagent.rules.named_values import notes_on_unmatched, unmatched
 from ruleagent.signals.query import ITEM, TIME, USER
+from ruleagent.signals.terms import Column
 from ruleagent.sql import source as query
-from ruleagent.sql.needs import Kind, Needs
+from ruleagent.sql.needs import Needs
 
 ROW, CAUSE = "ra_row", "ra_cause"
 _MOST_PIECES_AT_ONCE = 4
@@ -34,8 +37,8 @@ _MOST_PIECES_AT_ONCE = 4
 @dataclass(frozen=True)
 class _Piece:
     rows: int
-    # Of each column that has any value: its kind, and a cell that is no number.
-    seen: dict[str, tuple[Kind, str | None]]
+    findings: Findings
+    unmatched: list[Comparison]
     unreadable_times: tuple[int, str]
     notes: tuple[str, ...]
     # By each side table.
@@ -46,6 +49,7 @@ class StagedLog:
     """Opening it surveys the log, so that a missing column is named before any work."""
 
     reading: Reading
+    _first_rows: Events
 
     def __init__(
         self,
@@ -65,13 +69,14 @@ class StagedLog:
                 "Give it the log's columns."
             )
         names, self._is_history = self.blank.cells.column_names, like is not None
-        tables = like._sides if like else read_sides(sides, roles, names, settings, hints)
+        tables = like._sides if like else read_sides(sides, self.reading, names, settings)
         self._sides: tuple[SideTable, ...] = tuple(table for table in tables if table.values)
-        self._side_of = {name: table for table in self._sides for name in table.values}
         self._notes_on_sides = [] if like else [note for table in tables for note in table.notes]
         self._notes_on_sides += [idle_note(table.side) for table in tables if not table.values]
         needs.require([*names, *(name for table in tables for name in table.names)], roles.time is not None)
-        self._needs, self._dated, self._staged = needs, needs.dated(roles.time), list[_Piece]()
+        self._faults, self._tests, self._staged = needs.faults(roles), needs.comparisons, list[_Piece]()
+        # The name under which each is staged.
+        self._casts = {cast: f"column {number}" for number, cast in enumerate(needs.casts(roles))}
 
     @property
     def rows(self) -> int:
@@ -80,8 +85,8 @@ class StagedLog:
     @property
     def notes(self) -> list[str]:
         """Of the pieces' notes that differ only in the cell that they cite, one."""
-        cited = {note.partition("'")[0]: note for piece in reversed(self._staged) for note in piece.notes}
-        return [*self.reading.notes, *cited.values(), *self._notes_on_sides]
+        cited = dict.fromkeys(note for piece in self._staged for note in piece.notes)
+        return [*self.reading.notes, *cited, *self._notes_on_sides]
 
     def stage(self, folder: Path, workers: Workers) -> None:
         folder.mkdir()
@@ -96,38 +101,19 @@ class StagedLog:
             found = sum((piece.coverage[number] for piece in self._staged), Coverage())
             self._notes_on_sides += table.notes_on(found, self.blank.name, must_match=not self._is_history)
 
-    def kind(self, name: str, *others: "StagedLog") -> Kind:
-        """Of the logs as one."""
-        seen = [piece.seen[name] for log in (self, *others) for piece in log._staged if name in piece.seen]
-        word, needs = next((word for _, word in seen if word is not None), None), self._needs
-        if word is not None and (needs.ranked(name) or needs.computed_with(name)):
-            raise InputError(
-                f"The rules need numbers in {name}, but it holds text such as {word[:80]!r}. "
-                "Correct those cells."
-            )
-        cells = self._side_of[name].cells[name] if name in self._side_of else self.blank.cells[name]
-        written = is_text(plain_array(cells).type)
-        if any(kind == "text" for kind, _ in seen) or (needs.compared_with_words(name) and written):
-            if needs.computed_with(name):
-                raise InputError(f"The rules need numbers in {name}, but it holds codes, such as IDs.")
-            return "text"
-        return "number" if seen and not needs.exact(name) else needs.likely_kind(name)
+    def require_types(self, *history: "StagedLog") -> list[str]:
+        """Of the logs as one. Gives notes on cells that are passed over, and on values that no cell has."""
+        pieces = [piece for log in (self, *history) for piece in log._staged]
+        notes = refuse_faults(self._faults, [piece.findings for piece in pieces])
+        nowhere = [test for test in pieces[0].unmatched if all(test in piece.unmatched for piece in pieces)]
+        return notes + notes_on_unmatched(nowhere, self._first_rows)
 
-    def as_source(self, kinds: dict[str, Kind]) -> query.Source:
+    def as_source(self) -> query.Source:
         files = exp.array(*(literal(str(file)) for file in sorted(self._files.iterdir())))
-        table = exp.Table(this=sql("READ_PARQUET(x)", x=files))
-        values = {
-            name: query.Value(
-                query.of_log(f"{kinds[name]} {number}"),
-                kinds[name],
-                query.of_log(f"time {number}") if name in self._dated else None,
-            )
-            for number, name in enumerate(self._needs.columns)
-        }
-        time_column = self.reading.roles.time
-        time = query.of_log(TIME) if time_column else None
+        roles, table = self.reading.roles, exp.Table(this=sql("READ_PARQUET(x)", x=files))
+        ids, time = (query.of_log(USER), query.of_log(ITEM)), query.of_log(TIME) if roles.time else None
         return query.Source(
-            table, query.of_log(USER), query.of_log(ITEM), time, values, time_column=time_column
+            table, roles, *ids, time, lambda *cast: query.of_log(self._casts[cast]), checked=True
         )
 
     def _stage_piece(self, job: tuple[RawTable, int, Path]) -> _Piece:
@@ -143,32 +129,32 @@ class StagedLog:
             USER: _encoded(Texts(np.where(skipped, -1, events.users.codes), events.users.labels)),
             ITEM: _encoded(events.items),
         } | ({} if events.times is None else {TIME: pa.array(events.times, mask=skipped)})
-        seen: dict[str, tuple[Kind, str | None]] = {}
-        for number, name in enumerate(self._needs.columns):
-            values, side = events.columns[name], self._side_of.get(name)
-            if isinstance(values, Numbers):
-                cells = side.cells[name].take(side.rows_of(events)) if side else plain_array(raw.cells[name])
-                # The rules or the history may yet make text of it.
-                written = is_text(cells.type) or self._needs.exact(name)
-                text = (
-                    as_text(cells, self.reading.missing(name, raw))
-                    if written
-                    else pa.nulls(len(cells), pa.string())
-                )
-                numbers = pa.array(values.values, from_pandas=True)
+        matcher = RowMatcher(events)
+        if start == 0:
+            self._first_rows = events
+        for (name, to), own in self._casts.items():
+            values = matcher.values(Column(name), to)
+            if to == "cell":
+                staged[own] = pa.array(np.ones(len(events), bool), mask=values.missing)
             else:
-                text, numbers = _encoded(values), pa.nulls(len(events), pa.float64())
-            if not values.missing.all():
-                seen[name] = ("number", None) if isinstance(values, Numbers) else ("text", first_word(values))
-            staged |= {f"number {number}": numbers, f"text {number}": text}
-            if name in self._dated:
-                staged[f"time {number}"] = pa.array(moments(events, name), from_pandas=True)
+                staged[own] = (
+                    _encoded(values)
+                    if isinstance(values, Texts)
+                    else pa.array(values.values, from_pandas=True)
+                )
         as_codes = [name for name, array in staged.items() if pa.types.is_dictionary(array.type)]
         pq.write_table(
             pa.table(staged), file, use_dictionary=as_codes, write_statistics=False, store_schema=False
         )
         coverage = [table.coverage(events, log.usable) for table in self._sides]
-        return _Piece(len(events), seen, log.unreadable_times(), log.notes, coverage)
+        return _Piece(
+            len(events),
+            find_faults(self._faults, matcher, log.usable),
+            unmatched(self._tests, events),
+            log.unreadable_times(),
+            log.notes,
+            coverage,
+        )
 
 
 def _encoded(texts: Texts) -> pa.Array:

@@ -5,8 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ruleagent.core.arrays import Floats
-from ruleagent.data.values import Numbers, Values
-from ruleagent.signals.catalogue import no_arithmetic_on
+from ruleagent.data.values import Numbers
 from ruleagent.signals.terms import Arithmetic, Column, Signal, Term
 
 # From here on a number counts as missing, on every engine.
@@ -14,20 +13,13 @@ TOO_LARGE = 1e308
 _OPERATIONS = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
 
 
-def calculated(whole: Arithmetic, values_of: Callable[[Column | Signal], Values]) -> Numbers:
+def calculated(whole: Arithmetic, numbers_of: Callable[[Column | Signal], Floats]) -> Numbers:
     def walk(term: Term | float) -> Floats:
         if isinstance(term, Arithmetic):
             left, right = walk(term.left), walk(term.right)
             right = np.where(right == 0, np.nan, right) if term.sign == "/" else right
             return np.asarray(_OPERATIONS[term.sign](left, right))
-        if not isinstance(term, Column | Signal):
-            return np.array(term)
-        values = values_of(term)
-        if isinstance(values, Numbers):
-            return values.values
-        if not values.missing.all():
-            raise no_arithmetic_on(term, whole)
-        return np.full(len(values.codes), np.nan)
+        return numbers_of(term) if isinstance(term, Column | Signal) else np.array(term)
 
     with np.errstate(all="ignore"):
         result = walk(whole)

@@ -6,7 +6,7 @@ from ruleagent.abuse.detection import KINDS
 from ruleagent.core.errors import InputError, no_such_column
 from ruleagent.data.values import format_number
 from ruleagent.signals.accounts import ACCOUNT_SIGNALS, KIND_OF
-from ruleagent.signals.behaviour import BEHAVIOUR_SIGNALS, ITEM_AGES
+from ruleagent.signals.behaviour import BEHAVIOUR_SIGNALS
 from ruleagent.signals.columns import COLUMN_SIGNALS
 from ruleagent.signals.definition import Definition
 from ruleagent.signals.losses import LOSS_SIGNALS
@@ -18,7 +18,6 @@ from ruleagent.signals.terms import (
     Percentile,
     Signal,
     Term,
-    column_of,
     operands,
 )
 
@@ -111,7 +110,7 @@ def needs_time(signal: Signal) -> bool:
 
 
 def absent_column(name: str, columns: Collection[str], signals: Collection[str] = ()) -> InputError:
-    if name in (FIT.name, *ITEM_AGES):
+    if name in BARE_NAMES:
         return InputError(
             f"The log has no column {name!r}. For the signal, write it without quotes, in a rule with "
             "'format_version: 3'. A target and --keep cannot use it."
@@ -125,19 +124,5 @@ def absent_column(name: str, columns: Collection[str], signals: Collection[str] 
     return no_such_column(name, [*columns, *sorted(signals)])
 
 
-def no_arithmetic_on(operand: Term, whole: Arithmetic) -> InputError:
-    return InputError(
-        f"{write_term(whole)} needs numbers, but {write_term(operand)} holds text. Use numeric columns."
-    )
-
-
 def no_time_for(name: str) -> InputError:
     return InputError(f"{name} needs a time column, and the log has none. Pass --time-col.")
-
-
-def needs_numbers(signal: Signal) -> InputError:
-    column = column_of(signal)
-    return InputError(
-        f"{write_term(signal)} needs numbers, but {column and column.name!r} holds text. "
-        "Test text with any(...) or none(...)."
-    )

@@ -15,7 +15,7 @@ from ruleagent.signals.behaviour import BEHAVIOUR_SIGNALS
 from ruleagent.signals.by_item import item_query
 from ruleagent.signals.definition import Definition
 from ruleagent.signals.query import EVENTS, ITEM, SIGNALS, TIME, USER, SignalQuery
-from ruleagent.signals.rest import SummedRest
+from ruleagent.signals.rest import Rest
 
 _MOST_PAIRS_FOR_ALL = 2_000_000
 _MEMORY_BYTES_PER_THREAD = 500_000_000
@@ -44,7 +44,7 @@ def behaviour_signals(pairs: Pairs, threads: int, asked_for: str) -> dict[str, F
     return {name: np.ma.filled(np.asanyarray(values), np.nan) for name, values in result.items()}
 
 
-def rest_of(events: Events, left_out: Mask, names: list[str], until: int | None) -> SummedRest:
+def rest_of(events: Events, left_out: Mask, names: list[str], until: int | None) -> Rest:
     """Of the events that are `left_out` of a sample, and of these numeric columns."""
     times = np.zeros(len(events), np.int64) if events.times is None else events.times
     table = {USER: events.users.codes, ITEM: events.items.codes, TIME: times, "left_out": left_out}
@@ -58,7 +58,7 @@ def rest_of(events: Events, left_out: Mask, names: list[str], until: int | None)
         engine.register("whole", pa.table(table))
         query = item_query(DUCKDB, source, events.times is not None, read, until)
         by_item = pa.table(engine.sql(DUCKDB.write(query)))
-    return SummedRest(by_item.set_column(0, ITEM, events.items.labels.take(by_item[ITEM])), names)
+    return Rest(by_item.set_column(0, ITEM, events.items.labels.take(by_item[ITEM])), names)
 
 
 @cache

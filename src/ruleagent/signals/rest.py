@@ -21,18 +21,7 @@ OF_COLUMNS = ("count", "sum", "median")
 
 
 @dataclass(frozen=True, eq=False)
-class EstimatedRest:
-    """Where the other users cannot be summed up, they are taken to be like the sample."""
-
-    share_sampled: float
-
-    def joined(self, signal: Signal, own: Floats, pairs: Pairs) -> Floats:
-        # A pair's own user is in the sample for certain.
-        return np.round(1 + (own - 1) / self.share_sampled) if signal.name == "item_pairs" else own
-
-
-@dataclass(frozen=True, eq=False)
-class SummedRest:
+class Rest:
     # The result of `item_query`, and the names of the columns that it was given.
     by_item: pa.Table
     columns: list[str]
@@ -76,6 +65,3 @@ class SummedRest:
         # A stray time may be too large for a double to hold exactly.
         doubles = (self.by_item[name].cast(pa.float64(), safe=False) for name in names)
         return [np.append(values.fill_null(absent).to_numpy(), absent)[rows] for values in doubles]
-
-
-Rest = SummedRest | EstimatedRest

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ruleagent.core.arrays import Floats, Ints
-from ruleagent.core.errors import RuleAgentError
+from ruleagent.core.errors import InputError, RuleAgentError
 from ruleagent.core.ranks import rank_within
+from ruleagent.data.casts import as_numbers
 from ruleagent.data.events import Pairs
 from ruleagent.data.values import Numbers, Texts, Values
 from ruleagent.signals.accounts import AccountSignals
@@ -20,7 +21,6 @@ from ruleagent.signals.catalogue import (
     CATALOGUE,
     FIT,
     absent_column,
-    needs_numbers,
     needs_time,
     no_time_for,
 )
@@ -91,17 +91,22 @@ class SignalTable:
             if isinstance(term, Column):
                 self._values[term] = self.pairs.latest_values(self.event_values(term))
             elif isinstance(term, Arithmetic):
-                self._values[term] = calculated(term, self.values)
+                self._values[term] = calculated(term, self._numbers)
             else:
                 own = np.asarray(self._compute(term), np.float64)
                 self._values[term] = Numbers(self._rest.joined(term, own, self.pairs) if self._rest else own)
         return self._values[term]
 
     def event_values(self, column: Column) -> Values:
-        columns = self.pairs.events.columns
-        if column.name not in columns:
-            raise absent_column(column.name, columns, BARE_NAMES)
-        return columns[column.name]
+        if (values := self.pairs.events.column(column.name)) is None:
+            raise absent_column(column.name, self.pairs.events.columns, BARE_NAMES)
+        return values
+
+    def _numbers(self, term: Column | Signal) -> Floats:
+        if isinstance(values := self.values(term), Numbers):
+            return values.values
+        assert isinstance(term, Column)
+        return self.pairs.latest(as_numbers(self.event_values(term)).values)
 
     def varies_within_pairs(self, column: Column) -> bool:
         return len(self.pairs) < len(self.pairs.events) and bool(
@@ -150,7 +155,7 @@ class SignalTable:
             raise no_time_for(signal.name)
         if definition.needs == "accounts":
             if (ratings := column_of(signal)) and isinstance(self.event_values(ratings), Texts):
-                raise needs_numbers(signal)
+                raise InputError(f"{ratings.name} holds text, so it is no rating.")
             return self._accounts.on(self.pairs, signal)
         if signal.name == RECENT_SHARE:
             ages, (days,) = self.values(AGE), signal.arguments
@@ -165,10 +170,7 @@ class SignalTable:
             return self._behaviour[signal.name]
         match signal.arguments:
             case (Column() as column,):
-                values = self.event_values(column)
-                if isinstance(values, Texts):
-                    raise needs_numbers(signal)
-                return definition.formula(values.values, self.pairs)
+                return definition.formula(as_numbers(self.event_values(column)).values, self.pairs)
         return definition.formula(self.loss_history, self.pairs.interactions, *signal.arguments)
 
 

@@ -1,96 +1,80 @@
-"""Conditions in SQL. A comparison with null is never true there either, and no condition is negated."""
+"""Conditions in SQL. A comparison with null is never true there either."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 from sqlglot import exp
 
-from ruleagent.core.errors import InputError
-from ruleagent.data.moments import YEAR_AT_START
+from ruleagent.data.casts import Cast
+from ruleagent.data.roles import Roles
 from ruleagent.data.values import format_number
-from ruleagent.io.dialects import Names, Sql, Steps, column, literal, select, sql
+from ruleagent.io.dialects import Dialect, Names, Sql, Steps, column, literal, matches, select, sql
 from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents
-from ruleagent.rules.matching import as_number, as_texts, no_text_for, not_for_rows
-from ruleagent.signals.catalogue import no_arithmetic_on, write_term
+from ruleagent.rules.matching import not_for_rows
+from ruleagent.rules.types import typed
+from ruleagent.signals.catalogue import write_term
 from ruleagent.signals.terms import Arithmetic, Column, Percentile, Signal, Term
 from ruleagent.sql.cells import finite
-from ruleagent.sql.source import Value, double, operation
+from ruleagent.sql.source import double, operation
 
 
 class Translator(ABC):
     """Writes conditions on the rows of one step, and the steps for their percentiles."""
 
-    def __init__(self, step: str, names: Names, time_column: str | None) -> None:
-        self._step, self._names, self._time_column = step, names, time_column
+    def __init__(self, step: str, dialect: Dialect, names: Names, roles: Roles) -> None:
+        self._step, self.dialect, self._names, self.roles = step, dialect, names, roles
         self.percentile_step = f"{step}_percentiles"
         # The values that are ranked, and for each percentile's name, which of them and at what rank.
         self._ranked: dict[Term, Sql] = {}
         self.percentiles: dict[str, tuple[int, Percentile]] = {}
 
     @abstractmethod
-    def _operand(self, term: Column | Signal) -> Value: ...
-
-    @abstractmethod
-    def time(self, term: Term) -> Sql:
-        """A column, or its `min` or `max`, in microseconds."""
+    def _operand(self, term: Column | Signal, to: Cast) -> Sql: ...
 
     @abstractmethod
     def _over_events(self, condition: OverEvents) -> Sql: ...
 
-    def value(self, term: Term) -> Value:
-        if not isinstance(term, Arithmetic):
-            return self._operand(term)
-
+    def value(self, term: Term, to: Cast = "number") -> Sql:
         def walk(part: Term | float) -> Sql:
             if isinstance(part, Arithmetic):
                 return operation(part.sign, walk(part.left), walk(part.right))
             if not isinstance(part, Column | Signal):
                 return double(part)
-            if (value := self._operand(part)).kind == "text":
-                raise no_arithmetic_on(part, term)
-            return sql("CAST(x AS DOUBLE)", x=value.sql)
+            return sql("CAST(x AS DOUBLE)", x=self._operand(part, "number"))
 
-        return Value(finite(walk(term)), "number")
+        return finite(walk(term)) if isinstance(term, Arithmetic) else self._operand(term, to)
 
     def condition(self, condition: Condition) -> Sql:
         match condition:
             case Junction(word, parts):
-                return (exp.and_ if word == "and" else exp.or_)(*map(self.condition, parts))
+                return (exp.and_ if word == "and" else exp.or_)(*map(self.condition, parts), copy=False)
             case OverEvents():
                 return self._over_events(condition)
-        if not (dates := condition.times(self._time_column)):
-            return self._comparison(condition)
-        as_times = _compared(self.time(condition.term), condition, list(map(literal, dates)))
-        term = condition.term
-        if isinstance(term, Column) and term.name != self._time_column and self.value(term).kind == "text":
-            sortable = exp.RegexpLike(this=self.value(term).sql.copy(), expression=literal(YEAR_AT_START))
-            return sql("COALESCE(x, y AND z)", x=as_times, y=sortable, z=self._comparison(condition))
-        return as_times
+        if condition.cast is None:
+            return self.condition(typed(condition, self.roles).condition)
+        return self._comparison(self.value(condition.term, condition.cast), condition)
 
-    def _comparison(self, condition: Comparison) -> Sql:
-        value, operator, against = self.value(condition.term), condition.operator, condition.value
+    def _comparison(self, value: Sql, test: Comparison) -> Sql:
+        operator, against = test.operator, test.value
         if against is None:
-            return sql(f"x {operator}", x=value.sql)
+            return sql(f"x {operator}", x=value)
+        if operator.startswith("not "):
+            return exp.not_(self._comparison(value, test.opposite()), copy=False)
+        if isinstance(against, tuple):
+            return self.dialect.among(value, against)
         if isinstance(against, Percentile):
-            return sql(f"x {operator} y", x=_number(value), y=self.percentile(condition.term, against))
-        constants = condition.constants
-        if condition.tests_part:
-            if value.kind != "text":
-                raise no_text_for(condition)
-            place = exp.StrPosition(this=value.sql.copy(), substr=literal(str(against)))
-            return sql("x > 0" if operator == "contains" else "x = 0", x=place)
-        if value.kind == "text" and condition.exact and condition.side:
-            left, *right = (
-                sql("CAST(x AS DECIMAL(38, 9))", x=each) for each in (value.sql, literal(str(against)))
-            )
-        elif value.kind == "text" and (not condition.side or isinstance(against, str)):
-            left, right = value.sql, list(map(literal, as_texts(constants)))
-        else:
-            left, right = _number(value), [literal(as_number(each, condition)) for each in constants]
-        return _compared(left, condition, right)
+            return sql(f"x {operator} y", x=value, y=self.percentile(test.term, against))
+        if operator == "contains":
+            return sql("x > 0", x=exp.StrPosition(this=value.copy(), substr=literal(against)))
+        return (
+            matches(value, str(against))
+            if operator == "matches"
+            else sql(f"x {operator} y", x=value, y=literal(against))
+        )
 
     def percentile(self, term: Term, rank: Percentile) -> Sql:
         name = self._names.of((self._step, term, rank), f"{write_term(term)} {rank}")
-        self._ranked[term] = _number(self.value(term))
+        self._ranked[term] = self.value(term)
         self.percentiles[name] = (list(self._ranked).index(term), rank)
         return column(name)
 
@@ -134,33 +118,16 @@ class Translator(ABC):
 
 
 class RowTranslator(Translator):
-    def __init__(self, step: str, names: Names, values: dict[str, Value], time_column: str | None) -> None:
-        super().__init__(step, names, time_column)
-        self._values = values
+    def __init__(
+        self, step: str, dialect: Dialect, names: Names, roles: Roles, cast: Callable[[str, Cast], Sql]
+    ) -> None:
+        super().__init__(step, dialect, names, roles)
+        self._cast = cast
 
-    def _operand(self, term: Term) -> Value:
+    def _operand(self, term: Term, to: Cast) -> Sql:
         if not isinstance(term, Column):
             raise not_for_rows(write_term(term))
-        return self._values[term.name]
-
-    def time(self, term: Term) -> Sql:
-        if (time := self._operand(term).time) is None:
-            raise InputError(
-                f"{write_term(term)} comes from --derive, so it is no date. Compare it with a number."
-            )
-        return time
+        return self._cast(term.name, to)
 
     def _over_events(self, condition: OverEvents) -> Sql:
         raise not_for_rows(str(condition))
-
-
-def _compared(left: Sql, comparison: Comparison, right: list[Sql]) -> Sql:
-    if len(right) == 1 and not isinstance(comparison.value, tuple):
-        return sql(f"x {comparison.operator} y", x=left, y=right[0])
-    among = sql("x IN (1)", x=left)
-    among.set("expressions", right)
-    return among if comparison.operator in ("=", "in") else exp.not_(among)
-
-
-def _number(value: Value) -> Sql:
-    return value.sql if value.kind == "number" else sql("CAST(x AS DOUBLE)", x=value.sql)

@@ -1,18 +1,33 @@
 """`ra_reason` and `ra_confidence` in SQL, as a run writes them."""
 
+from collections import defaultdict
+from functools import cache
+
 from sqlglot import exp
 
 from ruleagent.core.settings import NOISY_BELOW
+from ruleagent.data.casts import Cast
 from ruleagent.data.values import format_number
-from ruleagent.io.dialects import Dialect, Sql, column, literal, sql
-from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents, join
+from ruleagent.io.dialects import Dialect, Sql, column, concat, literal, sql
+from ruleagent.rules.conditions import Condition, Junction, OverEvents, join
 from ruleagent.rules.judgement import NOISE_SAY, SUPPORT_SAY
-from ruleagent.rules.reasons import FACTOR_SCALE, NO_RULE_REASON, TINY_FACTOR, heading, whole_condition
+from ruleagent.rules.reasons import (
+    FACTOR_SCALE,
+    IN_ALL,
+    MOST_NAMED,
+    NO_RULE_REASON,
+    TINY_FACTOR,
+    heading,
+    whole_condition,
+)
 from ruleagent.rules.schema import term_of
+from ruleagent.rules.types import typed
 from ruleagent.signals.catalogue import write_term
 from ruleagent.signals.terms import Percentile, Term
 from ruleagent.sql.conditions import Translator
-from ruleagent.sql.factors import Path, TreeSql, chain
+from ruleagent.sql.factors import Columns, Path, TreeSql, chain
+
+Pieces = list[Sql | str]
 
 
 def confidence(noise: Sql, support: Sql) -> Sql:
@@ -25,67 +40,91 @@ def confidence(noise: Sql, support: Sql) -> Sql:
 
 
 def count_of_factors(trees: list[TreeSql]) -> Sql:
-    return chain(
-        "+", [sql("CASE WHEN x <> 1 THEN 1 ELSE 0 END", x=tree.factor) for tree in trees] or [literal(0)]
-    )
+    counts: list[Sql] = [exp.var(f"CASE WHEN {tree.factor.name} <> 1 THEN 1 ELSE 0 END") for tree in trees]
+    return chain("+", counts or [literal(0)])
 
 
-def reason(trees: list[TreeSql], count: Sql, pairs: Translator, dialect: Dialect, time: str | None) -> Sql:
-    """`count` is of the factors that are not 1, and `time` names the time column."""
+def reason(trees: list[TreeSql], count: Sql, pairs: Translator) -> tuple[Sql, Columns]:
+    """And the columns that it reads. `count` is of the factors that are not 1."""
+    dialect, shared = pairs.dialect, Columns()
 
-    def value_of(term: Term) -> Sql:
-        value = pairs.value(term)
-        if value.kind == "text":
-            return _joined(f"{write_term(term)} '", sql("REPLACE(x, '''', '''''')", x=value.sql), "'")
-        return _joined(f"{write_term(term)} ", _shown(value.sql, dialect))
+    def as_column(value: Sql) -> Sql:
+        shared[name := f"ra_for_reasons_{len(shared)}"] = value
+        return column(name)
 
-    def as_seen(condition: Condition) -> Sql:
+    @cache
+    def written(term: Term, casts: tuple[Cast, ...]) -> Sql:
+        """Once for all the rules on this term."""
+        forms = exp.case()
+        for cast in casts:
+            value = pairs.value(term, cast)
+            quoted = concat("'", sql("REPLACE(x, '''', '''''')", x=value), "'")
+            forms.when(
+                sql("x IS NOT NULL", x=value),
+                quoted if cast == "text" else _shown(value, dialect),
+                copy=False,
+            )
+        return as_column(forms)
+
+    def as_seen(condition: Condition) -> Pieces:
         match condition:
             case Junction("and", parts):
-                return _joined(*(piece for part in parts for piece in (" and ", as_seen(part))), skip=1)
+                return [piece for part in parts for piece in (" and ", *as_seen(part))][1:]
             case Junction(_, parts):
                 case = exp.case()
                 for part in parts:
-                    case.when(pairs.condition(part), as_seen(part), copy=False)
-                return case
-            case OverEvents() | Comparison(operator="=" | "is null"):
-                return literal(str(condition))
-        if condition.times(time):
-            return literal(str(condition))
-        pieces = [value_of(condition.term), f" {condition.test}"]
+                    case.when(pairs.condition(part), concat(*as_seen(part)), copy=False)
+                return [dialect.on_one_line(case)]
+            case OverEvents():
+                return [condition.brief]
+        if not (casts := typed(condition, pairs.roles).shown):
+            return [condition.brief]
+        name = write_term(condition.term)
+        pieces: Pieces = [f"{name} ", written(condition.term, casts), condition.brief.removeprefix(name)]
         if isinstance(condition.value, Percentile):
             pieces += [" (", _shown(pairs.percentile(condition.term, condition.value), dialect), ")"]
-        return _joined(*pieces)
+        return pieces
 
-    def detail(path: Path, tree: TreeSql) -> Sql:
+    def detail(path: Path, tree: TreeSql) -> tuple[Pieces, str]:
+        """And a weight, which is stated only beside other factors."""
         clauses, term = whole_condition(path), term_of(path[-1])
-        seen = [as_seen(join("and", *clauses))] if clauses else []
+        seen = as_seen(join("and", *clauses)) if clauses else []
         if term is None:
-            stated = literal(f" (x{format_number(path[-1].weight or 0)})")
-            return _joined(*seen, sql("CASE WHEN x > 1 THEN y ELSE '' END", x=count, y=stated))
-        number = _shown(pairs.value(term).sql, dialect)
-        return _joined(
-            *seen, *[" and "] * len(seen), f"{write_term(term)} ", number, " (x", _factor(tree.factor), ")"
-        )
+            return seen, f" (x{format_number(path[-1].weight or 0)})"
+        value: Pieces = [f"{' and ' * bool(seen)}{write_term(term)} ", written(term, ("number",))]
+        return [*seen, *value, " (x", dialect.on_one_line(_factor(tree.factor)), ")"], ""
 
-    first, others = exp.case(column("ra_rule")), []
-    for tree in trees:
-        details = [detail(path, tree) for path in tree.paths]
-        for path, text in zip(tree.paths, details, strict=True):
-            first.when(literal(path[-1].id), _joined(f"{heading(path[-1])}: ", text.copy()), copy=False)
-        if len(trees) > 1:
-            brief = [
-                _joined(f"; rule {p[-1].id}: ", text) for p, text in zip(tree.paths, details, strict=True)
-            ]
-            further = sql("x <> 1 AND y <> ra_rule", x=tree.factor, y=tree.setter)
-            others.append(
-                exp.case().when(further, tree.of_setter(brief), copy=False).else_(literal(""), copy=False)
-            )
-    return (
-        _joined(first.else_(literal(NO_RULE_REASON), copy=False), *others)
-        if trees
-        else literal(NO_RULE_REASON)
+    if not trees:
+        return literal(NO_RULE_REASON), shared
+    first, others, last_named = exp.case(column("ra_rule")), list[Sql](), None
+    if len(trees) > MOST_NAMED:
+        places = (f"CASE WHEN {tree.factor.name} <> 1 THEN {place} END" for place, tree in enumerate(trees))
+        nth = dialect.template("nth", exp.Array(expressions=list(map(exp.var, places))), n=str(MOST_NAMED))
+        last_named = as_column(sql("COALESCE(x, y)", x=nth, y=literal(len(trees))))
+    weights = defaultdict[str, list[str]](list)
+    for place, tree in enumerate(trees):
+        brief = list[Sql]()
+        for path in tree.paths:
+            (pieces, weight), name = detail(path, tree), path[-1].id
+            first.when(literal(name), concat(f"{heading(path[-1])}: ", *pieces), copy=False)
+            brief.append(concat(f"; rule {name}: ", *pieces, weight))
+            weights[weight].append(name)
+        named = f"{last_named.name} >= {place} AND " if last_named else ""
+        further = exp.NEQ(
+            this=exp.var(f"{named}{tree.factor.name} <> 1 AND ra_rule"), expression=tree.setter.copy()
+        )
+        others.append(exp.Case(ifs=[exp.If(this=further, true=tree.of_setter(brief))]))
+    stated = exp.case().when(sql("x < 2", x=count), literal(""))
+    for weight, names in weights.items():
+        stated.when(dialect.among(column("ra_rule"), names), literal(weight), copy=False)
+    in_all = concat("; ", sql("CAST(x AS TEXT)", x=count), IN_ALL)
+    others += [sql(f"CASE WHEN x > {MOST_NAMED} THEN y END", x=count, y=in_all)] if last_named else []
+    first.else_(literal(NO_RULE_REASON), copy=False)
+    # It passes over nulls.
+    whole = exp.Anonymous(
+        this="CONCAT_WS", expressions=[literal(""), first, *([stated, *others] if len(trees) > 1 else [])]
     )
+    return dialect.on_one_line(whole), shared
 
 
 def _factor(factor: Sql) -> Sql:
@@ -98,11 +137,6 @@ def _factor(factor: Sql) -> Sql:
         x=scaled,
         factor=factor,
     )
-
-
-def _joined(*pieces: object, skip: int = 0) -> Sql:
-    nodes = [literal(piece) if isinstance(piece, str) else piece for piece in pieces[skip:]]
-    return exp.Anonymous(this="CONCAT", expressions=nodes)
 
 
 def _shown(number: Sql, dialect: Dialect) -> Sql:

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from sqlglot import exp
 
 from ruleagent.core.settings import Settings, Side
+from ruleagent.data.dates import ENGINES
 from ruleagent.data.roles import Roles
 from ruleagent.data.side_names import given_id, idle_note, own_id, qualified, require_sides
-from ruleagent.io.dialects import DUCKDB, dialect_named, remark
+from ruleagent.io.dialects import dialect_named, remark
 from ruleagent.rules.schema import RuleSet
 from ruleagent.signals.catalogue import no_time_for, write_term
 from ruleagent.sql.needs import Needs
 from ruleagent.sql.source import LOG, table_named
-from ruleagent.sql.stored import Stored, StoredSide, typed_source
+from ruleagent.sql.stored import Stored, StoredSide, is_field, typed_source
 from ruleagent.sql.weights import WeightQuery
 
 _USUAL = Roles("user_id", "item_id", "timestamp")
@@ -38,9 +39,17 @@ def export_query(
     sides = _sides(rules, needs, roles, tables.sides, settings, notes)
     settings = rules.columns.with_habits(settings) if rules.columns else settings
     habits = (settings, *(side.stored.settings for side in sides))
-    if dialect is not DUCKDB and any(each.date_order or each.decimal == "comma" for each in habits):
+    if dialect.name not in ENGINES and any(each.date_order for each in habits):
+        notes.append("The query stops at dates such as 14/11/2023. Give such columns a type.")
+    if dialect.name == "snowflake" and roles.time:
+        notes.append("Run it in a session whose time zone is UTC: ALTER SESSION SET TIMEZONE = 'UTC'.")
+    dotted = rules.columns.dotted if rules.columns else None
+    own = [name for side in sides for name in side.columns]
+    fields = [name for name in (*roles.names, *needs.columns) if is_field(name, own)]
+    if fields and dotted is None:
         notes.append(
-            "The query cannot read dates such as 14/11/2023, or decimal commas. Give such columns a type."
+            f"The query looks for {', '.join(fields)} both as a column and as a field of a record, which is "
+            "slow. The rules.yaml that check --out writes says which it is."
         )
     of_accounts = [signal for signal in needs.stored_signals if signal not in needs.model_signals]
     for signals, why in (
@@ -55,7 +64,7 @@ def export_query(
     log, history = (
         None
         if table is None
-        else typed_source(Stored(table_named(table), settings), sides, roles, needs, dialect)
+        else typed_source(Stored(table_named(table), settings, dotted), sides, roles, needs, dialect)
         for table in (tables.log, tables.history)
     )
     assert log is not None
@@ -104,7 +113,9 @@ def _sides(
         if not key:
             key = own_id(side, roles)
             notes.append(f"The query takes {key} for the ID column of {table}. See --{side}-id.")
-        stored = Stored(table_named(table), known.with_habits(settings) if known else settings)
+        dotted = rules.columns.dotted if rules.columns else None
+        dotted = dotted and tuple(name.removeprefix(prefix) for name in dotted)
+        stored = Stored(table_named(table), known.with_habits(settings) if known else settings, dotted)
         sides.append(StoredSide(side, stored, key, own, perhaps))
     if any(side.perhaps for side in sides):
         notes.append(
@@ -117,11 +128,14 @@ def _sides(
 def _roles(rules: RuleSet, needs: Needs, settings: Settings, notes: list[str]) -> Roles:
     given = {"user": settings.user_col, "item": settings.item_col, "time": settings.time_col}
     if rules.columns is not None:
-        return Roles(**{role: name or getattr(rules.columns, role) for role, name in given.items()})
-    time = given["time"] or (
-        _USUAL.time if needs.time_signals or _USUAL.time in needs.dated(_USUAL.time) else None
+        clock = settings.clock_col or (None if given["time"] else rules.columns.clock)
+        return Roles(
+            **{role: name or getattr(rules.columns, role) for role, name in given.items()}, clock=clock
+        )
+    time = given["time"] or (_USUAL.time if needs.time_signals or _USUAL.time in needs.columns else None)
+    roles = Roles(
+        given["user"] or _USUAL.user, given["item"] or _USUAL.item, time, time and settings.clock_col
     )
-    roles = Roles(given["user"] or _USUAL.user, given["item"] or _USUAL.item, time)
     if assumed := [role for role, name in given.items() if name is None]:
         took = ", ".join(f"{role} = {getattr(roles, role) or 'none'}" for role in assumed)
         flags = ", ".join(f"--{role}-col" for role in assumed)

@@ -70,14 +70,18 @@ class Factors:
         """The last rule's factor where it fires."""
         rule, fires = path[-1], self.fires(path)
         term = term_of(rule)
-        value = None if term is None else sql("CAST(x AS DOUBLE)", x=self._pairs.value(term).sql)
+        value = None if term is None else sql("CAST(x AS DOUBLE)", x=self._pairs.value(term))
         if value is not None and rule.half_life is not None:
             factor = _decayed(rule.half_life, rule.floor, value)
         elif value is not None and rule.curve is not None:
             factor = _along(rule.curve, value)
         else:
             factor = double(factors_of(rule)[0])
-        return factor if fires is None else exp.case().when(fires, factor).else_(literal(otherwise))
+        return (
+            factor
+            if fires is None
+            else exp.Case(ifs=[exp.If(this=fires, true=factor)], default=literal(otherwise))
+        )
 
     def weight(self) -> Sql:
         return chain("*", [tree.factor for tree in self.trees] or [double(1)])

@@ -2,21 +2,19 @@
 
 from sqlglot import exp
 
-from ruleagent.io.dialects import Dialect, Names, Sql, Steps, column, literal, select, sql
+from ruleagent.data.casts import Cast
+from ruleagent.io.dialects import Names, Sql, Steps, column, concat, literal, select, sql
 from ruleagent.rules.conditions import OverEvents
 from ruleagent.signals.behaviour import DATED, END_OF_LOG
-from ruleagent.signals.catalogue import CATALOGUE, is_stored, needs_accounts, needs_numbers, write_term
-from ruleagent.signals.query import EVENTS, ITEM, SIGNALS, USER, Fold, SignalQuery
-from ruleagent.signals.terms import Column, Signal, Term, column_of, columns_of
+from ruleagent.signals.catalogue import CATALOGUE, is_stored, needs_accounts, write_term
+from ruleagent.signals.query import EVENTS, ITEM, SIGNALS, USER, SignalQuery
+from ruleagent.signals.terms import Column, Signal, column_of
 from ruleagent.sql.conditions import RowTranslator, Translator
-from ruleagent.sql.source import Source, Value
 
-LOSSES = "ra_losses"
+LOSSES, _FOUND = "ra_losses", "ra_found"
 # The column of a pair's support in a table of a model's signals. Saved tables have this name.
 SUPPORT = "ra_evidence"
 NEUTRAL_SUPPORT = 0.5
-# Whole numbers in a column of floats are 7 to `apply`, and 7.0 to most engines.
-_LESS_POINT_ZERO = "CASE WHEN x LIKE '%.0' THEN SUBSTRING(x, 1, LENGTH(x) - 2) ELSE x END"
 
 
 def stored_column(signal: Signal) -> str:
@@ -39,31 +37,22 @@ class PairTranslator(Translator):
     A later pair has the age 0.
     """
 
-    def __init__(
-        self, dialect: Dialect, log: Source, names: Names, values: dict[str, Value], as_of: int | None
-    ) -> None:
-        super().__init__(SIGNALS, names, log.time_column)
-        self._rows = RowTranslator(EVENTS, names, values, log.time_column)
-        self._as_of = as_of
-        self.signals = SignalQuery(dialect, log.time is not None, names)
+    def __init__(self, rows: RowTranslator, names: Names, as_of: int | None) -> None:
+        super().__init__(SIGNALS, rows.dialect, names, rows.roles)
+        self._rows, self._as_of = rows, as_of
+        self.signals = SignalQuery(rows.dialect, rows.roles.time is not None, names)
 
-    def time(self, term: Term) -> Sql:
-        of = columns_of(term)[0]
-        how: Fold = "last" if isinstance(term, Column) else "min" if term == Signal("min", (of,)) else "max"
-        folded = self.signals.fold(how, self._rows.time(of), f"{how} time {of.name}")
-        return self.signals.output(folded.name, folded)
-
-    def _operand(self, term: Column | Signal) -> Value:
-        name, of = self._names.of(term, write_term(term)), column_of(term)
-        given = self._rows.value(of) if of else None
+    def _operand(self, term: Column | Signal, to: Cast) -> Sql:
+        hint, of = write_term(term) + f" as {to}" * (to != "number"), column_of(term)
+        name = self._names.of((term, to), hint)
+        if name in self.signals.outputs:
+            return column(name)
+        given = self._rows.value(of, to) if of else None
         if isinstance(term, Column):
             assert given is not None
-            last = self.signals.fold("last", given.sql, f"latest {term.name}")
-            return Value(self.signals.output(name, last), given.kind)
-        if given and given.kind == "text":
-            raise needs_numbers(term)
+            return self.signals.output(name, self.signals.fold("last", given, f"latest {hint}"))
         if is_stored(term):
-            return Value(self.signals.output(name, column(stored_column(term), LOSSES)), "number")
+            return self.signals.output(name, self._stored(term))
         definition = CATALOGUE[term.name]
         constants: dict[str, Sql] = {
             parameter: literal(argument)
@@ -72,27 +61,34 @@ class PairTranslator(Translator):
         }
         if term.name in DATED and self._as_of is not None:
             constants[END_OF_LOG] = sql(f"{self._as_of:d}")
-        formula = self.signals.formula(definition, given.sql if given else None, **constants)
-        return Value(self.signals.output(name, formula), "number")
+        return self.signals.output(name, self.signals.formula(definition, given, **constants))
+
+    def _stored(self, signal: Signal) -> Sql:
+        """A table that is out of date stops the query, as a pair that it lacks would escape the rule."""
+        value = column(stored_column(signal), LOSSES)
+        if needs_accounts(signal):
+            return value
+        why = concat("Write the table of signals again. It lacks a pair of the item ", column(ITEM))
+        lacking = sql("CAST(x AS DOUBLE)", x=self.dialect.idiom("fail", why))
+        return sql("CASE WHEN x IS NULL THEN y ELSE z END", x=column(_FOUND, LOSSES), y=lacking, z=value)
 
     def _over_events(self, condition: OverEvents) -> Sql:
-        hint = f"any {condition.condition}"
+        hint = f"any {condition.condition.brief}"
         holds = sql("CASE WHEN x THEN 1 ELSE 0 END", x=self._rows.condition(condition.condition))
         found = self.signals.fold("max", holds, hint)
         return self.signals.output(found.name, found).eq(int(condition.quantifier == "any"))
 
-    def steps(self, losses: exp.Table | None, exact_ids: bool) -> Steps:
+    def steps(self, losses: exp.Table | None) -> Steps:
         """From `ra_events` to `ra_signals`, and the percentiles."""
         steps = self.signals.steps(self._rows.joined(exp.select().from_(EVENTS)))
         if losses is not None:
             signals = steps.pop(SIGNALS)
             assert isinstance(signals, exp.Select)
-            as_key = "x" if exact_ids else _LESS_POINT_ZERO
-            keys = {key: sql(as_key, x=sql("CAST(x AS TEXT)", x=_quoted(key))) for key in (USER, ITEM)}
+            keys = {key: self.dialect.template("text", _quoted(key)) for key in (USER, ITEM)}
             used = dict.fromkeys(each.name for each in signals.find_all(exp.Column) if each.table == LOSSES)
             # Grouped, so that a table that was loaded twice cannot repeat a row of the log.
-            values = {name: sql("MAX(x)", x=_quoted(name)) for name in used}
+            values = {name: sql("MAX(x)", x=_quoted(name)) for name in used} | {_FOUND: literal(1)}
             steps[LOSSES] = select(keys | values, losses).group_by("1", "2")
-            same = [sql(as_key, x=column(key, "ra_pairs")).eq(column(key, LOSSES)) for key in keys]
+            same = [column(key, "ra_pairs").eq(column(key, LOSSES)) for key in keys]
             steps[SIGNALS] = signals.join(LOSSES, exp.and_(*same), join_type="left")
         return self._rows.percentile_steps() | steps | self.percentile_steps()

@@ -1,23 +1,17 @@
-"""A table of events as a query sees it: text IDs, integer times, and columns that are numbers or text."""
+"""A table of events as a query sees it: text IDs, integer times, and casts of its other columns."""
 
 import csv
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from sqlglot import exp
 
 from ruleagent.core.errors import InputError
+from ruleagent.data.casts import Cast
+from ruleagent.data.roles import Roles
 from ruleagent.io.dialects import Sql, Steps, literal, sql
-from ruleagent.sql.needs import Kind
 
 LOG = "ra_log"
-
-
-@dataclass(frozen=True, eq=False)
-class Value:
-    sql: Sql
-    kind: Kind
-    # In microseconds, where it is compared with a date. Null for a cell that is no time.
-    time: Sql | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,26 +29,29 @@ class Source:
     """Its expressions read the table under the name `ra_log`."""
 
     table: Sql
+    roles: Roles
     user: Sql
     item: Sql
     time: Sql | None
-    values: dict[str, Value]
-    # Where a row may lack a time and still have a user.
-    has_time: Sql | None = None
-    # Whether its IDs are surely spelled as `apply` spells them.
-    exact_ids: bool = True
-    time_column: str | None = None
-    # One-row tables that its expressions read too.
-    joins: tuple[Sql, ...] = ()
+    cast: Callable[[str, Cast], Sql]
+    # Whether its types are known to be sound, and its rows without a time have no user either.
+    checked: bool = False
+    # The cell that `time` is read from.
+    time_text: Sql | None = None
+    # One-row tables that its expressions read too. A cast may add to them.
+    joins: Sequence[Sql] = ()
+    # Joined to each row before all else.
+    lateral: Sql | None = None
     # Its side tables, and the steps that make them.
     sides: tuple[Lookup, ...] = ()
     side_steps: Steps = field(default_factory=dict)
 
-    def under(self, query: exp.Select, with_sides: bool = True) -> exp.Select:
+    def under(self, query: exp.Select, with_sides: bool = True, with_joins: bool = True) -> exp.Select:
         query = query.from_(exp.alias_(self.table, LOG, table=True))
+        query = query.join(self.lateral.copy(), join_type="cross", copy=False) if self.lateral else query
         for side in self.sides if with_sides else ():
             query = query.join(side.name, side.on.copy(), join_type="left", copy=False)
-        for table in self.joins:
+        for table in self.joins if with_joins else ():
             query = query.join(table.copy(), join_type="cross", copy=False)
         return query
 

@@ -1,27 +1,47 @@
 """Tables in someone's engine, as a `Source`: the log, and the side tables that its rows look up."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 from sqlglot import exp
 
 from ruleagent.core.settings import Settings, Side
+from ruleagent.data.casts import Cast
+from ruleagent.data.dates import MIDNIGHT
 from ruleagent.data.roles import Roles
-from ruleagent.io.cells import MISSING_SPELLINGS
-from ruleagent.io.dialects import Dialect, Sql, Steps, sql
-from ruleagent.sql.cells import Cells, Type, finite, text_of
+from ruleagent.data.survey import spellings_of_missing
+from ruleagent.io.column_names import as_spelled
+from ruleagent.io.dialects import Dialect, Sql, Steps, concat, sql
+from ruleagent.sql.cells import Cells, Type
 from ruleagent.sql.lookups import SideQuery, alias_of
 from ruleagent.sql.needs import Needs
-from ruleagent.sql.source import LOG, Source, Value
+from ruleagent.sql.source import LOG, Source
+
+_FIELD_PATH = re.compile(r"\w[\w ]*(\.\$?\w[\w -]*)+")
 
 
 @dataclass(frozen=True, eq=False)
 class Stored:
     table: exp.Table
     settings: Settings
+    # The columns that have a dot in their own name, if that is known. Any other is a field of a record.
+    dotted: Collection[str] | None = ()
     # Of a frame. Where a column's type is not known, its expression takes any.
     types: Mapping[str, Type] | None = None
     stored_as: Mapping[str, str] = field(default_factory=dict)
+    # The whole row as a record, where a lateral join has made it.
+    row: Sql | None = None
+
+    def value(self, name: str, alias: str | None, dialect: Dialect) -> Sql:
+        """With no alias, it is left to the engine to find the table."""
+        name = as_spelled(name, self.stored_as)
+        if self.dotted is None and alias and is_field(name, ()):
+            return dialect.column_or_field(self.row if self.row else dialect.row(alias), name)
+        own, *path = name.split(".") if is_field(name, (*(self.dotted or ()), *self.stored_as)) else [name]
+        value = exp.column(exp.to_identifier(self.stored_as.get(own, own), quoted=True), alias)
+        return dialect.field(value, path) if path else value
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,80 +55,98 @@ class StoredSide:
     perhaps: Sequence[str] = ()
 
 
-@dataclass(frozen=True, eq=False)
-class _Column:
-    stored: Stored
-    # None leaves it to the engine to find the table.
-    alias: str | None
-    name: str
-
-    @property
-    def sql(self) -> Sql:
-        name = self.stored.stored_as.get(self.name, self.name)
-        return exp.column(exp.to_identifier(name, quoted=True), self.alias)
-
-    @property
-    def type(self) -> Type | None:
-        return (self.stored.types or {}).get(self.name)
+def is_field(name: str, columns: Collection[str]) -> bool:
+    return bool(_FIELD_PATH.fullmatch(name)) and name not in columns
 
 
 def typed_source(
     log: Stored, sides: Sequence[StoredSide], roles: Roles, needs: Needs, dialect: Dialect
 ) -> Source:
-    columns = {name: _Column(log, LOG, name) for name in (*roles.names, *needs.columns)}
+    lateral = None
+    if (
+        dialect.name == "spark"
+        and log.dotted is None
+        and any(is_field(name, ()) for name in (*roles.names, *needs.columns))
+    ):
+        # Spark takes no * in the key of a join.
+        lateral = exp.Lateral(this=exp.select(exp.alias_(dialect.row(LOG), "ra_row")).subquery("ra_whole"))
+        log = replace(log, row=exp.column("ra_row", "ra_whole"))
+    places: dict[str, tuple[Stored, str | None, str]] = {}
     for side in sides:
-        columns |= {name: _Column(log, None, name) for name in side.perhaps}
-        columns |= {
-            name: _Column(side.stored, alias_of(side.side), own) for name, own in side.columns.items()
-        }
+        places |= {name: (log, None, name) for name in side.perhaps}
+        places |= {name: (side.stored, alias_of(side.side), own) for name, own in side.columns.items()}
+    joins: list[Sql] = []
 
-    def text(of: _Column, name: str, is_id: bool) -> Sql:
+    def cells_at(
+        stored: Stored, alias: str | None, own: str, is_id: bool, named: Collection[str], rows: exp.Select
+    ) -> Cells:
         # As in `apply`, an ID in a frame is deliberate.
-        named = MISSING_SPELLINGS if is_id and of.stored.types is not None else needs.named.get(name, ())
-        floating = is_id and of.type in ("double", "float")
-        value = sql("CAST(x AS BIGINT)", x=finite(of.sql)) if floating else of.sql
-        missing = tuple(each for each in MISSING_SPELLINGS if each == "" or each not in named)
-        return dialect.idiom("bytewise", text_of(value, missing))
+        missing = spellings_of_missing(is_id, is_id and stored.types is not None, named)
+        known = (stored.types or {}).get(as_spelled(own, stored.stored_as))
+        return Cells(stored.value(own, alias, dialect), known, missing, rows, dialect, stored.settings, joins)
 
-    user, item = (text(columns[name], name, True) for name in (roles.user, roles.item))
+    @cache
+    def cells(name: str) -> Cells:
+        rows = bare.under(exp.select(), with_sides=name in places)
+        is_id, named = name in (roles.user, roles.item), needs.hints.named.get(name, ())
+        return cells_at(*places.get(name, (log, LOG, name)), is_id, named, rows)
+
+    bare = Source(
+        log.table, roles, exp.null(), exp.null(), None, lambda name, to: cells(name).cast(to), lateral=lateral
+    )
+    user, item = (_single(cells(name), name) for name in (roles.user, roles.item))
     queries = [
         SideQuery(
             side.side,
             side.stored.table,
-            text(_Column(side.stored, alias_of(side.side), side.id), "", True),
+            cells_at(side.stored, alias_of(side.side), side.id, True, (), exp.select()).cast("text"),
             item if side.side == "items" else user,
         )
         for side in sides
     ]
-    lookups = tuple(query.lookup() for query in queries)
-    bare = Source(log.table, user, item, None, {}, sides=lookups)
-    joins: list[Sql] = []
-
-    def cells(name: str) -> Cells:
-        rows = bare.under(exp.select(), with_sides=columns[name].alias != LOG)
-        return Cells(rows, dialect, columns[name].stored.settings, joins)
-
-    def value(name: str) -> Value:
-        of, is_id = columns[name], name in (roles.user, roles.item)
-        textual = of.type in (None, "timestamp") or needs.exact(name)
-        if is_id or (textual and needs.likely_kind(name) == "text"):
-            return Value(text(of, name, is_id), "text")
-        return Value(cells(name).number(of.sql, of.type, needs.may_be_boolean(name)), "number")
-
-    def microseconds(name: str) -> Sql:
-        return cells(name).microseconds(columns[name].sql, columns[name].type, name == roles.time)
-
-    values = {name: value(name) for name in needs.columns}
-    time = None if roles.time is None else microseconds(roles.time)
-    for name in needs.dated(roles.time):
-        values[name] = replace(values[name], time=time if name == roles.time else microseconds(name))
+    bare = replace(bare, sides=tuple(query.lookup() for query in queries))
     steps: Steps = {}
     for side, query in zip(sides, queries, strict=True):
-        read = [values[name].sql for name in (*side.columns, *side.perhaps)]
+        read = [cells(name).cast("text") for name in (*side.columns, *side.perhaps)]
         others = [log.table, *(each.stored.table for each in sides if each is not side and each.perhaps)]
-        steps |= query.steps(dialect, log.table, read, others if side.perhaps else [])
-    has_time = time and sql("x IS NOT NULL", x=time)
-    exact_ids = log.types is not None
-    return Source(
-        log.table, user, item, time, values, has_time, exact_ids, roles.time, tuple(joins), lookups, steps
+        steps |= query.steps(dialect, bare, read, others if side.perhaps else [])
+    times = cells(roles.time) if roles.time else None
+    if times and roles.clock:
+        day, clock = (
+            dialect.replaced(times.cast("text"), MIDNIGHT),
+            sql("COALESCE(x, '')", x=cells(roles.clock).cast("text")),
+        )
+        times = replace(times, value=sql("TRIM(x)", x=concat(day, " ", clock)), known=None)
+
+    @cache
+    def cast(name: str, to: Cast) -> Sql:
+        if times and roles.time and to == "time" and name.casefold() == roles.time.casefold():
+            return times.cast(to, log.settings.time_unit)
+        return cells(name).cast(to)
+
+    time = times.microseconds(log.settings.time_unit) if times else None
+    return replace(
+        bare,
+        user=user,
+        item=item,
+        time=time,
+        time_text=times.cast("text") if times else None,
+        cast=cast,
+        joins=joins,
+        side_steps=steps,
+    )
+
+
+def _single(ids: Cells, name: str) -> Sql:
+    """As text. A list would pass for one ID."""
+    text, dialect = ids.cast("text"), ids.dialect
+    if ids.known is not None:
+        return text
+    refusal = dialect.idiom(
+        "fail",
+        concat(f"Unnest {name} first, as it holds lists such as ", dialect.template("text", ids.value)),
+    )
+    is_list = dialect.template("is list", ids.value)
+    return dialect.on_one_line(
+        sql("CASE WHEN x THEN CAST(y AS TEXT) ELSE z END", x=is_list, y=refusal, z=text)
     )

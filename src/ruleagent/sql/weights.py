@@ -3,11 +3,10 @@
 from sqlglot import exp
 
 from ruleagent.io.dialects import Dialect, Names, Sql, Steps, column, literal, select, sql, with_steps
-from ruleagent.rules.conditions import comparisons
-from ruleagent.rules.schema import RuleSet, as_one_tree, conditions_in, is_bare_group, needs_of, paths
+from ruleagent.rules.conditions import signals_in
+from ruleagent.rules.schema import RuleSet, conditions_in, is_bare_group, needs_of, paths
 from ruleagent.signals.behaviour import ITEM_RECENCY, RECENCY
-from ruleagent.signals.query import ITEM, SIGNALS, USER
-from ruleagent.signals.terms import Signal, operands
+from ruleagent.signals.query import EVENTS, ITEM, SIGNALS, USER
 from ruleagent.sql import explanations
 from ruleagent.sql.events import NEW, EventQuery
 from ruleagent.sql.factors import Columns, Factors, Path
@@ -34,11 +33,10 @@ class WeightQuery:
         losses: exp.Table | None = None,
         as_of: int | None = None,
     ) -> None:
-        self._dialect, self._log, self._history, self._losses = dialect, log, history, losses
+        self._history, self._losses = history, losses
         self._paths, names = list(paths(rules.rules)), Names()
-        self._trees = rules.rules if rules.format_version > 1 else as_one_tree(rules.rules)
-        self.events = EventQuery(Needs.of(rules), log, names, history)
-        self._pairs = PairTranslator(dialect, log, names, self.events.values, as_of)
+        self._trees, self.events = rules.rules, EventQuery(Needs.of(rules), dialect, log, names, history)
+        self._pairs = PairTranslator(self.events.translator(EVENTS), names, as_of)
 
     def pair_steps(self, explained: bool = False, counted: bool = False) -> Steps:
         """Up to `ra_weights`. `explained` adds confidence and reason, and `counted` what `shares` needs."""
@@ -52,18 +50,21 @@ class WeightQuery:
                 support = self._pairs.signals.output(SUPPORT, known)
             totals |= {"ra_noise": factors.noise(), "ra_count": explanations.count_of_factors(factors.trees)}
             outputs["ra_confidence"] = explanations.confidence(column("ra_noise"), support)
-            outputs["ra_reason"] = explanations.reason(
-                factors.trees, column("ra_count"), self._pairs, self._dialect, self._log.time_column
+            outputs["ra_reason"], for_reasons = explanations.reason(
+                factors.trees, column("ra_count"), self._pairs
             )
+            totals |= for_reasons
         if counted:
             outputs |= self._counts(factors)
         last: Steps = {}
         for name, added in zip(_STAGES, (*factors.stages, totals), strict=True):
             if added:
-                step = exp.select("*", *select(added, SIGNALS).selects).from_([SIGNALS, *last][-1])
+                step = exp.select("*", *select(added, SIGNALS).selects).from_(
+                    [SIGNALS, *last][-1], copy=False
+                )
                 last[name] = step if last else self._pairs.joined(step)
         last[WEIGHTS] = select(outputs, _STAGES[-1])
-        return self.events.steps() | self._pairs.steps(self._losses, self._log.exact_ids) | last
+        return self.events.steps() | self._pairs.steps(self._losses) | last
 
     def rows(self, steps: Steps, results: list[str], *own: Sql) -> exp.Select:
         """Every row of the log, as `own` and then `results`. Those are null for a row that is skipped.
@@ -74,9 +75,9 @@ class WeightQuery:
 
     def shares(self, steps: Steps) -> exp.Select:
         """One row: the log's pairs and users, each rule's share of them, and the mean factor of each `by`."""
-        names = [f"fires_{number}" for number in range(len(self._paths))]
-        names += [f"factor_{number}" for number, path in enumerate(self._paths) if path[-1].by]
-        shares = [sql("AVG(x)", x=column(name)) for name in names]
+        names = [f"ra_fires_{number}" for number in range(len(self._paths))]
+        names += [f"ra_mean_{number}" for number, path in enumerate(self._paths) if path[-1].by]
+        shares = [exp.var(f"AVG({name})") for name in names]
         counts = (sql(f"SUM({NEW})"), sql(f"COUNT(DISTINCT CASE WHEN {NEW} = 1 THEN {USER} END)"))
         return with_steps(steps, exp.select(*counts, *shares).from_(WEIGHTS))
 
@@ -87,8 +88,12 @@ class WeightQuery:
         counts = {NEW: new}
         for number, path in enumerate(self._paths):
             fires = factors.fires(path)
-            own = {f"fires_{number}": sql("CASE WHEN x THEN 1 ELSE 0 END", x=fires) if fires else literal(1)}
-            own |= {f"factor_{number}": factors.own(path)} if path[-1].by else {}
+            own: Columns = {
+                f"ra_fires_{number}": exp.Case(ifs=[exp.If(this=fires, true=literal(1))], default=literal(0))
+                if fires
+                else literal(1)
+            }
+            own |= {f"ra_mean_{number}": factors.own(path)} if path[-1].by else {}
             # The newest rows are always recent, so such a rule's share is that of the history as well.
             of_all = self._history is None or _about_recency(path)
             for name, value in own.items():
@@ -99,5 +104,4 @@ class WeightQuery:
 def _about_recency(path: Path) -> bool:
     below = conditions_in(path[-1].children) if is_bare_group(path[-1]) else []
     conditions = [*(condition for rule in path for condition in needs_of(rule)), *below]
-    terms = [term for whole in conditions for each in comparisons(whole) for term in operands(each.term)]
-    return any(isinstance(term, Signal) and term.name in (*RECENCY, *ITEM_RECENCY) for term in terms)
+    return any(signal.name in (*RECENCY, *ITEM_RECENCY) for signal in signals_in(conditions))

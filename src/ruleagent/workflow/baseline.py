@@ -17,7 +17,8 @@ from ruleagent.data.events import Events, Pairs
 from ruleagent.models import model_for
 from ruleagent.rules.conditions import comparisons, read_losses
 from ruleagent.rules.judgement import judge
-from ruleagent.rules.matching import PairMatcher, RowMatcher
+from ruleagent.rules.matching import PairMatcher, RowMatcher, require_types
+from ruleagent.rules.named_values import conditions_of
 from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.schema import Columns, RuleSet, conditions_in
 from ruleagent.signals.catalogue import needs_model
@@ -38,6 +39,10 @@ def require_usable_baseline(prepared: Prepared) -> None:
             _require_same_roles(baseline.columns, prepared.inputs.pairs.events)
         if baseline.reference is not None and read_losses(conditions):
             model_for(baseline.reference)
+        events, _ = _events_as_it_reads(baseline, prepared.settings, prepared.inputs.pairs.events)
+        prepared.reporter.note(
+            *require_types(conditions_of(baseline.model_copy(update={"target": None})), events)
+        )
         rest_beside = _rest_as_it_reads(baseline, prepared)
         for pairs in (fold.pairs for fold in (*split.tuning, *split.test)):
             own, _ = _pairs_as_it_reads(baseline, prepared.settings, pairs)
@@ -129,4 +134,4 @@ def _blaming_the_baseline() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"Cannot use the baseline. {error}") from None
+        raise InputError("Cannot use the baseline. ", error.message) from None

@@ -1,23 +1,33 @@
 """The last step of a run: weight every row, take the verdict on test, and refit on all rows."""
 
+import re
 from dataclasses import asdict
 from functools import partial
 
 import pyarrow as pa
 
+from ruleagent.agent.tools.privacy import names_a_rare_value, private_columns
 from ruleagent.core.errors import InputError
 from ruleagent.core.heap import release_free_memory
+from ruleagent.core.messages import GAP
+from ruleagent.io.reading import SOURCE_FILE_COLUMN
 from ruleagent.io.writing import notes_on_formulas
 from ruleagent.learning.bands import numbers_of
 from ruleagent.report.evidence import gather
 from ruleagent.report.examples import Judged
+from ruleagent.rules.conditions import comparisons
+from ruleagent.rules.editing import Tree, without_words
 from ruleagent.rules.judgement import confidence, judge, with_findings
-from ruleagent.rules.schema import conditions_in
+from ruleagent.rules.labels import Vocabulary, labelled
+from ruleagent.rules.matching import PairMatcher
+from ruleagent.rules.parser import parse_condition
+from ruleagent.rules.schema import conditions_in, paths
 from ruleagent.runs.recommender import Recommender
 from ruleagent.runs.rows import Rows
 from ruleagent.runs.run import Run
 from ruleagent.runs.serving import Serving
 from ruleagent.signals.catalogue import FIT
+from ruleagent.signals.terms import columns_of
 from ruleagent.workflow.comparison import compare
 from ruleagent.workflow.notes import notes_on_bare_columns, notes_on_shares
 from ruleagent.workflow.prepare import Prepared
@@ -50,7 +60,7 @@ def finish(prepared: Prepared, found: SearchResult) -> Run:
     if split.sample.partial:
         train.signals.release_values()
         release_free_memory()
-    support = everything.numbers(FIT, "Confidence")
+    support = everything.numbers(FIT)
     # Only now, as it holds every rule's factor for every pair.
     final = reviews.over(judge(rules, everything), split.everything)
     reporter.note(*notes_on_shares(searched, final, settings.max_drop if discovery else 1))
@@ -76,9 +86,39 @@ def finish(prepared: Prepared, found: SearchResult) -> Run:
     summary = summarise(
         prepared, found, comparison, described, prepared.accounts.facts(split.everything, final.weights)
     )
+    if evidence is not None:
+        evidence |= _for_sharing(prepared, rules, train)
     actions = [step.to_json() for step in discovery.steps] if discovery else []
     exchanges = list(discovery.usage.exchanges) if discovery else []
     titles = log.titles and log.titles.only(
         pa.concat_arrays([log.rows.items.labels, split.everything.item_ids]).unique()
     )
     return Run(rule_set, summary, actions, exchanges, rows, recommender, evidence, titles, accounts)
+
+
+def _for_sharing(prepared: Prepared, rules: Tree, train: PairMatcher) -> dict[str, object]:
+    """What only the run can tell, for a copy of the report that may be made later."""
+    pairs = prepared.split.sample.pairs
+    settings = prepared.settings
+    of_rows = filter(None, (settings.target, settings.keep, settings.candidates))
+    conditions = [
+        *conditions_in(rules),
+        *(parse_condition(each, columns_only=each != settings.candidates) for each in of_rows),
+    ]
+    tests = (test for condition in conditions for test in comparisons(condition))
+    rare = (each.name for test in tests if names_a_rare_value(test, pairs) for each in columns_of(test.term))
+    private = dict.fromkeys(
+        [*private_columns(pairs, settings), *rare, *{SOURCE_FILE_COLUMN} & set(pairs.events.columns)]
+    )
+    made = labelled(without_words(rules), Vocabulary.of(train))
+    inputs = prepared.inputs
+    names = [log.raw.name for log in (inputs.log, inputs.valid, inputs.test) if log]
+    names += [table.name for table in inputs.log.sides]
+    files = "|".join(rf"(?<!\w){re.escape(name)}(?!\w)" for name in names)
+    return {
+        "private_columns": [name for name in private if name != pairs.events.roles.time],
+        "labels": {
+            new.id: words.label for (*_, new), (*_, words) in zip(paths(rules), paths(made), strict=True)
+        },
+        "notes": [re.sub(files, GAP, note) for note in prepared.reporter.messages.values()],
+    }

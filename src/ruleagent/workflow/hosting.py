@@ -1,6 +1,5 @@
 """The two ends of a search that an outside model drives: reading its log, and making its run."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -10,11 +9,12 @@ from typing import Any
 from ruleagent.agent.discovery import Discovery
 from ruleagent.agent.reasoners.builtin import BuiltinReasoner
 from ruleagent.agent.tools.calls import Finish, OpenLog
-from ruleagent.agent.tools.privacy import withheld_and_noted
+from ruleagent.agent.tools.privacy import what_a_model_may_see, withheld_and_noted
 from ruleagent.agent.tools.search import Result, Search, Tally
 from ruleagent.agent.tools.toolbox import Toolbox
 from ruleagent.core.cache import ResultCache
 from ruleagent.core.errors import InputError
+from ruleagent.core.messages import revealed
 from ruleagent.core.progress import Listener, Reporter
 from ruleagent.data.side_tables import side_sources
 from ruleagent.io.reading import source_files
@@ -22,7 +22,6 @@ from ruleagent.rules.policy import is_policy
 from ruleagent.rules.schema import NO_FACTOR, paths
 from ruleagent.runs.folder import check_destination
 from ruleagent.workflow.baseline import require_usable_baseline
-from ruleagent.workflow.discretion import Discretion
 from ruleagent.workflow.finish import finish
 from ruleagent.workflow.prepare import prepare
 from ruleagent.workflow.reading import read_inputs
@@ -69,7 +68,6 @@ class _Past:
 class _Open:
     ground: Groundwork
     out: str | None
-    discretion: Discretion
     past: _Past
 
 
@@ -86,36 +84,30 @@ class Host:
         request, reporter = self._request(call), Reporter(self._listener)
         if call.out or self._permissions.out:
             self._destination(call.out, request)
-        discretion = Discretion(request, call.model_dump_json())
-        with discretion.over_errors():
-            reporter.tell("doing", "Reading the log")
-            rules = [request.rules, *filter(None, [request.baseline])]
-            inputs = read_inputs(
-                request.log, request.settings, request.valid, request.test, rules, request.sides
-            )
-            discretion.learn_from(inputs)
+        reporter.tell("doing", "Reading the log")
+        rules = [request.rules, *filter(None, [request.baseline])]
+        inputs = read_inputs(request.log, request.settings, request.valid, request.test, rules, request.sides)
+        may_see = what_a_model_may_see(inputs.pairs, request.settings)
+        try:
             prepared = prepare(request, inputs, ResultCache(), reporter)
-            require_usable_baseline(prepared)
-            withheld = withheld_and_noted(prepared.split.train_and_valid, request.settings, reporter)
-            ground = Groundwork.laid(prepared)
-            found = replace(
-                ground.run_agent(BuiltinReasoner()), reasoner=REASONER, stopped_by="model_finished"
-            )
+        except InputError as error:
+            raise InputError(revealed(error.message, may_see)) from None
+        require_usable_baseline(prepared)
+        withheld = withheld_and_noted(prepared.split.train_and_valid, request.settings, reporter)
+        ground = Groundwork.laid(prepared)
+        found = replace(ground.run_agent(BuiltinReasoner()), reasoner=REASONER, stopped_by="model_finished")
         past = self._pasts[tuple(file.resolve() for file in source_files(request.log))]
         reporter.note(*past.notes_on(call), *_on_given_rules(request, found))
         search = ground.search(found, withheld, past.tally)
-        self._open = _Open(ground, call.out, discretion, past)
-        notes = list(map(discretion.without_cells, reporter.notes))
+        self._open = _Open(ground, call.out, past)
+        notes = [str(revealed(note, may_see)) for note in reporter.messages.values()]
         return search, {"flagged_accounts": len(prepared.accounts.flagged_ids), "notes": notes}
 
     def _finished(self, search: Search, call: Finish) -> Result:
         assert self._open is not None
         ground, prepared = self._open.ground, self._open.ground.prepared
         out = self._destination(call.out or self._open.out, prepared.request)
-        with self._open.discretion.over_errors():
-            run = finish(
-                prepared, with_policy(prepared, confirmed(prepared, ground.result(search.discovery)))
-            )
+        run = finish(prepared, with_policy(prepared, confirmed(prepared, ground.result(search.discovery))))
         prepared.reporter.tell("doing", "Writing the run")
         run.save(out, overwrite=self._permissions.overwrite)
         self._open.past.tested = True
@@ -132,11 +124,7 @@ class Host:
         options: Mapping[str, Any] = call.model_dump(exclude=_NOT_SETTINGS, exclude_none=True)
         options = {**options, "ignore": (*allowed.ignore, *call.ignore), "threads": allowed.threads}
         logs, sides = (call.log, call.valid, call.test), side_sources(call.items, call.users)
-        try:
-            request = request_for("discover", logs, call.rules, call.baseline, options, sides)
-        except InputError as error:
-            # A log that is passed as rules would be quoted.
-            raise InputError(re.sub(r"(?s)(is not valid YAML).*", r"\1.", str(error))) from None
+        request = request_for("discover", logs, call.rules, call.baseline, options, sides)
         return replace(request, settings=request.settings.model_copy(update={"show_rows": allowed.show_rows}))
 
     def _destination(self, named: str | None, request: Request) -> Path:

@@ -6,17 +6,18 @@ import numpy as np
 
 from ruleagent.backtest.windows import NO_BACKTEST
 from ruleagent.core.errors import shell_quoted
+from ruleagent.core.messages import Message, Private
 from ruleagent.data.events import Events
 from ruleagent.data.log import Log
 from ruleagent.data.log_end import end_of, notes_on_strays
 from ruleagent.data.times import as_iso
 from ruleagent.data.values import Numbers
-from ruleagent.rules.conditions import Condition, comparisons
+from ruleagent.rules.conditions import Condition, comparisons, terms_in
 from ruleagent.rules.hints import suggest_target
 from ruleagent.rules.judgement import Judgement
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.signals.catalogue import BARE_NAMES, write_term
-from ruleagent.signals.terms import Column, operands
+from ruleagent.signals.terms import Column, columns_of, operands
 from ruleagent.workflow.reading import Inputs
 from ruleagent.workflow.splitting import LEAST_SCORED_USERS, Split, pooled_counts
 
@@ -61,7 +62,7 @@ def notes_on_inputs(inputs: Inputs, split: Split, horizon: str | None) -> list[s
 def notes_on_reading(log: Log) -> Iterator[str]:
     yield from log.notes
     if not log.usable.all():
-        yield f"Skipped rows of {log.raw.name}: {log.describe_skipped()}."
+        yield Message(f"Skipped rows of {log.raw.name}: ", log.describe_skipped(), ".")
 
 
 def _on_reading(inputs: Inputs) -> Iterator[str]:
@@ -90,25 +91,21 @@ def _on_sample(inputs: Inputs, split: Split) -> Iterator[str]:
             "To use more, raise --max-search-pairs. For a verdict on them all, use train --rules."
         )
     elif sample.partial:
-        signals = "" if sample.untyped else ", with counts and averages from all of them"
         yield (
-            f"This run is of a random {sample.share:.2%} of the Spark frame's users{signals}. Its rows and "
-            "its model are the sample's, and its rules are not confirmed on the whole frame. A sample "
-            "breaks up rings of accounts. To weight every row, pass its rules and the frame to apply."
-        )
-    if sample.untyped:
-        yield (
-            f"The Spark frame holds {', '.join(sample.untyped)} as text, so item_pairs is estimated from the "
-            "sample, and items' averages and ages are the sample's. "
-            "Cast to a time or a number to use all users."
+            f"This run is of a random {sample.share:.2%} of the Spark frame's users, with counts and "
+            "averages from all of them. Its rows and its model are the sample's, and its rules are not "
+            "confirmed on the whole frame. A sample breaks up rings of accounts. To weight every row, pass "
+            "its rules and the frame to apply."
         )
 
 
 def _on_target(inputs: Inputs) -> Iterator[str]:
     if (target := inputs.objective.target) is None or inputs.on_target is None:
         if (hint := suggest_target(inputs.matcher)) is not None:
-            text = shell_quoted(str(hint))
-            yield f"With no target, every held-out pair counts as good, noise included. Try --target {text}."
+            text = Private(shell_quoted(str(hint)), columns_of(terms_in([hint])[0])[0].name)
+            yield Message(
+                "With no target, every held-out pair counts as good, noise included. Try --target ", text, "."
+            )
         return
     yield from notes_on_bare_columns([target], inputs.matcher)
     if not _NEARLY_NONE <= (share := inputs.on_target.mean()) <= _NEARLY_ALL:

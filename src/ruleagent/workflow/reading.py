@@ -1,28 +1,28 @@
 """From the caller's files or frames to kept rows and their pairs."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 
 from ruleagent.backtest.folds import Objective
 from ruleagent.core.arrays import Mask
+from ruleagent.core.messages import revealed
 from ruleagent.core.settings import Settings
 from ruleagent.data.events import Pairs
 from ruleagent.data.log import NOT_KEPT, Log, interpret
 from ruleagent.data.side_tables import SideSources
-from ruleagent.data.spark import SPARK_FRAME, UserSample
-from ruleagent.data.survey import Hints
+from ruleagent.data.spark import SPARK_FRAME, UserSample, unnested_frame
 from ruleagent.data.times import as_iso
 from ruleagent.io.frames import is_spark
 from ruleagent.io.reading import Source, read_table
 from ruleagent.io.table import RawTable
 from ruleagent.rules.conditions import Comparison
-from ruleagent.rules.matching import PairMatcher, RowMatcher
-from ruleagent.rules.named_values import columns_read, conditions_of, named_values, notes_on_unmatched
+from ruleagent.rules.matching import PairMatcher, RowMatcher, require_types
+from ruleagent.rules.named_values import conditions_of, hints_for, notes_on_unmatched, unmatched
 from ruleagent.rules.parser import parse_condition
-from ruleagent.rules.schema import RuleSet, conditions_in
+from ruleagent.rules.schema import RuleSet
 from ruleagent.signals.table import SignalTable
 
 
@@ -47,11 +47,11 @@ class Inputs:
             "rows": len(self.log.rows),
             "skipped_rows": len(self.log.rows) - len(self.pairs.events),
             "skipped_by_cause": self.log.skipped_by_cause(),
-            "first_skipped": self.log.first_skipped(),
+            "first_skipped": {cause: revealed(place) for cause, place in self.log.first_skipped().items()},
             "users": self.pairs.interactions.n_users,
             "items": self.pairs.interactions.n_items,
             "pairs": len(self.pairs),
-            "columns": asdict(self.log.rows.roles),
+            "columns": self.log.rows.roles.by_role(),
             "time_range": None if times is None else [as_iso(times.min()), as_iso(times.max())],
         } | ({"side_tables": sides} if sides else {})
 
@@ -66,6 +66,15 @@ def read_inputs(
 ) -> Inputs:
     """Of `rules`, the first may remember the columns."""
     objective = Objective.of(settings)
+    if is_spark(source):
+        given = [each for own in rules for each in conditions_of(own)]
+        hints = hints_for(
+            [*conditions_of(RuleSet(target=settings.target, keep=settings.keep)), *given], settings.derive
+        )
+        source, valid, test = (
+            unnested_frame(each, settings, hints) if is_spark(each) else each
+            for each in (source, valid, test)
+        )
     on_cluster = UserSample.of(source, settings) if is_spark(source) else None
     # The rest of a Spark frame needs them whole, too.
     collected = {side: _whole(each) if on_cluster else each for side, each in (sides or {}).items()}
@@ -87,20 +96,26 @@ def read_inputs(
 
 def read_log(raw: RawTable, settings: Settings, rules: Sequence[RuleSet], sides: SideSources) -> Log:
     """With the columns of its side tables and of `derive`. Every row is still kept."""
-    flags = RuleSet(format_version=3, target=settings.target, keep=settings.keep)
-    conditions = [*conditions_of(flags), *(each for given in rules for each in conditions_in(given.rules))]
     objective = Objective.of(settings)
-    conditions += [objective.candidates] if objective.candidates else []
-    conditions += [Comparison(objective.value, ">", 0.0)] if objective.value else []
-    hints = Hints(
-        rules[0].columns.filling if rules and rules[0].columns else None,
-        named_values(conditions),
-        tested=columns_read(conditions, settings.derive),
+    own = conditions_of(
+        RuleSet(target=settings.target, keep=settings.keep, rules=rules[0].rules if rules else ())
+    )
+    own += [objective.candidates] if objective.candidates else []
+    own += [Comparison(objective.value, ">", 0.0)] if objective.value else []
+    conditions = [
+        *own,
+        *(each for other in rules[1:] for each in conditions_of(other.model_copy(update={"target": None}))),
+    ]
+    hints = replace(
+        hints_for(conditions, settings.derive),
+        filling=rules[0].columns.filling if rules and rules[0].columns else None,
         sides={side: each for given in reversed(rules) for side, each in (given.side_tables or {}).items()},
     )
     log = interpret(raw, settings, hints, sides=sides)
-    unmatched = notes_on_unmatched(conditions, log.rows.columns.get, log.rows.roles.time)
-    return replace(log, notes=(*log.notes, *unmatched))
+    events = log.rows if log.usable.any() else log.events()
+    notes = require_types(own, events, log.usable)
+    notes += notes_on_unmatched(unmatched(conditions, events), events)
+    return replace(log, notes=(*log.notes, *notes))
 
 
 def row_filter(log: Log, keep: str | None) -> Callable[[Log], Log]:

@@ -3,14 +3,17 @@
 import numpy as np
 
 from ruleagent.core.errors import InputError
+from ruleagent.core.messages import Message, Private, listed
+from ruleagent.data.times import as_iso
 from ruleagent.data.values import Numbers
-from ruleagent.rules.conditions import Condition, comparisons
+from ruleagent.rules.conditions import Condition, comparisons, signals_in
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.matching import PairMatcher
-from ruleagent.rules.named_values import notes_on_unmatched
+from ruleagent.rules.named_values import notes_on_unmatched, unmatched
 from ruleagent.rules.schema import conditions_in
+from ruleagent.rules.types import typed
 from ruleagent.signals.catalogue import needs_model, write_term
-from ruleagent.signals.terms import operands
+from ruleagent.signals.terms import columns_of
 from ruleagent.workflow.notes import equal_times
 from ruleagent.workflow.reading import Inputs
 from ruleagent.workflow.splitting import LEAST_SCORED_USERS, Split, pooled_counts
@@ -22,10 +25,9 @@ def require_matching_target(inputs: Inputs, as_typed: str | None) -> None:
         and inputs.on_target is not None
         and not inputs.on_target.any()
     ):
-        events = inputs.log.rows
-        unmatched = notes_on_unmatched([target], events.columns.get, events.roles.time)
-        values = " ".join(unmatched) or _describe_values(target, inputs.matcher)
-        raise InputError(f"The target {as_typed!r} matches no pair. {values} Loosen --target.")
+        notes = notes_on_unmatched(unmatched([target], inputs.pairs.events), inputs.pairs.events)
+        values = (Message(each, " ") for each in notes or [_describe_values(target, inputs.matcher)])
+        raise InputError(f"The target {as_typed!r} matches no pair. ", *values, "Loosen --target.")
 
 
 def require_candidates(inputs: Inputs, split: Split) -> None:
@@ -69,27 +71,26 @@ def require_scored_users(split: Split) -> None:
 
 
 def require_usable_rules(rules: Tree, matcher: PairMatcher) -> None:
-    """Evaluating a comparison raises if its column is missing, or of the wrong kind."""
-    for condition in conditions_in(rules):
-        for comparison in comparisons(condition):
-            if not needs_model(comparison.term):
-                matcher.mask(comparison)
-                continue
-            for term in operands(comparison.term):
-                if not needs_model(term):
-                    matcher.numbers(term, write_term(comparison.term))
+    """Reading a signal raises if the log lacks what it takes, such as times."""
+    for signal in signals_in(conditions_in(rules)):
+        if not needs_model(signal):
+            matcher.values(signal)
 
 
 def _describe_values(target: Condition, matcher: PairMatcher) -> str:
-    first = next(comparisons(target))
-    name = write_term(first.term)
-    if first.times(matcher.signals.pairs.events.roles.time):
-        times = matcher.times(first.term)
-        if len(days := times[~np.isnan(times)].astype("datetime64[us]").astype("datetime64[D]")):
-            return f"{name} runs from {days.min()} to {days.max()}."
-    values = matcher.values(first.term)
+    first, roles = next(comparisons(target)), matcher.signals.pairs.events.roles
+    name, columns = write_term(first.term), columns_of(first.term)
+    source = columns[0].name if len(columns) == 1 else None
+    dated = "time" in typed(first, roles).casts and not matcher.values(first.term, "time").missing.all()
+    values = matcher.values(first.term, "time" if dated else "cell")
     if values.missing.all():
         return f"{name} is empty."
     if isinstance(values, Numbers):
-        return f"{name} runs from {np.nanmin(values.values):g} to {np.nanmax(values.values):g}."
-    return f"{name} has values such as {', '.join(map(repr, values.labels[:6].to_pylist()))}."
+        ends = (
+            as_iso(int(each))[:10] if dated else f"{each:g}"
+            for each in (np.nanmin(values.values), np.nanmax(values.values))
+        )
+        return Message(f"{name} runs from ", Private(" to ".join(ends), source), ".")
+    return Message(
+        f"{name} has values such as ", listed(map(repr, values.labels[:6].to_pylist()), source), "."
+    )

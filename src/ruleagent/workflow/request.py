@@ -48,7 +48,6 @@ class Request:
                 name: os.fspath(source) if isinstance(source, str | os.PathLike) else None
                 for name, source in self.sources.items()
             },
-            "start": self.rules.to_yaml() if self.command == "discover" and self.rules.rules else None,
         }
 
 
@@ -60,7 +59,7 @@ def request_for(
     options: Mapping[str, object],
     sides: SideSources | None = None,
 ) -> Request:
-    given = RuleSet() if rules is None else rule_set_of(rules).upgraded()
+    given = RuleSet() if rules is None else rule_set_of(rules)
     if command == "check" and not given.rules:
         raise InputError("The rule file has no rules to check. For the plain model, use train.")
     values = given.model_dump(include=REMEMBERED)
@@ -81,5 +80,5 @@ def request_for(
         raise InputError("Pass --drop-accounts or --denoiser, not both.")
     if not isinstance(baseline, RuleSet | str | os.PathLike | None):
         raise InputError(f"The baseline is a {type(baseline).__name__}. Pass a rule file or a RuleSet.")
-    current = None if baseline is None else rule_set_of(baseline).upgraded()
+    current = None if baseline is None else rule_set_of(baseline)
     return Request(command, settings, *logs, rules, given, own, baseline, current, sides or {})

@@ -9,7 +9,7 @@ from ruleagent.core.settings import Settings
 from ruleagent.data.events import Events, Pairs, positions
 from ruleagent.data.splits import sample_users
 from ruleagent.data.values import Numbers
-from ruleagent.signals.rest import EstimatedRest, Rest
+from ruleagent.signals.rest import Rest
 from ruleagent.workflow.reading import Inputs
 
 # The users outside a sample, up to a time if one is given.
@@ -24,8 +24,6 @@ class Sample:
     rest: RestUntil | None = None
     # Which of the log's events it holds, unless it holds all that are in memory.
     chosen: Mask | None = None
-    # The columns of a Spark frame that keep its other users from being summed up.
-    untyped: tuple[str, ...] = ()
 
     @property
     def partial(self) -> bool:
@@ -61,14 +59,21 @@ def rest_in_memory(events: Events, left_out: Mask) -> RestUntil:
 
 def sample_of_spark(inputs: Inputs, events: Events, reading: Settings) -> Sample:
     """`events` are the sample's, with the columns that `reading` derives."""
-    from ruleagent.sql.spark import rest_on_cluster, untyped_columns
+    from ruleagent.sql.spark import rest_on_cluster
 
     assert inputs.on_cluster is not None
     frame, pairs, share = inputs.left_on_cluster, inputs.pairs, inputs.on_cluster.share
     numeric = [name for name in _numeric(events) if name not in events.origins]
-    if untyped := untyped_columns(frame, events.roles, reading):
-        return Sample(pairs, share, lambda _: EstimatedRest(share), untyped=tuple(untyped))
-    rest = partial(rest_on_cluster, frame, events.roles, reading, inputs.log.sides, numeric, pairs.item_ids)
+    habits = {"date_order": inputs.log.reading.date_order, "decimal": inputs.log.reading.decimal}
+    rest = partial(
+        rest_on_cluster,
+        frame,
+        events.roles,
+        reading.filled(habits),
+        inputs.log.sides,
+        numeric,
+        pairs.item_ids,
+    )
     return Sample(pairs, share, cache(rest))
 
 

@@ -4,7 +4,7 @@ import copy
 import math
 import time
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 
 from ruleagent.agent.discovery import Discovery
 from ruleagent.agent.loop import run_agent
@@ -23,7 +23,7 @@ from ruleagent.learning.candidates import Scope
 from ruleagent.learning.learner import MOST_RULES, Learner
 from ruleagent.learning.recipe import recent_share
 from ruleagent.models.als import AlsSettings
-from ruleagent.rules.conditions import comparisons
+from ruleagent.rules.conditions import signals_in
 from ruleagent.rules.editing import Tree, renumbered, without_findings
 from ruleagent.rules.judgement import judge
 from ruleagent.rules.labels import Vocabulary, labelled
@@ -33,7 +33,7 @@ from ruleagent.rules.reviews import NO_REVIEWS, Reviews
 from ruleagent.rules.schema import Columns, RuleSet, conditions_in, is_bare_group, paths
 from ruleagent.signals.behaviour import ITEM_RECENCY, RECENT_SHARE
 from ruleagent.signals.catalogue import FIT, needs_model
-from ruleagent.signals.terms import Signal, column_of, operands
+from ruleagent.signals.terms import Signal, column_of
 from ruleagent.workflow.confirming import Confirmed, confirm_on_whole_log
 from ruleagent.workflow.prepare import PlainModel, Prepared, tune_plain_model
 from ruleagent.workflow.request import REMEMBERED
@@ -174,9 +174,8 @@ def _searched(prepared: Prepared, open_reasoner: ReasonerFactory, with_recipe: b
 
 def measure_given_rules(prepared: Prepared) -> SearchResult:
     ground, rules = Groundwork.laid(prepared), prepared.request.rules.rules
-    barred = _BARRED_SIGNALS.get(kind := prepared.split.kind, ())
-    terms = [test.term for condition in conditions_in(rules) for test in comparisons(condition)]
-    read = {each.name for term in terms for each in operands(term) if isinstance(each, Signal)}
+    barred, kind = ground.profile.barred_signals, prepared.split.kind
+    read = {signal.name for signal in signals_in(conditions_in(rules))}
     if exploiting := ", ".join(name for name in barred if name in read):
         prepared.reporter.note(
             f"A {kind} split tends to overstate the gain from {exploiting}. Only a backtest judges it fairly."
@@ -209,10 +208,19 @@ def with_policy(prepared: Prepared, found: SearchResult) -> SearchResult:
 def rule_file(prepared: Prepared, plain: PlainModel, rules: Tree) -> RuleSet:
     reading, log = prepared.settings.model_dump(include=REMEMBERED), prepared.inputs.log
     read = log.reading
-    habits = {"date_order": read.date_order, "decimal": read.decimal, "time_unit": read.settings.time_unit}
-    columns = Columns.model_validate(asdict(read.roles) | habits)
+    habits: dict[str, object] = {
+        "date_order": read.date_order,
+        "decimal": read.decimal,
+        "time_unit": read.settings.time_unit,
+    }
+    # A Spark frame's records were opened before it was read.
+    flat = prepared.request.log.columns if prepared.inputs.on_cluster else read.dotted
+    flat = [*flat, *(name for table in log.sides for name in table.dotted)]
+    if with_dots := [name for name in log.rows.columns if "." in name]:
+        habits["dotted"] = [name for name in with_dots if name in flat]
+    columns = Columns.model_validate(read.roles.by_role() | habits)
     reading["side_tables"] = {table.side: table.remembered() for table in log.sides} or None
-    return RuleSet(format_version=3, **reading, columns=columns, reference=plain.reference, rules=rules)
+    return RuleSet(**reading, columns=columns, reference=plain.reference, rules=rules)
 
 
 def _profile(prepared: Prepared, trials: Trials) -> Profile:
@@ -223,7 +231,7 @@ def _profile(prepared: Prepared, trials: Trials) -> Profile:
         len(train),
         split.target,
         split.target and trials.folds[0].matcher.complement(split.target),
-        settings.ignore,
+        split.train.events.ignored(settings.ignore),
         settings.max_drop,
         settings.max_rules,
         loss_signals_only=settings.preset == "paper",

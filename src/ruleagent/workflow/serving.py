@@ -9,11 +9,12 @@ from pydantic import BaseModel
 
 from ruleagent.backtest.arms import TunedArm
 from ruleagent.backtest.folds import Fold
-from ruleagent.backtest.popular import ChosenList, ListSettings, Popularity, choose_list, ndcg_of
+from ruleagent.backtest.popular import ChosenList, ListSettings, Popularity, choose_list
 from ruleagent.core.arrays import Floats
 from ruleagent.core.random_streams import stream
 from ruleagent.core.settings import DAY_IN_SECONDS, horizon_in_seconds
 from ruleagent.data.holdout import Holdout
+from ruleagent.evaluation.metrics import Ranking
 from ruleagent.models.als import AlsSettings
 from ruleagent.models.base import Scorer
 from ruleagent.rules.judgement import weights_of
@@ -85,13 +86,16 @@ class Lists:
         folds, chosen = self.validation[:most], self.servable[self.best].settings
         weights = workers.for_kernels().map(weigh, [fold.matcher for fold in folds])
         lists = {fold.holdout: each.scorer(chosen) for fold, each in zip(folds, self._sources, strict=False)}
+        holdouts = list(lists)
 
         def ndcg_by_share() -> Floats:
-            holdouts, key = list(lists), stream(self.prepared.settings.seed, "blend")
+            key = stream(self.prepared.settings.seed, "blend")
             ranks = fit_and_score(
                 holdouts, weights, settings, key, lambda held, model: ranks_by_share(held, model, lists[held])
             )
-            return np.array([ndcg_of(holdouts, each) for each in np.concatenate(ranks, axis=1)])
+            return np.array(
+                [Ranking.of(holdouts, each).ndcg(20).mean() for each in np.concatenate(ranks, axis=1)]
+            )
 
         ndcg = workers.run(workers.cache.get_or_compute, ndcg_by_share, SHARES, chosen, settings, *weights)
         return ServedSettings(list=self.best, share=SHARES[int(ndcg.argmax())]), float(ndcg.max())

@@ -15,7 +15,7 @@ from ruleagent.core.errors import InputError
 from ruleagent.core.random_streams import generator, stream
 from ruleagent.core.settings import Settings, SplitKind
 from ruleagent.data.events import Events, Pairs, positions
-from ruleagent.data.holdout import shared_user_numbers
+from ruleagent.data.holdout import clusters_of
 from ruleagent.data.splits import TEST, TRAIN, VALID, inner_splits, split_events
 from ruleagent.rules.conditions import Condition
 from ruleagent.rules.matching import PairMatcher
@@ -131,7 +131,7 @@ def pooled_counts(folds: list[Fold]) -> dict[str, int]:
     """Summed over the folds, but for the users, who count once."""
     counts = [fold.holdout.counts() for fold in folds]
     totals = {name: sum(own.get(name, 0) for own in counts) for each in counts for name in each}
-    users = shared_user_numbers([fold.holdout for fold in folds]) if folds else ()
+    users = clusters_of([fold.holdout for fold in folds])[0] if folds else ()
     return totals | {"scored_users": len(np.unique(users)), "folds": len(folds)}
 
 

@@ -2,7 +2,8 @@ import numpy as np
 import pandas as pd
 
 from helpers import log_of
-from ruleagent.agent.tools.privacy import withheld_columns
+from ruleagent.agent.tools.privacy import private_columns
+from ruleagent.core.settings import Settings
 from ruleagent.data.events import Pairs
 
 
@@ -32,4 +33,4 @@ def test_which_columns_are_withheld():
         "tag": [f"t{value}" for value in row % 90],
     }
     log = log_of(pd.DataFrame({"user": row % 40, "item": row // 40, **sent, **withheld}))
-    assert withheld_columns(Pairs(log.events())) == ("user", "item", *withheld)
+    assert private_columns(Pairs(log.events()), Settings()) == ("user", "item", *withheld)

@@ -263,7 +263,7 @@ def test_without_the_owners_word_no_row_or_text_is_shown(opened, tmp_path):
     ):
         with pytest.raises(InputError) as caught:
             call()
-        said.append(str(caught.value))
+        said.append(caught.value.message)
     assert "'calm'" in said[-1]
     assert "--show-rows" in said[3]
     for private in ("secret", "person0", "555", "5.55", "examples"):

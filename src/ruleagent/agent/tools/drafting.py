@@ -11,7 +11,7 @@ from ruleagent.agent.tools.wording import worded
 from ruleagent.learning.ideas import Assessor, Idea
 from ruleagent.learning.shadows import Bar
 from ruleagent.learning.writing import kind_for, rounded
-from ruleagent.rules.conditions import comparisons
+from ruleagent.rules.conditions import terms_in
 from ruleagent.rules.editing import Tree, with_each, without
 from ruleagent.rules.judgement import weights_of
 from ruleagent.rules.schema import NO_FACTOR, NOISE_KINDS, Kind, Rule, factors_of, needs_of, paths, term_of
@@ -92,9 +92,9 @@ class Drafter:
     def _doubt_of_narrowing(self, wish: Wish, idea: Idea, assessor: Assessor) -> str | None:
         """A threshold on what the rule tests already is never doubted."""
         matcher, target = self.view.matcher, self.view.profile.target
-        tested = {test.term for rule in wish.path for each in needs_of(rule) for test in comparisons(each)}
+        tested = set(terms_in(each for rule in wish.path for each in needs_of(rule)))
         clauses = (each.clause for each in idea.ladders)
-        new = [each for each in clauses if not {test.term for test in comparisons(each)} <= tested]
+        new = [each for each in clauses if not set(terms_in([each])) <= tested]
         everywhere = np.ones(len(matcher.signals), bool)
         masks = [everywhere, *(matcher.mask(each) for rule in wish.path for each in clauses_of(rule))]
         on_target = matcher.mask(target) if target else everywhere

@@ -1,16 +1,23 @@
 """Which of a log's columns must not reach a language model. Doubt counts against a column."""
 
 import re
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from ruleagent.core.arrays import Ints
+from ruleagent.core.messages import Private
 from ruleagent.core.progress import Reporter
 from ruleagent.core.settings import Settings
+from ruleagent.data.derive import parse_formula
 from ruleagent.data.events import Pairs
 from ruleagent.data.values import Texts, Values
-from ruleagent.io.column_names import names_a_role
+from ruleagent.io.column_names import as_spelled, names_a_role
+from ruleagent.rules.conditions import Comparison, write_value
+from ruleagent.rules.matching import compare
 from ruleagent.signals.table import MOST_CATEGORIES
+from ruleagent.signals.terms import Column
 
 OPT_IN = "--show-rows"
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
@@ -31,8 +38,8 @@ _CODE_SIZE, _SHORT_CODE_SIZE = 1e8, 1e4
 def withheld_and_noted(pairs: Pairs, settings: Settings, reporter: Reporter) -> tuple[str, ...]:
     """IDs and times stay out of the tools, even where the owner shows the model rows."""
     roles = tuple(pairs.events.roles.names)
-    withheld = roles if settings.show_rows else withheld_columns(pairs)
-    if others := [name for name in withheld if name not in (*roles, *settings.ignore)]:
+    withheld = private_columns(pairs, settings, settings.show_rows)
+    if others := [name for name in withheld if name not in (*roles, *pairs.events.ignored(settings.ignore))]:
         reporter.note(
             f"Kept from the language model, as possible IDs or free text: {', '.join(others)}. "
             f"To open them to it, pass {OPT_IN}."
@@ -40,15 +47,50 @@ def withheld_and_noted(pairs: Pairs, settings: Settings, reporter: Reporter) -> 
     return withheld
 
 
-def withheld_columns(pairs: Pairs) -> tuple[str, ...]:
-    """The user, item and time columns, titles, other identifiers, and free text."""
+def private_columns(pairs: Pairs, settings: Settings, opened: bool = False) -> tuple[str, ...]:
+    """The user, item, time and ignored columns, and any that is derived from a private one.
+
+    Unless the rest are `opened`, also titles, other identifiers, and free text.
+    """
     events = pairs.events
-    naming = (*events.roles.names, *events.title_columns)
-    return tuple(
-        name
-        for name, values in events.columns.items()
-        if name in naming or _named_as_private(name, values) or _holds_private(values, pairs)
+    private = [*events.roles.names, *events.ignored(settings.ignore)]
+    for name, values in () if opened else events.columns.items():
+        if name in events.title_columns or _named_as_private(name, values) or _holds_private(values, pairs):
+            private.append(name)
+    for formula in map(parse_formula, settings.derive):
+        private += [formula.name] * any(as_spelled(name, private) in private for name in formula.columns)
+    return tuple(name for name in events.columns if name in private)
+
+
+def names_a_rare_value(test: Comparison, pairs: Pairs) -> bool:
+    """Whether it compares a column with text that few users have, or none."""
+    values = pairs.events.column(test.term.name) if isinstance(test.term, Column) else None
+    if not isinstance(values, Texts) or test.side:
+        return False
+    users = users_of_each_label(values, pairs)
+    named = (
+        replace(test, operator="contains" if test.tests_part else "=", value=each)
+        for each in test.constants
+        if isinstance(each, str)
     )
+    labels = Texts(np.arange(len(users)), values.labels)
+    return any(users[compare(labels, each)].sum() < LEAST_USERS for each in named)
+
+
+def what_a_model_may_see(pairs: Pairs, settings: Settings) -> Callable[[Private], bool]:
+    """Of the private parts of errors and notes: what its tools would show it anyway."""
+    private = private_columns(pairs, settings, settings.show_rows)
+
+    def may_see(part: Private) -> bool:
+        name = as_spelled(part.column or "", pairs.events.columns)
+        if name in private or (values := pairs.events.columns.get(name)) is None:
+            return False
+        if settings.show_rows or not isinstance(values, Texts):
+            return True
+        common = values.labels.filter(users_of_each_label(values, pairs) >= LEAST_USERS).to_pylist()
+        return part.text in (*map(repr, common), *map(write_value, common))
+
+    return may_see
 
 
 def users_of_each_label(values: Texts, pairs: Pairs) -> Ints:

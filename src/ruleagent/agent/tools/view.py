@@ -7,16 +7,15 @@ from typing import Any
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.tools.privacy import OPT_IN
 from ruleagent.core.errors import InputError, suggest
-from ruleagent.data.values import Numbers
 from ruleagent.rules.conditions import Comparison, Condition, comparisons
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.judgement import judge, weights_of
 from ruleagent.rules.labels import Vocabulary, labelled
-from ruleagent.rules.matching import PairMatcher
+from ruleagent.rules.matching import PairMatcher, require_types
 from ruleagent.rules.parser import parse_condition, parse_term
 from ruleagent.rules.schema import NOISE_KINDS, Rule, needs_of, paths
 from ruleagent.signals.catalogue import BARE_NAMES, needs_accounts, write_term
-from ruleagent.signals.terms import Signal, Term, columns_of, operands
+from ruleagent.signals.terms import Term, columns_of
 
 _ALREADY_LOWERED = 0.7
 _WITHHELD_RULE = "It reads a column that is withheld."
@@ -89,7 +88,6 @@ class View:
         return rule.model_dump(mode="json", include=keys, exclude_none=True)
 
     def _check(self, comparison: Comparison) -> None:
-        """The matcher's own errors may quote a column's values, so none of them is passed on."""
         term = comparison.term
         for column in columns_of(term):
             if column.name not in self.columns:
@@ -100,10 +98,9 @@ class View:
             raise InputError(
                 f"{write_term(term)} is policy, which no trial judges. The owner can drop flagged accounts."
             )
-        try:
-            self.matcher.mask(Comparison(term, ">=", 0.0) if comparison.is_open else comparison)
-        except InputError:
-            raise InputError(f"{write_term(term)} cannot be used so: {self._types_in(term)}.") from None
+        test = Comparison(term, ">=", 0.0) if comparison.is_open else comparison
+        require_types([test], self.matcher.signals.pairs.events)
+        self.matcher.mask(test)
 
     def _not_offered(self, name: str) -> str:
         events = self.matcher.signals.pairs.events
@@ -114,17 +111,12 @@ class View:
         if name in events.columns:
             remedy = "" if self.shows_rows else f" Only the owner can open such columns, with {OPT_IN}."
             return f"The column {name!r} is ignored or withheld.{remedy}"
+        if name in BARE_NAMES:
+            return (
+                f"There is no column {name!r}. For the signal, write it without quotes, and outside any(...)."
+            )
         known = [*self.columns, *sorted(BARE_NAMES)]
         return f"There is no column or signal {name[:80]!r}. {suggest(name[:80], known)}"
-
-    def _types_in(self, term: Term) -> str:
-        signals = self.matcher.signals
-        numeric = {each.name: isinstance(signals.event_values(each), Numbers) for each in columns_of(term)}
-        facts = [f"{name} holds {'numbers' if numbers else 'text'}" for name, numbers in numeric.items()]
-        if any(isinstance(each, Signal) for each in operands(term)):
-            untimed = signals.pairs.events.times is None
-            facts.append("signals are numbers" + ", and this log has no times" * untimed)
-        return "; ".join(facts)
 
 
 def _printable(text: str) -> str:

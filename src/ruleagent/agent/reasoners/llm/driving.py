@@ -81,7 +81,7 @@ class _Driver:
         try:
             result = self.toolbox.call(call.name, call.arguments)
         except InputError as error:
-            return {"error": str(error)}
+            return {"error": error.message}
         self._asked.add(identity)
         return self._with_calls_left(result)
 

@@ -12,7 +12,7 @@ from ruleagent.agent.reasoners.llm.replies import ListedRule
 from ruleagent.backtest.gate import ChangeKind, kind_of
 from ruleagent.core.errors import InputError
 from ruleagent.core.lines import one_line
-from ruleagent.rules.conditions import comparisons
+from ruleagent.rules.conditions import terms_in
 from ruleagent.rules.editing import Tree, added, renumbered, replaced, with_each, without
 from ruleagent.rules.judgement import weights_of
 from ruleagent.rules.matching import PairMatcher
@@ -126,8 +126,7 @@ def _flaw(entry: ListedRule, profile: Profile, matcher: PairMatcher) -> str | No
     except InputError as error:
         # The proposal's name already quotes the condition.
         return str(error).removeprefix(f"Cannot read the condition {entry.when[:200]!r}: ")
-    terms = [comparison.term for comparison in comparisons(condition)]
-    if not profile.allows(condition) or any(map(columns_of, terms)):
+    if not profile.allows(condition) or any(map(columns_of, terms_in([condition]))):
         return "only the loss signals that are listed may be used"
     try:
         matcher.mask(condition)
