@@ -7,7 +7,7 @@ from common import parser, record, rules_of
 
 import ruleagent
 from ruleagent.api.demo import findings
-from ruleagent.data.shop import PLANTED_KINDS
+from ruleagent.logs.shop import PLANTED_KINDS
 
 
 def main() -> None:

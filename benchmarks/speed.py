@@ -21,16 +21,16 @@ from implicit.cpu.bpr import BayesianPersonalizedRanking
 from scipy.sparse import csr_matrix
 from threadpoolctl import threadpool_limits
 
+from ruleagent.core.resources import Workers
 from ruleagent.core.settings import Settings
-from ruleagent.core.threads import Workers
-from ruleagent.data.holdout import Holdout
-from ruleagent.evaluation.ranking import rank_held_out, top_k
+from ruleagent.logs.splits import Holdout
 from ruleagent.models import MODELS, tuning_space
 from ruleagent.models.als import AlsSettings
 from ruleagent.models.base import Embeddings, changed
-from ruleagent.training.trainer import fit, fit_scorer
-from ruleagent.workflow.reading import read_inputs
-from ruleagent.workflow.splitting import split_inputs
+from ruleagent.models.ranking import rank_held_out, top_k
+from ruleagent.models.trainer import fit, fit_scorer
+from ruleagent.runs.steps.inputs import read_inputs
+from ruleagent.runs.steps.splitting import split_inputs
 
 EPOCHS = 30
 # Its alpha is the confidence of a pair, where ours is what a pair has beyond an empty cell.

@@ -14,7 +14,7 @@ from common import parser, record, rules_of
 
 import ruleagent
 from ruleagent.api.demo import findings
-from ruleagent.data.shop import HIDDEN_KINDS
+from ruleagent.logs.shop import HIDDEN_KINDS
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from chat_server import ChatServer

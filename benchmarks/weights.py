@@ -27,8 +27,8 @@ import ruleagent
 from ruleagent import Rule, RuleSet
 from ruleagent.rules.conditions import comparisons
 from ruleagent.rules.schema import conditions_in
-from ruleagent.signals.catalogue import needs_time
-from ruleagent.signals.terms import Signal
+from ruleagent.rules.signals.catalogue import needs_time
+from ruleagent.rules.signals.terms import Signal
 
 Row = dict[str, Any]
 WITHOUT_TIMES = ("steam", "retailrocket")

@@ -5,15 +5,15 @@ import pandas as pd
 
 from ruleagent import Rule, RuleSet
 from ruleagent.core.settings import Settings
-from ruleagent.data.events import Pairs
-from ruleagent.io.reading import read_table
+from ruleagent.logs.events import Pairs
+from ruleagent.logs.formats.reading import read_table
 from ruleagent.rules.judgement import confidence, judge
 from ruleagent.rules.matching import PairMatcher, RowMatcher
 from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.reasons import reasons
-from ruleagent.signals.catalogue import CATALOGUE
-from ruleagent.signals.table import SignalTable
-from ruleagent.workflow.reading import read_log
+from ruleagent.rules.signals.catalogue import CATALOGUE
+from ruleagent.rules.signals.table import SignalTable
+from ruleagent.runs.steps.inputs import read_log
 
 DWELL, SOURCE = 'dwell "s". `x`', "it's; -- a \\ source"
 ROLES = {"user_col": "who", "item_col": "what", "time_col": "when"}

@@ -12,17 +12,16 @@ from ruleagent.cli.main import app
 from ruleagent.core.cache import ResultCache
 from ruleagent.core.progress import Reporter
 from ruleagent.core.settings import Settings
-from ruleagent.data.events import Interactions, Pairs
-from ruleagent.data.holdout import Holdout
-from ruleagent.data.log import interpret
-from ruleagent.io.reading import read_table
+from ruleagent.logs.events import Interactions, Pairs
+from ruleagent.logs.formats.reading import read_table
+from ruleagent.logs.log import interpret
+from ruleagent.logs.splits import Holdout
 from ruleagent.rules.matching import PairMatcher, require_types
 from ruleagent.rules.parser import parse_condition
-from ruleagent.signals.table import SignalTable
-from ruleagent.workflow.prepare import prepare
-from ruleagent.workflow.reading import read_inputs
-from ruleagent.workflow.request import Request
-from ruleagent.workflow.splitting import split_inputs
+from ruleagent.rules.signals.table import SignalTable
+from ruleagent.runs.steps.inputs import Request, read_inputs
+from ruleagent.runs.steps.prepare import prepare
+from ruleagent.runs.steps.splitting import split_inputs
 
 ROOT = Path(__file__).parents[1]
 TARGET = "rating >= 4"
@@ -135,7 +134,7 @@ def invoke(*arguments):
 
 
 def in_small_pieces(monkeypatch, rows):
-    monkeypatch.setattr("ruleagent.io.reading.PIECE_ROWS", rows)
-    monkeypatch.setattr("ruleagent.io.containers._BATCH_ROWS", rows)
-    monkeypatch.setattr("ruleagent.io.text.BLOCK", 20 * rows)
-    monkeypatch.setattr("ruleagent.data.survey.HEAD_ROWS", max(rows, 60))
+    monkeypatch.setattr("ruleagent.logs.formats.reading.PIECE_ROWS", rows)
+    monkeypatch.setattr("ruleagent.logs.formats.containers._BATCH_ROWS", rows)
+    monkeypatch.setattr("ruleagent.logs.formats.text.BLOCK", 20 * rows)
+    monkeypatch.setattr("ruleagent.logs.survey.HEAD_ROWS", max(rows, 60))

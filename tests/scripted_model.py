@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from chat_server import calls, last_results
-from ruleagent.data.shop import TITLE_WORDS
+from ruleagent.logs.shop import TITLE_WORDS
 
 HIDDEN_IDEAS = [
     {"when": "played_seconds / clip_seconds < ?", "label": "Clips that were skipped early count less"},

@@ -42,7 +42,7 @@ def follow(page):
 def reader(tmp_path, monkeypatch):
     """A folder with small look-alikes of the files that the manual names, and a short search."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("ruleagent.training.effort.MOST_PAIRS_FOR_FULL", 0)
+    monkeypatch.setattr("ruleagent.models.tuning.MOST_PAIRS_FOR_FULL", 0)
     monkeypatch.setattr("ruleagent.agent.loop.PATIENCE", 2)
     log = rated_log(users=130).sort_values("timestamp")
     log = log.assign(rating=2 * log.rating, user_id=log.user_id.astype(int))

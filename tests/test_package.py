@@ -59,7 +59,7 @@ def test_a_quick_command_loads_only_what_it_needs(command, says, needless, tmp_p
             "ruleagent.models.base",
             "ruleagent.rules is not allowed to import ruleagent.models",
         ),
-        ("io/text.py", "ruleagent.io.reading", "No import cycles BROKEN"),
+        ("logs/formats/text.py", "ruleagent.logs.formats.reading", "No import cycles BROKEN"),
         ("stray.py", "os", "- ruleagent.stray"),
     ],
 )

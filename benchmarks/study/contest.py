@@ -16,22 +16,20 @@ from ruleagent.core.arrays import Floats
 from ruleagent.core.progress import Reporter
 from ruleagent.core.random_streams import stream
 from ruleagent.core.settings import Settings
-from ruleagent.data.events import Pairs
-from ruleagent.evaluation.metrics import Ranking
-from ruleagent.evaluation.ranking import rank_held_out
+from ruleagent.logs.events import Pairs
 from ruleagent.models.base import Embeddings, Scorer
 from ruleagent.models.bpr import scores
+from ruleagent.models.metrics import Ranking
+from ruleagent.models.ranking import rank_held_out
+from ruleagent.models.trainer import fit_scorer
 from ruleagent.rules.judgement import confidence, judge
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import Reference, Rule, RuleSet, paths
-from ruleagent.signals.catalogue import FIT
-from ruleagent.training.trainer import fit_scorer
-from ruleagent.workflow.confirming import confirm
-from ruleagent.workflow.prepare import Prepared, prepare, tune_plain_model
-from ruleagent.workflow.reading import read_inputs
-from ruleagent.workflow.request import Request
-from ruleagent.workflow.sampling import draw_sample
-from ruleagent.workflow.search import SearchResult, discover_rules, rule_file
+from ruleagent.rules.signals.catalogue import FIT
+from ruleagent.runs.steps.inputs import Request, read_inputs
+from ruleagent.runs.steps.prepare import Prepared, prepare, tune_plain_model
+from ruleagent.runs.steps.search import SearchResult, confirm, discover_rules, rule_file
+from ruleagent.runs.steps.splitting import draw_sample
 from study.cases import case_named
 from study.plan import FROM_SUBSET, RIVALS
 from study.pooling import GROUPED_METRICS, by_group

@@ -7,13 +7,13 @@ import numpy as np
 
 from ruleagent.core.arrays import Floats
 from ruleagent.core.random_streams import stream
-from ruleagent.data.events import Pairs
-from ruleagent.evaluation.ranking import rank_held_out
+from ruleagent.logs.events import Pairs
 from ruleagent.models.base import Model
+from ruleagent.models.loss_eraser import erase
+from ruleagent.models.ranking import rank_held_out
+from ruleagent.models.trainer import fit
 from ruleagent.rules.judgement import confidence, model_support
-from ruleagent.signals.losses import mean_loss
-from ruleagent.training.eraser import erase
-from ruleagent.training.trainer import fit
+from ruleagent.rules.signals.losses import mean_loss
 from study.contest import Contest
 from study.plan import ERASINGS, FORGOTTEN
 from study.store import Row

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ruleagent.backtest.statistics import interval
 from ruleagent.core.arrays import Floats
 from ruleagent.core.random_streams import stream
-from ruleagent.evaluation.paired import interval
 from study.store import Row
 
 GROUPS = 20

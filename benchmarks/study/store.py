@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 import ruleagent
 from ruleagent.core.cache import ResultCache, digest
-from ruleagent.io.files import new_file
+from ruleagent.logs.formats.writing import new_file
 
 Row = dict[str, Any]
 KEY = ("data", "model", "arm", "seed")

@@ -9,16 +9,15 @@ from typing import TYPE_CHECKING, Any
 from ruleagent._version import __version__
 
 if TYPE_CHECKING:
-    from ruleagent.api.accounts import accounts
     from ruleagent.api.handover import Matrix, sample, to_matrix, to_recbole
-    from ruleagent.api.inspection import inspect
+    from ruleagent.api.inspection import accounts, inspect
     from ruleagent.api.production import apply, export
     from ruleagent.api.runs import check, discover, load, train
-    from ruleagent.backtest.decision import Verdict
+    from ruleagent.backtest.verdict import Verdict
     from ruleagent.core.errors import DriftError, DriftWarning, InputError, LlmError, RuleAgentError
     from ruleagent.core.own_model import OwnModel, TrainingData
     from ruleagent.core.progress import Progress
-    from ruleagent.data.shop import Shop, simulate_shop
+    from ruleagent.logs.shop import Shop, simulate_shop
     from ruleagent.rules.schema import Rule, RuleSet
     from ruleagent.runs.run import Run
 
@@ -54,18 +53,17 @@ __all__ = [
 
 # Each is imported on first use, so that a command loads only the libraries that it needs.
 _HOMES = {
-    "api.accounts": ("accounts",),
     "api.handover": ("Matrix", "sample", "to_matrix", "to_recbole"),
-    "api.inspection": ("inspect",),
+    "api.inspection": ("accounts", "inspect"),
     "api.production": ("apply", "export"),
     "api.runs": ("check", "discover", "load", "train"),
     "core.errors": ("DriftError", "DriftWarning", "InputError", "LlmError", "RuleAgentError"),
     "core.own_model": ("OwnModel", "TrainingData"),
     "core.progress": ("Progress",),
-    "data.shop": ("Shop", "simulate_shop"),
+    "logs.shop": ("Shop", "simulate_shop"),
     "rules.schema": ("Rule", "RuleSet"),
     "runs.run": ("Run",),
-    "backtest.decision": ("Verdict",),
+    "backtest.verdict": ("Verdict",),
 }
 
 

@@ -15,9 +15,9 @@ from ruleagent.agent.reasoners.builtin import BuiltinReasoner
 from ruleagent.core.settings import Settings
 from ruleagent.rules.editing import renumbered
 from ruleagent.rules.schema import conditions_in
-from ruleagent.workflow.execute import execute
-from ruleagent.workflow.request import Request
-from ruleagent.workflow.search import discover_rules
+from ruleagent.runs.steps.execute import execute
+from ruleagent.runs.steps.inputs import Request
+from ruleagent.runs.steps.search import discover_rules
 
 
 def rule(when, weight, *children):

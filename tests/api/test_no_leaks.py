@@ -14,11 +14,11 @@ import ruleagent
 from helpers import TARGET, invoke, rated_log
 from pages import charts_of, without_images
 from ruleagent import InputError, Rule, RuleSet
-from ruleagent.agent.tools.privacy import private_columns
-from ruleagent.core.messages import Message, quoted, revealed
+from ruleagent.agent.tools.view import private_columns
+from ruleagent.core.errors import Message, quoted, revealed
 from ruleagent.core.settings import Settings
-from ruleagent.workflow.hosting import Host, Permissions
-from ruleagent.workflow.reading import read_inputs
+from ruleagent.runs.steps.inputs import read_inputs
+from ruleagent.runs.steps.mcp_session import Host, Permissions
 
 # Every ID, title and private cell has the word or the digits.
 MARKS = re.compile(r"(?i)secret|(?<![\d.])7,?771,?\d\d")

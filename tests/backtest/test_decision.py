@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import ttest_1samp
 
-from ruleagent.backtest.decision import Margin, Verdict, decide, sentence, strongest
+from ruleagent.backtest.verdict import Margin, Verdict, decide, sentence, strongest
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,11 @@ from helpers import TARGET, prepared_for
 from ruleagent import Rule
 from ruleagent.backtest.gate import ChangeKind, Effect, gate, kind_of, pass_mark
 from ruleagent.backtest.trials import Weighting
-from ruleagent.core.threads import Workers
+from ruleagent.core.resources import Workers
 from ruleagent.learning.learner import Learner
 from ruleagent.models.base import changed
 from ruleagent.rules.editing import renumbered
-from ruleagent.workflow.search import Groundwork
+from ruleagent.runs.steps.search import Groundwork
 
 LEARNED, ADJUSTMENT, NEW_RULE, SIMPLIFICATION = ChangeKind
 

@@ -10,9 +10,9 @@ import ruleagent
 from crowd import DAY, START, crowd
 from helpers import TARGET, grocery_log, prepared_for, rated_log, split_of
 from ruleagent import InputError
-from ruleagent.signals.catalogue import write_term
-from ruleagent.workflow.request import request_for
-from ruleagent.workflow.search import Groundwork
+from ruleagent.rules.signals.catalogue import write_term
+from ruleagent.runs.steps.inputs import request_for
+from ruleagent.runs.steps.search import Groundwork
 
 GROCERIES = grocery_log()
 LEAKY = {"gap_after", "item_age_days", "item_idle_days"}

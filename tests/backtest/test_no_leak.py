@@ -8,12 +8,12 @@ import ruleagent
 from crowd import crowd
 from helpers import QUICK, TARGET, prepared_for, split_of
 from ruleagent import RuleSet
+from ruleagent.models.trainer import als_models
 from ruleagent.rules.editing import without_findings
 from ruleagent.rules.judgement import weights_of
 from ruleagent.rules.parser import parse_term
-from ruleagent.signals.catalogue import write_term
-from ruleagent.training.trainer import als_models
-from ruleagent.workflow.prepare import tune_plain_model
+from ruleagent.rules.signals.catalogue import write_term
+from ruleagent.runs.steps.prepare import tune_plain_model
 
 LOG = crowd(users=150, items=300).assign(price=lambda log: log.index % 13)
 OPTIONS = {"horizon": "22d", "target": TARGET, "effort": "light"}

@@ -7,8 +7,8 @@ import pytest
 import ruleagent
 from helpers import grocery_log, log_of, rated_log
 from ruleagent import RuleSet
-from ruleagent.backtest.popular import ListSettings, Popularity
-from ruleagent.data.events import Pairs
+from ruleagent.backtest.lists import ListSettings, Popularity
+from ruleagent.logs.events import Pairs
 
 DAY, START = 86_400, 1_700_000_000
 IDLE = RuleSet.from_yaml("rules: [{id: '1', when: rating <= 1, weight: 0.9}]")

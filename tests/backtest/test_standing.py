@@ -1,7 +1,16 @@
 import pytest
 
-from ruleagent.backtest.decision import Margin, Verdict
-from ruleagent.backtest.standing import EARNS, HARMS, IDLE, UNCLEAR, Worth, standings, together
+from ruleagent.backtest.verdict import (
+    EARNS,
+    HARMS,
+    IDLE,
+    UNCLEAR,
+    Margin,
+    Verdict,
+    Worth,
+    standings,
+    together,
+)
 
 
 def worth(low, high, z=5.0):

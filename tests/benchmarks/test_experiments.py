@@ -23,7 +23,7 @@ PAIRS = LOG[["user_id", "item_id"]]
 @pytest.fixture
 def folders(tmp_path, monkeypatch):
     """Look-alikes of one log and of one of the paper's sets."""
-    monkeypatch.setattr("ruleagent.training.effort.MOST_PAIRS_FOR_FULL", 0)
+    monkeypatch.setattr("ruleagent.models.tuning.MOST_PAIRS_FOR_FULL", 0)
     monkeypatch.setattr("ruleagent.agent.loop.PATIENCE", 2)
     (tmp_path / "logs").mkdir()
     LOG.assign(rating=2 * LOG.rating, user_id="u" + LOG.user_id).to_csv(

@@ -55,7 +55,7 @@ def test_explain_and_recommend(run, run_folder, ratings):
 
 def test_demo_says_it_is_simulated_and_names_planted_kinds(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    monkeypatch.setattr("ruleagent.training.effort.MOST_PAIRS_FOR_FULL", 0)
+    monkeypatch.setattr("ruleagent.models.tuning.MOST_PAIRS_FOR_FULL", 0)
     result = invoke("demo")
     assert "simulated-shop" in next(tmp_path.glob("*/run/report.html")).read_text("utf-8")
     assert result.exit_code == 0

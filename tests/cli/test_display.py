@@ -8,8 +8,9 @@ from rich.console import Console
 import ruleagent
 from helpers import TARGET, invoke
 from ruleagent import RuleSet
-from ruleagent.cli import display, explanations
-from ruleagent.cli.curves import curve_in_brief
+from ruleagent.cli import display
+from ruleagent.cli import results as explanations
+from ruleagent.cli.display import curve_in_brief
 
 LONG = "A rating counts half after ten days, and a tenth after a month, however good it was at the time"
 RULES = f"""

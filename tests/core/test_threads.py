@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from ruleagent.core.threads import Workers, spread
+from ruleagent.core.resources import Workers, spread
 
 
 def test_a_job_takes_over_the_core_of_one_that_has_ended():

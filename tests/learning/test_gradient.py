@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 from helpers import interactions, random_pairs
-from ruleagent.data.holdout import Holdout
-from ruleagent.learning.gradient import pull_back
-from ruleagent.learning.loss import ranking_loss
+from ruleagent.learning.gradient import pull_back, ranking_loss
+from ruleagent.logs.splits import Holdout
 from ruleagent.models.als import Als
 
 # With fewer items than a user has rivals, no item enters or leaves the list, so the loss is smooth.

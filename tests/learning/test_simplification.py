@@ -2,14 +2,13 @@ import numpy as np
 import pytest
 
 from helpers import matcher_of, one_pair_a_row
-from ruleagent.learning.factors import Axis, Factor, Parameters, Placed, by_knot
-from ruleagent.learning.knots import knots_of, roundest
-from ruleagent.learning.pruning import pruned
+from ruleagent.learning.factors import Axis, Factor, Parameters, Placed, by_knot, knots_of, roundest
+from ruleagent.learning.selection import pruned
 from ruleagent.learning.shapes import straightened
 from ruleagent.learning.writing import as_rules, kind_for, rounded
 from ruleagent.rules.judgement import judge
 from ruleagent.rules.parser import parse_condition
-from ruleagent.signals.terms import Column, Signal
+from ruleagent.rules.signals.terms import Column, Signal
 
 RANDOM = np.random.default_rng(0)
 X, COUNT = RANDOM.uniform(0, 100, 900).round(1), 900

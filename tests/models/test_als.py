@@ -5,7 +5,7 @@ from scipy.sparse import csr_matrix
 from threadpoolctl import threadpool_limits
 
 from helpers import random_pairs
-from ruleagent.core.threads import Workers
+from ruleagent.core.resources import Workers
 from ruleagent.models.als import Als, AlsSettings
 
 DATA = random_pairs(90, 60, 1200)

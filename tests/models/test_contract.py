@@ -5,12 +5,12 @@ import pytest
 
 import ruleagent
 from helpers import TARGET, Neighbours, blocks, interactions, rated_log
-from ruleagent.core.threads import Workers
+from ruleagent.core.resources import Workers
 from ruleagent.models import GRADIENT_MODELS, MODELS, tuning_space
 from ruleagent.models.base import changed
+from ruleagent.models.loss_eraser import erase
 from ruleagent.models.own import OwnSettings
-from ruleagent.training.eraser import erase
-from ruleagent.training.trainer import fit, fit_scorer
+from ruleagent.models.trainer import fit, fit_scorer
 
 WITH_LOSSES = [(name, device) for name in GRADIENT_MODELS for device in (None, "cpu")]
 EVERY_MODEL = [*WITH_LOSSES, ("ease", None), ("als", None), ("own", None)]

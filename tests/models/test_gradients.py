@@ -8,14 +8,14 @@ from threadpoolctl import threadpool_limits
 from helpers import blocks, interactions
 from ruleagent.core.settings import ModelSettings
 from ruleagent.models import GRADIENT_MODELS, model_for, tuning_space
-from ruleagent.models.adam import Adam
 from ruleagent.models.base import changed
-from ruleagent.models.batches import Batch, Triples
+from ruleagent.models.batched import Adam
 from ruleagent.models.bpr import descend
+from ruleagent.models.loss_eraser import erase
 from ruleagent.models.pytorch import MODULES, TorchModel
+from ruleagent.models.sampling import Batch, Triples
+from ruleagent.models.trainer import fit, pair_losses
 from ruleagent.models.xsimgcl import NOISE, TEMPERATURE, noise_for
-from ruleagent.training.eraser import erase
-from ruleagent.training.trainer import fit, pair_losses
 
 
 @pytest.fixture(autouse=True)

@@ -13,7 +13,7 @@ import ruleagent
 from helpers import TARGET, invoke, rated_log
 from pages import words_of
 from ruleagent import RuleSet
-from ruleagent.backtest.decision import Margin
+from ruleagent.backtest.verdict import Margin
 from ruleagent.report.answers import compared_first, headline
 
 LOW, HIGH = "{id: low, when: rating <= 2, weight: 0.05}", "{id: high, when: rating >= 4, weight: 0.05}"

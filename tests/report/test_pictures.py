@@ -10,9 +10,8 @@ from helpers import invoke, matcher_of, rated_log
 from pages import charts_of, words_of
 from ruleagent import Rule, RuleSet
 from ruleagent.report import pictures
-from ruleagent.report.distributions import distributions_of, spread_along_curve
-from ruleagent.report.marks import marks_on
-from ruleagent.report.ruler import Ruler
+from ruleagent.report.charts import marks_on
+from ruleagent.report.distributions import Ruler, distributions_of, spread_along_curve
 from ruleagent.rules.amounts import Duration
 from ruleagent.rules.judgement import judge, with_findings
 

@@ -11,7 +11,7 @@ import ruleagent
 from helpers import TARGET, invoke, rated_log
 from pages import ATTACK, RELEASE_1, words_of
 from ruleagent import InputError, Rule, RuleSet
-from ruleagent.backtest.decision import Margin
+from ruleagent.backtest.verdict import Margin
 from ruleagent.report import page as report_page
 from ruleagent.report.evidence import _who_pays
 from scripted_model import trying

@@ -7,7 +7,7 @@ from ruleagent import InputError
 from ruleagent.rules.conditions import Comparison, OverEvents, join
 from ruleagent.rules.hints import suggest_target
 from ruleagent.rules.parser import parse_condition
-from ruleagent.signals.terms import Column, Percentile, Signal
+from ruleagent.rules.signals.terms import Column, Percentile, Signal
 
 LOG = one_pair_a_row(
     n=[1, 2, 3, None],

@@ -92,9 +92,9 @@ def test_after_a_full_disk_it_resumes_without_searching_again(
     for name in (
         "learning.descent._descend",
         "backtest.trials.rough_ranks",
-        "training.tuning.validate",
+        "models.tuning.validate",
         "backtest.arms.fit_and_score",
-        "workflow.serving.fit_and_score",
+        "runs.steps.blending.fit_and_score",
     ):
         monkeypatch.setattr(f"ruleagent.{name}", fail)
     ruleagent.discover(ratings_file, out=out, resume=True, **options)

@@ -8,10 +8,10 @@ import pytest
 import ruleagent
 from helpers import Neighbours, blocks, grocery_log
 from ruleagent import InputError
-from ruleagent.evaluation.ranking import ranks_of
 from ruleagent.models.base import Embeddings
 from ruleagent.models.lists import OneList
-from ruleagent.runs.blend import SHARES, Blend, ranks_by_share
+from ruleagent.models.ranking import ranks_of
+from ruleagent.runs.serving import SHARES, Blend, ranks_by_share
 
 LOG = grocery_log()
 OPTIONS = {"horizon": "7d", "threads": 1, "effort": "light"}

@@ -8,9 +8,9 @@ import pytest
 import ruleagent
 from helpers import TARGET, invoke, rated_log
 from ruleagent import InputError, Rule, RuleSet
-from ruleagent.agent.tools.privacy import private_columns
+from ruleagent.agent.tools.view import private_columns
 from ruleagent.core.settings import Settings
-from ruleagent.workflow.reading import read_inputs
+from ruleagent.runs.steps.inputs import read_inputs
 
 LOG = rated_log(users=100)
 ITEMS = pd.DataFrame(

@@ -12,8 +12,8 @@ import pytest
 import ruleagent
 from helpers import in_small_pieces, invoke, rated_log
 from ruleagent import DriftError, DriftWarning, InputError, RuleSet
-from ruleagent.data.survey import RESULT_COLUMNS
-from ruleagent.io.reading import open_log
+from ruleagent.logs.formats.reading import open_log
+from ruleagent.logs.survey import RESULT_COLUMNS
 from ruleagent.rules.schema import Found
 
 

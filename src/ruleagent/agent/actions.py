@@ -16,8 +16,8 @@ from ruleagent.agent.memory import (
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoner import Reasoner
 from ruleagent.backtest.gate import ChangeKind, Effect, gate, kind_of
-from ruleagent.backtest.standing import rules_named
 from ruleagent.backtest.trials import Trials, Weighting
+from ruleagent.backtest.verdict import rules_named
 from ruleagent.core.errors import DivergedError, InputError
 from ruleagent.core.random_streams import stream
 from ruleagent.learning.learner import Learner

@@ -5,8 +5,7 @@ import time
 from collections.abc import Callable
 
 from ruleagent.agent.actions import Actions
-from ruleagent.agent.discovery import Discovery, Stop
-from ruleagent.agent.memory import Action, Plan, Step
+from ruleagent.agent.memory import Action, Discovery, Plan, Step, Stop
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoner import HaltError, Reasoner
 from ruleagent.backtest.trials import Trials

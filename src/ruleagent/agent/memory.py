@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cache, partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from ruleagent.rules.judgement import Judgement, confidence, model_support
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.reasons import reasons
 from ruleagent.rules.reviews import NO_REVIEWS, Reviews
-from ruleagent.signals.terms import Signal
+from ruleagent.rules.signals.terms import Signal
 
 CONFIDENCE_SAMPLE = 1000
 
@@ -229,3 +229,30 @@ class Memory:
     confidence: ConfidenceMemory
     rules: RuleMemory
     actions: ActionMemory
+
+
+# MERGED What a search found, and how it ended.
+
+Halt = Literal["call_budget", "endpoint_failed"]
+Stop = (
+    Literal["nothing_left", "no_improvement", "action_budget", "time_budget", "model_finished", "model_stuck"]
+    | Halt
+)
+
+
+@dataclass(frozen=True)
+class ReasonerUsage:
+    """What a reasoner spent, for the summary, and every exchange that it had."""
+
+    totals: dict[str, Any] | None = None
+    exchanges: tuple[dict[str, Any], ...] = ()
+
+
+@dataclass(frozen=True)
+class Discovery:
+    rules: Tree
+    reviews: Reviews
+    steps: list[Step]
+    stopped_by: Stop
+    reasoner: str
+    usage: ReasonerUsage

@@ -7,8 +7,8 @@ from ruleagent.core.settings import NOISY_BELOW
 from ruleagent.rules.conditions import Condition, terms_in
 from ruleagent.rules.judgement import Judgement
 from ruleagent.rules.schema import NOISE_KINDS, Rule, factors_of, needs_of
-from ruleagent.signals.catalogue import needs_losses
-from ruleagent.signals.terms import Signal, Term, columns_of, operands
+from ruleagent.rules.signals.catalogue import needs_losses
+from ruleagent.rules.signals.terms import Signal, Term, columns_of, operands
 
 _ACTIVITY = {Signal("user_pairs"), Signal("item_pairs")}
 _MOST_NOISY_BY_ACTIVITY, _MOST_NOISY_BY_LOSS = 0.02, 0.35

@@ -4,14 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from ruleagent.agent.discovery import Discovery, Halt, ReasonerUsage
-from ruleagent.agent.memory import Memory, Plan, Proposal
+from ruleagent.agent.memory import Discovery, Halt, Memory, Plan, Proposal, ReasonerUsage
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.tools.search import Search
 from ruleagent.core.progress import Reporter
 from ruleagent.core.settings import Settings
-from ruleagent.data.events import Pairs
 from ruleagent.learning.learner import Learner
+from ruleagent.logs.events import Pairs
 from ruleagent.rules.reviews import Review
 
 

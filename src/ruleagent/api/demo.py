@@ -7,7 +7,7 @@ import numpy as np
 from ruleagent.api.production import apply
 from ruleagent.core.arrays import Mask
 from ruleagent.core.settings import NOISY_BELOW
-from ruleagent.data.shop import HIDDEN_KINDS, PLANTED_KINDS, Shop
+from ruleagent.logs.shop import HIDDEN_KINDS, PLANTED_KINDS, Shop
 from ruleagent.rules.schema import Rule
 from ruleagent.runs.run import Run
 

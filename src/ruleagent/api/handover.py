@@ -16,20 +16,25 @@ from ruleagent.core.arrays import Floats
 from ruleagent.core.errors import InputError
 from ruleagent.core.progress import Listener, Reporter
 from ruleagent.core.settings import ReadOptions, SampleOptions, Settings
-from ruleagent.data.events import Pairs
-from ruleagent.data.log import Log, id_type, interpret
-from ruleagent.data.numbers import parse_cells
-from ruleagent.data.side_tables import side_sources
-from ruleagent.data.values import Numbers, to_values
-from ruleagent.io import frames
-from ruleagent.io.cells import plain_array
-from ruleagent.io.files import check_file_destination, new_file
-from ruleagent.io.reading import Source, read_table, source_files
-from ruleagent.io.table import RawTable
-from ruleagent.io.writing import is_parquet, write_file, write_tables
+from ruleagent.logs.events import Pairs
+from ruleagent.logs.formats import frames
+from ruleagent.logs.formats.cells import plain_array
+from ruleagent.logs.formats.reading import Source, read_table, source_files
+from ruleagent.logs.formats.table import RawTable
+from ruleagent.logs.formats.writing import (
+    check_file_destination,
+    is_parquet,
+    new_file,
+    write_file,
+    write_tables,
+)
+from ruleagent.logs.log import Log, id_type, interpret
+from ruleagent.logs.numbers import parse_cells
+from ruleagent.logs.side_tables import side_sources
+from ruleagent.logs.values import Numbers, to_values
 from ruleagent.rules.schema import Rules, rule_set_of
 from ruleagent.runs.run import Run, read_run, scored_table
-from ruleagent.workflow.reading import read_log, row_filter
+from ruleagent.runs.steps.inputs import read_log, row_filter
 
 _IGNORED_BY_RECBOLE = (
     "RecBole's models ignore ra_weight, so only the rows of weight 0 are cleaned, and the verdict does not "

@@ -13,11 +13,11 @@ from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 
 from ruleagent._version import __version__
-from ruleagent.agent.tools.calls import CALLS, description_of, parameters_of
+from ruleagent.agent.tools.arguments import CALLS, description_of, parameters_of
 from ruleagent.agent.tools.toolbox import GUIDE
 from ruleagent.core.errors import RuleAgentError
 from ruleagent.core.progress import Progress
-from ruleagent.workflow.hosting import Host, Permissions
+from ruleagent.runs.steps.mcp_session import Host, Permissions
 
 _INSTRUCTIONS = f"""\
 RuleAgent learns readable rules for how much each interaction of a log should count. Start with open_log. \

@@ -12,22 +12,21 @@ import pyarrow as pa
 from ruleagent.core.errors import DriftError, DriftWarning, InputError
 from ruleagent.core.progress import Listener, Reporter
 from ruleagent.core.settings import DEFAULT_SIGNALS_TABLE, DEFAULT_TABLE, ApplyOptions, JoinOptions, Settings
-from ruleagent.data.dates import iso_microseconds
-from ruleagent.data.side_tables import side_sources
-from ruleagent.data.survey import RESULT_COLUMNS
-from ruleagent.io import frames
-from ruleagent.io.files import check_file_destination
-from ruleagent.io.reading import Source, source_files
-from ruleagent.io.writing import is_parquet, write_file
-from ruleagent.rules.adapting import frozen, without_model_rules
+from ruleagent.logs.dates import iso_microseconds
+from ruleagent.logs.formats import frames
+from ruleagent.logs.formats.reading import Source, source_files
+from ruleagent.logs.formats.writing import check_file_destination, is_parquet, write_file
+from ruleagent.logs.side_tables import side_sources
+from ruleagent.logs.survey import RESULT_COLUMNS
+from ruleagent.rules.editing import frozen, without_model_rules
 from ruleagent.rules.schema import Rules, RuleSet, rule_set_of
+from ruleagent.rules.signals.behaviour import DATED
+from ruleagent.rules.signals.catalogue import FIT
 from ruleagent.scoring.drift import Share, require_shares
 from ruleagent.scoring.local import applied
 from ruleagent.scoring.spark import SparkApplication
-from ruleagent.signals.behaviour import DATED
-from ruleagent.signals.catalogue import FIT
-from ruleagent.sql.export import Tables, export_query
-from ruleagent.sql.needs import Needs
+from ruleagent.scoring.sql.export import Tables, export_query
+from ruleagent.scoring.sql.needs import Needs
 
 
 def apply(

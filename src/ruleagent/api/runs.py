@@ -8,13 +8,13 @@ from typing import Unpack
 from ruleagent.agent.reasoners import reasoner_factory
 from ruleagent.core.progress import Listener
 from ruleagent.core.settings import CheckOptions, DiscoverOptions, TrainOptions
-from ruleagent.data.side_tables import side_sources
-from ruleagent.io.reading import Source
+from ruleagent.logs.formats.reading import Source
+from ruleagent.logs.side_tables import side_sources
 from ruleagent.rules.schema import Rules
 from ruleagent.runs.run import Run, read_run
-from ruleagent.workflow.execute import execute
-from ruleagent.workflow.request import request_for
-from ruleagent.workflow.search import discover_rules, measure_given_rules, take_given_rules
+from ruleagent.runs.steps.execute import execute
+from ruleagent.runs.steps.inputs import request_for
+from ruleagent.runs.steps.search import discover_rules, measure_given_rules, take_given_rules
 
 
 def discover(

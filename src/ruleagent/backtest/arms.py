@@ -10,21 +10,22 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
+from ruleagent.backtest.statistics import clustered_z
+from ruleagent.backtest.verdict import Margin, Worth
 from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.core.cache import digest
 from ruleagent.core.errors import DivergedError
 from ruleagent.core.progress import Reporter
 from ruleagent.core.random_streams import generator, stream
-from ruleagent.core.threads import Workers
-from ruleagent.data.holdout import Holdout, clusters_of
-from ruleagent.evaluation.metrics import Ranking
-from ruleagent.evaluation.ranking import ranks_of
+from ruleagent.core.resources import Workers
+from ruleagent.logs.splits import Holdout, clusters_of
 from ruleagent.models.als import AlsSettings
 from ruleagent.models.base import Scorer, TuningSpace, changed
 from ruleagent.models.denoisers import denoised
-from ruleagent.training.effort import Effort
-from ruleagent.training.trainer import fit_and_score, nearer_to_plain
-from ruleagent.training.tuning import Tuned, even_weights, tune
+from ruleagent.models.metrics import Ranking
+from ruleagent.models.ranking import ranks_of
+from ruleagent.models.trainer import fit_and_score, nearer_to_plain
+from ruleagent.models.tuning import Effort, Tuned, even_weights, tune
 
 OFF_TARGET_WEIGHTS = (0.0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 1.0)
 # For each fold, a weight for each of its training pairs.
@@ -232,3 +233,20 @@ def _within(space: TuningSpace[Any], steps: int) -> TuningSpace[Any]:
     places = {name: values.index(getattr(space.start, name)) for name, values in space.choices.items()}
     choices = {name: space.choices[name][max(at - steps, 0) : at + steps + 1] for name, at in places.items()}
     return replace(space, choices=choices, coupled=False)
+
+
+# MERGED What a part of the rules adds: the cleaned arm against the same rules without that part.
+
+
+def worth_over(cleaned: Arm, without: Arm) -> Worth:
+    """On the seeds that both have."""
+    paired = list(zip(cleaned.rankings, without.rankings, strict=False))
+    log_rank = np.mean([other.log_rank() - own.log_rank() for own, other in paired], axis=0)
+    ndcg = np.mean([own.ndcg(20) - other.ndcg(20) for own, other in paired], axis=0)
+    z, ndcg_z = (clustered_z(differences, *cleaned.clusters) for differences in (log_rank, ndcg))
+    return Worth(float(log_rank.mean()), z, float(ndcg.mean()), ndcg_z, gain_over(cleaned, without))
+
+
+def gain_over(cleaned: Arm, without: Arm) -> Margin:
+    """On the seeds that both have."""
+    return Margin.between(cleaned.ndcg[: len(without.rankings)], without.ndcg, *cleaned.clusters)

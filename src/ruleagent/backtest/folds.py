@@ -9,15 +9,15 @@ from ruleagent.backtest.windows import Period
 from ruleagent.core.arrays import Floats, Mask
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import Settings
-from ruleagent.data.events import Events, Pairs
-from ruleagent.data.holdout import Holdout
+from ruleagent.logs.events import Events, Pairs
+from ruleagent.logs.splits import Holdout
 from ruleagent.rules.conditions import Comparison, Condition, OverEvents, signals_in
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.parser import parse_condition, parse_term
-from ruleagent.signals.catalogue import write_term
-from ruleagent.signals.columns import OVER_EVENTS
-from ruleagent.signals.table import SignalTable
-from ruleagent.signals.terms import Signal, Term, operands
+from ruleagent.rules.signals.catalogue import write_term
+from ruleagent.rules.signals.columns import OVER_EVENTS
+from ruleagent.rules.signals.table import SignalTable
+from ruleagent.rules.signals.terms import Signal, Term, operands
 
 # These depend on a pair's own rows alone, so a held-out pair has them too.
 _OF_ONE_PAIR = (*OVER_EVENTS, "count")

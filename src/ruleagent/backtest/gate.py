@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from ruleagent.evaluation.paired import critical_z
+from ruleagent.backtest.statistics import critical_z
 from ruleagent.rules.conditions import terms_in
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.schema import conditions_in, paths

@@ -10,26 +10,20 @@ from numpy.typing import NDArray
 
 from ruleagent.backtest.folds import Fold
 from ruleagent.backtest.gate import ChangeKind, Effect, gate
+from ruleagent.backtest.statistics import clustered_z
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.errors import DivergedError
 from ruleagent.core.random_streams import stream
+from ruleagent.core.resources import Workers
 from ruleagent.core.settings import ModelSettings
-from ruleagent.core.threads import Workers
-from ruleagent.data.holdout import Holdout, clusters_of
-from ruleagent.evaluation.metrics import Ranking
-from ruleagent.evaluation.paired import clustered_z
-from ruleagent.evaluation.ranking import ranks_of
-from ruleagent.evaluation.rough import rough_ranks
+from ruleagent.logs.splits import Holdout, clusters_of
 from ruleagent.models.als import Als, AlsSettings, als_space
 from ruleagent.models.base import Model, RefitSettings, changed
 from ruleagent.models.bpr import scores
-from ruleagent.rules.editing import Tree, renumbered, without_words
-from ruleagent.rules.judgement import confidence
-from ruleagent.rules.reviews import NO_REVIEWS, Reviews
-from ruleagent.rules.schema import Rule
-from ruleagent.training.effort import Effort
-from ruleagent.training.eraser import erase
-from ruleagent.training.trainer import (
+from ruleagent.models.loss_eraser import erase
+from ruleagent.models.metrics import Ranking
+from ruleagent.models.ranking import ranks_of, rough_ranks
+from ruleagent.models.trainer import (
     als_models,
     checkpoints,
     finite_embeddings,
@@ -37,7 +31,11 @@ from ruleagent.training.trainer import (
     normalised,
     pair_losses,
 )
-from ruleagent.training.tuning import Tuned, even_weights, tune
+from ruleagent.models.tuning import Effort, Tuned, even_weights, tune
+from ruleagent.rules.editing import Tree, renumbered, without_words
+from ruleagent.rules.judgement import confidence
+from ruleagent.rules.reviews import NO_REVIEWS, Reviews
+from ruleagent.rules.schema import Rule
 
 # The log-rank levels off where NDCG@20 stops counting.
 _HEAD_OF_LIST = 20

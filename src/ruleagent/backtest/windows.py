@@ -14,8 +14,8 @@ import numpy as np
 from ruleagent.core.arrays import Ints
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import DAY_IN_SECONDS, horizon_in_seconds
-from ruleagent.data.events import Pairs
-from ruleagent.data.log_end import end_of
+from ruleagent.logs.events import Pairs
+from ruleagent.logs.times import end_of
 
 # A cutoff and the end of its window, in microseconds. A row at the cutoff is for training.
 Period = tuple[int, int]

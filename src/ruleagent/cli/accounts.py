@@ -34,7 +34,7 @@ def accounts(
     **settings: Any,
 ) -> None:
     """Find bots, crawlers and rings, each with its evidence. It needs no target, and trains nothing."""
-    from ruleagent.abuse.listing import counts_of
+    from ruleagent.auditing.listing import counts_of
 
     with showing_progress(quiet) as progress:
         found = ruleagent.accounts(
@@ -49,7 +49,7 @@ def accounts(
 
 
 def show_accounts(table: "pa.Table", most: int, file: str, advice: str = "") -> None:
-    from ruleagent.abuse.listing import HEADINGS, counts_of, headline, lines_of
+    from ruleagent.auditing.listing import HEADINGS, counts_of, headline, lines_of
 
     screen, (lines, more) = console(), lines_of(table, most)
     if lines:

@@ -4,6 +4,7 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from rich.table import Table
@@ -11,12 +12,56 @@ from rich.text import Text
 from rich.tree import Tree
 
 from ruleagent.cli.accounts import show_accounts
-from ruleagent.cli.curves import curve_in_brief, decay_in_brief, decay_sparkline, sparkline
 from ruleagent.cli.terminal import console, plain
 
 if TYPE_CHECKING:
     from ruleagent import Rule, Run
     from ruleagent.api.demo import Finding
+
+
+# MERGED A curve or a decay on one line of the terminal.
+
+_BARS = "▁▂▃▄▅▆▇█"
+_MOST_POINTS, _WIDTH = 5, 9
+
+Points = Sequence[Sequence[float]]
+
+
+def curve_in_brief(curve: Points) -> str:
+    """Such as `█▆▄▂ 1 at 0, 0.5 at 30`. A long curve keeps its ends and its extremes."""
+    places = range(len(curve))
+    if len(curve) > _MOST_POINTS:
+        extremes = (extreme(places, key=lambda place: curve[place][1]) for extreme in (min, max))
+        shown = sorted({0, len(curve) // 2, len(curve) - 1, *extremes})
+    else:
+        shown = list(places)
+    text = ", ".join(f"{curve[place][1]:g} at {curve[place][0]:.15g}" for place in shown)
+    text += f" ({len(curve)} points in all)" * (len(shown) < len(curve))
+    return f"{line} {text}" if (line := sparkline(curve)) else text
+
+
+def decay_in_brief(half_life: float, floor: float | None) -> str:
+    """Such as `█▆▄▃▂ half-life 14, floor 0.02`."""
+    text = f"half-life {half_life:.15g}" + (f", floor {floor:g}" if floor else "")
+    return f"{decay_sparkline(floor)} {text}".lstrip()
+
+
+def decay_sparkline(floor: float | None) -> str:
+    """Over its first four half-lives."""
+    return sparkline([(step, max(0.5 ** (step / 2), floor or 0)) for step in range(_WIDTH)])
+
+
+def sparkline(curve: Points) -> str:
+    """From 0 up, with the points evenly spaced. Empty where the terminal cannot show it."""
+    options = console().options
+    if options.ascii_only or options.legacy_windows:
+        return ""
+    factors = [factor for _, factor in curve]
+    steps, top = max((_WIDTH - 1) // (len(factors) - 1), 1), max(*factors, 1)
+    heights = [one + (two - one) * step / steps for one, two in pairwise(factors) for step in range(steps)]
+    heights = [*heights[:: len(heights) // (2 * _WIDTH) + 1], factors[-1]]
+    return "".join(_BARS[round(height / top * (len(_BARS) - 1))] for height in heights)
+
 
 _MOST_ACCOUNTS = 5
 _VERDICT_STYLES = {"helped": "bold green", "hurt": "bold red"}
@@ -109,7 +154,7 @@ def show_run(run: "Run") -> None:
 
 
 def _show_worth(summary: dict[str, Any]) -> None:
-    from ruleagent.backtest.standing import together
+    from ruleagent.backtest.verdict import together
 
     measured = [rule for rule in summary["rules"] if "margin" in (rule["worth"] or ())]
     # A lone rule is worth what the verdict says.
@@ -122,7 +167,7 @@ def _show_worth(summary: dict[str, Any]) -> None:
 
 
 def _margin_cells(margin: dict[str, float]) -> list[str]:
-    from ruleagent.backtest.decision import Margin
+    from ruleagent.backtest.verdict import Margin
 
     gain, low, high = Margin(**margin).shown
     return [gain, f"{low} to {high}"]

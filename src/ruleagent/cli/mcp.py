@@ -25,7 +25,7 @@ def mcp(
     if why := missing_extra("mcp", "This command", "ruleagent[mcp]"):
         raise InputError(why)
     from ruleagent.api.mcp_server import serve
-    from ruleagent.workflow.hosting import Permissions
+    from ruleagent.runs.steps.mcp_session import Permissions
 
     show_rows = settings.pop("show_rows")
     checked = Settings.from_options(settings, ModelOptions)

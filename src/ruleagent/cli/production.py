@@ -177,7 +177,7 @@ def sample(
     **settings: Any,
 ) -> None:
     """Take all rows of the most active users, to discover rules on before training on the full log."""
-    from ruleagent.io.writing import write_tables
+    from ruleagent.logs.formats.writing import write_tables
 
     with showing_progress(quiet) as progress:
         rows = ruleagent.sample(

@@ -2,14 +2,59 @@
 
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Self
 
 from pydantic import ValidationError
 
-from ruleagent.core.messages import Message, Private, revealed
+# MERGED Errors and notes that keep a log's values apart from their words, until the reader is known.
+
+GAP = "…"
+_LONGEST_CELL = 60
+
+
+@dataclass(frozen=True)
+class Private:
+    """Text from a log, or that may quote one. Formatted into a string, it is only a gap."""
+
+    text: str = field(repr=False)
+    # The one column that it tells of, if any.
+    column: str | None = None
+
+    def __str__(self) -> str:
+        return GAP
+
+
+def quoted(cell: str, column: str | None = None) -> Private:
+    return Private(repr(cell[:_LONGEST_CELL]), column)
+
+
+class Message(str):
+    """As a string it has gaps for its private parts, so passing it on carelessly gives nothing away."""
+
+    _parts: tuple[str | Private, ...]
+
+    def __new__(cls, *parts: str | Private) -> Self:
+        message = super().__new__(cls, "".join(map(str, parts)))
+        message._parts = parts
+        return message
+
+
+def listed(texts: Iterable[str], column: str | None) -> Message:
+    return Message(*[part for text in texts for part in (", ", Private(text, column))][1:])
+
+
+def revealed(message: str | Private, may_show: Callable[[Private], bool] = lambda _: True) -> str:
+    """By default in full, for the log's owner."""
+    if isinstance(message, Private):
+        return message.text if may_show(message) else GAP
+    if isinstance(message, Message):
+        return "".join(revealed(part, may_show) for part in message._parts)
+    return message
+
 
 _MOST_LISTED = 12
 
@@ -92,3 +137,12 @@ def shell_quoted(text: str) -> str:
     """Safe to paste into a shell, in double quotes where that reads better."""
     # A shell looks up its history at any ! but that of !=.
     return shlex.quote(text) if re.search(r'["$`\\]|!(?!=)', text) else f'"{text}"'
+
+
+# MERGED Text from a log or a model, made fit to stand in a line of ours.
+
+
+def one_line(text: str, longest: int) -> str:
+    """Printable, on one line and bounded."""
+    line = " ".join("".join(char if char.isprintable() else " " for char in text[: 8 * longest]).split())
+    return line if len(line) <= longest else line[: longest - 3] + "..."

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ruleagent.core.messages import revealed
+from ruleagent.core.errors import revealed
 
 
 @dataclass(frozen=True)

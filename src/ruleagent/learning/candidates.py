@@ -6,9 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ruleagent.data.values import Numbers, Texts
-from ruleagent.learning.factors import Axis
-from ruleagent.learning.knots import age_knots
+from ruleagent.learning.factors import Axis, age_knots
+from ruleagent.logs.values import Numbers, Texts
 from ruleagent.rules.conditions import (
     Comparison,
     Condition,
@@ -21,11 +20,11 @@ from ruleagent.rules.conditions import (
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import conditions_in
-from ruleagent.signals.behaviour import ITEM_AGES, ITEM_RECENCY, RECENCY, RECENT_SHARE
-from ruleagent.signals.catalogue import needs_losses
-from ruleagent.signals.label_lists import listed_labels
-from ruleagent.signals.table import MOST_CATEGORIES
-from ruleagent.signals.terms import Column, Percentile, Signal, Term, column_of, columns_of
+from ruleagent.rules.signals.behaviour import ITEM_AGES, ITEM_RECENCY, RECENCY, RECENT_SHARE
+from ruleagent.rules.signals.catalogue import needs_losses
+from ruleagent.rules.signals.columns import listed_labels
+from ruleagent.rules.signals.table import MOST_CATEGORIES
+from ruleagent.rules.signals.terms import Column, Percentile, Signal, Term, column_of, columns_of
 
 # A column with this few values may be a set of codes.
 FEW_VALUES = 12

@@ -12,7 +12,7 @@ from ruleagent.learning.selection import Leftovers, gain_from_lowering, strict_b
 from ruleagent.learning.shadows import beats_shadows
 from ruleagent.rules.conditions import Comparison, Condition, Junction, join
 from ruleagent.rules.matching import PairMatcher
-from ruleagent.signals.terms import Term
+from ruleagent.rules.signals.terms import Term
 
 
 def best_conjunction(axes: list[Axis], leftovers: Leftovers, key: int) -> Axis | None:

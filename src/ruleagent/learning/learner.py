@@ -16,22 +16,53 @@ from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.random_streams import stream
 from ruleagent.core.settings import EffortLevel
 from ruleagent.learning import recipe as forms
-from ruleagent.learning.bands import Band, numbers_of
 from ruleagent.learning.candidates import Family, Scope, columns_in, families, subject_of
 from ruleagent.learning.conjunctions import best_conjunction
-from ruleagent.learning.descent import Pace, cross_fit
+from ruleagent.learning.descent import LearningFold, Pace, cross_fit, rows_of
 from ruleagent.learning.factors import Axis, Factor, Parameters, Placed
-from ruleagent.learning.folds import LearningFold, rows_of
-from ruleagent.learning.ideas import Assessor
-from ruleagent.learning.pruning import Overlaps, pruned
-from ruleagent.learning.selection import Leftovers, extended, families_that_matter, promising_removals
+from ruleagent.learning.proposals import Assessor
+from ruleagent.learning.selection import (
+    Leftovers,
+    Overlaps,
+    extended,
+    families_that_matter,
+    promising_removals,
+    pruned,
+)
 from ruleagent.learning.shadows import Bar
 from ruleagent.learning.writing import as_factor, as_rules, can_move, rounded
 from ruleagent.models.als import AlsSettings, als_space
 from ruleagent.models.base import changed
 from ruleagent.rules.conditions import Comparison
+from ruleagent.rules.curves import along
 from ruleagent.rules.editing import Tree, renumbered, without, without_words
 from ruleagent.rules.schema import Rule, condition_of, factors_of, term_of
+
+# MERGED How firmly the log sets a rule's numbers: where each half of the folds alone puts them.
+
+
+@dataclass(frozen=True)
+class Band:
+    """The extremes over the fits, for a rule's weight or for each point of its curve."""
+
+    low: list[float]
+    high: list[float]
+    folds: int
+
+    @classmethod
+    def of(cls, rule: Rule, halves: Sequence[Rule]) -> "Band | None":
+        """None for a half-life, and for numbers that were given."""
+        if rule.half_life or rule.children or all(factors_of(half) == factors_of(rule) for half in halves):
+            return None
+        values = np.array([value for value, _ in rule.curve or ()])
+        heights = np.array([along(half.curve, values) if half.curve else factors_of(half) for half in halves])
+        return cls(heights.min(axis=0).tolist(), heights.max(axis=0).tolist(), len(halves))
+
+
+def numbers_of(rule: Rule) -> str:
+    """What a band is of. The rule may yet be renumbered and labelled."""
+    return rule.model_dump_json(include={"when", "weight", "by", "curve"})
+
 
 MOST_RULES = 8
 # The recipe starts from no weights, so it has farther to go than a rule that is added to it.

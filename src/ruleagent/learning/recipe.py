@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from ruleagent.core.arrays import Floats
-from ruleagent.data.values import round_significant
 from ruleagent.learning.candidates import POWERS, Scope, divides, subject_of
 from ruleagent.learning.factors import Axis, Factor
+from ruleagent.logs.values import round_significant
 from ruleagent.rules.matching import PairMatcher
-from ruleagent.signals.behaviour import ITEM_AGES, RECENCY, RECENT_SHARE
-from ruleagent.signals.catalogue import AGE, FIT
-from ruleagent.signals.terms import Signal, Term
+from ruleagent.rules.signals.behaviour import ITEM_AGES, RECENCY, RECENT_SHARE
+from ruleagent.rules.signals.catalogue import AGE, FIT
+from ruleagent.rules.signals.terms import Signal, Term
 
 _USERS, _ITEMS, _ = POWERS
 # A power of a number that may be 0 is taken of that number plus an offset: so many pairs, horizons, or share.

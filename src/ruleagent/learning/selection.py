@@ -9,17 +9,18 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 
 from ruleagent.core.arrays import Floats
 from ruleagent.core.random_streams import stream
-from ruleagent.core.threads import Workers
+from ruleagent.core.resources import Workers
 from ruleagent.learning.candidates import Family, columns_in, subject_of
-from ruleagent.learning.factors import Axis, Factor, Parameters, along, by_knot, ease_of_moving
-from ruleagent.learning.folds import LearningFold, summed_over_folds
+from ruleagent.learning.descent import LearningFold, summed_over_folds
+from ruleagent.learning.factors import Axis, Factor, Parameters, Placed, along, by_knot, ease_of_moving
 from ruleagent.learning.shadows import Bar, beats_shadows
 from ruleagent.rules.conditions import Comparison
-from ruleagent.signals.catalogue import needs_losses, needs_time
-from ruleagent.signals.terms import Signal, Term, column_of
+from ruleagent.rules.signals.catalogue import needs_losses, needs_time
+from ruleagent.rules.signals.terms import Signal, Term, column_of
 
 _MOST_SCORED_USERS = 5000
 _NEW_AT_ONCE = 3
@@ -164,3 +165,61 @@ def promising_removals(
         cuts = (scored(axis, axis.source) for axis in family.members if isinstance(axis.source, Comparison))
         found += sorted((cut for cut in cuts if 0 < cut[1] <= room), key=lambda cut: -cut[2])[:1]
     return sorted(found, key=lambda cut: -cut[2])
+
+
+# MERGED Fewer factors that give nearly the same weights. Where one goes, those that overlap it cover for it.
+
+# A rule must add this much to the variance of the log-weights to be worth reading.
+_LEAST_VARIANCE = 0.0025
+_PRUNING_RIDGE = 5e-4
+_ENOUGH_PAIRS = 30_000
+
+
+def pruned(versions: Sequence[Parameters], placed: Placed, most: int) -> list[Parameters]:
+    """With at most `most` factors. The first version decides which, and all lose the same."""
+    factors = versions[0].factors
+    overlaps, kept, lost = Overlaps(factors, placed), list(range(len(factors))), 0.0
+    while kept:
+        variance, gone = min((overlaps.covered_by(factors, _less(kept, n))[0], n) for n in kept)
+        if len(kept) <= most and variance - lost > _LEAST_VARIANCE:
+            break
+        kept, lost = _less(kept, gone), variance
+    return [version.having(*overlaps.covered_by(version.factors, kept)[1]) for version in versions]
+
+
+def _less(places: Sequence[int], gone: int) -> list[int]:
+    return [place for place in places if place != gone]
+
+
+class Overlaps:
+    """The covariance of some factors' knots over the pairs. It serves any version of those factors."""
+
+    def __init__(self, factors: tuple[Factor, ...], placed: Placed) -> None:
+        some = slice(None, None, len(placed.given) // _ENOUGH_PAIRS + 1)
+        stiffness = placed.stiffness(factors)[some]
+        stiffness /= stiffness.sum()
+        basis = sparse.hstack([_hats(placed.on(each.axis)[some], len(each.logs)) for each in factors], "csr")
+        means = basis.T @ stiffness
+        self._spread = (basis.T @ basis.multiply(stiffness[:, None])).toarray() - np.outer(means, means)
+        self._owners = np.repeat(np.arange(len(factors)), [len(each.logs) for each in factors])
+
+    def without(self, place: int, versions: Sequence[Parameters]) -> list[Parameters]:
+        kept = _less(range(len(versions[0].factors)), place)
+        return [version.having(*self.covered_by(version.factors, kept)[1]) for version in versions]
+
+    def covered_by(self, factors: tuple[Factor, ...], kept: list[int]) -> tuple[float, list[Factor]]:
+        """The variance in log-weights that is lost with only these factors, and their new values."""
+        spread, stays = self._spread, np.isin(self._owners, kept)
+        logs = np.concatenate([factor.logs for factor in factors])
+        change = np.where(stays, 0, -logs)
+        within = spread[np.ix_(stays, stays)] + _PRUNING_RIDGE * np.eye(stays.sum())
+        change[stays] = np.linalg.solve(within, -spread[stays] @ change)
+        moved = [replace(factors[n], logs=(logs + change)[self._owners == n]) for n in kept]
+        return float(change @ spread @ change), moved
+
+
+def _hats(places: Floats, knots: int) -> sparse.csr_array:
+    left = np.clip(places.astype(int), 0, knots - 2)
+    shares = np.column_stack([left + 1 - places, places - left]) * (places >= 0)[:, None]
+    entries = (shares.ravel(), np.column_stack([left, left + 1]).ravel(), 2 * np.arange(len(places) + 1))
+    return sparse.csr_array(entries, shape=(len(places), knots))

@@ -11,8 +11,8 @@ import numpy as np
 
 from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.core.random_streams import generator
-from ruleagent.data.events import Interactions
-from ruleagent.learning.folds import LearningFold
+from ruleagent.learning.descent import LearningFold
+from ruleagent.logs.events import Interactions
 
 # A gain this many times the best of so many shadows needs no more of them.
 _BEYOND_DOUBT, _ENOUGH_TO_TELL = 6, 40

@@ -8,10 +8,9 @@ from scipy.optimize import isotonic_regression
 
 from ruleagent.core.arrays import Floats
 from ruleagent.learning.candidates import AGES, KNOWN_TO_MATTER
-from ruleagent.learning.factors import Axis, Factor, Placed, by_knot
-from ruleagent.learning.knots import roundest
+from ruleagent.learning.factors import Axis, Factor, Placed, by_knot, roundest
 from ruleagent.rules.conditions import Comparison
-from ruleagent.signals.terms import Signal, Term
+from ruleagent.rules.signals.terms import Signal, Term
 
 MOST_POINTS = 5
 _SAMPLES, _ENOUGH_PAIRS = 400, 30_000

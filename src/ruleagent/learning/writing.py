@@ -7,8 +7,7 @@ import numpy as np
 from ruleagent.core.arrays import Floats
 from ruleagent.core.settings import NOISY_BELOW
 from ruleagent.learning.candidates import AGES, POWERS, Scope, opposite
-from ruleagent.learning.factors import Axis, Factor, Placed, by_knot
-from ruleagent.learning.knots import roundest
+from ruleagent.learning.factors import Axis, Factor, Placed, by_knot, roundest
 from ruleagent.learning.recipe import direction_of, shapes_of
 from ruleagent.learning.shapes import Decay, simplified
 from ruleagent.rules.conditions import Condition, comparisons
@@ -16,10 +15,10 @@ from ruleagent.rules.curves import along, decayed
 from ruleagent.rules.judgement import judge
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import Kind, Rule, condition_of, conditions_in, factors_of, term_of
-from ruleagent.signals.behaviour import ITEM_RECENCY, RECENCY
-from ruleagent.signals.catalogue import FIT, write_term
-from ruleagent.signals.columns import GROUP_MEANS
-from ruleagent.signals.terms import Signal, Term
+from ruleagent.rules.signals.behaviour import ITEM_RECENCY, RECENCY
+from ruleagent.rules.signals.catalogue import FIT, write_term
+from ruleagent.rules.signals.columns import GROUP_MEANS
+from ruleagent.rules.signals.terms import Signal, Term
 
 # Rounding may change a number by this ratio.
 _PLAY = 1.08

@@ -1,21 +1,218 @@
 """Alternating least squares, with the objective of the `implicit` library."""
 
 import copy
-from dataclasses import replace
-from typing import Self
+import ctypes
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
+from numba.extending import get_cython_function_address
+from scipy.linalg import lapack
 
-from ruleagent.core.arrays import Floats
+from ruleagent.core.arrays import Floats, Ints, kernel, unmanaged
+from ruleagent.core.errors import DivergedError
 from ruleagent.core.random_streams import generator
-from ruleagent.core.threads import spread, stop_if_abandoned
-from ruleagent.data.events import Interactions, positions
+from ruleagent.core.resources import spread, stop_if_abandoned
+from ruleagent.logs.events import Interactions, positions
 from ruleagent.models.base import Embeddings, RefitSettings, TuningSpace, changed
-from ruleagent.models.least_squares import fit_rows, roots_of, scratch_for
-from ruleagent.models.memory import aligned
-from ruleagent.models.sides import Side, sides_of, summed
-from ruleagent.models.triangular import multiply_in_place
+from ruleagent.models.simd import add, aligned, aligned_like, dot, prefetch, put
+
+# MERGED Half a sweep of ALS: each row's linear system, given the other side's factors.
+# MERGED
+# MERGED A row with factors x solves `(Y'Y + penalty + sum extra y y') x = b`, summing over its pairs. In a
+# MERGED basis where
+# MERGED the shared part is the identity, what is left is of low rank, and a few conjugate-gradient steps
+# MERGED solve it.
+
+# In pairs. A row's first pass mostly waits for memory, unless its rows are asked for this early.
+_AHEAD = 12
+# The rows of the scratch table.
+_RESIDUAL, _DIRECTION, _IMAGE = range(3)
+
+
+def roots_of(shared: Floats) -> tuple[Floats, Floats]:
+    """Its lower Cholesky factor, and that factor's inverse."""
+    root, failure = lapack.dpotrf(shared, lower=True)
+    if failure or not np.isfinite(root).all():
+        raise DivergedError("ALS diverged. Its regularisation is too low for these weights.")
+    return root, lapack.dtrtri(root, lower=True)[0]
+
+
+def scratch_for(table: Floats) -> Floats:
+    return aligned(np.zeros((_IMAGE + 1, table.shape[1]), table.dtype))
+
+
+@unmanaged
+def fit_rows(
+    offsets: Ints,
+    others: Ints,
+    extra: Floats,
+    table: Floats,
+    xs: Floats,
+    work: Floats,
+    steps: int,
+    stride: float,
+) -> None:
+    """Moves each of `xs` by `stride` times the way to its solution for `b = sum (1 + extra) y`."""
+    for row in range(len(xs)):
+        first, last = offsets[row], offsets[row + 1]
+        put(work, _RESIDUAL, xs, row, -1)
+        for k in range(first, last, 4):
+            for ahead in range(k + _AHEAD, min(k + 4, last) + _AHEAD):
+                prefetch(table, others[np.uint64(min(ahead, len(others) - 1))])
+            four, (a, b, c, d) = _four(others, extra, k, last)
+            p, q, r, s = dot(xs, row, table, four)
+            add(work, _RESIDUAL, table, four, (_pull(a, p), _pull(b, q), _pull(c, r), _pull(d, s)))
+        _descend(first, last, others, extra, table, xs, row, work, steps, stride)
+
+
+@unmanaged
+def divide_rows(
+    offsets: Ints, others: Ints, extra: Floats, table: Floats, xs: Floats, work: Floats, steps: int
+) -> None:
+    """Replaces each of `xs` by the solution that has it as `b`."""
+    for row in range(len(xs)):
+        put(work, _RESIDUAL, xs, row, 1)
+        put(xs, row, xs, row, 0)
+        _descend(offsets[row], offsets[row + 1], others, extra, table, xs, row, work, steps, 1.0)
+
+
+@unmanaged
+def _pull(extra: float, score: float) -> float:
+    """With no `extra` at all, a pair is an empty cell."""
+    return (extra > 0) + extra - extra * score
+
+
+@unmanaged
+def _four(others: Ints, extra: Floats, k: int, last: int) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    """Pairs go four at a time. A row's last pair fills any empty places, with no weight."""
+    a, end = np.uint64(k), np.uint64(last - 1)
+    b, c, d = min(np.uint64(k + 1), end), min(np.uint64(k + 2), end), min(np.uint64(k + 3), end)
+    weights = (extra[a], extra[b] * (b > a), extra[c] * (c > b), extra[d] * (d > c))
+    return (others[a], others[b], others[c], others[d]), weights
+
+
+@unmanaged
+def _descend(
+    first: int,
+    last: int,
+    others: Ints,
+    extra: Floats,
+    table: Floats,
+    xs: Floats,
+    row: int,
+    work: Floats,
+    steps: int,
+    stride: float,
+) -> None:
+    norm, turn = dot(work, _RESIDUAL, work, _RESIDUAL), table.dtype.type(0)
+    for step in range(steps):
+        if norm < 1e-30:
+            break
+        put(work, _DIRECTION, work, (_RESIDUAL, _DIRECTION), (1, turn))
+        put(work, _IMAGE, work, _DIRECTION, 1)
+        # The last step needs only the curvature, and not the direction's image.
+        curvature, goes_on = dot(work, _DIRECTION, work, _DIRECTION), step + 1 < steps
+        for k in range(first, last, 4):
+            four, (a, b, c, d) = _four(others, extra, k, last)
+            p, q, r, s = dot(work, _DIRECTION, table, four)
+            curvature += a * p * p + b * q * q + c * r * r + d * s * s
+            if goes_on:
+                add(work, _IMAGE, table, four, (a * p, b * q, c * r, d * s))
+        add(xs, row, work, _DIRECTION, stride * norm / curvature)
+        if goes_on:
+            add(work, _RESIDUAL, work, _IMAGE, -norm / curvature)
+            next_norm = dot(work, _RESIDUAL, work, _RESIDUAL)
+            turn, norm = next_norm / norm, next_norm
+
+
+# MERGED A log's pairs by user and by item, in blocks that cores can share.
+
+# Blocks are cut by the data alone, so that the thread count cannot change a sum.
+_WORK_PER_BLOCK = 2**16
+_WORK_PER_ROW = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """The pairs grouped by user, or by item. Row `r` has those at `offsets[r]:offsets[r + 1]`."""
+
+    offsets: Ints
+    others: Ints
+    # Each one's place in the order by user.
+    pairs: Ints | slice
+    blocks: list[slice]
+
+    def offsets_of(self, rows: slice) -> Ints:
+        return self.offsets[rows.start : rows.stop + 1]
+
+    def product(self, left: Floats, right: Floats) -> Floats:
+        """`left.T @ right`, of two tables with a line for each row."""
+        return summed(spread(lambda rows: left[rows].T @ right[rows], self.blocks))
+
+    def times(self, table: Floats, matrix: Floats) -> Floats:
+        result, matrix = aligned_like(table), matrix.astype(table.dtype)
+        spread(lambda rows: np.matmul(table[rows], matrix, out=result[rows]), self.blocks)
+        return result
+
+
+_known: WeakKeyDictionary[Interactions, tuple[Side, Side]] = WeakKeyDictionary()
+
+
+def sides_of(data: Interactions) -> tuple[Side, Side]:
+    """By user, and by item. Every fit on these pairs shares them."""
+    if data not in _known:
+        offsets = np.append(0, np.cumsum(np.bincount(data.items, minlength=data.n_items)))
+        order = _in_order(data.items, offsets)
+        _known[data] = (
+            Side(data.offsets, data.items.astype(np.uint32), slice(None), _blocks(data.offsets)),
+            Side(offsets, data.users[order].astype(np.uint32), order, _blocks(offsets)),
+        )
+    return _known[data]
+
+
+def summed(parts: list[Floats]) -> Floats:
+    return np.asarray(np.sum(parts, axis=0, dtype=float))
+
+
+def _blocks(offsets: Ints) -> list[slice]:
+    count = len(offsets) - 1
+    work = offsets[:-1] + _WORK_PER_ROW * np.arange(count)
+    starts = np.unique(work // _WORK_PER_BLOCK, return_index=True)[1].tolist()
+    return list(map(slice, starts, [*starts[1:], count]))
+
+
+@kernel
+def _in_order(rows: Ints, offsets: Ints) -> Ints:
+    """A stable sort, by counting."""
+    order, free = np.empty(len(rows), np.uint32), offsets.copy()
+    for pair, row in enumerate(rows):
+        order[free[row]] = pair
+        free[row] += 1
+    return order
+
+
+# MERGED Multiplying a table by a triangular matrix, in place and in half the time of a full product.
+
+
+@cache
+def _trmm(dtype: np.dtype[Any]) -> Any:
+    """SciPy's own wrapper holds the interpreter's lock, and so would run one fit at a time."""
+    address = get_cython_function_address("scipy.linalg.cython_blas", "strmm" if dtype == "f4" else "dtrmm")
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 11)(address)
+
+
+def multiply_in_place(table: Floats, lower: Floats, transposed: bool = False) -> None:
+    """`table[:] = table @ lower`, or `@ lower.T`. The table must be contiguous."""
+    lower, one = np.asfortranarray(lower, table.dtype), np.ones(1, table.dtype)
+    rows, size = (ctypes.byref(ctypes.c_int(count)) for count in table.shape)
+    # BLAS sees the table transposed.
+    options = (b"L", b"L", b"N" if transposed else b"T", b"N")
+    _trmm(table.dtype)(*options, size, rows, one.ctypes, lower.ctypes, size, table.ctypes, size)
+
 
 _INITIAL_SPREAD = 0.05
 _SOLVER_STEPS = 2

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ruleagent.core.arrays import Floats, Ints, kernel
-from ruleagent.models.memory import prefetch
+from ruleagent.models.simd import prefetch
 
 # A step that would move its own margin further is shortened. Without this, a high rate and a large
 # weight overshoot, and the next step overshoots by more.

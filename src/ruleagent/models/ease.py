@@ -9,8 +9,8 @@ from scipy.sparse import csr_array
 
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.errors import DivergedError
-from ruleagent.core.memory import memory_bytes
-from ruleagent.data.events import Interactions
+from ruleagent.core.resources import memory_bytes
+from ruleagent.logs.events import Interactions
 from ruleagent.models.base import RefitSettings, TuningSpace
 
 _ROWS_AT_ONCE = 512

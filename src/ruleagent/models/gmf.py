@@ -7,7 +7,7 @@ import numpy as np
 from ruleagent.core.arrays import Floats
 from ruleagent.models.base import changed
 from ruleagent.models.batched import BATCHED_MF_SPACE, BatchedModel
-from ruleagent.models.batches import Batch
+from ruleagent.models.sampling import Batch
 
 GMF_SPACE = replace(BATCHED_MF_SPACE, start=changed(BATCHED_MF_SPACE.start, model="gmf"))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ruleagent.core.arrays import Floats, Ints
-from ruleagent.data.events import Interactions
+from ruleagent.logs.events import Interactions
 
 # The level of a count of 0: below any other, and above the items that ranking hides.
 UNCOUNTED = -1e30

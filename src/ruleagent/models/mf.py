@@ -11,7 +11,7 @@ import numpy as np
 from ruleagent.core.arrays import Floats
 from ruleagent.core.random_streams import generator
 from ruleagent.core.settings import ModelSettings
-from ruleagent.data.events import Interactions
+from ruleagent.logs.events import Interactions
 from ruleagent.models.base import Embeddings, Erasure, Model, StepMaker, TuningSpace
 from ruleagent.models.bpr import descend
 from ruleagent.models.sampling import draw_epoch, draw_steps

@@ -12,7 +12,7 @@ from scipy.sparse import csr_matrix
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.errors import InputError
 from ruleagent.core.own_model import OwnModel, TrainingData
-from ruleagent.data.events import Interactions
+from ruleagent.logs.events import Interactions
 from ruleagent.models.base import RefitSettings
 
 # Most libraries take no larger seed.

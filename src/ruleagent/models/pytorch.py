@@ -14,9 +14,9 @@ from torch.nn import functional
 
 from ruleagent.core.arrays import Floats
 from ruleagent.core.settings import ModelSettings
-from ruleagent.data.events import Interactions
+from ruleagent.logs.events import Interactions
 from ruleagent.models.base import Embeddings, Erasure, Model
-from ruleagent.models.batches import Batch, batches, initial_table
+from ruleagent.models.sampling import Batch, batches, initial_table
 from ruleagent.models.xsimgcl import TEMPERATURE, contrast_weight, contrasted_rows, noise_for
 
 

@@ -6,8 +6,8 @@ from ruleagent.core.arrays import Floats, Ints, kernel
 from ruleagent.core.random_streams import generator
 from ruleagent.core.settings import ModelSettings
 from ruleagent.models.base import TuningSpace
-from ruleagent.models.batches import Batch
 from ruleagent.models.lightgcn import LightGcn
+from ruleagent.models.sampling import Batch
 
 NOISE, TEMPERATURE, PAPER_CONTRAST = 0.2, 0.15, 0.2
 # The contrast costs the square of its rows, so a large batch lends it only this many users, and items.

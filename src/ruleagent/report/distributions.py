@@ -5,19 +5,39 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import ArrayLike
 
 from ruleagent.core.arrays import Floats, Ints, Mask
-from ruleagent.data.values import Texts
+from ruleagent.logs.values import Texts
 from ruleagent.report import Json
-from ruleagent.report.ruler import FARTHEST, Ruler
 from ruleagent.report.wording import without_middle
 from ruleagent.rules.conditions import Comparison, Constant, comparisons
 from ruleagent.rules.matching import Matcher, PairMatcher
 from ruleagent.rules.schema import Rule, condition_of, term_of
+from ruleagent.rules.signals.catalogue import meaning, write_term
+from ruleagent.rules.signals.table import MOST_CATEGORIES
+from ruleagent.rules.signals.terms import Column, Term
 from ruleagent.rules.types import typed
-from ruleagent.signals.catalogue import meaning, write_term
-from ruleagent.signals.table import MOST_CATEGORIES
-from ruleagent.signals.terms import Column, Term
+
+# MERGED Where a signal's values lie along a chart.
+
+# Anything beyond is drawn here, as the largest numbers would overflow.
+FARTHEST = 1e100
+
+
+@dataclass(frozen=True)
+class Ruler:
+    """With a `bend`, it is straight well within that distance of 0, and logarithmic beyond."""
+
+    bend: float | None = None
+
+    def place(self, values: ArrayLike) -> Floats:
+        given = np.asarray(values, float)
+        return given if self.bend is None else np.sign(given) * np.log1p(np.abs(given) / self.bend)
+
+    def value(self, places: Floats) -> Floats:
+        return places if self.bend is None else np.sign(places) * np.expm1(np.abs(places)) * self.bend
+
 
 _MOST_SIGNALS, _BINS, _MOST_BARS, _LONGEST_LABEL = 2, 30, 8, 40
 # A spread that reaches this many times its median, or further still beyond a rule's value, is logarithmic.

@@ -2,29 +2,106 @@
 
 import base64
 import hashlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 
 import numpy as np
+import pyarrow as pa
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ruleagent.abuse import listing
-from ruleagent.backtest.decision import FELL_BACK, Margin
-from ruleagent.backtest.standing import together
+from ruleagent.auditing import listing
+from ruleagent.backtest.verdict import FELL_BACK, Margin, together
 from ruleagent.core.settings import LlmOptions
-from ruleagent.data.values import format_number, round_significant
-from ruleagent.report import Json, answers, charts
-from ruleagent.report.command import Commands, repeating
-from ruleagent.report.examples import MOST_LISTED
-from ruleagent.report.quoted_rows import for_reading
+from ruleagent.logs.dates import ANY_ORDER
+from ruleagent.logs.times import LEAST_EPOCH, as_iso, tally, to_microseconds, unit_of
+from ruleagent.logs.values import format_number, round_significant
+from ruleagent.report import Json, answers, charts, pictures
+from ruleagent.report.answers import Commands, repeating
+from ruleagent.report.evidence import MOST_LISTED
 from ruleagent.report.redaction import Redactor, without_words
-from ruleagent.report.rule_cards import cards_of
 from ruleagent.report.wording import objective_flags, on_served, printable, window_dates, window_gain
 from ruleagent.rules.amounts import Count
 from ruleagent.rules.editing import OUTRANKED
-from ruleagent.rules.schema import RuleSet
+from ruleagent.rules.labels import Vocabulary, label_of
+from ruleagent.rules.reasons import heading
+from ruleagent.rules.schema import Rule, RuleSet, paths, term_of
+
+# MERGED Example rows as the page shows them: with dates, and with the rule that decided each.
+
+
+def for_reading(examples: Json, rules: RuleSet, time_column: str | None) -> Json:
+    names = examples["columns"]
+    place = names.index(time_column) if time_column in names else None
+    every = [*examples["lowest"], *(row for rows in examples["of_rules"].values() for row in rows)]
+    unit = rules.columns.time_unit if rules.columns else None
+    dates = {} if place is None else _dates([row["cells"][place] for row in every], unit)
+    # The longest first, as one ID may begin another.
+    ids = sorted((rule.id for rule in rules.walk()), key=len, reverse=True)
+
+    def shown(row: Json) -> Json:
+        cells = [dates.get(cell, cell) if at == place else cell for at, cell in enumerate(row["cells"])]
+        deciding = (each for each in ids if row["reason"].startswith((f"Rule {each} ", f"Rule {each}:")))
+        return row | {"cells": cells, "rule": next(deciding, "")}
+
+    return examples | {
+        "time_place": place,
+        "lowest": list(map(shown, examples["lowest"])),
+        "of_rules": {name: list(map(shown, rows)) for name, rows in examples["of_rules"].items()},
+    }
+
+
+def _dates(cells: list[str], unit: str | None) -> dict[str, str]:
+    """For times that are written as numbers, and are more than a count."""
+    array = pa.array([cell or None for cell in cells], pa.large_string())
+    if (forms := tally(array))["written"]:
+        return {}
+    times, _ = to_microseconds(array, unit or unit_of(forms), ANY_ORDER, str)
+    dated = np.flatnonzero(times >= LEAST_EPOCH * 1e6)
+    return {cells[row]: as_iso(times[row]).replace("T", " ").replace("Z", " UTC") for row in dated}
+
+
+# MERGED What the page says and shows of each rule.
+
+
+def cards_of(rules: RuleSet, summary: Json, evidence: Json, redactor: Redactor | None) -> Iterator[Json]:
+    data = summary["data"]
+    for path, measured in zip(paths(rules.rules), summary["rules"], strict=True):
+        rule, detail, term = path[-1], evidence["rules"].get(path[-1].id), term_of(path[-1])
+        band, worth = evidence.get("bands", {}).get(rule.id), measured["worth"] or {}
+        # The points of a curve on a private column are its values.
+        follows = term is not None and not (redactor and redactor.hides(term))
+        shown = []
+        if detail is not None:
+            rows = data["rows"] - data["skipped_rows"]
+            shown = [pictures.of_curve(path, detail["along_curve"], band)] if follows else []
+            shown += pictures.of_condition(
+                path, detail["distributions"], band, measured["share_of_rows"], rows
+            )
+        yield measured | {
+            "label": rule.label or label_of(path, Vocabulary()),
+            "depth": len(path) - 1,
+            "parent": path[-2].id if len(path) > 1 else None,
+            "heading": heading(rule),
+            "why": "" if redactor else rule.why or _in_other_words(path),
+            "kind": rule.kind,
+            "by": rule.by,
+            "follows": follows,
+            **{key: getattr(rule, key) for key in ("curve", "half_life", "floor")},
+            "percentiles": rule.found.percentiles if rule.found else {},
+            "margin": Margin(**worth["margin"]) if "margin" in worth else None,
+            "folds": band["folds"] if band and not rule.half_life else None,
+            "pictures": shown,
+            **{key: (detail or {}).get(key) for key in ("overlaps", "mean_factor", "share_changed")},
+        }
+
+
+def _in_other_words(path: tuple[Rule, ...]) -> str:
+    """A label that someone wrote need not say what the rule does."""
+    rule, words = path[-1], label_of(path, Vocabulary())
+    return f"{words}." if rule.label not in ("", words) and (rule.by or rule.weight is not None) else ""
+
 
 MOST_BYTES = 3_000_000
 _ARMS = {

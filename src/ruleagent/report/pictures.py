@@ -7,19 +7,19 @@ from itertools import pairwise
 import numpy as np
 
 from ruleagent.core.arrays import Floats, Mask
-from ruleagent.data.values import Numbers
+from ruleagent.logs.values import Numbers
 from ruleagent.report import Json
-from ruleagent.report.rule_charts import Shape, along_numbers, by_category
-from ruleagent.report.ruler import FARTHEST
+from ruleagent.report.charts import Shape, along_numbers, by_category
+from ruleagent.report.distributions import FARTHEST
 from ruleagent.report.wording import printable
 from ruleagent.rules.amounts import Unit
 from ruleagent.rules.conditions import Comparison, comparisons, parts_of, percentile_name
 from ruleagent.rules.curves import Curve, decayed
 from ruleagent.rules.matching import compare
 from ruleagent.rules.schema import Rule, condition_of, term_of
+from ruleagent.rules.signals.catalogue import meaning, write_term
+from ruleagent.rules.signals.terms import Percentile, Term
 from ruleagent.rules.vocabulary import Measure, Vocabulary
-from ruleagent.signals.catalogue import meaning, write_term
-from ruleagent.signals.terms import Percentile, Term
 
 _LONGEST_LABEL = 36
 # On a logarithmic axis a curve's straight pieces bend.

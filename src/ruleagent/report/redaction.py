@@ -5,9 +5,9 @@ No text is searched for IDs. Whatever a person or a model wrote is left out, or 
 
 from dataclasses import dataclass, replace
 
-from ruleagent.core.messages import GAP
+from ruleagent.core.errors import GAP
 from ruleagent.core.settings import LlmOptions
-from ruleagent.data.derive import parse_formula
+from ruleagent.logs.derive import parse_formula
 from ruleagent.report import Json
 from ruleagent.report.distributions import only_tested
 from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents, terms_in
@@ -15,8 +15,8 @@ from ruleagent.rules.editing import Tree, renumbered
 from ruleagent.rules.labels import Vocabulary, label_of
 from ruleagent.rules.parser import parse_condition, parse_term
 from ruleagent.rules.schema import Rule, RuleSet, condition_of, needs_of, paths
-from ruleagent.signals.catalogue import write_term
-from ruleagent.signals.terms import Arithmetic, Column, Percentile, Signal, Term, columns_of
+from ruleagent.rules.signals.catalogue import write_term
+from ruleagent.rules.signals.terms import Arithmetic, Column, Percentile, Signal, Term, columns_of
 
 _OF_ROWS = {"target": True, "keep": True, "candidates": False}
 

@@ -1,5 +1,8 @@
 """Text of any length and origin, made fit for a line of the page; and the words that the terminal shares."""
 
+from collections.abc import Iterable, Sequence
+from html import escape
+
 from ruleagent.core.errors import shell_quoted
 from ruleagent.report import Json
 
@@ -43,3 +46,24 @@ def printable(text: str, length: int) -> str:
 def without_middle(text: str, length: int) -> str:
     """Names that begin alike often end differently."""
     return text if len(text) <= length else f"{text[: length // 2]}…{text[length // 2 + 1 - length :]}"
+
+
+# MERGED Small tables for a notebook. Every cell is escaped.
+
+_STYLE = "text-align: left; vertical-align: top"
+
+
+def html_table(rows: Iterable[Sequence[object]], headings: Sequence[str] = ()) -> str:
+    """Without `headings`, each row's first cell heads it."""
+
+    def line(cells: Sequence[object], heads: int) -> str:
+        tags = ("th" if place < heads else "td" for place in range(len(cells)))
+        texts = ("" if cell is None else escape(str(cell)) for cell in cells)
+        return "".join(
+            f'<{tag} style="{_STYLE}">{text}</{tag}>' for tag, text in zip(tags, texts, strict=True)
+        )
+
+    head = f"<thead><tr>{line(headings, len(headings))}</tr></thead>" if headings else ""
+    body = "".join(f"<tr>{line(row, 0 if headings else 1)}</tr>" for row in rows)
+    # Jupyter would set what lies between two dollar signs as mathematics.
+    return f'<table class="tex2jax_ignore mathjax_ignore">{head}<tbody>{body}</tbody></table>'

@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import dataclass
 
-from ruleagent.data.values import format_number, round_significant
+from ruleagent.logs.values import format_number, round_significant
 
 SECONDS = {
     "year": 365 * 86_400,

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ruleagent.data.casts import Cast
-from ruleagent.data.values import format_number
-from ruleagent.signals.catalogue import needs_losses, write_term
-from ruleagent.signals.terms import Percentile, Signal, Term, operands
+from ruleagent.logs.casts import Cast
+from ruleagent.logs.values import format_number
+from ruleagent.rules.signals.catalogue import needs_losses, write_term
+from ruleagent.rules.signals.terms import Percentile, Signal, Term, operands
 
 Constant = float | str | bool
 Operator = Literal[

@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from ruleagent.core.arrays import Floats
-from ruleagent.data.values import format_number
+from ruleagent.logs.values import format_number
 
 Curve = tuple[tuple[float, float], ...]
 MOST_POINTS = 100

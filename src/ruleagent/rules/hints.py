@@ -7,11 +7,11 @@ import re
 
 import numpy as np
 
-from ruleagent.data.values import Numbers, Texts, round_significant
-from ruleagent.io.column_names import squeeze
+from ruleagent.logs.formats.column_names import squeeze
+from ruleagent.logs.values import Numbers, Texts, round_significant
 from ruleagent.rules.conditions import Comparison, Condition, OverEvents
 from ruleagent.rules.matching import PairMatcher
-from ruleagent.signals.terms import Column, Percentile, Signal
+from ruleagent.rules.signals.terms import Column, Percentile, Signal
 
 _RATING = re.compile("rating|stars?$|score$|^overall$")
 _DWELL = re.compile(

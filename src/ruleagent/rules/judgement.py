@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ruleagent.core.arrays import Floats, Ints, Mask
-from ruleagent.core.ranks import rank_within
+from ruleagent.core.arrays import Floats, Ints, Mask, rank_within
 from ruleagent.core.settings import NOISY_BELOW
 from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents, percentile_name
 from ruleagent.rules.curves import along, decayed
@@ -21,7 +20,7 @@ from ruleagent.rules.schema import (
     paths,
     term_of,
 )
-from ruleagent.signals.terms import Percentile
+from ruleagent.rules.signals.terms import Percentile
 
 NO_RULE = -1
 # Of a noisy pair's confidence. With noise under 0.5 and support up to 1, it stays under 0.5.

@@ -8,9 +8,9 @@ from ruleagent.rules.conditions import Comparison, Condition, terms_in
 from ruleagent.rules.curves import Curve
 from ruleagent.rules.reasons import whole_condition
 from ruleagent.rules.schema import Rule, condition_of, paths, term_of
+from ruleagent.rules.signals.terms import Column, Signal, Term
 from ruleagent.rules.subjects import amount, owner_of, rows_where, subject
 from ruleagent.rules.vocabulary import Measure, Quality, Vocabulary
-from ruleagent.signals.terms import Column, Signal, Term
 
 __all__ = ["Vocabulary", "label_of", "labelled"]
 

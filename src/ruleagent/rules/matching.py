@@ -11,17 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ruleagent.core.arrays import Floats, Mask
-from ruleagent.core.errors import InputError
-from ruleagent.core.messages import Message, quoted
-from ruleagent.data.casts import Cast, cast
-from ruleagent.data.events import Events
-from ruleagent.data.values import Numbers, Texts, Values
+from ruleagent.core.errors import InputError, Message, quoted
+from ruleagent.logs.casts import Cast, cast
+from ruleagent.logs.events import Events
+from ruleagent.logs.values import Numbers, Texts, Values
 from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents, comparisons, join
+from ruleagent.rules.signals.catalogue import BARE_NAMES, CATALOGUE, absent_column, write_term
+from ruleagent.rules.signals.table import SignalTable, calculated
+from ruleagent.rules.signals.terms import Arithmetic, Column, Percentile, Signal, Term, columns_of
 from ruleagent.rules.types import Fault, faults_of, typed
-from ruleagent.signals.arithmetic import calculated
-from ruleagent.signals.catalogue import BARE_NAMES, CATALOGUE, absent_column, write_term
-from ruleagent.signals.table import SignalTable
-from ruleagent.signals.terms import Arithmetic, Column, Percentile, Signal, Term, columns_of
 
 _NUMBER_ORDER = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _TEXT_ORDER = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}

@@ -9,18 +9,18 @@ from difflib import get_close_matches
 import numpy as np
 import pyarrow.compute as pc
 
-from ruleagent.core.messages import Message, Private, listed
-from ruleagent.data.derive import parse_formula
-from ruleagent.data.events import Events
-from ruleagent.data.survey import Hints
-from ruleagent.data.values import Numbers, Values
-from ruleagent.io.cells import NOT_VALUES, NUMBER_PATTERN
+from ruleagent.core.errors import Message, Private, listed
+from ruleagent.logs.derive import parse_formula
+from ruleagent.logs.events import Events
+from ruleagent.logs.formats.cells import NOT_VALUES, NUMBER_PATTERN
+from ruleagent.logs.survey import Hints
+from ruleagent.logs.values import Numbers, Values
 from ruleagent.rules.conditions import Comparison, Condition, Constant, comparisons, write_value
 from ruleagent.rules.matching import RowMatcher
 from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.schema import RuleSet, conditions_in
+from ruleagent.rules.signals.terms import Column, columns_of
 from ruleagent.rules.types import is_textual, typed
-from ruleagent.signals.terms import Column, columns_of
 
 _MOST_LABELS, _NEAREST, _MOST_NOTES = 5000, 3, 10
 

@@ -10,13 +10,13 @@ from typing import Literal
 
 from ruleagent.core.errors import InputError, suggest
 from ruleagent.rules.conditions import Comparison, Condition, Constant, Operator, OverEvents, join
-from ruleagent.signals.catalogue import BARE_NAMES, CATALOGUE, KEYWORDS, usage
-from ruleagent.signals.definition import Parameter
-from ruleagent.signals.terms import (
+from ruleagent.rules.signals.catalogue import BARE_NAMES, CATALOGUE, KEYWORDS, usage
+from ruleagent.rules.signals.terms import (
     IDENTIFIER,
     Argument,
     Arithmetic,
     Column,
+    Parameter,
     Percentile,
     Sign,
     Signal,

@@ -9,23 +9,16 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ruleagent.core.arrays import Floats, Ints, Mask
-from ruleagent.data.values import Numbers, Values, format_number, round_significant
-from ruleagent.io.cells import only
-from ruleagent.rules.conditions import (
-    Comparison,
-    Condition,
-    Junction,
-    OverEvents,
-    join,
-    parts_of,
-)
+from ruleagent.logs.formats.cells import only
+from ruleagent.logs.values import Numbers, Values, format_number, round_significant
+from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents, join, parts_of
 from ruleagent.rules.judgement import NO_RULE, Judgement
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.reviews import NO_REVIEWS, Reviews
 from ruleagent.rules.schema import Rule, condition_of, term_of
+from ruleagent.rules.signals.catalogue import write_term
+from ruleagent.rules.signals.terms import Percentile
 from ruleagent.rules.types import typed
-from ruleagent.signals.catalogue import write_term
-from ruleagent.signals.terms import Percentile
 
 NO_RULE_REASON = "No rule applies"
 # A factor that follows a number is shown to three decimals, but never as 0 unless it removes the pair.

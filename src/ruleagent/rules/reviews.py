@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.settings import NOISY_BELOW
-from ruleagent.data.events import Pairs, positions
+from ruleagent.logs.events import Pairs, positions
 from ruleagent.rules.judgement import Judgement, judge, weights_of
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import Rule

@@ -21,8 +21,7 @@ from pydantic import (
     model_validator,
 )
 
-from ruleagent.core.errors import InputError, first_problem
-from ruleagent.core.messages import Private
+from ruleagent.core.errors import InputError, Private, first_problem
 from ruleagent.core.settings import (
     MOST_RULES,
     NO_COLUMN,
@@ -34,15 +33,15 @@ from ruleagent.core.settings import (
     SideColumns,
     TimeUnit,
 )
-from ruleagent.io.column_names import as_spelled
-from ruleagent.io.text import Text
+from ruleagent.logs.formats.column_names import as_spelled
+from ruleagent.logs.formats.text import Text
 from ruleagent.rules.conditions import Comparison, Condition, signals_in
 from ruleagent.rules.curves import FARTHEST, Curve, check_curve
 from ruleagent.rules.parser import parse_condition, parse_term, with_names_quoted
-from ruleagent.rules.yaml_dialect import OneLine, RuleDumper, RuleLoader, line_of
-from ruleagent.signals.behaviour import ITEM_AGES, RECENT_SHARE
-from ruleagent.signals.catalogue import FIT, write_term
-from ruleagent.signals.terms import Term
+from ruleagent.rules.rule_file import OneLine, RuleDumper, RuleLoader, line_of
+from ruleagent.rules.signals.behaviour import ITEM_AGES, RECENT_SHARE
+from ruleagent.rules.signals.catalogue import FIT, write_term
+from ruleagent.rules.signals.terms import Term
 
 Kind = Literal["noisy", "malicious", "stale", "balance"]
 # The kinds that doubt a pair is genuine. The others only say how much it should count.

@@ -5,16 +5,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ruleagent.data.dates import YEAR_FIRST
+from ruleagent.logs.dates import YEAR_FIRST
 from ruleagent.rules.amounts import Count, Unit, with_article
-from ruleagent.rules.conditions import (
-    Comparison,
-    Condition,
-    Junction,
-    OverEvents,
-    parts_of,
-    write_value,
-)
+from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents, parts_of, write_value
+from ruleagent.rules.signals.terms import Column, Percentile, Signal, Term, column_of
 from ruleagent.rules.vocabulary import (
     OF_OWNERS,
     Measure,
@@ -25,7 +19,6 @@ from ruleagent.rules.vocabulary import (
     names_events,
     spoken,
 )
-from ruleagent.signals.terms import Column, Percentile, Signal, Term, column_of
 
 _MOST_LISTED, _LONGEST_LIST = 4, 45
 # The values of such a column can stand before a noun.

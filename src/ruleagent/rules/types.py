@@ -15,15 +15,15 @@ from unicodedata import normalize
 import pyarrow as pa
 
 from ruleagent.core.errors import InputError
-from ruleagent.data.casts import FLAGS, Cast
-from ruleagent.data.dates import DOUBTFUL, YEAR_FIRST
-from ruleagent.data.numbers import DURATION, parse_cells
-from ruleagent.data.roles import Roles
-from ruleagent.data.times import LEAST_EPOCH, Period, period_of
-from ruleagent.io.cells import NUMBER_PATTERN
+from ruleagent.logs.casts import FLAGS, Cast
+from ruleagent.logs.dates import DOUBTFUL, YEAR_FIRST
+from ruleagent.logs.formats.cells import NUMBER_PATTERN
+from ruleagent.logs.numbers import DURATION, parse_cells
+from ruleagent.logs.roles import Roles
+from ruleagent.logs.times import LEAST_EPOCH, Period, period_of
 from ruleagent.rules.conditions import Comparison, Condition, Constant, Operator, comparisons, join
-from ruleagent.signals.catalogue import write_term
-from ruleagent.signals.terms import Column, Percentile, Signal, Term, columns_of
+from ruleagent.rules.signals.catalogue import write_term
+from ruleagent.rules.signals.terms import Column, Percentile, Signal, Term, columns_of
 
 # Patterns match a whole cell, in the syntax that all engines share.
 _STARTS_WITH_YEAR = "^[12][0-9]{3}.*$"

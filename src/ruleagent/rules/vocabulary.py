@@ -7,12 +7,12 @@ from typing import Literal, Self
 
 import numpy as np
 
-from ruleagent.data.values import Numbers
+from ruleagent.logs.values import Numbers
 from ruleagent.rules.amounts import Count, Duration, Share, Unit, number_in_words, with_article
 from ruleagent.rules.conditions import write_value
 from ruleagent.rules.matching import PairMatcher
-from ruleagent.signals.behaviour import RECENT_SHARE
-from ruleagent.signals.terms import Arithmetic, Column, Signal, Term, column_of
+from ruleagent.rules.signals.behaviour import RECENT_SHARE
+from ruleagent.rules.signals.terms import Arithmetic, Column, Signal, Term, column_of
 
 Owner = Literal["user", "item"]
 OF_OWNERS = {"user": "by users ", "item": "for items "}

@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from ruleagent.core.errors import InputError
-from ruleagent.io.files import check_writable, naming_failures
+from ruleagent.logs.formats.writing import check_writable, naming_failures
 
 _RUN_FILES = frozenset(
     {

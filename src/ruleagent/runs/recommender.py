@@ -13,13 +13,12 @@ import pyarrow as pa
 
 from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.core.errors import InputError
-from ruleagent.data.events import Interactions, Pairs
-from ruleagent.data.log import Log, id_type
-from ruleagent.io.cells import as_text, plain_array
+from ruleagent.logs.events import Interactions, Pairs
+from ruleagent.logs.formats.cells import as_text, plain_array
+from ruleagent.logs.log import Log, id_type
 from ruleagent.models.base import Scorer
 from ruleagent.models.lists import OneList
-from ruleagent.runs.newcomers import scores_from_items
-from ruleagent.runs.scorers import Storable, from_arrays, storable, to_arrays
+from ruleagent.runs.scorers import Storable, from_arrays, scores_from_items, storable, to_arrays
 from ruleagent.runs.serving import Serving
 
 _ARRAYS = ("pair_users", "pair_items", "pair_weights")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,13 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from ruleagent.auditing.listing import HEADINGS, counts_of, headline, lines_of
 from ruleagent.core.arrays import Floats, Mask
-from ruleagent.data.log import Log, skip_reasons
-from ruleagent.data.survey import RESULT_COLUMNS
-from ruleagent.io import frames
-from ruleagent.io.writing import write_tables
+from ruleagent.logs.formats import frames
+from ruleagent.logs.formats.writing import write_tables
+from ruleagent.logs.log import Log, skip_reasons
+from ruleagent.logs.survey import RESULT_COLUMNS
+from ruleagent.report.wording import html_table
 from ruleagent.rules.judgement import NO_RULE, Judgement
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.reasons import reason_texts
@@ -134,3 +137,42 @@ def _write(parts: Iterable[pa.Table], path: Path) -> None:
 
 def _survivors(table: pa.Table) -> Mask:
     return np.asarray(pc.greater(table["ra_weight"], 0).fill_null(False))
+
+
+# MERGED The table of accounts as it goes back to the caller.
+
+_MOST_LINES = 30
+
+
+class AccountTable:
+    """An Arrow table that a notebook can show. Arrow's own class can be given no such method."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self._table = table
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_table":
+            raise AttributeError(name)
+        return getattr(self._table, name)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._table.__arrow_c_stream__(requested_schema)
+
+    def __getitem__(self, key: object) -> Any:
+        return self._table[key]
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def __repr__(self) -> str:
+        return f"{headline(counts_of(self._table))}\n{self._table!r}"
+
+    def _repr_html_(self) -> str:
+        lines, more = lines_of(self._table, _MOST_LINES)
+        words = headline(counts_of(self._table)) + f" {more:,} of them are not shown." * (more > 0)
+        return f"<p>{escape(words)}</p>{html_table(lines, HEADINGS) if lines else ''}"
+
+
+def account_table(frame: Any, table: pa.Table) -> Any:
+    result = frames.like(frame, table)
+    return AccountTable(table) if result is table else result

@@ -13,17 +13,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ruleagent.backtest.decision import Verdict
+from ruleagent.backtest.verdict import Verdict
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import ApplyOptions, Settings
-from ruleagent.data.titles import TITLE, Titles
-from ruleagent.io import frames
-from ruleagent.io.cells import as_text, only, plain_array
+from ruleagent.logs.formats import frames
+from ruleagent.logs.formats.cells import as_text, only, plain_array
+from ruleagent.logs.side_columns import TITLE, Titles
 from ruleagent.rules.schema import Columns, RuleSet, check_format_version
-from ruleagent.runs.account_table import account_table
 from ruleagent.runs.folder import check_destination, locked, new_folder
 from ruleagent.runs.recommender import Recommender, id_text
-from ruleagent.runs.rows import Rows
+from ruleagent.runs.rows import Rows, account_table
 
 FORMAT_VERSION = 3
 _TITLES, _ACCOUNTS = "titles.parquet", "accounts.parquet"

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ruleagent.core.cache import ResultCache, digest
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import Settings
-from ruleagent.io.files import new_file
+from ruleagent.logs.formats.writing import new_file
 from ruleagent.runs.folder import check_destination, check_inputs_outside, locked, new_folder
 from ruleagent.runs.run import Run, read_run, write_run
 

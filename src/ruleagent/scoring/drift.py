@@ -9,7 +9,7 @@ import numpy as np
 from ruleagent.core.errors import InputError
 from ruleagent.rules.conditions import comparisons
 from ruleagent.rules.curves import Curve
-from ruleagent.rules.policy import is_policy
+from ruleagent.rules.editing import is_policy
 from ruleagent.rules.schema import (
     Kind,
     Rule,
@@ -21,8 +21,8 @@ from ruleagent.rules.schema import (
     paths,
     term_of,
 )
-from ruleagent.signals.behaviour import ITEM_RECENCY, RECENCY, RECENT_SHARE
-from ruleagent.signals.terms import Signal, Term, operands
+from ruleagent.rules.signals.behaviour import ITEM_RECENCY, RECENCY, RECENT_SHARE
+from ruleagent.rules.signals.terms import Signal, Term, operands
 
 _LARGE_SHIFT = 0.1
 # A share that doubles or halves has drifted too, unless it stays tiny.

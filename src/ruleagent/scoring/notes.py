@@ -5,20 +5,19 @@ from collections.abc import Iterator
 import pyarrow as pa
 from sqlglot import exp
 
-from ruleagent.data.log_end import DAY, notes_on_strays
-from ruleagent.data.times import FEW
-from ruleagent.io.database import Database
-from ruleagent.io.dialects import DUCKDB, Sql, with_steps
+from ruleagent.logs.database import Database
+from ruleagent.logs.dialects import DUCKDB, Sql, with_steps
+from ruleagent.logs.times import DAY, FEW, notes_on_strays
 from ruleagent.rules.conditions import comparisons
 from ruleagent.rules.schema import RuleSet, needs_of
-from ruleagent.signals.behaviour import DATED, END_OF_LOG, RECENT_SHARE
-from ruleagent.signals.catalogue import AGE, write_term
-from ruleagent.signals.columns import OVER_EVENTS
-from ruleagent.signals.query import ENDING, EVENTS, ITEM, TIME, USER, end_steps
-from ruleagent.signals.terms import Percentile, Signal, operands
-from ruleagent.sql.events import ONCE, READ, EventQuery
-from ruleagent.sql.needs import Needs
-from ruleagent.sql.source import Source
+from ruleagent.rules.signals.behaviour import DATED, END_OF_LOG, RECENT_SHARE
+from ruleagent.rules.signals.catalogue import AGE, write_term
+from ruleagent.rules.signals.columns import OVER_EVENTS
+from ruleagent.rules.signals.query import ENDING, EVENTS, ITEM, TIME, USER, end_steps
+from ruleagent.rules.signals.terms import Percentile, Signal, operands
+from ruleagent.scoring.sql.events import ONCE, READ, EventQuery
+from ruleagent.scoring.sql.needs import Needs
+from ruleagent.scoring.sql.source import Source
 
 # A day in one zone can lie within two in another.
 _ONE_DAY = 2 * DAY

@@ -6,23 +6,23 @@ from sqlglot import exp
 
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import Settings
-from ruleagent.data.log import NOT_KEPT
-from ruleagent.data.side_names import ROLE_OF, Header, idle_note, name_sides, names_on_offer
-from ruleagent.data.side_tables import SideSources, header_of, read_side, side_table
-from ruleagent.data.spark import roles_of, unnested_frame
-from ruleagent.data.survey import RESULT_COLUMNS
-from ruleagent.io.dialects import SPARK, Sql, literal, sql
-from ruleagent.io.frames import is_spark
+from ruleagent.logs.dialects import SPARK, Sql, literal, sql
+from ruleagent.logs.formats.frames import is_spark
+from ruleagent.logs.log import NOT_KEPT
+from ruleagent.logs.side_columns import ROLE_OF, Header, idle_note, name_sides, names_on_offer
+from ruleagent.logs.side_tables import SideSources, header_of, read_side, side_table
+from ruleagent.logs.spark import roles_of, unnested_frame
+from ruleagent.logs.survey import RESULT_COLUMNS
 from ruleagent.rules.schema import RuleSet
+from ruleagent.rules.signals.catalogue import write_term
+from ruleagent.rules.signals.query import ITEM, USER
 from ruleagent.scoring.drift import Share, shares_of
-from ruleagent.signals.catalogue import write_term
-from ruleagent.signals.query import ITEM, USER
-from ruleagent.sql.needs import Needs
-from ruleagent.sql.pairs import SUPPORT, stored_column
-from ruleagent.sql.source import LOG, Source
-from ruleagent.sql.spark import sent_to_cluster, source_of, stored_frame, view_of
-from ruleagent.sql.stored import StoredSide
-from ruleagent.sql.weights import WeightQuery
+from ruleagent.scoring.sql.conditions import SUPPORT, stored_column
+from ruleagent.scoring.sql.needs import Needs
+from ruleagent.scoring.sql.source import LOG, Source
+from ruleagent.scoring.sql.spark import sent_to_cluster, source_of, stored_frame, view_of
+from ruleagent.scoring.sql.stored import StoredSide
+from ruleagent.scoring.sql.weights import WeightQuery
 
 
 class SparkApplication:

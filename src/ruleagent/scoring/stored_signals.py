@@ -7,21 +7,21 @@ import pyarrow as pa
 
 from ruleagent.core.progress import Reporter
 from ruleagent.core.random_streams import stream
-from ruleagent.core.threads import Workers
-from ruleagent.data.events import Events, Pairs
-from ruleagent.data.roles import Roles
-from ruleagent.data.values import Numbers, Texts, to_values
-from ruleagent.io.cells import plain_array
+from ruleagent.core.resources import Workers
+from ruleagent.logs.events import Events, Pairs
+from ruleagent.logs.formats.cells import plain_array
+from ruleagent.logs.roles import Roles
+from ruleagent.logs.values import Numbers, Texts, to_values
 from ruleagent.models import tuning_space
+from ruleagent.models.fit import held_out_fit
+from ruleagent.models.trainer import loss_history, reference_settings
 from ruleagent.rules.schema import Reference
-from ruleagent.signals.catalogue import needs_losses, write_term
-from ruleagent.signals.query import ITEM, TIME, USER
-from ruleagent.signals.table import SignalTable
-from ruleagent.signals.terms import Signal
-from ruleagent.sql.needs import Needs
-from ruleagent.sql.pairs import NEUTRAL_SUPPORT, SUPPORT, stored_column
-from ruleagent.training.fit import held_out_fit
-from ruleagent.training.trainer import loss_history, reference_settings
+from ruleagent.rules.signals.catalogue import needs_losses, write_term
+from ruleagent.rules.signals.query import ITEM, TIME, USER
+from ruleagent.rules.signals.table import SignalTable
+from ruleagent.rules.signals.terms import Signal
+from ruleagent.scoring.sql.conditions import NEUTRAL_SUPPORT, SUPPORT, stored_column
+from ruleagent.scoring.sql.needs import Needs
 
 
 def signal_table(

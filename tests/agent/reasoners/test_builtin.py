@@ -10,7 +10,7 @@ from ruleagent.agent.memory import ActionMemory, Memory, RuleMemory, Trial
 from ruleagent.agent.reasoners.builtin import BuiltinReasoner, RecipeReasoner
 from ruleagent.backtest.gate import ChangeKind
 from ruleagent.backtest.trials import Weighting
-from ruleagent.workflow.search import Groundwork
+from ruleagent.runs.steps.search import Groundwork
 
 
 @pytest.fixture(scope="module")

@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 
 from helpers import log_of
-from ruleagent.agent.tools.privacy import private_columns
+from ruleagent.agent.tools.view import private_columns
 from ruleagent.core.settings import Settings
-from ruleagent.data.events import Pairs
+from ruleagent.logs.events import Pairs
 
 
 def test_which_columns_are_withheld():

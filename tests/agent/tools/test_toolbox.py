@@ -9,7 +9,7 @@ import pytest
 import ruleagent
 from helpers import TARGET, rated_log
 from ruleagent import InputError
-from ruleagent.workflow.hosting import Host, Permissions
+from ruleagent.runs.steps.mcp_session import Host, Permissions
 
 SHOP = ruleagent.simulate_shop(seed=100, hidden=True)
 RATIO = "played_seconds / clip_seconds"

@@ -5,7 +5,6 @@ import torch
 import ruleagent
 from helpers import TARGET, blocks, rated_log
 from ruleagent import InputError
-from ruleagent.evaluation.ranking import rank_held_out
 from ruleagent.models import GRADIENT_MODELS, tuning_space
 from ruleagent.models.base import Embeddings, changed
 from ruleagent.models.bpr import bpr_loss, margins
@@ -18,8 +17,9 @@ from ruleagent.models.denoisers import (
     denoiser_named,
     describe_effect,
 )
+from ruleagent.models.ranking import rank_held_out
 from ruleagent.models.sampling import draw_epoch
-from ruleagent.training.trainer import fit
+from ruleagent.models.trainer import fit
 
 DATA = blocks().train
 PAIRS, (_, NEGATIVES) = np.arange(len(DATA)), draw_epoch(DATA, 0)

@@ -5,8 +5,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
-from ruleagent.agent.discovery import Discovery, ReasonerUsage
-from ruleagent.agent.memory import Memory, Plan, Proposal
+from ruleagent.agent.memory import Discovery, Memory, Plan, Proposal, ReasonerUsage
 from ruleagent.agent.planning import plan
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoner import ReasonerContext, SearchOpener
@@ -18,7 +17,7 @@ from ruleagent.rules.conditions import join, parts_of
 from ruleagent.rules.editing import Tree, added, with_each
 from ruleagent.rules.reviews import Review
 from ruleagent.rules.schema import NOISE_KINDS, Rule, condition_of, factors_of, paths
-from ruleagent.signals.catalogue import FIT
+from ruleagent.rules.signals.catalogue import FIT
 
 # A third round of growth seldom adds anything, and a large log cannot afford it.
 _ROUNDS_OF_GROWTH = {"full": 3, "light": 2}

@@ -6,23 +6,19 @@ from functools import lru_cache, partial
 from itertools import count
 from typing import Any
 
-from ruleagent.agent.discovery import Discovery
-from ruleagent.agent.memory import Action, Outcome, Proposal, Step, Trial
+from ruleagent.agent.memory import Action, Discovery, Outcome, Proposal, Step, Trial
 from ruleagent.agent.profile import Profile
-from ruleagent.agent.tools import describing
-from ruleagent.agent.tools.calls import Commit, TryRules, Wording
-from ruleagent.agent.tools.drafting import Draft, Drafter
+from ruleagent.agent.tools import profiling as describing
+from ruleagent.agent.tools.arguments import Commit, TryRules, Wording
 from ruleagent.agent.tools.profiling import Profiler
+from ruleagent.agent.tools.rule_changes import Draft, Drafter, Wish, path_of, wishes_in, with_words_of, worded
 from ruleagent.agent.tools.view import View
-from ruleagent.agent.tools.wishes import Wish, path_of, wishes_in
-from ruleagent.agent.tools.wording import with_words_of, worded
 from ruleagent.backtest.gate import ChangeKind, Effect, pass_mark
 from ruleagent.backtest.trials import Trials, Weighting
-from ruleagent.core.errors import InputError
-from ruleagent.core.lines import one_line
+from ruleagent.core.errors import InputError, one_line
 from ruleagent.core.progress import Reporter
-from ruleagent.learning.ideas import Assessor
 from ruleagent.learning.learner import Learner
+from ruleagent.learning.proposals import Assessor
 from ruleagent.learning.selection import strict_bar
 from ruleagent.rules.editing import Tree, renumbered, with_each, without, without_words
 from ruleagent.rules.judgement import judge, weights_of

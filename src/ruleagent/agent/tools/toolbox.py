@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ruleagent.agent.tools import calls
+from ruleagent.agent.tools import arguments as calls
 from ruleagent.agent.tools.search import Result, Search
 from ruleagent.core.errors import InputError
 

@@ -13,9 +13,9 @@ from torch.nn.functional import cosine_similarity, logsigmoid, normalize
 
 from ruleagent.core.arrays import Floats, kernel
 from ruleagent.core.random_streams import generator, stream
-from ruleagent.data.events import Interactions
+from ruleagent.logs.events import Interactions
 from ruleagent.models.base import Embeddings, TrainingStep
-from ruleagent.models.denoisers.objective import ObjectiveDenoiser, rows_of, scores_of, through_scores
+from ruleagent.models.denoisers.base import ObjectiveDenoiser, rows_of, scores_of, through_scores
 from ruleagent.models.sampling import draw_unseen
 
 _HIDDEN, _RATE, _GENERATOR_BATCH = 64, 0.001, 512

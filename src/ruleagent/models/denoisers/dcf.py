@@ -3,7 +3,7 @@
 import numpy as np
 
 from ruleagent.core.arrays import Floats, Ints
-from ruleagent.data.events import Interactions
+from ruleagent.logs.events import Interactions
 from ruleagent.models.base import Embeddings, TrainingStep
 from ruleagent.models.denoisers.tce import TruncatedLoss, lowest
 

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from ruleagent.core.arrays import Floats, Ints, kernel
 from ruleagent.core.random_streams import generator
-from ruleagent.data.events import Interactions
-from ruleagent.models.adam import Adam
+from ruleagent.logs.events import Interactions
 from ruleagent.models.base import Embeddings, TrainingStep
-from ruleagent.models.denoisers.objective import ObjectiveDenoiser, rows_of, scores_of, through_scores
+from ruleagent.models.batched import Adam
+from ruleagent.models.denoisers.base import ObjectiveDenoiser, rows_of, scores_of, through_scores
 
 _DIMENSION, _SPREAD, _RATE = 32, 0.01, 0.01
 

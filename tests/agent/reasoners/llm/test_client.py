@@ -11,11 +11,7 @@ from ruleagent import InputError
 from ruleagent.agent.reasoner import HaltError
 from ruleagent.agent.reasoners.llm.client import Client, Question
 from ruleagent.agent.reasoners.llm.prompting import Prompt, Section, count_tokens
-from ruleagent.agent.reasoners.llm.replies import (
-    ConfidenceReflection,
-    Greeting,
-    RuleReflection,
-)
+from ruleagent.agent.reasoners.llm.replies import ConfidenceReflection, Greeting, RuleReflection
 from ruleagent.core.progress import Reporter
 from ruleagent.core.settings import Settings
 

@@ -10,13 +10,13 @@ import pytest
 
 from chat_server import Http, error, prompt_of, says
 from ruleagent.agent.reasoner import HaltError
-from ruleagent.agent.reasoners.llm import retries
+from ruleagent.agent.reasoners.llm import endpoint as retries
 from ruleagent.agent.reasoners.llm.client import Client, Question
 from ruleagent.agent.reasoners.llm.prompting import Prompt, Section, count_tokens
 from ruleagent.agent.reasoners.llm.replies import ConfidenceReflection, Greeting
 from ruleagent.core.progress import Reporter
+from ruleagent.core.resources import Workers
 from ruleagent.core.settings import Settings
-from ruleagent.core.threads import Workers
 
 READY, GOOD = Greeting(ready=True), {"ready": True}
 NO_WAIT_IN_HEADERS = {"retry-after-ms": None}

@@ -14,7 +14,7 @@ from ruleagent.agent.reasoners.llm.prompting import count_tokens
 from ruleagent.api.demo import findings
 from ruleagent.core.cache import ResultCache
 from ruleagent.core.settings import Settings
-from ruleagent.data.shop import HIDDEN_KINDS
+from ruleagent.logs.shop import HIDDEN_KINDS
 from scripted_model import HIDDEN_IDEAS, meaningless_ideas, trying
 
 SHOP = ruleagent.simulate_shop(seed=100, hidden=True)
@@ -31,7 +31,7 @@ def discover(server, cache, log, **options):
 def sharing_trainings():
     """The runs on the shop differ only after the built-in search, which is so paid for once."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("ruleagent.workflow.execute.ResultCache", lambda: SHOP_RESULTS)
+        patch.setattr("ruleagent.runs.steps.execute.ResultCache", lambda: SHOP_RESULTS)
         yield
 
 

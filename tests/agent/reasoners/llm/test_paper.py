@@ -9,8 +9,7 @@ from chat_server import ChatServer, choosing, pairs_in, prompt_of, rules, says
 from helpers import TARGET, rated_log
 from ruleagent import Rule
 from ruleagent.agent.memory import Proposal, Trial
-from ruleagent.agent.reasoners.llm.prompt_lines import trial_lines
-from ruleagent.agent.reasoners.llm.prompting import count_tokens
+from ruleagent.agent.reasoners.llm.prompting import count_tokens, trial_lines
 from ruleagent.backtest.gate import Effect
 
 LOG = rated_log(users=130, pushed=True)

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ruleagent.agent.reasoners.llm.prompting import Prompt, Section, count_tokens
-from ruleagent.agent.reasoners.llm.results import as_text
+from ruleagent.agent.reasoners.llm.tool_loop import as_text
 
 
 @given(st.lists(st.text(max_size=200), max_size=30), st.integers(300, 1500))

@@ -1,22 +1,112 @@
 """Asking the model: within a budget, from the cache where possible, with one repair of a bad reply."""
 
+import hashlib
+import json
+import os
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Generic
 
+from platformdirs import user_cache_path
+from pydantic import ValidationError
+
 from ruleagent.agent.reasoner import HaltError
-from ruleagent.agent.reasoners.llm.allowance import LONGEST_REPLY, Allowance, starting_context
-from ruleagent.agent.reasoners.llm.cache import ReplyCache
-from ruleagent.agent.reasoners.llm.completion import Completion
-from ruleagent.agent.reasoners.llm.endpoint import Endpoint, EndpointError
+from ruleagent.agent.reasoners.llm.endpoint import (
+    TEMPLATE_TOKENS,
+    Completion,
+    Endpoint,
+    EndpointError,
+    Message,
+    Request,
+    base_url,
+)
 from ruleagent.agent.reasoners.llm.prompting import Prompt, count_tokens, fill
 from ruleagent.agent.reasoners.llm.replies import Greeting, ReplyT, parse_reply, schema_of, without_thoughts
-from ruleagent.agent.reasoners.llm.request import TEMPLATE_TOKENS, Message, Request
-from ruleagent.core.errors import InputError
-from ruleagent.core.lines import one_line
+from ruleagent.core.errors import InputError, one_line
 from ruleagent.core.progress import Reporter
-from ruleagent.core.settings import Settings
-from ruleagent.core.threads import Workers
+from ruleagent.core.resources import Workers
+from ruleagent.core.settings import LEAST_CONTEXT, Settings
+
+# MERGED Replies on disk, one file each, so that a repeated run costs nothing.
+
+
+class ReplyCache:
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder.expanduser() if folder else user_cache_path("ruleagent") / "llm"
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self._folder).close()
+        except OSError as error:
+            raise InputError(
+                f"Cannot cache replies in {self._folder} ({error.strerror}). Pass another --llm-cache."
+            ) from None
+
+    def get(self, request: object) -> Completion | None:
+        try:
+            return Completion.model_validate_json(self._path(request).read_bytes())
+        except (OSError, ValidationError):
+            return None
+
+    def put(self, request: object, completion: Completion) -> bool:
+        """Whether it was stored. A full disk must not cost the run a reply that it has paid for."""
+        try:
+            handle, scratch = tempfile.mkstemp(dir=self._folder, suffix=".part")
+            with os.fdopen(handle, "wb") as file:
+                file.write(completion.model_dump_json().encode())
+            Path(scratch).replace(self._path(request))
+        except OSError:
+            return False
+        return True
+
+    def _path(self, request: object) -> Path:
+        return self._folder / f"{hashlib.sha256(json.dumps(request).encode()).hexdigest()}.json"
+
+
+# MERGED The tokens that a prompt and its reply may take, corrected by what comes back.
+
+LONGEST_REPLY = 4096
+_LOCAL_CONTEXT, _HOSTED_CONTEXT = 4096, 32_768
+# A reasoning model's thoughts count against the cap on its reply.
+_THINKING_TOKENS = 12_000
+# After an overflow: the most that is kept of the context, and of the size of the request.
+_SHARE_OF_CONTEXT, _SHARE_OF_REQUEST = 0.6, 0.8
+
+
+def starting_context(settings: Settings) -> int:
+    local = (base_url(settings) or "").lower().startswith("http:")
+    return settings.llm_context or (_LOCAL_CONTEXT if local else _HOSTED_CONTEXT)
+
+
+@dataclass
+class Allowance:
+    context: int
+    # Added to every cap, outside the context. The endpoint takes as much of it as it can.
+    raise_of_cap: int = 0
+
+    def adapt_to(self, outcomes: Sequence[tuple[Request, Completion]]) -> None:
+        overflowed = [
+            request.tokens for request, reply in outcomes if reply.ending in ("overflow", "crowded")
+        ]
+        if overflowed:
+            smaller = min(self.context * _SHARE_OF_CONTEXT, min(overflowed) * _SHARE_OF_REQUEST)
+            self.context = max(int(smaller), LEAST_CONTEXT)
+        # A small model that runs on would fill any cap, at minutes for each thousand tokens.
+        needed = [
+            request.cap if _filled_with_answer(reply, request.cap + self.raise_of_cap) else _THINKING_TOKENS
+            for request, reply in outcomes
+            if reply.ending == "length"
+        ]
+        self.raise_of_cap = max([self.raise_of_cap, *needed])
+
+
+def _filled_with_answer(reply: Completion, cap: int) -> bool:
+    answer = without_thoughts(reply.content) + "".join(
+        call["function"]["arguments"] for call in reply.tool_calls
+    )
+    return answer.startswith(("{", "```")) and count_tokens(answer) >= cap
+
 
 DOES_NOT_FIT = "the prompt does not fit; raise --llm-context"
 _MOST_FAULTS_IN_A_ROW = 4

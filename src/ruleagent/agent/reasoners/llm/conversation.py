@@ -1,15 +1,253 @@
 """A conversation in which the model calls tools: natively where the endpoint can, and else as JSON."""
 
+import json
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
-from ruleagent.agent.reasoners.llm.allowance import LONGEST_REPLY
-from ruleagent.agent.reasoners.llm.client import DOES_NOT_FIT, Client, Fetched
-from ruleagent.agent.reasoners.llm.completion import Completion
-from ruleagent.agent.reasoners.llm.request import Request
-from ruleagent.agent.reasoners.llm.tool_calls import Tool, ToolCall, described, native_specs, reply_schema
-from ruleagent.agent.reasoners.llm.turns import BROKEN_ARGUMENTS, Text, Turn, turn_from
-from ruleagent.core.lines import one_line
+from ruleagent.agent.reasoners.llm.client import DOES_NOT_FIT, LONGEST_REPLY, Client, Fetched
+from ruleagent.agent.reasoners.llm.endpoint import TEXT_KEYS, Completion, Message, Request
+from ruleagent.agent.reasoners.llm.prompting import count_tokens, fill
+from ruleagent.agent.reasoners.llm.replies import mended, objects_in, without_thoughts
+from ruleagent.core.errors import one_line
+
+# MERGED How tools are described to a model, and how its calls are read: natively, or as JSON in its text.
+
+_NAME_KEYS = ("tool", "name")
+_ARGUMENT_KEYS = ("arguments", "parameters", "args")
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    # An inlined JSON schema, which requires only the keys that a call cannot do without.
+    parameters: dict[str, Any]
+    # A leaner one for JSON replies, which requires every key and allows no others.
+    plain_parameters: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: dict[str, Any]
+
+
+def native_specs(tools: Sequence[Tool]) -> list[dict[str, Any]]:
+    return [
+        {
+            "type": "function",
+            "function": {"name": tool.name, "description": tool.description, "parameters": tool.parameters},
+        }
+        for tool in tools
+    ]
+
+
+def described(tools: Sequence[Tool]) -> str:
+    """For the system's text, with the form of a reply."""
+    lines = [f"- {tool.name} {_sketch(tool.plain_parameters)}: {tool.description}" for tool in tools]
+    return fill("json_tools", tools="\n".join(lines))
+
+
+def _sketch(schema: dict[str, Any]) -> str:
+    if "enum" in schema:
+        shape = "|".join(map(str, schema["enum"]))
+    elif "anyOf" in schema:
+        shape = "|".join(map(_sketch, schema["anyOf"]))
+    elif "items" in schema:
+        shape = f"[{_sketch(schema['items'])}]"
+    elif schema.get("type") == "object":
+        keys = [f"{key}: {_sketch(inner)}" for key, inner in schema.get("properties", {}).items()]
+        shape = "{" + ", ".join(keys) + "}"
+    else:
+        types = schema.get("type", "any")
+        shape = "|".join(types) if isinstance(types, list) else types
+    return f"{shape} ({schema['description']})" if "description" in schema else shape
+
+
+def reply_schema(tools: Sequence[Tool]) -> dict[str, Any]:
+    calls = [
+        _strict_object(tool={"type": "string", "enum": [tool.name]}, arguments=tool.plain_parameters)
+        for tool in tools
+    ]
+    return _strict_object(thought={"type": "string"}, call={"anyOf": calls})
+
+
+def _strict_object(**properties: dict[str, Any]) -> dict[str, Any]:
+    required = list(properties)
+    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+
+
+def as_json_reply(thought: str, call: ToolCall) -> str:
+    reply = {"thought": thought, "call": {"tool": call.name, "arguments": call.arguments}}
+    return json.dumps(reply, ensure_ascii=False)
+
+
+def arguments_from(given: object) -> dict[str, Any] | None:
+    """None unless they are an object, or JSON text for one. Some models encode that twice."""
+    try:
+        while isinstance(given, str):
+            given = mended(json.loads(given.strip() or "{}", strict=False))
+    except (ValueError, RecursionError):
+        return None
+    if given is None:
+        return {}
+    return given if isinstance(given, dict) else None
+
+
+def calls_in_text(content: str) -> tuple[str, list[ToolCall]]:
+    """The thought, and the calls: in the form that was asked for, or in one that models are trained on."""
+    thought, calls = "", []
+    for found in filter(None, objects_in(content)):
+        thought = thought or str(found.get("thought") or "")
+        inner = found.get("call") or found.get("function") or found
+        calls += [
+            call for each in (inner if isinstance(inner, list) else [inner]) if (call := _call_in(each))
+        ]
+    return thought, calls
+
+
+def _call_in(found: object) -> ToolCall | None:
+    if not isinstance(found, dict):
+        return None
+    name_key = next((key for key in _NAME_KEYS if isinstance(found.get(key), str)), None)
+    beside_name = {key: value for key, value in found.items() if key not in (name_key, "thought")}
+    arguments = arguments_from(next((found[key] for key in _ARGUMENT_KEYS if key in found), beside_name))
+    return None if name_key is None or arguments is None else ToolCall(found[name_key], arguments)
+
+
+# MERGED A model's reply with the answers to it, which can be written as native tool messages or as JSON.
+
+# Gives its text within so many tokens.
+Text = Callable[[int], str]
+
+BROKEN_ARGUMENTS = "its arguments are not a JSON object"
+_MOST_CALLS = 8
+_LONGEST_THOUGHT = 300
+_CUT_THINKING_TOKENS = 50
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One call in a reply."""
+
+    call: ToolCall
+    # As it goes back to the endpoint in `tool_calls`.
+    native: dict[str, Any]
+    # False if the arguments were broken, in which case the call has none.
+    readable: bool = True
+
+
+@dataclass(frozen=True)
+class Turn:
+    thought: str
+    attempts: Sequence[Attempt] = ()
+    thinking: dict[str, Any] = field(default_factory=dict)
+    # Why the reply was of no use, if so. That is then its answer.
+    problem: str | None = None
+    # One for each readable call: the way to write its result, and what was written.
+    sources: Sequence[Text] = ()
+    results: Sequence[str] = ()
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [attempt.call for attempt in self.attempts if attempt.readable]
+
+    def answered(self, sources: Sequence[Text], tokens: int) -> "Turn":
+        """The results share these tokens, and what one leaves goes to the next."""
+        results = []
+        for index, source in enumerate(sources):
+            share = tokens // (len(sources) - index)
+            results.append(_clipped(source(share), share))
+            tokens -= count_tokens(results[-1])
+        return replace(self, sources=sources, results=results)
+
+    def squeezed(self, tokens: int) -> "Turn":
+        """With results in these tokens, and next to none of its thinking."""
+        thinking = {
+            key: _clipped(str(value), _CUT_THINKING_TOKENS) if key in TEXT_KEYS else value
+            for key, value in self.thinking.items()
+        }
+        return replace(self, thinking=thinking).answered(self.sources, tokens)
+
+    def messages(self, native: bool) -> list[Message]:
+        if not self.attempts:
+            return [
+                {"role": "assistant", "content": self.thought or "..."},
+                {"role": "user", "content": _repair(str(self.problem), native)},
+            ]
+        answers = list(zip(self.attempts, self._answers(native), strict=True))
+        if native:
+            calls = [attempt.native for attempt in self.attempts]
+            return [
+                {"role": "assistant", "content": self.thought or None, "tool_calls": calls, **self.thinking},
+                *(
+                    {"role": "tool", "tool_call_id": each.native["id"], "content": text}
+                    for each, text in answers
+                ),
+            ]
+        replies = [
+            as_json_reply("" if n else self.thought, each.call) for n, each in enumerate(self.attempts)
+        ]
+        results = [f"Result of {one_line(each.call.name, 60)}:\n{text}" for each, text in answers]
+        return [
+            {"role": "assistant", "content": "\n".join(replies)},
+            {"role": "user", "content": "\n\n".join(results)},
+        ]
+
+    def _answers(self, native: bool) -> list[str]:
+        if self.problem is not None:
+            return [_repair(self.problem, native)] * len(self.attempts)
+        results = iter(self.results)
+        return [next(results) if each.readable else f"Not run: {BROKEN_ARGUMENTS}." for each in self.attempts]
+
+
+def turn_from(completion: Completion, number: int) -> Turn:
+    """`number` tells this turn from the others, in the ids that have to be made up."""
+    thought, sent = without_thoughts(completion.content), completion.tool_calls
+    if not sent:
+        stated, calls = calls_in_text(completion.content)
+        thought = (stated or thought.partition("{")[0]) if calls else thought
+        sent = [
+            {"type": "function", "function": {"name": call.name, "arguments": json.dumps(call.arguments)}}
+            for call in calls
+        ]
+    attempts: list[Attempt] = []
+    for native in sent[:_MOST_CALLS]:
+        if not native.get("id") or any(native["id"] == earlier.native["id"] for earlier in attempts):
+            # Mistral's templates take nine letters or digits, and nothing else.
+            native = native | {"id": f"c{number:07d}{len(attempts)}"}
+        attempts.append(_attempt(native))
+    return Turn(one_line(thought, _LONGEST_THOUGHT), attempts, completion.thinking)
+
+
+def _attempt(native: dict[str, Any]) -> Attempt:
+    name, text = native["function"]["name"], native["function"]["arguments"]
+    arguments = arguments_from(text)
+    if not _is_strict_object(text):
+        # Servers parse the calls that come back to them, and refuse the whole request over a broken one.
+        native = native | {"function": {"name": name, "arguments": json.dumps(arguments or {})}}
+    return Attempt(ToolCall(name, arguments or {}), native, readable=arguments is not None)
+
+
+def _is_strict_object(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _repair(problem: str, native: bool) -> str:
+    return fill("tool_repair" if native else "repair", problem=problem)
+
+
+def _clipped(text: str, tokens: int) -> str:
+    if count_tokens(text) <= tokens:
+        return text
+    fitting = bisect_right(range(len(text)), tokens, key=lambda end: count_tokens(text[:end] + "..."))
+    return text[: max(fitting - 1, 0)] + "..."
+
 
 __all__ = ["Conversation", "Text", "Tool", "ToolCall"]
 

@@ -10,15 +10,14 @@ from ruleagent.agent.memory import Proposal, RuleMemory, Trial
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoners.llm.replies import ListedRule
 from ruleagent.backtest.gate import ChangeKind, kind_of
-from ruleagent.core.errors import InputError
-from ruleagent.core.lines import one_line
+from ruleagent.core.errors import InputError, one_line
 from ruleagent.rules.conditions import terms_in
 from ruleagent.rules.editing import Tree, added, renumbered, replaced, with_each, without
 from ruleagent.rules.judgement import weights_of
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.schema import Rule, paths
-from ruleagent.signals.terms import columns_of
+from ruleagent.rules.signals.terms import columns_of
 
 _MOST_SINGLE_CHANGES = 16
 _MOST_DEPTH = 4

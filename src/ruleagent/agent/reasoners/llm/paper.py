@@ -3,18 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ruleagent.agent.discovery import Discovery
-from ruleagent.agent.memory import Action, Memory, Plan, Proposal, View
+from ruleagent.agent.memory import Action, Discovery, Memory, Plan, Proposal, View
 from ruleagent.agent.planning import PURPOSES, open_actions
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoner import HaltError, ReasonerContext, SearchOpener
-from ruleagent.agent.reasoners.llm import prompt_lines
+from ruleagent.agent.reasoners.llm import prompting as prompt_lines
 from ruleagent.agent.reasoners.llm.client import Question
 from ruleagent.agent.reasoners.llm.edits import Words, proposals_from, with_words
 from ruleagent.agent.reasoners.llm.prompting import Prompt, Section
 from ruleagent.agent.reasoners.llm.reasoner import LlmReasoner
 from ruleagent.agent.reasoners.llm.replies import Planning, RuleReflection
-from ruleagent.agent.tools.describing import signal_lines
+from ruleagent.agent.tools.profiling import signal_lines
 from ruleagent.learning.learner import Learner
 from ruleagent.rules.reviews import Review
 from ruleagent.rules.schema import paths

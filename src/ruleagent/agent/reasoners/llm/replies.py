@@ -7,8 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from ruleagent.core.errors import first_problem
-from ruleagent.core.lines import one_line
+from ruleagent.core.errors import first_problem, one_line
 from ruleagent.rules.reviews import TOP_SCORE
 
 _MOST_RULES_IN_REPLY = 50

@@ -1,0 +1,53 @@
+"""A table of accounts in a few lines: one for each group, and for each flagged account that has none."""
+
+from collections import Counter
+from typing import Any
+
+import pyarrow as pa
+
+from ruleagent.auditing.detection import KINDS
+
+_IDS_SHOWN = 3
+HEADINGS = ("Kind", "Accounts", "Suspicion", "Evidence")
+
+
+def counts_of(accounts: pa.Table) -> dict[str, Any]:
+    """It holds no ID."""
+    kinds = Counter(accounts["ra_kind"].drop_null().to_pylist())
+    return {
+        "accounts": len(accounts),
+        "flagged": kinds.total(),
+        "by_kind": {name: kinds[name] for name in KINDS if name in kinds},
+        "groups": len(accounts["ra_group"].drop_null().unique()),
+    }
+
+
+def headline(counts: dict[str, Any]) -> str:
+    if not counts["flagged"]:
+        return f"None of the {counts['accounts']:,} accounts is flagged."
+    kinds = ", ".join(f"{count:,} {KINDS[name].words}" for name, count in counts["by_kind"].items())
+    verb = "is" if counts["flagged"] == 1 else "are"
+    return f"{counts['flagged']:,} of the {counts['accounts']:,} accounts {verb} flagged: {kinds}."
+
+
+def lines_of(accounts: pa.Table, most: int) -> tuple[list[list[str]], int]:
+    """Cells under `HEADINGS`, and how many accounts they leave out. The kinds take turns."""
+    flagged, name = accounts.filter(accounts["ra_flagged"]), accounts.column_names[0]
+    findings: dict[object, list[dict[str, Any]]] = {}
+    for place, row in enumerate(flagged.to_pylist()):
+        findings.setdefault(row["ra_group"] or place, []).append(row)
+    seen, turns = Counter[str](), []
+    for place, rows in enumerate(findings.values()):
+        seen[kind := "group" if rows[0]["ra_group"] else rows[0]["ra_kind"]] += 1
+        turns.append((seen[kind], place, rows))
+    shown = [rows for _, _, rows in sorted(sorted(turns)[:most], key=lambda turn: turn[1])]
+    return [_line(rows, name) for rows in shown], len(flagged) - sum(map(len, shown))
+
+
+def _line(rows: list[dict[str, Any]], id_name: str) -> list[str]:
+    ids = ", ".join(str(row[id_name]) for row in rows[:_IDS_SHOWN])
+    more = f" and {len(rows) - _IDS_SHOWN:,} more" * (len(rows) > _IDS_SHOWN)
+    # A member may have reasons of its own as well.
+    plainest = min(rows, key=lambda row: len(row["ra_reason"]))
+    kind = plainest["ra_group"] or plainest["ra_kind"]
+    return [kind, ids + more, f"{plainest['ra_suspicion']:.2f}", plainest["ra_reason"]]

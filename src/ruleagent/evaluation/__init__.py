@@ -1,1 +1,0 @@
-"""Ranking metrics and paired statistics."""

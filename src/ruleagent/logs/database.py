@@ -1,0 +1,38 @@
+"""A private DuckDB, which works on disk beyond a bound on its memory."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import duckdb
+
+from ruleagent.core.errors import RuleAgentError
+from ruleagent.core.resources import memory_bytes
+
+Database = duckdb.DuckDBPyConnection
+
+
+@contextmanager
+def database(threads: int, bytes_per_thread: int) -> Iterator[Database]:
+    # With many cores and little memory, fewer threads work, as each needs its share.
+    room = memory_bytes() // 2
+    threads = min(threads, max(room // bytes_per_thread, 1))
+    limits: dict[str, Any] = {
+        "threads": threads,
+        "memory_limit": f"{min(max(threads, 2) * bytes_per_thread, room)}B",
+    }
+    with TemporaryDirectory() as spill, duckdb.connect(config=limits | {"temp_directory": spill}) as opened:
+        opened.execute("SET enable_progress_bar = false")
+        try:
+            yield opened
+        except (duckdb.OutOfMemoryException, duckdb.IOException) as error:
+            raise RuleAgentError(
+                f"Computing signals ran out of room ({str(error).splitlines()[0]}). "
+                "Point TMPDIR at a disk with more space."
+            ) from None
+        except (RuntimeError, duckdb.InterruptException) as error:
+            # That is how DuckDB reports Ctrl-C.
+            if "interrupt" in str(error).lower():
+                raise KeyboardInterrupt from None
+            raise

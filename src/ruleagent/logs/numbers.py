@@ -1,0 +1,149 @@
+"""Numbers written as text, with a decimal point or a decimal comma, and perhaps grouped in thousands."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ruleagent.core.errors import Message, quoted
+from ruleagent.core.settings import Decimal
+from ruleagent.logs.formats.cells import NOT_VALUES, all_match, as_text
+
+_MARKS: dict[Decimal, str] = {"point": ".", "comma": ","}
+_WHOLE = "([1-9][0-9]?[0-9]?([GROUP '\xa0\u202f][0-9]{3})+|[0-9]+)"
+_NUMBER = f"^[+-]?({_WHOLE}([MARK][0-9]*)?|[MARK][0-9]+)([eE][+-]?[0-9]+)?$"
+# With only one colon, it could be minutes or hours.
+DURATION = "^([0-9]+ days?|([0-9]+ days? |-)?[0-9]+:[0-5]?[0-9]:[0-5]?[0-9]([.][0-9]+)?)$"
+_DURATION_PARTS = r"^(?:(?P<days>\d+) days? ?|-)?(?:(?P<hours>\d+):(?P<minutes>\d+):(?P<seconds>[\d.]+))?$"
+_SECONDS_IN = {"days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}
+# The ways in which a column of text can be something else.
+SPELLINGS = {"boolean": "(?i:^(true|false)$)", "duration": DURATION} | {
+    f"{kind}{style}": pattern.replace("MARK", mark).replace("GROUP", ".,".replace(mark, ""))
+    for style, mark in _MARKS.items()
+    for kind, pattern in (("whole ", f"^-?{_WHOLE}$"), ("", _NUMBER))
+}
+# Most columns of words show it in their first cells.
+_GLANCE = 1000
+# Leading zeros and integers beyond a double's precision mark a code, not a quantity.
+_MOST_DIGITS = 15
+_CODE = rf"^(0\d+|-?\d{{{_MOST_DIGITS + 1},}})$"
+_ANY_NUMBER = f"{SPELLINGS['point']}|{SPELLINGS['comma']}"
+_MOST_STRAY_SHARE = 0.01
+
+
+@dataclass(frozen=True)
+class Fit:
+    """What some cells of a column show. Added up, those of its pieces give that of the whole."""
+
+    spellings: frozenset[str] = frozenset(SPELLINGS)
+    filled: int = 0
+    words: int = 0
+    # The first cell that is no number, with its place; and the first with a point or a comma.
+    word: str | None = None
+    marked: str | None = None
+    # Whether a cell such as 1.10 would lose a digit as a number.
+    padded: bool = False
+
+    @classmethod
+    def of(cls, array: pa.Array, name: str, place: Callable[[int], str]) -> "Fit":
+        text = as_text(array, NOT_VALUES)
+        if not (filled := len(text) - text.null_count):
+            return cls()
+        if pc.all(pc.ascii_is_decimal(text)).as_py():
+            lengths = pc.binary_length(text)
+            padded = pc.and_(pc.starts_with(text, "0"), pc.greater(lengths, 1)).true_count
+            code = padded or pc.max(lengths).as_py() > _MOST_DIGITS
+            return cls(frozenset(() if code else SPELLINGS) - {"boolean", "duration"}, filled)
+        glance = text.drop_null()[:_GLANCE]
+        fits = {name for name, each in SPELLINGS.items() if all_match(glance, each) and all_match(text, each)}
+        if fits:
+            marked = (pc.index(pc.match_substring(text, mark), True).as_py() for mark in ".,")
+            first = min((row for row in marked if row >= 0), default=None)
+            code = pc.match_substring_regex(text, _CODE).true_count
+            cell = None if first is None else text[first].as_py()
+            padded = cell is not None and pc.match_substring_regex(text, r"[.,]\d+0$").true_count > 0
+            return cls(frozenset(() if code else fits), filled, marked=cell, padded=padded)
+        if 2 * pc.match_substring_regex(glance, _ANY_NUMBER).true_count < len(glance):
+            return cls(frozenset(), filled, filled)
+        words = pc.indices_nonzero(pc.invert(pc.match_substring_regex(text, _ANY_NUMBER))).to_pylist()
+        word = Message(quoted(text[words[0]].as_py(), name), " (", place(words[0]), ")") if words else None
+        return cls(frozenset(), filled, len(words), word)
+
+    def __add__(self, later: "Fit") -> "Fit":
+        counts = (self.filled + later.filled, self.words + later.words)
+        firsts = (self.word or later.word, self.marked or later.marked)
+        return Fit(self.spellings & later.spellings, *counts, *firsts, self.padded or later.padded)
+
+    @property
+    def styles(self) -> list[Decimal]:
+        """The decimal marks under which every cell is a number. Empty where no mark occurs."""
+        return [style for style in _MARKS if style in self.spellings and self.marked]
+
+    def spelling(self, decimal: Decimal | None) -> str | None:
+        """None for a column that stays text."""
+        if len(self.styles) == 2 and decimal is None and "," in str(self.marked):
+            return None
+        style = self.styles[0] if len(self.styles) == 1 else decimal or "point"
+        fitting = (
+            each for each in ("boolean", "duration", f"whole {style}", style) if each in self.spellings
+        )
+        return next(fitting, None) if self.filled else None
+
+    def doubt(self, name: str, decimal: Decimal | None, given: bool) -> str | None:
+        marked = quoted(self.marked or "", name)
+        if self.word and self.words <= max(_MOST_STRAY_SHARE * self.filled, self.filled > 2):
+            return Message(
+                f"{name} is read as text, so rules cannot set thresholds on it: among its numbers are a few "
+                "cells such as ",
+                self.word,
+                ". If it holds amounts, empty those.",
+            )
+        if self.marked and self.filled and not self.spellings and not self.words:
+            return Message(
+                f"{name} is read as text, as its numbers (", marked, ") are not all written one way."
+            )
+        if len(self.styles) < 2 or given or not (decimal == "comma" or "," in str(self.marked)):
+            return None
+        if decimal is None:
+            return Message(
+                f"{name} is read as text: the comma in ",
+                marked,
+                " may mark decimals or thousands. Settle it with --decimal comma or --decimal point.",
+            )
+        other = "point" if decimal == "comma" else "comma"
+        return Message(
+            f"Read {name} (", marked, f") with a decimal {decimal}. If not, pass --decimal {other}."
+        )
+
+
+def style_of_file(fits: Iterable[Fit], semicolons: bool) -> Decimal | None:
+    """What the columns that leave no doubt agree on. It settles those such as `1,234` that do."""
+    certain = {fit.styles[0] for fit in fits if len(fit.styles) == 1}
+    if len(certain) == 1:
+        return certain.pop()
+    return "comma" if semicolons and not certain else None
+
+
+def parse_cells(array: pa.Array, spelling: str) -> pa.Array:
+    """Null for a cell that is not so spelled, as in a row of totals."""
+    kind, text = pa.int64() if "whole" in spelling else pa.float64(), as_text(array, NOT_VALUES)
+    if spelling not in ("boolean", "duration", "comma"):
+        with suppress(pa.ArrowInvalid):
+            return text.cast(kind)
+    text = pc.if_else(pc.match_substring_regex(text, SPELLINGS[spelling]), text, None)
+    if spelling == "boolean":
+        return pc.equal(pc.utf8_lower(text), "true")
+    if spelling == "duration":
+        return _seconds(text)
+    bare = pc.replace_substring_regex(text, rf"[^\deE{',' if 'comma' in spelling else '.'}+-]", "")
+    return pc.replace_substring(bare, ",", ".").cast(pa.float64()).cast(kind, safe=False)
+
+
+def _seconds(durations: pa.Array) -> pa.Array:
+    parts, total = pc.extract_regex(durations, _DURATION_PARTS), pa.scalar(0.0)
+    for name, seconds in _SECONDS_IN.items():
+        count = pc.utf8_lpad(pc.struct_field(parts, name), 1, "0").cast(pa.float64())
+        total = pc.add(total, pc.multiply(count, seconds))
+    return pc.if_else(pc.starts_with(durations, "-"), pc.negate(total), total)

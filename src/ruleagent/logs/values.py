@@ -1,0 +1,106 @@
+"""Typed columns. Everything that a condition can test is either numbers or text."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ruleagent.core.arrays import Floats, Ints, Mask
+from ruleagent.logs.formats.cells import NOT_VALUES, as_text
+
+_EXACT_BELOW = 2**53
+
+
+@dataclass(frozen=True, eq=False)
+class Numbers:
+    """Doubles, NaN where missing. Booleans are 0 and 1."""
+
+    values: Floats
+    boolean: bool = False
+
+    @property
+    def missing(self) -> Mask:
+        return np.isnan(self.values)
+
+    def take(self, rows: Ints) -> "Numbers":
+        return Numbers(self.values[rows], self.boolean)
+
+    def followed_by(self, other: "Numbers") -> "Numbers":
+        return Numbers(np.concatenate([self.values, other.values]), self.boolean)
+
+
+@dataclass(frozen=True, eq=False)
+class Texts:
+    """Codes into sorted, distinct labels; -1 where missing."""
+
+    codes: Ints
+    labels: pa.Array
+    # Of numbers that were kept as text: how they are written.
+    spelling: str | None = None
+
+    @classmethod
+    def encode(cls, text: pa.Array) -> "Texts":
+        found = text.dictionary_encode()
+        order, ranks = pc.sort_indices(found.dictionary), np.full(len(found.dictionary) + 1, -1, np.int32)
+        ranks[order.to_numpy()] = np.arange(len(order))
+        return cls(ranks[found.indices.fill_null(-1).to_numpy()], found.dictionary.take(order))
+
+    @property
+    def missing(self) -> Mask:
+        return self.codes < 0
+
+    def take(self, rows: Ints) -> "Texts":
+        return replace(self, codes=self.codes[rows])
+
+    def compact(self) -> "Texts":
+        """The same values, with the labels that no longer occur removed. None may be missing."""
+        used = np.bincount(self.codes, minlength=len(self.labels)) > 0
+        return Texts((np.cumsum(used, dtype=np.int32) - 1)[self.codes], self.labels.filter(used))
+
+    def decode(self) -> pa.Array:
+        return self.labels.take(pa.array(self.codes, mask=self.missing))
+
+
+Values = Numbers | Texts
+
+
+def contents(columns: Mapping[str, Values]) -> Iterator[object]:
+    """For a digest."""
+    for name, column in columns.items():
+        yield name
+        yield from (
+            (column.codes, column.labels.to_pylist()) if isinstance(column, Texts) else (column.values,)
+        )
+
+
+def to_values(array: pa.Array, missing: tuple[str, ...] = NOT_VALUES) -> Values:
+    kind = array.type
+    if pa.types.is_duration(kind):
+        return Numbers(_doubles(array.cast(pa.duration("us"), safe=False).cast(pa.int64())) / 1e6)
+    if pa.types.is_float32(kind) or getattr(kind, "scale", 0) > 0:
+        # Through text, so that a stored 0.1 equals the 0.1 in a rule.
+        return Numbers(_doubles(array.cast(pa.string())))
+    numeric = (pa.types.is_boolean, pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
+    if any(test(kind) for test in numeric):
+        values, whole = _doubles(array), pa.types.is_integer(kind) or getattr(kind, "scale", None) == 0
+        # Integers that a double would round are codes, as they are in a text file.
+        if not (whole and (np.abs(values) >= _EXACT_BELOW).any()):
+            return Numbers(values, pa.types.is_boolean(kind))
+    return Texts.encode(as_text(array, missing))
+
+
+def _doubles(array: pa.Array) -> Floats:
+    values = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def format_number(value: float) -> str:
+    """The shortest text that reads back as the same number."""
+    return str(int(value)) if float(value).is_integer() and abs(value) < 1e15 else repr(float(value))
+
+
+def round_significant(value: float, digits: int) -> float:
+    """Rounded for people to read; the whole part is never shortened."""
+    return float(round(value)) if abs(value) >= 10**digits else float(f"{value:.{digits}g}")

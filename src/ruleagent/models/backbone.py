@@ -1,0 +1,150 @@
+"""The recommender that a run's rules are judged on: named, the user's own, or the best on validation."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ruleagent.core.arrays import Floats
+from ruleagent.core.errors import DivergedError, InputError
+from ruleagent.core.progress import Reporter
+from ruleagent.core.random_streams import stream
+from ruleagent.core.resources import Workers
+from ruleagent.core.settings import ModelSettings, Settings
+from ruleagent.logs.events import Interactions
+from ruleagent.logs.splits import Holdout
+from ruleagent.models import AUTO, GRADIENT_MODELS, MODELS, tuning_space
+from ruleagent.models.als import als_space
+from ruleagent.models.base import RefitSettings, TuningSpace
+from ruleagent.models.denoisers import denoiser_named
+from ruleagent.models.trainer import reference_settings, validate
+from ruleagent.models.tuning import Effort, Tuned, enlarge, even_weights, tune
+
+# EASE's time grows with the cube of this, and a search fits it about a hundred times.
+_LARGEST_AUTO_EASE = 15_000
+
+
+@dataclass(frozen=True)
+class Backbone:
+    plain: Tuned[Any]
+    # The very same, or one with fewer factors.
+    for_search: Tuned[Any]
+    # What losses are read from: the same model, or `mf` beside one that has no BPR loss.
+    with_losses: ModelSettings
+    # The NDCG@20 that each model was chosen by: on validation, and on any further folds.
+    considered: dict[str, float]
+
+
+def candidates(
+    settings: Settings, own: RefitSettings | None, searched: Interactions, largest: Interactions
+) -> tuple[list[TuningSpace[Any]], list[str]]:
+    """The tuning spaces to choose among, and a note on each that was left out."""
+    paper, als = settings.preset == "paper", als_space(searched, settings.effort == "full")
+
+    def space(name: str) -> TuningSpace[Any]:
+        return als if name == "als" else tuning_space(name, paper, settings.device)
+
+    if settings.denoiser is not None:
+        denoiser_named(settings.denoiser)
+        if settings.device:
+            raise InputError("A denoiser runs on the default kernels. Leave out --device.")
+    if settings.model == AUTO:
+        spaces = [space(name) for name in (GRADIENT_MODELS if paper or settings.denoiser else MODELS)]
+        obstacles = [_obstacle(each, largest) or _too_slow(each, largest) for each in spaces]
+        return (
+            [each for each, obstacle in zip(spaces, obstacles, strict=True) if obstacle is None],
+            [f"Left out of --model auto: {obstacle}" for obstacle in obstacles if obstacle],
+        )
+    chosen = space(settings.model) if own is None else TuningSpace(own)
+    if isinstance(chosen.start, RefitSettings) and (paper or settings.device or settings.denoiser):
+        flag = "--preset paper" if paper else "--device" if settings.device else "--denoiser"
+        raise InputError(f"{flag} is for {', '.join(GRADIENT_MODELS)}. Leave it out, or choose one of those.")
+    if obstacle := _obstacle(chosen, largest):
+        raise InputError(obstacle)
+    return [chosen], []
+
+
+def choose(
+    spaces: list[TuningSpace[Any]],
+    validation: Sequence[Holdout],
+    further: Callable[[], list[Holdout]],
+    seed: int,
+    effort: Effort,
+    workers: Workers,
+    reporter: Reporter,
+) -> Backbone:
+    def tuned(space: TuningSpace[Any]) -> Tuned[Any]:
+        reporter.tell("doing", f"Tuning plain {space.start.model} on validation")
+        return tune(
+            validation,
+            [even_weights(validation)],
+            space,
+            seed,
+            workers.at_most(space.most_threads),
+            effort,
+        )
+
+    searched: dict[str, Tuned[Any]] = {}
+    results: dict[str, Tuned[Any]] = {}
+    for space in spaces:
+        searched[space.start.model] = found = tuned(space)
+        results[space.start.model] = result = enlarge(validation, found, seed, workers, effort)
+        reporter.tell("result", _describe(result))
+    considered = {name: result.ndcg for name, result in results.items()}
+    # A small validation part is a lottery, and flatters whichever model had the most settings to tune on it.
+    if len(results) > 1 and effort.level == "full" and (folds := further()):
+        reporter.tell("doing", "Comparing the models on further folds")
+        considered = {name: _pooled(each, validation, folds, seed, workers) for name, each in results.items()}
+        scores = ", ".join(f"{name} {ndcg:.4f}" for name, ndcg in considered.items())
+        reporter.tell("result", f"NDCG@20 with {len(folds)} more fold(s): {scores}.")
+    best = results[max(considered, key=considered.__getitem__)]
+    if len(results) > 1:
+        reporter.tell("result", f"Chose {best.settings.model}.")
+    with_losses = best.settings
+    if isinstance(with_losses, RefitSettings):
+        with_losses = reference_settings(
+            results["mf"].settings if "mf" in results else tuning_space("mf").start
+        )
+    return Backbone(best, searched[best.settings.model], with_losses, considered)
+
+
+def _pooled(
+    tuned: Tuned[Any], validation: Sequence[Holdout], folds: list[Holdout], seed: int, workers: Workers
+) -> float:
+    """The mean NDCG@20 over validation and refits on the folds, each counted by its scored pairs."""
+
+    def refitted(place: int) -> float:
+        fold, key = folds[place], stream(seed, "choosing", place)
+
+        def ndcg() -> Floats:
+            found = validate([fold], even_weights([fold]), tuned.settings, key, stop_early=False)
+            return np.array([found.ndcg])
+
+        try:
+            return float(workers.cache.get_or_compute(ndcg, key, tuned.settings)[0])
+        except DivergedError:
+            return 0.0
+
+    scores = workers.at_most(tuned.space.most_threads).map(refitted, range(len(folds)))
+    sizes = [sum(len(held.relevant) for held in validation), *(len(held.relevant) for held in folds)]
+    return float(np.average([tuned.ndcg, *scores], weights=sizes))
+
+
+def _obstacle(space: TuningSpace[Any], data: Interactions) -> str | None:
+    return space.start.obstacle(data) if isinstance(space.start, RefitSettings) else None
+
+
+def _too_slow(space: TuningSpace[Any], data: Interactions) -> str | None:
+    if space.start.model != "ease" or min(data.n_users, data.n_items) <= _LARGEST_AUTO_EASE:
+        return None
+    return f"ease is slow beyond {_LARGEST_AUTO_EASE:,} users and items. Name it to use it all the same."
+
+
+def _describe(tuned: Tuned[Any]) -> str:
+    sized = ("dimension",) if tuned.space.sizes else ()
+    values = tuned.settings.model_dump(include={*tuned.space.choices, *sized, "epochs"})
+    chosen = ", ".join(f"{name.replace('_', ' ')} {value:g}" for name, value in values.items())
+    return f"Plain {tuned.settings.model}: validation NDCG@20 {tuned.ndcg:.4f}" + (
+        f" ({chosen})." if chosen else "."
+    )

@@ -1,0 +1,38 @@
+"""The signal `fit`: how well the rest of a log predicts each of its pairs."""
+
+import numpy as np
+
+from ruleagent.core.arrays import Floats, rank_within
+from ruleagent.core.random_streams import generator, stream
+from ruleagent.core.resources import Workers
+from ruleagent.logs.events import Interactions
+from ruleagent.models.als import Als
+
+_FOLDS, _SWEEPS = 6, 4
+# A small model holds only broad tastes. Nothing is tuned, so that any log gives `fit` the same meaning.
+_DIMENSION, _CONFIDENCE, _PENALTY = 32, 4.0, 30.0
+# A smaller log has a smaller penalty, or nothing would be learned.
+_PAIRS_FOR_FULL_PENALTY = 100_000
+# A user with this many pairs is judged as much against the whole log as against their own.
+_FEW_PAIRS = 40
+_PAIRS_AT_ONCE = 2**18
+
+
+def held_out_fit(data: Interactions, seed: int, workers: Workers) -> Floats:
+    """Each pair's score under an ALS that was trained without it, as a rank from 0 to 1 among its user's."""
+    part = generator(seed, "fit").permutation(len(data)) % _FOLDS
+    penalty = _PENALTY * min(len(data) / _PAIRS_FOR_FULL_PENALTY, 1) ** 0.5
+    untrained, scores = Als.untrained(data, _DIMENSION, stream(seed, "fit")), np.empty(len(data))
+
+    def score(fold: int) -> None:
+        model, held = (
+            untrained.fork().train(_CONFIDENCE * (part != fold), penalty, _SWEEPS),
+            np.flatnonzero(part == fold),
+        )
+        for some in np.split(held, range(_PAIRS_AT_ONCE, len(held), _PAIRS_AT_ONCE)):
+            scores[some] = np.einsum("pf,pf->p", model.users[data.users[some]], model.items[data.items[some]])
+
+    workers.for_kernels().map(score, range(_FOLDS))
+    own = np.diff(data.offsets)[data.users]
+    among_own, among_all = rank_within(scores, data.users), rank_within(scores, np.zeros_like(data.users))
+    return np.asarray((own * among_own + _FEW_PAIRS * among_all) / (own + _FEW_PAIRS))

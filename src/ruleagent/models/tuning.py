@@ -1,0 +1,228 @@
+"""Choosing settings on validation. Every arm of a comparison is tuned by this one procedure."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Generic
+
+import numpy as np
+
+from ruleagent.core.arrays import Floats
+from ruleagent.core.errors import DivergedError
+from ruleagent.core.random_streams import stream
+from ruleagent.core.resources import Workers
+from ruleagent.core.settings import EffortLevel, ModelSettings
+from ruleagent.logs.splits import Holdout
+from ruleagent.models.base import SettingsT, TuningSpace, changed
+from ruleagent.models.metrics import HEAD_OF_LIST
+from ruleagent.models.trainer import Validated, validate
+
+# MERGED How much training a run spends on each of its measurements.
+
+# Beyond this many training pairs, a training is dear, and each measurement rests on many held-out pairs.
+MOST_PAIRS_FOR_FULL = 100_000
+
+
+@dataclass(frozen=True)
+class Effort:
+    level: EffortLevel
+    # Tuning compares settings after this share of their epochs.
+    tuning_share: float
+    # A trial is scored on at most this many users.
+    trial_users: int | None
+    # And a fold on at most this many.
+    fold_users: int | None
+    # A confirming run has at most this many epochs, and is scored after each of these shares of them.
+    confirming_epochs: int
+    confirming_stops: tuple[float, ...]
+    seeds_to_compare: int
+    # A lone arm has no interval to narrow.
+    seeds_alone: int
+    # Cut from the training pairs, besides validation.
+    most_folds: int
+    # A model that cannot start warm is judged on so many folds. With fewer, they get further seeds.
+    runs_from_scratch: int = 4
+
+
+FULL = Effort("full", 1, None, None, 200, (1 / 9, 1 / 3, 1), 4, 2, 4)
+LIGHT = Effort("light", 1 / 6, 4000, 10_000, 45, (1 / 3, 1), 2, 1, 2)
+
+
+def is_large(training_pairs: int) -> bool:
+    return training_pairs > MOST_PAIRS_FOR_FULL
+
+
+def effort_for(level: EffortLevel | None, training_pairs: int) -> Effort:
+    if level is None:
+        return LIGHT if is_large(training_pairs) else FULL
+    return FULL if level == "full" else LIGHT
+
+
+# The place of the weighting, and then an index into each setting's values.
+_Point = tuple[int, ...]
+# A longer axis is first searched two values at a time.
+_LONG_AXIS = 10
+# Enough to tell settings apart, and ranking for more would take longer than the training.
+_MOST_SCORED_USERS = 4000
+# With plentiful validation: the held-out pairs to score, and where the log-rank levels off. A high penalty
+# lifts the middle of a list at the cost of its top.
+_PLENTY_OF_PAIRS, _TOP_OF_LIST = 20_000, 10
+# A ridge is often level, and a walk along it would only follow noise.
+_LEAST_GAIN, _LEAST_GAIN_ON_RIDGE = 0.002, 0.01
+# In log-rank. It is about half a percent of NDCG@20.
+_LEAST_GAIN_FOR_SIZE = 0.001
+
+
+@dataclass(frozen=True)
+class Tuned(Validated[SettingsT]):
+    # Which of the weightings on offer did best.
+    weighting: int
+    # The same space, starting from these settings.
+    space: TuningSpace[SettingsT]
+
+
+def tune(
+    holdouts: Sequence[Holdout],
+    weightings: Sequence[Sequence[Floats]],
+    space: TuningSpace[SettingsT],
+    seed: int,
+    workers: Workers,
+    effort: Effort = FULL,
+) -> Tuned[SettingsT]:
+    """Search one axis at a time, the weightings and then each model setting, until no step helps.
+
+    A weighting has the weights of each holdout's training pairs.
+    """
+    plenty = _PLENTY_OF_PAIRS * holdouts[0].scored_users // len(holdouts[0].relevant)
+    users = max(_MOST_SCORED_USERS, space.plentiful * plenty)
+    holdouts = [holdout.of_at_most(users, stream(seed, "tuning users")) for holdout in holdouts]
+    grid, start = _Grid(holdouts, weightings, space, stream(seed, "tuning"), workers), space.start
+    best = (
+        len(weightings) // 2,
+        *(values.index(getattr(start, name)) for name, values in space.choices.items()),
+    )
+    strides = [2 if length > _LONG_AXIS else 1 for length in grid.lengths]
+    if effort.tuning_share < 1 and isinstance(start, ModelSettings) and space.choices:
+        short = replace(grid, epochs=math.ceil(start.epochs * effort.tuning_share), results={})
+        best = short.climb(best, strides)
+        # Short runs favour more regularisation than long ones need, so the value below gets its chance.
+        best = grid.best_of([best, *grid.steps(best, 1, [-strides[1]])])
+    else:
+        best = grid.polish(grid.climb(best, strides))
+    found = grid.results[grid.best_of([best])]
+    if found.log_rank == math.inf:
+        raise DivergedError("Training diverged with every setting that was tried.")
+    onward = found.settings
+    if isinstance(start, ModelSettings):
+        onward = changed(onward, epochs=start.epochs)
+    return Tuned(**vars(found), weighting=best[0], space=replace(space, start=onward))
+
+
+def even_weights(holdouts: Sequence[Holdout]) -> list[Floats]:
+    return [np.ones(len(holdout.train)) for holdout in holdouts]
+
+
+def enlarge(
+    holdouts: Sequence[Holdout], plain: Tuned[SettingsT], seed: int, workers: Workers, effort: Effort
+) -> Tuned[SettingsT]:
+    """The plain model, tuned anew at each larger dimension for as long as that helps."""
+    evenly, best = [even_weights(holdouts)], plain
+    for size in plain.space.sizes:
+        space = replace(plain.space, start=changed(best.settings, dimension=size))
+        larger = tune(holdouts, evenly, space, seed, workers, effort)
+        if larger.log_rank > best.log_rank - _LEAST_GAIN_FOR_SIZE:
+            break
+        best = larger
+    return best
+
+
+@dataclass(frozen=True)
+class _Grid(Generic[SettingsT]):
+    """Each point is trained once, when it is first asked about."""
+
+    holdouts: Sequence[Holdout]
+    weightings: Sequence[Sequence[Floats]]
+    space: TuningSpace[SettingsT]
+    key: int
+    workers: Workers
+    # Train for exactly this long, in place of stopping early.
+    epochs: int | None = None
+    results: dict[_Point, Validated[SettingsT]] = field(default_factory=dict)
+
+    @property
+    def lengths(self) -> list[int]:
+        return [len(self.weightings), *map(len, self.space.choices.values())]
+
+    def steps(self, point: _Point, axis: int, moves: list[int]) -> list[_Point]:
+        indices = (point[axis] + move for move in moves)
+        return [
+            (*point[:axis], index, *point[axis + 1 :]) for index in indices if 0 <= index < self.lengths[axis]
+        ]
+
+    def diagonals(self, point: _Point) -> list[_Point]:
+        moves = ((1, 1), (-1, -1)) if self.space.plentiful else ((1, 1), (1, 2), (-1, -1), (-1, -2))
+        return [
+            end
+            for one, two in moves
+            for half in self.steps(point, 1, [one])
+            for end in self.steps(half, 2, [two])
+        ]
+
+    def best_of(self, points: list[_Point], least_gain: float = _LEAST_GAIN) -> _Point:
+        """With plentiful validation, the first stays unless another gains this share of its log-rank."""
+        new = [point for point in points if point not in self.results]
+        self.results.update(zip(new, self.workers.map(self._try, new), strict=True))
+        first = self.results[points[0]].log_rank
+        handicap = least_gain * abs(first) if self.space.plentiful and first < math.inf else 0
+        return min(points, key=lambda point: self.results[point].log_rank + handicap * (point != points[0]))
+
+    def climb(self, best: _Point, strides: list[int]) -> _Point:
+        axis = settled = 0
+        while settled < len(strides):
+            points = self.steps(best, axis, [0, -strides[axis], strides[axis]])
+            if len(points) > 1 and (winner := self.best_of(points + self._further(points, axis))) != best:
+                best, settled = winner, 0
+            else:
+                axis, settled = (axis + 1) % len(strides), settled + 1
+        return best
+
+    def polish(self, best: _Point) -> _Point:
+        """By single steps, and along the ridge of two settings that offset each other."""
+        best = self.climb(best, [1] * len(best))
+        while self.space.coupled:
+            if (across := self.best_of([best, *self.diagonals(best)], _LEAST_GAIN_ON_RIDGE)) == best:
+                break
+            best = self.climb(across, [1] * len(best))
+        return best
+
+    def _further(self, points: list[_Point], axis: int) -> list[_Point]:
+        """A lone short run would leave a core idle, so the point beyond it is tried as well."""
+        new = [point for point in points if point not in self.results]
+        if self.epochs is None or len(new) % 2 == 0:
+            return []
+        beyond = self.steps(new[-1], axis, [new[-1][axis] - points[0][axis]])
+        return [point for point in beyond if point not in points]
+
+    def _try(self, point: _Point) -> Validated[SettingsT]:
+        axes = zip(self.space.choices.items(), point[1:], strict=True)
+        settings = changed(self.space.start, **{name: values[index] for (name, values), index in axes})
+        if self.epochs is not None:
+            settings = changed(settings, epochs=self.epochs)
+        weights, head = self.weightings[point[0]], _TOP_OF_LIST if self.space.plentiful else HEAD_OF_LIST
+
+        def results_of() -> Floats:
+            found = validate(self.holdouts, weights, settings, self.key, self.epochs is None, head)
+            return np.array([found.log_rank, found.ndcg, getattr(found.settings, "epochs", 0)])
+
+        try:
+            log_rank, ndcg, epochs = self.workers.cache.get_or_compute(
+                results_of,
+                self.key,
+                settings,
+                *weights,
+                head,
+                *(part for each in self.holdouts for part in (each.relevant.users, each.relevant.items)),
+            ).tolist()
+        except DivergedError:
+            return Validated(settings, math.inf, 0.0)
+        return Validated(changed(settings, epochs=int(epochs)) if epochs else settings, log_rank, ndcg)

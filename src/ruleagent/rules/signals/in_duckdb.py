@@ -1,0 +1,153 @@
+"""Behaviour signals for pairs that are held in memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+from sqlglot import exp
+
+from ruleagent.core.arrays import Floats, Ints, Mask
+from ruleagent.logs.database import database
+from ruleagent.logs.dialects import DUCKDB, Dialect, Sql, Steps, column, literal, select, sql, with_steps
+from ruleagent.logs.events import Events, Pairs, positions
+from ruleagent.logs.formats.cells import plain_array
+from ruleagent.logs.times import DAY, end_of
+from ruleagent.logs.values import Numbers
+from ruleagent.rules.signals.behaviour import BEHAVIOUR_SIGNALS
+from ruleagent.rules.signals.columns import rounded
+from ruleagent.rules.signals.query import EVENTS, ITEM, SIGNALS, TIME, USER, SignalQuery
+from ruleagent.rules.signals.terms import Column, Definition, Signal
+
+# MERGED The users who are left out of a sample, summed up by item.
+# MERGED
+# MERGED A sample holds whole users, so only signals that look across users need them. `item_recent_share`
+# MERGED stays the
+# MERGED sample's own.
+
+OF_COLUMNS = ("count", "sum", "median")
+
+
+@dataclass(frozen=True, eq=False)
+class Rest:
+    # The result of `item_query`, and the names of the columns that it was given.
+    by_item: pa.Table
+    columns: list[str]
+
+    def joined(self, signal: Signal, own: Floats, pairs: Pairs) -> Floats:
+        """From a signal's values among these pairs alone, to those among the rest as well."""
+        items, times = pairs.interactions.items, pairs.events.times
+        match signal:
+            case Signal("item_pairs"):
+                return np.asarray(own + self._of(pairs, "pairs")[0][items])
+            case Signal("age_days") if times is not None:
+                return self._days_since(times[pairs.last_event], times)
+            case Signal("item_age_days") if times is not None:
+                (first,) = self._of(pairs, "first", absent=np.inf)
+                np.minimum.at(first, items, times[pairs.first_event].astype(float))
+                return self._days_since(first, times)[items]
+            case Signal("item_idle_days") if times is not None:
+                (last,) = self._of(pairs, "last", absent=-np.inf)
+                np.maximum.at(last, items, times[pairs.last_event].astype(float))
+                return self._days_since(last, times)[items]
+            case Signal("item_mean" | "vs_item", (Column(name),)) if name in self.columns:
+                number, values = self.columns.index(name), pairs.events.columns[name]
+                assert isinstance(values, Numbers)
+                count, total, median = self._of(pairs, *(f"{how}_{number}" for how in OF_COLUMNS))
+                latest = pairs.latest(values.values)
+                own_count = np.bincount(items, ~np.isnan(latest))
+                if signal.name == "vs_item":
+                    # Medians cannot be added up. That of the larger part stands for the whole.
+                    return np.where((count > own_count)[items], rounded(latest - median[items]), own)
+                total, count = total + np.bincount(items, np.nan_to_num(latest)), count + own_count
+                return np.where(count > 0, rounded(total / np.maximum(count, 1)), np.nan)[items]
+        return own
+
+    def _days_since(self, moments: Ints | Floats, own_times: Ints) -> Floats:
+        end = end_of(np.append(own_times, self.by_item["last"].to_numpy()).astype(np.int64))
+        return np.asarray(np.maximum(end - moments, 0) / DAY)
+
+    def _of(self, pairs: Pairs, *names: str, absent: float = 0) -> list[Floats]:
+        """For each of their items, with `absent` where the rest has nothing."""
+        rows = positions(pairs.item_ids, plain_array(self.by_item.column(0)).cast(pairs.item_ids.type))
+        # A stray time may be too large for a double to hold exactly.
+        doubles = (self.by_item[name].cast(pa.float64(), safe=False) for name in names)
+        return [np.append(values.fill_null(absent).to_numpy(), absent)[rows] for values in doubles]
+
+
+# MERGED The query that sums up events by item, for `Rest`.
+
+
+def item_query(
+    dialect: Dialect, events: Steps, timed: bool, values: Sequence[Sql], until: int | None
+) -> exp.Select:
+    """A row for each item of `ra_events`. Events after `until` are left out."""
+    query = SignalQuery(dialect, timed)
+    time = column(TIME) if timed else literal(0)
+    outputs = {
+        ITEM: column(ITEM),
+        "pairs": sql("COUNT(*)"),
+        "first": sql("MIN(x)", x=query.fold("min", time, "first time")),
+        "last": sql("MAX(x)", x=query.fold("max", time, "last time")),
+    }
+    for number, value in enumerate(values):
+        latest = query.fold("last", value, f"latest {number}")
+        outputs |= {f"{how}_{number}": sql(f"{how}(x)", x=latest) for how in OF_COLUMNS}
+    early = None if until is None else sql("x <= y", x=column(TIME), y=literal(until))
+    pairs = query.pair_steps(exp.select().from_(EVENTS).where(early))
+    return with_steps(events | pairs, select(outputs, "ra_pairs").group_by(ITEM))
+
+
+_MOST_PAIRS_FOR_ALL = 2_000_000
+_MEMORY_BYTES_PER_THREAD = 500_000_000
+
+
+def behaviour_signals(pairs: Pairs, threads: int, asked_for: str) -> dict[str, Floats]:
+    """One signal, and on a small log all the others. Integers keep them exact at any thread count."""
+    times = pairs.events.times
+    wanted = [
+        signal
+        for signal in BEHAVIOUR_SIGNALS
+        if not signal.parameters and (signal.needs == "log" or times is not None)
+    ]
+    if len(pairs) > _MOST_PAIRS_FOR_ALL:
+        wanted = [signal for signal in wanted if signal.name == asked_for]
+    events = pa.table(
+        {
+            USER: pairs.interactions.users[pairs.of_event],
+            ITEM: pairs.interactions.items[pairs.of_event],
+            TIME: np.zeros(len(pairs.events), np.int64) if times is None else times,
+        }
+    )
+    with database(threads, _MEMORY_BYTES_PER_THREAD) as engine:
+        engine.register(EVENTS, events)
+        result = engine.execute(_query(tuple(wanted))).fetchnumpy()
+    return {name: np.ma.filled(np.asanyarray(values), np.nan) for name, values in result.items()}
+
+
+def rest_of(events: Events, left_out: Mask, names: list[str], until: int | None) -> Rest:
+    """Of the events that are `left_out` of a sample, and of these numeric columns."""
+    times = np.zeros(len(events), np.int64) if events.times is None else events.times
+    table = {USER: events.users.codes, ITEM: events.items.codes, TIME: times, "left_out": left_out}
+    for number, values in enumerate(events.columns[name] for name in names):
+        assert isinstance(values, Numbers)
+        table[f"value_{number}"] = pa.array(values.values, mask=values.missing)
+    source: Steps = {EVENTS: exp.select("*").from_("whole").where("left_out")}
+    read = [column(f"value_{number}") for number in range(len(names))]
+    # With more threads, the order of a sum could change its last digits.
+    with database(1, _MEMORY_BYTES_PER_THREAD) as engine:
+        engine.register("whole", pa.table(table))
+        query = item_query(DUCKDB, source, events.times is not None, read, until)
+        by_item = pa.table(engine.sql(DUCKDB.write(query)))
+    return Rest(by_item.set_column(0, ITEM, events.items.labels.take(by_item[ITEM])), names)
+
+
+@cache
+def _query(wanted: tuple[Definition, ...]) -> str:
+    query = SignalQuery(DUCKDB, timed=True)
+    outputs = {
+        signal.name: sql("CAST(x AS DOUBLE)", x=query.output(signal.name, query.formula(signal)))
+        for signal in wanted
+    }
+    return DUCKDB.write(with_steps(query.steps(), select(outputs, SIGNALS).order_by(USER, ITEM)))

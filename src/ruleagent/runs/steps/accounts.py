@@ -1,0 +1,88 @@
+"""The accounts that do not belong: finding them in a log that was read, and the rules that drop them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from ruleagent.auditing.activity import Activity, rating_column
+from ruleagent.auditing.detection import FLAGGED_FROM, KINDS
+from ruleagent.auditing.findings import Findings
+from ruleagent.auditing.listing import counts_of, headline
+from ruleagent.core.arrays import Floats
+from ruleagent.core.errors import InputError
+from ruleagent.core.progress import Reporter
+from ruleagent.core.resources import release_free_memory
+from ruleagent.core.settings import Settings
+from ruleagent.logs.events import Pairs, positions
+from ruleagent.logs.log import id_type
+from ruleagent.rules.schema import Rule
+from ruleagent.rules.signals.accounts import AccountSignals, signal_of
+from ruleagent.rules.signals.catalogue import write_term
+from ruleagent.runs.steps.inputs import Inputs
+
+_MANY = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Accounts:
+    findings: Findings
+    # A row for each.
+    table: pa.Table
+    signals: AccountSignals
+
+    @property
+    def flagged_ids(self) -> pa.Array:
+        return self.findings.user_ids.filter(self.findings.flagged)
+
+    def facts(self, pairs: Pairs, weights: Floats) -> dict[str, Any]:
+        theirs = weights[(positions(pairs.user_ids, self.flagged_ids) >= 0)[pairs.interactions.users]]
+        dropped = len(theirs) > 0 and not theirs.any()
+        return counts_of(self.table) | {"rating_column": self.findings.rating_column, "dropped": dropped}
+
+    def policy(self, name: str) -> Rule:
+        """Of every kind that this log could show, as a later one may have others."""
+        children = tuple(
+            Rule(
+                id=f"{name}.{number}",
+                label=f"An account that {KINDS[kind].does} does not count",
+                when=f"{write_term(signal_of(kind, self.findings.rating_column))} >= {FLAGGED_FROM}",
+                weight=0,
+            )
+            for number, kind in enumerate(self.findings.detections, 1)
+        )
+        why = "This is policy: bots predict themselves well, so it need not show a gain."
+        return Rule(
+            id=name, kind="malicious", label="Flagged accounts do not count", why=why, children=children
+        )
+
+
+def flagged_until(accounts: Accounts, time: int | None) -> pa.Array:
+    """The IDs of the accounts that the rows up to that time would have flagged; or all rows, with no time."""
+    if time is None:
+        return accounts.flagged_ids
+    findings = Findings.of(Activity(accounts.signals.until(time).log, accounts.findings.rating_column))
+    return findings.user_ids.filter(findings.flagged)
+
+
+def find_accounts(inputs: Inputs, settings: Settings, reporter: Reporter) -> Accounts:
+    log, pairs, user = inputs.log, inputs.pairs, inputs.log.rows.roles.user
+    if inputs.valid is not None:
+        pairs = Pairs(pairs.events.followed_by(inputs.valid.events(), inputs.valid.raw.name))
+    ratings = rating_column(pairs.events, settings, log.raw.has_header)
+    if user in ("ra_suspicion", "ra_flagged", "ra_kind", "ra_group"):
+        raise InputError(f"The user column is called {user}, as a result is. Rename it.")
+    reporter.tell("doing", "Looking for accounts that do not belong")
+    findings = Findings.of(Activity(pairs, ratings, log.titles and log.titles.of(pairs.item_ids)))
+    release_free_memory()
+    table = findings.table(user, id_type(log, user))
+    untimed = " With no times, speed and regularity are not judged." * (pairs.events.times is None)
+    rated = f" Ratings are read from {ratings}." * (ratings is not None)
+    reporter.tell("result", headline(counts_of(table)) + untimed + rated)
+    if (share := float(findings.flagged[pairs.interactions.users].mean())) > _MANY:
+        reporter.note(
+            f"Flagged accounts have {share:.0%} of the pairs. So many may be a habit of this log that the "
+            "detectors do not know. Read their reasons before you drop them."
+        )
+    known = {signal_of(kind, ratings): each.suspicion for kind, each in findings.detections.items()}
+    return Accounts(findings, table, AccountSignals(pairs, known))

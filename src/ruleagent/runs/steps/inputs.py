@@ -1,0 +1,213 @@
+"""From the caller's files or frames to kept rows and their pairs."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import pyarrow as pa
+
+from ruleagent.backtest.folds import Objective
+from ruleagent.core.arrays import Mask
+from ruleagent.core.errors import InputError, revealed
+from ruleagent.core.settings import CheckOptions, DiscoverOptions, Settings, TrainOptions
+from ruleagent.logs.events import Pairs
+from ruleagent.logs.formats.frames import is_spark
+from ruleagent.logs.formats.reading import Source, read_table
+from ruleagent.logs.formats.table import RawTable
+from ruleagent.logs.log import NOT_KEPT, Log, interpret
+from ruleagent.logs.side_tables import SideSources
+from ruleagent.logs.spark import SPARK_FRAME, UserSample, unnested_frame
+from ruleagent.logs.times import as_iso
+from ruleagent.models.own import OwnSettings
+from ruleagent.rules.conditions import Comparison
+from ruleagent.rules.matching import PairMatcher, RowMatcher, require_types
+from ruleagent.rules.named_values import conditions_of, hints_for, notes_on_unmatched, unmatched
+from ruleagent.rules.parser import parse_condition
+from ruleagent.rules.schema import Rules, RuleSet, rule_set_of
+from ruleagent.rules.signals.table import SignalTable
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    log: Log
+    # Ready-made held-out rows.
+    valid: Log | None
+    test: Log | None
+    pairs: Pairs
+    matcher: PairMatcher
+    objective: Objective
+    on_target: Mask | None
+    # For a Spark frame: the users that were collected, and the others' rows if there are any.
+    on_cluster: UserSample | None
+    left_on_cluster: Any
+
+    def facts(self) -> dict[str, Any]:
+        times = self.pairs.events.times
+        sides = {table.side: table.facts(self.pairs.events) for table in self.log.sides}
+        return {
+            "rows": len(self.log.rows),
+            "skipped_rows": len(self.log.rows) - len(self.pairs.events),
+            "skipped_by_cause": self.log.skipped_by_cause(),
+            "first_skipped": {cause: revealed(place) for cause, place in self.log.first_skipped().items()},
+            "users": self.pairs.interactions.n_users,
+            "items": self.pairs.interactions.n_items,
+            "pairs": len(self.pairs),
+            "columns": self.log.rows.roles.by_role(),
+            "time_range": None if times is None else [as_iso(times.min()), as_iso(times.max())],
+        } | ({"side_tables": sides} if sides else {})
+
+
+def read_inputs(
+    source: Source,
+    settings: Settings,
+    valid: Source = None,
+    test: Source = None,
+    rules: Sequence[RuleSet] = (),
+    sides: SideSources | None = None,
+) -> Inputs:
+    """Of `rules`, the first may remember the columns."""
+    objective = Objective.of(settings)
+    if is_spark(source):
+        given = [each for own in rules for each in conditions_of(own)]
+        hints = hints_for(
+            [*conditions_of(RuleSet(target=settings.target, keep=settings.keep)), *given], settings.derive
+        )
+        source, valid, test = (
+            unnested_frame(each, settings, hints) if is_spark(each) else each
+            for each in (source, valid, test)
+        )
+    on_cluster = UserSample.of(source, settings) if is_spark(source) else None
+    # The rest of a Spark frame needs them whole, too.
+    collected = {side: _whole(each) if on_cluster else each for side, each in (sides or {}).items()}
+    log = read_log(_read(source, on_cluster), settings, rules, collected)
+    kept = row_filter(log, settings.keep)
+    log = kept(log)
+    # Arrow would hold on to the memory that it parsed in, out of NumPy's reach.
+    pa.default_memory_pool().release_unused()
+    pairs = Pairs(log.events())
+    matcher = PairMatcher(SignalTable(pairs, threads=settings.thread_count))
+    on_target = None if objective.target is None else objective.on_target(matcher)
+    valid_log, test_log = (
+        None if part is None else kept(interpret(_read(part, on_cluster), settings, log.reading.hints, log))
+        for part in (valid, test)
+    )
+    left = on_cluster.rest(source) if on_cluster and on_cluster.share < 1 else None
+    return Inputs(log, valid_log, test_log, pairs, matcher, objective, on_target, on_cluster, left)
+
+
+def read_log(raw: RawTable, settings: Settings, rules: Sequence[RuleSet], sides: SideSources) -> Log:
+    """With the columns of its side tables and of `derive`. Every row is still kept."""
+    objective = Objective.of(settings)
+    own = conditions_of(
+        RuleSet(target=settings.target, keep=settings.keep, rules=rules[0].rules if rules else ())
+    )
+    own += [objective.candidates] if objective.candidates else []
+    own += [Comparison(objective.value, ">", 0.0)] if objective.value else []
+    conditions = [
+        *own,
+        *(each for other in rules[1:] for each in conditions_of(other.model_copy(update={"target": None}))),
+    ]
+    hints = replace(
+        hints_for(conditions, settings.derive),
+        filling=rules[0].columns.filling if rules and rules[0].columns else None,
+        sides={side: each for given in reversed(rules) for side, each in (given.side_tables or {}).items()},
+    )
+    log = interpret(raw, settings, hints, sides=sides)
+    events = log.rows if log.usable.any() else log.events()
+    notes = require_types(own, events, log.usable)
+    notes += notes_on_unmatched(unmatched(conditions, events), events)
+    return replace(log, notes=(*log.notes, *notes))
+
+
+def row_filter(log: Log, keep: str | None) -> Callable[[Log], Log]:
+    """Skips the rows that miss `keep`, in any log. Its percentiles are always those of this one."""
+    if keep is None:
+        return lambda other: other
+    parsed = parse_condition(keep, columns_only=True)
+    condition = RowMatcher(log.events()).frozen(parsed)
+    return lambda other: other.skipping(~RowMatcher(other.rows).mask(condition), NOT_KEPT)
+
+
+def _read(source: Source, on_cluster: UserSample | None) -> RawTable:
+    if on_cluster is None or not is_spark(source):
+        return read_table(source)
+    return replace(read_table(on_cluster.collect(source)), name=SPARK_FRAME)
+
+
+def _whole(source: Source) -> Source:
+    return source.toArrow() if is_spark(source) else source
+
+
+# MERGED What the caller asked for.
+
+Command = Literal["discover", "check", "train"]
+# The settings that a rule file keeps, and brings to any run that does not pass its own.
+REMEMBERED = {"target", "keep", "derive", "horizon", "repeats", "value", "candidates"}
+_OPTIONS = {"discover": DiscoverOptions, "check": CheckOptions, "train": TrainOptions}
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    command: Command
+    settings: Settings
+    log: Source
+    valid: Source = None
+    test: Source = None
+    rules_source: Source = None
+    rules: RuleSet = field(default_factory=RuleSet)
+    # Settings are saved, so they hold only its name.
+    own_model: OwnSettings | None = None
+    baseline_source: Source = None
+    baseline: RuleSet | None = None
+    sides: SideSources = field(default_factory=dict)
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        given = {"log": self.log, "valid": self.valid, "test": self.test, "rules": self.rules_source}
+        given |= [("baseline", self.baseline_source), *self.sides.items()]
+        return {name: source for name, source in given.items() if source is not None}
+
+    def to_json(self, log_name: str) -> dict[str, Any]:
+        """What a report needs to say how to repeat the run."""
+        return {
+            "command": self.command,
+            "name": log_name,
+            "inputs": {
+                name: os.fspath(source) if isinstance(source, str | os.PathLike) else None
+                for name, source in self.sources.items()
+            },
+        }
+
+
+def request_for(
+    command: Command,
+    logs: tuple[Source, Source, Source],
+    rules: Rules | None,
+    baseline: Rules | None,
+    options: Mapping[str, object],
+    sides: SideSources | None = None,
+) -> Request:
+    given = RuleSet() if rules is None else rule_set_of(rules)
+    if command == "check" and not given.rules:
+        raise InputError("The rule file has no rules to check. For the plain model, use train.")
+    values = given.model_dump(include=REMEMBERED)
+    if options.get("split") not in (None, "backtest") or logs[1] is not None:
+        del values["horizon"]
+    values |= {name: value for name, value in options.items() if value or name not in values}
+    for name in ("horizon", "repeats", "value", "candidates"):
+        if options.get(name) in (False, ""):
+            values.pop(name, None)
+    own = None
+    if not isinstance(values.get("model"), str | None):
+        own = OwnSettings.of(values["model"])
+        values["model"] = own.model
+    settings = Settings.from_options(values, _OPTIONS[command])
+    if settings.denoiser is not None and given.rules:
+        raise InputError("Pass --rules or --denoiser, not both.")
+    if settings.denoiser is not None and settings.drop_accounts:
+        raise InputError("Pass --drop-accounts or --denoiser, not both.")
+    if not isinstance(baseline, RuleSet | str | os.PathLike | None):
+        raise InputError(f"The baseline is a {type(baseline).__name__}. Pass a rule file or a RuleSet.")
+    current = None if baseline is None else rule_set_of(baseline)
+    return Request(command, settings, *logs, rules, given, own, baseline, current, sides or {})

@@ -1,0 +1,248 @@
+"""What the user is told on the way, and should know before trusting a result."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ruleagent.backtest.windows import NO_BACKTEST
+from ruleagent.core.errors import InputError, Message, Private, listed, shell_quoted
+from ruleagent.logs.events import Events
+from ruleagent.logs.log import Log
+from ruleagent.logs.times import as_iso, end_of, notes_on_strays
+from ruleagent.logs.values import Numbers
+from ruleagent.rules.conditions import Condition, comparisons, signals_in, terms_in
+from ruleagent.rules.editing import Tree
+from ruleagent.rules.hints import suggest_target
+from ruleagent.rules.judgement import Judgement
+from ruleagent.rules.matching import PairMatcher
+from ruleagent.rules.named_values import notes_on_unmatched, unmatched
+from ruleagent.rules.schema import conditions_in
+from ruleagent.rules.signals.catalogue import BARE_NAMES, needs_model, write_term
+from ruleagent.rules.signals.terms import Column, columns_of, operands
+from ruleagent.rules.types import typed
+from ruleagent.runs.steps.inputs import Inputs
+from ruleagent.runs.steps.splitting import LEAST_SCORED_USERS, Split, pooled_counts
+
+_FEW_SCORED_USERS, _FEW_PAIRS = 100, 4
+_NEARLY_NONE, _NEARLY_ALL = 0.02, 0.98
+_NOTABLE_SHIFT, _NOTABLE_RATIO = 0.1, 2
+
+
+def headline(inputs: Inputs) -> str:
+    facts = inputs.facts()
+    roles = ", ".join(f"{role} = {name}" for role, name in facts["columns"].items() if name is not None)
+    counts = "{rows:,} rows, {users:,} users, {items:,} items, {pairs:,} pairs".format(**facts)
+    return f"Read {inputs.log.raw.name}: {counts} ({roles})."
+
+
+def describe_split(split: Split) -> str | None:
+    """For a log that has times, unless another split was asked for."""
+    if split.fell_back:
+        return f"{NO_BACKTEST}. Each user's latest pairs are held out instead."
+    if (period := split.validation[-1].holdout.period) is None:
+        return None
+    test = f"{len(split.test)} for the test" if split.test[0].holdout.period else "the given test rows"
+    return (
+        f"Backtest with a horizon of {split.horizon}, from {as_iso(period[0])[:10]}: "
+        f"{len(split.validation)} window(s) for validation, and then {test}."
+    )
+
+
+def notes_on_inputs(inputs: Inputs, split: Split, horizon: str | None) -> list[str]:
+    """`horizon` is the one that was asked for."""
+    shortened = f"The log has no room for four windows of {horizon}, so they are {split.horizon} long."
+    on_horizon = [shortened] if horizon and split.horizon not in (horizon, None) else []
+    return [
+        *_on_reading(inputs),
+        *on_horizon,
+        *_on_sample(inputs, split),
+        *_on_target(inputs),
+        *_on_size(inputs, split),
+    ]
+
+
+def notes_on_reading(log: Log) -> Iterator[str]:
+    yield from log.notes
+    if not log.usable.all():
+        yield Message(f"Skipped rows of {log.raw.name}: ", log.describe_skipped(), ".")
+
+
+def _on_reading(inputs: Inputs) -> Iterator[str]:
+    for log in filter(None, (inputs.log, inputs.valid, inputs.test)):
+        yield from notes_on_reading(log)
+    if (times := inputs.pairs.events.times) is not None:
+        end = end_of(times)
+        yield from notes_on_strays(int((times > end).sum()), end, int(times.max()))
+        if times.min() == times.max():
+            yield equal_times(inputs.pairs.events)
+    for name in inputs.pairs.events.columns:
+        if name in BARE_NAMES:
+            yield f'{name} is both a column and a signal. In a rule, the column is written "{name}".'
+
+
+def equal_times(events: Events) -> str:
+    return f"The times in {events.roles.time!r} are all equal, so none is later. Pass --split random."
+
+
+def _on_sample(inputs: Inputs, split: Split) -> Iterator[str]:
+    sample = split.sample
+    if sample.chosen is not None:
+        yield (
+            f"The search and the verdict use a random {sample.pairs.interactions.n_users:,} of the "
+            f"{inputs.pairs.interactions.n_users:,} users, with counts and averages from all of them. "
+            "To use more, raise --max-search-pairs. For a verdict on them all, use train --rules."
+        )
+    elif sample.partial:
+        yield (
+            f"This run is of a random {sample.share:.2%} of the Spark frame's users, with counts and "
+            "averages from all of them. Its rows and its model are the sample's, and its rules are not "
+            "confirmed on the whole frame. A sample breaks up rings of accounts. To weight every row, pass "
+            "its rules and the frame to apply."
+        )
+
+
+def _on_target(inputs: Inputs) -> Iterator[str]:
+    if (target := inputs.objective.target) is None or inputs.on_target is None:
+        if (hint := suggest_target(inputs.matcher)) is not None:
+            text = Private(shell_quoted(str(hint)), columns_of(terms_in([hint])[0])[0].name)
+            yield Message(
+                "With no target, every held-out pair counts as good, noise included. Try --target ", text, "."
+            )
+        return
+    yield from notes_on_bare_columns([target], inputs.matcher)
+    if not _NEARLY_NONE <= (share := inputs.on_target.mean()) <= _NEARLY_ALL:
+        extent = "none" if share < _NEARLY_NONE else "all"
+        yield f"Nearly {extent} of the pairs ({share:.1%}) match the target, so it tells little apart."
+
+
+def _on_size(inputs: Inputs, split: Split) -> Iterator[str]:
+    if (short := (np.diff(inputs.pairs.interactions.offsets) < _FEW_PAIRS).mean()) > 0.5:
+        yield (
+            f"Most users ({short:.0%}) have under {_FEW_PAIRS} pairs, often too few to be scored. "
+            "If they are sessions, name a more lasting ID with --user-col."
+        )
+    scored, in_test = (pooled_counts(folds)["scored_users"] for folds in (split.validation, split.test))
+    users = split.sample.pairs.interactions.n_users
+    if scored < LEAST_SCORED_USERS:
+        yield f"Too few users can be scored in validation ({scored}) to train or to discover rules."
+    elif scored < _FEW_SCORED_USERS:
+        yield f"Only {scored} users can be scored in validation, so only large effects can be found."
+    elif in_test < _FEW_SCORED_USERS and split.kind == "backtest":
+        yield f"Only {in_test} users can be scored in the test windows, so the verdict is rough."
+    elif in_test < users / 4 and split.kind != "backtest":
+        yield f"Only {in_test:,} of {users:,} users can be scored in test; the verdict is about them alone."
+
+
+def notes_on_bare_columns(conditions: list[Condition], matcher: PairMatcher) -> Iterator[str]:
+    terms = [found.term for condition in conditions for found in comparisons(condition, within_events=False)]
+    for term in dict.fromkeys(each for whole in terms for each in operands(whole)):
+        if isinstance(term, Column) and matcher.signals.varies_within_pairs(term):
+            name, numeric = write_term(term), isinstance(matcher.values(term), Numbers)
+            forms = f"min({name}), max({name}), sum({name}), " if numeric else ""
+            yield (
+                f"{name} varies within pairs, and on its own means the last event's value. "
+                f"The alternatives are {forms}any({name} ...) and none({name} ...)."
+            )
+
+
+def notes_on_shares(searched: Judgement, final: Judgement, max_drop: float) -> list[str]:
+    """Where the rules do something else on the whole log than where they were judged."""
+    notes = [
+        f"Rule {rule.id} covers {after.mean():.0%} of all pairs, but {before.mean():.0%} of the "
+        "training pairs that it was judged on. The verdict may not carry over."
+        for rule, before, after in zip(final.rules, searched.fires, final.fires, strict=True)
+        if abs(after.mean() - before.mean()) > _NOTABLE_SHIFT
+    ]
+    # A curve may cover every pair of both, and still meet them at other places.
+    for index in (index for index, rule in enumerate(final.rules) if rule.by):
+        before, after = searched.mean_factor(index), final.mean_factor(index)
+        if max(before, after) > _NOTABLE_RATIO * min(before, after):
+            notes.append(
+                f"Rule {final.rules[index].id} has a mean factor of {after:.2g} on all pairs, but "
+                f"{before:.2g} on the training pairs that it was judged on. The verdict may not carry over."
+            )
+    if (dropped := (final.weights == 0).mean()) > max_drop:
+        notes.append(
+            f"On the whole log the rules remove {dropped:.1%} of the pairs, which is over --max-drop."
+        )
+    return notes
+
+
+# MERGED Requests on which nothing could be measured. They are refused before any training.
+
+
+def require_matching_target(inputs: Inputs, as_typed: str | None) -> None:
+    if (
+        (target := inputs.objective.target) is not None
+        and inputs.on_target is not None
+        and not inputs.on_target.any()
+    ):
+        notes = notes_on_unmatched(unmatched([target], inputs.pairs.events), inputs.pairs.events)
+        values = (Message(each, " ") for each in notes or [_describe_values(target, inputs.matcher)])
+        raise InputError(f"The target {as_typed!r} matches no pair. ", *values, "Loosen --target.")
+
+
+def require_candidates(inputs: Inputs, split: Split) -> None:
+    chosen = split.objective.candidate_items(inputs.matcher)
+    if chosen is not None and not chosen.any():
+        raise InputError(
+            f"At the end of the log no item meets --candidates {split.objective.candidates}, "
+            "so there would be nothing to recommend. Loosen it."
+        )
+
+
+def require_scored_users(split: Split) -> None:
+    for name, folds in (("validation", split.validation), ("test", split.test)):
+        counts = pooled_counts(folds)
+        if (users := counts.pop("scored_users")) >= LEAST_SCORED_USERS:
+            continue
+        events = split.sample.pairs.events
+        if split.kind != "random" and events.times is not None and not np.ptp(events.times):
+            raise InputError(equal_times(events))
+        if counts.get("no_value") and not users:
+            raise InputError(f"No hit in {name} has a --value above 0. Pass another, or leave it out.")
+        del counts["scored_pairs"], counts["folds"]
+        causes = [f"{count:,} {cause.replace('_', ' ')}" for cause, count in counts.items() if count]
+        detail = f" (held-out pairs left out: {', '.join(causes)})" if causes else ""
+        more = (
+            "Raise --max-search-pairs, or use"
+            if split.sample.partial
+            else "Use more rows, with several items each, or"
+        )
+        blamed = {
+            "--horizon": split.horizon,
+            "--candidates": split.objective.candidates,
+            "--value": split.objective.value,
+        }
+        flags = ["--split", *(flag for flag, given in blamed.items() if given)]
+        raise InputError(
+            f"Too few rows to split: of {len(split.sample.pairs):,} pairs, only {users} "
+            f"user(s) can be scored in {name}, and {LEAST_SCORED_USERS} are needed{detail}. "
+            f"{more} another {', '.join(flags)} or --target."
+        )
+
+
+def require_usable_rules(rules: Tree, matcher: PairMatcher) -> None:
+    """Reading a signal raises if the log lacks what it takes, such as times."""
+    for signal in signals_in(conditions_in(rules)):
+        if not needs_model(signal):
+            matcher.values(signal)
+
+
+def _describe_values(target: Condition, matcher: PairMatcher) -> str:
+    first, roles = next(comparisons(target)), matcher.signals.pairs.events.roles
+    name, columns = write_term(first.term), columns_of(first.term)
+    source = columns[0].name if len(columns) == 1 else None
+    dated = "time" in typed(first, roles).casts and not matcher.values(first.term, "time").missing.all()
+    values = matcher.values(first.term, "time" if dated else "cell")
+    if values.missing.all():
+        return f"{name} is empty."
+    if isinstance(values, Numbers):
+        ends = (
+            as_iso(int(each))[:10] if dated else f"{each:g}"
+            for each in (np.nanmin(values.values), np.nanmax(values.values))
+        )
+        return Message(f"{name} runs from ", Private(" to ".join(ends), source), ".")
+    return Message(
+        f"{name} has values such as ", listed(map(repr, values.labels[:6].to_pylist()), source), "."
+    )

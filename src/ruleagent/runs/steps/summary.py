@@ -1,0 +1,168 @@
+"""What a run writes to `summary.json`."""
+
+import time
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from ruleagent._version import __version__
+from ruleagent.agent.memory import Discovery
+from ruleagent.backtest.arms import Arm
+from ruleagent.backtest.verdict import FELL_BACK, sentence, standings, strongest
+from ruleagent.core.arrays import Ints
+from ruleagent.logs.times import as_iso
+from ruleagent.logs.values import round_significant
+from ruleagent.rules.judgement import Judgement
+from ruleagent.rules.schema import factors_of
+from ruleagent.runs.steps.comparison import Comparison
+from ruleagent.runs.steps.prepare import Prepared
+from ruleagent.runs.steps.search import Confirmed, SearchResult
+from ruleagent.runs.steps.splitting import Split
+
+_RULE_KEYS = {"id", "kind", "label", "when", "weight", "by", "curve", "half_life", "floor"}
+# The held-out hits that no arm is scored on: their cause, and their key in the summary.
+_UNSCORED = {"new_user": "new_users", "new_item": "new_items", "already_in_training": "repeats"}
+
+
+def summarise(
+    prepared: Prepared,
+    found: SearchResult,
+    comparison: Comparison,
+    rules: list[dict[str, Any]],
+    accounts: dict[str, Any],
+) -> dict[str, Any]:
+    arms, discovery = comparison.arms, found.discovery
+    described = {name: _describe_arm(arm) for name, arm in arms.items()}
+    margins, verdict = comparison.margins, comparison.verdict
+    split, best = prepared.split, strongest(margins)
+    unscored = _unscored_shares(split)
+    sentences = [
+        FELL_BACK * split.fell_back,
+        sentence(verdict, margins, discovery is not None, described["popular"]["model"] == "trending"),
+        _on_unscored(unscored, "held-out" if split.kind == "random" else "later"),
+    ]
+    if (share := split.sample.share) < 1:
+        sentences += [
+            f"These figures are of a random {round_significant(100 * share, 2):g}% of the log's users."
+        ]
+    return {
+        "verdict": verdict.value,
+        "sentence": " ".join(filter(None, sentences)),
+        "test": {name: arm.metrics for name, arm in arms.items()},
+        "windows": _describe_windows(split, arms),
+        "unscored": unscored,
+        "interval": {name: asdict(margin) for name, margin in margins.items()},
+        "best_baseline": {"arm": best, **asdict(margins[best])},
+        "gain_by_kind": {kind: asdict(margin) for kind, margin in comparison.gain_by_kind.items()},
+        "rules": rules,
+        "arms": described,
+        "models": found.plain.backbone.considered,
+        "data": prepared.inputs.facts() | {"split": prepared.split.facts()},
+        "accounts": accounts,
+        "search": discovery and _describe_search(discovery),
+        "whole_log": found.confirmed and _describe_confirmation(found.confirmed),
+        "llm": discovery and _describe_llm(discovery),
+        "settings": prepared.settings.model_dump(mode="json"),
+        "effort": prepared.effort.level,
+        "notes": prepared.reporter.notes,
+        "ruleagent_version": __version__,
+        "seconds": round(time.monotonic() - prepared.started, 1),
+    }
+
+
+def describe_rules(
+    searched: Judgement, final: Judgement, pair_of_row: Ints, comparison: Comparison
+) -> list[dict[str, Any]]:
+    worth = comparison.worth
+    deciding = {rule.id for index, rule in enumerate(final.rules) if index in final.decider}
+    lone = sum(bool(factors_of(rule)) for rule in final.rules) == 1
+    standing = standings(worth, deciding, comparison.verdict if lone else None)
+    return [
+        {
+            **rule.model_dump(mode="json", include=_RULE_KEYS),
+            "share_in_search": float(searched.fires[index].mean()),
+            "share_after_refit": float(final.fires[index].mean()),
+            "share_of_rows": float(final.fires[index][pair_of_row].mean()),
+            "rows_decided": int((final.decider[pair_of_row] == index).sum()),
+            "worth": asdict(worth[rule.id]) if rule.id in worth else None,
+            "standing": standing.get(rule.id),
+        }
+        for index, rule in enumerate(final.rules)
+    ]
+
+
+def _describe_windows(split: Split, arms: dict[str, Arm]) -> list[dict[str, Any]]:
+    windows, described = arms["plain"].clusters[1], []
+    means = {
+        name: np.bincount(windows, arm.ndcg.mean(axis=0)) / np.bincount(windows) for name, arm in arms.items()
+    }
+    for number, holdout in enumerate(fold.holdout for fold in split.test):
+        if holdout.period:
+            ndcg = {name: float(by_window[number]) for name, by_window in means.items()}
+            cutoff, end = map(as_iso, holdout.period)
+            gain = ndcg["cleaned"] / ndcg["plain"] - 1 if ndcg["plain"] else None
+            described.append(
+                {
+                    "cutoff": cutoff,
+                    "end": end,
+                    "scored_users": holdout.scored_users,
+                    "ndcg@20": ndcg,
+                    "gain": gain,
+                }
+            )
+    return described
+
+
+def _unscored_shares(split: Split) -> dict[str, float]:
+    """Of the test's held-out pairs that meet the target."""
+    holdouts = [fold.holdout for fold in split.test]
+    hits = sum(len(holdout.relevant) + sum(holdout.unscored_hits.values()) for holdout in holdouts)
+    return {
+        key: sum(holdout.unscored_hits[cause] for holdout in holdouts) / hits
+        for cause, key in _UNSCORED.items()
+    }
+
+
+def _on_unscored(shares: dict[str, float], when: str) -> str:
+    shown = {
+        key.replace("_", " "): percent for key, share in shares.items() if (percent := round(100 * share))
+    }
+    parts = [f"{cause} ({percent}%)" for cause, percent in shown.items()]
+    text = f"The verdict cannot speak for {sum(shown.values())}% of the {when} on-target activity"
+    return f"{text}: {', '.join(parts)}." if parts else ""
+
+
+def _describe_arm(arm: Arm) -> dict[str, Any]:
+    extra = {} if arm.off_target_weight is None else {"off_target_weight": arm.off_target_weight}
+    return {
+        **arm.settings.model_dump(exclude_none=True),
+        **extra,
+        "validation_ndcg@20": arm.validation_ndcg,
+        "seeds": len(arm.rankings),
+    }
+
+
+def _describe_search(discovery: Discovery) -> dict[str, Any]:
+    trials = [trial for step in discovery.steps for trial in step.outcome.trials]
+    kept = [trial.kept for trial in trials if trial.proposal.by != "builtin"]
+    by_model = {"trials_by_model": len(kept), "kept_by_model": sum(kept)}
+    return {
+        "reasoner": discovery.reasoner,
+        "actions": len(discovery.steps) - 1,
+        "trials": len(trials),
+        "stopped_by": discovery.stopped_by,
+    } | ({} if discovery.reasoner == "builtin" else by_model)
+
+
+def _describe_confirmation(confirmed: Confirmed) -> dict[str, int]:
+    return {"training_pairs": confirmed.training_pairs, "rules_dropped": confirmed.dropped}
+
+
+def _describe_llm(discovery: Discovery) -> dict[str, Any] | None:
+    if discovery.usage.totals is None:
+        return None
+    return discovery.usage.totals | {
+        "steps_by_builtin": sum(bool(step.fallbacks) for step in discovery.steps),
+        "reviews_kept": len(discovery.reviews),
+    }
