@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
-import torch
 
 from ruleagent.core.arrays import Floats, Ints, kernel
 from ruleagent.logs.events import Interactions
@@ -50,6 +49,9 @@ class ObjectiveDenoiser(Denoiser):
         """The gradient of its loss, as `TrainingStep.slopes`."""
 
     def begin_epoch(self, model: Embeddings, key: int) -> None:
+        # PyTorch is optional, and every training imports this module.
+        import torch
+
         super().begin_epoch(model, key)
         # The cores go to whole trainings, and sums must not depend on their number.
         torch.set_num_threads(1)
