@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import matcher_of, matching, one_pair_a_row
+from helpers import log_of, matcher_of, matching, one_pair_a_row
 from ruleagent import InputError
 from ruleagent.rules.conditions import Comparison, OverEvents, join
 from ruleagent.rules.hints import suggest_target
@@ -27,7 +27,6 @@ CASES = [
     ('kind = "a"', [0]),
     ("kind != 'a'", [1, 3]),
     ("kind in ('a', 'b')", [0, 3]),
-    ("kind >= 'b'", [1, 3]),
     ("kind >= 'b'", [1, 3]),
     ("kind not in ['a']", [1, 3]),
     ("kind contains 't'", [1]),
@@ -126,6 +125,31 @@ def test_matching_and_its_complement(text, expected):
 def test_a_bad_condition_names_its_cause(text, message):
     with pytest.raises(InputError, match=message):
         matching(matcher_of(LOG), text)
+
+
+@pytest.mark.parametrize(
+    ("formula", "expected"),
+    [
+        ("-n - -1e3", 996),
+        ("n-1e-1*(2+8)", 3),
+        ("1_000 / 0x10 + .5", 63),
+        ("'a-b' * \"a-b\" / 'it\\'s'", 3),
+        ("größe + मूल्य  # a comment", 3),
+        ("+".join(["n"] * 200), 800),
+    ],
+)
+def test_a_formula_spells_numbers_and_names_as_python_does(formula, expected):
+    columns = {"n": [4], "a-b": [3], "it's": [3], "größe": [1], "मूल्य": [2]}
+    log = log_of(one_pair_a_row(**columns), derive=[f"x = {formula}"])
+    assert log.rows.columns["x"].values.tolist() == [expected]
+
+
+@pytest.mark.parametrize(
+    "formula", ["", "+n", "n ** 2", "n % 2", "abs(n)", "(n", "n n", "'n", "1e999", "n.x"]
+)
+def test_a_formula_is_only_arithmetic(formula):
+    with pytest.raises(InputError, match="Cannot read --derive"):
+        log_of(LOG, derive=[f"x = {formula}"])
 
 
 @pytest.mark.parametrize(

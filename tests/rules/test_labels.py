@@ -14,7 +14,7 @@ from ruleagent.rules.signals.terms import Column, Percentile, Signal
 JARGON = re.compile(r"pair|percentile|more so|\bp\d|_|\{|\w\(")
 ARGUMENTS = {"column": Column("rating"), "level": Percentile(90), "window": 3.0, "days": 7.0}
 TERMS = [
-    write_term(Signal(name, tuple(ARGUMENTS[each] for each in signal.parameters)))
+    write_term(Signal(name, tuple(ARGUMENTS[kind] for kind in signal.parameters)))
     for name, signal in CATALOGUE.items()
 ]
 

@@ -99,7 +99,7 @@ def test_confidence_is_low_exactly_where_noise_is_and_otherwise_follows_support(
     scores = confidence(noise, model_support(losses))
     assert ((scores >= 0) & (scores <= 1)).all()
     assert np.array_equal(scores < 0.5, noise < 0.5)
-    for equal in (noise >= 0.5, *(noise == each for each in set(noise))):
+    for equal in (noise >= 0.5, *(noise == level for level in set(noise))):
         assert np.array_equal(*(np.argsort(order[equal], kind="stable") for order in (scores, -losses)))
 
 

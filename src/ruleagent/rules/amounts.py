@@ -35,7 +35,7 @@ _FACTORS = {
 
 
 def factor_in_words(factor: float) -> str:
-    """What follows "counts"."""
+    """A weight as the words that follow "counts" in a label: "half", "35%" or "5 times as much"."""
     if factor in _FACTORS:
         return _FACTORS[factor]
     if factor > 1:
@@ -43,11 +43,11 @@ def factor_in_words(factor: float) -> str:
     for thirds, words in enumerate(("a third", "two thirds"), 1):
         if abs(factor - thirds / 3) < 0.005:
             return words
-    return _about(factor * 100, 3) + "%"
+    return _format_approximately(factor * 100, 3) + "%"
 
 
 def number_in_words(value: float) -> str:
-    """Only large, round numbers get commas, as another may be a year or a code."""
+    """A number for a label. Only large, round ones get commas, as another may be a year or a code."""
     is_round = 1e4 <= abs(value) < 1e15 and float(f"{value:.3g}") == value
     return f"{value:,.0f}" if is_round else format_number(value)
 
@@ -57,65 +57,66 @@ def with_article(noun: str) -> str:
     return f"{'an' if vowel else 'a'} {noun}"
 
 
-def _about(value: float, digits: int) -> str:
+def _format_approximately(value: float, digits: int) -> str:
+    """A number rounded to so many significant digits, after "about" if that changed it."""
     rounded = round_significant(value, digits)
     return "about " * (not math.isclose(rounded, value)) + number_in_words(rounded)
 
 
 @dataclass(frozen=True)
 class Unit:
-    """A bare number. Its subclasses say what the number is of."""
+    """Puts an amount into words for a label. This one is a bare number, and its subclasses have units."""
 
     low, high, less, under = "low", "high", "less", "under"
 
     def exactly(self, value: float) -> str:
+        """The amount in words, with its unit: "4 seconds"."""
         return number_in_words(value)
 
-    def as_period(self, value: float) -> str:
-        """What follows "every" or "the last": "week", and not "a week"."""
+    def format_period(self, value: float) -> str:
+        """The amount as it follows "every" or "the last": "week", and not "a week"."""
         return re.sub("^(about )?an? |^about ", "", self.exactly(value))
 
-    def onwards(self, value: float, upwards: bool) -> str:
+    def format_or_beyond(self, value: float, upwards: bool) -> str:
+        """An inclusive bound in words: "7 or more", or "7 or less"."""
         return f"{self.exactly(value)} or {'more' if upwards else self.less}"
 
-    def roughly(self, degree: str, upwards: bool) -> str:
+    def format_vaguely(self, degree: str, upwards: bool) -> str:
+        """An end of the range in words, with no number: "very high", or "fairly few items"."""
         return f"{degree} {self.high if upwards else self.low}"
 
 
-@dataclass(frozen=True)
 class Share(Unit):
+    """The unit of a fraction, which is written as a percentage."""
+
     def exactly(self, value: float) -> str:
         return f"{value * 100:.10g}%"
 
 
 @dataclass(frozen=True)
-class Tally(Unit):
-    """A count of something that has been named already."""
+class Count(Unit):
+    """The unit of a count with its noun: "30 items"."""
+
+    noun: str
 
     low, high, less, under = "few", "many", "fewer", "fewer than"
 
     def exactly(self, value: float) -> str:
-        return f"{value:,.15g}"
+        return f"{value:,.15g} {self.noun}{'s' * (value != 1)}"
 
-
-@dataclass(frozen=True)
-class Count(Tally):
-    noun: str
-
-    def exactly(self, value: float) -> str:
-        return f"{super().exactly(value)} {self.noun}{'s' * (value != 1)}"
-
-    def onwards(self, value: float, upwards: bool) -> str:
+    def format_or_beyond(self, value: float, upwards: bool) -> str:
         if value == 1 and not upwards:
             return f"at most {self.exactly(value)}"
         return f"{value:,.15g} or {'more' if upwards else self.less} {self.noun}s"
 
-    def roughly(self, degree: str, upwards: bool) -> str:
-        return f"{super().roughly(degree, upwards)} {self.noun}s"
+    def format_vaguely(self, degree: str, upwards: bool) -> str:
+        return f"{super().format_vaguely(degree, upwards)} {self.noun}s"
 
 
 @dataclass(frozen=True)
 class Duration(Unit):
+    """The unit of a length of time, which is written in whichever unit up to `longest` reads best."""
+
     given_in: str
     longest: str = "year"
 
@@ -132,8 +133,8 @@ class Duration(Unit):
         if seconds <= 0:
             return f"{number_in_words(value)} {self.given_in}s"
         name = next((name for name in fitting if name not in ("month", "week")), "second")
-        amount = _about(sizes[name], 3 if name == self.given_in else 2)
+        amount = _format_approximately(sizes[name], 3 if name == self.given_in else 2)
         return f"about {with_article(name)}" if amount == "about 1" else f"{amount} {name}s"
 
-    def roughly(self, degree: str, upwards: bool) -> str:
-        return with_article(f"{super().roughly(degree, upwards)} time")
+    def format_vaguely(self, degree: str, upwards: bool) -> str:
+        return with_article(f"{super().format_vaguely(degree, upwards)} time")

@@ -1,8 +1,9 @@
-"""Typed conditions. `str` of one gives text that parses back to it."""
+"""The syntax tree of conditions. `str` of one gives text that parses back to it."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from ruleagent.logs.casts import Cast
 from ruleagent.logs.values import format_number
@@ -38,106 +39,118 @@ _OPPOSITE: dict[Operator, Operator] = {
     "is null": "is not null",
 }
 _OPPOSITE |= {second: first for first, second in _OPPOSITE.items()}
+# A longer list would swamp the reason or the error that quotes it.
 _LONGEST_SHOWN_LIST = 5
 
 
+class _ConditionNode:
+    """What every condition can do: be written as text, and be joined to another with `&` or `|`."""
+
+    def __str__(self: Any) -> str:
+        return _write_condition(self, longest_list=math.inf)
+
+    @property
+    def brief(self: Any) -> str:
+        """The condition as text, with each long list replaced by its count of values."""
+        return _write_condition(self, _LONGEST_SHOWN_LIST)
+
+    def __and__(self: Any, other: "Condition") -> "Condition":
+        return join("and", self, other)
+
+    def __or__(self: Any, other: "Condition") -> "Condition":
+        return join("or", self, other)
+
+
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(_ConditionNode):
+    """A test of one term against a constant, a percentile or a list, or for null: `rating <= 5`."""
+
     term: Term
     operator: Operator
     value: Constant | Percentile | tuple[Constant, ...] | None = None
-    # What the term is read as, once types are settled.
+    # What the term is read as, once types are resolved.
     cast: Cast | None = None
-
-    def __str__(self) -> str:
-        return f"{write_term(self.term)} {self.test}"
-
-    @property
-    def brief(self) -> str:
-        """With a long list only counted."""
-        if (count := len(self.constants)) > _LONGEST_SHOWN_LIST:
-            return f"{write_term(self.term)} {self.operator} [{count:,} values]"
-        return str(self)
 
     @property
     def test(self) -> str:
-        """All but the term: `<= 5`."""
+        """The operator and the value as text, without the term: `<= 5`."""
         if self.value is None:
             return self.operator + " ?" * self.is_open
         return f"{self.operator} {write_value(self.value)}"
 
     @property
     def side(self) -> Literal["low", "high"] | None:
-        """Which end of its term's range a threshold selects."""
+        """Which end of its term's range a threshold selects. None for any other comparison."""
         return "low" if self.operator in ("<", "<=") else "high" if self.operator in (">", ">=") else None
 
     @property
     def is_open(self) -> bool:
-        """Whether it is a threshold that is yet to be learned. No rule holds one."""
+        """Whether it is a threshold that is yet to be learned, as in `x < ?`. No rule holds one."""
         return self.value is None and self.side is not None
 
     @property
     def constants(self) -> tuple[Constant, ...]:
+        """The literal values that the term is compared with."""
         if self.value is None or isinstance(self.value, Percentile):
             return ()
         return self.value if isinstance(self.value, tuple) else (self.value,)
 
     @property
     def tests_part(self) -> bool:
+        """Whether it looks within a cell, for a substring or an element of a list."""
         return self.operator in ("contains", "not contains")
 
     def opposite(self) -> "Comparison":
-        """True where this is false, missing values aside."""
+        """The comparison that is true where this one is false, missing values aside."""
         return replace(self, operator=_OPPOSITE[self.operator])
 
 
 @dataclass(frozen=True)
-class OverEvents:
-    """Whether any, or none, of a pair's events satisfies a condition on columns."""
+class OverEvents(_ConditionNode):
+    """The condition that any, or none, of a user-item pair's events satisfies a condition on columns."""
 
     quantifier: Literal["any", "none"]
     condition: "Condition"
-
-    def __str__(self) -> str:
-        return f"{self.quantifier}({self.condition})"
-
-    @property
-    def brief(self) -> str:
-        return f"{self.quantifier}({self.condition.brief})"
 
     def opposite(self) -> "OverEvents":
         return OverEvents("none" if self.quantifier == "any" else "any", self.condition)
 
 
 @dataclass(frozen=True)
-class Junction:
+class Junction(_ConditionNode):
+    """A conjunction or a disjunction of conditions."""
+
     word: Literal["and", "or"]
     parts: tuple["Condition", ...]
-
-    def __str__(self) -> str:
-        return f" {self.word} ".join(
-            f"({part})" if isinstance(part, Junction) else str(part) for part in self.parts
-        )
-
-    @property
-    def brief(self) -> str:
-        briefs = (f"({part.brief})" if isinstance(part, Junction) else part.brief for part in self.parts)
-        return f" {self.word} ".join(briefs)
 
 
 Condition = Comparison | OverEvents | Junction
 
 
+def _write_condition(condition: Condition, longest_list: float) -> str:
+    """A condition as text. A list of more than `longest_list` values is only counted."""
+    match condition:
+        case Junction(word, parts):
+            texts = ((part, _write_condition(part, longest_list)) for part in parts)
+            return f" {word} ".join(
+                f"({text})" if isinstance(part, Junction) else text for part, text in texts
+            )
+        case OverEvents(quantifier, inner):
+            return f"{quantifier}({_write_condition(inner, longest_list)})"
+    if (count := len(condition.constants)) > longest_list:
+        return f"{write_term(condition.term)} {condition.operator} [{count:,} values]"
+    return f"{write_term(condition.term)} {condition.test}"
+
+
 def write_value(value: Constant | Percentile | tuple[Constant, ...]) -> str:
+    """The right side of a comparison, as text that the parser reads back."""
     match value:
-        case bool():
+        case bool() | Percentile():
             return str(value).lower()
         case str():
             return "'" + value.replace("'", "''") + "'"
         case tuple():
             return f"[{', '.join(map(write_value, value))}]"
-        case Percentile():
-            return str(value)
     return format_number(value)
 
 
@@ -146,28 +159,34 @@ def terms_in(conditions: Iterable[Condition | None]) -> list[Term]:
 
 
 def signals_in(conditions: Iterable[Condition | None]) -> list[Signal]:
-    return [each for term in terms_in(conditions) for each in operands(term) if isinstance(each, Signal)]
+    return [
+        signal for term in terms_in(conditions) for signal in operands(term) if isinstance(signal, Signal)
+    ]
 
 
 def read_losses(conditions: Iterable[Condition]) -> bool:
+    """Whether any of the conditions reads a signal of training loss."""
     return any(map(needs_losses, terms_in(conditions)))
 
 
 def percentile_name(comparison: Comparison, of_events: bool) -> str:
-    """Under which a rule file keeps the value that the comparison's percentile had."""
+    """The key, such as `dwell p40`, under which a rule file keeps the value of a comparison's percentile."""
     return f"{write_term(comparison.term)} {comparison.value}" + (" of events" if of_events else "")
 
 
 def parts_of(condition: Condition, word: Literal["and", "or"]) -> tuple[Condition, ...]:
+    """The conditions that `word` joins at the top level of this one, or else the condition alone."""
     return condition.parts if isinstance(condition, Junction) and condition.word == word else (condition,)
 
 
 def join(word: Literal["and", "or"], *conditions: Condition) -> Condition:
+    """The conditions joined by `word` into one flat junction."""
     parts = tuple(part for condition in conditions for part in parts_of(condition, word))
     return parts[0] if len(parts) == 1 else Junction(word, parts)
 
 
 def comparisons(condition: Condition, *, within_events: bool = True) -> Iterator[Comparison]:
+    """Every comparison in a condition. `within_events` takes in those inside `any` and `none`."""
     match condition:
         case Comparison():
             yield condition
@@ -176,3 +195,15 @@ def comparisons(condition: Condition, *, within_events: bool = True) -> Iterator
         case Junction():
             for part in condition.parts:
                 yield from comparisons(part, within_events=within_events)
+
+
+def map_comparisons(
+    condition: Condition, change: Callable[[Comparison, bool], Comparison], of_events: bool = False
+) -> Condition:
+    """Rebuilds a condition with each comparison changed. `change` is told if it is inside `any` or `none`."""
+    match condition:
+        case Junction(word, parts):
+            return Junction(word, tuple(map_comparisons(part, change, of_events) for part in parts))
+        case OverEvents(quantifier, inner):
+            return OverEvents(quantifier, map_comparisons(inner, change, of_events=True))
+    return change(condition, of_events)

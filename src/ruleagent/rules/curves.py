@@ -8,19 +8,21 @@ from ruleagent.core.arrays import Floats
 from ruleagent.logs.values import format_number
 
 Curve = tuple[tuple[float, float], ...]
-MOST_POINTS = 100
+# Each point becomes a branch of the exported SQL.
+_MOST_POINTS = 100
 # Differences between points must stay finite.
 FARTHEST = 1e100
 # A decay stops here, at about 1e-30. Age alone then never removes a row, even from a 32-bit matrix, and a
 # product of several decays does not underflow, which is an error in PostgreSQL.
 MOST_HALVINGS = 100
-# The arithmetic takes six times the memory of its values.
+# Interpolation goes in batches, as it takes six times the memory of its values.
 _VALUES_AT_ONCE = 2**16
 
 
 def check_curve(curve: Curve) -> Curve:
-    if not 2 <= len(curve) <= MOST_POINTS:
-        raise ValueError(f"a curve has 2 to {MOST_POINTS} points, such as [[0, 1], [30, 0.5]]")
+    """Returns the curve, or raises unless its values rise and its factors are 0 or more."""
+    if not 2 <= len(curve) <= _MOST_POINTS:
+        raise ValueError(f"a curve has 2 to {_MOST_POINTS} points, such as [[0, 1], [30, 0.5]]")
     for (before, _), (after, _) in pairwise(curve):
         if after <= before:
             raise ValueError(
@@ -36,7 +38,10 @@ def check_curve(curve: Curve) -> Curve:
 
 
 def along(curve: Curve, values: Floats) -> Floats:
-    """A missing value gets 1. The operations are those of the SQL, so that both give the same bits."""
+    """Interpolates a piecewise-linear curve at the values. It is flat beyond its ends, and NaN gets 1.
+
+    The operations are those of the SQL, so that both give the same bits.
+    """
     xs, ys = np.array(curve).T
     # The extra entries make a flat piece of the last point.
     rises, runs = np.append(np.diff(ys), 0), np.append(np.diff(xs), 1)
@@ -51,7 +56,7 @@ def along(curve: Curve, values: Floats) -> Floats:
 
 
 def decayed(half_life: float, floor: float | None, values: Floats) -> Floats:
-    """1 at 0, below 0 and for a missing value, and half as much with every `half_life`, down to `floor`."""
+    """Exponential decay: 1 up to 0 and for NaN, and half as much with every `half_life`, to `floor`."""
     factors = np.fmax(values, 0.0)
     np.minimum(factors, MOST_HALVINGS * half_life, out=factors)
     factors /= half_life

@@ -1,17 +1,10 @@
-"""Changes to a tree of rules. Each returns a new tree, most of them numbered 1, 1.1, 2 ... afresh."""
+"""Changes to rules. Each function returns new rules, and leaves those that it was given as they are."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from ruleagent.core.errors import InputError
-from ruleagent.rules.conditions import (
-    Comparison,
-    Condition,
-    Junction,
-    OverEvents,
-    comparisons,
-    percentile_name,
-)
-from ruleagent.rules.schema import NO_FACTOR, Rule, RuleSet, condition_of, conditions_in, factors_of, needs_of
+from ruleagent.rules.conditions import Comparison, map_comparisons, percentile_name, terms_in
+from ruleagent.rules.schema import NO_FACTOR, Rule, RuleSet, condition_of, factors_of, needs_of, terms_read
 from ruleagent.rules.signals.catalogue import is_stored, needs_accounts
 from ruleagent.rules.signals.terms import Percentile
 
@@ -20,7 +13,25 @@ Tree = tuple[Rule, ...]
 OUTRANKED = "promising, but other changes went first"
 
 
+def update_every_rule(rules: Tree, new_fields: Callable[[Rule], Mapping[str, object]]) -> Tree:
+    """Copies of the rules, at every depth, with the fields that `new_fields` gives for each."""
+    return tuple(
+        rule.model_copy(update={"children": update_every_rule(rule.children, new_fields), **new_fields(rule)})
+        for rule in rules
+    )
+
+
+def _substitute_and_prune(rules: Tree, substitutes: Callable[[Rule], Iterable[Rule]]) -> Tree:
+    """Replaces each rule by its substitutes, children first, and drops any with no factor and no children."""
+    rebuilt = (
+        rule.model_copy(update={"children": _substitute_and_prune(rule.children, substitutes)})
+        for rule in rules
+    )
+    return tuple(new for rule in rebuilt for new in substitutes(rule) if new.children or factors_of(new))
+
+
 def renumbered(rules: Tree, prefix: str = "") -> Tree:
+    """The rules with the ids 1, 1.1, 2 and so on, by their places."""
     return tuple(
         rule.model_copy(update={"id": f"{prefix}{n}", "children": renumbered(rule.children, f"{prefix}{n}.")})
         for n, rule in enumerate(rules, 1)
@@ -28,115 +39,77 @@ def renumbered(rules: Tree, prefix: str = "") -> Tree:
 
 
 def without_findings(rules: Tree) -> Tree:
-    """Less what a run noted of them, which is of that run's log."""
-    return tuple(
-        rule.model_copy(update={"found": None, "children": without_findings(rule.children)}) for rule in rules
-    )
+    """The rules without `found`, the statistics that a run measured on its own log."""
+    return update_every_rule(rules, lambda _: {"found": None})
 
 
 def without_words(rules: Tree) -> Tree:
-    """What is left decides every weight."""
-    blank = {"label": "", "why": "", "kind": "noisy"}
-    return tuple(
-        rule.model_copy(update={**blank, "children": without_words(rule.children)}) for rule in rules
-    )
+    """The rules without their labels, explanations and kinds, none of which changes a weight."""
+    return update_every_rule(rules, lambda _: {"label": "", "why": "", "kind": "noisy"})
 
 
 def without(rules: Tree, ids: Collection[str]) -> Tree:
-    """Those rules give no factor, but still narrow their children. Ids stay as they are."""
-    rebuilt = (
-        rule.model_copy(
-            update={"children": without(rule.children, ids), **(NO_FACTOR if rule.id in ids else {})}
-        )
-        for rule in rules
+    """Takes away the factors of the rules with these ids. They still narrow their children, and ids stay."""
+    return _substitute_and_prune(
+        rules, lambda rule: [rule.model_copy(update=NO_FACTOR) if rule.id in ids else rule]
     )
-    return tuple(rule for rule in rebuilt if rule.children or factors_of(rule))
-
-
-def substituted(rules: Tree, replacements: Mapping[str, Tree]) -> Tree:
-    """Each rule whose id is listed gives way to the rules listed for it, which may be none.
-
-    A rule that is left with no factor and no children goes too.
-    """
-
-    def rewrite(level: Tree) -> Tree:
-        rebuilt = (rule.model_copy(update={"children": rewrite(rule.children)}) for rule in level)
-        result = (new for rule in rebuilt for new in replacements.get(rule.id, (rule,)))
-        return tuple(rule for rule in result if rule.children or factors_of(rule))
-
-    return renumbered(rewrite(rules))
 
 
 def with_each(rules: Tree, new: Mapping[str, Rule | None]) -> Tree:
-    """A listed rule goes, or else takes the new one's fields and keeps its children. Ids stay as they are."""
-    rebuilt = (
-        own.model_copy(update={"children": with_each(rule.children, new)})
-        for rule in rules
-        if (own := new.get(rule.id, rule))
-    )
-    return tuple(rule for rule in rebuilt if rule.children or factors_of(rule))
+    """Gives each listed rule the fields of its new one, but not its children, or removes it for None."""
+
+    def substitutes(rule: Rule) -> list[Rule]:
+        own = new.get(rule.id, rule)
+        return [own.model_copy(update={"children": rule.children})] if own else []
+
+    return _substitute_and_prune(rules, substitutes)
 
 
 def replaced(rules: Tree, rule_id: str, *replacements: Rule) -> Tree:
-    return substituted(rules, {rule_id: replacements})
+    """The rules, renumbered, with one rule and its children replaced by any number of others."""
+    return renumbered(
+        _substitute_and_prune(rules, lambda rule: replacements if rule.id == rule_id else [rule])
+    )
 
 
 def added(rules: Tree, parent: Rule | None, new: Rule) -> Tree:
+    """The rules, renumbered, with a new one as the last child of `parent`, or else at the top level."""
     if parent is None:
         return renumbered((*rules, new))
     return replaced(rules, parent.id, parent.model_copy(update={"children": (*parent.children, new)}))
 
 
-# MERGED A rule file's rules, as they are wanted on another log.
-
-
 def frozen(rules: RuleSet) -> RuleSet:
-    """With each percentile replaced by the value that it had where the rule was found."""
+    """The rules with each percentile replaced by the value that it had on the log where they were found."""
 
-    def fixed(condition: Condition, rule: Rule, of_events: bool = False) -> Condition:
-        match condition:
-            case Junction(word, parts):
-                return Junction(word, tuple(fixed(part, rule, of_events) for part in parts))
-            case OverEvents(quantifier, inner):
-                return OverEvents(quantifier, fixed(inner, rule, True))
-        if not isinstance(condition.value, Percentile):
-            return condition
-        name, known = percentile_name(condition, of_events), rule.found.percentiles if rule.found else {}
-        if name not in known:
-            raise InputError(
-                f"--freeze needs the value that {name} had, and rule {rule.id} has none. "
-                "Use the rules.yaml that `ruleagent check --out` writes, or write the number in."
-            )
-        return Comparison(condition.term, condition.operator, known[name])
+    def frozen_condition(rule: Rule) -> dict[str, object]:
+        def with_stored_value(test: Comparison, of_events: bool) -> Comparison:
+            if not isinstance(test.value, Percentile):
+                return test
+            name = percentile_name(test, of_events)
+            if not rule.found or name not in rule.found.percentiles:
+                raise InputError(
+                    f"--freeze needs the value that {name} had, and rule {rule.id} has none. "
+                    "Use the rules.yaml that `ruleagent check --out` writes, or write the number in."
+                )
+            return Comparison(test.term, test.operator, rule.found.percentiles[name])
 
-    def rewritten(rule: Rule) -> Rule:
-        condition, children = condition_of(rule), tuple(map(rewritten, rule.children))
-        return rule.model_copy(
-            update={"when": condition and str(fixed(condition, rule)), "children": children}
-        )
+        condition = condition_of(rule)
+        return {"when": condition and str(map_comparisons(condition, with_stored_value))}
 
-    return rules.model_copy(update={"rules": tuple(map(rewritten, rules.rules))})
+    return rules.model_copy(update={"rules": update_every_rule(rules.rules, frozen_condition)})
 
 
 def without_model_rules(rules: RuleSet) -> tuple[RuleSet, list[str]]:
-    """Less each rule that reads a stored signal, with its children; and the ids of all that went."""
-
-    def pruned(tree: Tree) -> Tree:
-        kept = (
-            rule.model_copy(update={"children": pruned(rule.children)})
-            for rule in tree
-            if not any(is_stored(each.term) for test in needs_of(rule) for each in comparisons(test))
-        )
-        return tuple(rule for rule in kept if factors_of(rule) or rule.children)
-
-    left = rules.model_copy(update={"rules": pruned(rules.rules)})
+    """Drops each rule that reads a signal SQL cannot compute, with its children. Also gives their ids."""
+    kept = _substitute_and_prune(
+        rules.rules, lambda rule: [] if any(map(is_stored, terms_in(needs_of(rule)))) else [rule]
+    )
+    left = rules.model_copy(update={"rules": kept})
     staying = {rule.id for rule in left.walk()}
     return left, [rule.id for rule in rules.walk() if rule.id not in staying]
 
 
-# MERGED Rules on accounts alone. They are policy, so they need not show a gain.
-
-
 def is_policy(rule: Rule) -> bool:
-    tests = (test for condition in conditions_in((rule,)) for test in comparisons(condition))
-    return rule.kind == "malicious" and all(needs_accounts(test.term) for test in tests)
+    """Whether a rule is only against suspected fake accounts. That is policy, so it need not show a gain."""
+    return rule.kind == "malicious" and all(map(needs_accounts, terms_read((rule,))))

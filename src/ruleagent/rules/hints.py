@@ -8,7 +8,7 @@ import re
 import numpy as np
 
 from ruleagent.logs.formats.column_names import squeeze
-from ruleagent.logs.values import Numbers, Texts, round_significant
+from ruleagent.logs.values import Texts, round_significant
 from ruleagent.rules.conditions import Comparison, Condition, OverEvents
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.signals.terms import Column, Percentile, Signal
@@ -27,17 +27,18 @@ _GOOD_EVENTS = (
 
 
 def suggest_target(matcher: PairMatcher) -> Condition | None:
+    """A condition for `--target`, such as `rating >= 4`, from the first column that seems to show liking."""
     events = matcher.signals.pairs.events
     for name in events.columns:
-        candidate = (
-            None if name in (*events.roles.names, *events.origins) else _from_column(Column(name), matcher)
-        )
+        is_own = name not in (*events.roles.names, *events.origins)
+        candidate = _target_on_column(Column(name), matcher) if is_own else None
         if candidate is not None and 0 < matcher.mask(candidate).mean() < 1:
             return candidate
     return None
 
 
-def _from_column(column: Column, matcher: PairMatcher) -> Condition | None:
+def _target_on_column(column: Column, matcher: PairMatcher) -> Condition | None:
+    """A target on a column that looks like an event type, a purchase flag, a rating or a dwell time."""
     name, values = squeeze(column.name), matcher.signals.event_values(column)
     if isinstance(values, Texts):
         labels = values.labels.to_pylist() if _EVENT.search(name) else []
@@ -49,7 +50,5 @@ def _from_column(column: Column, matcher: PairMatcher) -> Condition | None:
     if len(distinct) < 2 or not (_RATING.search(name) or _DWELL.search(name)):
         return None
     term = Signal("max", (column,)) if matcher.signals.varies_within_pairs(column) else column
-    per_pair = matcher.values(term)
-    assert isinstance(per_pair, Numbers)
-    median = max(Percentile(50).of(per_pair.values), float(distinct[1]))
+    median = max(matcher.percentile(term, Percentile(50)), float(distinct[1]))
     return Comparison(term, ">=", round_significant(median, 2))

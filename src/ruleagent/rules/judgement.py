@@ -1,4 +1,4 @@
-"""Applying a tree of rules to pairs: who fires, each tree's factor, and each pair's weight and confidence."""
+"""Applies rules to user-item pairs: where each rule fires, and each pair's weight and confidence."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from ruleagent.core.arrays import Floats, Ints, Mask, rank_within
 from ruleagent.core.settings import NOISY_BELOW
 from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents, percentile_name
 from ruleagent.rules.curves import along, decayed
+from ruleagent.rules.editing import Tree, update_every_rule
 from ruleagent.rules.matching import Matcher, PairMatcher
 from ruleagent.rules.schema import (
     NOISE_KINDS,
@@ -23,12 +24,14 @@ from ruleagent.rules.schema import (
 from ruleagent.rules.signals.terms import Percentile
 
 NO_RULE = -1
-# Of a noisy pair's confidence. With noise under 0.5 and support up to 1, it stays under 0.5.
-NOISE_SAY, SUPPORT_SAY = 0.8, 0.09
+# A noisy pair's confidence is this mix. With noise under 0.5 and support up to 1, it stays under 0.5.
+NOISE_COEFFICIENT, SUPPORT_COEFFICIENT = 0.8, 0.09
 
 
 @dataclass(frozen=True, eq=False)
 class Judgement:
+    """The result of applying rules to every user-item pair: what fired, what decided, and the weights."""
+
     # Each rule with its ancestors, parents first. `fires`, `decider` and `setters` count in this order.
     paths: list[tuple[Rule, ...]]
     fires: list[Mask]
@@ -46,22 +49,26 @@ class Judgement:
         return [path[-1] for path in self.paths]
 
     def mean_factor(self, index: int) -> float:
-        """Over all pairs, of the factors that this rule sets."""
+        """The mean over all pairs of the factor that the rule at this index sets, with 1 elsewhere."""
         tree = self.tree_of(index)
         return float(np.where(self.setters[tree] == index, self.factors[tree], 1).mean())
 
     def tree_of(self, index: int) -> int:
-        """The place of the rule's tree in `factors` and `setters`."""
+        """The place in `factors` and `setters` of the top-level tree that holds the rule at this index."""
         return sum(len(path) == 1 for path in self.paths[: index + 1]) - 1
 
     def weights_but_for_noise(self) -> Floats:
-        counted = [rule.kind not in NOISE_KINDS for rule in self.rules]
-        return _product(self.factors, self.setters, counted, len(self.weights))
+        """Each pair's weight without the factors of noisy and malicious rules."""
+        weights, other = np.ones(len(self.weights)), ~_is_noise_rule(self.paths)
+        for factor, setter in zip(self.factors, self.setters, strict=True):
+            np.multiply(weights, factor, out=weights, where=other[setter])
+        return weights
 
 
-def judge(rules: tuple[Rule, ...], matcher: PairMatcher) -> Judgement:
-    """Each top-level rule gives the lowest weight that fires in its tree, else 1, and these multiply.
+def judge(rules: Tree, matcher: PairMatcher) -> Judgement:
+    """Applies the rules to every pair.
 
+    Each top-level rule gives the lowest factor that fires in its tree, else 1, and these multiply.
     Of equals, the first decides.
     """
     count, every_path = len(matcher.signals), list(paths(rules))
@@ -87,18 +94,19 @@ def judge(rules: tuple[Rule, ...], matcher: PairMatcher) -> Judgement:
             fires[rule.id] = np.logical_or.reduce([fires[child.id] for child in rule.children])
 
     weights, lowest, decider = np.ones(count), np.ones(count), np.full(count, NO_RULE, place_type)
+    noise, is_noise = np.ones(count), _is_noise_rule(every_path)
     for factor, setter in zip(factors, setters, strict=True):
         factor[setter == NO_RULE] = 1
         setter[factor == 1] = NO_RULE
         np.copyto(decider, setter, where=(factor < lowest) | (decider == NO_RULE))
         np.minimum(lowest, factor, out=lowest)
         weights *= factor
-    noise = _product(factors, setters, [path[-1].kind in NOISE_KINDS for path in every_path], count)
+        np.multiply(noise, factor, out=noise, where=is_noise[setter])
     return Judgement(every_path, list(fires.values()), decider, weights, factors, setters, noise)
 
 
-def weights_of(rules: tuple[Rule, ...], matcher: PairMatcher) -> Floats:
-    """Those of `judge`, in the memory that one tree takes."""
+def weights_of(rules: Tree, matcher: PairMatcher) -> Floats:
+    """Each pair's weight under the rules, as `judge` gives it, but in the memory that one tree takes."""
     weights = np.ones(len(matcher.signals))
     for rule in rules:
         if rule.children:
@@ -111,6 +119,7 @@ def weights_of(rules: tuple[Rule, ...], matcher: PairMatcher) -> Floats:
 
 
 def factor_where_firing(rule: Rule, matcher: Matcher) -> Floats | float:
+    """The factor that a rule's weight, curve or decay gives each pair, whatever its condition says."""
     term = term_of(rule)
     if term is not None and rule.half_life is not None:
         return decayed(rule.half_life, rule.floor, matcher.numbers(term))
@@ -119,12 +128,9 @@ def factor_where_firing(rule: Rule, matcher: Matcher) -> Floats | float:
     return 1.0 if rule.weight is None else rule.weight
 
 
-def _product(factors: list[Floats], setters: list[Ints], counted: list[bool], count: int) -> Floats:
-    # The extra entry is the one that `NO_RULE` picks.
-    product, wanted = np.ones(count), np.array([*counted, False])
-    for factor, setter in zip(factors, setters, strict=True):
-        np.multiply(product, factor, out=product, where=wanted[setter])
-    return product
+def _is_noise_rule(every_path: list[Tree]) -> Mask:
+    """For each rule, whether its kind is noisy or malicious. An extra entry is there for `NO_RULE`."""
+    return np.array([*(path[-1].kind in NOISE_KINDS for path in every_path), False])
 
 
 def model_support(losses: Floats) -> Floats:
@@ -133,36 +139,40 @@ def model_support(losses: Floats) -> Floats:
 
 
 def confidence(noise: Floats, support: Floats) -> Floats:
-    """Below 0.5 exactly where `noise` is, which there has most of the say. Elsewhere support has it all."""
-    doubted = NOISE_SAY * noise + SUPPORT_SAY * support
+    """Each pair's `ra_confidence`, from the product of its noise factors and the model's support for it.
+
+    It is below 0.5 exactly where `noise` is, and mostly follows `noise` there. Elsewhere it follows support.
+    """
+    doubted = NOISE_COEFFICIENT * noise + SUPPORT_COEFFICIENT * support
     return np.where(noise < NOISY_BELOW, doubted, NOISY_BELOW + (1 - NOISY_BELOW) * support)
 
 
-def with_findings(rules: tuple[Rule, ...], matcher: PairMatcher) -> tuple[Rule, ...]:
+def with_findings(rules: Tree, matcher: PairMatcher) -> Tree:
     """The rules, each with its share of these pairs, its mean factor, and the values of its percentiles."""
     judgement = judge(rules, matcher)
     fires = {rule.id: mask for rule, mask in zip(judgement.rules, judgement.fires, strict=True)}
 
-    def annotate(rule: Rule) -> Rule:
+    def measure(rule: Rule) -> dict[str, Found]:
         condition, mask = condition_of(rule), fires[rule.id]
-        values = _percentiles(condition, matcher, of_events=False) if condition else ()
+        values = _percentiles_in(condition, matcher, of_events=False) if condition else ()
         mean = float(np.where(mask, factor_where_firing(rule, matcher), 1).mean())
         found = Found(
             share=round(float(mask.mean()), 6),
             percentiles={name: value for name, value in values if np.isfinite(value)},
             mean_factor=round(mean, 6) if factors_of(rule) else None,
         )
-        return rule.model_copy(update={"found": found, "children": tuple(map(annotate, rule.children))})
+        return {"found": found}
 
-    return tuple(map(annotate, rules))
+    return update_every_rule(rules, measure)
 
 
-def _percentiles(condition: Condition, matcher: Matcher, of_events: bool) -> Iterator[tuple[str, float]]:
+def _percentiles_in(condition: Condition, matcher: Matcher, of_events: bool) -> Iterator[tuple[str, float]]:
+    """Each percentile in a condition: its key in a rule file, and its value on this log."""
     match condition:
         case Junction(_, parts):
             for part in parts:
-                yield from _percentiles(part, matcher, of_events)
+                yield from _percentiles_in(part, matcher, of_events)
         case OverEvents(_, inner):
-            yield from _percentiles(inner, matcher.rows, of_events=True)
-        case Comparison(value=Percentile()) if isinstance(value := matcher.fixed(condition).value, float):
-            yield percentile_name(condition, of_events), value
+            yield from _percentiles_in(inner, matcher.rows, of_events=True)
+        case Comparison(term, _, Percentile() as percentile):
+            yield percentile_name(condition, of_events), matcher.percentile(term, percentile)

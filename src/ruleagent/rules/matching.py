@@ -1,10 +1,8 @@
-"""Evaluating conditions over all rows, or all pairs, at once."""
+"""Evaluates conditions on arrays, for all the rows of a log, or all its user-item pairs, at once."""
 
-import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,71 +11,87 @@ import pyarrow.compute as pc
 from ruleagent.core.arrays import Floats, Mask
 from ruleagent.core.errors import InputError, Message, quoted
 from ruleagent.logs.casts import Cast, cast
+from ruleagent.logs.derive import calculate
 from ruleagent.logs.events import Events
 from ruleagent.logs.values import Numbers, Texts, Values
-from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents, comparisons, join
-from ruleagent.rules.signals.catalogue import BARE_NAMES, CATALOGUE, absent_column, write_term
-from ruleagent.rules.signals.table import SignalTable, calculated
+from ruleagent.rules.conditions import (
+    Comparison,
+    Condition,
+    Junction,
+    OverEvents,
+    comparisons,
+    join,
+    map_comparisons,
+)
+from ruleagent.rules.signals.catalogue import CATALOGUE, column_values, write_term
+from ruleagent.rules.signals.table import SignalTable
 from ruleagent.rules.signals.terms import Arithmetic, Column, Percentile, Signal, Term, columns_of
 from ruleagent.rules.types import Fault, faults_of, typed
 
-_NUMBER_ORDER = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_NUMBER_ORDER = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
 _TEXT_ORDER = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
 # For each column and each condition of its faults that holds somewhere: in how many rows, and the first cell.
 Findings = Mapping[tuple[str, Condition], tuple[int, str]]
 
 
 class Matcher(ABC):
-    """A missing value satisfies no comparison but `is null`. Types must have passed `require_types`."""
+    """Gives the values of terms, and the masks of conditions, for all rows or for all pairs of a log.
+
+    A missing value satisfies no comparison but `is null`. Types must have passed `require_types`.
+    """
 
     def __init__(self, events: Events) -> None:
-        self._events = events
+        self._events, self.roles = events, events.roles
         self._percentiles: dict[tuple[Term, Percentile], float] = {}
 
     @abstractmethod
-    def values(self, term: Term, to: Cast = "cell") -> Values: ...
+    def values(self, term: Term, to: Cast = "cell") -> Values:
+        """The term's value for each row or pair, cast to the type `to`."""
 
-    @abstractmethod
-    def _over_events(self, condition: OverEvents) -> Mask: ...
+    def _mask_over_events(self, condition: OverEvents) -> Mask:
+        """Where an `any(...)` or a `none(...)` holds. Only pairs have events, so by default it raises."""
+        raise not_for_rows(str(condition))
 
     @property
-    @abstractmethod
     def rows(self) -> "Matcher":
-        """The matcher for what stands inside `any` and `none`."""
+        """The matcher of single rows, for what stands inside `any` and `none`."""
+        return self
 
     def mask(self, condition: Condition) -> Mask:
+        """For each row or pair, whether the condition holds."""
         match condition:
             case Junction(word, parts):
                 combine = np.logical_and if word == "and" else np.logical_or
                 return np.asarray(combine.reduce([self.mask(part) for part in parts]))
             case OverEvents():
-                return self._over_events(condition)
+                return self._mask_over_events(condition)
         if condition.cast is None:
-            return self.mask(typed(condition, self._events.roles).condition)
+            return self.mask(typed(condition, self.roles).condition)
         return compare(self.values(condition.term, condition.cast), self.fixed(condition))
 
     def numbers(self, term: Term, to: Cast = "number") -> Floats:
+        """The term's value for each row or pair as a float, and NaN where it is missing."""
         values = self.values(term, to)
         assert isinstance(values, Numbers)
         return values.values
 
+    def percentile(self, term: Term, percentile: Percentile) -> float:
+        """The value of a percentile of a term on this log."""
+        if (term, percentile) not in self._percentiles:
+            self._percentiles[term, percentile] = percentile.of(self.numbers(term))
+        return self._percentiles[term, percentile]
+
     def fixed(self, comparison: Comparison) -> Comparison:
-        """With any percentile replaced by its value here."""
+        """The comparison with its percentile, if it has one, replaced by its value on this log."""
         if not isinstance(comparison.value, Percentile):
             return comparison
-        key = (comparison.term, comparison.value)
-        if key not in self._percentiles:
-            self._percentiles[key] = comparison.value.of(self.numbers(comparison.term))
-        return replace(comparison, value=self._percentiles[key])
+        return replace(comparison, value=self.percentile(comparison.term, comparison.value))
 
     def frozen(self, condition: Condition) -> Condition:
-        """With every percentile replaced by its value here, so that it means the same on other data."""
-        match condition:
-            case Junction(word, parts):
-                return Junction(word, tuple(map(self.frozen, parts)))
-            case OverEvents(quantifier, inner):
-                return OverEvents(quantifier, self.rows.frozen(inner))
-        return self.fixed(condition)
+        """The condition with every percentile replaced by its value here, so that it suits other data too."""
+        return map_comparisons(
+            condition, lambda test, of_events: (self.rows if of_events else self).fixed(test)
+        )
 
     def complement(self, condition: Condition) -> Condition:
         """A condition that holds here exactly where `condition` does not."""
@@ -85,50 +99,46 @@ class Matcher(ABC):
             case Junction(word, parts):
                 return join("or" if word == "and" else "and", *map(self.complement, parts))
             case Comparison(term, _, value) if value is not None and self.values(term).missing.any():
-                return join("or", condition.opposite(), Comparison(term, "is null"))
+                return condition.opposite() | Comparison(term, "is null")
         return condition.opposite()
 
 
 class RowMatcher(Matcher):
+    """Evaluates conditions on the columns of each row of a log, as `--keep` does. It has no signals."""
+
     def __init__(self, events: Events) -> None:
         super().__init__(events)
         self._casts: dict[tuple[Term, Cast], Values] = {}
 
     def values(self, term: Term, to: Cast = "cell") -> Values:
         if isinstance(term, Arithmetic):
-            return calculated(term, self.numbers)
+            return Numbers(calculate(term, self.numbers))
         if not isinstance(term, Column):
             raise not_for_rows(write_term(term))
-        if self._events.column(term.name) is None:
-            raise absent_column(term.name, self._events.columns, BARE_NAMES)
         if (term, to) not in self._casts:
-            self._casts[term, to] = cast(self._events, term.name, to)
+            cells = column_values(self._events, term)
+            self._casts[term, to] = cells if to == "cell" else cast(self._events, term.name, to)
         return self._casts[term, to]
-
-    def _over_events(self, condition: OverEvents) -> Mask:
-        raise not_for_rows(str(condition))
-
-    @property
-    def rows(self) -> Matcher:
-        return self
 
 
 class PairMatcher(Matcher):
+    """Evaluates conditions on the columns and the signals of each user-item pair of a log."""
+
     def __init__(self, signals: SignalTable) -> None:
         super().__init__(signals.pairs.events)
         self.signals = signals
         self._rows = RowMatcher(signals.pairs.events)
 
     def values(self, term: Term, to: Cast = "cell") -> Values:
-        """A column is cast first, so of events that tie for last, the greatest cast value counts."""
         pairs = self.signals.pairs
+        # A column is cast first, so of events that tie for last, the greatest cast value counts.
         if isinstance(term, Column) and self.signals.event_values(term) is not self._rows.values(term, to):
             return pairs.latest_values(self._rows.values(term, to))
         if isinstance(term, Signal) and to == "time" and (fold := CATALOGUE[term.name].formula):
             return Numbers(fold(self._rows.numbers(columns_of(term)[0], to), pairs))
         return self.signals.values(term)
 
-    def _over_events(self, condition: OverEvents) -> Mask:
+    def _mask_over_events(self, condition: OverEvents) -> Mask:
         found = self.signals.pairs.any_event(self._rows.mask(condition.condition))
         return found if condition.quantifier == "any" else ~found
 
@@ -138,29 +148,27 @@ class PairMatcher(Matcher):
 
 
 def not_for_rows(what: str) -> InputError:
+    """The error for a `--keep` that tests something which only a user-item pair has."""
     return InputError(
         f"--keep tests one row at a time, but {what} describes a pair. Test the columns directly."
     )
 
 
 def compare(values: Values, test: Comparison) -> Mask:
-    """With constants of the values' own type."""
+    """Where the values satisfy a comparison whose constants are of their own type."""
     symbol, constants = test.operator, test.constants
     if test.value is None:
         return values.missing if symbol == "is null" else ~values.missing
     if symbol == "!=" or symbol.startswith("not "):
         return ~compare(values, test.opposite()) & ~values.missing
     if isinstance(values, Numbers):
-        ordered: Any = _NUMBER_ORDER.get(symbol)
-        return np.asarray(
-            ordered(values.values, constants[0]) if ordered else np.isin(values.values, constants)
-        )
+        order = _NUMBER_ORDER.get(symbol)
+        return np.asarray(order(values.values, constants[0]) if order else np.isin(values.values, constants))
     if symbol in _TEXT_ORDER:
         found = pc.call_function(_TEXT_ORDER[symbol], [values.labels, pa.scalar(test.value)])
     elif symbol in ("contains", "matches"):
-        found = (pc.match_substring if test.tests_part else pc.match_substring_regex)(
-            values.labels, test.value
-        )
+        search = pc.match_substring if test.tests_part else pc.match_substring_regex
+        found = search(values.labels, test.value)
     else:
         found = pc.is_in(values.labels, pa.array(constants, values.labels.type))
     # The extra entry is the one that a missing value's code of -1 picks.
@@ -168,37 +176,34 @@ def compare(values: Values, test: Comparison) -> Mask:
 
 
 def require_types(conditions: Iterable[Condition], events: Events, usable: Mask | bool = True) -> list[str]:
-    """Refuses a comparison that does not suit its column. Gives notes on the cells that one passes over."""
+    """Raises if a comparison does not suit its column's cells. Returns notes on cells that are ignored."""
     faults = faults_of((test for condition in conditions for test in comparisons(condition)), events.roles)
     return refuse_faults(faults, [find_faults(faults, RowMatcher(events), usable)])
 
 
 def find_faults(faults: list[Fault], matcher: RowMatcher, usable: Mask | bool) -> Findings:
+    """For each condition of the faults that some usable row meets: how many do, and the first such cell."""
     found = {}
-    for name, condition in dict.fromkeys(
-        (fault.column, each) for fault in faults for each in fault.conditions
-    ):
-        if (rows := matcher.mask(condition) & usable).any():
+    for name, test in dict.fromkeys((fault.column, test) for fault in faults for test in fault.conditions):
+        if (rows := matcher.mask(test) & usable).any():
             first = matcher.values(Column(name)).take(np.array([rows.argmax()]))
-            found[name, condition] = (
-                int(rows.sum()),
-                str(first.decode()[0]) if isinstance(first, Texts) else f"{first.values[0]:g}",
-            )
+            cell = str(first.decode()[0]) if isinstance(first, Texts) else f"{first.values[0]:g}"
+            found[name, test] = (int(rows.sum()), cell)
     return found
 
 
 def refuse_faults(faults: list[Fault], pieces: list[Findings]) -> list[str]:
-    """From what was found in each piece of a log. Gives the notes of the faults that do not refuse."""
-    notes = []
+    """Raises for a column fault that was found, over all pieces of a log, or returns a note if it is mild."""
+    notes: list[str] = []
     for fault in faults:
         found = {
-            each: [piece[fault.column, each] for piece in pieces if (fault.column, each) in piece]
-            for each in fault.conditions
+            test: [piece[fault.column, test] for piece in pieces if (fault.column, test) in piece]
+            for test in fault.conditions
         }
-        if all(found[each] for each in fault.present) and not (fault.absent and found[fault.absent]):
+        if all(found[test] for test in fault.present) and not (fault.absent and found[fault.absent]):
             first = found[fault.present[0]] if fault.present else []
             message = Message(fault.problem, *(quoted(cell, fault.column) for _, cell in first[:1]))
             if fault.refuses:
                 raise InputError(message, fault.remedy)
             notes.append(Message(message, f", in {sum(rows for rows, _ in first):,} row(s)", fault.remedy))
-    return list[str](notes)
+    return notes

@@ -15,78 +15,76 @@ from ruleagent.logs.events import Events
 from ruleagent.logs.formats.cells import NOT_VALUES, NUMBER_PATTERN
 from ruleagent.logs.survey import Hints
 from ruleagent.logs.values import Numbers, Values
-from ruleagent.rules.conditions import Comparison, Condition, Constant, comparisons, write_value
+from ruleagent.rules.conditions import Comparison, Condition, Constant, Operator, comparisons, write_value
 from ruleagent.rules.matching import RowMatcher
 from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.schema import RuleSet, conditions_in
 from ruleagent.rules.signals.terms import Column, columns_of
 from ruleagent.rules.types import is_textual, typed
 
+# Fuzzy matching is slow, so it sees only so many labels. The other two keep the notes short.
 _MOST_LABELS, _NEAREST, _MOST_NOTES = 5000, 3, 10
 
 
 def conditions_of(rules: RuleSet) -> list[Condition]:
+    """Every condition that a rule file tests: its target, its `keep`, and those of its rules."""
     of_rows = (parse_condition(text, columns_only=True) for text in (rules.target, rules.keep) if text)
     return [*of_rows, *conditions_in(rules.rules)]
 
 
 def hints_for(conditions: Sequence[Condition], derive: Iterable[str]) -> Hints:
-    """What the reading of a log must know of them."""
+    """Tells the reader of a log which columns the conditions and formulas use, and which to keep as text."""
     tests = [test for condition in conditions for test in comparisons(condition)]
     tested = [column.name for test in tests for column in columns_of(test.term)]
     tested += [name for definition in derive for name in parse_formula(definition).columns]
     textual = [test.term.name for test in tests if isinstance(test.term, Column) and is_textual(test)]
     named = defaultdict[str, set[str]](set)
-    for name, test in _naming(conditions):
+    for name, test in _tests_naming_values(conditions):
         named[name] |= {value for value in test.constants if value in NOT_VALUES and isinstance(value, str)}
-    searched = [name for name, test in _naming(conditions) if test.tests_part]
+    searched = [name for name, test in _tests_naming_values(conditions) if test.tests_part]
     return Hints(searched=searched, named=dict(named), tested=list(dict.fromkeys(tested)), textual=textual)
 
 
 def unmatched(conditions: Iterable[Condition], events: Events) -> list[Comparison]:
-    """A test for each named value that no row has. A long list is one test, as some of it must miss."""
+    """A test for each value that the conditions name and no row has. A long list must miss as a whole."""
     matcher, tests = RowMatcher(events), list[Comparison]()
-    for name, test in _naming(conditions):
+    for name, test in _tests_naming_values(conditions):
         if events.column(name) and "time" not in typed(test, events.roles).casts:
-            alone = (
-                Comparison(test.term, "contains" if test.tests_part else "=", each) for each in test.constants
-            )
-            tests += alone if len(test.constants) <= _MOST_NOTES else [replace(test, operator="in")]
-    return [
-        test
-        for test in dict.fromkeys(tests)
-        if not isinstance(test.value, bool) and not matcher.mask(test).any()
-    ]
+            operator: Operator = "contains" if test.tests_part else "="
+            alone = [Comparison(test.term, operator, value) for value in test.constants]
+            tests += alone if len(alone) <= _MOST_NOTES else [replace(test, operator="in")]
+    named = (test for test in dict.fromkeys(tests) if not isinstance(test.value, bool))
+    return [test for test in named if not matcher.mask(test).any()]
 
 
 def notes_on_unmatched(tests: list[Comparison], events: Events) -> list[str]:
+    """A note for each test that matches no cell, with the values of its column that come nearest."""
     notes: list[str] = []
     for test in tests[:_MOST_NOTES]:
         name, first = columns_of(test.term)[0].name, test.constants[0]
         wanted = Private(write_value(first) + ", or any other of its list" * (test.operator == "in"), name)
-        nearest = listed(map(write_value, _nearest(RowMatcher(events).values(test.term), first)), name)
+        nearest = listed(map(write_value, _nearest_values(RowMatcher(events).values(test.term), first)), name)
         hint = Message("The nearest values are ", nearest, ".") if nearest else "It is empty."
-        notes.append(
-            Message(f"No cell of {name} {'contains' if test.tests_part else 'is'} ", wanted, ". ", hint)
-        )
+        verb = "contains" if test.tests_part else "is"
+        notes.append(Message(f"No cell of {name} {verb} ", wanted, ". ", hint))
     return notes + ["Further values may match nothing."] * (len(tests) > _MOST_NOTES)
 
 
-def _naming(conditions: Iterable[Condition]) -> Iterator[tuple[str, Comparison]]:
-    """The tests that name values of a column, whether they ask for them or against them."""
-    for each in (each for condition in conditions for each in comparisons(condition)):
-        if isinstance(each.term, Column) and not each.side and each.constants:
-            yield each.term.name, each
+def _tests_naming_values(conditions: Iterable[Condition]) -> Iterator[tuple[str, Comparison]]:
+    """Each `=`, `in` or `contains` on a column, or its negation, with the column's name."""
+    for test in (test for condition in conditions for test in comparisons(condition)):
+        if isinstance(test.term, Column) and not test.side and test.constants:
+            yield test.term.name, test
 
 
-def _nearest(values: Values, wanted: Constant) -> list[Constant]:
+def _nearest_values(values: Values, wanted: Constant) -> list[Constant]:
+    """The few distinct values that are most like `wanted`: by distance, or by fuzzy matching of text."""
     if isinstance(values, Numbers):
         distinct = np.unique(values.values[~values.missing])
         near = float(wanted) if re.match(NUMBER_PATTERN, str(wanted)) else 0
         return list(distinct[np.argsort(np.abs(distinct - near), kind="stable")[:_NEAREST]].tolist())
     text = wanted if isinstance(wanted, str) else write_value(wanted)
     holding = values.labels.filter(pc.match_substring(values.labels, text, ignore_case=True))
-    labels = {
-        each.casefold(): each for some in (holding, values.labels) for each in some[:_MOST_LABELS].to_pylist()
-    }
-    return [labels[each][:60] for each in get_close_matches(text.casefold(), labels, _NEAREST, cutoff=0)]
+    candidates = holding[:_MOST_LABELS].to_pylist() + values.labels[:_MOST_LABELS].to_pylist()
+    labels = {label.casefold(): label for label in candidates}
+    return [labels[key][:60] for key in get_close_matches(text.casefold(), labels, _NEAREST, cutoff=0)]

@@ -1,315 +1,211 @@
-"""Text to typed conditions, by recursive descent. Nothing is ever executed."""
+"""Parses the text of conditions and terms, by recursive descent. Nothing is ever executed."""
 
 import math
 import re
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Collection
 from functools import lru_cache
 from typing import Literal
 
-from ruleagent.core.errors import InputError, suggest
+from ruleagent.core.errors import suggest
+from ruleagent.logs.derive import ArithmeticParser
 from ruleagent.rules.conditions import Comparison, Condition, Constant, Operator, OverEvents, join
-from ruleagent.rules.signals.catalogue import BARE_NAMES, CATALOGUE, KEYWORDS, usage
-from ruleagent.rules.signals.terms import (
-    IDENTIFIER,
-    Argument,
-    Arithmetic,
-    Column,
-    Parameter,
-    Percentile,
-    Sign,
-    Signal,
-    Term,
-    operands,
-)
+from ruleagent.rules.signals.catalogue import BARE_NAMES, CATALOGUE, IDENTIFIER, KEYWORDS, usage
+from ruleagent.rules.signals.terms import Argument, Column, Parameter, Percentile, Signal, Term, operands
 
-MOST_NESTING = 32
-MOST_OPERATIONS = 32
-_SHOWN_CHARACTERS = 200
+# The most nested brackets, and the most operations in a term. Parsing and evaluation recurse on both.
+_LIMIT = 32
 _TOKEN = re.compile(
-    rf"""\s*(?:
-        (?P<number>[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?(?![\w.]))
+    rf"""(?P<number>[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?(?![\w.]))
       | (?P<word>p[0-9]+\.[0-9]+(?:e-[0-9]+)?|p[0-9]e-[0-9]+|{IDENTIFIER.pattern})
       | (?P<text>'(?:[^']|'')*')
       | (?P<quoted>"(?:[^"]|"")*")
       | (?P<symbol><=|>=|==|!=|<>|[<>=(),\[\]+*/?-])
-      | (?P<other>\S+)
-    )""",
+      | (?P<other>\S+)""",
     re.VERBOSE,
 )
 _OPERATORS: dict[str, Operator] = {"<": "<", "<=": "<=", ">": ">", ">=": ">=", "=": "=", "!=": "!="}
 _OPERATORS |= {"==": "=", "<>": "!="}
-_SIGNS: tuple[tuple[Sign, ...], ...] = (("+", "-"), ("*", "/"))
 _AFTER_A_TERM = {*_OPERATORS, "+", "-", "*", "/", "is", "in", "not", "contains"}
 _PERCENTILE = re.compile(r"p([0-9]+(?:\.[0-9]+)?(?:e-[0-9]+)?)")
+_QUOTING_HINT = '(a column name with spaces goes in "double quotes")'
 
 
 @lru_cache(maxsize=4096)
 def parse_condition(text: str, *, columns_only: bool = False, may_be_open: bool = False) -> Condition:
-    """With `columns_only`, a bare name is a column even where the catalogue has a signal of that name.
+    """Parses a condition such as `rating < 3 and age_days > p90`.
 
+    With `columns_only`, a bare name is a column even where the catalogue has a signal of that name.
     With `may_be_open`, a threshold may be `?`, for the learner to fill in.
     """
-    parser = _Parser(text, columns_only, may_be_open=may_be_open)
-    condition = parser.condition()
-    if parser.next.kind != "end":
-        raise parser.expected("'and', 'or' or the end")
-    return condition
+    parser = _RuleParser(text, "condition", columns_only, may_be_open)
+    return parser.parse_to_end(parser.parse_condition, "'and', 'or' or the end")
 
 
 @lru_cache(maxsize=4096)
 def parse_term(text: str) -> Term:
-    parser = _Parser(text, columns_only=False, what="term")
-    term = parser.term()
-    if parser.next.kind != "end":
-        raise parser.expected('the end (a column name with spaces goes in "double quotes")')
-    return term
+    """Parses a column, a signal, or arithmetic on those."""
+    parser = _RuleParser(text, "term")
+    return parser.parse_to_end(parser.parse_term, f"the end {_QUOTING_HINT}")
 
 
-def with_names_quoted(text: str, names: Collection[str]) -> str:
-    def quoted(token: re.Match[str]) -> str:
-        word = token["word"]
-        return token[0].replace(word, f'"{word}"') if word in names else token[0]
-
-    return _TOKEN.sub(quoted, text)
+def quote_names(text: str, names: Collection[str]) -> str:
+    """Puts these bare names of a condition or a term in double quotes, which make them columns."""
+    return _TOKEN.sub(lambda token: f'"{token[0]}"' if token["word"] in names else token[0], text)
 
 
-@dataclass(frozen=True)
-class _Token:
-    kind: str
-    text: str
+class _RuleParser(ArithmeticParser):
+    """Parses a rule's `when` or `by`: columns and signals, their comparisons, and `and`, `or` and `any`."""
 
-    @property
-    def is_signed(self) -> bool:
-        return self.kind == "number" and self.text[0] in "+-"
-
-    @property
-    def unquoted(self) -> str:
-        quote = self.text[0]
-        return self.text[1:-1].replace(quote * 2, quote)
-
-
-class _Parser:
-    def __init__(
-        self, text: str, columns_only: bool, what: str = "condition", may_be_open: bool = False
-    ) -> None:
-        self._text, self._what = text, what
+    def __init__(self, text: str, what: str, columns_only: bool = False, may_be_open: bool = False) -> None:
+        super().__init__(text, what, _TOKEN, _LIMIT)
         self._columns_only, self._may_be_open = columns_only, may_be_open
         self._within_events = False
-        self._depth = self._operations = 0
-        tokens = [_Token(str(found.lastgroup), found[0].strip()) for found in _TOKEN.finditer(text.rstrip())]
-        self._stack = [_Token("end", ""), *reversed(tokens)]
 
-    @property
-    def next(self) -> _Token:
-        return self._stack[-1]
+    def parse_condition(self, word: Literal["or", "and"] = "or") -> Condition:
+        """Parses a disjunction, or for the word `and` a conjunction, which binds more tightly."""
+        parts = list[Condition]()
+        while not parts or self._accept_token(word):
+            parts.append(self.parse_condition("and") if word == "or" else self._parse_clause())
+        return join(word, *parts)
 
-    def problem(self, why: str) -> InputError:
-        return InputError(f"Cannot read the {self._what} {self._text[:_SHOWN_CHARACTERS]!r}: {why}")
-
-    def expected(self, what: str) -> InputError:
-        found = "it ends" if self.next.kind == "end" else f"found {self.next.text[:_SHOWN_CHARACTERS]!r}"
-        curly = re.search("[\u2018\u2019\u201c\u201d]", self.next.text)
-        advice = " Those are curly quotes, as a word processor types them. Use straight ones." * bool(curly)
-        return self.problem(f"expected {what}, but {found}.{advice}")
-
-    def condition(self, word: Literal["or", "and"] = "or") -> Condition:
-        parts = []
-        while True:
-            parts.append(self.condition("and") if word == "or" else self._clause())
-            if not self._take(word):
-                return join(word, *parts)
-
-    def _take(self, text: str) -> bool:
-        taken = self.next.kind in ("word", "symbol") and self.next.text.casefold() == text
-        if taken:
-            self._stack.pop()
-        return taken
-
-    def _require(self, text: str) -> None:
-        if not self._take(text):
-            raise self.expected(repr(text))
-
-    @contextmanager
-    def _brackets(self) -> Iterator[None]:
-        self._depth += 1
-        if self._depth > MOST_NESTING:
-            raise self.problem(f"brackets nest more than {MOST_NESTING} deep. Flatten it.")
-        self._require("(")
-        yield
-        self._require(")")
-        self._depth -= 1
-
-    def _bracketed(self) -> Condition:
-        with self._brackets():
-            return self.condition()
-
-    def _opens_a_term(self) -> bool:
+    def _bracket_opens_arithmetic(self) -> bool:
         """Whether the next bracket is that of `(a + b) / c > 1`, and not of `(a > 1 or b > 1)`."""
         depth, ahead = 0, reversed(self._stack)
         for token in ahead:
             depth += {"(": 1, ")": -1}.get(token.text, 0)
             if depth == 0:
                 after = next(ahead)
-                return after.text.casefold() in _AFTER_A_TERM or after.is_signed
+                return after.text.casefold() in _AFTER_A_TERM or after.is_signed_number
         return False
 
-    def _clause(self) -> Condition:
-        if self.next.text == "(" and not self._opens_a_term():
-            return self._bracketed()
+    def _parse_clause(self) -> Condition:
+        """Parses a condition in brackets, an `any(...)` or `none(...)`, or a comparison."""
+        if self._next_token.text == "(" and not self._bracket_opens_arithmetic():
+            return self._parse_in_brackets(self.parse_condition)
         for quantifier in ("any", "none"):
-            if not self._within_events and self._take(quantifier):
+            if not self._within_events and self._accept_token(quantifier):
                 self._within_events = True
-                condition = self._bracketed()
+                condition = self._parse_in_brackets(self.parse_condition)
                 self._within_events = False
                 return OverEvents(quantifier, condition)
-        term = self.term()
-        if self._take("is"):
-            negated = self._take("not")
-            self._require("null")
+        term = self.parse_term()
+        if self._accept_token("is"):
+            negated = self._accept_token("not")
+            self._require_token("null")
             return Comparison(term, "is not null" if negated else "is null")
-        if self._take("contains"):
-            return Comparison(term, "contains", self._part())
-        if self._take("not"):
-            if self._take("contains"):
-                return Comparison(term, "not contains", self._part())
-            self._require("in")
-            return Comparison(term, "not in", self._list())
-        if self._take("in"):
-            return Comparison(term, "in", self._list())
-        if self.next.kind != "symbol" or self.next.text not in _OPERATORS:
-            raise self.expected(
-                'a comparison such as >= 4 (a column name with spaces goes in "double quotes")'
-            )
+        negated = self._accept_token("not")
+        if self._accept_token("contains"):
+            if self._next_token.kind not in ("text", "quoted") or not self._next_token.text[1:-1]:
+                raise self._unexpected_token_error("some text in 'single quotes'")
+            return Comparison(term, "not contains" if negated else "contains", self._parse_quoted_text())
+        if negated or self._next_token.text.casefold() == "in":
+            self._require_token("in")
+            return Comparison(term, "not in" if negated else "in", self._parse_list())
+        if self._next_token.text not in _OPERATORS:
+            raise self._unexpected_token_error(f"a comparison such as >= 4 {_QUOTING_HINT}")
         operator = _OPERATORS[self._stack.pop().text]
-        if self._may_be_open and self._take("?"):
+        if self._may_be_open and self._accept_token("?"):
             if not Comparison(term, operator).is_open:
-                raise self.problem("only a threshold can be left open, as in x < ?.")
+                raise self._syntax_error("only a threshold can be left open, as in x < ?.")
             return Comparison(term, operator)
-        value = self._percentile() or self._constant()
-        if self.next.is_signed or self.next.text in ("+", "-", "*", "/"):
-            raise self.problem("arithmetic goes on the left of a comparison, as in a - 2 * b > 0.")
+        value = self._accept_percentile() or self._parse_constant()
+        if self._next_token.is_signed_number or self._next_token.text in ("+", "-", "*", "/"):
+            raise self._syntax_error("arithmetic goes on the left of a comparison, as in a - 2 * b > 0.")
         return Comparison(term, operator, value)
 
-    def _part(self) -> str:
-        if self.next.kind not in ("text", "quoted") or not self.next.unquoted:
-            raise self.expected("some text in 'single quotes'")
-        return self._stack.pop().unquoted
+    def _parse_quoted_text(self) -> str:
+        text = self._stack.pop().text
+        return text[1:-1].replace(text[0] * 2, text[0])
 
-    def _column(self) -> Column:
-        if self.next.kind == "quoted":
-            return Column(self._stack.pop().unquoted)
-        if self.next.kind != "word" or self.next.text.casefold() in KEYWORDS:
-            raise self.expected("a column" if self._within_events else "a column or a signal")
+    def _parse_column(self) -> Column:
+        if self._next_token.kind == "quoted":
+            return Column(self._parse_quoted_text())
+        if self._next_token.kind != "word" or self._next_token.text.casefold() in KEYWORDS:
+            raise self._unexpected_token_error("a column" if self._within_events else "a column or a signal")
         return Column(self._stack.pop().text)
 
-    def term(self) -> Term:
-        first, self._operations = self.next, 0
-        term = self._arithmetic()
-        if isinstance(term, float) or not any(operands(term)):
-            raise self.problem(f"expected a column or a signal, but found {first.text!r}.")
+    def parse_term(self) -> Term:
+        first, self._operations = self._next_token, 0
+        term: Term = self.parse_arithmetic()
+        if not operands(term):
+            raise self._syntax_error(f"expected a column or a signal, but found {first.text!r}.")
         return term
 
-    def _arithmetic(self, level: int = 0) -> Term | float:
-        if level == len(_SIGNS):
-            return self._operand()
-        term = self._arithmetic(level + 1)
-        while sign := self._sign(_SIGNS[level]):
-            term = Arithmetic(sign, term, self._arithmetic(level + 1))
-        return term
-
-    def _sign(self, signs: tuple[Sign, ...]) -> Sign | None:
-        if self.next.is_signed and self.next.text[0] in signs:
-            # In `a -1`, the sign was taken for that of the number.
-            text = self._stack.pop().text
-            self._stack += [_Token("number", text[1:]), _Token("symbol", text[0])]
-        sign = next(filter(self._take, signs), None)
-        self._operations += sign is not None
-        if self._operations > MOST_OPERATIONS:
-            raise self.problem(f"a term has more than {MOST_OPERATIONS} operations. Shorten it.")
-        return sign
-
-    def _operand(self) -> Term | float:
-        if self.next.kind == "number":
-            return self._number("a number")
-        if self._sign(("-",)):
-            return Arithmetic("-", 0.0, self._operand())
-        if self.next.text == "(":
-            with self._brackets():
-                return self._arithmetic()
-        bare = self.next.kind == "word"
-        column = self._column()
-        if bare and self._take("("):
+    def _parse_operand(self) -> Column | Signal | float:
+        if self._next_token.kind == "number":
+            return self._parse_number("a number")
+        bare = self._next_token.kind == "word"
+        column = self._parse_column()
+        if bare and self._accept_token("("):
             if self._within_events:
-                raise self.problem("any(...) and none(...) test the columns of single events only.")
-            return self._signal(column.name.casefold())
+                raise self._syntax_error("any(...) and none(...) test the columns of single events only.")
+            return self._parse_signal_call(column.name.casefold())
         is_signal = bare and column.name in BARE_NAMES and not (self._columns_only or self._within_events)
         return Signal(column.name) if is_signal else column
 
-    def _signal(self, name: str) -> Signal:
+    def _parse_signal_call(self, name: str) -> Signal:
+        """Parses the arguments that follow `name(`, and checks them against the catalogue."""
         if name not in CATALOGUE:
-            raise self.problem(f"there is no signal {name!r}. {suggest(name, CATALOGUE)}")
+            raise self._syntax_error(f"there is no signal {name!r}. {suggest(name, CATALOGUE)}")
         definition = CATALOGUE[name]
-        misused = self.problem(f"write {name} as {usage(definition)}.")
+        misused = self._syntax_error(f"write {name} as {usage(definition)}.")
         arguments: list[Argument] = []
-        while not self._take(")"):
+        while not self._accept_token(")"):
             if len(arguments) == len(definition.parameters):
                 raise misused
             if arguments:
-                self._require(",")
-            arguments.append(self._argument(definition.parameters[len(arguments)]))
+                self._require_token(",")
+            arguments.append(self._parse_signal_argument(definition.parameters[len(arguments)]))
         if len(arguments) < len(definition.parameters) - definition.optional_parameters:
             raise misused
         return Signal(name, tuple(arguments))
 
-    def _argument(self, parameter: Parameter) -> Argument:
+    def _parse_signal_argument(self, parameter: Parameter) -> Argument:
         if parameter == "column":
-            return self._column()
+            return self._parse_column()
         if parameter == "level":
-            return self._percentile() or self._number("a number or a percentile such as p95")
+            return self._accept_percentile() or self._parse_number("a number or a percentile such as p95")
         if parameter == "days":
-            if (days := self._number("a number of days")) <= 0:
-                raise self.problem("the number of days must be above 0, such as 7 or 0.5.")
+            if (days := self._parse_number("a number of days")) <= 0:
+                raise self._syntax_error("the number of days must be above 0, such as 7 or 0.5.")
             return days
-        window = self._number("a count of snapshots")
+        window = self._parse_number("a count of snapshots")
         if window < 2 or not window.is_integer():
-            raise self.problem("a window is a whole number of snapshots, 2 or more.")
+            raise self._syntax_error("a window is a whole number of snapshots, 2 or more.")
         return window
 
-    def _percentile(self) -> Percentile | None:
-        if self.next.kind != "word" or not (found := _PERCENTILE.fullmatch(self.next.text)):
+    def _accept_percentile(self) -> Percentile | None:
+        """Consumes and returns the next token if it is a percentile such as `p95`."""
+        if not (found := _PERCENTILE.fullmatch(self._next_token.text)):
             return None
         if float(found[1]) > 100:
-            raise self.problem("a percentile lies between p0 and p100.")
+            raise self._syntax_error("a percentile lies between p0 and p100.")
         self._stack.pop()
         return Percentile(float(found[1]))
 
-    def _number(self, what: str) -> float:
-        if self.next.kind != "number" or not math.isfinite(float(self.next.text)):
-            raise self.expected(what)
+    def _parse_number(self, expected: str) -> float:
+        if self._next_token.kind != "number" or not math.isfinite(float(self._next_token.text)):
+            raise self._unexpected_token_error(expected)
         return float(self._stack.pop().text)
 
-    def _constant(self) -> Constant:
-        if self.next.kind in ("text", "quoted"):
-            return self._stack.pop().unquoted
-        for word, value in (("true", True), ("false", False)):
-            if self._take(word):
-                return value
-        if self.next.kind == "number" and re.fullmatch(r"0[0-9]+|-?[0-9]{16,}", self.next.text):
+    def _parse_constant(self) -> Constant:
+        if self._next_token.kind in ("text", "quoted"):
+            return self._parse_quoted_text()
+        if word := next(filter(self._accept_token, ("true", "false")), None):
+            return word == "true"
+        if re.fullmatch(r"0[0-9]+|-?[0-9]{16,}", self._next_token.text):
             # A code such as 007: as a number it would lose digits.
             return self._stack.pop().text
-        return self._number(
+        return self._parse_number(
             "a number, a percentile such as p95, or text in 'single quotes' (to compare two columns, "
             "write a - b > 0)"
         )
 
-    def _list(self) -> tuple[Constant, ...]:
-        closing = "]" if self._take("[") else ")" if self._take("(") else None
-        if closing is None:
-            raise self.expected("a list such as ['a', 'b']")
-        values = [self._constant()]
-        while self._take(","):
-            values.append(self._constant())
-        self._require(closing)
+    def _parse_list(self) -> tuple[Constant, ...]:
+        if not (opening := next(filter(self._accept_token, "[("), None)):
+            raise self._unexpected_token_error("a list such as ['a', 'b']")
+        values = [self._parse_constant()]
+        while self._accept_token(","):
+            values.append(self._parse_constant())
+        self._require_token("]" if opening == "[" else ")")
         return tuple(values)

@@ -1,7 +1,11 @@
-"""For each pair, a sentence that names the rules that set its weight and the values that they saw."""
+"""`ra_reason`: for each pair, a sentence that names the rules that set its weight and the values they saw.
+
+A rule's part of it is composed here, as a list of pieces. They are rendered on arrays below, and as SQL in
+`scoring/sql/reasons.py`.
+"""
 
 import math
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,15 +13,17 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ruleagent.core.arrays import Floats, Ints, Mask
+from ruleagent.logs.casts import Cast
 from ruleagent.logs.formats.cells import only
+from ruleagent.logs.roles import Roles
 from ruleagent.logs.values import Numbers, Values, format_number, round_significant
-from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents, join, parts_of
+from ruleagent.rules.conditions import Comparison, Condition, Junction, join, parts_of
 from ruleagent.rules.judgement import NO_RULE, Judgement
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.reviews import NO_REVIEWS, Reviews
 from ruleagent.rules.schema import Rule, condition_of, term_of
 from ruleagent.rules.signals.catalogue import write_term
-from ruleagent.rules.signals.terms import Percentile
+from ruleagent.rules.signals.terms import Percentile, Term
 from ruleagent.rules.types import typed
 
 NO_RULE_REASON = "No rule applies"
@@ -29,55 +35,35 @@ _SHOWN_DIGITS = 4
 _TEXT = pa.large_string()
 
 
-def reasons(
-    judgement: Judgement, matcher: PairMatcher, pairs: Ints, reviews: Reviews = NO_REVIEWS
-) -> NDArray[np.object_]:
-    return np.asarray(reason_texts(judgement, matcher, pairs, reviews).to_numpy(zero_copy_only=False))
+class TermValue(NamedTuple):
+    """A piece of a reason that shows the pair's value of a term, as the first of `casts` that it has."""
+
+    term: Term
+    casts: tuple[Cast, ...]
 
 
-def reason_texts(judgement: Judgement, matcher: PairMatcher, pairs: Ints, reviews: Reviews) -> pa.Array:
-    """Of the given pairs: the deciding rule with its label, and then each other factor that is not 1."""
-    deciders, applying = judgement.decider[pairs], np.zeros(len(pairs), np.int64)
-    # For each tree, the pairs whose sentences name it.
-    named = []
-    for setter in judgement.setters:
-        applying += (applies := setter[pairs] != NO_RULE)
-        named.append(np.flatnonzero(applies & ((applying <= MOST_NAMED) | (setter[pairs] == deciders))))
-    many = np.flatnonzero(applying > MOST_NAMED)
-    counts = np.maximum(np.bincount(np.concatenate([many, *named]), minlength=len(pairs)), 1)
-    # Every part of every sentence has a slot. A pair's first is for its deciding rule.
-    starts, taken = np.cumsum(counts) - counts, np.zeros(len(pairs), np.int64)
-    slots = [starts[deciders == NO_RULE], (starts + counts - 1)[many]]
-    parts = [
-        _repeated(NO_RULE_REASON, len(slots[0])),
-        _joined("; ", pa.array(applying[many]).cast(_TEXT), IN_ALL),
-    ]
-    for factor, setter, of_tree in zip(judgement.factors, judgement.setters, named, strict=True):
-        setters = setter[pairs[of_tree]]
-        for index in np.flatnonzero(np.bincount(setters)):
-            path, rows = judgement.paths[index], of_tree[setters == index]
-            decides, own = deciders[rows] == index, pairs[rows]
-            taken[rows] += ~decides
-            slots.append(starts[rows] + np.where(decides, 0, taken[rows]))
-            name = _one_of([f"; rule {path[-1].id}: ", f"{heading(path[-1])}: "], decides)
-            parts.append(_joined(name, *_detail(path, matcher, own, factor[own], counts[rows] > 1)))
-    offsets = pa.array(np.append(starts, counts.sum()))
-    texts = pc.binary_join(
-        pa.LargeListArray.from_arrays(offsets, _placed(parts, slots)), pa.scalar("", _TEXT)
-    )
-    if not reviews:
-        return texts
-    places = reviews.of_each(matcher.signals.pairs)[pairs]
-    reviewed = pa.array([str(reviews.entries[place]) for place in places[places >= 0]], _TEXT)
-    return pc.replace_with_mask(texts, pa.array(places >= 0), reviewed)
+# Text stands for itself, a term with a percentile for the value of that percentile, an `or` for the pieces
+# of its first part that holds, and a rule for the factor that its curve or its decay gave.
+Piece = str | TermValue | tuple[Term, Percentile] | Junction | Rule
 
 
 def heading(rule: Rule) -> str:
+    """A rule's id and label, with which a reason starts: "Rule 2 Low ratings"."""
     return f"Rule {rule.id} {rule.label}".strip()
 
 
-def whole_condition(path: tuple[Rule, ...]) -> list[Condition]:
-    """The clauses along the path, less thresholds that a later one restates."""
+def reason_opening(rule: Rule, decides: bool) -> str:
+    """The words that name a rule in a reason. Only the deciding rule, which is first, has its label."""
+    return f"{heading(rule)}: " if decides else f"; rule {rule.id}: "
+
+
+def weight_suffix(rule: Rule) -> str:
+    """A fixed weight as " (x0.5)", which is stated only among other factors: alone, it is `ra_weight`."""
+    return "" if rule.weight is None else f" (x{format_number(rule.weight)})"
+
+
+def clauses_along(path: tuple[Rule, ...]) -> list[Condition]:
+    """The clauses that a rule and its ancestors join by `and`, less thresholds that a later one restates."""
     clauses: dict[object, Condition] = {}
     for condition in filter(None, map(condition_of, path)):
         for clause in parts_of(condition, "and"):
@@ -86,85 +72,135 @@ def whole_condition(path: tuple[Rule, ...]) -> list[Condition]:
     return list(clauses.values())
 
 
-def _detail(
-    path: tuple[Rule, ...], matcher: PairMatcher, pairs: Ints, factors: Floats, among_others: Mask
-) -> list[pa.Array | str]:
-    """A weight that stands alone is the pair's `ra_weight`, so it is not repeated."""
-    clauses, term = whole_condition(path), term_of(path[-1])
-    seen = [_as_seen(join("and", *clauses), matcher, pairs)] if clauses else []
+def rule_pieces(path: tuple[Rule, ...], roles: Roles) -> list[Piece]:
+    """The pieces of a reason that say why the path's last rule fired, and what its curve or decay gave."""
+    clauses, term = clauses_along(path), term_of(path[-1])
+    pieces = condition_pieces(join("and", *clauses), roles)
     if term is None:
-        return [*seen, _one_of(["", f" (x{format_number(path[-1].weight or 0)})"], among_others)]
-    value = _numbers(matcher.numbers(term)[pairs])
-    scaled, codes = np.unique(np.floor(factors * FACTOR_SCALE + 0.5), return_inverse=True)
-    shown = [*(format_number(each / FACTOR_SCALE) for each in scaled), TINY_FACTOR]
-    codes[(scaled[codes] == 0) & (factors > 0)] = len(scaled)
-    stated = _one_of([f" (x{each})" for each in shown], codes)
-    return [*seen, f"{' and ' * len(seen)}{write_term(term)} ", value, stated]
+        return pieces
+    name = f"{' and ' * bool(pieces)}{write_term(term)} "
+    return [*pieces, name, TermValue(term, ("number",)), " (x", path[-1], ")"]
 
 
-def _as_seen(condition: Condition, matcher: PairMatcher, pairs: Ints) -> pa.Array:
-    """`condition` holds for all of `pairs`."""
+def condition_pieces(condition: Condition, roles: Roles) -> list[Piece]:
+    """The pieces of a reason that show a condition with a pair's own values: `dwell 1.5 < p40 (5)`."""
     match condition:
         case Junction("and", parts):
-            return _joined(*(_as_seen(part, matcher, pairs) for part in parts), between=" and ")
-        case Junction(_, parts):
-            first = np.argmax([matcher.mask(part)[pairs] for part in parts], axis=0)
-            rows = [np.flatnonzero(first == place) for place in range(len(parts))]
-            return _placed(
-                [_as_seen(part, matcher, pairs[own]) for part, own in zip(parts, rows, strict=True)], rows
-            )
-        case OverEvents():
-            return _repeated(condition.brief, len(pairs))
-    if not (casts := typed(condition, matcher.signals.pairs.events.roles).shown):
-        return _repeated(condition.brief, len(pairs))
-    name = write_term(condition.term)
-    test = condition.brief.removeprefix(name)
-    if isinstance(condition.value, Percentile) and isinstance(value := matcher.fixed(condition).value, float):
-        test += f" ({_shown(value)})"
-    return _joined(
-        f"{name} ",
-        pc.coalesce(*(_written(matcher.values(condition.term, each).take(pairs)) for each in casts)),
-        test,
-    )
+            return [piece for part in parts for piece in (" and ", *condition_pieces(part, roles))][1:]
+        case Junction():
+            return [condition]
+        case Comparison(term, _, value) if casts := typed(condition, roles).shown:
+            name = write_term(term)
+            pieces: list[Piece] = [f"{name} ", TermValue(term, casts), condition.brief.removeprefix(name)]
+            return [*pieces, " (", (term, value), ")"] if isinstance(value, Percentile) else pieces
+    return [condition.brief]
 
 
-def _written(values: Values) -> pa.Array:
-    if isinstance(values, Numbers):
-        return only(_numbers(values.values), ~values.missing)
-    return _joined("'", pc.replace_substring(values.decode(), "'", "''"), "'")
+def reasons(
+    judgement: Judgement, matcher: PairMatcher, pairs: Ints, reviews: Reviews = NO_REVIEWS
+) -> NDArray[np.object_]:
+    """The `ra_reason` of each of the given pairs, as a NumPy array of strings."""
+    return np.asarray(reason_texts(judgement, matcher, pairs, reviews).to_numpy(zero_copy_only=False))
 
 
-def _numbers(values: Floats) -> pa.Array:
-    """Rounded together first, as nearly every value may differ and only a few thousand read differently."""
+def reason_texts(judgement: Judgement, matcher: PairMatcher, pairs: Ints, reviews: Reviews) -> pa.Array:
+    """The `ra_reason` of each given pair: the deciding rule, and then each other factor that is not 1."""
+    deciders = judgement.decider[pairs]
+    applying = sum((setter[pairs] != NO_RULE for setter in judgement.setters), np.zeros(len(pairs), np.int64))
+    # Each part of a sentence gets a sort key: twice its row, and one more unless it opens the sentence.
+    keys = [2 * np.flatnonzero(deciders == NO_RULE)]
+    parts = [pa.repeat(pa.scalar(NO_RULE_REASON, _TEXT), len(keys[0]))]
+    so_far = np.zeros_like(applying)
+    for factor, setter in zip(judgement.factors, judgement.setters, strict=True):
+        setters = setter[pairs]
+        so_far += (applies := setters != NO_RULE)
+        named = np.flatnonzero(applies & ((so_far <= MOST_NAMED) | (setters == deciders)))
+        setters = setters[named]
+        for index in np.flatnonzero(np.bincount(setters)):
+            path, rows = judgement.paths[index], named[setters == index]
+            decides, pieces = deciders[rows] == index, rule_pieces(path, matcher.roles)
+            opening = _take_texts([reason_opening(path[-1], first) for first in (False, True)], decides)
+            weight = _take_texts(["", weight_suffix(path[-1])], applying[rows] > 1)
+            parts.append(_concatenate(opening, *_render_pieces(pieces, matcher, pairs[rows], factor), weight))
+            keys.append(2 * rows + ~decides)
+    many = np.flatnonzero(applying > MOST_NAMED)
+    parts.append(_concatenate("; ", pa.array(applying[many]).cast(_TEXT), IN_ALL))
+    keys.append(2 * many + 1)
+    offsets = np.append(0, np.cumsum(np.bincount(np.concatenate(keys) // 2)))
+    sentences = pa.LargeListArray.from_arrays(offsets, _merge_by_keys(parts, keys))
+    texts = pc.binary_join(sentences, pa.scalar("", _TEXT))
+    if not reviews:
+        return texts
+    places = reviews.of_each(matcher.signals.pairs)[pairs]
+    reviewed = pa.array([str(reviews.entries[place]) for place in places[places >= 0]], _TEXT)
+    return pc.replace_with_mask(texts, pa.array(places >= 0), reviewed)
+
+
+def _render_pieces(
+    pieces: list[Piece], matcher: PairMatcher, pairs: Ints, factors: Floats
+) -> list[pa.Array | str]:
+    """The text of each piece of a reason: one string for all of `pairs`, or an array with one for each."""
+
+    def render(piece: Piece) -> pa.Array | str:
+        match piece:
+            case TermValue(term, casts):
+                return pc.coalesce(
+                    *(_format_values(matcher.values(term, cast).take(pairs)) for cast in casts)
+                )
+            case (term, percentile):
+                return _format_rounded(matcher.percentile(term, percentile))
+            case Junction(_, branches):
+                first = np.argmax([matcher.mask(branch)[pairs] for branch in branches], axis=0)
+                rows = [np.flatnonzero(first == place) for place in range(len(branches))]
+                return _merge_by_keys(list(map(render_branch, branches, rows)), rows)
+            case Rule():
+                return _format_factors(factors[pairs])
+        return piece
+
+    def render_branch(branch: Condition, rows: Ints) -> pa.Array:
+        texts = _render_pieces(condition_pieces(branch, matcher.roles), matcher, pairs[rows], factors)
+        # The empty strings give an array even where every piece is constant.
+        return _concatenate(pa.repeat(pa.scalar("", _TEXT), len(rows)), *texts)
+
+    return list(map(render, pieces))
+
+
+def _format_factors(factors: Floats) -> pa.Array:
+    """Factors as text, to three decimals."""
+    scaled, codes = np.unique(np.floor(factors * FACTOR_SCALE + 0.5), return_inverse=True)
+    codes[(scaled[codes] == 0) & (factors > 0)] = len(scaled)
+    return _take_texts([*map(format_number, scaled / FACTOR_SCALE), TINY_FACTOR], codes)
+
+
+def _format_values(values: Values) -> pa.Array:
+    """Values as a reason shows them: text in quotes, numbers rounded, and null where missing."""
+    if not isinstance(values, Numbers):
+        return _concatenate("'", pc.replace_substring(values.decode(), "'", "''"), "'")
+    # Rounded together first, as nearly every number may differ and only a few thousand read differently.
+    numbers = values.values
     with np.errstate(all="ignore"):
-        scale = 10 ** np.maximum(_SHOWN_DIGITS - 1 - np.floor(np.log10(np.abs(values))), 0)
-        rounded = np.rint(values * scale)
-        # Half way, the decimal digits decide, and those are left to `_shown`.
-        clear = np.abs(values * scale - rounded) < 0.4999
-        distinct, codes = np.unique(np.where(clear, rounded / scale, values), return_inverse=True)
-    return _one_of(list(map(_shown, distinct.tolist())), codes)
+        scale = 10 ** np.maximum(_SHOWN_DIGITS - 1 - np.floor(np.log10(np.abs(numbers))), 0)
+        rounded = np.rint(numbers * scale)
+        # Half way, the decimal digits decide, and those are left to `_format_rounded`.
+        clear = np.abs(numbers * scale - rounded) < 0.4999
+        distinct, codes = np.unique(np.where(clear, rounded / scale, numbers), return_inverse=True)
+    return only(_take_texts(list(map(_format_rounded, distinct.tolist())), codes), ~values.missing)
 
 
-def _shown(value: float) -> str:
+def _format_rounded(value: float) -> str:
     return format_number(round_significant(value, _SHOWN_DIGITS) if math.isfinite(value) else value)
 
 
-def _one_of(texts: list[str], choices: Ints | Mask) -> pa.Array:
-    return pa.array(texts, _TEXT).take(choices.astype(np.int64))
+def _take_texts(texts: list[str], indices: Ints | Mask) -> pa.Array:
+    return pa.array(texts, _TEXT).take(indices.astype(np.int64))
 
 
-def _repeated(text: str, count: int) -> pa.Array:
-    return pa.repeat(pa.scalar(text, _TEXT), count)
+def _concatenate(*texts: pa.Array | str) -> pa.Array:
+    """Joins arrays of strings row by row. A plain string goes into every row."""
+    arguments = (pa.scalar(text, _TEXT) if isinstance(text, str) else text for text in texts)
+    return pc.binary_join_element_wise(*arguments, pa.scalar("", _TEXT))
 
 
-def _joined(*pieces: pa.Array | str, between: str = "") -> pa.Array:
-    typed = (pa.scalar(each, _TEXT) if isinstance(each, str) else each for each in (*pieces, between))
-    return pc.binary_join_element_wise(*typed)
-
-
-def _placed(parts: list[pa.Array], places: Sequence[Ints]) -> pa.Array:
-    """One array, in which the entries of each part stand at its places."""
-    every = np.concatenate(places)
-    order = np.empty_like(every)
-    order[every] = np.arange(len(every))
-    return pa.concat_arrays(parts).take(order)
+def _merge_by_keys(parts: list[pa.Array], keys: list[NDArray[np.int64]]) -> pa.Array:
+    """The entries of all the parts as one array, in the order of their keys. Ties keep their order."""
+    return pa.concat_arrays(parts).take(np.argsort(np.concatenate(keys), kind="stable"))

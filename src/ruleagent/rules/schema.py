@@ -1,25 +1,13 @@
-"""Rules as data, and the rule file."""
+"""Rules as validated data: a rule, a set of rules, and what can be read off them."""
 
-import io
 import math
 import os
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from functools import partial
-from itertools import count
-from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-import yaml
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    ValidationError,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo
+from pydantic.functional_validators import AfterValidator, field_validator, model_validator
 
 from ruleagent.core.errors import InputError, Private, first_problem
 from ruleagent.core.settings import (
@@ -34,13 +22,11 @@ from ruleagent.core.settings import (
     TimeUnit,
 )
 from ruleagent.logs.formats.column_names import as_spelled
-from ruleagent.logs.formats.text import Text
-from ruleagent.rules.conditions import Comparison, Condition, signals_in
+from ruleagent.rules.conditions import Comparison, Condition, terms_in
 from ruleagent.rules.curves import FARTHEST, Curve, check_curve
-from ruleagent.rules.parser import parse_condition, parse_term, with_names_quoted
-from ruleagent.rules.rule_file import OneLine, RuleDumper, RuleLoader, line_of
-from ruleagent.rules.signals.behaviour import ITEM_AGES, RECENT_SHARE
-from ruleagent.rules.signals.catalogue import FIT, write_term
+from ruleagent.rules.parser import parse_condition, parse_term
+from ruleagent.rules.rule_file import dump_yaml, line_number_of, load_yaml, read_rule_text, upgrade_rules
+from ruleagent.rules.signals.catalogue import write_term
 from ruleagent.rules.signals.terms import Term
 
 Kind = Literal["noisy", "malicious", "stale", "balance"]
@@ -50,23 +36,26 @@ NOISE_KINDS: tuple[Kind, ...] = ("noisy", "malicious")
 # As the update of a rule, it leaves the rule without a factor of its own.
 NO_FACTOR: Mapping[str, None] = dict.fromkeys(("weight", "by", "curve", "half_life", "floor"))
 
-FORMAT_VERSION = 3
-# The bare names that are signals today, and columns in a file of an older format.
-_COLUMNS_IN_FORMAT = {1: (FIT.name, *ITEM_AGES), 2: ITEM_AGES}
-_KEYS_OF_FORMAT_3 = ("horizon", "repeats", "value", "candidates")
-MOST_DEPTH = 16
+_FORMAT_VERSION = 3
+# Every walk of a tree of rules recurses.
+_MOST_DEPTH = 16
+# The most that factors may multiply to. It keeps every weight finite, in 32 bits too.
 LARGEST_WEIGHT = 1e12
-LARGEST_FILE = 2_000_000
-_MOST_BYTES_IN_A_CHARACTER = 4
+# Conditions and terms are stored as the parser writes them back, so that equal rules have equal text.
+_ConditionText = Annotated[str, AfterValidator(lambda text: str(parse_condition(text)))]
+_TermText = Annotated[str, AfterValidator(lambda text: write_term(parse_term(text)))]
 
 
-class _Strict(BaseModel):
+class _StrictModel(BaseModel):
+    """An immutable pydantic model that refuses unknown keys, infinity and NaN."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
-class Found(_Strict):
-    """A rule as it stood on the log of the run that wrote it."""
+class Found(_StrictModel):
+    """A rule's statistics on the log of the run that wrote it."""
 
+    # The share of the pairs where it fires.
     share: float = Field(ge=0, le=1)
     # The value that each percentile in the rule's condition had.
     percentiles: dict[str, float] = {}
@@ -74,7 +63,7 @@ class Found(_Strict):
     mean_factor: float | None = Field(default=None, ge=0)
 
 
-class Rule(_Strict):
+class Rule(_StrictModel):
     """Fires where `when` and the conditions of its ancestors hold.
 
     It then gives its `weight`, or what its `curve` reads at the value of `by`, or a factor that halves with
@@ -84,39 +73,25 @@ class Rule(_Strict):
     id: str = Field(min_length=1)
     kind: Kind = "noisy"
     label: str = ""
-    when: str | None = None
+    when: _ConditionText | None = None
     weight: float | None = Field(default=None, ge=0, strict=True)
-    by: str | None = None
-    curve: Curve | None = None
+    by: _TermText | None = None
+    curve: Annotated[Curve, AfterValidator(check_curve)] | None = None
     half_life: float | None = Field(default=None, gt=0, le=FARTHEST, strict=True)
     floor: float | None = Field(default=None, ge=0, lt=1, strict=True)
     why: str = ""
     found: Found | None = None
     children: tuple["Rule", ...] = ()
 
-    @field_validator("when")
-    @classmethod
-    def _canonical(cls, text: str | None) -> str | None:
-        return None if text is None else str(parse_condition(text))
-
-    @field_validator("by")
-    @classmethod
-    def _canonical_term(cls, text: str | None) -> str | None:
-        return None if text is None else write_term(parse_term(text))
-
-    @field_validator("curve")
-    @classmethod
-    def _sound(cls, curve: Curve | None) -> Curve | None:
-        return None if curve is None else check_curve(curve)
-
     @field_validator("children")
     @classmethod
-    def _of_this_kind(cls, children: tuple["Rule", ...], info: ValidationInfo) -> tuple["Rule", ...]:
+    def _pass_kind_to_children(cls, children: tuple["Rule", ...], info: ValidationInfo) -> tuple["Rule", ...]:
         kind = info.data.get("kind", "noisy")
-        return children if kind == "noisy" else _inheriting(children, kind)
+        return children if kind == "noisy" else _with_default_kind(children, kind)
 
     @model_validator(mode="after")
-    def _does_something(self) -> Self:
+    def _check_factor_fields(self) -> Self:
+        """Refuses a rule that has no effect, or whose `weight`, `by`, `curve` and `half_life` conflict."""
         forms = [name for name in ("weight", "curve", "half_life") if getattr(self, name) is not None]
         if len(forms) > 1:
             raise ValueError(f"rule {self.id} has both a {forms[0]} and a {forms[1]}; keep one")
@@ -136,23 +111,27 @@ class Rule(_Strict):
         return self
 
 
-def _inheriting(rules: tuple[Rule, ...], kind: Kind) -> tuple[Rule, ...]:
+def _with_default_kind(rules: tuple[Rule, ...], kind: Kind) -> tuple[Rule, ...]:
+    """Gives this kind to the rules that name none, and so on down to their children."""
     return tuple(
         rule
         if "kind" in rule.model_fields_set
-        else rule.model_copy(update={"kind": kind, "children": _inheriting(rule.children, kind)})
+        else rule.model_copy(update={"kind": kind, "children": _with_default_kind(rule.children, kind)})
         for rule in rules
     )
 
 
 class Reference(ModelSettings):
-    """The plain training that loss signals are read from."""
+    """The settings and the seed of the unweighted training that loss signals are read from."""
 
     seed: int = Field(ge=0)
 
 
-class Columns(_Strict):
-    """How the log was read. One day's file may be too little to tell, and a query has no file to look at."""
+class Columns(_StrictModel):
+    """The roles of a log's columns and the formats of its cells, as a rule file remembers them.
+
+    One day's file may be too little to guess them from, and a query has no file to look at.
+    """
 
     user: str
     item: str
@@ -166,7 +145,7 @@ class Columns(_Strict):
     time_unit: TimeUnit | None = None
 
     def filling(self, settings: Settings, names: Collection[str]) -> Settings:
-        """The settings, with their gaps filled from here, if the log with these columns is of this kind."""
+        """Fills unset settings from here, unless a log with these columns lacks the user or the item."""
         roles = {"user_col": self.user, "item_col": self.item, "time_col": self.time}
         named = {getattr(settings, role) for role in roles} | set(settings.ignore)
         gaps = {
@@ -186,10 +165,11 @@ class Columns(_Strict):
         return self.with_habits(settings).model_copy(update=gaps)
 
     def with_habits(self, settings: Settings) -> Settings:
+        """Fills in the date order, the decimal mark and the time unit, where the settings name none."""
         return settings.filled(self.model_dump(include={"date_order", "decimal", "time_unit"}))
 
 
-class RuleSet(_Strict):
+class RuleSet(_StrictModel):
     """Trees of rules, with what is needed to compute their signals on another log.
 
     The factors of the top-level rules multiply. Rules of an older `format_version` are converted at once, and
@@ -211,29 +191,13 @@ class RuleSet(_Strict):
     rules: tuple[Rule, ...] = ()
 
     @model_validator(mode="after")
-    def _of_one_format(self) -> Self:
-        self._check_count_and_ids()
-        if (
-            self.format_version < FORMAT_VERSION
-            and (oldest := self._oldest_format())[0] > self.format_version
-        ):
-            raise ValueError(_needs_later_format(oldest[1], oldest[0], self.format_version))
+    def _check_and_upgrade(self) -> Self:
+        self._check_count_depth_and_ids()
         self.__dict__.update(self.upgraded().__dict__)
-        _check_raised_weights(self.rules)
+        _check_weights_above_one(self.rules)
         return self
 
-    def _oldest_format(self) -> tuple[int, str]:
-        """That can hold these rules, and what rules out the one before it."""
-        keys = (f"there is the key {key}" for key in _KEYS_OF_FORMAT_3 if getattr(self, key))
-        for version, novelties in (
-            (3, (*map(_new_in_format_3, self.walk()), *keys)),
-            (2, map(_new_in_format_2, self.walk())),
-        ):
-            if novelty := next(filter(None, novelties), None):
-                return version, novelty
-        return 1, ""
-
-    def _check_count_and_ids(self) -> None:
+    def _check_count_depth_and_ids(self) -> None:
         # The group that `upgraded` adds must never put a set over a limit.
         spare = self.format_version > 1 and any(map(is_bare_group, self.rules))
         for number, path in enumerate(paths(self.rules), 1):
@@ -241,8 +205,8 @@ class RuleSet(_Strict):
                 raise ValueError(
                     f"there are over {MOST_RULES:,} rules; merge them, with 'in [...]' for lists"
                 )
-            if len(path) > MOST_DEPTH + (spare and is_bare_group(path[0])):
-                raise ValueError(f"rules are nested over {MOST_DEPTH} deep; join conditions with 'and'")
+            if len(path) > _MOST_DEPTH + (spare and is_bare_group(path[0])):
+                raise ValueError(f"rules are nested over {_MOST_DEPTH} deep; join conditions with 'and'")
         for name, times in Counter(rule.id for rule in self.walk()).items():
             if times > 1:
                 raise ValueError(f"{times} rules have the id {name!r}; give each its own, in quotes")
@@ -253,115 +217,41 @@ class RuleSet(_Strict):
 
     def upgraded(self) -> Self:
         """In the newest format, with the same weights. Every `RuleSet` has been through this."""
-        if self.format_version == FORMAT_VERSION:
+        if self.format_version == _FORMAT_VERSION:
             return self
-        rules = _with_columns(self.rules, _COLUMNS_IN_FORMAT[self.format_version])
-        partial_trees = sum(any(each not in (0, 1) for each in _factors_within(rule)) for rule in rules)
-        if self.format_version == 1 and partial_trees > 1:
-            rules = _as_one_tree(rules)
-        return self.model_copy(update={"format_version": FORMAT_VERSION, "rules": rules})
+        rules = tuple(map(Rule.model_validate, upgrade_rules(self.model_dump(exclude_unset=True))))
+        return self.model_copy(update={"format_version": _FORMAT_VERSION, "rules": rules})
 
     def to_yaml(self) -> str:
-        content = self.model_dump(mode="json", exclude_defaults=True, exclude={"rules"})
+        content = self.model_dump(mode="json", exclude_defaults=True)
         if self.reference is not None:
             # In full, so that a later change of defaults cannot change what the file means.
             content["reference"] = self.reference.model_dump(exclude_none=True)
-        for table in content.get("side_tables", {}).values():
-            table["columns"] = OneLine(table["columns"])
-        rules = [self._written(rule, "noisy") for rule in self.rules]
-        document = {"format_version": self.format_version, **content, "rules": rules}
-        return yaml.dump(document, Dumper=RuleDumper, sort_keys=False, allow_unicode=True, width=110)
-
-    def _written(self, rule: Rule, unless_named: Kind) -> dict[str, Any]:
-        own = rule.model_dump(mode="json", exclude_defaults=True, exclude={"kind", "children"})
-        own = {"id": rule.id, **({} if rule.kind == unless_named else {"kind": rule.kind}), **own}
-        if rule.curve is not None:
-            own["curve"] = OneLine([_whole_if_so(each) for each in point] for point in rule.curve)
-        if rule.half_life is not None:
-            own["half_life"] = _whole_if_so(rule.half_life)
-        if rule.children:
-            own["children"] = [self._written(child, rule.kind) for child in rule.children]
-        return own
+        return dump_yaml({"format_version": self.format_version, **content})
 
     @classmethod
     def from_yaml(cls, text: str) -> Self:
-        return cls._parse(text, "The rule text")
+        return cls._parse_yaml(text, "The rule text")
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
-        try:
-            with Path(path).expanduser().open("rb") as file:
-                data = file.read(_MOST_BYTES_IN_A_CHARACTER * LARGEST_FILE + 1)
-        except OSError as error:
-            raise InputError(f"Cannot read the rule file {path} ({error}). Check the path.") from None
-        blocks = Text(partial(io.BytesIO, data), str(path)).settled().blocks()
-        return cls._parse("".join(block for _, block in blocks), str(path))
+        return cls._parse_yaml(read_rule_text(path), str(path))
 
     @classmethod
-    def _parse(cls, text: str, name: str) -> Self:
-        if len(text) > LARGEST_FILE:
-            raise InputError(
-                f"{name} has over {LARGEST_FILE:,} characters, the limit for rules. Check the path."
-            )
-        try:
-            document = yaml.load(text, RuleLoader)
-        except (yaml.YAMLError, RecursionError, ValueError) as error:
-            # It quotes the file, which may be a log that was passed by mistake.
-            problem = Private(" ".join(str(error).replace('in "<unicode string>", ', "at ").split()))
-            tabs = " Indent with spaces, not tabs." * ("'\\t'" in problem.text)
-            raise InputError(f"{name} is not valid YAML: ", problem, tabs) from None
-        if not isinstance(document, dict) or "rules" not in document:
-            raise InputError(
-                f"{name} is not a rule file. It needs 'format_version: 3' and a list of 'rules'."
-            )
-        version = document.setdefault("format_version", 1)
-        check_format_version(version, FORMAT_VERSION, name)
-        if version == 1:
-            _name_every_kind(document["rules"])
+    def _parse_yaml(cls, text: str, name: str) -> Self:
+        """Parses and validates the text of a rule file. Errors call it `name`, and give the line."""
+        document = load_yaml(text, name)
+        check_format_version(document["format_version"], _FORMAT_VERSION, name)
         try:
             return cls.model_validate(document)
         except ValidationError as error:
-            where = " at" if error.errors()[0]["loc"] else ":"
-            line = f" (line {line_of(text, error.errors()[0]['loc'])})" * (where == " at")
-            raise InputError(f"{name}{line} has a mistake{where} ", Private(first_problem(error))) from None
+            place = error.errors()[0]["loc"]
+            mistake = f"(line {line_number_of(text, place)}) has a mistake at" if place else "has a mistake:"
+            raise InputError(f"{name} {mistake} ", Private(first_problem(error))) from None
 
 
-def _as_one_tree(rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
-    """Under one group, where the lowest weight of all decides, as it does in format 1."""
-    taken = {path[-1].id for path in paths(rules)}
-    name = next(name for n in count(1) if (name := "all" if n == 1 else f"all{n}") not in taken)
-    return (Rule(id=name, label="The lowest weight of these decides", children=rules),)
-
-
-def _needs_later_format(novelty: str, needed: int, version: int) -> str:
-    still_columns = _COLUMNS_IN_FORMAT.get(needed, ())
-    names = " or ".join(name for name in _COLUMNS_IN_FORMAT[version] if name not in still_columns)
-    multiply = "The factors of top-level rules then multiply, where now the lowest decides, and a bare"
-    return (
-        f"{novelty}, which needs format {needed}. {'Add' if version == 1 else 'Write'} "
-        f"'format_version: {needed}'. {multiply if version == 1 else 'Then a bare'} {names} is the signal, "
-        "not a column"
-    )
-
-
-def _new_in_format_3(rule: Rule) -> str | None:
-    if rule.half_life is not None:
-        return f"rule {rule.id} has a half_life"
-    reads_share = any(signal.name == RECENT_SHARE for signal in signals_in(needs_of(rule)))
-    return f"rule {rule.id} reads {RECENT_SHARE}" if reads_share else None
-
-
-def _new_in_format_2(rule: Rule) -> str | None:
-    if rule.curve is not None:
-        return f"rule {rule.id} has a curve"
-    if rule.kind not in NOISE_KINDS:
-        return f"rule {rule.id} is of the kind {rule.kind}"
-    if (rule.weight or 0) > 1:
-        return f"rule {rule.id} has a weight above 1"
-    return f"rule {rule.id} has a mean_factor" if rule.found and rule.found.mean_factor is not None else None
-
-
-def _check_raised_weights(rules: tuple[Rule, ...]) -> None:
+def _check_weights_above_one(rules: tuple[Rule, ...]) -> None:
+    """Refuses a raised weight that an ancestor's lower one would always override, and too large a product."""
     for *above, rule in paths(rules):
         least = min(factors_of(rule), default=0)
         for ancestor in above if least > 1 else ():
@@ -371,35 +261,9 @@ def _check_raised_weights(rules: tuple[Rule, ...]) -> None:
                     f"rule {ancestor.id} is lower. Give the parent the higher weight and the child the "
                     "lower, or make both top-level rules, whose factors multiply"
                 )
-    if math.prod(max(1, *_factors_within(rule)) for rule in rules) > LARGEST_WEIGHT:
+    largest = (max(1, *(max(factors_of(path[-1]), default=1) for path in paths((tree,)))) for tree in rules)
+    if math.prod(largest) > LARGEST_WEIGHT:
         raise ValueError(f"the factors could multiply to over {LARGEST_WEIGHT:g}; scale them down")
-
-
-def _factors_within(tree: Rule) -> list[float]:
-    return [factor for path in paths((tree,)) for factor in factors_of(path[-1])]
-
-
-def _with_columns(rules: tuple[Rule, ...], names: Collection[str]) -> tuple[Rule, ...]:
-    """With each of these names in quotes, which make it a column."""
-
-    def rewritten(rule: Rule) -> Rule:
-        update: dict[str, Any] = {"children": _with_columns(rule.children, names)}
-        for key, text in (("when", rule.when), ("by", rule.by)):
-            update[key] = text and with_names_quoted(text, names)
-        if rule.found is not None:
-            values = {with_names_quoted(key, names): value for key, value in rule.found.percentiles.items()}
-            update["found"] = rule.found.model_copy(update={"percentiles": values})
-        return rule.model_copy(update=update)
-
-    return tuple(map(rewritten, rules))
-
-
-def _name_every_kind(rules: object) -> None:
-    """In format 1, a child does not take its parent's kind."""
-    for rule in rules if isinstance(rules, list) else ():
-        if isinstance(rule, dict):
-            rule.setdefault("kind", "noisy")
-            _name_every_kind(rule.get("children"))
 
 
 # A rule file, or the rules themselves.
@@ -407,15 +271,12 @@ Rules = RuleSet | str | os.PathLike[str]
 
 
 def rule_set_of(rules: Rules) -> RuleSet:
+    """The given `RuleSet`, or the one that is read from the given path."""
     if not isinstance(rules, RuleSet | str | os.PathLike):
         raise InputError(
             f"A {type(rules).__name__} is not rules. Pass a rule file or a RuleSet first, then the log."
         )
     return rules if isinstance(rules, RuleSet) else RuleSet.read(rules)
-
-
-def _whole_if_so(number: float) -> float:
-    return int(number) if float(number).is_integer() else float(number)
 
 
 def check_format_version(found: object, newest: int, name: str) -> None:
@@ -427,7 +288,7 @@ def check_format_version(found: object, newest: int, name: str) -> None:
 
 
 def paths(rules: tuple[Rule, ...], above: tuple[Rule, ...] = ()) -> Iterator[tuple[Rule, ...]]:
-    """For each rule, its ancestors and then itself."""
+    """For each rule at any depth, parents first: a tuple of its ancestors and then itself."""
     for rule in rules:
         yield (*above, rule)
         yield from paths(rule.children, (*above, rule))
@@ -438,27 +299,34 @@ def condition_of(rule: Rule) -> Condition | None:
 
 
 def term_of(rule: Rule) -> Term | None:
-    """What its curve or its decay follows."""
+    """A rule's parsed `by`: the term that its curve or its decay is a function of."""
     return None if rule.by is None else parse_term(rule.by)
 
 
 def factors_of(rule: Rule) -> list[float]:
-    """Its weight, the factor at each point of its curve, or the two ends of its decay. A group has none."""
+    """A rule's weight, the factor at each point of its curve, or its decay's two ends. A group has none."""
     if rule.half_life is not None:
         return [1.0, rule.floor or 0.0]
     return [factor for _, factor in rule.curve or ()] if rule.weight is None else [rule.weight]
 
 
 def is_bare_group(rule: Rule) -> bool:
-    """It covers what its children cover, not everything."""
+    """Whether a rule has no condition and no factor. It then covers just what its children cover."""
     return rule.when is None and rule.by is None
 
 
 def needs_of(rule: Rule) -> list[Condition]:
-    """What it tests. `by` counts as a threshold on its term, as both ask the same of a log."""
+    """A rule's own condition, and its `by` as a threshold on that term, as both ask the same of a log."""
     term, condition = term_of(rule), condition_of(rule)
     return list(filter(None, (condition, Comparison(term, ">=", 0.0) if term else None)))
 
 
 def conditions_in(rules: tuple[Rule, ...]) -> list[Condition]:
+    """The conditions of the rules at every depth, with each `by` as a threshold on its term."""
     return [condition for path in paths(rules) for condition in needs_of(path[-1])]
+
+
+def terms_read(rules: tuple[Rule, ...]) -> list[Term]:
+    """The terms that the rules read at every depth, with repeats: those of `by`, then those of conditions."""
+    every = [path[-1] for path in paths(rules)]
+    return [*filter(None, map(term_of, every)), *terms_in(map(condition_of, every))]

@@ -23,7 +23,7 @@ from ruleagent.logs.roles import Roles
 from ruleagent.logs.times import LEAST_EPOCH, Period, period_of
 from ruleagent.rules.conditions import Comparison, Condition, Constant, Operator, comparisons, join
 from ruleagent.rules.signals.catalogue import write_term
-from ruleagent.rules.signals.terms import Column, Percentile, Signal, Term, columns_of
+from ruleagent.rules.signals.terms import Column, Percentile, Term, column_behind, columns_of
 
 # Patterns match a whole cell, in the syntax that all engines share.
 _STARTS_WITH_YEAR = "^[12][0-9]{3}.*$"
@@ -32,18 +32,22 @@ _DATE = (
     "([ T].*)?$"
 )
 _LIST = r"""^(\[+ *["'].*|\[[-0-9., ]*)\]$"""
-# Quoted, these still say no more than their number. A double would round a longer one.
+# Quoted, a whole number still says no more than its value. A double would round a long one.
 _WHOLE, _LONG = re.compile(r"(0|-?[1-9][0-9]{0,14})(\.0)?"), re.compile(r"-?[1-9][0-9]{15,}")
 _FRACTION = re.compile(r"-?[0-9]+\.[0-9]+")
 _YEAR_OR_DAY = re.compile(r"(19|20)[0-9]{2}((0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01]))?")
 # A smaller number is no date in digits, and no epoch time.
 _LEAST_DATE = 1e7
 _BOOLEANS = FLAGS | {"true": 1, "false": 0}
+_MIRRORED: dict[Operator, Operator] = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
 @dataclass(frozen=True)
 class Fault:
-    """A column has it if each of `present` holds in some row, and `absent` in none."""
+    """A way in which a column's cells may not suit a comparison, with the error or the note to give.
+
+    The column has the fault if each of `present` holds in some row, and `absent` in none.
+    """
 
     column: str
     present: tuple[Condition, ...]
@@ -55,11 +59,14 @@ class Fault:
 
     @property
     def conditions(self) -> list[Condition]:
+        """Every condition that must be evaluated to tell whether the column has the fault."""
         return [*self.present, *filter(None, [self.absent])]
 
 
 @dataclass(frozen=True)
 class Typed:
+    """A comparison, rewritten as a condition on explicit casts, with the faults to check its column for."""
+
     condition: Condition
     faults: tuple[Fault, ...] = ()
     # A reason shows the first of these casts that has a value.
@@ -67,345 +74,308 @@ class Typed:
 
     @property
     def casts(self) -> set[Cast | None]:
-        return {*(each.cast for each in comparisons(self.condition)), *self.shown}
+        """Every type that the term is read as, to test it or to show it."""
+        return {*(test.cast for test in comparisons(self.condition)), *self.shown}
 
 
 def typed(test: Comparison, roles: Roles | None) -> Typed:
-    # To a cache, true is 1.
-    return _typed(test, roles, bool in map(type, test.constants))
+    """Rewrites a comparison on explicit casts of its term, by its constants and by the role of its column."""
+    return _resolve_types_cached(test, roles, has_boolean=bool in map(type, test.constants))
+
+
+@lru_cache(maxsize=8192)
+def _resolve_types_cached(test: Comparison, roles: Roles | None, has_boolean: bool) -> Typed:
+    """Does the work of `typed`. `has_boolean` keeps `x = true` and `x = 1` apart as keys of the cache."""
+    if test.value is None and isinstance(test.term, Column):
+        return Typed(replace(test, cast="cell"))
+    if test.value is None or isinstance(test.value, Percentile):
+        shown: tuple[Cast, ...] = ("number",) if test.value else ()
+        return Typed(replace(test, cast="number"), _numeric_faults(test.term), shown)
+    name = column.name.casefold() if (column := column_behind(test.term)) else None
+    named = roles.by_role().items() if roles else ()
+    role = next((role for role, own in named if own and own.casefold() == name), None)
+    resolve = _resolve_contains if test.tests_part else _resolve_threshold if test.side else _resolve_equality
+    return resolve(test, role)
 
 
 def faults_of(tests: Iterable[Comparison], roles: Roles | None) -> list[Fault]:
-    """A column may be empty only if the rules provide for that, with a test for null."""
+    """Every fault that the columns of these comparisons must be checked for.
+
+    A column may be empty only if the rules provide for that, with a test for null.
+    """
     tests = list(tests)
     optional = {test.term for test in tests if test.operator in ("is null", "is not null")}
-    read = dict.fromkeys(
-        column for test in tests for column in columns_of(test.term) if column not in optional
-    )
     remedy = ", so the rules on it would do nothing. Fill it, or test it with 'is null' in some rule."
     empty = (
-        Fault(each.name, (), _filled(each), f"{write_term(each)} has no value in any row", remedy)
-        for each in read
+        Fault(column.name, (), _not_null(column), f"{write_term(column)} has no value in any row", remedy)
+        for test in tests
+        for column in columns_of(test.term)
+        if column not in optional
     )
     return list(dict.fromkeys([*empty, *(fault for test in tests for fault in typed(test, roles).faults)]))
 
 
 def is_textual(test: Comparison) -> bool:
-    """Whether it tells apart spellings of one number, such as 1.1 and 1.10."""
-    leaves = (each for each in comparisons(typed(test, None).condition) if each.cast == "text")
-    texts = (value for each in leaves if "matches" not in each.operator for value in each.constants)
+    """Whether a comparison tells apart two spellings of one number, such as 1.1 and 1.10."""
+    leaves = (leaf for leaf in comparisons(typed(test, None).condition) if leaf.cast == "text")
+    texts = (value for leaf in leaves if "matches" not in leaf.operator for value in leaf.constants)
     return any(re.search(r"\d", str(text)) for text in texts)
 
 
-@lru_cache(maxsize=8192)
-def _typed(test: Comparison, roles: Roles | None, _: bool) -> Typed:
-    term = test.term
-    if test.value is None:
-        is_column = isinstance(term, Column)
-        return Typed(
-            replace(test, cast="cell" if is_column else "number"), () if is_column else _not_numbers(term)
-        )
-    if isinstance(test.value, Percentile):
-        return Typed(replace(test, cast="number"), _not_numbers(term), ("number",))
-    name = column.name.casefold() if (column := _dated_column(term)) else None
-    role = (
-        next((role for role, own in roles.by_role().items() if own and own.casefold() == name), None)
-        if roles
-        else None
-    )
-    return (_containing if test.tests_part else _ordered if test.side else _equated)(test, role)
-
-
-def _ordered(test: Comparison, role: str | None) -> Typed:
+def _resolve_threshold(test: Comparison, role: str | None) -> Typed:
+    """Rewrites `<`, `<=`, `>` or `>=` as a comparison of times, text or numbers, as its constant suits."""
     term, operator, (value,) = test.term, test.operator, test.constants
-    column, number = _dated_column(term), _number(value)
-    dateable = role == "time" or (
-        isinstance(value, str) and (number is None or _YEAR_OR_DAY.fullmatch(value))
-    )
-    period = period_of(value) if column and dateable else None
-    if column and period:
-        as_time: Condition = _against(term, operator, period)
+    column, number = column_behind(term), _constant_as_number(value)
+    looks_dated = isinstance(value, str) and (number is None or _YEAR_OR_DAY.fullmatch(value))
+    if column and (role == "time" or looks_dated) and (period := period_of(value)):
+        as_time: Condition = _compare_with_period(term, operator, period)
         if isinstance(term, Column) and role != "time" and re.match(_STARTS_WITH_YEAR, str(value)):
             # Text such as 2024-03-01.csv is no time, but sorts as one. All that starts so sorts before the ~.
             edge = f"{value}~" if operator in ("<=", ">") else re.sub("(-01){1,2}$", "", str(value))
             as_text = Comparison(term, operator, edge, "text")
-            as_time = join(
-                "or", as_time, join("and", _null(term, "time"), _matches(term, _STARTS_WITH_YEAR), as_text)
-            )
-        faults = (_no_dates(column, number is not None), *(() if role == "time" else _odd_dates(column)))
+            as_time |= _is_null(term, "time") & _regex_test(term, _STARTS_WITH_YEAR) & as_text
+        faults = tuple(_date_threshold_faults(column, number is not None, role))
         return Typed(as_time if number is None else _as_date_or_number(test, as_time, number, role), faults)
     if number is None:
         doubtful = re.match(DOUBTFUL, str(value))
         if role == "time" or YEAR_FIRST.fullmatch(str(value)) or (doubtful and len(doubtful[3]) == 4):
-            raise _no_date(test)
+            raise _not_a_date_error(test)
         if not isinstance(term, Column):
-            raise _no_number(test)
-        return Typed(replace(test, cast="text"), (_no_words(term), *_unsortable(term, str(value))), ("text",))
+            raise _not_a_number_error(test)
+        return Typed(replace(test, cast="text"), tuple(_text_threshold_faults(term, str(value))), ("text",))
     condition: Condition = Comparison(term, operator, number, "number")
-    if isinstance(term, Column) and _LONG.fullmatch(str(value)) and isinstance(value, str):
+    if isinstance(term, Column) and isinstance(value, str) and _LONG.fullmatch(value):
         # Where doubles cannot tell two integers apart, their digits do.
-        flipped = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}[operator] if number < 0 else operator
-        tied = Comparison(term, "=", number, "number"), replace(test, operator=flipped, cast="text")  # type: ignore[arg-type]
+        by_digits = Comparison(term, _MIRRORED[operator] if number < 0 else operator, value, "text")
         beyond = Comparison(term, "<" if test.side == "low" else ">", number, "number")
-        condition = join("or", beyond, join("and", *tied))
-    dates = [_dates_in_numbers(column, number)] if column and _YEAR_OR_DAY.fullmatch(f"{number:.9g}") else []
-    return Typed(condition, (*_not_numbers(term), *dates), ("number",))
+        condition = beyond | (Comparison(term, "=", number, "number") & by_digits)
+    faults = _numeric_faults(term)
+    if column and _YEAR_OR_DAY.fullmatch(f"{number:.9g}"):
+        # Epoch times are all far above a year, or a day in digits.
+        near = Comparison(column, "<", LEAST_EPOCH if number > _LEAST_DATE else _LEAST_DATE, "number")
+        remedy = "If they are times, write a date in quotes."
+        faults += (_column_fault(column, "only large numbers,", remedy, absent=near),)
+    return Typed(condition, faults, ("number",))
 
 
 def _as_date_or_number(test: Comparison, as_time: Condition, number: float, role: str | None) -> Condition:
-    """2015 is a year among dates, and a number among counts."""
+    """A condition that takes a threshold such as '2015' for a year among dates, and else for a number."""
     term, as_number = test.term, Comparison(test.term, test.operator, number, "number")
     if role == "time":
-        return join("or", as_time, join("and", _null(term, "time"), as_number))
+        return as_time | (_is_null(term, "time") & as_number)
     # Only the time column is trusted to hold a spreadsheet's days. Elsewhere 45,000 may be a salary.
     small = Comparison(term, "<", _LEAST_DATE, "number")
-    return join(
-        "or",
-        join("and", as_time, join("or", _null(term, "number"), small.opposite())),
-        join("and", as_number, join("or", _null(term, "time"), small)),
-    )
+    among_dates = as_time & (_is_null(term, "number") | small.opposite())
+    return among_dates | (as_number & (_is_null(term, "time") | small))
 
 
-def _equated(test: Comparison, role: str | None) -> Typed:
-    term, column = test.term, _dated_column(test.term)
+def _resolve_equality(test: Comparison, role: str | None) -> Typed:
+    """Rewrites `=`, `!=`, `in` or `not in`, with each constant taken as a period, a number or text."""
+    term, column = test.term, column_behind(test.term)
     listed: dict[Cast, list[Constant]] = {"number": [], "numeral": [], "text": []}
     periods: list[Period] = []
     for value in test.constants:
-        number = _number(value)
-        period = (
-            period_of(value)
-            if column and role not in ("user", "item") and (role == "time" or number is None)
-            else None
-        )
-        periods += [period] if period else []
-        if number is None and not period and (role == "time" or not isinstance(term, Column)):
-            raise _no_date(test) if role == "time" else _no_number(test)
+        number = _constant_as_number(value)
+        may_be_date = column and role not in ("user", "item") and (role == "time" or number is None)
+        if may_be_date and (period := period_of(value)):
+            periods.append(period)
+        elif number is None and (role == "time" or not isinstance(term, Column)):
+            raise _not_a_date_error(test) if role == "time" else _not_a_number_error(test)
         if not isinstance(term, Column) or isinstance(value, bool):
             listed["number"] += [] if number is None else [number]
-        elif number is not None and _is_amount(value, role):
+        elif number is not None and _is_equated_as_number(value, role):
             listed["numeral"].append(number)
         elif role != "time":
-            listed["text"] += _spellings(str(value))
+            listed["text"] += _equivalent_spellings(str(value))
     leaves = [Comparison(term, "in", tuple(values), cast) for cast, values in listed.items() if values]
-    spans = [(_against(term, ">=", period), _against(term, "<=", period)) for period in periods]
+    spans = [
+        (_compare_with_period(term, ">=", span), _compare_with_period(term, "<=", span)) for span in periods
+    ]
     if test.operator in ("=", "in"):
-        condition = join("or", *leaves, *(join("and", *span) for span in spans))
+        condition = join("or", *leaves, *(start & end for start, end in spans))
     else:
-        unequal = [
-            join("or", *(each.opposite() for each in part), _null(term, part[0].cast))
-            for part in (*zip(leaves), *spans)
-        ]
-        filled = (
-            _filled(term)
-            if isinstance(term, Column)
-            else _null(term, "time" if periods else "number").opposite()
-        )
-        condition = join("and", filled, *unequal)
+        filled = _not_null(term, "cell" if isinstance(term, Column) else "time" if periods else "number")
+        unlisted = (leaf.opposite() | _is_null(term, leaf.cast) for leaf in leaves)
+        outside = (start.opposite() | end.opposite() | _is_null(term, "time") for start, end in spans)
+        condition = join("and", filled, *unlisted, *outside)
     shown: tuple[Cast, ...] = ("text",) if listed["text"] else ("numeral", "text")
     if isinstance(term, Column):
-        faults = tuple(_unequal_types(term, listed, bool(periods), role))
+        faults = tuple(_equality_faults(term, listed, bool(periods), role))
     else:
-        faults, shown = (_no_dates(column, True),) if column and periods else _not_numbers(term), ("number",)
+        faults = (_no_dates_fault(column, or_numbers=True),) if column and periods else _numeric_faults(term)
+        shown = ("number",)
     return Typed(condition, faults, () if periods or test.operator == "=" else shown)
 
 
-def _containing(test: Comparison, role: str | None) -> Typed:
-    """Of a list, it asks for a whole element."""
+def _resolve_contains(test: Comparison, role: str | None) -> Typed:
+    """Rewrites `contains` as a search for a substring in text, and for a whole element in a list."""
     if not isinstance(term := test.term, Column):
-        raise _no_number(test)
+        raise _not_a_number_error(test)
     part = str(test.value)
-    forms = f".*({_escaped(json.dumps(part, ensure_ascii=False))}|'{_escaped(part)}').*"
-    forms += f"|(.*, *)?{_escaped(part)} *(,.*)?" * bool(re.match(NUMBER_PATTERN, part))
-    element, is_list = _matches(term, rf"^\[({forms})\]$"), _matches(term, _LIST)
+    forms = f".*({_escape_regex(json.dumps(part, ensure_ascii=False))}|'{_escape_regex(part)}').*"
+    forms += f"|(.*, *)?{_escape_regex(part)} *(,.*)?" * bool(re.match(NUMBER_PATTERN, part))
+    element, is_list = _regex_test(term, rf"^\[({forms})\]$"), _regex_test(term, _LIST)
+    in_list = is_list & (element if test.operator == "contains" else element.opposite())
     # Engines write one number in different ways.
-    words = join("and", _filled(term), _null(term, "numeral"))
-    numbers = _fault(
-        term, [_filled(term)], words, "numbers", "Compare it with a number, as contains looks within text."
-    )
-    faults = [numbers] * (role not in ("user", "item") and bool(re.fullmatch("[-+.:0-9eE]+", part)))
-    in_list = join("and", is_list, element if test.operator == "contains" else element.opposite())
-    return Typed(
-        join("or", join("and", replace(test, cast="text"), is_list.opposite()), in_list),
-        tuple(faults),
-        ("text",),
-    )
+    remedy = "Compare it with a number, as contains looks within text."
+    numbers = _column_fault(term, "numbers", remedy, absent=_not_null(term) & _is_null(term, "numeral"))
+    faults = (numbers,) if role not in ("user", "item") and re.fullmatch("[-+.:0-9eE]+", part) else ()
+    return Typed((replace(test, cast="text") & is_list.opposite()) | in_list, faults, ("text",))
 
 
-def _dated_column(term: Term) -> Column | None:
-    """The column whose times the term would be, if it holds any."""
-    match term:
-        case (Column() as column) | Signal("min" | "max", (Column() as column,)):
-            return column
-    return None
-
-
-def _number(value: Constant) -> float | None:
+def _constant_as_number(value: Constant) -> float | None:
+    """The number that a constant is or spells, with a duration in seconds. None for other text."""
     if not isinstance(value, str) or re.match(NUMBER_PATTERN, value):
         return float(value)
     return float(parse_cells(pa.array([value]), "duration")[0].as_py()) if re.match(DURATION, value) else None
 
 
-def _is_amount(value: Constant, role: str | None) -> bool:
-    """To be equated as a number. In quotes, an ID or a version is text."""
+def _is_equated_as_number(value: Constant, role: str | None) -> bool:
+    """Whether `=` compares this constant by its value. In quotes, an ID or a version is compared as text."""
     if not isinstance(value, str) or role == "time":
         return True
     return role is None and bool(_WHOLE.fullmatch(value) or re.match(DURATION, value))
 
 
-def _spellings(text: str) -> list[str]:
-    """Unicode has two ways to write é. The t of a database's export is true in its table."""
+def _equivalent_spellings(text: str) -> list[str]:
+    """The texts that count as equal to this one: its Unicode normal forms, or other words for its boolean."""
     if (truth := _BOOLEANS.get(text.lower())) is None:
         return list(dict.fromkeys([text, normalize("NFC", text), normalize("NFD", text)]))
-    word = str(bool(truth))
-    words = [word]
+    # The t of a database's export is true in its table.
+    words = [str(bool(truth))]
     if text.lower() not in FLAGS:
         words += [str(truth), *(flag for flag in FLAGS if FLAGS[flag] == truth)]
-    return list(
-        dict.fromkeys(
-            [text, *(form for each in words for form in (each.title(), each.lower(), each.upper()))]
-        )
-    )
+    forms = (form for word in words for form in (word.title(), word.lower(), word.upper()))
+    return list(dict.fromkeys([text, *forms]))
 
 
-def _escaped(text: str) -> str:
+def _escape_regex(text: str) -> str:
     return re.sub(r"[\\.^$|?*+()[\]{}]", r"\\\g<0>", text)
 
 
-def _against(term: Term, operator: Operator, period: Period) -> Comparison:
-    """A day is before another only if all of it is."""
+def _compare_with_period(term: Term, operator: Operator, period: Period) -> Comparison:
+    """A threshold at the start or the end of a day, a month or a year, so that all of it is on one side."""
     first, last = period
     return Comparison(term, operator, float(first if operator in ("<", ">=") else last), "time")
 
 
-def _null(term: Term, cast: Cast | None) -> Comparison:
+def _is_null(term: Term, cast: Cast | None) -> Comparison:
     return Comparison(term, "is null", None, cast)
 
 
-def _filled(column: Column, cast: Cast = "cell") -> Comparison:
-    return _null(column, cast).opposite()
+def _not_null(term: Term, cast: Cast = "cell") -> Comparison:
+    return Comparison(term, "is not null", None, cast)
 
 
-def _matches(column: Column, pattern: str) -> Comparison:
+def _regex_test(column: Column, pattern: str) -> Comparison:
     return Comparison(column, "matches", pattern, "text")
 
 
-def _no_date(test: Comparison) -> InputError:
+def _not_a_date_error(test: Comparison) -> InputError:
     return InputError(f"In {test.brief}, write a real date as '2015-01-31', or '2015-01-31 18:30'.")
 
 
-def _no_number(test: Comparison) -> InputError:
+def _not_a_number_error(test: Comparison) -> InputError:
     return InputError(f"In {test.brief}, {write_term(test.term)} is a number. Compare it with a number.")
 
 
-def _fault(
-    column: Column, present: Iterable[Condition], absent: Condition | None, holds: str, remedy: str
+def _column_fault(
+    column: Column, holds: str, remedy: str, *present: Condition, absent: Condition | None = None
 ) -> Fault:
-    return Fault(
-        column.name, tuple(present), absent, f"{write_term(column)} holds {holds} such as ", f". {remedy}"
-    )
+    """A fault that reads "`column` holds `holds` such as ...". By default, any filled cell is `present`."""
+    problem = f"{write_term(column)} holds {holds} such as "
+    return Fault(column.name, present or (_not_null(column),), absent, problem, f". {remedy}")
 
 
-def _not_numbers(term: Term) -> tuple[Fault, ...]:
+def _numeric_faults(term: Term) -> tuple[Fault, ...]:
+    """The faults to check where a term is read as a number: its columns must hold no text."""
     remedy = (
         "The rules need numbers there. Correct those cells, or compare it with a 'word' or a date in quotes."
     )
     return tuple(
-        _fault(column, present, None, "text", remedy)
+        _column_fault(column, "text", remedy, *present)
         for column in columns_of(term)
         for present in (
-            [join("and", _filled(column), _null(column, "number"))],
+            [_not_null(column) & _is_null(column, "number")],
             # Among amounts, N is a word and not false.
-            [_filled(column, "flag"), Comparison(column, "not in", (0.0, 1.0), "number")],
+            [_not_null(column, "flag"), Comparison(column, "not in", (0.0, 1.0), "number")],
         )
     )
 
 
-def _dates_in_numbers(column: Column, date: float) -> Fault:
-    """Of a column whose numbers are all far above a year or a day in digits, as epoch times are."""
-    near = Comparison(column, "<", LEAST_EPOCH if date > _LEAST_DATE else _LEAST_DATE, "number")
-    return _fault(
-        column, [_filled(column)], near, "only large numbers,", "If they are times, write a date in quotes."
-    )
-
-
-def _no_words(column: Column) -> Fault:
-    others = (_matches(column, pattern).opposite() for pattern in (_DATE, _LIST))
+def _text_threshold_faults(column: Column, threshold: str) -> Iterator[Fault]:
+    """The faults of a column that is ordered as text: it has no words, or digits that sort wrongly."""
+    word = _is_null(column, "number") & _regex_test(column, _DATE).opposite()
+    word &= _regex_test(column, _LIST).opposite()
     remedy = "Compare it with a number, or with a date such as '2015-01-31'."
-    return _fault(
-        column,
-        [_filled(column)],
-        join("and", _null(column, "number"), *others),
-        "no words, but values",
-        remedy,
-    )
-
-
-def _unsortable(column: Column, threshold: str) -> Iterator[Fault]:
-    """As text, $5 comes after $10. Digits sort rightly only in runs of one length."""
+    yield _column_fault(column, "no words, but values", remedy, absent=word)
+    # As text, $5 comes after $10. Digits sort rightly only in runs of one length.
     if runs := re.findall("[0-9]+", threshold):
         shape = "[^0-9]+".join(f"[0-9]{{{len(run)}}}" for run in runs)
-        unlike = join(
-            "and", _matches(column, "^.*[0-9].*$"), _matches(column, f"^[^0-9]*{shape}[^0-9]*$").opposite()
-        )
+        alike = _regex_test(column, f"^[^0-9]*{shape}[^0-9]*$")
+        unlike = _regex_test(column, "^.*[0-9].*$") & alike.opposite()
         remedy = "As text, 5 sorts after 10. Store plain numbers, or list the values with 'in'."
-        yield _fault(column, [unlike], None, "text with other numbers of digits than the threshold,", remedy)
+        yield _column_fault(column, "text with other numbers of digits than the threshold,", remedy, unlike)
 
 
-def _no_dates(column: Column, or_numbers: bool) -> Fault:
-    sortable = join("and", _null(column, "number"), _matches(column, _STARTS_WITH_YEAR))
-    usable = join("or", _filled(column, "time"), sortable, *[_filled(column, "number")] * or_numbers)
-    return _fault(
-        column, [_filled(column)], usable, "no dates, but values", "Compare it with a value like those."
-    )
+def _date_threshold_faults(column: Column, or_numbers: bool, role: str | None) -> Iterator[Fault]:
+    """The faults of a column that is ordered against a date: no dates, unclear ones, or other cells."""
+    yield _no_dates_fault(column, or_numbers)
+    if role != "time":
+        yield _unclear_century_fault(column)
+        unsortable = _regex_test(column, _STARTS_WITH_YEAR).opposite()
+        unread = _is_null(column, "time") & _is_null(column, "number") & unsortable
+        fault = _column_fault(column, "cells that are no dates,", "They count as missing.", unread)
+        yield replace(fault, refuses=False)
 
 
-def _odd_dates(column: Column) -> tuple[Fault, Fault]:
+def _no_dates_fault(column: Column, or_numbers: bool) -> Fault:
+    """The fault of a column with no cell that compares with a date. With `or_numbers`, a number does."""
+    usable = _not_null(column, "time") | (_is_null(column, "number") & _regex_test(column, _STARTS_WITH_YEAR))
+    usable = usable | _not_null(column, "number") if or_numbers else usable
+    return _column_fault(column, "no dates, but values", "Compare it with a value like those.", absent=usable)
+
+
+def _unclear_century_fault(column: Column) -> Fault:
+    """The fault of dates with two-digit years, if they would be read as far in the future."""
     # Two digits are read as a year up to 2068, which is right only if that is not far off.
     soon = datetime(datetime.now(UTC).year + 2, 1, 1, tzinfo=UTC).timestamp() * 1e6
-    far = join("and", Comparison(column, ">=", soon, "time"), _matches(column, "^.*[0-9]{4}.*$").opposite())
-    unread = join(
-        "and", _null(column, "time"), _null(column, "number"), _matches(column, _STARTS_WITH_YEAR).opposite()
-    )
-    return (
-        _fault(column, [far], None, "dates of no clear century,", "Write their years with four digits."),
-        replace(
-            _fault(column, [unread], None, "cells that are no dates,", "They count as missing."),
-            refuses=False,
-        ),
-    )
+    far = Comparison(column, ">=", soon, "time") & _regex_test(column, "^.*[0-9]{4}.*$").opposite()
+    return _column_fault(column, "dates of no clear century,", "Write their years with four digits.", far)
 
 
-def _unequal_types(
+def _equality_faults(
     column: Column, listed: dict[Cast, list[Constant]], dated: bool, role: str | None
 ) -> Iterator[Fault]:
-    """Mere lack of a match is no fault: today's rows may not have the value."""
+    """The faults of a column whose cells are of another type than the constants that it is equated with.
+
+    Mere lack of a match is no fault: today's rows may not have the value.
+    """
+    filled, not_a_number = _not_null(column), _is_null(column, "number")
     if listed["number"]:
-        other = join("or", _null(column, "number"), Comparison(column, "not in", (0.0, 1.0), "number"))
+        other = not_a_number | Comparison(column, "not in", (0.0, 1.0), "number")
         remedy = "Only a column of booleans is compared with true or false. Name the values themselves."
-        yield _fault(column, [join("and", _filled(column), other)], None, "values", remedy)
-    if role is None and {0, 1} & set(listed["numeral"]):
-        others = join("and", _filled(column), _null(column, "flag"))
-        yield _fault(column, [_filled(column, "flag")], others, "booleans", "Compare it with true or false.")
-    fractions = tuple(str(each) for each in listed["text"] if _FRACTION.fullmatch(str(each)))
-    if role is None and fractions:
-        same = Comparison(column, "in", fractions, "text")
-        alike = join(
-            "and", Comparison(column, "in", tuple(map(float, fractions)), "numeral"), same.opposite()
-        )
-        remedy = "In quotes, only the same digits match. For the number, leave out the quotes."
-        # Where both spellings occur, or other text does, they may be versions.
-        versions = join("or", same, join("and", _filled(column), _null(column, "number")))
-        yield _fault(column, [alike], versions, "numbers written in another way,", remedy)
-        yield replace(_fault(column, [alike], None, "numbers written in another way,", remedy), refuses=False)
+        yield _column_fault(column, "values", remedy, filled & other)
     if role == "time" and not dated:
-        yield from _not_numbers(column)
-    elif role is None and any(_YEAR_OR_DAY.fullmatch(f"{each:.0f}") for each in listed["numeral"]):
-        remedy = "Write a date as '2015-01-31', or a month as '2015-01'."
-        yield _fault(column, [_matches(column, _DATE)], _matches(column, _DATE).opposite(), "dates", remedy)
-    if dated and role is None:
-        yield _odd_dates(column)[0]
-        could_be = join("or", _filled(column, "time"), join("and", _filled(column), _null(column, "number")))
-        if not listed["numeral"]:
-            yield _fault(
-                column, [_filled(column)], could_be, "no dates, but numbers", "Compare it with a number."
-            )
+        yield from _numeric_faults(column)
+    if role is not None:
+        return
+    if {0, 1} & set(listed["numeral"]):
+        remedy, others = "Compare it with true or false.", filled & _is_null(column, "flag")
+        yield _column_fault(column, "booleans", remedy, _not_null(column, "flag"), absent=others)
+    if fractions := tuple(str(text) for text in listed["text"] if _FRACTION.fullmatch(str(text))):
+        same = Comparison(column, "in", fractions, "text")
+        alike = Comparison(column, "in", tuple(map(float, fractions)), "numeral") & same.opposite()
+        remedy = "In quotes, only the same digits match. For the number, leave out the quotes."
+        fault = _column_fault(column, "numbers written in another way,", remedy, alike)
+        # Where both spellings occur, or other text does, they may be versions, and get only a note.
+        yield replace(fault, absent=same | (filled & not_a_number))
+        yield replace(fault, refuses=False)
+    if any(_YEAR_OR_DAY.fullmatch(f"{number:.0f}") for number in listed["numeral"]):
+        remedy, date = "Write a date as '2015-01-31', or a month as '2015-01'.", _regex_test(column, _DATE)
+        yield _column_fault(column, "dates", remedy, date, absent=date.opposite())
+    if dated:
+        yield _unclear_century_fault(column)
+    if dated and not listed["numeral"]:
+        could_be = _not_null(column, "time") | (filled & not_a_number)
+        yield _column_fault(column, "no dates, but numbers", "Compare it with a number.", absent=could_be)

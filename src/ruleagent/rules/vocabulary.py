@@ -3,10 +3,12 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal, Self
 
 import numpy as np
 
+from ruleagent.logs.derive import fold_arithmetic
 from ruleagent.logs.values import Numbers
 from ruleagent.rules.amounts import Count, Duration, Share, Unit, number_in_words, with_article
 from ruleagent.rules.conditions import write_value
@@ -20,7 +22,7 @@ OF_OWNERS = {"user": "by users ", "item": "for items "}
 
 @dataclass(frozen=True)
 class Measure:
-    """A term that has a unit. `pattern` follows a noun, and its `{}` takes an amount such as "under 4"."""
+    """The phrases for a term that has a unit. `pattern` follows a noun, and `{}` is an amount: "under 4"."""
 
     topic: str
     pattern: str
@@ -35,8 +37,8 @@ class Measure:
     origin: str | None = None
     # A place on a curve, where the unit alone would not say what it is.
     point: str = "{}"
-    # Whether it grows with time, so that a factor holds "after" an amount.
-    passes: bool = False
+    # If so, a factor holds "after" an amount.
+    grows_with_time: bool = False
     # The rows that have no value, and those that have one, if there is more to say than that.
     missing: str | None = None
     present: str | None = None
@@ -44,7 +46,7 @@ class Measure:
 
 @dataclass(frozen=True)
 class Quality:
-    """A term whose numbers would tell a reader nothing. `low` and `high` follow "very"."""
+    """The phrases for a term whose numbers would tell a reader nothing. `low` and `high` follow "very"."""
 
     topic: str
     low: str
@@ -53,124 +55,99 @@ class Quality:
     owner: None = None
 
 
-_ITEMS, _ACTIONS, _DAYS, _SECONDS = Count("item"), Count("action"), Duration("day"), Duration("second")
+_DAYS = Duration("day")
+# What signals of one kind share.
+_count = partial(Measure, unit=Count("item"), least=1)
+_pause = partial(Measure, unit=Duration("second"), least=0)
+_pace = partial(Measure, unit=Count("action"), least=1, point="{} a minute")
+_age = partial(Measure, unit=_DAYS, least=0, grows_with_time=True)
+_suspicion = partial(Quality, "how suspicious the account is", is_rank=True)
 _IN_HISTORY = ("a user's latest {}", "a user's older {}")
-_SUSPICION = "how suspicious the account is"
 _LEARNING = "how hard they are to learn"
-SIGNALS: dict[str, Measure | Quality] = {
-    "user_pairs": Measure(
+_SIGNAL_PHRASES: dict[str, Measure | Quality] = {
+    "user_pairs": _count(
         "how many items the user has",
         "with {}",
         ("{} by light users", "{} by heavy users"),
-        _ITEMS,
-        "user",
-        least=1,
+        owner="user",
     ),
-    "item_pairs": Measure(
+    "item_pairs": _count(
         "how many users the item has",
         "with {}",
         ("{} for rare items", "{} for popular items"),
-        Count("user"),
-        "item",
-        least=1,
+        unit=Count("user"),
+        owner="item",
     ),
-    "count": Measure(
+    "count": _count(
         "how often they happen",
         "that happen {}",
         ("seldom repeated {}", "often repeated {}"),
-        Count("time"),
-        least=1,
+        unit=Count("time"),
     ),
-    "gap_before": Measure(
+    "gap_before": _pause(
         "the pause before them",
         "made {} after the previous action",
         ("{} after a short pause", "{} after a long pause"),
-        _SECONDS,
-        least=0,
         missing="that are their user's first",
         present="that are not their user's first",
     ),
-    "gap_after": Measure(
+    "gap_after": _pause(
         "the pause after them",
         "made {} before the next action",
         ("{} before a short pause", "{} before a long pause"),
-        _SECONDS,
-        least=0,
         missing="that are their user's last",
         present="that are not their user's last",
     ),
-    "burst_rate": Measure(
+    "burst_rate": _pace(
         "the user's pace at the time",
         "made at {} a minute",
         ("{} made slowly", "{} made in a rush"),
-        _ACTIONS,
-        least=1,
-        point="{} a minute",
     ),
-    "user_peak_rate": Measure(
+    "user_peak_rate": _pace(
         "the user's top pace",
         "who peak at {} a minute",
         ("{} by slow users", "{} by fast users"),
-        _ACTIONS,
-        "user",
-        least=1,
-        point="{} a minute",
+        owner="user",
     ),
-    "same_time_pairs": Measure(
+    "same_time_pairs": _count(
         "how many are logged at once",
         "logged in a batch of {}",
         ("{} logged in small batches", "{} logged in large batches"),
-        _ITEMS,
-        least=1,
     ),
-    "age_days": Measure("their age", "from {} ago", ("recent {}", "old {}"), _DAYS, least=0, passes=True),
-    "user_age_days": Measure(
+    "age_days": _age("their age", "from {} ago", ("recent {}", "old {}")),
+    "user_age_days": _age(
         "their age in the user's history",
         "made {} before the user's latest",
         _IN_HISTORY,
-        _DAYS,
-        least=0,
-        passes=True,
     ),
-    "later_pairs": Measure(
+    "later_pairs": _age(
         "how many newer items the user has",
         "followed by {}",
         _IN_HISTORY,
-        Count("newer item"),
-        least=0,
-        passes=True,
+        unit=Count("newer item"),
     ),
-    "item_age_days": Measure(
+    "item_age_days": _age(
         "the item's age",
         "first seen {} ago",
         ("{} for new items", "{} for old items"),
-        _DAYS,
-        "item",
-        least=0,
-        passes=True,
+        owner="item",
     ),
-    "item_idle_days": Measure(
+    "item_idle_days": _age(
         "how long the item has been idle",
         "last seen {} ago",
         ("{} for active items", "{} for idle items"),
-        _DAYS,
-        "item",
-        least=0,
-        passes=True,
+        owner="item",
     ),
     "fit": Quality(
-        "how well they match the user's taste", "far from the user's taste", "close to the user's taste", True
+        "how well they match the user's taste",
+        "far from the user's taste",
+        "close to the user's taste",
+        is_rank=True,
     ),
-    "speed_suspicion": Quality(
-        _SUSPICION, "by accounts of a human speed", "by accounts of an inhuman speed", True
-    ),
-    "regularity_suspicion": Quality(
-        _SUSPICION, "by irregular accounts", "by accounts that act by the clock", True
-    ),
-    "ring_suspicion": Quality(
-        _SUSPICION, "by accounts that act alone", "by accounts that act in a ring", True
-    ),
-    "crawler_suspicion": Quality(_SUSPICION, "by accounts with a taste", "by accounts that crawl", True),
+    "speed_suspicion": _suspicion("by accounts of a human speed", "by accounts of an inhuman speed"),
+    "regularity_suspicion": _suspicion("by irregular accounts", "by accounts that act by the clock"),
+    "ring_suspicion": _suspicion("by accounts that act alone", "by accounts that act in a ring"),
+    "crawler_suspicion": _suspicion("by accounts with a taste", "by accounts that crawl"),
     "loss_mean": Quality(_LEARNING, "easy to learn", "hard to learn"),
     "loss_early": Quality(_LEARNING, "quick to learn", "slow to learn"),
     "loss_last": Quality(_LEARNING, "well learned by the end", "poorly learned by the end"),
@@ -178,8 +155,8 @@ SIGNALS: dict[str, Measure | Quality] = {
     "loss_trend": Quality(_LEARNING, "quick to improve in training", "slow to improve in training"),
     "loss_exceeds": Quality(_LEARNING, "seldom hard to predict", "often hard to predict"),
     "loss_swings": Quality("how steadily they are learned", "settled in training", "erratic in training"),
-    "loss_user_rank": Quality(_LEARNING, "typical of their user", "unusual for their user", True),
-    "loss_item_rank": Quality(_LEARNING, "typical of their item", "unusual for their item", True),
+    "loss_user_rank": Quality(_LEARNING, "typical of their user", "unusual for their user", is_rank=True),
+    "loss_item_rank": Quality(_LEARNING, "typical of their item", "unusual for their item", is_rank=True),
     "loss_vs_user": Quality(_LEARNING, "easy to learn for their user", "hard to learn for their user"),
     "loss_vs_item": Quality(_LEARNING, "easy to learn for their item", "hard to learn for their item"),
 }
@@ -204,8 +181,8 @@ _NOUNS = {
 _EVENT_KINDS = re.compile("(event|action|behaviou?r|interaction)( ?(type|name))?", re.IGNORECASE)
 
 
-def _name_and_unit(column: str) -> tuple[str, Unit]:
-    """`dwell_seconds` is a dwell, in seconds. A column named after its unit alone has no name."""
+def _split_unit(column: str) -> tuple[str, Unit]:
+    """Splits a column's name into words and the unit of time that it ends in: "dwell" and seconds."""
     *start, last = column.replace("_", " ").split() or [column]
     for unit, spellings in _UNIT_WORDS.items():
         if re.fullmatch(spellings, last, re.IGNORECASE) and not {"per", "of", "in"} & set(start[-1:]):
@@ -213,35 +190,39 @@ def _name_and_unit(column: str) -> tuple[str, Unit]:
     return " ".join((*start, last)), Unit()
 
 
-def _ends(template: str, unit: Unit) -> tuple[str, str]:
-    """`…` stands for a word such as "low" or "long"."""
+def _fill_ends(template: str, unit: Unit) -> tuple[str, str]:
+    """A phrase for each end of a range: the template with `…` as "low" and "high", or the unit's words."""
     return template.replace("…", unit.low, 1), template.replace("…", unit.high, 1)
 
 
-def _of_recent_share(signal: Signal) -> Measure:
+def _recent_share_phrases(signal: Signal) -> Measure:
+    """The phrases for `item_recent_share`, which name its span of days."""
     (days,) = signal.arguments
     assert isinstance(days, float | int)
-    lately = f"in the last {_DAYS.as_period(days)}"
+    lately = f"in the last {_DAYS.format_period(days)}"
     topic, pattern = f"the share of the item's users {lately}", f"with {{}} of their users {lately}"
     ends = ("{} for fading items", "{} for trending items")
     return Measure(topic, pattern, ends, Share(), "item", least=0, most=1, point=f"{{}} of users {lately}")
 
 
-def spoken(column: Column) -> str:
+def spoken_name(column: Column) -> str:
+    """A column's name as it stands in a sentence, with spaces for underscores."""
     return " ".join(column.name.replace("_", " ").split()) or column.name
 
 
 def flag_name(column: Column) -> str:
-    return write_value(re.sub("^(is|was) ", "", spoken(column)))
+    """A boolean column's name in quotes, without a leading "is" or "was": 'like' for `is_like`."""
+    return write_value(re.sub("^(is|was) ", "", spoken_name(column)))
 
 
-def names_events(column: Column) -> bool:
-    return bool(_EVENT_KINDS.fullmatch(spoken(column)))
+def holds_event_types(column: Column) -> bool:
+    """Whether a column is named as one of event types is, such as `event` or `action_type`."""
+    return bool(_EVENT_KINDS.fullmatch(spoken_name(column)))
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """What is known of a log. The default knows nothing, and suits any."""
+    """What labels know of a log: the noun for a row, and its columns' ranges. The default suits any log."""
 
     noun: str = "interaction"
     # The column that the noun came from: "ratings of 7" need not name it.
@@ -253,61 +234,63 @@ class Vocabulary:
 
     @classmethod
     def of(cls, matcher: PairMatcher) -> Self:
+        """Infers the vocabulary from the names and the values of a log's columns."""
         events = matcher.signals.pairs.events
         numbers = {
             name: values.values
             for name, values in events.columns.items()
             if isinstance(values, Numbers) and not values.missing.all()
         }
-        ranges = {name: (float(np.nanmin(each)), float(np.nanmax(each))) for name, each in numbers.items()}
-        flags = frozenset(
-            name for name, each in numbers.items() if ranges[name] == (0, 1) and not (each % 1 > 0).any()
-        )
+        ranges = {name: (float(np.nanmin(cells)), float(np.nanmax(cells))) for name, cells in numbers.items()}
+        within_0_and_1 = (name for name in numbers if ranges[name] == (0, 1))
+        flags = frozenset(name for name in within_0_and_1 if not (numbers[name] % 1 > 0).any())
         known = cls(ranges=ranges, flags=flags, time_column=events.roles.time)
-        if any(names_events(Column(name)) for name in events.columns):
+        if any(holds_event_types(Column(name)) for name in events.columns):
             return known
         for noun, pattern in _NOUNS.items():
-            for name, each in numbers.items():
-                named = re.fullmatch(pattern, _name_and_unit(name)[0], re.IGNORECASE)
-                if named and name not in flags and np.isnan(each).mean() < 0.1:
+            for name, cells in numbers.items():
+                named = re.fullmatch(pattern, _split_unit(name)[0], re.IGNORECASE)
+                # A column that many rows lack does not say what every row is.
+                if named and name not in flags and np.isnan(cells).mean() < 0.1:
                     return replace(known, noun=noun, measured_by=name)
         return known
 
     def words_for(self, term: Term) -> Measure | Quality:
+        """The phrases with which a label speaks of a term."""
         if isinstance(term, Arithmetic):
-            return self._of_arithmetic(term)
-        if isinstance(term, Signal) and term.name in SIGNALS:
-            return SIGNALS[term.name]
+            return self._arithmetic_phrases(term)
+        if isinstance(term, Signal) and term.name in _SIGNAL_PHRASES:
+            return _SIGNAL_PHRASES[term.name]
         if isinstance(term, Signal) and term.name == RECENT_SHARE:
-            return _of_recent_share(term)
+            return _recent_share_phrases(term)
         column = column_of(term)
         assert column is not None
-        name, unit = _name_and_unit(column.name)
+        name, unit = _split_unit(column.name)
         is_flag = column.name in self.flags
         name = flag_name(column) if is_flag else name
-        named = name or spoken(column)
+        named = name or spoken_name(column)
         is_own = column.name == self.measured_by or not name
-        missing = f"with {spoken(column)} missing"
+        missing = f"with {spoken_name(column)} missing"
         if isinstance(term, Column):
             least, most = self.ranges.get(column.name, (-np.inf, np.inf))
             pattern = "of {}" if is_own else f"with {name} of {{}}"
-            ends = _ends("… {}" if is_own else f"{{}} with … {name}", unit)
+            ends = _fill_ends("… {}" if is_own else f"{{}} with … {name}", unit)
             return Measure(named, pattern, ends, unit, least=least, most=most, missing=missing)
         if owner := _AGAINST.get(term.name):
             pattern = "{}" if is_own else f"with {named} {{}}"
             origin = f"the {owner}'s usual"
             low, high = (f"{{}} {pattern.removesuffix('{}')}{side} {origin}" for side in ("below", "above"))
-            return Measure(
-                f"{named} beside {origin}", pattern, (low, high), unit, origin=origin, missing=missing
-            )
+            topic = f"{named} beside {origin}"
+            return Measure(topic, pattern, (low, high), unit, origin=origin, missing=missing)
         if owner := _AVERAGES.get(term.name):
             whose = f"{{}} {OF_OWNERS[owner]}with a …"
             if is_flag:
-                pattern, ends = f"with {with_article(name)} rate of {{}}", _ends(f"{whose} {name} rate", unit)
+                pattern = f"with {with_article(name)} rate of {{}}"
+                ends = _fill_ends(f"{whose} {name} rate", unit)
                 topic = f"the {owner}'s {name} rate"
                 return Measure(topic, pattern, ends, Share(), owner, least=0, most=1, point="a rate of {}")
             pattern = f"with an average {name} of {{}}" if name else "with an average of {}"
-            ends = _ends(f"{whose} average {name or 'time'}", unit)
+            ends = _fill_ends(f"{whose} average {name or 'time'}", unit)
             return Measure(f"the {owner}'s average {named}", pattern, ends, unit, owner)
         if is_flag and term.name == "sum":
             topic = f"how often they are marked {name}"
@@ -315,23 +298,21 @@ class Vocabulary:
             return Measure(topic, f"marked {name} {{}}", ends, Count("time"), least=0, missing=missing)
         which = _OVER_EVENTS[term.name]
         pattern = f"with a {which} {name}".rstrip() + " of {}"
-        ends = _ends(f"{{}} whose {which} {name or 'time'} is …", unit)
+        ends = _fill_ends(f"{{}} whose {which} {name or 'time'} is …", unit)
         return Measure(f"{which} {named}", pattern, ends, unit, missing=missing)
 
-    def _of_arithmetic(self, term: Arithmetic) -> Measure:
+    def _arithmetic_phrases(self, term: Arithmetic) -> Measure:
+        """The phrases for arithmetic: spelled out in words, or as a share if it divides two durations."""
         if term.sign == "/" and isinstance(term.left, Column) and isinstance(term.right, Column):
-            (part, unit), (whole, other) = _name_and_unit(term.left.name), _name_and_unit(term.right.name)
+            (part, unit), (whole, other) = _split_unit(term.left.name), _split_unit(term.right.name)
             if part and whole and isinstance(unit, Duration) and unit == other:
                 topic, pattern = f"{part} as a share of {whole}", f"with {part} at {{}} of {whole}"
-                ends = _ends(f"{{}} with … {part}", unit)
+                ends = _fill_ends(f"{{}} with … {part}", unit)
                 return Measure(topic, pattern, ends, Share(), point=f"{{}} of {whole}")
 
-        def side(part: Term | float) -> str:
-            if isinstance(part, Arithmetic):
-                return f"({side(part.left)} {_SIGNS[part.sign]} {side(part.right)})"
-            if isinstance(part, Column):
-                return spoken(part)
-            return self.words_for(part).topic if isinstance(part, Signal) else number_in_words(part)
+        def operand(part: Column | Signal) -> str:
+            return spoken_name(part) if isinstance(part, Column) else self.words_for(part).topic
 
-        name = side(term)[1:-1]
-        return Measure(name, f"where {name} is {{}}", _ends(f"{{}} where {name} is …", Unit()))
+        text = fold_arithmetic(term, operand, number_in_words, lambda sign, a, b: f"({a} {_SIGNS[sign]} {b})")
+        name = text[1:-1]
+        return Measure(name, f"where {name} is {{}}", _fill_ends(f"{{}} where {name} is …", Unit()))

@@ -1,36 +1,29 @@
 """The one list of signals. The parser, the search, labels and error messages all draw on it."""
 
+import re
 from collections.abc import Callable, Collection
 
 from ruleagent.auditing.detection import KINDS
 from ruleagent.core.errors import InputError, no_such_column
-from ruleagent.logs.values import format_number
+from ruleagent.logs.events import Events
+from ruleagent.logs.values import Values, format_number
 from ruleagent.rules.signals.accounts import ACCOUNT_SIGNALS, KIND_OF
 from ruleagent.rules.signals.behaviour import BEHAVIOUR_SIGNALS
 from ruleagent.rules.signals.columns import COLUMN_SIGNALS
 from ruleagent.rules.signals.losses import LOSS_SIGNALS
-from ruleagent.rules.signals.terms import (
-    IDENTIFIER,
-    Argument,
-    Arithmetic,
-    Column,
-    Definition,
-    Percentile,
-    Signal,
-    Term,
-    operands,
-)
+from ruleagent.rules.signals.terms import Argument, Arithmetic, Column, Definition, Signal, Term, operands
 
 AGE, FIT = Signal("age_days"), Signal("fit")
 _FIT_SIGNAL = Definition(
     FIT.name,
     "the rank, from 0 to 1 among its user's pairs, of the pair's score under an ALS trained without it",
-    "fit",
+    needs="fit",
 )
 CATALOGUE = {
     signal.name: signal
     for signal in (*LOSS_SIGNALS, _FIT_SIGNAL, *BEHAVIOUR_SIGNALS, *COLUMN_SIGNALS, *ACCOUNT_SIGNALS)
 }
+IDENTIFIER = re.compile(r"[^\W\d]\w*")
 KEYWORDS = frozenset({"and", "or", "not", "in", "is", "null", "true", "false", "any", "none"})
 # Written without brackets, these names mean the signal. A column of the same name goes in double quotes.
 BARE_NAMES = frozenset(
@@ -41,7 +34,7 @@ BARE_NAMES = frozenset(
 
 
 def write_term(term: Term | Argument) -> str:
-    """As the parser reads it."""
+    """A term, or a signal's argument, as text that the parser reads back."""
     match term:
         case Column(name):
             plain = IDENTIFIER.fullmatch(name) and name not in BARE_NAMES and name.casefold() not in KEYWORDS
@@ -51,56 +44,56 @@ def write_term(term: Term | Argument) -> str:
         case Signal(name, arguments):
             return f"{name}({', '.join(map(write_term, arguments))})"
         case Arithmetic():
-            return _spelled(term, write_term)
-        case Percentile():
-            return str(term)
-    return format_number(term)
+            return _write_arithmetic(term, write_term)
+    return format_number(term) if isinstance(term, float | int) else str(term)
 
 
-def _spelled(term: Arithmetic, spell: Callable[[Term], str]) -> str:
-    """With the brackets that keep its order of operations, on which the last digits depend."""
+def _write_arithmetic(term: Arithmetic, write_operand: Callable[[Term], str]) -> str:
+    """Arithmetic as text, with the brackets that keep its order of operations and so its last digits."""
 
-    def side(part: Term | float, is_right: bool) -> str:
-        if not isinstance(part, Arithmetic):
-            return spell(part) if isinstance(part, Column | Signal) else format_number(part)
-        binds, outer = part.sign in "*/", term.sign in "*/"
-        text = _spelled(part, spell)
+    def write_side(side: Term | float, is_right: bool) -> str:
+        if not isinstance(side, Arithmetic):
+            return write_operand(side) if isinstance(side, Column | Signal) else format_number(side)
+        binds, outer = side.sign in "*/", term.sign in "*/"
+        text = write_operand(side)
         return f"({text})" if binds < outer or (binds == outer and is_right) else text
 
-    return f"{side(term.left, False)} {term.sign} {side(term.right, True)}"
+    return f"{write_side(term.left, False)} {term.sign} {write_side(term.right, True)}"
 
 
 def usage(signal: Definition) -> str:
-    return (
-        signal.name
-        if signal.name in BARE_NAMES and not signal.parameters
-        else (f"{signal.name}({', '.join(signal.parameters)})")
-    )
+    """How a signal is written, with the names of its parameters: `loss_swings(level, level)`."""
+    is_bare = signal.name in BARE_NAMES and not signal.parameters
+    return signal.name if is_bare else f"{signal.name}({', '.join(signal.parameters)})"
 
 
 def meaning(term: Term) -> str:
+    """A term in words, with each signal replaced by the catalogue's description of it."""
     if isinstance(term, Column):
         return term.name
     if isinstance(term, Arithmetic):
-        return _spelled(term, meaning)
-    given = (each.name if isinstance(each, Column) else write_term(each) for each in term.arguments)
+        return _write_arithmetic(term, meaning)
+    given = (value.name if isinstance(value, Column) else write_term(value) for value in term.arguments)
     return CATALOGUE[term.name].meaning.format(next(given, None))
 
 
 def needs_losses(term: Term) -> bool:
-    return any(isinstance(each, Signal) and CATALOGUE[each.name].needs == "losses" for each in operands(term))
+    """Whether a term reads a signal of the pair's training loss."""
+    return any(isinstance(part, Signal) and CATALOGUE[part.name].needs == "losses" for part in operands(term))
 
 
 def needs_model(term: Term) -> bool:
+    """Whether a term reads a signal that takes a trained model: a loss, or `fit`."""
     return FIT in operands(term) or needs_losses(term)
 
 
 def needs_accounts(term: Term) -> bool:
-    return any(isinstance(each, Signal) and each.name in KIND_OF for each in operands(term))
+    """Whether a term reads the suspicion score of a detector of fake accounts."""
+    return any(isinstance(part, Signal) and part.name in KIND_OF for part in operands(term))
 
 
 def is_stored(term: Term) -> bool:
-    """Whether no query can compute it, so that one must join a table of it."""
+    """Whether SQL cannot compute a term, so that a query must join a stored table of its values."""
     return needs_model(term) or needs_accounts(term)
 
 
@@ -109,7 +102,15 @@ def needs_time(signal: Signal) -> bool:
     return KINDS[kind].needs_times if kind else CATALOGUE[signal.name].needs == "time"
 
 
+def column_values(events: Events, column: Column) -> Values:
+    """A column's value in each row of a log. Raises if the log lacks it."""
+    if (values := events.column(column.name)) is None:
+        raise absent_column(column.name, events.columns, BARE_NAMES)
+    return values
+
+
 def absent_column(name: str, columns: Collection[str], signals: Collection[str] = ()) -> InputError:
+    """The error for a column that a rule names and the log lacks, with a hint at what may have been meant."""
     if name in BARE_NAMES:
         return InputError(
             f"The log has no column {name!r}. For the signal, write it without quotes, in a rule with "

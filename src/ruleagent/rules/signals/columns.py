@@ -1,6 +1,7 @@
 """Signals from a numeric column: over a pair's events, and beside its user's or item's other pairs."""
 
 import re
+from functools import partial
 
 import numpy as np
 
@@ -12,10 +13,12 @@ from ruleagent.rules.signals.terms import Definition
 OVER_EVENTS = ("min", "max", "sum")
 AGAINST_MEDIANS = ("vs_user", "vs_item")
 GROUP_MEANS = ("user_mean", "item_mean")
+_SEPARATOR, _WRAPPING = re.compile("[|;,]"), " []{}'\""
+_column_signal = partial(Definition, needs="column", parameters=("column",))
 
 
 def rounded(values: Floats) -> Floats:
-    """To nine decimals, so that the order of an engine's additions cannot tip a comparison."""
+    """Rounds to nine decimals, so that the order of an engine's additions cannot tip a comparison."""
     return np.asarray(np.rint(values * 1e9) / 1e9)
 
 
@@ -24,7 +27,7 @@ def _rounded_sql(formula: str) -> str:
 
 
 def less_group_median(values: Floats, groups: Ints) -> Floats:
-    """Missing values have no say in the median, and stay missing."""
+    """Each value minus the median of its group. Missing values are left out of it, and stay missing."""
     ordered = values[np.lexsort((values, groups))]
     sizes = np.bincount(groups)
     starts = np.cumsum(sizes) - sizes
@@ -34,91 +37,72 @@ def less_group_median(values: Floats, groups: Ints) -> Floats:
 
 
 def _group_mean(values: Floats, groups: Ints) -> Floats:
+    """For each value, the mean of the present values of its group."""
     present = np.bincount(groups, ~np.isnan(values))
     totals = np.bincount(groups, np.nan_to_num(values))
     return np.where(present > 0, rounded(totals / np.maximum(present, 1)), np.nan)[groups]
 
 
-def _sum(values: Floats, pairs: Pairs) -> Floats:
+def _sum_over_events(values: Floats, pairs: Pairs) -> Floats:
     totals = np.add.reduceat(np.nan_to_num(values)[pairs.order], pairs.starts)
     return np.where(pairs.any_event(~np.isnan(values)), rounded(totals), np.nan)
 
 
 COLUMN_SIGNALS = (
-    Definition(
+    _column_signal(
         "min",
         "the least {} among the pair's events",
-        "column",
         lambda values, pairs: np.fmin.reduceat(values[pairs.order], pairs.starts),
-        ("column",),
         sql="lowest",
     ),
-    Definition(
+    _column_signal(
         "max",
         "the greatest {} among the pair's events",
-        "column",
         lambda values, pairs: np.fmax.reduceat(values[pairs.order], pairs.starts),
-        ("column",),
         sql="highest",
     ),
-    Definition(
+    _column_signal(
         "sum",
         "the total {} of the pair's events",
-        "column",
-        _sum,
-        ("column",),
+        _sum_over_events,
         sql=_rounded_sql("total"),
     ),
-    Definition(
+    _column_signal(
         "vs_user",
         "the pair's {} less its user's median",
-        "column",
         lambda values, pairs: rounded(less_group_median(pairs.latest(values), pairs.interactions.users)),
-        ("column",),
         sql=_rounded_sql("latest - median(latest) OVER (PARTITION BY u)"),
     ),
-    Definition(
+    _column_signal(
         "vs_item",
         "the pair's {} less its item's median",
-        "column",
         lambda values, pairs: rounded(less_group_median(pairs.latest(values), pairs.interactions.items)),
-        ("column",),
         sql=_rounded_sql("latest - median(latest) OVER (PARTITION BY i)"),
     ),
-    Definition(
+    _column_signal(
         "user_mean",
         "the mean {} over the user's pairs",
-        "column",
         lambda values, pairs: _group_mean(pairs.latest(values), pairs.interactions.users),
-        ("column",),
         sql=_rounded_sql("avg(latest) OVER (PARTITION BY u)"),
     ),
-    Definition(
+    _column_signal(
         "item_mean",
         "the mean {} over the item's pairs",
-        "column",
         lambda values, pairs: _group_mean(pairs.latest(values), pairs.interactions.items),
-        ("column",),
         sql=_rounded_sql("avg(latest) OVER (PARTITION BY i)"),
     ),
 )
 
 
-# MERGED Text whose cells list a few labels each, such as `Action|Horror`.
-
-_SEPARATOR, _WRAPPING = re.compile("[|;,]"), " []{}'\""
-
-
 def listed_labels(values: Texts, most: int) -> list[str]:
-    """Those that `contains` can test. There are none unless at most so many make up all the cells."""
+    """The labels in cells such as `Action|Horror` that `contains` can test, unless there are over `most`."""
     labels: set[str] = set()
     for cell in values.labels:
         labels.update(filter(None, (part.strip(_WRAPPING) for part in _SEPARATOR.split(cell.as_py()))))
         if len(labels) > most:
             return []
-    if len(labels) >= len(values.labels) or not any(
-        _SEPARATOR.search(each.as_py()) for each in values.labels
-    ):
+    has_lists = any(_SEPARATOR.search(cell.as_py()) for cell in values.labels)
+    if len(labels) >= len(values.labels) or not has_lists:
         return []
     # Within another label, as 3 is in 39, one would match more than it says.
     alone = (label for label in labels if sum(label in other for other in labels) == 1)

@@ -1,4 +1,4 @@
-"""Behaviour signals for pairs that are held in memory."""
+"""Signals by SQL for pairs in memory: their behaviour signals, and item totals of users outside a sample."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,41 +20,48 @@ from ruleagent.rules.signals.columns import rounded
 from ruleagent.rules.signals.query import EVENTS, ITEM, SIGNALS, TIME, USER, SignalQuery
 from ruleagent.rules.signals.terms import Column, Definition, Signal
 
-# MERGED The users who are left out of a sample, summed up by item.
-# MERGED
-# MERGED A sample holds whole users, so only signals that look across users need them. `item_recent_share`
-# MERGED stays the
-# MERGED sample's own.
-
-OF_COLUMNS = ("count", "sum", "median")
+# The aggregates of each numeric column that are kept for each item.
+_AGGREGATES = ("count", "sum", "median")
+# Up to here one query computes all behaviour signals. Beyond, those that no rule reads would waste memory.
+_MOST_PAIRS_FOR_ALL = 2_000_000
+# DuckDB's memory limit.
+_MEMORY_BYTES_PER_THREAD = 500_000_000
 
 
 @dataclass(frozen=True, eq=False)
 class Rest:
+    """Totals by item of the users who are left out of a sample, to give it the signals of the whole log.
+
+    A sample holds whole users, so only signals that look across users need them.
+    `item_recent_share` stays the sample's own.
+    """
+
     # The result of `item_query`, and the names of the columns that it was given.
     by_item: pa.Table
     columns: list[str]
 
     def joined(self, signal: Signal, own: Floats, pairs: Pairs) -> Floats:
-        """From a signal's values among these pairs alone, to those among the rest as well."""
+        """Corrects a signal's values among the sample's pairs alone to its values in the whole log."""
         items, times = pairs.interactions.items, pairs.events.times
         match signal:
             case Signal("item_pairs"):
-                return np.asarray(own + self._of(pairs, "pairs")[0][items])
+                return np.asarray(own + self._totals_by_item(pairs, "pairs")[0][items])
             case Signal("age_days") if times is not None:
-                return self._days_since(times[pairs.last_event], times)
+                return self._days_to_end(times[pairs.last_event], times)
             case Signal("item_age_days") if times is not None:
-                (first,) = self._of(pairs, "first", absent=np.inf)
+                (first,) = self._totals_by_item(pairs, "first", absent=np.inf)
                 np.minimum.at(first, items, times[pairs.first_event].astype(float))
-                return self._days_since(first, times)[items]
+                return self._days_to_end(first, times)[items]
             case Signal("item_idle_days") if times is not None:
-                (last,) = self._of(pairs, "last", absent=-np.inf)
+                (last,) = self._totals_by_item(pairs, "last", absent=-np.inf)
                 np.maximum.at(last, items, times[pairs.last_event].astype(float))
-                return self._days_since(last, times)[items]
+                return self._days_to_end(last, times)[items]
             case Signal("item_mean" | "vs_item", (Column(name),)) if name in self.columns:
                 number, values = self.columns.index(name), pairs.events.columns[name]
                 assert isinstance(values, Numbers)
-                count, total, median = self._of(pairs, *(f"{how}_{number}" for how in OF_COLUMNS))
+                count, total, median = self._totals_by_item(
+                    pairs, *(f"{how}_{number}" for how in _AGGREGATES)
+                )
                 latest = pairs.latest(values.values)
                 own_count = np.bincount(items, ~np.isnan(latest))
                 if signal.name == "vs_item":
@@ -64,25 +71,23 @@ class Rest:
                 return np.where(count > 0, rounded(total / np.maximum(count, 1)), np.nan)[items]
         return own
 
-    def _days_since(self, moments: Ints | Floats, own_times: Ints) -> Floats:
+    def _days_to_end(self, moments: Ints | Floats, own_times: Ints) -> Floats:
+        """The days from each moment to the end of the whole log."""
         end = end_of(np.append(own_times, self.by_item["last"].to_numpy()).astype(np.int64))
         return np.asarray(np.maximum(end - moments, 0) / DAY)
 
-    def _of(self, pairs: Pairs, *names: str, absent: float = 0) -> list[Floats]:
-        """For each of their items, with `absent` where the rest has nothing."""
+    def _totals_by_item(self, pairs: Pairs, *names: str, absent: float = 0) -> list[Floats]:
+        """These columns of `by_item`, for each item of the pairs, with `absent` where it has no row."""
         rows = positions(pairs.item_ids, plain_array(self.by_item.column(0)).cast(pairs.item_ids.type))
         # A stray time may be too large for a double to hold exactly.
         doubles = (self.by_item[name].cast(pa.float64(), safe=False) for name in names)
         return [np.append(values.fill_null(absent).to_numpy(), absent)[rows] for values in doubles]
 
 
-# MERGED The query that sums up events by item, for `Rest`.
-
-
 def item_query(
     dialect: Dialect, events: Steps, timed: bool, values: Sequence[Sql], until: int | None
 ) -> exp.Select:
-    """A row for each item of `ra_events`. Events after `until` are left out."""
+    """The query for `Rest`: each item's pairs, first and last time, and column totals, up to `until`."""
     query = SignalQuery(dialect, timed)
     time = column(TIME) if timed else literal(0)
     outputs = {
@@ -93,42 +98,32 @@ def item_query(
     }
     for number, value in enumerate(values):
         latest = query.fold("last", value, f"latest {number}")
-        outputs |= {f"{how}_{number}": sql(f"{how}(x)", x=latest) for how in OF_COLUMNS}
+        outputs |= {f"{how}_{number}": sql(f"{how}(x)", x=latest) for how in _AGGREGATES}
     early = None if until is None else sql("x <= y", x=column(TIME), y=literal(until))
     pairs = query.pair_steps(exp.select().from_(EVENTS).where(early))
     return with_steps(events | pairs, select(outputs, "ra_pairs").group_by(ITEM))
 
 
-_MOST_PAIRS_FOR_ALL = 2_000_000
-_MEMORY_BYTES_PER_THREAD = 500_000_000
-
-
 def behaviour_signals(pairs: Pairs, threads: int, asked_for: str) -> dict[str, Floats]:
-    """One signal, and on a small log all the others. Integers keep them exact at any thread count."""
-    times = pairs.events.times
-    wanted = [
-        signal
-        for signal in BEHAVIOUR_SIGNALS
-        if not signal.parameters and (signal.needs == "log" or times is not None)
-    ]
+    """Computes in DuckDB one behaviour signal of each pair, and on a small log all the others too.
+
+    Integers keep them exact at any thread count.
+    """
+    available = ("log",) if pairs.events.times is None else ("log", "time")
+    wanted = [signal for signal in BEHAVIOUR_SIGNALS if signal.needs in available and not signal.parameters]
     if len(pairs) > _MOST_PAIRS_FOR_ALL:
         wanted = [signal for signal in wanted if signal.name == asked_for]
-    events = pa.table(
-        {
-            USER: pairs.interactions.users[pairs.of_event],
-            ITEM: pairs.interactions.items[pairs.of_event],
-            TIME: np.zeros(len(pairs.events), np.int64) if times is None else times,
-        }
-    )
+    users, items = pairs.interactions.users[pairs.of_event], pairs.interactions.items[pairs.of_event]
+    events = pa.table({USER: users, ITEM: items, TIME: _times_or_zeros(pairs.events)})
     with database(threads, _MEMORY_BYTES_PER_THREAD) as engine:
         engine.register(EVENTS, events)
-        result = engine.execute(_query(tuple(wanted))).fetchnumpy()
+        result = engine.execute(_behaviour_sql(tuple(wanted))).fetchnumpy()
     return {name: np.ma.filled(np.asanyarray(values), np.nan) for name, values in result.items()}
 
 
 def rest_of(events: Events, left_out: Mask, names: list[str], until: int | None) -> Rest:
-    """Of the events that are `left_out` of a sample, and of these numeric columns."""
-    times = np.zeros(len(events), np.int64) if events.times is None else events.times
+    """Sums up by item the events that are `left_out` of a sample, with the named numeric columns."""
+    times = _times_or_zeros(events)
     table = {USER: events.users.codes, ITEM: events.items.codes, TIME: times, "left_out": left_out}
     for number, values in enumerate(events.columns[name] for name in names):
         assert isinstance(values, Numbers)
@@ -143,8 +138,12 @@ def rest_of(events: Events, left_out: Mask, names: list[str], until: int | None)
     return Rest(by_item.set_column(0, ITEM, events.items.labels.take(by_item[ITEM])), names)
 
 
+def _times_or_zeros(events: Events) -> Ints:
+    return np.zeros(len(events), np.int64) if events.times is None else events.times
+
+
 @cache
-def _query(wanted: tuple[Definition, ...]) -> str:
+def _behaviour_sql(wanted: tuple[Definition, ...]) -> str:
     query = SignalQuery(DUCKDB, timed=True)
     outputs = {
         signal.name: sql("CAST(x AS DOUBLE)", x=query.output(signal.name, query.formula(signal)))

@@ -44,7 +44,7 @@ _GROUPS = {USER: "ra_users", ITEM: "ra_items", "": "ra_whole"}
 
 
 class SignalQuery:
-    """Ask for signals, and then for the steps that compute them. Nothing else is computed."""
+    """Builds the SQL steps that compute signals for each user-item pair, and only those asked for."""
 
     def __init__(self, dialect: Dialect, timed: bool, names: Names | None = None) -> None:
         self._dialect, self._timed, self._names = dialect, timed, names or Names()
@@ -55,17 +55,21 @@ class SignalQuery:
         self.outputs: dict[str, Sql] = {}
 
     def fold(self, how: Fold, value: Sql, hint: str) -> Sql:
-        """A value of each event, as one for its pair. Without times, all of a pair's events tie."""
+        """Asks for a value of each event to be aggregated for its pair, and returns the resulting column."""
+        # Without times, all of a pair's events tie for last.
         how = "max" if how == "last" and not self._timed else how
         name = self._names.of((how, value.sql()), hint)
         self._folds[name] = (how, value)
         return column(name)
 
     def formula(self, definition: Definition, value: Sql | None = None, **constants: Sql) -> Sql:
-        """`value` is that of the signal's column, if it takes one. `constants` replace names in its SQL."""
+        """The SQL expression of a signal, whose aggregates and windows it adds to the query.
+
+        `value` is that of the signal's column, if it takes one. `constants` replace names in its SQL.
+        """
         assert definition.sql is not None
         parts, of = dict[str, Sql](_KEYS) | constants, {"x": value} if value else {}
-        for name in (each.name for each in sql(definition.sql).find_all(exp.Column)):
+        for name in (node.name for node in sql(definition.sql).find_all(exp.Column)):
             if name in _OF_EVENTS:
                 how, template = _OF_EVENTS[name]
                 hint = f"{name} {value.name}" if value else name
@@ -73,46 +77,43 @@ class SignalQuery:
             elif name in _OF_MOMENTS:
                 self._of_moments[name] = None
             self._needs_end |= name == END_OF_LOG and name not in constants
-        return sql(definition.sql, **parts).transform(lambda node: self._grouped(node, definition.name))
+        return sql(definition.sql, **parts).transform(
+            lambda node: self._window_to_join(node, definition.name)
+        )
 
     def output(self, name: str, value: Sql) -> Sql:
+        """Adds a column to the final step, `ra_signals`, and returns a reference to it."""
         self.outputs[name] = value
         return column(name)
 
     def steps(self, events: exp.Select | None = None) -> Steps:
-        """`events` may join to `ra_events` whatever the folded values need."""
+        """All the steps up to `ra_signals`. `events` may join to `ra_events` what the folds need."""
         steps = self.pair_steps(events)
         keys: dict[str, Sql] = {key: column(key, "ra_pairs") for key in (USER, ITEM)}
-        outputs = {name: value.transform(_of_pairs) for name, value in self.outputs.items()}
+        outputs = {name: value.transform(_qualify_pair_keys) for name, value in self.outputs.items()}
         signals = select(keys | outputs, "ra_pairs")
         if self._needs_end:
             steps |= end_steps()
         for key, values in self._groups.items():
             group = _GROUPS[key]
             steps[group] = self._group_step(key, values)
-            if key:
-                signals = signals.join(group, on=keys[key].eq(column(key, group)))
-            else:
-                signals = signals.join(group, join_type="cross")
+            on = keys[key].eq(column(key, group)) if key else None
+            signals = signals.join(group, on=on, join_type=None if key else "cross")
         if self._needs_end:
             signals = signals.join(ENDING, join_type="cross")
         return steps | {SIGNALS: signals}
 
     def pair_steps(self, events: exp.Select | None = None) -> Steps:
-        """Up to `ra_pairs`, which has the folded values."""
+        """The steps up to `ra_pairs`, which has a row for each pair with its aggregated events."""
         events = events or exp.select().from_(EVENTS)
         keys: dict[str, Sql] = {key: column(key) for key in (USER, ITEM)}
-
-        def grouped(source: exp.Select, by: dict[str, Sql], values: dict[str, Sql]) -> exp.Select:
-            return source.select(*select(by | values, "source").selects).group_by(*by.values())
-
         at_once = {
-            name: self._aggregate("max" if how == "last" else how, value)
+            name: self._aggregate_sql("max" if how == "last" else how, value)
             for name, (how, value) in self._folds.items()
         }
         if not self._of_moments and all(how != "last" for how, _ in self._folds.values()):
-            return {"ra_pairs": grouped(events, keys, at_once)}
-        steps: Steps = {"ra_moments": grouped(events, keys | {TIME: column(TIME)}, at_once)}
+            return {"ra_pairs": _group_by(events, keys, at_once)}
+        steps: Steps = {"ra_moments": _group_by(events, keys | {TIME: column(TIME)}, at_once)}
         needed = {*self._of_moments, *(["ra_before"] if "ra_rate" in self._of_moments else [])}
         for step in ("ra_gaps", "ra_bursts"):
             windows = [
@@ -124,28 +125,29 @@ class SignalQuery:
                 steps[step] = exp.select("*", *windows).from_(list(steps)[-1])
         folds = {name: how for name, (how, _) in self._folds.items()}
         folds |= {name: _OF_MOMENTS[name][0] for name in self._of_moments}
-        over_time = {name: self._aggregate(how, column(name)) for name, how in folds.items()}
-        return steps | {"ra_pairs": grouped(exp.select().from_(list(steps)[-1]), keys, over_time)}
+        over_time = {name: self._aggregate_sql(how, column(name)) for name, how in folds.items()}
+        return steps | {"ra_pairs": _group_by(exp.select().from_(list(steps)[-1]), keys, over_time)}
 
-    def _aggregate(self, how: Fold, value: Sql) -> Sql:
+    def _aggregate_sql(self, how: Fold, value: Sql) -> Sql:
         return self._dialect.idiom(how, value) if how in ("first", "last") else sql(f"{how}(x)", x=value)
 
-    def _grouped(self, node: Sql, hint: str) -> Sql:
-        """An aggregate over a user's, an item's or all pairs becomes a join, which spares engines a sort."""
+    def _window_to_join(self, node: Sql, hint: str) -> Sql:
+        """Replaces an unordered window by a column of a joined GROUP BY, which spares engines a sort."""
         if not isinstance(node, exp.Window) or node.args.get("order"):
             return node
-        key = "".join(each.name for each in node.args.get("partition_by") or ())
+        key = "".join(part.name for part in node.args.get("partition_by") or ())
         name = self._names.of((key, node.this.sql()), f"{hint} {node.this.key}")
         self._groups.setdefault(key, {})[name] = node.this.copy()
         return column(name)
 
     def _group_step(self, key: str, values: dict[str, Sql]) -> exp.Select:
+        """The step that computes these aggregates of pairs by user, by item, or for the key "" over all."""
         by: dict[str, Sql] = {key: column(key)} if key else {}
         pairs = exp.select().from_("ra_pairs")
-        if any(each.name == END_OF_LOG for value in values.values() for each in value.find_all(exp.Column)):
+        if any(node.name == END_OF_LOG for value in values.values() for node in value.find_all(exp.Column)):
             pairs = pairs.join(ENDING, join_type="cross")
         if self._dialect.name != "bigquery" or not any(map(_is_median, values.values())):
-            return pairs.select(*select(by | values, "ra_pairs").selects).group_by(*by.values())
+            return _group_by(pairs, by, values)
         # BigQuery has an exact median only as a window.
         windows = {
             name: exp.Window(
@@ -158,7 +160,7 @@ class SignalQuery:
 
 
 def end_steps() -> Steps:
-    """From `ra_events` to `ra_ending`, whose one row has the end of the log as `end_of` finds it."""
+    """The steps to `ra_ending`, whose one row has the end of the log, less stray times, as in `end_of`."""
     days = {
         "ra_last": "MAX(t)",
         "ra_silence": "LEAD(MIN(t)) OVER (ORDER BY MAX(t)) - MAX(t)",
@@ -167,10 +169,9 @@ def end_steps() -> Steps:
     }
     late = exp.select("*", "ra_last - MIN(ra_last) OVER () AS ra_lately").from_("ra_days")
     long = f"ra_silence IS NULL OR ra_silence > GREATEST(ra_lately, {LEAST_SILENCE})"
+    by_day = select({name: sql(text, **_KEYS) for name, text in days.items()}, EVENTS)
     return {
-        "ra_days": select({name: sql(each, **_KEYS) for name, each in days.items()}, EVENTS).group_by(
-            sql("FLOOR(t / 864e8)", **_KEYS)
-        ),
+        "ra_days": by_day.group_by(sql("FLOOR(t / 864e8)", **_KEYS)),
         "ra_late_days": late.where(f"ra_up_to >= {LATE} * ra_all"),
         ENDING: select({END_OF_LOG: sql("MIN(ra_last)")}, "ra_late_days").where(
             f"ra_up_to >= {LAST} * ra_all OR ra_silence > {YEARS_OF_SILENCE}", long
@@ -178,10 +179,15 @@ def end_steps() -> Steps:
     }
 
 
+def _group_by(source: exp.Select, keys: dict[str, Sql], aggregates: dict[str, Sql]) -> exp.Select:
+    return source.select(*select(keys | aggregates, "source").selects).group_by(*keys.values())
+
+
 def _is_median(value: Sql) -> bool:
     return isinstance(value, exp.Median)
 
 
-def _of_pairs(node: Sql) -> Sql:
+def _qualify_pair_keys(node: Sql) -> Sql:
+    """Prefixes the user or the item column with the table `ra_pairs`. Any other node stays as it is."""
     is_key = isinstance(node, exp.Column) and node.name in (USER, ITEM)
     return column(node.name, "ra_pairs") if is_key else node

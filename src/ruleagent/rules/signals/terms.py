@@ -1,25 +1,27 @@
-"""How a condition names a value of a pair."""
+"""Terms, by which a condition names a value of a user-item pair: columns, signals, and arithmetic on them."""
 
-import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
 from ruleagent.core.arrays import Floats
+from ruleagent.logs.derive import Arithmetic as Arithmetic
 from ruleagent.logs.values import format_number
 
 
 @dataclass(frozen=True)
 class Percentile:
+    """A threshold such as `p95`, whose value is taken from the log that a rule is applied to."""
+
     rank: float
 
     def __str__(self) -> str:
         return f"p{format_number(self.rank)}"
 
     def of(self, values: Floats) -> float:
-        """By nearest rank: the least value that `rank` percent of the present values do not exceed."""
+        """The least value that `rank` percent of the present values do not exceed: the nearest rank."""
         present = values[~np.isnan(values)]
         if len(present) == 0:
             return float("nan")
@@ -40,66 +42,56 @@ Argument = float | Percentile | Column
 
 @dataclass(frozen=True)
 class Signal:
-    """An entry of the catalogue, with its arguments."""
+    """A feature that is computed for each pair: the name of an entry of the catalogue, with its arguments."""
 
     name: str
     arguments: tuple[Argument, ...] = ()
 
 
-Sign = Literal["+", "-", "*", "/"]
-
-
-@dataclass(frozen=True)
-class Arithmetic:
-    """Missing where either side is, and where it divides by zero."""
-
-    sign: Sign
-    left: "Term | float"
-    right: "Term | float"
-
-
 Term = Column | Signal | Arithmetic
-
-IDENTIFIER = re.compile(r"[^\W\d]\w*")
-
-
-def operands(term: Term | float) -> Iterator[Column | Signal]:
-    """The columns and signals that arithmetic is done on. Any other term is its own."""
-    if isinstance(term, Arithmetic):
-        yield from operands(term.left)
-        yield from operands(term.right)
-    elif isinstance(term, Column | Signal):
-        yield term
-
-
-def columns_of(term: Term) -> list[Column]:
-    parts = (each.arguments if isinstance(each, Signal) else (each,) for each in operands(term))
-    return [column for part in parts for column in part if isinstance(column, Column)]
-
-
-def column_of(term: Term) -> Column | None:
-    """The first. Only arithmetic can have more."""
-    return next(iter(columns_of(term)), None)
-
-
-# MERGED What the catalogue knows about a signal.
-
-Needs = Literal["losses", "fit", "log", "time", "column", "accounts"]
 # A "level" is a loss, given as a number or a percentile. A "window" is a count of snapshots.
 Parameter = Literal["column", "level", "window", "days"]
 
 
 @dataclass(frozen=True)
 class Definition:
+    """A signal's entry in the catalogue: what it means, what it needs, and how it is computed."""
+
     name: str
     # One line. "{}" stands for the column or the days, where the signal takes them.
     meaning: str
-    needs: Needs
-    # A function of arrays, for the search. Behaviour needs none.
+    # A function of arrays, for the search. Behaviour signals have none, as they always run as SQL.
     formula: Callable[..., Floats] | None = None
+    needs: Literal["losses", "fit", "log", "time", "column", "accounts"] = field(kw_only=True)
     parameters: tuple[Parameter, ...] = ()
     optional_parameters: int = 0
     # The arguments with which the search offers it. Column signals are offered column by column.
     searched_with: tuple[tuple[Argument, ...], ...] = ((),)
-    # One expression over the pairs, in the words of `rules/signals/query.py`, unless it takes a model.
+    # One expression over the pairs, in the names of `rules/signals/query.py`, unless it takes a model.
     sql: str | None = None
+
+
+def operands(term: Term | float) -> list[Column | Signal]:
+    """The columns and signals that a term does arithmetic on, or else the term itself."""
+    if isinstance(term, Arithmetic):
+        return operands(term.left) + operands(term.right)
+    return [term] if isinstance(term, Column | Signal) else []
+
+
+def columns_of(term: Term) -> list[Column]:
+    """The columns that a term reads, directly or as the arguments of its signals."""
+    parts = (operand.arguments if isinstance(operand, Signal) else (operand,) for operand in operands(term))
+    return [column for part in parts for column in part if isinstance(column, Column)]
+
+
+def column_of(term: Term) -> Column | None:
+    """The first column that a term reads, if any. Only arithmetic can read more than one."""
+    return next(iter(columns_of(term)), None)
+
+
+def column_behind(term: Term) -> Column | None:
+    """The column that a term is, or takes the `min` or `max` of. Only such a term has its column's type."""
+    match term:
+        case (Column() as column) | Signal("min" | "max", (Column() as column,)):
+            return column
+    return None
