@@ -194,6 +194,7 @@ class Formula:
         number: Callable[[float], _Value],
         operation: Callable[[str, _Value, _Value], _Value],
     ) -> _Value:
+        """Reduces the formula to one value, such as SQL, with a function for each kind of node."""
         return fold_arithmetic(self.tree, column, number, operation)
 
     @property

@@ -53,6 +53,7 @@ def number_in_words(value: float) -> str:
 
 
 def with_article(noun: str) -> str:
+    """The noun after "a" or "an"."""
     vowel = noun.lstrip("'").lower().startswith(("a", "e", "i", "o", "hour"))
     return f"{'an' if vowel else 'a'} {noun}"
 

@@ -126,4 +126,5 @@ def absent_column(name: str, columns: Collection[str], signals: Collection[str] 
 
 
 def no_time_for(name: str) -> InputError:
+    """The error for a signal or an option that needs a time column, on a log that has none."""
     return InputError(f"{name} needs a time column, and the log has none. Pass --time-col.")
