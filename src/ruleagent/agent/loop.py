@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from ruleagent.agent.actions import Actions
-from ruleagent.agent.memory import Action, Discovery, Plan, Step, Stop
+from ruleagent.agent.memory import Action, Discovery, Stop
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoner import HaltError, Reasoner
 from ruleagent.backtest.trials import Trials
@@ -14,6 +14,7 @@ from ruleagent.core.settings import MAX_ACTIONS
 from ruleagent.learning.learner import Learner
 from ruleagent.rules.editing import Tree
 
+# The search ends after this many rounds of proposals in a row that keep nothing.
 PATIENCE = 5
 
 
@@ -29,17 +30,10 @@ def run_agent(
     reporter: Reporter | None = None,
     on_change: Callable[[Tree], None] = lambda _: None,
 ) -> Discovery:
-    """A change is adopted only once it has passed the gate, so the search can stop at any step."""
+    """Searches for rules from `start`. It adopts only what passes the gate, so it can stop at any step."""
     actions = Actions(profile, reasoner, learner, trials, start)
     memory, reporter = actions.memory, reporter or Reporter()
     steps = memory.actions.steps
-
-    def act(action: Action, reason: str, plan: Plan | None) -> None:
-        if outcome := actions.perform(action):
-            steps.append(Step(len(steps), action, reason, plan, outcome, reasoner.take_fallbacks()))
-        if outcome and outcome.changed:
-            on_change(memory.rules.in_force)
-            reporter.tell("result", outcome.text)
 
     def run() -> Stop:
         while memory.actions.rounds_without_change < PATIENCE:
@@ -49,19 +43,19 @@ def run_agent(
                 return "time_budget"
             if (plan := reasoner.plan(profile, memory)) is None:
                 return "nothing_left"
-            action = plan.decision.action
-            reporter.tell(
-                "doing", f"Action {len(steps)} of at most {max_actions}: {action.replace('_', ' ')}"
-            )
-            act(action, plan.decision.reason, plan)
+            action, progress = plan.decision.action, f"Action {len(steps)} of at most {max_actions}"
+            reporter.tell("doing", f"{progress}: {action.replace('_', ' ')}")
+            outcome = actions.perform(action, plan.decision.reason, plan)
+            if outcome and outcome.changed:
+                on_change(memory.rules.in_force)
+                reporter.tell("result", outcome.text)
         return "no_improvement"
 
-    act(Action.INITIALISATION, str(profile), None)
+    actions.perform(Action.INITIALISATION, str(profile))
     try:
         stopped_by = run()
     except HaltError as halt:
         stopped_by = halt.cause
     # A budget may have ended the search before confidence reflection saw the last change.
-    actions.decide_kinds()
-    found = trials.in_force
-    return Discovery(found.rules, found.reviews, steps, stopped_by, reasoner.name, reasoner.usage())
+    actions.assign_kinds()
+    return Discovery(trials.in_force.rules, trials.in_force.reviews, steps, stopped_by, reasoner.name)

@@ -1,8 +1,8 @@
-"""The three memories: confidence, rules and actions."""
+"""The memory module: confidence, rule and action memory, and the records that they hold."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cache, partial
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -12,14 +12,21 @@ from ruleagent.backtest.trials import Weighting
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.random_streams import generator
 from ruleagent.core.settings import NOISY_BELOW
-from ruleagent.rules.editing import Tree
-from ruleagent.rules.judgement import Judgement, confidence, model_support
+from ruleagent.rules.editing import OUTRANKED, Tree
+from ruleagent.rules.judgement import confidence, model_support
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.reasons import reasons
-from ruleagent.rules.reviews import NO_REVIEWS, Reviews
+from ruleagent.rules.reviews import Reviews
 from ruleagent.rules.signals.terms import Signal
 
-CONFIDENCE_SAMPLE = 1000
+# The paper shows its model a sample of this many entries.
+_SAMPLE_SIZE = 1000
+
+# Why a reasoner could not go on, and why a search ended.
+Halt = Literal["call_budget", "endpoint_failed"]
+Stop = Literal[
+    Halt, "nothing_left", "no_improvement", "action_budget", "time_budget", "model_finished", "model_stuck"
+]
 
 
 class Action(StrEnum):
@@ -32,6 +39,8 @@ class Action(StrEnum):
 
 @dataclass(frozen=True)
 class ConfidenceEntry:
+    """One training pair as a language model is shown it: its confidence, its losses and the reason."""
+
     user: str
     item: str
     confidence: float
@@ -42,61 +51,55 @@ class ConfidenceEntry:
 
 
 class ConfidenceMemory:
-    """A score for each training pair, from the rules and the losses as they stood at the last reflection."""
+    """Each training pair's confidence, from the rules and the losses at the last confidence reflection."""
 
-    def __init__(self, matcher: PairMatcher, rules: Tree, judgement: Judgement, has_reference: bool) -> None:
-        """`has_reference` says whether the run makes the reference training, which only loss signals need."""
-        self._matcher, self._has_reference = matcher, has_reference
-        self.rescore(rules, judgement, NO_REVIEWS, None)
+    def __init__(
+        self, matcher: PairMatcher, weighting: Weighting, has_reference: bool, losses: Floats | None = None
+    ) -> None:
+        """`has_reference`: whether the run trains the reference model. `losses` are of the model in force."""
+        self._matcher, self._has_reference, self._losses = matcher, has_reference, losses
+        self._reviews, self.scored_under = weighting.reviews, weighting.rules
+        self.judgement = weighting.judge(matcher)
 
-    def rescore(self, rules: Tree, judgement: Judgement, reviews: Reviews, losses: Floats | None) -> None:
-        """`losses` are those of the model in force, once it has been trained."""
-        self.scored_under, self.latest_losses = rules, losses
-        self._judgement, self._reviews = judgement, reviews
-        self.support = cache(partial(self._support, losses))
-
-    @property
-    def scores(self) -> Floats:
-        return self._scores_with(self.support())
+    @cached_property
+    def support(self) -> Floats:
+        """How well the model fits each pair, as a rank from 0 (the highest loss) to 1."""
+        if self._losses is not None and not self._has_reference:
+            return model_support(self._losses)
+        reference = model_support(self._matcher.numbers(Signal("loss_mean")))
+        # Later training raises the loss of whatever is flagged, so the reference model counts for half.
+        return reference if self._losses is None else (reference + model_support(self._losses)) / 2
 
     @property
     def noisy_share(self) -> float:
-        """Support has no say in which side of the line a pair is on."""
-        return float((self._scores_with(np.zeros(len(self._matcher.signals))) < NOISY_BELOW).mean())
-
-    @property
-    def _reference_losses(self) -> Floats:
-        return self._matcher.numbers(Signal("loss_mean"))
-
-    def _support(self, latest: Floats | None) -> Floats:
-        """Later training raises the loss of whatever is flagged, so the plain run keeps half the say."""
-        if latest is not None and not self._has_reference:
-            return model_support(latest)
-        reference = model_support(self._reference_losses)
-        return reference if latest is None else (reference + model_support(latest)) / 2
-
-    def _scores_with(self, support: Floats) -> Floats:
-        scores = confidence(self._judgement.noise, support)
-        return self._reviews.confidence(scores, self._matcher.signals.pairs)
+        """The share of pairs with a confidence under 0.5. Support cannot change it, so is not computed."""
+        return float((self._confidence(np.zeros(len(self._matcher.signals))) < NOISY_BELOW).mean())
 
     def sample(self, key: int) -> list[ConfidenceEntry]:
-        return self.entries(generator(key).permutation(len(self._matcher.signals))[:CONFIDENCE_SAMPLE])
+        """The entries of up to 1,000 pairs, drawn from the random stream `key`."""
+        return self.entries(generator(key).permutation(len(self._matcher.signals))[:_SAMPLE_SIZE])
 
     def least_certain_first(self) -> Ints:
-        return np.argsort(np.abs(self.scores - NOISY_BELOW), kind="stable")
+        """The positions of all pairs, sorted by how near their confidence is to 0.5."""
+        return np.argsort(np.abs(self._confidence(self.support) - NOISY_BELOW), kind="stable")
 
     def entries(self, chosen: Ints) -> list[ConfidenceEntry]:
-        signals = self._matcher.signals
-        pairs = signals.pairs
+        """The entries of the pairs at these positions."""
+        matcher, pairs = self._matcher, self._matcher.signals.pairs
+        losses = matcher.numbers(Signal("loss_mean")) if self._losses is None else self._losses
         columns = (
             pairs.user_ids.take(pairs.interactions.users[chosen]).to_pylist(),
             pairs.item_ids.take(pairs.interactions.items[chosen]).to_pylist(),
-            self.scores[chosen].tolist(),
-            signals.loss_history[chosen],
-            (self._reference_losses if self.latest_losses is None else self.latest_losses)[chosen].tolist(),
-            reasons(self._judgement, self._matcher, chosen, self._reviews),
+            self._confidence(self.support)[chosen].tolist(),
+            matcher.signals.loss_history[chosen],
+            losses[chosen].tolist(),
+            reasons(self.judgement, matcher, chosen, self._reviews),
         )
         return list(map(ConfidenceEntry, *columns))
+
+    def _confidence(self, support: Floats) -> Floats:
+        scores = confidence(self.judgement.noise, support)
+        return self._reviews.confidence(scores, self._matcher.signals.pairs)
 
 
 @dataclass(frozen=True)
@@ -105,44 +108,54 @@ class Proposal:
 
     rules: Tree
     change: str
+    # Left out, it is told from the rules.
+    kind: ChangeKind | None = None
+    # The rules with their halves and settings, if the learner has fitted them.
+    weighting: Weighting | None = None
     # The reviews that would be in force, if it changes them.
     reviews: Reviews | None = None
     # Why it is refused without a trial, if its reasoner already knows.
     flaw: str | None = None
     by: str = "builtin"
-    # Left out, it is told from the rules.
-    kind: ChangeKind | None = None
-    # The rules with their halves and settings, if the learner has fitted them.
-    weighting: Weighting | None = None
-
-    @classmethod
-    def of(cls, weighting: Weighting, change: str, kind: ChangeKind) -> "Proposal":
-        return cls(weighting.rules, change, kind=kind, weighting=weighting)
 
 
 @dataclass(frozen=True)
 class Trial:
-    """What became of a proposal."""
+    """What became of a proposal: whether it was kept, why, and the effects that were measured."""
 
     proposal: Proposal
     # The rules that were in force at the time.
     against: Tree
-    kept: bool
     why: str
     # What training showed, and what the gate measured. They differ only for a gradient model.
     tried: Effect | None = None
     confirmed: Effect | None = None
-    # Not refused: it only lost its turn to other changes.
-    outranked: bool = False
+    kept: bool = False
+
+    @property
+    def outranked(self) -> bool:
+        """Whether it was dropped only because another proposal of its round was kept first."""
+        return self.why == OUTRANKED
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "change": self.proposal.change,
+            "by": self.proposal.by,
+            "kept": self.kept,
+            "why": self.why,
+            "tried": self.tried and vars(self.tried),
+            "confirmed": self.confirmed and vars(self.confirmed),
+        }
 
 
 @dataclass
 class RuleMemory:
+    """The rules in force, the proposals that await a decision, and all past trials."""
+
     in_force: Tree = ()
-    reviews: Reviews = NO_REVIEWS
-    # Proposals that await training and evaluation.
     pending: list[Proposal] = field(default_factory=list)
-    pending_trained: bool = False
+    # What training showed of each pending proposal. Empty until they have been trained.
+    pending_effects: list[Effect | None] = field(default_factory=list)
     trials: list[Trial] = field(default_factory=list)
     # Whether the reasoner has no idea left.
     exhausted: bool = False
@@ -150,7 +163,7 @@ class RuleMemory:
 
 @dataclass(frozen=True)
 class View:
-    """The action that one line of thought calls for, and why."""
+    """The next action that one path of planning calls for, and why."""
 
     action: Action
     reason: str
@@ -158,7 +171,7 @@ class View:
 
 @dataclass(frozen=True)
 class Plan:
-    """A view from each memory, and the decision drawn from the three."""
+    """The choice of the next action: a view from each memory, and the decision drawn from the three."""
 
     confidence: View
     rules: View
@@ -168,16 +181,20 @@ class Plan:
 
 @dataclass(frozen=True)
 class Outcome:
+    """What an action did, with any validation metrics and trials that came of it."""
+
     text: str
     # Whether the rules in force changed, and whether a round of proposals ended with none kept.
     changed: bool = False
-    barren: bool = False
+    kept_nothing: bool = False
     validation: dict[str, float] | None = None
     trials: tuple[Trial, ...] = ()
 
 
 @dataclass(frozen=True)
 class Step:
+    """One entry of action memory: an action, why it was chosen, and its outcome."""
+
     number: int
     action: Action
     reason: str
@@ -187,62 +204,50 @@ class Step:
     fallbacks: tuple[str, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
-        views = {
-            name: vars(getattr(self.plan, name)) for name in ("confidence", "rules", "history") if self.plan
-        }
+        views = ("confidence", "rules", "history") if self.plan else ()
         return {
             "step": self.number,
             "action": self.action,
-            "views": views,
+            "views": {name: vars(getattr(self.plan, name)) for name in views},
             "reason": self.reason,
             "outcome": self.outcome.text,
             "builtin_stood_in": list(self.fallbacks),
             "validation": self.outcome.validation,
-            "trials": [
-                {
-                    "change": trial.proposal.change,
-                    "by": trial.proposal.by,
-                    "kept": trial.kept,
-                    "why": trial.why,
-                    "tried": trial.tried and vars(trial.tried),
-                    "confirmed": trial.confirmed and vars(trial.confirmed),
-                }
-                for trial in self.outcome.trials
-            ],
+            "trials": [trial.to_json() for trial in self.outcome.trials],
         }
 
 
 @dataclass
 class ActionMemory:
+    """The steps that the agent has taken so far."""
+
     steps: list[Step] = field(default_factory=list)
+    # Why the built-in reasoner has stood in for a language model since the last step.
+    fallbacks: list[str] = field(default_factory=list)
+
+    def record(self, action: Action, reason: str, plan: Plan | None, outcome: Outcome) -> None:
+        self.steps.append(Step(len(self.steps), action, reason, plan, outcome, tuple(self.fallbacks)))
+        self.fallbacks.clear()
 
     @property
     def rounds_without_change(self) -> int:
+        """How many rounds of proposals have kept nothing since the rules last changed."""
         count = 0
         for step in self.steps:
-            count = 0 if step.outcome.changed else count + step.outcome.barren
+            count = 0 if step.outcome.changed else count + step.outcome.kept_nothing
         return count
 
 
-@dataclass(frozen=True)
+@dataclass
 class Memory:
     confidence: ConfidenceMemory
     rules: RuleMemory
     actions: ActionMemory
 
 
-# MERGED What a search found, and how it ended.
-
-Halt = Literal["call_budget", "endpoint_failed"]
-Stop = (
-    Literal["nothing_left", "no_improvement", "action_budget", "time_budget", "model_finished", "model_stuck"]
-    | Halt
-)
-
-
 @dataclass(frozen=True)
 class ReasonerUsage:
-    """What a reasoner spent, for the summary, and every exchange that it had."""
+    """A language model's totals of calls and tokens, and the transcript of its exchanges."""
 
     totals: dict[str, Any] | None = None
     exchanges: tuple[dict[str, Any], ...] = ()
@@ -250,9 +255,11 @@ class ReasonerUsage:
 
 @dataclass(frozen=True)
 class Discovery:
+    """What a search found, the steps that it took, and why it ended."""
+
     rules: Tree
     reviews: Reviews
     steps: list[Step]
     stopped_by: Stop
     reasoner: str
-    usage: ReasonerUsage
+    usage: ReasonerUsage = field(default_factory=ReasonerUsage)

@@ -11,11 +11,14 @@ from ruleagent.rules.signals.catalogue import needs_losses
 from ruleagent.rules.signals.terms import Signal, Term, columns_of, operands
 
 _ACTIVITY = {Signal("user_pairs"), Signal("item_pairs")}
+# Giving busy users or hard pairs less weight can pay, but is no reason to call much of a log noise.
 _MOST_NOISY_BY_ACTIVITY, _MOST_NOISY_BY_LOSS = 0.02, 0.35
 
 
 @dataclass(frozen=True)
 class Profile:
+    """The agent's task: the size of the log, the target, and the limits on rules. As text, it is a prompt."""
+
     users: int
     items: int
     pairs: int
@@ -35,23 +38,25 @@ class Profile:
     barred_signals: tuple[str, ...] = ()
 
     def without(self, columns: tuple[str, ...]) -> "Profile":
+        """A copy in which these columns are ignored too."""
         return replace(self, ignored_columns=(*self.ignored_columns, *columns))
 
     def objection(self, term: Term) -> str | None:
-        """Why a rule may not use this term, if it may not."""
+        """Why a rule may not use this term, or None if it may."""
         for column in columns_of(term):
             if column.name.casefold() in map(str.casefold, self.ignored_columns):
                 return f"it uses the ignored column {column.name!r}"
-        for signal in (each for each in operands(term) if isinstance(each, Signal)):
-            if signal.name in self.barred_signals:
+        for signal in operands(term):
+            if isinstance(signal, Signal) and signal.name in self.barred_signals:
                 return f"{signal.name} would only exploit a split within users"
         return "only loss signals may be used" if self.loss_signals_only and not needs_losses(term) else None
 
     def allows(self, condition: Condition) -> bool:
+        """Whether a rule may use every term of this condition."""
         return not any(map(self.objection, terms_in([condition])))
 
     def broken_limit(self, judgement: Judgement) -> str | None:
-        """The limit that the rules of this judgement break, if any."""
+        """Which limit these rules break, such as that on their number or on the pairs removed, or None."""
         if len(judgement.paths) > self.max_rules:
             return f"it has {len(judgement.paths)} rules, and the limit is {self.max_rules}"
         if (dropped := (judgement.weights == 0).mean()) > self.max_drop:
@@ -60,8 +65,8 @@ class Profile:
             return "only weight 0 may be used"
         for path, fires in zip(judgement.paths, judgement.fires, strict=True):
             rule, most = path[-1], _most_noisy_share(_terms_of(path))
-            doubts = rule.kind in NOISE_KINDS and rule.weight is not None and rule.weight < NOISY_BELOW
-            if doubts and fires.mean() > most:
+            marks_noise = rule.kind in NOISE_KINDS and rule.weight is not None and rule.weight < NOISY_BELOW
+            if marks_noise and fires.mean() > most:
                 return f"such signals may take at most {most:.0%} of the pairs below weight {NOISY_BELOW}"
         return next(filter(None, map(self.objection, _terms_of(judgement.rules))), None)
 
@@ -82,7 +87,7 @@ def _terms_of(rules: Iterable[Rule]) -> list[Term]:
 
 
 def _most_noisy_share(terms: list[Term]) -> float:
-    """Giving busy users or hard pairs less say can pay, but is no reason to call much of a log noise."""
+    """The largest share of the pairs that a rule on these terms may mark as noisy."""
     if not (others := set(terms) - _ACTIVITY):
         return _MOST_NOISY_BY_ACTIVITY
     return _MOST_NOISY_BY_LOSS if all(map(needs_losses, others)) else 1

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from ruleagent.agent.memory import Discovery, Halt, Memory, Plan, Proposal, ReasonerUsage
+from ruleagent.agent.memory import Discovery, Halt, Memory, Plan, Proposal
+from ruleagent.agent.planning import plan_by_priority
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.tools.search import Search
 from ruleagent.core.progress import Reporter
@@ -24,7 +25,7 @@ class HaltError(Exception):
 
 @dataclass(frozen=True)
 class ReasonerContext:
-    """What a reasoner is told before the search begins."""
+    """The settings and the log, as a reasoner is given them before the search begins."""
 
     settings: Settings
     # The log's counts and columns.
@@ -34,32 +35,30 @@ class ReasonerContext:
     reporter: Reporter
 
 
-# Gives the tools' search, from what the loop found and the columns that a model must not see.
+# Starts a search with the tools, from what the loop found and the columns that a model must not see.
 SearchOpener = Callable[[Discovery, tuple[str, ...]], Search]
 
 
 class Reasoner(Protocol):
-    """A reasoner proposes; measurement decides. Nothing that it is shown comes from test rows."""
+    """Makes the agent's choices. It only proposes, as the gate decides, and it is shown no test rows."""
 
     name: str
     # Whether it reads loss history whatever the model.
-    shown_losses: bool
+    shown_losses: bool = False
     # Whether it keeps to what an expert would try, for the verdict's recipe arm.
-    recipe_only: bool
+    recipe_only: bool = False
 
     def plan(self, profile: Profile, memory: Memory) -> Plan | None:
         """Multi-path planning: a view from each memory, then the next action. None ends the search."""
+        return plan_by_priority(memory)
 
     def propose(self, profile: Profile, memory: Memory, learner: Learner) -> list[Proposal] | None:
         """Rule reflection: changes to the rules in force that are worth a trial. None if no idea is left."""
 
     def review(self, profile: Profile, memory: Memory) -> list[Review]:
         """Confidence reflection: scores for single pairs, if it gives any."""
+        return []
 
     def explore(self, found: Discovery, open_search: SearchOpener, deadline: float) -> Discovery:
-        """Whatever it does once the loop has ended. `deadline` is on the monotonic clock."""
-
-    def take_fallbacks(self) -> tuple[str, ...]:
-        """Why the built-in reasoner has had to stand in, since this was last asked."""
-
-    def usage(self) -> ReasonerUsage: ...
+        """Goes on from what the loop found, as with the tools. `deadline` is on the monotonic clock."""
+        return found

@@ -1,1 +1,1 @@
-"""Rolling windows, the gate that changes must pass on them, and the verdict on the latest."""
+"""The backtest: its windows, the gate that a change must pass on validation, and the verdict on test."""

@@ -27,14 +27,15 @@ from ruleagent.models.ranking import ranks_of
 from ruleagent.models.trainer import fit_and_score, nearer_to_plain
 from ruleagent.models.tuning import Effort, Tuned, even_weights, tune
 
-OFF_TARGET_WEIGHTS = (0.0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 1.0)
+# What the target-only arm may give to pairs that miss the target: from removing them to no change.
+_OFF_TARGET_WEIGHTS = (0.0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 1.0)
 # For each fold, a weight for each of its training pairs.
 Weights = Sequence[Floats]
 
 
 @dataclass(frozen=True, eq=False)
 class TunedArm:
-    """An arm that is tuned, and has not yet been scored."""
+    """One side of the comparison, with settings tuned on validation, before it is scored on test."""
 
     tuned: Tuned[Any]
     # For each seed, the weights of the test folds.
@@ -48,6 +49,8 @@ class TunedArm:
 
 @dataclass(frozen=True, eq=False)
 class Arm:
+    """One side of the comparison, such as plain or cleaned, with its settings and its results on test."""
+
     settings: BaseModel
     validation_ndcg: float
     # One ranking of the test pairs for each seed. A list has no seed, and one ranking.
@@ -60,18 +63,19 @@ class Arm:
 
     @property
     def ndcg(self) -> Floats:
-        """[seed, user in a window]"""
+        """NDCG@20 as a [seed, user in a window] table."""
         return np.array([ranking.ndcg(20) for ranking in self.rankings])
 
     @property
     def metrics(self) -> dict[str, float]:
+        """Each reported metric, averaged over the seeds."""
         by_seed = [ranking.reported() for ranking in self.rankings]
         return {name: float(np.mean([metrics[name] for metrics in by_seed])) for name in by_seed[0]}
 
 
 @dataclass(frozen=True)
 class ArmComparison:
-    """Methods take values for the training pairs of the `tuning` folds, and for those of the `test` folds."""
+    """Tunes each arm on the `tuning` folds and scores it on the `test` folds. Equal fits are shared."""
 
     tuning: Sequence[Holdout]
     test: Sequence[Holdout]
@@ -86,12 +90,13 @@ class ArmComparison:
     _ranked: dict[str, tuple[Ranking, float | None]] = field(default_factory=dict, init=False)
 
     def plain(self) -> TunedArm:
+        """The arm that trains on the log as it is, with every weight 1."""
         return TunedArm(self.tuned_plain, lambda _: even_weights(self.test))
 
     def weighted(
         self, name: str, tuning: Weights, test: Weights, near: AlsSettings | None = None
     ) -> TunedArm:
-        """Tuning starts from the grid point that is nearest to `near`, if given."""
+        """Tunes an arm under these weights, starting from the grid point nearest to `near`, if given."""
         space = self.tuned_plain.space
         if near is not None and isinstance(space.start, AlsSettings):
             nearest = {
@@ -103,32 +108,32 @@ class ArmComparison:
         return TunedArm(self.tuned_plain if is_plain else self._tune(name, [tuning], space), lambda _: test)
 
     def denoised(self, name: str) -> TunedArm:
+        """Tunes an arm that trains with the named denoiser on unweighted pairs."""
         space = denoised(self.tuned_plain.space, name)
         return replace(self.plain(), tuned=self._tune(name, [even_weights(self.tuning)], space))
 
     def shuffled(self, tuning: Weights, cleaned: TunedArm) -> TunedArm:
-        """With the settings of the plain arm or of the cleaned one, whichever suit it better."""
+        """The control arm: the cleaned weights permuted, under the plain or the cleaned arm's settings."""
 
-        def dealt(weights: Weights, *repeat: int) -> Weights:
+        def permuted(weights: Weights, *repeat: int) -> Weights:
             return list(map(generator(self.seed, "shuffle", *repeat).permutation, weights))
 
-        spaces = (_within(tuned.space, steps=0) for tuned in (self.tuned_plain, cleaned.tuned))
-        tried = [self._tune("shuffled", [dealt(tuning)], space) for space in spaces]
-        return TunedArm(
-            min(tried, key=lambda tuned: tuned.log_rank), partial(dealt, cleaned.weights(0)), True
-        )
+        spaces = (_narrowed_space(tuned.space, steps=0) for tuned in (self.tuned_plain, cleaned.tuned))
+        tried = [self._tune("shuffled", [permuted(tuning)], space) for space in spaces]
+        best = min(tried, key=lambda tuned: tuned.log_rank)
+        return TunedArm(best, partial(permuted, cleaned.weights(0)), random=True)
 
     def target_only(self, tuning: Sequence[Mask], test: Sequence[Mask]) -> TunedArm:
-        """From the pairs that meet the target. Such mild weights want settings close to the plain ones."""
-        weightings = [[np.where(met, 1, weight) for met in tuning] for weight in OFF_TARGET_WEIGHTS]
-        tuned = self._tune("target-only", weightings, _within(self.tuned_plain.space, steps=1))
-        weight = OFF_TARGET_WEIGHTS[tuned.weighting]
+        """Tunes an arm with one weight for all pairs that miss the target, near the plain settings."""
+        weightings = [[np.where(met, 1, weight) for met in tuning] for weight in _OFF_TARGET_WEIGHTS]
+        tuned = self._tune("target-only", weightings, _narrowed_space(self.tuned_plain.space, steps=1))
+        weight = _OFF_TARGET_WEIGHTS[tuned.weighting]
         return TunedArm(tuned, lambda _: [np.where(met, 1, weight) for met in test], off_target_weight=weight)
 
     def listed(self, settings: BaseModel, validation_ndcg: float, lists: Sequence[Scorer]) -> Arm:
-        ranks = self.workers.for_kernels().map(
-            lambda fold: ranks_of(*fold), zip(self.test, lists, strict=True)
-        )
+        """Scores an arm that needs no training, given its list of items for each test fold."""
+        folds = zip(self.test, lists, strict=True)
+        ranks = self.workers.for_kernels().map(lambda fold: ranks_of(*fold), folds)
         return Arm(settings, validation_ndcg, [Ranking.of(self.test, np.concatenate(ranks))], self._clusters)
 
     def score(
@@ -138,21 +143,16 @@ class ArmComparison:
         refit: Callable[[], Scorer],
         with_coverage: Collection[str],
     ) -> tuple[dict[str, Arm], Scorer]:
-        """The last `refit` needs nothing from the test rows, so it takes a core that would be idle."""
+        """Trains and scores the arms on test. Also returns the model of `refit`, run on a spare core."""
         self.reporter.tell("doing", "Verdict: scoring on test, and refitting on all rows")
-        fits = {name: self._fits(arm, seeds) for name, arm in tuned_arms.items()}
-        covered = {fits[name][0] for name in tuned_arms if name in with_coverage}
-        jobs: list[Callable[[], Any]] = [
-            partial(self._rank, key, arm, repeat, key in covered)
-            for key, (arm, repeat) in self._new(tuned_arms, fits).items()
-        ]
+        keys, jobs = self._plan_fits(tuned_arms, seeds, with_coverage)
         *_, model = self.workers.map(lambda job: job(), [*jobs, refit])
-        return {name: self._arm(arm, fits[name]) for name, arm in tuned_arms.items()}, model
+        return {name: self._scored_arm(arm, keys[name]) for name, arm in tuned_arms.items()}, model
 
     def ablations(
         self, cleaned: TunedArm, weightings: Mapping[str, Callable[[], Weights]], seeds: int
     ) -> dict[str, Arm]:
-        """Other weights of the test folds, with no tuning. Any that diverge are left out.
+        """Scores other weightings of the test folds, with no tuning. Any that diverge are left out.
 
         Each takes the settings of the cleaned arm or the plain one, whichever has the nearer weights.
         """
@@ -162,15 +162,15 @@ class ArmComparison:
             # Made again for each fit, as there may be too many to hold.
             return TunedArm(self.tuned_plain if nearly_plain else cleaned.tuned, lambda _: weights_of())
 
-        def attempt(job: tuple[str, tuple[TunedArm, int]]) -> None:
+        def attempt(job: Callable[[], Any]) -> None:
             with suppress(DivergedError):
-                self._rank(job[0], *job[1], with_coverage=False)
+                job()
 
         variants = {name: variant(weights_of) for name, weights_of in weightings.items()}
-        fits = {name: self._fits(arm, seeds) for name, arm in variants.items()}
-        self.workers.map(attempt, self._new(variants, fits).items())
+        fits, jobs = self._plan_fits(variants, seeds)
+        self.workers.map(attempt, jobs)
         return {
-            name: self._arm(variants[name], keys)
+            name: self._scored_arm(variants[name], keys)
             for name, keys in fits.items()
             if all(key in self._ranked for key in keys)
         }
@@ -180,13 +180,14 @@ class ArmComparison:
         return clusters_of(self.test)
 
     def _tune(self, name: str, weightings: Sequence[Weights], space: TuningSpace[Any]) -> Tuned[Any]:
+        """Finds the best settings and weighting on validation, once for any given inputs."""
         if (key := digest(space, *(fold for weights in weightings for fold in weights))) not in self._tuned:
             self.reporter.tell("doing", f"Verdict: tuning the {name} arm on validation")
             self._tuned[key] = tune(self.tuning, weightings, space, self.seed, self.workers, self.effort)
         return self._tuned[key]
 
-    def _fits(self, arm: TunedArm, seeds: int) -> list[str]:
-        """For each seed, a name for its fit. Each window trains anew, so it stands in for a seed."""
+    def _fit_keys(self, arm: TunedArm, seeds: int) -> list[str]:
+        """For each seed, a digest of all that the fit depends on. Each test window stands in for a seed."""
         seeds = 1 if arm.serve else math.ceil(seeds / len(self.test))
         weights = [digest(*arm.weights(repeat)) for repeat in range(seeds if arm.random else 1)]
         settings, seeded = arm.tuned.settings, arm.tuned.space.seeded
@@ -195,24 +196,27 @@ class ArmComparison:
             for repeat in range(seeds)
         ]
 
-    def _new(
-        self, arms: Mapping[str, TunedArm], fits: Mapping[str, list[str]]
-    ) -> dict[str, tuple[TunedArm, int]]:
-        """Each fit that is yet to be made, with the first arm and seed that need it."""
-        new: dict[str, tuple[TunedArm, int]] = {}
-        for name, keys in fits.items():
-            for repeat, key in enumerate(keys):
-                if key not in self._ranked:
-                    new.setdefault(key, (arms[name], repeat))
-        return new
+    def _plan_fits(
+        self, arms: Mapping[str, TunedArm], seeds: int, with_coverage: Collection[str] = ()
+    ) -> tuple[dict[str, list[str]], list[Callable[[], Any]]]:
+        """Each arm's fit keys, and one job for each distinct fit that has not been made yet."""
+        keys, jobs = {name: self._fit_keys(arm, seeds) for name, arm in arms.items()}, {}
+        covered = {keys[name][0] for name in arms if name in with_coverage}
+        for name, arm in arms.items():
+            for repeat, key in enumerate(keys[name]):
+                if key not in self._ranked and key not in jobs:
+                    jobs[key] = partial(self._fit_and_rank, key, arm, repeat, key in covered)
+        return keys, list(jobs.values())
 
-    def _arm(self, arm: TunedArm, fits: list[str]) -> Arm:
+    def _scored_arm(self, arm: TunedArm, fits: list[str]) -> Arm:
+        """Collects the results of an arm's finished fits, given their keys."""
         rankings, coverage = [self._ranked[key][0] for key in fits], self._ranked[fits[0]][1]
-        return Arm(
-            arm.tuned.settings, arm.tuned.ndcg, rankings, self._clusters, coverage, arm.off_target_weight
-        )
+        settings, ndcg = arm.tuned.settings, arm.tuned.ndcg
+        return Arm(settings, ndcg, rankings, self._clusters, coverage, arm.off_target_weight)
 
-    def _rank(self, key: str, arm: TunedArm, repeat: int, with_coverage: bool) -> None:
+    def _fit_and_rank(self, key: str, arm: TunedArm, repeat: int, with_coverage: bool) -> None:
+        """Trains the arm on each test fold with one seed, and stores its ranking and coverage at `key`."""
+
         def ranks_and_reach(holdout: Holdout, model: Scorer) -> tuple[Ints, int]:
             listed = np.zeros(holdout.train.n_items, bool) if with_coverage else None
             ranks = ranks_of(holdout, arm.serve(holdout, model) if arm.serve else model, listed=listed)
@@ -228,18 +232,15 @@ class ArmComparison:
         self._ranked[key] = Ranking.of(self.test, results[:-1]), coverage if with_coverage else None
 
 
-def _within(space: TuningSpace[Any], steps: int) -> TuningSpace[Any]:
-    """Only the values that are at most so many steps from where it starts."""
+def _narrowed_space(space: TuningSpace[Any], steps: int) -> TuningSpace[Any]:
+    """The tuning space with only the values that are at most so many steps from its start."""
     places = {name: values.index(getattr(space.start, name)) for name, values in space.choices.items()}
     choices = {name: space.choices[name][max(at - steps, 0) : at + steps + 1] for name, at in places.items()}
     return replace(space, choices=choices, coupled=False)
 
 
-# MERGED What a part of the rules adds: the cleaned arm against the same rules without that part.
-
-
 def worth_over(cleaned: Arm, without: Arm) -> Worth:
-    """On the seeds that both have."""
+    """What a rule adds: the cleaned arm against the arm without that rule, on the seeds that both have."""
     paired = list(zip(cleaned.rankings, without.rankings, strict=False))
     log_rank = np.mean([other.log_rank() - own.log_rank() for own, other in paired], axis=0)
     ndcg = np.mean([own.ndcg(20) - other.ndcg(20) for own, other in paired], axis=0)
@@ -248,5 +249,5 @@ def worth_over(cleaned: Arm, without: Arm) -> Worth:
 
 
 def gain_over(cleaned: Arm, without: Arm) -> Margin:
-    """On the seeds that both have."""
+    """The cleaned arm's margin in NDCG@20 over another, on the seeds that both have."""
     return Margin.between(cleaned.ndcg[: len(without.rankings)], without.ndcg, *cleaned.clusters)

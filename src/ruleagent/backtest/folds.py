@@ -25,6 +25,8 @@ _OF_ONE_PAIR = (*OVER_EVENTS, "count")
 
 @dataclass(frozen=True, eq=False)
 class Fold:
+    """One split of a log: training pairs that rules can be matched on, and the held-out pairs to score."""
+
     # On the training pairs, with their signals as of the cutoff.
     matcher: PairMatcher
     holdout: Holdout
@@ -45,19 +47,18 @@ class Objective:
 
     @classmethod
     def of(cls, settings: Settings) -> "Objective":
+        """Parses and checks `--target`, `--repeats`, `--value` and `--candidates`."""
         target = None if settings.target is None else parse_condition(settings.target, columns_only=True)
         value = None if settings.value is None else parse_term(settings.value)
         candidates = None if settings.candidates is None else parse_condition(settings.candidates)
-        for flag, condition in (
-            ("--target", target),
-            ("--value", Comparison(value, ">", 0.0) if value else None),
-        ):
-            for signal in (each for each in signals_in([condition]) if each.name not in _OF_ONE_PAIR):
+        value_test = Comparison(value, ">", 0.0) if value else None
+        for flag, condition in (("--target", target), ("--value", value_test)):
+            for signal in (used for used in signals_in([condition]) if used.name not in _OF_ONE_PAIR):
                 raise InputError(
                     f"{flag} cannot use {write_term(signal)}, which depends on other pairs. "
                     f"Use columns, with min, max, sum, count{', any or none' * (flag == '--target')}."
                 )
-        for signal in (each for each in signals_in([candidates]) if not each.name.startswith("item_")):
+        for signal in (used for used in signals_in([candidates]) if not used.name.startswith("item_")):
             raise InputError(
                 f"--candidates cannot use {write_term(signal)}, which does not describe an item. "
                 "Use columns, or signals such as item_age_days and item_pairs."
@@ -65,13 +66,13 @@ class Objective:
         return cls(target, settings.repeats, value, candidates)
 
     def frozen(self, seen: PairMatcher) -> "Objective":
-        """With the target's percentiles taken on these pairs, so that it means the same in every fold."""
+        """A copy whose target has its percentiles fixed on these pairs, to mean the same in every fold."""
         return replace(self, target=self.target and seen.frozen(self.target))
 
     def fold(
         self, train: PairMatcher, held_out: Events, flagged: pa.Array | None, period: Period | None = None
     ) -> Fold:
-        """`flagged` are the IDs of accounts that are not to be scored."""
+        """Builds a fold from training pairs and held-out events. The `flagged` accounts are not scored."""
         held = PairMatcher(SignalTable(Pairs(held_out)))
         holdout = Holdout.between(
             train.signals.pairs,
@@ -85,15 +86,16 @@ class Objective:
         return Fold(train, replace(holdout, period=period))
 
     def on_target(self, matcher: PairMatcher) -> Mask:
+        """Which pairs meet the target. Without a target, all do."""
         count = len(matcher.signals)
         return matcher.mask(self.target) if self.target and count else np.ones(count, bool)
 
     def values(self, matcher: PairMatcher) -> Floats | None:
-        """For each pair. Under a target such as `any(event = 'buy')`, only the rows that meet it add up."""
+        """Each pair's `--value`. Under a target such as `any(event = 'buy')`, only those rows add up."""
         pairs = matcher.signals.pairs
         if self.value is None or not len(pairs):
             return None if self.value is None else np.zeros(0)
-        if any(isinstance(each, Signal) for each in operands(self.value)):
+        if any(isinstance(operand, Signal) for operand in operands(self.value)):
             return matcher.numbers(self.value)
         amounts = np.nan_to_num(matcher.rows.numbers(self.value))
         if isinstance(self.target, OverEvents) and self.target.quantifier == "any":
@@ -102,7 +104,7 @@ class Objective:
         return np.asarray(np.bincount(pairs.of_event, amounts, len(pairs)).round(9), float)
 
     def candidate_items(self, matcher: PairMatcher) -> Mask | None:
-        """For each item. A column of the log is read at the item's latest row."""
+        """Which items meet `--candidates`, or None without it. A column is read at the item's latest row."""
         if self.candidates is None:
             return None
         pairs = matcher.signals.pairs

@@ -10,7 +10,9 @@ from ruleagent.rules.schema import conditions_in, paths
 
 
 class ChangeKind(StrEnum):
-    # The learner's. Each new signal has beaten its shadows, and no fold judges numbers that it helped to fit.
+    """The kinds of change to the rules. The gate asks more evidence of some than of others."""
+
+    # From the learner. Each new signal has passed a permutation test, and its numbers are cross-fitted.
     LEARNED = "learned"
     # Another strength for a rule in force, or one of the few rules that any expert would try.
     ADJUSTMENT = "adjustment"
@@ -22,7 +24,7 @@ class ChangeKind(StrEnum):
 
 @dataclass(frozen=True)
 class Effect:
-    """A paired comparison with the rules in force, on validation. Positive is better throughout."""
+    """How a change moves the validation metrics, paired by user. Positive is better throughout."""
 
     # As a share of the log-rank of the rules in force, which moves about as NDCG@20 does.
     log_rank_gain: float
@@ -33,8 +35,8 @@ class Effect:
     users: int
 
 
-# For each kind: the least z, and the chance that luck may have of passing any of its tries.
-_MARKS = {
+# For each kind: the least z, and the alpha that caps the chance of a false accept over all its tries.
+_THRESHOLDS = {
     ChangeKind.LEARNED: (0.5, None),
     ChangeKind.ADJUSTMENT: (1.5, None),
     ChangeKind.NEW_RULE: (2.0, 0.1),
@@ -45,26 +47,28 @@ _LEAST_GAIN = 0.002
 # Few users can leave even a large loss in doubt, and no simplification is worth this one.
 _MOST_LOSS = 0.01
 # NDCG@20 is noisier than the log-rank, so it can only veto, by falling this many standard errors.
-_CLEAR_FALL = -2.0
+_NDCG_VETO_Z = -2.0
 
 
 def kind_of(proposed: Tree, in_force: Tree) -> ChangeKind:
-    """For a change that does not say. It simplifies if it leaves less to read, and brings in no signal."""
+    """Classifies a change: a simplification if the rules get shorter and use no new term, else a new rule."""
     new, old = (terms_in(conditions_in(rules)) for rules in (proposed, in_force))
     shorter = len(new) + len(list(paths(proposed))) < len(old) + len(list(paths(in_force)))
     return ChangeKind.SIMPLIFICATION if shorter and set(new) <= set(old) else ChangeKind.NEW_RULE
 
 
 def pass_mark(kind: ChangeKind, tries: int, users: int) -> float:
-    """The z that this try must reach. By alpha spending, try n may use 1 / (n * (n + 1)) of the chance."""
-    least, chance = _MARKS[kind]
-    return least if chance is None else max(least, critical_z(chance / (tries * (tries + 1)), users))
+    """The z that the nth try of this kind must reach. Alpha spending gives it alpha / (n * (n + 1))."""
+    least, alpha = _THRESHOLDS[kind]
+    return least if alpha is None else max(least, critical_z(alpha / (tries * (tries + 1)), users))
 
 
-def gate(kind: ChangeKind, tries: int, effect: Effect) -> str | None:
-    """Why the change is refused, if it is. `tries` counts the changes of its kind so far, and itself."""
+def gate(kind: ChangeKind, tries: int, effect: Effect | None) -> str | None:
+    """Why a change is refused, or None if it passes. `tries` counts the changes of its kind, itself too."""
+    if effect is None:
+        return "training diverged"
     mark, gain = pass_mark(kind, tries, effect.users), effect.log_rank_gain
-    if effect.ndcg_z < _CLEAR_FALL:
+    if effect.ndcg_z < _NDCG_VETO_Z:
         return f"NDCG@20 fell by {-effect.ndcg_gain:.4f}"
     if kind is ChangeKind.SIMPLIFICATION:
         harms = gain < -_MOST_LOSS or (effect.z < mark and gain < -_LEAST_GAIN)

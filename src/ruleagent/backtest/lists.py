@@ -21,15 +21,17 @@ from ruleagent.models.ranking import ranks_of
 
 # Half-lives double from this share of the horizon, or of a day, up to the span of the log.
 _SHORTEST_HALF_LIFE = 1 / 16
-# The first only breaks ties, such as those of one basket.
+# How much buy again favours popular items. The first only breaks ties, such as those of one basket.
 _POPULARITY_POWERS = (0.01, 0.1, 0.2, 0.35, 0.5)
-# Against the first trending item. However long forgotten, a user's own item loses no more than this.
+# A floor on log2 popularity against the top item, so that a user's long-forgotten item is not buried.
 _LEAST_TRENDING_LEVEL = -12
-# The values that a search may give to one or a few settings.
-Axis = list[dict[str, Any]]
+# The values that one step of a coordinate search may give to one or a few settings.
+_SearchAxis = list[dict[str, Any]]
 
 
 class ListSettings(BaseModel):
+    """The settings of a baseline that needs no model: a most-popular, trending or buy-again list."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     model: Literal["popular", "trending", "buy_again"]
@@ -37,7 +39,7 @@ class ListSettings(BaseModel):
     half_life_days: float | None = None
     # A split by each user's time has no single present: a user's held-out pairs follow that user's last one.
     as_of: Literal["the latest event", "each user's latest event"] | None = None
-    # For buy again: the list that follows a user's own items, whose counts are multiplied by a power of its.
+    # For buy again: the list after a user's own items, and the power of its counts that scales theirs.
     behind: "ListSettings | None" = None
     popularity_power: float | None = None
 
@@ -51,7 +53,7 @@ class ChosenList:
 
 @dataclass(frozen=True, eq=False)
 class Popularity:
-    """All that a list may know: the pairs that a model would train on, of which it counts those `kept`."""
+    """Builds popular, trending and buy-again lists from training pairs. Only `kept` pairs are counted."""
 
     pairs: Pairs
     kept: Mask
@@ -60,16 +62,15 @@ class Popularity:
 
     def search_space(
         self, horizon_days: float | None, own_moments: bool, behind: ListSettings | None
-    ) -> tuple[ListSettings, list[Axis]]:
-        """That of buy again, if a list is to be `behind` it. Each axis has its simplest value first."""
+    ) -> tuple[ListSettings, list[_SearchAxis]]:
+        """The start and the axes of a search for the best list: of buy again, if one is `behind` it."""
         start, powers = ListSettings(model="popular"), list[dict[str, Any]]()
         ways = ["all pairs", *["on-target pairs"] * (self.on_target is not None)]
         ways += ["value"] * (self.values is not None)
-        span = 0 if self.pairs.events.times is None else -self._days.min()
+        span = 0 if self.pairs.events.times is None else -self._event_days.min()
         doubling = _SHORTEST_HALF_LIFE * (horizon_days or 1) * 2.0 ** np.arange(32)[::-1]
-        decays: Axis = [
-            {"half_life_days": round_significant(days, 2)} for days in doubling[doubling < span].tolist()
-        ]
+        half_lives = doubling[doubling < span].tolist()
+        decays: _SearchAxis = [{"half_life_days": round_significant(days, 2)} for days in half_lives]
         if behind is None:
             moments = ["the latest event", *["each user's latest event"] * own_moments]
             decays = [decay | {"model": "trending", "as_of": as_of} for as_of in moments for decay in decays]
@@ -77,66 +78,67 @@ class Popularity:
             start = ListSettings(model="buy_again", behind=behind, popularity_power=_POPULARITY_POWERS[0])
             powers = [{"popularity_power": power} for power in _POPULARITY_POWERS]
         decays.insert(0, start.model_dump(include={"model", "half_life_days", "as_of"}))
+        # Each axis has its simplest value first, which wins a tie.
         return start, [decays, [{"counted": way} for way in ways], powers, decays]
 
     def scorer(self, settings: ListSettings) -> Scorer:
-        data, amounts = self.pairs.interactions, self._amounts(settings)
+        """The list with these settings, which scores each item by the log2 of its decayed count."""
+        data, amounts = self.pairs.interactions, self._pair_counts(settings)
         if settings.behind is not None:
-            return self._buy_again(settings, settings.behind)
+            return self._buy_again_scorer(settings, settings.behind)
         if settings.half_life_days is None:
             return OneList(levels_of(np.bincount(data.items, amounts, data.n_items).astype(float)))
-        order = self._by_time[amounts[self._by_time] > 0]
-        clock = self._days[self.pairs.last_event] / settings.half_life_days
+        order = self._pairs_by_time[amounts[self._pairs_by_time] > 0]
+        clock = self._event_days[self.pairs.last_event] / settings.half_life_days
         items, times = data.items[order], clock[order]
-        levels, last = _running_levels(items, times + np.log2(amounts[order]), data.n_items)
+        levels, last = _running_log_counts(items, times + np.log2(amounts[order]), data.n_items)
         if settings.as_of == "the latest event":
             return OneList(last)
-        return _ListOfTheDay(items, times, levels, np.maximum.reduceat(clock, data.offsets[:-1]))
+        return _TrendingAtUserTime(items, times, levels, np.maximum.reduceat(clock, data.offsets[:-1]))
 
-    def _buy_again(self, settings: ListSettings, behind: ListSettings) -> BuyAgain:
-        """Every event counts, and bears an equal part of its pair's value."""
+    def _buy_again_scorer(self, settings: ListSettings, behind: ListSettings) -> BuyAgain:
+        """Ranks a user's own items by decayed count, and then the rest. Events share their pair's value."""
         pairs, trending = self.pairs, self.scorer(behind)
         assert isinstance(trending, OneList) and settings.popularity_power is not None
-        levels = levels_of(
-            self._amounts(settings) / (pairs.event_counts if settings.counted == "value" else 1)
-        )
+        shared_by = pairs.event_counts if settings.counted == "value" else 1
+        levels = levels_of(self._pair_counts(settings) / shared_by)
         if settings.half_life_days is None:
             levels += np.log2(pairs.event_counts)
         else:
-            levels += np.logaddexp2.reduceat(self._days[pairs.order] / settings.half_life_days, pairs.starts)
+            log_decays = self._event_days[pairs.order] / settings.half_life_days
+            levels += np.logaddexp2.reduceat(log_decays, pairs.starts)
         popularity = np.maximum(trending.scores - trending.scores.max(), _LEAST_TRENDING_LEVEL)
         levels += settings.popularity_power * popularity[pairs.interactions.items]
         return BuyAgain(pairs.interactions, levels, trending)
 
-    def _amounts(self, settings: ListSettings) -> Floats:
-        counted = (
-            self.kept
-            if self.on_target is None or settings.counted == "all pairs"
-            else self.kept & self.on_target
-        )
+    def _pair_counts(self, settings: ListSettings) -> Floats:
+        """What each pair adds to its item's count: 1, its value, or 0 if it is not counted."""
+        counted = self.kept
+        if self.on_target is not None and settings.counted != "all pairs":
+            counted = counted & self.on_target
         if self.values is None or settings.counted != "value":
             return counted.astype(float)
         return np.where(counted & (self.values > 0), self.values, 0)
 
     @cached_property
-    def _days(self) -> Floats:
-        """Of each event. The end of the log is 0, and the rest are below it."""
+    def _event_days(self) -> Floats:
+        """Each event's time in days. The end of the log is 0, and earlier times are negative."""
         times = self.pairs.events.clock
         return np.asarray(np.minimum(times - end_of(times), 0) / DAY)
 
     @cached_property
-    def _by_time(self) -> Ints:
-        return np.argsort(self._days[self.pairs.last_event], kind="stable")
+    def _pairs_by_time(self) -> Ints:
+        return np.argsort(self._event_days[self.pairs.last_event], kind="stable")
 
 
 def choose_list(
     best: ListSettings,
-    axes: list[Axis],
+    axes: list[_SearchAxis],
     sources: Sequence[Popularity],
     holdouts: Sequence[Holdout],
     workers: Workers,
 ) -> ChosenList:
-    """From `best`, along one axis after another. There is a source for each holdout."""
+    """Finds the list with the best NDCG@20 by coordinate search from `best`. Each holdout has a source."""
 
     def ndcg(settings: ListSettings) -> float:
         def compute() -> Floats:
@@ -152,8 +154,8 @@ def choose_list(
 
 
 @dataclass(frozen=True, eq=False)
-class _ListOfTheDay:
-    """Each user sees what was trending at that user's own `now`, and nothing that came after it."""
+class _TrendingAtUserTime:
+    """A scorer that shows each user what was trending at that user's own `now`, and nothing later."""
 
     # The counted pairs, in order of time. Times are in half-lives.
     items: Ints
@@ -163,12 +165,12 @@ class _ListOfTheDay:
 
     def score_into(self, users: Ints, out: Floats) -> None:
         now = self.now[users]
-        _replay(self.items, self.times, self.levels, now, np.argsort(now), out)
+        _score_as_of(self.items, self.times, self.levels, now, np.argsort(now), out)
 
 
 @kernel
-def _running_levels(items: Ints, own: Floats, n_items: int) -> tuple[Floats, Floats]:
-    """An item's level after each of its pairs, which bring their `own`, and after all of them."""
+def _running_log_counts(items: Ints, own: Floats, n_items: int) -> tuple[Floats, Floats]:
+    """Each item's log2 count after each of its pairs, and after all. A pair adds 2 ** `own`."""
     levels, last = np.empty(len(items)), np.full(n_items, UNCOUNTED)
     for pair in range(len(items)):
         levels[pair] = last[items[pair]] = np.logaddexp2(last[items[pair]], own[pair])
@@ -176,9 +178,10 @@ def _running_levels(items: Ints, own: Floats, n_items: int) -> tuple[Floats, Flo
 
 
 @kernel
-def _replay(items: Ints, times: Floats, levels: Floats, now: Floats, in_order: Ints, out: Floats) -> None:
+def _score_as_of(items: Ints, times: Floats, levels: Floats, now: Floats, order: Ints, out: Floats) -> None:
+    """Fills each row of `out` with the items' decayed log2 counts at its time in `now`. `order` sorts it."""
     current, pair = np.full(out.shape[1], UNCOUNTED), 0
-    for row in in_order:
+    for row in order:
         moment = now[row]
         while pair < len(items) and times[pair] <= moment:
             current[items[pair]] = levels[pair]

@@ -33,7 +33,8 @@ from ruleagent.models.trainer import (
 )
 from ruleagent.models.tuning import Effort, Tuned, even_weights, tune
 from ruleagent.rules.editing import Tree, renumbered, without_words
-from ruleagent.rules.judgement import confidence
+from ruleagent.rules.judgement import Judgement, confidence, judge
+from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.reviews import NO_REVIEWS, Reviews
 from ruleagent.rules.schema import Rule
 
@@ -43,47 +44,55 @@ _HEAD_OF_LIST = 20
 
 @dataclass(frozen=True)
 class Weighting:
-    """A set of rules as it is tried, with the settings that suit it."""
+    """All that a trial trains under: rules, reviews of single pairs, and the model settings for them."""
 
     rules: Tree = ()
     reviews: Reviews = NO_REVIEWS
-    # Those of the ALS that the learner works on, and of any other model that is refitted. None is plain.
+    # Settings of the learner's ALS, and of any other model that is refitted. None means the plain ones.
     als: AlsSettings | None = None
     settings: RefitSettings | None = None
-    # The same rules, with the numbers that only the even folds gave, and those of the odd folds.
+    # For cross-fitting: the same rules as fitted on the even folds alone, and on the odd folds alone.
     halves: tuple["Weighting", ...] = ()
 
+    def weights(self, matcher: PairMatcher) -> Floats:
+        return self.reviews.weights_under(self.rules, matcher)
+
+    def judge(self, matcher: PairMatcher) -> Judgement:
+        """Applies the rules to these pairs, and then the reviews."""
+        return self.reviews.over(judge(self.rules, matcher), matcher.signals.pairs)
+
     def for_fold(self, number: int) -> "Weighting":
-        """With numbers that this fold had no part in."""
-        return self.halves[1 - number % 2] if self.halves else self
+        """The cross-fitted version to judge this fold by: the one fitted on the other half of the folds."""
+        return replace(self.halves[1 - number % 2], reviews=self.reviews) if self.halves else self
 
     @property
-    def bare(self) -> "Weighting":
-        """Only what decides the model that is trained under it."""
+    def for_training(self) -> "Weighting":
+        """A copy without labels or halves, which cannot change the trained model, for a cache key."""
         return replace(self, rules=without_words(self.rules), halves=())
 
     def with_rules(self, rules: Tree, fitted: Mapping[str, Sequence[Rule]] | None = None) -> "Weighting":
-        """A top-level rule that it has already keeps its halves. `fitted` has those of new ones, by id."""
+        """A copy with other rules. Unchanged ones keep their halves; `fitted` has new ones' halves, by id."""
 
-        def numbers(rule: Rule) -> Tree:
+        def identity(rule: Rule) -> Tree:
             return renumbered(without_words((rule,)))
 
         def of_half(number: int, rule: Rule) -> Rule:
-            both = (fitted or {}).get(rule.id) or known.get(numbers(rule))
+            both = (fitted or {}).get(rule.id) or known.get(identity(rule))
             return both[number].model_copy(update={"id": rule.id}) if both and not rule.children else rule
 
         halves = self.halves or (self, self)
         every = zip(self.rules, *(half.rules for half in halves), strict=True)
-        known = {numbers(rule): both for rule, *both in every}
+        known = {identity(rule): both for rule, *both in every}
         new = (replace(halves[n], rules=tuple(of_half(n, rule) for rule in rules)) for n in range(2))
         return replace(self, rules=rules, halves=tuple(new))
 
     def edited(self, edit: Callable[[Tree], Tree]) -> "Weighting":
+        """A copy with `edit` applied to its rules, and to those of each half."""
         return replace(self, rules=edit(self.rules), halves=tuple(half.edited(edit) for half in self.halves))
 
 
 class Trials:
-    """Holds the rules in force. A change replaces them only through `judge` and then `adopt`."""
+    """Holds the rules in force, and measures changes to them by training on the validation folds."""
 
     def __init__(
         self,
@@ -105,38 +114,41 @@ class Trials:
         runs = range(len(folds) if self.is_als else effort.runs_from_scratch)
         self._runs = [number % len(folds) for number in runs]
         self._holdouts = [folds[number].holdout for number in self._runs]
-        self._als_states = lru_cache(2)(self._als_state)
-        self._gradient_models = lru_cache(1)(self._gradient_model)
+        self._als_states = lru_cache(2)(self._train_als)
+        self._gradient_models = lru_cache(1)(self._train_gradient_model)
         self.start_from(Weighting())
 
     def start_from(self, weighting: Weighting) -> None:
+        """Puts these rules in force without a trial, and forgets the best so far."""
         # A simplification is held against the best rules so far, so that slight losses cannot add up.
         self.in_force = self._best = weighting
 
     def adopt(self, weighting: Weighting) -> None:
+        """Puts in force a weighting that has passed `judge`, and notes whether it is the best so far."""
         effect = self.effect(weighting, self._best)
         self._best = self._best if effect and effect.log_rank_gain < 0 else weighting
         self.in_force = weighting
 
     def judge(self, weighting: Weighting, kind: ChangeKind, tries: int) -> tuple[Effect | None, str | None]:
-        """Its effect, and why the gate refuses it, if it does."""
+        """Measures a change, and returns its effect with the gate's reason to refuse it, if any."""
         effect = self.effect(weighting, self._best if kind is ChangeKind.SIMPLIFICATION else self.in_force)
-        return effect, gate(kind, tries, effect) if effect else "training diverged"
+        return effect, gate(kind, tries, effect)
 
     def effect(self, weighting: Weighting, against: Weighting) -> Effect | None:
-        """None if a training diverged."""
+        """Compares two weightings on validation, paired by user. None if a training diverged."""
         try:
-            return _effect(self._holdouts, self._ranks(weighting), self._ranks(against))
+            return _paired_effect(self._holdouts, *map(self._validation_ranks, (weighting, against)))
         except DivergedError:
             return None
 
     @property
     def metrics(self) -> dict[str, float]:
-        """Those of the rules in force."""
-        return Ranking.of(self._holdouts, self._ranks(self.in_force)).reported()
+        """The validation metrics of the rules in force."""
+        return Ranking.of(self._holdouts, self._validation_ranks(self.in_force)).reported()
 
     @property
-    def described_folds(self) -> str:
+    def folds_in_words(self) -> str:
+        """How many folds a trial trains on, such as "4 window(s)"."""
         return f"{len(set(self._runs))} {'window' if self._holdouts[0].period else 'fold'}(s)"
 
     @cached_property
@@ -144,15 +156,19 @@ class Trials:
         return int(clusters_of(self._holdouts)[0].max()) + 1
 
     def tuned(self, weighting: Weighting) -> Weighting:
-        """With the settings that the verdict would tune for it, for a model that is refitted."""
+        """The weighting with model settings tuned for its weights. A gradient model's are not tuned again."""
         if self.is_gradient_model:
             return weighting
-        holdouts, weights = [fold.holdout for fold in self._tuning], self._weights(weighting, self._tuning)
+        holdouts, weights = (
+            [fold.holdout for fold in self._tuning],
+            self._fold_weights(weighting, self._tuning),
+        )
         settings = tune(holdouts, [weights], self._space, self.seed, self.workers, self.effort).settings
         return replace(weighting, als=settings) if self.is_als else replace(weighting, settings=settings)
 
     @cached_property
     def plain_als(self) -> AlsSettings:
+        """The ALS settings that are tuned for the unweighted log, whichever model the run uses."""
         if isinstance(self.settings, AlsSettings):
             return self.settings
         holdouts, workers = [fold.holdout for fold in self._tuning], self.workers.for_kernels()
@@ -162,16 +178,16 @@ class Trials:
     def train(
         self, weightings: Sequence[Weighting], support: Callable[[], Floats], key: int
     ) -> list[Effect | None]:
-        """Each one's effect once the model in force has gone on under it, by LossEraser or a refit."""
+        """Each weighting's effect after training under it: by LossEraser on a gradient model, else anew."""
         if not self.is_gradient_model:
             return [self.effect(weighting, self.in_force) for weighting in weightings]
         fold, most = self.folds[0], self.effort.trial_users
         holdout = fold.holdout.of_at_most(most, stream(key, "users")) if most else fold.holdout
-        [current], supports = self._weights(self.in_force, [fold]), support()
-        start = partial(self._gradient_models, self.in_force.bare)
+        [current], supports = self._fold_weights(self.in_force, [fold]), support()
+        start = partial(self._gradient_models, self.in_force.for_training)
 
         def ranks(weighting: Weighting) -> Ints | None:
-            [weights] = self._weights(weighting, [fold])
+            [weights] = self._fold_weights(weighting, [fold])
 
             def erased() -> Ints:
                 trust = confidence(weights, supports)
@@ -186,52 +202,58 @@ class Trials:
         # More epochs move the score by themselves, so the rules in force train on as a control.
         control = self.workers.run(ranks, self.in_force)
         found = self.workers.map(ranks, weightings)
-        return [None if own is None or control is None else _effect([holdout], own, control) for own in found]
+        return [
+            None if own is None or control is None else _paired_effect([holdout], own, control)
+            for own in found
+        ]
 
     def losses(self, key: int) -> Floats:
-        """Of each training pair of the first fold, under the model in force or the learner's ALS."""
+        """Each training pair's loss in the first fold, under the gradient model in force or else ALS."""
         train, in_force = self.folds[0].holdout.train, self.in_force
 
         def compute() -> Floats:
             if self.is_gradient_model:
-                return pair_losses(self._gradient_models(in_force.bare), train, key)
+                return pair_losses(self._gradient_models(in_force.for_training), train, key)
             model = self.als_state(in_force)[0]
             return 1 - scores(model.users, model.items, train.users, train.items)
 
-        identity = ("losses", key, in_force.als, *self._weights(in_force, self.folds[:1]))
+        identity = ("losses", key, in_force.als, *self._fold_weights(in_force, self.folds[:1]))
         return self.workers.run(self._cached, compute, *identity)
 
     def als_state(self, weighting: Weighting) -> list[Als]:
-        return self._als_states(weighting.bare)
+        """An ALS model for each fold, trained under this weighting. The latest two are cached."""
+        return self._als_states(weighting.for_training)
 
-    def _als_state(self, weighting: Weighting) -> list[Als]:
-        """A model for each fold. It depends on these rules alone, so a resumed run arrives at the same."""
-        holdouts, weights = [fold.holdout for fold in self.folds], self._weights(weighting, self.folds)
+    def _train_als(self, weighting: Weighting) -> list[Als]:
+        """Trains ALS on each fold. The result depends on this weighting alone, so a resume repeats it."""
+        holdouts, weights = [fold.holdout for fold in self.folds], self._fold_weights(weighting, self.folds)
         settings, key = weighting.als or self.plain_als, stream(self.seed, "trial")
         return self.workers.for_kernels().run(als_models, holdouts, weights, settings, key)
 
-    def _gradient_model(self, weighting: Weighting) -> Model:
-        [weights] = self._weights(weighting, self.folds[:1])
-        return self._from_scratch(self.folds[0].holdout, weights, 0)[1]
+    def _train_gradient_model(self, weighting: Weighting) -> Model:
+        [weights] = self._fold_weights(weighting, self.folds[:1])
+        return self._best_checkpoint(self.folds[0].holdout, weights, 0)[1]
 
-    def _ranks(self, weighting: Weighting) -> Ints:
-        """Of each run's held-out pairs in turn. A run has the same fold and seed for every weighting."""
+    def _validation_ranks(self, weighting: Weighting) -> Ints:
+        """Ranks of the held-out pairs of every run. A run has the same fold and seed for any weighting."""
 
         def every_run() -> Ints:
             if self.is_als:
                 self.als_state(self.in_force)
-            return np.concatenate(self.workers.map(partial(self._run, weighting), range(len(self._runs))))
+            ranks = self.workers.map(partial(self._ranks_of_run, weighting), range(len(self._runs)))
+            return np.concatenate(ranks)
 
-        halves = [weighting.for_fold(number) for number in range(2)]
-        tried = [(half.bare.rules, half.als if self.is_als else weighting.settings) for half in halves]
-        start = self.in_force.bare if self.is_als else Weighting()
+        halves = [weighting.for_fold(number).for_training for number in range(2)]
+        tried = [(half.rules, half.als if self.is_als else weighting.settings) for half in halves]
+        start = self.in_force.for_training if self.is_als else Weighting()
         folds = [(len(holdout.train), len(holdout.relevant)) for holdout in self._holdouts]
         reviews = (weighting.reviews.entries, start.reviews.entries)
         return self._cached(every_run, folds, tried, start.rules, start.als, reviews)
 
-    def _run(self, weighting: Weighting, run: int) -> Ints:
+    def _ranks_of_run(self, weighting: Weighting, run: int) -> Ints:
+        """Trains on one run's fold, and ranks its held-out pairs. ALS starts warm from the rules in force."""
         fold, own = self.folds[self._runs[run]], weighting.for_fold(self._runs[run])
-        holdout, weights = fold.holdout, weighting.reviews.weights_under(own.rules, fold.matcher)
+        holdout, weights = fold.holdout, own.weights(fold.matcher)
         settings = (own.als or self.plain_als) if self.is_als else weighting.settings or self.settings
         if isinstance(settings, AlsSettings):
             model = settings.trained(self.als_state(self.in_force)[run], normalised(weights))
@@ -239,10 +261,10 @@ class Trials:
         if isinstance(settings, RefitSettings):
             key = stream(self.seed, "trial", run)
             return rough_ranks(holdout, fit_scorer(holdout.train, weights, settings, key))
-        return self._from_scratch(holdout, weights, run)[0]
+        return self._best_checkpoint(holdout, weights, run)[0]
 
-    def _from_scratch(self, holdout: Holdout, weights: Floats, run: int) -> tuple[Ints, Model]:
-        """Cleaner data is learned sooner, so each weighting is judged at its best checkpoint."""
+    def _best_checkpoint(self, holdout: Holdout, weights: Floats, run: int) -> tuple[Ints, Model]:
+        """Trains anew, and returns the best checkpoint's ranks and model, as clean data is learned sooner."""
         # Later epochs add a little to every weighting alike.
         settings = changed(self.settings, epochs=min(self.settings.epochs, self.effort.confirming_epochs))
         key, stops = stream(self.seed, "trial", run), self.effort.confirming_stops
@@ -250,15 +272,15 @@ class Trials:
         ranked = ((ranks_of(holdout, finite_embeddings(model)), model) for model in models)
         return min(ranked, key=lambda found: Ranking.of([holdout], found[0]).log_rank(_HEAD_OF_LIST).mean())
 
-    def _weights(self, weighting: Weighting, folds: Sequence[Fold]) -> list[Floats]:
-        under = partial(weighting.reviews.weights_under, weighting.rules)
-        return self.workers.for_kernels().map(under, [fold.matcher for fold in folds])
+    def _fold_weights(self, weighting: Weighting, folds: Sequence[Fold]) -> list[Floats]:
+        return self.workers.for_kernels().map(weighting.weights, [fold.matcher for fold in folds])
 
     def _cached(self, compute: Callable[[], NDArray[Any]], *identity: object) -> NDArray[Any]:
         return self.workers.cache.get_or_compute(compute, self.settings, *identity)
 
 
-def _effect(holdouts: Sequence[Holdout], ranks: Ints, control_ranks: Ints) -> Effect:
+def _paired_effect(holdouts: Sequence[Holdout], ranks: Ints, control_ranks: Ints) -> Effect:
+    """The gains in log-rank and NDCG@20 over the control's ranks, with their clustered z-scores."""
     own, control = Ranking.of(holdouts, ranks), Ranking.of(holdouts, control_ranks)
     users, folds = clusters_of(holdouts)
     base = control.log_rank(_HEAD_OF_LIST)

@@ -1,4 +1,4 @@
-"""From the arms' test results to one word and one sentence."""
+"""The verdict on all the rules, and the standing of each: from test margins to a word and a sentence."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from ruleagent.backtest.statistics import interval
 from ruleagent.backtest.windows import NO_BACKTEST
 from ruleagent.core.arrays import Floats, Ints
 
-_IN_WORDS = {
+_ARM_NAMES = {
     "plain": "the plain model",
     "shuffled": "shuffled weights",
     "target_only": "one weight for all off-target pairs",
@@ -19,6 +19,11 @@ _IN_WORDS = {
 }
 LISTS = ("popular", "buy_again")
 FELL_BACK = f"{NO_BACKTEST}, so a split within users stood in, which tends to overstate gains."
+# A rule's standing.
+EARNS, HARMS, UNCLEAR, IDLE = "it earns its place", "it does harm", "no clear effect", "it sets no weight"
+# A sentence names this many rules, and counts the rest.
+_MOST_NAMED = 8
+_TOGETHER = {"helped": "Together the rules help", "hurt": "Together the rules hurt"}
 
 
 class Verdict(StrEnum):
@@ -42,13 +47,13 @@ class Margin:
 
     @classmethod
     def between(cls, cleaned: Floats, other: Floats, *clusters: Ints) -> "Margin":
-        """Each is [seed, user in a window]. An arm with one row meets every seed of the other with it."""
+        """From two [seed, user in a window] tables of NDCG. A table of one row is paired with every seed."""
         differences = cleaned - other
         return cls(float(differences.mean()), *interval(differences, *clusters), float(other.mean()))
 
     @property
     def shown(self) -> list[str]:
-        """The difference and the interval's ends, against the base where there is one."""
+        """The difference and the interval's ends as text: percentages of the base, unless that is 0."""
         values = (self.difference, self.low, self.high)
         return [f"{value / self.base:+.1%}" if self.base else f"{value:+.4f}" for value in values]
 
@@ -57,6 +62,7 @@ class Margin:
 
 
 def decide(margins: Mapping[str, Margin], has_rules: bool) -> Verdict:
+    """The verdict: helped if the rules clearly beat plain and shuffled, hurt if clearly below plain."""
     if not has_rules:
         return Verdict.NO_RULES
     if all(margins[arm].low > 0 for arm in ("plain", "shuffled") if arm in margins):
@@ -65,14 +71,14 @@ def decide(margins: Mapping[str, Margin], has_rules: bool) -> Verdict:
 
 
 def strongest(margins: Mapping[str, Margin]) -> str:
-    """The other arm with the highest test NDCG@20. Of equals, the first."""
+    """The name of the alternative arm with the highest test NDCG@20. Of equals, the first."""
     return max(margins, key=lambda name: margins[name].base)
 
 
 def sentence(verdict: Verdict, margins: Mapping[str, Margin], searched: bool, trending: bool = False) -> str:
-    """With `trending`, that is the kind of list that the popular arm is."""
+    """The verdict in words, with its margins. `trending` says that the popular arm is a trending list."""
     plain, best = margins["plain"], strongest(margins)
-    words = _IN_WORDS | ({"popular": "a trending list"} if trending else {})
+    words = _ARM_NAMES | ({"popular": "a trending list"} if trending else {})
     change = f"test NDCG@20 went from {plain.base:.4f} to {plain.base + plain.difference:.4f}, {plain}"
     opening = f"Against the strongest alternative, {words[best]}, the margin is {margins[best]}."
     if best == "plain":
@@ -95,21 +101,9 @@ def sentence(verdict: Verdict, margins: Mapping[str, Margin], searched: bool, tr
     return f"{opening} {text}"
 
 
-# MERGED Each rule's worth in words, by the verdict's own measure, and how those words add up to the verdict.
-
-
-EARNS, HARMS, UNCLEAR, IDLE = "it earns its place", "it does harm", "no clear effect", "it sets no weight"
-_MOST_NAMED = 8
-_TOGETHER = {
-    "helped": "Together the rules help",
-    "hurt": "Together the rules hurt",
-    "inconclusive": "Together the rules show no clear gain",
-}
-
-
 @dataclass(frozen=True)
 class Worth:
-    """Paired by user and seed, on test. Positive means that the part helps."""
+    """What one rule adds on test: the gain over the same rules without it, paired by user and seed."""
 
     log_rank_gain: float
     z: float
@@ -121,27 +115,31 @@ class Worth:
 def standings(
     worth: Mapping[str, Worth], deciding: Collection[str], verdict: Verdict | None
 ) -> dict[str, str]:
-    """`deciding` are the rules that are some pair's `ra_rule`. The `verdict` is given for a lone rule."""
-    active = {name: each.margin for name, each in worth.items() if name in deciding or each.z != 0}
+    """For each rule id, whether the rule helps, harms, has no clear effect, or sets no weight.
+
+    `deciding` are the rules that are some pair's `ra_rule`. The `verdict` is given if there is only one rule.
+    """
+    active = {name: gain.margin for name, gain in worth.items() if name in deciding or gain.z != 0}
     found = {
         name: EARNS if margin.low > 0 else HARMS if margin.high < 0 else UNCLEAR
         for name, margin in active.items()
     }
-    # It is all of the cleaning, so it is held to the whole of the verdict's test.
+    # A lone rule is all of the cleaning, so it stands as the verdict does.
     if verdict is not None:
         found = dict.fromkeys(active, {Verdict.HELPED: EARNS, Verdict.HURT: HARMS}.get(verdict, UNCLEAR))
     return {name: found.get(name, IDLE) for name in worth}
 
 
 def earning_and_harming(standing: Mapping[str, str | None]) -> tuple[list[str], list[str]]:
-    earning, harming = ([name for name in standing if standing[name] == each] for each in (EARNS, HARMS))
+    """The ids of the rules that clearly help, and of those that clearly harm."""
+    earning, harming = ([name for name in standing if standing[name] == word] for word in (EARNS, HARMS))
     return earning, harming
 
 
 def together(verdict: str, standing: Mapping[str, str | None]) -> str:
-    """For several rules, whose lines would otherwise seem to quarrel with the verdict."""
+    """A sentence that reconciles the verdict on all the rules with the standings of the single ones."""
     earning, harming = earning_and_harming(standing)
-    opening = _TOGETHER.get(verdict, _TOGETHER["inconclusive"])
+    opening = _TOGETHER.get(verdict, "Together the rules show no clear gain")
     if harming and verdict == "helped":
         return f"{opening}, and they would help more without {rules_named(harming)}."
     if harming and len(harming) < len(standing):
@@ -157,6 +155,7 @@ def together(verdict: str, standing: Mapping[str, str | None]) -> str:
 
 
 def rules_named(ids: list[str]) -> str:
+    """The ids as a phrase, such as "rule 1" or "rules 1, 2 and 3". A long list is cut short."""
     more = [f"{len(ids) - _MOST_NAMED} more"] * (len(ids) > _MOST_NAMED)
     *first, last = ids[:_MOST_NAMED] + more
     return f"rules {', '.join(first)} and {last}" if first else f"rule {last}"

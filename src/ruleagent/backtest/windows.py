@@ -24,6 +24,7 @@ NO_BACKTEST = "The log is too short for a backtest, or too few users return"
 _ROUND_PERIODS = ("1h", "6h", "1d", "3d", "7d", "14d", "30d", "90d", "180d", "365d")
 # The share of the rows that the test may take, if more than two windows; and that every window trains on.
 _TEST_SHARE, _LEAST_HISTORY = 0.2, 0.2
+# Two windows are the fewest that show a spread. Cross-fitting splits validation into two such halves.
 _LEAST_TEST, _LEAST_VALIDATION = 2, 4
 # Summed over windows, so many users show a gain of about 3%. With fewer in one window, it is mostly noise.
 _ENOUGH_USERS, _ENOUGH_IN_A_WINDOW = 4000, 200
@@ -31,12 +32,15 @@ _ENOUGH_USERS, _ENOUGH_IN_A_WINDOW = 4000, 200
 _MOST_WINDOWS, _MOST_TRAINING_PAIRS = 30, 1_200_000
 # A period with less than this share of the rows of a typical one says little about the rest of the log.
 _LULL = 0.05
+# Bounds the memory that a tiny horizon takes on a long log.
 _MOST_PERIODS = 100_000
 _MICROSECONDS = 1_000_000
 
 
 @dataclass(frozen=True)
 class Windows:
+    """A backtest's horizon, and the periods of its validation and test windows."""
+
     # As a user writes it, such as 7d.
     horizon: str
     # Both from the oldest on. The test has none if its rows are given as a file.
@@ -45,85 +49,87 @@ class Windows:
 
 
 @dataclass(frozen=True, eq=False)
-class _Calendar:
+class _Timeline:
+    """A log's event times, which it cuts into the periods of a backtest."""
+
     pairs: Pairs
-    # Those of the events, in order.
+    # Sorted.
     times: Ints
     end: int
 
-    def share_before(self, time: int) -> float:
+    def share_of_rows_until(self, time: int) -> float:
         return int(np.searchsorted(self.times, time, side="right")) / len(self.times)
 
     def periods(self, end: int, horizon: str) -> list[Period]:
-        """From `end` backwards, but for lulls, for as long as enough history is left to train on."""
+        """Periods of `horizon` from `end` backwards, while enough history is left. Quiet ones are skipped."""
         length = horizon_in_seconds(horizon) * _MICROSECONDS
         first = self.times[math.ceil(_LEAST_HISTORY * len(self.times)) - 1]
         edges = end - length * np.arange(np.clip((end - first) // length, 0, _MOST_PERIODS) + 2)
         rows = -np.diff(np.searchsorted(self.times, np.maximum(edges, first), side="right"))
-        # The median row's, so that a long tail of quiet periods does not set the standard.
+        # The size of the period that holds the median row, so that a long quiet tail cannot set it.
         in_order = np.sort(rows)
         typical = in_order[np.searchsorted(in_order.cumsum(), rows.sum() / 2)]
         busy = np.flatnonzero((rows > _LULL * typical) & (edges[1:] >= first))[: 2 * _MOST_WINDOWS]
         return [(int(edges[back + 1]), int(edges[back])) for back in busy]
 
-    def fitting(self, room: int) -> list[str]:
-        """The round periods of which the log has room for so many windows."""
-        return [name for name in _ROUND_PERIODS if len(self.periods(self.end, name)) >= room]
+    def horizons_with_room(self, windows: int) -> list[str]:
+        """The round horizons, such as 7d, of which the log has room for so many windows."""
+        return [name for name in _ROUND_PERIODS if len(self.periods(self.end, name)) >= windows]
 
-    def affordable(self, cutoff: int) -> int:
-        """How many windows, going by the number of pairs at this cutoff."""
+    def affordable_windows(self, cutoff: int) -> int:
+        """How many windows the training budget allows, given the number of pairs at this cutoff."""
         pairs = int((self.pairs.events.clock[self.pairs.first_event] <= cutoff).sum())
         return min(_MOST_TRAINING_PAIRS // max(pairs, 1), _MOST_WINDOWS)
 
     def returning_users(self, period: Period) -> int:
+        """How many users have events both in the period and before it."""
         users, times = self.pairs.events.users.codes, self.pairs.events.clock
         active = np.unique(users[(times > period[0]) & (times <= period[1])])
         return int((np.bincount(users[times <= period[0]], minlength=users.max() + 1)[active] > 0).sum())
 
-    def test(self, horizon: str) -> list[Period]:
+    def test_periods(self, horizon: str) -> list[Period]:
         periods = self.periods(self.end, horizon)
-        recent = [period for period in periods if self.share_before(period[0]) >= 1 - _TEST_SHARE]
-        most = min(len(recent), self.affordable(recent[-1][0]) // 2) if recent else 0
+        recent = [period for period in periods if self.share_of_rows_until(period[0]) >= 1 - _TEST_SHARE]
+        most = min(len(recent), self.affordable_windows(recent[-1][0]) // 2) if recent else 0
         # In a short log, validation has first call on the windows.
         least = min(_LEAST_TEST, len(periods) // 2)
-        return _until_enough(periods, self.returning_users, least, most)
-
-    def validation(self, end: int, horizon: str, scored_users: Callable[[Period], int]) -> list[Period]:
-        periods = self.periods(end, horizon)
-        return _until_enough(periods, scored_users, _LEAST_VALIDATION, self.affordable(end))
+        return _take_until_enough_users(periods, self.returning_users, least, most)
 
 
 def plan_windows(
     pairs: Pairs, horizon: str | None, scored_users: Callable[[Period], int], with_test: bool
 ) -> Windows | None:
-    """None if the log is too short. With no room for four windows of `horizon`, it takes a shorter one.
+    """Chooses a backtest's horizon and windows, or returns None if the log is too short.
 
-    `scored_users` is never asked about a test window.
+    With no room for four windows of `horizon`, it takes a shorter one. `scored_users` is never asked about
+    a test window.
     """
     times = np.sort(pairs.events.clock)
-    calendar = _Calendar(pairs, times, end_of(times))
+    timeline = _Timeline(pairs, times, end_of(times))
     if horizon and horizon_in_seconds(horizon) * _MICROSECONDS > times[-1] - times[0]:
         days = (times[-1] - times[0]) / _MICROSECONDS / DAY_IN_SECONDS
         raise InputError(
             f"--horizon {horizon} is longer than the log, which spans {days:.3g} days. Shorten it."
         )
     if horizon is None:
-        horizon = _default_horizon(calendar, scored_users)
-    elif len(calendar.periods(calendar.end, horizon)) < 2 * _LEAST_TEST:
-        horizon = next(reversed(calendar.fitting(2 * _LEAST_TEST + 1)), None)
+        horizon = _default_horizon(timeline, scored_users)
+    elif len(timeline.periods(timeline.end, horizon)) < 2 * _LEAST_TEST:
+        horizon = next(reversed(timeline.horizons_with_room(2 * _LEAST_TEST + 1)), None)
     if horizon is None:
         return None
-    test = calendar.test(horizon) if with_test else []
-    validation = calendar.validation(test[-1][0] if test else calendar.end, horizon, scored_users)
+    test = timeline.test_periods(horizon) if with_test else []
+    end = test[-1][0] if test else timeline.end
+    periods, most = timeline.periods(end, horizon), timeline.affordable_windows(end)
+    validation = _take_until_enough_users(periods, scored_users, _LEAST_VALIDATION, most)
     if not validation or (with_test and not test):
         return None
     return Windows(horizon, validation[::-1], test[::-1])
 
 
-def _until_enough(
+def _take_until_enough_users(
     periods: list[Period], users_in: Callable[[Period], int], least: int, most: int
 ) -> list[Period]:
-    """The first `least` in which anyone is scored, and up to `most` while they have too few users."""
+    """The first `least` periods in which anyone is scored, and up to `most` while users are too few."""
     taken, users = list[Period](), 0
     for period in periods:
         if len(taken) >= least and (len(taken) >= most or users >= _ENOUGH_USERS):
@@ -133,18 +139,20 @@ def _until_enough(
     return taken
 
 
-def _default_horizon(calendar: _Calendar, scored_users: Callable[[Period], int]) -> str | None:
+def _default_horizon(timeline: _Timeline, scored_users: Callable[[Period], int]) -> str | None:
     """The shortest round period that scores enough users, or else the longest that the log has room for."""
-    fitting = calendar.fitting(_LEAST_TEST + _LEAST_VALIDATION)
+    fitting = timeline.horizons_with_room(_LEAST_TEST + _LEAST_VALIDATION)
     # Few teams retrain more often than daily, so hours are only for a log of a few days.
     fitting = [name for name in fitting if horizon_in_seconds(name) >= DAY_IN_SECONDS] or fitting
     if not fitting:
         return None
     # Whichever is chosen, no test window begins before this.
-    start = min((cutoff for name in fitting for cutoff, _ in calendar.test(name)), default=calendar.end)
-    wanted = max(_ENOUGH_IN_A_WINDOW, _ENOUGH_USERS / max(calendar.affordable(start), _LEAST_VALIDATION))
+    cutoffs = [cutoff for name in fitting for cutoff, _ in timeline.test_periods(name)]
+    start = min(cutoffs, default=timeline.end)
+    windows = max(timeline.affordable_windows(start), _LEAST_VALIDATION)
+    wanted = max(_ENOUGH_IN_A_WINDOW, _ENOUGH_USERS / windows)
     for name in fitting[:-1]:
-        counts = [scored_users(period) for period in calendar.periods(start, name)[:_LEAST_VALIDATION]]
+        counts = [scored_users(period) for period in timeline.periods(start, name)[:_LEAST_VALIDATION]]
         if counts and np.mean(counts) >= wanted:
             return name
     return fitting[-1]

@@ -16,14 +16,16 @@ from ruleagent.rules.schema import Rule
 
 # What `ra_rule` holds for a reviewed pair.
 REVIEWED = "llm_review"
+# The paper's scale runs from 0 to 2, and a score below 1 is noisy.
 TOP_SCORE = 2
 
 
 @dataclass(frozen=True)
 class Review:
+    """A language model's score for one user-item pair, with its reason."""
+
     user: str
     item: str
-    # From 0 to 2, as in the paper; below 1 is noisy.
     score: float
     reason: str
     reviewer: str
@@ -34,7 +36,7 @@ class Review:
 
 @dataclass(frozen=True, eq=False)
 class Reviews:
-    """Held by ID, as every fold and refit numbers its pairs afresh."""
+    """The reviews in force, at most one for a pair. They go by ID, as each fold numbers its pairs afresh."""
 
     entries: tuple[Review, ...] = ()
 
@@ -42,6 +44,7 @@ class Reviews:
         return len(self.entries)
 
     def updated(self, newer: Iterable[Review]) -> "Reviews":
+        """A copy with these reviews added. Each replaces any earlier one of its pair."""
         latest = {(review.user, review.item): review for review in (*self.entries, *newer)}
         return Reviews(tuple(latest.values()))
 
@@ -58,16 +61,18 @@ class Reviews:
         return place
 
     def confidence(self, otherwise: Floats, pairs: Pairs) -> Floats:
+        """Each pair's confidence: its review's score scaled to 0 to 1, or else its value in `otherwise`."""
         place = self.of_each(pairs)
         return np.where(place < 0, otherwise, self._confidence[place])
 
     def weights_under(self, rules: tuple[Rule, ...], matcher: PairMatcher) -> Floats:
+        """Each pair's weight under the rules and these reviews."""
         if not self:
             return weights_of(rules, matcher)
         return self.over(judge(rules, matcher), matcher.signals.pairs).weights
 
     def over(self, judgement: Judgement, pairs: Pairs) -> Judgement:
-        """Where a review and the rules disagree on whether a pair is noisy, its noise becomes 0 or 1."""
+        """Applies the reviews: where one and the rules disagree on noise, the noise factor becomes 0 or 1."""
         if not self.entries:
             return judgement
         clean = self.confidence(judgement.noise, pairs) >= NOISY_BELOW

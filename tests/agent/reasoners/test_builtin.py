@@ -10,6 +10,7 @@ from ruleagent.agent.memory import ActionMemory, Memory, RuleMemory, Trial
 from ruleagent.agent.reasoners.builtin import BuiltinReasoner, RecipeReasoner
 from ruleagent.backtest.gate import ChangeKind
 from ruleagent.backtest.trials import Weighting
+from ruleagent.rules.editing import OUTRANKED
 from ruleagent.runs.steps.search import Groundwork
 
 
@@ -28,12 +29,12 @@ def rounds(ground, rules="[]", reasoner=BuiltinReasoner, outranked=(), **profile
         yield proposals
         waits = () if memory.rules.trials else outranked
         memory.rules.trials += [
-            Trial(each, tree, False, "no", outranked=each.change in waits) for each in proposals
+            Trial(proposal, tree, OUTRANKED if proposal.change in waits else "no") for proposal in proposals
         ]
 
 
 def changes(found):
-    return [each.change for proposals in found for each in proposals]
+    return [proposal.change for proposals in found for proposal in proposals]
 
 
 def test_the_recipe_goes_first_and_when_it_is_refused_the_gradient_has_its_turn(ground):
@@ -41,7 +42,7 @@ def test_the_recipe_goes_first_and_when_it_is_refused_the_gradient_has_its_turn(
     assert recipe.change.startswith("add the recipe: rating < 4")
     assert recipe.kind is ChangeKind.LEARNED
     assert any(
-        each.startswith("add what the gradient points to") and "rating" in each for each in changes(found)
+        text.startswith("add what the gradient points to") and "rating" in text for text in changes(found)
     )
     assert len(set(changes(found))) == len(changes(found))
 
@@ -63,14 +64,14 @@ def test_a_given_rule_is_first_retired_or_shortened_and_what_only_lost_its_turn_
         ground, f"[{{id: '1', when: {when}, weight: 0.5}}]", outranked=[f"shorten {when} to a <= 3"]
     )
     first, second = next(found), next(found)
-    assert [[rule.when for rule in each.rules] for each in first] == [[], ["rating < 4"], ["a <= 3"]]
-    assert {each.kind for each in first} == {ChangeKind.SIMPLIFICATION}
+    assert [[rule.when for rule in proposal.rules] for proposal in first] == [[], ["rating < 4"], ["a <= 3"]]
+    assert {proposal.kind for proposal in first} == {ChangeKind.SIMPLIFICATION}
     assert changes([second]) == [first[2].change]
 
 
 def test_where_one_of_two_rules_that_say_the_same_is_retired_the_other_covers_for_it(ground):
     twins = "[{id: '1', when: rating < 4, weight: 0.5}, {id: '2', when: rating <= 2, weight: 0.4}]"
-    left = [[(rule.when, rule.weight) for rule in each.rules] for each in next(rounds(ground, twins))]
+    left = [[(rule.when, rule.weight) for rule in proposal.rules] for proposal in next(rounds(ground, twins))]
     assert left == [[("rating <= 2", 0.2)], [("rating < 4", 0.2)]]
 
 

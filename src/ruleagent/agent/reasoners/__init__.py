@@ -15,6 +15,7 @@ REASONERS = {"builtin": "builtin:opened", "llm": "llm:opened"}
 
 
 def reasoner_factory(settings: Settings) -> ReasonerFactory:
+    """Looks up the reasoner that the settings name, and returns the function that opens it."""
     name = settings.reasoner or ("builtin" if settings.llm is None else "llm")
     if name not in REASONERS:
         raise InputError(f"There is no reasoner {name!r}. {suggest(name, REASONERS)}")

@@ -5,56 +5,44 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
-from ruleagent.agent.memory import Discovery, Memory, Plan, Proposal, ReasonerUsage
-from ruleagent.agent.planning import plan
+from ruleagent.agent.memory import Memory, Proposal
 from ruleagent.agent.profile import Profile
-from ruleagent.agent.reasoner import ReasonerContext, SearchOpener
+from ruleagent.agent.reasoner import Reasoner, ReasonerContext
 from ruleagent.backtest.gate import ChangeKind
 from ruleagent.backtest.trials import Weighting
 from ruleagent.learning.learner import MOST_RULES, Learner
 from ruleagent.learning.writing import can_move, raised, rounded, with_factors
 from ruleagent.rules.conditions import join, parts_of
 from ruleagent.rules.editing import Tree, added, with_each
-from ruleagent.rules.reviews import Review
 from ruleagent.rules.schema import NOISE_KINDS, Rule, condition_of, factors_of, paths
 from ruleagent.rules.signals.catalogue import FIT
 
 # A third round of growth seldom adds anything, and a large log cannot afford it.
 _ROUNDS_OF_GROWTH = {"full": 3, "light": 2}
+# Each costs a training, and a round keeps only one.
 _LOSS_RULES_AT_ONCE = 3
 # A loss threshold is worth a training if its pairs have so many standard errors of harmful gradient.
 _LEAST_GRADIENT_Z = 2.0
+# A noise rule with a factor this low is also tried at 0.
 _NEARLY_REMOVED = 0.25
+# The powers that a rule's factors are raised to, where the model is not the ALS that they were fitted on.
 _STRENGTHS = {"weaken": 0.5, "strengthen": 1.6}
 
 
-class BuiltinReasoner:
-    name = "builtin"
-    shown_losses = False
-    recipe_only = False
-    _agenda: Iterator[list[Proposal]] | None = None
+class BuiltinReasoner(Reasoner):
+    """Proposes the learner's changes to the rules in a fixed order, with no language model."""
 
-    def plan(self, profile: Profile, memory: Memory) -> Plan | None:
-        return plan(memory)
+    name = "builtin"
+    _rounds: Iterator[list[Proposal]] | None = None
 
     def propose(self, profile: Profile, memory: Memory, learner: Learner) -> list[Proposal] | None:
-        self._agenda = self._agenda or _Agenda(profile, memory, learner, self.recipe_only).rounds()
-        return next(self._agenda, None)
-
-    def review(self, profile: Profile, memory: Memory) -> list[Review]:
-        return []
-
-    def explore(self, found: Discovery, open_search: SearchOpener, deadline: float) -> Discovery:
-        return found
-
-    def take_fallbacks(self) -> tuple[str, ...]:
-        return ()
-
-    def usage(self) -> ReasonerUsage:
-        return ReasonerUsage()
+        self._rounds = self._rounds or _ProposalSchedule(profile, memory, learner, self.recipe_only).rounds()
+        return next(self._rounds, None)
 
 
 class RecipeReasoner(BuiltinReasoner):
+    """Proposes only the standard weights that an expert would try, for the verdict's recipe arm."""
+
     recipe_only = True
 
 
@@ -63,8 +51,8 @@ def opened(_: ReasonerContext) -> nullcontext[BuiltinReasoner]:
 
 
 @dataclass(eq=False)
-class _Agenda:
-    """What is proposed at each rule reflection in turn. Each round starts from the rules then in force."""
+class _ProposalSchedule:
+    """Yields the proposals of each rule reflection in turn, starting from the rules then in force."""
 
     profile: Profile
     memory: Memory
@@ -73,92 +61,88 @@ class _Agenda:
 
     def rounds(self) -> Iterator[list[Proposal]]:
         # The learner would make up for a given rule that harms, so such rules are retired before it runs.
-        yield from self._until_settled(self._simplifications)
+        yield from self._until_decided(self._simplifications)
         if self.profile.removal_only:
-            yield from self._until_settled(self._loss_rules)
-            yield from self._until_settled(self._simplifications)
+            yield from self._until_decided(self._loss_rules)
+            yield from self._until_decided(self._simplifications)
             return
         given = self._in_force
-        yield from self._recipe()
+        yield from self._recipe_rounds()
         if not self.profile.trains_als:
-            yield from self._until_settled(self._spares)
-        yield from () if self.recipe_only else self._growth()
+            yield from self._until_decided(self._spare_rules)
+        yield from () if self.recipe_only else self._growth_rounds()
         if self._in_force != given:
-            yield from self._until_settled(self._simplifications)
+            yield from self._until_decided(self._simplifications)
         if not self.profile.trains_als:
-            yield from self._until_settled(self._strengths)
+            yield from self._until_decided(self._strength_changes)
         if not self.recipe_only:
-            yield from self._until_settled(self._removals)
+            yield from self._until_decided(self._zero_weights)
 
     @property
     def _in_force(self) -> Weighting:
         return self.learner.in_force
 
-    @property
-    def _room(self) -> int:
-        """For top-level rules that the learner fits, beside the others."""
-        fixed = self.learner.fixed(self._in_force.rules)
-        return min(self.profile.max_rules - len(list(paths(fixed))), MOST_RULES)
-
-    def _until_settled(self, changes: Callable[[], Iterable[Proposal]]) -> Iterator[list[Proposal]]:
-        """An evaluation keeps one change, so those that only lost their turn are made again on top of it."""
+    def _until_decided(self, changes: Callable[[], Iterable[Proposal]]) -> Iterator[list[Proposal]]:
+        """Yields rounds of `changes` until each is kept or refused. Outranked ones are proposed again."""
         trials = self.memory.rules.trials
         first = len(trials)
         while True:
-            settled = {trial.proposal.change for trial in trials[first:] if not trial.outranked}
-            if not (proposals := [each for each in changes() if each.change not in settled]):
+            decided = {trial.proposal.change for trial in trials[first:] if not trial.outranked}
+            if not (proposals := [made for made in changes() if made.change not in decided]):
                 return
             yield proposals
 
-    def _learned(
+    def _fit_and_propose(
         self, source: str, fit: Callable[[int], Weighting | None], kind: ChangeKind
     ) -> Generator[list[Proposal], None, Tree]:
-        """Returns the rules that it would add."""
+        """Calls `fit` with the room left for rules, proposes the result, and returns the added rules."""
         before = self._in_force.rules
-        if self._room <= 0 or (fitted := fit(self._room)) is None:
+        room = min(self.profile.max_rules - len(list(paths(self.learner.fixed(before)))), MOST_RULES)
+        if room <= 0 or (fitted := fit(room)) is None:
             return ()
-        new = tuple(rule for rule in fitted.rules if _name(rule) not in map(_name, before))
-        change = f"add {source}: {'; '.join(map(_name, new))}" if new else "fit the rules in force anew"
-        yield [Proposal.of(fitted, change, kind)]
+        new = tuple(rule for rule in fitted.rules if _rule_name(rule) not in map(_rule_name, before))
+        change = f"add {source}: {'; '.join(map(_rule_name, new))}" if new else "fit the rules in force anew"
+        yield [_proposal(fitted, change, kind)]
         return new
 
-    def _recipe(self) -> Iterator[list[Proposal]]:
+    def _recipe_rounds(self) -> Iterator[list[Proposal]]:
+        """Proposes the standard weights, and then those on time unless they were among the first."""
         start, timed = self._in_force, not self.recipe_only and self.learner.time_matters
         recipe = partial(self.learner.recipe, start, decay=timed or self.recipe_only, recency=timed)
-        yield from self._learned("the recipe", recipe, ChangeKind.LEARNED)
+        yield from self._fit_and_propose("the recipe", recipe, ChangeKind.LEARNED)
         if self.learner.has_times and not (timed or self.recipe_only):
-            # Signals that have not beaten their shadows must show as much as anyone's idea. The fit has the
-            # same start as the last, or they would be credited with the gain from more steps.
-            yield from self._learned(
-                "recency", partial(recipe, decay=True, recency=True), ChangeKind.NEW_RULE
-            )
+            # Time failed its permutation test, so it must show as much as any new rule. The fit has the
+            # same start as the last, or time would be credited with the gain from more steps.
+            with_time = partial(recipe, decay=True, recency=True)
+            yield from self._fit_and_propose("recency", with_time, ChangeKind.NEW_RULE)
 
-    def _growth(self) -> Iterator[list[Proposal]]:
-        """What the gate refuses is not offered again, so that the next best has its turn."""
+    def _growth_rounds(self) -> Iterator[list[Proposal]]:
+        """Proposes the rules that the gradient points to. Refused ones are not offered again."""
         refused: Tree = ()
         for attempt in range(_ROUNDS_OF_GROWTH[self.learner.effort]):
             before = self._in_force
             grow = partial(self.learner.growth, before, refused=refused, attempt=attempt)
-            new = yield from self._learned("what the gradient points to", grow, ChangeKind.LEARNED)
+            new = yield from self._fit_and_propose("what the gradient points to", grow, ChangeKind.LEARNED)
             if not new:
                 return
             refused += new if self._in_force is before else ()
 
     def _simplifications(self) -> Iterator[Proposal]:
+        """Proposes to retire each rule in force, and to drop each clause of its condition."""
         in_force, kind = self._in_force, ChangeKind.SIMPLIFICATION
         leaving_out = self.learner.simplifications(in_force)
         for *above, rule in paths(in_force.rules):
-            name = _name(rule) + "".join(f" (under {parent.when})" for parent in above[-1:] if parent.when)
+            name = _rule_name(rule) + (f" (under {above[-1].when})" if above and above[-1].when else "")
             if factors_of(rule):
-                yield Proposal.of(leaving_out(rule), f"retire {name}", kind)
+                yield _proposal(leaving_out(rule), f"retire {name}", kind)
             clauses = parts_of(condition, "and") if (condition := condition_of(rule)) else ()
             for clause in clauses if len(clauses) > 1 else ():
                 when = str(join("and", *(kept for kept in clauses if kept != clause)))
-                shorter = self._edited(rule, lambda own, when=when: own.model_copy(update={"when": when}))
-                yield Proposal.of(shorter, f"shorten {name} to {when}", kind)
+                shorter = self._with_rule_edited(rule, partial(Rule.model_copy, update={"when": when}))
+                yield _proposal(shorter, f"shorten {name} to {when}", kind)
 
-    def _spares(self) -> Iterator[Proposal]:
-        """The rules were learned on ALS, and another model may need one that ALS does not."""
+    def _spare_rules(self) -> Iterator[Proposal]:
+        """Proposes standard rules that ALS did not need, as the model in use may."""
         in_force = self._in_force
         has_room = len(list(paths(in_force.rules))) < self.profile.max_rules
         for rule in self.learner.spares(in_force.rules) if has_room else ():
@@ -166,16 +150,17 @@ class _Agenda:
             if not (self.recipe_only and rule.by == FIT.name):
                 rises = " that rises" * bool(rule.curve and rule.curve[0][1] < rule.curve[-1][1])
                 grown = in_force.with_rules(added(in_force.rules, None, rule))
-                yield Proposal.of(grown, f"add {_name(rule)}{rises}", ChangeKind.ADJUSTMENT)
+                yield _proposal(grown, f"add {_rule_name(rule)}{rises}", ChangeKind.ADJUSTMENT)
 
-    def _strengths(self) -> Iterator[Proposal]:
+    def _strength_changes(self) -> Iterator[Proposal]:
+        """Proposes to weaken and to strengthen each learned rule."""
         for rule in filter(can_move, self._in_force.rules):
-            for verb, exponent in () if rule.label else _STRENGTHS.items():
-                changed = self._edited(rule, lambda own, exponent=exponent: rounded(raised(own, exponent)))
-                yield Proposal.of(changed, f"{verb} {_name(rule)}", ChangeKind.ADJUSTMENT)
+            for verb, power in () if rule.label else _STRENGTHS.items():
+                changed = self._with_rule_edited(rule, lambda own, power=power: rounded(raised(own, power)))
+                yield _proposal(changed, f"{verb} {_rule_name(rule)}", ChangeKind.ADJUSTMENT)
 
-    def _removals(self) -> Iterator[Proposal]:
-        """The pairs that confidence reflection trusts least get weight 0: a jump that no gradient sees."""
+    def _zero_weights(self) -> Iterator[Proposal]:
+        """Proposes to take a noise rule's lowest factor to 0: a jump that gradient descent cannot make."""
 
         def zeroed(rule: Rule) -> Rule:
             factors = factors_of(rule)
@@ -183,18 +168,20 @@ class _Agenda:
 
         for rule in (rule for rule in self._in_force.rules if rule.kind in NOISE_KINDS and can_move(rule)):
             if not rule.half_life and min(factors_of(rule)) <= _NEARLY_REMOVED:
-                change = f"take {_name(rule)} down to 0" if rule.by else f"remove the pairs with {rule.when}"
-                yield Proposal.of(self._edited(rule, zeroed), change, ChangeKind.ADJUSTMENT)
+                name = _rule_name(rule)
+                change = f"take {name} down to 0" if rule.by else f"remove the pairs with {name}"
+                yield _proposal(self._with_rule_edited(rule, zeroed), change, ChangeKind.ADJUSTMENT)
 
     def _loss_rules(self) -> Iterator[Proposal]:
+        """Proposes to remove the pairs beyond each of the most promising thresholds on a loss signal."""
         in_force = self._in_force
         for condition, _, z in self.learner.removals(self.profile.max_drop)[:_LOSS_RULES_AT_ONCE]:
             if z >= _LEAST_GRADIENT_Z:
                 rules = added(in_force.rules, None, Rule(id="new", when=str(condition), weight=0))
                 yield Proposal(rules, f"add {condition} at weight 0")
 
-    def _edited(self, rule: Rule, edit: Callable[..., Rule]) -> Weighting:
-        """Without that rule's words, which would no longer be true."""
+    def _with_rule_edited(self, rule: Rule, edit: Callable[..., Rule]) -> Weighting:
+        """The weighting in force with one rule edited. Its label and why, no longer true, are cleared."""
 
         def in_tree(rules: Tree) -> Tree:
             own = next(path[-1] for path in paths(rules) if path[-1].id == rule.id)
@@ -203,8 +190,12 @@ class _Agenda:
         return self._in_force.edited(in_tree)
 
 
-def _name(rule: Rule) -> str:
-    """It leaves out the numbers, which every fit may move."""
+def _proposal(weighting: Weighting, change: str, kind: ChangeKind) -> Proposal:
+    return Proposal(weighting.rules, change, kind, weighting)
+
+
+def _rule_name(rule: Rule) -> str:
+    """Names a rule by its condition or signal, without the numbers, which every fit may move."""
     if rule.by is None:
         return str(rule.when)
     return f"a curve on {rule.by}" + (f" where {rule.when}" if rule.when else "")

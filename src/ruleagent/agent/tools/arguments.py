@@ -9,19 +9,20 @@ from ruleagent.core.errors import InputError, first_problem, suggest
 from ruleagent.core.settings import DateOrder, Decimal, EffortLevel, SplitKind, TimeUnit
 from ruleagent.rules.schema import Kind
 
-MOST_RULES_IN_A_TRIAL = 8
 _Expression = Annotated[str, Field(max_length=1000)]
 _EXPRESSIONS, _NO_EXPRESSION = ("within", "when", "by"), ("none", "null", "true")
 _Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Call(BaseModel):
+    """The base of a tool's validated arguments."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
     @model_validator(mode="before")
     @classmethod
-    def _blank_is_absent(cls, given: Any) -> Any:
-        """Some models must fill in every key. Only a time column is switched off by a blank."""
+    def _drop_blanks(cls, given: Any) -> Any:
+        """Drops null and empty arguments, as some models fill in every key. An empty `time_col` stays."""
         if not isinstance(given, dict):
             return given
         blanks = {key for key, value in given.items() if value is None or (value == "" and key != "time_col")}
@@ -81,6 +82,8 @@ class Profile(Call):
 
 
 class Change(Call):
+    """One rule that `try_rules` is to add or, given its id, to change."""
+
     when: _Expression | None = Field(None, description="The pairs to lower. A threshold of ? is learned.")
     by: _Expression | None = Field(None, description="A number to learn a curve on.")
     weight: _Share | None = Field(None, description="Omit it, and it is learned.")
@@ -96,11 +99,13 @@ class Change(Call):
 class TryRules(Call):
     """Learn the numbers of added or changed rules, and measure them. Every trial raises the pass mark."""
 
-    rules: Annotated[tuple[Change, ...], Field(max_length=MOST_RULES_IN_A_TRIAL)] = ()
+    rules: Annotated[tuple[Change, ...], Field(max_length=8)] = ()
     retire: tuple[str, ...] = Field((), description="Ids of rules to remove.")
 
 
 class Wording(Call):
+    """A new label, and perhaps a new why, for the rule with this id."""
+
     id: str
     label: str
     why: str | None = None
@@ -127,27 +132,29 @@ CALLS: dict[str, type[Call]] = {
     "commit": Commit,
     "finish": Finish,
 }
-_ENTRIES: dict[str, type[Call]] = {"rules": Change, "labels": Wording}
+_LIST_ENTRIES: dict[str, type[Call]] = {"rules": Change, "labels": Wording}
 
 
-def parsed(name: str, arguments: object) -> Call:
+def parse_call(name: str, arguments: object) -> Call:
+    """Validates the arguments of the named tool. Its `InputError` tells a model what the tool takes."""
     if name not in CALLS:
         raise InputError(f"There is no tool {name[:80]!r}. {suggest(name[:80], CALLS)}")
     try:
         return CALLS[name].model_validate(arguments or {})
     except ValidationError as error:
         problem, place = first_problem(error)[:300].replace("tuple", "list"), error.errors()[0]["loc"]
-        kind = _ENTRIES.get(str(place[0])) if len(place) > 1 else None
+        kind = _LIST_ENTRIES.get(str(place[0])) if len(place) > 1 else None
         keys = ", ".join((kind or CALLS[name]).model_fields) or "no arguments"
         raise InputError(f"Bad argument {problem}. {'Each' if kind else name} takes {keys}.") from None
 
 
 def description_of(name: str) -> str:
+    """The named tool's description for a model, on one line."""
     return " ".join(str(CALLS[name].__doc__).split())
 
 
 def parameters_of(name: str, without: Collection[str] = ()) -> dict[str, Any]:
-    """JSON Schema in the plain form that every endpoint takes: no references, nulls or bounds."""
+    """The JSON Schema of a tool's arguments as every endpoint takes it: no references, nulls or bounds."""
     whole = CALLS[name].model_json_schema()
 
     def plain(node: dict[str, Any]) -> dict[str, Any]:
@@ -161,7 +168,7 @@ def parameters_of(name: str, without: Collection[str] = ()) -> dict[str, Any]:
             result["items"] = plain(node.get("items") or node["prefixItems"][0])
         if node["type"] == "object":
             inner = node["properties"].items()
-            return result | {"properties": {key: plain(each) for key, each in inner if key not in without}}
+            return result | {"properties": {key: plain(value) for key, value in inner if key not in without}}
         return result | words
 
     return plain(whole)

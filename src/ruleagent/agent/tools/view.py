@@ -1,4 +1,4 @@
-"""What a model may see and name of a log's training pairs."""
+"""What a language model may see and name of a log. A column that might be private is withheld from it."""
 
 import re
 from collections.abc import Callable
@@ -28,8 +28,6 @@ from ruleagent.rules.signals.catalogue import BARE_NAMES, needs_accounts, write_
 from ruleagent.rules.signals.table import MOST_CATEGORIES
 from ruleagent.rules.signals.terms import Column, Term, columns_of
 
-# MERGED Which of a log's columns must not reach a language model. Doubt counts against a column.
-
 OPT_IN = "--show-rows"
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 # Words that mark a column as an identifier: anywhere in its name, or at the end of it.
@@ -39,15 +37,18 @@ _IDENTIFYING_LAST = re.compile(r"key|token|no|number|lat|lon|lng")
 _MAYBE_IDENTIFYING = re.compile(r".*id|.*code|session|visit|cookie|order|account|seller")
 _WRITTEN = re.compile(r"(name|username|title|text|comment|review|note|message|description|query|email|url)s?")
 _KINDS_OF_THING = re.compile(r"event|action|source|channel|category|device|platform")
+# A longer value is more likely free text than a category.
 _MOST_WORDS, _MOST_CHARACTERS = 3, 32
 # A value that so few users share can point at them.
 LEAST_USERS = 5
 # Whole numbers this large are codes or times, not amounts. So are shorter ones that are all of a size.
 _CODE_SIZE, _SHORT_CODE_SIZE = 1e8, 1e4
+# A rule is said to lower some pairs already if their mean factor is at most this share of the others'.
+_ALREADY_LOWERED = 0.7
 
 
 def withheld_and_noted(pairs: Pairs, settings: Settings, reporter: Reporter) -> tuple[str, ...]:
-    """IDs and times stay out of the tools, even where the owner shows the model rows."""
+    """Returns the columns to withhold from a language model, and tells the user in a note which they are."""
     roles = tuple(pairs.events.roles.names)
     withheld = private_columns(pairs, settings, settings.show_rows)
     if others := [name for name in withheld if name not in (*roles, *pairs.events.ignored(settings.ignore))]:
@@ -59,14 +60,18 @@ def withheld_and_noted(pairs: Pairs, settings: Settings, reporter: Reporter) -> 
 
 
 def private_columns(pairs: Pairs, settings: Settings, opened: bool = False) -> tuple[str, ...]:
-    """The user, item, time and ignored columns, and any that is derived from a private one.
+    """The names of the private columns: user, item, time, ignored, and any derived from a private one.
 
     Unless the rest are `opened`, also titles, other identifiers, and free text.
     """
     events = pairs.events
     private = [*events.roles.names, *events.ignored(settings.ignore)]
     for name, values in () if opened else events.columns.items():
-        if name in events.title_columns or _named_as_private(name, values) or _holds_private(values, pairs):
+        if (
+            name in events.title_columns
+            or _name_looks_private(name, values)
+            or _values_look_private(values, pairs)
+        ):
             private.append(name)
     for formula in map(parse_formula, settings.derive):
         private += [formula.name] * any(as_spelled(name, private) in private for name in formula.columns)
@@ -74,22 +79,22 @@ def private_columns(pairs: Pairs, settings: Settings, opened: bool = False) -> t
 
 
 def names_a_rare_value(test: Comparison, pairs: Pairs) -> bool:
-    """Whether it compares a column with text that few users have, or none."""
+    """Whether a comparison tests a column for a text that fewer than five users have."""
     values = pairs.events.column(test.term.name) if isinstance(test.term, Column) else None
     if not isinstance(values, Texts) or test.side:
         return False
     users = users_of_each_label(values, pairs)
     named = (
-        replace(test, operator="contains" if test.tests_part else "=", value=each)
-        for each in test.constants
-        if isinstance(each, str)
+        replace(test, operator="contains" if test.tests_part else "=", value=text)
+        for text in test.constants
+        if isinstance(text, str)
     )
     labels = Texts(np.arange(len(users)), values.labels)
-    return any(users[compare(labels, each)].sum() < LEAST_USERS for each in named)
+    return any(users[compare(labels, single)].sum() < LEAST_USERS for single in named)
 
 
 def what_a_model_may_see(pairs: Pairs, settings: Settings) -> Callable[[Private], bool]:
-    """Of the private parts of errors and notes: what its tools would show it anyway."""
+    """Returns a test of whether a log's value in an error or a note is one that the tools show anyway."""
     private = private_columns(pairs, settings, settings.show_rows)
 
     def may_see(part: Private) -> bool:
@@ -105,12 +110,14 @@ def what_a_model_may_see(pairs: Pairs, settings: Settings) -> Callable[[Private]
 
 
 def users_of_each_label(values: Texts, pairs: Pairs) -> Ints:
+    """For each distinct text of a column, how many users have it."""
     users = pairs.interactions.users[pairs.of_event].astype(np.int64)
     distinct = np.unique((users * len(values.labels) + values.codes)[~values.missing])
     return np.bincount(distinct % len(values.labels), minlength=len(values.labels))
 
 
-def _named_as_private(name: str, values: Values) -> bool:
+def _name_looks_private(name: str, values: Values) -> bool:
+    """Whether a column's name suggests an identifier, personal data or free text."""
     words = [word.lower() for word in _WORD.findall(name.partition(":")[0])] or [""]
     if (
         not name.isprintable()
@@ -125,14 +132,15 @@ def _named_as_private(name: str, values: Values) -> bool:
     return bool(_WRITTEN.fullmatch(words[-1])) and not _KINDS_OF_THING.fullmatch(words[0])
 
 
-def _holds_private(values: Values, pairs: Pairs) -> bool:
+def _values_look_private(values: Values, pairs: Pairs) -> bool:
+    """Whether a column's values look like free text, codes, or another ID of the user or the item."""
     known = ~values.missing
     if not known.any():
         return False
     if isinstance(values, Texts):
         codes = values.codes[known]
         used = np.unique(codes)
-        if len(used) > MOST_CATEGORIES or any(map(_reads_as_free_text, values.labels.take(used).to_pylist())):
+        if len(used) > MOST_CATEGORIES or any(map(_is_free_text, values.labels.take(used).to_pylist())):
             return True
         if np.median(users_of_each_label(values, pairs)[used]) < LEAST_USERS:
             return True
@@ -144,29 +152,25 @@ def _holds_private(values: Values, pairs: Pairs) -> bool:
         if middle >= _CODE_SIZE or (low >= _SHORT_CODE_SIZE and high < 10 * low):
             return True
         codes = np.unique(numbers, return_inverse=True)[1]
-    of_event = pairs.of_event[known]
-    return any(
-        _one_to_one(codes, ids[of_event]) for ids in (pairs.interactions.users, pairs.interactions.items)
-    )
+    of_event, data = pairs.of_event[known], pairs.interactions
+    return any(_is_one_to_one(codes, ids[of_event]) for ids in (data.users, data.items))
 
 
-def _reads_as_free_text(label: str) -> bool:
+def _is_free_text(label: str) -> bool:
     too_long = len(label) > _MOST_CHARACTERS or len(label.split()) > _MOST_WORDS
     return too_long or not label.isprintable() or bool(re.search(r"@|://|\d{5}|\d+\.\d+\.\d+\.\d+", label))
 
 
-def _one_to_one(codes: Ints, ids: Ints) -> bool:
-    """A column that names each user, or each item, is an ID by another name."""
+def _is_one_to_one(codes: Ints, ids: Ints) -> bool:
+    """Whether codes and IDs determine each other, which makes the column an ID by another name."""
     combinations = len(np.unique(codes.astype(np.int64) * (int(ids.max()) + 1) + ids))
     return combinations == len(np.unique(codes)) == len(np.unique(ids)) and combinations >= LEAST_USERS
 
 
-_ALREADY_LOWERED = 0.7
-_WITHHELD_RULE = "It reads a column that is withheld."
-
-
 @dataclass(frozen=True, eq=False)
 class View:
+    """The training pairs as a model may see them. It parses its expressions, and hides withheld columns."""
+
     matcher: PairMatcher
     # Its ignored columns include the withheld ones.
     profile: Profile
@@ -174,6 +178,7 @@ class View:
 
     @cached_property
     def columns(self) -> list[str]:
+        """The names of the columns that the model may use."""
         every = self.matcher.signals.pairs.events.columns
         return [name for name in every if name not in self.profile.ignored_columns]
 
@@ -182,27 +187,32 @@ class View:
         return Vocabulary.of(self.matcher)
 
     def condition(self, text: str, may_be_open: bool = False) -> Condition:
-        condition = parse_condition(_printable(text), may_be_open=may_be_open)
-        for each in comparisons(condition):
-            self._check(each)
+        """Parses a model's condition, and checks that it uses only what is allowed. A `?` is left open."""
+        condition = parse_condition(_require_printable(text), may_be_open=may_be_open)
+        for comparison in comparisons(condition):
+            self._require_usable(comparison)
         return condition
 
     def term(self, text: str, numeric: bool = False) -> Term:
-        term = parse_term(_printable(text))
-        self._check(Comparison(term, ">=", 0.0) if numeric else Comparison(term, "is null"))
+        """Parses a model's column, signal or arithmetic, and checks that it uses only what is allowed."""
+        term = parse_term(_require_printable(text))
+        self._require_usable(Comparison(term, ">=", 0.0) if numeric else Comparison(term, "is null"))
         return term
 
     def shows(self, *path: Rule) -> bool:
+        """Whether these rules may be shown to the model, as none of them reads a withheld column."""
         return all(self.profile.allows(condition) for rule in path for condition in needs_of(rule))
 
-    def rules(self, tree: Tree) -> list[dict[str, Any]]:
+    def describe_rules(self, tree: Tree) -> list[dict[str, Any]]:
+        """Each rule as JSON for the model, with the share of the pairs that it covers."""
         fires = judge(tree, self.matcher).fires
         return [
-            self._rule(path) | {"covers": round(float(mask.mean()), 4)}
+            self._describe_rule(path) | {"covers": round(float(mask.mean()), 4)}
             for path, mask in zip(paths(labelled(tree, self.vocabulary)), fires, strict=True)
         ]
 
     def name_of(self, rule: Rule) -> str:
+        """A rule in a few words for the model. One that reads a withheld column goes by its id alone."""
         if not self.shows(rule):
             return f"rule {rule.id}"
         if rule.by is not None:
@@ -211,7 +221,7 @@ class View:
         return f"{rule.when or f'rule {rule.id}'}{at}"
 
     def advice_on_overlap(self, condition: Condition | None, rules: Tree) -> str:
-        """To follow a failure. A rule on a stand-in for a cause leaves no gain for the cause itself."""
+        """A sentence for a failed trial that names the rule, if any, which already lowers these pairs."""
         inside = self.matcher.mask(condition) if condition else None
         if inside is None or inside.all() or not inside.any():
             return ""
@@ -224,18 +234,19 @@ class View:
             f". Rule {rival} lowers these pairs already. To try this in its place, retire it in the same call"
         )
 
-    def _rule(self, path: tuple[Rule, ...]) -> dict[str, Any]:
+    def _describe_rule(self, path: tuple[Rule, ...]) -> dict[str, Any]:
         rule = path[-1]
-        if not self.shows(*path, *(each[-1] for each in paths(rule.children) if rule.weight is None)):
-            return {"id": rule.id, "label": _WITHHELD_RULE}
+        if not self.shows(*path, *(below[-1] for below in paths(rule.children) if rule.weight is None)):
+            return {"id": rule.id, "label": "It reads a column that is withheld."}
         keys = {"id", "kind", "label", "when", "weight", "by", "curve", "half_life", "floor"}
         return rule.model_dump(mode="json", include=keys, exclude_none=True)
 
-    def _check(self, comparison: Comparison) -> None:
+    def _require_usable(self, comparison: Comparison) -> None:
+        """Raises `InputError` if a comparison uses a withheld column, a barred signal or the wrong type."""
         term = comparison.term
         for column in columns_of(term):
             if column.name not in self.columns:
-                raise InputError(self._not_offered(column.name))
+                raise InputError(self._unavailable_column_message(column.name))
         if objection := self.profile.objection(term):
             raise InputError(f"A rule cannot use {write_term(term)} here: {objection}.")
         if needs_accounts(term):
@@ -246,7 +257,8 @@ class View:
         require_types([test], self.matcher.signals.pairs.events)
         self.matcher.mask(test)
 
-    def _not_offered(self, name: str) -> str:
+    def _unavailable_column_message(self, name: str) -> str:
+        """Tells the model why it cannot use this column, and what it might use instead."""
         events = self.matcher.signals.pairs.events
         if name in events.roles.names:
             return (
@@ -263,7 +275,7 @@ class View:
         return f"There is no column or signal {name[:80]!r}. {suggest(name[:80], known)}"
 
 
-def _printable(text: str) -> str:
+def _require_printable(text: str) -> str:
     if not "".join(text.split()).isprintable():
         raise InputError("The expression holds characters that cannot be printed.")
     return text

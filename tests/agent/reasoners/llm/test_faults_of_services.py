@@ -10,7 +10,7 @@ import pytest
 
 from chat_server import Http, error, prompt_of, says
 from ruleagent.agent.reasoner import HaltError
-from ruleagent.agent.reasoners.llm import endpoint as retries
+from ruleagent.agent.reasoners.llm import endpoint
 from ruleagent.agent.reasoners.llm.client import Client, Question
 from ruleagent.agent.reasoners.llm.prompting import Prompt, Section, count_tokens
 from ruleagent.agent.reasoners.llm.replies import ConfidenceReflection, Greeting
@@ -41,7 +41,7 @@ def question(number=0):
 @pytest.fixture
 def waits(monkeypatch):
     waits = []
-    monkeypatch.setattr(retries, "pause", waits.append)
+    monkeypatch.setattr(endpoint, "pause", waits.append)
     return waits
 
 
@@ -144,7 +144,7 @@ def test_the_wait_in_geminis_body_is_kept_and_told(server, connect, waits):
 
 def test_retry_after_may_be_seconds_or_a_date(server, connect, waits):
     stated = ["7", formatdate(time.time() + 100, usegmt=True), "soon"]
-    server.queue = [error(429, "Slow down.", **{"Retry-After": each}) for each in stated]
+    server.queue = [error(429, "Slow down.", **{"Retry-After": wait}) for wait in stated]
     assert connect().ask([question()]) == [READY]
     assert waits == [7, pytest.approx(90, abs=10), 8]
 
@@ -180,7 +180,7 @@ def test_a_wait_ends_when_the_jobs_are_abandoned():
             raise KeyboardInterrupt
         waiting.set()
         try:
-            retries.pause(30)
+            endpoint.pause(30)
         except CancelledError:
             ended.append(number)
 

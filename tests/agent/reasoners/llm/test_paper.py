@@ -9,8 +9,10 @@ from chat_server import ChatServer, choosing, pairs_in, prompt_of, rules, says
 from helpers import TARGET, rated_log
 from ruleagent import Rule
 from ruleagent.agent.memory import Proposal, Trial
-from ruleagent.agent.reasoners.llm.prompting import count_tokens, trial_lines
+from ruleagent.agent.reasoners.llm.paper import trial_lines
+from ruleagent.agent.reasoners.llm.prompting import count_tokens
 from ruleagent.backtest.gate import Effect
+from ruleagent.rules.editing import OUTRANKED
 
 LOG = rated_log(users=130, pushed=True)
 CODE = "__import__('pathlib').Path('{}').touch()"
@@ -80,7 +82,7 @@ def test_a_hierarchy_is_tried_whole_and_each_change_alone(scenario):
 
 
 def test_30_pairs_are_reviewed_and_rolled_back_when_that_does_not_pay(scenario):
-    assert sorted(len(pairs_in(each)) for each in scenario.server.asked("review")[:2]) == [14, 16]
+    assert sorted(len(pairs_in(request)) for request in scenario.server.asked("review")[:2]) == [14, 16]
     assert any(change.startswith("apply 30 reviews") for change in fates(scenario.run))
     assert scenario.run.summary["llm"]["reviews_kept"] == 0
 
@@ -95,7 +97,7 @@ def test_new_labels_for_the_same_rules_are_kept_and_a_larger_context_shows_more(
     server.script |= {"plan": choosing("rule_reflection"), "rules": rules(("loss_mean > p80", 0))}
     run = discover(server, tmp_path, rules=GIVEN, max_actions=1, llm_context=16384)
     assert [(rule.label, rule.why) for rule in run.rules.rules] == [("Label 1", "Why 1.")]
-    small, large = (prompt_of(each.asked("rules")[0]) for each in (scenario.server, server))
+    small, large = (prompt_of(chat.asked("rules")[0]) for chat in (scenario.server, server))
     assert large.count("A pair with losses") > 1.5 * small.count("A pair with losses") > 0
 
 
@@ -118,10 +120,10 @@ def test_past_trials_are_told_apart_and_a_rule_in_force_is_not_called_worth_prop
     one, two, three = (Rule(id=str(n), when=f"loss_mean > p9{n}", weight=0.0) for n in (1, 2, 3))
     effect, start = Effect(0.1, 4, 0.1, 4, 100), "all at once: " + "add loss_mean > p90; " * 20
     trials = [
-        Trial(Proposal((one, two), f"{start}add two"), (), True, "", effect),
-        Trial(Proposal((one, three), f"{start}add three"), (), False, "", effect),
-        Trial(Proposal((one,), "add one"), (), False, "", effect, outranked=True),
-        Trial(Proposal((three,), "add three"), (), False, "", effect, outranked=True),
+        Trial(Proposal((one, two), f"{start}add two"), (), "", effect, kept=True),
+        Trial(Proposal((one, three), f"{start}add three"), (), "", effect),
+        Trial(Proposal((one,), "add one"), (), OUTRANKED, effect),
+        Trial(Proposal((three,), "add three"), (), OUTRANKED, effect),
     ]
     steps = SimpleNamespace(steps=[SimpleNamespace(outcome=SimpleNamespace(trials=trials))])
     lines = trial_lines(SimpleNamespace(actions=steps, rules=SimpleNamespace(in_force=(one, two))))

@@ -1,8 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ruleagent.agent.reasoners.llm.prompting import Prompt, Section, count_tokens
-from ruleagent.agent.reasoners.llm.tool_loop import as_text
+from ruleagent.agent.reasoners.llm.prompting import Prompt, Section, count_tokens, format_result
 
 
 @given(st.lists(st.text(max_size=200), max_size=30), st.integers(300, 1500))
@@ -14,13 +13,14 @@ def test_a_prompt_keeps_to_its_budget(lines, tokens):
 @given(st.lists(st.text(max_size=200), max_size=30), st.integers(0, 1500))
 def test_a_tools_result_keeps_to_its_budget(lines, tokens):
     assert (
-        count_tokens(as_text({"task": " ".join(lines), "lines": lines, "rows": [[1, 2.5]]}, tokens)) <= tokens
+        count_tokens(format_result({"task": " ".join(lines), "lines": lines, "rows": [[1, 2.5]]}, tokens))
+        <= tokens
     )
 
 
 def test_the_longest_list_of_a_result_is_cut_first_and_says_so():
     result = {"long": [f"line {n}" for n in range(100)], "short": [{"id": "1", "weight": 0.5}], "z": -0.0}
-    assert as_text(result, 46).splitlines() == [
+    assert format_result(result, 46).splitlines() == [
         *["long:", "line 0", "line 1", "line 2", "(97 more)"],
         *["short:", "id 1 | weight 0.5", "z: 0"],
     ]

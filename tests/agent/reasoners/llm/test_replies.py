@@ -10,8 +10,8 @@ from ruleagent.agent.reasoners.llm.replies import (
     Planning,
     RuleReflection,
     parse_reply,
-    portable,
-    schema_of,
+    portable_schema,
+    reply_schema,
 )
 
 
@@ -25,7 +25,7 @@ def test_schemas_use_only_what_every_endpoint_takes(kind):
         for inner in [node["items"]] if "items" in node else node.get("properties", {}).values():
             check(inner)
 
-    check(portable(schema_of(kind, {"action": ["training"], "weight": [0, 1]}, most_items=3)))
+    check(portable_schema(reply_schema(kind, {"action": ["training"], "weight": [0, 1]}, most_items=3)))
 
 
 _JSON = st.recursive(

@@ -10,8 +10,10 @@ from ruleagent.agent.reasoners.llm.reasoner import LlmReasoner
 
 @contextmanager
 def opened(context: ReasonerContext) -> Iterator[LlmReasoner]:
-    """The endpoint is tried here, before any training."""
+    """Opens the reasoner, and tries its endpoint at once, so that a wrong key fails before any training."""
     settings = context.settings
-    with closing((PaperReasoner if settings.preset == "paper" else LlmReasoner)(context)) as reasoner:
-        reasoner.connect((context.facts, settings.model_dump(mode="json", exclude={"threads"})))
+    reasoner = (PaperReasoner if settings.preset == "paper" else LlmReasoner)(context)
+    with closing(reasoner.client):
+        context.reporter.tell("doing", f"Checking {settings.llm}")
+        reasoner.client.greet((context.facts, settings.model_dump(mode="json", exclude={"threads"})))
         yield reasoner

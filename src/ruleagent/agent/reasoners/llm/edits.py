@@ -19,21 +19,23 @@ from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.schema import Rule, paths
 from ruleagent.rules.signals.terms import columns_of
 
+# Each change costs a training.
 _MOST_SINGLE_CHANGES = 16
+# The bound also catches parents that form a circle.
 _MOST_DEPTH = 4
 _NO_PARENT = ("", "0", "none", "null", "root", "empty")
 
 _Path = tuple[Rule, ...]
 # The latest label and reason for each rule, by its conditions.
-Words = dict[tuple[str, ...], dict[str, str]]
+Labels = dict[tuple[str, ...], dict[str, str]]
 
 
 def proposals_from(
-    listed: Sequence[ListedRule], by: str, profile: Profile, memory: RuleMemory, matcher: PairMatcher
-) -> tuple[list[Proposal], Words]:
-    """New words need no trial."""
+    listed: Sequence[ListedRule], profile: Profile, memory: RuleMemory, matcher: PairMatcher
+) -> tuple[list[Proposal], Labels]:
+    """The proposals that a model's list of rules amounts to, and its labels, which need no trial."""
     in_force = memory.in_force
-    tree, refused = _tree_of(listed, profile, matcher)
+    tree, refused = _build_tree(listed, profile, matcher)
     changes = list(_single_changes(in_force, tree))[:_MOST_SINGLE_CHANGES]
     if refused:
         # A rule that is missing may have been meant to give way to a refused one.
@@ -41,43 +43,34 @@ def proposals_from(
     if len(changes) > 1:
         together = "; ".join(change.change for change in changes)
         changes.append(Proposal(renumbered(tree), f"all at once: {together}"))
-    vetted = [replace(change, flaw=_futility(change, memory, matcher)) for change in changes]
+    vetted = [replace(change, flaw=_why_not_worth_trying(change, memory, matcher)) for change in changes]
     named = (path for path in paths(tree) if path[-1].when and path[-1].label)
-    words = {_place(path): path[-1].model_dump(include={"label", "why"}) for path in named}
-    return [replace(proposal, by=by) for proposal in (*refused, *vetted)], words
+    labels = {_conditions_along(path): path[-1].model_dump(include={"label", "why"}) for path in named}
+    return [*refused, *vetted], labels
 
 
-def with_words(rules: Tree, words: Words) -> Tree:
-    named = (path for path in paths(rules) if path[-1].when and _place(path) in words)
-    return with_each(rules, {path[-1].id: path[-1].model_copy(update=words[_place(path)]) for path in named})
+def with_labels(rules: Tree, labels: Labels) -> Tree:
+    """The rules with any label and why that the model has given to their conditions."""
+    new = {path[-1].id: labels.get(_conditions_along(path)) for path in paths(rules) if path[-1].when}
+    return with_each(rules, {rule.id: rule.model_copy(update=new.get(rule.id)) for *_, rule in paths(rules)})
 
 
 def is_carried_out(trial: Trial, in_force: Tree) -> bool:
-    """Whether all that it would add is in force by now, and all that it would retire has gone."""
-    new, old, now = (
-        {_place(path) for path in paths(rules) if path[-1].weight is not None}
-        for rules in (trial.proposal.rules, trial.against, in_force)
-    )
+    """Whether the rules that a trial would add are in force by now, and those it would retire are gone."""
+    new, old, now = (set(_weighted_paths(rules)) for rules in (trial.proposal.rules, trial.against, in_force))
     return new - old <= now and not (old - new) & now
 
 
-def _tree_of(
+def _build_tree(
     listed: Sequence[ListedRule], profile: Profile, matcher: PairMatcher
 ) -> tuple[Tree, list[Proposal]]:
-    """The rules that can be used, and a refusal for each of the others."""
+    """Builds a tree of the listed rules that can be used, and a refused proposal for each of the others."""
     first_with_id = {entry.id: index for index, entry in reversed(list(enumerate(listed)))}
-    parents = [
-        None if entry.parent in ("", entry.id) else first_with_id.get(entry.parent) for entry in listed
-    ]
-    own_flaws = [
-        _flaw(entry, profile, matcher)
-        or (
-            None
-            if entry.parent.lower() in _NO_PARENT or entry.parent in first_with_id
-            else "its parent is not listed"
-        )
-        for entry in listed
-    ]
+    parents = [None if rule.parent in ("", rule.id) else first_with_id.get(rule.parent) for rule in listed]
+    own_flaws = [_rule_flaw(entry, profile, matcher) for entry in listed]
+    for index, entry in enumerate(listed):
+        if entry.parent.lower() not in _NO_PARENT and entry.parent not in first_with_id:
+            own_flaws[index] = own_flaws[index] or "its parent is not listed"
 
     def inherited_flaw(index: int) -> str | None:
         parent = parents[index]
@@ -113,7 +106,8 @@ def _tree_of(
     ]
 
 
-def _flaw(entry: ListedRule, profile: Profile, matcher: PairMatcher) -> str | None:
+def _rule_flaw(entry: ListedRule, profile: Profile, matcher: PairMatcher) -> str | None:
+    """Why a listed rule's weight or condition cannot be used, or None if they can."""
     if not 0 <= entry.weight <= 1:
         return "a weight lies between 0 and 1"
     if not entry.when.strip():
@@ -134,44 +128,45 @@ def _flaw(entry: ListedRule, profile: Profile, matcher: PairMatcher) -> str | No
     return None
 
 
-def _place(path: _Path) -> tuple[str, ...]:
-    """A rule is known by its conditions, since the model may renumber it, or put it under a heading."""
+def _conditions_along(path: _Path) -> tuple[str, ...]:
+    """The conditions from the root down to a rule. They identify it, as the model may renumber rules."""
     return tuple(rule.when for rule in path if rule.when)
 
 
-def _name(path: _Path) -> str:
-    *above, when = _place(path)
+def _weighted_paths(rules: Tree) -> dict[tuple[str, ...], _Path]:
+    """The path to each rule that has a weight, by the conditions along it."""
+    return {_conditions_along(path): path for path in paths(rules) if path[-1].weight is not None}
+
+
+def _rule_name(path: _Path) -> str:
+    """Names a rule by its condition, and by those of the rules above it."""
+    *above, when = _conditions_along(path)
     under = f" (under {' and '.join(above)})" if above else ""
     return f"{when}{under}"
 
 
 def _single_changes(in_force: Tree, tree: Tree) -> Iterator[Proposal]:
-    old, new = (
-        {_place(path): path for path in paths(rules) if path[-1].weight is not None}
-        for rules in (in_force, tree)
-    )
-    gone = {path[-1].id: path for place, path in old.items() if place not in new}
-    for place, path in new.items():
-        rule = path[-1]
-        former = old.get(place)
-        if former is None and (namesake := gone.get(rule.id.rpartition(" #")[0])):
-            former = namesake if _place(namesake)[:-1] == place[:-1] else None
-        if former and former[-1].when != rule.when:
-            revised = rule.model_copy(update={"children": former[-1].children})
-            yield Proposal(
-                replaced(in_force, former[-1].id, revised), f"change {_name(former)} to {_name(path)}"
-            )
-        if place not in old:
-            yield Proposal(_grafted(in_force, path), f"add {_name(path)}")
+    """Yields a proposal for each rule that `tree` changes, adds or retires, as against the rules in force."""
+    old, new = _weighted_paths(in_force), _weighted_paths(tree)
+    gone = {path[-1].id: path for key, path in old.items() if key not in new}
+    for key, path in new.items():
+        if key in old:
+            continue
+        former = gone.get(path[-1].id.rpartition(" #")[0])
+        if former and _conditions_along(former)[:-1] == key[:-1] and former[-1].when != path[-1].when:
+            revised = path[-1].model_copy(update={"children": former[-1].children})
+            change = f"change {_rule_name(former)} to {_rule_name(path)}"
+            yield Proposal(replaced(in_force, former[-1].id, revised), change)
+        yield Proposal(_with_path_added(in_force, path), f"add {_rule_name(path)}")
     for path in gone.values():
-        yield Proposal(renumbered(without(in_force, {path[-1].id})), f"retire {_name(path)}")
+        yield Proposal(renumbered(without(in_force, {path[-1].id})), f"retire {_rule_name(path)}")
 
 
-def _grafted(rules: Tree, path: _Path) -> Tree:
-    """The path's last rule under the deepest of its ancestors in force. The others come along as groups."""
+def _with_path_added(rules: Tree, path: _Path) -> Tree:
+    """Adds the path's last rule under its deepest ancestor in `rules`. Missing ancestors come as groups."""
 
     def address(rules: _Path) -> tuple[str, ...]:
-        return (*_place(rules), "" if rules[-1].when else rules[-1].label)
+        return (*_conditions_along(rules), "" if rules[-1].when else rules[-1].label)
 
     present = {address(found): found[-1] for found in paths(rules)}
     branch = path[-1].model_copy(update={"children": ()})
@@ -182,7 +177,8 @@ def _grafted(rules: Tree, path: _Path) -> Tree:
     return added(rules, None, branch)
 
 
-def _futility(proposal: Proposal, memory: RuleMemory, matcher: PairMatcher) -> str | None:
+def _why_not_worth_trying(proposal: Proposal, memory: RuleMemory, matcher: PairMatcher) -> str | None:
+    """A reason to refuse a proposal untrained: it changes no weight, or has failed before. Else None."""
     new, old = (weights_of(rules, matcher) for rules in (proposal.rules, memory.in_force))
     if (new == old).all() and kind_of(proposal.rules, memory.in_force) is not ChangeKind.SIMPLIFICATION:
         return "it changes no weight: it matches no pair, or only pairs whose weight is already as low"

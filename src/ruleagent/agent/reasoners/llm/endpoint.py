@@ -12,22 +12,28 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 import openai
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AliasPath, BaseModel, ConfigDict, Field
 
+from ruleagent.agent.reasoner import HaltError
 from ruleagent.agent.reasoners.llm.prompting import count_tokens
-from ruleagent.agent.reasoners.llm.replies import mended, portable
+from ruleagent.agent.reasoners.llm.replies import portable_schema, without_surrogates
 from ruleagent.core.errors import InputError, one_line
 from ruleagent.core.progress import Reporter
 from ruleagent.core.resources import stop_if_abandoned
 from ruleagent.core.settings import Settings, url_problem
 
-# MERGED What an endpoint's error means. Services agree on neither status nor shape, so the words decide.
+Message = dict[str, Any]
+
+# For the markup that a server's chat template puts around all the messages, and around each.
+TEMPLATE_TOKENS, _MARKUP_TOKENS = 64, 6
+# The keys of a message that take up context. Signatures of thoughts are sent too, but are not read as text.
+TEXT_KEYS = ("content", "reasoning", "reasoning_content")
 
 _REJECTED = (400, 422)
 # llama.cpp reports as a 500 whatever its chat template or its parser raises.
-_WORDED = (*_REJECTED, 500, 501)
-# The first that matches holds: the cause, the statuses that it comes with, and its words.
-_CAUSES = (
+_ANY_ERROR = (*_REJECTED, 500, 501)
+# Each kind of error, its statuses and its words. Services agree on no status, so the first match decides.
+_ERROR_KINDS = (
     ("length", _REJECTED, r"output limit was reached"),
     # llama.cpp's requests share one cache, so this may be no fault of the prompt.
     ("crowded", (500,), r"context size has been exceeded"),
@@ -35,32 +41,20 @@ _CAUSES = (
     ("overflow", _REJECTED, r"exceeds the maximum number of tokens|greater than max_model_len"),
     ("overflow", _REJECTED, r"max_(completion_)?tokens\W* (is too large|must be less than)"),
     ("content_filter", _REJECTED, r"content_filter"),
-    ("no_system", _WORDED, r"system (role|message|prompt)s? (is |are )?not supported|roles must alternate"),
-    ("no_system", _WORDED, r"developer instruction is not enabled|does not support \W*system"),
-    ("no_system", _WORDED, r"only user(,| and) assistant .{0,20}roles are supported"),
+    (
+        "no_system",
+        _ANY_ERROR,
+        r"system (role|message|prompt)s? (is |are )?not supported|roles must alternate",
+    ),
+    ("no_system", _ANY_ERROR, r"developer instruction is not enabled|does not support \W*system"),
+    ("no_system", _ANY_ERROR, r"only user(,| and) assistant .{0,20}roles are supported"),
 )
-_CAUSES_WITH_TOOLS = (
-    ("broken_call", _WORDED, r"tool_use_failed|(failed to parse|error parsing) tool call"),
-    ("no_tools", (*_WORDED, 404), r"\btools?\b|tool_c|function[ _]?(call|declaration)"),
+_TOOL_ERROR_KINDS = (
+    ("broken_call", _ANY_ERROR, r"tool_use_failed|(failed to parse|error parsing) tool call"),
+    ("no_tools", (*_ANY_ERROR, 404), r"\btools?\b|tool_c|function[ _]?(call|declaration)"),
 )
-
-
-def cause_of(status: int, complaint: str, with_tools: bool) -> str | None:
-    """A completion's ending, or "no_system". None if no other request would fare better."""
-    if status == 413:
-        return "overflow"
-    for cause, statuses, words in (*_CAUSES, *(_CAUSES_WITH_TOOLS if with_tools else ())):
-        if status in statuses and re.search(words, complaint, re.IGNORECASE):
-            return cause
-    return "rejected" if status in _REJECTED else None
-
-
-def quota_is_spent(complaint: str) -> bool:
-    """By OpenAI's code or Gemini's daily quota. Gemini says "exceeded your quota" of a minute's too."""
-    return bool(re.search(r"insufficient_quota|quotaId\W+\w*PerDay", complaint))
-
-
-# MERGED What came of a request, read from the endpoint's response.
+# OpenAI's code, or Gemini's daily quota. Gemini says "exceeded your quota" of a minute's quota too.
+_QUOTA_SPENT = re.compile(r"insufficient_quota|quotaId\W+\w*PerDay")
 
 # Gemini, DeepSeek and OpenRouter refuse a tool call that comes back without the thinking that led to it.
 _THINKING_KEYS = ("reasoning", "reasoning_content", "reasoning_details", "extra_content")
@@ -80,8 +74,44 @@ _PROBLEMS = _FAULTS | {
     "broken_call": "its tool call could not be read",
 }
 
+# In seconds. Most rate limits are by the minute, so those waits add up to more than one.
+_WAITS_AFTER_FAILURE, _WAITS_AFTER_RATE_LIMIT = (0.5, 1, 2), (2, 4, 8, 16, 32, 32)
+# An endpoint that asks for a longer wait is given up.
+_LONGEST_WAIT = 120
+# A dead host is found out sooner than a slow model's timeout would.
+_CONNECT_SECONDS = 10
+# Shorter keys are the placeholders that local servers ask for, and occur in ordinary text.
+_SHORTEST_SECRET = 8
+# The ways to ask for JSON, from the strictest.
+_FORMATS = ("schema", "portable schema", "json_object", None)
+# Fewer extra tokens than this are not worth another request.
+_LEAST_EXTRA_TOKENS = 256
+
+
+@dataclass(frozen=True)
+class Request:
+    """A chat request in no particular dialect, with either a schema for its reply or tools to call."""
+
+    messages: Sequence[Message]
+    # The most tokens of the reply, before any extra for thinking.
+    cap: int
+    schema: dict[str, Any] | None = None
+    tools: Sequence[dict[str, Any]] = ()
+
+    @property
+    def tokens(self) -> int:
+        """An estimate of the context that the prompt and the longest reply take together."""
+        texts = [json.dumps(self.tools)] if self.tools else []
+        for message in self.messages:
+            texts += [str(message.get(key) or "") for key in TEXT_KEYS]
+            texts += [json.dumps(call["function"]) for call in message.get("tool_calls", ())]
+        markup = TEMPLATE_TOKENS + _MARKUP_TOKENS * len(self.messages)
+        return markup + sum(map(count_tokens, texts)) + self.cap
+
 
 class Completion(BaseModel):
+    """The result of a request: the model's reply, or an error of the endpoint that `ending` classifies."""
+
     content: str = ""
     # The endpoint's finish reason, or one of our own in `_PROBLEMS`.
     ending: str = "stop"
@@ -93,6 +123,7 @@ class Completion(BaseModel):
 
     @property
     def is_fault(self) -> bool:
+        """Whether the endpoint failed, as opposed to the model."""
         return self.ending in _FAULTS
 
     @property
@@ -111,7 +142,8 @@ class _ToolCall(BaseModel):
 
     function: _Function = _Function()
 
-    def as_sent(self) -> dict[str, Any]:
+    def normalised(self) -> dict[str, Any]:
+        """The call in OpenAI's form, with a name and with its arguments as JSON text."""
         given = self.function.arguments or "{}"
         arguments = given if isinstance(given, str) else json.dumps(given)
         function = {"name": self.function.name or "unnamed", "arguments": arguments}
@@ -126,149 +158,28 @@ class _Message(BaseModel):
     tool_calls: list[_ToolCall] | None = None
 
 
-class _Choice(BaseModel):
-    message: _Message = _Message()
-    finish_reason: str | None = None
-
-
-class _Usage(BaseModel):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-
-
 class _Response(BaseModel):
-    choices: list[_Choice] = Field(min_length=1)
-    usage: _Usage | None = None
+    """The parts of a chat endpoint's JSON response that are used. Servers leave out many of them."""
 
-
-def read_completion(body: str) -> Completion:
-    try:
-        response = _Response.model_validate(mended(json.loads(body)))
-    except (ValueError, RecursionError):
-        return Completion(content=one_line(body, 200), ending="malformed")
-    choice, usage = response.choices[0], response.usage or _Usage()
-    message = choice.message
-    content = message.content or ""
-    if isinstance(content, list):
-        content = "".join(str(part.get("text", "")) for part in content if part.get("type") == "text")
-    beside_calls = (message.model_extra or {}) if message.tool_calls else {}
-    return Completion(
-        content=message.refusal or content,
-        ending="refusal" if message.refusal else choice.finish_reason or "stop",
-        prompt_tokens=usage.prompt_tokens or 0,
-        completion_tokens=usage.completion_tokens or 0,
-        tool_calls=[call.as_sent() for call in message.tool_calls or []],
-        thinking={key: beside_calls[key] for key in _THINKING_KEYS if beside_calls.get(key) is not None},
-    )
-
-
-# MERGED What is asked of an endpoint, whatever its dialect, and how much of a context that takes.
-
-Message = dict[str, Any]
-
-# For the markup that a server's chat template puts around all the messages, and around each.
-TEMPLATE_TOKENS = 64
-_MARKUP_TOKENS = 6
-# Signatures of thoughts are sent too, but are not read as text.
-TEXT_KEYS = ("content", "reasoning", "reasoning_content")
-
-
-@dataclass(frozen=True)
-class Request:
-    messages: Sequence[Message]
-    # On the reply, before any raise for thinking.
-    cap: int
-    schema: dict[str, Any] | None = None
-    tools: Sequence[dict[str, Any]] = ()
-
-    @property
-    def tokens(self) -> int:
-        """Of the prompt and the longest reply together."""
-        specs = count_tokens(json.dumps(self.tools)) if self.tools else 0
-        return TEMPLATE_TOKENS + specs + sum(map(_tokens_in, self.messages)) + self.cap
-
-
-def _tokens_in(message: Message) -> int:
-    texts = [str(message.get(key) or "") for key in TEXT_KEYS]
-    texts += [json.dumps(call["function"]) for call in message.get("tool_calls", ())]
-    return _MARKUP_TOKENS + sum(map(count_tokens, texts))
-
-
-# MERGED How long to wait before a failed request is sent again.
-
-_WAITS_AFTER_FAILURE = (0.5, 1, 2)
-# Most limits are by the minute, so these add up to more than one.
-_WAITS_AFTER_RATE_LIMIT = (2, 4, 8, 16, 32, 32)
-_LONGEST_WAIT = 120
-_RETRY_DELAY = re.compile(r"retryDelay\W+(\d+(?:\.\d+)?)s")
-_NAP_SECONDS = 0.2
-
-
-class Retries:
-    """Those of one request. Rate limits and failures are counted apart."""
-
-    def __init__(self) -> None:
-        self._after_failure = iter(_WAITS_AFTER_FAILURE)
-        self._after_rate_limit = iter(_WAITS_AFTER_RATE_LIMIT)
-
-    def next_wait(self, status: int | None = None, stated: float | None = None) -> float | None:
-        """Seconds, or None to give up. There is no status where no response came."""
-        if status is not None and status < 500 and status not in (408, 409, 429):
-            return None
-        usual = next(self._after_rate_limit if status == 429 else self._after_failure, None)
-        if usual is None or stated is None:
-            return usual
-        return stated if stated <= _LONGEST_WAIT else None
-
-
-def stated_wait(headers: Mapping[str, str], complaint: str) -> float | None:
-    seconds = _wait_in(headers)
-    if seconds is not None and seconds > 0:
-        return seconds
-    # Gemini rounds its delay down.
-    return float(found[1]) + 1 if (found := _RETRY_DELAY.search(complaint)) else None
-
-
-def _wait_in(headers: Mapping[str, str]) -> float | None:
-    with suppress(KeyError, ValueError):
-        return float(headers["retry-after-ms"]) / 1000
-    with suppress(KeyError, ValueError):
-        return float(headers["retry-after"])
-    with suppress(KeyError, ValueError, OverflowError):
-        return parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
-    return None
-
-
-def pause(seconds: float) -> None:
-    """In naps, as Ctrl-C does not wake a worker thread."""
-    end = time.monotonic() + seconds
-    while (left := end - time.monotonic()) > 0:
-        stop_if_abandoned()
-        time.sleep(min(left, _NAP_SECONDS))
-
-
-_CONNECT_SECONDS = 10
-# Shorter keys are the placeholders that local servers ask for, and occur in ordinary text.
-_SHORTEST_SECRET = 8
-_FORMATS = ("schema", "portable schema", "json_object", None)
-_LEAST_RAISE = 256
-_LONGEST_COMPLAINT = 10_000
-
-
-class EndpointError(Exception):
-    """The endpoint cannot be used, even after retries. The message names the cause and the remedy."""
+    choices: list[dict[str, Any]] = Field(min_length=1)
+    message: _Message = Field(_Message(), validation_alias=AliasPath("choices", 0, "message"))
+    finish_reason: str | None = Field(None, validation_alias=AliasPath("choices", 0, "finish_reason"))
+    prompt_tokens: int | None = Field(None, validation_alias=AliasPath("usage", "prompt_tokens"))
+    completion_tokens: int | None = Field(None, validation_alias=AliasPath("usage", "completion_tokens"))
 
 
 @dataclass(frozen=True)
 class _Dialect:
+    """The variant of the chat API that an endpoint accepts: which parameters and roles it takes."""
+
     temperature: float | None
     # Ollama silently ignores the newer name, whereas those that need it say so.
     cap_field: str = "max_tokens"
     response_format: str | None = _FORMATS[0]
     has_system_role: bool = True
 
-    def after(self, refusal: Completion, request: Request) -> "_Dialect | None":
-        """What to try next, if another way to put the request might help."""
+    def fallback(self, refusal: Completion, request: Request) -> "_Dialect | None":
+        """The dialect to try after this refusal, or None if no other might help."""
         if refusal.ending == "no_system" and self.has_system_role:
             return replace(self, has_system_role=False)
         if refusal.ending != "rejected":
@@ -282,12 +193,12 @@ class _Dialect:
         return replace(self, response_format=_FORMATS[_FORMATS.index(self.response_format) + 1])
 
     def body(self, request: Request, cap: int) -> dict[str, Any]:
+        """The JSON body of the request in this dialect, with this cap on the reply."""
         messages = list(request.messages)
         if not self.has_system_role and messages[0]["role"] == "system":
-            messages[:2] = [
-                {"role": "user", "content": "\n\n".join(each["content"] for each in messages[:2])}
-            ]
-        body: dict[str, Any] = {"messages": mended(messages), self.cap_field: cap}
+            merged = "\n\n".join(message["content"] for message in messages[:2])
+            messages[:2] = [{"role": "user", "content": merged}]
+        body: dict[str, Any] = {"messages": without_surrogates(messages), self.cap_field: cap}
         if self.temperature is not None:
             body["temperature"] = self.temperature
         if request.schema is None:
@@ -295,18 +206,20 @@ class _Dialect:
         elif self.response_format == "json_object":
             body["response_format"] = {"type": "json_object"}
         elif self.response_format is not None:
-            sent = request.schema if self.response_format == "schema" else portable(request.schema)
+            sent = request.schema if self.response_format == "schema" else portable_schema(request.schema)
             named = {"name": "reply", "strict": True, "schema": sent}
             body["response_format"] = {"type": "json_schema", "json_schema": named}
         return body
 
 
 def base_url(settings: Settings) -> str | None:
-    """None for OpenAI's own."""
+    """The endpoint's URL, from the settings or the environment. None means OpenAI's own."""
     return settings.base_url or os.environ.get("OPENAI_BASE_URL") or None
 
 
 class Endpoint:
+    """An OpenAI-compatible chat endpoint. It learns the server's dialect, retries, and hides the key."""
+
     def __init__(self, settings: Settings, reporter: Reporter) -> None:
         self.key = os.environ.get("OPENAI_API_KEY", "").strip()
         url = base_url(settings)
@@ -325,39 +238,36 @@ class Endpoint:
         )
         self.url = self._redacted(str(self._sdk.base_url).rstrip("/"))
         self._model, self._reporter = str(settings.llm), reporter
-        self._dialect = _Dialect(settings.llm_temperature)
+        self.dialect = _Dialect(settings.llm_temperature)
         # The fewest tokens, of a prompt and a raised cap together, that were too many.
         self._refused_tokens = math.inf
-
-    @property
-    def temperature(self) -> float | None:
-        return self._dialect.temperature
 
     def close(self) -> None:
         self._sdk.close()
 
-    def complete(self, request: Request, raise_of_cap: int) -> Completion:
-        """With as much of the raise as the endpoint takes, so an overflow is the fault of the prompt."""
+    def complete(self, request: Request, extra_tokens: int) -> Completion:
+        """Sends the request, with as many of the `extra_tokens` on its cap as the endpoint takes."""
         tokens, refused = request.tokens, self._refused_tokens
         while True:
-            while raise_of_cap and tokens + raise_of_cap >= refused:
-                raise_of_cap = raise_of_cap // 2 if raise_of_cap >= 2 * _LEAST_RAISE else 0
-            completion = self._in_any_dialect(request, request.cap + raise_of_cap)
-            if not raise_of_cap or completion.ending not in ("overflow", "rejected"):
+            while extra_tokens and tokens + extra_tokens >= refused:
+                extra_tokens = extra_tokens // 2 if extra_tokens >= 2 * _LEAST_EXTRA_TOKENS else 0
+            completion = self._complete_in_any_dialect(request, request.cap + extra_tokens)
+            if not extra_tokens or completion.ending not in ("overflow", "rejected"):
                 break
-            refused = tokens + raise_of_cap
+            refused = tokens + extra_tokens
             if completion.ending == "rejected":
-                # Its words did not blame the cap, so one try without the raise settles that.
-                raise_of_cap = 0
+                # Its words did not blame the cap, so one try without extra tokens settles that.
+                extra_tokens = 0
         if not completion.is_fault:
             self._refused_tokens = min(refused, self._refused_tokens)
         return completion
 
-    def _in_any_dialect(self, request: Request, cap: int) -> Completion:
-        dialect = self._dialect
+    def _complete_in_any_dialect(self, request: Request, cap: int) -> Completion:
+        """Sends the request in one dialect after another until it is accepted, and remembers which."""
+        dialect = self.dialect
         while True:
             completion = self._post(dialect.body(request, cap))
-            if not (following := dialect.after(completion, request)):
+            if not (following := dialect.fallback(completion, request)):
                 break
             dialect = following
         if completion.ending == "no_system":
@@ -365,51 +275,109 @@ class Endpoint:
             return Completion(content=completion.content, ending="no_tools" if request.tools else "rejected")
         if not completion.is_fault:
             # Only now, so that a rejection for another cause gives up nothing for good.
-            self._dialect = dialect
+            self.dialect = dialect
         return completion
 
     def _post(self, body: dict[str, Any]) -> Completion:
+        """Sends the body, and retries after failures that may pass. Raises `HaltError` once it gives up."""
         # Raw, as the SDK's own parsing passes on whatever a server sends, web pages included.
-        raw, retries_left = self._sdk.chat.completions.with_raw_response, Retries()
+        raw = self._sdk.chat.completions.with_raw_response
+        after_failure, after_rate_limit = iter(_WAITS_AFTER_FAILURE), iter(_WAITS_AFTER_RATE_LIMIT)
         while True:
             try:
-                response = raw.create(model=self._model, **body).http_response
-                return read_completion(self._redacted(response.text))
+                return _parse_completion(self._redacted(raw.create(model=self._model, **body).text))
             except openai.APIStatusError as error:
                 status = error.status_code
-                complaint = one_line(self._redacted(str(error.body or error.message)), _LONGEST_COMPLAINT)
-                if cause := cause_of(status, complaint, "tools" in body):
-                    return Completion(content=one_line(complaint, 600), ending=cause)
-                stated = stated_wait(error.response.headers, complaint)
-                wait = None if quota_is_spent(complaint) else retries_left.next_wait(status, stated)
-                failure = self._explained(status, complaint, stated)
+                text = one_line(self._redacted(str(error.body or error.message)), 10_000)
+                if kind := _error_kind(status, text, "tools" in body):
+                    return Completion(content=one_line(text, 600), ending=kind)
+                stated = _stated_wait(error.response.headers, text)
+                usual = next(after_rate_limit if status == 429 else after_failure, None)
+                may_pass = (status >= 500 or status in (408, 409, 429)) and not _QUOTA_SPENT.search(text)
+                wait = (stated or usual) if usual and may_pass else None
+                failure = self._failure_message(status, text, stated)
                 event = "is at its rate limit" if status == 429 else f"failed ({status})"
             except openai.APITimeoutError:
-                wait, event = retries_left.next_wait(), "timed out"
+                wait, event = next(after_failure, None), "timed out"
                 failure = f"{self.url} keeps timing out. For a slow model, raise --llm-timeout."
             except openai.APIError:
-                wait, event = retries_left.next_wait(), "cannot be reached"
+                wait, event = next(after_failure, None), "cannot be reached"
                 failure = f"Cannot reach {self.url}. Check --base-url, and that the server is running."
-            if wait is None:
-                raise EndpointError(failure)
+            if wait is None or wait > _LONGEST_WAIT:
+                raise HaltError("endpoint_failed", failure)
             self._reporter.tell("doing", f"Waiting {math.ceil(wait)} s, as {self._model} {event}")
             pause(wait)
 
-    def _explained(self, status: int, complaint: str, stated_wait: float | None) -> str:
+    def _failure_message(self, status: int, text: str, stated_wait: float | None) -> str:
+        """Tells the user the cause of an HTTP error that ends the run, and its remedy."""
         # These replies tend to quote part of the key.
         if status in (401, 403):
             return f"{self.url} refused the key for {self._model!r} ({status}). Check OPENAI_API_KEY."
-        said = f"({status}: {complaint[:200]})"
+        said = f"({status}: {text[:200]})"
         if status in (404, 405):
             return (
                 f"{self.url} has no chat model {self._model!r} {said}. "
                 "Check --llm, and --base-url, which usually ends in /v1."
             )
-        if quota_is_spent(complaint):
+        if _QUOTA_SPENT.search(text):
             return f"{self.url} has no quota left for {self._model!r} {said}. Check your plan and billing."
         asked = f", and asks for a wait of {stated_wait:,.0f} s" if stated_wait and stated_wait >= 1 else ""
         remedy = "Check your quota, or lower --llm-concurrency" if status == 429 else "Try again later"
         return f"{self.url} keeps failing {said}{asked}. {remedy}."
 
     def _redacted(self, text: str) -> str:
+        """The text with the API key blanked out."""
         return text.replace(self.key, "[key]") if len(self.key) >= _SHORTEST_SECRET else text
+
+
+def _parse_completion(body: str) -> Completion:
+    """Reads the body of a successful response. If it is no chat reply, the ending is "malformed"."""
+    try:
+        response = _Response.model_validate(without_surrogates(json.loads(body)))
+    except (ValueError, RecursionError):
+        return Completion(content=one_line(body, 200), ending="malformed")
+    message, content = response.message, response.message.content or ""
+    if isinstance(content, list):
+        content = "".join(str(part.get("text", "")) for part in content if part.get("type") == "text")
+    beside_calls = (message.model_extra or {}) if message.tool_calls else {}
+    return Completion(
+        content=message.refusal or content,
+        ending="refusal" if message.refusal else response.finish_reason or "stop",
+        prompt_tokens=response.prompt_tokens or 0,
+        completion_tokens=response.completion_tokens or 0,
+        tool_calls=[call.normalised() for call in message.tool_calls or []],
+        thinking={key: beside_calls[key] for key in _THINKING_KEYS if beside_calls.get(key) is not None},
+    )
+
+
+def _error_kind(status: int, text: str, with_tools: bool) -> str | None:
+    """Classifies an HTTP error as a completion's ending, or "no_system". None if no request can help."""
+    if status == 413:
+        return "overflow"
+    for kind, statuses, words in (*_ERROR_KINDS, *(_TOOL_ERROR_KINDS if with_tools else ())):
+        if status in statuses and re.search(words, text, re.IGNORECASE):
+            return kind
+    return "rejected" if status in _REJECTED else None
+
+
+def _stated_wait(headers: Mapping[str, str], text: str) -> float | None:
+    """The seconds that an error response asks to wait, by its most precise header or else by its text."""
+    seconds = 0.0
+    with suppress(KeyError, ValueError, OverflowError):
+        seconds = parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
+    with suppress(KeyError, ValueError):
+        seconds = float(headers["retry-after"])
+    with suppress(KeyError, ValueError):
+        seconds = float(headers["retry-after-ms"]) / 1000
+    if seconds > 0:
+        return seconds
+    # Gemini rounds its delay down.
+    return float(found[1]) + 1 if (found := re.search(r"retryDelay\W+(\d+(?:\.\d+)?)s", text)) else None
+
+
+def pause(seconds: float) -> None:
+    """Sleeps in short spells, as Ctrl-C does not wake a worker thread."""
+    end = time.monotonic() + seconds
+    while (left := end - time.monotonic()) > 0:
+        stop_if_abandoned()
+        time.sleep(min(left, 0.2))

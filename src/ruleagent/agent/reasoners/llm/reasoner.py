@@ -1,85 +1,50 @@
 """The default use of a language model: after the built-in search, it goes on with the tools."""
 
+import json
 import math
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import Literal
 
 import numpy as np
 
-from ruleagent.agent.memory import Action, ConfidenceEntry, Discovery, Memory, Plan, ReasonerUsage, View
+from ruleagent.agent.memory import Action, ConfidenceEntry, Discovery, Memory, Plan, ReasonerUsage, Stop, View
 from ruleagent.agent.profile import Profile
-from ruleagent.agent.reasoner import ReasonerContext, SearchOpener
+from ruleagent.agent.reasoner import HaltError, ReasonerContext, SearchOpener
 from ruleagent.agent.reasoners.builtin import BuiltinReasoner
-from ruleagent.agent.reasoners.llm import prompting as prompt_lines
 from ruleagent.agent.reasoners.llm.client import Client, Question, starting_context
+from ruleagent.agent.reasoners.llm.conversation import Conversation, ToolCall
 from ruleagent.agent.reasoners.llm.prompting import Prompt, Section, count_tokens, fill
 from ruleagent.agent.reasoners.llm.replies import ConfidenceReflection
-from ruleagent.agent.reasoners.llm.tool_loop import drive
-from ruleagent.agent.tools.toolbox import GUIDE
+from ruleagent.agent.tools.arguments import Commit
+from ruleagent.agent.tools.search import Result, Search
+from ruleagent.agent.tools.toolbox import GUIDE, Toolbox
 from ruleagent.agent.tools.view import withheld_and_noted
+from ruleagent.core.arrays import Floats
 from ruleagent.core.errors import InputError, one_line
 from ruleagent.core.random_streams import stream
 from ruleagent.core.settings import PAPER_REVIEW
-from ruleagent.rules.reviews import Review
-from ruleagent.rules.schema import conditions_in
+from ruleagent.rules.editing import Tree
+from ruleagent.rules.reviews import TOP_SCORE, Review
+from ruleagent.rules.schema import conditions_in, paths
 
-# MERGED Confidence reflection by the model: which pairs it is shown, in what batches, and what that costs.
-
+# The default budget of calls. With a review larger than the preset's, it also covers so many reviews.
+_DEFAULT_CALLS, _LARGE_REVIEWS = 60, 3
 # What one pair takes of the context, in the prompt and the reply, with its share of the rest.
 _TOKENS_PER_PAIR = 256
+# The scores of more pairs than this could outgrow the longest reply.
 _LARGEST_BATCH = 64
-
-
-class ReviewQueue:
-    """The least certain pairs first. None comes up twice, unless all are reviewed each time."""
-
-    def __init__(self, wanted: int | Literal["all"], pairs: int) -> None:
-        self._repeats = wanted == "all"
-        self.size = pairs if wanted == "all" else min(wanted, pairs)
-        self._shown = np.zeros(pairs, bool)
-
-    def calls(self, context: int) -> int:
-        return math.ceil(self.size / _batch_size(context))
-
-    def next_batches(self, memory: Memory, context: int) -> list[list[ConfidenceEntry]]:
-        order = memory.confidence.least_certain_first()
-        chosen = order if self._repeats else order[~self._shown[order]][: self.size]
-        self._shown[chosen] = True
-        entries, size = memory.confidence.entries(chosen), _batch_size(context)
-        return [entries[start : start + size] for start in range(0, len(entries), size)]
-
-
-def _batch_size(context: int) -> int:
-    return min(max(context // _TOKENS_PER_PAIR, 1), _LARGEST_BATCH)
-
-
-def question_on(
-    batch: Sequence[ConfidenceEntry], system: str, rules: str, typical: str
-) -> Question[ConfidenceReflection]:
-    """Pairs go by their place in the batch, never by ID."""
-    numbers = range(1, len(batch) + 1)
-
-    def check(reply: ConfidenceReflection) -> str | None:
-        scored = {review.pair for review in reply.reviews}
-        return None if scored and scored <= set(numbers) else f"it must score the pairs 1 to {len(batch)}"
-
-    prompt = Prompt(
-        "confidence_reflection",
-        {"pairs": prompt_lines.pair_lines(batch), "typical": typical},
-        {"rules": Section(rules.splitlines(), 1)},
-    )
-    return Question(system, prompt, ConfidenceReflection, check=check)
-
-
-DEFAULT_CALLS = 60
-# A review of more than the paper preset's number of pairs raises the default budget by this many of itself.
-_LARGE_REVIEWS = 3
-_ABOUT_SHARE_OF_CONTEXT = 8
+# Turns in a row that bring nothing: no usable call, or only errors and repeats.
+_MOST_IDLE_TURNS = 4
+_FIRST_STEP = "That was the result of describe. Go on from the hints, with a tool call and no other words."
+_REPEATED = "You have made this very call before, and the answer is the same. Follow a hint, or finish."
 
 
 class LlmReasoner(BuiltinReasoner):
-    """It plans as the built-in reasoner does, and reviews pairs only if asked to."""
+    """Runs the built-in search, then lets a language model call the tools. It reviews pairs if asked to."""
+
+    name = "llm"
 
     def __init__(self, context: ReasonerContext) -> None:
         settings = self._settings = context.settings
@@ -87,70 +52,48 @@ class LlmReasoner(BuiltinReasoner):
         self._withheld = withheld_and_noted(context.train_and_valid, settings, context.reporter)
         self._about = f"The log's owner says: {one_line(settings.about, 10**6)}" if settings.about else ""
         wanted = settings.review if settings.review is not None else PAPER_REVIEW if settings.preset else 0
-        self._queue = ReviewQueue(wanted, context.training_pairs)
-        self.shown_losses = bool(settings.preset or self._queue.size)
-        if count_tokens(self._about) > starting_context(settings) // _ABOUT_SHARE_OF_CONTEXT:
+        pairs, tokens = context.training_pairs, starting_context(settings)
+        # How many pairs each confidence reflection reviews, and which have had their turn.
+        self._review_size = pairs if wanted == "all" else min(wanted, pairs)
+        self._reviewed = np.zeros(pairs, bool)
+        self.shown_losses = bool(settings.preset or self._review_size)
+        if count_tokens(self._about) > tokens // 8:
             raise InputError("--about would crowd the prompts. Shorten it, or raise --llm-context.")
-        self._client = Client(settings, self._call_budget(), context.reporter)
-        self._fallbacks: list[str] = []
-
-    def _call_budget(self) -> int:
-        settings, calls = self._settings, self._queue.calls(starting_context(self._settings))
-        if self._queue.size <= PAPER_REVIEW:
-            return settings.max_llm_calls or DEFAULT_CALLS
-        budget = settings.max_llm_calls or DEFAULT_CALLS + _LARGE_REVIEWS * calls
-        cost = f"Reviewing {self._queue.size:,} pairs takes {calls:,} calls at each confidence reflection"
-        if calls + 2 > budget:
-            raise InputError(f"{cost}, but --max-llm-calls is {budget:,}. Raise it, or lower --review.")
-        self._reporter.note(f"{cost}. The run makes at most {budget:,} calls.")
-        return budget
-
-    def connect(self, run: object) -> None:
-        """`run` is whatever tells this run from another, as JSON."""
-        self._reporter.tell("doing", f"Checking {self._model}")
-        self._client.greet(run)
-
-    def close(self) -> None:
-        self._client.close()
+        self.client = Client(settings, self._call_budget(tokens), context.reporter)
 
     def plan(self, profile: Profile, memory: Memory) -> Plan | None:
-        """Reviews that were asked for do not wait for the rules to change."""
+        """Plans as the built-in reasoner does, but a first review does not wait for the rules to change."""
         plan, done = super().plan(profile, memory), {step.action for step in memory.actions.steps}
-        if (
-            plan
-            and self._queue.size
-            and not memory.rules.pending
-            and Action.CONFIDENCE_REFLECTION not in done
-        ):
-            return replace(
-                plan, decision=View(Action.CONFIDENCE_REFLECTION, "No pair has been reviewed yet.")
-            )
+        is_due = self._review_size and Action.CONFIDENCE_REFLECTION not in done
+        if plan and is_due and not memory.rules.pending:
+            review = View(Action.CONFIDENCE_REFLECTION, "No pair has been reviewed yet.")
+            return replace(plan, decision=review)
         return plan
 
-    def explore(self, found: Discovery, open_search: SearchOpener, deadline: float) -> Discovery:
-        if found.stopped_by in ("time_budget", "endpoint_failed"):
-            return replace(found, reasoner="llm")
-        search = open_search(replace(found, reasoner="llm"), self._withheld)
-        system = fill("tools", guide=GUIDE, about=self._about)
-        stopped_by = drive(search, self._client, system, self._reporter, deadline)
-        return replace(search.discovery, stopped_by=stopped_by, usage=self.usage())
-
     def review(self, profile: Profile, memory: Memory) -> list[Review]:
-        client, profile, in_force = self._client, self._as_shown(profile), memory.rules.in_force
-        if not self._queue.size:
+        """Has the model score the least certain pairs, in batches. Only `--review all` repeats a pair."""
+        if not self._review_size:
             return []
-        if self._queue.calls(client.context) > client.calls_left:
+        size, in_force = _batch_size(self.client.context), memory.rules.in_force
+        if math.ceil(self._review_size / size) > self.client.calls_left:
             self._reporter.note("Too few calls were left for a review, so it was passed over.")
             return []
-        batches = self._queue.next_batches(memory, client.context)
-        if not all(map(profile.allows, conditions_in(in_force))):
+        chosen = memory.confidence.least_certain_first()
+        if self._settings.review != "all":
+            chosen = chosen[~self._reviewed[chosen]][: self._review_size]
+        self._reviewed[chosen] = True
+        entries = memory.confidence.entries(chosen)
+        if not all(map(profile.without(self._withheld).allows, conditions_in(in_force))):
             # A reason holds the values that a rule tested.
-            batches, in_force = [[replace(each, reason="withheld") for each in own] for own in batches], ()
-        typical = prompt_lines.typical_losses(memory.confidence.sample(self._key(memory)))
-        system, rules = self._system(profile), prompt_lines.rule_lines(in_force)
-        replies = client.ask([question_on(batch, system, rules, typical) for batch in batches])
+            entries, in_force = [replace(entry, reason="withheld") for entry in entries], ()
+        batches = [entries[start : start + size] for start in range(0, len(entries), size)]
+        histories = [entry.history for entry in self._sample(memory)]
+        median, high = (format_losses(np.percentile(histories, rank, axis=0)) for rank in (50, 95))
+        system, typical = self._system_prompt(profile), f"median loss {median}\n95th percentile {high}"
+        replies = self.client.ask([_review_question(batch, system, in_force, typical) for batch in batches])
         if problems := [reply for reply in replies if isinstance(reply, str)]:
-            self._fallbacks.append(f"review of {len(problems)} batch(es) of {len(batches)}: {problems[0]}")
+            failed = f"review of {len(problems)} batch(es) of {len(batches)}"
+            memory.actions.fallbacks.append(f"{failed}: {problems[0]}")
         return [
             Review(batch[number - 1].user, batch[number - 1].item, scored.score, scored.reason, self._model)
             for batch, reply in zip(batches, replies, strict=True)
@@ -158,18 +101,117 @@ class LlmReasoner(BuiltinReasoner):
             for number, scored in {scored.pair: scored for scored in reply.reviews}.items()
         ]
 
-    def take_fallbacks(self) -> tuple[str, ...]:
-        fallbacks, self._fallbacks = tuple(self._fallbacks), []
-        return fallbacks
+    def explore(self, found: Discovery, open_search: SearchOpener, deadline: float) -> Discovery:
+        """Lets the model go on from the built-in search with the tools, and commits any trial that passed."""
+        if found.stopped_by in ("time_budget", "endpoint_failed"):
+            return self._with_usage(found)
+        search = open_search(found, self._withheld)
+        toolbox = Toolbox(search)
+        try:
+            stopped_by = self._call_tools(search, toolbox, deadline)
+        except HaltError as halt:
+            stopped_by = halt.cause
+        for trial in search.uncommitted() if toolbox.is_open else ():
+            with suppress(InputError):
+                search.commit(Commit(trial=trial), "It had passed, and the model had left it open.")
+        return self._with_usage(replace(search.discovery, stopped_by=stopped_by))
 
-    def usage(self) -> ReasonerUsage:
-        return ReasonerUsage(self._client.usage(), tuple(self._client.exchanges))
+    def _call_tools(self, search: Search, toolbox: Toolbox, deadline: float) -> Stop:
+        """Takes the model's turns until it finishes, gets stuck or runs out of time, and returns which."""
+        answered, idle = set[str](), 0
 
-    def _as_shown(self, profile: Profile) -> Profile:
-        return profile.without(self._withheld)
+        def with_calls_left(result: Result) -> Result:
+            left = {"replies_left": self.client.calls_left}
+            return result | {"budget": result["budget"] | left} if "budget" in result else result
 
-    def _system(self, profile: Profile) -> str:
-        return fill("profile", task=str(self._as_shown(profile)), about=self._about)
+        def run_tool(call: ToolCall, thought: str) -> Result:
+            state = search.describe() if call.name == "describe" else repr(search.rules)
+            identity = json.dumps([call.name, call.arguments, state], sort_keys=True)
+            if call.flaw:
+                return {"error": call.flaw}
+            if identity in answered:
+                return {"error": _REPEATED, "hints": search.describe()["hints"]}
+            try:
+                result = toolbox.call(call.name, call.arguments, thought)
+            except InputError as error:
+                return {"error": error.message}
+            answered.add(identity)
+            return with_calls_left(result)
 
-    def _key(self, memory: Memory) -> int:
-        return stream(self._settings.seed, "sample", len(memory.actions.steps))
+        def opening() -> Result:
+            return with_calls_left(search.describe()) | {"next": _FIRST_STEP}
+
+        chat = Conversation(self.client, fill("tools", guide=GUIDE, about=self._about), opening, run_tool)
+        while toolbox.is_open and idle < _MOST_IDLE_TURNS:
+            if time.monotonic() > deadline:
+                return "time_budget"
+            self._reporter.tell("doing", f"Asking the model: call {len(self.client.exchanges) + 1}")
+            if (turn := chat.take_turn()).problem:
+                self._reporter.note(f"A reply of the model could not be used: {turn.problem}.")
+            elif not turn.calls:
+                return "model_finished"
+            idle = idle + 1 if all("error" in result for result in turn.results) else 0
+        return "model_stuck" if toolbox.is_open else "model_finished"
+
+    def _call_budget(self, context: int) -> int:
+        """The most calls that the run may make. Raises `InputError` if a large review needs more."""
+        given, calls = self._settings.max_llm_calls, math.ceil(self._review_size / _batch_size(context))
+        if self._review_size <= PAPER_REVIEW:
+            return given or _DEFAULT_CALLS
+        budget = given or _DEFAULT_CALLS + _LARGE_REVIEWS * calls
+        cost = f"Reviewing {self._review_size:,} pairs takes {calls:,} calls at each confidence reflection"
+        if calls + 2 > budget:
+            raise InputError(f"{cost}, but --max-llm-calls is {budget:,}. Raise it, or lower --review.")
+        self._reporter.note(f"{cost}. The run makes at most {budget:,} calls.")
+        return budget
+
+    def _with_usage(self, found: Discovery) -> Discovery:
+        """The discovery with the totals and the transcript of the model's calls attached."""
+        return replace(found, usage=ReasonerUsage(self.client.usage(), tuple(self.client.exchanges)))
+
+    def _system_prompt(self, profile: Profile) -> str:
+        return fill("profile", task=str(profile.without(self._withheld)), about=self._about)
+
+    def _sample(self, memory: Memory) -> list[ConfidenceEntry]:
+        """A random sample of confidence memory, drawn afresh at each step."""
+        return memory.confidence.sample(stream(self._settings.seed, "sample", len(memory.actions.steps)))
+
+
+def rule_lines(rules: Tree) -> list[str]:
+    """A line of a prompt for each rule: its id, parent, condition, weight and label."""
+    return [
+        f'id {rule.id}, parent "{above[-1].id if above else "none"}", when "{rule.when or ""}", '
+        f"weight {1 if rule.weight is None else rule.weight:g}: {rule.label}"
+        if rule.by is None
+        else f"id {rule.id}, a curve on {rule.by}"
+        for *above, rule in paths(rules)
+    ] or ["(none)"]
+
+
+def format_losses(history: Floats) -> str:
+    """A pair's loss history for a prompt, averaged down to at most six numbers."""
+    return " ".join(f"{span.mean():.2f}" for span in np.array_split(history, min(6, len(history))))
+
+
+def _batch_size(context: int) -> int:
+    """How many pairs one call can review in a context of so many tokens."""
+    return min(max(context // _TOKENS_PER_PAIR, 1), _LARGEST_BATCH)
+
+
+def _review_question(
+    batch: Sequence[ConfidenceEntry], system: str, rules: Tree, typical_losses: str
+) -> Question[ConfidenceReflection]:
+    """Asks for a score for each pair of the batch. Pairs go by their place in it, never by ID."""
+
+    def check(reply: ConfidenceReflection) -> str | None:
+        is_valid = reply.reviews and all(1 <= review.pair <= len(batch) for review in reply.reviews)
+        return None if is_valid else f"it must score the pairs 1 to {len(batch)}"
+
+    pairs = "\n".join(
+        f"{number} | {format_losses(entry.history)} | {entry.loss:.2f} | {entry.confidence * TOP_SCORE:.2f} "
+        f"| {one_line(entry.reason, 100)}"
+        for number, entry in enumerate(batch, 1)
+    )
+    sections = {"rules": Section(rule_lines(rules), share=1)}
+    prompt = Prompt("confidence_reflection", {"pairs": pairs, "typical": typical_losses}, sections)
+    return Question(system, prompt, ConfidenceReflection, check=check)

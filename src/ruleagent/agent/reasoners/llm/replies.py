@@ -10,9 +10,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from ruleagent.core.errors import first_problem, one_line
 from ruleagent.rules.reviews import TOP_SCORE
 
-_MOST_RULES_IN_REPLY = 50
-_MOST_OPENINGS_TRIED = 20
-_BOUNDS = ("minItems", "maxItems", "minLength", "maxLength", "minimum", "maximum")
+# Bounds on the work that a runaway reply can cause.
+_MOST_RULES_IN_REPLY, _MOST_OBJECTS_TRIED = 50, 20
 # Some chat templates write the opening tag themselves, so the reply has only the closing one.
 _THOUGHTS = re.compile(r"\A.*</(?:think|thinking|thought)>|\A\s*<(?:think|thinking|thought)>.*", re.DOTALL)
 
@@ -21,13 +20,13 @@ _Prose = Annotated[str, AfterValidator(lambda text: one_line(text, 300))]
 
 
 class Reply(BaseModel):
-    """Lenient where the meaning is plain, as not every server enforces a schema."""
+    """The base of a model's JSON replies. It is lenient, as not every server enforces a schema."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
     @model_validator(mode="before")
     @classmethod
-    def _null_is_absent(cls, data: Any) -> Any:
+    def _drop_nulls(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
         return {key: value for key, value in data.items() if value is not None}
@@ -51,7 +50,7 @@ class Planning(Reply):
 
 
 class ListedRule(Reply):
-    """Hierarchy is by parent id, as some endpoints refuse a recursive schema."""
+    """A rule as the model lists it. It names its parent, as some endpoints refuse a recursive schema."""
 
     id: _Label
     parent: _Label = ""
@@ -80,10 +79,10 @@ class ConfidenceReflection(Reply):
 ReplyT = TypeVar("ReplyT", bound=Reply)
 
 
-def schema_of(
+def reply_schema(
     kind: type[Reply], choices: Mapping[str, Sequence[object]], most_items: int | None = None
 ) -> dict[str, Any]:
-    """JSON Schema, inlined and with all keys required.
+    """The JSON Schema of a kind of reply, with no references and with all keys required.
 
     `choices` lists the values allowed for keys of the given names, and `most_items` bounds lists.
     Without them a small model copies stray numbers, and writes until it is cut off.
@@ -100,45 +99,48 @@ def schema_of(
             result["items"] = plain(node["items"])
             result |= {} if most_items is None else {"maxItems": most_items}
         if "properties" in node:
-            properties = {key: plain(value, key) for key, value in node["properties"].items()}
-            result |= {"properties": properties, "required": list(properties), "additionalProperties": False}
+            result |= strict_object({key: plain(value, key) for key, value in node["properties"].items()})
         return result
 
     return plain(whole)
 
 
-def portable(schema: dict[str, Any]) -> dict[str, Any]:
-    """Less what some endpoints refuse: bounds, and choices that are not text."""
-    refused = _BOUNDS if schema.get("type") == "string" else (*_BOUNDS, "enum")
-    result = {key: value for key, value in schema.items() if key not in refused}
-    if "anyOf" in schema:
-        result["anyOf"] = [portable(option) for option in schema["anyOf"]]
-    if "items" in schema:
-        result["items"] = portable(schema["items"])
-    if "properties" in schema:
-        result["properties"] = {name: portable(inner) for name, inner in schema["properties"].items()}
-    return result
+def strict_object(properties: dict[str, Any]) -> dict[str, Any]:
+    """The JSON Schema of an object that must have all these properties, and no others."""
+    required = list(properties)
+    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+
+
+def portable_schema(schema: dict[str, Any]) -> Any:
+    """The schema without what some endpoints refuse: bounds on lists, and choices that are not text."""
+
+    def stripped(node: dict[str, Any]) -> dict[str, Any]:
+        refused = ("maxItems",) if node.get("type") == "string" else ("maxItems", "enum")
+        return {key: value for key, value in node.items() if key not in refused}
+
+    return json.loads(json.dumps(schema), object_hook=stripped)
 
 
 def without_thoughts(content: str) -> str:
+    """The reply without a reasoning model's <think> block."""
     return _THOUGHTS.sub("", content, count=1).strip()
 
 
-def mended(value: Any) -> Any:
-    """JSON less any half characters, as a reply that was cut off may end in. They cannot be encoded."""
+def without_surrogates(value: Any) -> Any:
+    """The JSON value with lone surrogates replaced. A cut-off reply may end in one, which UTF-8 rejects."""
     return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
 
 
-def objects_in(content: str) -> Iterator[dict[str, Any] | None]:
-    """The JSON objects in a reply, past any thoughts, code fence or chatter. None for each broken one."""
+def json_objects_in(content: str) -> Iterator[dict[str, Any] | None]:
+    """Yields the JSON objects in a reply, past any thoughts, code fence or chatter; None for a broken one."""
     text = without_thoughts(content)
     start = text.find("{")
-    for _ in range(_MOST_OPENINGS_TRIED):
+    for _ in range(_MOST_OBJECTS_TRIED):
         if start < 0:
             break
         try:
             found, end = json.JSONDecoder(strict=False).raw_decode(text, start)
-            found = mended(found)
+            found = without_surrogates(found)
         except (ValueError, RecursionError):
             found, end = None, start + 1
         yield found
@@ -148,12 +150,9 @@ def objects_in(content: str) -> Iterator[dict[str, Any] | None]:
 def parse_reply(content: str, kind: type[ReplyT]) -> ReplyT:
     """The first object of this kind in a reply. Raises `ValueError` with why there is none."""
     problem = None
-    for found in objects_in(content):
-        if found is None:
-            problem = problem or "it is not valid JSON"
-            continue
+    for found in json_objects_in(content):
         try:
             return kind.model_validate(found)
         except ValidationError as error:
-            problem = problem or first_problem(error)
+            problem = problem or ("it is not valid JSON" if found is None else first_problem(error))
     raise ValueError(problem or "it holds no JSON object")
