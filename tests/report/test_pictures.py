@@ -1,6 +1,8 @@
 """What each rule's picture is drawn from."""
 
+import re
 import sys
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -9,10 +11,9 @@ import ruleagent
 from helpers import invoke, matcher_of, rated_log
 from pages import charts_of, words_of
 from ruleagent import Rule, RuleSet
-from ruleagent.report import pictures
-from ruleagent.report.charts import marks_on
-from ruleagent.report.distributions import Ruler, distributions_of, spread_along_curve
-from ruleagent.rules.amounts import Duration
+from ruleagent.report import charts, pictures
+from ruleagent.report.distributions import distribution_along_curve, distributions_of
+from ruleagent.rules.amounts import Duration, Unit
 from ruleagent.rules.judgement import judge, with_findings
 
 SECONDS = np.random.default_rng(0).uniform(0, 60, 300).round(2)
@@ -34,7 +35,7 @@ LOG = {
 def drawn(monkeypatch):
     """For a rule, the shape and the spread of each of its pictures."""
     calls, matcher = [], matcher_of(LOG)
-    for name in ("along_numbers", "by_category"):
+    for name in ("numeric_chart", "category_chart"):
         monkeypatch.setattr(pictures, name, lambda shape, spread, *_: calls.append((shape, spread)) or "")
 
     def draw(fields, band=None):
@@ -43,12 +44,27 @@ def drawn(monkeypatch):
         )
         fires = judge(path, matcher).fires[0]
         if path[0].by:
-            pictures.of_curve(path, spread_along_curve(path[0], fires, matcher), band)
+            pictures.curve_picture(path, distribution_along_curve(path[0], fires, matcher), band)
         share = fires[matcher.signals.pairs.of_event].mean()
-        pictures.of_condition(path, distributions_of(path[0], fires, matcher), band, share, len(PAIRS))
+        pictures.condition_pictures(path, distributions_of(path[0], fires, matcher), band, share, len(PAIRS))
         return calls
 
     return draw
+
+
+def ticks_of(image):
+    """The labels along a chart's x-axis, with their places as shares of its width."""
+    ticks = re.findall(r'id="xtick_.*?<text [^>]* x="([\d.]+)"[^>]*>([^<]*)<', charts_of(image), re.S)
+    return {label: float(x) / 317 for x, label in ticks}
+
+
+def dots_of(shape, spread):
+    """The places of a chart's dots, as shares of the width of its line."""
+    svg = charts_of(charts.numeric_chart(shape, spread, "", Unit()))
+    line = re.search(r'<path d="([^"]*)"[^>]*stroke: #1c64c8; stroke-width: 2', svg)[1].split()
+    start, end = float(line[1]), float(line[-2])
+    dots = re.findall(r'<use [^>]* x="([\d.]+)"[^>]*fill: #1c64c8', svg)
+    return [(float(x) - start) / (end - start) for x in dots]
 
 
 def stretch_at(shape, factor):
@@ -109,23 +125,22 @@ def test_a_column_with_the_largest_number_is_drawn():
     rule = Rule(id="a", when="limit > 100", weight=0.5)
     matcher = matcher_of(LOG)
     spreads = distributions_of(rule, judge((rule,), matcher).fires[0], matcher)
-    [picture] = pictures.of_condition((rule,), spreads, None, 0.5, len(PAIRS))
+    [picture] = pictures.condition_pictures((rule,), spreads, None, 0.5, len(PAIRS))
     assert picture.has_factor and "limit (log scale)" in charts_of(picture.image)
 
 
 def test_a_curve_with_points_near_0_gets_room_for_them(drawn):
     [(shape, spread)] = drawn("by: seconds, curve: [[0.5, 0.1], [2, 1]]")
     assert np.interp([0.1, 1.25, 50], shape.values, shape.factors) == pytest.approx([0.1, 0.55, 1])
-    places = Ruler(spread["bend"]).place([0.5, 2, spread["edges"][-1]])
-    assert places[1] - places[0] > places[2] / 6
+    first, second = dots_of(shape, spread)
+    assert second - first > 1 / 6
 
 
 @pytest.mark.parametrize("half_life", [0.5, 2, 5])
 def test_a_steep_decay_gets_room_for_its_fall(drawn, half_life):
     [(shape, spread)] = drawn(f"by: seconds, half_life: {half_life}, floor: 0.0625")
     assert shape.knots == ((half_life, 0.5), (4 * half_life, 0.0625))
-    places = Ruler(spread.get("bend")).place([shape.values[0], 4 * half_life, shape.values[-1]])
-    assert places[1] - places[0] > (places[2] - places[0]) / 4
+    assert dots_of(shape, spread)[-1] > 1 / 4
     assert np.abs(np.diff(shape.factors)).max() < 0.1
 
 
@@ -149,9 +164,32 @@ def test_a_run_shows_its_decays_and_hides_one_on_ids_without_examples(tmp_path):
     assert "half-life 0.125, floor 0.0002" in shown
 
 
+def ticks_between(low, high, bend, unit):
+    histogram = {"edges": [low, high], "counts": [1], "unit": "rows", "logarithmic": bool(bend), "bend": bend}
+    return ticks_of(charts.numeric_chart(None, histogram, "", unit))
+
+
 def test_lengths_of_time_are_marked_as_people_say_them():
-    marks = marks_on(Ruler(1e-4), 0, 3000, Duration("day"))
-    assert (marks[1 / 24], marks[365]) == ("1 h", "1 year")
+    assert list(ticks_between(0, 3000, 1e-4, Duration("day"))) == [
+        "1 min",
+        "1 h",
+        "1 day",
+        "30 d",
+        "1 year",
+        "0",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "bend"),
+    [(0, 40, 1), (-900, 5000, 1), (0, 0.3, 5e-5), (0, 1e100, 1), (1.7e9, 1.7009e9, None), (0, 6e-4, None)],
+)
+def test_an_axis_has_several_labels_and_none_runs_into_another(low, high, bend):
+    ticks = sorted((place, label) for label, place in ticks_between(low, high, bend, Unit()).items())
+    assert len(ticks) >= 3
+    for (left, first), (right, second) in pairwise(ticks):
+        # A digit is about 2% of a chart wide.
+        assert right - left > 0.01 * (len(first) + len(second))
 
 
 def test_a_discovered_rule_has_a_band_and_a_given_one_has_none(run, curved):

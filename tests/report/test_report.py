@@ -13,7 +13,7 @@ from pages import ATTACK, RELEASE_1, words_of
 from ruleagent import InputError, Rule, RuleSet
 from ruleagent.backtest.verdict import Margin
 from ruleagent.report import page as report_page
-from ruleagent.report.evidence import _who_pays
+from ruleagent.report.evidence import weight_by_activity
 from scripted_model import trying
 
 SECTIONS = ["verdict", "arms", "rules", "accounts", "who-pays", "history", "lowest", "run"]
@@ -116,7 +116,7 @@ def test_lists_are_cut_until_the_page_is_within_its_size(marked_up, monkeypatch)
 
 def test_who_pays_counts_weight_by_activity():
     owners = np.repeat([0, 1, 2, 3, 4], [1, 1, 2, 2, 4])
-    paying = _who_pays(owners, np.array([0, 1, 1, 1, 0.5, 0.5, 1, 1, 1, 1]))
+    paying = weight_by_activity(owners, np.array([0, 1, 1, 1, 0.5, 0.5, 1, 1, 1, 1]))
     groups = [(group["most"], group["count"], group["removed"]) for group in paying["groups"]]
     assert (groups, paying["left_with_nothing"]) == ([(1, 2, 0.5), (2, 2, 0.25), (4, 1, 0)], 1)
 

@@ -94,13 +94,13 @@ def test_after_a_full_disk_it_resumes_without_searching_again(
         "backtest.trials.rough_ranks",
         "models.tuning.validate",
         "backtest.arms.fit_and_score",
-        "runs.steps.blending.fit_and_score",
+        "runs.steps.comparison.fit_and_score",
     ):
         monkeypatch.setattr(f"ruleagent.{name}", fail)
     ruleagent.discover(ratings_file, out=out, resume=True, **options)
     assert_same_run(out, run_folder)
 
-    monkeypatch.setattr(Rows, "judged", fail)
+    monkeypatch.setattr(Rows, "from_judgement", fail)
     assert ruleagent.discover(ratings_file, out=out, resume=True, **options).verdict == "helped"
     with pytest.raises(InputError, match="finished run of another log"):
         ruleagent.discover(edited, out=out, resume=True, **options)

@@ -13,85 +13,9 @@ from ruleagent.rules.conditions import comparisons
 from ruleagent.rules.schema import RuleSet, conditions_in
 from ruleagent.rules.signals.catalogue import is_stored
 
-# MERGED Commands, or Python calls, on a run's own inputs.
-
+# Settings that do not change a run's result, and so are left out of commands.
 _NO_EFFECT = {*FREE_TO_CHANGE, "llm_cache", "examples"}
-
-
-@dataclass(frozen=True)
-class Variable:
-    """Something that was passed as an object, which only Python can do."""
-
-    name: str
-
-    def __repr__(self) -> str:
-        return self.name
-
-
-@dataclass(frozen=True)
-class Commands:
-    # The paths of the inputs, and the settings that differ from the defaults.
-    inputs: dict[str, Any]
-    options: dict[str, Any]
-
-    @classmethod
-    def of(cls, request: dict[str, Any], settings: dict[str, Any]) -> "Commands":
-        """In `request`, an input is its path, or None for a frame or for rules that were an object."""
-        defaults = Settings().model_dump(mode="json")
-        idle = _NO_EFFECT.union(() if settings.get("llm") else LlmOptions.__annotations__)
-        options = {
-            name: value
-            for name, value in settings.items()
-            if name not in idle and value != defaults.get(name)
-        }
-        if settings["model"].startswith("own:"):
-            options["model"] = Variable("model")
-        return cls(
-            {name: Variable(name) if path is None else path for name, path in request["inputs"].items()},
-            options,
-        )
-
-    @property
-    def in_python(self) -> bool:
-        return any(isinstance(each, Variable) for each in (self.inputs | self.options).values())
-
-    @property
-    def rules_found(self) -> str | Variable:
-        return Variable("run.rules") if self.in_python else "RUN/rules.yaml"
-
-    def only(self, names: Collection[str]) -> dict[str, Any]:
-        return {name: value for name, value in (self.inputs | self.options).items() if name in names}
-
-    def discover(self, out: str, **changes: Any) -> str:
-        named = self.only({*self.inputs, *self.options} - {"log", "rules"})
-        return self.written("discover", self.inputs["log"], **named | changes, out=out)
-
-    def check(self, rules: str | Variable, out: str) -> str:
-        in_the_file = ("target", "keep", "derive") if rules == self.rules_found else ()
-        named = self.only({*self.inputs, *CheckOptions.__annotations__} - {"log", "rules", *in_the_file})
-        return self.written("check", rules, self.inputs["log"], **named, out=out)
-
-    def written(self, name: str, /, *leading: Any, **named: Any) -> str:
-        if self.in_python:
-            words = [*map(repr, leading), *(f"{key}={value!r}" for key, value in named.items())]
-            return f"ruleagent.{name}({', '.join(words)})"
-        words = [f"./{path}" if path.startswith("-") else path for path in leading]
-        for key, values in named.items():
-            for value in values if isinstance(values, list) else [values]:
-                words += [f"--{key.replace('_', '-')}", *[str(value)] * (value is not True)]
-        quoted = (word if re.fullmatch(r"[\w./-]+", word) else shell_quoted(word) for word in words)
-        return " ".join(["ruleagent", name, *quoted])
-
-
-def repeating(commands: Commands, command: str, search: dict[str, Any] | None) -> str:
-    # No command can repeat what an outside model did, but one can test its rules again.
-    if search and search.get("reasoner") == "mcp":
-        return commands.check("rules.yaml", "repeated-run")
-    if command == "check":
-        return commands.check(commands.inputs["rules"], "repeated-run")
-    return commands.discover("repeated-run", **commands.only({"rules"}))
-
-
+# The arms that are weighted by hand, and all those that need no search, in words.
 _BY_HAND = ("current", "target_only", "recipe")
 _RIVALS = dict.fromkeys(_BY_HAND, "weights set by hand") | {
     "current": "your current rules",
@@ -102,12 +26,96 @@ _SIDES, _NEW = ("items", "users"), "NEW"
 
 
 @dataclass(frozen=True)
-class Step:
+class _Variable:
+    """The name of a Python variable in a suggested call, for an input that was an object, not a path."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Commands:
+    """Writes shell commands, or Python calls, on a run's own inputs and settings."""
+
+    # The paths of the inputs, and the settings that differ from the defaults.
+    inputs: dict[str, Any]
+    options: dict[str, Any]
+
+    @classmethod
+    def of(cls, request: dict[str, Any], settings: dict[str, Any]) -> "Commands":
+        """From a stored run. In `request`, an input is its path, or None if it was passed as an object."""
+        defaults = Settings().model_dump(mode="json")
+        idle = _NO_EFFECT.union(() if settings["llm"] else LlmOptions.__annotations__)
+        options = {
+            name: value
+            for name, value in settings.items()
+            if name not in idle and value not in (None, defaults.get(name))
+        }
+        if settings["model"].startswith("own:"):
+            options["model"] = _Variable("model")
+        inputs = {name: _Variable(name) if path is None else path for name, path in request["inputs"].items()}
+        return cls(inputs, options)
+
+    @property
+    def in_python(self) -> bool:
+        """Whether some argument was an object, so that only a Python call can pass it."""
+        return any(isinstance(value, _Variable) for value in (self.inputs | self.options).values())
+
+    @property
+    def own_rules(self) -> str | _Variable:
+        """How a command refers to the run's own rules."""
+        return _Variable("run.rules") if self.in_python else "RUN/rules.yaml"
+
+    def arguments_named(self, names: Collection[str]) -> dict[str, Any]:
+        """Those of the run's inputs and options that have these names."""
+        return {name: value for name, value in (self.inputs | self.options).items() if name in names}
+
+    def discover(self, out: str, **changes: Any) -> str:
+        """The `discover` command on the run's inputs and options, with any changes."""
+        named = self.arguments_named({*self.inputs, *self.options} - {"log", "rules"})
+        return self.format_call("discover", self.inputs["log"], **named | changes, out=out)
+
+    def check(self, rules: str | _Variable, out: str) -> str:
+        """The `check` command for these rules, on the run's inputs and options."""
+        in_the_file = ("target", "keep", "derive") if rules == self.own_rules else ()
+        named = self.arguments_named(
+            {*self.inputs, *CheckOptions.__annotations__} - {"log", "rules", *in_the_file}
+        )
+        return self.format_call("check", rules, self.inputs["log"], **named, out=out)
+
+    def format_call(self, name: str, /, *leading: Any, **named: Any) -> str:
+        """A shell command with these arguments or, if `in_python`, a Python call."""
+        if self.in_python:
+            words = [*map(repr, leading), *(f"{key}={value!r}" for key, value in named.items())]
+            return f"ruleagent.{name}({', '.join(words)})"
+        words = [f"./{path}" if path.startswith("-") else path for path in leading]
+        for key, values in named.items():
+            for value in values if isinstance(values, list) else [values]:
+                words += [f"--{key.replace('_', '-')}", *[str(value)] * (value is not True)]
+        quoted = (word if re.fullmatch(r"[\w./-]+", word) else shell_quoted(word) for word in words)
+        return " ".join(["ruleagent", name, *quoted])
+
+    def repeat(self, command: str, search: Json | None) -> str:
+        """The command that repeats the run. An MCP client's search cannot be, so its rules are checked."""
+        if search and search["reasoner"] == "mcp":
+            return self.check("rules.yaml", "repeated-run")
+        if command == "check":
+            return self.check(self.inputs["rules"], "repeated-run")
+        return self.discover("repeated-run", **self.arguments_named({"rules"}))
+
+
+@dataclass(frozen=True)
+class NextStep:
+    """A piece of advice on what to do after a run, with the command that does it."""
+
     advice: str
     command: str | None = None
 
 
 def headline(verdict: str, margins: Mapping[str, Margin]) -> str:
+    """The one-line answer to whether the rules helped, and whether more than the strongest simple rival."""
     if verdict == "inconclusive" and margins["plain"].low == margins["plain"].high == 0:
         return "No, it changed nothing."
     if verdict != "helped":
@@ -122,7 +130,7 @@ def headline(verdict: str, margins: Mapping[str, Margin]) -> str:
 
 
 def compared_first(verdict: str, margins: Mapping[str, Margin]) -> dict[str, str | None]:
-    """The arms that the headline rests on, in the sentence's order, each with any part that it plays."""
+    """The arms whose margins stand under the headline, in order, each with a note on its role or None."""
     if verdict == "no_rules":
         ahead = [name for name, margin in margins.items() if margin.high < 0]
         return dict.fromkeys(sorted(ahead, key=lambda name: -margins[name].base))
@@ -130,9 +138,8 @@ def compared_first(verdict: str, margins: Mapping[str, Margin]) -> dict[str, str
     first, best = strongest(margins), strongest(by_hand) if by_hand else None
     wanted = [first, "plain", best, "current"]
     wanted += [name for name in _RIVALS if name in margins and verdict == "helped" and margins[name].low <= 0]
-    wanted += [
-        name for name in LISTS if name in margins and margins[name].base > margins[best or "plain"].base
-    ]
+    to_beat = margins[best or "plain"].base
+    wanted += [name for name in LISTS if name in margins and margins[name].base > to_beat]
     if verdict == "inconclusive" and margins["plain"].low > 0:
         wanted.append("shuffled")
     parts = {best: "the best by hand", first: "the strongest alternative"}
@@ -141,55 +148,61 @@ def compared_first(verdict: str, margins: Mapping[str, Margin]) -> dict[str, str
 
 def next_steps(
     summary: Json, rules: RuleSet, margins: Mapping[str, Margin], commands: Commands
-) -> list[Step]:
+) -> list[NextStep]:
+    """What the report advises the user to do next, given the verdict."""
     ahead = [name for name in _RIVALS if name in margins and margins[name].high < 0]
     if "current" in ahead:
-        return [Step("Keep your current rules, which did better.")]
-    step = _looking_further(summary, commands)
+        return [NextStep("Keep your current rules, which did better.")]
+    step = _step_to_look_further(summary, commands)
     if summary["verdict"] != "helped":
         return [replace(step, advice=f"Keep training as you do now. {step.advice}")]
-    apply, *others = _using(rules, commands)
+    apply, *others = _steps_to_use_rules(rules, commands)
     as_they_are = replace(apply, advice="Or use the rules as they are:")
     if any(rule["standing"] == HARMS for rule in summary["rules"]):
         return [step, as_they_are]
     if ahead and summary["search"] is None:
-        return [
-            Step("Something simpler did better. Let the agent look for rules:", commands.discover(_NEW)),
-            as_they_are,
-        ]
+        advice = "Something simpler did better. Let the agent look for rules:"
+        return [NextStep(advice, commands.discover(_NEW)), as_they_are]
     if ahead:
         return [replace(apply, advice="Something simpler did better. To use the rules all the same:")]
     return [apply, *others]
 
 
-def _looking_further(summary: Json, commands: Commands) -> Step:
+def _step_to_look_further(summary: Json, commands: Commands) -> NextStep:
+    """The best way to improve on this run: prune its rules, set a target, wait for data, or search."""
     standing = {rule["id"]: rule["standing"] for rule in summary["rules"] if rule["standing"]}
     earning, harming = earning_and_harming(standing)
-    unsure, again = summary["verdict"] == "inconclusive", commands.check(commands.rules_found, _NEW)
+    unsure, again = summary["verdict"] == "inconclusive", commands.check(commands.own_rules, _NEW)
     if 0 < len(harming) < len(standing):
-        return Step(f"Take {rules_named(harming)} out, and check the rest, on newer rows if you can:", again)
+        return NextStep(
+            f"Take {rules_named(harming)} out, and check the rest, on newer rows if you can:", again
+        )
     if unsure and 0 < len(earning) < len(standing):
-        return Step(f"Keep only {rules_named(earning)}, and check again, on newer rows if you can:", again)
+        return NextStep(
+            f"Keep only {rules_named(earning)}, and check again, on newer rows if you can:", again
+        )
     if not summary["settings"]["target"]:
         advice = "To look further, write what a good interaction is in place of CONDITION:"
-        return Step(advice, commands.discover(_NEW, target="CONDITION"))
+        return NextStep(advice, commands.discover(_NEW, target="CONDITION"))
     if unsure:
-        return Step("When the log has grown, check these rules again:", again)
+        return NextStep("When the log has grown, check these rules again:", again)
     if summary["search"] is None:
-        return Step("To let the agent look for rules:", commands.discover(_NEW))
-    return Step(
-        "To test a rule that you believe in, write it in mine.yaml:", commands.check("mine.yaml", _NEW)
-    )
+        return NextStep("To let the agent look for rules:", commands.discover(_NEW))
+    advice = "To test a rule that you believe in, write it in mine.yaml:"
+    return NextStep(advice, commands.check("mine.yaml", _NEW))
 
 
-def _using(found: RuleSet, commands: Commands) -> list[Step]:
-    rules, log, sides = commands.rules_found, commands.inputs["log"], commands.only(_SIDES)
+def _steps_to_use_rules(found: RuleSet, commands: Commands) -> list[NextStep]:
+    """How to train with the rules: `apply` them, or `export` a query if they read no stored signal."""
+    rules, log, sides = commands.own_rules, commands.inputs["log"], commands.arguments_named(_SIDES)
     if not found.rules:
-        return [Step("Train on the run's cleaned log, with its column ra_weight.")]
+        return [NextStep("Train on the run's cleaned log, with its column ra_weight.")]
     advice = "Weight this log, or a newer one, and train with its column ra_weight:"
-    steps = [Step(advice, commands.written("apply", rules, log, **sides, out="weighted.parquet"))]
+    steps = [NextStep(advice, commands.format_call("apply", rules, log, **sides, out="weighted.parquet"))]
     tests = (test for condition in conditions_in(found.rules) for test in comparisons(condition))
     if any(is_stored(test.term) for test in tests):
         return steps
-    query = commands.written("export", rules, dialect="duckdb", **{f"{side}_table": side for side in sides})
-    return [*steps, Step("Or print the rules as a query:", query)]
+    query = commands.format_call(
+        "export", rules, dialect="duckdb", **{f"{side}_table": side for side in sides}
+    )
+    return [*steps, NextStep("Or print the rules as a query:", query)]

@@ -1,4 +1,4 @@
-"""The charts of a run as a whole."""
+"""The report's charts, drawn by Matplotlib as SVG images, in which no script can run."""
 
 import base64
 import io
@@ -14,20 +14,18 @@ import numpy as np
 from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator, SymmetricalLogLocator
 
 from ruleagent.core.arrays import Floats
 from ruleagent.logs.values import format_number, round_significant
 from ruleagent.report import Json
-from ruleagent.report.distributions import Ruler
 from ruleagent.report.wording import printable, without_middle
 from ruleagent.rules.amounts import SECONDS, Duration, Unit
 
-# MERGED Matplotlib figures as images for the page. Nothing can run in an image.
-
 _Arguments = ParamSpec("_Arguments")
-INK, GREY, PALE, BLUE, LIGHT_BLUE = "#1f2933", "#b8c2cc", "#e9edf0", "#1c64c8", "#b5d0f5"
-WIDTH = 4.4
+_INK, _GREY, _PALE, _BLUE, _LIGHT_BLUE = "#1f2933", "#b8c2cc", "#e9edf0", "#1c64c8", "#b5d0f5"
+# In inches.
+_WIDTH = 4.4
 _STYLE: dict[str, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "ruleagent",
@@ -35,17 +33,45 @@ _STYLE: dict[str, Any] = {
     "font.size": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.edgecolor": GREY,
+    "axes.edgecolor": _GREY,
     "axes.formatter.useoffset": False,
-    **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.labelcolor", "ytick.labelcolor"), INK),
-    **dict.fromkeys(("xtick.color", "ytick.color"), GREY),
+    **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.labelcolor", "ytick.labelcolor"), _INK),
+    **dict.fromkeys(("xtick.color", "ytick.color"), _GREY),
 }
 # Matplotlib's settings are global.
 _DRAWING = threading.Lock()
+# In characters: what fits beside a chart of categories, and above it.
+_LONGEST_NAME, _LONGEST_TITLE = 15, 32
+# The ticks of a logarithmic axis of time, by their seconds.
+_DURATION_TICKS = {
+    1: "1 s",
+    SECONDS["minute"]: "1 min",
+    SECONDS["hour"]: "1 h",
+    SECONDS["day"]: "1 day",
+    SECONDS["month"]: "30 d",
+    SECONDS["year"]: "1 year",
+}
 
 
-def chart(draw: Callable[Concatenate[Figure, _Arguments], None]) -> Callable[_Arguments, str]:
-    """Turns a function that draws on a figure into one that gives the `src` of an image."""
+@dataclass(frozen=True, eq=False)
+class FactorLine:
+    """A rule's factor as it is drawn: at values of a signal, or at the bars of a chart of categories."""
+
+    values: Floats
+    factors: Floats
+    # The lower and upper edge of the factor's uncertainty, at the same places.
+    band: tuple[Floats, Floats] | None
+    # The points that the rule itself names.
+    knots: tuple[tuple[float, float], ...] = ()
+
+    @property
+    def top(self) -> float:
+        """The highest factor that is drawn, and at least 1."""
+        return float(max(1, self.factors.max(), self.band[1].max() if self.band else 0))
+
+
+def _as_svg(draw: Callable[Concatenate[Figure, _Arguments], None]) -> Callable[_Arguments, str]:
+    """Decorates a function that draws on a figure, so that it returns an SVG image as a data URL."""
 
     @wraps(draw)
     def drawn(*arguments: _Arguments.args, **named: _Arguments.kwargs) -> str:
@@ -60,194 +86,139 @@ def chart(draw: Callable[Concatenate[Figure, _Arguments], None]) -> Callable[_Ar
     return drawn
 
 
-def panel(figure: Figure, left: float, bottom: float, height: float, right: float = 0.3) -> Axes:
-    """In inches, as fitting margins would draw each chart twice. The first panel sets the figure's top."""
+def _add_panel(figure: Figure, left: float, bottom: float, height: float, right: float = 0.3) -> Axes:
+    """Adds axes at a place given in inches. The first panel sets the figure's height.
+
+    Margins are fixed, as fitting them would draw each chart twice.
+    """
     if not figure.axes:
-        figure.set_size_inches(WIDTH, bottom + height + 0.22)
+        figure.set_size_inches(_WIDTH, bottom + height + 0.22)
     whole = figure.get_figheight()
-    return figure.add_axes((left / WIDTH, bottom / whole, 1 - (left + right) / WIDTH, height / whole))
+    return figure.add_axes((left / _WIDTH, bottom / whole, 1 - (left + right) / _WIDTH, height / whole))
 
 
-def ticks(most: int, integer: bool = False) -> MaxNLocator:
+def _round_ticks(most: int, integer: bool = False) -> MaxNLocator:
+    """A locator of about `most` ticks at round numbers."""
     return MaxNLocator(most + 1, steps=[1, 2, 5, 10], integer=integer)
 
 
-@chart
-def mean_weight(figure: Figure, groups: Sequence[Json], label: str, top: float) -> None:
-    axes = panel(figure, 0.7, 0.66, 1.4)
-    names = [
-        f"{each['least']:,}" + f"\N{EN DASH}{each['most']:,}" * (each["most"] > each["least"])
-        for each in groups
-    ]
-    means = [1 - each["removed"] for each in groups]
-    axes.bar_label(
-        axes.bar(range(len(groups)), means, color=BLUE),
-        [format_number(round_significant(mean, 2)) for mean in means],
-        padding=2,
-    )
-    axes.set_xticks(
-        range(len(groups)),
-        [
-            name.replace("\N{EN DASH}", "\N{EN DASH}\n") if max(map(len, names)) > 6 else name
-            for name in names
-        ],
-    )
+@_as_svg
+def mean_weight_chart(figure: Figure, groups: Sequence[Json], label: str, top: float) -> None:
+    """Draws a bar for the mean weight of each group of users or items, grouped by their number of pairs."""
+    axes = _add_panel(figure, 0.7, 0.66, 1.4)
+    spans = [list(map("{:,}".format, sorted({group["least"], group["most"]}))) for group in groups]
+    dash = "\N{EN DASH}" + "\n" * any(len("-".join(span)) > 6 for span in spans)
+    means = [1 - group["removed"] for group in groups]
+    bars = axes.bar(range(len(groups)), means, color=_BLUE, tick_label=[dash.join(span) for span in spans])
+    axes.bar_label(bars, [format_number(round_significant(mean, 2)) for mean in means], padding=2)
     axes.set(xlabel=label, ylim=(0, top * 1.2), yticks=[], ylabel="Mean weight")
 
 
-@chart
-def search(figure: Figure, scores: dict[int, float], kept: Sequence[int], last: int) -> None:
-    """Validation NDCG@20 by action. Actions that kept a change are marked with their numbers."""
-    axes, values = panel(figure, 0.85, 0.5, 1.65), list(scores.values())
-    axes.step([*scores, last], [*values, values[-1]], where="post", color=INK, linewidth=1.3)
-    axes.plot(list(scores), values, "o", color=GREY, markersize=4)
-    for number in kept:
+@_as_svg
+def search_chart(figure: Figure, actions: Sequence[Json]) -> None:
+    """Draws validation NDCG@20 after each action. Actions that kept a change are marked and numbered."""
+    scores = {step["step"]: step["validation"]["ndcg@20"] for step in actions if step["validation"]}
+    axes, values = _add_panel(figure, 0.85, 0.5, 1.65), list(scores.values())
+    axes.step([*scores, actions[-1]["step"]], [*values, values[-1]], where="post", color=_INK, linewidth=1.3)
+    axes.plot(list(scores), values, "o", color=_GREY, markersize=4)
+    for number in (step["step"] for step in actions if any(trial["kept"] for trial in step["trials"])):
         place = (number, scores[number])
-        axes.plot(*place, "o", color=BLUE)
-        axes.annotate(str(number), place, (0, 6), textcoords="offset points", ha="center", color=BLUE)
+        axes.plot(*place, "o", color=_BLUE)
+        axes.annotate(str(number), place, (0, 6), textcoords="offset points", ha="center", color=_BLUE)
     axes.set(xlabel="Action", ylabel="Validation NDCG@20")
     axes.margins(y=0.2)
-    axes.xaxis.set_major_locator(ticks(6, integer=True))
-    axes.yaxis.set_major_locator(ticks(4))
+    axes.xaxis.set_major_locator(_round_ticks(6, integer=True))
+    axes.yaxis.set_major_locator(_round_ticks(4))
 
 
-# MERGED Which values are written along a signal's axis, and how.
+@_as_svg
+def numeric_chart(
+    figure: Figure, line: FactorLine | None, histogram: Json | None, label: str, unit: Unit
+) -> None:
+    """Draws a rule's factor against a numeric signal, above the signal's histogram. Either may be absent."""
+    if line:
+        axes = _add_panel(figure, 0.7, 1.17 if histogram else 0.5, 1.2)
+        axes.axhline(1, color=_PALE, linewidth=1, zorder=0)
+        if line.band:
+            axes.fill_between(line.values, *line.band, color=_LIGHT_BLUE, linewidth=0)
+        axes.plot(line.values, line.factors, color=_BLUE, linewidth=2, clip_on=False, zorder=3)
+        for knot in line.knots:
+            axes.plot(*knot, "o", color=_BLUE, markersize=4.5, clip_on=False, zorder=3)
+        axes.set(ylabel="Factor", ylim=(0, line.top * 1.06))
+        axes.yaxis.set_major_locator(_round_ticks(3))
+    if histogram:
+        axes = _add_panel(figure, 0.7, 0.5, 0.5 if line else 0.9)
+        for part, colour in (("counts", _GREY), ("covered", _BLUE)):
+            if part in histogram:
+                axes.stairs(histogram[part], histogram["edges"], fill=True, color=colour)
+        axes.yaxis.set(major_locator=_round_ticks(1, integer=True), major_formatter=EngFormatter(sep=""))
+        axes.set_ylabel(histogram["unit"].capitalize())
+    reach = [*(line.values if line else ()), *(histogram["edges"] if histogram else ())]
+    bend = histogram["bend"] if histogram and histogram["logarithmic"] else None
+    for axes in figure.axes:
+        _set_signal_axis(axes, min(reach), max(reach), bend, unit)
+        axes.tick_params(labelbottom=axes is figure.axes[-1])
+    axes.set_xlabel(label + " (log scale)" * (bend is not None))
 
-_MOST_MARKS = 5
-# Where there is no room for all, the earlier ones stay.
-_LENGTHS_OF_TIME = {
-    "0": 0,
-    "1 day": SECONDS["day"],
-    "1 min": SECONDS["minute"],
-    "1 year": SECONDS["year"],
-    "1 h": SECONDS["hour"],
-    "1 s": 1,
-    "30 days": SECONDS["month"],
-    "1 week": SECONDS["week"],
-    "10 s": 10,
-    "10 min": 10 * SECONDS["minute"],
-    "10 h": 10 * SECONDS["hour"],
-    "10 years": 10 * SECONDS["year"],
-}
-# Of the chart's width, for each character of two neighbouring marks.
-_ROOM_FOR_A_CHARACTER = 0.013
 
-
-def marks_on(ruler: Ruler, low: float, high: float, unit: Unit) -> dict[float, str]:
-    """By value. None runs into another."""
-    if ruler.bend is None:
-        values = ticks(_MOST_MARKS).tick_values(low, high)
-        offered = {float(value): _written(value) for value in values}
-    elif isinstance(unit, Duration) and low > -ruler.bend:
-        offered = {size / SECONDS[unit.given_in]: name for name, size in _LENGTHS_OF_TIME.items()}
+def _set_signal_axis(axes: Axes, low: float, high: float, bend: float | None, unit: Unit) -> None:
+    """Sets the range, scale and ticks of the x-axis. With a `bend`, it is logarithmic beyond about that."""
+    axes.set_xlim(low, high)
+    if bend is None:
+        longest = max(len(_tick_label(value)) for value in _round_ticks(5).tick_values(low, high))
+        axes.xaxis.set_major_locator(_round_ticks(5) if longest <= 6 else MaxNLocator(3))
     else:
-        powers = 10.0 ** np.arange(np.ceil(np.log10(ruler.bend)), np.log10(max(-low, high)) + 1)
-        offered = {float(value): _written(value) for value in (0, *powers, *-powers, *3 * powers)}
-    span, kept = np.ptp(ruler.place([low, high])), dict[float, str]()
-    for value, text in offered.items():
-        gaps = np.abs(ruler.place(list(kept)) - ruler.place(value)) / span
-        needed = [_ROOM_FOR_A_CHARACTER * (len(text) + len(other) + 2) for other in kept.values()]
-        if low <= value <= high and (gaps >= needed).all():
-            kept[value] = text
-    return kept
+        # The linear part ends at a power of 10, and is wide enough to keep that tick apart from 0.
+        linear = 10 ** np.floor(np.log10(2 * bend))
+        decades = np.log10(np.maximum([-low, high], linear) / linear).sum()
+        axes.set_xscale("symlog", linthresh=linear, linscale=max(0.4, decades / 7))
+        subs = (1, 3) if decades < 2.5 and low > -linear else (1,)
+        locator = SymmetricalLogLocator(base=10, linthresh=linear, subs=subs)
+        locator.set_params(numticks=5)
+        axes.xaxis.set(major_locator=locator, minor_locator=NullLocator())
+    axes.xaxis.set_major_formatter(lambda value, _: _tick_label(value))
+    if bend is not None and isinstance(unit, Duration) and low > -linear:
+        named = {seconds / SECONDS[unit.given_in]: name for seconds, name in _DURATION_TICKS.items()}
+        named = {value: name for value, name in named.items() if max(low, linear) <= value <= high}
+        if len(named) > 2:
+            named |= {0: "0"} if low <= 0 else {}
+            axes.set_xticks(list(named), named.values())
 
 
-def _written(value: float) -> str:
+def _tick_label(value: float) -> str:
+    """A number as short text, such as `0.5` or `20k`."""
     short = EngFormatter(sep="")(value)
     return short if abs(value) >= 1e4 and len(short) <= 5 else f"{value + 0.0:.10g}"
 
 
-# MERGED A rule's factor against its signal, above a histogram of the rows.
-
-_LONGEST_NAME, _LONGEST_TITLE = 15, 32
-
-
-@dataclass(frozen=True, eq=False)
-class Shape:
-    """Factors at values, or for a chart of categories at its bars."""
-
-    values: Floats
-    factors: Floats
-    # The least and the most, at the same places.
-    band: tuple[Floats, Floats] | None
-    # The points that the rule itself names.
-    knots: tuple[tuple[float, float], ...] = ()
-
-    @property
-    def top(self) -> float:
-        return float(max(1, self.factors.max(), self.band[1].max() if self.band else 0))
-
-
-def _ruler_of(spread: Json | None) -> Ruler:
-    return Ruler(spread.get("bend", 1.0) if spread and spread["logarithmic"] else None)
-
-
-@chart
-def along_numbers(figure: Figure, shape: Shape | None, spread: Json | None, label: str, unit: Unit) -> None:
-    """It has a `shape`, a `spread`, or both."""
-    ruler, panels = _ruler_of(spread), list[Axes]()
-    if shape:
-        panels.append(panel(figure, 0.7, 1.17 if spread else 0.5, 1.2))
-        _draw_shape(panels[-1], shape, ruler)
-    if spread:
-        panels.append(panel(figure, 0.7, 0.5, 0.5 if shape else 0.9))
-        _draw_histogram(panels[-1], spread, ruler)
-    reach = [*(shape.values if shape else ()), *(spread["edges"] if spread else ())]
-    low, high = min(reach), max(reach)
-    marks = marks_on(ruler, low, high, unit)
-    for axes in panels:
-        axes.set_xticks(ruler.place(list(marks)), marks.values())
-        axes.set_xlim(*ruler.place([low, high]))
-        axes.tick_params(labelbottom=axes is panels[-1])
-    panels[-1].set_xlabel(label + " (log scale)" * (ruler.bend is not None))
-
-
-def _draw_shape(axes: Axes, shape: Shape, ruler: Ruler) -> None:
-    across = ruler.place(shape.values)
-    axes.axhline(1, color=PALE, linewidth=1, zorder=0)
-    if shape.band:
-        axes.fill_between(across, *shape.band, color=LIGHT_BLUE, linewidth=0)
-    axes.plot(across, shape.factors, color=BLUE, linewidth=2, clip_on=False, zorder=3)
-    for value, factor in shape.knots:
-        axes.plot(ruler.place(value), factor, "o", color=BLUE, markersize=4.5, clip_on=False, zorder=3)
-    axes.set(ylabel="Factor", ylim=(0, shape.top * 1.06))
-    axes.yaxis.set_major_locator(ticks(3))
-
-
-def _draw_histogram(axes: Axes, spread: Json, ruler: Ruler) -> None:
-    for part, colour in (("counts", GREY), ("covered", BLUE)):
-        if part in spread:
-            axes.stairs(spread[part], ruler.place(spread["edges"]), fill=True, color=colour)
-    axes.yaxis.set(major_locator=ticks(1, integer=True), major_formatter=EngFormatter(sep=""))
-    axes.set_ylabel(spread.get("unit", "pairs").capitalize())
-
-
-@chart
-def by_category(figure: Figure, shape: Shape | None, spread: Json) -> None:
-    places, height = np.arange(len(spread["counts"])), 0.28 * len(spread["counts"]) + 0.15
-    panels = [panel(figure, 1.35, 0.5, height, right=1.55)] if shape else []
-    panels.append(bars := panel(figure, 3.1 if shape else 1.35, 0.5, height, right=0.2))
-    if shape:
-        _draw_factors(panels[0], shape)
-    for part, colour in (("counts", GREY), ("covered", BLUE)):
-        bars.barh(places, spread[part], color=colour, height=0.7)
-    bars.xaxis.set(major_locator=ticks(1 if shape else 3, integer=True), major_formatter=EngFormatter(sep=""))
-    bars.set_xlabel(spread["unit"].capitalize())
-    for axes in panels:
+@_as_svg
+def category_chart(figure: Figure, line: FactorLine | None, histogram: Json) -> None:
+    """Draws a bar of row counts for each category of a signal, beside the rule's factor for each."""
+    places, height = np.arange(len(histogram["counts"])), 0.28 * len(histogram["counts"]) + 0.15
+    if line:
+        axes = _add_panel(figure, 1.35, 0.5, height, right=1.55)
+        axes.axvline(1, color=_PALE, linewidth=1, zorder=0)
+        if line.band:
+            axes.hlines(line.values, *line.band, color=_LIGHT_BLUE, linewidth=9)
+        axes.plot(line.factors, line.values, "o", color=_BLUE, clip_on=False, zorder=3)
+        axes.set(xlabel="Factor", xlim=(0, line.top * 1.06))
+        axes.xaxis.set_major_locator(_round_ticks(2))
+    bars = _add_panel(figure, 3.1 if line else 1.35, 0.5, height, right=0.2)
+    for part, colour in (("counts", _GREY), ("covered", _BLUE)):
+        bars.barh(places, histogram[part], color=colour, height=0.7)
+    bars.xaxis.set(
+        major_locator=_round_ticks(1 if line else 3, integer=True), major_formatter=EngFormatter(sep="")
+    )
+    bars.set_xlabel(histogram["unit"].capitalize())
+    for axes in figure.axes:
         axes.set(yticks=[], ylim=(len(places) - 0.4, -0.6))
-    panels[0].set_title(printable(spread.get("signal", ""), _LONGEST_TITLE), loc="left", size=10, pad=2)
-    panels[0].set_yticks(places, list(map(_name_of, spread["labels"])))
+    figure.axes[0].set_title(
+        printable(histogram.get("signal", ""), _LONGEST_TITLE), loc="left", size=10, pad=2
+    )
+    figure.axes[0].set_yticks(places, list(map(_category_label, histogram["labels"])))
 
 
-def _name_of(label: str) -> str:
+def _category_label(label: str) -> str:
+    """A category's name, shortened to fit beside its bar. East Asian characters count double."""
     wide = any(east_asian_width(sign) in "WF" for sign in label)
     return printable(without_middle(label, _LONGEST_NAME // (1 + wide)), _LONGEST_NAME)
-
-
-def _draw_factors(axes: Axes, shape: Shape) -> None:
-    axes.axvline(1, color=PALE, linewidth=1, zorder=0)
-    if shape.band:
-        axes.hlines(shape.values, *shape.band, color=LIGHT_BLUE, linewidth=9)
-    axes.plot(shape.factors, shape.values, "o", color=BLUE, clip_on=False, zorder=3)
-    axes.set(xlabel="Factor", xlim=(0, shape.top * 1.06))
-    axes.xaxis.set_major_locator(ticks(2))

@@ -1,35 +1,38 @@
-"""Which pictures show a rule, and the shape of its factor in each."""
+"""Which charts show a rule, and the line of its factor in each."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from functools import partial
 
 import numpy as np
 
 from ruleagent.core.arrays import Floats, Mask
 from ruleagent.logs.values import Numbers
 from ruleagent.report import Json
-from ruleagent.report.charts import Shape, along_numbers, by_category
+from ruleagent.report.charts import FactorLine, category_chart, numeric_chart
 from ruleagent.report.distributions import FARTHEST
 from ruleagent.report.wording import printable
 from ruleagent.rules.amounts import Unit
 from ruleagent.rules.conditions import Comparison, comparisons, parts_of, percentile_name
-from ruleagent.rules.curves import Curve, decayed
+from ruleagent.rules.curves import decayed
 from ruleagent.rules.matching import compare
 from ruleagent.rules.schema import Rule, condition_of, term_of
 from ruleagent.rules.signals.catalogue import meaning, write_term
 from ruleagent.rules.signals.terms import Percentile, Term
 from ruleagent.rules.vocabulary import Measure, Vocabulary
 
+# What fits under a chart.
 _LONGEST_LABEL = 36
-# On a logarithmic axis a curve's straight pieces bend.
-_POINTS_IN_A_PIECE = 24
+# A curve is drawn through so many points, as its straight pieces bend on a logarithmic axis.
+_POINTS = 150
 # Beyond so many half-lives, a decay cannot be told from 0.
 _VISIBLE_HALVINGS = 8
 
 
 @dataclass(frozen=True)
 class Picture:
+    """A chart of a rule, with the facts for its caption."""
+
     image: str
     # None where it only sets the covered rows against the others.
     signal: str | None = None
@@ -43,124 +46,111 @@ class Picture:
     more: int = 0
 
 
-def of_curve(path: tuple[Rule, ...], spread: Json | None, band: Json | None) -> Picture:
-    """For a rule with `by`. Only a curve of points has a band."""
+def curve_picture(path: tuple[Rule, ...], histogram: Json | None, band: Json | None) -> Picture:
+    """The chart of the curve or decay of the last rule in `path`. Only a curve has a band."""
     rule, term = path[-1], term_of(path[-1])
     assert rule.by and term is not None
+    factor: Callable[[Floats], Floats]
     if rule.half_life is not None:
-        shape = _decay_shape(rule.half_life, rule.floor, spread)
+        # A decay has a dot at its half-life, and one where it meets its floor.
+        to_floor = -np.log2(rule.floor) if rule.floor else np.inf
+        dots = rule.half_life * np.array([1.0] * bool(to_floor > 1) + [to_floor] * bool(rule.floor))
+        knots = np.union1d(dots, rule.half_life * np.arange(_VISIBLE_HALVINGS + 1.0))
+        factor, band = partial(decayed, rule.half_life, rule.floor), None
     else:
-        assert rule.curve
-        shape = _curve_shape(rule.curve, spread, band)
-    image = along_numbers(shape, spread, printable(rule.by, _LONGEST_LABEL), _unit_of(term))
-    partial = any(each.when for each in path)
-    return Picture(image, rule.by, meaning(term), partial=partial, missing=spread["missing"] if spread else 0)
+        knots, heights = np.array(rule.curve, float).T
+        factor, dots = lambda values: np.interp(values, knots, heights), knots
+    # The range is that of the rows, which a far knot would squeeze to a line.
+    edges = np.clip(histogram["edges"] if histogram else knots, -FARTHEST, FARTHEST)
+    between = np.interp(np.linspace(0, len(edges) - 1, _POINTS), np.arange(len(edges)), edges)
+    values = np.union1d(between, knots.clip(edges[0], edges[-1]))
+    dots = dots[(edges[0] <= dots) & (dots <= edges[-1])]
+    limits = (np.interp(values, knots, band["low"]), np.interp(values, knots, band["high"])) if band else None
+    line = FactorLine(values, factor(values), limits, tuple(zip(dots, factor(dots), strict=True)))
+    image = numeric_chart(line, histogram, printable(rule.by, _LONGEST_LABEL), _unit_of(term))
+    limited, missing = any(above.when for above in path), histogram["missing"] if histogram else 0
+    return Picture(image, rule.by, meaning(term), partial=limited, missing=missing)
 
 
-def _places(knots: Floats, spread: Json | None) -> tuple[Floats, Mask]:
-    """Where to draw a factor that bends at these values, and which of them are in sight."""
-    # Over the rows that there are, which a far point would squeeze to a line.
-    low, high = np.clip((spread["edges"] if spread else knots.tolist()), -FARTHEST, FARTHEST)[[0, -1]]
-    seen = (low <= knots) & (knots <= high)
-    return np.concatenate([_between(*piece) for piece in pairwise([low, *knots[seen], high])]), seen
-
-
-def _decay_shape(half_life: float, floor: float | None, spread: Json | None) -> Shape:
-    """It has a dot at the half-life, and one where it meets its floor."""
-    to_floor = -np.log2(floor) if floor else np.inf
-    named = half_life * np.array([1.0] * bool(to_floor > 1) + [to_floor] * bool(floor))
-    values, _ = _places(np.union1d(named, half_life * np.arange(_VISIBLE_HALVINGS + 1.0)), spread)
-    dots = named[(values[0] <= named) & (named <= values[-1])]
-    knots = tuple(zip(dots, decayed(half_life, floor, dots), strict=True))
-    return Shape(values, decayed(half_life, floor, values), None, knots)
-
-
-def _curve_shape(curve: Curve, spread: Json | None, band: Json | None) -> Shape:
-    knots, factors = np.array(curve, float).T
-    values, seen = _places(knots, spread)
-
-    def along(heights: Floats) -> Floats:
-        return np.asarray(np.interp(values, knots, heights))
-
-    limits = (along(band["low"]), along(band["high"])) if band else None
-    return Shape(values, along(factors), limits, tuple(zip(knots[seen], factors[seen], strict=True)))
-
-
-def _between(start: float, end: float) -> Floats:
-    """Closer together towards 0, where a logarithmic axis is widest."""
-    shares = np.linspace(0, 1, _POINTS_IN_A_PIECE) ** 4
-    return start + (end - start) * (shares if abs(start) <= abs(end) else 1 - shares[::-1])
-
-
-def of_condition(
-    path: tuple[Rule, ...], spreads: list[Json], band: Json | None, share: float, rows: int
+def condition_pictures(
+    path: tuple[Rule, ...], histograms: list[Json], band: Json | None, share: float, rows: int
 ) -> list[Picture]:
-    """Where no signal of its own decides a weight, the rows that it covers stand against the others."""
-    pictures = list(filter(None, (_of_signal(path, spread, band) for spread in spreads)))
-    if path[-1].weight is None or any(each.has_factor for each in pictures):
-        return sorted(pictures, key=lambda each: not each.has_factor)
+    """The charts of a rule's condition: one for each signal, with the weight where that signal decides it.
+
+    If none does, a first chart sets the rows that the rule covers against the others.
+    """
+    pictures = list(filter(None, (_signal_picture(path, histogram, band) for histogram in histograms)))
+    if path[-1].weight is None or any(picture.has_factor for picture in pictures):
+        return sorted(pictures, key=lambda picture: not picture.has_factor)
     covered = round(share * rows)
-    spread = {"labels": ["Covered", "Others"], "counts": [covered, rows - covered], "covered": [covered, 0]}
-    shape = _two_levels(np.arange(2.0), np.array([True, False]), path[-1].weight, band)
-    return [Picture(by_category(shape, spread | {"unit": "rows"})), *pictures]
+    histogram = {
+        "labels": ["Covered", "Others"],
+        "counts": [covered, rows - covered],
+        "covered": [covered, 0],
+    }
+    line = _two_level_line(np.arange(2.0), np.array([True, False]), path[-1].weight, band)
+    return [Picture(category_chart(line, histogram | {"unit": "rows"})), *pictures]
 
 
-def _of_signal(path: tuple[Rule, ...], spread: Json, band: Json | None) -> Picture | None:
+def _signal_picture(path: tuple[Rule, ...], histogram: Json, band: Json | None) -> Picture | None:
+    """The chart of one signal in a rule's condition. None for a number that is tested for being missing."""
     rule, condition = path[-1], condition_of(path[-1])
-    clauses = parts_of(condition, "and") if condition else ()
-    by_name: dict[str, list[Comparison]] = {}
-    for test in comparisons(condition) if condition else ():
-        by_name.setdefault(write_term(test.term), []).append(test)
-    # An older format wrote a column without quotes if no signal had its name then.
-    tests = by_name.get(spread["signal"]) or by_name.get(f'"{spread["signal"]}"', [])
+    assert condition is not None
+    clauses = parts_of(condition, "and")
+    tests = [test for test in comparisons(condition) if write_term(test.term) == histogram["signal"]]
     # Within `or`, `any` or `none`, a value does not settle whether the rule fires.
-    weight = rule.weight if tests and all(each in clauses for each in tests) else None
-    if "labels" in spread:
-        holds = np.array(spread.get("holds", spread["covered"])) > 0
+    weight = rule.weight if tests and all(test in clauses for test in tests) else None
+    if "labels" in histogram:
+        holds = np.array(histogram["holds"]) > 0
         places = np.arange(len(holds), dtype=float)
-        image = by_category(None if weight is None else _two_levels(places, holds, weight, band), spread)
-    elif not tests or any(each.operator == "is null" for each in tests):
+        image = category_chart(
+            None if weight is None else _two_level_line(places, holds, weight, band), histogram
+        )
+    elif not tests or any(test.operator == "is null" for test in tests):
         return None
     else:
         # A step cannot show one value among the many of a bar.
-        weight = None if any(isinstance(value, str) for each in tests for value in each.constants) else weight
-        weight = weight if spread.get("one_value_each") or all(each.side for each in tests) else None
-        shape = None if weight is None else _step(list(_fixed(tests, rule)), spread, weight, band)
-        label = printable(spread["signal"], _LONGEST_LABEL)
-        image = along_numbers(shape, spread, label, _unit_of(tests[0].term))
-    partial = weight is not None and (len(tests) < len(clauses) or any(each.when for each in path[:-1]))
-    missing, more = spread.get("missing", 0), spread.get("more", 0)
-    return Picture(image, spread["signal"], spread["meaning"], weight is not None, partial, missing, more)
+        weight = None if any(isinstance(value, str) for test in tests for value in test.constants) else weight
+        weight = weight if histogram.get("one_value_each") or all(test.side for test in tests) else None
+        line = None if weight is None else _step_line(rule, tests, histogram, band)
+        label = printable(histogram["signal"], _LONGEST_LABEL)
+        image = numeric_chart(line, histogram, label, _unit_of(tests[0].term))
+    limited = weight is not None and (len(tests) < len(clauses) or any(above.when for above in path[:-1]))
+    missing, more = histogram.get("missing", 0), histogram.get("more", 0)
+    return Picture(
+        image, histogram["signal"], histogram["meaning"], weight is not None, limited, missing, more
+    )
 
 
-def _fixed(tests: list[Comparison], rule: Rule) -> Iterator[Comparison]:
-    """With the values that the rule file gives their percentiles."""
-    values = rule.found.percentiles if rule.found else {}
-    for test in tests:
-        if isinstance(test.value, Percentile):
-            yield replace(test, value=values.get(percentile_name(test, False), np.nan))
-        else:
-            yield test
-
-
-def _step(tests: list[Comparison], spread: Json, weight: float, band: Json | None) -> Shape:
-    edges = np.array(spread["edges"])
-    named = [each for test in tests for each in test.constants if isinstance(each, float)]
-    inside = [each for each in named if edges[0] < each < edges[-1]]
+def _step_line(rule: Rule, tests: list[Comparison], histogram: Json, band: Json | None) -> FactorLine:
+    """A rule's factor along a numeric signal: its weight where the tests hold, and 1 elsewhere."""
+    assert rule.weight is not None
+    found = rule.found.percentiles if rule.found else {}
+    tests = [
+        replace(test, value=found.get(percentile_name(test, False), np.nan))
+        if isinstance(test.value, Percentile)
+        else test
+        for test in tests
+    ]
+    edges = np.array(histogram["edges"])
+    named = [value for test in tests for value in test.constants if isinstance(value, float)]
+    inside = [value for value in named if edges[0] < value < edges[-1]]
     # A bar that stands for one value is not cut through.
-    breaks = edges if spread.get("one_value_each") else np.union1d(edges, inside)
+    breaks = edges if histogram.get("one_value_each") else np.union1d(edges, inside)
     middles = (breaks[:-1] + breaks[1:]) / 2
     for value in inside:
         middles[np.abs(middles - value) < np.diff(breaks) / 1000] = value
     holds = np.logical_and.reduce([compare(Numbers(middles), test) for test in tests])
-    return _two_levels(np.repeat(breaks, 2)[1:-1], np.repeat(holds, 2), weight, band)
+    return _two_level_line(np.repeat(breaks, 2)[1:-1], np.repeat(holds, 2), rule.weight, band)
 
 
-def _two_levels(values: Floats, holds: Mask, weight: float, band: Json | None) -> Shape:
+def _two_level_line(values: Floats, holds: Mask, weight: float, band: Json | None) -> FactorLine:
+    """A factor of `weight` at the values where the rule holds, and of 1 at the others."""
     limits = (np.where(holds, band["low"][0], 1.0), np.where(holds, band["high"][0], 1.0)) if band else None
-    return Shape(values, np.where(holds, weight, 1.0), limits)
+    return FactorLine(values, np.where(holds, weight, 1.0), limits)
 
 
 def _unit_of(term: Term) -> Unit:
+    """The unit in which a term is measured, such as a duration in days."""
     words = Vocabulary().words_for(term)
     return words.unit if isinstance(words, Measure) else Unit()

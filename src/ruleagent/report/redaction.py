@@ -9,74 +9,65 @@ from ruleagent.core.errors import GAP
 from ruleagent.core.settings import LlmOptions
 from ruleagent.logs.derive import parse_formula
 from ruleagent.report import Json
-from ruleagent.report.distributions import only_tested
+from ruleagent.report.distributions import hide_untested_labels
 from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents, terms_in
-from ruleagent.rules.editing import Tree, renumbered
+from ruleagent.rules.editing import renumbered
 from ruleagent.rules.labels import Vocabulary, label_of
 from ruleagent.rules.parser import parse_condition, parse_term
 from ruleagent.rules.schema import Rule, RuleSet, condition_of, needs_of, paths
 from ruleagent.rules.signals.catalogue import write_term
 from ruleagent.rules.signals.terms import Arithmetic, Column, Percentile, Signal, Term, columns_of
 
-_OF_ROWS = {"target": True, "keep": True, "candidates": False}
-
 
 @dataclass(frozen=True)
 class Redactor:
-    # The columns whose values stay out.
+    """Removes IDs and the values of private columns from a run's records, for a report to share."""
+
+    # The columns whose values stay out, in case-folded form.
     private: frozenset[str]
-    # Without a record of those from the run, no text is trusted.
+    # Whether every text value in a condition stays out too.
     hides_text: bool
 
-    @classmethod
-    def of(cls, summary: Json, evidence: Json) -> "Redactor":
-        roles, recorded = summary["data"]["columns"], evidence.get("private_columns")
-        names = (
-            [roles["user"], roles["item"], *summary["settings"]["ignore"]] if recorded is None else recorded
-        )
-        return cls(frozenset(map(str.casefold, names)), recorded is None)
-
     def hides(self, term: Term) -> bool:
+        """Whether the term reads a private column."""
         return any(column.name.casefold() in self.private for column in columns_of(term))
 
-    def rules(self, rules: RuleSet, labels: Json) -> RuleSet:
-        """`labels` are those that the run would have made, by id."""
+    def redact_rules(self, rules: RuleSet, labels: Json) -> RuleSet:
+        """The rules, renumbered, without private values or anyone's words. `labels` are safe ones, by ID."""
 
-        def shared(*above: Rule, rule: Rule) -> Rule:
+        def redact(rule: Rule, above: tuple[Rule, ...] = ()) -> Rule:
             condition = condition_of(rule)
-            when = None if condition is None else str(self.condition(condition))
-            by = rule.by and write_term(self.term(parse_term(rule.by)))
+            when = None if condition is None else str(self.redact_condition(condition))
+            by = rule.by and write_term(self.redact_term(parse_term(rule.by)))
             found = None if self._reads_private(rule) else rule.found
             own = rule.model_copy(update={"when": when, "by": by, "why": "", "found": found})
-            children = tuple(shared(*above, own, rule=child) for child in rule.children)
-            path = (*above, own := own.model_copy(update={"children": children}))
-            if any(
-                self._reads_private(each) or GAP in (each.when or "")
-                for each in (*above, *(p[-1] for p in paths((own,))))
-            ):
-                label = f"A factor that follows {by}" if by else label_of(path, Vocabulary())
+            children = tuple(redact(child, (*above, own)) for child in rule.children)
+            own = own.model_copy(update={"children": children})
+            related = (*above, *(path[-1] for path in paths((own,))))
+            if any(self._reads_private(other) or GAP in (other.when or "") for other in related):
+                label = f"A factor that follows {by}" if by else label_of((*above, own), Vocabulary())
             else:
-                label = labels.get(rule.id) or label_of(path, Vocabulary())
+                label = labels.get(rule.id) or label_of((*above, own), Vocabulary())
             return own.model_copy(update={"label": label})
 
-        tree: Tree = tuple(shared(rule=rule) for rule in rules.rules)
-        return RuleSet().model_copy(update={"rules": renumbered(tree)})
+        return RuleSet().model_copy(update={"rules": renumbered(tuple(map(redact, rules.rules)))})
 
-    def condition(self, condition: Condition) -> Condition:
+    def redact_condition(self, condition: Condition) -> Condition:
+        """The condition with a gap in place of each value that is compared with a private column."""
         match condition:
             case Junction(word, parts):
-                return Junction(word, tuple(map(self.condition, parts)))
+                return Junction(word, tuple(map(self.redact_condition, parts)))
             case OverEvents(quantifier, inner):
-                return OverEvents(quantifier, self.condition(inner))
+                return OverEvents(quantifier, self.redact_condition(inner))
             case Comparison(value=None | Percentile()):
-                return replace(condition, term=self.term(condition.term))
+                return replace(condition, term=self.redact_term(condition.term))
         if not (self.hides(condition.term) or (self.hides_text and str in map(type, condition.constants))):
             return condition
         value = (GAP,) if isinstance(condition.value, tuple) else GAP
-        return replace(condition, term=self.term(condition.term), value=value)
+        return replace(condition, term=self.redact_term(condition.term), value=value)
 
-    def term(self, term: Term) -> Term:
-        """In `salary - 5000 > 0`, the number is as telling as a threshold."""
+    def redact_term(self, term: Term) -> Term:
+        """The term with gaps for its constants if it reads a private column, as in `salary - 5000`."""
 
         def hidden(part: Term | float) -> Term:
             if isinstance(part, Arithmetic):
@@ -85,29 +76,23 @@ class Redactor:
 
         return hidden(term) if self.hides(term) else term
 
-    def summary(self, summary: Json, rules: RuleSet, notes: list[str]) -> Json:
-        """`rules` are the shared ones."""
-        settings = {
-            name: value
-            for name, value in summary["settings"].items()
-            if name not in LlmOptions.__optional_keys__
-        }
-        settings["llm"] = summary["settings"].get("llm") and GAP
-        for name, columns_only in _OF_ROWS.items():
-            if settings.get(name):
-                settings[name] = str(
-                    self.condition(parse_condition(settings[name], columns_only=columns_only))
-                )
-        formulas = zip(settings["derive"], map(parse_formula, settings["derive"]), strict=True)
+    def redact_summary(self, summary: Json, rules: RuleSet, notes: list[str]) -> Json:
+        """The summary without private values, file names or model names. `rules` are the redacted ones."""
+        given = summary["settings"]
+        settings = {name: value for name, value in given.items() if name not in LlmOptions.__optional_keys__}
+        settings["llm"] = given["llm"] and GAP
+        for name in filter(given.get, ("target", "keep", "candidates")):
+            condition = parse_condition(given[name], columns_only=name != "candidates")
+            settings[name] = str(self.redact_condition(condition))
+        formulas = zip(given["derive"], map(parse_formula, given["derive"]), strict=True)
         settings["derive"] = [
-            f"{each.name} = {GAP}" if any(map(self.hides, map(Column, each.columns))) else text
-            for text, each in formulas
+            f"{formula.name} = {GAP}" if any(map(self.hides, map(Column, formula.columns))) else text
+            for text, formula in formulas
         ]
+        sides = summary["data"].get("side_tables", {})
         data = summary["data"] | {
             "first_skipped": dict.fromkeys(summary["data"]["first_skipped"], GAP),
-            "side_tables": {
-                side: table | {"name": GAP} for side, table in summary["data"].get("side_tables", {}).items()
-            },
+            "side_tables": {side: table | {"name": GAP} for side, table in sides.items()},
         }
         figures = zip(summary["rules"], rules.walk(), strict=True)
         return summary | {
@@ -118,23 +103,25 @@ class Redactor:
             "rules": [own | rule.model_dump(include={"id", "label", "when", "by"}) for own, rule in figures],
         }
 
-    def evidence(self, evidence: Json, rules: RuleSet, shared: RuleSet) -> Json:
+    def redact_evidence(self, evidence: Json, rules: RuleSet, shared: RuleSet) -> Json:
+        """The evidence without example rows, paths or private histograms, under the `shared` rules' IDs."""
         ids = {old.id: new.id for old, new in zip(rules.walk(), shared.walk(), strict=True)}
 
         def details(own: Json) -> Json:
-            spreads = (each for each in own["distributions"] if not self.hides(parse_term(each["signal"])))
-            return own | {
-                "distributions": [
-                    only_tested(each) for each in spreads if not (self.hides_text and "labels" in each)
-                ],
-                "overlaps": [(ids[other], share) for other, share in own["overlaps"] or ()],
-            }
+            histograms = [
+                hide_untested_labels(histogram)
+                for histogram in own["distributions"]
+                if not self.hides(parse_term(histogram["signal"]))
+                and not (self.hides_text and "labels" in histogram)
+            ]
+            overlaps = [(ids[other], share) for other, share in own["overlaps"] or ()]
+            return own | {"distributions": histograms, "overlaps": overlaps}
 
         inputs = {name: path and name.upper() for name, path in evidence["request"]["inputs"].items()}
         return evidence | {
             "request": {"command": evidence["request"]["command"], "name": "a log", "inputs": inputs},
             "rules": {ids[name]: details(own) for name, own in evidence["rules"].items()},
-            "bands": {ids[name]: band for name, band in evidence.get("bands", {}).items()},
+            "bands": {ids[name]: band for name, band in evidence["bands"].items()},
             "examples": None,
         }
 
@@ -142,7 +129,7 @@ class Redactor:
         return any(map(self.hides, terms_in(needs_of(rule))))
 
 
-def without_words(step: Json) -> Json:
-    """Of an action, only what the chart of the search shows."""
+def redact_action(step: Json) -> Json:
+    """One action of the search, reduced to the numbers that the chart of the search shows."""
     trials = [{"kept": trial["kept"]} for trial in step["trials"]]
     return {"step": step["step"], "validation": step["validation"], "trials": trials}

@@ -11,26 +11,24 @@ from filelock import FileLock, Timeout
 from ruleagent.core.errors import InputError
 from ruleagent.logs.formats.writing import check_writable, naming_failures
 
-_RUN_FILES = frozenset(
-    {
-        "rules.yaml",
-        "summary.json",
-        "scores.parquet",
-        "titles.parquet",
-        "clean.csv",
-        "clean.parquet",
-        "actions.jsonl",
-        "llm.jsonl",
-        "evidence.json",
-        "report.html",
-        "accounts.parquet",
-        "model",
-    }
-)
+_RUN_FILES = {
+    "rules.yaml",
+    "summary.json",
+    "scores.parquet",
+    "titles.parquet",
+    "clean.csv",
+    "clean.parquet",
+    "actions.jsonl",
+    "llm.jsonl",
+    "evidence.json",
+    "report.html",
+    "accounts.parquet",
+    "model",
+}
 
 
 def check_destination(path: Path, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
-    """Called before a run starts too, so that no work is done for nothing."""
+    """Refuses a path that cannot be written, or where a run would replace what it may not."""
     if path.is_dir() and any(path.iterdir()):
         names = {entry.name for entry in path.iterdir()}
         if "summary.json" not in names:
@@ -44,6 +42,7 @@ def check_destination(path: Path, overwrite: bool, inputs: Iterable[Path] = ()) 
 
 
 def check_inputs_outside(folder: Path, inputs: Iterable[Path]) -> None:
+    """Refuses to overwrite a folder that holds one of the run's input files."""
     for source in inputs:
         if source.resolve().is_relative_to(folder.resolve()):
             raise InputError(f"Overwriting {folder} would lose the input {source}. Choose another --out.")
@@ -51,16 +50,16 @@ def check_inputs_outside(folder: Path, inputs: Iterable[Path]) -> None:
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """The sole right to write a folder. The system gives it up when a process is killed."""
+    """Holds an exclusive lock on a run folder. The system releases it if the process is killed."""
     path.resolve().parent.mkdir(parents=True, exist_ok=True)
-    file = _beside(path, "lock")
+    file = _hidden_sibling(path, "lock")
     lock = FileLock(file, timeout=0)
     try:
         lock.acquire()
     except Timeout:
         raise InputError(f"Another run is writing to {path}. Wait for it, or choose another --out.") from None
     try:
-        _clear_up(path)
+        _clean_up_after_write(path)
         yield
     finally:
         lock.release()
@@ -70,10 +69,10 @@ def locked(path: Path) -> Iterator[None]:
 
 @contextmanager
 def new_folder(path: Path, overwrite: bool) -> Iterator[Path]:
-    """A folder to fill, which takes the place of the `locked` path only once it is complete."""
+    """Yields a temporary folder to fill, which replaces the `locked` path only once it is complete."""
     check_destination(path, overwrite)
     path = path.resolve()
-    new = _beside(path, "writing") / "new"
+    new = _hidden_sibling(path, "writing") / "new"
     try:
         with naming_failures(path):
             new.mkdir(parents=True)
@@ -85,16 +84,16 @@ def new_folder(path: Path, overwrite: bool) -> Iterator[Path]:
             path.rename(new.with_name("old"))
         new.rename(path)
     finally:
-        _clear_up(path)
+        _clean_up_after_write(path)
 
 
-def _beside(path: Path, purpose: str) -> Path:
+def _hidden_sibling(path: Path, purpose: str) -> Path:
     return path.resolve().with_name(f".{path.resolve().name}.{purpose}")
 
 
-def _clear_up(path: Path) -> None:
-    """After a write, finished or not. If it stopped with the earlier run moved aside, that comes back."""
-    scratch = _beside(path, "writing")
+def _clean_up_after_write(path: Path) -> None:
+    """Removes the temporary folder. If a write stopped with the earlier run moved aside, restores that."""
+    scratch = _hidden_sibling(path, "writing")
     if (scratch / "old").exists() and not path.exists():
         (scratch / "old").rename(path)
     shutil.rmtree(scratch, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""The log as it goes back to the user: every input row, in order, with its result."""
+"""The tables that go back to the user: every input row with its result, and the accounts."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -28,23 +28,27 @@ from ruleagent.rules.reviews import REVIEWED, Reviews
 # Building reasons takes several times their own memory.
 _ROWS_AT_ONCE = 125_000
 *_FIGURES, _REASON = RESULT_COLUMNS
+_MOST_ACCOUNTS_IN_NOTEBOOK = 30
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    # All of them, unless the reasons are packed.
+    """Every row of a log, in order, with its confidence, weight, deciding rule and reason."""
+
+    # The log's columns and the results, but for the reasons if those are compressed.
     columns: pa.Table
     # For a text file, the rows that survive cleaning with their cells as they were written.
     clean_text: pa.Table | None = None
     # The caller's frame, if they passed one.
     frame: Any = None
-    # Unpacked, they can take twice the memory of the log. Saving a run unpacks a part at a time.
-    packed_reasons: tuple[pa.Buffer, ...] = ()
+    # Expanded, they can take twice the memory of the log. Saving a run expands a chunk at a time.
+    compressed_reasons: tuple[pa.Buffer, ...] = ()
 
     @classmethod
-    def judged(
+    def from_judgement(
         cls, log: Log, matcher: PairMatcher, judgement: Judgement, confidence: Floats, reviews: Reviews
     ) -> "Rows":
+        """Gives each row of the log the result of its pair. A skipped row gets only a reason."""
         usable = log.usable
         pair_of_row = np.zeros(len(usable), np.int32)
         pair_of_row[usable] = matcher.signals.pairs.of_event[: usable.sum()]
@@ -70,82 +74,87 @@ class Rows:
             table = table.append_column(name, column)
         text = None
         if log.raw.from_text:
-            text = log.raw.cells.append_column("ra_weight", table["ra_weight"]).filter(_survivors(table))
-        reasons = tuple(_packed(reasons_from(start)) for start in range(0, len(usable), _ROWS_AT_ONCE))
+            text = log.raw.cells.append_column("ra_weight", table["ra_weight"]).filter(
+                _has_positive_weight(table)
+            )
+        reasons = tuple(
+            _compress_reasons(reasons_from(start)) for start in range(0, len(usable), _ROWS_AT_ONCE)
+        )
         return cls(table, text, log.raw.frame, reasons)
 
     @cached_property
     def table(self) -> pa.Table:
-        return pa.concat_tables(self._parts())
+        """All rows and columns, with the reasons expanded."""
+        return pa.concat_tables(self._chunks())
 
-    def _parts(self) -> Iterator[pa.Table]:
-        if not self.packed_reasons:
+    def _chunks(self) -> Iterator[pa.Table]:
+        """Yields the whole table in chunks of rows, expanding the reasons of one chunk at a time."""
+        if not self.compressed_reasons:
             yield self.columns
-        for number, packed in enumerate(self.packed_reasons):
-            reasons = pa.ipc.open_stream(packed).read_all()[_REASON]
+        for number, compressed in enumerate(self.compressed_reasons):
+            reasons = pa.ipc.open_stream(compressed).read_all()[_REASON]
             yield self.columns.slice(number * _ROWS_AT_ONCE, len(reasons)).append_column(_REASON, reasons)
 
-    def scores(self, rows: Mask | None = None, **beside: pa.Array) -> Any:
-        """`beside` are further columns, for all rows."""
+    def scores(self, rows: Mask | None = None, **extra_columns: pa.Array) -> Any:
+        """All rows or the chosen ones, with their results and any extra columns, as the caller's frame."""
         table = self.table
-        for name, column in beside.items():
+        for name, column in extra_columns.items():
             table = table.append_column(name, column)
-        return frames.extend(self.frame, table, [*RESULT_COLUMNS, *beside], rows)
+        return frames.extend(self.frame, table, [*RESULT_COLUMNS, *extra_columns], rows)
 
     def clean(self) -> Any:
-        return frames.extend(self.frame, self._with_weight_only(), ["ra_weight"], _survivors(self.columns))
+        """The rows with a weight above 0, and `ra_weight`, as the caller's kind of frame."""
+        return frames.extend(
+            self.frame, self._with_weight_only(), ["ra_weight"], _has_positive_weight(self.columns)
+        )
 
     def _with_weight_only(self) -> pa.Table:
-        results = [name for name in RESULT_COLUMNS if name in self.columns.column_names]
-        return self.columns.drop_columns([name for name in results if name != "ra_weight"])
+        """The log's columns and `ra_weight`, without the other results."""
+        results = set(RESULT_COLUMNS) & set(self.columns.column_names)
+        return self.columns.drop_columns(list(results - {"ra_weight"}))
 
     def write(self, folder: Path) -> None:
-        _write(self._parts(), folder / "scores.parquet")
+        """Writes `scores.parquet`, and `clean.csv` or `clean.parquet`."""
+        _write_chunks(self._chunks(), folder / "scores.parquet")
         if self.clean_text is not None:
-            _write([self.clean_text], folder / "clean.csv")
+            _write_chunks([self.clean_text], folder / "clean.csv")
             return
         table = self._with_weight_only()
-        parts = (table.slice(start, _ROWS_AT_ONCE) for start in range(0, len(table), _ROWS_AT_ONCE))
-        _write((part.filter(_survivors(part)) for part in parts), folder / "clean.parquet")
+        chunks = (table.slice(start, _ROWS_AT_ONCE) for start in range(0, len(table), _ROWS_AT_ONCE))
+        _write_chunks(
+            (chunk.filter(_has_positive_weight(chunk)) for chunk in chunks), folder / "clean.parquet"
+        )
 
     @classmethod
     def read(cls, folder: Path) -> "Rows":
+        """Loads the rows that `write` saved."""
         table = pq.read_table(folder / "scores.parquet", partitioning=None)
         if not (folder / "clean.csv").exists():
             return cls(table)
-        text = pyarrow.csv.read_csv(
-            folder / "clean.csv",
-            parse_options=pyarrow.csv.ParseOptions(newlines_in_values=True),
-            convert_options=pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(table.column_names, pa.string())
-            ),
-        )
+        parsing = pyarrow.csv.ParseOptions(newlines_in_values=True)
+        all_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(table.column_names, pa.string()))
+        text = pyarrow.csv.read_csv(folder / "clean.csv", parse_options=parsing, convert_options=all_text)
         return cls(table, text)
 
 
-def _packed(reasons: pa.Array) -> pa.Buffer:
+def _compress_reasons(reasons: pa.Array) -> pa.Buffer:
     sink, table = pa.BufferOutputStream(), pa.table({_REASON: reasons})
     with pa.ipc.new_stream(sink, table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as stream:
         stream.write_table(table)
     return sink.getvalue()
 
 
-def _write(parts: Iterable[pa.Table], path: Path) -> None:
+def _write_chunks(chunks: Iterable[pa.Table], path: Path) -> None:
     with path.open("wb") as file:
-        write_tables(parts, file, path.name)
+        write_tables(chunks, file, path.name)
 
 
-def _survivors(table: pa.Table) -> Mask:
+def _has_positive_weight(table: pa.Table) -> Mask:
     return np.asarray(pc.greater(table["ra_weight"], 0).fill_null(False))
 
 
-# MERGED The table of accounts as it goes back to the caller.
-
-_MOST_LINES = 30
-
-
 class AccountTable:
-    """An Arrow table that a notebook can show. Arrow's own class can be given no such method."""
+    """Wraps an Arrow table of accounts so that a notebook can show it, as Arrow's class is closed."""
 
     def __init__(self, table: pa.Table) -> None:
         self._table = table
@@ -168,11 +177,12 @@ class AccountTable:
         return f"{headline(counts_of(self._table))}\n{self._table!r}"
 
     def _repr_html_(self) -> str:
-        lines, more = lines_of(self._table, _MOST_LINES)
+        lines, more = lines_of(self._table, _MOST_ACCOUNTS_IN_NOTEBOOK)
         words = headline(counts_of(self._table)) + f" {more:,} of them are not shown." * (more > 0)
         return f"<p>{escape(words)}</p>{html_table(lines, HEADINGS) if lines else ''}"
 
 
 def account_table(frame: Any, table: pa.Table) -> Any:
+    """The table of accounts as the same kind of frame as `frame`, or else as an `AccountTable`."""
     result = frames.like(frame, table)
     return AccountTable(table) if result is table else result

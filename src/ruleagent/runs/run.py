@@ -21,6 +21,7 @@ from ruleagent.logs.formats.cells import as_text, only, plain_array
 from ruleagent.logs.side_columns import TITLE, Titles
 from ruleagent.rules.schema import Columns, RuleSet, check_format_version
 from ruleagent.runs.folder import check_destination, locked, new_folder
+from ruleagent.runs.migrations import upgrade_evidence, upgrade_summary
 from ruleagent.runs.recommender import Recommender, id_text
 from ruleagent.runs.rows import Rows, account_table
 
@@ -69,7 +70,7 @@ class Run:
         return f"<Run with {len(list(self.rules.walk()))} rule(s). {self.summary['sentence']}>"
 
     def _repr_html_(self) -> str | None:
-        """The report, in a frame of its own, so that it and the notebook leave each other alone."""
+        """The report for a notebook, in an iframe so that neither's styles or scripts reach the other."""
         if self._evidence is None:
             return None
         # Without a base of its own, a link to a section would load the notebook into the frame.
@@ -81,7 +82,7 @@ class Run:
     def report(self, *, examples: bool = True) -> str:
         """The HTML of `report.html`. Without `examples`, it holds no IDs and no rows."""
         # Matplotlib is slow to load, and most uses of a run never need it.
-        from ruleagent.report.page import Page
+        from ruleagent.report.page import render_report
 
         if self._evidence is None:
             raise InputError(
@@ -89,7 +90,7 @@ class Run:
                 "to report on rules that you have, run check with them."
             )
         examples = examples and self._evidence["examples"] is not None
-        return Page(self.rules, self.summary, self.actions, self._evidence).html(examples)
+        return render_report(self.rules, self.summary, self.actions, self._evidence, examples)
 
     @cached_property
     def scores(self) -> Any:
@@ -114,7 +115,7 @@ class Run:
         An unknown user, or one whose rows were all removed, gets the list alone, with `fallback` true.
         If the run's item table had titles, there is also `title`.
         """
-        return self._listed(self._recommender.recommend(user, k))
+        return self._with_titles(self._recommender.recommend(user, k))
 
     def recommend_for_items(self, items: Iterable[object], k: int = 10) -> Any:
         """What `recommend` gives, for a new user who has these items.
@@ -123,14 +124,15 @@ class Run:
         the items directly. That is blended with the list. Items that the log lacks are passed over with a
         warning. If none is left, it gives the trending list, with `fallback` true.
         """
-        return self._listed(self._recommender.recommend_for_items(items, k))
+        return self._with_titles(self._recommender.recommend_for_items(items, k))
 
     def recommend_all(self, k: int = 10, *, threads: int | None = None) -> Any:
         """What `recommend` gives for each user of the log, in one table that also has `user`."""
         count = Settings.from_options({"threads": threads}, ApplyOptions).thread_count
-        return self._listed(self._recommender.recommend_all(k, count))
+        return self._with_titles(self._recommender.recommend_all(k, count))
 
-    def _listed(self, table: pa.Table) -> Any:
+    def _with_titles(self, table: pa.Table) -> Any:
+        """Recommendations with their items' titles, if the run has any, as the caller's kind of frame."""
         if self._titles is not None:
             table = table.append_column(TITLE, self._titles.of(table["item"]))
         return frames.like(self._rows.frame, table)
@@ -164,14 +166,16 @@ class Run:
 
 
 def scored_table(run: Run) -> tuple[pa.Table, Columns]:
+    """The run's scored rows as an Arrow table, and the roles of its columns."""
     return run._rows.table, run.rules.columns or Columns(**run.summary["data"]["columns"])
 
 
 def write_run(run: Run, folder: Path) -> None:
+    """Writes all of the run's files into an empty folder."""
     (folder / "rules.yaml").write_bytes(run.rules.to_yaml().encode())
-    _write_lines(folder / "actions.jsonl", run.actions)
+    _write_jsonl(folder / "actions.jsonl", run.actions)
     if run.exchanges:
-        _write_lines(folder / "llm.jsonl", run.exchanges)
+        _write_jsonl(folder / "llm.jsonl", run.exchanges)
     run._rows.write(folder)
     run._recommender.write(folder / "model")
     if run._titles is not None:
@@ -185,21 +189,16 @@ def write_run(run: Run, folder: Path) -> None:
     (folder / "summary.json").write_bytes((json.dumps(run.summary, indent=2) + "\n").encode())
 
 
-def _write_lines(path: Path, records: list[dict[str, Any]]) -> None:
+def _write_jsonl(path: Path, records: list[dict[str, Any]]) -> None:
     path.write_bytes("".join(json.dumps(record) + "\n" for record in records).encode())
 
 
-def _read_lines(path: Path) -> list[dict[str, Any]]:
+def _read_jsonl(path: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in path.read_bytes().splitlines()]
 
 
-def _figures_of_added_group(rules: RuleSet, others: list[dict[str, Any]]) -> dict[str, Any]:
-    """Rules of format 1 are read into one group, which their run did not measure."""
-    blank = dict.fromkeys(others[0]) | {"rows_decided": 0}
-    return blank | rules.rules[0].model_dump(mode="json", include={"id", "label", "when", "weight"})
-
-
 def read_run(folder: Path) -> Run:
+    """Opens a run folder of any format version. One that is damaged or too new raises `InputError`."""
     if not (folder / "summary.json").is_file():
         raise InputError(
             f"{folder} is not a run folder: it has no summary.json. Pass the --out of a finished run."
@@ -207,20 +206,18 @@ def read_run(folder: Path) -> Run:
     try:
         summary = json.loads((folder / "summary.json").read_bytes())
         check_format_version(summary["format_version"], FORMAT_VERSION, str(folder))
-        actions = _read_lines(folder / "actions.jsonl")
-        exchanges = _read_lines(folder / "llm.jsonl") if summary.get("llm") else []
         rules = RuleSet.read(folder / "rules.yaml")
-        if len(summary["rules"]) < len(list(rules.walk())) and summary["format_version"] == 1:
-            summary["rules"].insert(0, _figures_of_added_group(rules, summary["rules"]))
-        saved = folder / "evidence.json"
-        evidence = json.loads(saved.read_bytes()) if saved.exists() else None
+        upgrade_summary(summary, rules)
+        actions = _read_jsonl(folder / "actions.jsonl")
+        exchanges = _read_jsonl(folder / "llm.jsonl") if summary["llm"] else []
+        evidence = titles = None
+        if (folder / "evidence.json").exists():
+            evidence = json.loads((folder / "evidence.json").read_bytes())
+            upgrade_evidence(evidence, summary, rules)
         rows, recommender = Rows.read(folder), Recommender.read(folder / "model")
-        titles = (
-            Titles(pq.read_table(folder / _TITLES, columns=["item", TITLE], partitioning=None))
-            if (folder / _TITLES).exists()
-            else None
-        )
-        accounts = pq.read_table(folder / _ACCOUNTS, partitioning=None) if summary.get("accounts") else None
+        if (folder / _TITLES).exists():
+            titles = Titles(pq.read_table(folder / _TITLES, columns=["item", TITLE], partitioning=None))
+        accounts = pq.read_table(folder / _ACCOUNTS, partitioning=None) if summary["accounts"] else None
         return Run(rules, summary, actions, exchanges, rows, recommender, evidence, titles, accounts)
     except InputError:
         raise

@@ -1,66 +1,79 @@
-"""All that `recommend` needs besides the model: the list, its share, and which items may be shown."""
+"""What a run serves: its model blended with a trending or buy-again list.
 
-from collections.abc import Callable
+Both sides are first scaled so that a user's best items average 1. The list's share then means the same for a
+light user as for a heavy one, and for the final refit as for the smaller trainings that it was tuned on.
+"""
+
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.logs.events import Interactions
 from ruleagent.logs.splits import Holdout
 from ruleagent.models.base import Scorer
-from ruleagent.models.lists import BuyAgain, OneList, levels_of
+from ruleagent.models.lists import BuyAgain
 from ruleagent.models.ranking import USERS_PER_BLOCK, rank_users, top_k
-from ruleagent.runs.scorers import LISTED_ITEMS
 
-# MERGED What a run serves: its model blended with a list, by one share.
-# MERGED
-# MERGED Both are first scaled so that a user's best items average 1. The share then means the same for a
-# MERGED light user
-# MERGED as for a heavy one, and for the last refit as for the smaller trainings that it was tuned on.
-
-# The list's part in the blend.
+# The list's shares of the blend that are tried on validation.
 SHARES = (0.0, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95, 1.0)
+# Of a model that cannot be stored, so many items are kept for each user. A blend reads no more of any model.
+LISTED_ITEMS = 100
+# The best items that set each side's scale: those that NDCG@20 sees.
 _HEAD = 20
 # Counts have a longer tail than a model's scores, so their square roots are blended.
 _COUNT_POWER = 0.5
 # Lower powers of 2 would soon be subnormal numbers, which are slow.
 _LEAST_EXPONENT = -100
+# Bounds the memory of one block of users' scores.
 _SCORES_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True, eq=False)
 class Blend:
+    """A scorer that mixes a model's scores with those of a popularity list, which has the given `share`."""
+
     model: Scorer
-    # Its scores are levels.
+    # Its scores are levels: log2 of counts.
     listed: Scorer
     share: float
-    # What is not ranked has no say in the scales.
+    # Hidden pairs, and items that are no candidates, are not ranked and do not affect the scales.
     hidden: Interactions
     candidates: Mask | None
 
     def score_into(self, users: Ints, out: Floats) -> None:
+        """Writes the users' blended scores for all items into `out`."""
         if self.share in (0, 1):
             (self.listed if self.share else self.model).score_into(users, out)
         else:
-            self.scaled(users, self.share).score_into(users, out)
+            self.scaled(users).score_into(users, out)
 
-    def scaled(self, users: Ints, share: float) -> "_Scaled":
-        return _Scaled(self._scaled_model(users), self._scaled_list(users), share)
+    def best_items(self, users: Ints, k: int, threads: int = 1) -> tuple[Ints, Floats]:
+        """Each user's top `k` items and scores. Those of the list alone are in proportion to counts."""
+        items, scores = top_k(self, self.hidden, users, k, threads=threads, candidates=self.candidates)
+        if self.share < 1:
+            return items, scores
+        # Buy-again levels count up from a user's last item, and could overflow as powers of 2.
+        first = np.maximum(scores[:, :1], 0) if isinstance(self.listed, BuyAgain) else 0
+        return items, np.exp2(scores - first)
 
-    def _scaled_model(self, users: Ints) -> Floats:
-        """The excess over the last of a user's listed items, which are all that is saved of some models."""
+    def scaled(self, users: Ints) -> "_ScaledBlock":
+        """This blend for one block of users, with both sides already scored and scaled."""
+        return _ScaledBlock(self._scaled_model_scores(users), self._scaled_list_scores(users), self.share)
+
+    def _scaled_model_scores(self, users: Ints) -> Floats:
+        """The excess of each item's score over that of the user's last listed item, scaled; 0 if unlisted."""
         items, best = top_k(self.model, self.hidden, users, LISTED_ITEMS, candidates=self.candidates)
         found = items >= 0
         last = best.min(axis=1, keepdims=True, where=found, initial=np.finfo(best.dtype).max)
-        excess = _with_head_of_one(np.where(found, best.astype(float) - last, 0))
+        excess = np.where(found, best.astype(float) - last, 0)
+        head = excess[:, :_HEAD].mean(axis=1, keepdims=True)
         scores, (rows, _) = np.zeros((len(users), self.hidden.n_items), np.float32), np.nonzero(found)
-        scores[rows, items[found]] = excess[found]
+        scores[rows, items[found]] = (excess / np.where(head > 0, head, 1))[found]
         return scores
 
-    def _scaled_list(self, users: Ints) -> Floats:
+    def _scaled_list_scores(self, users: Ints) -> Floats:
+        """The square roots of the list's counts, scaled so that each user's best items average 1."""
         _, best = top_k(self.listed, self.hidden, users, _HEAD, candidates=self.candidates)
         first = np.where(np.isfinite(best[:, :1]), best[:, :1], 0)
         scores = np.empty((len(users), self.hidden.n_items), np.float32)
@@ -72,92 +85,28 @@ class Blend:
 
 
 @dataclass(frozen=True, eq=False)
-class _Scaled:
-    """The two sides of a blend, for one block of users."""
+class _ScaledBlock:
+    """A scorer that holds the scaled scores of both sides of a blend, for one block of users."""
 
     model: Floats
     listed: Floats
     share: float
 
     def score_into(self, users: Ints, out: Floats) -> None:
+        """Writes the weighted sum of the two sides into `out`."""
         np.multiply(self.listed, self.share, out=out)
         out += (1 - self.share) * self.model
 
 
-def _with_head_of_one(best: Floats) -> Floats:
-    head = best[:, :_HEAD].mean(axis=1, keepdims=True)
-    return np.asarray(best / np.where(head > 0, head, 1))
-
-
 def ranks_by_share(holdout: Holdout, model: Scorer, listed: Scorer) -> Ints:
-    """[share, relevant pair]. Each block of users is scaled once for all the shares."""
+    """The ranks of the held-out pairs under a blend at each of `SHARES`, as [share, pair]."""
     ranks = np.empty((len(SHARES), len(holdout.relevant)), np.int32)
     blend = Blend(model, listed, 0, holdout.hidden, holdout.candidates)
     block = min(max(_SCORES_AT_ONCE // holdout.train.n_items, 1), USERS_PER_BLOCK)
     for users in np.split(holdout.users, range(block, holdout.scored_users, block)):
-        scaled = blend.scaled(users, 0)
+        # Scaled once for all the shares.
+        scaled = blend.scaled(users)
         for share, own in zip(SHARES, ranks, strict=True):
             scorer: Scorer = replace(blend, share=share) if share in (0, 1) else replace(scaled, share=share)
             rank_users(holdout, scorer, users, own, block)
     return ranks
-
-
-@dataclass(frozen=True, eq=False)
-class Serving:
-    # As of the end of the log: the level of each item and, for a buy-again list, of each pair.
-    trending_levels: Floats
-    buy_again_levels: Floats | None = None
-    share: float = 0.0
-    repeats: bool = False
-    candidates: Mask | None = None
-
-    @classmethod
-    def of(cls, listed: Scorer, share: float, repeats: bool, candidates: Mask | None) -> "Serving":
-        if isinstance(listed, BuyAgain):
-            return cls(listed.trending.scores, listed.levels, share, repeats, candidates)
-        assert isinstance(listed, OneList)
-        return cls(listed.scores, None, share, repeats, candidates)
-
-    def hidden(self, seen: Interactions) -> Interactions:
-        return seen.emptied() if self.repeats else seen
-
-    def for_newcomer(self, own: Interactions) -> "Serving":
-        """Each of their items counts once."""
-        return self if self.buy_again_levels is None else replace(self, buy_again_levels=np.zeros(len(own)))
-
-    def best(
-        self, model: Scorer | None, seen: Interactions, users: Ints, k: int, threads: int = 1
-    ) -> tuple[Ints, Floats]:
-        """As `top_k` gives them. With no model they are the list's, with scores in proportion to counts."""
-        trending, hidden = OneList(self.trending_levels), self.hidden(seen)
-        listed = (
-            trending if self.buy_again_levels is None else BuyAgain(seen, self.buy_again_levels, trending)
-        )
-        share = 1 if model is None else self.share
-        blend = Blend(model or listed, listed, share, hidden, self.candidates)
-        items, scores = top_k(blend, hidden, users, k, threads=threads, candidates=self.candidates)
-        if share < 1:
-            return items, scores
-        # Levels of buy again count from a user's last item, and could be too high to raise.
-        first = 0 if listed is trending else np.maximum(scores[:, :1], 0)
-        return items, np.exp2(scores - first)
-
-    def arrays(self) -> dict[str, NDArray[Any]]:
-        arrays = {name: getattr(self, name) for name in ("trending_levels", "buy_again_levels", "candidates")}
-        return {name: array for name, array in arrays.items() if array is not None}
-
-    def facts(self) -> dict[str, Any]:
-        return {"share": self.share, "repeats": self.repeats, "arrays": list(self.arrays())}
-
-    @classmethod
-    def read(
-        cls, facts: dict[str, Any] | None, load: Callable[[str], Any], seen: Interactions, weights: Floats
-    ) -> "Serving":
-        """A folder with no `facts` holds a plain model, and its list counts the items' weights."""
-        if facts is None:
-            return cls(levels_of(np.bincount(seen.items, weights, seen.n_items) / seen.n_users))
-        lengths = {"trending_levels": seen.n_items, "buy_again_levels": len(seen), "candidates": seen.n_items}
-        arrays = {name: load(name) for name in lengths if name in facts["arrays"]}
-        if any(array.shape != (lengths[name],) for name, array in arrays.items()):
-            raise ValueError("the arrays in model/ do not fit together")
-        return cls(share=float(facts["share"]), repeats=bool(facts["repeats"]), **arrays)

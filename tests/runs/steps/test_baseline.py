@@ -127,7 +127,7 @@ def test_a_run_resumes_only_with_its_own_baseline_and_then_repeats_no_fit(rating
     for name in (
         "models.tuning.validate",
         "backtest.arms.fit_and_score",
-        "runs.steps.blending.fit_and_score",
+        "runs.steps.comparison.fit_and_score",
     ):
         monkeypatch.setattr(f"ruleagent.{name}", fail)
     resumed = ruleagent.check(rules, ratings, baseline=baseline, out=out, resume=True, **OPTIONS).summary

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -8,12 +10,11 @@ from ruleagent.core.cache import ResultCache
 from ruleagent.core.progress import Reporter
 from ruleagent.core.settings import Settings
 from ruleagent.rules.matching import PairMatcher
-from ruleagent.rules.reviews import NO_REVIEWS
 from ruleagent.rules.signals.table import SignalTable
 from ruleagent.runs.steps.baseline import baseline_weights
 from ruleagent.runs.steps.inputs import Request, read_inputs
 from ruleagent.runs.steps.prepare import prepare, tune_plain_model
-from ruleagent.runs.steps.search import confirm_on_whole_log
+from ruleagent.runs.steps.search import confirm_on_whole_log, take_given_rules
 from ruleagent.runs.steps.splitting import split_inputs, whole_log_fold
 
 LOG = rated_log(users=600)
@@ -58,7 +59,7 @@ def test_the_whole_log_is_scored_on_fresh_users_and_has_no_test_row(kind):
     settings = Settings(split=kind)
     inputs = read_inputs(LOG, settings)
     split = split_inputs(inputs, settings, 2000)
-    fold = whole_log_fold(inputs, split, 10**6)
+    fold = whole_log_fold(split)
     pairs, holdout = fold.pairs, fold.holdout
     sampled = set(split.sample.pairs.user_ids.to_pylist())
     assert {pair for pair in named(pairs) if pair[0] in sampled} == set(named(split.train))
@@ -100,8 +101,11 @@ def test_a_rule_that_does_not_hold_on_the_whole_log_is_dropped():
         Rule(id="1", when="liked = true", weight=0),
         Rule(id="2", when="rating < 4", weight=0.1),
     )
-    found = confirm_on_whole_log(prepared, tune_plain_model(prepared), (harmful, helpful), NO_REVIEWS)
-    assert ([(rule.id, rule.when) for rule in found.rules], found.dropped) == ([("1", "rating < 4")], 1)
+    found = confirm_on_whole_log(prepared, replace(take_given_rules(prepared), rules=(harmful, helpful)))
+    assert ([(rule.id, rule.when) for rule in found.rules], found.confirmed.dropped) == (
+        [("1", "rating < 4")],
+        1,
+    )
     assert "not on the whole log: liked = true" in reporter.notes[-1]
 
 

@@ -1,4 +1,4 @@
-"""The accounts that do not belong: finding them in a log that was read, and the rules that drop them."""
+"""Finding the bots, crawlers and rings in a log that was read, and the rules that drop them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -21,13 +21,16 @@ from ruleagent.rules.signals.accounts import AccountSignals, signal_of
 from ruleagent.rules.signals.catalogue import write_term
 from ruleagent.runs.steps.inputs import Inputs
 
-_MANY = 0.1
+# If flagged accounts have more than this share of the pairs, the detectors may be at fault.
+_DOUBTFUL_SHARE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
 class Accounts:
+    """The result of looking for suspicious accounts in a log."""
+
     findings: Findings
-    # A row for each.
+    # A row for each account.
     table: pa.Table
     signals: AccountSignals
 
@@ -36,15 +39,16 @@ class Accounts:
         return self.findings.user_ids.filter(self.findings.flagged)
 
     def facts(self, pairs: Pairs, weights: Floats) -> dict[str, Any]:
+        """The `accounts` entry of the summary: counts, and whether the weights drop all flagged accounts."""
         theirs = weights[(positions(pairs.user_ids, self.flagged_ids) >= 0)[pairs.interactions.users]]
         dropped = len(theirs) > 0 and not theirs.any()
         return counts_of(self.table) | {"rating_column": self.findings.rating_column, "dropped": dropped}
 
-    def policy(self, name: str) -> Rule:
-        """Of every kind that this log could show, as a later one may have others."""
+    def removal_rule(self, rule_id: str) -> Rule:
+        """A group of rules that gives flagged accounts weight 0, for every kind that this log could show."""
         children = tuple(
             Rule(
-                id=f"{name}.{number}",
+                id=f"{rule_id}.{number}",
                 label=f"An account that {KINDS[kind].does} does not count",
                 when=f"{write_term(signal_of(kind, self.findings.rating_column))} >= {FLAGGED_FROM}",
                 weight=0,
@@ -52,20 +56,19 @@ class Accounts:
             for number, kind in enumerate(self.findings.detections, 1)
         )
         why = "This is policy: bots predict themselves well, so it need not show a gain."
-        return Rule(
-            id=name, kind="malicious", label="Flagged accounts do not count", why=why, children=children
-        )
+        label = "Flagged accounts do not count"
+        return Rule(id=rule_id, kind="malicious", label=label, why=why, children=children)
 
-
-def flagged_until(accounts: Accounts, time: int | None) -> pa.Array:
-    """The IDs of the accounts that the rows up to that time would have flagged; or all rows, with no time."""
-    if time is None:
-        return accounts.flagged_ids
-    findings = Findings.of(Activity(accounts.signals.until(time).log, accounts.findings.rating_column))
-    return findings.user_ids.filter(findings.flagged)
+    def flagged_until(self, time: int | None) -> pa.Array:
+        """The IDs of the accounts that the rows up to this time would flag; with None, all the rows."""
+        if time is None:
+            return self.flagged_ids
+        findings = Findings.of(Activity(self.signals.until(time).log, self.findings.rating_column))
+        return findings.user_ids.filter(findings.flagged)
 
 
 def find_accounts(inputs: Inputs, settings: Settings, reporter: Reporter) -> Accounts:
+    """Runs the account detectors on the log and any validation file, and reports what they flag."""
     log, pairs, user = inputs.log, inputs.pairs, inputs.log.rows.roles.user
     if inputs.valid is not None:
         pairs = Pairs(pairs.events.followed_by(inputs.valid.events(), inputs.valid.raw.name))
@@ -79,10 +82,10 @@ def find_accounts(inputs: Inputs, settings: Settings, reporter: Reporter) -> Acc
     untimed = " With no times, speed and regularity are not judged." * (pairs.events.times is None)
     rated = f" Ratings are read from {ratings}." * (ratings is not None)
     reporter.tell("result", headline(counts_of(table)) + untimed + rated)
-    if (share := float(findings.flagged[pairs.interactions.users].mean())) > _MANY:
+    if (share := float(findings.flagged[pairs.interactions.users].mean())) > _DOUBTFUL_SHARE:
         reporter.note(
             f"Flagged accounts have {share:.0%} of the pairs. So many may be a habit of this log that the "
             "detectors do not know. Read their reasons before you drop them."
         )
-    known = {signal_of(kind, ratings): each.suspicion for kind, each in findings.detections.items()}
+    known = {signal_of(kind, ratings): found.suspicion for kind, found in findings.detections.items()}
     return Accounts(findings, table, AccountSignals(pairs, known))

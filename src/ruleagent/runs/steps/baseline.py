@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ruleagent.backtest.folds import Fold
 from ruleagent.core.arrays import Floats, Mask
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import Settings
@@ -22,7 +23,6 @@ from ruleagent.rules.named_values import conditions_of
 from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.schema import Columns, RuleSet, conditions_in
 from ruleagent.rules.signals.catalogue import needs_model
-from ruleagent.rules.signals.in_duckdb import Rest
 from ruleagent.rules.signals.table import SignalTable
 from ruleagent.runs.steps.notes import require_usable_rules
 from ruleagent.runs.steps.prepare import PlainModel, Prepared
@@ -30,76 +30,76 @@ from ruleagent.runs.steps.splitting import rest_in_memory, sample_of_spark
 
 
 def require_usable_baseline(prepared: Prepared) -> None:
-    """It trains nothing, so that a mistake in the file does not cost a search."""
+    """Refuses a baseline that does not fit the log. It trains nothing, so a mistake costs no search."""
     if (baseline := prepared.request.baseline) is None:
         return
     split, conditions = prepared.split, conditions_in(baseline.rules)
-    with _blaming_the_baseline():
+    with _prefixing_errors():
         if baseline.columns is not None:
             _require_same_roles(baseline.columns, prepared.inputs.pairs.events)
         if baseline.reference is not None and read_losses(conditions):
             model_for(baseline.reference)
-        events, _ = _events_as_it_reads(baseline, prepared.settings, prepared.inputs.pairs.events)
-        prepared.reporter.note(
-            *require_types(conditions_of(baseline.model_copy(update={"target": None})), events)
-        )
-        rest_beside = _rest_as_it_reads(baseline, prepared)
-        for pairs in (fold.pairs for fold in (*split.tuning, *split.test)):
-            own, _ = _pairs_as_it_reads(baseline, prepared.settings, pairs)
-            matcher = PairMatcher(SignalTable(own, threads=prepared.workers.threads, rest=rest_beside(pairs)))
+        events, _ = _events_for_baseline(baseline, prepared.settings, prepared.inputs.pairs.events)
+        without_target = baseline.model_copy(update={"target": None})
+        prepared.reporter.note(*require_types(conditions_of(without_target), events))
+        match = _baseline_matching(baseline, prepared)
+        for fold in (*split.tuning, *split.test):
+            matcher, _ = match(fold.pairs)
             require_usable_rules(baseline.rules, matcher)
-            if not any(needs_model(each.term) for condition in conditions for each in comparisons(condition)):
-                _weights(baseline, matcher)
+            if not any(needs_model(test.term) for condition in conditions for test in comparisons(condition)):
+                _nonzero_weights(baseline, matcher)
 
 
 def baseline_weights(baseline: RuleSet, prepared: Prepared, plain: PlainModel) -> list[list[Floats]]:
-    """Of the tuning folds, and of the test folds. A pair that its `keep` leaves no row of has weight 0."""
+    """The baseline's weights on the tuning folds and on the test folds. Pairs that it skips get 0."""
 
-    def weigh(pairs: Pairs) -> Floats:
-        own, kept = _pairs_as_it_reads(baseline, prepared.settings, pairs)
-        weights = np.zeros(len(pairs))
-        signals = SignalTable(own, threads=prepared.workers.threads, rest=rest_beside(pairs))
+    def weigh(fold: Fold) -> Floats:
+        matcher, kept = match(fold.pairs)
+        weights = np.zeros(len(fold.pairs))
         # Both numberings follow the order of the IDs.
-        weights[kept] = _weights(baseline, source.completed(PairMatcher(signals)))
+        weights[kept] = _nonzero_weights(baseline, source.completed(matcher))
         return weights
 
-    with _blaming_the_baseline():
-        rest_beside = _rest_as_it_reads(baseline, prepared)
+    with _prefixing_errors():
+        match = _baseline_matching(baseline, prepared)
         source = replace(plain, reference=baseline.reference or plain.reference)
-        parts = (prepared.split.tuning, prepared.split.test)
-        return [plain.workers.map(weigh, [fold.pairs for fold in folds]) for folds in parts]
+        return [plain.workers.map(weigh, folds) for folds in (prepared.split.tuning, prepared.split.test)]
 
 
-def _rest_as_it_reads(baseline: RuleSet, prepared: Prepared) -> Callable[[Pairs], Rest | None]:
+def _baseline_matching(baseline: RuleSet, prepared: Prepared) -> Callable[[Pairs], tuple[PairMatcher, Mask]]:
+    """A function from pairs to a matcher on them as the baseline reads them, and which of them it keeps."""
     split, settings, inputs = prepared.split, prepared.settings, prepared.inputs
-    if not split.sample.partial or (baseline.keep, baseline.derive) == (settings.keep, settings.derive):
-        return split.rest_beside
-    events, kept = _events_as_it_reads(baseline, settings, inputs.pairs.events)
-    if split.sample.chosen is not None:
-        sample = replace(split.sample, rest=rest_in_memory(events, kept & ~split.sample.chosen))
-    else:
-        keep = " and ".join(f"({each})" for each in dict.fromkeys((settings.keep, baseline.keep)) if each)
-        derive = {parse_formula(each).name: each for each in (*settings.derive, *baseline.derive)}
-        reading = settings.model_copy(update={"keep": keep or None, "derive": tuple(derive.values())})
-        sample = sample_of_spark(inputs, events, reading)
-    return replace(split, sample=sample).rest_beside
+    # The users outside a sample must be read in the baseline's way too.
+    if split.sample.partial and (baseline.keep, baseline.derive) != (settings.keep, settings.derive):
+        events, kept = _events_for_baseline(baseline, settings, inputs.pairs.events)
+        if split.sample.chosen is not None:
+            sample = replace(split.sample, rest=rest_in_memory(events, kept & ~split.sample.chosen))
+        else:
+            keep = " and ".join(f"({text})" for text in dict.fromkeys((settings.keep, baseline.keep)) if text)
+            derive = {parse_formula(text).name: text for text in (*settings.derive, *baseline.derive)}
+            reading = settings.model_copy(update={"keep": keep or None, "derive": tuple(derive.values())})
+            sample = sample_of_spark(inputs, events, reading)
+        split = replace(split, sample=sample)
+
+    def match(pairs: Pairs) -> tuple[PairMatcher, Mask]:
+        events, kept = _events_for_baseline(baseline, settings, pairs.events)
+        own, rest = Pairs(events.where(kept)), split.rest_beside(pairs)
+        return PairMatcher(SignalTable(own, threads=settings.thread_count, rest=rest)), pairs.any_event(kept)
+
+    return match
 
 
-def _weights(baseline: RuleSet, matcher: PairMatcher) -> Floats:
+def _nonzero_weights(baseline: RuleSet, matcher: PairMatcher) -> Floats:
+    """The baseline's weight for each pair. Refuses rules that make all of them 0."""
     weights = judge(baseline.rules, matcher).weights
     if not weights.any():
         raise InputError("Its rules give every pair weight 0, which leaves nothing to train on.")
     return weights
 
 
-def _pairs_as_it_reads(baseline: RuleSet, settings: Settings, pairs: Pairs) -> tuple[Pairs, Mask]:
-    """The pairs with its columns and without the rows that it skips, and which of `pairs` those are."""
-    events, kept = _events_as_it_reads(baseline, settings, pairs.events)
-    return Pairs(events.where(kept)), pairs.any_event(kept)
-
-
-def _events_as_it_reads(baseline: RuleSet, settings: Settings, events: Events) -> tuple[Events, Mask]:
-    redefined = _derived(settings.derive) & _derived(baseline.derive)
+def _events_for_baseline(baseline: RuleSet, settings: Settings, events: Events) -> tuple[Events, Mask]:
+    """The events with the baseline's derived columns, and a mask of those that its `keep` keeps."""
+    redefined = _derived_names(settings.derive) & _derived_names(baseline.derive)
     columns = {name: values for name, values in events.columns.items() if name not in redefined}
     for definition in baseline.derive:
         name, values = derive_column(definition, columns, len(events))
@@ -114,12 +114,13 @@ def _events_as_it_reads(baseline: RuleSet, settings: Settings, events: Events) -
     return events, kept
 
 
-def _derived(definitions: tuple[str, ...]) -> set[str]:
+def _derived_names(definitions: tuple[str, ...]) -> set[str]:
+    """The names of the columns that these `derive` formulas define."""
     return {parse_formula(definition).name for definition in definitions}
 
 
 def _require_same_roles(remembered: Columns, events: Events) -> None:
-    """A column that this log lacks may only have been renamed."""
+    """Refuses a baseline whose user, item or time column is another of this log's columns."""
     for role in ("user", "item", "time"):
         theirs, ours = getattr(remembered, role), getattr(events.roles, role)
         if theirs in events.columns and ours not in (theirs, None):
@@ -130,7 +131,8 @@ def _require_same_roles(remembered: Columns, events: Events) -> None:
 
 
 @contextmanager
-def _blaming_the_baseline() -> Iterator[None]:
+def _prefixing_errors() -> Iterator[None]:
+    """Makes any `InputError` within say that the baseline is at fault."""
     try:
         yield
     except InputError as error:

@@ -1,40 +1,122 @@
-"""Which arms a run compares, and what each rule and each kind of rule adds to the cleaned one."""
+"""The arms that a run compares on test: weighted models, popularity lists, the blend, and ablations."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
+import numpy as np
+from pydantic import BaseModel
+
 from ruleagent.backtest.arms import Arm, ArmComparison, TunedArm, Weights, gain_over, worth_over
 from ruleagent.backtest.folds import Fold
+from ruleagent.backtest.lists import ChosenList, ListSettings, Popularity, choose_list
 from ruleagent.backtest.verdict import Margin, Verdict, Worth, decide
-from ruleagent.core.arrays import Floats
+from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.random_streams import stream
+from ruleagent.logs.splits import Holdout
+from ruleagent.models.als import AlsSettings
 from ruleagent.models.base import RefitSettings, Scorer
 from ruleagent.models.denoisers import describe_effect
-from ruleagent.models.trainer import fit_scorer, nearer_to_plain
-from ruleagent.rules.editing import Tree, without
+from ruleagent.models.metrics import Ranking
+from ruleagent.models.trainer import fit_and_score, fit_scorer, nearer_to_plain
+from ruleagent.rules.editing import Tree, is_policy, without
 from ruleagent.rules.judgement import weights_of
+from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import factors_of, paths
+from ruleagent.runs.serving import SHARES, Blend, ranks_by_share
 from ruleagent.runs.steps.baseline import baseline_weights
-from ruleagent.runs.steps.blending import Lists
 from ruleagent.runs.steps.prepare import Prepared
 from ruleagent.runs.steps.search import SearchResult
+
+# Bounds the cost of ranking in each validation fold, when lists and their share are tuned.
+_MOST_SCORED_USERS = 4000
+
+
+class ServedSettings(BaseModel):
+    """The settings of the served arm: which list is blended with the model, and its share."""
+
+    list: str
+    share: float
+
+
+class PopularityLists:
+    """A run's trending and buy-again lists, tuned on validation, and the best one's blend with a model."""
+
+    def __init__(self, prepared: Prepared, found: SearchResult) -> None:
+        self._prepared, self._found = prepared, found
+        prepared.reporter.tell("doing", "Verdict: choosing a list on validation")
+        split, key = prepared.split, stream(prepared.settings.seed, "tuning users")
+        self._folds = found.plain.ready(split.validation)
+        self._holdouts = [fold.holdout.of_at_most(_MOST_SCORED_USERS, key) for fold in self._folds]
+        self._counts = [self.popularity(fold.matcher) for fold in self._folds]
+        self.arms = {"popular": self._tune_list()}
+        if split.objective.repeats:
+            self.arms["buy_again"] = self._tune_list(behind=self.arms["popular"].settings)
+        self._served_name = max(self.arms, key=lambda name: self.arms[name].ndcg)
+        self._served = self.arms[self._served_name].settings
+        if split.kind == "time":
+            # Within users, the list as of each user's own moment is the fair rival, but cannot be served.
+            self.arms["popular"] = self._tune_list(own_moments=True)
+
+    def popularity(self, matcher: PairMatcher) -> Popularity:
+        """What a list counts on these pairs. Dropped accounts are left out, so that they cannot sway it."""
+        objective, policy = self._prepared.split.objective, tuple(filter(is_policy, self._found.rules))
+        on_target = objective.on_target(matcher) if objective.target else None
+        kept = weights_of(policy, matcher) > 0
+        return Popularity(matcher.signals.pairs, kept, on_target, objective.values(matcher))
+
+    def served_list(self, matcher: PairMatcher) -> Scorer:
+        """The list that did best on validation, counted on these pairs."""
+        return self.popularity(matcher).scorer(self._served)
+
+    def tune_share(self, cleaned: TunedArm) -> tuple[ServedSettings, float]:
+        """The list's best share of a blend with the cleaned model, and its validation NDCG@20."""
+        prepared, settings, workers = self._prepared, cleaned.tuned.settings, self._found.plain.workers
+        prepared.reporter.tell("doing", "Verdict: blending the model with the list on validation")
+        # Only ALS can start warm, which makes many windows cheap.
+        most = None if isinstance(settings, AlsSettings) else prepared.effort.runs_from_scratch
+        weights = _fold_weights(self._found, self._found.rules, self._folds[:most])
+        holdouts, served = self._holdouts[:most], self._served
+        lists = {held: counts.scorer(served) for held, counts in zip(holdouts, self._counts, strict=False)}
+
+        def rank(holdout: Holdout, model: Scorer) -> Ints:
+            return ranks_by_share(holdout, model, lists[holdout])
+
+        def ndcg_by_share() -> Floats:
+            key = stream(prepared.settings.seed, "blend")
+            by_fold = fit_and_score(holdouts, weights, settings, key, rank)
+            return np.array([Ranking.of(holdouts, ranks).ndcg(20).mean() for ranks in np.hstack(by_fold)])
+
+        ndcg = workers.run(workers.cache.get_or_compute, ndcg_by_share, SHARES, served, settings, *weights)
+        return ServedSettings(list=self._served_name, share=SHARES[int(ndcg.argmax())]), float(ndcg.max())
+
+    def blender(self, folds: Sequence[Fold], share: float) -> Callable[[Holdout, Scorer], Scorer]:
+        """A function that blends the model of one of these folds with that fold's list."""
+        lists = {fold.holdout: self.served_list(fold.matcher) for fold in folds}
+        return lambda held, model: Blend(model, lists[held], share, held.hidden, held.candidates)
+
+    def _tune_list(self, own_moments: bool = False, behind: ListSettings | None = None) -> ChosenList:
+        """The best trending list on validation, or the best buy-again list with that one `behind` it."""
+        start, axes = self._counts[0].search_space(self._prepared.split.horizon_days, own_moments, behind)
+        return choose_list(start, axes, self._counts, self._holdouts, self._found.plain.workers.for_kernels())
 
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
+    """The test results of all of a run's arms, and what each rule and each kind of rule adds."""
+
     # Where nothing was cleaned, "cleaned" is the very arm that "plain" is.
     arms: dict[str, Arm]
     gain_by_kind: dict[str, Margin]
     # By rule id.
     worth: dict[str, Worth]
-    lists: Lists
+    lists: PopularityLists
     # The list's part in what is served.
     share: float
 
     @cached_property
     def margins(self) -> dict[str, Margin]:
-        """The cleaned arm's, over each alternative. What is served is none."""
+        """The cleaned arm's margin over each alternative. The served arm is not an alternative."""
         cleaned = self.arms["cleaned"]
         return {
             name: Margin.between(cleaned.ndcg, arm.ndcg, *cleaned.clusters)
@@ -48,22 +130,22 @@ class Comparison:
 
 
 def compare(prepared: Prepared, found: SearchResult, final_weights: Floats) -> tuple[Comparison, Scorer]:
-    """Also gives the model refitted on all rows."""
+    """Tunes and scores every arm. Also returns the model refitted on all rows with `final_weights`."""
     split, seed, effort = prepared.split, prepared.settings.seed, prepared.effort
     plain, workers = found.plain.backbone.plain, found.plain.workers
     tuning, test = found.plain.ready(split.tuning), found.plain.ready(split.test)
     holdouts = ([fold.holdout for fold in folds] for folds in (tuning, test))
     contest = ArmComparison(next(holdouts), next(holdouts), plain, seed, effort, workers, prepared.reporter)
-    tuned = _tuned_arms(prepared, found, contest, (tuning, test))
+    tuned = _tune_weighted_arms(prepared, found, contest, (tuning, test))
     cleaned = tuned.get("cleaned", tuned["plain"])
     seeds = effort.seeds_to_compare if len(tuned) > 1 else effort.seeds_alone
 
-    lists, listed = Lists(prepared, found), {}
+    lists, listed = PopularityLists(prepared, found), {}
     for name, chosen in lists.arms.items():
         scorers = [lists.popularity(fold.matcher).scorer(chosen.settings) for fold in test]
         listed[name] = contest.listed(chosen.settings, chosen.ndcg, scorers)
-    blend, blend_ndcg = lists.tune_share(cleaned, partial(found.reviews.weights_under, found.rules))
-    tuned["served"] = replace(cleaned, serve=lists.blending(test, blend.share)) if blend.share else cleaned
+    blend, blend_ndcg = lists.tune_share(cleaned)
+    tuned["served"] = replace(cleaned, serve=lists.blender(test, blend.share)) if blend.share else cleaned
 
     everything = split.everything.interactions
     settings = cleaned.tuned.settings
@@ -74,16 +156,16 @@ def compare(prepared: Prepared, found: SearchResult, final_weights: Floats) -> t
     served = replace(scored.pop("served"), settings=blend, validation_ndcg=blend_ndcg)
     arms = dict.fromkeys(("plain", "cleaned"), scored["plain"]) | scored | listed | {"served": served}
 
-    by_kind, by_rule = _ablations(found, contest, cleaned, test)
+    by_kind, by_rule = _score_ablations(found, contest, cleaned, test)
     gains = {kind: gain_over(arms["cleaned"], arm) for kind, arm in by_kind.items()}
     worth = {name: worth_over(arms["cleaned"], arm) for name, arm in by_rule.items()}
     return Comparison(arms, gains, worth, lists, blend.share), model
 
 
-def _tuned_arms(
+def _tune_weighted_arms(
     prepared: Prepared, found: SearchResult, contest: ArmComparison, parts: tuple[list[Fold], list[Fold]]
 ) -> dict[str, TunedArm]:
-    """`parts` are the tuning folds and the test folds."""
+    """Tunes the plain arm and each weighted one that applies. `parts` are the tuning and test folds."""
     settings, target, baseline = prepared.settings, prepared.split.target, prepared.request.baseline
     tuned = {"plain": contest.plain()}
     if settings.denoiser is not None:
@@ -91,14 +173,13 @@ def _tuned_arms(
         prepared.reporter.note(describe_effect(settings.denoiser, tuned["cleaned"].tuned.settings.epochs))
 
     def weighted(name: str, tuning: Weights, test: Weights) -> TunedArm:
-        """Steep weights want settings far from the plain ones, so any arm may start from the learned ones."""
-        mild = name != "cleaned" and nearer_to_plain(
-            test[-1], tuned.get("cleaned", tuned["plain"]).weights(0)[-1]
-        )
+        """Tunes one arm. Unless its weights are mild, it starts from the ALS settings that were learned."""
+        cleaned = tuned.get("cleaned", tuned["plain"])
+        mild = name != "cleaned" and nearer_to_plain(test[-1], cleaned.weights(0)[-1])
         return contest.weighted(name, tuning, test, None if mild else found.als)
 
     if found.rules or found.reviews:
-        tuning, test = (_weights(found, found.rules, part) for part in parts)
+        tuning, test = (_fold_weights(found, found.rules, part) for part in parts)
         tuned["cleaned"] = weighted("cleaned", tuning, test)
         tuned["shuffled"] = contest.shuffled(tuning, tuned["cleaned"])
     if target is not None and (found.reported or found.rules):
@@ -113,16 +194,16 @@ def _tuned_arms(
     return tuned
 
 
-def _ablations(
+def _score_ablations(
     found: SearchResult, contest: ArmComparison, cleaned: TunedArm, test: Sequence[Fold]
 ) -> tuple[dict[str, Arm], dict[str, Arm]]:
-    """The cleaned arm without each kind and, for a report, without each rule."""
+    """Scores the cleaned arm without each kind of rule and, for a report, without each rule."""
     weighing = [rule for *_, rule in paths(found.rules) if factors_of(rule)]
     if not weighing:
         return {}, {}
 
-    def lacking(ids: Collection[str]) -> Callable[[], Weights]:
-        return lambda: _weights(found, without(found.rules, ids), test)
+    def weights_without(ids: Collection[str]) -> Callable[[], Weights]:
+        return lambda: _fold_weights(found, without(found.rules, ids), test)
 
     kinds: dict[str, list[str]] = {}
     for rule in weighing:
@@ -131,17 +212,17 @@ def _ablations(
     few, every = contest.effort.seeds_alone, contest.effort.seeds_to_compare
     # More seeds cost nothing where only the plain arm is left, and little for a model fitted in one go.
     cheap = (len(kinds) == 1 and not found.reviews) or isinstance(cleaned.tuned.settings, RefitSettings)
-    by_kind = contest.ablations(
-        cleaned, {kind: lacking(ids) for kind, ids in kinds.items()}, every if cheap else few
-    )
+    without_kind = {kind: weights_without(ids) for kind, ids in kinds.items()}
+    by_kind = contest.ablations(cleaned, without_kind, every if cheap else few)
     if not found.reported:
         return by_kind, {}
     # The only rule of a kind is worth what its kind is, so the two figures agree.
     alone = {kinds[kind][0]: arm for kind, arm in by_kind.items() if len(kinds[kind]) == 1}
-    others = {rule.id: lacking([rule.id]) for rule in weighing if len(kinds[rule.kind]) > 1}
+    others = {rule.id: weights_without([rule.id]) for rule in weighing if len(kinds[rule.kind]) > 1}
     return by_kind, alone | contest.ablations(cleaned, others, few)
 
 
-def _weights(found: SearchResult, rules: Tree, folds: Sequence[Fold]) -> Weights:
+def _fold_weights(found: SearchResult, rules: Tree, folds: Sequence[Fold]) -> Weights:
+    """For each fold, the weights of its training pairs under these rules and the search's reviews."""
     under = partial(found.reviews.weights_under, rules)
     return found.plain.workers.for_kernels().map(under, [fold.matcher for fold in folds])

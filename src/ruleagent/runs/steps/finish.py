@@ -12,7 +12,7 @@ from ruleagent.core.resources import release_free_memory
 from ruleagent.learning.learner import numbers_of
 from ruleagent.logs.formats.reading import SOURCE_FILE_COLUMN
 from ruleagent.logs.formats.writing import notes_on_formulas
-from ruleagent.report.evidence import Judged, gather
+from ruleagent.report.evidence import ScoredPairs, gather_evidence
 from ruleagent.rules.conditions import comparisons
 from ruleagent.rules.editing import Tree, without_words
 from ruleagent.rules.judgement import confidence, judge, with_findings
@@ -25,15 +25,17 @@ from ruleagent.rules.signals.terms import columns_of
 from ruleagent.runs.recommender import Recommender
 from ruleagent.runs.rows import Rows
 from ruleagent.runs.run import Run
-from ruleagent.runs.serving import Serving
+from ruleagent.runs.serving import Blend
 from ruleagent.runs.steps.comparison import compare
-from ruleagent.runs.steps.notes import notes_on_bare_columns, notes_on_shares
+from ruleagent.runs.steps.notes import notes_on_bare_columns, notes_on_drift
 from ruleagent.runs.steps.prepare import Prepared
-from ruleagent.runs.steps.search import SearchResult, rule_file
-from ruleagent.runs.steps.summary import describe_rules, summarise
+from ruleagent.runs.steps.search import SearchResult, rule_file, with_account_rules
+from ruleagent.runs.steps.summary import summarise
 
 
 def finish(prepared: Prepared, found: SearchResult) -> Run:
+    """Turns a search's result into a `Run`: takes the verdict, refits the model, and scores every row."""
+    found = with_account_rules(prepared, found)
     split, settings, log, reporter = prepared.split, prepared.settings, prepared.inputs.log, prepared.reporter
     rules, plain, train = found.rules, found.plain, found.matcher
     discovery, reviews = found.discovery, found.reviews
@@ -61,31 +63,29 @@ def finish(prepared: Prepared, found: SearchResult) -> Run:
     support = everything.numbers(FIT)
     # Only now, as it holds every rule's factor for every pair.
     final = reviews.over(judge(rules, everything), split.everything)
-    reporter.note(*notes_on_shares(searched, final, settings.max_drop if discovery else 1))
+    reporter.note(*notes_on_drift(searched, final, settings.max_drop if discovery else 1))
     scores = reviews.confidence(confidence(final.noise, support), split.everything)
     evidence, accounts = None, prepared.accounts.table
     if found.reported:
-        judged = Judged(log, everything, final, scores, reviews, accounts)
+        scored = ScoredPairs(log, everything, final, scores, reviews, accounts)
         bands = {rule.id: asdict(band) for rule in rules if (band := found.bands.get(numbers_of(rule)))}
-        evidence = gather(judged, comparison.arms, [fold.holdout for fold in test], settings.examples) | {
-            "bands": bands
-        }
-        evidence["request"] = prepared.request.to_json(log.raw.name)
-    listed, objective = comparison.lists.scorer(everything), split.objective
-    serving = Serving.of(listed, comparison.share, objective.repeats, objective.candidate_items(everything))
-    recommender = Recommender.of(model, serving, split.everything, final.weights, log)
-    # Where a rule read it, it is the largest array of a run, and the rows need its room.
+        evidence = gather_evidence(scored, comparison.arms, test, settings.examples)
+        evidence |= {"bands": bands, "request": prepared.request.to_json(log.raw.name)}
+    candidates, seen, repeats = prepared.candidate_items, split.everything.interactions, settings.repeats
+    if prepared.inputs.valid is not None or split.rest_beside(split.everything) is not None:
+        # The refit sees more than the log in memory, on which the candidates were found.
+        candidates = split.objective.candidate_items(everything)
+    listed = comparison.lists.served_list(everything)
+    blend = Blend(model, listed, comparison.share, seen.emptied() if repeats else seen, candidates)
+    recommender = Recommender.build(blend, repeats, split.everything, final.weights, log)
+    # The loss history, if a rule read it, is the run's largest array, and the rows need its memory.
     everything.signals.release_loss_history()
-    rows = Rows.judged(log, everything, final, scores, reviews)
+    rows = Rows.from_judgement(log, everything, final, scores, reviews)
     if rows.clean_text is not None:
         reporter.note(*notes_on_formulas(rows.clean_text, "clean.csv"))
-    pair_of_row = split.everything.of_event[: len(prepared.inputs.pairs.events)]
-    described = describe_rules(searched, final, pair_of_row, comparison)
-    summary = summarise(
-        prepared, found, comparison, described, prepared.accounts.facts(split.everything, final.weights)
-    )
+    summary = summarise(prepared, found, comparison, searched, final)
     if evidence is not None:
-        evidence |= _for_sharing(prepared, rules, train)
+        evidence |= _redaction_evidence(prepared, rules, train)
     actions = [step.to_json() for step in discovery.steps] if discovery else []
     exchanges = list(discovery.usage.exchanges) if discovery else []
     titles = log.titles and log.titles.only(
@@ -94,29 +94,21 @@ def finish(prepared: Prepared, found: SearchResult) -> Run:
     return Run(rule_set, summary, actions, exchanges, rows, recommender, evidence, titles, accounts)
 
 
-def _for_sharing(prepared: Prepared, rules: Tree, train: PairMatcher) -> dict[str, object]:
-    """What only the run can tell, for a copy of the report that may be made later."""
-    pairs = prepared.split.sample.pairs
-    settings = prepared.settings
-    of_rows = filter(None, (settings.target, settings.keep, settings.candidates))
-    conditions = [
-        *conditions_in(rules),
-        *(parse_condition(each, columns_only=each != settings.candidates) for each in of_rows),
-    ]
-    tests = (test for condition in conditions for test in comparisons(condition))
-    rare = (each.name for test in tests if names_a_rare_value(test, pairs) for each in columns_of(test.term))
-    private = dict.fromkeys(
-        [*private_columns(pairs, settings), *rare, *{SOURCE_FILE_COLUMN} & set(pairs.events.columns)]
-    )
-    made = labelled(without_words(rules), Vocabulary.of(train))
-    inputs = prepared.inputs
+def _redaction_evidence(prepared: Prepared, rules: Tree, train: PairMatcher) -> dict[str, object]:
+    """What a report without examples needs from the run: private columns, and safe labels and notes."""
+    pairs, settings, inputs = prepared.split.sample.pairs, prepared.settings, prepared.inputs
+    conditions = conditions_in(rules)
+    for text in filter(None, (settings.target, settings.keep, settings.candidates)):
+        conditions.append(parse_condition(text, columns_only=text != settings.candidates))
+    tests = (test for whole in conditions for test in comparisons(whole) if names_a_rare_value(test, pairs))
+    rare = (column.name for test in tests for column in columns_of(test.term))
+    private = [*private_columns(pairs, settings), *rare, *{SOURCE_FILE_COLUMN} & set(pairs.events.columns)]
+    relabelled = paths(labelled(without_words(rules), Vocabulary.of(train)))
     names = [log.raw.name for log in (inputs.log, inputs.valid, inputs.test) if log]
     names += [table.name for table in inputs.log.sides]
     files = "|".join(rf"(?<!\w){re.escape(name)}(?!\w)" for name in names)
     return {
-        "private_columns": [name for name in private if name != pairs.events.roles.time],
-        "labels": {
-            new.id: words.label for (*_, new), (*_, words) in zip(paths(rules), paths(made), strict=True)
-        },
+        "private_columns": [name for name in dict.fromkeys(private) if name != pairs.events.roles.time],
+        "labels": {old[-1].id: new[-1].label for old, new in zip(paths(rules), relabelled, strict=True)},
         "notes": [re.sub(files, GAP, note) for note in prepared.reporter.messages.values()],
     }

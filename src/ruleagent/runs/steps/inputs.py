@@ -1,8 +1,9 @@
-"""From the caller's files or frames to kept rows and their pairs."""
+"""What the caller asked for, and reading their files or frames into kept rows and user-item pairs."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -10,10 +11,11 @@ import pyarrow as pa
 from ruleagent.backtest.folds import Objective
 from ruleagent.core.arrays import Mask
 from ruleagent.core.errors import InputError, revealed
+from ruleagent.core.progress import Reporter
 from ruleagent.core.settings import CheckOptions, DiscoverOptions, Settings, TrainOptions
 from ruleagent.logs.events import Pairs
 from ruleagent.logs.formats.frames import is_spark
-from ruleagent.logs.formats.reading import Source, read_table
+from ruleagent.logs.formats.reading import Source, read_table, source_files
 from ruleagent.logs.formats.table import RawTable
 from ruleagent.logs.log import NOT_KEPT, Log, interpret
 from ruleagent.logs.side_tables import SideSources
@@ -27,9 +29,16 @@ from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.schema import Rules, RuleSet, rule_set_of
 from ruleagent.rules.signals.table import SignalTable
 
+Command = Literal["discover", "check", "train"]
+# The settings that a rule file keeps, and brings to any run that does not pass its own.
+REMEMBERED = {"target", "keep", "derive", "horizon", "repeats", "value", "candidates"}
+_OPTIONS = {"discover": DiscoverOptions, "check": CheckOptions, "train": TrainOptions}
+
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
+    """A log that has been read, with its user-item pairs and the objective to measure on them."""
+
     log: Log
     # Ready-made held-out rows.
     valid: Log | None
@@ -43,6 +52,7 @@ class Inputs:
     left_on_cluster: Any
 
     def facts(self) -> dict[str, Any]:
+        """The log's counts, column roles and range of times, for the summary."""
         times = self.pairs.events.times
         sides = {table.side: table.facts(self.pairs.events) for table in self.log.sides}
         return {
@@ -66,21 +76,30 @@ def read_inputs(
     rules: Sequence[RuleSet] = (),
     sides: SideSources | None = None,
 ) -> Inputs:
-    """Of `rules`, the first may remember the columns."""
+    """Reads the log and any held-out files. Of a Spark frame, only a sample of users is collected.
+
+    The rule sets say which columns are needed. The first may also remember the columns' roles.
+    """
     objective = Objective.of(settings)
+    on_cluster, sides = None, sides or {}
     if is_spark(source):
-        given = [each for own in rules for each in conditions_of(own)]
-        hints = hints_for(
-            [*conditions_of(RuleSet(target=settings.target, keep=settings.keep)), *given], settings.derive
-        )
+        filters = RuleSet(target=settings.target, keep=settings.keep)
+        conditions = [condition for rule_set in (filters, *rules) for condition in conditions_of(rule_set)]
+        hints = hints_for(conditions, settings.derive)
         source, valid, test = (
-            unnested_frame(each, settings, hints) if is_spark(each) else each
-            for each in (source, valid, test)
+            unnested_frame(part, settings, hints) if is_spark(part) else part
+            for part in (source, valid, test)
         )
-    on_cluster = UserSample.of(source, settings) if is_spark(source) else None
-    # The rest of a Spark frame needs them whole, too.
-    collected = {side: _whole(each) if on_cluster else each for side, each in (sides or {}).items()}
-    log = read_log(_read(source, on_cluster), settings, rules, collected)
+        on_cluster = UserSample.of(source, settings)
+        # The users that stay on the cluster need the whole side tables too.
+        sides = {side: table.toArrow() if is_spark(table) else table for side, table in sides.items()}
+
+    def read(part: Source) -> RawTable:
+        if on_cluster is None or not is_spark(part):
+            return read_table(part)
+        return replace(read_table(on_cluster.collect(part)), name=SPARK_FRAME)
+
+    log = read_log(read(source), settings, rules, sides)
     kept = row_filter(log, settings.keep)
     log = kept(log)
     # Arrow would hold on to the memory that it parsed in, out of NumPy's reach.
@@ -89,7 +108,7 @@ def read_inputs(
     matcher = PairMatcher(SignalTable(pairs, threads=settings.thread_count))
     on_target = None if objective.target is None else objective.on_target(matcher)
     valid_log, test_log = (
-        None if part is None else kept(interpret(_read(part, on_cluster), settings, log.reading.hints, log))
+        None if part is None else kept(interpret(read(part), settings, log.reading.hints, log))
         for part in (valid, test)
     )
     left = on_cluster.rest(source) if on_cluster and on_cluster.share < 1 else None
@@ -97,21 +116,19 @@ def read_inputs(
 
 
 def read_log(raw: RawTable, settings: Settings, rules: Sequence[RuleSet], sides: SideSources) -> Log:
-    """With the columns of its side tables and of `derive`. Every row is still kept."""
+    """Interprets a raw table as a log, with side tables and derived columns, and type-checks conditions."""
     objective = Objective.of(settings)
-    own = conditions_of(
-        RuleSet(target=settings.target, keep=settings.keep, rules=rules[0].rules if rules else ())
-    )
+    main, *others = rules or [RuleSet()]
+    own = conditions_of(RuleSet(target=settings.target, keep=settings.keep, rules=main.rules))
     own += [objective.candidates] if objective.candidates else []
     own += [Comparison(objective.value, ">", 0.0)] if objective.value else []
-    conditions = [
-        *own,
-        *(each for other in rules[1:] for each in conditions_of(other.model_copy(update={"target": None}))),
-    ]
+    conditions = list(own)
+    for other in others:
+        conditions += conditions_of(other.model_copy(update={"target": None}))
     hints = replace(
         hints_for(conditions, settings.derive),
-        filling=rules[0].columns.filling if rules and rules[0].columns else None,
-        sides={side: each for given in reversed(rules) for side, each in (given.side_tables or {}).items()},
+        filling=main.columns.filling if main.columns else None,
+        sides={side: spec for given in reversed(rules) for side, spec in (given.side_tables or {}).items()},
     )
     log = interpret(raw, settings, hints, sides=sides)
     events = log.rows if log.usable.any() else log.events()
@@ -121,7 +138,7 @@ def read_log(raw: RawTable, settings: Settings, rules: Sequence[RuleSet], sides:
 
 
 def row_filter(log: Log, keep: str | None) -> Callable[[Log], Log]:
-    """Skips the rows that miss `keep`, in any log. Its percentiles are always those of this one."""
+    """A function that skips any log's rows that miss `keep`, whose percentiles are taken on this log."""
     if keep is None:
         return lambda other: other
     parsed = parse_condition(keep, columns_only=True)
@@ -129,26 +146,10 @@ def row_filter(log: Log, keep: str | None) -> Callable[[Log], Log]:
     return lambda other: other.skipping(~RowMatcher(other.rows).mask(condition), NOT_KEPT)
 
 
-def _read(source: Source, on_cluster: UserSample | None) -> RawTable:
-    if on_cluster is None or not is_spark(source):
-        return read_table(source)
-    return replace(read_table(on_cluster.collect(source)), name=SPARK_FRAME)
-
-
-def _whole(source: Source) -> Source:
-    return source.toArrow() if is_spark(source) else source
-
-
-# MERGED What the caller asked for.
-
-Command = Literal["discover", "check", "train"]
-# The settings that a rule file keeps, and brings to any run that does not pass its own.
-REMEMBERED = {"target", "keep", "derive", "horizon", "repeats", "value", "candidates"}
-_OPTIONS = {"discover": DiscoverOptions, "check": CheckOptions, "train": TrainOptions}
-
-
 @dataclass(frozen=True, eq=False)
 class Request:
+    """The arguments of one call to `discover`, `check` or `train`, with its rule files read."""
+
     command: Command
     settings: Settings
     log: Source
@@ -156,7 +157,7 @@ class Request:
     test: Source = None
     rules_source: Source = None
     rules: RuleSet = field(default_factory=RuleSet)
-    # Settings are saved, so they hold only its name.
+    # The caller's own model. Settings are saved, so they hold only its name.
     own_model: OwnSettings | None = None
     baseline_source: Source = None
     baseline: RuleSet | None = None
@@ -164,20 +165,28 @@ class Request:
 
     @property
     def sources(self) -> dict[str, Source]:
+        """Each input that was given, as a path or an object, by the name of its argument."""
         given = {"log": self.log, "valid": self.valid, "test": self.test, "rules": self.rules_source}
         given |= [("baseline", self.baseline_source), *self.sides.items()]
         return {name: source for name, source in given.items() if source is not None}
 
+    @property
+    def input_files(self) -> list[Path]:
+        return [file for source in self.sources.values() for file in source_files(source)]
+
+    def read(self, reporter: Reporter) -> Inputs:
+        """Reads the request's log, held-out files and side tables."""
+        reporter.tell("doing", "Reading the log")
+        rules = [self.rules, *filter(None, [self.baseline])]
+        return read_inputs(self.log, self.settings, self.valid, self.test, rules, self.sides)
+
     def to_json(self, log_name: str) -> dict[str, Any]:
         """What a report needs to say how to repeat the run."""
-        return {
-            "command": self.command,
-            "name": log_name,
-            "inputs": {
-                name: os.fspath(source) if isinstance(source, str | os.PathLike) else None
-                for name, source in self.sources.items()
-            },
+        paths = {
+            name: os.fspath(source) if isinstance(source, str | os.PathLike) else None
+            for name, source in self.sources.items()
         }
+        return {"command": self.command, "name": log_name, "inputs": paths}
 
 
 def request_for(
@@ -188,6 +197,10 @@ def request_for(
     options: Mapping[str, object],
     sides: SideSources | None = None,
 ) -> Request:
+    """Validates a call's arguments into a `Request`. `logs` are the log, `valid` and `test`.
+
+    The settings that the rule file remembers apply unless the options replace them.
+    """
     given = RuleSet() if rules is None else rule_set_of(rules)
     if command == "check" and not given.rules:
         raise InputError("The rule file has no rules to check. For the plain model, use train.")

@@ -1,4 +1,4 @@
-"""What the user is told on the way, and should know before trusting a result."""
+"""What the user is told of a log and a request: notes, and refusals where nothing could be measured."""
 
 from collections.abc import Iterator
 
@@ -23,12 +23,16 @@ from ruleagent.rules.types import typed
 from ruleagent.runs.steps.inputs import Inputs
 from ruleagent.runs.steps.splitting import LEAST_SCORED_USERS, Split, pooled_counts
 
+# These decide only whether a note is shown. With fewer scored users or pairs a user, results are rough.
 _FEW_SCORED_USERS, _FEW_PAIRS = 100, 4
+# A target that matches a share of the pairs outside these bounds tells few of them apart.
 _NEARLY_NONE, _NEARLY_ALL = 0.02, 0.98
+# How far a rule's share of pairs, or a curve's mean factor, may differ between training pairs and all pairs.
 _NOTABLE_SHIFT, _NOTABLE_RATIO = 0.1, 2
 
 
 def headline(inputs: Inputs) -> str:
+    """One line that says what was read: the log's name, its counts and its columns' roles."""
     facts = inputs.facts()
     roles = ", ".join(f"{role} = {name}" for role, name in facts["columns"].items() if name is not None)
     counts = "{rows:,} rows, {users:,} users, {items:,} items, {pairs:,} pairs".format(**facts)
@@ -36,7 +40,7 @@ def headline(inputs: Inputs) -> str:
 
 
 def describe_split(split: Split) -> str | None:
-    """For a log that has times, unless another split was asked for."""
+    """One line that describes a backtest's windows, or why there are none. None for any other split."""
     if split.fell_back:
         return f"{NO_BACKTEST}. Each user's latest pairs are held out instead."
     if (period := split.validation[-1].holdout.period) is None:
@@ -48,43 +52,38 @@ def describe_split(split: Split) -> str | None:
     )
 
 
-def notes_on_inputs(inputs: Inputs, split: Split, horizon: str | None) -> list[str]:
-    """`horizon` is the one that was asked for."""
-    shortened = f"The log has no room for four windows of {horizon}, so they are {split.horizon} long."
-    on_horizon = [shortened] if horizon and split.horizon not in (horizon, None) else []
-    return [
-        *_on_reading(inputs),
-        *on_horizon,
-        *_on_sample(inputs, split),
-        *_on_target(inputs),
-        *_on_size(inputs, split),
-    ]
-
-
-def notes_on_reading(log: Log) -> Iterator[str]:
-    yield from log.notes
-    if not log.usable.all():
-        yield Message(f"Skipped rows of {log.raw.name}: ", log.describe_skipped(), ".")
-
-
-def _on_reading(inputs: Inputs) -> Iterator[str]:
+def notes_on_inputs(inputs: Inputs, split: Split, horizon: str | None) -> Iterator[str]:
+    """All warnings on the log, the split and the target. `horizon` is the one that was asked for."""
     for log in filter(None, (inputs.log, inputs.valid, inputs.test)):
         yield from notes_on_reading(log)
     if (times := inputs.pairs.events.times) is not None:
         end = end_of(times)
         yield from notes_on_strays(int((times > end).sum()), end, int(times.max()))
         if times.min() == times.max():
-            yield equal_times(inputs.pairs.events)
+            yield _equal_times_message(inputs.pairs.events)
     for name in inputs.pairs.events.columns:
         if name in BARE_NAMES:
             yield f'{name} is both a column and a signal. In a rule, the column is written "{name}".'
+    if horizon and split.horizon not in (horizon, None):
+        yield f"The log has no room for four windows of {horizon}, so they are {split.horizon} long."
+    yield from _notes_on_sample(inputs, split)
+    yield from _notes_on_target(inputs)
+    yield from _notes_on_size(inputs, split)
 
 
-def equal_times(events: Events) -> str:
+def notes_on_reading(log: Log) -> Iterator[str]:
+    """The warnings from reading one log, and a note on any rows that were skipped."""
+    yield from log.notes
+    if not log.usable.all():
+        yield Message(f"Skipped rows of {log.raw.name}: ", log.describe_skipped(), ".")
+
+
+def _equal_times_message(events: Events) -> str:
     return f"The times in {events.roles.time!r} are all equal, so none is later. Pass --split random."
 
 
-def _on_sample(inputs: Inputs, split: Split) -> Iterator[str]:
+def _notes_on_sample(inputs: Inputs, split: Split) -> Iterator[str]:
+    """A note that the run uses only a random sample of the users, if it does."""
     sample = split.sample
     if sample.chosen is not None:
         yield (
@@ -101,13 +100,13 @@ def _on_sample(inputs: Inputs, split: Split) -> Iterator[str]:
         )
 
 
-def _on_target(inputs: Inputs) -> Iterator[str]:
+def _notes_on_target(inputs: Inputs) -> Iterator[str]:
+    """Suggests a target if there is none, or warns of one that is ambiguous or tells little apart."""
     if (target := inputs.objective.target) is None or inputs.on_target is None:
         if (hint := suggest_target(inputs.matcher)) is not None:
             text = Private(shell_quoted(str(hint)), columns_of(terms_in([hint])[0])[0].name)
-            yield Message(
-                "With no target, every held-out pair counts as good, noise included. Try --target ", text, "."
-            )
+            warning = "With no target, every held-out pair counts as good, noise included."
+            yield Message(f"{warning} Try --target ", text, ".")
         return
     yield from notes_on_bare_columns([target], inputs.matcher)
     if not _NEARLY_NONE <= (share := inputs.on_target.mean()) <= _NEARLY_ALL:
@@ -115,7 +114,8 @@ def _on_target(inputs: Inputs) -> Iterator[str]:
         yield f"Nearly {extent} of the pairs ({share:.1%}) match the target, so it tells little apart."
 
 
-def _on_size(inputs: Inputs, split: Split) -> Iterator[str]:
+def _notes_on_size(inputs: Inputs, split: Split) -> Iterator[str]:
+    """Warns if users have too few pairs, or if few of them can be scored."""
     if (short := (np.diff(inputs.pairs.interactions.offsets) < _FEW_PAIRS).mean()) > 0.5:
         yield (
             f"Most users ({short:.0%}) have under {_FEW_PAIRS} pairs, often too few to be scored. "
@@ -134,8 +134,9 @@ def _on_size(inputs: Inputs, split: Split) -> Iterator[str]:
 
 
 def notes_on_bare_columns(conditions: list[Condition], matcher: PairMatcher) -> Iterator[str]:
+    """Warns of each column that a condition reads with no aggregate, though it varies within pairs."""
     terms = [found.term for condition in conditions for found in comparisons(condition, within_events=False)]
-    for term in dict.fromkeys(each for whole in terms for each in operands(whole)):
+    for term in dict.fromkeys(operand for whole in terms for operand in operands(whole)):
         if isinstance(term, Column) and matcher.signals.varies_within_pairs(term):
             name, numeric = write_term(term), isinstance(matcher.values(term), Numbers)
             forms = f"min({name}), max({name}), sum({name}), " if numeric else ""
@@ -145,8 +146,8 @@ def notes_on_bare_columns(conditions: list[Condition], matcher: PairMatcher) -> 
             )
 
 
-def notes_on_shares(searched: Judgement, final: Judgement, max_drop: float) -> list[str]:
-    """Where the rules do something else on the whole log than where they were judged."""
+def notes_on_drift(searched: Judgement, final: Judgement, max_drop: float) -> list[str]:
+    """Warns of rules that act otherwise on the whole log than on the pairs that they were judged on."""
     notes = [
         f"Rule {rule.id} covers {after.mean():.0%} of all pairs, but {before.mean():.0%} of the "
         "training pairs that it was judged on. The verdict may not carry over."
@@ -162,53 +163,35 @@ def notes_on_shares(searched: Judgement, final: Judgement, max_drop: float) -> l
                 f"{before:.2g} on the training pairs that it was judged on. The verdict may not carry over."
             )
     if (dropped := (final.weights == 0).mean()) > max_drop:
-        notes.append(
-            f"On the whole log the rules remove {dropped:.1%} of the pairs, which is over --max-drop."
-        )
+        notes += [f"On the whole log the rules remove {dropped:.1%} of the pairs, which is over --max-drop."]
     return notes
 
 
-# MERGED Requests on which nothing could be measured. They are refused before any training.
-
-
 def require_matching_target(inputs: Inputs, as_typed: str | None) -> None:
-    if (
-        (target := inputs.objective.target) is not None
-        and inputs.on_target is not None
-        and not inputs.on_target.any()
-    ):
+    """Refuses a target that matches no pair, and says what values the log has instead."""
+    if (target := inputs.objective.target) and inputs.on_target is not None and not inputs.on_target.any():
         notes = notes_on_unmatched(unmatched([target], inputs.pairs.events), inputs.pairs.events)
-        values = (Message(each, " ") for each in notes or [_describe_values(target, inputs.matcher)])
+        values = (Message(note, " ") for note in notes or [_describe_values(target, inputs.matcher)])
         raise InputError(f"The target {as_typed!r} matches no pair. ", *values, "Loosen --target.")
 
 
-def require_candidates(inputs: Inputs, split: Split) -> None:
-    chosen = split.objective.candidate_items(inputs.matcher)
-    if chosen is not None and not chosen.any():
-        raise InputError(
-            f"At the end of the log no item meets --candidates {split.objective.candidates}, "
-            "so there would be nothing to recommend. Loosen it."
-        )
-
-
 def require_scored_users(split: Split) -> None:
+    """Refuses a split in which too few users can be scored, and names the likely causes."""
     for name, folds in (("validation", split.validation), ("test", split.test)):
         counts = pooled_counts(folds)
         if (users := counts.pop("scored_users")) >= LEAST_SCORED_USERS:
             continue
         events = split.sample.pairs.events
         if split.kind != "random" and events.times is not None and not np.ptp(events.times):
-            raise InputError(equal_times(events))
+            raise InputError(_equal_times_message(events))
         if counts.get("no_value") and not users:
             raise InputError(f"No hit in {name} has a --value above 0. Pass another, or leave it out.")
         del counts["scored_pairs"], counts["folds"]
         causes = [f"{count:,} {cause.replace('_', ' ')}" for cause, count in counts.items() if count]
         detail = f" (held-out pairs left out: {', '.join(causes)})" if causes else ""
-        more = (
-            "Raise --max-search-pairs, or use"
-            if split.sample.partial
-            else "Use more rows, with several items each, or"
-        )
+        more = "Use more rows, with several items each, or"
+        if split.sample.partial:
+            more = "Raise --max-search-pairs, or use"
         blamed = {
             "--horizon": split.horizon,
             "--candidates": split.objective.candidates,
@@ -223,13 +206,14 @@ def require_scored_users(split: Split) -> None:
 
 
 def require_usable_rules(rules: Tree, matcher: PairMatcher) -> None:
-    """Reading a signal raises if the log lacks what it takes, such as times."""
+    """Refuses rules whose signals need what the log lacks, such as times, by computing those signals."""
     for signal in signals_in(conditions_in(rules)):
         if not needs_model(signal):
             matcher.values(signal)
 
 
 def _describe_values(target: Condition, matcher: PairMatcher) -> str:
+    """A sentence on the range or the typical values of the first term that the target tests."""
     first, roles = next(comparisons(target)), matcher.signals.pairs.events.roles
     name, columns = write_term(first.term), columns_of(first.term)
     source = columns[0].name if len(columns) == 1 else None
@@ -238,11 +222,8 @@ def _describe_values(target: Condition, matcher: PairMatcher) -> str:
     if values.missing.all():
         return f"{name} is empty."
     if isinstance(values, Numbers):
-        ends = (
-            as_iso(int(each))[:10] if dated else f"{each:g}"
-            for each in (np.nanmin(values.values), np.nanmax(values.values))
-        )
+        least, most = np.nanmin(values.values), np.nanmax(values.values)
+        ends = (as_iso(int(end))[:10] if dated else f"{end:g}" for end in (least, most))
         return Message(f"{name} runs from ", Private(" to ".join(ends), source), ".")
-    return Message(
-        f"{name} has values such as ", listed(map(repr, values.labels[:6].to_pylist()), source), "."
-    )
+    examples = listed(map(repr, values.labels[:6].to_pylist()), source)
+    return Message(f"{name} has values such as ", examples, ".")

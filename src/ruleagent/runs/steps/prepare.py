@@ -8,11 +8,13 @@ from typing import Any
 
 from ruleagent.backtest.folds import Fold
 from ruleagent.backtest.trials import Trials
+from ruleagent.core.arrays import Mask
 from ruleagent.core.cache import ResultCache
+from ruleagent.core.errors import InputError
 from ruleagent.core.progress import Reporter
 from ruleagent.core.random_streams import stream
 from ruleagent.core.resources import Workers
-from ruleagent.core.settings import Device, Settings
+from ruleagent.core.settings import Settings
 from ruleagent.logs.splits import Holdout
 from ruleagent.models.backbone import Backbone, candidates, choose
 from ruleagent.models.base import TuningSpace, changed
@@ -21,23 +23,16 @@ from ruleagent.models.trainer import loss_history, reference_settings
 from ruleagent.models.tuning import Effort, effort_for
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import Reference
-from ruleagent.rules.signals.accounts import AccountSignals
-from ruleagent.runs.steps.accounts import Accounts, find_accounts, flagged_until
+from ruleagent.runs.steps import notes
+from ruleagent.runs.steps.accounts import Accounts, find_accounts
 from ruleagent.runs.steps.inputs import Inputs, Request
-from ruleagent.runs.steps.notes import (
-    describe_split,
-    headline,
-    notes_on_inputs,
-    require_candidates,
-    require_matching_target,
-    require_scored_users,
-    require_usable_rules,
-)
 from ruleagent.runs.steps.splitting import Split, split_inputs
 
 
 @dataclass(frozen=True, eq=False)
 class Prepared:
+    """A request whose log has been read, audited and split, and on which nothing has been trained yet."""
+
     request: Request
     inputs: Inputs
     split: Split
@@ -48,6 +43,8 @@ class Prepared:
     reporter: Reporter
     started: float
     accounts: Accounts
+    # The items that meet --candidates at the end of the log.
+    candidate_items: Mask | None
 
     @property
     def settings(self) -> Settings:
@@ -57,78 +54,85 @@ class Prepared:
 def prepare(
     request: Request, inputs: Inputs, cache: ResultCache, reporter: Reporter, score_everyone: bool = False
 ) -> Prepared:
+    """Finds suspicious accounts, splits the log, and refuses a request on which nothing can be measured.
+
+    The held-out pairs of flagged accounts are scored only with `score_everyone`.
+    """
     started, settings = time.monotonic(), request.settings
-    reporter.tell("result", headline(inputs))
-    require_matching_target(inputs, settings.target)
+    reporter.tell("result", notes.headline(inputs))
+    notes.require_matching_target(inputs, settings.target)
     accounts = find_accounts(inputs, settings, reporter)
     most_pairs = None if request.command == "train" else settings.max_search_pairs
-    split = split_inputs(
-        inputs, settings, most_pairs, lambda time: None if score_everyone else flagged_until(accounts, time)
-    )
-    require_candidates(inputs, split)
-    require_scored_users(split)
-    if described := describe_split(split):
+    flagging = (lambda _: None) if score_everyone else accounts.flagged_until
+    split = split_inputs(inputs, settings, most_pairs, flagging)
+    items = split.objective.candidate_items(inputs.matcher)
+    if items is not None and not items.any():
+        raise InputError(
+            f"At the end of the log no item meets --candidates {split.objective.candidates}, "
+            "so there would be nothing to recommend. Loosen it."
+        )
+    notes.require_scored_users(split)
+    if described := notes.describe_split(split):
         reporter.tell("result", described)
     searched = split.sample.pairs if split.sample.partial else split.everything
     spaces, left_out = candidates(
         settings, request.own_model, searched.interactions, split.everything.interactions
     )
-    reporter.note(*notes_on_inputs(inputs, split, settings.horizon), *left_out)
+    reporter.note(*notes.notes_on_inputs(inputs, split, settings.horizon), *left_out)
     effort = effort_for(settings.effort, len(split.train))
     workers = Workers(settings.thread_count, request.own_model is None and settings.device is None, cache)
-    return Prepared(request, inputs, split, effort, spaces, workers, reporter, started, accounts)
+    return Prepared(request, inputs, split, effort, spaces, workers, reporter, started, accounts, items)
 
 
 @dataclass(frozen=True, eq=False)
 class PlainModel:
-    """On the log as it is: what rules must beat, and where their loss signals come from."""
+    """The model tuned on the unweighted log: what rules must beat, and the source of their loss signals."""
 
+    prepared: Prepared
     backbone: Backbone
     reference: Reference
-    device: Device | None
     # No more of them than this model leaves memory for.
     workers: Workers
-    split: Split
-    accounts: AccountSignals
     _matchers: dict[PairMatcher, PairMatcher] = field(default_factory=dict, init=False)
 
     def ready(self, folds: Sequence[Fold]) -> list[Fold]:
-        """The same folds, on which any rule can be read."""
+        """The same folds, with the signals that need a model added to their matchers, once for each."""
         for matcher in (fold.matcher for fold in folds if fold.matcher not in self._matchers):
             self._matchers[matcher] = self.completed(matcher)
         return [replace(fold, matcher=self._matchers[fold.matcher]) for fold in folds]
 
     def completed(self, matcher: PairMatcher) -> PairMatcher:
-        """With losses and `fit`, which come from trainings on these very pairs if a rule reads them."""
-        pairs, reference = matcher.signals.pairs, changed(self.reference, device=self.device)
-        key, cutoff = stream(reference.seed, "reference"), self.split.cutoff_of(pairs)
+        """The matcher with the signals of losses, `fit` and accounts. Each is computed if a rule reads it."""
+        prepared, pairs = self.prepared, matcher.signals.pairs
+        reference = changed(self.reference, device=prepared.settings.device)
+        key, cutoff = stream(reference.seed, "reference"), prepared.split.cutoff_of(pairs)
         losses = partial(self.workers.run, loss_history, pairs.interactions, reference, key)
         fit = partial(held_out_fit, pairs.interactions, reference.seed, self.workers)
-        return PairMatcher(matcher.signals.with_model(losses, fit, self.accounts.until(cutoff)))
+        return PairMatcher(matcher.signals.with_model(losses, fit, prepared.accounts.signals.until(cutoff)))
 
     def trials_on(self, folds: Sequence[Fold], prepared: Prepared) -> Trials:
-        settings, tuning = prepared.settings, self.ready(self.split.tuning)
-        plain, effort = self.backbone.for_search, prepared.effort
-        return Trials(
-            self.ready(folds), tuning, plain, settings.eraser_alpha, settings.seed, self.workers, effort
-        )
+        """The `Trials` that compare weightings with this model on these folds."""
+        settings, tuning = prepared.settings, self.ready(prepared.split.tuning)
+        plain, alpha = self.backbone.for_search, settings.eraser_alpha
+        return Trials(self.ready(folds), tuning, plain, alpha, settings.seed, self.workers, prepared.effort)
 
 
 def tune_plain_model(prepared: Prepared) -> PlainModel:
-    """Apart from `prepare`, so that a language model's endpoint can be tried before any training."""
-    given, settings, split = prepared.request.rules, prepared.settings, prepared.split
-    require_usable_rules(given.rules, prepared.inputs.matcher)
+    """Chooses the recommender and tunes it on the unweighted log.
 
-    def further() -> list[Holdout]:
+    It is apart from `prepare`, so that a language model's endpoint can be tried before any training.
+    """
+    given, settings, split = prepared.request.rules, prepared.settings, prepared.split
+    notes.require_usable_rules(given.rules, prepared.inputs.matcher)
+
+    def further_holdouts() -> list[Holdout]:
         folds = split.search_folds()[len(split.tuning) :][: prepared.effort.most_folds]
         return [fold.holdout for fold in folds if fold.pairs is not split.train]
 
     tuning, workers = [fold.holdout for fold in split.tuning], prepared.workers
     chosen = choose(
-        prepared.spaces, tuning, further, settings.seed, prepared.effort, workers, prepared.reporter
+        prepared.spaces, tuning, further_holdouts, settings.seed, prepared.effort, workers, prepared.reporter
     )
     tuned = Reference(**reference_settings(chosen.with_losses).model_dump(), seed=settings.seed)
     workers = workers.at_most(chosen.plain.space.most_threads)
-    return PlainModel(
-        chosen, given.reference or tuned, settings.device, workers, split, prepared.accounts.signals
-    )
+    return PlainModel(prepared, chosen, given.reference or tuned, workers)

@@ -21,7 +21,6 @@ from ruleagent.backtest.trials import Trials, Weighting
 from ruleagent.core.errors import InputError
 from ruleagent.core.random_streams import stream
 from ruleagent.core.resources import release_free_memory
-from ruleagent.core.settings import DAY_IN_SECONDS, horizon_in_seconds
 from ruleagent.learning.candidates import Scope
 from ruleagent.learning.learner import MOST_RULES, Band, Learner
 from ruleagent.learning.recipe import recent_share
@@ -41,13 +40,17 @@ from ruleagent.runs.steps.inputs import REMEMBERED
 from ruleagent.runs.steps.prepare import PlainModel, Prepared, tune_plain_model
 from ruleagent.runs.steps.splitting import LEAST_SCORED_USERS, Split, whole_log_fold
 
-# MERGED Rules that were learned on a sample of the users must hold on the whole log.
-
-_MOST_SCORED_USERS = 30_000
+# Under a split within users, training rows hold other users' future, and a user's last one borders on the
+# held-out rows. These signals would learn from that.
+_BARRED_SIGNALS = {"time": ("gap_after", *ITEM_RECENCY), "random": ITEM_RECENCY}
+# The spans that the learner may take as "recent", in horizons.
+_RECENT_HORIZONS = (0.25, 1, 4)
 
 
 @dataclass(frozen=True)
 class Confirmed:
+    """Of the rules that were learned on a sample of the users, those that also hold on the whole log."""
+
     rules: Tree
     dropped: int
     training_pairs: int
@@ -55,30 +58,150 @@ class Confirmed:
     settings: RefitSettings | None
 
 
-def confirm_on_whole_log(
-    prepared: Prepared, plain: PlainModel, rules: Tree, reviews: Reviews
-) -> Confirmed | None:
-    if not rules or prepared.split.sample.chosen is None:
-        return None
+@dataclass(frozen=True, eq=False)
+class SearchResult:
+    """A run's rules, found or given, with all that the verdict needs to know of their origin."""
+
+    plain: PlainModel
+    rules: Tree
+    # On the training pairs.
+    matcher: PairMatcher
+    # Whether the run gets a report, and each rule's worth for it.
+    reported: bool = False
+    discovery: Discovery | None = None
+    recipe: Tree | None = None
+    # Where the rules were learned on a sample.
+    confirmed: Confirmed | None = None
+    bands: Mapping[str, Band] = field(default_factory=dict)
+    # The ALS settings that were learned with the rules.
+    als: AlsSettings | None = None
+
+    @property
+    def reviews(self) -> Reviews:
+        """The language model's reviews of single pairs, if it made any."""
+        return self.discovery.reviews if self.discovery else NO_REVIEWS
+
+
+@dataclass(frozen=True, eq=False)
+class Groundwork:
+    """All that a search for rules works with: the plain model, the trials, the limits and the learner."""
+
+    prepared: Prepared
+    plain: PlainModel
+    trials: Trials
+    profile: Profile
+    learner: Learner
+
+    @classmethod
+    def laid(cls, prepared: Prepared) -> "Groundwork":
+        """Tunes the plain model, and sets up the search's folds, profile and learner."""
+        plain, split, effort = tune_plain_model(prepared), prepared.split, prepared.effort
+        folds = split.search_folds(effort.most_folds)
+        if effort.fold_users:
+            for number, fold in enumerate(folds):
+                key = stream(prepared.settings.seed, "fold users", number)
+                folds[number] = replace(fold, holdout=fold.holdout.of_at_most(effort.fold_users, key))
+        trials = plain.trials_on(folds, prepared)
+        profile = _build_profile(prepared, trials)
+        return cls(prepared, plain, trials, profile, Learner(trials, _learner_scope(split, profile, trials)))
+
+    def run_agent(self, reasoner: Reasoner, deadline: float = math.inf) -> Discovery:
+        """Runs the agent's loop with this reasoner, starting from the request's rules."""
+        prepared, given = self.prepared, self.prepared.request.rules.rules
+        start = renumbered(without_findings(tuple(rule for rule in given if not is_policy(rule))))
+        if why := self.profile.broken_limit(judge(start, self.learner.matcher)):
+            remedy = "To test it as it is, use check."
+            raise InputError(f"The search cannot start from this rule file: {why}. {remedy}")
+        prepared.reporter.tell("doing", "Starting the agent")
+        found = run_agent(
+            self.profile,
+            reasoner,
+            self.learner,
+            self.trials,
+            start=start,
+            max_actions=prepared.settings.max_actions,
+            deadline=deadline,
+            reporter=prepared.reporter,
+            on_change=self._checkpoint_rules,
+        )
+        if start and len(list(paths(self.learner.fixed(found.rules)))) >= self.profile.max_rules:
+            prepared.reporter.note("The given rules leave no room for learned ones. Raise --max-rules.")
+        return found
+
+    def open_search(self, found: Discovery, withheld: tuple[str, ...], tally: Tally | None = None) -> Search:
+        """The state on which a language model's tools go on from `found`, without the withheld columns."""
+        settings, reporter = self.prepared.settings, self.prepared.reporter
+        view = View(self.learner.matcher, self.profile.without(withheld), settings.show_rows)
+        return Search(found, self.trials, self.profile, self.learner, view, tally or Tally(), reporter)
+
+    def result(self, discovery: Discovery, with_recipe: bool = True) -> SearchResult:
+        """The finished search, with its rules labelled and the recipe tuned."""
+        bands, matcher = self.learner.bands(), self.learner.matcher
+        rules = labelled(discovery.rules, Vocabulary.of(matcher))
+        als, recipe = self.trials.in_force.als, self.tune_recipe() if with_recipe else None
+        return SearchResult(self.plain, rules, matcher, True, discovery, recipe, bands=bands, als=als)
+
+    def tune_recipe(self) -> Tree | None:
+        """The usual hand-set weighting rules, tuned from scratch as a baseline. None under a preset."""
+        if self.prepared.settings.preset:
+            return None
+        self.prepared.reporter.tell("doing", "Tuning the recipe")
+        trials, profile = copy.copy(self.trials), replace(self.profile, max_rules=MOST_RULES)
+        trials.start_from(Weighting())
+        learner = Learner(trials, self.learner.scope)
+        if trials.is_als:
+            return (learner.recipe(Weighting(), MOST_RULES, decay=True) or Weighting()).rules
+        # Numbers that were fitted on ALS must be tried on this model, as they are for the agent's own rules.
+        return run_agent(profile, RecipeReasoner(), learner, trials).rules
+
+    def _checkpoint_rules(self, rules: Tree) -> None:
+        """Hands the best rules so far to the cache, as a rule file, in case the run is stopped."""
+        rules = labelled(rules, Vocabulary.of(self.learner.matcher))
+        self.prepared.workers.cache.keep_rules(rule_file(self.prepared, self.plain, rules).to_yaml())
+
+
+def discover_rules(
+    prepared: Prepared, open_reasoner: ReasonerFactory, with_recipe: bool = True
+) -> SearchResult:
+    """The search step of `discover`: the agent finds rules, which are then confirmed on the whole log."""
+    # A function of its own, so that the search's folds and models are freed before the confirmation.
+    return confirm_on_whole_log(prepared, _run_search(prepared, open_reasoner, with_recipe))
+
+
+def _run_search(prepared: Prepared, open_reasoner: ReasonerFactory, with_recipe: bool) -> SearchResult:
+    """Opens the reasoner, runs the agent with it, and then lets it explore with the tools."""
+    settings, split = prepared.settings, prepared.split
+    brief = ReasonerContext(
+        settings, prepared.inputs.facts(), split.train_and_valid, len(split.train), prepared.reporter
+    )
+    with open_reasoner(brief) as reasoner:
+        context = Groundwork.laid(prepared)
+        deadline = time.monotonic() + (settings.max_seconds or math.inf)
+        discovery = reasoner.explore(context.run_agent(reasoner, deadline), context.open_search, deadline)
+    return context.result(discovery, with_recipe)
+
+
+def confirm_on_whole_log(prepared: Prepared, found: SearchResult) -> SearchResult:
+    """If the rules were learned on a sample of the users, keeps only those that hold on the whole log."""
+    if not found.rules or prepared.split.sample.chosen is None:
+        return found
     prepared.reporter.tell("doing", "Confirming the rules on the whole log")
     release_free_memory()
-    fold = whole_log_fold(prepared.inputs, prepared.split, _MOST_SCORED_USERS)
+    fold = whole_log_fold(prepared.split)
     if fold.holdout.scored_users < LEAST_SCORED_USERS:
         prepared.reporter.note("Too few users outside the sample can be scored to confirm the rules on them.")
-        return None
-    return confirm(prepared, plain, rules, reviews, fold)
+        return found
+    confirmed = confirm(prepared, found.plain, found.rules, found.reviews, fold)
+    return replace(found, rules=confirmed.rules, confirmed=confirmed)
 
 
 def confirm(prepared: Prepared, plain: PlainModel, rules: Tree, reviews: Reviews, fold: Fold) -> Confirmed:
-    """The gate drops any top-level rule that is not missed, and then all unless they beat no rules."""
+    """Tests rules on a fold: drops each top-level one that adds nothing, and all unless they beat none."""
     # A training that is cut short favours weights that only speed it up.
-    effort = replace(
-        prepared.effort, confirming_epochs=plain.backbone.with_losses.epochs, runs_from_scratch=1
-    )
+    backbone, seed = plain.backbone, prepared.settings.seed
+    effort = replace(prepared.effort, confirming_epochs=backbone.with_losses.epochs, runs_from_scratch=1)
     fold = replace(fold, matcher=plain.completed(fold.matcher))
-    trials = Trials(
-        [fold], [fold], plain.backbone.for_search, 0, prepared.settings.seed, plain.workers, effort
-    )
+    trials = Trials([fold], [fold], backbone.for_search, 0, seed, plain.workers, effort)
     trials.start_from(trials.tuned(Weighting(rules, reviews)))
     for rule in reversed(rules):
         ids = {path[-1].id for path in paths((rule,))}
@@ -94,171 +217,39 @@ def confirm(prepared: Prepared, plain: PlainModel, rules: Tree, reviews: Reviews
         prepared.reporter.note(
             f"Dropped a rule that held on the sample, but not on the whole log: {subject}."
         )
-    return Confirmed(
-        renumbered(kept.rules), len(rules) - len(kept.rules), len(fold.pairs), kept.als or kept.settings
-    )
-
-
-# Under a split within users, training rows hold other users' future, and a user's last one borders on the
-# held-out rows. These signals would learn from that.
-_BARRED_SIGNALS = {"time": ("gap_after", *ITEM_RECENCY), "random": ITEM_RECENCY}
-# "Recent" may mean so many horizons.
-_RECENT_HORIZONS = (0.25, 1, 4)
-
-
-@dataclass(frozen=True, eq=False)
-class SearchResult:
-    plain: PlainModel
-    rules: Tree
-    # On the training pairs.
-    matcher: PairMatcher
-    # Whether the run gets a report, and each rule's worth for it.
-    reported: bool = False
-    discovery: Discovery | None = None
-    recipe: Tree | None = None
-    # Where the rules were learned on a sample.
-    confirmed: Confirmed | None = None
-    bands: Mapping[str, Band] = field(default_factory=dict)
-    # Those that were learned with the rules.
-    als: AlsSettings | None = None
-
-    @property
-    def reviews(self) -> Reviews:
-        return self.discovery.reviews if self.discovery else NO_REVIEWS
-
-
-@dataclass(frozen=True, eq=False)
-class Groundwork:
-    """What the agent works with, and a language model after it."""
-
-    prepared: Prepared
-    plain: PlainModel
-    trials: Trials
-    profile: Profile
-    learner: Learner
-
-    @classmethod
-    def laid(cls, prepared: Prepared) -> "Groundwork":
-        plain, split, effort = tune_plain_model(prepared), prepared.split, prepared.effort
-        folds = split.search_folds(effort.most_folds)
-        for number, fold in enumerate(folds) if effort.fold_users else ():
-            key = stream(split.seed, "fold users", number)
-            folds[number] = replace(fold, holdout=fold.holdout.of_at_most(effort.fold_users or 0, key))
-        trials = plain.trials_on(folds, prepared)
-        profile = _profile(prepared, trials)
-        return cls(prepared, plain, trials, profile, Learner(trials, _scope(split, profile, trials)))
-
-    @property
-    def matcher(self) -> PairMatcher:
-        return self.learner.matcher
-
-    def run_agent(self, reasoner: Reasoner, deadline: float = math.inf) -> Discovery:
-        """It starts from the request's rules."""
-        prepared, given = self.prepared, self.prepared.request.rules.rules
-        start = renumbered(without_findings(tuple(rule for rule in given if not is_policy(rule))))
-        if why := self.profile.broken_limit(judge(start, self.matcher)):
-            raise InputError(
-                f"The search cannot start from this rule file: {why}. To test it as it is, use check."
-            )
-        prepared.reporter.tell("doing", "Starting the agent")
-        found = run_agent(
-            self.profile,
-            reasoner,
-            self.learner,
-            self.trials,
-            start=start,
-            max_actions=prepared.settings.max_actions,
-            deadline=deadline,
-            reporter=prepared.reporter,
-            on_change=self._keep,
-        )
-        if start and len(list(paths(self.learner.fixed(found.rules)))) >= self.profile.max_rules:
-            prepared.reporter.note("The given rules leave no room for learned ones. Raise --max-rules.")
-        return found
-
-    def search(self, found: Discovery, withheld: tuple[str, ...], tally: Tally | None = None) -> Search:
-        view = View(self.matcher, self.profile.without(withheld), self.prepared.settings.show_rows)
-        return Search(
-            found, self.trials, self.profile, self.learner, view, tally or Tally(), self.prepared.reporter
-        )
-
-    def result(self, discovery: Discovery, with_recipe: bool = True) -> SearchResult:
-        bands, rules = self.learner.bands(), self._worded(discovery.rules)
-        als, recipe = self.trials.in_force.als, self.recipe() if with_recipe else None
-        return SearchResult(self.plain, rules, self.matcher, True, discovery, recipe, bands=bands, als=als)
-
-    def recipe(self) -> Tree | None:
-        """What an expert would have tuned, whatever rules are in force. The paper's set-up has none."""
-        if self.prepared.settings.preset:
-            return None
-        self.prepared.reporter.tell("doing", "Tuning the recipe")
-        trials, profile = copy.copy(self.trials), replace(self.profile, max_rules=MOST_RULES)
-        trials.start_from(Weighting())
-        learner = Learner(trials, self.learner.scope)
-        if trials.is_als:
-            return (learner.recipe(Weighting(), MOST_RULES, decay=True) or Weighting()).rules
-        # Numbers that were fitted on ALS must be tried on this model, as they are for the agent's own rules.
-        return run_agent(profile, RecipeReasoner(), learner, trials).rules
-
-    def _worded(self, rules: Tree) -> Tree:
-        return labelled(rules, Vocabulary.of(self.matcher))
-
-    def _keep(self, rules: Tree) -> None:
-        self.prepared.workers.cache.keep_rules(
-            rule_file(self.prepared, self.plain, self._worded(rules)).to_yaml()
-        )
-
-
-def discover_rules(
-    prepared: Prepared, open_reasoner: ReasonerFactory, with_recipe: bool = True
-) -> SearchResult:
-    return confirmed(prepared, _searched(prepared, open_reasoner, with_recipe))
-
-
-def confirmed(prepared: Prepared, found: SearchResult) -> SearchResult:
-    whole = confirm_on_whole_log(prepared, found.plain, found.rules, found.reviews)
-    return replace(found, rules=whole.rules, confirmed=whole) if whole else found
-
-
-def _searched(prepared: Prepared, open_reasoner: ReasonerFactory, with_recipe: bool) -> SearchResult:
-    settings, split = prepared.settings, prepared.split
-    context = ReasonerContext(
-        settings, prepared.inputs.facts(), split.train_and_valid, len(split.train), prepared.reporter
-    )
-    with open_reasoner(context) as reasoner:
-        ground = Groundwork.laid(prepared)
-        deadline = time.monotonic() + (settings.max_seconds or math.inf)
-        discovery = reasoner.explore(ground.run_agent(reasoner, deadline), ground.search, deadline)
-    return ground.result(discovery, with_recipe)
+    dropped = len(rules) - len(kept.rules)
+    return Confirmed(renumbered(kept.rules), dropped, len(fold.pairs), kept.als or kept.settings)
 
 
 def measure_given_rules(prepared: Prepared) -> SearchResult:
-    ground, rules = Groundwork.laid(prepared), prepared.request.rules.rules
-    barred, kind = ground.profile.barred_signals, prepared.split.kind
-    read = {signal.name for signal in signals_in(conditions_in(rules))}
-    if exploiting := ", ".join(name for name in barred if name in read):
+    """The search step of `check`: takes the given rules as they are, and tunes the recipe to compare."""
+    context, rules = Groundwork.laid(prepared), prepared.request.rules.rules
+    kind, read = prepared.split.kind, {signal.name for signal in signals_in(conditions_in(rules))}
+    if exploiting := ", ".join(name for name in context.profile.barred_signals if name in read):
         prepared.reporter.note(
             f"A {kind} split tends to overstate the gain from {exploiting}. Only a backtest judges it fairly."
         )
-    return SearchResult(ground.plain, rules, ground.matcher, reported=True, recipe=ground.recipe())
-
-
-def take_given_rules(prepared: Prepared) -> SearchResult:
-    plain = tune_plain_model(prepared)
     return SearchResult(
-        plain, prepared.request.rules.rules, plain.ready(prepared.split.validation[:1])[0].matcher
+        context.plain, rules, context.learner.matcher, reported=True, recipe=context.tune_recipe()
     )
 
 
-def with_policy(prepared: Prepared, found: SearchResult) -> SearchResult:
-    """With the rules on accounts that were given, and any of `--drop-accounts` that those lack."""
+def take_given_rules(prepared: Prepared) -> SearchResult:
+    """The search step of `train`: takes the given rules as they are, with no recipe and no report."""
+    plain = tune_plain_model(prepared)
+    [fold] = plain.ready(prepared.split.validation[:1])
+    return SearchResult(plain, prepared.request.rules.rules, fold.matcher)
+
+
+def with_account_rules(prepared: Prepared, found: SearchResult) -> SearchResult:
+    """Appends the given rules on flagged accounts, and those of `--drop-accounts` that they lack."""
     given = filter(is_policy, prepared.request.rules.rules)
     rules = (*found.rules, *(rule for rule in given if rule not in found.rules))
     if prepared.settings.drop_accounts:
         dropped = {
             rule.when for *above, rule in paths(rules) if rule.weight == 0 and all(map(is_bare_group, above))
         }
-        policy = prepared.accounts.policy(str(len(rules) + 1))
+        policy = prepared.accounts.removal_rule(str(len(rules) + 1))
         if lacking := tuple(rule for rule in policy.children if rule.when not in dropped):
             rules += (policy.model_copy(update={"children": lacking}),)
     ids = [rule.id for *_, rule in paths(rules)]
@@ -266,6 +257,7 @@ def with_policy(prepared: Prepared, found: SearchResult) -> SearchResult:
 
 
 def rule_file(prepared: Prepared, plain: PlainModel, rules: Tree) -> RuleSet:
+    """The rules as a `RuleSet` that also remembers the run's objective and how its log was read."""
     reading, log = prepared.settings.model_dump(include=REMEMBERED), prepared.inputs.log
     read = log.reading
     habits: dict[str, object] = {
@@ -283,7 +275,8 @@ def rule_file(prepared: Prepared, plain: PlainModel, rules: Tree) -> RuleSet:
     return RuleSet(**reading, columns=columns, reference=plain.reference, rules=rules)
 
 
-def _profile(prepared: Prepared, trials: Trials) -> Profile:
+def _build_profile(prepared: Prepared, trials: Trials) -> Profile:
+    """The agent's profile: the size of the training data, the target, and the limits on its rules."""
     settings, split, train = prepared.settings, prepared.split, prepared.split.train.interactions
     return Profile(
         train.n_users,
@@ -302,8 +295,8 @@ def _profile(prepared: Prepared, trials: Trials) -> Profile:
     )
 
 
-def _scope(split: Split, profile: Profile, trials: Trials) -> Scope:
-    """What the learner may make rules of."""
+def _learner_scope(split: Split, profile: Profile, trials: Trials) -> Scope:
+    """The terms that the learner may make rules of, with the off-target condition and the horizon."""
     terms = trials.folds[0].matcher.signals.searchable(profile.ignored_columns)
     # Losses would need a second model trained, and SQL would need a table of them.
     terms = [
@@ -311,9 +304,8 @@ def _scope(split: Split, profile: Profile, trials: Trials) -> Scope:
     ]
     # `fit` needs such a table too. That is worth it only where no column tells more.
     terms += [] if any(map(column_of, terms)) else [FIT]
-    days = split.horizon and horizon_in_seconds(split.horizon) / DAY_IN_SECONDS
-    if days:
+    if days := split.horizon_days:
         terms = [term for term in terms if not (isinstance(term, Signal) and term.name == RECENT_SHARE)]
         terms += [recent_share(days * times) for times in _RECENT_HORIZONS]
     off_target = profile.off_target if profile.off_target and profile.allows(profile.off_target) else None
-    return Scope(tuple(term for term in terms if not profile.objection(term)), off_target, days or None)
+    return Scope(tuple(term for term in terms if not profile.objection(term)), off_target, days)

@@ -1,7 +1,7 @@
 """A log as folds for validation and for the test: rolling windows, or one of the other splits."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from ruleagent.backtest.windows import NO_BACKTEST, Period, Windows, plan_window
 from ruleagent.core.arrays import Ints, Mask
 from ruleagent.core.errors import InputError
 from ruleagent.core.random_streams import generator, stream
-from ruleagent.core.settings import Settings, SplitKind
+from ruleagent.core.settings import DAY_IN_SECONDS, Settings, SplitKind, horizon_in_seconds
 from ruleagent.logs.events import Events, Pairs, positions
 from ruleagent.logs.splits import TEST, TRAIN, VALID, clusters_of, inner_splits, sample_users, split_events
 from ruleagent.logs.values import Numbers
@@ -23,14 +23,28 @@ from ruleagent.rules.signals.in_duckdb import Rest
 from ruleagent.rules.signals.table import SignalTable
 from ruleagent.runs.steps.inputs import Inputs
 
-# MERGED The users that a search and its verdict work on: all, or a random sample with all their pairs.
+# With fewer scored users than this, a fold is not used.
+LEAST_SCORED_USERS = 5
+# With fewer distinct users in its validation windows, a backtest gives way, unless --split asks for one.
+# Someone who names a horizon wants one too, so that takes fewer.
+_LEAST_RETURNING_USERS, _LEAST_WITH_HORIZON = 100, 20
+# Settings are tuned on the latest windows, until they have this many users or training pairs.
+_USERS_TO_TUNE, _PAIRS_TO_TUNE = 1500, 250_000
+# Where validation is the search's only fold, its users are divided into this many.
+_PARTS_OF_VALIDATION = 4
+# Bounds the cost of ranking when rules are confirmed on the whole log.
+_MOST_USERS_TO_CONFIRM = 30_000
 
-# The users outside a sample, up to a time if one is given.
+# Gives the aggregates of the users outside a sample, up to a time if one is given.
 RestUntil = Callable[[int | None], Rest]
+# Gives the IDs of the accounts that are flagged in the log as it stood at a time, or with None at its end.
+Flagging = Callable[[int | None], pa.Array | None]
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
+    """The users that a search and its verdict work on: all, or a random sample with all their pairs."""
+
     pairs: Pairs
     # Of the log's users.
     share: float = 1
@@ -40,17 +54,20 @@ class Sample:
 
     @property
     def partial(self) -> bool:
+        """Whether some of the log's users are left out."""
         return self.share < 1
 
-    def cut(self, held_out: Events) -> Events:
-        """The events of the sampled users."""
-        return held_out if self.chosen is None else held_out.where(self.holds(held_out))
+    def restrict(self, held_out: Events) -> Events:
+        """Only the events of the sampled users."""
+        return held_out if self.chosen is None else held_out.where(self.is_sampled(held_out))
 
-    def holds(self, events: Events) -> Mask:
+    def is_sampled(self, events: Events) -> Mask:
+        """For each event, whether its user is in the sample."""
         return (positions(events.users.labels, self.pairs.user_ids) >= 0)[events.users.codes]
 
 
 def draw_sample(inputs: Inputs, settings: Settings, most_pairs: int | None) -> Sample:
+    """A random sample of whole users with about `most_pairs` pairs, or all users if the log is smaller."""
     pairs, events = inputs.pairs, inputs.pairs.events
     if inputs.on_cluster is not None:
         return Sample(pairs) if inputs.left_on_cluster is None else sample_of_spark(inputs, events, settings)
@@ -64,69 +81,55 @@ def draw_sample(inputs: Inputs, settings: Settings, most_pairs: int | None) -> S
 
 
 def rest_in_memory(events: Events, left_out: Mask) -> RestUntil:
+    """A cached function that aggregates the events outside a sample, up to a given time, in DuckDB."""
     # DuckDB and sqlglot are slow to load, and a log that is searched whole needs neither here.
     from ruleagent.rules.signals.in_duckdb import rest_of
 
-    return cache(partial(rest_of, events, left_out, _numeric(events)))
+    return cache(partial(rest_of, events, left_out, _numeric_columns(events)))
 
 
 def sample_of_spark(inputs: Inputs, events: Events, reading: Settings) -> Sample:
-    """`events` are the sample's, with the columns that `reading` derives."""
+    """The users collected from a Spark frame, as a sample whose rest is aggregated on the cluster.
+
+    `events` are the sample's, with the columns that `reading` derives.
+    """
     from ruleagent.scoring.sql.spark import rest_on_cluster
 
     assert inputs.on_cluster is not None
     frame, pairs, share = inputs.left_on_cluster, inputs.pairs, inputs.on_cluster.share
-    numeric = [name for name in _numeric(events) if name not in events.origins]
-    habits = {"date_order": inputs.log.reading.date_order, "decimal": inputs.log.reading.decimal}
-    rest = partial(
-        rest_on_cluster,
-        frame,
-        events.roles,
-        reading.filled(habits),
-        inputs.log.sides,
-        numeric,
-        pairs.item_ids,
-    )
+    numeric = [name for name in _numeric_columns(events) if name not in events.origins]
+    log = inputs.log
+    reading = reading.filled({"date_order": log.reading.date_order, "decimal": log.reading.decimal})
+    rest = partial(rest_on_cluster, frame, events.roles, reading, log.sides, numeric, pairs.item_ids)
     return Sample(pairs, share, cache(rest))
 
 
-def _numeric(events: Events) -> list[str]:
+def _numeric_columns(events: Events) -> list[str]:
     numeric = (name for name, values in events.columns.items() if isinstance(values, Numbers))
     return [name for name in numeric if name not in events.roles.names]
 
 
-LEAST_SCORED_USERS = 5
-# With fewer distinct users in its validation windows, a backtest gives way, unless --split asks for one.
-# Someone who names a horizon wants one too, so that takes fewer.
-_LEAST_RETURNING_USERS, _WITH_HORIZON = 100, 20
-# Settings are tuned on the latest windows, until they have this many users or training pairs.
-_USERS_TO_TUNE, _PAIRS_TO_TUNE = 1500, 250_000
-_PARTS_OF_VALIDATION = 4
-
-# The IDs of the accounts that are flagged in a log as it stood at some time, or in the end.
-Flagging = Callable[[int | None], pa.Array | None]
-
-
 @dataclass(frozen=True, eq=False)
 class Split:
+    """A log divided into validation folds and test folds."""
+
     kind: SplitKind
-    seed: int
-    threads: int
+    inputs: Inputs
+    settings: Settings
     sample: Sample
     # What the last refit trains on: the log's events first, then those of any validation file.
     everything: Pairs
     objective: Objective
     # The latest first. The first has all the training pairs of the others.
-    validation: list[Fold]
+    validation: list[Fold] = field(default_factory=list)
     # The oldest first. Only a backtest has more than one.
-    test: list[Fold]
+    test: list[Fold] = field(default_factory=list)
     # The accounts whose held-out pairs are not scored in validation.
-    flagged: pa.Array | None
-    # That of a backtest.
+    flagged: pa.Array | None = None
+    # The length of a backtest's windows.
     horizon: str | None = None
-    # For another split: the part of each of the sample's events.
+    # For another split: whether each of the sample's events is in TRAIN, VALID or TEST.
     parts: Ints | None = None
-    validation_was_given: bool = False
     # Whether this split stands in for a backtest, for which the log is too short or too few users return.
     fell_back: bool = False
 
@@ -135,42 +138,49 @@ class Split:
         return self.objective.target
 
     @property
+    def horizon_days(self) -> float | None:
+        return horizon_in_seconds(self.horizon) / DAY_IN_SECONDS if self.horizon else None
+
+    @property
     def train(self) -> Pairs:
+        """The training pairs of the latest validation fold."""
         return self.validation[0].pairs
 
     @property
     def train_and_valid(self) -> Pairs:
-        """All that precedes the test."""
+        """The pairs that precede the test."""
         return self.test[0].pairs
 
     @cached_property
     def tuning(self) -> list[Fold]:
-        """The first few of `validation`."""
+        """The latest few validation folds, on which a model's settings are tuned."""
         sizes = np.cumsum([(fold.holdout.scored_users, len(fold.pairs)) for fold in self.validation], axis=0)
         return self.validation[: 1 + int((sizes < (_USERS_TO_TUNE, _PAIRS_TO_TUNE)).all(axis=1).sum())]
 
     def search_folds(self, most_inner: int | None = None) -> list[Fold]:
-        """`validation`, and unless it is a backtest's, up to so many folds cut from its training pairs.
+        """The folds of a search: `validation` and, outside a backtest, folds cut from its training pairs.
 
         A validation file may be cleaner than the log, so then it alone says what is good. Where there are
         no further folds, validation's users are divided, as rules are fitted on some and judged on others.
         """
-        folds, events = list(self.validation), self.train.events
-        if self.kind != "backtest" and not self.validation_was_given:
-            for part in inner_splits(self.train, self.kind, self.seed)[:most_inner]:
+        folds, events, seed = list(self.validation), self.train.events, self.settings.seed
+        if self.kind != "backtest" and self.inputs.valid is None:
+            for part in inner_splits(self.train, self.kind, seed)[:most_inner]:
                 train = self.matcher_on(Pairs(events.where(part == TRAIN)))
                 fold = self.objective.fold(train, events.where(part == VALID), self.flagged)
                 folds += [fold] * (fold.holdout.scored_users >= LEAST_SCORED_USERS)
         if len(folds) > 1 + (self.kind != "backtest"):
             return folds
         matcher, holdout = folds[0].matcher, folds[0].holdout
-        users = generator(self.seed, "learning users").permutation(holdout.users)
-        return [
-            Fold(matcher, holdout.for_users(some)) for some in np.array_split(users, _PARTS_OF_VALIDATION)
-        ]
+        users = generator(seed, "learning users").permutation(holdout.users)
+        groups = np.array_split(users, _PARTS_OF_VALIDATION)
+        return [Fold(matcher, holdout.for_users(group)) for group in groups]
 
     def matcher_on(self, pairs: Pairs) -> PairMatcher:
-        return PairMatcher(SignalTable(pairs, threads=self.threads, rest=self.rest_beside(pairs)))
+        """A matcher for conditions on these pairs, whose signals count the users outside the sample too."""
+        return PairMatcher(
+            SignalTable(pairs, threads=self.settings.thread_count, rest=self.rest_beside(pairs))
+        )
 
     def rest_beside(self, pairs: Pairs) -> Rest | None:
         """What the users outside the sample add to the signals of these pairs."""
@@ -186,6 +196,7 @@ class Split:
         return int(pairs.events.clock.max())
 
     def facts(self) -> dict[str, Any]:
+        """The split's kind and counts, for the summary."""
         return {
             "kind": self.kind,
             "horizon": self.horizon,
@@ -199,9 +210,9 @@ class Split:
 
 
 def pooled_counts(folds: list[Fold]) -> dict[str, int]:
-    """Summed over the folds, but for the users, who count once."""
+    """The folds' counts of scored and left-out pairs, summed. A user who is in several counts once."""
     counts = [fold.holdout.counts() for fold in folds]
-    totals = {name: sum(own.get(name, 0) for own in counts) for each in counts for name in each}
+    totals = {name: sum(other.get(name, 0) for other in counts) for own in counts for name in own}
     users = clusters_of([fold.holdout for fold in folds])[0] if folds else ()
     return totals | {"scored_users": len(np.unique(users)), "folds": len(folds)}
 
@@ -209,23 +220,26 @@ def pooled_counts(folds: list[Fold]) -> dict[str, int]:
 def split_inputs(
     inputs: Inputs, settings: Settings, most_pairs: int | None = None, flagging: Flagging = lambda _: None
 ) -> Split:
-    """With more than `most_pairs`, the folds hold a random sample of the users."""
-    kind, sample = _kind_of_split(inputs, settings), draw_sample(inputs, settings, most_pairs)
-    blank = Split(
-        kind, settings.seed, settings.thread_count, sample, inputs.pairs, inputs.objective, [], [], None
-    )
+    """Splits the log into folds. With more than `most_pairs`, they hold a random sample of the users.
+
+    A backtest that was not asked for gives way to a split within users if too few can be scored.
+    """
+    kind, sample = _choose_split_kind(inputs, settings), draw_sample(inputs, settings, most_pairs)
+    blank = Split(kind, inputs, settings, sample, inputs.pairs, inputs.objective)
     if kind != "backtest":
-        return _by_parts(blank, inputs, flagging(None))
-    split = _by_windows(blank, inputs, settings.horizon, flagging)
-    users = pooled_counts(split.validation)["scored_users"] / sample.share if split else 0
-    if split and (settings.split or users >= (_WITH_HORIZON if settings.horizon else _LEAST_RETURNING_USERS)):
-        return split
+        return _split_once(blank, flagging(None))
+    if windows := _plan_windows(blank):
+        split = _split_into_windows(blank, windows, flagging)
+        users = pooled_counts(split.validation)["scored_users"] / sample.share
+        if settings.split or users >= (_LEAST_WITH_HORIZON if settings.horizon else _LEAST_RETURNING_USERS):
+            return split
     if settings.split:
         raise InputError(f"{NO_BACKTEST}. Use a longer log, or pass --split time.")
-    return _by_parts(replace(blank, kind="time", fell_back=True), inputs, flagging(None))
+    return _split_once(replace(blank, kind="time", fell_back=True), flagging(None))
 
 
-def _kind_of_split(inputs: Inputs, settings: Settings) -> SplitKind:
+def _choose_split_kind(inputs: Inputs, settings: Settings) -> SplitKind:
+    """The kind of split that the settings ask for or the log suggests. Refuses settings that conflict."""
     timed, given = inputs.pairs.events.times is not None, inputs.valid is not None
     default: SplitKind = "random" if settings.preset or not timed else "time" if given else "backtest"
     kind = settings.split or ("backtest" if settings.horizon else default)
@@ -245,29 +259,28 @@ def _kind_of_split(inputs: Inputs, settings: Settings) -> SplitKind:
     return kind
 
 
-def _by_windows(split: Split, inputs: Inputs, horizon: str | None, flagging: Flagging) -> Split | None:
+def _plan_windows(split: Split) -> Windows | None:
+    """The periods of a backtest's rolling windows, or None if the log has no room for them."""
     sampled, objective = split.sample.pairs, split.objective
-    events = sampled.events
+    events, data = sampled.events, sampled.interactions
+    starts, keys = events.clock[sampled.first_event], data.users.astype(np.int64) * data.n_items + data.items
 
     def scored_users(period: Period) -> int:
-        """Quicker than making the fold. It takes no account of candidates and values."""
-        held = Pairs(_within(events, period))
+        """Counts the users that a window would score, ignoring candidates and values, without its fold."""
+        held = Pairs(_events_during(events, period))
         users = positions(held.user_ids, sampled.user_ids)[held.interactions.users]
         items = positions(held.item_ids, sampled.item_ids)[held.interactions.items]
-        known = (user_starts[users] <= period[0]) & (item_starts[items] <= period[0])
+        trained = starts <= period[0]
+        known = np.isin(users, data.users[trained]) & np.isin(items, data.items[trained])
         pairs = np.searchsorted(keys, users.astype(np.int64) * data.n_items + items)
-        new = objective.repeats | (starts[pairs] > period[0])
+        new = objective.repeats | ~trained[pairs]
         return len(np.unique(users[known & new & objective.on_target(PairMatcher(SignalTable(held)))]))
 
-    data, starts = sampled.interactions, events.clock[sampled.first_event]
-    keys = data.users.astype(np.int64) * data.n_items + data.items
-    user_starts, item_starts = _earliest(data.users, starts), _earliest(data.items, starts)
-    if (windows := plan_windows(sampled, horizon, scored_users, inputs.test is None)) is None:
-        return None
-    return _with_folds(replace(split, horizon=windows.horizon), inputs, windows, flagging)
+    return plan_windows(sampled, split.settings.horizon, scored_users, split.inputs.test is None)
 
 
-def _with_folds(split: Split, inputs: Inputs, windows: Windows, flagging: Flagging) -> Split | None:
+def _split_into_windows(split: Split, windows: Windows, flagging: Flagging) -> Split:
+    """Fills a blank split with a fold for each planned window, trained on all events up to its cutoff."""
     events, test_start = split.sample.pairs.events, windows.test[0][0] if windows.test else None
     trains = {
         period: split.matcher_on(Pairs(events.where(events.clock <= period[0])))
@@ -277,68 +290,57 @@ def _with_folds(split: Split, inputs: Inputs, windows: Windows, flagging: Flaggi
     objective = split.objective.frozen(seen)
 
     def folds(periods: list[Period], flagged: pa.Array | None) -> list[Fold]:
-        made = [
-            objective.fold(trains[period], _within(events, period), flagged, period) for period in periods
-        ]
+        made = [objective.fold(trains[span], _events_during(events, span), flagged, span) for span in periods]
         return [fold for fold in made if fold.holdout.scored_users] or made[-1:]
 
     # Test rows must not decide even whose rows are scored in validation.
     flagged = flagging(test_start)
-    if inputs.test is None:
+    if (given := split.inputs.test) is None:
         test = folds(windows.test, flagging(None))
     else:
-        test = [objective.fold(seen, split.sample.cut(inputs.test.events()), flagged)]
-    validation = folds(windows.validation, flagged)[::-1]
-    return replace(split, objective=objective, validation=validation, test=test, flagged=flagged)
+        test = [objective.fold(seen, split.sample.restrict(given.events()), flagged)]
+    split = replace(split, objective=objective, horizon=windows.horizon, flagged=flagged)
+    return replace(split, validation=folds(windows.validation, flagged)[::-1], test=test)
 
 
-def _by_parts(split: Split, inputs: Inputs, flagged: pa.Array | None) -> Split:
-    sample, events, everything = split.sample, split.sample.pairs.events, inputs.pairs
-    part = split_events(sample.pairs, split.kind, split.seed, valid=not inputs.valid, test=not inputs.test)
+def _split_once(split: Split, flagged: pa.Array | None) -> Split:
+    """Fills a blank split with one validation fold and one test fold, cut from the log or given."""
+    inputs, sample, seed = split.inputs, split.sample, split.settings.seed
+    events, everything = sample.pairs.events, inputs.pairs
+    part = split_events(sample.pairs, split.kind, seed, valid=not inputs.valid, test=not inputs.test)
     if inputs.valid is not None:
         valid, name = inputs.valid.events(), inputs.valid.raw.name
         everything = Pairs(inputs.pairs.events.followed_by(valid, name))
-        events = events.followed_by(sample.cut(valid), name)
+        events = events.followed_by(sample.restrict(valid), name)
         part = np.append(part, np.full(len(events) - len(part), VALID))
     split = replace(split, everything=everything, parts=part[: len(sample.pairs.events)], flagged=flagged)
     holds_all = (part != TEST).sum() == len(everything.events)
     train = split.matcher_on(Pairs(events.where(part == TRAIN)))
     seen = split.matcher_on(everything if holds_all else Pairs(events.where(part != TEST)))
     objective = split.objective.frozen(seen)
-    test = events.where(part == TEST) if inputs.test is None else sample.cut(inputs.test.events())
-    return replace(
-        split,
-        objective=objective,
-        validation=[objective.fold(train, events.where(part == VALID), flagged)],
-        test=[objective.fold(seen, test, flagged)],
-        validation_was_given=inputs.valid is not None,
-    )
+    test_events = events.where(part == TEST) if inputs.test is None else sample.restrict(inputs.test.events())
+    validation = [objective.fold(train, events.where(part == VALID), flagged)]
+    test = [objective.fold(seen, test_events, flagged)]
+    return replace(split, objective=objective, validation=validation, test=test)
 
 
-def whole_log_fold(inputs: Inputs, split: Split, most_users: int) -> Fold:
-    """Every user's training pairs, scored on users outside the sample. It has none of the test rows."""
+def whole_log_fold(split: Split) -> Fold:
+    """A fold that trains on every user's training pairs and scores users outside the sample."""
+    inputs, seed = split.inputs, split.settings.seed
     events, chosen, given = inputs.pairs.events, split.sample.chosen, inputs.valid
     assert chosen is not None
     if period := split.validation[0].holdout.period:
-        train, held = events.where(events.clock <= period[0]), _within(events, period)
+        train, held = events.where(events.clock <= period[0]), _events_during(events, period)
     else:
-        part = split_events(inputs.pairs, split.kind, split.seed, valid=given is None, test=not inputs.test)
+        part = split_events(inputs.pairs, split.kind, seed, valid=given is None, test=not inputs.test)
         assert split.parts is not None
         part[chosen] = split.parts
-        train, held = (
-            events.where(part == TRAIN),
-            events.where(part == VALID) if given is None else given.events(),
-        )
-    matcher = PairMatcher(SignalTable(Pairs(train), threads=split.threads))
-    fold = split.objective.fold(matcher, held.where(~split.sample.holds(held)), split.flagged)
-    return replace(fold, holdout=fold.holdout.of_at_most(most_users, stream(split.seed, "whole log")))
+        train = events.where(part == TRAIN)
+        held = events.where(part == VALID) if given is None else given.events()
+    matcher = PairMatcher(SignalTable(Pairs(train), threads=split.settings.thread_count))
+    fold = split.objective.fold(matcher, held.where(~split.sample.is_sampled(held)), split.flagged)
+    return replace(fold, holdout=fold.holdout.of_at_most(_MOST_USERS_TO_CONFIRM, stream(seed, "whole log")))
 
 
-def _within(events: Events, period: Period) -> Events:
+def _events_during(events: Events, period: Period) -> Events:
     return events.where((events.clock > period[0]) & (events.clock <= period[1]))
-
-
-def _earliest(groups: Ints, times: Ints) -> Ints:
-    earliest = np.full(groups.max() + 1, times.max())
-    np.minimum.at(earliest, groups, times)
-    return earliest

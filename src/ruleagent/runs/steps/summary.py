@@ -10,14 +10,13 @@ from ruleagent._version import __version__
 from ruleagent.agent.memory import Discovery
 from ruleagent.backtest.arms import Arm
 from ruleagent.backtest.verdict import FELL_BACK, sentence, standings, strongest
-from ruleagent.core.arrays import Ints
 from ruleagent.logs.times import as_iso
 from ruleagent.logs.values import round_significant
 from ruleagent.rules.judgement import Judgement
 from ruleagent.rules.schema import factors_of
 from ruleagent.runs.steps.comparison import Comparison
 from ruleagent.runs.steps.prepare import Prepared
-from ruleagent.runs.steps.search import Confirmed, SearchResult
+from ruleagent.runs.steps.search import SearchResult
 from ruleagent.runs.steps.splitting import Split
 
 _RULE_KEYS = {"id", "kind", "label", "when", "weight", "by", "curve", "half_life", "floor"}
@@ -26,13 +25,10 @@ _UNSCORED = {"new_user": "new_users", "new_item": "new_items", "already_in_train
 
 
 def summarise(
-    prepared: Prepared,
-    found: SearchResult,
-    comparison: Comparison,
-    rules: list[dict[str, Any]],
-    accounts: dict[str, Any],
+    prepared: Prepared, found: SearchResult, comparison: Comparison, searched: Judgement, final: Judgement
 ) -> dict[str, Any]:
-    arms, discovery = comparison.arms, found.discovery
+    """The contents of `summary.json`. `searched` judges the training pairs, and `final` all pairs."""
+    arms, discovery, confirmed = comparison.arms, found.discovery, found.confirmed
     described = {name: _describe_arm(arm) for name, arm in arms.items()}
     margins, verdict = comparison.margins, comparison.verdict
     split, best = prepared.split, strongest(margins)
@@ -40,12 +36,12 @@ def summarise(
     sentences = [
         FELL_BACK * split.fell_back,
         sentence(verdict, margins, discovery is not None, described["popular"]["model"] == "trending"),
-        _on_unscored(unscored, "held-out" if split.kind == "random" else "later"),
+        _sentence_on_unscored(unscored, "held-out" if split.kind == "random" else "later"),
     ]
     if (share := split.sample.share) < 1:
-        sentences += [
-            f"These figures are of a random {round_significant(100 * share, 2):g}% of the log's users."
-        ]
+        percent = round_significant(100 * share, 2)
+        sentences.append(f"These figures are of a random {percent:g}% of the log's users.")
+    whole_log = confirmed and {"training_pairs": confirmed.training_pairs, "rules_dropped": confirmed.dropped}
     return {
         "verdict": verdict.value,
         "sentence": " ".join(filter(None, sentences)),
@@ -55,13 +51,13 @@ def summarise(
         "interval": {name: asdict(margin) for name, margin in margins.items()},
         "best_baseline": {"arm": best, **asdict(margins[best])},
         "gain_by_kind": {kind: asdict(margin) for kind, margin in comparison.gain_by_kind.items()},
-        "rules": rules,
+        "rules": _describe_rules(prepared, comparison, searched, final),
         "arms": described,
         "models": found.plain.backbone.considered,
         "data": prepared.inputs.facts() | {"split": prepared.split.facts()},
-        "accounts": accounts,
+        "accounts": prepared.accounts.facts(split.everything, final.weights),
         "search": discovery and _describe_search(discovery),
-        "whole_log": found.confirmed and _describe_confirmation(found.confirmed),
+        "whole_log": whole_log,
         "llm": discovery and _describe_llm(discovery),
         "settings": prepared.settings.model_dump(mode="json"),
         "effort": prepared.effort.level,
@@ -71,10 +67,12 @@ def summarise(
     }
 
 
-def describe_rules(
-    searched: Judgement, final: Judgement, pair_of_row: Ints, comparison: Comparison
+def _describe_rules(
+    prepared: Prepared, comparison: Comparison, searched: Judgement, final: Judgement
 ) -> list[dict[str, Any]]:
+    """The summary's entry for each rule: its definition, the shares that it covers, and its worth on test."""
     worth = comparison.worth
+    pair_of_row = prepared.split.everything.of_event[: len(prepared.inputs.pairs.events)]
     deciding = {rule.id for index, rule in enumerate(final.rules) if index in final.decider}
     lone = sum(bool(factors_of(rule)) for rule in final.rules) == 1
     standing = standings(worth, deciding, comparison.verdict if lone else None)
@@ -93,29 +91,21 @@ def describe_rules(
 
 
 def _describe_windows(split: Split, arms: dict[str, Arm]) -> list[dict[str, Any]]:
-    windows, described = arms["plain"].clusters[1], []
-    means = {
-        name: np.bincount(windows, arm.ndcg.mean(axis=0)) / np.bincount(windows) for name, arm in arms.items()
-    }
+    """The summary's entry for each test window: its dates, its users, and each arm's NDCG@20."""
+    window_of, described = arms["plain"].clusters[1], []
+    sums = {name: np.bincount(window_of, arm.ndcg.mean(axis=0)) for name, arm in arms.items()}
     for number, holdout in enumerate(fold.holdout for fold in split.test):
         if holdout.period:
-            ndcg = {name: float(by_window[number]) for name, by_window in means.items()}
+            ndcg = {name: float(sums[name][number] / np.sum(window_of == number)) for name in arms}
             cutoff, end = map(as_iso, holdout.period)
             gain = ndcg["cleaned"] / ndcg["plain"] - 1 if ndcg["plain"] else None
-            described.append(
-                {
-                    "cutoff": cutoff,
-                    "end": end,
-                    "scored_users": holdout.scored_users,
-                    "ndcg@20": ndcg,
-                    "gain": gain,
-                }
-            )
+            figures = {"scored_users": holdout.scored_users, "ndcg@20": ndcg, "gain": gain}
+            described.append({"cutoff": cutoff, "end": end, **figures})
     return described
 
 
 def _unscored_shares(split: Split) -> dict[str, float]:
-    """Of the test's held-out pairs that meet the target."""
+    """The shares of the test's on-target pairs that no arm can be scored on, by cause."""
     holdouts = [fold.holdout for fold in split.test]
     hits = sum(len(holdout.relevant) + sum(holdout.unscored_hits.values()) for holdout in holdouts)
     return {
@@ -124,16 +114,16 @@ def _unscored_shares(split: Split) -> dict[str, float]:
     }
 
 
-def _on_unscored(shares: dict[str, float], when: str) -> str:
-    shown = {
-        key.replace("_", " "): percent for key, share in shares.items() if (percent := round(100 * share))
-    }
-    parts = [f"{cause} ({percent}%)" for cause, percent in shown.items()]
-    text = f"The verdict cannot speak for {sum(shown.values())}% of the {when} on-target activity"
+def _sentence_on_unscored(shares: dict[str, float], when: str) -> str:
+    """Says what share of the test's hits the verdict does not cover, and why. Empty if there is none."""
+    percents = {key.replace("_", " "): round(100 * share) for key, share in shares.items()}
+    parts = [f"{cause} ({percent}%)" for cause, percent in percents.items() if percent]
+    text = f"The verdict cannot speak for {sum(percents.values())}% of the {when} on-target activity"
     return f"{text}: {', '.join(parts)}." if parts else ""
 
 
 def _describe_arm(arm: Arm) -> dict[str, Any]:
+    """The summary's entry for an arm: its tuned settings, validation score and number of seeds."""
     extra = {} if arm.off_target_weight is None else {"off_target_weight": arm.off_target_weight}
     return {
         **arm.settings.model_dump(exclude_none=True),
@@ -144,6 +134,7 @@ def _describe_arm(arm: Arm) -> dict[str, Any]:
 
 
 def _describe_search(discovery: Discovery) -> dict[str, Any]:
+    """The summary's entry for the search: its reasoner, its counts of steps, and why it stopped."""
     trials = [trial for step in discovery.steps for trial in step.outcome.trials]
     kept = [trial.kept for trial in trials if trial.proposal.by != "builtin"]
     by_model = {"trials_by_model": len(kept), "kept_by_model": sum(kept)}
@@ -155,11 +146,8 @@ def _describe_search(discovery: Discovery) -> dict[str, Any]:
     } | ({} if discovery.reasoner == "builtin" else by_model)
 
 
-def _describe_confirmation(confirmed: Confirmed) -> dict[str, int]:
-    return {"training_pairs": confirmed.training_pairs, "rules_dropped": confirmed.dropped}
-
-
 def _describe_llm(discovery: Discovery) -> dict[str, Any] | None:
+    """The summary's entry for the language model's usage, or None if none was used."""
     if discovery.usage.totals is None:
         return None
     return discovery.usage.totals | {

@@ -1,0 +1,76 @@
+"""Converts the records of an older run folder as they are read, so that no other code knows of older formats.
+
+They are changed in place. An old run that is saved again keeps its version, so each step may be repeated.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ruleagent.models.lists import levels_of
+from ruleagent.report import Json
+from ruleagent.rules.conditions import terms_in
+from ruleagent.rules.schema import RuleSet, condition_of
+from ruleagent.rules.signals.catalogue import write_term
+
+
+def upgrade_summary(summary: Json, rules: RuleSet) -> None:
+    """Gives an older `summary.json` the keys that it lacks, with empty values."""
+    _add_missing(summary, llm=None, accounts=None, gain_by_kind={}, windows=[])
+    _add_missing(summary["data"]["split"], horizon=None, fell_back=False)
+    _add_missing(summary["settings"], repeats=None, value=None, candidates=None)
+    if summary["format_version"] == 1 and len(summary["rules"]) < len(list(rules.walk())):
+        # Rules of format 1 may be read into one group, which their run did not measure.
+        group = rules.rules[0].model_dump(mode="json", include={"id", "label", "when", "weight"})
+        summary["rules"].insert(0, dict.fromkeys(summary["rules"][0]) | {"rows_decided": 0} | group)
+
+
+def upgrade_evidence(evidence: Json, summary: Json, rules: RuleSet) -> None:
+    """Gives an older `evidence.json` the keys that the report reads, and says how its run was measured."""
+    if (version := summary["format_version"]) < 3:
+        evidence.update(one_gate=False, worth_on_test=version == 2)
+    if "private_columns" not in evidence:
+        # With no record of which columns are private, no text is trusted.
+        roles, ignored = summary["data"]["columns"], summary["settings"]["ignore"]
+        evidence.update(private_columns=[roles["user"], roles["item"], *ignored], text_is_private=True)
+    _add_missing(evidence, bands={}, labels={}, notes=[])
+    if evidence["examples"]:
+        _add_missing(evidence["examples"], accounts=[])
+    for rule in (rule for rule in rules.walk() if rule.id in evidence["rules"]):
+        details = evidence["rules"][rule.id]
+        _add_missing(details, along_curve=None, mean_factor=None, share_changed=None)
+        tested = set(map(write_term, terms_in(filter(None, [condition_of(rule)]))))
+        for histogram in details["distributions"]:
+            if "labels" in histogram:
+                _add_missing(histogram, holds=histogram["covered"])
+            # A column was written without quotes if no signal had its name then.
+            if histogram["signal"] not in tested and f'"{histogram["signal"]}"' in tested:
+                histogram["signal"] = f'"{histogram["signal"]}"'
+        for histogram in filter(None, [*details["distributions"], details["along_curve"]]):
+            _add_missing(histogram, unit="pairs")
+            if histogram.get("logarithmic"):
+                _add_missing(histogram, bend=1.0)
+
+
+def upgrade_model(ids: Json, load: Callable[[str], Any]) -> Callable[[str], Any]:
+    """Gives an older `ids.json` its `serving`, and returns a loader that also has the arrays that it names.
+
+    An older run serves its model unblended, and falls back on a list that counts the items' weights.
+    """
+    if "serving" in ids:
+        return load
+    ids["serving"] = {"share": 0.0, "repeats": False, "arrays": ["trending_levels"]}
+
+    def load_or_count(name: str) -> Any:
+        if name != "trending_levels":
+            return load(name)
+        counts = np.bincount(load("pair_items"), load("pair_weights"), len(ids["items"]))
+        return levels_of(counts / len(ids["users"]))
+
+    return load_or_count
+
+
+def _add_missing(record: Json, **defaults: object) -> None:
+    """Adds to the record those of the defaults whose keys it lacks."""
+    record.update({key: value for key, value in defaults.items() if key not in record})
