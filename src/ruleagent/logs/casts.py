@@ -26,46 +26,45 @@ from ruleagent.logs.values import Numbers, Texts, Values, to_values
 Cast = Literal["cell", "number", "numeral", "flag", "text", "time"]
 # Beside true and false, and in any case.
 FLAGS = {"t": 1, "y": 1, "yes": 1, "f": 0, "n": 0, "no": 0}
+# Digits that are an identifier rather than an amount, such as 007 or 12e3.
 CODE = "^([+-]?0[0-9]+|[0-9]+[eE][0-9]+)$"
 
 
 def cast(events: Events, name: str, to: Cast) -> Values:
+    """A column of the log as numbers, flags, text or times, with missing for any cell that is not one."""
     name = as_spelled(name, events.columns)
     values = events.columns[name]
     if to == "time":
-        return _times(events, name)
+        return _as_times(events, name)
     if to == "text" and isinstance(values, Numbers):
         found = pa.array(values.values, from_pandas=True).dictionary_encode()
-        labels = Texts.encode(
-            as_text(found.dictionary.cast(pa.bool_()) if values.boolean else found.dictionary)
-        )
+        distinct = found.dictionary.cast(pa.bool_()) if values.boolean else found.dictionary
+        labels = Texts.encode(as_text(distinct))
         return Texts(np.append(labels.codes, -1)[np.asarray(found.indices.fill_null(-1))], labels.labels)
     return values if to in ("cell", "text") else as_numbers(values, to)
 
 
 def as_numbers(values: Values, to: Cast = "number") -> Numbers:
+    """Parses a text column as numbers, booleans, durations or flags. Any other cell becomes NaN."""
     if isinstance(values, Numbers):
         return Numbers(np.full(len(values.values), np.nan)) if to == "flag" else values
     labels = values.labels
-    found = [pa.array(FLAGS.values()).take(pc.index_in(pc.utf8_lower(labels), pa.array(FLAGS)))] * (
-        to != "numeral"
-    )
+    flags = pa.array(FLAGS.values()).take(pc.index_in(pc.utf8_lower(labels), pa.array(FLAGS)))
+    readings = [] if to == "numeral" else [flags]
     if to != "flag":
-        found += [parse_cells(labels, values.spelling)] if values.spelling else []
+        readings += [parse_cells(labels, values.spelling)] if values.spelling else []
         plain = pc.match_substring_regex(labels, NUMBER_PATTERN)
         plain = pc.and_not(plain, pc.match_substring_regex(labels, CODE)) if to == "numeral" else plain
-        found += [
-            pc.if_else(plain, labels, None),
-            parse_cells(labels, "boolean"),
-            parse_cells(labels, "duration"),
-        ]
-    numbers = to_values(pc.coalesce(*(each.cast(pa.float64()) for each in found)))
+        readings.append(pc.if_else(plain, labels, None))
+        readings += [parse_cells(labels, spelling) for spelling in ("boolean", "duration")]
+    numbers = to_values(pc.coalesce(*(reading.cast(pa.float64()) for reading in readings)))
     assert isinstance(numbers, Numbers)
     # The extra entry is the one that a missing value's code of -1 picks.
     return Numbers(np.append(numbers.values, np.nan)[values.codes])
 
 
-def _times(events: Events, name: str) -> Numbers:
+def _as_times(events: Events, name: str) -> Numbers:
+    """A column as microseconds since 1970, NaN where a cell is no time."""
     values, times = events.columns[name], events.times
     cells = pa.array(values.values, from_pandas=True) if isinstance(values, Numbers) else values.labels
     if (unit := unit_of(forms := tally(cells))) == "s" and not forms["written"]:

@@ -1,4 +1,4 @@
-"""A private DuckDB, which works on disk beyond a bound on its memory."""
+"""A private DuckDB connection, which spills to disk beyond a bound on its memory."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,14 +15,13 @@ Database = duckdb.DuckDBPyConnection
 
 @contextmanager
 def database(threads: int, bytes_per_thread: int) -> Iterator[Database]:
+    """Opens an in-memory DuckDB that takes at most half of the machine's memory, and spills the rest."""
     # With many cores and little memory, fewer threads work, as each needs its share.
     room = memory_bytes() // 2
     threads = min(threads, max(room // bytes_per_thread, 1))
-    limits: dict[str, Any] = {
-        "threads": threads,
-        "memory_limit": f"{min(max(threads, 2) * bytes_per_thread, room)}B",
-    }
-    with TemporaryDirectory() as spill, duckdb.connect(config=limits | {"temp_directory": spill}) as opened:
+    limit = f"{min(max(threads, 2) * bytes_per_thread, room)}B"
+    config: dict[str, Any] = {"threads": threads, "memory_limit": limit}
+    with TemporaryDirectory() as spill, duckdb.connect(config=config | {"temp_directory": spill}) as opened:
         opened.execute("SET enable_progress_bar = false")
         try:
             yield opened

@@ -13,13 +13,9 @@ import pyarrow.compute as pc
 
 from ruleagent.core.settings import DateOrder
 
-SPELLED_OUT: dict[DateOrder, str] = {
-    "dmy": "day/month/year",
-    "mdy": "month/day/year",
-    "ymd": "year/month/day",
-}
 Orders = tuple[DateOrder, ...]
-ANY_ORDER: Orders = tuple(SPELLED_OUT)
+ANY_ORDER: Orders = ("dmy", "mdy", "ymd")
+ORDER_NAMES = {"dmy": "day/month/year", "mdy": "month/day/year", "ymd": "year/month/day"}
 # A date whose parts could be in more than one order.
 DOUBTFUL = r"^(?:[A-Za-z]{2,9}\.?,? )?(\d\d?)[-/. ]+(\d\d?)[-/., ]+(\d{4}|\d\d)(?:\D.*)?$"
 # What a date gains in a column of timestamps.
@@ -38,46 +34,41 @@ _REWRITES = {
     r"^([a-z]{3,9}[-,. ]+\d{4})$": r"1 \1",
 }
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
-# Of years in two digits, as in POSIX.
+# A year in two digits is in the 1900s from this one on, as in POSIX.
 _FIRST_OF_1900S = 69
-_WRITTEN = (
+# Its groups are the parts of the date, then those of the time of day, and then the zone's offset.
+_DATE_PATTERN = (
     rf"^(\d{{4}}|\d\d?|[a-z]{{3,9}}){_NTH}(?:{_GAP}+(\d\d?){_NTH}{_GAP}+|{_GAP}*([a-z]{{3,9}}){_GAP}*)(\d{{4}}|\d\d?)[.日]?"
     r"(?:(?:[ t:,_]+| at )(\d\d?)(?:[:.]?(\d\d)(?:[:.]?(\d\d)(?:[.,:](\d+))?)?)? *(?:([ap])\.?m\.?)?)?"
     r" *(?:z|utc|gmt)? *(?:([+-])(\d\d?):?(\d\d)?(?: *[(\[a-z].*| [+-]\d+)?)?$"
 )
-_PARTS = re.compile(_WRITTEN).groups
-# For each engine: a value under a name; the groups of a match, which are empty if it fails; and one of those.
+_GROUPS = re.compile(_DATE_PATTERN).groups
+# Each engine's SQL to bind a value to a name, to match a pattern's groups, and to pick one group.
 _LET = {
     "duckdb": "LIST_TRANSFORM([{value}], LAMBDA {name}: {body})[1]",
     "spark": "TRANSFORM(ARRAY({value}), {name} -> {body})[0]",
     "postgres": "(SELECT {body} FROM (SELECT {value} AS {name} OFFSET 0) AS {name}_once)",
 }
 _MATCH = {
-    "duckdb": f"REGEXP_EXTRACT({{text}}, {{pattern}}, {[f'g{n}' for n in range(_PARTS)]})",
+    "duckdb": f"REGEXP_EXTRACT({{text}}, {{pattern}}, {[f'g{n}' for n in range(_GROUPS)]})",
     "spark": "SPLIT(REGEXP_REPLACE({text}, CONCAT({pattern}, '|(?s)^.*$'), '"
-    + "|".join(f"${n + 1}" for n in range(_PARTS))
+    + "|".join(f"${n + 1}" for n in range(_GROUPS))
     + "'), '[|]')",
     "postgres": "REGEXP_MATCH({text}, {pattern})",
 }
-_PART = {"duckdb": "ra_.g{place}", "spark": "ra_[{place}]", "postgres": "COALESCE(ra_[{number}], '')"}
+_GROUP = {"duckdb": "ra_.g{place}", "spark": "ra_[{place}]", "postgres": "COALESCE(ra_[{number}], '')"}
 ENGINES = tuple(_LET)
-_CLOCKS = (
-    "",
-    " %H:%M",
-    " %H:%M:%S",
-    " %H:%M:%S.%f",
-    "T%H:%M:%S",
-    "T%H:%M:%SZ",
-    "T%H:%M:%S.%fZ",
-    " %I:%M:%S %p",
-)
-# How many times longer a log must last under one order, for the other to be taken.
+# The times of day that the fast path knows, after a space and in ISO 8601.
+_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M:%S %p")
+_ISO_CLOCKS = ("T%H:%M:%S", "T%H:%M:%SZ", "T%H:%M:%S.%fZ")
+# Two-digit years are taken to come first only if every other order makes the log so many times longer.
 _FAR_LONGER = 20
+# DuckDB's bound on memory, beyond which it spills to disk.
 _MEMORY_BYTES_PER_THREAD = 500_000_000
 
 
 def in_sql(text: str, order: str, engine: str) -> str:
-    """SQL for the microseconds of `text`, or null. A time with no zone is taken as UTC.
+    """SQL that parses a written date to microseconds since 1970, or null. One with no zone is in UTC.
 
     `text` and `order` are SQL too. The result is text, as sqlglot has no one form for a local name.
     """
@@ -88,7 +79,7 @@ def in_sql(text: str, order: str, engine: str) -> str:
     def let(name: str, value: str, body: str) -> str:
         return _LET[engine].format(name=name, value=value, body=body)
 
-    def replaced(text: str, pattern: str, replacement: str) -> str:
+    def regex_replace(text: str, pattern: str, replacement: str) -> str:
         if engine == "spark":
             return f"REGEXP_REPLACE({text}, {string(pattern)}, '{replacement.replace(chr(92), '$')}')"
         return f"REGEXP_REPLACE({text}, '{pattern}', '{replacement}', 'g')"
@@ -98,9 +89,9 @@ def in_sql(text: str, order: str, engine: str) -> str:
 
     text = f"LOWER({text})"
     for pattern, replacement in _REWRITES.items():
-        text = replaced(text, pattern, replacement)
+        text = regex_replace(text, pattern, replacement)
     first, second, name, third, hours, minutes, seconds, fraction, half, sign, *zone = (
-        _PART[engine].format(place=place, number=place + 1) for place in range(_PARTS)
+        _GROUP[engine].format(place=place, number=place + 1) for place in range(_GROUPS)
     )
     # As year, month and day. A month in words leaves only the place of the year in doubt.
     word = f"CASE WHEN {first} < 'a' THEN {name} ELSE {first} END"
@@ -112,43 +103,36 @@ def in_sql(text: str, order: str, engine: str) -> str:
         f"{order} = 'mdy'": (third, number(first), second),
     }
     in_the_middle = f"CASE WHEN {name} = '' THEN {number(second)} ELSE {month} END"
-    year, month, day = (
-        " ".join(
-            (
-                "CASE",
-                *(f"WHEN {when} THEN {parts[n] or in_the_middle}" for when, parts in dates.items()),
-                "END",
-            )
-        )
+    branches = (
+        " ".join(f"WHEN {when} THEN {parts[n] or in_the_middle}" for when, parts in dates.items())
         for n in range(3)
     )
-    century = (
-        f"CASE WHEN LENGTH(ra_y) = 4 THEN 0 WHEN {number('ra_y')} < {_FIRST_OF_1900S} THEN 2000 ELSE 1900 END"
-    )
-    year = let("ra_y", year, f"CAST({number('ra_y')} + {century} AS INT)")
+    year, month, day = (f"CASE {whens} END" for whens in branches)
+    digits = number("ra_y")
+    century = f"CASE WHEN LENGTH(ra_y) = 4 THEN 0 WHEN {digits} < {_FIRST_OF_1900S} THEN 2000 ELSE 1900 END"
+    year = let("ra_y", year, f"CAST({digits} + {century} AS INT)")
     date = f"MAKE_DATE(ra_year, CAST(ra_month AS INT), 1) + CAST({number(day)} - 1 AS INT)"
     date = f"CASE WHEN ra_year >= 1000 AND ra_month BETWEEN 1 AND 12 THEN {date} END"
     hours = number(hours)
     hours = f"CASE {half} WHEN '' THEN {hours} WHEN 'p' THEN {hours} % 12 + 12 ELSE {hours} % 12 END"
     offset = f"CASE {sign} WHEN '-' THEN -1 ELSE 1 END * (60 * {number(zone[0])} + {number(zone[1])})"
-    in_minutes = (
-        f"CAST(ra_day - DATE '1970-01-01' AS BIGINT) * 1440 + ({hours}) * 60 + {number(minutes)} - {offset}"
-    )
+    days = "CAST(ra_day - DATE '1970-01-01' AS BIGINT)"
+    in_minutes = f"{days} * 1440 + ({hours}) * 60 + {number(minutes)} - {offset}"
     moment = f"(({in_minutes}) * 60 + {number(seconds)}) * 1000000 + CAST(RPAD({fraction}, 6, '0') AS BIGINT)"
     real = f"EXTRACT(MONTH FROM ra_day) = ra_month AND {hours} <= 24"
     real += f" AND {number(minutes)} < 60 AND {number(seconds)} < 60"
     result = let("ra_day", date, f"CASE WHEN {real} THEN {moment} END")
-    parts = _MATCH[engine].format(text=text, pattern=string(_WRITTEN))
+    parts = _MATCH[engine].format(text=text, pattern=string(_DATE_PATTERN))
     return let("ra_", parts, let("ra_year", year, let("ra_month", month, result)))
 
 
-def microseconds_of(texts: pa.Array, order: DateOrder) -> pa.Array:
-    """Null for a text that is no time under this order."""
+def parse_dates(texts: pa.Array, order: DateOrder) -> pa.Array:
+    """Parses written dates to microseconds since 1970. Null for a text that is no date in this order."""
     # It is slow to load, and epoch times do without.
     from ruleagent.logs.database import database
 
     value = in_sql("text", f"'{order}'", "duckdb")
-    if usual := _format_of(str(texts[0]), order):
+    if usual := _strptime_format(str(texts[0]), order):
         # The same result for the cells that are written like the first, in a tenth of the time.
         quick = f"TRY_STRPTIME(text, '{usual}')"
         value = f"COALESCE(IF(YEAR({quick}) >= 1000 AND text < ':', EPOCH_US({quick}), NULL), {value})"
@@ -157,8 +141,9 @@ def microseconds_of(texts: pa.Array, order: DateOrder) -> pa.Array:
         return rows.select(value).to_arrow_table()[0].combine_chunks()
 
 
-def _format_of(text: str, order: DateOrder) -> str | None:
-    for parts, gap, clock in product((order, order.replace("y", "Y"), "Ymd"), "-/.", _CLOCKS):
+def _strptime_format(text: str, order: DateOrder) -> str | None:
+    """The `strptime` format of a date, if it is one of the common ones."""
+    for parts, gap, clock in product((order, order.replace("y", "Y"), "Ymd"), "-/.", _CLOCKS + _ISO_CLOCKS):
         with suppress(ValueError):
             datetime.strptime(text, written := gap.join(f"%{letter}" for letter in parts) + clock)
             return written
@@ -167,34 +152,34 @@ def _format_of(text: str, order: DateOrder) -> str | None:
 
 @lru_cache(maxsize=4096)
 def iso_microseconds(text: str) -> int | None:
-    """Of a date that someone typed. Only with the year first does it mean the same everywhere."""
+    """Parses a date with its year first to microseconds since 1970. None for any other: it is ambiguous."""
     if not YEAR_FIRST.fullmatch(text):
         return None
     with suppress(ValueError):
         moment = datetime.fromisoformat(text)
         return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
-    found: int | None = microseconds_of(pa.array([text]), "ymd")[0].as_py()
+    found: int | None = parse_dates(pa.array([text]), "ymd")[0].as_py()
     return found
 
 
-def doubtful_days(texts: pa.Array) -> Counter[str]:
-    """How often each day occurs whose parts could be in more than one order."""
+def count_ambiguous_dates(texts: pa.Array) -> Counter[str]:
+    """Counts each date, such as 01/02/2024, whose day, month and year could be in more than one order."""
     doubtful = texts.filter(pc.match_substring_regex(texts, DOUBTFUL))
     weekdays = pc.any(pc.greater(doubtful, "9~")).as_py()
     days: Counter[str] = Counter()
-    for each in pc.utf8_slice_codeunits(doubtful, 0, 24 if weekdays else 11).value_counts().to_pylist():
-        if found := re.match(DOUBTFUL, each["values"]):
-            days[found.string[found.start(1) : found.end(3)]] += each["counts"]
+    for entry in pc.utf8_slice_codeunits(doubtful, 0, 24 if weekdays else 11).value_counts().to_pylist():
+        if found := re.match(DOUBTFUL, entry["values"]):
+            days[found.string[found.start(1) : found.end(3)]] += entry["counts"]
     return days
 
 
 def likely_orders(days: Counter[str]) -> Orders:
-    """Those that read the most of these days. With two digits to a year, so does the span that they give."""
+    """The date orders that parse the most of these dates. With two-digit years, a short span breaks ties."""
     if not days:
         return ANY_ORDER
     counts = np.array(list(days.values()))
-    times = {order: np.array([_ordinal(day, order) for day in days]) for order in ANY_ORDER}
-    failures = {order: counts[np.isnan(each)].sum() for order, each in times.items()}
+    times = {order: np.array([_day_number(day, order) for day in days]) for order in ANY_ORDER}
+    failures = {order: counts[np.isnan(times[order])].sum() for order in ANY_ORDER}
     best = tuple(order for order in ANY_ORDER if failures[order] == min(failures.values()))
     if "ymd" not in best[1:] or failures["ymd"] == counts.sum():
         return best
@@ -205,8 +190,8 @@ def likely_orders(days: Counter[str]) -> Orders:
     return best[:-1] if year_last else best
 
 
-def _ordinal(day: str, order: DateOrder) -> float:
-    """Of three numbers, or NaN if they are no date in this order."""
+def _day_number(day: str, order: DateOrder) -> float:
+    """The day number of a date written as three numbers, or NaN if they are no date in this order."""
     parts = dict(zip(order, re.findall(r"\d+", day), strict=True))
     written = "%Y %m %d" if len(parts["y"]) == 4 else "%y %m %d"
     with suppress(ValueError):

@@ -1,8 +1,11 @@
-"""SQL as trees. A user's names and values enter only as nodes, which sqlglot quotes for each dialect."""
+"""Builds SQL as sqlglot trees, and writes it in five dialects.
+
+A user's names and values enter only as nodes, which sqlglot quotes for each dialect.
+"""
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 
 import sqlglot
@@ -11,182 +14,167 @@ from sqlglot.generator import Generator
 
 from ruleagent.core.errors import InputError, suggest
 
-# MERGED What standard SQL has no portable form for, in each dialect's own words. `x` is the operand.
+Sql = exp.Expr
+# The common table expressions of a query, by name, in order.
+Steps = dict[str, exp.Query]
+
+# The steps of `--derive` are named so.
+DERIVED = "ra_derived_"
+# PostgreSQL cuts names at 63 bytes, and an alias may yet gain a prefix and a number.
+_LONGEST_NAME = 48
+# A double holds any decimal of so many digits.
+_EXACT_DIGITS = 15
 
 
-@dataclass(frozen=True)
-class Idioms:
-    name: str
-    # Parsed into trees.
-    idioms: dict[str, str] = field(hash=False)
-    # Filled in as text, as sqlglot would rewrite them.
-    templates: dict[str, str] = field(hash=False)
-
-
-def _seconds_by(extract: str) -> str:
-    """Of a duration as text. `extract` gives the group of a PATTERN as a number, or 0."""
+def _seconds_sql(extract: str) -> str:
+    """A template for the seconds in a duration as text. `extract` gives the group of PATTERN, or 0."""
     parts = {"^([0-9]+) d": 86_400, "([0-9]+):[0-9]+:": 3600, ":([0-9]+):": 60, ":([0-9.]+)$": 1}
-    total = " + ".join(
-        f"{seconds} * {extract.replace('PATTERN', pattern)}" for pattern, seconds in parts.items()
-    )
+    total = " + ".join(f"{size} * {extract.replace('PATTERN', pattern)}" for pattern, size in parts.items())
     return f"CASE WHEN {{x}} LIKE '-%' THEN -1 ELSE 1 END * ({total})"
 
 
 # Any cell as text, with lists and records in JSON.
 _JSON_IN_SPARK = "GET_JSON_OBJECT(TO_JSON(NAMED_STRUCT('v', {x})), '$.v')"
 _JSON_IN_BIGQUERY = "COALESCE(JSON_VALUE(TO_JSON({x})), TO_JSON_STRING({x}))"
-EACH = (
-    Idioms(
-        "duckdb",
-        {
-            "first": "ARG_MIN_NULL(x, ra_time)",
-            "last": "ARG_MAX_NULL(x, ra_time)",
-            "from digits": "STRPTIME(x, '%Y%m%d%H%M%S')",
-            "microseconds": "CASE WHEN REGEXP_MATCHES(CAST(x AS TEXT), ':.*[-+ZU]') "
-            "THEN EPOCH_US(TRY_CAST(CAST(x AS TEXT) AS TIMESTAMPTZ)) "
-            "ELSE EPOCH_US(TRY_CAST(CAST(x AS TEXT) AS TIMESTAMP)) END",
-            "fail": "ERROR(x)",
-            "whole": "PRINTF('%.0f', x)",
-            "four digits": "PRINTF('%.3e', x)",
-        },
-        {
-            "text": "CASE WHEN TYPEOF({x}) IN ('DOUBLE', 'FLOAT') "
-            "THEN REGEXP_REPLACE(CAST({x} AS TEXT), '[.]0$', '') "
-            "WHEN TYPEOF({x}) LIKE '%]' THEN CAST(TO_JSON({x}) AS TEXT) ELSE CAST({x} AS TEXT) END",
-            "is text": "TYPEOF({x}) = 'VARCHAR'",
-            "is list": "TYPEOF({x}) LIKE '%]'",
-            "field": "JSON_EXTRACT_STRING(TRY_CAST({x} AS JSON), '${quoted}')",
-            "row": "TO_JSON({x})",
-            "seconds": "EPOCH(CAST({x} AS INTERVAL))",
-            "nth": "LIST_FILTER({x}, LAMBDA ra_each: ra_each IS NOT NULL)[{n}]",
-            "divisor": "LIST_TRANSFORM([{x}], LAMBDA ra_divisor: NULLIF(ra_divisor, 0))[1]",
-        },
-    ),
-    Idioms(
-        "spark",
-        {
-            "first": "MIN_BY(x, ra_time)",
-            "last": "MAX_BY(x, ra_time)",
-            "from digits": "TO_TIMESTAMP_NTZ(x, 'yyyyMMddHHmmss')",
-            "instant": "UNIX_MICROS(x)",
-            "fail": "RAISE_ERROR(x)",
-            # What has no zone is UTC, whatever the session's is.
-            "microseconds": "CASE WHEN CAST(x AS STRING) RLIKE ':.*[-+ZU]' "
-            "THEN UNIX_MICROS(CAST(CAST(x AS STRING) AS TIMESTAMP)) "
-            "ELSE UNIX_MICROS(CAST(CONCAT(CAST(CAST(CAST(x AS STRING) AS TIMESTAMP_NTZ) AS STRING), "
-            "'Z') AS TIMESTAMP)) END",
-            "whole": "PRINTF('%.0f', x)",
-            "four digits": "PRINTF('%.3e', x)",
-        },
-        {
-            # A whole double loses its .0, and its exponent.
-            "text": "CASE WHEN TYPEOF({x}) IN ('double', 'float') "
-            "AND CAST({x} AS STRING) RLIKE '[.]0$|E([7-9]|1[0-4])$' "
-            "AND TRY_CAST(CAST({x} AS STRING) AS DOUBLE) % 1 = 0 "
-            "THEN CAST(TRY_CAST(CAST({x} AS STRING) AS DECIMAL(38, 0)) AS STRING) "
-            f"WHEN TYPEOF({{x}}) LIKE 'array%' THEN {_JSON_IN_SPARK} ELSE CAST({{x}} AS STRING) END",
-            # As text, a timestamp is in the session's zone and does not say so. Not every type casts to one.
-            "with zone": "CASE WHEN TYPEOF({x}) = 'timestamp' "
-            "THEN GET_JSON_OBJECT(TO_JSON(NAMED_STRUCT('v', {x}), "
-            "MAP('timestampFormat', 'yyyy-MM-dd HH:mm:ss.SSSSSSXXX')), '$.v') ELSE CAST({x} AS STRING) END",
-            "is text": "TYPEOF({x}) = 'string'",
-            "is list": "TYPEOF({x}) LIKE 'array%'",
-            "field": f'GET_JSON_OBJECT({_JSON_IN_SPARK}, "${{bracketed}}")',
-            "row": "STRUCT({x}.*)",
-            "duration": "REGEXP_REPLACE({x}, '^INTERVAL .([0-9]+) (.*). DAY TO SECOND$', '$1 days $2')",
-            "seconds": _seconds_by("CAST(CONCAT('0', REGEXP_EXTRACT({x}, 'PATTERN', 1)) AS DOUBLE)"),
-            "nth": "TRY_ELEMENT_AT(ARRAY_COMPACT({x}), {n})",
-            "divisor": "TRANSFORM(ARRAY({x}), ra_divisor -> NULLIF(ra_divisor, 0))[0]",
-        },
-    ),
-    Idioms(
-        "postgres",
-        {
-            "first": "(ARRAY_AGG(x ORDER BY ra_time))[1]",
-            "last": "(ARRAY_AGG(x ORDER BY ra_time DESC))[1]",
-            "from digits": "CAST(OVERLAY(x PLACING 'T' FROM 9 FOR 0) AS TIMESTAMP)",
-            "microseconds": "CASE WHEN CAST(x AS TEXT) ~ ':.*[-+ZU]' "
-            "THEN EXTRACT(EPOCH FROM CAST(CAST(x AS TEXT) AS TIMESTAMPTZ)) "
-            "ELSE EXTRACT(EPOCH FROM CAST(CAST(x AS TEXT) AS TIMESTAMP)) END * 1000000",
-            "bytewise": 'x COLLATE "C"',
-            # The cast fails, and quotes the text.
-            "fail": "CAST(x AS INT)",
-        },
-        {
-            "text": "CASE WHEN CAST(PG_TYPEOF({x}) AS TEXT) LIKE '%]' THEN CAST(TO_JSONB({x}) AS TEXT) "
-            "ELSE CAST({x} AS TEXT) END",
-            "is text": "CAST(PG_TYPEOF({x}) AS TEXT) IN ('text', 'character varying', 'character')",
-            "is list": "CAST(PG_TYPEOF({x}) AS TEXT) LIKE '%]'",
-            "field": "JSONB_EXTRACT_PATH_TEXT("
-            "CAST(NULLIF(TO_JSONB({x}) #>> ARRAY[]::TEXT[], '') AS JSONB), {listed})",
-            "seconds": "EXTRACT(EPOCH FROM CAST({x} AS INTERVAL))",
-        },
-    ),
-    Idioms(
-        "bigquery",
-        {
-            "first": "ARRAY_AGG(STRUCT(x AS v) ORDER BY ra_time LIMIT 1)[OFFSET(0)].v",
-            "last": "ARRAY_AGG(STRUCT(x AS v) ORDER BY ra_time DESC LIMIT 1)[OFFSET(0)].v",
-            "from digits": "PARSE_TIMESTAMP('%Y%m%d%H%M%S', x)",
-            "microseconds": "UNIX_MICROS(CAST(CAST(x AS STRING) AS TIMESTAMP))",
-            "fail": "ERROR(x)",
-        },
-        {
-            "text": _JSON_IN_BIGQUERY,
-            "is text": "STARTS_WITH(TO_JSON_STRING({x}), '\"')",
-            "is list": "STARTS_WITH(TO_JSON_STRING({x}), '[')",
-            "field": f"COALESCE(JSON_VALUE({_JSON_IN_BIGQUERY}, '${{quoted}}'), "
-            f"JSON_QUERY({_JSON_IN_BIGQUERY}, '${{quoted}}'))",
-            "duration": "REGEXP_REPLACE({x}, '^0-0 ([0-9]+) ', r'\\1 days ')",
-            "seconds": _seconds_by("COALESCE(CAST(REGEXP_EXTRACT({x}, 'PATTERN') AS FLOAT64), 0)"),
-        },
-    ),
-    Idioms(
-        "snowflake",
-        {
-            "first": "MIN_BY(x, ra_time)",
-            "last": "MAX_BY(x, ra_time)",
-            "from digits": "TO_TIMESTAMP(x, 'YYYYMMDDHH24MISS')",
-            "microseconds": "DATE_PART(EPOCH_MICROSECOND, CAST(CAST(x AS TEXT) AS TIMESTAMPTZ))",
-            "fail": "CAST(x AS INT)",
-        },
-        {
-            "text": "CAST({x} AS TEXT)",
-            "row": "OBJECT_CONSTRUCT({x}.*)",
-            "double": "AS_DOUBLE(TO_VARIANT({x}))",
-            "is text": "IS_VARCHAR(TO_VARIANT({x}))",
-            "is list": "IS_ARRAY(TO_VARIANT({x}))",
-            "field": "CAST(GET_PATH(TRY_PARSE_JSON(CAST({x} AS TEXT)), '{bare}') AS TEXT)",
-            "seconds": _seconds_by("COALESCE(CAST(REGEXP_SUBSTR({x}, 'PATTERN', 1, 1, 'e') AS DOUBLE), 0)"),
-        },
-    ),
-)
+# What standard SQL has no portable form for, in each dialect. `x` is the operand. These are parsed as SQL.
+_IDIOMS = {
+    "duckdb": {
+        "first": "ARG_MIN_NULL(x, ra_time)",
+        "last": "ARG_MAX_NULL(x, ra_time)",
+        "from digits": "STRPTIME(x, '%Y%m%d%H%M%S')",
+        "microseconds": "CASE WHEN REGEXP_MATCHES(CAST(x AS TEXT), ':.*[-+ZU]') "
+        "THEN EPOCH_US(TRY_CAST(CAST(x AS TEXT) AS TIMESTAMPTZ)) "
+        "ELSE EPOCH_US(TRY_CAST(CAST(x AS TEXT) AS TIMESTAMP)) END",
+        "fail": "ERROR(x)",
+        "whole": "PRINTF('%.0f', x)",
+        "four digits": "PRINTF('%.3e', x)",
+    },
+    "spark": {
+        "first": "MIN_BY(x, ra_time)",
+        "last": "MAX_BY(x, ra_time)",
+        "from digits": "TO_TIMESTAMP_NTZ(x, 'yyyyMMddHHmmss')",
+        "instant": "UNIX_MICROS(x)",
+        "fail": "RAISE_ERROR(x)",
+        # What has no zone is UTC, whatever the session's is.
+        "microseconds": "CASE WHEN CAST(x AS STRING) RLIKE ':.*[-+ZU]' "
+        "THEN UNIX_MICROS(CAST(CAST(x AS STRING) AS TIMESTAMP)) "
+        "ELSE UNIX_MICROS(CAST(CONCAT(CAST(CAST(CAST(x AS STRING) AS TIMESTAMP_NTZ) AS STRING), "
+        "'Z') AS TIMESTAMP)) END",
+        "whole": "PRINTF('%.0f', x)",
+        "four digits": "PRINTF('%.3e', x)",
+    },
+    "postgres": {
+        "first": "(ARRAY_AGG(x ORDER BY ra_time))[1]",
+        "last": "(ARRAY_AGG(x ORDER BY ra_time DESC))[1]",
+        "from digits": "CAST(OVERLAY(x PLACING 'T' FROM 9 FOR 0) AS TIMESTAMP)",
+        "microseconds": "CASE WHEN CAST(x AS TEXT) ~ ':.*[-+ZU]' "
+        "THEN EXTRACT(EPOCH FROM CAST(CAST(x AS TEXT) AS TIMESTAMPTZ)) "
+        "ELSE EXTRACT(EPOCH FROM CAST(CAST(x AS TEXT) AS TIMESTAMP)) END * 1000000",
+        "bytewise": 'x COLLATE "C"',
+        # The cast fails, and quotes the text.
+        "fail": "CAST(x AS INT)",
+    },
+    "bigquery": {
+        "first": "ARRAY_AGG(STRUCT(x AS v) ORDER BY ra_time LIMIT 1)[OFFSET(0)].v",
+        "last": "ARRAY_AGG(STRUCT(x AS v) ORDER BY ra_time DESC LIMIT 1)[OFFSET(0)].v",
+        "from digits": "PARSE_TIMESTAMP('%Y%m%d%H%M%S', x)",
+        "microseconds": "UNIX_MICROS(CAST(CAST(x AS STRING) AS TIMESTAMP))",
+        "fail": "ERROR(x)",
+    },
+    "snowflake": {
+        "first": "MIN_BY(x, ra_time)",
+        "last": "MAX_BY(x, ra_time)",
+        "from digits": "TO_TIMESTAMP(x, 'YYYYMMDDHH24MISS')",
+        "microseconds": "DATE_PART(EPOCH_MICROSECOND, CAST(CAST(x AS TEXT) AS TIMESTAMPTZ))",
+        "fail": "CAST(x AS INT)",
+    },
+}
+# Likewise, but filled in as text, as sqlglot would rewrite them.
+_TEMPLATES = {
+    "duckdb": {
+        "text": "CASE WHEN TYPEOF({x}) IN ('DOUBLE', 'FLOAT') "
+        "THEN REGEXP_REPLACE(CAST({x} AS TEXT), '[.]0$', '') "
+        "WHEN TYPEOF({x}) LIKE '%]' THEN CAST(TO_JSON({x}) AS TEXT) ELSE CAST({x} AS TEXT) END",
+        "is text": "TYPEOF({x}) = 'VARCHAR'",
+        "is list": "TYPEOF({x}) LIKE '%]'",
+        "field": "JSON_EXTRACT_STRING(TRY_CAST({x} AS JSON), '${quoted}')",
+        "row": "TO_JSON({x})",
+        "seconds": "EPOCH(CAST({x} AS INTERVAL))",
+        "nth": "LIST_FILTER({x}, LAMBDA ra_each: ra_each IS NOT NULL)[{n}]",
+        "divisor": "LIST_TRANSFORM([{x}], LAMBDA ra_divisor: NULLIF(ra_divisor, 0))[1]",
+    },
+    "spark": {
+        # A whole double loses its .0, and its exponent.
+        "text": "CASE WHEN TYPEOF({x}) IN ('double', 'float') "
+        "AND CAST({x} AS STRING) RLIKE '[.]0$|E([7-9]|1[0-4])$' "
+        "AND TRY_CAST(CAST({x} AS STRING) AS DOUBLE) % 1 = 0 "
+        "THEN CAST(TRY_CAST(CAST({x} AS STRING) AS DECIMAL(38, 0)) AS STRING) "
+        f"WHEN TYPEOF({{x}}) LIKE 'array%' THEN {_JSON_IN_SPARK} ELSE CAST({{x}} AS STRING) END",
+        # As text, a timestamp is in the session's zone and does not say so. Not every type casts to one.
+        "with zone": "CASE WHEN TYPEOF({x}) = 'timestamp' "
+        "THEN GET_JSON_OBJECT(TO_JSON(NAMED_STRUCT('v', {x}), "
+        "MAP('timestampFormat', 'yyyy-MM-dd HH:mm:ss.SSSSSSXXX')), '$.v') ELSE CAST({x} AS STRING) END",
+        "is text": "TYPEOF({x}) = 'string'",
+        "is list": "TYPEOF({x}) LIKE 'array%'",
+        "field": f'GET_JSON_OBJECT({_JSON_IN_SPARK}, "${{bracketed}}")',
+        "row": "STRUCT({x}.*)",
+        "duration": "REGEXP_REPLACE({x}, '^INTERVAL .([0-9]+) (.*). DAY TO SECOND$', '$1 days $2')",
+        "seconds": _seconds_sql("CAST(CONCAT('0', REGEXP_EXTRACT({x}, 'PATTERN', 1)) AS DOUBLE)"),
+        "nth": "TRY_ELEMENT_AT(ARRAY_COMPACT({x}), {n})",
+        "divisor": "TRANSFORM(ARRAY({x}), ra_divisor -> NULLIF(ra_divisor, 0))[0]",
+    },
+    "postgres": {
+        "text": "CASE WHEN CAST(PG_TYPEOF({x}) AS TEXT) LIKE '%]' THEN CAST(TO_JSONB({x}) AS TEXT) "
+        "ELSE CAST({x} AS TEXT) END",
+        "is text": "CAST(PG_TYPEOF({x}) AS TEXT) IN ('text', 'character varying', 'character')",
+        "is list": "CAST(PG_TYPEOF({x}) AS TEXT) LIKE '%]'",
+        "field": "JSONB_EXTRACT_PATH_TEXT("
+        "CAST(NULLIF(TO_JSONB({x}) #>> ARRAY[]::TEXT[], '') AS JSONB), {listed})",
+        "seconds": "EXTRACT(EPOCH FROM CAST({x} AS INTERVAL))",
+    },
+    "bigquery": {
+        "text": _JSON_IN_BIGQUERY,
+        "is text": "STARTS_WITH(TO_JSON_STRING({x}), '\"')",
+        "is list": "STARTS_WITH(TO_JSON_STRING({x}), '[')",
+        "field": f"COALESCE(JSON_VALUE({_JSON_IN_BIGQUERY}, '${{quoted}}'), "
+        f"JSON_QUERY({_JSON_IN_BIGQUERY}, '${{quoted}}'))",
+        "duration": "REGEXP_REPLACE({x}, '^0-0 ([0-9]+) ', r'\\1 days ')",
+        "seconds": _seconds_sql("COALESCE(CAST(REGEXP_EXTRACT({x}, 'PATTERN') AS FLOAT64), 0)"),
+    },
+    "snowflake": {
+        "text": "CAST({x} AS TEXT)",
+        "row": "OBJECT_CONSTRUCT({x}.*)",
+        "double": "AS_DOUBLE(TO_VARIANT({x}))",
+        "is text": "IS_VARCHAR(TO_VARIANT({x}))",
+        "is list": "IS_ARRAY(TO_VARIANT({x}))",
+        "field": "CAST(GET_PATH(TRY_PARSE_JSON(CAST({x} AS TEXT)), '{bare}') AS TEXT)",
+        "seconds": _seconds_sql("COALESCE(CAST(REGEXP_SUBSTR({x}, 'PATTERN', 1, 1, 'e') AS DOUBLE), 0)"),
+    },
+}
 
 
-Sql = exp.Expr
-# Each step of a query, by the name that later steps read it under.
-Steps = dict[str, exp.Query]
+@dataclass(frozen=True)
+class Dialect:
+    """One engine's SQL: builds the expressions that differ between engines, and writes trees as text."""
 
-# The steps of `--derive` are named so.
-DERIVED = "ra_derived_"
-_LONGEST_NAME = 48
-_EXACT_DIGITS = 15
+    name: str
 
-
-class Dialect(Idioms):
     def idiom(self, name: str, x: Sql) -> Sql:
-        return _filled(_parsed(self.idioms.get(name, "x"), self.name), {"x": x})
+        """This dialect's expression for a named operation on `x`, or `x` itself if it needs none."""
+        return _substitute(_parse(_IDIOMS[self.name].get(name, "x"), self.name), {"x": x})
+
+    def template(self, name: str, x: Sql, **more: str) -> Sql:
+        """This dialect's text for a named operation on `x`, as a node that sqlglot will not rewrite."""
+        text = _TEMPLATES[self.name].get(name, "{x}")
+        return exp.var(text.format(x=self.write(x, pretty=False), **more))
 
     def on_one_line(self, value: Sql) -> Sql:
-        """For what nobody need read. As one node, it is also cheap to copy."""
+        """Collapses an expression into one node of text, which is never indented and is cheap to copy."""
         text = self.write(value, pretty=False)
         return exp.var(f"({text})" if isinstance(value, exp.Binary) else text)
 
-    def template(self, name: str, x: Sql, **more: str) -> Sql:
-        return exp.var(self.templates.get(name, "{x}").format(x=self.write(x, pretty=False), **more))
-
     def field(self, record: Sql, path: list[str]) -> Sql:
-        """Of a record, a map or JSON text, as text. The names must need no escaping."""
+        """SQL for a nested field of a record, a map or JSON text, as text. The path must need no escaping."""
         paths = {
             "quoted": "".join(f'."{name}"' for name in path),
             "bracketed": "".join(f"['{name}']" for name in path),
@@ -195,80 +183,78 @@ class Dialect(Idioms):
         return self.template("field", record, **paths, bare=paths["quoted"][1:])
 
     def row(self, table: str) -> Sql:
+        """SQL for a table's whole row as one record."""
         return self.template("row", exp.var(table))
 
     def column_or_field(self, row: Sql, name: str) -> Sql:
-        """Through the row as JSON, where a name that the table lacks is null and no error."""
+        """SQL for a row's column of this dotted name, or else the nested field. Null if it has neither."""
         own, *path = name.split(".")
         return sql("COALESCE(x, y)", x=self.field(row, [name]), y=self.field(self.field(row, [own]), path))
 
     def replaced(self, text: Sql, pattern: str) -> Sql:
-        """Without any match of the pattern."""
-        every = [literal("g")] if self.name in ("duckdb", "postgres") else []
-        return exp.Anonymous(
-            this="REGEXP_REPLACE", expressions=[text.copy(), literal(pattern), literal(""), *every]
-        )
+        """SQL for the text with every match of a regular expression removed."""
+        flags = ["g"] if self.name in ("duckdb", "postgres") else []
+        arguments = [text.copy(), *map(literal, [pattern, "", *flags])]
+        return exp.Anonymous(this="REGEXP_REPLACE", expressions=arguments)
 
     def among(self, value: Sql, constants: Iterable[float | str]) -> Sql:
-        """The list is one node, or a long one would be copied constant by constant at every step."""
-        nodes = exp.Tuple(expressions=list(map(literal, constants)))
-        return exp.In(
-            this=exp.paren(value) if isinstance(value, exp.Binary) else value.copy(),
-            field=exp.var(self.write(nodes, pretty=False)),
-        )
+        """SQL for `value IN (constants)`. The list is one node, as a long one would be slow to copy."""
+        listed = self.on_one_line(exp.Tuple(expressions=list(map(literal, constants))))
+        return exp.In(this=exp.paren(value) if isinstance(value, exp.Binary) else value.copy(), field=listed)
 
     def write(self, query: Sql, pretty: bool = True) -> str:
+        """Writes a tree as SQL text in this dialect."""
         query = query.copy()
-        special = list(query.find_all(exp.Ordered, exp.CTE, exp.Nullif))
+        nodes = list(query.find_all(exp.Ordered, exp.CTE, exp.Nullif))
         # No key of a sort is ever null, so the dialect's own place for nulls will do.
         small = sqlglot.Dialect.get_or_raise(self.name).NULL_ORDERING
-        for key in (each for each in special if isinstance(each, exp.Ordered)):
+        for key in (node for node in nodes if isinstance(node, exp.Ordered)):
             first = {"nulls_are_small": not key.args.get("desc"), "nulls_are_large": key.args.get("desc")}
             key.set("nulls_first", bool(first.get(small)))
         if self.name in ("postgres", "duckdb"):
-            # They would write each formula into the next. Every fourth is enough to stop the doubling.
-            for step in [
-                each for each in special if isinstance(each, exp.CTE) and each.alias.startswith(DERIVED)
-            ][3::4]:
+            # They would inline each formula into the next. Every fourth is enough to stop the doubling.
+            derived = [node for node in nodes if isinstance(node, exp.CTE) and node.alias.startswith(DERIVED)]
+            for step in derived[3::4]:
                 step.set("materialized", True)
-        if "divisor" in self.templates:
+        if "divisor" in _TEMPLATES[self.name]:
             # These would compute a divisor twice, and so double with every division within one.
-            for divisor in [
-                each for each in special if isinstance(each, exp.Nullif) and each.this.find(exp.Nullif)
-            ][::-1]:
+            nested = [node for node in nodes if isinstance(node, exp.Nullif) and node.this.find(exp.Nullif)]
+            for divisor in reversed(nested):
                 divisor.replace(self.template("divisor", divisor.this))
         # Or a line break within a string would be indented.
         for written in query.find_all(exp.Var) if pretty else ():
             written.set("this", written.name.replace("\n", Generator.SENTINEL_LINE_BREAK))
         if self.name == "spark":
-            query = query.transform(_safe_from_substitution, copy=False)
+            query = query.transform(_escape_spark_variables, copy=False)
         return query.sql(self.name, pretty=pretty, copy=False, unsupported_level=sqlglot.ErrorLevel.RAISE)
 
 
-DIALECTS = {each.name: Dialect(**vars(each)) for each in EACH}
-DUCKDB, SPARK = DIALECTS["duckdb"], DIALECTS["spark"]
+_DIALECTS = {name: Dialect(name) for name in _IDIOMS}
+DUCKDB, SPARK = _DIALECTS["duckdb"], _DIALECTS["spark"]
 
 
 def dialect_named(name: str) -> Dialect:
-    if name not in DIALECTS:
-        raise InputError(f"There is no dialect {name!r}. {suggest(name, DIALECTS)}")
-    return DIALECTS[name]
+    if name not in _DIALECTS:
+        raise InputError(f"There is no dialect {name!r}. {suggest(name, _DIALECTS)}")
+    return _DIALECTS[name]
 
 
 def sql(template: str, **parts: Sql) -> Sql:
-    """Standard SQL, with each of `parts` in place of the bare name that it is passed under."""
-    return _filled(_parsed(template, None), parts)
+    """Parses standard SQL, and puts each of `parts` in place of the bare name that it is passed under."""
+    return _substitute(_parse(template, None), parts)
 
 
 @cache
-def _parsed(template: str, dialect: str | None) -> Sql:
+def _parse(template: str, dialect: str | None) -> Sql:
     # sqlglot reads Spark's casts as ones that may fail in silence.
     return sqlglot.parse_one(template, read=dialect).transform(
         lambda node: exp.Cast(**node.args) if isinstance(node, exp.TryCast) and dialect == "spark" else node
     )
 
 
-def _filled(template: Sql, parts: dict[str, Sql]) -> Sql:
+def _substitute(template: Sql, parts: dict[str, Sql]) -> Sql:
+    """A copy of the tree with these columns replaced by expressions, in brackets where they need them."""
+
     def fill(node: Sql) -> Sql:
         if not (isinstance(node, exp.Column) and node.name in parts):
             return node
@@ -280,20 +266,21 @@ def _filled(template: Sql, parts: dict[str, Sql]) -> Sql:
 
 
 def column(name: str, table: str | None = None) -> exp.Column:
+    """A reference to a column. Its name is quoted, unless it is one of our own, `ra_...`."""
     return exp.column(exp.to_identifier(name, quoted=not re.fullmatch(r"ra_[a-z_0-9]+", name)), table)
 
 
 def select(named: dict[str, Sql], source: str | Sql) -> exp.Select:
-    outputs = [
-        value
-        if isinstance(value, exp.Column) and value.name == name
-        else exp.Alias(this=value.copy(), alias=column(name).this)
-        for name, value in named.items()
-    ]
+    """A SELECT of these expressions from `source`, each under its name."""
+    outputs = []
+    for name, value in named.items():
+        has_name = isinstance(value, exp.Column) and value.name == name
+        outputs.append(value if has_name else exp.Alias(this=value.copy(), alias=column(name).this))
     return exp.select(*outputs).from_(source, copy=False)
 
 
 def with_steps(steps: Steps, query: exp.Select) -> exp.Select:
+    """The query with these steps in its WITH clause."""
     for name, step in steps.items():
         query = query.with_(name, step, copy=False)
     return query
@@ -304,14 +291,13 @@ def literal(value: float | str) -> Sql:
         return exp.Literal.string(value)
     written = repr(abs(float(value))).removesuffix(".0")
     # A long decimal would be rounded twice on its way to a double; an exponent makes it one at once.
-    number = exp.Literal.number(
-        f"{written}e0" if len(written) > _EXACT_DIGITS and "e" not in written else written
-    )
+    exponent = "e0" if len(written) > _EXACT_DIGITS and "e" not in written else ""
+    number = exp.Literal.number(written + exponent)
     return exp.Neg(this=number) if value < 0 else number
 
 
 def matches(text: Sql, pattern: str) -> Sql:
-    """The pattern is anchored at both ends, as Snowflake would anchor it anyway."""
+    """SQL for whether text matches a regular expression. Anchor it at both ends, as Snowflake will."""
     return exp.RegexpLike(this=text.copy(), expression=literal(pattern))
 
 
@@ -325,7 +311,7 @@ def concat(*pieces: Sql | str) -> Sql:
 
 
 def remark(text: str) -> str:
-    """For a comment. Whatever could end it, or be expanded within it, becomes a space."""
+    """Makes text safe in an SQL comment: whatever could end it, or be expanded in it, becomes a space."""
     return " ".join(re.sub(r"[*$\\{}\x00-\x1f]", " ", text).split())
 
 
@@ -336,12 +322,13 @@ def commented(node: Sql, text: str) -> Sql:
 
 
 class Names:
-    """Readable aliases that every dialect takes. They differ from each other, and from those in `ra_`."""
+    """Hands out readable SQL aliases that every dialect takes. Each is unique, and none starts with `ra_`."""
 
     def __init__(self) -> None:
         self._given: dict[object, str] = {}
 
     def of(self, key: object, hint: str) -> str:
+        """The alias for `key`, which is made from `hint` on first use."""
         if key not in self._given:
             stem = re.sub(r"[^a-z0-9]+", "_", hint.lower()).strip("_")[:_LONGEST_NAME]
             stem = stem if re.match(r"(?!ra_)[a-z]", stem) else f"x_{stem}"
@@ -351,8 +338,8 @@ class Names:
         return self._given[key]
 
 
-def _safe_from_substitution(node: Sql) -> Sql:
-    """Spark replaces `${name}` anywhere in a query's text, before it parses it."""
+def _escape_spark_variables(node: Sql) -> Sql:
+    """Splits a string at `${`, and refuses a name with it: Spark would expand that before it parses."""
     if isinstance(node, exp.Identifier) and "${" in node.name:
         raise InputError(f"Spark SQL cannot name {node.name!r}, as it would expand it. Rename it.")
     if isinstance(node, exp.Literal) and node.is_string and "${" in node.name:

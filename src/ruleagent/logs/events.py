@@ -13,9 +13,9 @@ from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import Side
 from ruleagent.logs.dates import ANY_ORDER, Orders
-from ruleagent.logs.formats.column_names import as_spelled, covered_by
+from ruleagent.logs.formats.column_names import as_spelled, is_ignored
 from ruleagent.logs.roles import Roles
-from ruleagent.logs.values import Numbers, Texts, Values
+from ruleagent.logs.values import Numbers, Texts, Values, differs_from
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Origin:
-    """Of a column that a side table gave."""
+    """Which side table a joined column came from, and how that table writes its dates."""
 
     side: Side
     date_orders: Orders
@@ -32,6 +32,8 @@ class Origin:
 
 @dataclass(frozen=True, eq=False)
 class Events:
+    """The rows of a log as typed columns, with the user, the item and the time picked out."""
+
     roles: Roles
     users: Texts
     items: Texts
@@ -40,6 +42,7 @@ class Events:
     columns: dict[str, Values]
     # How dates such as 14/11/2023 may be read, as far as the whole log tells.
     date_orders: Orders = ANY_ORDER
+    # For each column that was joined from a side table.
     origins: Mapping[str, Origin] = field(default_factory=dict)
 
     @property
@@ -48,7 +51,7 @@ class Events:
 
     @property
     def clock(self) -> Ints:
-        """The times, where the log is known to have them."""
+        """The times, for a caller who knows that the log has them."""
         assert self.times is not None
         return self.times
 
@@ -58,7 +61,7 @@ class Events:
     def ignored(self, names: Collection[str]) -> tuple[str, ...]:
         """The columns that `--ignore` with these names stands for."""
         in_full = {name: f"{origin.side}.{name}" for name, origin in self.origins.items()}
-        return tuple(name for name in self.columns if covered_by(names, [in_full.get(name, name)]))
+        return tuple(name for name in self.columns if is_ignored(in_full.get(name, name), names))
 
     def column(self, name: str) -> Values | None:
         return self.columns.get(as_spelled(name, self.columns))
@@ -69,57 +72,28 @@ class Events:
         rows = np.flatnonzero(mask)
         users, items = self.users.take(rows), self.items.take(rows)
         ids: dict[Values, Values] = {self.users: users, self.items: items}
-        return Events(
-            self.roles,
-            users,
-            items,
-            None if self.times is None else self.times[rows],
-            {name: ids.get(values) or values.take(rows) for name, values in self.columns.items()},
-            self.date_orders,
-            self.origins,
-        )
+        columns = {name: ids.get(values) or values.take(rows) for name, values in self.columns.items()}
+        times = None if self.times is None else self.times[rows]
+        return replace(self, users=users, items=items, times=times, columns=columns)
 
     def followed_by(self, other: "Events", name: str) -> "Events":
         """These events and then those of `other`, which is called `name` in errors."""
         if absent := [column for column in self.columns if column not in other.columns]:
-            raise InputError(
-                f"There is no column {absent[0]!r} in {name}. Give it the same columns as the log."
-            )
+            remedy = "Give it the same columns as the log."
+            raise InputError(f"There is no column {absent[0]!r} in {name}. {remedy}")
         columns: dict[str, Values] = {}
         for column, values in self.columns.items():
-            more = other.columns[column]
-            if more.missing.all():
-                more = _blank_like(values, len(other))
-            if isinstance(values, Numbers) and isinstance(more, Numbers):
-                columns[column] = values.followed_by(more)
-            elif isinstance(values, Texts) and isinstance(more, Texts):
-                columns[column] = _join_texts(values, more)
-            else:
+            if type(more := other.columns[column]) is not type(values) and not more.missing.all():
                 raise InputError(f"{column!r} holds text in only one of {name} and the log. Make them agree.")
-        return Events(
-            self.roles,
-            _join_texts(self.users, other.users),
-            _join_texts(self.items, other.items),
-            None if self.times is None or other.times is None else np.concatenate([self.times, other.times]),
-            columns,
-            self.date_orders,
-            self.origins,
-        )
-
-
-def _join_texts(first: Texts, second: Texts) -> Texts:
-    return replace(Texts.encode(pa.concat_arrays([first.decode(), second.decode()])), spelling=first.spelling)
-
-
-def _blank_like(values: Values, rows: int) -> Values:
-    if isinstance(values, Numbers):
-        return Numbers(np.full(rows, np.nan))
-    return Texts(np.full(rows, -1, np.int32), values.labels)
+            columns[column] = values.concat(more)
+        users, items = self.users.concat(other.users), self.items.concat(other.items)
+        times = None if self.times is None or other.times is None else np.append(self.times, other.times)
+        return replace(self, users=users, items=items, times=times, columns=columns)
 
 
 @dataclass(frozen=True, eq=False)
 class Interactions:
-    """Distinct pairs as dense integers, sorted by user and then item. All that a model sees."""
+    """Distinct (user, item) pairs as dense integers, sorted by user and then item. All that a model sees."""
 
     users: Ints
     items: Ints
@@ -134,7 +108,7 @@ class Interactions:
 
     @cached_property
     def offsets(self) -> Ints:
-        """The pairs of user `u` are `offsets[u]:offsets[u + 1]`."""
+        """The CSR row pointers: the pairs of user `u` are `offsets[u]:offsets[u + 1]`."""
         return np.searchsorted(self.users, np.arange(self.n_users + 1))
 
     def emptied(self) -> "Interactions":
@@ -142,7 +116,7 @@ class Interactions:
         return Interactions(self.users[:0], self.items[:0], self.n_users, self.n_items)
 
     def matrix(self, weights: Floats) -> "csr_array":
-        """Users by items. Pairs of weight 0 have no entry."""
+        """The pairs' weights as a sparse matrix of users by items. Pairs of weight 0 have no entry."""
         from scipy.sparse import csr_array
 
         used = weights > 0
@@ -154,21 +128,16 @@ class Pairs:
     """Events grouped by (user, item). Users and items are numbered in the order of their IDs as text."""
 
     def __init__(self, events: Events) -> None:
-        users, items = events.users.compact(), events.items.compact()
+        users, items = events.users.drop_unused_labels(), events.items.drop_unused_labels()
         n_users, n_items = len(users.labels), len(items.labels)
         keys, of_event = np.unique(users.codes.astype(np.int64) * n_items + items.codes, return_inverse=True)
         self.events = events
         self.user_ids: pa.Array = users.labels
         self.item_ids: pa.Array = items.labels
+        # Each event's pair.
         self.of_event: Ints = of_event.astype(np.int32)
-        self.interactions = Interactions(
-            (keys // n_items).astype(np.int32),
-            (keys % n_items).astype(np.int32),
-            n_users,
-            n_items,
-            users.labels,
-            items.labels,
-        )
+        user_of, item_of = (codes.astype(np.int32) for codes in np.divmod(keys, n_items))
+        self.interactions = Interactions(user_of, item_of, n_users, n_items, users.labels, items.labels)
         # Events by pair, then time, then their place in the log.
         order = np.lexsort((of_event,) if events.times is None else (events.times, of_event))
         self.order: Ints = order.astype(np.int32)
@@ -180,41 +149,40 @@ class Pairs:
 
     @property
     def first_event(self) -> Ints:
+        """The index of each pair's earliest event."""
         return self.order[self.starts]
 
     @property
     def last_event(self) -> Ints:
+        """The index of each pair's latest event."""
         return self.order[self.starts + self.event_counts - 1]
 
     def latest(self, values: Floats) -> Floats:
         """Each pair's value at its last event. Of events that tie for that, the greatest value counts."""
-        if len(self) == len(self.events):
-            return values[self.order]
         candidates = values[self.order]
+        if len(self) == len(self.events):
+            return candidates
         if self.events.times is not None:
-            times = self.events.times[self.order]
-            last = np.repeat(times[self.starts + self.event_counts - 1], self.event_counts)
-            candidates = np.where(times == last, candidates, np.nan)
+            last = np.repeat(self.events.times[self.last_event], self.event_counts)
+            candidates = np.where(self.events.times[self.order] == last, candidates, np.nan)
         return np.fmax.reduceat(candidates, self.starts)
 
     def latest_values(self, values: Values) -> Values:
+        """Each pair's value of a numeric or text column at its last event."""
         if isinstance(values, Numbers):
             return Numbers(self.latest(values.values), values.boolean)
         # Labels are sorted, and the code of a missing value is below them all.
         return Texts(self.latest(values.codes.astype(np.float64)).astype(np.int32), values.labels)
 
     def any_event(self, mask: Mask) -> Mask:
+        """For each pair, whether any of its events is in the mask."""
         return np.bincount(self.of_event[mask], minlength=len(self)) > 0
 
     def varies(self, values: Values) -> Mask:
         """The pairs whose events do not all share one value."""
-        first = self.first_event[self.of_event]
-        if isinstance(values, Texts):
-            return self.any_event(values.codes != values.codes[first])
-        missing = values.missing
-        return self.any_event((values.values != values.values[first]) & ~(missing & missing[first]))
+        return self.any_event(differs_from(values, self.first_event[self.of_event]))
 
 
 def positions(ids: pa.Array, among: pa.Array) -> Ints:
-    """The place of each ID, or -1."""
+    """The index of each ID within `among`, or -1 if it is not there."""
     return np.asarray(pc.index_in(ids, among).fill_null(-1), np.int32)

@@ -19,16 +19,18 @@ from ruleagent.logs.formats.cells import MISSING_SPELLINGS, as_written, only, pl
 from ruleagent.logs.formats.column_names import is_field_of
 from ruleagent.logs.formats.table import RawTable
 from ruleagent.logs.side_columns import Titles
-from ruleagent.logs.side_tables import SideSources, SideTable, read_sides, titles_of
+from ruleagent.logs.side_tables import SideSources, SideTable, read_sides
 from ruleagent.logs.survey import Hints, Reading, survey
 from ruleagent.logs.times import NO_TIME, require_few_unreadable, to_microseconds
-from ruleagent.logs.values import Texts, Values, contents
+from ruleagent.logs.values import Texts, Values, digest_parts
 
-NOT_KEPT, UNREADABLE = "not kept", "unreadable time"
+NOT_KEPT, _UNREADABLE = "not kept", "unreadable time"
 
 
 @dataclass(frozen=True, eq=False)
 class Log:
+    """A log in memory: its raw cells, its typed rows, and why any row is skipped."""
+
     raw: RawTable
     reading: Reading
     # One entry for each input row, usable or not.
@@ -41,7 +43,7 @@ class Log:
 
     @property
     def titles(self) -> Titles | None:
-        return titles_of(self.sides)
+        return next((table.titles for table in self.sides if table.titles), None)
 
     @cached_property
     def usable(self) -> Mask:
@@ -49,15 +51,17 @@ class Log:
 
     @property
     def typed(self) -> pa.Table:
+        """The input table, with the numbers and booleans of a text file parsed."""
         return typed_cells(self.raw, self.reading)
 
     def unreadable_times(self) -> tuple[int, str]:
-        """How many, and the first."""
+        """How many rows have a time that cannot be read, and a description of the first such cell."""
         rows = np.flatnonzero(~self.usable)
-        rows = rows[self.skip_causes[rows] == UNREADABLE]
-        return len(rows), _cited(self.raw, str(self.rows.roles.time), rows[0]) if len(rows) else ""
+        rows = rows[self.skip_causes[rows] == _UNREADABLE]
+        return len(rows), _describe_cell(self.raw, str(self.rows.roles.time), rows[0]) if len(rows) else ""
 
     def skipping(self, mask: Mask, cause: str) -> "Log":
+        """A copy in which the usable rows within `mask` are skipped too, for this cause."""
         causes = self.skip_causes.copy()
         causes[mask & self.usable] = cause
         return replace(self, skip_causes=causes)
@@ -66,26 +70,24 @@ class Log:
         return dict(Counter(self.skip_causes[~self.usable]))
 
     def first_skipped(self) -> dict[str, str]:
-        """For each cause, where its first row is."""
-        return {
-            cause: self.raw.place(int((self.skip_causes == cause).argmax()))
-            for cause in self.skipped_by_cause()
-        }
+        """For each cause of skipping, where its first row is in the input."""
+        rows = {cause: (self.skip_causes == cause).argmax() for cause in self.skipped_by_cause()}
+        return {cause: self.raw.location(int(row)) for cause, row in rows.items()}
 
     def describe_skipped(self) -> str:
-        first = self.first_skipped()
-        parts = [
-            part
-            for cause, count in self.skipped_by_cause().items()
-            for part in (", ", f"{count:,} {cause} (the first at ", first[cause], ")")
-        ]
+        """Lists how many rows are skipped for each cause, and where the first is."""
+        first, parts = self.first_skipped(), []
+        for cause, count in self.skipped_by_cause().items():
+            parts += [", ", f"{count:,} {cause} (the first at ", first[cause], ")"]
         return Message(*parts[1:])
 
     def digest(self) -> str:
+        """A hash of the log's own columns, and of which rows are usable."""
         own = {name: values for name, values in self.rows.columns.items() if name not in self.rows.origins}
-        return digest(self.usable, *contents(own))
+        return digest(self.usable, *digest_parts(own))
 
     def events(self) -> Events:
+        """The usable rows. Raises `InputError` if there are none."""
         if not self.usable.any():
             error = nothing_usable(self.raw.name, self.skipped_by_cause(), self.rows.roles.time)
             raise InputError(error.message, *(Message(" ", note) for note in self.notes))
@@ -93,10 +95,13 @@ class Log:
 
 
 def skip_reasons(raw: RawTable, rows: Ints, causes: pa.Array) -> pa.Array:
-    return pc.binary_join_element_wise("Skipped: ", causes.cast(pa.string()), " (", raw.places(rows), ")", "")
+    """The `ra_reason` of each of these skipped rows, such as "Skipped: no user (line 7)"."""
+    words = ("Skipped: ", causes.cast(pa.string()), " (", raw.locations(rows), ")")
+    return pc.binary_join_element_wise(*words, "")
 
 
 def nothing_usable(name: str, causes: dict[str, int], time: str | None) -> InputError:
+    """The error for a log with no usable row, with a remedy for the commonest cause."""
     remedies = {
         "no time": f"The times in {time!r} are all empty. Pass another --time-col, or '' for none.",
         "no user": "Name the user column with --user-col.",
@@ -115,7 +120,10 @@ def interpret(
     like: Log | None = None,
     sides: SideSources | None = None,
 ) -> Log:
-    """Of a log that is in memory. A held-out file is read `like` the log, and has its side tables."""
+    """Turns a raw table into a log: infers roles and types, joins side tables, and adds derived columns.
+
+    A held-out file is read `like` the log, and has its side tables.
+    """
     reading, pieces = survey(lambda: iter([raw]), settings, hints or Hints(), like.reading if like else None)
     log = log_of_piece(next(pieces()), reading)
     count, first = log.unreadable_times()
@@ -132,7 +140,7 @@ def interpret(
         columns[name] = derived
     for name in settings.ignore if like is None else ():
         if not log.rows.ignored([name]):
-            raise no_such_column(name, [each for each in columns if not is_field_of(settings.ignore, each)])
+            raise no_such_column(name, [key for key in columns if not is_field_of(settings.ignore, key)])
     for name in [name for name in columns if is_field_of(settings.ignore, name)]:
         if name not in (*reading.roles.names, *reading.hints.tested, *log.rows.origins):
             del columns[name]
@@ -140,56 +148,60 @@ def interpret(
 
 
 def with_sides(log: Log, tables: tuple[SideTable, ...]) -> Log:
+    """The log with the columns of these side tables joined to its rows."""
     rows = log.rows
     for table in tables:
-        rows = table.added_to(rows)
+        rows = table.join_to(rows)
     return replace(log, rows=rows, sides=tables)
 
 
 def log_of_piece(raw: RawTable, reading: Reading) -> Log:
+    """Parses a log, or a piece of one, by roles and formats already inferred, and marks the rows to skip."""
     roles, wanted, times = reading.roles, reading.hints.columns, None
-    users, items = (Texts.encode(reading.ids(name, raw)) for name in (roles.user, roles.item))
-    causes, flawed = np.full(len(raw.cells), "", object), np.asarray(raw.flaws.is_valid())
+    users, items = (Texts.encode(reading.parse_ids(name, raw)) for name in (roles.user, roles.item))
+    causes, flawed = np.full(len(raw.cells), "", object), ~raw.well_formed
     causes[items.missing], causes[users.missing] = "no item", "no user"
     causes[flawed] = raw.flaws.drop_null().to_pylist()
     columns: dict[str, Values] = {roles.user: users, roles.item: items}
-    notes = (*_doubts_about_ids(raw, roles.user, users), *_doubts_about_ids(raw, roles.item, items))
-    for name in (name for name in raw.cells.column_names if name not in (roles.user, roles.item)):
-        if wanted is None or name in wanted:
-            columns[name] = reading.values(name, raw)
+    notes = (*_notes_on_ids(raw, roles.user, users), *_notes_on_ids(raw, roles.item, items))
+    for name in raw.column_names:
+        if name not in columns and (wanted is None or name in wanted):
+            columns[name] = reading.parse_values(name, raw)
     if time := roles.time:
         usable = ~(flawed | users.missing | items.missing)
-        cells, style = only(reading.times(raw), usable), (reading.time_unit, reading.date_orders)
-        times, unreadable = to_microseconds(cells, *style, lambda row: _cited(raw, time, row))
-        causes[usable & (times == NO_TIME)], causes[unreadable] = "no time", UNREADABLE
+        cells, style = only(reading.time_cells(time, raw), usable), (reading.time_unit, reading.date_orders)
+        times, unreadable = to_microseconds(cells, *style, lambda row: _describe_cell(raw, time, row))
+        causes[usable & (times == NO_TIME)], causes[unreadable] = "no time", _UNREADABLE
     return Log(raw, reading, Events(roles, users, items, times, columns, reading.date_orders), causes, notes)
 
 
 def typed_cells(raw: RawTable, reading: Reading) -> pa.Table:
-    """With the numbers and booleans of a text file parsed. IDs stay text."""
+    """The table's cells, with the numbers and booleans of a text file parsed. IDs stay text."""
     cells = raw.cells
-    for place, name in enumerate(cells.column_names if raw.from_text else ()):
+    for index, name in enumerate(raw.column_names if raw.from_text else ()):
         if name in reading.spellings:
-            cells = cells.set_column(place, name, reading.parsed(name, raw))
+            cells = cells.set_column(index, name, reading.parse_numbers(name, raw))
         elif name in (reading.roles.user, reading.roles.item):
             # Or, read back from Parquet, NA would be somebody.
-            kept = pc.or_(reading.ids(name, raw).is_valid(), pc.equal(cells[name], "").fill_null(False))
-            cells = cells.set_column(place, name, only(cells[name], np.asarray(kept)))
+            kept = pc.or_(reading.parse_ids(name, raw).is_valid(), pc.equal(cells[name], "").fill_null(False))
+            cells = cells.set_column(index, name, only(cells[name], np.asarray(kept)))
     return cells
 
 
 def id_type(log: Log, column: str) -> str:
-    """The Arrow type that results give its IDs in."""
+    """The name of the Arrow type in which results give this column's IDs: a numeric one, or else string."""
     kind = plain_array(log.raw.cells[column][:1]).type
     return str(kind) if pa.types.is_integer(kind) or pa.types.is_floating(kind) else "string"
 
 
-def _cited(raw: RawTable, name: str, row: int) -> str:
+def _describe_cell(raw: RawTable, name: str, row: int) -> str:
+    """A cell's text, column and place in the input, for a message."""
     cell = as_written(plain_array(raw.cells[name][row : row + 1]))[0].as_py()
-    return Message(quoted(cell.strip()), f" in column {name!r} (", raw.place(row), ")")
+    return Message(quoted(cell.strip()), f" in column {name!r} (", raw.location(row), ")")
 
 
-def _doubts_about_ids(raw: RawTable, name: str, ids: Texts) -> Iterator[str]:
+def _notes_on_ids(raw: RawTable, name: str, ids: Texts) -> Iterator[str]:
+    """Notes on IDs that were rounded, come as both 7 and 7.0, or spell a missing value. Refuses lists."""
     cells, labels = raw.cells[name], ids.labels
     if pa.types.is_floating(cells.type):
         exact_below = 2.0 ** (53 if pa.types.is_float64(cells.type) else 24)
@@ -204,17 +216,12 @@ def _doubts_about_ids(raw: RawTable, name: str, ids: Texts) -> Iterator[str]:
     if pc.starts_with(labels, '["').true_count:
         raise InputError(f"{name} holds lists, but only after the log's first rows. Move such a row up.")
     pointed = labels.filter(pc.ends_with(labels, ".0"))
-    if len(pointed) and len(
-        twins := pointed.filter(pc.is_in(pc.utf8_slice_codeunits(pointed, 0, -2), labels))
-    ):
+    twins = pointed.filter(pc.is_in(pc.utf8_slice_codeunits(pointed, 0, -2), labels)) if len(pointed) else []
+    if len(twins):
         twin = twins[0].as_py()[:40]
         both = Message(quoted(twin[:-2]), " and ", quoted(twin))
         yield Message(f"{name} holds both ", both, ". IDs are text, so those count as two.")
-    if not raw.from_text and len(
-        odd := labels.filter(pc.is_in(labels, pa.array(MISSING_SPELLINGS, labels.type)))
-    ):
-        yield Message(
-            f"{name} holds the ID ",
-            quoted(odd[0].as_py()),
-            ". A text file or an exported query would skip it.",
-        )
+    odd = [] if raw.from_text else labels.filter(pc.is_in(labels, pa.array(MISSING_SPELLINGS, labels.type)))
+    if len(odd):
+        risk = ". A text file or an exported query would skip it."
+        yield Message(f"{name} holds the ID ", quoted(odd[0].as_py()), risk)

@@ -18,25 +18,27 @@ _NUMBER = f"^[+-]?({_WHOLE}([MARK][0-9]*)?|[MARK][0-9]+)([eE][+-]?[0-9]+)?$"
 DURATION = "^([0-9]+ days?|([0-9]+ days? |-)?[0-9]+:[0-5]?[0-9]:[0-5]?[0-9]([.][0-9]+)?)$"
 _DURATION_PARTS = r"^(?:(?P<days>\d+) days? ?|-)?(?:(?P<hours>\d+):(?P<minutes>\d+):(?P<seconds>[\d.]+))?$"
 _SECONDS_IN = {"days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}
-# The ways in which a column of text can be something else.
+# The formats in which text can hold booleans, durations, and whole or any numbers with either decimal mark.
 SPELLINGS = {"boolean": "(?i:^(true|false)$)", "duration": DURATION} | {
     f"{kind}{style}": pattern.replace("MARK", mark).replace("GROUP", ".,".replace(mark, ""))
     for style, mark in _MARKS.items()
     for kind, pattern in (("whole ", f"^-?{_WHOLE}$"), ("", _NUMBER))
 }
-# Most columns of words show it in their first cells.
-_GLANCE = 1000
+# A look at so many cells spares most columns of words a full scan.
+GLANCE = 1000
 # Leading zeros and integers beyond a double's precision mark a code, not a quantity.
 _MOST_DIGITS = 15
 _CODE = rf"^(0\d+|-?\d{{{_MOST_DIGITS + 1},}})$"
 _ANY_NUMBER = f"{SPELLINGS['point']}|{SPELLINGS['comma']}"
+# With no more than this share of words, a column was probably meant to be numeric, and gets a note.
 _MOST_STRAY_SHARE = 0.01
 
 
 @dataclass(frozen=True)
-class Fit:
-    """What some cells of a column show. Added up, those of its pieces give that of the whole."""
+class NumberFit:
+    """Which number formats fit a text column. The results for its pieces add up to that for the whole."""
 
+    # Those that fit every cell.
     spellings: frozenset[str] = frozenset(SPELLINGS)
     filled: int = 0
     words: int = 0
@@ -47,7 +49,8 @@ class Fit:
     padded: bool = False
 
     @classmethod
-    def of(cls, array: pa.Array, name: str, place: Callable[[int], str]) -> "Fit":
+    def of(cls, array: pa.Array, name: str, place: Callable[[int], str]) -> "NumberFit":
+        """Tests a column's cells against each number format. `place` says where a row is, for a note."""
         text = as_text(array, NOT_VALUES)
         if not (filled := len(text) - text.null_count):
             return cls()
@@ -56,9 +59,9 @@ class Fit:
             padded = pc.and_(pc.starts_with(text, "0"), pc.greater(lengths, 1)).true_count
             code = padded or pc.max(lengths).as_py() > _MOST_DIGITS
             return cls(frozenset(() if code else SPELLINGS) - {"boolean", "duration"}, filled)
-        glance = text.drop_null()[:_GLANCE]
-        fits = {name for name, each in SPELLINGS.items() if all_match(glance, each) and all_match(text, each)}
-        if fits:
+        glance = text.drop_null()[:GLANCE]
+        likely = (spelling for spelling, pattern in SPELLINGS.items() if all_match(glance, pattern))
+        if fits := {spelling for spelling in likely if all_match(text, SPELLINGS[spelling])}:
             marked = (pc.index(pc.match_substring(text, mark), True).as_py() for mark in ".,")
             first = min((row for row in marked if row >= 0), default=None)
             code = pc.match_substring_regex(text, _CODE).true_count
@@ -71,63 +74,53 @@ class Fit:
         word = Message(quoted(text[words[0]].as_py(), name), " (", place(words[0]), ")") if words else None
         return cls(frozenset(), filled, len(words), word)
 
-    def __add__(self, later: "Fit") -> "Fit":
+    def __add__(self, later: "NumberFit") -> "NumberFit":
         counts = (self.filled + later.filled, self.words + later.words)
         firsts = (self.word or later.word, self.marked or later.marked)
-        return Fit(self.spellings & later.spellings, *counts, *firsts, self.padded or later.padded)
+        return NumberFit(self.spellings & later.spellings, *counts, *firsts, self.padded or later.padded)
 
     @property
-    def styles(self) -> list[Decimal]:
+    def decimal_marks(self) -> list[Decimal]:
         """The decimal marks under which every cell is a number. Empty where no mark occurs."""
         return [style for style in _MARKS if style in self.spellings and self.marked]
 
     def spelling(self, decimal: Decimal | None) -> str | None:
-        """None for a column that stays text."""
-        if len(self.styles) == 2 and decimal is None and "," in str(self.marked):
+        """The key of `SPELLINGS` to parse the column by, given the file's decimal mark. None to keep text."""
+        if len(self.decimal_marks) == 2 and decimal is None and "," in str(self.marked):
             return None
-        style = self.styles[0] if len(self.styles) == 1 else decimal or "point"
-        fitting = (
-            each for each in ("boolean", "duration", f"whole {style}", style) if each in self.spellings
-        )
-        return next(fitting, None) if self.filled else None
+        style = self.decimal_marks[0] if len(self.decimal_marks) == 1 else decimal or "point"
+        preferred = ("boolean", "duration", f"whole {style}", style) if self.filled else ()
+        return next((spelling for spelling in preferred if spelling in self.spellings), None)
 
-    def doubt(self, name: str, decimal: Decimal | None, given: bool) -> str | None:
-        marked = quoted(self.marked or "", name)
+    def note(self, name: str, decimal: Decimal | None, given: bool) -> str | None:
+        """A note on a column that looks numeric but stays text, or whose decimal mark was only guessed."""
+        cell = quoted(self.marked or "", name)
         if self.word and self.words <= max(_MOST_STRAY_SHARE * self.filled, self.filled > 2):
-            return Message(
-                f"{name} is read as text, so rules cannot set thresholds on it: among its numbers are a few "
-                "cells such as ",
-                self.word,
-                ". If it holds amounts, empty those.",
-            )
+            problem = f"{name} is read as text, so rules cannot set thresholds on it"
+            cause = ": among its numbers are a few cells such as "
+            return Message(problem, cause, self.word, ". If it holds amounts, empty those.")
         if self.marked and self.filled and not self.spellings and not self.words:
-            return Message(
-                f"{name} is read as text, as its numbers (", marked, ") are not all written one way."
-            )
-        if len(self.styles) < 2 or given or not (decimal == "comma" or "," in str(self.marked)):
+            problem = f"{name} is read as text, as its numbers ("
+            return Message(problem, cell, ") are not all written one way.")
+        if len(self.decimal_marks) < 2 or given or not (decimal == "comma" or "," in str(self.marked)):
             return None
         if decimal is None:
-            return Message(
-                f"{name} is read as text: the comma in ",
-                marked,
-                " may mark decimals or thousands. Settle it with --decimal comma or --decimal point.",
-            )
+            doubt = " may mark decimals or thousands. Settle it with --decimal comma or --decimal point."
+            return Message(f"{name} is read as text: the comma in ", cell, doubt)
         other = "point" if decimal == "comma" else "comma"
-        return Message(
-            f"Read {name} (", marked, f") with a decimal {decimal}. If not, pass --decimal {other}."
-        )
+        return Message(f"Read {name} (", cell, f") with a decimal {decimal}. If not, pass --decimal {other}.")
 
 
-def style_of_file(fits: Iterable[Fit], semicolons: bool) -> Decimal | None:
-    """What the columns that leave no doubt agree on. It settles those such as `1,234` that do."""
-    certain = {fit.styles[0] for fit in fits if len(fit.styles) == 1}
+def infer_decimal_mark(fits: Iterable[NumberFit], semicolons: bool) -> Decimal | None:
+    """The decimal mark that a file's unambiguous columns agree on. It settles cells such as `1,234`."""
+    certain = {fit.decimal_marks[0] for fit in fits if len(fit.decimal_marks) == 1}
     if len(certain) == 1:
         return certain.pop()
     return "comma" if semicolons and not certain else None
 
 
 def parse_cells(array: pa.Array, spelling: str) -> pa.Array:
-    """Null for a cell that is not so spelled, as in a row of totals."""
+    """Parses text as numbers, booleans or seconds, by a key of `SPELLINGS`. Null where a cell fails."""
     kind, text = pa.int64() if "whole" in spelling else pa.float64(), as_text(array, NOT_VALUES)
     if spelling not in ("boolean", "duration", "comma"):
         with suppress(pa.ArrowInvalid):
@@ -136,12 +129,12 @@ def parse_cells(array: pa.Array, spelling: str) -> pa.Array:
     if spelling == "boolean":
         return pc.equal(pc.utf8_lower(text), "true")
     if spelling == "duration":
-        return _seconds(text)
+        return _durations_to_seconds(text)
     bare = pc.replace_substring_regex(text, rf"[^\deE{',' if 'comma' in spelling else '.'}+-]", "")
     return pc.replace_substring(bare, ",", ".").cast(pa.float64()).cast(kind, safe=False)
 
 
-def _seconds(durations: pa.Array) -> pa.Array:
+def _durations_to_seconds(durations: pa.Array) -> pa.Array:
     parts, total = pc.extract_regex(durations, _DURATION_PARTS), pa.scalar(0.0)
     for name, seconds in _SECONDS_IN.items():
         count = pc.utf8_lpad(pc.struct_field(parts, name), 1, "0").cast(pa.float64())

@@ -11,11 +11,14 @@ from ruleagent.core.random_streams import generator
 
 PLANTED_KINDS = ("misclick", "bot", "autoplay")
 HIDDEN_KINDS = ("skip", "bait")
+# 2026-01-01, in seconds since 1970.
 _START = 1_767_225_600
 _DAY = 86_400
 _DAYS = 60
+# The latent factors of shoppers and products.
 _TASTES = 8
 _SOURCES = ("search", "category", "homepage", "email")
+# Each shopper is shown the bait of one campaign.
 _CAMPAIGNS = 8
 TITLE_WORDS = (
     ("Black", "Blue", "Green", "Grey", "Ochre", "Pink", "Red", "White"),
@@ -50,14 +53,17 @@ def simulate_shop(users: int = 1500, items: int = 500, *, seed: int = 0, hidden:
     """
     if users < 20 or items < 50 or seed < 0:
         raise InputError("A shop needs at least 20 users and 50 items, and a seed of 0 or more.")
-    world = _World(users, items, generator(seed, "shop"))
-    parts = [world.real_views(), world.misclicks(), world.autoplays(), world.bots()]
-    table = pa.concat_tables([*parts, world.skips(), *world.bait()] if hidden else parts).sort_by("timestamp")
+    shop = _ShopSimulator(users, items, generator(seed, "shop"))
+    parts = [shop.real_views(), shop.promoted_views("misclick", items // 6, median_dwell=1.5)]
+    parts += [shop.promoted_views("autoplay", items // 12), shop.bot_views()]
+    table = pa.concat_tables([*parts, shop.skips(), *shop.bait()] if hidden else parts).sort_by("timestamp")
     log, truth = table.drop_columns("truth"), table["truth"].combine_chunks()
-    return Shop(world.with_clips(log, truth), truth, items=world.titles()) if hidden else Shop(log, truth)
+    return Shop(shop.add_clips(log, truth), truth, items=shop.item_titles()) if hidden else Shop(log, truth)
 
 
-class _World:
+class _ShopSimulator:
+    """Shoppers and products with latent factors. Its methods draw each kind of product view from them."""
+
     def __init__(self, users: int, items: int, random: np.random.Generator) -> None:
         self._random, self._users, self._items = random, users, items
         self._tastes = random.standard_normal((users, _TASTES))
@@ -66,70 +72,68 @@ class _World:
         self._activity = np.clip(random.lognormal(2.9, 0.45, users).astype(np.int64), 4, items // 4)
         self._bait_in_campaign = max(items // 30, 1)
 
-    def _liking(self, users: Ints, items: Ints) -> Floats:
-        return np.asarray((self._tastes[users] * self._traits[items]).sum(axis=1))
-
-    def _showcase(self, size: int, draws: int) -> Ints:
-        """Draws from a small set of products that is shown to everyone alike."""
+    def _draw_promoted(self, size: int, draws: int) -> Ints:
+        """Draws products from a random set of `size` that is promoted to everyone alike."""
         return self._random.choice(self._random.choice(self._items, size, replace=False), draws)
 
-    def _shoppers(self, rate: float) -> Ints:
+    def _draw_users(self, rate: float) -> Ints:
+        """Draws the user of each noisy view, with about `rate` of those for each of a user's real views."""
         return np.repeat(np.arange(self._users), self._random.poisson(rate * self._activity))
 
-    def _choices(self, taste: Floats, count: int) -> Ints:
+    def _draw_by_taste(self, taste: Floats, count: int) -> Ints:
+        """Draws the distinct products that a shopper of this taste views, the most liked first."""
         order = -(2 * self._traits @ taste + self._appeal + self._random.gumbel(size=self._items))
         best = np.argpartition(order, count)[:count]
         return best[np.argsort(order[best])]
 
     def real_views(self) -> pa.Table:
-        chosen = list(map(self._choices, self._tastes, self._activity))
+        chosen = list(map(self._draw_by_taste, self._tastes, self._activity))
         users, items = np.repeat(np.arange(self._users), self._activity), np.concatenate(chosen)
-        return self._views("real", users, items, buying=0.6 / (1 + np.exp(1.5 - self._liking(users, items))))
+        liking = (self._tastes[users] * self._traits[items]).sum(axis=1)
+        return self._views("real", users, items, buying=0.6 / (1 + np.exp(1.5 - liking)))
 
-    def misclicks(self) -> pa.Table:
-        users = self._shoppers(0.25)
-        return self._views("misclick", users, self._showcase(self._items // 6, len(users)), median_dwell=1.5)
+    def promoted_views(self, truth: str, promoted: int, median_dwell: float = 25.0) -> pa.Table:
+        """Views, by any shopper and whatever their taste, of a set of so many promoted products."""
+        users = self._draw_users(0.25)
+        return self._views(truth, users, self._draw_promoted(promoted, len(users)), median_dwell=median_dwell)
 
-    def autoplays(self) -> pa.Table:
-        users = self._shoppers(0.25)
-        return self._views("autoplay", users, self._showcase(self._items // 12, len(users)))
-
-    def bots(self) -> pa.Table:
+    def bot_views(self) -> pa.Table:
         count, bursts, length = max(self._users // 15, 1), 3, 12
         users = np.repeat(np.arange(self._users, self._users + count), bursts * length)
         gaps = self._random.integers(1, 4, (count * bursts, length)).cumsum(axis=1)
         times = (self._random.integers(0, _DAYS * _DAY, (count * bursts, 1)) + gaps).ravel()
-        pushed = self._showcase(self._items // 25, len(users))
+        pushed = self._draw_promoted(self._items // 25, len(users))
         bestsellers = self._random.choice(np.argsort(-self._appeal)[: self._items // 5], len(users))
         items = np.where(self._random.random(len(users)) < 0.5, pushed, bestsellers)
         return self._views("bot", users, items, buying=0.0, times=times)
 
     def skips(self) -> pa.Table:
-        """A feed shows each shopper what suits another taste than theirs."""
+        """Views that are skipped, as a feed shows each shopper what suits another's taste."""
         counts = np.minimum(self._random.poisson(0.4 * self._activity), self._items // 4)
-        chosen = list(map(self._choices, self._random.permutation(self._tastes), counts))
+        chosen = list(map(self._draw_by_taste, self._random.permutation(self._tastes), counts))
         return self._views("skip", np.repeat(np.arange(self._users), counts), np.concatenate(chosen))
 
     def bait(self) -> tuple[pa.Table, pa.Table]:
-        users, size = self._shoppers(0.4), self._bait_in_campaign
+        """Shoppers' views of clickbait products, and fake orders of those by throwaway accounts."""
+        users, size = self._draw_users(0.4), self._bait_in_campaign
         items = self._items + users % _CAMPAIGNS * size + self._random.integers(size, size=len(users))
         ordered = self._random.choice(items, len(items) // 8)
         throwaways = 2 * self._users + np.arange(len(ordered))
         return self._views("bait", users, items), self._views("bait", throwaways, ordered, buying=1.0)
 
-    def with_clips(self, log: pa.Table, truth: pa.Array) -> pa.Table:
-        """Lengths vary so widely that neither column tells much alone."""
+    def add_clips(self, log: pa.Table, truth: pa.Array) -> pa.Table:
+        """Adds each view's clip length and time played. Lengths vary so that neither tells much alone."""
         skipped = truth.to_numpy(zero_copy_only=False) == "skip"
         share = np.minimum(self._random.lognormal(np.log(np.where(skipped, 0.3, 0.7)), 0.2), 1)
         size = self._random.lognormal(np.log(120), 1.5, len(log)) + 2
         log = log.append_column("clip_seconds", pa.array((size / np.sqrt(share)).round(1)))
         return log.append_column("played_seconds", pa.array((size * np.sqrt(share)).round(1)))
 
-    def titles(self) -> pa.Table:
+    def item_titles(self) -> pa.Table:
         count = self._items + _CAMPAIGNS * self._bait_in_campaign
-        words = zip(*(self._random.choice(each, count) for each in TITLE_WORDS), strict=True)
-        titles = ["FREE " * (item >= self._items) + " ".join(each) for item, each in enumerate(words)]
-        return pa.table({"item_id": _skus(np.arange(count)), "title": titles})
+        words = zip(*(self._random.choice(options, count) for options in TITLE_WORDS), strict=True)
+        titles = ["FREE " * (item >= self._items) + " ".join(title) for item, title in enumerate(words)]
+        return pa.table({"item_id": _format_item_ids(np.arange(count)), "title": titles})
 
     def _views(
         self,
@@ -141,12 +145,13 @@ class _World:
         median_dwell: float = 25.0,
         times: Ints | None = None,
     ) -> pa.Table:
+        """Log rows for these views, labelled `truth`, with their other columns drawn at random."""
         random, count = self._random, len(users)
         times = random.integers(0, _DAYS * _DAY, count) if times is None else times
         return pa.table(
             {
                 "user_id": pa.array([f"u{user:05d}" for user in users], pa.string()),
-                "item_id": _skus(items),
+                "item_id": _format_item_ids(items),
                 "timestamp": pa.array(_START + times, pa.timestamp("s")),
                 "dwell_seconds": random.lognormal(np.log(median_dwell), 0.9, count).round(1),
                 "source": random.choice(["autoplay"] if truth == "autoplay" else _SOURCES, count),
@@ -159,5 +164,5 @@ class _World:
         )
 
 
-def _skus(items: Ints) -> pa.Array:
+def _format_item_ids(items: Ints) -> pa.Array:
     return pa.array([f"sku-{item:04d}" for item in items], pa.string())

@@ -1,4 +1,4 @@
-"""Train, validation and test, divided by pair."""
+"""Splits a log's pairs into train, validation and test, and prepares held-out pairs to be scored."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -18,7 +18,7 @@ _NEVER = np.iinfo(np.int64).max
 
 
 def split_events(pairs: Pairs, kind: SplitKind, seed: int, *, valid: bool = True, test: bool = True) -> Ints:
-    """The part of each event: 7:1:2 by pair, less any part that is not wanted.
+    """Assigns each event to TRAIN, VALID or TEST: 7:1:2 by pair, less any part that is not wanted.
 
     A pair belongs to the part of its first event. Under a split by time its later events can fall
     beyond a boundary, and then stay out of the signals of the part before it.
@@ -36,10 +36,8 @@ def split_events(pairs: Pairs, kind: SplitKind, seed: int, *, valid: bool = True
         groups = pairs.interactions.users if kind == "time" else np.zeros(len(pairs), np.int32)
         # Rounding each user's share up or down at random keeps 7:1:2 overall when histories are short.
         dither = generator(seed, "split").random(int(groups.max()) + 1)
-        crossed = [
-            times > _last_time_before(times[pairs.first_event], groups, share, dither)[groups][pairs.of_event]
-            for share in beyond
-        ]
+        cutoffs = (_last_time_before(times[pairs.first_event], groups, share, dither) for share in beyond)
+        crossed = [times > cutoff[groups][pairs.of_event] for cutoff in cutoffs]
     return np.asarray(crossed[0].astype(np.int8) + crossed[1])
 
 
@@ -58,7 +56,7 @@ def _last_time_before(starts: Ints, groups: Ints, share: float, dither: Floats) 
 
 
 def sample_users(pairs: Pairs, most_pairs: int, seed: int) -> Mask:
-    """All events of random users, who have about `most_pairs` between them."""
+    """Marks all the events of a random sample of users, who have about `most_pairs` pairs between them."""
     data = pairs.interactions
     order = generator(seed, "sample").permutation(data.n_users)
     sizes = np.diff(data.offsets)[order]
@@ -68,7 +66,7 @@ def sample_users(pairs: Pairs, most_pairs: int, seed: int) -> Mask:
 
 
 def inner_splits(train: Pairs, kind: SplitKind, seed: int) -> list[Ints]:
-    """Ways to divide the training part itself: each event's part, where TEST is left unused.
+    """Validation folds within the training data. Each gives every event's part, where TEST means unused.
 
     By time, the latest pairs are held out, and then the latest of those that are left.
     """
@@ -82,12 +80,9 @@ def inner_splits(train: Pairs, kind: SplitKind, seed: int) -> list[Ints]:
     return [np.where(latest, VALID, TRAIN), before]
 
 
-# MERGED Held-out pairs, in the numbering of the pairs that a model was trained on.
-
-
 @dataclass(frozen=True, eq=False)
 class Holdout:
-    """Training pairs, and the relevant held-out pairs that a model trained on them is scored by."""
+    """Training pairs, and the held-out pairs that a model trained on them is scored by, numbered alike."""
 
     train: Interactions
     relevant: Interactions
@@ -116,7 +111,10 @@ class Holdout:
         candidates: Mask | None = None,
         values: Floats | None = None,
     ) -> "Holdout":
-        """`on_target` and `values` are of the `held` pairs. The `flagged` accounts are not scored."""
+        """Picks the `held` pairs that a model trained on `train` can be scored by, and counts the others.
+
+        `on_target` and `values` have an entry for each held pair. The `flagged` accounts are not scored.
+        """
         known = train.interactions
         users = positions(held.user_ids, train.user_ids)[held.interactions.users]
         items = positions(held.item_ids, train.item_ids)[held.interactions.items]
@@ -164,14 +162,16 @@ class Holdout:
         return replace(self, relevant=relevant, values=None if self.values is None else self.values[kept])
 
     def of_at_most(self, count: int, key: int) -> "Holdout":
+        """The same training pairs, scored on at most `count` users, drawn with the random key."""
         return self.for_users(generator(key).permutation(self.users)[:count])
 
     def counts(self) -> dict[str, int]:
+        """How many users and pairs are scored, and how many pairs are left out for each cause."""
         return {"scored_users": self.scored_users, "scored_pairs": len(self.relevant), **self.left_out}
 
 
 def clusters_of(holdouts: Sequence[Holdout]) -> tuple[Ints, Ints]:
-    """For each scored user of each holdout in turn: the user's number, the same in all, and the holdout's."""
+    """For each scored user of each holdout in turn: a user number that holds across them, and the holdout."""
     ids = [holdout.train.user_ids.take(holdout.users) for holdout in holdouts if holdout.train.user_ids]
     places = np.repeat(np.arange(len(holdouts)), [holdout.scored_users for holdout in holdouts])
     return np.asarray(pa.concat_arrays(ids).dictionary_encode().indices), places

@@ -1,10 +1,11 @@
-"""One pass over a whole log settles how it is read. After that no piece of it decides anything.
+"""Infers how a log is read: its roles, number formats, date order and time unit.
 
-A log in memory is one piece, so it goes the same way.
+One pass over the whole log settles them, and after that no piece of it decides anything. A log in memory is
+one piece, so it goes the same way.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import chain, islice
@@ -17,21 +18,20 @@ import pyarrow.compute as pc
 from ruleagent.core.arrays import Mask
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import DateOrder, Decimal, Settings, Side, SideColumns
-from ruleagent.logs.dates import MIDNIGHT, SPELLED_OUT, Orders, doubtful_days, likely_orders
-from ruleagent.logs.formats.cells import MISSING_SPELLINGS, NOT_VALUES, as_text, is_text, only, plain_array
-from ruleagent.logs.formats.column_names import as_spelled, covered_by
-from ruleagent.logs.formats.nested import Nesting, leaves_of, nesting_for, unnested
-from ruleagent.logs.formats.table import RawTable, Reader, joined, of_parts
-from ruleagent.logs.numbers import Fit, parse_cells, style_of_file
+from ruleagent.logs.dates import MIDNIGHT, ORDER_NAMES, Orders, count_ambiguous_dates, likely_orders
+from ruleagent.logs.formats.cells import MISSING_SPELLINGS, NOT_VALUES, as_text, is_text, only
+from ruleagent.logs.formats.column_names import as_spelled, is_ignored
+from ruleagent.logs.formats.records import find_leaves, plan_unnesting, unnest
+from ruleagent.logs.formats.table import RawTable, Reader, concat_pieces, unify
+from ruleagent.logs.numbers import GLANCE, NumberFit, infer_decimal_mark, parse_cells
 from ruleagent.logs.roles import Roles, find_roles
 from ruleagent.logs.times import tally, unit_of
 from ruleagent.logs.values import Texts, Values, to_values
 
 RESULT_COLUMNS = ["ra_confidence", "ra_weight", "ra_rule", "ra_reason"]
-# Roles are judged by so many rows.
+# Roles are judged by so many rows, so that finding them costs no more in a large log.
 HEAD_ROWS = 50_000
-_GLANCE = 1000
-_DOUBTS_OF_UNIT = {
+_NOTES_ON_UNITS = {
     "epoch": "As epoch times, most numbers in {} are before 1980 or after 2040. Check that they are such.",
     "s": "Read the small numbers in {} as seconds. If they count another unit, pass --time-unit.",
     "days": "Read the numbers in {} as a spreadsheet's dates. If they are not, pass --time-unit.",
@@ -40,13 +40,13 @@ _DOUBTS_OF_UNIT = {
 
 @dataclass(frozen=True)
 class Hints:
-    """What rules bring to the reading of a log."""
+    """What a set of rules tells the reader of a log: which columns it uses, and how it compares them."""
 
     # From the settings and the log's column names, to the settings that a rule file completes.
     filling: Callable[[Settings, Collection[str]], Settings] | None = None
     # For each column, the texts that conditions name. Such a cell is not missing, though it reads NA.
     named: Mapping[str, Collection[str]] = field(default_factory=dict)
-    # If only some columns are tested; and whether a text file's others need a type all the same.
+    # The only columns to parse, unless all are; and whether a text file's others need a type all the same.
     columns: Collection[str] | None = None
     typed: bool = False
     # The columns that conditions and formulas read, and the side tables that a rule file remembers.
@@ -58,20 +58,20 @@ class Hints:
     searched: Collection[str] = ()
 
     def spelled_as(self, names: Collection[str]) -> "Hints":
-        def spelled(columns: Collection[str]) -> list[str]:
-            return [as_spelled(name, names) for name in columns]
-
+        """The same hints, with each column in the letter case that it has among `names`."""
         return replace(
             self,
-            named=dict(zip(spelled(self.named), self.named.values(), strict=True)),
-            columns=None if self.columns is None else spelled(self.columns),
-            tested=spelled(self.tested),
-            textual=spelled(self.textual),
+            named={as_spelled(name, names): texts for name, texts in self.named.items()},
+            columns=None if self.columns is None else [as_spelled(name, names) for name in self.columns],
+            tested=[as_spelled(name, names) for name in self.tested],
+            textual=[as_spelled(name, names) for name in self.textual],
         )
 
 
 @dataclass(frozen=True, eq=False)
 class Reading:
+    """The roles and formats that were inferred for a log. It parses the columns of any piece by them."""
+
     settings: Settings
     hints: Hints
     roles: Roles
@@ -83,190 +83,177 @@ class Reading:
     date_orders: Orders = ()
     time_unit: str = "epoch"
     notes: tuple[str, ...] = ()
-    # Some of its users and items, by role.
+    # The users and the items of its first rows, by role.
     first_ids: Mapping[str, pa.Array] = field(default_factory=dict)
     # The columns that have a dot in their own name, and are no fields of a record.
     dotted: tuple[str, ...] = ()
 
     @property
     def date_order(self) -> DateOrder | None:
+        """The order of day, month and year, if only one is possible."""
         return self.date_orders[0] if len(self.date_orders) == 1 else None
 
-    def missing(self, name: str, raw: RawTable) -> tuple[str, ...]:
+    def parse_ids(self, name: str, raw: RawTable) -> pa.Array:
+        """A user or item column as trimmed text, null where it is missing."""
         # An ID in a frame is deliberate; in a file, "NA" is how tools write a missing one.
-        is_id = name in (self.roles.user, self.roles.item)
-        return spellings_of_missing(is_id, is_id and not raw.from_text, self.hints.named.get(name, ()))
+        missing = spellings_of_missing(
+            True, deliberate=not raw.from_text, named=self.hints.named.get(name, ())
+        )
+        return as_text(raw.column(name), missing)
 
-    def ids(self, name: str, raw: RawTable) -> pa.Array:
-        return as_text(plain_array(raw.cells[name]), self.missing(name, raw))
-
-    def parsed(self, name: str, raw: RawTable) -> pa.Array:
-        cells = only(plain_array(raw.cells[name]), np.asarray(raw.flaws.is_null()))
+    def parse_numbers(self, name: str, raw: RawTable) -> pa.Array:
+        """A column as numbers or booleans if it spells those, or else as it is. Null in malformed rows."""
+        cells = only(raw.column(name), raw.well_formed)
         return parse_cells(cells, self.spellings[name]) if name in self.spellings else cells
 
-    def values(self, name: str, raw: RawTable) -> Values:
+    def parse_values(self, name: str, raw: RawTable) -> Values:
+        """A column other than an ID as the numbers or texts that rules test."""
+        missing = spellings_of_missing(is_id=False, deliberate=False, named=self.hints.named.get(name, ()))
         if name in self.hints.textual and not pa.types.is_duration(raw.cells[name].type):
-            cells = only(plain_array(raw.cells[name]), np.asarray(raw.flaws.is_null()))
-            return replace(
-                Texts.encode(as_text(cells, self.missing(name, raw))), spelling=self.spellings.get(name)
-            )
-        return to_values(self.parsed(name, raw), self.missing(name, raw))
+            texts = as_text(only(raw.column(name), raw.well_formed), missing)
+            return replace(Texts.encode(texts), spelling=self.spellings.get(name))
+        return to_values(self.parse_numbers(name, raw), missing)
 
-    def times(self, raw: RawTable) -> pa.Array:
-        """The cells of the time column, with any time of day."""
-        assert self.roles.time is not None
+    def time_cells(self, time: str, raw: RawTable) -> pa.Array:
+        """The cells of the time column, joined with the time of day if another column holds that."""
         if self.roles.clock is None:
-            return self.parsed(self.roles.time, raw)
-        dates, clocks = (
-            as_text(plain_array(raw.cells[name])) for name in (self.roles.time, self.roles.clock)
-        )
-        dates = pc.replace_substring_regex(dates, MIDNIGHT, "")
-        return pc.binary_join_element_wise(dates, clocks.fill_null(""), pa.scalar(" ", dates.type))
+            return self.parse_numbers(time, raw)
+        dates = pc.replace_substring_regex(as_text(raw.column(time)), MIDNIGHT, "")
+        clocks = as_text(raw.column(self.roles.clock)).fill_null("")
+        return pc.binary_join_element_wise(dates, clocks, pa.scalar(" ", dates.type))
 
 
 def spellings_of_missing(is_id: bool, deliberate: bool, named: Collection[str]) -> tuple[str, ...]:
-    """A text that a rule names is not one."""
+    """The texts that count as missing in a column: only "" if `deliberate`, and none that a rule names."""
     usual = ("",) if deliberate else MISSING_SPELLINGS if is_id else NOT_VALUES
-    return tuple(each for each in usual if each == "" or each not in named)
+    return tuple(text for text in usual if text == "" or text not in named)
 
 
 def survey(
     read: Reader, settings: Settings, hints: Hints, like: Reading | None = None
 ) -> tuple[Reading, Reader]:
-    """Also gives the pieces, unnested and with the same columns. A held-out file is read `like` the log."""
+    """Scans a log to infer its roles and formats. A held-out file is read `like` the log.
+
+    Also gives a reader of its pieces, unnested and all with the same columns.
+    """
     rest, first = read(), list[RawTable]()
-    while sum(len(each.cells) for each in first) <= HEAD_ROWS and (piece := next(rest, None)):
+    while sum(len(piece.cells) for piece in first) <= HEAD_ROWS and (piece := next(rest, None)):
         first.append(piece)
-    head = joined(first)
-    head = _shaped(replace(head, cells=head.cells[:HEAD_ROWS], origins=head.origins[:HEAD_ROWS]), ())
-    leaves = leaves_of(head)
+    head = concat_pieces(first)
+    head = _drop_old_results(replace(head, cells=head.cells[:HEAD_ROWS], origins=head.origins[:HEAD_ROWS]))
+    leaves = find_leaves(head)
     hints = hints.spelled_as(leaves)
     if like is None:
         settings = hints.filling(settings, leaves) if hints.filling else settings
         roles, notes = find_roles(head, leaves, settings, len(head.cells) < HEAD_ROWS)
     else:
-        habits = {"decimal": like.decimal, "date_order": like.date_order}
-        settings, roles, notes = (
-            like.settings.model_copy(update=habits),
-            _roles_like(head, leaves, like.roles),
-            [],
-        )
-    fields = [name for name in hints.tested if name in leaves and leaves[name].goes_with(leaves[roles.item])]
-    nesting = nesting_for(head, [leaves[name].path for name in (*roles.names, *fields)])
-    notes += [f"Each element of the lists in {name} is a row." for name in leaves[roles.item].lists[-1:]]
+        settings = like.settings.model_copy(update={"decimal": like.decimal, "date_order": like.date_order})
+        roles = like.roles if like.roles.time in leaves else replace(like.roles, time=None, clock=None)
+        notes = []
+        if absent := [name for name in roles.names if name not in leaves]:
+            raise InputError(f"There is no column {absent[0]!r} in {head.name}. Give it the log's columns.")
+    item = leaves[roles.item]
+    fields = [name for name in hints.tested if name in leaves and leaves[name].aligns_with(item)]
+    nesting = plan_unnesting(head, [leaves[name].path for name in (*roles.names, *fields)])
+    notes += [f"Each element of the lists in {name} is a row." for name in item.lists[-1:]]
     first += islice(rest, 1)
-    kept = [_shaped(first[0], nesting)] if len(first) == 1 else None
-    ids = {"user": leaves[roles.user].values, "item": leaves[roles.item].values}
-    start = Reading(
-        settings, hints, roles, head.take(np.arange(0)), notes=tuple(notes), first_ids=ids, dotted=head.dotted
-    )
+    # A log of one piece is kept, and not read again.
+    kept = [unnest(_drop_old_results(first[0]), nesting)] if len(first) == 1 else None
+    ids = {"user": leaves[roles.user].values, "item": item.values}
+    blank = head.take(np.arange(0))
+    start = Reading(settings, hints, roles, blank, notes=tuple(notes), first_ids=ids, dotted=head.dotted)
 
-    def shaped(pieces: Iterator[RawTable]) -> Iterator[RawTable]:
-        return iter(kept) if kept else (_shaped(piece, nesting) for piece in pieces)
+    def unnested(pieces: Iterator[RawTable]) -> Iterable[RawTable]:
+        return kept or (unnest(_drop_old_results(piece), nesting) for piece in pieces)
 
     wanted = None if hints.typed and head.from_text else hints.columns
-    found = _Findings(start, shaped(chain(first, rest)), wanted)
-    if wanted is not None and found.needs_other_columns:
-        found = _Findings(start, shaped(read()), None)
-    return found.reading(), lambda: (_conformed(piece, found.schema) for piece in shaped(read()))
+    scan = ColumnScan(start, unnested(chain(first, rest)), wanted)
+    # The other columns may tell what 1,234 means.
+    ambiguous = any(len(fit.decimal_marks) == 2 for fit in scan.fits.values())
+    if ambiguous and wanted is not None and not settings.decimal:
+        scan = ColumnScan(start, unnested(read()), None)
+    return scan.conclude(), lambda: (_conform_to_schema(piece, scan.schema) for piece in unnested(read()))
 
 
-def survey_by_id(raw: RawTable, key: str, settings: Settings, hints: Hints) -> Reading:
-    """Of a side table. Its one ID stands for both the user and the item."""
-    start = Reading(settings, hints, Roles(key, key, None), raw.take(np.arange(0)))
-    return _Findings(start, iter([raw]), None).reading()
+class ColumnScan:
+    """Goes through a table's pieces, and gathers evidence on how its numbers and dates are written."""
 
-
-class _Findings:
-    def __init__(self, start: Reading, pieces: Iterator[RawTable], wanted: Collection[str] | None) -> None:
+    def __init__(self, start: Reading, pieces: Iterable[RawTable], wanted: Collection[str] | None) -> None:
         self._start, self._notes, schemas = start, dict[str, None](), dict[pa.Schema, None]()
-        self._fits: dict[str, Fit] = defaultdict(Fit)
+        self.fits: dict[str, NumberFit] = defaultdict(NumberFit)
         self._days: dict[str, Counter[str]] = defaultdict(Counter)
         self._forms: Counter[str] = Counter()
         for piece in pieces:
             self._notes |= dict.fromkeys(piece.notes)
             self._frame, schemas[piece.cells.schema] = piece.frame, None
-            self._add(piece, wanted)
-        self.schema: pa.Schema = of_parts(pa.unify_schemas, list(schemas))
+            self._scan_piece(piece, wanted)
+        self.schema: pa.Schema = unify(pa.unify_schemas, list(schemas))
 
-    def _add(self, piece: RawTable, wanted: Collection[str] | None) -> None:
-        """Rows that will be skipped, such as totals, have no say."""
-        roles, names = self._start.roles, piece.cells.column_names
-        others = (name for name in names if name not in (roles.user, roles.item))
-        usable = None
+    def _scan_piece(self, piece: RawTable, wanted: Collection[str] | None) -> None:
+        """Gathers evidence from a piece's text and time columns. Skipped rows, as of totals, have no say."""
+        roles, usable = self._start.roles, None
+        others = (name for name in piece.column_names if name not in (roles.user, roles.item))
         for name in (name for name in others if wanted is None or name in (*wanted, roles.time)):
-            cells = plain_array(piece.cells[name])
+            cells = piece.column(name)
             if is_text(cells.type) or (name == roles.time and not pa.types.is_temporal(cells.type)):
-                usable = self._usable(piece) if usable is None else usable
-                self._add_column(name, only(cells, usable), piece)
+                usable = self._usable_rows(piece) if usable is None else usable
+                self._scan_column(name, only(cells, usable), piece)
 
-    def _usable(self, piece: RawTable) -> Mask:
-        ids = [name for name in self._start.roles.names[:2] if name in piece.cells.column_names]
-        masks = (piece.flaws.is_null(), *(self._start.ids(name, piece).is_valid() for name in ids))
+    def _usable_rows(self, piece: RawTable) -> Mask:
+        """The rows that are well formed, and have both a user and an item."""
+        ids = [name for name in self._start.roles.names[:2] if name in piece.column_names]
+        masks = (piece.flaws.is_null(), *(self._start.parse_ids(name, piece).is_valid() for name in ids))
         return np.asarray(pc.and_(reduce(pc.and_, masks), len(ids) == 2))
 
-    def _add_column(self, name: str, cells: pa.Array, piece: RawTable) -> None:
+    def _scan_column(self, name: str, cells: pa.Array, piece: RawTable) -> None:
+        """Counts the number formats, ambiguous dates and forms of time that a column's cells show."""
         is_time = name == self._start.roles.time
         if is_text(cells.type):
-            self._fits[name] += (fit := Fit.of(cells, name, piece.place))
-            if fit.words and (is_time or doubtful_days(cells[:_GLANCE])):
-                self._days[name] += doubtful_days(as_text(cells))
-            cells = parse_cells(cells, each) if is_time and (each := fit.spelling("point")) else cells
+            self.fits[name] += (fit := NumberFit.of(cells, name, piece.location))
+            if fit.words and (is_time or count_ambiguous_dates(cells[:GLANCE])):
+                self._days[name] += count_ambiguous_dates(as_text(cells))
+            cells = parse_cells(cells, spelling) if is_time and (spelling := fit.spelling("point")) else cells
         if is_time:
             self._forms += tally(cells)
 
-    @property
-    def needs_other_columns(self) -> bool:
-        """To tell what 1,234 means."""
-        return not self._start.settings.decimal and any(len(fit.styles) == 2 for fit in self._fits.values())
-
-    def reading(self) -> Reading:
+    def conclude(self) -> Reading:
+        """Decides the decimal mark, date order, time unit and number formats, with notes on any doubts."""
         start, settings, time = self._start, self._start.settings, self._start.roles.time or ""
-        decimal = settings.decimal or style_of_file(self._fits.values(), start.blank.semicolons)
+        decimal = settings.decimal or infer_decimal_mark(self.fits.values(), start.blank.semicolons)
         days = self._days[time] or sum(self._days.values(), Counter[str]())
         orders = (settings.date_order,) if settings.date_order else likely_orders(days)
         unit = settings.time_unit or unit_of(self._forms)
-        notes = [*self._notes, *start.notes]
-        for name, fit in self._fits.items():
-            if not covered_by(settings.ignore, [name]) and not (name == time and fit.word):
-                notes += filter(None, [fit.doubt(name, decimal, given=bool(settings.decimal))])
-        if self._days[time] and len(orders) == 1 and not settings.date_order:
-            notes.append(f"Read the dates in {time} as {SPELLED_OUT[orders[0]]}. If not, pass --date-order.")
-        doubtful = 2 * self._forms["unlikely" if unit == "epoch" else "numbers"] > self._forms["numbers"]
-        if unit in _DOUBTS_OF_UNIT and doubtful and not settings.time_unit:
-            notes.append(_DOUBTS_OF_UNIT[unit].format(time))
-        spellings = {name: each for name, fit in self._fits.items() if (each := fit.spelling(decimal))}
-        for name, spelling in list(spellings.items()):
+        notes, spellings = [*self._notes, *start.notes], {}
+        for name, fit in self.fits.items():
+            ignored, spelling = is_ignored(name, settings.ignore), fit.spelling(decimal)
+            if not ignored and not (name == time and fit.word):
+                notes += filter(None, [fit.note(name, decimal, given=bool(settings.decimal))])
             unread = start.hints.columns is not None and name not in (*start.hints.columns, time)
-            unread |= bool(covered_by(settings.ignore, [name])) and name not in start.hints.tested
+            unread |= ignored and name not in start.hints.tested
             # Such a column comes back as it was written.
-            if name == start.roles.clock or (unread and (self._fits[name].padded or spelling == "duration")):
-                del spellings[name]
-        blank = replace(start.blank, cells=_empty(self.schema), frame=self._frame)
-        habits: dict[str, Any] = {"decimal": decimal, "date_orders": orders, "time_unit": unit}
-        return replace(start, blank=blank, spellings=spellings, notes=tuple(notes), **habits)
+            verbatim = name == start.roles.clock or (unread and (fit.padded or spelling == "duration"))
+            if spelling and not verbatim:
+                spellings[name] = spelling
+        if self._days[time] and len(orders) == 1 and not settings.date_order:
+            notes.append(f"Read the dates in {time} as {ORDER_NAMES[orders[0]]}. If not, pass --date-order.")
+        doubtful = 2 * self._forms["unlikely" if unit == "epoch" else "numbers"] > self._forms["numbers"]
+        if unit in _NOTES_ON_UNITS and doubtful and not settings.time_unit:
+            notes.append(_NOTES_ON_UNITS[unit].format(time))
+        blank = replace(start.blank, cells=pa.Table.from_batches([], self.schema), frame=self._frame)
+        formats: dict[str, Any] = {"decimal": decimal, "date_orders": orders, "time_unit": unit}
+        return replace(start, blank=blank, spellings=spellings, notes=tuple(notes), **formats)
 
 
-def _shaped(raw: RawTable, nesting: Nesting) -> RawTable:
-    if stale := [name for name in RESULT_COLUMNS if name in raw.cells.column_names]:
-        note = f"Set aside {', '.join(stale)}: results of an earlier run are replaced, not read."
-        raw = replace(raw, cells=raw.cells.drop_columns(stale), notes=(*raw.notes, note))
-    return unnested(raw, nesting)
+def _drop_old_results(raw: RawTable) -> RawTable:
+    """Removes the `ra_` columns that an earlier run added to the log, with a note."""
+    if not (stale := [name for name in RESULT_COLUMNS if name in raw.column_names]):
+        return raw
+    note = f"Set aside {', '.join(stale)}: results of an earlier run are replaced, not read."
+    return replace(raw, cells=raw.cells.drop_columns(stale), notes=(*raw.notes, note))
 
 
-def _conformed(raw: RawTable, schema: pa.Schema) -> RawTable:
+def _conform_to_schema(raw: RawTable, schema: pa.Schema) -> RawTable:
     if raw.cells.schema == schema:
         return raw
-    cells = pa.concat_tables([_empty(schema), raw.cells], promote_options="permissive")
+    cells = pa.concat_tables([pa.Table.from_batches([], schema), raw.cells], promote_options="permissive")
     return replace(raw, cells=cells)
-
-
-def _empty(schema: pa.Schema) -> pa.Table:
-    return pa.Table.from_batches([], schema)
-
-
-def _roles_like(head: RawTable, names: Collection[str], known: Roles) -> Roles:
-    roles = known if known.time in names else replace(known, time=None, clock=None)
-    if absent := [name for name in roles.names if name not in names]:
-        raise InputError(f"There is no column {absent[0]!r} in {head.name}. Give it the log's columns.")
-    return roles

@@ -10,12 +10,13 @@ import pyarrow.compute as pc
 from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.logs.formats.cells import NOT_VALUES, as_text
 
+# A double holds every integer below this exactly.
 _EXACT_BELOW = 2**53
 
 
 @dataclass(frozen=True, eq=False)
 class Numbers:
-    """Doubles, NaN where missing. Booleans are 0 and 1."""
+    """A numeric column: doubles, NaN where missing. Booleans are 0 and 1."""
 
     values: Floats
     boolean: bool = False
@@ -27,13 +28,15 @@ class Numbers:
     def take(self, rows: Ints) -> "Numbers":
         return Numbers(self.values[rows], self.boolean)
 
-    def followed_by(self, other: "Numbers") -> "Numbers":
-        return Numbers(np.concatenate([self.values, other.values]), self.boolean)
+    def concat(self, other: "Values") -> "Numbers":
+        """These values and then the other's. If the other is text, it must be all missing."""
+        more = other.values if isinstance(other, Numbers) else np.full(len(other.codes), np.nan)
+        return Numbers(np.concatenate([self.values, more]), self.boolean)
 
 
 @dataclass(frozen=True, eq=False)
 class Texts:
-    """Codes into sorted, distinct labels; -1 where missing."""
+    """A text column, dictionary-encoded: codes into sorted, distinct labels, and -1 where missing."""
 
     codes: Ints
     labels: pa.Array
@@ -54,7 +57,12 @@ class Texts:
     def take(self, rows: Ints) -> "Texts":
         return replace(self, codes=self.codes[rows])
 
-    def compact(self) -> "Texts":
+    def concat(self, other: "Values") -> "Texts":
+        """These values and then the other's. If the other is numeric, it must be all missing."""
+        more = other.decode() if isinstance(other, Texts) else pa.nulls(len(other.values), self.labels.type)
+        return replace(Texts.encode(pa.concat_arrays([self.decode(), more])), spelling=self.spelling)
+
+    def drop_unused_labels(self) -> "Texts":
         """The same values, with the labels that no longer occur removed. None may be missing."""
         used = np.bincount(self.codes, minlength=len(self.labels)) > 0
         return Texts((np.cumsum(used, dtype=np.int32) - 1)[self.codes], self.labels.filter(used))
@@ -66,32 +74,37 @@ class Texts:
 Values = Numbers | Texts
 
 
-def contents(columns: Mapping[str, Values]) -> Iterator[object]:
-    """For a digest."""
+def differs_from(column: Values, rows: Ints) -> Mask:
+    """Whether each value differs from the one in the row that `rows` gives for it. Missing equals missing."""
+    values, missing = column.codes if isinstance(column, Texts) else column.values, column.missing
+    return np.asarray((values != values[rows]) & ~(missing & missing[rows]))
+
+
+def digest_parts(columns: Mapping[str, Values]) -> Iterator[object]:
+    """Yields the columns' names and contents, to be hashed into a cache key."""
     for name, column in columns.items():
-        yield name
-        yield from (
-            (column.codes, column.labels.to_pylist()) if isinstance(column, Texts) else (column.values,)
-        )
+        parts = (column.codes, column.labels.to_pylist()) if isinstance(column, Texts) else (column.values,)
+        yield from (name, *parts)
 
 
 def to_values(array: pa.Array, missing: tuple[str, ...] = NOT_VALUES) -> Values:
+    """An Arrow array as `Numbers` if its type is numeric, boolean or a duration, and otherwise as `Texts`."""
     kind = array.type
     if pa.types.is_duration(kind):
-        return Numbers(_doubles(array.cast(pa.duration("us"), safe=False).cast(pa.int64())) / 1e6)
+        return Numbers(_finite_doubles(array.cast(pa.duration("us"), safe=False).cast(pa.int64())) / 1e6)
     if pa.types.is_float32(kind) or getattr(kind, "scale", 0) > 0:
         # Through text, so that a stored 0.1 equals the 0.1 in a rule.
-        return Numbers(_doubles(array.cast(pa.string())))
+        return Numbers(_finite_doubles(array.cast(pa.string())))
     numeric = (pa.types.is_boolean, pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
     if any(test(kind) for test in numeric):
-        values, whole = _doubles(array), pa.types.is_integer(kind) or getattr(kind, "scale", None) == 0
+        values, whole = _finite_doubles(array), pa.types.is_integer(kind) or getattr(kind, "scale", None) == 0
         # Integers that a double would round are codes, as they are in a text file.
         if not (whole and (np.abs(values) >= _EXACT_BELOW).any()):
             return Numbers(values, pa.types.is_boolean(kind))
     return Texts.encode(as_text(array, missing))
 
 
-def _doubles(array: pa.Array) -> Floats:
+def _finite_doubles(array: pa.Array) -> Floats:
     values = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     return np.where(np.isfinite(values), values, np.nan)
 
@@ -102,5 +115,5 @@ def format_number(value: float) -> str:
 
 
 def round_significant(value: float, digits: int) -> float:
-    """Rounded for people to read; the whole part is never shortened."""
+    """Rounds to so many significant digits, but never rounds away digits of the whole part."""
     return float(round(value)) if abs(value) >= 10**digits else float(f"{value:.{digits}g}")

@@ -1,10 +1,8 @@
 """The names that logs give to users, items and times. They also tell a header from a first row."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
-# A file with no header gets these, and keeps them when it is written out again.
-MADE_UP_NAMES = ["column1", "column2"]
 _ID = "(id|ids|idx|index|key|no|num|number|code|uuid)?"
 # What analytics tools call a visitor who has not signed in.
 ANONYMOUS = "(userpseudo|anonymous|distinct|fullvisitor)id"
@@ -40,32 +38,28 @@ def squeeze(name: str) -> str:
 
 
 def names_a_role(name: str) -> bool:
-    return any(
-        re.fullmatch(pattern, squeeze(name)) for tiers in ROLE_PATTERNS.values() for pattern in tiers[:2]
-    )
+    """Whether a column's name is one of the usual names for a user, an item or a time."""
+    surest = (pattern for tiers in ROLE_PATTERNS.values() for pattern in tiers[:2])
+    return any(re.fullmatch(pattern, squeeze(name)) for pattern in surest)
 
 
 def as_spelled(name: str, names: Collection[str]) -> str:
-    """The one of `names` that is meant. Case counts only where it tells two of them apart."""
+    """The one of `names` that equals `name` but for case. If none or several do, `name` itself."""
     if name in names:
         return name
-    alike = [each for each in names if each.casefold() == name.casefold()]
+    alike = [known for known in names if known.casefold() == name.casefold()]
     return alike[0] if len(alike) == 1 else name
 
 
-def covered_by(ignored: Collection[str], names: Iterable[str]) -> tuple[str, ...]:
-    """The `names` that `--ignore` stands for.
+def is_ignored(name: str, ignored: Collection[str]) -> bool:
+    """Whether `--ignore` with these names covers a column.
 
     With a column go its namesakes in side tables and records, its own fields, and a record that holds it.
     """
-    paths = [f".{each.casefold()}." for each in ignored]
-
-    def is_covered(own: str) -> bool:
-        return any(path in own or path.startswith(own) for path in paths)
-
-    return tuple(name for name in names if is_covered(f".{name.casefold()}."))
+    own, paths = f".{name.casefold()}.", (f".{column.casefold()}." for column in ignored)
+    return any(path in own or path.startswith(own) for path in paths)
 
 
 def is_field_of(records: Collection[str], name: str) -> bool:
-    """The name of a field can be as private as a cell, where a record is keyed by people."""
-    return name.casefold().startswith(tuple(f"{each.casefold()}." for each in records))
+    """Whether `name` is a field of one of these columns. In a record keyed by people, it is private data."""
+    return name.casefold().startswith(tuple(f"{record.casefold()}." for record in records))

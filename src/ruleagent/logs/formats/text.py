@@ -1,4 +1,4 @@
-"""A file's text, in blocks of whole lines."""
+"""Decodes a file into blocks of whole lines."""
 
 import io
 from collections import deque
@@ -9,17 +9,25 @@ from typing import IO
 
 from ruleagent.core.errors import InputError, empty_log
 
+# In characters. It stops a file with no line breaks from being read into memory whole.
 LONGEST_LINE = 10_000_000
 # Less than the longest line, so that only a block's last line can be too long.
 BLOCK = 8_000_000
-_HEAD, _SAMPLE = 1_000_000, 4096
 _UTF_16 = ["utf_16", "utf_16_le", "utf_16_be"]
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
 
+def first_bytes(opener: Opener) -> bytes:
+    """Enough of a file's start to tell its format and its encoding by."""
+    with opener() as file:
+        return file.read(4096)
+
+
 @dataclass(frozen=True)
 class Text:
+    """A text file that can be read again and again, always in the same encoding."""
+
     opener: Opener
     name: str
     longest_line: int = LONGEST_LINE
@@ -27,11 +35,9 @@ class Text:
     notes: tuple[str, ...] = ()
 
     def settled(self) -> "Text":
-        """With the one encoding that all of it is read in."""
-        with self.opener() as file:
-            start = file.read(_SAMPLE)
+        """A copy with its encoding detected: UTF-16, or UTF-8 if the whole file is, or else cp1252."""
         # Among narrow encodings, charset-normalizer takes a lone pound sign for Japanese.
-        if b"\0" in start:
+        if b"\0" in (start := first_bytes(self.opener)):
             from charset_normalizer import from_bytes
 
             if found := from_bytes(start, cp_isolation=_UTF_16, threshold=1.0).best():
@@ -46,7 +52,7 @@ class Text:
         return replace(self, encoding="cp1252", notes=(note,))
 
     def blocks(self, skip: int = 0, size: int | None = None) -> Iterator[tuple[int, str]]:
-        """Each with the number of its first line. Every line ends in a bare newline."""
+        """Yields blocks of whole lines, each with its first line's number. Lines end in a bare newline."""
         errors = "strict" if self.encoding == "utf-8-sig" else "backslashreplace"
         with self.opener() as data, io.TextIOWrapper(data, self.encoding, errors) as file:
             line = 1 + sum(bool(file.readline()) for _ in range(skip))
@@ -62,8 +68,8 @@ class Text:
                 line = last + 1
 
     def head(self) -> tuple[int, str]:
-        """The first block that is not blank."""
-        for line, block in self.blocks(size=_HEAD):
+        """The first block that is not blank, with the number of its first line."""
+        for line, block in self.blocks(size=1_000_000):
             if not block.isspace():
                 return line, block
         raise empty_log(self.name)

@@ -1,4 +1,4 @@
-"""Writing a table a piece at a time, as Parquet or as delimited text."""
+"""Writes tables as Parquet or delimited text. A file is written whole or not at all, never over an input."""
 
 import gzip
 import os
@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from functools import reduce
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,10 +17,15 @@ import pyarrow.parquet as pq
 from ruleagent.core.errors import InputError, Message, quoted
 from ruleagent.logs.formats.cells import as_written, is_text, plain_array
 
-# MERGED Putting a single file in place: whole or not at all, and never over an input.
+# Bounds the text that is held in memory.
+_ROWS_AT_ONCE = 65_536
+# It starts as a formula does, but runs nothing.
+_SIGNED_NUMBER = r"^[-+][\d.,eE+ -]*$"
+_DELIMITERS = {".csv": ",", ".tsv": "\t", ".csv.gz": ",", ".tsv.gz": "\t"}
 
 
 def check_file_destination(path: Path, overwrite: bool, inputs: Iterable[Path]) -> None:
+    """Refuses to write over a folder, an input or, without `overwrite`, any file."""
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file to write.")
     if path.exists() and any(path.samefile(source) for source in inputs):
@@ -40,7 +45,7 @@ def check_writable(folder: Path) -> None:
 
 @contextmanager
 def new_file(path: Path) -> Iterator[IO[bytes]]:
-    """A file to fill, which takes the place of `path` only once it is complete."""
+    """Opens a temporary file to write, which replaces `path` only once it is complete."""
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     with naming_failures(path):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -54,82 +59,68 @@ def new_file(path: Path) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def naming_failures(path: Path) -> Iterator[None]:
-    """A full disk does not say what was being written."""
+    """Adds the path to any `OSError`, as that of a full disk does not say what was being written."""
     try:
         yield
     except OSError as error:
         raise OSError(error.errno, f"Cannot write {path}: {error.strerror or error}") from error
 
 
-_ROWS_AT_ONCE = 65_536
-_HARMLESS = r"^[-+][\d.,eE+ -]*$"
-_DELIMITERS = {".csv": ",", ".tsv": "\t", ".csv.gz": ",", ".tsv.gz": "\t"}
-
-
 def is_parquet(name: str) -> bool:
-    """Refuses a name whose ending says no format that can be written."""
+    """Whether a file name ends in .parquet. Refuses an ending that is no format that can be written."""
     if not name.lower().endswith((".parquet", *_DELIMITERS)):
-        raise InputError(
-            f"Cannot tell the format of {name}. End its name in .parquet, {', '.join(_DELIMITERS)}."
-        )
+        endings = ", ".join(_DELIMITERS)
+        raise InputError(f"Cannot tell the format of {name}. End its name in .parquet, {endings}.")
     return name.lower().endswith(".parquet")
 
 
 def write_file(tables: Iterable[pa.Table], path: Path) -> list[str]:
-    """Gives any warning for whoever opens it in a spreadsheet."""
+    """Writes the tables to one file. Returns a warning if a spreadsheet would run cells as formulas."""
     notes: list[str] = []
 
-    def checked(table: pa.Table) -> pa.Table:
+    def note_formulas(table: pa.Table) -> pa.Table:
         notes.extend(() if notes or is_parquet(path.name) else notes_on_formulas(table, path.name))
         return table
 
     with new_file(path) as file:
-        write_tables(map(checked, tables), file, path.name)
+        write_tables(map(note_formulas, tables), file, path.name)
     return notes
 
 
 def notes_on_formulas(table: pa.Table, file: str) -> list[str]:
-    """A data file keeps each cell exact, though a spreadsheet would run some."""
-    names = pa.chunked_array([table.column_names], pa.string())
-    for cells in (
-        each for each in (names, *table.columns) if is_text(getattr(each.type, "value_type", each.type))
-    ):
-        cells = as_written(plain_array(cells))
-        if len(found := _formulas_among(cells)):
-            return [
-                Message(
-                    f"{file} keeps cells such as ",
-                    quoted(found[0].as_py()),
-                    " exactly, and a spreadsheet would run "
-                    "them as formulas. To see it in one, import its columns as text.",
-                )
-            ]
+    """A warning, if the table has cells that a spreadsheet would run as formulas. They are kept exact."""
+    for cells in (pa.array(table.column_names, pa.string()), *table.columns):
+        holds_text = is_text(getattr(cells.type, "value_type", cells.type))
+        if holds_text and len(found := _spreadsheet_formulas(as_written(plain_array(cells)))):
+            risk = " exactly, and a spreadsheet would run them as formulas."
+            remedy = " To see it in one, import its columns as text."
+            return [Message(f"{file} keeps cells such as ", quoted(found[0].as_py()), risk, remedy)]
     return []
 
 
 def with_formulas_escaped(table: pa.Table) -> pa.Table:
-    """For a file that people open. A leading apostrophe is how a spreadsheet is told that a cell is text."""
-    for place, field in enumerate(table.schema):
+    """The table with an apostrophe before each cell that a spreadsheet would run, which marks it as text."""
+    for index, field in enumerate(table.schema):
         if is_text(field.type):
-            cells = plain_array(table[place])
-            escaped = pc.utf8_replace_slice(cells, 0, 0, "'")
-            table = table.set_column(
-                place, field.name, pc.if_else(pc.is_in(cells, _formulas_among(cells)), escaped, cells)
-            )
+            cells = plain_array(table[index])
+            risky = pc.is_in(cells, _spreadsheet_formulas(cells))
+            escaped = pc.if_else(risky, pc.utf8_replace_slice(cells, 0, 0, "'"), cells)
+            table = table.set_column(index, field.name, escaped)
     return table
 
 
-def _formulas_among(cells: pa.Array) -> pa.Array:
+def _spreadsheet_formulas(cells: pa.Array) -> pa.Array:
+    """Those of the cells that a spreadsheet would run as formulas."""
     signed = cells.filter(reduce(pc.or_, (pc.starts_with(cells, sign) for sign in "=+-@\t\r")))
-    return signed.filter(pc.invert(pc.match_substring_regex(signed, _HARMLESS)))
+    return signed.filter(pc.invert(pc.match_substring_regex(signed, _SIGNED_NUMBER)))
 
 
 def write_tables(tables: Iterable[pa.Table], file: IO[bytes], name: str) -> None:
-    """The tables share their columns. The ending of `name` gives the format."""
+    """Writes tables with the same columns to an open file, in the format that `name` ends in."""
     rest = iter(tables)
     first = next(rest)
     # Each table is encoded on another thread while the next is made.
-    with _writer(first.schema, file, name) as write, ThreadPoolExecutor(1) as pool:
+    with _table_writer(first.schema, file, name) as write, ThreadPoolExecutor(1) as pool:
         writing = pool.submit(write, first)
         for table in rest:
             writing.result()
@@ -138,37 +129,36 @@ def write_tables(tables: Iterable[pa.Table], file: IO[bytes], name: str) -> None
 
 
 @contextmanager
-def _writer(schema: pa.Schema, file: IO[bytes], name: str) -> Iterator[Callable[[pa.Table], None]]:
+def _table_writer(schema: pa.Schema, file: IO[bytes], name: str) -> Iterator[Callable[[pa.Table], None]]:
+    """Gives a function that appends a table to the file, as Parquet or as delimited text."""
     if is_parquet(name):
         with pq.ParquetWriter(file, schema) as writer:
             yield writer.write_table
         return
     delimiter = next(sign for ending, sign in _DELIMITERS.items() if name.lower().endswith(ending))
-    packed: Any = (
-        gzip.GzipFile("", "wb", 6, file, mtime=0) if name.lower().endswith(".gz") else nullcontext(file)
-    )
-    with packed as out:
-        out.write(_lines([pa.array([name]) for name in schema.names], delimiter))
+    gzipped = name.lower().endswith(".gz")
+    with gzip.GzipFile("", "wb", 6, file, mtime=0) if gzipped else nullcontext(file) as out:
+        out.write(_encode_csv_rows([pa.array([name]) for name in schema.names], delimiter))
         yield lambda table: out.writelines(
-            _lines(batch.columns, delimiter) for batch in table.to_batches(_ROWS_AT_ONCE)
+            _encode_csv_rows(batch.columns, delimiter) for batch in table.to_batches(_ROWS_AT_ONCE)
         )
 
 
-def _lines(columns: list[pa.Array], delimiter: str) -> bytes:
-    """Arrow's own writer would put quotes around every cell."""
+def _encode_csv_rows(columns: list[pa.Array], delimiter: str) -> bytes:
+    """The rows as delimited text, quoted only where needed. Arrow's own writer would quote every string."""
 
-    def joined(*parts: pa.Array | str) -> pa.Array:
+    def join(*parts: pa.Array | str) -> pa.Array:
         typed = (pa.scalar(part, pa.large_string()) if isinstance(part, str) else part for part in parts)
         return pc.binary_join_element_wise(*typed)
 
-    def cells(column: pa.Array) -> pa.Array:
+    def format_cells(column: pa.Array) -> pa.Array:
         text = as_written(column).fill_null("")
         if pa.types.is_floating(column.type):
-            return pc.if_else(pc.ascii_is_decimal(pc.ascii_ltrim(text, "-")), joined(text, ".0", ""), text)
+            return pc.if_else(pc.ascii_is_decimal(pc.ascii_ltrim(text, "-")), join(text, ".0", ""), text)
         special = pc.match_substring_regex(text, f'["\r\n{delimiter}]')
         if not special.true_count:
             return text
-        return pc.if_else(special, joined('"', pc.replace_substring(text, '"', '""'), '"', ""), text)
+        return pc.if_else(special, join('"', pc.replace_substring(text, '"', '""'), '"', ""), text)
 
-    lines = joined(joined(*map(cells, columns), delimiter), "\n", "")
+    lines = join(join(*map(format_cells, columns), delimiter), "\n", "")
     return bytes(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()]) if len(lines) else b""
