@@ -24,7 +24,7 @@ ITEMS = pd.DataFrame(
 )
 USERS = pd.DataFrame({"user_id": ["a", "b", "c"], "plan": ["paid", "free", "staff"]})
 CONFLICTING = pd.concat([ITEMS, ITEMS[:1].assign(genres=None)])
-STRANGERS = ITEMS.assign(item_id=[f"{each:03d}" for each in ITEMS.item_id])
+STRANGERS = ITEMS.assign(item_id=[f"{item:03d}" for item in ITEMS.item_id])
 
 RULES = RuleSet(
     format_version=2,

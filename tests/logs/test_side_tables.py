@@ -12,6 +12,7 @@ from ruleagent import InputError, Rule, RuleSet
 from ruleagent.core.settings import Settings
 from ruleagent.learning.candidates import category_tests
 from ruleagent.rules.judgement import judge
+from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.signals.terms import Column
 from ruleagent.runs.steps.inputs import read_inputs
 from sided import CONFLICTING, ITEMS, LOG, REMEMBERING, RULES, STRANGERS, USERS, WEIGHTS
@@ -22,10 +23,16 @@ def halving(when):
 
 
 def halved(when, log=LOG, **options):
-    """The rows, and what `apply` said."""
+    """The rows that meet a condition under `apply`, and the notes that it gave."""
     notes = []
-    scored = ruleagent.apply(halving(when), log, progress=lambda each: notes.append(each.text), **options)
+    scored = ruleagent.apply(halving(when), log, progress=lambda note: notes.append(note.text), **options)
     return np.flatnonzero(np.asarray(scored["ra_weight"]) == 0.5).tolist(), " ".join(notes)
+
+
+def rows_matching(when, items, **options):
+    """The rows that meet a condition in a run, which is cheaper to ask than `apply`."""
+    inputs = read_inputs(LOG, Settings(**options), rules=[halving(when)], sides={"items": items})
+    return np.flatnonzero(inputs.matcher.mask(parse_condition(when))[inputs.pairs.of_event]).tolist()
 
 
 def test_a_run_and_apply_in_pieces_give_the_same_weights_and_add_no_row_or_column(tmp_path, monkeypatch):
@@ -56,7 +63,7 @@ def test_a_side_table_is_read_like_a_log(tmp_path, name):
         "german.csv": lambda: items.to_csv(path, index=False, sep=";", decimal=",", encoding="utf-16"),
     }
     writers[name]()
-    assert halved("price > 2 and genres contains 'o'", items=path)[0] == [1, 2, 5]
+    assert rows_matching("price > 2 and genres contains 'o'", path) == [1, 2, 5]
 
 
 def test_a_side_tables_dates_have_an_order_of_their_own():
@@ -80,7 +87,7 @@ def test_nested_fields_are_columns_and_lists_stay_in_one_row():
     ],
 )
 def test_the_id_column_is_found_or_named(columns, options):
-    assert halved("x = 1", items=pd.DataFrame(columns | {"x": [1]}), **options)[0] == [1, 5]
+    assert rows_matching("x = 1", pd.DataFrame(columns | {"x": [1]}), **options) == [1, 5]
 
 
 def test_a_table_with_no_header_is_joined_by_its_first_column(tmp_path):
@@ -178,7 +185,7 @@ def test_the_search_is_offered_each_label_of_a_list_that_contains_can_tell_apart
     items["blurb"] = [f"Good, number {number}" for number in range(127)]
     matcher = read_inputs(items[["item_id"]].assign(user_id=1), Settings(), sides={"items": items}).matcher
     offered = [test.test for test in category_tests(Column("genres"), matcher)]
-    assert offered == [f"contains '{each}'" for each in ("Comedy", "Crime", "Horror", "Live Action", "War")]
+    assert offered == [f"contains '{genre}'" for genre in ("Comedy", "Crime", "Horror", "Live Action", "War")]
     assert list(matcher.signals.unused_columns(())) == ["blurb"]
 
 

@@ -36,9 +36,10 @@ def test_order_ties_and_repeats(rows, kind):
         assert frame.groupby(["user", "item"]).part.nunique().max() == 1
         return
     for _, group in frame.groupby("user") if kind == "time" else [(None, frame)]:
-        assert group.groupby("time").part.nunique().max() == 1
-        assert group.sort_values("time").part.is_monotonic_increasing
-        assert group.part.min() == TRAIN
+        times, parts = zip(*sorted(set(zip(group.time, group.part, strict=True))), strict=True)
+        assert len(set(times)) == len(times)
+        assert list(parts) == sorted(parts)
+        assert parts[0] == TRAIN
 
 
 def test_a_late_repeat_stays_out_of_training_signals_and_is_not_scored():

@@ -21,9 +21,8 @@ def moments(*cells, **options):
     return list(pd.to_datetime(read(*cells, **options).events().times, unit="us"))
 
 
-@pytest.mark.parametrize(
-    "cell",
-    [
+def test_spellings():
+    cells = [
         "2024-03-21 10:00:00 +0000 UTC",
         "2024-03-21 05:00:00.000 -0500 EST",
         "Thu Mar 21 2024 03:00:00 GMT-0700 (Pacific Daylight Time)",
@@ -34,12 +33,10 @@ def moments(*cells, **options):
         "2024-03-21 10",
         "20240321T100000Z",
         "202403211000",
-        2024032110,
         "2024年3月21日 10:00",
-    ],
-)
-def test_spellings(cell):
-    assert moments(cell) == [MOMENT]
+    ]
+    assert moments(*cells) == [MOMENT] * len(cells)
+    assert moments(2024032110) == [MOMENT]
 
 
 def test_each_epoch_time_has_its_own_unit():
@@ -47,13 +44,15 @@ def test_each_epoch_time_has_its_own_unit():
 
 
 @pytest.mark.parametrize("usual", [SECONDS, "21/03/2024 10:00"])
-@pytest.mark.parametrize("odd", [83, 0, "soon", "0001-01-01", "31/02/2024"])
-def test_a_few_unreadable_times_are_skipped_and_many_are_refused(usual, odd):
-    log = read(*[usual] * 30, odd)
-    assert log.first_skipped() == {"unreadable time": "row 31"}
+def test_a_few_unreadable_times_are_skipped_and_many_are_refused(usual):
+    odd_cells = [83, 0, "soon", "0001-01-01", "31/02/2024"]
+    log = read(*[usual] * 100, *odd_cells)
+    assert log.skipped_by_cause() == {"unreadable time": 5}
+    assert log.first_skipped() == {"unreadable time": "row 101"}
     assert set(log.events().times) == {SECONDS * 10**6}
-    with pytest.raises(InputError, match=rf"Cannot read '{odd}' .*\(row 4\) as a time"):
-        read(*[usual] * 3, odd)
+    for odd in odd_cells:
+        with pytest.raises(InputError, match=rf"Cannot read '{odd}' .*\(row 4\) as a time"):
+            read(*[usual] * 3, odd)
 
 
 def test_two_digit_years_go_where_the_log_is_shortest_or_are_refused():
@@ -84,7 +83,7 @@ def test_a_stray_time_moves_no_age():
     said = []
     weights = ruleagent.apply(rules, strayed, progress=said.append).ra_weight.tolist()
     assert weights == [*ruleagent.apply(rules, log).ra_weight, 1]
-    for notes in ([each.text for each in said], ruleagent.inspect(strayed)["notes"]):
+    for notes in ([note.text for note in said], ruleagent.inspect(strayed)["notes"]):
         assert sum("1 row(s) lie far beyond the rest, up to 2036" in note for note in notes) == 1
 
 

@@ -51,13 +51,15 @@ def pairs_of(source, **options):
         {30: '"Heroes"', 90: '7" mix'},
     ],
 )
-@pytest.mark.parametrize("rows_in_a_piece", [7, 1000])
-def test_a_tsv_that_does_not_quote_keeps_every_row_and_cell(odd, rows_in_a_piece, tmp_path, monkeypatch):
-    in_small_pieces(monkeypatch, rows_in_a_piece)
+def test_a_tsv_that_does_not_quote_keeps_every_row_and_cell(odd, tmp_path, monkeypatch):
     rows = [(f"u{row % 9}", odd.get(row, f"song {row}")) for row in range(100)]
     path = saved(tmp_path, "user\titem\tplays\n" + "".join(f"{user}\t{item}\t3\n" for user, item in rows))
     assert pairs_of(path) == rows
+    in_small_pieces(monkeypatch, 7)
+    assert pairs_of(path) == rows
     ruleagent.apply(RuleSet(), path, out=tmp_path / "out.tsv")
+    assert pairs_of(tmp_path / "out.tsv") == rows
+    monkeypatch.undo()
     assert pairs_of(tmp_path / "out.tsv") == rows
 
 
@@ -89,7 +91,7 @@ def test_json_arrays_and_objects_that_span_lines(indent, tmp_path):
     records = [{"user": "a", "item": 10**19}, {"user": "b", "item": None}]
     for text in (
         json.dumps(records, indent=indent),
-        "\n".join(json.dumps(each, indent=2) for each in records),
+        "\n".join(json.dumps(record, indent=2) for record in records),
     ):
         assert pairs_of(saved(tmp_path, text)) == [("a", str(10**19))]
         assert log_of(tmp_path / "log").first_skipped() == {"no item": "record 2"}

@@ -35,7 +35,7 @@ def text(separator=",", header=HEADER, ending="\n", rows=ROWS, time=str):
     return "".join(separator.join(map(str, line)) + ending for line in ([header] if header else []) + lines)
 
 
-def spelled(pattern, hours=0):
+def time_formatter(pattern, hours=0):
     return lambda seconds: datetime.fromtimestamp(seconds, timezone(timedelta(hours=hours))).strftime(pattern)
 
 
@@ -73,7 +73,7 @@ FILES = {
     "padding": text(" , "),
     "padded quotes": text(", ").replace("tea", '"tea"'),
     "no header": text(header=None),
-    "no header, with dates": text(header=None, time=spelled("%d/%m/%Y %H:%M:%S")),
+    "no header, with dates": text(header=None, time=time_formatter("%d/%m/%Y %H:%M:%S")),
     "crlf": text(ending="\r\n"),
     "cr": text(ending="\r"),
     "blank lines": text(ending="\n\n"),
@@ -98,12 +98,14 @@ FILES = {
     "milliseconds": text(time=lambda seconds: seconds * 10**3),
     "microseconds": text(time=lambda seconds: seconds * 10**6),
     "nanoseconds": text(time=lambda seconds: seconds * 10**9 + 123),
-    "epoch and then iso": text(time=lambda at: spelled("%Y-%m-%d %H:%M:%S")(at) if at == ROWS[-1][3] else at),
+    "epoch and then iso": text(
+        time=lambda at: time_formatter("%Y-%m-%d %H:%M:%S")(at) if at == ROWS[-1][3] else at
+    ),
     "spreadsheet days": text(time=lambda seconds: 25569 + seconds / 86400),
-    "a zone": text(time=spelled("%Y-%m-%dT%H:%M:%S%z", hours=1)),
-    "a web server's times": text(time=spelled("%d/%b/%Y:%H:%M:%S %z", hours=-5)),
+    "a zone": text(time=time_formatter("%Y-%m-%dT%H:%M:%S%z", hours=1)),
+    "a web server's times": text(time=time_formatter("%d/%b/%Y:%H:%M:%S %z", hours=-5)),
     **{
-        pattern: text("\t", time=spelled(pattern))
+        pattern: text("\t", time=time_formatter(pattern))
         for pattern in (
             "%Y-%m-%d %H:%M:%S",
             "%Y-%m-%dT%H:%M:%S.000Z",
@@ -140,7 +142,11 @@ def assert_is_the_log(source, **options):
 
 @pytest.mark.parametrize("name", FILES)
 def test_every_form_reads_alike(tmp_path, name):
-    events = assert_is_the_log(write(tmp_path / "log", FILES[name]))
+    assert_is_the_log(write(tmp_path / "log", FILES[name]))
+
+
+def test_the_signals_follow_the_times_that_were_read(tmp_path):
+    events = assert_is_the_log(write(tmp_path / "log", text()))
     np.testing.assert_equal(behaviour_signals(Pairs(events), 1, "")["gap_after"], [np.nan] * 3 + [2])
 
 

@@ -14,6 +14,7 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 import ruleagent
+from helpers import log_of
 from ruleagent import InputError, Rule, RuleSet
 
 ROW = np.arange(120)
@@ -30,7 +31,7 @@ def weights(log, when="stars < 3", **options):
 
 
 def roles(log, **options):
-    return tuple(ruleagent.inspect(log, **options)["columns"].values())
+    return tuple(log_of(log, **options).rows.roles.by_role().values())
 
 
 def test_a_delta_table_gives_its_live_rows_and_a_glob_of_its_files_is_refused(tmp_path):
@@ -95,7 +96,7 @@ def test_packed_files_are_read(tmp_path, packing):
     else:
         with pa.output_stream(file, compression=packing) as stream:
             stream.write(text)
-    assert weights(file) == WEIGHTS
+    assert log_of(file).typed.to_pydict() == TABLE.to_pydict()
 
 
 @pytest.mark.parametrize(

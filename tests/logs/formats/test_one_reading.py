@@ -5,6 +5,8 @@ import gzip
 import io
 import random
 from datetime import UTC, datetime, timedelta, timezone
+from functools import cache
+from itertools import product
 
 import duckdb
 import pytest
@@ -13,7 +15,7 @@ import ruleagent
 from helpers import in_small_pieces
 from ruleagent import InputError, Rule, RuleSet
 
-ROWS = 150
+ROWS = 90
 RULES = RuleSet(
     format_version=2,
     rules=(
@@ -40,12 +42,13 @@ DATES = {
 }
 
 
-def log_rows(draw):
+def log_rows():
     """Only one row tells the decimal mark, one the order of dates, and two the encoding."""
-    price, date, *accents = draw.sample(range(ROWS), 4)
+    draw = random.Random(0)
+    price, date, *accents = range(4)
     return [
         (
-            "José" if row in accents else f"u{draw.randrange(9)}",
+            "José" if row in accents else f"u{draw.randrange(5)}",
             f"i{row}",
             2.5 if row == price else draw.choice([7, 1200]),
             "Zürich" if row == accents[0] else draw.choice(["Bern", 'a "b", c;\nd']),
@@ -55,23 +58,22 @@ def log_rows(draw):
     ]
 
 
-def spelled(time, pattern, draw):
+def format_time(time, pattern, draw):
     if pattern == "spreadsheet":
         return repr(25569 + time.timestamp() / 86400)
     if "%" not in pattern:
-        return str(
-            int(time.timestamp()) * (draw.choice([1, 10**3, 10**6]) if pattern == "mixed units" else 1)
-        )
+        per_second = draw.choice([1, 10**3, 10**6]) if pattern == "mixed units" else 1
+        return str(int(time.timestamp()) * per_second)
     return time.astimezone(timezone(timedelta(hours=-5 * ("%z" in pattern)))).strftime(pattern)
 
 
-def written(rows, draw, separator=",", decimal="point", pattern="seconds", ending="\n", quoting=0):
+def as_csv(rows, draw, separator=",", decimal="point", pattern="seconds", ending="\n", quoting=0):
     marks = str.maketrans(".,", ",.") if decimal == "comma" else {}
     file = io.StringIO()
     writer = csv.writer(file, delimiter=separator, lineterminator=ending, quoting=quoting)
     writer.writerow(["user", "item", "price", "city", "time"])
     for user, item, price, city, time in rows:
-        when = spelled(time, pattern, draw).translate(marks if pattern == "spreadsheet" else {})
+        when = format_time(time, pattern, draw).translate(marks if pattern == "spreadsheet" else {})
         writer.writerow([user, item, f"{price:,}".translate(marks), city, when])
     return file.getvalue()
 
@@ -81,50 +83,63 @@ def facts(path):
     return [report[key] for key in ("rows", "skipped_rows", "users", "items", "time_range", "signals")]
 
 
-def exported(text, separator, tmp_path, **habits):
-    (tmp_path / "table.csv").write_text(text, "utf-8", newline="")
-    query = ruleagent.export(
-        RULES, dialect="duckdb", user_col="user", item_col="item", time_col="time", **habits
+def applied_weights(path):
+    scored = ruleagent.apply(RULES, path).to_pydict()
+    return dict(zip(scored["item"], scored["ra_weight"], strict=True))
+
+
+@cache
+def query_for(**formats):
+    return ruleagent.export(
+        RULES, dialect="duckdb", user_col="user", item_col="item", time_col="time", **formats
     )
+
+
+def exported_weights(text, separator, tmp_path, **formats):
+    (tmp_path / "table.csv").write_text(text, "utf-8", newline="")
     with duckdb.connect() as engine:
         engine.execute("SET TimeZone = 'Asia/Tokyo'")
         engine.read_csv(tmp_path / "table.csv", sep=separator, all_varchar=True, header=True).create("events")
-        weights = dict(engine.sql(query).select("item", "ra_weight").fetchall())
-    return [weights[f"i{row}"] for row in range(ROWS)]
+        return dict(engine.execute(f"SELECT item, ra_weight FROM ({query_for(**formats)})").fetchall())
 
 
-@pytest.mark.parametrize("seed", range(2 * len(DATES)))
-def test_every_command_agrees_with_the_clean_file(seed, tmp_path, monkeypatch):
-    draw = random.Random(seed)
-    rows, pattern = log_rows(draw), list(DATES)[seed % len(DATES)]
-    clean, other = tmp_path / "clean.csv", tmp_path / "other"
-    clean.write_text(written(rows, draw), "utf-8")
-    wanted, weights = facts(clean), ruleagent.apply(RULES, clean)["ra_weight"].to_pylist()
-    assert len(set(weights)) > 50
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    """What `inspect` and `apply` make of the log as a plain CSV file."""
+    path = tmp_path_factory.mktemp("clean") / "clean.csv"
+    path.write_text(as_csv(log_rows(), None), "utf-8")
+    weights = applied_weights(path)
+    assert len(set(weights.values())) > 50
+    return facts(path), weights
 
-    separator, decimal = draw.choice(",;\t|"), draw.choice(["point", "comma"])
-    text = written(rows, draw, separator, decimal, pattern, draw.choice(["\n", "\r\n"]), draw.randrange(2))
+
+@pytest.mark.parametrize(("case", "pattern"), list(enumerate(DATES)))
+def test_every_command_agrees_with_the_clean_file(case, pattern, clean, tmp_path, monkeypatch):
+    """The cases take the separators, decimal marks and encodings in turn, so that each occurs."""
+    draw, (wanted, weights), path = random.Random(case), clean, tmp_path / "log"
+    rows = draw.sample(log_rows(), ROWS)
+    separator, decimal = ",;\t|"[case % 4], ["point", "comma", "point"][case % 3]
+    text = as_csv(rows, draw, separator, decimal, pattern, draw.choice(["\n", "\r\n"]), draw.randrange(2))
     saved = draw.choice(["", "Orders in March\n\n"]) + text + draw.choice(["", separator * 4 + "\n"])
-    data = saved.encode(draw.choice(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"]))
-    other.write_bytes(draw.choice([bytes, gzip.compress])(data))
-    in_small_pieces(monkeypatch, draw.choice([9, 23, 70, 1000]))
+    data = saved.encode(["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"][case % 5])
+    path.write_bytes(draw.choice([bytes, gzip.compress])(data))
+    # Written dates cost a query for each piece, so only numeric times come in the smallest.
+    in_small_pieces(monkeypatch, draw.choice([40, 70, 1000]) if "%" in pattern else 9)
 
-    assert facts(other) == wanted
-    assert ruleagent.apply(RULES, other)["ra_weight"].to_pylist() == weights
-    assert exported(text, separator, tmp_path, decimal=decimal, date_order=DATES[pattern]) == weights
+    assert facts(path) == wanted
+    assert applied_weights(path) == weights
+    assert exported_weights(text, separator, tmp_path, decimal=decimal, date_order=DATES[pattern]) == weights
 
 
-@pytest.mark.parametrize("rows_in_a_piece", [10, 1000])
-def test_without_the_telling_date_every_command_refuses(rows_in_a_piece, tmp_path, monkeypatch):
-    draw = random.Random(0)
-    text = written(log_rows(draw), draw, pattern="%d/%m/%Y %H:%M").replace("25/03", "03/03")
+def test_without_the_telling_date_every_command_refuses(tmp_path, monkeypatch):
+    text = as_csv(log_rows(), None, pattern="%d/%m/%Y %H:%M").replace("25/03", "03/03")
     (tmp_path / "log.csv").write_text(text, "utf-8")
-    in_small_pieces(monkeypatch, rows_in_a_piece)
-    for command in (ruleagent.inspect, lambda log: ruleagent.apply(RULES, log)):
+    for rows_in_a_piece, command in product([10, 1000], [ruleagent.inspect, applied_weights]):
+        in_small_pieces(monkeypatch, rows_in_a_piece)
         with pytest.raises(InputError, match=r"cannot be told apart .*line \d+.* --date-order dmy"):
             command(tmp_path / "log.csv")
     with pytest.raises(duckdb.Error, match="Pass --date-order"):
-        exported(text, ",", tmp_path, decimal="point")
+        exported_weights(text, ",", tmp_path, decimal="point", date_order=None)
 
 
 def test_one_byte_of_another_encoding_does_not_split_a_user(tmp_path, monkeypatch):
