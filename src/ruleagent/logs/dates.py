@@ -44,7 +44,7 @@ _DATE_PATTERN = (
 )
 _GROUPS = re.compile(_DATE_PATTERN).groups
 # Each engine's SQL to bind a value to a name, to match a pattern's groups, and to pick one group.
-_LET = {
+_BIND = {
     "duckdb": "LIST_TRANSFORM([{value}], LAMBDA {name}: {body})[1]",
     "spark": "TRANSFORM(ARRAY({value}), {name} -> {body})[0]",
     "postgres": "(SELECT {body} FROM (SELECT {value} AS {name} OFFSET 0) AS {name}_once)",
@@ -57,7 +57,7 @@ _MATCH = {
     "postgres": "REGEXP_MATCH({text}, {pattern})",
 }
 _GROUP = {"duckdb": "ra_.g{place}", "spark": "ra_[{place}]", "postgres": "COALESCE(ra_[{number}], '')"}
-ENGINES = tuple(_LET)
+ENGINES = tuple(_BIND)
 # The times of day that the fast path knows, after a space and in ISO 8601.
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M:%S %p")
 _ISO_CLOCKS = ("T%H:%M:%S", "T%H:%M:%SZ", "T%H:%M:%S.%fZ")
@@ -73,18 +73,18 @@ def in_sql(text: str, order: str, engine: str) -> str:
     `text` and `order` are SQL too. The result is text, as sqlglot has no one form for a local name.
     """
 
-    def string(value: str) -> str:
+    def sql_string(value: str) -> str:
         return "'" + (value.replace("\\", "\\\\") if engine == "spark" else value) + "'"
 
-    def let(name: str, value: str, body: str) -> str:
-        return _LET[engine].format(name=name, value=value, body=body)
+    def bind(name: str, value: str, body: str) -> str:
+        return _BIND[engine].format(name=name, value=value, body=body)
 
     def regex_replace(text: str, pattern: str, replacement: str) -> str:
         if engine == "spark":
-            return f"REGEXP_REPLACE({text}, {string(pattern)}, '{replacement.replace(chr(92), '$')}')"
+            return f"REGEXP_REPLACE({text}, {sql_string(pattern)}, '{replacement.replace(chr(92), '$')}')"
         return f"REGEXP_REPLACE({text}, '{pattern}', '{replacement}', 'g')"
 
-    def number(part: str) -> str:
+    def as_int(part: str) -> str:
         return f"CAST('0' || {part} AS BIGINT)"
 
     text = f"LOWER({text})"
@@ -100,30 +100,30 @@ def in_sql(text: str, order: str, engine: str) -> str:
         f"{first} >= 'a'": (third, month, second),
         f"LENGTH({first}) = 4 OR ({order} = 'ymd' AND LENGTH({third}) < 4)": (first, None, third),
         f"{name} <> '' OR {order} = 'dmy'": (third, None, first),
-        f"{order} = 'mdy'": (third, number(first), second),
+        f"{order} = 'mdy'": (third, as_int(first), second),
     }
-    in_the_middle = f"CASE WHEN {name} = '' THEN {number(second)} ELSE {month} END"
+    in_the_middle = f"CASE WHEN {name} = '' THEN {as_int(second)} ELSE {month} END"
     branches = (
         " ".join(f"WHEN {when} THEN {parts[n] or in_the_middle}" for when, parts in dates.items())
         for n in range(3)
     )
     year, month, day = (f"CASE {whens} END" for whens in branches)
-    digits = number("ra_y")
+    digits = as_int("ra_y")
     century = f"CASE WHEN LENGTH(ra_y) = 4 THEN 0 WHEN {digits} < {_FIRST_OF_1900S} THEN 2000 ELSE 1900 END"
-    year = let("ra_y", year, f"CAST({digits} + {century} AS INT)")
-    date = f"MAKE_DATE(ra_year, CAST(ra_month AS INT), 1) + CAST({number(day)} - 1 AS INT)"
+    year = bind("ra_y", year, f"CAST({digits} + {century} AS INT)")
+    date = f"MAKE_DATE(ra_year, CAST(ra_month AS INT), 1) + CAST({as_int(day)} - 1 AS INT)"
     date = f"CASE WHEN ra_year >= 1000 AND ra_month BETWEEN 1 AND 12 THEN {date} END"
-    hours = number(hours)
+    hours = as_int(hours)
     hours = f"CASE {half} WHEN '' THEN {hours} WHEN 'p' THEN {hours} % 12 + 12 ELSE {hours} % 12 END"
-    offset = f"CASE {sign} WHEN '-' THEN -1 ELSE 1 END * (60 * {number(zone[0])} + {number(zone[1])})"
+    offset = f"CASE {sign} WHEN '-' THEN -1 ELSE 1 END * (60 * {as_int(zone[0])} + {as_int(zone[1])})"
     days = "CAST(ra_day - DATE '1970-01-01' AS BIGINT)"
-    in_minutes = f"{days} * 1440 + ({hours}) * 60 + {number(minutes)} - {offset}"
-    moment = f"(({in_minutes}) * 60 + {number(seconds)}) * 1000000 + CAST(RPAD({fraction}, 6, '0') AS BIGINT)"
+    in_minutes = f"{days} * 1440 + ({hours}) * 60 + {as_int(minutes)} - {offset}"
+    moment = f"(({in_minutes}) * 60 + {as_int(seconds)}) * 1000000 + CAST(RPAD({fraction}, 6, '0') AS BIGINT)"
     real = f"EXTRACT(MONTH FROM ra_day) = ra_month AND {hours} <= 24"
-    real += f" AND {number(minutes)} < 60 AND {number(seconds)} < 60"
-    result = let("ra_day", date, f"CASE WHEN {real} THEN {moment} END")
-    parts = _MATCH[engine].format(text=text, pattern=string(_DATE_PATTERN))
-    return let("ra_", parts, let("ra_year", year, let("ra_month", month, result)))
+    real += f" AND {as_int(minutes)} < 60 AND {as_int(seconds)} < 60"
+    result = bind("ra_day", date, f"CASE WHEN {real} THEN {moment} END")
+    parts = _MATCH[engine].format(text=text, pattern=sql_string(_DATE_PATTERN))
+    return bind("ra_", parts, bind("ra_year", year, bind("ra_month", month, result)))
 
 
 def parse_dates(texts: pa.Array, order: DateOrder) -> pa.Array:

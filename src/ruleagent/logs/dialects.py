@@ -161,7 +161,7 @@ class Dialect:
 
     def idiom(self, name: str, x: Sql) -> Sql:
         """This dialect's expression for a named operation on `x`, or `x` itself if it needs none."""
-        return _substitute(_parse(_IDIOMS[self.name].get(name, "x"), self.name), {"x": x})
+        return _substitute(_parse_sql(_IDIOMS[self.name].get(name, "x"), self.name), {"x": x})
 
     def template(self, name: str, x: Sql, **more: str) -> Sql:
         """This dialect's text for a named operation on `x`, as a node that sqlglot will not rewrite."""
@@ -241,11 +241,11 @@ def dialect_named(name: str) -> Dialect:
 
 def sql(template: str, **parts: Sql) -> Sql:
     """Parses standard SQL, and puts each of `parts` in place of the bare name that it is passed under."""
-    return _substitute(_parse(template, None), parts)
+    return _substitute(_parse_sql(template, None), parts)
 
 
 @cache
-def _parse(template: str, dialect: str | None) -> Sql:
+def _parse_sql(template: str, dialect: str | None) -> Sql:
     # sqlglot reads Spark's casts as ones that may fail in silence.
     return sqlglot.parse_one(template, read=dialect).transform(
         lambda node: exp.Cast(**node.args) if isinstance(node, exp.TryCast) and dialect == "spark" else node
@@ -255,14 +255,14 @@ def _parse(template: str, dialect: str | None) -> Sql:
 def _substitute(template: Sql, parts: dict[str, Sql]) -> Sql:
     """A copy of the tree with these columns replaced by expressions, in brackets where they need them."""
 
-    def fill(node: Sql) -> Sql:
+    def replace_column(node: Sql) -> Sql:
         if not (isinstance(node, exp.Column) and node.name in parts):
             return node
         part, operators = parts[node.name].copy(), (exp.Binary, exp.Unary, exp.In)
         nested = isinstance(part, exp.Binary) and isinstance(node.parent, operators)
         return exp.paren(part, copy=False) if nested and not isinstance(node.parent, exp.Paren) else part
 
-    return template.transform(fill)
+    return template.transform(replace_column)
 
 
 def column(name: str, table: str | None = None) -> exp.Column:
@@ -316,6 +316,7 @@ def remark(text: str) -> str:
 
 
 def commented(node: Sql, text: str) -> Sql:
+    """The node, with `text` attached as an SQL comment unless that is empty."""
     if text:
         node.add_comments([remark(text)])
     return node

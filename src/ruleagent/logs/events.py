@@ -47,6 +47,7 @@ class Events:
 
     @property
     def title_columns(self) -> list[str]:
+        """The names under which the item table's titles were joined."""
         return [name for name, origin in self.origins.items() if origin.is_title]
 
     @property

@@ -36,14 +36,14 @@ def roles_of(frame: Any, settings: Settings) -> tuple[Roles, list[str]]:
 def _schema_as_table(frame: Any, settings: Settings) -> tuple[RawTable, dict[str, Leaf]]:
     """A table with a Spark frame's columns and no rows, and all its columns and nested fields by name."""
 
-    def kind(own: Any) -> pa.DataType:
+    def arrow_type(own: Any) -> pa.DataType:
         if own.typeName() == "struct":
-            return pa.struct({field.name: kind(field.dataType) for field in own})
+            return pa.struct({field.name: arrow_type(field.dataType) for field in own})
         if own.typeName() == "array":
-            return pa.list_(kind(own.elementType))
+            return pa.list_(arrow_type(own.elementType))
         return pa.timestamp("us") if own.typeName().startswith("timestamp") else pa.string()
 
-    empty = [pa.array([], kind(field.dataType)) for field in frame.schema]
+    empty = [pa.array([], arrow_type(field.dataType)) for field in frame.schema]
     head = RawTable.of(pa.table(empty, list(with_plain_names(frame)[1])), SPARK_FRAME)
     named = filter(None, (settings.user_col, settings.item_col, settings.time_col))
     unlisted = dict.fromkeys(_fields_outside_schema(frame, named), Leaf(pa.array([], pa.string())))

@@ -105,6 +105,7 @@ def to_values(array: pa.Array, missing: tuple[str, ...] = NOT_VALUES) -> Values:
 
 
 def _finite_doubles(array: pa.Array) -> Floats:
+    """The array as doubles, with NaN for a null or an infinity."""
     values = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     return np.where(np.isfinite(values), values, np.nan)
 

@@ -84,13 +84,13 @@ def delta_reader(folder: Path) -> Reader:
     with as_input_error(DeltaError, f"The Delta table {folder} cannot be read", "Export it as Parquet"):
         table = DeltaTable(folder).to_pyarrow_dataset()
 
-    def pieces() -> Iterator[RawTable]:
+    def read_live_rows() -> Iterator[RawTable]:
         with read_errors_explained(folder):
             parts = sorted(table.get_fragments(), key=lambda part: part.path)
             batches = (batch for part in parts for batch in part.to_batches(schema=table.schema))
             yield from _number_batches(batches, folder.name)
 
-    return pieces
+    return read_live_rows
 
 
 @contextmanager

@@ -69,7 +69,7 @@ def open_log(source: Source) -> Reader:
         with read_errors_explained(file):
             yield from (piece for piece in reader_of(file)() if len(piece.origins))
 
-    def parts() -> Iterator[RawTable]:
+    def read_all_files() -> Iterator[RawTable]:
         first = None
         for file in files:
             for piece in read_file(file):
@@ -78,7 +78,7 @@ def open_log(source: Source) -> Reader:
                 part = _add_source_file(part, name) if len(files) > 1 or piece.name != file.name else part
                 yield replace(part, notes=(*part.notes, *notes))
 
-    return lambda: _regroup_into_pieces(parts(), name)
+    return lambda: _regroup_into_pieces(read_all_files(), name)
 
 
 def _regroup_into_pieces(parts: Iterable[RawTable], name: str) -> Iterator[RawTable]:
@@ -115,7 +115,7 @@ def source_files(source: Source) -> list[Path]:
 
 
 def _list_folder(folder: Path) -> list[Path]:
-    """A folder's entries, less hidden ones. A partition such as `day=2024-03-01` gives way to its own."""
+    """A folder's entries, less hidden ones. Only partitions, such as `day=2024-03-01`, are entered."""
     found = []
     for entry in folder.iterdir():
         if not entry.name.startswith((".", "_")):
@@ -124,6 +124,7 @@ def _list_folder(folder: Path) -> list[Path]:
 
 
 def _lake_table_format(folder: Path) -> str | None:
+    """Delta, Hudi or Iceberg, if the folder holds a table of that format."""
     return next((name for name, mark in _TABLE_FORMATS.items() if any(folder.glob(mark))), None)
 
 

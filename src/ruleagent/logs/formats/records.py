@@ -95,6 +95,7 @@ def _objects_to_columns(objects: Iterable[dict[str, Any]], name: str) -> dict[st
 
 
 def _flatten_object(fields: dict[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
+    """Yields the dotted name and the text of each field of a JSON object, at any depth."""
     for key, value in fields.items():
         if isinstance(value, dict):
             yield from _flatten_object(value, f"{prefix}{key}.")
@@ -128,7 +129,7 @@ def find_leaves(head: RawTable) -> dict[str, Leaf]:
     """Every column and nested field of a table's first rows, by its dotted name."""
     found: dict[str, Leaf] = {}
 
-    def visit(name: str, values: pa.Array, path: tuple[str, ...], lists: tuple[str, ...]) -> None:
+    def add_leaves(name: str, values: pa.Array, path: tuple[str, ...], lists: tuple[str, ...]) -> None:
         found[name] = Leaf(values, path, lists)
         if len(path) < _MAX_DEPTH and _holds_lists(values, head.from_json):
             filled = pc.greater(pc.utf8_length(values), 2) if is_text(values.type) else values.is_valid()
@@ -137,10 +138,10 @@ def find_leaves(head: RawTable) -> dict[str, Leaf]:
         else:
             fields = _record_fields(name, values) if holds_records(values) else {}
         for key, field in fields.items():
-            visit(key, plain_array(field), (*path, name), lists)
+            add_leaves(key, plain_array(field), (*path, name), lists)
 
     for name, column in zip(head.column_names, head.cells.columns, strict=True):
-        visit(name, plain_array(column), (), ())
+        add_leaves(name, plain_array(column), (), ())
     return found
 
 
