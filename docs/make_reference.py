@@ -127,12 +127,12 @@ class Flag:
     def all_of(cls, command: Any) -> list["Flag"]:
         declared = inspect.signature(command.callback).parameters
         # Each is `Annotated`, with its type first.
-        return [cls._of(each, get_args(declared[each.name].annotation)[0]) for each in command.params]
+        return [cls._of(flag, get_args(declared[flag.name].annotation)[0]) for flag in command.params]
 
     @classmethod
     def _of(cls, given: Any, hint: Any) -> "Flag":
         spellings = () if given.param_type_name == "argument" else (*given.opts, *given.secondary_opts)
-        choices = [get_args(each) for each in (hint, *get_args(hint)) if get_origin(each) is Literal]
+        choices = [get_args(kind) for kind in (hint, *get_args(hint)) if get_origin(kind) is Literal]
         value = given.metavar or "|".join(choices[0] if choices else ())
         if hint is bool:
             default = "on" if given.default else ""
@@ -154,7 +154,7 @@ class Flag:
 
 
 def flag_table(flags: Iterable[Flag]) -> str:
-    rows = [(f"`{each.usage}`", each.default, each.help) for each in flags]
+    rows = [(f"`{flag.usage}`", flag.default, flag.help) for flag in flags]
     if any(default for _, default, _ in rows):
         return table(("Option", "Default", "Meaning"), rows)
     return table(("Option", "Meaning"), [(usage, text) for usage, _, text in rows])
@@ -181,21 +181,23 @@ class Docstring:
             if isinstance(section, griffe.DocstringSectionText):
                 texts.append(prose(section.value))
             elif isinstance(section, griffe.DocstringSectionReturns):
-                closing += [f"**Returns:** {prose(each.description)}" for each in section.value]
+                closing += [f"**Returns:** {prose(entry.description)}" for entry in section.value]
             elif isinstance(section, griffe.DocstringSectionRaises):
                 closing += [
-                    f"**Raises** {links([str(each.annotation)])}: {prose(each.description)}"
-                    for each in section.value
+                    f"**Raises** {links([str(entry.annotation)])}: {prose(entry.description)}"
+                    for entry in section.value
                 ]
             else:
-                names |= {each.name: prose(each.description) for each in section.value}
+                names |= {entry.name: prose(entry.description) for entry in section.value}
         return cls("\n\n".join(texts), names, closing)
 
 
 def signature(name: str, function: Any, returns: object) -> str:
     """Without the arguments' types, most of which are private aliases."""
-    given = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
-    bare = inspect.Signature([each.replace(annotation=each.empty) for each in given])
+    given = [
+        argument for argument in inspect.signature(function).parameters.values() if argument.name != "self"
+    ]
+    bare = inspect.Signature([argument.replace(annotation=argument.empty) for argument in given])
     line = f"{name}{bare}" + ("" if str(returns) in ("Any", "None", "object") else f" -> {returns}")
     return f"```python\n{textwrap.fill(line, 96, subsequent_indent='    ', break_on_hyphens=False)}\n```"
 
@@ -214,7 +216,7 @@ class Reference:
         }
         self._groups = list(dict.fromkeys(flag.group for flag in self._shared.values()))
         self._package = griffe.load("ruleagent", search_paths=[Path(ruleagent.__file__).parents[1]])
-        public = sorted(ruleagent.__all__)
+        public = dir(ruleagent)
         self._functions = [name for name in public if inspect.isfunction(getattr(ruleagent, name))]
         self._classes = [name for name in public if inspect.isclass(getattr(ruleagent, name))]
 
@@ -293,34 +295,34 @@ class Reference:
         function, source = getattr(ruleagent, name), self._package[name]
         docstring = Docstring.of(source)
         own, shared = [], list[str]()
-        for each in inspect.signature(function).parameters.values():
-            text = docstring.names.get(each.name) or _MEMBERS.get(f"{name}.{each.name}")
-            if each.kind is each.VAR_KEYWORD:
-                shared += get_args(each.annotation)[0].__annotations__
-            elif each.name in self._shared and each.kind is each.KEYWORD_ONLY and not text:
-                shared.append(each.name)
-            elif each.name != "progress":
-                own.append((f"`{each.name}`", described(f"{name}({each.name})", text)))
+        for argument in inspect.signature(function).parameters.values():
+            text = docstring.names.get(argument.name) or _MEMBERS.get(f"{name}.{argument.name}")
+            if argument.kind is argument.VAR_KEYWORD:
+                shared += get_args(argument.annotation)[0].__annotations__
+            elif argument.name in self._shared and argument.kind is argument.KEYWORD_ONLY and not text:
+                shared.append(argument.name)
+            elif argument.name != "progress":
+                own.append((f"`{argument.name}`", described(f"{name}({argument.name})", text)))
         yield f"### `{name}`"
         yield signature(name, function, source.returns)
         yield described(name, docstring.text)
         yield table(("Argument", "Meaning"), own)
         order = list(self._shared)
-        yield self._by_group([(self._shared[each].group, each) for each in sorted(shared, key=order.index)])
+        yield self._by_group([(self._shared[key].group, key) for key in sorted(shared, key=order.index)])
         yield from docstring.closing
 
     def _class(self, name: str) -> Iterator[str]:
         kind, source = getattr(ruleagent, name), self._package[name]
         docstring = Docstring.of(source)
-        members = {key: each for key, each in source.members.items() if not key.startswith("_")}
+        members = {key: member for key, member in source.members.items() if not key.startswith("_")}
         yield f"### `{name}`"
         yield described(name, docstring.text)
         if issubclass(kind, Exception):
-            bases = [each.__name__ for each in kind.__bases__]
-            shown = [links([each]) if each in self._classes else f"`{each}`" for each in bases]
+            bases = [base.__name__ for base in kind.__bases__]
+            shown = [links([base]) if base in self._classes else f"`{base}`" for base in bases]
             yield f"Subclass of {' and '.join(shown)}."
         if hasattr(kind, "__members__"):
-            yield table(("Member", "Value"), ((f"`{each.name}`", f"`{each.value}`") for each in kind))
+            yield table(("Member", "Value"), ((f"`{member.name}`", f"`{member.value}`") for member in kind))
             return
 
         def text_of(key: str) -> str:
@@ -329,9 +331,9 @@ class Reference:
             )
             return described(f"{name}.{key}", text)
 
-        attributes = [key for key, each in members.items() if each.is_attribute]
+        attributes = [key for key, member in members.items() if member.is_attribute]
         yield table(("Attribute", "Holds"), ((f"`{key}`", text_of(key)) for key in attributes))
-        for key in (key for key, each in members.items() if each.is_function):
+        for key in (key for key, member in members.items() if member.is_function):
             yield f"#### `{name}.{key}`"
             yield signature(key, getattr(kind, key), members[key].returns)
             yield text_of(key)

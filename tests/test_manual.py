@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -40,10 +41,12 @@ def follow(page):
 
 @pytest.fixture
 def reader(tmp_path, monkeypatch):
-    """A folder with small look-alikes of the files that the manual names, and a short search."""
+    """A folder with small look-alikes of the files that the manual names, and short runs."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("ruleagent.models.tuning.MOST_PAIRS_FOR_FULL", 0)
-    monkeypatch.setattr("ruleagent.agent.loop.PATIENCE", 2)
+    for name in ("discover", "check", "train"):
+        cheap = partial(getattr(ruleagent, name), split="random", effort="light")
+        monkeypatch.setattr(ruleagent, name, cheap)
+    monkeypatch.setattr("ruleagent.agent.loop.PATIENCE", 1)
     log = rated_log(users=130).sort_values("timestamp")
     log = log.assign(rating=2 * log.rating, user_id=log.user_id.astype(int))
     log.loc[log.index[log.user_id == 17][0], "item_id"] = "0114508"
@@ -140,5 +143,5 @@ def test_links_lead_somewhere(page):
         assert file.exists(), target
         headings = re.findall(r"(?m)^#+ (.*)", file.read_text("utf-8")) if anchor else []
         assert not anchor or anchor in [
-            re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings
+            re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings
         ]

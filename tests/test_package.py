@@ -18,7 +18,7 @@ def test_each_public_name_gives_the_documented_thing_of_that_name():
     names = [name for name in ruleagent.__all__ if name != "__version__"]
     assert [getattr(ruleagent, name).__name__ for name in names] == names
     assert [name for name in names if not getattr(ruleagent, name).__doc__] == []
-    with pytest.raises(AttributeError, match="has no attribute 'Settings'"):
+    with pytest.raises(AttributeError, match="attribute Settings"):
         _ = ruleagent.Settings
 
 

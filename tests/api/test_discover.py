@@ -6,6 +6,7 @@ from helpers import QUICK, TARGET, rated_log
 from ruleagent import RuleSet
 
 RESULTS = ["ra_confidence", "ra_weight", "ra_rule", "ra_reason"]
+CHEAPEST = {"split": "random", "effort": "light", "model": "ease"}
 DROP_LOW = RuleSet.from_yaml(
     "rules: [{id: '1', label: Low, when: rating <= 2 or user_id = '0001', weight: 0}]"
 )
@@ -32,9 +33,9 @@ def test_the_test_file_changes_the_verdict_alone(ratings, tmp_path):
     strangers = pd.DataFrame({"user_id": ["!"], "item_id": ["!"], "rating": [99], "timestamp": [2e9]})
     for name, held in (("a", test), ("b", pd.concat([test.assign(rating=6 - test.rating), strangers]))):
         held.to_csv(tmp_path / f"{name}.csv", index=False)
-        ruleagent.discover(log, test=tmp_path / f"{name}.csv", target="rating >= p60", **QUICK).save(
-            tmp_path / name
-        )
+        options = {"target": "rating >= p60", "split": "time", "effort": "light", "max_actions": 4}
+        ruleagent.discover(log, test=tmp_path / f"{name}.csv", **options).save(tmp_path / name)
+    assert "when:" in (tmp_path / "a" / "rules.yaml").read_text()
     for name in ("rules.yaml", "scores.parquet", "model/item_factors.npy"):
         assert (tmp_path / "a" / name).read_bytes() == (tmp_path / "b" / name).read_bytes()
     assert [ruleagent.load(tmp_path / name).verdict for name in "ab"] == ["helped", "hurt"]
@@ -61,7 +62,7 @@ def test_every_input_row_comes_back_in_order(ratings, tmp_path):
     ]
     lines[3:3] = odd
     (tmp_path / "log.csv").write_text("\n".join([*lines, lines[1]]))
-    run = ruleagent.train(tmp_path / "log.csv", rules=DROP_LOW, keep="item_id != 'skip'")
+    run = ruleagent.train(tmp_path / "log.csv", rules=DROP_LOW, keep="item_id != 'skip'", **CHEAPEST)
     run.save(tmp_path / "run")
 
     scores = pd.read_parquet(tmp_path / "run" / "scores.parquet")
@@ -81,11 +82,12 @@ def test_every_input_row_comes_back_in_order(ratings, tmp_path):
     assert clean.values.tolist() == given[scores.ra_weight > 0].values.tolist()
 
 
-def test_saved_rules_reproduce_the_runs_weights(ratings):
+def test_saved_rules_reproduce_the_runs_weights():
     rules = RuleSet.from_yaml(
         "derive: [half = rating / 2]\nrules: [{id: '1', when: loss_mean > p80 and half < 2, weight: 0.1}]"
     )
-    first = ruleagent.train(ratings, rules=rules)
-    second = ruleagent.train(ratings, rules=RuleSet.from_yaml(first.rules.to_yaml()), seed=5)
+    log = rated_log(users=60)
+    first = ruleagent.train(log, rules=rules, **CHEAPEST)
+    second = ruleagent.train(log, rules=RuleSet.from_yaml(first.rules.to_yaml()), seed=5, **CHEAPEST)
     assert first.scores.ra_weight.nunique() == 2
     assert first.scores.equals(second.scores)

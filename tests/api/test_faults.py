@@ -24,7 +24,7 @@ def awkward():
     test = pd.concat([rated_log(users=60, seed=1), log[:1].assign(user_id="stranger")])
     rules = RuleSet.from_yaml("rules: [{id: '1', when: rating < 3 or user_id = '0001', weight: 0}]")
     log = pd.concat([log, glutton])
-    return log, test, ruleagent.train(log, test=test, rules=rules)
+    return log, test, ruleagent.train(log, test=test, rules=rules, effort="light")
 
 
 def test_a_user_with_every_item_gets_an_empty_list_and_breaks_no_other(awkward):

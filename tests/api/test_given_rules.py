@@ -11,6 +11,7 @@ import ruleagent
 from helpers import QUICK, TARGET, invoke
 from ruleagent import InputError, RuleSet
 
+CHEAP = {"split": "random", "effort": "light"}
 BY_HAND = """
 format_version: 2
 target: rating >= 4
@@ -55,7 +56,7 @@ def test_a_search_from_given_rules_keeps_what_pays_and_drops_what_harms(ratings)
 
 def test_a_search_cannot_start_beyond_its_own_limits(ratings):
     with pytest.raises(InputError, match="it has 3 rules, and the limit is 2"):
-        ruleagent.discover(ratings, rules=RuleSet.from_yaml(BY_HAND), max_rules=2, effort="light")
+        ruleagent.discover(ratings, rules=RuleSet.from_yaml(BY_HAND), max_rules=2, **CHEAP)
 
 
 def test_sample_takes_all_rows_of_the_users_with_the_most_items(tmp_path):
@@ -71,8 +72,8 @@ def test_sample_takes_all_rows_of_the_users_with_the_most_items(tmp_path):
 
 def test_rules_found_on_a_sample_weight_the_training_on_the_whole_log(ratings, ratings_file, tmp_path):
     ruleagent.sample(ratings_file, top_users=150, out=tmp_path / "dense.csv")
-    found = ruleagent.discover(tmp_path / "dense.csv", target=TARGET, effort="light", **QUICK)
-    full = ruleagent.train(ratings, rules=found.rules, effort="light")
+    found = ruleagent.discover(tmp_path / "dense.csv", target=TARGET, **CHEAP, **QUICK)
+    full = ruleagent.train(ratings, rules=found.rules, **CHEAP)
     assert (found.summary["data"]["users"], full.summary["data"]["users"]) == (150, 240)
     assert full.verdict == "helped"
     assert np.array_equal(full.scores["ra_weight"], ruleagent.apply(found.rules, ratings)["ra_weight"])

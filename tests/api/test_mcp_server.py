@@ -12,7 +12,7 @@ from helpers import invoke
 
 
 def test_a_client_goes_from_open_log_to_an_ordinary_run_folder(tmp_path):
-    shop, progress = ruleagent.simulate_shop(), []
+    shop, progress = ruleagent.simulate_shop(users=500, items=200), []
     pyarrow.parquet.write_table(shop.log, tmp_path / "demo.parquet")
 
     async def listen(done, _, message):
@@ -24,14 +24,20 @@ def test_a_client_goes_from_open_log_to_an_ordinary_run_folder(tmp_path):
 
             async def call(tool, listener=None, **arguments):
                 result = await client.call_tool(tool, arguments, progress_callback=listener)
-                [text] = (each.text for each in result.content)
+                [text] = (part.text for part in result.content)
                 assert result.is_error or json.loads(text) == result.structured_content
                 return text if result.is_error else result.structured_content
 
             tools = [tool.name for tool in (await client.list_tools()).tools]
             assert tools == ["open_log", "describe", "profile", "try_rules", "commit", "finish"]
             assert "Call open_log first" in await call("describe")
-            asked = {"log": "demo.parquet", "target": shop.target, "horizon": "7d", "out": "run"}
+            asked = {
+                "log": "demo.parquet",
+                "target": shop.target,
+                "split": "random",
+                "effort": "light",
+                "out": "run",
+            }
             opened = await call("open_log", listen, **asked)
             assert any("autoplay" in rule.get("when", "") for rule in opened["rules"])
             mistake, profile, trial = await asyncio.gather(

@@ -1,14 +1,12 @@
 """Marked values, in an ignored column and in IDs, reach neither a model nor the copy for sharing."""
 
-import asyncio
 import json
 import re
-import sys
 
 import numpy as np
 import pandas as pd
 import pytest
-from mcp import Client, StdioServerParameters
+from mcp import Client
 
 import ruleagent
 from helpers import TARGET, invoke, rated_log
@@ -55,14 +53,14 @@ def folder(tmp_path_factory):
 # No argument holds a mark, so any that comes back is the log's.
 BAD_OPENINGS = [
     *(
-        {"target": each}
-        for each in ("salary = 5", "salary > 1e7", "bonus > 3", "bonus = 'x'", "user_id = 'x'")
+        {"target": target}
+        for target in ("salary = 5", "salary > 1e7", "bonus > 3", "bonus = 'x'", "user_id = 'x'")
     ),
     *(
-        {"target": each}
-        for each in ("\"users.source\" = 'x'", "SALARY = 5", "item_id < '2015-01-01'", "sum(bonus) > 1")
+        {"target": target}
+        for target in ("\"users.source\" = 'x'", "SALARY = 5", "item_id < '2015-01-01'", "sum(bonus) > 1")
     ),
-    *({"keep": each} for each in ("salary = 5", "user_id contains 'x'", "email = true")),
+    *({"keep": keep} for keep in ("salary = 5", "user_id contains 'x'", "email = true")),
     {"time_col": "channel"},
     {"value": "bonus"},
     {"candidates": "item_id = 'x'"},
@@ -89,47 +87,47 @@ PROFILES = [
 @pytest.mark.parametrize(
     "flags", [[], ["--show-rows", "--ignore", "email", "--ignore", "title", "--ignore", "referrer"]]
 )
-def test_no_tool_shows_a_marked_value(folder, tmp_path, flags):
+def test_no_tool_shows_a_marked_value(folder, tmp_path, monkeypatch, flags):
     ignored = ["--ignore", "salary", "--ignore", "bonus", "--ignore", "source"]
     good = {"log": "log.csv", "users": "users.csv", "items": "items.csv", "target": TARGET, "effort": "light"}
-    calls = [("open_log", good | each) for each in BAD_OPENINGS]
+    calls = [("open_log", good | change) for change in BAD_OPENINGS]
     calls += [("open_log", good | {"target": f"{TARGET} or salary = 5"}), ("describe", {})]
-    calls += [("profile", {"expression": each}) for each in (*PROFILES, "rating < 3", "channel")]
+    calls += [("profile", {"expression": text}) for text in (*PROFILES, "rating < 3", "channel")]
     calls += [
-        ("profile", {"expression": "rating", "within": f"{each} > 1"}) for each in ("salary", "channel")
+        ("profile", {"expression": "rating", "within": f"{name} > 1"}) for name in ("salary", "channel")
     ]
     calls += [
-        ("try_rules", {"rules": [{"when": f"{each} > ?"}]})
-        for each in ("salary", "user_id", "channel", "rating")
+        ("try_rules", {"rules": [{"when": f"{name} > ?"}]})
+        for name in ("salary", "user_id", "channel", "rating")
     ]
     calls += [("try_rules", {"rules": [{"by": "salary"}]}), ("try_rules", {"retire": ["x"]})]
     calls += [("commit", {"trial": 9}), ("commit", {"labels": [{"id": "1", "label": "Low"}]})]
     calls += [("finish", {}), ("finish", {"out": str(tmp_path / "run")})]
 
-    async def drive():
-        arguments = ["-m", "ruleagent", "mcp", *ignored, *flags]
-        async with Client(
-            StdioServerParameters(command=sys.executable, args=arguments, cwd=folder)
-        ) as client:
-            said = []
+    results, progress = [], []
 
-            async def listen(*progress):
-                said.append(str(progress[-1]))
+    async def listen(*report):
+        progress.append(str(report[-1]))
 
-            return [await client.call_tool(*call, progress_callback=listen) for call in calls], said
+    async def drive(server):
+        async with Client(server) as client:
+            results.extend([await client.call_tool(*call, progress_callback=listen) for call in calls])
 
-    results, progress = asyncio.run(drive())
-    texts = [each.content[0].text for each in results]
+    # The client talks to the command's server in this process, which spares a start-up.
+    monkeypatch.setattr("ruleagent.api.mcp_server.serve", drive)
+    monkeypatch.chdir(folder)
+    assert invoke("mcp", *ignored, *flags).exit_code == 0
+    texts = [result.content[0].text for result in results]
     assert [text for text in (*texts, *progress) if MARKS.search(text)] == []
-    assert all(each.is_error for each in results[: len(BAD_OPENINGS)]) and not results[-1].is_error
+    assert all(result.is_error for result in results[: len(BAD_OPENINGS)]) and not results[-1].is_error
     assert not any("failed with" in text for text in texts)
     assert "The nearest values are …" in texts[0] and "'shop'" in texts[len(BAD_OPENINGS)]
     # The owner's own notes keep the cells.
     assert MARKS.search(" ".join(ruleagent.load(tmp_path / "run").summary["notes"]))
 
 
-@pytest.mark.parametrize("release", ["this", "an earlier one"])
-def test_the_copy_for_sharing_has_no_marked_value_and_no_path(folder, tmp_path, release):
+@pytest.fixture(scope="module")
+def run_with_marked_rules(folder):
     rules = (
         Rule(id="staff", when="email in ['secret0003@example.org', 'secret@example.org']", weight=0.1),
         Rule(id="secret0009", label="Secret film", why="Asked by secret0021", when="rating < 3", weight=0.2),
@@ -156,7 +154,12 @@ def test_the_copy_for_sharing_has_no_marked_value_and_no_path(folder, tmp_path, 
         "ignore": ["salary", "bonus"],
         "effort": "light",
     }
-    ruleagent.check(folder / "rules.yaml", folder / "log.csv", out=tmp_path / "run", **sides, **options)
+    return ruleagent.check(folder / "rules.yaml", folder / "log.csv", **sides, **options)
+
+
+@pytest.mark.parametrize("release", ["this", "an earlier one"])
+def test_the_copy_for_sharing_has_no_marked_value_and_no_path(run_with_marked_rules, tmp_path, release):
+    run_with_marked_rules.save(tmp_path / "run")
     if release != "this":
         evidence = json.loads((tmp_path / "run/evidence.json").read_text())
         kept = {

@@ -56,7 +56,7 @@ def test_added_pairs_are_new_and_follow_popularity_only_if_asked():
 
 def runs_of(*by_seed):
     users = list(map(str, range(len(by_seed[0]))))
-    return Runs({seed: {"groups": {"ndcg@20": by_group(each, users)}} for seed, each in enumerate(by_seed)})
+    return Runs({seed: {"groups": {"ndcg@20": by_group(ndcg, users)}} for seed, ndcg in enumerate(by_seed)})
 
 
 def test_intervals_from_groups_of_users_cover_the_true_gain():

@@ -1,17 +1,19 @@
 import json
 import shutil
+from functools import partial
 
 import pytest
 from rich.text import Text
 
+import ruleagent
 from helpers import TARGET, invoke
+
+CHEAP = ("--split", "random", "--effort", "light")
 
 
 def test_discover_prints_the_rules_their_shares_and_the_verdict(ratings_file, tmp_path):
     out = tmp_path / "run"
-    result = invoke(
-        "discover", ratings_file, "--target", TARGET, "--out", out, "--max-actions", 10, "--split", "random"
-    )
+    result = invoke("discover", ratings_file, "--target", TARGET, "--out", out, "--max-actions", 4, *CHEAP)
     assert result.exit_code == 0
     assert "(50.0% of rows)" in result.stdout
     assert "Cleaning helped" in result.stdout.splitlines()[-1]
@@ -25,7 +27,9 @@ def test_discover_prints_the_rules_their_shares_and_the_verdict(ratings_file, tm
 
 
 def test_train_as_json(ratings_file, tmp_path):
-    result = invoke("train", ratings_file, "--out", tmp_path / "run", "--target", TARGET, "--json", "--quiet")
+    result = invoke(
+        "train", ratings_file, "--out", tmp_path / "run", "--target", TARGET, "--json", "--quiet", *CHEAP
+    )
     assert json.loads(result.stdout) == json.loads((tmp_path / "run" / "summary.json").read_text())
     assert json.loads(result.stdout)["test"]["plain"]["recall@20"] > 0.5
     assert result.stderr == ""
@@ -55,7 +59,8 @@ def test_explain_and_recommend(run, run_folder, ratings):
 
 def test_demo_says_it_is_simulated_and_names_planted_kinds(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    monkeypatch.setattr("ruleagent.models.tuning.MOST_PAIRS_FOR_FULL", 0)
+    monkeypatch.setattr(ruleagent, "simulate_shop", partial(ruleagent.simulate_shop, users=500, items=200))
+    monkeypatch.setattr(ruleagent, "discover", partial(ruleagent.discover, split="random", effort="light"))
     result = invoke("demo")
     assert "simulated-shop" in next(tmp_path.glob("*/run/report.html")).read_text("utf-8")
     assert result.exit_code == 0
@@ -83,6 +88,7 @@ def test_text_from_the_log_is_shown_as_text(tmp_path):
         ("discover log.csv --out new --target rating>", "Cannot read the condition"),
         ("discover log.csv --out new --test tiny.csv", "no column 'user_id' in tiny.csv"),
         ("discover log.csv --out new --threads 0", "threads"),
+        ("discover log.csv --out new --review 30", "it is for a language model"),
         ("discover log.csv --out run", "--overwrite"),
         ("discover log.csv --out log.csv", "is a file"),
         ("discover run/clean.csv --out run --overwrite", "would lose the input"),
@@ -117,9 +123,20 @@ def test_settings_come_from_toml_and_flags_win(ratings_file, tmp_path):
     )
     report = json.loads(invoke("inspect", ratings_file, "--config", config, "--json").stdout)
     assert (report["target"]["condition"], report["split"]["kind"]) == (TARGET, "cutoff")
-    assert invoke("train", ratings_file, "--split", "random", "--config", config).exit_code == 0
+    assert invoke("train", ratings_file, *CHEAP, "--config", config).exit_code == 0
     used = json.loads((tmp_path / "run" / "summary.json").read_text())["settings"]
     assert (used["split"], used["seed"], used["ignore"]) == ("random", 3, ["rating"])
+
+
+@pytest.mark.parametrize(("flags", "repeats"), [((), True), (("--no-repeats",), False)])
+def test_a_flag_that_is_left_out_leaves_what_the_rule_file_remembers(tmp_path, monkeypatch, flags, repeats):
+    def execute(request, *_):
+        raise ruleagent.InputError(f"repeats={request.settings.repeats}")
+
+    monkeypatch.setattr("ruleagent.api.runs.execute", execute)
+    (tmp_path / "rules.yaml").write_text(ruleagent.RuleSet(repeats=True).to_yaml())
+    result = invoke("train", "log.csv", "--rules", tmp_path / "rules.yaml", "--out", tmp_path / "run", *flags)
+    assert f"repeats={repeats}" in result.stderr
 
 
 @pytest.mark.parametrize(

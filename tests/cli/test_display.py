@@ -9,8 +9,6 @@ import ruleagent
 from helpers import TARGET, invoke
 from ruleagent import RuleSet
 from ruleagent.cli import display
-from ruleagent.cli import results as explanations
-from ruleagent.cli.display import curve_in_brief
 
 LONG = "A rating counts half after ten days, and a tenth after a month, however good it was at the time"
 RULES = f"""
@@ -69,7 +67,7 @@ def test_a_run_shows_its_curves_kinds_worth_and_arms(checked, capsys):
 def test_explain_lists_the_factors_that_multiply_to_the_weight(checked, ratings, capsys, rating, fixed):
     age = (ratings.timestamp.max() - ratings.timestamp) / 86_400
     row = ratings[(ratings.rating == rating) & age.between(1, 9)].iloc[0]
-    explanations.show_pair(checked, checked.explain(row.user_id, row.item_id).to_pylist())
+    display.explain_pair(checked, checked.explain(row.user_id, row.item_id).to_pylist())
     listed = re.findall(r"^([\d.]+) +([a-z]+) ", capsys.readouterr().out.partition("Factor")[2], re.MULTILINE)
     factors = {name: float(factor) for factor, name in listed[: len(fixed) + 1]}
     assert factors == pytest.approx(fixed | {"age": 1 - age[row.name] / 20}, abs=0.001)
@@ -85,6 +83,6 @@ def test_apply_finds_the_figures_of_the_run_again_on_its_log(checked, ratings_fi
 
 def test_a_long_curve_keeps_its_ends_and_its_extremes():
     curve = [(place, 0.1 if place == 7 else 2 if place == 40 else 1) for place in range(60)]
-    line, points = curve_in_brief(curve).split(" ", 1)
+    line, points = display.describe_curve(curve).split(" ", 1)
     assert points == "1 at 0, 0.1 at 7, 1 at 30, 2 at 40, 1 at 59 (60 points in all)"
     assert len(line) < 20

@@ -9,7 +9,7 @@ from ruleagent.logs.database import database
 UNCACHEABLE = "from ruleagent.core.arrays import kernel\nprint(kernel(lambda x: x + 1)(1))"
 INTERRUPTED = """
 import signal, threading
-from ruleagent.io.database import database
+from ruleagent.logs.database import database
 signal.signal(signal.SIGINT, signal.default_int_handler)
 with database(1, 10**8) as engine:
     threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()

@@ -1,4 +1,4 @@
-"""The public functions that pass a log on: cleaned, to another library, or sampled, to a search."""
+"""The public functions that hand a cleaned log to another library: `to_matrix` and `to_recbole`."""
 
 import json
 import os
@@ -9,32 +9,22 @@ from typing import Any, Unpack
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from scipy.sparse import csr_matrix, save_npz
 
 from ruleagent.core.arrays import Floats
 from ruleagent.core.errors import InputError
 from ruleagent.core.progress import Listener, Reporter
-from ruleagent.core.settings import ReadOptions, SampleOptions, Settings
+from ruleagent.core.settings import ReadOptions, Settings
 from ruleagent.logs.events import Pairs
-from ruleagent.logs.formats import frames
 from ruleagent.logs.formats.cells import plain_array
 from ruleagent.logs.formats.reading import Source, read_table, source_files
 from ruleagent.logs.formats.table import RawTable
-from ruleagent.logs.formats.writing import (
-    check_file_destination,
-    is_parquet,
-    new_file,
-    write_file,
-    write_tables,
-)
+from ruleagent.logs.formats.writing import check_file_destination, new_file, write_tables
 from ruleagent.logs.log import Log, id_type, interpret
 from ruleagent.logs.numbers import parse_cells
-from ruleagent.logs.side_tables import side_sources
 from ruleagent.logs.values import Numbers, to_values
 from ruleagent.rules.schema import Rules, rule_set_of
 from ruleagent.runs.run import Run, read_run, scored_table
-from ruleagent.runs.steps.inputs import read_log, row_filter
 
 _IGNORED_BY_RECBOLE = (
     "RecBole's models ignore ra_weight, so only the rows of weight 0 are cleaned, and the verdict does not "
@@ -70,8 +60,8 @@ class Matrix:
         """Write a `.npz` file for `scipy.sparse.load_npz`, and beside it the IDs as `.ids.json`."""
         matrix = Path(path).expanduser()
         ids = matrix.with_suffix(".ids.json")
-        for each in (matrix, ids):
-            check_file_destination(each, overwrite, ())
+        for file in (matrix, ids):
+            check_file_destination(file, overwrite, ())
         with new_file(matrix) as numbers, new_file(ids) as names:
             save_npz(numbers, self.weights)
             names.write(json.dumps({"users": self.user_ids, "items": self.item_ids}).encode())
@@ -93,7 +83,7 @@ def to_matrix(
         progress: Called with a `Progress` as the work goes on.
         **options: The flags for the columns and how they are written, with underscores.
     """
-    log, pairs, weights = _weighted_pairs(scored, rules, progress, options)
+    log, pairs, weights = _read_weighted_pairs(scored, rules, progress, options)
     roles = log.rows.roles
     users, items = (
         ids.cast(id_type(log, name)).to_pylist()
@@ -131,7 +121,7 @@ def to_recbole(
     """
     file = Path(path).expanduser()
     check_file_destination(file, overwrite, source_files(scored))
-    _, pairs, weights = _weighted_pairs(scored, rules, progress, options)
+    _, pairs, weights = _read_weighted_pairs(scored, rules, progress, options)
     data, times = pairs.interactions, pairs.events.times
     columns = {
         "user_id:token": pairs.user_ids.take(data.users),
@@ -146,61 +136,16 @@ def to_recbole(
         warnings.warn(_IGNORED_BY_RECBOLE, stacklevel=2)
 
 
-def sample(
-    log: Source,
-    *,
-    items: Source = None,
-    users: Source = None,
-    top_users: int = 100,
-    out: str | os.PathLike[str] | None = None,
-    overwrite: bool = False,
-    progress: Listener | None = None,
-    **options: Unpack[SampleOptions],
-) -> Any:
-    """Take the paper's dense subset: all rows of the users with the most items.
-
-    Args:
-        log: A path, or a pandas, Polars or Arrow table.
-        items: A table of items, for `keep` and `derive`.
-        users: A table of users, likewise.
-        top_users: How many users to take. Of equals, the first IDs as text.
-        out: A `.parquet`, `.csv` or `.tsv` file to write as well.
-        overwrite: Replace that file if it exists.
-        progress: Called with a `Progress` as the work goes on.
-        **options: The command's flags, with underscores.
-
-    Returns:
-        The rows, as the kind of frame that went in, or as Arrow for a path.
-    """
-    if top_users < 1:
-        raise InputError(f"Cannot take {top_users} users. Ask for 1 or more.")
-    settings = Settings.from_options(options, SampleOptions)
-    file = None if out is None else Path(out).expanduser()
-    typed = file is None or is_parquet(file.name)
-    if file is not None:
-        check_file_destination(
-            file, overwrite, [path for each in (log, items, users) for path in source_files(each)]
-        )
-    read, reporter = read_log(read_table(log), settings, (), side_sources(items, users)), Reporter(progress)
-    reporter.note(*read.notes)
-    read = row_filter(read, settings.keep)(read)
-    pairs = Pairs(read.events())
-    busiest = np.argsort(-np.diff(pairs.interactions.offsets), kind="stable")[:top_users]
-    chosen = np.asarray(pc.is_in(read.rows.users.decode(), pairs.user_ids.take(busiest)))
-    if file is not None:
-        reporter.note(*write_file([(read.typed if typed else read.raw.cells).filter(chosen)], file))
-    return frames.extend(read.raw.frame, read.typed, [], chosen)
-
-
-def _weighted_pairs(
+def _read_weighted_pairs(
     scored: Source, rules: Rules | None, progress: Listener | None, options: ReadOptions
 ) -> tuple[Log, Pairs, Floats]:
-    settings = Settings.from_options(options, ReadOptions)
+    """Reads a scored log, and gives it with its user-item pairs and their weights, scaled to mean 1."""
+    settings, reporter = Settings.from_options(options, ReadOptions), Reporter(progress)
     if isinstance(scored, str | os.PathLike) and Path(scored, "summary.json").expanduser().is_file():
         scored = read_run(Path(scored).expanduser())
     if isinstance(scored, Run):
         if (tuned := scored.summary["arms"]["cleaned"])["model"] == "als":
-            Reporter(progress).note(
+            reporter.note(
                 f"The verdict's ALS trained on 1 + {tuned['confidence']:g} * weight, with "
                 f"{tuned['dimension']} factors and a regularisation of {tuned['regularisation']:g}."
             )
@@ -214,10 +159,10 @@ def _weighted_pairs(
     if not isinstance(weights, Numbers) or weights.missing.all():
         raise InputError(f"{raw.name} has no numbers under ra_weight. Pass a run, or the result of apply.")
     # Skipped rows go first, as their cells need not be readable.
-    judged = ~weights.missing
-    log = interpret(raw.take(np.flatnonzero(judged)), settings)
+    judged = np.flatnonzero(~weights.missing)
+    log = interpret(raw.take(judged), settings)
     pairs = Pairs(log.events())
-    weights = weights.take(np.flatnonzero(judged))
+    weights = weights.take(judged)
     if not log.usable.all() or pairs.varies(weights).any():
         roles = log.rows.roles
         raise InputError(
@@ -225,6 +170,6 @@ def _weighted_pairs(
             f"{raw.name} is unusable, or a pair has two weights. Pass --user-col and --item-col, "
             "or --rules. For several days, apply the rules to all of them together."
         )
-    Reporter(progress).note(*log.notes)
-    own = pairs.latest(weights.values)
-    return log, pairs, own / own[own > 0].mean() if own.any() else own
+    reporter.note(*log.notes)
+    by_pair = pairs.latest(weights.values)
+    return log, pairs, by_pair / by_pair[by_pair > 0].mean() if by_pair.any() else by_pair

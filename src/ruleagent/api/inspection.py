@@ -1,16 +1,19 @@
-"""The public function that shows how a log is read."""
+"""The public functions that look at a log with no rules or training: `inspect`, `accounts`, `sample`."""
 
 import os
 from pathlib import Path
 from typing import Any, Unpack
 
+import numpy as np
+import pyarrow.compute as pc
 import yaml
 
 from ruleagent.core.errors import InputError, revealed
 from ruleagent.core.progress import Listener, Reporter
-from ruleagent.core.settings import AccountOptions, LogOptions, Settings
-from ruleagent.logs.formats.frames import is_spark
-from ruleagent.logs.formats.reading import Source, source_files
+from ruleagent.core.settings import AccountOptions, LogOptions, SampleOptions, Settings
+from ruleagent.logs.events import Pairs
+from ruleagent.logs.formats import frames
+from ruleagent.logs.formats.reading import Source, read_table, source_files
 from ruleagent.logs.formats.writing import (
     check_file_destination,
     is_parquet,
@@ -21,13 +24,14 @@ from ruleagent.logs.side_tables import side_sources
 from ruleagent.report.wording import html_table
 from ruleagent.rules.signals.catalogue import write_term
 from ruleagent.runs.rows import account_table
-from ruleagent.runs.steps.accounts import find_accounts
-from ruleagent.runs.steps.inputs import read_inputs
+from ruleagent.runs.steps.inputs import read_inputs, read_log, row_filter
 from ruleagent.runs.steps.notes import headline, notes_on_inputs, notes_on_reading
 from ruleagent.runs.steps.splitting import split_inputs
 
 
 class _Inspection(dict[str, Any]):
+    """The dict that `inspect` returns, which a notebook shows as a table."""
+
     def _repr_html_(self) -> str:
         return html_table([*inspection_lines(self), *(("Note", note) for note in self["notes"])])
 
@@ -75,7 +79,7 @@ def inspect(
 
 
 def inspection_lines(report: dict[str, Any]) -> list[tuple[str, str]]:
-    """All but the notes, as a terminal and a notebook show it."""
+    """The result of `inspect` as (label, text) lines for a terminal or a notebook, without its notes."""
     split = report["split"]
     skipped = ", ".join(f"{count:,} {cause}" for cause, count in report["skipped_by_cause"].items())
     lines = [("Rows", f"{report['rows']:,}"), ("Skipped", skipped or "0")]
@@ -97,9 +101,6 @@ def inspection_lines(report: dict[str, Any]) -> list[tuple[str, str]]:
     kind += ", in place of a backtest" * split["fell_back"]
     lines += [("Split", f"{kind}: {scored}"), ("Signals", ", ".join(report["signals"]))]
     return lines + [("Not used", f"{name}: {why}") for name, why in report["unused_columns"].items()]
-
-
-# MERGED The public function that finds the accounts that do not belong.
 
 
 def accounts(
@@ -129,14 +130,13 @@ def accounts(
         `ra_kind`, `ra_group` and `ra_reason`. It is a pandas or Polars frame if the log was. Otherwise it
         stands in for an Arrow table, which `pyarrow.table` takes out of it.
     """
+    # It loads SciPy and Numba, which `inspect` does without.
+    from ruleagent.runs.steps.accounts import find_accounts
+
     settings, reporter = Settings.from_options(options, AccountOptions), Reporter(progress)
-    if is_spark(log):
+    if frames.is_spark(log):
         raise InputError("Accounts are compared in memory. Pass the Spark frame's toArrow(), or its files.")
-    file = None if out is None else Path(out).expanduser()
-    if file is not None:
-        is_parquet(file.name)
-        inputs = [path for each in (log, items, users) for path in source_files(each)]
-        check_file_destination(file, overwrite, inputs)
+    file = _checked_destination(out, overwrite, log, items, users)
     reporter.tell("doing", "Reading the log")
     read = read_inputs(log, settings, sides=side_sources(items, users))
     reporter.tell("result", headline(read))
@@ -145,3 +145,55 @@ def accounts(
     if file is not None:
         write_file([table if is_parquet(file.name) else with_formulas_escaped(table)], file)
     return account_table(read.log.raw.frame, table)
+
+
+def sample(
+    log: Source,
+    *,
+    items: Source = None,
+    users: Source = None,
+    top_users: int = 100,
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    progress: Listener | None = None,
+    **options: Unpack[SampleOptions],
+) -> Any:
+    """Take the paper's dense subset: all rows of the users with the most items.
+
+    Args:
+        log: A path, or a pandas, Polars or Arrow table.
+        items: A table of items, for `keep` and `derive`.
+        users: A table of users, likewise.
+        top_users: How many users to take. Of equals, the first IDs as text.
+        out: A `.parquet`, `.csv` or `.tsv` file to write as well.
+        overwrite: Replace that file if it exists.
+        progress: Called with a `Progress` as the work goes on.
+        **options: The command's flags, with underscores.
+
+    Returns:
+        The rows, as the kind of frame that went in, or as Arrow for a path.
+    """
+    if top_users < 1:
+        raise InputError(f"Cannot take {top_users} users. Ask for 1 or more.")
+    settings = Settings.from_options(options, SampleOptions)
+    file = _checked_destination(out, overwrite, log, items, users)
+    read, reporter = read_log(read_table(log), settings, (), side_sources(items, users)), Reporter(progress)
+    reporter.note(*read.notes)
+    read = row_filter(read, settings.keep)(read)
+    pairs = Pairs(read.events())
+    busiest = np.argsort(-np.diff(pairs.interactions.offsets), kind="stable")[:top_users]
+    chosen = np.asarray(pc.is_in(read.rows.users.decode(), pairs.user_ids.take(busiest)))
+    if file is not None:
+        table = read.typed if is_parquet(file.name) else read.raw.cells
+        reporter.note(*write_file([table.filter(chosen)], file))
+    return frames.extend(read.raw.frame, read.typed, [], chosen)
+
+
+def _checked_destination(out: str | os.PathLike[str] | None, overwrite: bool, *inputs: Source) -> Path | None:
+    """`out` as a path, once it is known that a table may be written there without losing an input."""
+    if out is None:
+        return None
+    file = Path(out).expanduser()
+    is_parquet(file.name)
+    check_file_destination(file, overwrite, [path for source in inputs for path in source_files(source)])
+    return file

@@ -24,53 +24,57 @@ RuleAgent learns readable rules for how much each interaction of a log should co
 If a call times out, its work goes on: wait with describe, or repeat finish. Where a message names a flag \
 such as --user-col, pass the argument user_col to open_log.
 {GUIDE}"""
-# A client gives up on a call that stays silent for long.
-_SECONDS_BETWEEN_LOOKS, _LONGEST_SILENCE = 0.2, 5
+# A client gives up on a call that stays silent for long, so progress is repeated even if it is unchanged.
+_POLL_SECONDS, _HEARTBEAT_SECONDS = 0.2, 5
 _READ_ONLY = ("describe", "profile")
 
 
-def serve(permissions: Permissions) -> None:
-    """Until the client closes the input."""
+def build_server(permissions: Permissions) -> Server[Any]:
+    """An MCP server that offers the agent's tools, within what `permissions` allow."""
+    handlers = _Handlers(permissions)
+    return Server(
+        "ruleagent",
+        version=__version__,
+        instructions=_INSTRUCTIONS,
+        on_list_tools=handlers.list_tools,
+        on_call_tool=handlers.call_tool,
+    )
 
-    async def run() -> None:
-        handlers = _Handlers(permissions)
-        server = Server(
-            "ruleagent",
-            version=__version__,
-            instructions=_INSTRUCTIONS,
-            on_list_tools=handlers.list_tools,
-            on_call_tool=handlers.call_tool,
-        )
-        async with stdio_server() as (incoming, outgoing):
-            await server.run(incoming, outgoing, server.create_initialization_options())
 
-    asyncio.run(run())
+async def serve(server: Server[Any]) -> None:
+    """Runs `server` on standard input and output, until the client closes the input."""
+    async with stdio_server() as (incoming, outgoing):
+        await server.run(incoming, outgoing, server.create_initialization_options())
 
 
 class _Handlers:
+    """Answers an MCP client's requests to list the tools and to call one."""
+
     def __init__(self, permissions: Permissions) -> None:
-        self._permissions, self._toolbox = permissions, Host(permissions, self._listen).toolbox
+        self._permissions, self._toolbox = permissions, Host(permissions, self._record_progress).toolbox
         # Calls run in turn, even after a client has given one up, and the server answers pings meanwhile.
         self._worker, self._doing = ThreadPoolExecutor(1), ""
 
     async def list_tools(self, *_: Any) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=list(map(self._tool, CALLS)))
+        return types.ListToolsResult(tools=list(map(self._describe_tool, CALLS)))
 
     async def call_tool(
         self, context: ServerRequestContext[Any], call: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        work = asyncio.wrap_future(self._worker.submit(self._answer, call))
+        """Runs a tool on the worker thread, and sends the client progress until its result is ready."""
+        work = asyncio.wrap_future(self._worker.submit(self._run_tool, call))
         told, when, reports = "", time.monotonic(), count(1)
         try:
-            while not (await asyncio.wait([work], timeout=_SECONDS_BETWEEN_LOOKS))[0]:
-                if self._doing != told or time.monotonic() - when > _LONGEST_SILENCE:
+            while not (await asyncio.wait([work], timeout=_POLL_SECONDS))[0]:
+                if self._doing != told or time.monotonic() - when > _HEARTBEAT_SECONDS:
                     told, when = self._doing, time.monotonic()
                     await context.session.report_progress(next(reports), message=told)
             return work.result()
         finally:
             work.cancel()
 
-    def _answer(self, call: types.CallToolRequestParams) -> types.CallToolResult:
+    def _run_tool(self, call: types.CallToolRequestParams) -> types.CallToolResult:
+        """Calls a tool. An error becomes an error result, with none of the log's values in its text."""
         self._doing = f"Working on {call.name[:40]}"
         try:
             result = self._toolbox.call(call.name, call.arguments)
@@ -86,12 +90,12 @@ class _Handlers:
         text = json.dumps(result, ensure_ascii=False)
         return types.CallToolResult(content=[types.TextContent(text=text)], structured_content=result)
 
-    def _listen(self, progress: Progress) -> None:
-        # Results and notes may quote the log.
+    def _record_progress(self, progress: Progress) -> None:
+        """Keeps the current step for progress messages, but no result or note, which may quote the log."""
         if progress.kind == "doing":
             self._doing = progress.text
 
-    def _tool(self, name: str) -> types.Tool:
+    def _describe_tool(self, name: str) -> types.Tool:
         hints = types.ToolAnnotations(
             read_only_hint=name in _READ_ONLY,
             destructive_hint=name == "finish" and self._permissions.overwrite,

@@ -91,10 +91,9 @@ def apply(
         The log with its results, as the kind of frame that went in, or as Arrow for a path. With `out`, the
         summary that `--json` prints instead: counts of rows, and each rule's share of pairs before and now.
     """
-    settings = Settings.from_options(options, ApplyOptions)
-    reporter, notes = Reporter(progress), list[str]()
-    wanted = _adapted(rule_set_of(rules), freeze, omit_loss_rules, notes)
-    now, sides = _moment(as_of, wanted, notes), side_sources(items, users)
+    settings, reporter = Settings.from_options(options, ApplyOptions), Reporter(progress)
+    wanted, now, notes = _prepare_rules(rules, as_of, freeze, omit_loss_rules)
+    sides = side_sources(items, users)
     if fail_on_drift:
         require_shares(wanted)
     if frames.is_spark(log):
@@ -115,7 +114,7 @@ def apply(
             "No rule reads loss history or fit, or suspects accounts, so there are no signals to write. "
             "Leave out --signals-out."
         )
-    file, signals_file = _destinations([out, signals_out], [log, history, rules, items, users], overwrite)
+    file, signals_file = _checked_paths([out, signals_out], [log, history, rules, items, users], overwrite)
 
     typed = file is None or is_parquet(file.name)
     with applied(wanted, log, history, sides, settings, typed, reporter, now) as result:
@@ -195,39 +194,41 @@ def export(
         progress: Called with a `Progress` as the work goes on.
         **options: The command's flags for the columns and how they are written, with underscores.
     """
-    settings, notes = Settings.from_options(options, JoinOptions), list[str]()
-    wanted = _adapted(rule_set_of(rules), freeze, omit_loss_rules, notes)
+    settings = Settings.from_options(options, JoinOptions)
+    wanted, now, notes = _prepare_rules(rules, as_of, freeze, omit_loss_rules)
     tables = Tables(table, history_table, signals_table, side_sources(items_table, users_table))
-    query = export_query(wanted, dialect, tables, settings, notes, _moment(as_of, wanted, notes))
+    query = export_query(wanted, dialect, tables, settings, notes, now)
     Reporter(progress).note(*notes)
     return query
 
 
-def _adapted(rules: RuleSet, freeze: bool, omit_loss_rules: bool, notes: list[str]) -> RuleSet:
+def _prepare_rules(
+    source: Rules, as_of: str | date | None, freeze: bool, omit_loss_rules: bool
+) -> tuple[RuleSet, int | None, list[str]]:
+    """The rules as these options change them, `as_of` in microseconds since 1970, and notes for the user."""
+    rules, now, notes = rule_set_of(source), None, []
     if omit_loss_rules:
         needs = Needs.of(rules)
-        sources = ["a trained model" if FIT in needs.model_signals else "loss history"] * bool(
-            needs.model_signals
-        )
-        source = " or ".join(sources + ["comparing accounts"] * (needs.stored_signals != needs.model_signals))
+        model = "a trained model" if FIT in needs.model_signals else "loss history"
+        causes = [model] if needs.model_signals else []
+        causes += ["comparing accounts"] * (needs.stored_signals != needs.model_signals)
         rules, omitted = without_model_rules(rules)
-        notes += [f"Left out, as they rest on {source}: rule(s) {', '.join(omitted)}."] if omitted else []
-    return frozen(rules) if freeze else rules
+        if omitted:
+            notes.append(f"Left out, as they rest on {' or '.join(causes)}: rule(s) {', '.join(omitted)}.")
+    rules = frozen(rules) if freeze else rules
+    if as_of is not None:
+        if (now := iso_microseconds(str(as_of).strip())) is None:
+            advice = "Write a date as 2024-01-31, or '2024-01-31 18:30'."
+            raise InputError(f"Cannot read --as-of {as_of!r}. {advice}")
+        if not any(signal.name in DATED for signal in Needs.of(rules).time_signals):
+            notes.append(f"--as-of changes nothing here, as no rule reads any of {', '.join(DATED)}.")
+    return rules, now, notes
 
 
-def _moment(as_of: str | date | None, rules: RuleSet, notes: list[str]) -> int | None:
-    if as_of is None:
-        return None
-    if (moment := iso_microseconds(str(as_of).strip())) is None:
-        raise InputError(f"Cannot read --as-of {as_of!r}. Write a date as 2024-01-31, or '2024-01-31 18:30'.")
-    if not any(signal.name in DATED for signal in Needs.of(rules).time_signals):
-        notes.append(f"--as-of changes nothing here, as no rule reads any of {', '.join(DATED)}.")
-    return moment
-
-
-def _destinations(
+def _checked_paths(
     outs: list[str | os.PathLike[str] | None], sources: list[Source], overwrite: bool
 ) -> list[Path | None]:
+    """Each of `outs` as a path, once it is known that tables may be written there with no input lost."""
     inputs = [file for source in sources for file in source_files(source)]
     files = [None if out is None else Path(out).expanduser() for out in outs]
     named = [file for file in files if file is not None]
@@ -240,6 +241,7 @@ def _destinations(
 
 
 def _report_drift(shares: Iterable[Share], fail: bool, outcome: Any) -> None:
+    """Warns if any rule's effect has drifted, or with `fail` raises a `DriftError` that holds `outcome`."""
     if message := " ".join(str(share) for share in shares if share.drifted):
         if fail:
             raise DriftError(message, outcome)

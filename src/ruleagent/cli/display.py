@@ -1,9 +1,8 @@
-"""How each command's result looks."""
+"""How each command's result looks. Modules that are slow to load are imported where they are used."""
 
+import re
 import sys
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -11,91 +10,60 @@ from rich.table import Table
 from rich.text import Text
 from rich.tree import Tree
 
-from ruleagent.cli.accounts import show_accounts
-from ruleagent.cli.terminal import console, plain
+from ruleagent.cli.terminal import console, plain, print_line
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from ruleagent import Rule, Run
     from ruleagent.api.demo import Finding
 
-
-# MERGED A curve or a decay on one line of the terminal.
-
 _BARS = "▁▂▃▄▅▆▇█"
-_MOST_POINTS, _WIDTH = 5, 9
-
-Points = Sequence[Sequence[float]]
-
-
-def curve_in_brief(curve: Points) -> str:
-    """Such as `█▆▄▂ 1 at 0, 0.5 at 30`. A long curve keeps its ends and its extremes."""
-    places = range(len(curve))
-    if len(curve) > _MOST_POINTS:
-        extremes = (extreme(places, key=lambda place: curve[place][1]) for extreme in (min, max))
-        shown = sorted({0, len(curve) // 2, len(curve) - 1, *extremes})
-    else:
-        shown = list(places)
-    text = ", ".join(f"{curve[place][1]:g} at {curve[place][0]:.15g}" for place in shown)
-    text += f" ({len(curve)} points in all)" * (len(shown) < len(curve))
-    return f"{line} {text}" if (line := sparkline(curve)) else text
-
-
-def decay_in_brief(half_life: float, floor: float | None) -> str:
-    """Such as `█▆▄▃▂ half-life 14, floor 0.02`."""
-    text = f"half-life {half_life:.15g}" + (f", floor {floor:g}" if floor else "")
-    return f"{decay_sparkline(floor)} {text}".lstrip()
-
-
-def decay_sparkline(floor: float | None) -> str:
-    """Over its first four half-lives."""
-    return sparkline([(step, max(0.5 ** (step / 2), floor or 0)) for step in range(_WIDTH)])
-
-
-def sparkline(curve: Points) -> str:
-    """From 0 up, with the points evenly spaced. Empty where the terminal cannot show it."""
-    options = console().options
-    if options.ascii_only or options.legacy_windows:
-        return ""
-    factors = [factor for _, factor in curve]
-    steps, top = max((_WIDTH - 1) // (len(factors) - 1), 1), max(*factors, 1)
-    heights = [one + (two - one) * step / steps for one, two in pairwise(factors) for step in range(steps)]
-    heights = [*heights[:: len(heights) // (2 * _WIDTH) + 1], factors[-1]]
-    return "".join(_BARS[round(height / top * (len(_BARS) - 1))] for height in heights)
-
-
-_MOST_ACCOUNTS = 5
+# These keep a curve, or a row of `explain`, to about one line of a terminal.
+_MAX_CURVE_POINTS, _SPARKLINE_WIDTH, _MAX_OTHER_COLUMNS = 5, 9, 3
+# These keep a list to about a screen. Files and --json have the rest.
+_MAX_ACCOUNT_LINES, _MAX_ACCOUNT_LINES_IN_RUN, _MAX_APPLIED_RULES = 20, 5, 50
 _VERDICT_STYLES = {"helped": "bold green", "hurt": "bold red"}
+_STOP_REASONS = {
+    "call_budget": " The search ended at --max-llm-calls.",
+    "model_stuck": " The search ended as its replies were of no use; see llm.jsonl.",
+}
 
-_MOST_APPLIED = 50
+_Json = dict[str, Any]
+_Curve = Sequence[Sequence[float]]
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:
-    table = Table(box=None, pad_edge=False, show_header=any(headings))
+def _print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:
+    """Prints a table whose first `text_columns` are aligned left, and the rest right. None is left blank."""
+    table = Table(box=None, pad_edge=False)
     for index, heading in enumerate(headings):
         table.add_column(plain(heading), justify="left" if index < text_columns else "right", overflow="fold")
     for row in rows:
-        table.add_row(*map(plain, row))
+        table.add_row(*(plain("" if cell is None else cell) for cell in row))
     console().print(table)
 
 
-def hanging(rows: Iterable[Sequence[Text]]) -> Table:
-    """The last cell of a row wraps within its own column."""
+def _rule_list(texts: dict[str, Text]) -> Table:
+    """A grid of rule IDs in bold, each with its text beside it, which wraps with a hanging indent."""
     grid = Table.grid(padding=(0, 1, 0, 0))
-    for row in rows:
-        grid.add_row(*row)
+    for rule_id, text in texts.items():
+        grid.add_row(plain(rule_id, "bold"), text)
     grid.columns[-1].overflow = "fold"
     return grid
 
 
-def rule_lines(rule: "Rule", remark: str = "") -> Text:
-    """Its words, and beneath them what it tests and gives."""
+def _describe_rule(rule: "Rule", remark: str = "") -> Text:
+    """A rule's label, and beneath it a line with its condition, its factor, its kind and `remark`."""
     parts = [plain(rule.when, "cyan")] if rule.when else []
     if rule.weight is not None:
         parts.append(plain(f"-> weight {rule.weight:g}"))
+    if rule.by is not None:
+        parts.append(plain("by ") + plain(rule.by, "cyan"))
     if rule.curve is not None:
-        parts += [plain("by ") + plain(rule.by, "cyan"), plain(curve_in_brief(rule.curve))]
+        parts.append(plain(describe_curve(rule.curve)))
     if rule.half_life is not None:
-        parts += [plain("by ") + plain(rule.by, "cyan"), plain(decay_in_brief(rule.half_life, rule.floor))]
+        floor = f", floor {rule.floor:g}" if rule.floor else ""
+        parts.append(plain(f"{_decay_sparkline(rule.floor)} half-life {rule.half_life:.15g}{floor}".lstrip()))
     if parts and rule.kind != "noisy":
         parts.append(plain(f"[{rule.kind}]", "magenta"))
     if remark:
@@ -103,57 +71,69 @@ def rule_lines(rule: "Rule", remark: str = "") -> Text:
     return Text("\n").join(filter(None, (plain(rule.label, "bold"), Text(" ").join(parts))))
 
 
-_ENDINGS = {
-    "call_budget": " The search ended at --max-llm-calls.",
-    "model_stuck": " The search ended as its replies were of no use; see llm.jsonl.",
-}
+def describe_curve(curve: _Curve) -> str:
+    """A curve on one line, as `█▆▄▂ 1 at 0, 0.5 at 30`. A long one keeps its ends, middle and extremes."""
+    shown = list(range(len(curve)))
+    if len(curve) > _MAX_CURVE_POINTS:
+        extremes = (extreme(shown, key=lambda place: curve[place][1]) for extreme in (min, max))
+        shown = sorted({0, len(curve) // 2, len(curve) - 1, *extremes})
+    text = ", ".join(f"{curve[place][1]:g} at {curve[place][0]:.15g}" for place in shown)
+    text += f" ({len(curve)} points in all)" * (len(shown) < len(curve))
+    return f"{_sparkline(curve)} {text}".lstrip()
 
 
-def _llm_line(llm: dict[str, Any], search: dict[str, Any]) -> str:
-    line = (
-        "{model}: {calls:,} calls ({cached_calls:,} from the cache), {prompt_tokens:,} tokens in and "
-        "{completion_tokens:,} out."
-    ).format(**llm)
-    if "kept_by_model" in search:
-        line += " Of its {trials_by_model:,} change(s), {kept_by_model} held up.".format(**search)
-    if llm["steps_by_builtin"]:
-        line += f" The built-in reasoner stood in at {llm['steps_by_builtin']} of {search['actions']} steps."
-    if llm["reviews_kept"]:
-        line += f" The model's reviews override the rules for {llm['reviews_kept']:,} pairs."
-    return line + _ENDINGS.get(search["stopped_by"], "")
+def _decay_sparkline(floor: float | None) -> str:
+    """The sparkline of an exponential decay over its first four half-lives."""
+    return _sparkline([(step, max(0.5 ** (step / 2), floor or 0)) for step in range(_SPARKLINE_WIDTH)])
+
+
+def _sparkline(curve: _Curve) -> str:
+    """A curve's factors as block characters, evenly spaced. Empty where the terminal cannot show those."""
+    options = console().options
+    if options.ascii_only or options.legacy_windows:
+        return ""
+    factors = [factor for _, factor in curve]
+    steps, top = max((_SPARKLINE_WIDTH - 1) // (len(factors) - 1), 1), max(*factors, 1)
+    heights = [one + (two - one) * step / steps for one, two in pairwise(factors) for step in range(steps)]
+    heights = [*heights[:: len(heights) // (2 * _SPARKLINE_WIDTH) + 1], factors[-1]]
+    return "".join(_BARS[round(height / top * (len(_BARS) - 1))] for height in heights)
 
 
 def show_run(run: "Run") -> None:
-    screen, summary = console(), run.summary
+    """Prints a finished run: its rules and their worth, flagged accounts, test metrics and the verdict."""
+    summary = run.summary
     shares = {rule["id"]: rule["share_of_rows"] for rule in summary["rules"]}
 
-    def grow(tree: Tree, rules: Iterable["Rule"]) -> Tree:
+    def add_rules(tree: Tree, rules: Iterable["Rule"]) -> Tree:
         for rule in rules:
             everywhere = rule.by is not None and shares[rule.id] == 1
             share = "" if everywhere else f"({shares[rule.id]:.1%} of rows)"
-            grow(tree.add(hanging([(plain(rule.id, "bold"), rule_lines(rule, share))])), rule.children)
+            add_rules(tree.add(_rule_list({rule.id: _describe_rule(rule, share)})), rule.children)
         return tree
 
     if run.rules.rules:
-        screen.print(grow(Tree(plain("Rules", "bold")), run.rules.rules))
-        screen.print()
-    _show_worth(summary)
+        console().print(add_rules(Tree(plain("Rules", "bold")), run.rules.rules))
+        print_line()
+    _show_ablation(summary)
     if gains := summary.get("gain_by_kind"):
-        _show_gains(gains)
+        rows = ([kind, *_margin_cells(gain)] for kind, gain in gains.items())
+        _print_table(["Kind of rule", "NDCG@20 gained", "95% interval"], rows)
+        print_line()
     if (accounts := summary.get("accounts")) and accounts["flagged"]:
         advice = " They are not scored" + (
             ", or trained on." if accounts["dropped"] else ". To drop them all, pass --drop-accounts."
         )
-        show_accounts(run.accounts, _MOST_ACCOUNTS, "accounts.parquet", advice)
-        screen.print()
-    _show_arms(summary)
+        show_accounts(run.accounts, "accounts.parquet", _MAX_ACCOUNT_LINES_IN_RUN, advice)
+        print_line()
+    _show_test_metrics(summary)
     _show_setup(summary)
     if summary.get("llm"):
-        screen.print(plain(_llm_line(summary["llm"], summary["search"])))
-    screen.print(plain(summary["sentence"], _VERDICT_STYLES.get(run.verdict, "bold")))
+        print_line(_describe_llm_usage(summary["llm"], summary["search"]))
+    print_line(summary["sentence"], _VERDICT_STYLES.get(run.verdict, "bold"))
 
 
-def _show_worth(summary: dict[str, Any]) -> None:
+def _show_ablation(summary: _Json) -> None:
+    """Prints what each rule adds to NDCG@20, over a model trained with all the other rules."""
     from ruleagent.backtest.verdict import together
 
     measured = [rule for rule in summary["rules"] if "margin" in (rule["worth"] or ())]
@@ -161,44 +141,35 @@ def _show_worth(summary: dict[str, Any]) -> None:
     if len(measured) < 2:
         return
     rows = ([rule["id"], rule["standing"], *_margin_cells(rule["worth"]["margin"])] for rule in measured)
-    print_table(["Rule", "Beside the others", "NDCG@20 over them", "95% interval"], rows, text_columns=2)
-    console().print(plain(together(summary["verdict"], {rule["id"]: rule["standing"] for rule in measured})))
-    console().print()
+    _print_table(["Rule", "Beside the others", "NDCG@20 over them", "95% interval"], rows, text_columns=2)
+    print_line(together(summary["verdict"], {rule["id"]: rule["standing"] for rule in measured}))
+    print_line()
 
 
 def _margin_cells(margin: dict[str, float]) -> list[str]:
+    """Two table cells for a stored margin: the gain, and its confidence interval."""
     from ruleagent.backtest.verdict import Margin
 
     gain, low, high = Margin(**margin).shown
     return [gain, f"{low} to {high}"]
 
 
-def _show_gains(gains: dict[str, dict[str, float]]) -> None:
-    rows = ([kind, *_margin_cells(gain)] for kind, gain in gains.items())
-    print_table(["Kind of rule", "NDCG@20 gained", "95% interval"], rows)
-    console().print()
+def _show_test_metrics(summary: _Json) -> None:
+    """Prints each arm's metrics on the test rows, and the cleaned arm's margin over it."""
+    has_rules, margins = summary["verdict"] != "no_rules", summary["interval"]
+    rows = []
+    for arm, metrics in summary["test"].items():
+        if has_rules or arm != "cleaned":
+            trending = arm == "popular" and summary["arms"][arm]["model"] == "trending"
+            name = arm.replace("_", " ") + " (trending)" * trending
+            gain = _margin_cells(margins[arm])[:1] if has_rules and arm in margins else []
+            rows.append([name, *(f"{value:.4f}" for value in metrics.values()), *gain])
+    _print_table(["On test", *summary["test"]["plain"], *["cleaned's margin"] * has_rules], rows)
+    print_line()
 
 
-def _show_arms(summary: dict[str, Any]) -> None:
-    cleans, margins = summary["verdict"] != "no_rules", summary["interval"]
-
-    def row(name: str, metrics: dict[str, float]) -> list[str]:
-        trending = name == "popular" and summary["arms"][name]["model"] == "trending"
-        cells = [
-            name.replace("_", " ") + " (trending)" * trending,
-            *(f"{value:.4f}" for value in metrics.values()),
-        ]
-        return cells + (_margin_cells(margins[name])[:1] if cleans and name in margins else [])
-
-    print_table(
-        ["On test", *summary["test"]["plain"], *["cleaned's margin"] * cleans],
-        (row(name, metrics) for name, metrics in summary["test"].items() if cleans or name != "cleaned"),
-    )
-    console().print()
-
-
-def _show_setup(summary: dict[str, Any]) -> None:
-    """The windows with their gains, what counted as a hit, and what is served."""
+def _show_setup(summary: _Json) -> None:
+    """Prints the test windows with their gains, what counted as a hit, and what `recommend` serves."""
     from ruleagent.report.wording import objective_flags, on_served, window_dates, window_gain
 
     lines = []
@@ -215,111 +186,183 @@ def _show_setup(summary: dict[str, Any]) -> None:
         console().print(*map(plain, lines), "", sep="\n")
 
 
-def show_application(summary: dict[str, Any]) -> None:
-    rules = [rule for place, rule in enumerate(summary["rules"]) if place < _MOST_APPLIED or rule["drifted"]]
-    curves = any(rule["by"] for rule in rules)
+def _describe_llm_usage(llm: _Json, search: _Json) -> str:
+    """One line on the language model's calls, its tokens and what it contributed to the search."""
+    line = (
+        "{model}: {calls:,} calls ({cached_calls:,} from the cache), {prompt_tokens:,} tokens in and "
+        "{completion_tokens:,} out."
+    ).format(**llm)
+    if "kept_by_model" in search:
+        line += " Of its {trials_by_model:,} change(s), {kept_by_model} held up.".format(**search)
+    if llm["steps_by_builtin"]:
+        line += f" The built-in reasoner stood in at {llm['steps_by_builtin']} of {search['actions']} steps."
+    if llm["reviews_kept"]:
+        line += f" The model's reviews override the rules for {llm['reviews_kept']:,} pairs."
+    return line + _STOP_REASONS.get(search["stopped_by"], "")
 
-    def name(rule: dict[str, Any]) -> tuple[Text, Text]:
+
+def show_accounts(table: "pa.Table", file: str, limit: int = _MAX_ACCOUNT_LINES, advice: str = "") -> None:
+    """Prints up to `limit` lines of flagged accounts, and then their count. `file` is where the rest are."""
+    from ruleagent.auditing.listing import HEADINGS, counts_of, headline, lines_of
+
+    screen, (lines, omitted) = console(), lines_of(table, limit)
+    if lines:
+        shown = Table(box=None, pad_edge=False)
+        # A ring's list of IDs would leave its reason no room.
+        for heading, width in zip(HEADINGS, (None, 24, None, None), strict=True):
+            shown.add_column(heading, overflow="fold", max_width=width if screen.is_terminal else None)
+        for line in lines:
+            shown.add_row(*map(plain, line))
+        screen.print(shown)
+    rest = f" {omitted:,} of them are only in {file}." * (omitted > 0)
+    screen.print(plain(headline(counts_of(table)), "bold") + plain(advice + rest))
+
+
+def show_applied_rules(summary: _Json) -> None:
+    """Prints the result of `apply`: each rule's share of pairs before and now, and counts of rows."""
+    rules = [
+        rule for place, rule in enumerate(summary["rules"]) if place < _MAX_APPLIED_RULES or rule["drifted"]
+    ]
+    has_curves = any(rule["by"] for rule in rules)
+    labels, rows = {}, []
+    for rule in rules:
         tested = " ".join(filter(None, (rule["when"], rule["by"] and f"by {rule['by']}")))
-        return plain(rule["id"], "bold"), plain(rule["label"] or tested)
-
-    def row(rule: dict[str, Any]) -> list[str]:
+        labels[rule["id"]] = plain(rule["label"] or tested)
         weight = "" if rule["weight"] is None else f"{rule['weight']:g}"
-        before = "-" if rule["before"] is None else f"{rule['before']:.1%}"
         if rule["curve"]:
-            weight = sparkline(rule["curve"]) or "curve"
+            weight = _sparkline(rule["curve"]) or "curve"
         if rule["half_life"]:
-            weight = decay_sparkline(rule["floor"]) or "decay"
+            weight = _decay_sparkline(rule["floor"]) or "decay"
+        shares = ("-" if share is None else f"{share:.1%}" for share in (rule["before"], rule["now"]))
         means = (rule["mean_factor_before"], rule["mean_factor_now"])
-        mean = " -> ".join(f"{each:.3f}" for each in means if each is not None)
-        return [
-            rule["id"],
-            weight,
-            before,
-            f"{rule['now']:.1%}",
-            *[mean] * curves,
-            "drifted" * rule["drifted"],
-        ]
-
+        change = " -> ".join(f"{mean:.3f}" for mean in means if mean is not None)
+        rows.append([rule["id"], weight, *shares, *[change] * has_curves, "drifted" * rule["drifted"]])
     if rules:
-        console().print(hanging(map(name, rules)), "")
-        headings = ["Rule", "Weight", "Pairs before", "Pairs now", *["Mean factor"] * curves, ""]
-        print_table(headings, map(row, rules))
+        console().print(_rule_list(labels), "")
+        _print_table(["Rule", "Weight", "Pairs before", "Pairs now", *["Mean factor"] * has_curves, ""], rows)
     if others := len(summary["rules"]) - len(rules):
-        console().print(f"{others:,} more rules have not drifted. --json lists them all.")
-        console().print()
+        print_line(f"{others:,} more rules have not drifted. --json lists them all.")
+        print_line()
     counts = (
         "{rows:,} rows: {removed_rows:,} at weight 0, {down_weighted_rows:,} down-weighted, "
         "{skipped_rows:,} skipped."
     )
-    console().print(plain(counts.format(**summary), "bold"))
+    print_line(counts.format(**summary), "bold")
 
 
-def warn_of_drift(summary: dict[str, Any]) -> None:
+def warn_of_drift(summary: _Json) -> None:
     if drifted := [rule["id"] for rule in summary["rules"] if rule["drifted"]]:
         text = (
             f"Warning: The share or mean factor of rule(s) {', '.join(drifted)} has drifted. "
             "See whether the logging changed, and test the rules on this log with check."
         )
-        console(stderr=True).print(plain(text, "yellow"))
+        print_line(text, "yellow", stderr=True)
 
 
 def show_query(query: str) -> None:
-    """A terminal gets no control signs. A pipe gets the query exactly, as a value may hold one."""
+    """Prints an SQL query: exactly to a pipe, and with any control codes in it escaped to a terminal."""
     if sys.stdout.isatty():
         query = "\n".join(plain(line).plain for line in query.split("\n"))
     sys.stdout.buffer.write(query.encode())
 
 
-@contextmanager
-def showing_warnings() -> Iterator[None]:
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
-        yield
-    for warning in caught:
-        console(stderr=True).print(plain(f"Note: {warning.message}", "yellow"))
+def show_planted_noise(findings: Sequence["Finding"]) -> None:
+    """Prints each kind of noise in the demo's log, with the recall and precision of its closest rule."""
+    rows = []
+    for found in findings:
+        precision = f"{found.precision:.0%}" if found.rule else "-"
+        rows.append([found.kind, found.rule or "none", f"{found.rows:,}", f"{found.recall:.0%}", precision])
+    print_line()
+    print_line("The log is simulated, so we know what was planted, and how much the rules found:")
+    _print_table(["Planted", "Closest rule", "Rows", "Found", "Precision"], rows, text_columns=2)
 
 
-def show_findings(findings: Sequence["Finding"]) -> None:
-    console().print()
-    console().print(plain("The log is simulated, so we know what was planted, and how much the rules found:"))
-    print_table(
-        ["Planted", "Closest rule", "Rows", "Found", "Precision"],
-        (
-            [
-                found.kind,
-                found.rule or "none",
-                f"{found.rows:,}",
-                f"{found.recall:.0%}",
-                f"{found.precision:.0%}" if found.rule else "-",
-            ]
-            for found in findings
-        ),
-        text_columns=2,
-    )
-
-
-def show_inspection(report: dict[str, Any]) -> None:
+def show_inspection(report: _Json) -> None:
+    """Prints the result of `inspect` as labelled lines, followed by its notes."""
     from ruleagent.api.inspection import inspection_lines
 
-    screen, lines = console(), inspection_lines(report)
+    lines = inspection_lines(report)
     width = max(len(name) for name, _ in lines) + 2
     for name, value in lines:
-        screen.print(plain(name.ljust(width), "bold") + plain(value))
+        console().print(plain(name.ljust(width), "bold") + plain(value))
     for note in report["notes"]:
-        screen.print(plain(f"Note: {note}", "yellow"))
+        print_line(f"Note: {note}", "yellow")
 
 
-def show_recommendations(rows: list[dict[str, Any]]) -> None:
+def show_recommendations(rows: list[_Json]) -> None:
     if not rows:
-        console(stderr=True).print(plain("Note: No item is left to recommend to this user.", "yellow"))
+        print_line("Note: No item is left to recommend to this user.", "yellow", stderr=True)
         return
-    named = ["item", "title"] if "title" in rows[0] else ["item"]
-    cells = (
-        [*("" if row[name] is None else row[name] for name in named), f"{row['score']:.4f}"] for row in rows
-    )
-    print_table([*map(str.capitalize, named), "Score"], cells, len(named))
+    names = ["item", "title"] if "title" in rows[0] else ["item"]
+    cells = ([*(row[name] for name in names), f"{row['score']:.4f}"] for row in rows)
+    _print_table([*map(str.capitalize, names), "Score"], cells, len(names))
     if rows[0]["fallback"]:
-        console().print(
-            plain("Fallback: these come from a list, as the model has no rows from this user.", "yellow")
-        )
+        print_line("Fallback: these come from a list, as the model has no rows from this user.", "yellow")
+
+
+def explain_pair(run: "Run", rows: list[_Json]) -> None:
+    """Prints one user-item pair's weight, each rule's factor in it, and then the pair's scored `rows`."""
+    from ruleagent.rules.schema import paths
+
+    judged = next((row for row in rows if row["ra_weight"] is not None), rows[0])
+    if judged["ra_weight"] is not None:
+        print_line(f"Weight {judged['ra_weight']:.4g}, confidence {judged['ra_confidence']:.2f}", "bold")
+    print_line(judged["ra_reason"])
+    rules = {rule.id: rule for rule in run.rules.walk()}
+    if factors := _parse_factors(judged, rules):
+        ancestors = {path[-1].id: path[:-1] for path in paths(run.rules.rules)}
+        table = Table("Factor", "Rule", box=None, pad_edge=False)
+        for name, factor in factors.items():
+            lines = [_describe_rule(rule := rules[name]), *[plain(rule.why, "dim")] * bool(rule.why)]
+            parents = (parent for parent in ancestors[name] if parent.when)
+            lines += [plain(f"Within {parent.id}: ") + plain(parent.when, "cyan") for parent in parents]
+            table.add_row(plain(factor), _rule_list({name: Text("\n").join(lines)}))
+        print_line()
+        console().print(table)
+    print_line()
+    _print_rows(rows, [name for name in rows[0] if name not in ("ra_confidence", "ra_rule", "ra_reason")])
+
+
+def explain_user(run: "Run", rows: list[_Json]) -> None:
+    """Prints one user's scored `rows` with their weights and reasons, and then the rules that those name."""
+    roles = run.summary["data"]["columns"]
+    weights = [row["ra_weight"] for row in rows if row["ra_weight"] is not None]
+    mean = f", with a mean weight of {sum(weights) / len(weights):.3g}" if weights else ""
+    console().print(plain(f"User {rows[0][roles['user']]} has {len(rows):,} row(s){mean}.", "bold"), "")
+    names = list(rows[0])
+    own, titles = names[: names.index("ra_confidence")], names[names.index("ra_reason") + 1 :]
+    others = [name for name in own if name not in (roles["user"], roles["item"])]
+    # A reason quotes the values that counted, so a wide log's other columns can go.
+    others = others if len(others) <= _MAX_OTHER_COLUMNS else list(filter(None, [roles["time"]]))
+    rules = {rule.id: rule for rule in run.rules.walk()}
+    brief = [row | {"ra_reason": _reason_without_label(row, rules)} for row in rows]
+    _print_rows(brief, [roles["item"], *titles, *others, "ra_weight", "ra_reason"])
+    if used := {name for row in rows for name in _parse_factors(row, rules)}:
+        print_line()
+        console().print(_rule_list({name: _describe_rule(rules[name]) for name in rules if name in used}))
+
+
+def _parse_factors(row: _Json, rules: dict[str, "Rule"]) -> dict[str, str]:
+    """Each rule's factor in a row's weight, by rule ID. A saved run has those only within `ra_reason`."""
+    if (name := row["ra_rule"]) not in rules:
+        return {}
+    details = _reason_without_label(row, rules).removeprefix(f"rule {name}")
+    quoted, ids = "'[^']*'|\"[^\"]*\"", "|".join(map(re.escape, rules))
+    stated = {name: ""}
+    for found in re.finditer(rf"{quoted}|; rule ({ids}): |\(x(<?[0-9.e+-]+)\)", details):
+        name = found[1] or name
+        stated[name] = found[2] or stated.get(name, "")
+    return {name: text or f"{rules[name].weight:g}" for name, text in stated.items()}
+
+
+def _reason_without_label(row: _Json, rules: dict[str, "Rule"]) -> str:
+    """A scored row's `ra_reason`, shortened by leaving out the label of the rule that decided it."""
+    if (rule := rules.get(row["ra_rule"])) is None:
+        return str(row["ra_reason"])
+    return f"rule {rule.id}" + str(row["ra_reason"]).removeprefix(f"Rule {rule.id} {rule.label}".strip())
+
+
+def _print_rows(rows: list[_Json], columns: list[str]) -> None:
+    """Prints these columns of scored rows as a table, with their weights rounded."""
+    rows = [row | {"ra_weight": row["ra_weight"] and f"{row['ra_weight']:.4g}"} for row in rows]
+    _print_table(columns, ([row[name] for name in columns] for row in rows), len(columns))

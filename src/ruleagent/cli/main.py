@@ -1,8 +1,12 @@
-"""The `ruleagent` command."""
+"""The `ruleagent` commands. Each declares its flags, calls the public API and prints the result.
+
+Imports within a command are those that are slow to load, and that the other commands do not need.
+"""
 
 import io
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -11,10 +15,70 @@ from typing import Annotated, Any
 from typer import Exit, Option, Typer, echo
 
 import ruleagent
-from ruleagent.cli import accounts, display, mcp, production, results
-from ruleagent.cli import options as opt
-from ruleagent.cli.terminal import announce, print_json, showing_progress
-from ruleagent.core.settings import CheckOptions, DiscoverOptions, LogOptions, TrainOptions
+from ruleagent.cli import display
+from ruleagent.cli.options import REQUIRED, argument, command, config_option, option, switch
+from ruleagent.cli.terminal import announce, print_json, showing_progress, warnings_as_notes
+from ruleagent.core import settings
+from ruleagent.core.errors import DriftError, DriftWarning, InputError, LlmError, missing_extra
+
+_APPLYING = "Applying rules"
+_side_table_option = partial(option, group=settings.SIDE_TABLES)
+_measuring_option = partial(option, group=settings.MEASURING)
+_out_option = partial(option, "--out", kind=Path)
+
+_LOG = argument("log", "LOG", "A text table, Parquet, JSON or xlsx, or a folder or glob of parts.")
+_RULES = argument("rules", "RULES", "A rule file.", Path)
+_FOLDER = argument("folder", "DIR", "A run folder.", Path)
+_OUT = _out_option("DIR", "The run folder to write.", default=REQUIRED)
+_SIDE_TABLES = (
+    _side_table_option("--items", "FILE", "A row for each item. Rules may read its columns."),
+    _side_table_option("--users", "FILE", "A row for each user. Rules may read its columns."),
+)
+_OVERWRITE = switch("--overwrite", "Replace an earlier run or file at --out.")
+_JSON = switch("--json", "Print the result as JSON.")
+_QUIET = switch("--quiet -q", "Show no progress.")
+_OUTPUT_FLAGS = (_OVERWRITE, _JSON, _QUIET)
+_CONFIG = config_option(
+    "Take defaults for flags from a TOML file. A key is the name of a flag that takes a value, "
+    "other than --rules, and an unknown key is an error. Paths start from the file's folder."
+)
+_BASELINE = _measuring_option(
+    "--baseline",
+    "FILE",
+    "The weights that you use today, as a rule file. They become an arm of the verdict.",
+    Path,
+)
+_VALID = _measuring_option(
+    "--valid", "FILE", "Ready-made validation rows. The final model trains on them too."
+)
+_TEST = _measuring_option(
+    "--test",
+    "FILE",
+    "Ready-made test rows, which nothing trains on. Without --valid, 1/8 of the log is validation.",
+)
+_RESUME = switch(
+    "--resume", "Go on with a run that was stopped. With none, start afresh; a finished one is just reported."
+)
+_RUN_FLAGS = (*_SIDE_TABLES, _BASELINE, _VALID, _TEST, _CONFIG, _RESUME, *_OUTPUT_FLAGS)
+_AS_OF = option(
+    "--as-of",
+    "DATE",
+    "The date that `age_days`, `item_age_days`, `item_idle_days` and `item_recent_share` count from, in "
+    "place of the end of the log. Write 2024-01-31, which is midnight UTC, or add a time and a zone. A later "
+    "pair stays, with the age 0 and a note. `user_age_days` does not change.",
+    group=_APPLYING,
+)
+_FREEZE = switch(
+    "--freeze",
+    "Hold percentiles at the values that they had where the rules were found. By default they are taken "
+    "afresh, as those in `keep` and inside `loss_exceeds(p95)` always are.",
+    _APPLYING,
+)
+_OMIT_LOSS_RULES = switch(
+    "--omit-loss-rules",
+    "Leave out the rules that read loss history, `fit` or an account's suspicion, with their children.",
+    _APPLYING,
+)
 
 app = Typer(
     help="Discover readable rules for the interactions that mislead a recommender.",
@@ -28,6 +92,7 @@ app = Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+_command = partial(command, app)
 
 
 def _print_version(asked: bool) -> None:
@@ -37,48 +102,35 @@ def _print_version(asked: bool) -> None:
 
 
 @app.callback()
-def _root(
+def _before_any_command(
     version: Annotated[
         bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    # A terminal that cannot show an ID must not end the command.
+    """Offers `--version`, and has stdout escape what it cannot encode, so that no ID can end a command."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-def _announce(out: Path | None, quiet: bool) -> None:
+def _announce_run_folder(out: Path | None, quiet: bool) -> None:
     if out is not None:
         report = f" Open {out / 'report.html'}." if (out / "report.html").exists() else ""
         announce(f"Wrote {out}: rules.yaml, the scored and the clean log, and the model.{report}", quiet)
     announce("", quiet)
 
 
-def _make_and_show(
-    make: Callable[..., "ruleagent.Run"],
-    out: Path | None,
-    *,
-    items: opt.Items = None,
-    users: opt.Users = None,
-    baseline: opt.Baseline = None,
-    valid: opt.Valid = None,
-    test: opt.Test = None,
-    config: opt.Config = None,
-    resume: opt.Resume = False,
-    overwrite: opt.Overwrite = False,
-    as_json: opt.AsJson = False,
-    quiet: opt.Quiet = False,
-    **settings: Any,
+def _make_and_show_run(
+    make: Callable[..., "ruleagent.Run"], json: bool = False, quiet: bool = False, **flags: Any
 ) -> None:
-    make = partial(make, items=items, users=users, baseline=baseline, valid=valid, test=test, **settings)
+    """Calls `discover`, `check` or `train`, and prints its run even if the language model failed midway."""
     failure = None
     with showing_progress(quiet) as progress:
         try:
-            run = make(out=out, resume=resume, overwrite=overwrite, progress=progress)
-        except ruleagent.LlmError as error:
+            run = make(progress=progress, **flags)
+        except LlmError as error:
             run, failure = error.run, error
-    _announce(out, quiet)
-    if as_json:
+    _announce_run_folder(flags.get("out"), quiet)
+    if json:
         print_json(run.summary)
     else:
         display.show_run(run)
@@ -86,23 +138,21 @@ def _make_and_show(
         raise failure
 
 
-@opt.command(app, "seed", "threads")
-def demo(
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="The run folder. By default, a new temporary one.")
-    ] = None,
-    overwrite: opt.Overwrite = False,
-    *,
-    as_json: opt.AsJson = False,
-    quiet: opt.Quiet = False,
-    **settings: Any,
-) -> None:
+@_command(
+    _out_option("DIR", "The run folder. By default, a new temporary one."),
+    _OVERWRITE,
+    "seed",
+    "threads",
+    _JSON,
+    _QUIET,
+)
+def demo(out: Path | None, seed: int, json: bool, quiet: bool, **flags: Any) -> None:
     """Discover rules on a simulated shop log, and see how much of its planted noise they find."""
     import pyarrow.parquet
 
     from ruleagent.api.demo import findings
 
-    shop = ruleagent.simulate_shop(seed=settings["seed"])
+    shop = ruleagent.simulate_shop(seed=seed)
     # As a file, so that the report names it as simulated, and its command can be repeated.
     log = Path(tempfile.mkdtemp(prefix="ruleagent-demo-"), "simulated-shop.parquet")
     pyarrow.parquet.write_table(shop.log, log)
@@ -111,79 +161,293 @@ def demo(
         intro = "This shop log is simulated, with misclicks, bots and autoplay planted."
         progress(ruleagent.Progress("result", f"{intro} Target: {shop.target}."))
         run = ruleagent.discover(
-            log,
-            target=shop.target,
-            drop_accounts=True,
-            out=out,
-            overwrite=overwrite,
-            progress=progress,
-            **settings,
+            log, target=shop.target, drop_accounts=True, seed=seed, out=out, progress=progress, **flags
         )
-    _announce(out, quiet)
+    _announce_run_folder(out, quiet)
     found = findings(shop, run)
-    if as_json:
+    if json:
         print_json(run.summary | {"simulated": True, "planted": [vars(finding) for finding in found]})
     else:
         display.show_run(run)
-        display.show_findings(found)
+        display.show_planted_noise(found)
 
 
-@opt.command(app, LogOptions)
-def inspect(
-    log: opt.Log,
-    *,
-    items: opt.Items = None,
-    users: opt.Users = None,
-    config: opt.Config = None,
-    as_json: opt.AsJson = False,
-    **settings: Any,
-) -> None:
+@_command(_LOG, settings.LogOptions, *_SIDE_TABLES, _CONFIG, _JSON)
+def inspect(json: bool, **flags: Any) -> None:
     """Show how a log will be read, without training anything.
 
     It lists the columns' roles, the range of times, skipped rows, the signals that a search would use, and
     each column that it would not, with why. With --target, it counts the pairs that match and the users who
     can be scored. Without, it suggests a target if a column looks like a rating, an event or a dwell time.
     """
-    report = ruleagent.inspect(log, items=items, users=users, **settings)
-    (print_json if as_json else display.show_inspection)(report)
+    (print_json if json else display.show_inspection)(ruleagent.inspect(**flags))
 
 
-@opt.command(app, DiscoverOptions, flags_of=_make_and_show)
-def discover(
-    log: opt.Log,
-    out: opt.Out,
-    rules: Annotated[Path | None, Option(metavar="FILE", help="Start from this rule file.")] = None,
-    **flags: Any,
-) -> None:
+@_command(
+    _LOG,
+    _OUT,
+    option("--rules", "FILE", "Start from this rule file.", Path),
+    settings.DiscoverOptions,
+    *_RUN_FLAGS,
+)
+def discover(**flags: Any) -> None:
     """Find denoising rules, score every row, train on the cleaned log, and test whether it helped."""
-    _make_and_show(partial(ruleagent.discover, log, rules=rules), out, **flags)
+    _make_and_show_run(ruleagent.discover, **flags)
 
 
-@opt.command(app, CheckOptions, flags_of=_make_and_show)
-def check(
-    rules: opt.RuleFile,
-    log: opt.Log,
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="Keep the run, with its report, in this folder.")
-    ] = None,
-    **flags: Any,
-) -> None:
+@_command(
+    _RULES,
+    _LOG,
+    _out_option("DIR", "Keep the run, with its report, in this folder."),
+    settings.CheckOptions,
+    *_RUN_FLAGS,
+)
+def check(**flags: Any) -> None:
     """Test rules that you wrote or edited: what each is worth, and whether together they help."""
-    _make_and_show(partial(ruleagent.check, rules, log), out, **flags)
+    _make_and_show_run(ruleagent.check, **flags)
 
 
-@opt.command(app, TrainOptions, flags_of=_make_and_show)
-def train(
-    log: opt.Log,
-    out: opt.Out,
-    rules: Annotated[Path | None, Option(metavar="FILE", help="Weight the pairs by this rule file.")] = None,
-    **flags: Any,
-) -> None:
+@_command(
+    _LOG,
+    _OUT,
+    option("--rules", "FILE", "Weight the pairs by this rule file.", Path),
+    settings.TrainOptions,
+    *_RUN_FLAGS,
+)
+def train(**flags: Any) -> None:
     """Tune, test and save a recommender with no search: plain, under rules, or with a rival denoiser."""
-    _make_and_show(partial(ruleagent.train, log, rules=rules), out, **flags)
+    _make_and_show_run(ruleagent.train, **flags)
 
 
-app.add_typer(accounts.app)
-app.add_typer(production.app)
-app.add_typer(results.app)
-app.add_typer(mcp.app)
+@_command(
+    _LOG,
+    _out_option("FILE", "A .parquet, .csv or .tsv file, with every account."),
+    settings.AccountOptions,
+    *_SIDE_TABLES,
+    _CONFIG,
+    *_OUTPUT_FLAGS,
+)
+def accounts(out: Path | None, json: bool, quiet: bool, **flags: Any) -> None:
+    """Find bots, crawlers and rings, each with its evidence. It needs no target, and trains nothing."""
+    from ruleagent.auditing.listing import counts_of
+
+    with showing_progress(quiet) as progress:
+        found = ruleagent.accounts(out=out, progress=progress, **flags)
+    if out is not None:
+        announce(f"Wrote {out}.", quiet)
+    if json:
+        print_json(counts_of(found) | {"findings": found.filter(found["ra_flagged"]).to_pylist()})
+    else:
+        display.show_accounts(found, str(out or "the file that --out writes"))
+
+
+@_command(
+    _RULES,
+    _LOG,
+    _out_option(
+        "FILE", "The .parquet, .csv or .tsv file to write. The last two may add .gz.", default=REQUIRED
+    ),
+    option("--history", "LOG", "Earlier rows, which signals and percentiles cover too."),
+    _AS_OF,
+    _FREEZE,
+    switch(
+        "--fail-on-drift",
+        "Exit with 1 if a rule's share or mean factor has shifted much. The file is still written.",
+    ),
+    _OMIT_LOSS_RULES,
+    option("--signals-out", "FILE", "Also write the signals that an exported query or Spark joins.", Path),
+    settings.ApplyOptions,
+    *_SIDE_TABLES,
+    *_OUTPUT_FLAGS,
+)
+def apply(out: Path, json: bool, quiet: bool, **flags: Any) -> None:
+    """Weight every row of a log by a rule file, with no search, and compare each rule's share with before."""
+    failure = None
+    # `warn_of_drift` reports drift in place of the Python warning.
+    with showing_progress(quiet) as progress, warnings.catch_warnings(action="ignore", category=DriftWarning):
+        try:
+            summary = ruleagent.apply(out=out, progress=progress, **flags)
+        except DriftError as error:
+            summary, failure = error.result, error
+    announce(f"Wrote {out}.", quiet)
+    (print_json if json else display.show_applied_rules)(summary)
+    if failure is not None:
+        raise failure
+    display.warn_of_drift(summary)
+
+
+@_command(
+    _RULES,
+    option("--dialect", "NAME", "duckdb, spark, postgres, bigquery or snowflake.", default=REQUIRED),
+    option("--table", "NAME", "The log's table. Dots part it from its schema.", str, settings.DEFAULT_TABLE),
+    option("--history-table", "NAME", "Earlier rows, which signals and percentiles cover too."),
+    option(
+        "--signals-table",
+        "NAME",
+        "The table that holds what `apply --signals-out` wrote.",
+        default=settings.DEFAULT_SIGNALS_TABLE,
+    ),
+    _AS_OF,
+    _FREEZE,
+    _OMIT_LOSS_RULES,
+    _side_table_option("--items-table", "NAME", "The item table to join."),
+    _side_table_option("--users-table", "NAME", "The user table to join."),
+    settings.JoinOptions,
+)
+def export(**flags: Any) -> None:
+    """Print one SQL query that adds `ra_weight` and `ra_rule` to each row of a table."""
+    with showing_progress(quiet=True) as progress:
+        query = ruleagent.export(progress=progress, **flags)
+    display.show_query(query)
+
+
+@_command(
+    _LOG,
+    option("--top-users", "N", "How many of the users with the most items.", int, 100),
+    _out_option("FILE", "A .parquet, .csv or .tsv file. By default, CSV on stdout."),
+    settings.SampleOptions,
+    *_SIDE_TABLES,
+    _OVERWRITE,
+    _QUIET,
+)
+def sample(top_users: int, out: Path | None, quiet: bool, **flags: Any) -> None:
+    """Take all rows of the most active users, to discover rules on before training on the full log."""
+    from ruleagent.logs.formats.writing import write_tables
+
+    with showing_progress(quiet) as progress:
+        rows = ruleagent.sample(top_users=top_users, out=out, progress=progress, **flags)
+    if out is None:
+        write_tables([rows], sys.stdout.buffer, ".csv")
+    else:
+        announce(f"Wrote {rows.num_rows:,} rows to {out}.", quiet)
+
+
+@_command(
+    argument("scored", "SCORED", "A run folder, or a file that apply wrote."),
+    _out_option(
+        "FILE",
+        "NAME.npz for a SciPy matrix, with its IDs in NAME.ids.json, or NAME.inter for RecBole.",
+        default=REQUIRED,
+    ),
+    option("--rules", "FILE", "A rule file that names a text file's columns.", Path),
+    settings.RoleOptions,
+    "date_order",
+    "time_unit",
+    _OVERWRITE,
+    _QUIET,
+)
+def handover(out: Path, overwrite: bool, quiet: bool, **flags: Any) -> None:
+    """Write the cleaned log for implicit, LightFM or RecBole.
+
+    The files hold the weights scaled to mean 1, as in the verdict. A run, and Parquet from `apply`, know
+    their user and item columns. For text whose header does not show them, pass --rules, or --user-col and
+    --item-col.
+    """
+    if out.suffix not in (".npz", ".inter"):
+        raise InputError(f"Cannot tell the format of {out}. End its name in .npz or .inter.")
+    with warnings_as_notes(), showing_progress(quiet) as progress:
+        if out.suffix == ".npz":
+            ruleagent.to_matrix(progress=progress, **flags).save(out, overwrite=overwrite)
+        else:
+            ruleagent.to_recbole(path=out, overwrite=overwrite, progress=progress, **flags)
+    ids = f", and its IDs to {out.with_suffix('.ids.json')}" if out.suffix == ".npz" else ""
+    announce(f"Wrote {out}{ids}.", quiet)
+
+
+@_command(
+    _FOLDER,
+    option("--user", "ID", "A user ID, as in the log.", default=REQUIRED),
+    option("--item", "ID", "An item ID. By default, all of the user's."),
+    _JSON,
+)
+def explain(folder: Path, user: str, item: str | None, json: bool) -> None:
+    """Show one user's rows and weights, or in full why those with one item got theirs."""
+    run = ruleagent.load(folder)
+    rows = run.explain(user, item).to_pylist()
+    if json:
+        print_json(rows)
+    else:
+        (display.explain_user if item is None else display.explain_pair)(run, rows)
+
+
+@_command(
+    _FOLDER,
+    option("--user", "ID", "For this user of the log."),
+    option("--item", "ID", "For a new user who has this item. Repeatable.", list[str]),
+    switch("--all", "For every user of the log. It needs --out.").replace(name="everyone"),
+    option("-k", "N", "How many items.", int, 10),
+    _out_option("FILE", "A .parquet, .csv or .tsv file to write."),
+    "threads",
+    *_OUTPUT_FLAGS,
+)
+def recommend(
+    folder: Path,
+    user: str | None,
+    item: list[str] | None,
+    everyone: bool,
+    k: int,
+    out: Path | None,
+    threads: int | None,
+    overwrite: bool,
+    json: bool,
+    quiet: bool,
+) -> None:
+    """Recommend items from a run, by its model blended with its best list: for one user, a new user, or all.
+
+    Pass one of --user, --item and --all. A run with titles adds the column `title` to every list.
+    """
+    from ruleagent.logs.formats.writing import check_file_destination, is_parquet, write_file
+
+    if (user is not None) + bool(item) + everyone != 1:
+        raise InputError("Say for whom, with one of --user, --item and --all.")
+    if everyone and out is None:
+        raise InputError("--all writes a file. Name it with --out.")
+    if out is not None:
+        is_parquet(out.name)
+        check_file_destination(out, overwrite, folder.rglob("*"))
+    run = ruleagent.load(folder)
+    with warnings_as_notes():
+        if everyone:
+            table = run.recommend_all(k, threads=threads)
+        else:
+            table = run.recommend_for_items(item, k) if item else run.recommend(user, k)
+    if out is None:
+        (print_json if json else display.show_recommendations)(table.to_pylist())
+    else:
+        for note in write_file([table], out):
+            announce(f"Note: {note}", quiet=False)
+        announce(f"Wrote {table.num_rows:,} recommendations to {out}.", quiet)
+
+
+@_command(
+    _FOLDER, _out_option("FILE", "The HTML file to write.", default=REQUIRED), "examples", _OVERWRITE, _QUIET
+)
+def report(folder: Path, out: Path, examples: bool, overwrite: bool, quiet: bool) -> None:
+    """Write a run's report again, such as with no IDs or rows, to share."""
+    from ruleagent.logs.formats.writing import check_file_destination, new_file
+
+    check_file_destination(out, overwrite, (path for path in folder.rglob("*") if path.suffix != ".html"))
+    page = ruleagent.load(folder).report(examples=examples)
+    with new_file(out) as file:
+        file.write(page.encode())
+    announce(f"Wrote {out}.", quiet)
+
+
+@_command(
+    _out_option("DIR", "The only run folder that it may write. By default, the model names one."),
+    _OVERWRITE,
+    "ignore",
+    "threads",
+    "show_rows",
+)
+def mcp(out: Path | None, overwrite: bool, show_rows: bool, **flags: Any) -> None:
+    """Let a coding assistant drive a search: an MCP server on standard input and output."""
+    if why := missing_extra("mcp", "This command", "ruleagent[mcp]"):
+        raise InputError(why)
+    import asyncio
+
+    from ruleagent.api.mcp_server import build_server, serve
+    from ruleagent.runs.steps.mcp_session import Permissions
+
+    checked = settings.Settings.from_options(flags, settings.ModelOptions)
+    asyncio.run(serve(build_server(Permissions(out, overwrite, show_rows, checked.ignore, checked.threads))))

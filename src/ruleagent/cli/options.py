@@ -1,35 +1,108 @@
-"""Arguments and flags that commands share. Those that are settings are built from `Settings`."""
+"""Declaring a command's arguments and flags, and reading their defaults from a `--config` file."""
 
 import tomllib
 from collections.abc import Callable
+from functools import wraps
 from inspect import Parameter, Signature, signature
 from pathlib import Path
 from types import NoneType
 from typing import Annotated, Any, Union, get_args, get_origin
 
-import typer
-from typer import Argument, Option, Typer
+from typer import Argument, Context, Option, Typer
 
 from ruleagent.cli.terminal import errors_as_messages
 from ruleagent.core.errors import InputError, suggest
-from ruleagent.core.settings import SIDE_TABLES, Settings
+from ruleagent.core.settings import Settings
 
-# MERGED Settings from a TOML file. Flags on the command line take precedence.
-
+# As an option's default: it has none, and must be given.
+REQUIRED = Parameter.empty
 _TYPES = {name: field.annotation for name, field in Settings.model_fields.items()}
 _FILES = ("out", "baseline", "valid", "test", "items", "users")
 _PATHS = (*_FILES, *(name for name, kind in _TYPES.items() if kind == Path | None))
-REPEATABLE = [name for name, kind in _TYPES.items() if kind == tuple[str, ...]]
+_REPEATABLE = [name for name, kind in _TYPES.items() if kind == tuple[str, ...]]
+
+_Command = Callable[..., None]
 
 
-def use_config(context: typer.Context, path: Path | None) -> None:
-    """One file serves every command: each takes the keys that it has flags for."""
+def command(app: Typer, *declared: Parameter | str | type) -> Callable[[_Command], None]:
+    """A decorator that adds a function to `app` as a command, with its errors shown as one-line messages.
+
+    `declared` lists the command's arguments and flags, in the order of `--help`. The name of a setting stands
+    for its flag, and an `...Options` class for the flags of all its settings. The function always gets the
+    values that it names. Its `**` argument gets the others only if the user gave them, so that an API
+    function can apply its own defaults, or those that a rule file remembers.
+    """
+    parameters = [Parameter("context", Parameter.KEYWORD_ONLY, annotation=Context)]
+    for entry in declared:
+        if isinstance(entry, type):
+            parameters += [_setting_flag(name) for name in _TYPES if name in entry.__annotations__]
+        else:
+            parameters.append(_setting_flag(entry) if isinstance(entry, str) else entry)
+
+    def register(function: _Command) -> None:
+        @wraps(function)
+        def run(context: Any, config: None = None, **values: Any) -> None:
+            given = [name for name in values if context.get_parameter_source(name).name != "DEFAULT"]
+            passed = {*given, *signature(function).parameters}
+            with errors_as_messages():
+                function(**{name: value for name, value in values.items() if name in passed})
+
+        run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        app.command()(run)
+
+    return register
+
+
+def argument(name: str, metavar: str, text: str, kind: Any = str) -> Parameter:
+    """Declares a required positional argument, with `text` as its help."""
+    annotation = Annotated[kind, Argument(metavar=metavar, help=text)]
+    return Parameter(name, Parameter.KEYWORD_ONLY, annotation=annotation)
+
+
+def option(
+    flag: str, metavar: str | None, text: str, kind: Any = str, default: Any = None, group: str | None = None
+) -> Parameter:
+    """Declares a flag such as `--as-of`, whose value arrives as `as_of`. `group` heads it in `--help`."""
+    name = flag.split()[0].partition("/")[0].lstrip("-").replace("-", "_")
+    annotation = Annotated[kind, Option(*flag.split(), metavar=metavar, help=text, rich_help_panel=group)]
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def switch(flag: str, text: str, group: str | None = None) -> Parameter:
+    """Declares a flag that takes no value, and is off by default."""
+    return option(flag, None, text, bool, False, group)
+
+
+def _setting_flag(name: str) -> Parameter:
+    """Declares the flag for a field of `Settings`, with that field's type, default and help."""
+    field: Any = Settings.model_fields[name]
+    kind, default, shown = field.annotation, field.default, field.json_schema_extra
+    if name in _REPEATABLE:
+        kind, default = list[str], None
+    elif get_origin(kind) is Union and len({*get_args(kind)} - {NoneType}) > 1:
+        # Typer takes no union, such as a number or a word. As text, `Settings` checks it.
+        kind = str
+    words = name.replace("_", "-")
+    flag = f"--{words}/--no-{words}" if kind is bool else f"--{words}"
+    return option(flag, shown["metavar"], field.description, kind, default, shown["group"])
+
+
+def config_option(text: str) -> Parameter:
+    """Declares `--config`, which is read first and gives the other flags their defaults."""
+    annotation = Annotated[Path, Option(metavar="FILE", help=text, callback=_load_config, is_eager=True)]
+    return Parameter("config", Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def _load_config(context: Context, path: Path | None) -> None:
+    """Takes the defaults of a command's flags from a TOML file. Keys that it has no flag for are ignored."""
     if path is not None:
         with errors_as_messages():
-            context.default_map = _read(path)
+            context.default_map = _read_config(path)
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read_config(path: Path) -> dict[str, Any]:
+    """A TOML file's values by the names of their flags, with paths taken from the file's own folder."""
     try:
         document = tomllib.loads(path.expanduser().read_text("utf-8-sig"))
     except (OSError, ValueError, RecursionError) as error:
@@ -42,120 +115,14 @@ def _read(path: Path) -> dict[str, Any]:
             raise InputError(f"{path} has the unknown key {key!r}. {suggest(name, known)}")
         if name in values:
             raise InputError(f"{path} sets {name} twice. Keep one.")
-        each = value if name in REPEATABLE and isinstance(value, list) else [value]
+        parts = value if name in _REPEATABLE and isinstance(value, list) else [value]
         if _TYPES.get(name) is bool and isinstance(value, bool):
             values[name] = value
-            continue
-        if not all(type(one) in ((str,) if name in _PATHS else (str, int, float)) for one in each):
+        elif not all(type(part) in ((str,) if name in _PATHS else (str, int, float)) for part in parts):
             raise InputError(f"{path} gives {key} the value {value!r}. Write it as it would follow --{key}.")
         # As text, values are checked just as flags are.
-        if name in REPEATABLE:
-            values[name] = list(map(str, each))
+        elif name in _REPEATABLE:
+            values[name] = list(map(str, parts))
         else:
             values[name] = str(path.parent / Path(value).expanduser() if name in _PATHS else value)
     return values
-
-
-Log = Annotated[
-    str,
-    Argument(metavar="LOG", help="A text table, Parquet, JSON or xlsx, or a folder or glob of parts."),
-]
-RunFolder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
-RuleFile = Annotated[Path, Argument(metavar="RULES", help="A rule file.")]
-Baseline = Annotated[
-    Path | None,
-    Option(
-        metavar="FILE",
-        help="The weights that you use today, as a rule file. They become an arm of the verdict.",
-        rich_help_panel="Measuring",
-    ),
-]
-Valid = Annotated[
-    str | None,
-    Option(
-        metavar="FILE",
-        help="Ready-made validation rows. The final model trains on them too.",
-        rich_help_panel="Measuring",
-    ),
-]
-Test = Annotated[
-    str | None,
-    Option(
-        metavar="FILE",
-        help="Ready-made test rows, which nothing trains on. Without --valid, 1/8 of the log is validation.",
-        rich_help_panel="Measuring",
-    ),
-]
-Items = Annotated[
-    str | None,
-    Option(
-        metavar="FILE", help="A row for each item. Rules may read its columns.", rich_help_panel=SIDE_TABLES
-    ),
-]
-Users = Annotated[
-    str | None,
-    Option(
-        metavar="FILE", help="A row for each user. Rules may read its columns.", rich_help_panel=SIDE_TABLES
-    ),
-]
-Out = Annotated[Path, Option(metavar="DIR", help="The run folder to write.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier run or file at --out.")]
-Resume = Annotated[
-    bool,
-    Option(
-        "--resume",
-        help="Go on with a run that was stopped. With none, start afresh; a finished one is just reported.",
-    ),
-]
-Config = Annotated[
-    Path | None,
-    Option(
-        metavar="FILE",
-        callback=use_config,
-        is_eager=True,
-        help="Take defaults for flags from a TOML file. A key is the name of a flag that takes a value, "
-        "other than --rules, and an unknown key is an error. Paths start from the file's folder.",
-    ),
-]
-AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
-Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
-
-Command = Callable[..., None]
-
-
-def command(app: Typer, *shown: type | str, flags_of: Command | None = None) -> Callable[[Command], Command]:
-    """Adds a command whose errors show as messages, with a flag for each setting that is `shown`.
-
-    Pass `...Options` classes, or names. It also gets the keyword-only flags of `flags_of`, a function that
-    several commands hand over to. All of these arrive in its `**` argument.
-    """
-    names = {name for each in shown for name in ([each] if isinstance(each, str) else each.__annotations__)}
-    flags = [_flag(name) for name in Settings.model_fields if name in names]
-    shared = signature(flags_of).parameters.values() if flags_of else ()
-
-    def add(function: Command) -> Command:
-        own = [each for each in signature(function).parameters.values() if each.kind != each.VAR_KEYWORD]
-        own += [each for each in shared if each.kind == each.KEYWORD_ONLY]
-        parameters = sorted([*flags, *own], key=lambda each: each.kind)
-        guarded: Any = errors_as_messages()(function)
-        guarded.__signature__ = Signature(parameters)
-        guarded.__annotations__ = {each.name: each.annotation for each in parameters}
-        app.command()(guarded)
-        return function
-
-    return add
-
-
-def _flag(name: str) -> Parameter:
-    field: Any = Settings.model_fields[name]
-    kind, default, shown = field.annotation, field.default, field.json_schema_extra
-    if name in REPEATABLE:
-        kind, default = list[str] | None, None
-    elif name == "repeats":
-        # Left out, it is what the rule file remembers.
-        kind, default = bool | None, None
-    elif get_origin(kind) is Union and len({*get_args(kind)} - {NoneType}) > 1:
-        # Typer takes no union, such as a number or a word. As text, `Settings` checks it.
-        kind = str | None
-    option = Option(metavar=shown["metavar"], help=field.description, rich_help_panel=shown["group"])
-    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])

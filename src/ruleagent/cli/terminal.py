@@ -4,8 +4,9 @@ import json
 import re
 import sys
 import time
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import typer
 from rich.console import Console
@@ -20,7 +21,7 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def plain(value: object, style: str = "") -> Text:
-    """Never read as markup, and never as an escape sequence."""
+    """`value` as Rich text that shows literally: markup is not parsed, and control codes are escaped."""
     return Text(_CONTROL.sub(lambda found: repr(found[0])[1:-1], str(value)), style)
 
 
@@ -32,9 +33,15 @@ def console(*, stderr: bool = False) -> Console:
     )
 
 
+def print_line(text: str = "", style: str = "", *, stderr: bool = False) -> None:
+    """Prints `text` literally in a Rich style, by default to stdout."""
+    console(stderr=stderr).print(plain(text, style))
+
+
 def announce(text: str, quiet: bool) -> None:
+    """Prints a status line to stderr, unless `quiet`."""
     if not quiet:
-        console(stderr=True).print(plain(text))
+        print_line(text, stderr=True)
 
 
 def print_json(value: object) -> None:
@@ -42,13 +49,23 @@ def print_json(value: object) -> None:
 
 
 @contextmanager
+def warnings_as_notes() -> Iterator[None]:
+    """Prints the Python warnings that the block raised as notes on stderr, once it ends."""
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        yield
+    for warning in caught:
+        print_line(f"Note: {warning.message}", "yellow", stderr=True)
+
+
+@contextmanager
 def errors_as_messages() -> Iterator[None]:
+    """Turns Ctrl-C or an expected error into one line on stderr and an exit status, with no traceback."""
     try:
         yield
     except BrokenPipeError:
         raise
     except KeyboardInterrupt as error:
-        console(stderr=True).print(plain(_with_notes("Interrupted.", error)))
+        print_line(_with_notes("Interrupted.", error), stderr=True)
         raise typer.Exit(130) from None
     except (RuleAgentError, OSError, MemoryError) as error:
         message = _with_notes(str(error) or "out of memory", error)
@@ -57,13 +74,14 @@ def errors_as_messages() -> Iterator[None]:
 
 
 def _with_notes(message: str, error: BaseException) -> str:
+    """`message`, followed by any notes that `add_note` attached to `error`."""
     notes = getattr(error, "__notes__", [])
     return " ".join([f"{message.removesuffix('.')}.", *notes]) if notes else message
 
 
 @contextmanager
 def showing_progress(quiet: bool) -> Iterator[Listener]:
-    """Notes on the input are warnings, so they show even when `quiet`."""
+    """Yields a listener that shows progress on stderr. With `quiet`, it shows only notes on the input."""
     screen = console(stderr=True)
     columns = (SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
     spinner = Spinner(*columns, console=screen, transient=True, disable=quiet or not screen.is_terminal)
@@ -77,8 +95,5 @@ def showing_progress(quiet: bool) -> Iterator[Listener]:
         elif not quiet:
             screen.print(plain(f"[{time.monotonic() - started:3.0f}s] ", "dim") + plain(progress.text))
 
-    if spinner.disable:
+    with nullcontext() if spinner.disable else spinner:
         yield show
-    else:
-        with spinner:
-            yield show

@@ -1,4 +1,4 @@
-"""Array type names, and the decorator that compiles kernels."""
+"""Array type names, the decorators that compile kernels with Numba, and ranks within groups."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,7 +15,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def kernel(function: _Function, **options: bool) -> _Function:
-    """Compile once and cache. Kernels are serial and release the GIL: whole trainings run side by side."""
+    """Compiles a function with Numba, cached on disk. It releases the GIL, so trainings run side by side."""
     from numba import njit
 
     # Sums may be vectorised, but NaN and infinity keep their meaning.
@@ -28,15 +28,12 @@ def kernel(function: _Function, **options: bool) -> _Function:
 
 
 def unmanaged(function: _Function) -> _Function:
-    """A kernel that makes no array, and so counts no references: that costs more than a short row's work."""
+    """Compiles an inlined kernel with no reference counting, which is slow per row. It may make no array."""
     return kernel(function, _nrt=False, forceinline=True)
 
 
-# MERGED Ranks within groups.
-
-
 def rank_within(values: Floats, groups: Ints) -> Floats:
-    """Mid-rank within the group, between 0 and 1. Equal values share a rank; a group of one has 0.5."""
+    """Each value's percentile rank in its group, from 0 to 1. Ties share a mid-rank; a lone value has 0.5."""
     distinct, dense = np.unique(values, return_inverse=True)
     keys = groups.astype(np.int64) * len(distinct) + dense
     _, run, lengths = np.unique(keys, return_inverse=True, return_counts=True)

@@ -12,23 +12,23 @@ from numpy.typing import NDArray
 
 
 class ResultCache:
-    """This one keeps them in memory, and a workspace on disk."""
+    """Memoises the arrays that costly steps give, in memory. The subclass `Workspace` keeps them on disk."""
 
     def __init__(self) -> None:
         self._results: dict[str, NDArray[Any]] = {}
 
     def get_or_compute(self, compute: Callable[[], NDArray[Any]], *identity: object) -> NDArray[Any]:
-        """`identity` is all that the result depends on, besides the run's log and settings."""
+        """The result of `compute`, cached under `identity`: its inputs, besides the log and settings."""
         if (key := digest(*identity)) not in self._results:
             self._results[key] = compute()
         return self._results[key]
 
     def keep_rules(self, text: str) -> None:
-        """The best rules so far, as a rule file."""
+        """Checkpoints the best rules so far, given as YAML. Only a cache on disk does anything."""
 
 
 def digest(*parts: object) -> str:
-    """Arrays count by their bytes, and anything else by its `repr`."""
+    """A stable hexadecimal hash of `parts`. Arrays count by their bytes, and anything else by its `repr`."""
     result = hashlib.blake2b(digest_size=16)
     for part in parts:
         data = np.ascontiguousarray(part).data if isinstance(part, np.ndarray) else repr(part).encode()

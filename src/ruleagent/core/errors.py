@@ -1,4 +1,7 @@
-"""The errors that RuleAgent raises on purpose."""
+"""The errors that RuleAgent raises on purpose, and helpers that word messages.
+
+An error or a note keeps a log's values apart from its own words, until it is known who will read it.
+"""
 
 import re
 import shlex
@@ -10,18 +13,18 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-# MERGED Errors and notes that keep a log's values apart from their words, until the reader is known.
-
+# What stands in a message for a value that its reader may not see.
 GAP = "…"
-_LONGEST_CELL = 60
+# These keep a message to a line or two.
+_MAX_CELL_LENGTH, _MAX_LISTED_NAMES = 60, 12
 
 
 @dataclass(frozen=True)
 class Private:
-    """Text from a log, or that may quote one. Formatted into a string, it is only a gap."""
+    """A part of a message that comes from a log, or may quote one. `str()` of it is only an ellipsis."""
 
     text: str = field(repr=False)
-    # The one column that it tells of, if any.
+    # The column that the text comes from, if it is a single one.
     column: str | None = None
 
     def __str__(self) -> str:
@@ -29,11 +32,12 @@ class Private:
 
 
 def quoted(cell: str, column: str | None = None) -> Private:
-    return Private(repr(cell[:_LONGEST_CELL]), column)
+    """A cell of the log, shortened and in quotes, as a private part of a message."""
+    return Private(repr(cell[:_MAX_CELL_LENGTH]), column)
 
 
 class Message(str):
-    """As a string it has gaps for its private parts, so passing it on carelessly gives nothing away."""
+    """A string in which each `Private` part is redacted. It keeps those parts, so they can be revealed."""
 
     _parts: tuple[str | Private, ...]
 
@@ -44,19 +48,17 @@ class Message(str):
 
 
 def listed(texts: Iterable[str], column: str | None) -> Message:
+    """A message that lists values of a column with commas, each of them private."""
     return Message(*[part for text in texts for part in (", ", Private(text, column))][1:])
 
 
 def revealed(message: str | Private, may_show: Callable[[Private], bool] = lambda _: True) -> str:
-    """By default in full, for the log's owner."""
+    """A message's text, with the private parts that `may_show` allows put back: by default, all of them."""
     if isinstance(message, Private):
         return message.text if may_show(message) else GAP
     if isinstance(message, Message):
         return "".join(revealed(part, may_show) for part in message._parts)
     return message
-
-
-_MOST_LISTED = 12
 
 
 class RuleAgentError(Exception):
@@ -101,30 +103,33 @@ class DriftWarning(UserWarning):
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or else lists them."""
+    """A sentence that offers the known name nearest to a mistyped one, or else lists the known names."""
     names = list(known)
     by_folded = {candidate.casefold(): candidate for candidate in reversed(names)}
     if close := get_close_matches(name.casefold(), by_folded, n=1):
         return f"Did you mean {by_folded[close[0]]!r}?"
-    more = ", ..." if len(names) > _MOST_LISTED else "."
-    return f"Choose from: {', '.join(names[:_MOST_LISTED])}{more}"
+    more = ", ..." if len(names) > _MAX_LISTED_NAMES else "."
+    return f"Choose from: {', '.join(names[:_MAX_LISTED_NAMES])}{more}"
 
 
 def no_such_column(name: str, known: Iterable[str]) -> InputError:
+    """The error to raise for a column that the log lacks, with the nearest known name."""
     return InputError(f"The log has no column {name!r}. {suggest(name, known)}")
 
 
 def empty_log(name: object) -> InputError:
+    """The error to raise for a log with no rows."""
     return InputError(f"{name} is empty. A log needs a row for each interaction, with a user and an item.")
 
 
 def missing_extra(package: str, needed_for: str, extra: str | None = None) -> str | None:
+    """A message that says how to install an optional package, or None if it is installed."""
     install = f'"{extra}"' if extra else package
     return None if find_spec(package) else f"{needed_for} needs {package}. Run: pip install {install}"
 
 
 def first_problem(error: ValidationError) -> str:
-    """Where and why validation first failed, without pydantic's framing."""
+    """The first problem of a pydantic validation error, as `place: reason`."""
     problem = error.errors()[0]
     place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"])
     message = problem["msg"].removeprefix("Value error, ")
@@ -134,15 +139,12 @@ def first_problem(error: ValidationError) -> str:
 
 
 def shell_quoted(text: str) -> str:
-    """Safe to paste into a shell, in double quotes where that reads better."""
+    """`text` quoted so that it is safe to paste into a shell, in double quotes where those are enough."""
     # A shell looks up its history at any ! but that of !=.
     return shlex.quote(text) if re.search(r'["$`\\]|!(?!=)', text) else f'"{text}"'
 
 
-# MERGED Text from a log or a model, made fit to stand in a line of ours.
-
-
 def one_line(text: str, longest: int) -> str:
-    """Printable, on one line and bounded."""
+    """Text from a log or a language model as one printable line, cut to at most `longest` characters."""
     line = " ".join("".join(char if char.isprintable() else " " for char in text[: 8 * longest]).split())
     return line if len(line) <= longest else line[: longest - 3] + "..."

@@ -20,14 +20,15 @@ Listener = Callable[[Progress], None]
 
 @dataclass(frozen=True, eq=False)
 class Reporter:
-    """Tells the caller's listener, if there is one. Each note is told once, and kept for the summary."""
+    """Sends progress to the caller's listener, if any. Each note is sent once, and kept for the summary."""
 
     listener: Listener | None = None
-    # From each note in full, to the same with gaps for what is private.
+    # Maps each note's full text to its redacted form.
     messages: dict[str, str] = field(default_factory=dict)
 
     @property
     def notes(self) -> list[str]:
+        """The full text of each note so far, in order."""
         return list(self.messages)
 
     def tell(self, kind: Literal["doing", "result", "note"], text: str) -> None:
@@ -35,6 +36,7 @@ class Reporter:
             self.listener(Progress(kind, text))
 
     def note(self, *texts: str) -> None:
+        """Records each warning or remark on the input, and sends it to the listener unless it is a repeat."""
         for message in texts:
             if (text := revealed(message)) not in self.messages:
                 self.messages[text] = message

@@ -6,10 +6,11 @@ import numpy as np
 
 
 def stream(*parts: int | str) -> int:
-    """The key of a random stream. It depends on its parts alone, never on what ran before."""
+    """A 63-bit seed that is hashed from `parts` alone, so it never depends on what ran before."""
     digest = hashlib.blake2b("/".join(map(str, parts)).encode(), digest_size=8).digest()
     return int.from_bytes(digest, "little") >> 1
 
 
 def generator(*parts: int | str) -> np.random.Generator:
+    """A NumPy random generator that is seeded by `parts`, such as a run's seed and a purpose."""
     return np.random.default_rng(stream(*parts))

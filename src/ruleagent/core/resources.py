@@ -1,4 +1,4 @@
-"""Running independent jobs side by side."""
+"""The machine's cores and memory: running independent jobs on threads, and how much memory there is."""
 
 import ctypes
 import gc
@@ -19,27 +19,28 @@ from threadpoolctl import ThreadpoolController
 
 from ruleagent.core.cache import ResultCache
 
-_Given = ParamSpec("_Given")
+_Params = ParamSpec("_Params")
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
-_job = threading.local()
+# In a worker thread, `group` is its `_ThreadGroup`.
+_thread = threading.local()
 
 
 @lru_cache(maxsize=1)
 def _native_pools(modules_loaded: int) -> ThreadpoolController:
-    """Looked for again after any import, which may have brought a pool of its own."""
+    """The controller of BLAS and OpenMP thread pools, cached until another import may have added one."""
     return ThreadpoolController()
 
 
 @dataclass(frozen=True)
-class _Team:
-    """The threads of one call to `Workers.map`."""
+class _ThreadGroup:
+    """What the threads of one call to `Workers.map` share: its idle cores, and whether it was cancelled."""
 
     idle_cores: threading.Semaphore
-    abandoned: threading.Event = field(default_factory=threading.Event)
+    cancelled: threading.Event = field(default_factory=threading.Event)
 
     def run(self, function: Callable[[_Job], _Result], parts: Sequence[_Job], cores: int) -> list[_Result]:
-        """A core is let go once no part is left for it. The last goes back to the caller."""
+        """Maps `function` over `parts` on `cores` threads. As parts run out, all cores but one fall idle."""
         finished = itertools.count(1)
 
         def run(part: _Job) -> _Result:
@@ -48,30 +49,30 @@ class _Team:
                 self.idle_cores.release()
             return result
 
-        pool = ThreadPoolExecutor(cores, initializer=setattr, initargs=(_job, "team", self))
+        pool = ThreadPoolExecutor(cores, initializer=setattr, initargs=(_thread, "group", self))
         try:
             return list(pool.map(run, parts))
         except BaseException:
-            if not hasattr(_job, "team"):
-                self.abandoned.set()
+            if not hasattr(_thread, "group"):
+                self.cancelled.set()
             raise
         finally:
             pool.shutdown(cancel_futures=True)
 
 
 def stop_if_abandoned() -> None:
-    """Long jobs call this often, so that Ctrl-C or another job's error need not wait for them."""
-    if hasattr(_job, "team") and _job.team.abandoned.is_set():
+    """Raises `CancelledError` in a worker after Ctrl-C or another job's error. Long jobs call it often."""
+    if hasattr(_thread, "group") and _thread.group.cancelled.is_set():
         raise CancelledError
 
 
 def spread(function: Callable[[_Job], _Result], parts: Sequence[_Job]) -> list[_Result]:
-    """The parts of one job, on the cores that the jobs beside it leave idle just now."""
-    team: _Team | None = getattr(_job, "team", None)
+    """Maps `function` over the parts of one job, on any cores that its sibling jobs leave idle."""
+    group: _ThreadGroup | None = getattr(_thread, "group", None)
     cores = 1
-    while team and cores < len(parts) and team.idle_cores.acquire(blocking=False):
+    while group and cores < len(parts) and group.idle_cores.acquire(blocking=False):
         cores += 1
-    return team.run(function, parts, cores) if team and cores > 1 else list(map(function, parts))
+    return group.run(function, parts, cores) if group and cores > 1 else list(map(function, parts))
 
 
 @dataclass(frozen=True)
@@ -84,18 +85,22 @@ class Workers:
     cache: ResultCache = field(default_factory=ResultCache)
 
     def at_most(self, threads: int | None) -> "Workers":
+        """A copy that uses no more than `threads` threads. None sets no limit."""
         return replace(self, threads=min(self.threads, threads or self.threads))
 
     def for_kernels(self) -> "Workers":
+        """A copy whose jobs run side by side, for our own kernels, which are safe on threads."""
         return replace(self, side_by_side=True)
 
     def run(
-        self, function: Callable[_Given, _Result], *args: _Given.args, **kwargs: _Given.kwargs
+        self, function: Callable[_Params, _Result], *args: _Params.args, **kwargs: _Params.kwargs
     ) -> _Result:
+        """Runs one call as a job, so that its parts can be spread over all the threads."""
         return self.map(lambda _: function(*args, **kwargs), [None])[0]
 
     def map(self, function: Callable[[_Job], _Result], jobs: Iterable[_Job]) -> list[_Result]:
-        if hasattr(_job, "team"):
+        """`function` of each job, in order. Called within a job, it uses only the cores that are idle."""
+        if hasattr(_thread, "group"):
             return spread(function, list(jobs))
         native = _native_pools(len(sys.modules))
         if not self.side_by_side:
@@ -105,14 +110,11 @@ class Workers:
         cores = max(min(self.threads, len(jobs)), 1)
         # The cores go to whole jobs, so matrix products must not start threads of their own.
         with native.limit(limits=1, user_api="blas"):
-            return _Team(threading.Semaphore(self.threads - cores)).run(function, jobs, cores)
-
-
-# MERGED How much memory this process may have.
+            return _ThreadGroup(threading.Semaphore(self.threads - cores)).run(function, jobs, cores)
 
 
 def memory_bytes() -> int:
-    """A container may be allowed less than its host has."""
+    """The memory that this process may use: the machine's, or its container's limit if that is lower."""
     limits: list[int] = [psutil.virtual_memory().total]
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
         with suppress(OSError, ValueError):
@@ -120,11 +122,8 @@ def memory_bytes() -> int:
     return min(limits)
 
 
-# MERGED Giving memory back between the stages of a large run.
-
-
 def release_free_memory() -> None:
-    """Folds are left in reference cycles, and glibc keeps the gaps that their arrays leave in its heap."""
+    """Gives unused memory back to the system: that in reference cycles, and the gaps in glibc's heap."""
     gc.collect()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

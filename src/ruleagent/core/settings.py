@@ -37,25 +37,30 @@ EffortLevel = Literal["light", "full"]
 _Repeatable = Annotated[
     tuple[str, ...], BeforeValidator(lambda given: (given,) if isinstance(given, str) else given or ())
 ]
-MOST_RULES = 1000
-MAX_ACTIONS = 100
+# The limit on the size of any rule set, and the default of `max_actions`.
+MOST_RULES, MAX_ACTIONS = 1000, 100
 # A pair whose weight or confidence is under this is noise.
 NOISY_BELOW = 0.5
 # As a time column: go without one.
 NO_COLUMN = ""
 DEFAULT_TABLE, DEFAULT_SIGNALS_TABLE = "events", "ra_loss_signals"
+# The default of `review` under the paper's preset.
 PAPER_REVIEW = 30
+# The smallest context window of a language model that is accepted, in tokens.
 LEAST_CONTEXT = 2048
 DAY_IN_SECONDS = 86_400
 _HORIZON_UNITS = {"h": DAY_IN_SECONDS // 24, "d": DAY_IN_SECONDS, "w": 7 * DAY_IN_SECONDS}
-# Release 1's defaults, which a program or a saved run may hold though it names no language model.
-FORMER_LLM_DEFAULTS = {"review": 30, "llm_context": 4096}
 # They cannot change a result, so they may differ when a run is resumed.
 FREE_TO_CHANGE = {"threads", "llm_timeout", "llm_concurrency"}
+# Giving any of these changes the default model from als to mf.
 _FOR_GRADIENT_MODELS = ("preset", "device", "denoiser", "eraser_alpha")
+# Headings in --help, which flags that are not settings use too.
+SIDE_TABLES, MEASURING = "Side tables", "Measuring"
 
 
 class RoleOptions(TypedDict, total=False):
+    """The settings that name a log's user, item and time columns."""
+
     user_col: str | None
     item_col: str | None
     time_col: str | None
@@ -63,12 +68,16 @@ class RoleOptions(TypedDict, total=False):
 
 
 class ReadOptions(RoleOptions, total=False):
+    """The settings of `to_matrix` and `to_recbole`: the columns, and how dates and numbers are written."""
+
     date_order: DateOrder | None
     decimal: Decimal | None
     time_unit: TimeUnit | None
 
 
 class JoinOptions(ReadOptions, total=False):
+    """The settings of `export`, which also name the ID columns that side tables are joined on."""
+
     items_id: str | None
     users_id: str | None
 
@@ -83,6 +92,8 @@ class SampleOptions(JoinOptions, total=False):
 
 
 class LogOptions(SampleOptions, total=False):
+    """The settings of `inspect`: how a log is read and split, and what counts as a hit."""
+
     target: str | None
     title_col: str | None
     ignore: str | Sequence[str]
@@ -101,6 +112,8 @@ class AccountOptions(SampleOptions, total=False):
 
 
 class ModelOptions(LogOptions, total=False):
+    """The settings that `discover`, `check` and `train` share."""
+
     rating_col: str | None
     drop_accounts: bool
     model: "str | OwnModel"
@@ -150,7 +163,8 @@ def horizon_in_seconds(text: str) -> int:
 
 
 def url_problem(url: str) -> str | None:
-    """It never quotes the URL. Settings are saved with the run, so they must hold no secret."""
+    """Why an endpoint's URL is unusable, or None. It is saved with the run, so it may hold no secret."""
+    # The reason never quotes the URL.
     try:
         parts = urlsplit(url)
         whole = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -168,18 +182,19 @@ def url_problem(url: str) -> str | None:
 
 
 def _setting(default: Any, metavar: str | None, text: str, group: str | None = None, **limits: Any) -> Any:
-    """The command line builds a flag from this: `metavar` follows it, and `group` heads it in --help."""
+    """A field of `Settings` with its flag's help: `metavar` follows the flag, and `group` heads it."""
     return Field(default, description=text, json_schema_extra={"metavar": metavar, "group": group}, **limits)
 
 
-SIDE_TABLES = "Side tables"
 _reading, _side, _measuring, _search, _llm = (
     partial(_setting, group=group)
-    for group in ("Reading the log", SIDE_TABLES, "Measuring", "Search", "Language model")
+    for group in ("Reading the log", SIDE_TABLES, MEASURING, "Search", "Language model")
 )
 
 
 class Settings(BaseModel):
+    """Every setting of a command or function, with its default, its limits and its help."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     target: str | None = _setting(None, "COND", 'Which held-out pairs count as good, such as "rating >= 4".')
@@ -303,6 +318,7 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _default_model(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Unless a model is named, chooses als, or mf if another setting needs gradient training."""
         if given.get("model") is not None:
             return given
         defaults = {name: cls.model_fields[name].default for name in _FOR_GRADIENT_MODELS}
@@ -311,41 +327,35 @@ class Settings(BaseModel):
 
     @field_validator("review", mode="before")
     @classmethod
-    def _count_or_all(cls, value: Any) -> Any:
+    def _check_review(cls, value: Any) -> Any:
         if value not in ("all", None) and not str(value).isdecimal():
             raise ValueError("it is a number of pairs, or 'all'")
         return value
 
-    @field_validator("repeats", mode="before")
-    @classmethod
-    def _off_unless_given(cls, value: Any) -> Any:
-        return False if value is None else value
-
     @field_validator("horizon")
     @classmethod
-    def _period(cls, text: str | None) -> str | None:
+    def _check_horizon(cls, text: str | None) -> str | None:
         if text is not None:
             horizon_in_seconds(text)
         return text
 
     @field_validator("base_url")
     @classmethod
-    def _plain_url(cls, url: str | None) -> str | None:
+    def _check_base_url(cls, url: str | None) -> str | None:
         if url is not None and (problem := url_problem(url)):
             raise ValueError(problem)
         return url
 
     @model_validator(mode="after")
-    def _llm_settings_need_an_llm(self) -> Self:
+    def _refuse_llm_settings_without_llm(self) -> Self:
         for name in sorted(LlmOptions.__optional_keys__) if self.llm is None else ():
-            default = type(self).model_fields[name].default
-            if getattr(self, name) not in (default, FORMER_LLM_DEFAULTS.get(name, default)):
+            if getattr(self, name) != type(self).model_fields[name].default:
                 raise ValueError(f"{name}: it is for a language model; name one with --llm")
         return self
 
     @classmethod
     def from_options(cls, options: Mapping[str, object], kind: type) -> "Settings":
-        """`kind` is the class above that lists the options on offer."""
+        """Validates a caller's keyword options, which must be keys of the `...Options` class `kind`."""
         allowed = kind.__annotations__
         for name in options:
             if name not in allowed:
@@ -356,7 +366,8 @@ class Settings(BaseModel):
             raise InputError(f"Bad setting {first_problem(error)}.") from None
 
     def filled(self, defaults: Mapping[str, object]) -> Self:
-        return self.model_copy(update={key: getattr(self, key) or each for key, each in defaults.items()})
+        """A copy in which each unset setting takes its value from `defaults`."""
+        return self.model_copy(update={key: getattr(self, key) or value for key, value in defaults.items()})
 
     @property
     def thread_count(self) -> int:
@@ -377,6 +388,7 @@ class SideColumns(BaseModel):
     decimal: Decimal | None = None
 
     def with_habits(self, settings: Settings) -> Settings:
+        """`settings`, with this table's date order and decimal mark wherever the user gave none."""
         return settings.filled(self.model_dump(include={"date_order", "decimal"}))
 
 
