@@ -64,6 +64,7 @@ def option(
     flag: str, metavar: str | None, text: str, kind: Any = str, default: Any = None, group: str | None = None
 ) -> Parameter:
     """Declares a flag such as `--as-of`, whose value arrives as `as_of`. `group` heads it in `--help`."""
+    # Further spellings may follow the first, as in `--quiet -q` and `--repeats/--no-repeats`.
     name = flag.split()[0].partition("/")[0].lstrip("-").replace("-", "_")
     annotation = Annotated[kind, Option(*flag.split(), metavar=metavar, help=text, rich_help_panel=group)]
     return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)

@@ -37,8 +37,10 @@ EffortLevel = Literal["light", "full"]
 _Repeatable = Annotated[
     tuple[str, ...], BeforeValidator(lambda given: (given,) if isinstance(given, str) else given or ())
 ]
-# The limit on the size of any rule set, and the default of `max_actions`.
-MOST_RULES, MAX_ACTIONS = 1000, 100
+# The limit on the size of any rule set.
+MOST_RULES = 1000
+# The default of `max_actions`.
+MAX_ACTIONS = 100
 # A pair whose weight or confidence is under this is noise.
 NOISY_BELOW = 0.5
 # As a time column: go without one.
@@ -156,6 +158,7 @@ class DiscoverOptions(CheckOptions, LlmOptions, total=False):
 
 
 def horizon_in_seconds(text: str) -> int:
+    """Parses a period such as 12h, 7d or 2w."""
     found = re.fullmatch(r"\s*(\d{1,5}(?:\.\d+)?)\s*(h|hours?|d|days?|w|weeks?)\s*", text.lower())
     if found is None or (seconds := round(float(found[1]) * _HORIZON_UNITS[found[2][0]])) < 1:
         raise ValueError("write a number above 0 and then h, d or w, such as 12h, 7d or 2w")
