@@ -36,7 +36,8 @@ def _seconds_sql(extract: str) -> str:
 # Any cell as text, with lists and records in JSON.
 _JSON_IN_SPARK = "GET_JSON_OBJECT(TO_JSON(NAMED_STRUCT('v', {x})), '$.v')"
 _JSON_IN_BIGQUERY = "COALESCE(JSON_VALUE(TO_JSON({x})), TO_JSON_STRING({x}))"
-# What standard SQL has no portable form for, in each dialect. `x` is the operand. These are parsed as SQL.
+# What standard SQL has no portable form for, in each dialect. Where the operand is `x`, `Dialect.idiom`
+# parses the entry. Where it is `{x}`, `Dialect.template` fills it in as text, as sqlglot would rewrite it.
 _IDIOMS = {
     "duckdb": {
         "first": "ARG_MIN_NULL(x, ra_time)",
@@ -48,6 +49,16 @@ _IDIOMS = {
         "fail": "ERROR(x)",
         "whole": "PRINTF('%.0f', x)",
         "four digits": "PRINTF('%.3e', x)",
+        "text": "CASE WHEN TYPEOF({x}) IN ('DOUBLE', 'FLOAT') "
+        "THEN REGEXP_REPLACE(CAST({x} AS TEXT), '[.]0$', '') "
+        "WHEN TYPEOF({x}) LIKE '%]' THEN CAST(TO_JSON({x}) AS TEXT) ELSE CAST({x} AS TEXT) END",
+        "is text": "TYPEOF({x}) = 'VARCHAR'",
+        "is list": "TYPEOF({x}) LIKE '%]'",
+        "field": "JSON_EXTRACT_STRING(TRY_CAST({x} AS JSON), '${quoted}')",
+        "row": "TO_JSON({x})",
+        "seconds": "EPOCH(CAST({x} AS INTERVAL))",
+        "nth": "LIST_FILTER({x}, LAMBDA ra_each: ra_each IS NOT NULL)[{n}]",
+        "divisor": "LIST_TRANSFORM([{x}], LAMBDA ra_divisor: NULLIF(ra_divisor, 0))[1]",
     },
     "spark": {
         "first": "MIN_BY(x, ra_time)",
@@ -62,48 +73,6 @@ _IDIOMS = {
         "'Z') AS TIMESTAMP)) END",
         "whole": "PRINTF('%.0f', x)",
         "four digits": "PRINTF('%.3e', x)",
-    },
-    "postgres": {
-        "first": "(ARRAY_AGG(x ORDER BY ra_time))[1]",
-        "last": "(ARRAY_AGG(x ORDER BY ra_time DESC))[1]",
-        "from digits": "CAST(OVERLAY(x PLACING 'T' FROM 9 FOR 0) AS TIMESTAMP)",
-        "microseconds": "CASE WHEN CAST(x AS TEXT) ~ ':.*[-+ZU]' "
-        "THEN EXTRACT(EPOCH FROM CAST(CAST(x AS TEXT) AS TIMESTAMPTZ)) "
-        "ELSE EXTRACT(EPOCH FROM CAST(CAST(x AS TEXT) AS TIMESTAMP)) END * 1000000",
-        "bytewise": 'x COLLATE "C"',
-        # The cast fails, and quotes the text.
-        "fail": "CAST(x AS INT)",
-    },
-    "bigquery": {
-        "first": "ARRAY_AGG(STRUCT(x AS v) ORDER BY ra_time LIMIT 1)[OFFSET(0)].v",
-        "last": "ARRAY_AGG(STRUCT(x AS v) ORDER BY ra_time DESC LIMIT 1)[OFFSET(0)].v",
-        "from digits": "PARSE_TIMESTAMP('%Y%m%d%H%M%S', x)",
-        "microseconds": "UNIX_MICROS(CAST(CAST(x AS STRING) AS TIMESTAMP))",
-        "fail": "ERROR(x)",
-    },
-    "snowflake": {
-        "first": "MIN_BY(x, ra_time)",
-        "last": "MAX_BY(x, ra_time)",
-        "from digits": "TO_TIMESTAMP(x, 'YYYYMMDDHH24MISS')",
-        "microseconds": "DATE_PART(EPOCH_MICROSECOND, CAST(CAST(x AS TEXT) AS TIMESTAMPTZ))",
-        "fail": "CAST(x AS INT)",
-    },
-}
-# Likewise, but filled in as text, as sqlglot would rewrite them.
-_TEMPLATES = {
-    "duckdb": {
-        "text": "CASE WHEN TYPEOF({x}) IN ('DOUBLE', 'FLOAT') "
-        "THEN REGEXP_REPLACE(CAST({x} AS TEXT), '[.]0$', '') "
-        "WHEN TYPEOF({x}) LIKE '%]' THEN CAST(TO_JSON({x}) AS TEXT) ELSE CAST({x} AS TEXT) END",
-        "is text": "TYPEOF({x}) = 'VARCHAR'",
-        "is list": "TYPEOF({x}) LIKE '%]'",
-        "field": "JSON_EXTRACT_STRING(TRY_CAST({x} AS JSON), '${quoted}')",
-        "row": "TO_JSON({x})",
-        "seconds": "EPOCH(CAST({x} AS INTERVAL))",
-        "nth": "LIST_FILTER({x}, LAMBDA ra_each: ra_each IS NOT NULL)[{n}]",
-        "divisor": "LIST_TRANSFORM([{x}], LAMBDA ra_divisor: NULLIF(ra_divisor, 0))[1]",
-    },
-    "spark": {
         # A whole double loses its .0, and its exponent.
         "text": "CASE WHEN TYPEOF({x}) IN ('double', 'float') "
         "AND CAST({x} AS STRING) RLIKE '[.]0$|E([7-9]|1[0-4])$' "
@@ -124,6 +93,15 @@ _TEMPLATES = {
         "divisor": "TRANSFORM(ARRAY({x}), ra_divisor -> NULLIF(ra_divisor, 0))[0]",
     },
     "postgres": {
+        "first": "(ARRAY_AGG(x ORDER BY ra_time))[1]",
+        "last": "(ARRAY_AGG(x ORDER BY ra_time DESC))[1]",
+        "from digits": "CAST(OVERLAY(x PLACING 'T' FROM 9 FOR 0) AS TIMESTAMP)",
+        "microseconds": "CASE WHEN CAST(x AS TEXT) ~ ':.*[-+ZU]' "
+        "THEN EXTRACT(EPOCH FROM CAST(CAST(x AS TEXT) AS TIMESTAMPTZ)) "
+        "ELSE EXTRACT(EPOCH FROM CAST(CAST(x AS TEXT) AS TIMESTAMP)) END * 1000000",
+        "bytewise": 'x COLLATE "C"',
+        # The cast fails, and quotes the text.
+        "fail": "CAST(x AS INT)",
         "text": "CASE WHEN CAST(PG_TYPEOF({x}) AS TEXT) LIKE '%]' THEN CAST(TO_JSONB({x}) AS TEXT) "
         "ELSE CAST({x} AS TEXT) END",
         "is text": "CAST(PG_TYPEOF({x}) AS TEXT) IN ('text', 'character varying', 'character')",
@@ -133,6 +111,11 @@ _TEMPLATES = {
         "seconds": "EXTRACT(EPOCH FROM CAST({x} AS INTERVAL))",
     },
     "bigquery": {
+        "first": "ARRAY_AGG(STRUCT(x AS v) ORDER BY ra_time LIMIT 1)[OFFSET(0)].v",
+        "last": "ARRAY_AGG(STRUCT(x AS v) ORDER BY ra_time DESC LIMIT 1)[OFFSET(0)].v",
+        "from digits": "PARSE_TIMESTAMP('%Y%m%d%H%M%S', x)",
+        "microseconds": "UNIX_MICROS(CAST(CAST(x AS STRING) AS TIMESTAMP))",
+        "fail": "ERROR(x)",
         "text": _JSON_IN_BIGQUERY,
         "is text": "STARTS_WITH(TO_JSON_STRING({x}), '\"')",
         "is list": "STARTS_WITH(TO_JSON_STRING({x}), '[')",
@@ -142,6 +125,11 @@ _TEMPLATES = {
         "seconds": _seconds_sql("COALESCE(CAST(REGEXP_EXTRACT({x}, 'PATTERN') AS FLOAT64), 0)"),
     },
     "snowflake": {
+        "first": "MIN_BY(x, ra_time)",
+        "last": "MAX_BY(x, ra_time)",
+        "from digits": "TO_TIMESTAMP(x, 'YYYYMMDDHH24MISS')",
+        "microseconds": "DATE_PART(EPOCH_MICROSECOND, CAST(CAST(x AS TEXT) AS TIMESTAMPTZ))",
+        "fail": "CAST(x AS INT)",
         "text": "CAST({x} AS TEXT)",
         "row": "OBJECT_CONSTRUCT({x}.*)",
         "double": "AS_DOUBLE(TO_VARIANT({x}))",
@@ -165,7 +153,7 @@ class Dialect:
 
     def template(self, name: str, x: Sql, **more: str) -> Sql:
         """This dialect's text for a named operation on `x`, as a node that sqlglot will not rewrite."""
-        text = _TEMPLATES[self.name].get(name, "{x}")
+        text = _IDIOMS[self.name].get(name, "{x}")
         return exp.var(text.format(x=self.write(x, pretty=False), **more))
 
     def on_one_line(self, value: Sql) -> Sql:
@@ -216,7 +204,7 @@ class Dialect:
             derived = [node for node in nodes if isinstance(node, exp.CTE) and node.alias.startswith(DERIVED)]
             for step in derived[3::4]:
                 step.set("materialized", True)
-        if "divisor" in _TEMPLATES[self.name]:
+        if "divisor" in _IDIOMS[self.name]:
             # These would compute a divisor twice, and so double with every division within one.
             nested = [node for node in nodes if isinstance(node, exp.Nullif) and node.this.find(exp.Nullif)]
             for divisor in reversed(nested):
