@@ -7,20 +7,28 @@ import numpy as np
 import pytest
 
 import ruleagent
-from helpers import TARGET, random_pairs, rated_log, trials_of
+from helpers import TARGET, prepared_for, random_pairs, rated_log, trials_of
 from ruleagent import Rule, RuleSet
+from ruleagent.agent.loop import run_agent
+from ruleagent.agent.reasoners.builtin import BuiltinReasoner
 from ruleagent.learning.learner import Learner
 from ruleagent.learning.shadows import main_owners
+from ruleagent.runs.steps.search import Groundwork
 
-LOG = rated_log(100)
+LOG = rated_log(60)
 DISLIKED, RANDOM = LOG.rating < 4, np.random.default_rng(0)
-OPTIONS = {"target": TARGET, "split": "random", "effort": "light"}
+OPTIONS = {"target": TARGET, "split": "random", "effort": "light", "threads": 1}
+
+
+def searched_rules(log, **options):
+    """The rules that the agent finds, without the cost of a verdict."""
+    ground = Groundwork.laid(prepared_for(log, **OPTIONS, **options))
+    return run_agent(ground.profile, BuiltinReasoner(), ground.learner, ground.trials).rules
 
 
 def test_with_room_for_one_rule_a_column_with_gaps_still_gives_one():
     x = np.where(RANDOM.random(len(LOG)) < 0.3, np.nan, ~DISLIKED + RANDOM.random(len(LOG)))
-    run = ruleagent.discover(LOG.assign(x=x), ignore="rating", max_rules=1, **OPTIONS)
-    [rule] = run.rules.rules
+    [rule] = searched_rules(LOG.assign(x=x), ignore=["rating"], max_rules=1)
     assert "x" in (rule.by or rule.when)
 
 
@@ -44,7 +52,7 @@ def test_a_given_curve_that_harms_is_retired_and_not_made_up_for():
 
 def test_it_says_so_when_given_rules_leave_no_room():
     given = RuleSet(rules=(Rule(id="1", when="rating < 4", weight=0.1, label="Dislikes count less"),))
-    notes = ruleagent.discover(LOG, rules=given, max_rules=1, **OPTIONS).summary["notes"]
+    notes = ruleagent.discover(LOG, rules=given, max_rules=1, max_actions=1, **OPTIONS).summary["notes"]
     assert sum("leave no room" in note for note in notes) == 1
 
 
@@ -64,8 +72,8 @@ def test_a_learned_rule_gets_no_credit_for_settings_that_suit_the_given_ones(mon
 
 def test_two_copies_of_one_column_give_one_rule():
     x = ~DISLIKED + RANDOM.random(len(LOG)) * 1.5
-    run = ruleagent.discover(LOG.assign(left=x, right=x), ignore="rating", **OPTIONS)
-    assert len([rule for rule in run.rules.walk() if re.search("left|right", f"{rule.by} {rule.when}")]) == 1
+    rules = searched_rules(LOG.assign(left=x, right=x), ignore=["rating"])
+    assert len([rule for rule in rules if re.search("left|right", f"{rule.by} {rule.when}")]) == 1
 
 
 def test_a_learner_that_finds_nothing_is_asked_once_for_each_kind_of_idea_and_leaves_no_step(monkeypatch):

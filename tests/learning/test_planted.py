@@ -8,13 +8,13 @@ import ruleagent
 from ruleagent.rules.curves import along
 from ruleagent.rules.schema import conditions_in
 
-USERS, EACH, TASTES, ITEMS_OF_A_TASTE = 700, 24, 10, 30
+USERS, PAIRS_PER_USER, TASTES, ITEMS_OF_A_TASTE = 700, 24, 10, 30
 
 
 def planted(chance_of_noise):
     """A real pair is of its user's taste. Noise is of another taste, and is never what the user wanted."""
-    random, count = np.random.default_rng(0), USERS * EACH
-    user = np.repeat(np.arange(USERS), EACH)
+    random, count = np.random.default_rng(0), USERS * PAIRS_PER_USER
+    user = np.repeat(np.arange(USERS), PAIRS_PER_USER)
     log = pd.DataFrame({"user": user, "seconds": random.uniform(0, 60, count).round(1)})
     log["source"] = random.choice(["autoplay", "search"], count)
     log["by_row"], log["by_user"] = random.random(count), random.random(USERS)[user]
@@ -27,7 +27,8 @@ def planted(chance_of_noise):
 
 
 def discovered(log, items=None):
-    return ruleagent.discover(log, items=items, target="wanted = true", ignore=["wanted"], effort="light")
+    options = {"target": "wanted = true", "ignore": ["wanted"], "effort": "light", "threads": 1}
+    return ruleagent.discover(log, items=items, **options)
 
 
 @pytest.fixture(scope="module")

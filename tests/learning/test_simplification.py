@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 from helpers import matcher_of, one_pair_a_row
-from ruleagent.learning.factors import Axis, Factor, Parameters, Placed, by_knot, knots_of, roundest
-from ruleagent.learning.selection import pruned
-from ruleagent.learning.shapes import straightened
+from ruleagent.learning.factors import Axis, Factor, PairFeatures, Parameters, knots_of, roundest, sum_by_knot
+from ruleagent.learning.simplification import isotonic_fit, prune_factors
 from ruleagent.learning.writing import as_rules, kind_for, rounded
 from ruleagent.rules.judgement import judge
 from ruleagent.rules.parser import parse_condition
@@ -17,29 +16,31 @@ MATCHER = matcher_of(
         x=X, twin=2 * X, other=RANDOM.random(COUNT), gappy=np.where(X < 30, np.nan, RANDOM.random(COUNT))
     )
 )
-PLACED, EVEN = Placed(MATCHER, np.ones(COUNT)), np.full(COUNT, 1 / COUNT)
+FEATURES, EVEN = PairFeatures(MATCHER, np.ones(COUNT)), np.full(COUNT, 1 / COUNT)
 
 
 def curve(name, heights):
-    axis = Axis.along(Column(name), MATCHER)
+    axis = Axis.at_quantiles(Column(name), MATCHER)
     return Factor(axis, np.log(heights(np.array(axis.knots))))
 
 
 def written(*factors):
-    return tuple(rounded(as_rules([factor], PLACED, EVEN)[0]) for factor in factors)
+    return tuple(rounded(as_rules([factor], FEATURES, EVEN)[0]) for factor in factors)
 
 
 def kept_of(factors, most):
-    return pruned([Parameters(1, 1, factors)], PLACED, most)[0].factors
+    return prune_factors([Parameters(1, 1, factors)], FEATURES, most)[0].factors
 
 
-def ironed(heights, may_turn=False):
+def made_monotone(heights, may_turn=False):
     factor = curve("x", heights)
-    return straightened(factor, by_knot(PLACED.on(factor.axis), EVEN, len(factor.logs)), may_turn)
+    return isotonic_fit(
+        factor, sum_by_knot(FEATURES.positions(factor.axis), EVEN, len(factor.logs)), may_turn
+    )
 
 
 def distance(rules, factors):
-    return np.log(judge(rules, MATCHER).weights / PLACED.weights(factors)).std()
+    return np.log(judge(rules, MATCHER).weights / FEATURES.weights(factors)).std()
 
 
 @pytest.mark.parametrize(
@@ -81,13 +82,13 @@ def test_a_spike_on_a_few_pairs_does_not_lower_all_the_others():
 
 
 def test_a_wiggle_is_straightened_and_a_hump_is_told_from_it():
-    wiggle, small = ironed(lambda x: 1 + x / 20 + np.sin(x) / 2)
+    wiggle, small = made_monotone(lambda x: 1 + x / 20 + np.sin(x) / 2)
     assert (np.diff(wiggle.logs) >= 0).all()
-    assert small < 0.01 < ironed(lambda x: np.exp(-(((x - 50) / 30) ** 2)))[1]
+    assert small < 0.01 < made_monotone(lambda x: np.exp(-(((x - 50) / 30) ** 2)))[1]
 
 
 def test_a_curve_may_turn_once_but_no_more():
-    turned, _ = ironed(lambda x: 2 + np.sin(x / 8), may_turn=True)
+    turned, _ = made_monotone(lambda x: 2 + np.sin(x / 8), may_turn=True)
     slopes = np.diff(turned.logs)
     assert np.count_nonzero(np.diff(np.sign(slopes[slopes != 0]))) == 1
 
@@ -100,12 +101,12 @@ def test_pruning_lets_one_twin_cover_for_the_other_and_drops_what_does_nothing()
     )
     kept = kept_of(factors, 8)
     assert len(kept) == 1
-    assert np.log(PLACED.weights(kept) / PLACED.weights(factors)).std() < 0.06
+    assert np.log(FEATURES.weights(kept) / FEATURES.weights(factors)).std() < 0.06
 
 
 def test_the_limit_on_rules_keeps_the_strongest():
     weak, strong = curve("other", lambda x: 1 + x), curve("x", lambda x: np.exp(-x / 30))
-    assert [each.axis for each in kept_of((weak, strong), 1)] == [strong.axis]
+    assert [factor.axis for factor in kept_of((weak, strong), 1)] == [strong.axis]
 
 
 def test_missing_values_keep_their_weight_beside_a_curve():
@@ -125,12 +126,12 @@ def test_an_exponential_decay_with_age_is_written_as_a_half_life(floor):
     matcher = matcher_of(one_pair_a_row(time=1_700_000_000 + np.arange(COUNT) * 5760))
     axis = Axis(Signal("age_days"), tuple(np.arange(0.0, 61, 2)))
     decay = Factor(axis, np.log(np.maximum(0.5 ** (np.array(axis.knots) / 10), floor or 0)))
-    [rule] = map(rounded, as_rules([decay], Placed(matcher, np.ones(COUNT)), EVEN))
+    [rule] = map(rounded, as_rules([decay], PairFeatures(matcher, np.ones(COUNT)), EVEN))
     assert (rule.by, rule.half_life, rule.floor, rule.curve) == ("age_days", 10, floor, None)
 
 
 def test_a_step_on_a_signal_with_one_odd_value_gets_a_round_threshold():
     values = np.where(np.arange(COUNT) % 2, 0.00010971064, 7.0)
-    placed = Placed(matcher_of(one_pair_a_row(x=values)), np.ones(COUNT))
-    factor = Factor(Axis.along(Column("x"), placed.matcher), np.array([0.0, -1.0]))
-    assert as_rules([factor], placed, EVEN)[0].when == "x > 0.00011"
+    features = PairFeatures(matcher_of(one_pair_a_row(x=values)), np.ones(COUNT))
+    factor = Factor(Axis.at_quantiles(Column("x"), features.matcher), np.array([0.0, -1.0]))
+    assert as_rules([factor], features, EVEN)[0].when == "x > 0.00011"

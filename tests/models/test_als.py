@@ -6,7 +6,7 @@ from threadpoolctl import threadpool_limits
 
 from helpers import random_pairs
 from ruleagent.core.resources import Workers
-from ruleagent.models.als import Als, AlsSettings
+from ruleagent.models.als import Als, AlsSettings, sides_of
 
 DATA = random_pairs(90, 60, 1200)
 EXTRA = np.random.default_rng(0).uniform(0.1, 8, len(DATA))
@@ -20,7 +20,8 @@ def test_it_agrees_with_implicit_from_the_same_start(steps, tolerance):
         theirs.user_factors, theirs.item_factors = ours.users.copy(), ours.items.copy()
         theirs.fit(csr_matrix((1 + EXTRA, (DATA.users, DATA.items))), show_progress=False)
     # Ours ends with the users, and theirs with the items.
-    users, items = ours.train(EXTRA, 4.0, 10, steps, 1).users, ours.train(EXTRA, 4.0, 1, steps, 1).items
+    ours = ours.train(EXTRA, 4.0, 10, steps, 1.0)
+    users, items = ours.users, ours.train(EXTRA, 4.0, 1, steps, 1.0).items
     expected = theirs.user_factors @ theirs.item_factors.T
     assert np.linalg.norm(users @ items.T - expected) < tolerance * np.linalg.norm(expected)
 
@@ -33,11 +34,11 @@ def objective(model):
 
 
 def test_overshooting_reaches_the_same_optimum_sooner():
-    def after(sweeps, **stride):
-        return objective(Als.untrained(DATA, 16, 0).train(EXTRA, 4.0, sweeps, **stride))
+    def after(sweeps, **relaxation):
+        return objective(Als.untrained(DATA, 16, 0).train(EXTRA, 4.0, sweeps, **relaxation))
 
-    assert after(6) < after(9, stride=1)
-    assert after(150) == pytest.approx(after(300, stride=1), rel=0.005)
+    assert after(6) < after(9, relaxation=1.0)
+    assert after(150) == pytest.approx(after(300, relaxation=1.0), rel=0.005)
 
 
 def test_under_a_crushing_penalty_the_scores_follow_the_data_and_not_the_seed():
@@ -58,19 +59,19 @@ def test_a_pair_of_weight_0_is_an_empty_cell():
 
 
 def test_a_warm_start_goes_on_where_training_stopped_and_leaves_its_origin_alone():
-    origin = Als.untrained(DATA, 16, 0).train(EXTRA, 4.0, 2, stride=1)
+    origin = Als.untrained(DATA, 16, 0).train(EXTRA, 4.0, 2, relaxation=1.0)
     before = origin.items.copy()
-    resumed, unbroken = origin.fork().train(EXTRA, 4.0, 3, stride=1), Als.untrained(DATA, 16, 0)
-    np.testing.assert_allclose(resumed.items, unbroken.train(EXTRA, 4.0, 5, stride=1).items, atol=1e-4)
+    resumed, unbroken = origin.train(EXTRA, 4.0, 3, relaxation=1.0), Als.untrained(DATA, 16, 0)
+    np.testing.assert_allclose(resumed.items, unbroken.train(EXTRA, 4.0, 5, relaxation=1.0).items, atol=1e-4)
     assert np.array_equal(origin.items, before)
 
 
 def test_the_thread_count_changes_no_byte():
-    data = random_pairs(3000, 2000, 150_000)
+    data = random_pairs(6000, 2000, 50_000)
 
     def fitted():
         model = Als.untrained(data, 16, 0)
-        assert len(model.by_user.blocks) > 1
+        assert len(sides_of(data)[0].blocks) > 1
         return model.train(np.full(len(data), 3.0), 10.0, 2).users.tobytes()
 
     assert len({Workers(threads).run(fitted) for threads in (1, 2, 3)}) == 1

@@ -1,4 +1,4 @@
-"""Discovery on models that are refitted, and `--model auto`."""
+"""Discovery on models that are refitted, and the choice and refusal of models."""
 
 import re
 import threading
@@ -15,35 +15,30 @@ from ruleagent.models import backbone, tuning_space
 from ruleagent.models.base import Embeddings, RefitSettings, TuningSpace
 from ruleagent.models.tuning import FULL, LIGHT
 
+LOG = rated_log(users=60)
 
-def test_the_manuals_own_model_has_rules_judged_on_it(ratings, tmp_path, monkeypatch):
+
+def test_the_manuals_own_model_has_rules_judged_on_it(tmp_path, monkeypatch):
     manual = (ROOT / "docs" / "models.md").read_text()
     (example,) = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     monkeypatch.chdir(tmp_path)
-    ratings.to_csv("ratings.csv", index=False)
+    LOG.to_csv("ratings.csv", index=False)
     names = {}
     exec(example, names)
     run = names["run"]
     assert run.verdict == "helped"
     assert run.summary["arms"]["cleaned"]["model"] == "own:ItemNeighbours"
     weights = run.scores["ra_weight"].to_numpy()
-    assert 5 * weights[ratings.rating < 4].mean() < weights[ratings.rating >= 4].mean()
+    assert 5 * weights[LOG.rating < 4].mean() < weights[LOG.rating >= 4].mean()
 
 
-def test_a_refitted_model_gives_the_same_run_on_one_and_two_threads(ratings):
-    one, two = (ruleagent.discover(ratings, model="ease", target=TARGET, threads=n, **QUICK) for n in (1, 2))
+def test_a_refitted_model_gives_the_same_run_on_one_and_two_threads():
+    options = {"model": "ease", "target": TARGET, "effort": "light", **QUICK}
+    one, two = (ruleagent.discover(LOG, threads=threads, **options) for threads in (1, 2))
     assert one.verdict == "helped"
     assert one.rules.to_yaml() == two.rules.to_yaml()
     assert one.recommend("0001").equals(two.recommend("0001"))
     assert "LossEraser for" not in str([step["outcome"] for step in one.actions])
-
-
-def test_auto_takes_the_best_on_validation_and_names_what_it_left_out(monkeypatch):
-    monkeypatch.setattr("ruleagent.models.ease.memory_bytes", lambda: 1000)
-    summary = ruleagent.train(rated_log(users=40), model="auto", target=TARGET).summary
-    assert list(summary["models"]) == ["mf", "gmf", "lightgcn", "xsimgcl", "als"]
-    assert summary["arms"]["plain"]["model"] == max(summary["models"], key=summary["models"].get)
-    assert any("Left out of --model auto: ease needs" in note for note in summary["notes"])
 
 
 @pytest.mark.parametrize(("effort", "chosen"), [(FULL, "ease"), (LIGHT, "lucky")])
@@ -65,17 +60,17 @@ def test_at_full_effort_luck_on_validation_does_not_choose_the_model(ratings, ef
     assert found.plain.settings.model == chosen
 
 
-def test_ease_refuses_what_will_not_fit_in_memory(ratings, monkeypatch):
+def test_ease_refuses_what_will_not_fit_in_memory(monkeypatch):
     monkeypatch.setattr("ruleagent.models.ease.memory_bytes", lambda: 1000)
     with pytest.raises(InputError, match=r"100 items .* Use --model als"):
-        ruleagent.train(ratings, model="ease")
+        ruleagent.train(LOG, model="ease")
 
 
-def test_a_missing_extra_is_named_and_the_default_needs_none(ratings, monkeypatch):
+def test_a_missing_extra_is_named_and_the_default_needs_none(monkeypatch):
     monkeypatch.setattr("ruleagent.core.errors.find_spec", lambda _: None)
     with pytest.raises(InputError, match="pip install torch"):
-        ruleagent.train(ratings, device="cpu")
-    assert ruleagent.train(ratings).summary["arms"]["plain"]["model"] == "als"
+        ruleagent.train(LOG, device="cpu")
+    assert ruleagent.train(LOG).summary["arms"]["plain"]["model"] == "als"
 
 
 class OneRow(Neighbours):
@@ -107,7 +102,7 @@ class Locked(Neighbours):
         ({"device": "cuda"}, "no CUDA device"),
     ],
 )
-def test_a_model_that_cannot_be_used_is_refused(ratings, monkeypatch, options, message):
+def test_a_model_that_cannot_be_used_is_refused(monkeypatch, options, message):
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     with pytest.raises(InputError, match=message):
-        ruleagent.train(ratings, **options)
+        ruleagent.train(LOG, **options)

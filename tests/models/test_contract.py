@@ -1,5 +1,7 @@
 """The contract that every model keeps: on the kernels, on PyTorch, refitted, or the user's own."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -15,6 +17,15 @@ from ruleagent.models.trainer import fit, fit_scorer
 WITH_LOSSES = [(name, device) for name in GRADIENT_MODELS for device in (None, "cpu")]
 EVERY_MODEL = [*WITH_LOSSES, ("ease", None), ("als", None), ("own", None)]
 SMALL = {"ease": {"regularisation": 10}, "als": {"regularisation": 3, "dimension": 16}}
+
+
+@pytest.fixture
+def short_tuning(monkeypatch):
+    """Gradient models train for five epochs, and only their epochs are tuned."""
+    for optimisers in GRADIENT_MODELS.values():
+        for optimiser, (space, model) in optimisers.items():
+            short = replace(space, start=changed(space.start, epochs=5), choices={})
+            monkeypatch.setitem(optimisers, optimiser, (short, model))
 
 
 def settings_of(name, device):
@@ -89,9 +100,9 @@ def test_loss_eraser_sets_noisy_pairs_back_and_leaves_the_original_alone(name, d
     [*({"model": name} for name in MODELS), {"model": Neighbours()}, {"model": "lightgcn", "device": "cpu"}],
     ids=[*MODELS, "own", "torch"],
 )
-def test_a_run_survives_saving_and_handles_unknown_users(options, tmp_path):
+def test_a_run_survives_saving_and_handles_unknown_users(short_tuning, options, tmp_path):
     log = rated_log(users=40)
-    run = ruleagent.train(log, target=TARGET, threads=1, **options)
+    run = ruleagent.train(log, target=TARGET, threads=1, effort="light", **options)
     run.save(tmp_path / "run")
     loaded = ruleagent.load(tmp_path / "run")
     assert loaded.rules.reference.model == (options["model"] if options["model"] in GRADIENT_MODELS else "mf")
@@ -100,6 +111,14 @@ def test_a_run_survives_saving_and_handles_unknown_users(options, tmp_path):
     assert items == run.recommend("0002").to_dict("list")
     assert len(set(items["item"]) - set(log[log.user_id == "0002"].item_id)) == 10
     assert loaded.recommend("nobody", k=2)["fallback"].to_pylist() == [True, True]
+
+
+def test_auto_takes_the_best_on_validation_and_names_what_it_left_out(short_tuning, monkeypatch):
+    monkeypatch.setattr("ruleagent.models.ease.memory_bytes", lambda: 1000)
+    summary = ruleagent.train(rated_log(users=40), model="auto", target=TARGET).summary
+    assert list(summary["models"]) == ["mf", "gmf", "lightgcn", "xsimgcl", "als"]
+    assert summary["arms"]["plain"]["model"] == max(summary["models"], key=summary["models"].get)
+    assert any("Left out of --model auto: ease needs" in note for note in summary["notes"])
 
 
 @pytest.mark.parametrize("shape", [(530, 700), (700, 530)])

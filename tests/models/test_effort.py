@@ -1,10 +1,11 @@
+from dataclasses import replace
+
 import pytest
 
 import ruleagent
-from helpers import QUICK, TARGET, blocks
+from helpers import QUICK, TARGET, blocks, rated_log
 from ruleagent.core.resources import Workers
 from ruleagent.models import tuning
-from ruleagent.models import tuning as effort
 from ruleagent.models.mf import MF_SPACE
 from ruleagent.models.tuning import FULL, LIGHT, effort_for
 
@@ -29,8 +30,9 @@ def test_light_tuning_trains_only_two_settings_to_the_end(monkeypatch):
     assert lengths.count(360) == 2
 
 
-def test_a_light_search_finds_the_rule_whatever_the_threads(ratings, monkeypatch):
-    monkeypatch.setattr(effort, "LIGHT", effort.Effort(**vars(LIGHT) | {"trial_users": 80}))
+def test_a_light_search_finds_the_rule_whatever_the_threads(monkeypatch):
+    ratings = rated_log(users=100)
+    monkeypatch.setattr(tuning, "LIGHT", replace(LIGHT, trial_users=20))
     one, two = (
         ruleagent.discover(ratings, target=TARGET, effort="light", threads=n, **QUICK) for n in (1, 2)
     )
@@ -41,8 +43,8 @@ def test_a_light_search_finds_the_rule_whatever_the_threads(ratings, monkeypatch
     assert weights[ratings.rating < 4].mean() < 0.2 * weights[ratings.rating >= 4].mean()
 
 
-def test_a_lone_arm_with_one_seed_has_a_finite_summary(ratings):
-    summary = ruleagent.train(ratings, effort="light").summary
+def test_a_lone_arm_with_one_seed_has_a_finite_summary():
+    summary = ruleagent.train(rated_log(users=40), effort="light").summary
     assert summary["arms"]["plain"]["seeds"] == 1
     base = pytest.approx(summary["test"]["plain"]["ndcg@20"])
     assert summary["interval"]["plain"] == {"difference": 0, "low": 0, "high": 0, "base": base}

@@ -6,7 +6,7 @@ from ruleagent.backtest.statistics import clustered_z, interval
 from ruleagent.logs.splits import Holdout
 from ruleagent.models.base import Embeddings
 from ruleagent.models.metrics import Ranking
-from ruleagent.models.ranking import ranks_of, top_k
+from ruleagent.models.ranking import rank_users, top_k
 
 
 def test_metrics_match_values_worked_by_hand():
@@ -40,9 +40,9 @@ def test_ranking_agrees_with_a_full_sort_at_any_block_size(block):
     scores[seen.users, seen.items] = -np.inf
     order = np.argsort(-scores, axis=1, kind="stable")
 
-    assert np.array_equal(
-        ranks_of(Holdout(seen, wanted, {}), model, block), np.argsort(order)[wanted.users, wanted.items] + 1
-    )
+    holdout, ranks = Holdout(seen, wanted, {}), np.empty(len(wanted), np.int32)
+    rank_users(holdout, model, holdout.users, ranks, block)
+    assert np.array_equal(ranks, np.argsort(order)[wanted.users, wanted.items] + 1)
     assert np.array_equal(top_k(model, seen, np.arange(20, dtype=np.int32), 15, block)[0], order[:, :15])
 
 

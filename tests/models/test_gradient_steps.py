@@ -3,7 +3,8 @@ import pytest
 
 from helpers import interactions
 from ruleagent.core.settings import ModelSettings
-from ruleagent.models.bpr import descend
+from ruleagent.models.base import Triples
+from ruleagent.models.bpr import sgd_steps
 from ruleagent.models.loss_eraser import draw_erasure
 from ruleagent.models.mf import MatrixFactorisation
 
@@ -45,7 +46,7 @@ def test_a_step_follows_the_gradient(weight, scale, penalty):
     expected = finite_differences(loss, users, items)
     stepped = [users.copy(), items.copy()]
     triple = [np.array([index], np.int32) for index in (1, 2, 0)]
-    descend(*stepped, *triple, np.float32([weight]), np.float32([scale]), 0.05, penalty)
+    sgd_steps(*stepped, Triples(*triple, np.float32([weight]), np.float32([scale])), 0.05, float(penalty))
     for before, after, gradient in zip((users, items), stepped, expected, strict=True):
         np.testing.assert_allclose((before - after) / 0.05, gradient, atol=2e-5)
 

@@ -8,14 +8,13 @@ from threadpoolctl import threadpool_limits
 from helpers import blocks, interactions
 from ruleagent.core.settings import ModelSettings
 from ruleagent.models import GRADIENT_MODELS, model_for, tuning_space
-from ruleagent.models.base import changed
-from ruleagent.models.batched import Adam
-from ruleagent.models.bpr import descend
+from ruleagent.models.base import Triples, changed
+from ruleagent.models.batched import Adam, Batch, batch_triples
+from ruleagent.models.bpr import sgd_steps
 from ruleagent.models.loss_eraser import erase
 from ruleagent.models.pytorch import MODULES, TorchModel
-from ruleagent.models.sampling import Batch, Triples
 from ruleagent.models.trainer import fit, pair_losses
-from ruleagent.models.xsimgcl import NOISE, TEMPERATURE, noise_for
+from ruleagent.models.xsimgcl import NOISE, TEMPERATURE, draw_noise
 
 
 @pytest.fixture(autouse=True)
@@ -33,8 +32,8 @@ def small_batch(name):
         model=name, optimiser="adam", dimension=4, learning_rate=1, regularisation=0, contrast=0.3, epochs=1
     )
     terms = [
-        Triples.of(data, np.arange(6), negatives, weights, np.ones(6, np.float32)),
-        Triples.of(data, np.arange(6), noisy, 0.2 * weights, reversals),
+        batch_triples(data, np.arange(6), negatives, weights, np.ones(6, np.float32)),
+        batch_triples(data, np.arange(6), noisy, 0.2 * weights, reversals),
     ]
     return data, weights, negatives, noisy, settings, Batch(terms, 0.1, 7)
 
@@ -68,7 +67,7 @@ def test_batched_gradients_match_the_formulas_and_autograd(name):
     graph = edges / roots / roots[:, None]
 
     def perturbed(layer, number):
-        directions, chosen = noise_for(layer.shape, 7, number)
+        directions, chosen = draw_noise(layer.shape, 7, number)
         np.testing.assert_allclose(np.linalg.norm(directions, axis=1), NOISE, rtol=1e-5)
         return layer + np.sign(layer) * directions[chosen]
 
@@ -98,14 +97,14 @@ def test_batched_gradients_match_the_formulas_and_autograd(name):
             ranking(negatives, 1) + 0.2 * ranking(noisy, 0.4) + 0.1 / 2 * squares[weights > 0].sum() + extra
         )
 
-    model.use_weights(weights)
-    model.set_gradient(batch)
+    model.set_edge_weights(weights)
+    model.set_gradient(batch, model.forward(batch.key))
     nudges = 1e-6 * np.eye(start.size).reshape(-1, *start.shape)
     expected = [(loss(start + nudge) - loss(start - nudge)) / 2e-6 for nudge in nudges]
     np.testing.assert_allclose(model.adam.gradient.ravel(), expected, atol=1e-5)
 
     module = module_with(model.adam.table, data, settings)
-    module.use_weights(weights)
+    module.set_edge_weights(weights)
     by_autograd = module.loss(batch)
     by_autograd.backward()
     assert by_autograd.item() == pytest.approx(loss(start), rel=1e-5)
@@ -119,7 +118,7 @@ def test_a_step_of_sgd_follows_autograd():
     module = module_with(table, data, settings)
     module.loss(Batch([triple], 0.1, 0)).backward()
     stepped = table.copy()
-    descend(stepped, stepped, *vars(triple).values(), 0.01, 0.1)
+    sgd_steps(stepped, stepped, triple, 0.01, 0.1)
     np.testing.assert_allclose((table - stepped) / 0.01, gradient_of(module), atol=1e-4)
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 
 from helpers import interactions
-from ruleagent.models.sampling import draw_unseen, shuffled
+from ruleagent.models.sampling import draw_unseen, random_permutation
 
 
 def test_negatives_are_uniform_over_unseen_items():
@@ -11,4 +11,4 @@ def test_negatives_are_uniform_over_unseen_items():
         np.bincount(drawn[:9000], minlength=7), [0, 3000, 0, 0, 3000, 3000, 0], rtol=0.06
     )
     assert set(drawn[9000:]) == {-1}
-    assert sorted(shuffled(50, 1)) == list(range(50)) != list(shuffled(50, 1))
+    assert sorted(random_permutation(50, 1)) == list(range(50)) != list(random_permutation(50, 1))

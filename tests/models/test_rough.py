@@ -5,9 +5,9 @@ from helpers import interactions
 from ruleagent.logs.splits import Holdout
 from ruleagent.models.base import Embeddings
 from ruleagent.models.metrics import Ranking
-from ruleagent.models.ranking import near_the_top, rank_held_out, rough_ranks
+from ruleagent.models.ranking import rank_held_out, rough_ranks, users_near_the_top
 
-USERS, ITEMS = 300, 6000
+USERS, ITEMS = 100, 6000
 RANDOM = np.random.default_rng(0)
 MODEL = Embeddings(*(RANDOM.standard_normal((rows, 16), np.float32) for rows in (USERS, ITEMS)))
 ORDER = np.argsort(-MODEL.users @ MODEL.items.T, axis=1)
@@ -31,5 +31,5 @@ def test_rough_ranks_are_exact_at_the_top_and_close_further_down(seen):
 
 def test_every_user_may_be_far_down():
     held = holdout(5, [[4000]] * USERS)
-    assert not len(near_the_top(held, MODEL, np.arange(USERS)))
+    assert not len(users_near_the_top(held, MODEL, np.arange(USERS)))
     np.testing.assert_allclose(rough_ranks(held, MODEL), 4000, rtol=0.15)

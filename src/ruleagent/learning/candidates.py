@@ -1,12 +1,12 @@
-"""The curves and conditions that a log offers, in families: those made from one column belong together."""
+"""The candidate features of a log: curves and conditions, in families by the column that they come from."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from ruleagent.learning.factors import Axis, age_knots
+from ruleagent.learning.factors import Axis, age_knots, knots_of
 from ruleagent.logs.values import Numbers, Texts
 from ruleagent.rules.conditions import (
     Comparison,
@@ -27,11 +27,13 @@ from ruleagent.rules.signals.table import MOST_CATEGORIES
 from ruleagent.rules.signals.terms import Column, Percentile, Signal, Term, column_of, columns_of
 
 # A column with this few values may be a set of codes.
-FEW_VALUES = 12
+_FEW_VALUES = 12
+# A weight cannot be learned from fewer pairs, or from a smaller share of them.
 _LEAST_PAIRS, _LEAST_SHARE = 20, 0.002
-POWERS = (Signal("user_pairs"), Signal("item_pairs"), Signal("count"))
+COUNT_NAMES = ("user_pairs", "item_pairs", "count")
+COUNTS = tuple(map(Signal, COUNT_NAMES))
 AGES = tuple(map(Signal, ("age_days", "user_age_days", *ITEM_AGES)))
-KNOWN_TO_MATTER = (*(signal.name for signal in POWERS), *RECENCY, *ITEM_RECENCY)
+TIME_NAMES = (*RECENCY, *ITEM_RECENCY)
 # The shortest age that a curve tells apart from 0, as a share of the horizon, or else of the longest age.
 _OF_HORIZON, _OF_SPAN = 1 / 8, 1 / 200
 # Losses shift with the amount of data, so their thresholds are percentiles.
@@ -40,34 +42,33 @@ _LOSS_PERCENTILES: dict[Operator, tuple[int, ...]] = {"<=": (2, 5, 10, 20), ">":
 
 @dataclass(frozen=True)
 class Scope:
-    """What rules may be made of."""
+    """The learner's search space: the signals and columns that rules may be made of."""
 
     terms: tuple[Term, ...]
     # Holds for exactly the pairs that miss the target.
     off_target: Condition | None
-    # That of a backtest.
+    # The horizon, in a backtest.
     horizon_days: float | None = None
 
     _axes: dict[tuple[Term, Condition | None], Axis] = field(default_factory=dict, init=False, repr=False)
 
     def axis(self, term: Term, matcher: PairMatcher, within: Condition | None = None) -> Axis:
-        """Always on the first fold's matcher."""
-        if (term, within) not in self._axes:
-            self._axes[term, within] = self._axis(term, matcher, within)
-        return self._axes[term, within]
-
-    def _axis(self, term: Term, matcher: PairMatcher, within: Condition | None) -> Axis:
-        if term not in AGES:
-            return Axis.along(term, matcher, within)
-        ages = Axis(term, within=within).values(matcher)
-        shortest = (
-            self.horizon_days * _OF_HORIZON if self.horizon_days else np.nanmax(ages, initial=0) * _OF_SPAN
-        )
-        return Axis(term, age_knots(ages, float(shortest)), within)
+        """The term's axis, with knots that suit it. It is cached, so `matcher` must be the first fold's."""
+        if (term, within) in self._axes:
+            return self._axes[term, within]
+        values, horizon = Axis(term, within=within).values(matcher), self.horizon_days
+        if term in AGES:
+            shortest = horizon * _OF_HORIZON if horizon else float(np.nanmax(values, initial=0) * _OF_SPAN)
+            knots = age_knots(values, shortest)
+        else:
+            knots = knots_of(values)
+        return self._axes.setdefault((term, within), Axis(term, knots, within))
 
 
 @dataclass(frozen=True, eq=False)
 class Family:
+    """The candidate features that come from one column or signal. They are screened together."""
+
     # The column, or a signal that comes from none.
     head: Term
     terms: tuple[Term, ...]
@@ -77,55 +78,61 @@ class Family:
     matcher: PairMatcher
 
     def is_trusted_beside(self, rules: Tree) -> bool:
-        """A column that a rule reads has shown that it matters. So has time, once one rule reads an age."""
-        read = set(terms_in(conditions_in(rules)))
-        if isinstance(self.head, Signal) and self.head.name in (*RECENCY, *ITEM_RECENCY):
-            return any(isinstance(term, Signal) and term.name in (*RECENCY, *ITEM_RECENCY) for term in read)
-        return self.trusted or self.head in {column_of(term) or term for term in read}
+        """Whether it needs no screening: it is trusted, or a rule reads its column or, for time, any age."""
+        heads = set(map(_family_head, terms_in(conditions_in(rules))))
+        if is_signal_in(self.head, TIME_NAMES):
+            return any(is_signal_in(head, TIME_NAMES) for head in heads)
+        return self.trusted or self.head in heads
 
     @cached_property
     def witnesses(self) -> list[Axis]:
-        """The column as it stands. A mean or a sum of a meaningless column would still tell of counts."""
+        """The axes that screening tests: only the raw column, as a sum of noise still tells of counts."""
         return self._axes((self.head,), self._tests)
 
     @cached_property
     def members(self) -> list[Axis]:
+        """All the axes that it offers for rules, once it has passed screening."""
         if not (isinstance(self.head, Column) and self.matcher.signals.varies_within_pairs(self.head)):
             return self._axes(self.terms, self._tests)
         # The last event's value says little where a pair has several.
-        tests = [OverEvents("any", each) for each in self._tests]
-        return self._axes(tuple(term for term in self.terms if term != self.head), list(tests))
+        tests = [OverEvents("any", test) for test in self._tests]
+        return self._axes([term for term in self.terms if term != self.head], tests)
 
     @property
     def _tests(self) -> list[Comparison]:
+        """Its candidate conditions: percentile thresholds for a loss signal, and otherwise categories."""
         if needs_losses(self.head):
             cuts = ((side, rank) for side, ranks in _LOSS_PERCENTILES.items() for rank in ranks)
             return [Comparison(self.head, side, Percentile(rank)) for side, rank in cuts]
         found = category_tests(self.head, self.matcher)
         # The target's numbers are amounts, never codes.
-        return [each for each in found if not (self.trusted and isinstance(each.value, float))]
+        return [test for test in found if not (self.trusted and isinstance(test.value, float))]
 
-    def _axes(self, terms: tuple[Term, ...], tests: list[Comparison] | list[OverEvents]) -> list[Axis]:
+    def _axes(self, terms: Sequence[Term], tests: Sequence[Condition]) -> list[Axis]:
+        """Curves on the numeric terms, and then the tests and `is null`, if enough pairs are on each side."""
         matcher = self.matcher
-        curves = [
-            self.scope.axis(term, matcher)
-            for term in terms
-            if not needs_losses(term)
-            and isinstance(values := matcher.values(term), Numbers)
-            and not values.boolean
-        ]
-        conditions: list[Condition] = [*tests]
-        if isinstance(self.head, Column):
-            conditions.append(Comparison(self.head, "is null"))
-        steps = [Axis(each) for each in conditions if divides(int(matcher.mask(each).sum()), matcher)]
-        return [axis for axis in curves if len(axis.knots) > 1] + steps
+        values = {term: matcher.values(term) for term in terms if not needs_losses(term)}
+        numeric = [term for term, own in values.items() if isinstance(own, Numbers) and not own.boolean]
+        missing = [Comparison(self.head, "is null")] if isinstance(self.head, Column) else []
+        curves = (self.scope.axis(term, matcher) for term in numeric)
+        return [axis for axis in curves if len(axis.knots) > 1] + condition_axes([*tests, *missing], matcher)
 
 
 def families(scope: Scope, matcher: PairMatcher) -> Iterator[Family]:
-    trusted = {*POWERS, *(column for term in terms_in([scope.off_target]) for column in columns_of(term))}
-    for head in dict.fromkeys(column_of(term) or term for term in scope.terms):
-        terms = tuple(term for term in scope.terms if (column_of(term) or term) == head)
+    """The scope's terms, grouped by the column that they come from."""
+    trusted = {*COUNTS, *(column for term in terms_in([scope.off_target]) for column in columns_of(term))}
+    for head in dict.fromkeys(map(_family_head, scope.terms)):
+        terms = tuple(term for term in scope.terms if _family_head(term) == head)
         yield Family(head, terms, head in trusted, scope, matcher)
+
+
+def _family_head(term: Term) -> Term:
+    """The column that a term comes from, or else the term itself."""
+    return column_of(term) or term
+
+
+def is_signal_in(source: object, names: Collection[str]) -> bool:
+    return isinstance(source, Signal) and source.name in names
 
 
 def columns_in(axis: Axis) -> set[Column]:
@@ -134,13 +141,13 @@ def columns_in(axis: Axis) -> set[Column]:
 
 
 def subject_of(axis: Axis) -> object:
-    """What a rule is about. A curve and a threshold on one signal would say the same thing twice."""
+    """A key that is equal for axes that would say the same, such as a curve and a threshold on one signal."""
     source = axis.source
     if isinstance(source, Junction):
         return frozenset(subject_of(Axis(part)) for part in source.parts)
     if isinstance(source, Comparison) and source.side:
         source = source.term
-    if isinstance(source, Signal) and source.name == RECENT_SHARE:
+    if is_signal_in(source, [RECENT_SHARE]):
         return RECENT_SHARE
     if isinstance(source, Comparison | OverEvents):
         return frozenset((source, source.opposite()))
@@ -148,29 +155,36 @@ def subject_of(axis: Axis) -> object:
 
 
 def opposite(condition: Condition, matcher: PairMatcher) -> Condition:
-    """Of a column with two words, it names the other."""
+    """The negation of a condition. For a column with just two text values, it names the other."""
     match condition:
         case Comparison(term, "=", str() as word) if not matcher.values(term).missing.any():
-            others = [each for each in _categories(term, matcher) if each != word]
+            others = [other for other in _categories(term, matcher) if other != word]
             if len(others) == 1:
                 return Comparison(term, "=", others[0])
     return matcher.complement(condition)
 
 
-def divides(count: int, matcher: PairMatcher) -> bool:
-    """Whether so many pairs, and the rest, are enough to learn a factor for."""
-    pairs = len(matcher.signals)
+def is_learnable_split(count: int, pairs: int) -> bool:
+    """Whether `count` of the pairs, and the rest, are both enough to learn a weight for."""
     return min(count, pairs - count) >= max(_LEAST_PAIRS, _LEAST_SHARE * pairs)
 
 
+def condition_axes(conditions: Iterable[Condition], matcher: PairMatcher) -> list[Axis]:
+    """The axes of those conditions that have enough pairs on each side to learn a weight for."""
+    counts = ((condition, int(matcher.mask(condition).sum())) for condition in conditions)
+    return [Axis(condition) for condition, count in counts if is_learnable_split(count, len(matcher.signals))]
+
+
 def category_tests(term: Term, matcher: PairMatcher) -> list[Comparison]:
+    """A comparison for each category of a column, or for each label if it holds lists of them."""
     values = matcher.signals.event_values(term) if isinstance(term, Column) else None
     if isinstance(values, Texts) and (labels := listed_labels(values, MOST_CATEGORIES)):
-        return [Comparison(term, "contains", each) for each in labels]
-    return [Comparison(term, "=", each) for each in _categories(term, matcher)]
+        return [Comparison(term, "contains", label) for label in labels]
+    return [Comparison(term, "=", value) for value in _categories(term, matcher)]
 
 
 def _categories(term: Term, matcher: PairMatcher) -> list[Constant]:
+    """The values of a column that may be categories: texts, true, or small whole numbers."""
     if not isinstance(term, Column):
         return []
     values = matcher.signals.event_values(term)
@@ -180,5 +194,5 @@ def _categories(term: Term, matcher: PairMatcher) -> list[Constant]:
         return [True]
     distinct = np.unique(values.values[~values.missing])
     # Small whole numbers may be codes. Curves and thresholds already cover the two ends.
-    coded = len(distinct) <= FEW_VALUES and (distinct % 1 == 0).all()
+    coded = len(distinct) <= _FEW_VALUES and (distinct % 1 == 0).all()
     return list(map(float, distinct[1:-1])) if coded else []

@@ -1,4 +1,4 @@
-"""What the learner moves. A pair's weight is the product of its factors, as under a rule file."""
+"""The learner's parameters: piecewise-linear factors, whose product is a pair's weight."""
 
 import math
 from collections.abc import Sequence
@@ -12,14 +12,14 @@ from ruleagent.rules.conditions import Condition
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.signals.terms import Term
 
-# MERGED Round numbers in a signal's own units, to hang a curve on.
-
+# Where knots go. They are denser in the tails, so that a curve can single out a few extreme pairs.
 _QUANTILES = (0.005, 0.03, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97, 0.995)
 # A knot may move this share of the way to the next, to be rounder.
-_PLAY = 0.25
+_ROUNDING_SLACK = 0.25
 # Larger values mark something else, and no curve may have a point there.
 _LARGEST = 1e99
-_MOST_DIGITS = 4
+# The preconditioner's penalties: on bends, on any step, and on playing off nearly alike basis curves.
+_SMOOTHING, _RIDGE, _BASIS_RIDGE = 0.03, 0.003, 0.1
 
 
 def roundest(value: float, low: float, high: float) -> float:
@@ -36,7 +36,7 @@ def roundest(value: float, low: float, high: float) -> float:
 
 
 def age_knots(values: Floats, shortest: float) -> tuple[float, ...]:
-    """From 0, and then evenly on a logarithmic scale, so that a decay may be steep or slow."""
+    """Round knots for a curve on age: 0, and then log-spaced, so that a decay may be steep or slow."""
     present = values[np.isfinite(values)]
     if not len(present) or (longest := float(np.quantile(present, _QUANTILES[-1]))) <= 0:
         return ()
@@ -46,165 +46,157 @@ def age_knots(values: Floats, shortest: float) -> tuple[float, ...]:
 
 
 def knots_of(values: Floats, quantiles: Sequence[float] = _QUANTILES) -> tuple[float, ...]:
+    """Knots for a curve: round numbers near the values' quantiles, or the distinct values if they are few."""
     present = values[np.abs(values) < _LARGEST]
     if len(distinct := np.unique(present)) <= len(quantiles):
         # A ratio such as 1 / 73 needs no more digits than tell it from the others.
-        few = (round_significant(value, _MOST_DIGITS) if value % 1 else value for value in distinct.tolist())
-        return rounded if len(set(rounded := tuple(few))) == len(distinct) else tuple(distinct.tolist())
+        short = tuple(round_significant(value, 4) if value % 1 else value for value in distinct.tolist())
+        return short if len(set(short)) == len(distinct) else tuple(distinct.tolist())
     knots = np.unique(np.quantile(present, quantiles, method="inverted_cdf"))
     gaps = np.diff(knots, prepend=-np.inf, append=np.inf)
-    play = _PLAY * np.minimum(gaps[:-1], gaps[1:])
+    slack = _ROUNDING_SLACK * np.minimum(gaps[:-1], gaps[1:])
     if (distinct % 1 == 0).all():
         # A count is never rounded to 0, which has no logarithm.
-        play = np.minimum(np.floor(play), np.where(knots > 0, knots - 1, np.inf))
-    return tuple(map(roundest, knots.tolist(), knots - play, knots + play)) if len(knots) > 1 else ()
-
-
-_SMOOTHING, _RIDGE, _SHAPE_RIDGE = 0.03, 0.003, 0.1
+        slack = np.minimum(np.floor(slack), np.where(knots > 0, knots - 1, np.inf))
+    return tuple(map(roundest, knots.tolist(), knots - slack, knots + slack)) if len(knots) > 1 else ()
 
 
 @dataclass(frozen=True)
 class Axis:
-    """A signal with the points of a curve on it; or a condition, which is 0 or 1."""
+    """A feature that a factor can follow: a signal with a curve's knots; or a condition, which is 0 or 1."""
 
     source: Term | Condition
     knots: tuple[float, ...] = (0.0, 1.0)
-    # Where this fails, a curve's signal counts as missing. Random streams are keyed by the other fields.
+    # Where this fails, a curve's signal counts as missing. Random streams are keyed by the `repr` without it.
     within: Condition | None = field(default=None, repr=False)
 
     @classmethod
-    def along(cls, term: Term, matcher: PairMatcher, within: Condition | None = None) -> "Axis":
+    def at_quantiles(cls, term: Term, matcher: PairMatcher, within: Condition | None = None) -> "Axis":
+        """An axis on the term, with knots near the quantiles of its values."""
         return cls(term, knots_of(cls(term, within=within).values(matcher)), within)
 
     def values(self, matcher: PairMatcher) -> Floats:
+        """The feature's value for each pair, or NaN."""
         if not isinstance(self.source, Term):
             return matcher.mask(self.source).astype(np.float64)
         values = matcher.numbers(self.source)
         return values if self.within is None else np.where(matcher.mask(self.within), values, np.nan)
 
-    def places(self, matcher: PairMatcher) -> Floats:
-        """Where each pair lies: 2.5 is halfway from the third knot to the fourth. Missing is -1."""
-        places = np.interp(self.values(matcher), self.knots, np.arange(len(self.knots)))
-        return np.nan_to_num(places, nan=-1).astype(np.float32)
+    def positions(self, matcher: PairMatcher) -> Floats:
+        """Each pair's position among the knots: 0.5 is halfway between the first two. Missing is -1."""
+        positions = np.interp(self.values(matcher), self.knots, np.arange(len(self.knots)))
+        return np.nan_to_num(positions, nan=-1).astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)
 class Factor:
+    """A multiplier of pairs' weights that is piecewise linear along an axis. It is written as one rule."""
+
     axis: Axis
     # The logarithm of the factor at each knot. A missing value has 0.
     logs: Floats
     # If given, `logs` may only move by a mix of its rows.
-    shapes: Floats | None = None
+    basis: Floats | None = None
     # -1 if it may only fall from knot to knot, and 1 if it may only rise.
     direction: int = 0
 
     @classmethod
-    def flat(cls, axis: Axis, shapes: Floats | None = None, direction: int = 0) -> "Factor":
-        return cls(axis, np.zeros(len(axis.knots)), shapes, direction)
+    def flat(cls, axis: Axis, basis: Floats | None = None, direction: int = 0) -> "Factor":
+        """A factor that is 1 at every knot."""
+        return cls(axis, np.zeros(len(axis.knots)), basis, direction)
 
 
 @dataclass(frozen=True, eq=False)
 class Parameters:
-    """Factors, with the ALS settings that were learned beside them."""
+    """What gradient descent fits: the factors, and the confidence and penalty of ALS."""
 
     confidence: float
     penalty: float
     factors: tuple[Factor, ...] = ()
 
-    def having(self, *factors: Factor) -> "Parameters":
+    def with_factors(self, *factors: Factor) -> "Parameters":
         return replace(self, factors=factors)
 
 
 @dataclass(frozen=True, eq=False)
-class Placed:
-    """A set of pairs, with their places on each axis that was asked about."""
+class PairFeatures:
+    """A fold's training pairs, with their base weights and a cache of their positions on each axis."""
 
     matcher: PairMatcher
-    # Their weights under the rules that are already in force.
+    # Their weights under the rules that are not being fitted.
     given: Floats
-    _places: dict[Axis, Floats] = field(default_factory=dict)
+    _positions: dict[Axis, Floats] = field(default_factory=dict)
 
-    def on(self, axis: Axis) -> Floats:
-        if axis not in self._places:
-            self._places[axis] = axis.places(self.matcher)
-        return self._places[axis]
+    def positions(self, axis: Axis) -> Floats:
+        """Each pair's position among the axis's knots, from the cache if it is there."""
+        if axis not in self._positions:
+            self._positions[axis] = axis.positions(self.matcher)
+        return self._positions[axis]
 
     def forget(self, axes: list[Axis]) -> None:
+        """Drops these axes' positions from the cache, to free memory."""
         for axis in axes:
-            self._places.pop(axis, None)
+            self._positions.pop(axis, None)
 
     def weights(self, factors: tuple[Factor, ...]) -> Floats:
-        """With mean 1."""
+        """Each pair's base weight times these factors, scaled to mean 1."""
         weights = self.given.copy()
         for factor in factors:
-            weights *= along(self.on(factor.axis), np.exp(factor.logs), 1.0)
+            weights *= interpolate(self.positions(factor.axis), np.exp(factor.logs), 1.0)
         return np.asarray(weights / weights.mean())
 
-    def stiffness(self, factors: tuple[Factor, ...]) -> Floats:
-        """Each pair's share in how sharply the loss bends, roughly: light pairs matter less."""
+    def curvature(self, factors: tuple[Factor, ...]) -> Floats:
+        """Each pair's rough share of the loss's curvature under these factors: light pairs matter less."""
         roots = np.sqrt(self.weights(factors))
         return np.asarray(roots / roots.sum())
 
-    def carried(self, former: Factor, new: Factor) -> Factor:
-        """The new factor, with about the values that the former gave the pairs near each knot."""
-        places, logs = self.on(new.axis), along(self.on(former.axis), former.logs, 0.0)
-        sums, mass = (by_knot(places, values, len(new.logs)) for values in (logs, np.ones(len(logs))))
-        return replace(new, logs=former.logs if former.axis == new.axis else sums / (mass + 1e-9))
-
-    def slopes(self, factor: Factor, in_log_weights: Floats) -> Floats:
-        """From a loss's slopes in the pairs' log-weights, to those in the factor's logs."""
-        places, heights = self.on(factor.axis), np.exp(factor.logs)
-        return np.asarray(
-            heights * by_knot(places, in_log_weights / along(places, heights, 1.0), len(heights))
-        )
-
-
-def ease_of_moving(places: Floats, stiffness: Floats, knots: int, shapes: Floats | None = None) -> Floats:
-    """Turns slopes at the knots into a step: smooth, and small where many pairs would feel it."""
-    moments = _moments(places, stiffness, knots)
-    mass = moments.sum(axis=0)
-    spread = moments - np.outer(mass, mass)
-    if shapes is not None:
-        overlap = shapes @ spread @ shapes.T
-        # Shapes that are nearly alike must not be played off against each other.
-        ridge = np.diag(_SHAPE_RIDGE * overlap.diagonal() + _RIDGE * shapes.var(axis=1) + 1e-12)
-        return np.asarray(shapes.T @ np.linalg.solve(overlap + ridge, shapes))
-    bends = np.diff(np.eye(knots), 2, axis=0)
-    return np.linalg.inv(spread + _SMOOTHING * bends.T @ bends + _RIDGE * np.eye(knots))
+    def preconditioner(self, axis: Axis, curvature: Floats, basis: Floats | None = None) -> Floats:
+        """The matrix that turns a gradient at the knots into a step: smooth, and small where pairs abound."""
+        knots = len(axis.knots)
+        moments = _second_moments(self.positions(axis), curvature, knots)
+        mass = moments.sum(axis=0)
+        covariance = moments - np.outer(mass, mass)
+        if basis is not None:
+            projected = basis @ covariance @ basis.T
+            ridge = np.diag(_BASIS_RIDGE * projected.diagonal() + _RIDGE * basis.var(axis=1) + 1e-12)
+            return np.asarray(basis.T @ np.linalg.solve(projected + ridge, basis))
+        bends = np.diff(np.eye(knots), 2, axis=0)
+        return np.linalg.inv(covariance + _SMOOTHING * bends.T @ bends + _RIDGE * np.eye(knots))
 
 
 @kernel
-def along(places: Floats, heights: Floats, missing: float) -> Floats:
-    """The line through `heights`, at each place."""
-    result = np.full(len(places), missing)
-    for pair, place in enumerate(places):
-        if place >= 0:
-            left = min(int(place), len(heights) - 2)
-            result[pair] = heights[left] + (place - left) * (heights[left + 1] - heights[left])
+def interpolate(positions: Floats, heights: Floats, missing: float) -> Floats:
+    """The line through the knots' `heights`, at each position. A negative position gets `missing`."""
+    result = np.full(len(positions), missing)
+    for pair, position in enumerate(positions):
+        if position >= 0:
+            left = min(int(position), len(heights) - 2)
+            result[pair] = heights[left] + (position - left) * (heights[left + 1] - heights[left])
     return result
 
 
 @kernel
-def by_knot(places: Floats, values: Floats, knots: int) -> Floats:
-    """The sum of `values`, with each shared between the two knots beside its place."""
+def sum_by_knot(positions: Floats, values: Floats, knots: int) -> Floats:
+    """The sum of `values` at each knot, with each value shared between the two knots beside its position."""
     sums = np.zeros(knots)
-    for pair, place in enumerate(places):
-        if place >= 0:
-            left = min(int(place), knots - 2)
-            sums[left] += (left + 1 - place) * values[pair]
-            sums[left + 1] += (place - left) * values[pair]
+    for pair, position in enumerate(positions):
+        if position >= 0:
+            left = min(int(position), knots - 2)
+            sums[left] += (left + 1 - position) * values[pair]
+            sums[left + 1] += (position - left) * values[pair]
     return sums
 
 
 @kernel
-def _moments(places: Floats, stiffness: Floats, knots: int) -> Floats:
+def _second_moments(positions: Floats, weights: Floats, knots: int) -> Floats:
+    """`B' diag(weights) B`, where a row of B holds one pair's linear-interpolation shares of the knots."""
     moments = np.zeros((knots, knots))
-    for pair, place in enumerate(places):
-        if place >= 0:
-            left = min(int(place), knots - 2)
-            near, far = left + 1 - place, place - left
-            moments[left, left] += stiffness[pair] * near * near
-            moments[left, left + 1] += stiffness[pair] * near * far
-            moments[left + 1, left] += stiffness[pair] * near * far
-            moments[left + 1, left + 1] += stiffness[pair] * far * far
+    for pair, position in enumerate(positions):
+        if position >= 0:
+            left = min(int(position), knots - 2)
+            near, far = left + 1 - position, position - left
+            moments[left, left] += weights[pair] * near * near
+            moments[left, left + 1] += weights[pair] * near * far
+            moments[left + 1, left] += weights[pair] * near * far
+            moments[left + 1, left + 1] += weights[pair] * far * far
     return moments

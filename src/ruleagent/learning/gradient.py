@@ -1,170 +1,53 @@
-"""From a loss's slopes in the factors of an ALS, to its slopes in every pair's weight and in the penalty.
+"""A smooth stand-in for NDCG on held-out pairs, and its gradient through ALS in every pair's weight.
 
-Each half sweep solves `A x = b`. Where `A z = slope of x`, the loss changes by `z'(db - dA x)`.
+A held-out item's rank is softened against its user's best unseen items. The softness follows the spread of
+their scores, so that making all scores larger gains nothing. Below, `in_x` is the gradient in `x`.
 """
 
 import numpy as np
 
 from ruleagent.core.arrays import Floats, Ints, kernel, unmanaged
-from ruleagent.core.resources import spread
 from ruleagent.logs.splits import Holdout
-from ruleagent.models.als import Als, Side, divide_rows, multiply_in_place, roots_of, scratch_for
+from ruleagent.models.als import Als, Side, cholesky_pair, multiply_triangle, sides_of, solve_rows, workspace
 from ruleagent.models.base import Embeddings
-from ruleagent.models.ranking import count_above, scored_blocks
-from ruleagent.models.simd import add, aligned, dot, prefetch
+from ruleagent.models.ranking import scored_blocks, top_k_threshold
+from ruleagent.models.simd import Csr, add, cache_aligned_copy, dot, prefetch
 
-_AHEAD = 8
-
-
-class _Systems:
-    """One side's, at factors that have settled. Arrays of pairs are in that side's order."""
-
-    def __init__(self, side: Side, extra: Floats, other_side: Side, factors: Floats, penalty: float) -> None:
-        self.side, self.extra = side, extra[side.pairs]
-        _, inverse = roots_of(other_side.product(factors, factors) + penalty * np.eye(factors.shape[1]))
-        self._inverse, self._whitened = (
-            np.asfortranarray(inverse, factors.dtype),
-            other_side.times(factors, inverse.T),
-        )
-
-    def divide(self, right_sides: Floats, steps: int) -> Floats:
-        """The solutions, which take the place of the right sides."""
-        side = self.side
-
-        def block(rows: slice) -> None:
-            some, pairs = right_sides[rows], (side.offsets_of(rows), side.others, self.extra)
-            multiply_in_place(some, self._inverse, transposed=True)
-            divide_rows(*pairs, self._whitened, some, scratch_for(some), steps)
-            multiply_in_place(some, self._inverse)
-
-        spread(block, side.blocks)
-        return right_sides
-
-    def gather(
-        self, table: Floats, solved: Floats, adjoints: Floats, in_table: Floats, in_extra: Floats
-    ) -> None:
-        """Row by row of this side, which was held fixed, so that no two blocks write to one place."""
-
-        def block(rows: slice) -> None:
-            pairs = (self.side.offsets_of(rows), self.side.others, self.extra)
-            _gather(*pairs, table[rows], solved, adjoints, in_table[rows], in_extra)
-
-        spread(block, self.side.blocks)
-
-
-def pull_back(
-    model: Als, extra: Floats, penalty: float, slopes: Embeddings, sweeps: int, steps: int
-) -> tuple[Floats, float]:
-    """The slopes in `extra` and `penalty`, through the last sweeps of a model that has settled on them."""
-    extra = extra.astype(model.items.dtype)
-    sides, tables = (model.by_user, model.by_item), (model.users, model.items)
-    systems = [_Systems(sides[n], extra, sides[1 - n], tables[1 - n], penalty) for n in (0, 1)]
-    in_extra, in_penalty, incoming = np.zeros((2, len(extra)), extra.dtype), 0.0, aligned(slopes.users)
-    for half in range(2 * sweeps):
-        own, other = half % 2, 1 - half % 2
-        adjoints = systems[own].divide(incoming, steps)
-        cross = sides[own].product(adjoints, tables[own])
-        in_penalty -= float(np.trace(cross))
-        incoming = sides[other].times(tables[other], -(cross + cross.T))
-        systems[other].gather(tables[other], tables[own], adjoints, incoming, in_extra[other])
-        if half == 0:
-            incoming += slopes.items
-    in_extra[0, model.by_item.pairs] += in_extra[1]
-    return in_extra[0], in_penalty
-
-
-@unmanaged
-def _gather(
-    offsets: Ints,
-    others: Ints,
-    extra: Floats,
-    table: Floats,
-    solved: Floats,
-    adjoints: Floats,
-    in_table: Floats,
-    in_extra: Floats,
-) -> None:
-    one = table.dtype.type(1)
-    for row in range(len(table)):
-        for k in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
-            ahead = others[min(k + np.uint64(_AHEAD), np.uint64(len(others) - 1))]
-            prefetch(solved, ahead)
-            prefetch(adjoints, ahead)
-            if extra[k] > 0:
-                miss, reach = one - dot(table, row, solved, others[k]), dot(table, row, adjoints, others[k])
-                in_extra[k] += reach * miss
-                add(in_table, row, adjoints, others[k], one + extra[k] * miss)
-                add(in_table, row, solved, others[k], -extra[k] * reach)
-
-
-# MERGED A smooth stand-in for NDCG on held-out pairs, and its slopes in the factors.
-# MERGED
-# MERGED A held-out item's rank is softened against its user's best unseen items. The softness follows the
-# MERGED spread of
-# MERGED their scores, so that making all scores larger gains nothing.
-
-_RUN = 128
+# In pairs. The backward pass mostly waits for random rows.
+_PREFETCH_DISTANCE = 8
+# A user's rivals are the 90 or so items above the median of so many lanes' highest scores. That is far
+# quicker than finding an exact number of them.
+_LANES = 128
 # A softer rank can be lowered by changing the spread of the scores, and not their order.
 _SOFTNESS = 0.2
+# The loss levels off where NDCG@20 stops counting.
 _HEAD_OF_LIST = 20.0
-_USERS_PER_BLOCK = 256
 
 
 def ranking_loss(model: Embeddings, holdout: Holdout, users: Ints) -> tuple[float, Embeddings]:
-    """The sum of these users' losses, and its slopes."""
-    slopes, held = Embeddings(np.zeros_like(model.users), np.zeros_like(model.items)), holdout.relevant
-    tables = (model.users, model.items, slopes.users, slopes.items)
+    """The sum of these users' soft log-ranks of held-out items, and its gradient in the embeddings."""
+    gradient, held = Embeddings(np.zeros_like(model.users), np.zeros_like(model.items)), holdout.relevant
+    tables = (model.users, model.items, gradient.users, gradient.items)
     # Each user has one vote, as in NDCG, and their pairs share it by value.
     values = np.ones(len(held)) if holdout.values is None else holdout.values
     wanted = (held.offsets, held.items, values / np.bincount(held.users, values)[held.users])
-    blocks = scored_blocks(model, holdout.hidden, users, _USERS_PER_BLOCK, holdout.candidates)
-    losses = [_soft_log_ranks(some, scores, *wanted, *tables) for some, scores in blocks]
-    return sum(losses), slopes
+    blocks = scored_blocks(model, holdout.hidden, users, 256, holdout.candidates)
+    return sum([_soft_log_ranks(some, scores, wanted, tables) for some, scores in blocks]), gradient
 
 
 @kernel
-def _find_rivals(scores: Floats, row: int, highest: Floats, rivals: Ints) -> int:
-    """Lists the best 90 or so items, in no order, which is far quicker than finding exactly so many."""
-    count, found = scores.shape[1], 0
-    highest[:] = -np.inf
-    for start in range(0, count, _RUN):
-        for lane in range(min(_RUN, count - start)):
-            score = scores[row, np.uint32(start + lane)]
-            highest[lane] = score if score > highest[lane] else highest[lane]
-    # The middle one of the lanes' highest scores.
-    threshold = np.float32(-np.inf)
-    for lane in range(_RUN):
-        if highest[lane] > threshold and count_above(highest, highest[lane]) >= _RUN // 2:
-            threshold = highest[lane]
-    for item in range(count):
-        if scores[row, np.uint32(item)] > threshold and found < len(rivals):
-            rivals[found], found = item, found + 1
-    return found
-
-
-@kernel
-def _soft_log_ranks(
-    scored: Ints,
-    scores: Floats,
-    offsets: Ints,
-    held: Ints,
-    shares: Floats,
-    users: Floats,
-    items: Floats,
-    in_users: Floats,
-    in_items: Floats,
-) -> float:
-    total, highest, rivals = 0.0, np.empty(_RUN, np.float32), np.empty(2 * _RUN, np.uint32)
-    heights, odds, bends, in_heights = (
-        np.empty(2 * _RUN),
-        np.empty(2 * _RUN),
-        np.empty(2 * _RUN),
-        np.empty(2 * _RUN),
-    )
+def _soft_log_ranks(scored: Ints, scores: Floats, wanted: Csr, tables: tuple[Floats, ...]) -> float:
+    """The `scored` users' summed loss. `tables` are the two embeddings, and the gradients that it adds to."""
+    (offsets, held, shares), (users, items, in_users, in_items) = wanted, tables
+    total, highest, rivals = 0.0, np.empty(_LANES, np.float32), np.empty(2 * _LANES, np.uint32)
+    heights, odds = np.empty(len(rivals)), np.empty(len(rivals))
+    bends, in_heights = np.empty(len(rivals)), np.empty(len(rivals))
     for row, user in enumerate(scored):
-        count = _find_rivals(scores, row, highest, rivals)
-        for k in range(count):
-            heights[k] = scores[row, rivals[k]]
+        count, threshold = 0, top_k_threshold(scores[row], _LANES // 2, highest)
+        for item in range(scores.shape[1]):
+            if scores[row, np.uint32(item)] > threshold and count < len(rivals):
+                rivals[count], heights[count] = item, scores[row, np.uint32(item)]
+                count += 1
         spread = heights[:count].std() if count > 1 else 0.0
         if spread < 1e-7:
             continue
@@ -194,3 +77,71 @@ def _soft_log_ranks(
             add(in_users, user, items, rivals[k], slope)
             add(in_items, rivals[k], users, user, slope)
     return total
+
+
+class _AdjointSide:
+    """One side (users or items) of a converged ALS in the backward pass, with its `extra` in row order."""
+
+    def __init__(self, side: Side, factors: Floats, extra: Floats, penalty: float) -> None:
+        self.side, self.factors, self.extra = side, factors, extra[side.order]
+        self.in_extra = np.zeros_like(extra)
+        _, inverse = cholesky_pair(side.cross_product(factors, factors) + penalty * np.eye(factors.shape[1]))
+        self.inverse, self.whitened = np.asfortranarray(inverse, extra.dtype), side.matmul(factors, inverse.T)
+
+    def backward(self, fixed: "_AdjointSide", adjoints: Floats, steps: int) -> tuple[Floats, float]:
+        """From the gradient in this side's factors, which it overwrites, to that in `fixed` and the penalty.
+
+        A half sweep solves `A x = b`. Where `A z` is the gradient in x, the loss changes by `z'(db - dA x)`.
+        """
+
+        def solve(pairs: Csr, rows: slice) -> None:
+            block = adjoints[rows]
+            multiply_triangle(block, fixed.inverse, transposed=True)
+            solve_rows(pairs, fixed.whitened, block, workspace(block), steps)
+            multiply_triangle(block, fixed.inverse)
+
+        def gather(pairs: Csr, rows: slice) -> None:
+            _gather_pairs(pairs, fixed.factors[rows], in_fixed[rows], self.factors, adjoints, fixed.in_extra)
+
+        self.side.map_blocks(solve, self.extra)
+        cross = self.side.cross_product(adjoints, self.factors)
+        in_fixed = fixed.side.matmul(fixed.factors, -(cross + cross.T))
+        # By the rows of the fixed side, so that no two blocks write to one place.
+        fixed.side.map_blocks(gather, fixed.extra)
+        return in_fixed, -float(np.trace(cross))
+
+
+def backpropagate_als(
+    model: Als, extra: Floats, penalty: float, gradient: Embeddings, sweeps: int, steps: int
+) -> tuple[Floats, float]:
+    """From a gradient in a converged model's factors to that in `extra` and `penalty`, over some sweeps."""
+    extra, (by_user, by_item) = extra.astype(model.items.dtype), sides_of(model.data)
+    users = _AdjointSide(by_user, model.users, extra, penalty)
+    items = _AdjointSide(by_item, model.items, extra, penalty)
+    in_factors, in_penalty = cache_aligned_copy(gradient.users), 0.0
+    for half, (solved, fixed) in enumerate([(users, items), (items, users)] * sweeps):
+        in_factors, part = solved.backward(fixed, in_factors, steps)
+        in_penalty += part
+        if half == 0:
+            in_factors += gradient.items
+    users.in_extra[by_item.order] += items.in_extra
+    return users.in_extra, in_penalty
+
+
+@unmanaged
+def _gather_pairs(
+    pairs: Csr, table: Floats, in_table: Floats, solved: Floats, adjoints: Floats, in_extra: Floats
+) -> None:
+    """Adds each pair's term of a half sweep's gradient to the fixed side's `in_table`, and to `in_extra`."""
+    offsets, others, extra = pairs
+    one = table.dtype.type(1)
+    for row in range(len(table)):
+        for k in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+            ahead = others[min(k + np.uint64(_PREFETCH_DISTANCE), np.uint64(len(others) - 1))]
+            prefetch(solved, ahead)
+            prefetch(adjoints, ahead)
+            if extra[k] > 0:
+                miss, reach = one - dot(table, row, solved, others[k]), dot(table, row, adjoints, others[k])
+                in_extra[k] += reach * miss
+                add(in_table, row, adjoints, others[k], one + extra[k] * miss)
+                add(in_table, row, solved, others[k], -extra[k] * reach)

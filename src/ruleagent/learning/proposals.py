@@ -1,20 +1,20 @@
-"""Rules that someone else thought of: whether the gradient bears them out, and the numbers that they lack."""
+"""Scores the rules that a language model proposes, and fits the numbers that they lack."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from itertools import chain
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from ruleagent.core.arrays import Floats, Mask
 from ruleagent.core.random_streams import stream
 from ruleagent.core.resources import Workers
-from ruleagent.learning.candidates import divides
-from ruleagent.learning.descent import LearningFold, Pace, cross_fit, summed_over_folds
-from ruleagent.learning.factors import Axis, Factor, Parameters, Placed, by_knot, knots_of
-from ruleagent.learning.selection import Leftovers, gain_from_lowering, step_for
-from ruleagent.learning.shadows import Bar, beats_shadows, main_owners
+from ruleagent.learning.candidates import is_learnable_split
+from ruleagent.learning.descent import Schedule, cross_fit, summed_over_folds
+from ruleagent.learning.factors import Axis, Factor, PairFeatures, Parameters, knots_of, sum_by_knot
+from ruleagent.learning.selection import Leftovers, gain_from_lowering, newton_step
+from ruleagent.learning.shadows import Bar, draw_shadows, main_owners
 from ruleagent.learning.writing import as_rules
 from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents, comparisons, join
 from ruleagent.rules.editing import Tree
@@ -24,92 +24,86 @@ from ruleagent.rules.schema import Rule
 from ruleagent.rules.signals.catalogue import write_term
 from ruleagent.rules.signals.terms import Term
 
-# MERGED Thresholds that were left open, as in `played / length < ?`. Each goes where lowering would gain
-# MERGED most.
-
+# The values that an open threshold may take: each percentile, and finer in the tails.
 _QUANTILES = (0.002, 0.005, *(np.arange(1, 100) / 100), 0.995, 0.998)
 # Of several thresholds, each is moved in turn. Until then it lets about this share of the pairs through.
 _ROUNDS, _FIRST_SHARE = 3, 0.75
 # The gain is flat about its peak, so the narrowest threshold this near to it is taken, to spare real rows.
-_NEARLY = 0.05
+_GAIN_TOLERANCE = 0.05
+# The settings of ALS stay, as a gain from those would be credited to the proposal.
+_SCHEDULE = Schedule(steps=14, rate=0.2, settings_rate=0)
+# What the opposite of a clause must beat to be advised.
+_TO_ADVISE = Bar(shadows=40, margin=1.5)
+_LIKE_SHADOWS = "{} shows no more gradient than shuffled copies of it do, beside the rules in force"
+# A score of a feature, from its positions in each fold.
+_Statistic = Callable[[list[Floats]], Any]
 
 
 def is_open(condition: Condition) -> bool:
-    return any(each.is_open for each in comparisons(condition))
+    """Whether the condition leaves a threshold to be learned, as in `played / length < ?`."""
+    return any(comparison.is_open for comparison in comparisons(condition))
 
 
 @dataclass(frozen=True, eq=False)
-class Ladder:
-    """One clause at each threshold that it could have, from the narrowest. A closed one has a single rung."""
+class ThresholdGrid:
+    """One clause at each threshold that it could have, from the narrowest. A closed clause has only one."""
 
-    rungs: list[Condition]
-    # For each fold: the first rung that holds for each pair, or else the number of rungs.
-    places: list[Floats]
+    options: list[Condition]
+    # For each fold: the first option that holds for each pair, or else the number of options.
+    positions: list[Floats]
     chosen: int = 0
 
     @classmethod
-    def of(cls, rungs: list[Condition], leftovers: Leftovers) -> "Ladder":
-        matchers = [fold.placed.matcher for fold in leftovers.folds]
-        if matchers[0].mask(rungs[0]).sum() > matchers[0].mask(rungs[-1]).sum():
-            rungs = rungs[::-1]
-        places = [np.full(len(matcher.signals), len(rungs), np.float32) for matcher in matchers]
-        for own, matcher in zip(places, matchers, strict=True):
-            for rung in rungs:
-                own -= matcher.mask(rung)
-        return cls(rungs, places)
+    def evaluate(cls, options: list[Condition], residuals: Leftovers) -> "ThresholdGrid":
+        """Builds the grid by testing each of these nested conditions on every fold."""
+        matchers = [fold.placed.matcher for fold in residuals.folds]
+        if matchers[0].mask(options[0]).sum() > matchers[0].mask(options[-1]).sum():
+            options = options[::-1]
+        positions = [np.full(len(matcher.signals), len(options), np.float32) for matcher in matchers]
+        for own, matcher in zip(positions, matchers, strict=True):
+            for option in options:
+                own -= matcher.mask(option)
+        return cls(options, positions)
 
     @property
     def clause(self) -> Condition:
-        return self.rungs[self.chosen]
+        """The clause at its chosen threshold."""
+        return self.options[self.chosen]
 
-    def sums(self, places: Sequence[Floats], values: Sequence[Floats]) -> Floats:
-        """For each fold and rung, of the pairs that it holds for."""
-        cells = [by_knot(*each, len(self.rungs) + 1) for each in zip(places, values, strict=True)]
+    def sums(self, positions: Sequence[Floats], values: Sequence[Floats]) -> Floats:
+        """[fold, threshold]: the sum of `values` over the pairs that it covers, for the folds with values."""
+        cells = [sum_by_knot(*fold, len(self.options) + 1) for fold in zip(positions, values, strict=False)]
         return np.asarray(np.cumsum(cells, axis=1)[:, :-1])
 
 
-def where_others_hold(ladders: Sequence[Ladder], place: int) -> list[Mask]:
-    """For each fold."""
-    scopes = [np.ones(len(each), bool) for each in ladders[place].places]
-    for other in (*ladders[:place], *ladders[place + 1 :]):
-        for scope, places in zip(scopes, other.places, strict=True):
-            scope &= places <= other.chosen
-    return scopes
+@dataclass(frozen=True, eq=False)
+class Idea:
+    """A proposed rule without its weights: lower the pairs where every clause holds, perhaps by a curve."""
+
+    ladders: list[ThresholdGrid]
+    by: Term | None
+
+    @property
+    def condition(self) -> Condition | None:
+        return join("and", *(grid.clause for grid in self.ladders)) if self.ladders else None
+
+    def masks(self, residuals: Leftovers, without: ThresholdGrid | None = None) -> list[Mask]:
+        """For each fold, the pairs for which every clause holds, leaving out the clause `without`."""
+        masks = [np.ones(len(gradient), bool) for gradient in residuals.slopes]
+        for grid in (grid for grid in self.ladders if grid is not without):
+            for mask, positions in zip(masks, grid.positions, strict=True):
+                mask &= positions <= grid.chosen
+        return masks
 
 
-def with_thresholds(clauses: Sequence[Condition], leftovers: Leftovers) -> list[Ladder]:
-    """The clauses are joined by "and"."""
-    matcher = leftovers.folds[0].placed.matcher
-    options = [list(_options(clause, matcher)) for clause in clauses]
-    values = [[start for start, _ in each] for each in options]
-    ladders = [
-        Ladder.of([_filled(clause, iter(own))], leftovers)
-        for clause, own in zip(clauses, values, strict=True)
-    ]
-    slots = [(place, slot) for place, each in enumerate(options) for slot in range(len(each))]
-    for place, slot in slots * (_ROUNDS if len(slots) > 1 else 1):
-        own, (_, cuts) = values[place], options[place][slot]
-        rungs = {_filled(clauses[place], iter([*own[:slot], cut, *own[slot + 1 :]])): cut for cut in cuts}
-        ladder, scopes = Ladder.of(list(rungs), leftovers), where_others_hold(ladders, place)
-        slopes = ladder.sums(ladder.places, list(map(np.multiply, leftovers.slopes, scopes))).sum(axis=0)
-        [shares] = ladder.sums(ladder.places[:1], [leftovers.stiffness[0] * scopes[0]])
-        gains = np.abs(slopes) * step_for(slopes, shares)
-        # A threshold that lets none through, or all, says nothing.
-        gains[(shares == 0) | np.isclose(shares, 1)] = -np.inf
-        good_enough = gains >= gains.max() - _NEARLY * abs(gains.max())
-        ladders[place] = replace(ladder, chosen=int(good_enough.argmax()))
-        own[slot] = rungs[ladders[place].clause]
-    return ladders
-
-
-def _options(condition: Condition, matcher: Matcher) -> Iterator[tuple[float, tuple[float, ...]]]:
-    """For each open threshold, its first value and all that it may have."""
+def _threshold_choices(condition: Condition, matcher: Matcher) -> Iterator[tuple[float, tuple[float, ...]]]:
+    """For each open threshold in the condition, its starting value and all the values that it may take."""
     match condition:
         case Junction(_, parts):
             for part in parts:
-                yield from _options(part, matcher)
+                yield from _threshold_choices(part, matcher)
         case OverEvents(_, inner):
-            yield from _options(inner, matcher.rows)
+            yield from _threshold_choices(inner, matcher.rows)
         case Comparison(term) if condition.is_open:
             values = matcher.numbers(term)
             # Where nearly all pairs share one value, the quantiles of the pairs tell nothing.
@@ -119,6 +113,7 @@ def _options(condition: Condition, matcher: Matcher) -> Iterator[tuple[float, tu
 
 
 def _filled(condition: Condition, values: Iterator[float]) -> Condition:
+    """The condition, with its open thresholds set to these values in turn."""
     match condition:
         case Junction(word, parts):
             return Junction(word, tuple(_filled(part, values) for part in parts))
@@ -127,225 +122,184 @@ def _filled(condition: Condition, values: Iterator[float]) -> Condition:
     return replace(condition, value=float(next(values))) if condition.is_open else condition
 
 
-# MERGED Whether one clause of an idea picks pairs with more gradient than its shadows pick.
+class _ClauseTest:
+    """Permutation tests of one clause of a proposed rule, among the pairs where its other clauses hold."""
 
-
-class ClauseTest:
-    """Among the pairs of `scopes`, for which the other clauses hold. A shadow gets its best threshold too."""
-
-    def __init__(self, ladder: Ladder, scopes: Sequence[Mask], leftovers: Leftovers) -> None:
-        self._ladder, self._folds = ladder, leftovers.folds
-        inside = [each * scope for each, scope in zip(leftovers.stiffness, scopes, strict=True)]
-        shares = [each / max(each.sum(), 1e-30) for each in inside]
+    def __init__(self, idea: Idea, grid: ThresholdGrid, residuals: Leftovers, seed: int) -> None:
+        self._grid, self._folds, self._key = grid, residuals.folds, stream(seed, "idea", str(grid.clause))
+        masks = idea.masks(residuals, without=grid)
+        inside = map(np.multiply, residuals.curvatures, masks)
+        shares = [curvature / max(curvature.sum(), 1e-30) for curvature in inside]
         # Less what the other clauses would gain without this one.
-        self._slopes = [
-            slopes * scope - share * slopes[scope].sum()
-            for slopes, scope, share in zip(leftovers.slopes, scopes, shares, strict=True)
+        self._gradients = [
+            gradient * mask - share * gradient[mask].sum()
+            for gradient, mask, share in zip(residuals.slopes, masks, shares, strict=True)
         ]
-        owners = self._owners = main_owners(ladder.places[0], self._folds[0].holdout.train)
-        by_owner = np.bincount(
-            owners, summed_over_folds(zip(self._folds, self._slopes, strict=True), len(owners))
-        )
-        self._shares, self._squares = shares[0], by_owner[owners] ** 2 / np.bincount(owners)[owners]
+        units = self._units = main_owners(grid.positions[0], self._folds[0].holdout.train)
+        summed = summed_over_folds(zip(self._folds, self._gradients, strict=True), len(units))
+        self._shares = shares[0]
+        self._squares = np.bincount(units, summed)[units] ** 2 / np.bincount(units)[units]
 
-    def harms(self, bar: Bar, key: int) -> bool:
-        return self._beats(1, bar, key)
+    def should_be_lowered(self, bar: Bar, sign: int = 1) -> bool:
+        """Whether the gradient for lowering its pairs, or with -1 for raising them, beats its shadows."""
+        # Consistency finds many light items, and size finds a few heavy ones.
+        measures = (self._squared_z_scores, self._gains)
+        return any(self._beats_shadows(partial(measure, sign), bar) for measure in measures)
 
-    def helping(self, bar: Bar, key: int) -> Condition | None:
+    def threshold_to_raise(self) -> Condition | None:
         """The clause, at the threshold where its pairs should most surely count more, if they should."""
-        best = int(self._consistency(-1, self._ladder.places).argmax())
-        return self._ladder.rungs[best] if self._beats(-1, bar, key) else None
+        best = int(self._squared_z_scores(-1, self._grid.positions).argmax())
+        return self._grid.options[best] if self.should_be_lowered(_TO_ADVISE, sign=-1) else None
 
-    def goes_with(self, values: Floats, bar: Bar, key: int) -> bool:
+    def correlates_with(self, values: Floats, bar: Bar) -> bool:
         """Whether its pairs differ from the others in these values of the first fold, which sum to 0."""
+        grid = self._grid
+        return self._beats_shadows(lambda at: grid.sums(at, [values])[0, grid.chosen] ** 2, bar, folds=1)
 
-        def contrast(places: list[Floats]) -> float:
-            return float(self._ladder.sums(places[:1], [values])[0, self._ladder.chosen] ** 2)
+    def _beats_shadows(self, score: _Statistic, bar: Bar, folds: int | None = None) -> bool:
+        """Whether the clause's best score over its thresholds beats the best scores of shuffled copies."""
+        shadows = draw_shadows(self._grid.positions[0], self._folds[:folds], self._key, self._units)
+        return bar.is_met(score(self._grid.positions).max(), (score(shadow).max() for shadow in shadows))
 
-        places = self._ladder.places
-        return beats_shadows(contrast(places), contrast, places[0], self._folds[:1], bar, key, self._owners)
+    def _gains(self, sign: int, positions: list[Floats]) -> Floats:
+        """At each threshold, the cross-fold gain from lowering the covered pairs, or with -1 from raising."""
+        [shares] = self._grid.sums(positions, [self._shares])
+        return gain_from_lowering(sign * self._grid.sums(positions, self._gradients), shares)
 
-    def _beats(self, sign: int, bar: Bar, key: int) -> bool:
-        """By size, which finds a few heavy items; or by consistency, which finds many light ones."""
-
-        def best(measure: Callable[[int, list[Floats]], Floats], places: list[Floats]) -> float:
-            return float(measure(sign, places).max())
-
-        places, measures = (
-            self._ladder.places,
-            (partial(best, each) for each in (self._consistency, self._size)),
-        )
-        return any(
-            beats_shadows(each(places), each, places[0], self._folds, bar, key, self._owners)
-            for each in measures
-        )
-
-    def _size(self, sign: int, places: list[Floats]) -> Floats:
-        [shares] = self._ladder.sums(places[:1], [self._shares])
-        return gain_from_lowering(sign * self._ladder.sums(places, self._slopes), shares)
-
-    def _consistency(self, sign: int, places: list[Floats]) -> Floats:
-        """The square of a z-score."""
-        [inside] = self._ladder.sums(places[:1], [self._squares])
-        [share] = self._ladder.sums(places[:1], [self._shares])
+    def _squared_z_scores(self, sign: int, positions: list[Floats]) -> Floats:
+        """At each threshold, z squared for the covered pairs' summed gradient; 0 if it has the other sign."""
+        [inside] = self._grid.sums(positions, [self._squares])
+        [share] = self._grid.sums(positions, [self._shares])
         variance = inside * (1 - share) ** 2 + (self._squares.sum() - inside) * share**2
-        total = np.maximum(sign * self._ladder.sums(places, self._slopes).sum(axis=0), 0)
+        total = np.maximum(sign * self._grid.sums(positions, self._gradients).sum(axis=0), 0)
         return np.asarray(total**2 / np.maximum(variance, 1e-6 * self._squares.sum() + 1e-30))
 
 
-# The settings of ALS stay, as a gain from those would be credited to the idea.
-_PACE = Pace(steps=14, rate=0.2, settings_rate=0)
-# What the opposite of a clause must beat to be advised.
-_TO_ADVISE = Bar(40, 1.5)
-
-
-@dataclass(frozen=True, eq=False)
-class Idea:
-    """Lower the pairs for which every clause holds: by one weight, or by a curve."""
-
-    ladders: list[Ladder]
-    by: Term | None
-
-    @property
-    def condition(self) -> Condition | None:
-        return join("and", *(each.clause for each in self.ladders)) if self.ladders else None
-
-
 class Assessor:
-    """Beside the rules that its folds were given. It is never changed by an idea."""
+    """Tests proposed rules against the gradient that the rules in force leave, and fits their numbers."""
 
-    def __init__(self, folds: Sequence[LearningFold], start: Parameters, seed: int, workers: Workers) -> None:
-        self._folds, self._start, self._seed, self._workers = folds, start, seed, workers.for_kernels()
-        self._matcher = folds[0].placed.matcher
-
-    @cached_property
-    def leftovers(self) -> Leftovers:
-        return Leftovers.at(self._start, self._folds, self._workers)
+    def __init__(self, residuals: Leftovers, start: Parameters, seed: int, workers: Workers) -> None:
+        self.leftovers, self._start, self._seed, self._workers = residuals, start, seed, workers
+        self._matcher = residuals.folds[0].placed.matcher
 
     def idea(self, clauses: Sequence[Condition], by: Term | None) -> Idea:
-        """With any open thresholds filled in."""
-        return Idea(with_thresholds(clauses, self.leftovers), by)
+        """The rule that joins these clauses by "and", with each open threshold set where it gains most."""
+        residuals = self.leftovers
+        choices = [list(_threshold_choices(clause, self._matcher)) for clause in clauses]
+        values = [[start for start, _ in own] for own in choices]
+        starts = map(_filled, clauses, map(iter, values))
+        idea = Idea([ThresholdGrid.evaluate([clause], residuals) for clause in starts], by)
+        slots = [(index, slot) for index, own in enumerate(choices) for slot in range(len(own))]
+        for index, slot in slots * (_ROUNDS if len(slots) > 1 else 1):
+            clause, own, (_, cuts) = clauses[index], values[index], choices[index][slot]
+            cut_of = {_filled(clause, iter([*own[:slot], cut, *own[slot + 1 :]])): cut for cut in cuts}
+            grid = ThresholdGrid.evaluate(list(cut_of), residuals)
+            masks = idea.masks(residuals, without=idea.ladders[index])
+            gradients = grid.sums(grid.positions, list(map(np.multiply, residuals.slopes, masks))).sum(axis=0)
+            [shares] = grid.sums(grid.positions, [residuals.curvatures[0] * masks[0]])
+            gains = np.abs(gradients) * newton_step(gradients, shares)
+            # A threshold that lets none through, or all, says nothing.
+            gains[(shares == 0) | np.isclose(shares, 1)] = -np.inf
+            good_enough = gains >= gains.max() - _GAIN_TOLERANCE * abs(gains.max())
+            idea.ladders[index] = replace(grid, chosen=int(good_enough.argmax()))
+            own[slot] = cut_of[idea.ladders[index].clause]
+        return idea
 
     def doubt(self, idea: Idea, known: Collection[Condition | Term], bar: Bar) -> str | None:
-        """Why the idea is not worth a training. Each part that is not `known` must beat its shadows."""
-        condition = idea.condition
-        if idea.by is None:
-            unproven = (place for place, each in enumerate(idea.ladders) if each.clause not in known)
-            doubts = (self._doubt_of_clause(idea, place, bar) for place in unproven)
-            # A threshold that found nothing ends at one extreme, which is not the cause.
-            searched = any(len(each.rungs) > 1 for each in idea.ladders)
-            narrow = [self._doubt_of_size(condition)]
-            return next(filter(None, chain(doubts, narrow) if searched else chain(narrow, doubts)), None)
-        axis = Axis.along(idea.by, self._matcher, condition)
-        if len(axis.knots) < 2:
-            return f"{write_term(idea.by)} hardly varies among those pairs, so no curve can follow it"
-        return self._doubt_of_curve(idea, axis, known, bar)
+        """Why the rule is not worth a training, or None. Each part not yet `known` must beat its shadows."""
+        if idea.by is not None:
+            return self._curve_objection(idea, idea.by, known, bar)
+        wrong_size = self._coverage_objection(idea.condition)
+        # A threshold that found nothing ends at one extreme, which is not the cause.
+        if wrong_size and all(len(grid.options) == 1 for grid in idea.ladders):
+            return wrong_size
+        for grid in (grid for grid in idea.ladders if grid.clause not in known):
+            test = _ClauseTest(idea, grid, self.leftovers, self._seed)
+            if test.should_be_lowered(bar):
+                continue
+            if better := test.threshold_to_raise():
+                return (
+                    f"the gradient says that pairs with {better} should count more, not less. "
+                    "A rule can only lower pairs, so write the opposite"
+                )
+            return _LIKE_SHADOWS.format(grid.clause)
+        return wrong_size
 
     def doubt_of_narrowing(
         self, idea: Idea, new: Collection[Condition], covered: Mask, on_target: Mask, bar: Bar
     ) -> str | None:
-        """A few pairs that are let off show no gain, so a `new` clause need only be more than random.
+        """Why the `new` clauses that narrow an existing rule look random, or None.
 
-        It may go with the gradient, with the target, or with what the rule has `covered` so far.
+        A few pairs that are let off show no gain. So a clause need only go with the gradient, with the
+        target, or with what the rule has `covered` so far.
         """
         hits = (on_target - (on_target & covered).sum() / max(covered.sum(), 1)) * covered
-        for place, ladder in enumerate(idea.ladders):
-            if ladder.clause not in new:
-                continue
-            clause = ClauseTest(ladder, where_others_hold(idea.ladders, place), self.leftovers)
-            key, marks = stream(self._seed, "idea", str(ladder.clause)), (covered - covered.mean(), hits)
-            if not (any(clause.goes_with(each, bar, key) for each in marks) or clause.harms(bar, key)):
-                return f"the pairs that {ladder.clause} lets off are like those that a random clause would"
+        marks = (covered - covered.mean(), hits)
+        for grid in (grid for grid in idea.ladders if grid.clause in new):
+            test = _ClauseTest(idea, grid, self.leftovers, self._seed)
+            if not (any(test.correlates_with(mark, bar) for mark in marks) or test.should_be_lowered(bar)):
+                return f"the pairs that {grid.clause} lets off are like those that a random clause would"
         return None
 
     def learned(self, ideas: Sequence[Idea], beside: Tree) -> list[list[Rule] | None]:
-        """For each, its rule and then the rule's two halves; or None if no pair should count less."""
+        """Fits weights beside some rules. Gives each proposal's rule and its halves, or None."""
         if not ideas:
             return []
-        folds = [self._beside(fold, beside) for fold in self.leftovers.folds]
-        placed, start = (
-            folds[0].placed,
-            self._start.having(*(Factor.flat(self._axis_of(idea)) for idea in ideas)),
-        )
-        fitted = zip(
-            *(each.factors for each in cross_fit(folds, [start] * 2, _PACE, self._workers)), strict=True
-        )
+        folds = [replace(fold) for fold in self.leftovers.folds]
+        for fold in folds:
+            matcher = fold.placed.matcher
+            fold.placed = PairFeatures(matcher, fold.placed.given * weights_of(beside, matcher))
+        start = self._start.with_factors(*(Factor.flat(self._axis_of(idea)) for idea in ideas))
+        versions = cross_fit(folds, [start] * 2, _SCHEDULE, self._workers)
+        by_idea = zip(ideas, *(version.factors for version in versions), strict=True)
+        features, curvature = folds[0].placed, folds[0].placed.curvature(())
         return [
-            as_rules(same, placed, placed.stiffness(()))
-            if idea.by or same[0].logs[1] < same[0].logs[0]
-            else None
-            for same, idea in zip(fitted, ideas, strict=True)
+            as_rules([mean, *halves], features, curvature) if idea.by or mean.logs[1] < mean.logs[0] else None
+            for idea, mean, *halves in by_idea
         ]
 
     def _axis_of(self, idea: Idea) -> Axis:
+        """The feature to fit for a proposed rule: its curve's signal, or else its condition."""
         if idea.by is not None:
-            return Axis.along(idea.by, self._matcher, idea.condition)
+            return Axis.at_quantiles(idea.by, self._matcher, idea.condition)
         assert idea.condition is not None
         return Axis(idea.condition)
 
-    def _beside(self, fold: LearningFold, rules: Tree) -> LearningFold:
-        twin, matcher = fold.fork(), fold.placed.matcher
-        twin.placed = Placed(matcher, fold.placed.given * weights_of(rules, matcher))
-        return twin
-
-    def _doubt_of_size(self, condition: Condition | None) -> str | None:
+    def _coverage_objection(self, condition: Condition | None) -> str | None:
+        """A message if the condition covers too few pairs, or too many, to learn a weight for."""
         pairs = len(self._matcher.signals)
         covered = int(self._matcher.mask(condition).sum()) if condition else pairs
-        if divides(covered, self._matcher):
+        if is_learnable_split(covered, pairs):
             return None
         extent = "few" if 2 * covered < pairs else "many"
         return f"it covers {covered:,} of {pairs:,} training pairs, which is too {extent}"
 
-    def _doubt_of_clause(self, idea: Idea, place: int, bar: Bar) -> str | None:
-        ladder = idea.ladders[place]
-        clause = ClauseTest(ladder, where_others_hold(idea.ladders, place), self.leftovers)
-        key = stream(self._seed, "idea", str(ladder.clause))
-        if clause.harms(bar, key):
-            return None
-        if better := clause.helping(_TO_ADVISE, key):
-            return (
-                f"the gradient says that pairs with {better} should count more, not less. "
-                "A rule can only lower pairs, so write the opposite"
-            )
-        return _like_luck(str(ladder.clause))
+    def _curve_objection(self, idea: Idea, by: Term, known: Collection[object], bar: Bar) -> str | None:
+        """A message if a proposed curve's signal, or one of its clauses, gains no more than its shadows."""
+        axis, name = self._axis_of(idea), write_term(by)
+        residuals, folds = self.leftovers, self.leftovers.folds
+        if len(axis.knots) < 2:
+            return f"{name} hardly varies among those pairs, so no curve can follow it"
+        matrix = folds[0].placed.preconditioner(axis, residuals.curvatures[0])
+        folds[0].placed.forget([axis])
+        everywhere = [replace(axis, within=None).positions(fold.placed.matcher) for fold in folds]
 
-    def _doubt_of_curve(
-        self, idea: Idea, axis: Axis, known: Collection[Condition | Term], bar: Bar
-    ) -> str | None:
-        # Its own, as it keeps what it works out for each axis.
-        leftovers = Leftovers(self._folds, self.leftovers.slopes, self.leftovers.stiffness)
-        everywhere = [replace(axis, within=None).places(fold.placed.matcher) for fold in self._folds]
-        matchers, condition = (fold.placed.matcher for fold in self._folds), idea.condition
-        within = [
-            each.mask(condition) if condition else np.ones(len(each.signals), bool) for each in matchers
-        ]
+        def gain(masks: list[Mask], positions: list[Floats]) -> float:
+            by_fold = zip(masks, positions, strict=True)
+            return residuals.gain_at(matrix, [np.where(mask, own, -1) for mask, own in by_fold])
 
-        def gain(places: Sequence[Floats], scopes: Sequence[Mask]) -> float:
-            return leftovers.gain_at(axis, [np.where(*each, -1) for each in zip(scopes, places, strict=True)])
+        def gain_of_clause(others: list[Mask], positions: list[Floats]) -> float:
+            return gain([mask & (own == 0) for mask, own in zip(others, positions, strict=True)], everywhere)
 
-        def with_clause_at(place: int, places: list[Floats]) -> float:
-            others = where_others_hold(idea.ladders, place)
-            return gain(everywhere, [scope & (own == 0) for scope, own in zip(others, places, strict=True)])
+        def beats_shadows(part: str, gain_at: _Statistic, positions: list[Floats]) -> bool:
+            units = main_owners(positions[0], folds[0].holdout.train)
+            shadows = draw_shadows(positions[0], folds, stream(self._seed, "idea", part), units)
+            return bar.is_met(gain_at(positions), map(gain_at, shadows))
 
-        assert idea.by is not None
-        parts: list[tuple[Condition | Term, str, Callable[[list[Floats]], float], Floats]]
-        parts = [(idea.by, write_term(idea.by), partial(gain, scopes=within), everywhere[0])]
-        parts += [
-            (each.clause, str(each.clause), partial(with_clause_at, place), each.places[0])
-            for place, each in enumerate(idea.ladders)
-        ]
-        real, doubt = gain(everywhere, within), None
-        for part, name, gain_at, places in parts:
-            key = stream(self._seed, "idea", name)
-            owners = main_owners(places, self._folds[0].holdout.train)
-            if not (
-                doubt or part in known or beats_shadows(real, gain_at, places, self._folds, bar, key, owners)
-            ):
-                doubt = _like_luck(name)
-        for fold in self._folds:
-            fold.placed.forget([axis])
-        return doubt
-
-
-def _like_luck(part: str) -> str:
-    return f"{part} shows no more gradient than shuffled copies of it do, beside the rules in force"
+        if not (by in known or beats_shadows(name, partial(gain, idea.masks(residuals)), everywhere)):
+            return _LIKE_SHADOWS.format(name)
+        for grid in (grid for grid in idea.ladders if grid.clause not in known):
+            others = idea.masks(residuals, without=grid)
+            if not beats_shadows(str(grid.clause), partial(gain_of_clause, others), grid.positions):
+                return _LIKE_SHADOWS.format(grid.clause)
+        return None

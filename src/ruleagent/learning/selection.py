@@ -1,4 +1,4 @@
-"""Which curves and conditions earn a place: those whose gain, learned on some folds, shows on the others.
+"""Feature selection: the curves and conditions whose gain, learned on some folds, shows on the others.
 
 One held-out fold is too small to tell a gain of a point from none. So each fold judges the step that the
 others would take, before that signal has been learned on any.
@@ -7,219 +7,229 @@ others would take, before that signal has been learned on any.
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import combinations, compress
 
 import numpy as np
-from scipy import sparse
 
-from ruleagent.core.arrays import Floats
+from ruleagent.core.arrays import Floats, kernel
 from ruleagent.core.random_streams import stream
 from ruleagent.core.resources import Workers
-from ruleagent.learning.candidates import Family, columns_in, subject_of
+from ruleagent.learning.candidates import Family, columns_in, opposite, subject_of
 from ruleagent.learning.descent import LearningFold, summed_over_folds
-from ruleagent.learning.factors import Axis, Factor, Parameters, Placed, along, by_knot, ease_of_moving
-from ruleagent.learning.shadows import Bar, beats_shadows
-from ruleagent.rules.conditions import Comparison
+from ruleagent.learning.factors import Axis, Factor, Parameters, interpolate, sum_by_knot
+from ruleagent.learning.shadows import Bar, draw_shadows
+from ruleagent.rules.conditions import Comparison, Condition, Junction, join
+from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.signals.catalogue import needs_losses, needs_time
 from ruleagent.rules.signals.terms import Signal, Term, column_of
 
+# Bounds the cost of the residual gradients in a large log.
 _MOST_SCORED_USERS = 5000
+# The gradient is stale once a few factors are added, so a round stops at this many.
 _NEW_AT_ONCE = 3
 # Added to a set's share of the pairs, so that a handful cannot look best.
 _RIDGE = 0.005
 # A column reads better than a signal made from it, which must so gain this much more to go first.
-_FOR_PLAIN_WORDS = 1.3
-_TO_RESHAPE, _TO_ADD = Bar(4), Bar(30)
-# With these, luck lets one of a log's columns in about once in a hundred runs, however many it has.
-_SHADOWS_PER_WITNESS, _LEAST_SHADOWS, _MOST_SHADOWS, _MARGIN = 15, 200, 2000, 1.5
+_DERIVED_HANDICAP = 1.3
+# Lenient, as these signals or their columns have already shown that they matter.
+_TO_RESHAPE, _TO_ADD = Bar(shadows=4), Bar(shadows=30)
 
 
-def shared_gain(slopes: Floats, eased: Floats) -> Floats:
-    """The gain of a step that is learned on one fold and measured on another, over all such pairs of folds.
-
-    Folds are on the first axis. `eased` is each fold's step.
-    """
-    return np.asarray(slopes.sum(axis=0) * eased.sum(axis=0) - (slopes * eased).sum(axis=0))
+def strict_bar(tries: int) -> Bar:
+    """The permutation criterion for the best of so many features: the more are tried, the more shadows."""
+    # With these, luck lets one of a log's columns in about once in a hundred runs, however many it has.
+    return Bar(shadows=min(max(15 * tries, 200), 2000), margin=1.5)
 
 
-def gain_from_lowering(slopes: Floats, shares: Floats) -> Floats:
-    """For sets of pairs, from each fold's summed slopes. It is 0 for a set that should count more."""
-    return np.asarray((slopes.sum(axis=0) > 0) * shared_gain(slopes, step_for(slopes, shares)))
+def _cross_fold_gain(gradients: Floats, steps: Floats) -> Floats:
+    """The gain of each fold's step on each other fold's gradient, summed. Folds are on the first axis."""
+    return np.asarray(gradients.sum(axis=0) * steps.sum(axis=0) - (gradients * steps).sum(axis=0))
 
 
-def step_for(slopes: Floats, shares: Floats) -> Floats:
-    return np.asarray(slopes / (shares * (1 - shares) + _RIDGE))
+def gain_from_lowering(gradients: Floats, shares: Floats) -> Floats:
+    """The cross-fold gain from lowering each set of pairs, from its summed gradients; 0 if it should rise."""
+    return np.where(gradients.sum(axis=0) > 0, _cross_fold_gain(gradients, newton_step(gradients, shares)), 0)
+
+
+def newton_step(gradients: Floats, shares: Floats) -> Floats:
+    """The step in log-weight for each set of pairs, from its summed gradient and its share of curvature."""
+    return np.asarray(gradients / (shares * (1 - shares) + _RIDGE))
 
 
 @dataclass(eq=False)
 class Leftovers:
-    """Each fold's slopes in its pairs' log-weights, less what the factors so far can take care of."""
+    """Each fold's gradient in its pairs' log-weights, less the part that the factors so far can absorb."""
 
     folds: Sequence[LearningFold]
     slopes: list[Floats]
-    stiffness: list[Floats]
-    _eases: dict[Axis, Floats] = field(default_factory=dict)
+    curvatures: list[Floats]
+    _preconditioners: dict[Axis, Floats] = field(default_factory=dict)
 
     @classmethod
-    def at(cls, parameters: Parameters, folds: Sequence[LearningFold], workers: Workers) -> "Leftovers":
-        slopes = workers.map(lambda fold: fold.slopes(parameters, _MOST_SCORED_USERS).pairs, folds)
-        leftovers = cls(folds, slopes, [fold.placed.stiffness(parameters.factors) for fold in folds])
+    def compute(cls, parameters: Parameters, folds: Sequence[LearningFold], workers: Workers) -> "Leftovers":
+        """The residual gradients at these parameters. Only copies of the folds train on."""
+        folds = [replace(fold) for fold in folds]
+        gradients = workers.map(lambda fold: fold.gradients(parameters, _MOST_SCORED_USERS)[0], folds)
+        residuals = cls(folds, gradients, [fold.placed.curvature(parameters.factors) for fold in folds])
+        # Twice over, as factors overlap.
         for factor in parameters.factors * 2:
-            leftovers.take_out(factor)
-        return leftovers
+            residuals.project_out(factor.axis, factor.basis)
+        return residuals
 
-    def take_out(self, factor: Factor) -> None:
-        for fold, slopes, stiffness in zip(self.folds, self.slopes, self.stiffness, strict=True):
-            places, knots = fold.placed.on(factor.axis), len(factor.logs)
-            step = ease_of_moving(places, stiffness, knots, factor.shapes) @ by_knot(places, slopes, knots)
-            moves = along(places, step, 0.0)
-            slopes -= stiffness * (moves - (moves * stiffness).sum())
+    def positions(self, axis: Axis) -> list[Floats]:
+        """For each fold, its pairs' positions on the axis."""
+        return [fold.placed.positions(axis) for fold in self.folds]
+
+    def project_out(self, axis: Axis, basis: Floats | None = None) -> None:
+        """Subtracts from the gradients what one step of a factor on this axis would absorb."""
+        for fold, gradient, curvature in zip(self.folds, self.slopes, self.curvatures, strict=True):
+            at, matrix = fold.placed.positions(axis), fold.placed.preconditioner(axis, curvature, basis)
+            moves = interpolate(at, matrix @ sum_by_knot(at, gradient, len(matrix)), 0.0)
+            gradient -= curvature * (moves - (moves * curvature).sum())
 
     def gain(self, axis: Axis) -> float:
-        return self.gain_at(axis, [fold.placed.on(axis) for fold in self.folds])
+        """The cross-fold gain that one step of a new factor on this axis would bring."""
+        return self.gain_at(self._preconditioner(axis), self.positions(axis))
 
-    def is_real(self, axis: Axis, bar: Bar, key: int) -> bool:
-        places = self.folds[0].placed.on(axis)
+    def gain_at(self, preconditioner: Floats, positions: list[Floats]) -> float:
+        """The cross-fold gain of one preconditioned step, for a feature with these positions in each fold."""
+        by_fold = zip(positions, self.slopes, strict=True)
+        sums = np.array([sum_by_knot(own, gradient, len(preconditioner)) for own, gradient in by_fold])
+        return float(_cross_fold_gain(sums, sums @ preconditioner).sum())
+
+    def is_real(self, axis: Axis, bar: Bar, key: int, basis: Floats | None = None) -> bool:
+        """Whether the axis gains more than shuffled copies of it. A `basis` can show a weaker effect."""
+        positions, gain_at = self.positions(axis), partial(self.gain_at, self._preconditioner(axis, basis))
         # A popular item's last event is recent even if all times are random, and likewise for a busy user.
-        like_for_like = isinstance(axis.source, Signal) and needs_time(axis.source)
-        gain_at = partial(self.gain_at, axis)
-        return beats_shadows(
-            self.gain(axis), gain_at, places, self.folds, bar, key, by_activity=like_for_like
-        )
+        on_time = isinstance(axis.source, Signal) and needs_time(axis.source)
+        shadows = draw_shadows(positions[0], self.folds, key, stratify=on_time)
+        return bar.is_met(gain_at(positions), map(gain_at, shadows))
 
-    def is_real_with_shapes(self, factor: Factor, bar: Bar, key: int) -> bool:
-        """A few shapes leave less to luck than a free curve does, and so can show a weaker effect."""
-        places, knots = self.folds[0].placed.on(factor.axis), len(factor.logs)
-        ease = ease_of_moving(places, self.stiffness[0], knots, factor.shapes)
-        return replace(self, _eases={factor.axis: ease}).is_real(factor.axis, bar, key)
-
-    def gain_at(self, axis: Axis, places: list[Floats]) -> float:
-        knots = len(axis.knots)
-        if axis not in self._eases:
-            self._eases[axis] = ease_of_moving(self.folds[0].placed.on(axis), self.stiffness[0], knots)
-        sums = np.array([by_knot(*each, knots) for each in zip(places, self.slopes, strict=True)])
-        return float(shared_gain(sums, sums @ self._eases[axis]).sum())
+    def _preconditioner(self, axis: Axis, basis: Floats | None = None) -> Floats:
+        """The axis's preconditioner on the first fold. Those of free curves are cached."""
+        if basis is not None:
+            return self.folds[0].placed.preconditioner(axis, self.curvatures[0], basis)
+        if axis not in self._preconditioners:
+            self._preconditioners[axis] = self.folds[0].placed.preconditioner(axis, self.curvatures[0])
+        return self._preconditioners[axis]
 
 
-def strict_bar(tries: int) -> Bar:
-    return Bar(min(max(_SHADOWS_PER_WITNESS * tries, _LEAST_SHADOWS), _MOST_SHADOWS), _MARGIN)
+def screen_families(families: list[Family], residuals: Leftovers, key: int, workers: Workers) -> list[Family]:
+    """The families of features whose best screening axis passes a strict permutation test."""
+    bar = strict_bar(sum(len(family.witnesses) for family in families))
 
-
-def families_that_matter(
-    doubted: list[Family], leftovers: Leftovers, key: int, workers: Workers
-) -> list[Family]:
-    bar = strict_bar(sum(len(family.witnesses) for family in doubted))
-
-    def matters(family: Family) -> bool:
-        best = max(family.witnesses, key=leftovers.gain, default=None)
-        real = best is not None and leftovers.is_real(best, bar, stream(key, repr(family.head)))
-        # A wide log has hundreds of categories, each with a place for every pair.
-        for fold in () if real else leftovers.folds:
+    def passes(family: Family) -> bool:
+        best = max(family.witnesses, key=residuals.gain, default=None)
+        if best is not None and residuals.is_real(best, bar, stream(key, repr(family.head))):
+            return True
+        # A wide log has hundreds of categories, each with a position for every pair.
+        for fold in residuals.folds:
             fold.placed.forget(family.witnesses)
-        return real
+        return False
 
-    return [family for family, found in zip(doubted, workers.map(matters, doubted), strict=True) if found]
+    return list(compress(families, workers.map(passes, families)))
 
 
-def extended(known: Sequence[Factor], offered: list[Axis], leftovers: Leftovers, key: int) -> list[Factor]:
-    """A few new factors, the best first. One on the signal of a `known` factor frees that of its shape."""
+def select_factors(
+    known: Sequence[Factor], offered: list[Axis], residuals: Leftovers, key: int
+) -> list[Factor]:
+    """Greedily picks a few new factors, best first. One may replace a `known` factor with a free curve."""
     axes, subjects = {factor.axis for factor in known}, {subject_of(factor.axis) for factor in known}
     # Beside a factor on the same signal, only a curve has anything to add.
     left = [axis for axis in offered if subject_of(axis) not in subjects or isinstance(axis.source, Term)]
+    derived = {axis for axis in left if isinstance(axis.source, Signal) and column_of(axis.source)}
     chosen: dict[object, Factor] = {}
 
-    def is_derived(axis: Axis) -> bool:
-        return isinstance(axis.source, Signal) and column_of(axis.source) is not None
+    def priority(axis: Axis) -> float:
+        return residuals.gain(axis) / (_DERIVED_HANDICAP if axis in derived else 1)
 
-    def promise(axis: Axis) -> float:
-        return leftovers.gain(axis) / (_FOR_PLAIN_WORDS if is_derived(axis) else 1)
+    def passes(axis: Axis) -> bool:
+        bar = _TO_RESHAPE if axis in axes else _TO_ADD
+        return subject_of(axis) not in chosen and residuals.is_real(axis, bar, stream(key, repr(axis)))
 
-    while left and len(chosen.keys() - subjects) < _NEW_AT_ONCE:
-        ranked = sorted(left, key=promise, reverse=True)
-        for place, axis in enumerate(ranked):
-            left, bar = ranked[place + 1 :], _TO_RESHAPE if axis in axes else _TO_ADD
-            if subject_of(axis) not in chosen and leftovers.is_real(axis, bar, stream(key, repr(axis))):
-                chosen[subject_of(axis)] = Factor.flat(axis)
-                leftovers.take_out(Factor.flat(axis))
-                # Until a strong column is fitted, every signal made from it or its like still looks useful.
-                left = [each for each in left if not (is_derived(each) and columns_in(axis))]
-                break
+    while len(chosen.keys() - subjects) < _NEW_AT_ONCE:
+        ranked = iter(sorted(left, key=priority, reverse=True))
+        if (best := next(filter(passes, ranked), None)) is None:
+            break
+        chosen[subject_of(best)] = Factor.flat(best)
+        residuals.project_out(best)
+        # Until a strong column is fitted, every signal made from it or its like still looks useful.
+        left = [axis for axis in ranked if not (axis in derived and columns_in(best))]
     return list(chosen.values())
 
 
 def promising_removals(
-    every_family: list[Family], leftovers: Leftovers, max_drop: float
+    families: list[Family], residuals: Leftovers, max_drop: float
 ) -> list[tuple[Comparison, float, float]]:
     """Each loss signal's most harmful threshold, with the share of pairs that it would remove, and its z."""
-    placed, by_fold = leftovers.folds[0].placed, list(zip(leftovers.folds, leftovers.slopes, strict=True))
-    training = placed.given > 0
+    features, by_fold = residuals.folds[0].placed, list(zip(residuals.folds, residuals.slopes, strict=True))
+    training = features.given > 0
     room = max_drop - 1 + training.mean()
 
     def scored(axis: Axis, condition: Comparison) -> tuple[Comparison, float, float]:
-        covered = ((fold, own * fold.placed.on(axis)) for fold, own in by_fold)
-        slopes = summed_over_folds(covered, len(training))
-        z = float(slopes.sum() / (np.linalg.norm(slopes) + 1e-30))
-        return condition, float((placed.on(axis) * training).mean()), z
+        covered = ((fold, own * fold.placed.positions(axis)) for fold, own in by_fold)
+        gradient = summed_over_folds(covered, len(training))
+        z = float(gradient.sum() / (np.linalg.norm(gradient) + 1e-30))
+        return condition, float((features.positions(axis) * training).mean()), z
 
     found = []
-    for family in (family for family in every_family if needs_losses(family.head)):
+    for family in (family for family in families if needs_losses(family.head)):
         cuts = (scored(axis, axis.source) for axis in family.members if isinstance(axis.source, Comparison))
         found += sorted((cut for cut in cuts if 0 < cut[1] <= room), key=lambda cut: -cut[2])[:1]
     return sorted(found, key=lambda cut: -cut[2])
 
 
-# MERGED Fewer factors that give nearly the same weights. Where one goes, those that overlap it cover for it.
-
-# A rule must add this much to the variance of the log-weights to be worth reading.
-_LEAST_VARIANCE = 0.0025
-_PRUNING_RIDGE = 5e-4
-_ENOUGH_PAIRS = 30_000
-
-
-def pruned(versions: Sequence[Parameters], placed: Placed, most: int) -> list[Parameters]:
-    """With at most `most` factors. The first version decides which, and all lose the same."""
-    factors = versions[0].factors
-    overlaps, kept, lost = Overlaps(factors, placed), list(range(len(factors))), 0.0
-    while kept:
-        variance, gone = min((overlaps.covered_by(factors, _less(kept, n))[0], n) for n in kept)
-        if len(kept) <= most and variance - lost > _LEAST_VARIANCE:
-            break
-        kept, lost = _less(kept, gone), variance
-    return [version.having(*overlaps.covered_by(version.factors, kept)[1]) for version in versions]
-
-
-def _less(places: Sequence[int], gone: int) -> list[int]:
-    return [place for place in places if place != gone]
+def best_conjunction(axes: list[Axis], residuals: Leftovers, key: int) -> Axis | None:
+    """The `a and b` of thresholds on two axes that gains most beyond the two apart, if it beats shadows."""
+    alone = {axis: residuals.gain(axis) for axis in axes if not isinstance(axis.source, Junction)}
+    ranked = sorted(alone, key=alone.__getitem__, reverse=True)
+    # Two behaviour signals together would only mend the shape of their curves.
+    couples = [couple for couple in combinations(ranked, 2) if any(map(columns_in, couple))]
+    tables = {(a, b): _conjunction_gains(a, b, residuals, residuals.positions(b)) for a, b in couples}
+    beyond = {(a, b): tables[a, b].max() - (max(alone[a], 0) + max(alone[b], 0)) for a, b in couples}
+    if max(beyond.values(), default=0) <= 0:
+        return None
+    first, second = max(beyond, key=beyond.__getitem__)
+    table, features = tables[first, second], residuals.folds[0].placed
+    shadows = draw_shadows(features.positions(second), residuals.folds, key)
+    shadow_gains = (_conjunction_gains(first, second, residuals, shadow).max() for shadow in shadows)
+    if not strict_bar(len(tables)).is_met(table.max(), shadow_gains):
+        return None
+    leaf = zip((first, second), np.unravel_index(table.argmax(), table.shape), strict=True)
+    return Axis(join("and", *(_split_condition(axis, int(split), features.matcher) for axis, split in leaf)))
 
 
-class Overlaps:
-    """The covariance of some factors' knots over the pairs. It serves any version of those factors."""
+def _conjunction_gains(first: Axis, second: Axis, residuals: Leftovers, positions: list[Floats]) -> Floats:
+    """The gain from lowering the pairs in each split of `first` and each of `second`, at these positions."""
+    rows, columns = _split_masks(len(first.knots)), _split_masks(len(second.knots))
 
-    def __init__(self, factors: tuple[Factor, ...], placed: Placed) -> None:
-        some = slice(None, None, len(placed.given) // _ENOUGH_PAIRS + 1)
-        stiffness = placed.stiffness(factors)[some]
-        stiffness /= stiffness.sum()
-        basis = sparse.hstack([_hats(placed.on(each.axis)[some], len(each.logs)) for each in factors], "csr")
-        means = basis.T @ stiffness
-        self._spread = (basis.T @ basis.multiply(stiffness[:, None])).toarray() - np.outer(means, means)
-        self._owners = np.repeat(np.arange(len(factors)), [len(each.logs) for each in factors])
+    def sums(fold: int, values: Floats) -> Floats:
+        cells = np.zeros((len(first.knots), len(second.knots)))
+        _add_to_histogram(residuals.folds[fold].placed.positions(first), positions[fold], values, cells)
+        return np.asarray(rows @ cells @ columns.T)
 
-    def without(self, place: int, versions: Sequence[Parameters]) -> list[Parameters]:
-        kept = _less(range(len(versions[0].factors)), place)
-        return [version.having(*self.covered_by(version.factors, kept)[1]) for version in versions]
-
-    def covered_by(self, factors: tuple[Factor, ...], kept: list[int]) -> tuple[float, list[Factor]]:
-        """The variance in log-weights that is lost with only these factors, and their new values."""
-        spread, stays = self._spread, np.isin(self._owners, kept)
-        logs = np.concatenate([factor.logs for factor in factors])
-        change = np.where(stays, 0, -logs)
-        within = spread[np.ix_(stays, stays)] + _PRUNING_RIDGE * np.eye(stays.sum())
-        change[stays] = np.linalg.solve(within, -spread[stays] @ change)
-        moved = [replace(factors[n], logs=(logs + change)[self._owners == n]) for n in kept]
-        return float(change @ spread @ change), moved
+    gradients = np.array([sums(fold, gradient) for fold, gradient in enumerate(residuals.slopes)])
+    # One that raised weights would be written as its opposite, which is hard to read.
+    return gain_from_lowering(gradients, sums(0, residuals.curvatures[0]))
 
 
-def _hats(places: Floats, knots: int) -> sparse.csr_array:
-    left = np.clip(places.astype(int), 0, knots - 2)
-    shares = np.column_stack([left + 1 - places, places - left]) * (places >= 0)[:, None]
-    entries = (shares.ravel(), np.column_stack([left, left + 1]).ravel(), 2 * np.arange(len(places) + 1))
-    return sparse.csr_array(entries, shape=(len(places), knots))
+def _split_masks(knots: int) -> Floats:
+    """A 0/1 row for each split of an axis's cells: those at or below each knot but the last, then above."""
+    below = np.tri(knots - 1, knots)
+    return np.vstack([below, 1 - below])
+
+
+def _split_condition(axis: Axis, split: int, matcher: PairMatcher) -> Condition:
+    """The condition for a numbered split of an axis: at or below a knot, or above it."""
+    above, knot = divmod(split, len(axis.knots) - 1)
+    if isinstance(axis.source, Term):
+        return Comparison(axis.source, ">" if above else "<=", axis.knots[knot])
+    return axis.source if above else opposite(axis.source, matcher)
+
+
+@kernel
+def _add_to_histogram(first: Floats, second: Floats, values: Floats, cells: Floats) -> None:
+    """Adds each pair's value to the cell of its positions on two axes, unless either is missing."""
+    for pair in range(len(values)):
+        if first[pair] >= 0 and second[pair] >= 0:
+            cells[int(np.ceil(first[pair])), int(np.ceil(second[pair]))] += values[pair]

@@ -24,7 +24,7 @@ GRADIENT_MODELS: dict[str, dict[str, tuple[TuningSpace[ModelSettings], ModelMake
 REFIT_MODELS: dict[str, TuningSpace[Any]] = {"ease": EASE_SPACE, "als": ALS_SPACE}
 MODELS = (*GRADIENT_MODELS, *REFIT_MODELS)
 AUTO = "auto"
-_PAPER = {
+_PAPER_SETTINGS = {
     "optimiser": "adam",
     "batch_size": 512,
     "learning_rate": 0.001,
@@ -35,40 +35,37 @@ _PAPER = {
 
 
 def tuning_space(name: str, paper: bool = False, device: Device | None = None) -> TuningSpace[Any]:
-    """With `paper`, the paper's hyper-parameters: only the number of epochs is left to validation."""
+    """A named model's tuning space. With `paper`, the paper's settings, where only the epochs are tuned."""
     if name not in MODELS:
         raise InputError(f"There is no model {name!r}. {suggest(name, (*MODELS, AUTO))}")
     if name in REFIT_MODELS:
         return REFIT_MODELS[name]
     if device is not None:
-        _check_device(device)
+        _require_torch_device(device)
     if paper:
-        return TuningSpace(ModelSettings.model_validate({"model": name, "device": device, **_PAPER}))
+        return TuningSpace(ModelSettings.model_validate({"model": name, "device": device, **_PAPER_SETTINGS}))
     optimisers = GRADIENT_MODELS[name]
     space, _ = optimisers["adam"] if device else next(iter(optimisers.values()))
     return replace(space, start=changed(space.start, device=device))
 
 
 def model_for(settings: ModelSettings) -> ModelMaker:
-    if settings.model not in GRADIENT_MODELS:
-        raise InputError(
-            f"Losses cannot be read from {settings.model!r}. {suggest(settings.model, GRADIENT_MODELS)}"
-        )
-    optimisers = GRADIENT_MODELS[settings.model]
-    if settings.optimiser not in optimisers:
-        raise InputError(
-            f"{settings.model} cannot train with {settings.optimiser}. Set its optimiser to adam."
-        )
-    if settings.device is None or settings.optimiser != "adam":
-        return optimisers[settings.optimiser][1]
+    """The class that trains a gradient model with these settings, on the kernels or on PyTorch."""
+    model, optimiser = settings.model, settings.optimiser
+    if model not in GRADIENT_MODELS:
+        raise InputError(f"Losses cannot be read from {model!r}. {suggest(model, GRADIENT_MODELS)}")
+    if optimiser not in GRADIENT_MODELS[model]:
+        raise InputError(f"{model} cannot train with {optimiser}. Set its optimiser to adam.")
+    if settings.device is None or optimiser != "adam":
+        return GRADIENT_MODELS[model][optimiser][1]
     from ruleagent.models.pytorch import MODULES, TorchModel
 
-    if settings.model not in MODULES:
-        raise InputError(f"{settings.model} has no PyTorch module. Leave out --device.")
+    if model not in MODULES:
+        raise InputError(f"{model} has no PyTorch module. Leave out --device.")
     return TorchModel
 
 
-def _check_device(device: Device) -> None:
+def _require_torch_device(device: Device) -> None:
     if problem := missing_extra("torch", "--device"):
         raise InputError(problem)
     import torch

@@ -19,7 +19,7 @@ from ruleagent.models.als import als_space
 from ruleagent.models.base import RefitSettings, TuningSpace
 from ruleagent.models.denoisers import denoiser_named
 from ruleagent.models.trainer import reference_settings, validate
-from ruleagent.models.tuning import Effort, Tuned, enlarge, even_weights, tune
+from ruleagent.models.tuning import Effort, Tuned, even_weights, tune, tune_dimension
 
 # EASE's time grows with the cube of this, and a search fits it about a hundred times.
 _LARGEST_AUTO_EASE = 15_000
@@ -27,8 +27,10 @@ _LARGEST_AUTO_EASE = 15_000
 
 @dataclass(frozen=True)
 class Backbone:
+    """The recommender that a run chose, tuned without weights."""
+
     plain: Tuned[Any]
-    # The very same, or one with fewer factors.
+    # The same as `plain`, or the model with fewer factors.
     for_search: Tuned[Any]
     # What losses are read from: the same model, or `mf` beside one that has no BPR loss.
     with_losses: ModelSettings
@@ -51,16 +53,16 @@ def candidates(
             raise InputError("A denoiser runs on the default kernels. Leave out --device.")
     if settings.model == AUTO:
         spaces = [space(name) for name in (GRADIENT_MODELS if paper or settings.denoiser else MODELS)]
-        obstacles = [_obstacle(each, largest) or _too_slow(each, largest) for each in spaces]
+        obstacles = [_obstacle(found, largest, auto=True) for found in spaces]
         return (
-            [each for each, obstacle in zip(spaces, obstacles, strict=True) if obstacle is None],
+            [found for found, obstacle in zip(spaces, obstacles, strict=True) if obstacle is None],
             [f"Left out of --model auto: {obstacle}" for obstacle in obstacles if obstacle],
         )
     chosen = space(settings.model) if own is None else TuningSpace(own)
     if isinstance(chosen.start, RefitSettings) and (paper or settings.device or settings.denoiser):
         flag = "--preset paper" if paper else "--device" if settings.device else "--denoiser"
         raise InputError(f"{flag} is for {', '.join(GRADIENT_MODELS)}. Leave it out, or choose one of those.")
-    if obstacle := _obstacle(chosen, largest):
+    if obstacle := _obstacle(chosen, largest, auto=False):
         raise InputError(obstacle)
     return [chosen], []
 
@@ -74,28 +76,19 @@ def choose(
     workers: Workers,
     reporter: Reporter,
 ) -> Backbone:
-    def tuned(space: TuningSpace[Any]) -> Tuned[Any]:
-        reporter.tell("doing", f"Tuning plain {space.start.model} on validation")
-        return tune(
-            validation,
-            [even_weights(validation)],
-            space,
-            seed,
-            workers.at_most(space.most_threads),
-            effort,
-        )
-
-    searched: dict[str, Tuned[Any]] = {}
-    results: dict[str, Tuned[Any]] = {}
+    """Tunes a model in each space, and takes the one with the best NDCG@20."""
+    searched, results = dict[str, Tuned[Any]](), dict[str, Tuned[Any]]()
     for space in spaces:
-        searched[space.start.model] = found = tuned(space)
-        results[space.start.model] = result = enlarge(validation, found, seed, workers, effort)
-        reporter.tell("result", _describe(result))
+        name, few_workers = space.start.model, workers.at_most(space.most_threads)
+        reporter.tell("doing", f"Tuning plain {name} on validation")
+        searched[name] = tune(validation, [even_weights(validation)], space, seed, few_workers, effort)
+        results[name] = tune_dimension(validation, searched[name], seed, workers, effort)
+        reporter.tell("result", _describe(results[name]))
     considered = {name: result.ndcg for name, result in results.items()}
     # A small validation part is a lottery, and flatters whichever model had the most settings to tune on it.
     if len(results) > 1 and effort.level == "full" and (folds := further()):
         reporter.tell("doing", "Comparing the models on further folds")
-        considered = {name: _pooled(each, validation, folds, seed, workers) for name, each in results.items()}
+        considered = {name: _pooled_ndcg(results[name], validation, folds, seed, workers) for name in results}
         scores = ", ".join(f"{name} {ndcg:.4f}" for name, ndcg in considered.items())
         reporter.tell("result", f"NDCG@20 with {len(folds)} more fold(s): {scores}.")
     best = results[max(considered, key=considered.__getitem__)]
@@ -103,13 +96,12 @@ def choose(
         reporter.tell("result", f"Chose {best.settings.model}.")
     with_losses = best.settings
     if isinstance(with_losses, RefitSettings):
-        with_losses = reference_settings(
-            results["mf"].settings if "mf" in results else tuning_space("mf").start
-        )
+        mf = results["mf"].settings if "mf" in results else tuning_space("mf").start
+        with_losses = reference_settings(mf)
     return Backbone(best, searched[best.settings.model], with_losses, considered)
 
 
-def _pooled(
+def _pooled_ndcg(
     tuned: Tuned[Any], validation: Sequence[Holdout], folds: list[Holdout], seed: int, workers: Workers
 ) -> float:
     """The mean NDCG@20 over validation and refits on the folds, each counted by its scored pairs."""
@@ -131,20 +123,18 @@ def _pooled(
     return float(np.average([tuned.ndcg, *scores], weights=sizes))
 
 
-def _obstacle(space: TuningSpace[Any], data: Interactions) -> str | None:
-    return space.start.obstacle(data) if isinstance(space.start, RefitSettings) else None
-
-
-def _too_slow(space: TuningSpace[Any], data: Interactions) -> str | None:
-    if space.start.model != "ease" or min(data.n_users, data.n_items) <= _LARGEST_AUTO_EASE:
-        return None
-    return f"ease is slow beyond {_LARGEST_AUTO_EASE:,} users and items. Name it to use it all the same."
+def _obstacle(space: TuningSpace[Any], data: Interactions, auto: bool) -> str | None:
+    """Why the space's model cannot be fitted here, or is too slow for `--model auto`; or None."""
+    if isinstance(space.start, RefitSettings) and (why := space.start.why_infeasible(data)):
+        return why
+    if auto and space.start.model == "ease" and min(data.n_users, data.n_items) > _LARGEST_AUTO_EASE:
+        return f"ease is slow beyond {_LARGEST_AUTO_EASE:,} users and items. Name it to use it all the same."
+    return None
 
 
 def _describe(tuned: Tuned[Any]) -> str:
+    """A progress line with the model's validation NDCG and its tuned settings."""
     sized = ("dimension",) if tuned.space.sizes else ()
     values = tuned.settings.model_dump(include={*tuned.space.choices, *sized, "epochs"})
     chosen = ", ".join(f"{name.replace('_', ' ')} {value:g}" for name, value in values.items())
-    return f"Plain {tuned.settings.model}: validation NDCG@20 {tuned.ndcg:.4f}" + (
-        f" ({chosen})." if chosen else "."
-    )
+    return f"Plain {tuned.settings.model}: validation NDCG@20 {tuned.ndcg:.4f}{chosen and f' ({chosen})'}."

@@ -1,18 +1,18 @@
-"""What training asks of a model."""
+"""The interfaces between models, training and ranking."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Generic, Protocol, TypeVar, cast
+from typing import ClassVar, Generic, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from ruleagent.core.arrays import Floats, Ints, kernel
+from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import ModelSettings
 from ruleagent.logs.events import Interactions
-from ruleagent.models.simd import aligned
+from ruleagent.models.simd import cache_aligned_copy
 
 
 class RefitSettings(BaseModel, ABC):
@@ -25,8 +25,8 @@ class RefitSettings(BaseModel, ABC):
     @abstractmethod
     def fit(self, data: Interactions, weights: Floats, key: int) -> "Scorer": ...
 
-    def obstacle(self, data: Interactions) -> str | None:
-        """Why it cannot be fitted here, and the remedy."""
+    def why_infeasible(self, data: Interactions) -> str | None:
+        """Why the model cannot be fitted to these pairs on this machine, and the remedy; or None."""
         return None
 
 
@@ -35,6 +35,7 @@ SettingsT = TypeVar("SettingsT", bound=AnySettings)
 
 
 def changed(settings: SettingsT, **values: object) -> SettingsT:
+    """A copy of the settings, with these fields replaced."""
     return cast(SettingsT, settings.model_copy(update=values))
 
 
@@ -50,14 +51,14 @@ class TuningSpace(Generic[SettingsT]):
     most_threads: int | None = None
     # Larger dimensions, for the verdict and the refit. They are too dear to search with.
     sizes: tuple[int, ...] = ()
-    # Whether validation is large, so that the top of the list alone can tell settings apart.
-    plentiful: bool = False
+    # Whether validation is so large that the top of the list alone can tell settings apart.
+    large_validation: bool = False
     # Whether the first two choices offset each other, so that a step in both may help where one alone cannot.
     coupled: bool = False
 
 
 class Scorer(Protocol):
-    """A trained model, as ranking sees it."""
+    """A trained model, as ranking sees it: it scores every item for given users."""
 
     def score_into(self, users: Ints, out: Floats) -> None:
         """Fill `out` with a row for each user, and in it a score for each item."""
@@ -74,7 +75,7 @@ class Embeddings:
         np.matmul(self.users[users], self.items.T, out=out)
 
     def copy(self) -> "Embeddings":
-        return Embeddings(aligned(self.users), aligned(self.items))
+        return Embeddings(cache_aligned_copy(self.users), cache_aligned_copy(self.items))
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,91 +88,72 @@ class Erasure:
     reversals: Floats
 
 
-@dataclass(frozen=True, eq=False)
-class TrainingStep:
-    """What a denoiser has a model learn in one step: weighted BPR triples, and any further loss."""
+class Triples(NamedTuple):
+    """BPR triples (u, i, j), each with the loss `weight * -log sigmoid(s(u, i) - scale * s(u, j))`."""
 
     users: Ints
     positives: Ints
     negatives: Ints
     weights: Floats
-    # The gradient of any further loss, for the output embeddings of the three: [3, triple, dimension].
-    slopes: Floats | None = None
+    scales: Floats
 
 
-# From the model as it is, a batch of pairs, their negatives and a random key.
-StepMaker = Callable[[Embeddings, Ints, Ints, int], TrainingStep]
+class Denoiser(ABC):
+    """A denoising method that acts during training: it decides what a model learns from each batch."""
+
+    # The five values of its main setting that tuning chooses among.
+    strengths: ClassVar[tuple[float, float, float, float, float]]
+    # Whether it has an `own_gradient`. Only a model that trains in batches can follow one.
+    own_objective: ClassVar[bool] = False
+    # The first epochs, in which it trains plainly.
+    warm_up: ClassVar[int] = 0
+
+    def __init__(self, data: Interactions, strength: float, key: int) -> None:
+        """`strength` is the value of its main setting."""
+        self.data, self.strength, self.key, self.epoch = data, strength, key, 0
+
+    def begin_epoch(self, model: Embeddings, key: int) -> None:
+        """Is called before each epoch, and counts them from 1."""
+        self.epoch += 1
+
+    @abstractmethod
+    def choose_triples(self, model: Embeddings, pairs: Ints, negatives: Ints, key: int) -> Triples:
+        """The weighted triples to train on, given a batch of pairs, their negatives and the current model."""
+
+    def own_gradient(self, model: Embeddings, triples: Triples) -> Floats | None:
+        """The gradient of its own loss, if it has one, in the triples' embeddings: [3, triple, dimension]."""
+        return None
+
+    def triples_of(self, pairs: Ints, negatives: Ints, weight: float = 1) -> Triples:
+        """Plain BPR triples of these pairs and negatives, all with one weight."""
+        ones = np.ones(len(pairs), np.float32)
+        return Triples(self.data.users[pairs], self.data.items[pairs], negatives, weight * ones, ones)
 
 
 class Model(ABC):
-    """A model in training."""
+    """A recommender that trains by gradient steps on weighted BPR, an epoch at a time."""
 
     @abstractmethod
     def train_epoch(self, weights: Floats, key: int, erasure: Erasure | None = None) -> None:
         """One pass over the pairs. The same `key` draws the same order and negatives at any weights."""
 
-    def learn_epoch(self, make_step: StepMaker, key: int) -> None:
+    def train_denoised_epoch(self, denoiser: Denoiser, key: int) -> None:
         """One pass in which a denoiser decides what is learned from each batch."""
         raise InputError(f"{type(self).__name__} cannot be trained with a denoiser. Choose another --model.")
 
     @abstractmethod
     def fork(self) -> "Model":
-        """A copy to train further."""
+        """An independent copy, to train further."""
 
     @property
     @abstractmethod
     def embeddings(self) -> Embeddings:
-        """What the model recommends with."""
+        """The embeddings that the model recommends with."""
 
     @property
     def live_embeddings(self) -> Embeddings:
-        """Those that the next step starts from. Losses are read from these."""
+        """The embeddings that the next step starts from, with no averaging. Losses are read from these."""
         return self.embeddings
 
 
 ModelMaker = Callable[[Interactions, ModelSettings, int], Model]
-
-
-# MERGED Recommending with a running average over epochs, which cancels the noise of large steps.
-
-# The average leans on about the latest third of the epochs.
-_PACE = 3
-
-
-class Averaged(Model):
-    def __init__(self, model: Model, average: Embeddings | None = None) -> None:
-        self._model, self._epochs = model, 0
-        self._average = (average or model.embeddings).copy()
-
-    def train_epoch(self, weights: Floats, key: int, erasure: Erasure | None = None) -> None:
-        self._model.train_epoch(weights, key, erasure)
-        self._follow()
-
-    def learn_epoch(self, make_step: StepMaker, key: int) -> None:
-        self._model.learn_epoch(make_step, key)
-        self._follow()
-
-    def _follow(self) -> None:
-        self._epochs += 1
-        live, pace = self._model.embeddings, np.float32(_PACE / (self._epochs + _PACE - 1))
-        _move_towards(self._average.users, live.users, pace)
-        _move_towards(self._average.items, live.items, pace)
-
-    def fork(self) -> "Averaged":
-        """Its average starts afresh with its first epoch."""
-        return Averaged(self._model.fork(), self._average)
-
-    @property
-    def embeddings(self) -> Embeddings:
-        return self._average
-
-    @property
-    def live_embeddings(self) -> Embeddings:
-        return self._model.embeddings
-
-
-@kernel
-def _move_towards(average: Floats, table: Floats, pace: np.float32) -> None:
-    for row in range(len(table)):
-        for k in range(table.shape[1]):
-            average[row, k] += pace * (table[row, k] - average[row, k])

@@ -3,35 +3,26 @@
 import numpy as np
 
 from ruleagent.core.arrays import Floats, Ints, kernel
+from ruleagent.models.base import Triples
 from ruleagent.models.simd import prefetch
 
 # A step that would move its own margin further is shortened. Without this, a high rate and a large
 # weight overshoot, and the next step overshoots by more.
 _MOST_MARGIN_PER_STEP = np.float32(8)
-_STEPS_AHEAD = 4
+# In triples. A step mostly waits for its three random rows.
+_PREFETCH_DISTANCE = 4
 
 
 @kernel
-def descend(
-    user_table: Floats,
-    item_table: Floats,
-    users: Ints,
-    positives: Ints,
-    negatives: Ints,
-    weights: Floats,
-    scales: Floats,
-    rate: float,
-    regularisation: float,
-) -> None:
-    """One gradient step for each triple in turn, on
+def sgd_steps(user_table: Floats, item_table: Floats, triples: Triples, rate: float, penalty: float) -> None:
+    """One gradient step for each triple in turn, on its loss plus `penalty / 2 * (|u|^2 + |i|^2 + |j|^2)`.
 
-        weight * -log sigmoid(s(u, i) - scale * s(u, j)) + regularisation / 2 * (|u|^2 + |i|^2 + |j|^2)
-
-    BPR has scale 1. A triple with weight 0 or no negative is passed over, penalty and all.
+    A triple with weight 0 or no negative is passed over, penalty and all.
     """
-    shrink = np.float32(1 - rate * regularisation)
+    users, positives, negatives, weights, scales = triples
+    shrink = np.float32(1 - rate * penalty)
     for step in range(len(users)):
-        soon = min(step + _STEPS_AHEAD, len(users) - 1)
+        soon = min(step + _PREFETCH_DISTANCE, len(users) - 1)
         prefetch(user_table, users[soon])
         prefetch(item_table, positives[soon])
         prefetch(item_table, negatives[soon])
@@ -55,6 +46,28 @@ def descend(
 
 
 @kernel
+def add_bpr_gradient(table: Floats, gradient: Floats, triples: Triples) -> None:
+    """Adds the gradient of the triples' losses to `gradient`. Users and items are rows of one table."""
+    users, positives, negatives, weights, scales = triples
+    for step in range(len(users)):
+        soon = min(step + _PREFETCH_DISTANCE, len(users) - 1)
+        for row in (users[soon], positives[soon], negatives[soon]):
+            prefetch(table, row)
+            prefetch(gradient, row)
+        u, i, j = np.uint32(users[step]), np.uint32(positives[step]), np.uint32(negatives[step])
+        scale, margin = scales[step], np.float32(0)
+        for k in range(table.shape[1]):
+            margin += table[u, k] * (table[i, k] - scale * table[j, k])
+        pull = weights[step] / (np.float32(1) + np.exp(min(margin, np.float32(60))))
+        for k in range(table.shape[1]):
+            gradient[u, k] -= pull * (table[i, k] - scale * table[j, k])
+        for k in range(table.shape[1]):
+            gradient[i, k] -= pull * table[u, k]
+        for k in range(table.shape[1]):
+            gradient[j, k] += pull * scale * table[u, k]
+
+
+@kernel
 def margins(user_table: Floats, item_table: Floats, users: Ints, positives: Ints, negatives: Ints) -> Floats:
     """s(u, i) - s(u, j) for each triple; infinite where there is no negative, which makes its loss 0."""
     result = np.empty(len(users), np.float32)
@@ -69,7 +82,7 @@ def margins(user_table: Floats, item_table: Floats, users: Ints, positives: Ints
 
 @kernel
 def scores(user_table: Floats, item_table: Floats, users: Ints, items: Ints) -> Floats:
-    """s(u, i) for each pair."""
+    """s(u, i) for each pair: the dot product of its two rows."""
     result = np.empty(len(users), np.float32)
     for index in range(len(users)):
         u, i, score = np.uint32(users[index]), np.uint32(items[index]), np.float32(0)
@@ -80,5 +93,5 @@ def scores(user_table: Floats, item_table: Floats, users: Ints, items: Ints) -> 
 
 
 def bpr_loss(margin: Floats) -> Floats:
-    """Finite at any finite margin."""
+    """`-log sigmoid(margin)`, which stays finite at any finite margin."""
     return np.asarray(np.maximum(-margin, 0) + np.log1p(np.exp(-np.abs(margin))))

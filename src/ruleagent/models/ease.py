@@ -13,6 +13,7 @@ from ruleagent.core.resources import memory_bytes
 from ruleagent.logs.events import Interactions
 from ruleagent.models.base import RefitSettings, TuningSpace
 
+# Bounds the memory of sparse products.
 _ROWS_AT_ONCE = 512
 # Two fits overlap, and a third of the memory is left for everything else.
 _COPIES = 3
@@ -20,7 +21,7 @@ _COPIES = 3
 
 @dataclass(frozen=True, eq=False)
 class Ease:
-    """With P = (X'X + regularisation)^-1, an item's score is `X[u, i] - (X P)[u, i] / P[i, i]`.
+    """A fitted EASE model. With P = (X'X + regularisation)^-1, a score is `X[u, i] - (X P)[u, i] / P[i, i]`.
 
     `X P` is also `(X X' + regularisation)^-1 X`, so only the smaller of the two inverses is needed.
     """
@@ -35,7 +36,7 @@ class Ease:
         return self.data.matrix(self.weights)
 
     def score_into(self, users: Ints, out: Floats) -> None:
-        if _by_user(self.data):
+        if self.data.n_users < self.data.n_items:
             products = self.inverse[users] @ self._matrix
         else:
             products = self._matrix[users] @ self.inverse
@@ -44,8 +45,8 @@ class Ease:
         out[own.row, own.col] += own.data
 
     def scores_for(self, items: Ints) -> Floats:
-        """Of the unseen items of a new user who has these, up to a constant factor."""
-        if not _by_user(self.data):
+        """The scores of a new user who has these items. Those of unseen items are right up to a factor."""
+        if self.data.n_users >= self.data.n_items:
             return np.asarray(self.inverse[items].sum(axis=0) / -self.diagonal)
         explained = self._matrix[:, items].sum(axis=1) @ self.inverse @ self._matrix
         return np.asarray(explained / self.diagonal)
@@ -58,15 +59,15 @@ class EaseSettings(RefitSettings):
     def fit(self, data: Interactions, weights: Floats, key: int) -> Ease:
         matrix = data.matrix(weights)
         by_item = matrix.T.tocsr()
-        if not _by_user(data):
+        if data.n_users >= data.n_items:
             inverse = _inverse_of_gram(by_item, matrix, self.regularisation)
             return Ease(data, weights, inverse, inverse.diagonal().copy())
         inverse = _inverse_of_gram(matrix, by_item, self.regularisation)
-        blocks = (by_item[rows] for rows in _blocks(data.n_items))
+        blocks = (by_item[rows] for rows in _row_blocks(data.n_items))
         explained = np.concatenate([block.multiply(block @ inverse).sum(axis=1) for block in blocks])
         return Ease(data, weights, inverse, (1 - explained) / np.float32(self.regularisation))
 
-    def obstacle(self, data: Interactions) -> str | None:
+    def why_infeasible(self, data: Interactions) -> str | None:
         needed, memory = _COPIES * 4 * min(data.n_users, data.n_items) ** 2, memory_bytes()
         if needed <= memory:
             return None
@@ -84,11 +85,7 @@ EASE_SPACE = TuningSpace(
 )
 
 
-def _by_user(data: Interactions) -> bool:
-    return data.n_users < data.n_items
-
-
-def _blocks(count: int) -> list[slice]:
+def _row_blocks(count: int) -> list[slice]:
     return [slice(start, start + _ROWS_AT_ONCE) for start in range(0, count, _ROWS_AT_ONCE)]
 
 
@@ -96,7 +93,7 @@ def _inverse_of_gram(matrix: csr_array, transposed: csr_array, regularisation: f
     """`(matrix @ transposed + regularisation)^-1`, within the memory of the result."""
     size = matrix.shape[0]
     gram = np.empty((size, size), np.float32)
-    for rows in _blocks(size):
+    for rows in _row_blocks(size):
         (matrix[rows] @ transposed).toarray(out=gram[rows])
     gram[np.diag_indices(size)] += regularisation
     factor, failure = lapack.spotrf(gram.T, overwrite_a=True)
@@ -104,7 +101,7 @@ def _inverse_of_gram(matrix: csr_array, transposed: csr_array, regularisation: f
         raise DivergedError("EASE's matrix could not be inverted. Its regularisation is too low.")
     inverse: Floats = lapack.spotri(factor, overwrite_c=True)[0].T
     # LAPACK fills one triangle, and leaves the other at zero.
-    for rows in _blocks(size):
+    for rows in _row_blocks(size):
         inverse[rows, rows] += np.tril(inverse[rows, rows], -1).T
         inverse[: rows.start, rows] = inverse[rows, : rows.start].T
     return inverse

@@ -8,9 +8,10 @@ from ruleagent.core.resources import Workers
 from ruleagent.logs.events import Interactions
 from ruleagent.models.als import Als
 
-_FOLDS, _SWEEPS = 6, 4
+# Each model sees five sixths of the pairs.
+_FOLDS = 6
 # A small model holds only broad tastes. Nothing is tuned, so that any log gives `fit` the same meaning.
-_DIMENSION, _CONFIDENCE, _PENALTY = 32, 4.0, 30.0
+_DIMENSION, _CONFIDENCE, _PENALTY, _SWEEPS = 32, 4.0, 30.0, 4
 # A smaller log has a smaller penalty, or nothing would be learned.
 _PAIRS_FOR_FULL_PENALTY = 100_000
 # A user with this many pairs is judged as much against the whole log as against their own.
@@ -25,10 +26,8 @@ def held_out_fit(data: Interactions, seed: int, workers: Workers) -> Floats:
     untrained, scores = Als.untrained(data, _DIMENSION, stream(seed, "fit")), np.empty(len(data))
 
     def score(fold: int) -> None:
-        model, held = (
-            untrained.fork().train(_CONFIDENCE * (part != fold), penalty, _SWEEPS),
-            np.flatnonzero(part == fold),
-        )
+        model = untrained.train(_CONFIDENCE * (part != fold), penalty, _SWEEPS)
+        held = np.flatnonzero(part == fold)
         for some in np.split(held, range(_PAIRS_AT_ONCE, len(held), _PAIRS_AT_ONCE)):
             scores[some] = np.einsum("pf,pf->p", model.users[data.users[some]], model.items[data.items[some]])
 

@@ -1,68 +1,17 @@
-"""LightGCN with two layers: the output is the mean of the table and its two spreadings over the graph."""
+"""LightGCN with two layers: the output is the mean of the table and its two propagations over the graph."""
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from ruleagent.core.arrays import Floats, Ints, kernel
+from ruleagent.core.arrays import Floats, kernel
 from ruleagent.core.settings import ModelSettings
 from ruleagent.logs.events import Interactions
 from ruleagent.models.base import TuningSpace
-from ruleagent.models.batched import BatchedModel
-from ruleagent.models.sampling import Batch
-from ruleagent.models.simd import prefetch
+from ruleagent.models.batched import Batch, BatchedModel
+from ruleagent.models.simd import Csr, prefetch
 
-# MERGED The bipartite graph of users and items, over which embeddings spread.
-# MERGED
-# MERGED Each step of a graph model passes over all of it, so such a model takes few, large batches.
-
-_EDGES_AHEAD = 8
-
-
-class Graph:
-    """`D^-1/2 A D^-1/2`, where a pair's weight is its edge's. It is symmetric, so gradients spread alike."""
-
-    def __init__(self, data: Interactions, weights: Floats) -> None:
-        self.weights = weights
-        present, nodes = weights > 0, data.n_users + data.n_items
-        users, items = data.users[present], data.items[present] + data.n_users
-        rows, columns = np.concatenate([users, items]), np.concatenate([items, users])
-        strengths = np.tile(weights[present], 2)
-        degrees = np.bincount(rows, strengths, nodes)
-        order = np.argsort(rows, kind="stable")
-        self._offsets = np.searchsorted(rows[order], np.arange(nodes + 1))
-        self._columns = columns[order].astype(np.uint32)
-        self._values = (strengths / np.sqrt(degrees[rows] * degrees[columns]))[order].astype(np.float32)
-
-    def spread(self, source: Floats, out: Floats, plus: Floats | None = None, scale: float = 1) -> Floats:
-        """`out = scale * (graph @ source + plus)`. `out` may be `plus`, but not `source`."""
-        edges = (self._offsets, self._columns, self._values)
-        _spread(*edges, source, source if plus is None else plus, plus is not None, np.float32(scale), out)
-        return out
-
-
-@kernel
-def _spread(
-    offsets: Ints,
-    columns: Ints,
-    values: Floats,
-    source: Floats,
-    plus: Floats,
-    adding: bool,
-    scale: np.float32,
-    out: Floats,
-) -> None:
-    total = np.empty(source.shape[1], np.float32)
-    for row in range(len(out)):
-        for k in range(len(total)):
-            total[k] = plus[row, k] if adding else np.float32(0)
-        for edge in range(offsets[row], offsets[row + 1]):
-            prefetch(source, columns[min(edge + _EDGES_AHEAD, len(columns) - 1)])
-            column, value = columns[edge], values[edge]
-            for k in range(len(total)):
-                total[k] += value * source[column, k]
-        for k in range(len(total)):
-            out[row, k] = scale * total[k]
-
-
+# In edges. Propagation mostly waits for its neighbours' rows.
+_PREFETCH_DISTANCE = 8
 # Every step passes over the whole graph, so few, large steps are the quickest way to quality.
 LIGHTGCN_SPACE = TuningSpace(
     ModelSettings(
@@ -80,21 +29,59 @@ LIGHTGCN_SPACE = TuningSpace(
 )
 
 
+class _Graph:
+    """The user-item graph's `D^-1/2 A D^-1/2`, with the pairs' weights on its edges. It is symmetric."""
+
+    def __init__(self, data: Interactions, weights: Floats) -> None:
+        self.weights = weights
+        present, nodes = weights > 0, data.n_users + data.n_items
+        users, items = data.users[present], data.items[present] + data.n_users
+        rows, columns = np.concatenate([users, items]), np.concatenate([items, users])
+        strengths = np.tile(weights[present], 2)
+        degrees = np.bincount(rows, strengths, nodes)
+        values = (strengths / np.sqrt(degrees[rows] * degrees[columns])).astype(np.float32)
+        matrix = csr_array((values, (rows, columns)), (nodes, nodes))
+        self._edges = (matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32), matrix.data)
+
+    def propagate(self, source: Floats, out: Floats, plus: Floats | None = None, scale: float = 1) -> Floats:
+        """`out = scale * (graph @ source + plus)`. `out` may be `plus`, but not `source`."""
+        adds = plus is not None
+        _propagate(self._edges, source, source if plus is None else plus, adds, np.float32(scale), out)
+        return out
+
+
+@kernel
+def _propagate(edges: Csr, source: Floats, plus: Floats, adds: bool, scale: np.float32, out: Floats) -> None:
+    """`out = scale * (edges @ source + plus)`, without `plus` unless `adds`."""
+    offsets, columns, values = edges
+    total = np.empty(source.shape[1], np.float32)
+    for row in range(len(out)):
+        for k in range(len(total)):
+            total[k] = plus[row, k] if adds else np.float32(0)
+        for edge in range(offsets[row], offsets[row + 1]):
+            prefetch(source, columns[min(edge + _PREFETCH_DISTANCE, len(columns) - 1)])
+            column, value = columns[edge], values[edge]
+            for k in range(len(total)):
+                total[k] += value * source[column, k]
+        for k in range(len(total)):
+            out[row, k] = scale * total[k]
+
+
 class LightGcn(BatchedModel):
     def __init__(self, data: Interactions, settings: ModelSettings, key: int) -> None:
         super().__init__(data, settings, key)
-        self._graph = Graph(data, np.ones(len(data), np.float32))
+        self._graph = _Graph(data, np.ones(len(data), np.float32))
 
-    def use_weights(self, weights: Floats) -> None:
+    def set_edge_weights(self, weights: Floats) -> None:
         if not np.array_equal(weights, self._graph.weights):
-            self._graph = Graph(self._data, weights.copy())
+            self._graph = _Graph(self._data, weights.copy())
 
-    def _output(self, key: int | None) -> Floats:
-        return self._mean_of_layers(self.adam.table, self._buffer("output"))
+    def forward(self, key: int | None) -> Floats:
+        return self._mean_of_layers(self.adam.table, self._buffers["output"])
 
-    def _backward(self, slope: Floats, batch: Batch) -> None:
-        self._mean_of_layers(slope, self.adam.gradient)
+    def _backward(self, in_output: Floats, batch: Batch) -> None:
+        self._mean_of_layers(in_output, self.adam.gradient)
 
     def _mean_of_layers(self, table: Floats, out: Floats) -> Floats:
-        inner = self._graph.spread(table, self._buffer("layer"), plus=table)
-        return self._graph.spread(inner, out, plus=table, scale=1 / 3)
+        inner = self._graph.propagate(table, self._buffers["layer"], plus=table)
+        return self._graph.propagate(inner, out, plus=table, scale=1 / 3)

@@ -1,4 +1,4 @@
-"""Lists that need no training. An item's level is log2 of its count, so that no decay can underflow."""
+"""Baselines that need no training. An item's level is log2 of its count, so that no decay can underflow."""
 
 from dataclasses import dataclass
 
@@ -14,12 +14,13 @@ _LEVELS_BEHIND = 3
 
 
 def levels_of(counts: Floats) -> Floats:
+    """log2 of each count, or `UNCOUNTED` for a count of 0."""
     return np.asarray(np.log2(counts, out=np.full(len(counts), UNCOUNTED), where=counts > 0))
 
 
 @dataclass(frozen=True, eq=False)
 class OneList:
-    """The same scores for every user."""
+    """A scorer that gives every user the same item scores, such as popularity."""
 
     scores: Floats
 
@@ -29,7 +30,7 @@ class OneList:
 
 @dataclass(frozen=True, eq=False)
 class BuyAgain:
-    """Each user's own items by their levels, with the trending items behind them."""
+    """A scorer that ranks each user's own items by their log-counts, and the trending items behind them."""
 
     pairs: Interactions
     levels: Floats

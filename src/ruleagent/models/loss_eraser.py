@@ -9,6 +9,7 @@ from ruleagent.logs.events import Interactions
 from ruleagent.models.base import Erasure, Model
 from ruleagent.models.trainer import normalised
 
+# A few epochs, as the point is to be cheaper than training from scratch.
 ERASER_EPOCHS = 12
 
 
@@ -38,13 +39,11 @@ def erase(
     key: int,
     progressive: bool = True,
 ) -> Model:
-    """A copy of `model`, trained on under new weights. Runs that share a `key` are paired."""
+    """A copy of `model`, trained on by LossEraser under new weights. Runs that share a `key` are paired."""
     model, weights = model.fork(), normalised(weights)
     erasing = alpha > 0 and bool((confidence < NOISY_BELOW).any())
     for epoch in range(1, ERASER_EPOCHS + 1):
-        progress = epoch / ERASER_EPOCHS if progressive else 1
-        erasure = (
-            draw_erasure(data, confidence, alpha, progress, stream(key, "noisy", epoch)) if erasing else None
-        )
+        progress, noisy_key = epoch / ERASER_EPOCHS if progressive else 1, stream(key, "noisy", epoch)
+        erasure = draw_erasure(data, confidence, alpha, progress, noisy_key) if erasing else None
         model.train_epoch(weights, stream(key, epoch), erasure)
     return model

@@ -12,13 +12,12 @@ from ruleagent.core.arrays import Floats
 from ruleagent.core.random_streams import generator
 from ruleagent.core.settings import ModelSettings
 from ruleagent.logs.events import Interactions
-from ruleagent.models.base import Embeddings, Erasure, Model, StepMaker, TuningSpace
-from ruleagent.models.bpr import descend
-from ruleagent.models.sampling import draw_epoch, draw_steps
+from ruleagent.models.base import Denoiser, Embeddings, Erasure, Model, Triples, TuningSpace
+from ruleagent.models.bpr import sgd_steps
+from ruleagent.models.sampling import draw_batches, draw_epoch
 
-_INITIAL_SPREAD = 0.01
 # It steps after every pair, but a denoiser compares the losses of a batch.
-_STEPS_PER_EPOCH = 16
+_DENOISER_BATCHES = 16
 
 MF_SPACE = TuningSpace(
     ModelSettings(model="mf", learning_rate=0.16, regularisation=0.012, epochs=360),
@@ -34,41 +33,27 @@ MF_SPACE = TuningSpace(
 
 class MatrixFactorisation(Model):
     def __init__(self, data: Interactions, settings: ModelSettings, key: int) -> None:
-        random = generator(key, "initial")
-        tables = (
-            random.standard_normal((rows, settings.dimension), np.float32) * np.float32(_INITIAL_SPREAD)
-            for rows in (data.n_users, data.n_items)
-        )
-        self._data = data
-        self._settings = settings
+        self._data, self._settings, random = data, settings, generator(key, "initial")
+        shapes = ((data.n_users, settings.dimension), (data.n_items, settings.dimension))
+        tables = (random.standard_normal(shape, np.float32) * np.float32(0.01) for shape in shapes)
         self._live = Embeddings(*tables).copy()
         self._unit_scales = np.ones(len(data), np.float32)
 
     def train_epoch(self, weights: Floats, key: int, erasure: Erasure | None = None) -> None:
-        data, live, rate = self._data, self._live, self._settings.learning_rate
-        order, negatives = draw_epoch(data, key)
-        pairs = (live.users, live.items, data.users.take(order), data.items.take(order))
-        weights = weights.astype(np.float32, copy=False).take(order)
+        order, negatives = draw_epoch(self._data, key)
+        pairs = (self._data.users.take(order), self._data.items.take(order))
+        weights, penalty = weights.astype(np.float32, copy=False).take(order), self._settings.regularisation
         if erasure is not None:
             noisy, reversals = erasure.noisy_items.take(order), erasure.reversals.take(order)
-            descend(*pairs, noisy, weights * np.float32(erasure.alpha), reversals, rate, 0.0)
-        descend(
-            *pairs, negatives.take(order), weights, self._unit_scales, rate, self._settings.regularisation
-        )
+            self._sgd_steps(Triples(*pairs, noisy, weights * np.float32(erasure.alpha), reversals), 0.0)
+        self._sgd_steps(Triples(*pairs, negatives.take(order), weights, self._unit_scales), penalty)
 
-    def learn_epoch(self, make_step: StepMaker, key: int) -> None:
-        live, settings = self._live, self._settings
-        for batch in draw_steps(self._data, _STEPS_PER_EPOCH, key):
-            step = make_step(live, *batch)
-            triples = (step.users, step.positives, step.negatives, step.weights)
-            descend(
-                live.users,
-                live.items,
-                *triples,
-                self._unit_scales,
-                settings.learning_rate,
-                settings.regularisation,
-            )
+    def train_denoised_epoch(self, denoiser: Denoiser, key: int) -> None:
+        for batch in draw_batches(self._data, _DENOISER_BATCHES, key):
+            self._sgd_steps(denoiser.choose_triples(self._live, *batch), self._settings.regularisation)
+
+    def _sgd_steps(self, triples: Triples, penalty: float) -> None:
+        sgd_steps(self._live.users, self._live.items, triples, self._settings.learning_rate, penalty)
 
     def fork(self) -> Self:
         fork = copy.copy(self)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from pydantic import Field
 from scipy.sparse import csr_matrix
 
@@ -20,7 +19,7 @@ _SEEDS = 2**31
 
 
 @dataclass(frozen=True, eq=False)
-class _Fitted:
+class _OwnModelScorer:
     model: OwnModel
 
     def score_into(self, users: Ints, out: Floats) -> None:
@@ -36,15 +35,14 @@ class _Fitted:
             raise InputError(f"{name}.score returned NaN. Check it on users and items that have no pairs.")
 
 
-def _as_list(ids: pa.Array | None) -> list[str]:
-    return [] if ids is None else list(ids.to_pylist())
-
-
 class OwnSettings(RefitSettings):
+    """Holds a user's untrained model, and fits a fresh deep copy of it each time."""
+
     untrained: Any = Field(exclude=True, repr=False)
 
     @classmethod
     def of(cls, model: object) -> "OwnSettings":
+        """Wraps a user's model, after checking that it keeps the protocol and can be copied."""
         if isinstance(model, type):
             raise InputError(f"The model is a class. Pass an object of it, such as {model.__name__}().")
         name = type(model).__name__
@@ -58,8 +56,9 @@ class OwnSettings(RefitSettings):
         except (TypeError, copy.Error) as error:
             raise InputError(f"The {name} cannot be copied ({error}). Create that part in fit.") from None
 
-    def fit(self, data: Interactions, weights: Floats, key: int) -> _Fitted:
+    def fit(self, data: Interactions, weights: Floats, key: int) -> _OwnModelScorer:
         model = copy.deepcopy(self.untrained)
-        users, items = map(_as_list, (data.user_ids, data.item_ids))
+        users: list[str] = [] if data.user_ids is None else data.user_ids.to_pylist()
+        items: list[str] = [] if data.item_ids is None else data.item_ids.to_pylist()
         model.fit(TrainingData(csr_matrix(data.matrix(weights)), users, items, key % _SEEDS))
-        return _Fitted(model)
+        return _OwnModelScorer(model)

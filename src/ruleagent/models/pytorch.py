@@ -16,40 +16,37 @@ from ruleagent.core.arrays import Floats
 from ruleagent.core.settings import ModelSettings
 from ruleagent.logs.events import Interactions
 from ruleagent.models.base import Embeddings, Erasure, Model
-from ruleagent.models.sampling import Batch, batches, initial_table
-from ruleagent.models.xsimgcl import TEMPERATURE, contrast_weight, contrasted_rows, noise_for
+from ruleagent.models.batched import Batch, epoch_batches, initial_table
+from ruleagent.models.xsimgcl import TEMPERATURE, contrast_weight, contrasted_rows, draw_noise
 
 
 class Mf(nn.Module):
-    """One table holds the users and then the items. `forward` gives their output embeddings."""
+    """Matrix factorisation, on one table of users and then items. `forward` gives the output embeddings."""
 
     def __init__(self, data: Interactions, settings: ModelSettings, key: int) -> None:
         super().__init__()
         self.data, self.settings = data, settings
-        self.table = nn.Parameter(self.tensor(initial_table(data, settings.dimension, key)))
+        self.table = nn.Parameter(self.on_device(initial_table(data, settings.dimension, key)))
 
-    def tensor(self, array: NDArray[Any]) -> Tensor:
+    def on_device(self, array: NDArray[Any]) -> Tensor:
         return torch.as_tensor(array, device=self.settings.device)
 
-    def use_weights(self, weights: Floats) -> None:
-        """For models in which weights shape more than the loss."""
+    def set_edge_weights(self, weights: Floats) -> None:
+        """Lets a graph model weight its edges by the pairs' weights. Other models do nothing."""
 
     def forward(self) -> Tensor:
         return self.table
 
     def loss(self, batch: Batch) -> Tensor:
-        return self.ranking_loss(self(), batch)
+        return self.regularised_bpr_loss(self(), batch)
 
-    def ranking_loss(self, output: Tensor, batch: Batch) -> Tensor:
-        bpr = batch.terms[0]
-        rows = self.tensor(np.concatenate([bpr.users, bpr.positives, bpr.negatives]))
+    def regularised_bpr_loss(self, output: Tensor, batch: Batch) -> Tensor:
+        rows = self.on_device(np.concatenate(batch.terms[0][:3]))
         loss = batch.penalty / 2 * self.table[rows].square().sum()
         for term in batch.terms:
-            user, positive, negative = (
-                output[self.tensor(rows)] for rows in (term.users, term.positives, term.negatives)
-            )
-            margins = (user * positive).sum(1) - self.tensor(term.scales) * (user * negative).sum(1)
-            loss = loss - (self.tensor(term.weights) * functional.logsigmoid(margins)).sum()
+            user, positive, negative = (output[self.on_device(rows)] for rows in term[:3])
+            margins = (user * positive).sum(1) - self.on_device(term.scales) * (user * negative).sum(1)
+            loss = loss - (self.on_device(term.weights) * functional.logsigmoid(margins)).sum()
         return loss
 
 
@@ -70,13 +67,13 @@ class Gmf(Mf):
 class LightGcn(Mf):
     def __init__(self, data: Interactions, settings: ModelSettings, key: int) -> None:
         super().__init__(data, settings, key)
-        self.use_weights(np.ones(len(data)))
+        self.set_edge_weights(np.ones(len(data)))
 
-    def use_weights(self, weights: Floats) -> None:
+    def set_edge_weights(self, weights: Floats) -> None:
         present, nodes = weights > 0, len(self.table)
         users, items = self.data.users[present], self.data.items[present] + self.data.n_users
-        edges = self.tensor(np.block([[users, items], [items, users]])).long()
-        strengths = self.tensor(np.tile(weights[present], 2)).float()
+        edges = self.on_device(np.block([[users, items], [items, users]])).long()
+        strengths = self.on_device(np.tile(weights[present], 2)).float()
         degrees = strengths.new_zeros(nodes).index_add(0, edges[0], strengths)
         values = strengths / degrees[edges].prod(0).sqrt()
         with torch.sparse.check_sparse_tensor_invariants():  # type: ignore[no-untyped-call]
@@ -89,11 +86,12 @@ class LightGcn(Mf):
 
 class XSimGcl(LightGcn):
     def layers(self, noise_key: int | None) -> list[Tensor]:
+        """The outputs of the two propagation layers, with noise if a key is given."""
         layers: list[Tensor] = [self.table]
         for number in range(2):
             layer = self.graph @ layers[-1]
             if noise_key is not None:
-                directions, chosen = map(self.tensor, noise_for(layer.shape, noise_key, number))
+                directions, chosen = map(self.on_device, draw_noise(layer.shape, noise_key, number))
                 layer = layer + layer.sign() * directions[chosen]
             layers.append(layer)
         return layers[1:]
@@ -105,8 +103,8 @@ class XSimGcl(LightGcn):
     def loss(self, batch: Batch) -> Tensor:
         first, second = self.layers(batch.key)
         output = (first + second) / 2
-        loss = self.ranking_loss(output, batch)
-        for rows in map(self.tensor, contrasted_rows(batch)):
+        loss = self.regularised_bpr_loss(output, batch)
+        for rows in map(self.on_device, contrasted_rows(batch)):
             cosines = functional.normalize(output[rows]) @ functional.normalize(first[rows]).T
             contrast = -(cosines / TEMPERATURE).log_softmax(1).diagonal().mean()
             loss = loss + contrast_weight(self.settings) * contrast
@@ -123,9 +121,9 @@ class TorchModel(Model):
         self._adam = torch.optim.Adam(self.module.parameters(), settings.learning_rate)
 
     def train_epoch(self, weights: Floats, key: int, erasure: Erasure | None = None) -> None:
-        self.module.use_weights(weights)
+        self.module.set_edge_weights(weights)
         with torch.enable_grad():
-            for batch in batches(self._data, self._settings, weights, key, erasure):
+            for batch in epoch_batches(self._data, self._settings, weights, key, erasure):
                 self._adam.zero_grad()
                 torch.autograd.backward(self.module.loss(batch))
                 self._adam.step()

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from ruleagent.core.arrays import Floats, Ints
+from ruleagent.core.arrays import Floats, Ints, kernel
 from ruleagent.core.errors import DivergedError
 from ruleagent.core.random_streams import stream
 from ruleagent.core.resources import spread, stop_if_abandoned
@@ -17,8 +17,9 @@ from ruleagent.models import model_for
 from ruleagent.models.als import Als, AlsSettings
 from ruleagent.models.base import (
     AnySettings,
-    Averaged,
+    Denoiser,
     Embeddings,
+    Erasure,
     Model,
     RefitSettings,
     Scorer,
@@ -31,14 +32,17 @@ from ruleagent.models.metrics import HEAD_OF_LIST, Ranking
 from ruleagent.models.ranking import ranks_of, rough_ranks
 from ruleagent.models.sampling import draw_unseen
 
-LOSS_SNAPSHOTS = 32
-_NEGATIVES_PER_LOSS = 4
+# The columns of a loss history, and the negatives that each loss is averaged over to steady it.
+_LOSS_SNAPSHOTS, _NEGATIVES_PER_LOSS = 32, 4
+# The most for the training that losses are read from: see `reference_settings`.
 _REFERENCE_RATE, _REFERENCE_EPOCHS = 0.08, 64
 # Validation is dearer than an epoch, so checks thin out as training goes on.
 _CHECKED_EPOCHS = (5, 10, 15, 22, 32, 45, 64, 90, 128, 180, 256)
-_PATIENCE = 2
-# A model first learns popularity, and can rest on that plateau before it learns tastes.
-_LEAST_EPOCHS = 64
+# Training stops after two checks with no gain, but not early on: a model first learns popularity, and can
+# rest on that plateau before it learns tastes.
+_PATIENCE, _LEAST_EPOCHS = 2, 64
+# The running average leans on about the latest third of the epochs.
+_AVERAGING_RATE = 3
 _Result = TypeVar("_Result")
 
 
@@ -51,32 +55,74 @@ class Validated(Generic[SettingsT]):
     ndcg: float
 
 
+class _AveragedModel(Model):
+    """Recommends with a running average of a model's embeddings, which cancels the noise of large steps."""
+
+    def __init__(self, model: Model, average: Embeddings) -> None:
+        self._model, self._average, self._epochs = model, average.copy(), 0
+
+    def train_epoch(self, weights: Floats, key: int, erasure: Erasure | None = None) -> None:
+        self._model.train_epoch(weights, key, erasure)
+        self._update_average()
+
+    def train_denoised_epoch(self, denoiser: Denoiser, key: int) -> None:
+        self._model.train_denoised_epoch(denoiser, key)
+        self._update_average()
+
+    def _update_average(self) -> None:
+        self._epochs += 1
+        share = np.float32(_AVERAGING_RATE / (self._epochs + _AVERAGING_RATE - 1))
+        _update_moving_average(self._average.users, self.live_embeddings.users, share)
+        _update_moving_average(self._average.items, self.live_embeddings.items, share)
+
+    def fork(self) -> Model:
+        """A copy to train further, whose average starts afresh with its first epoch."""
+        return _AveragedModel(self._model.fork(), self._average)
+
+    @property
+    def embeddings(self) -> Embeddings:
+        return self._average
+
+    @property
+    def live_embeddings(self) -> Embeddings:
+        return self._model.embeddings
+
+
+@kernel
+def _update_moving_average(average: Floats, table: Floats, share: np.float32) -> None:
+    for row in range(len(table)):
+        for k in range(table.shape[1]):
+            average[row, k] += share * (table[row, k] - average[row, k])
+
+
 def normalised(weights: Floats) -> Floats:
-    """Scaled to mean 1 over the pairs that train, or down-weighting would be regularisation in disguise."""
+    """The weights, scaled so that the positive ones have mean 1, or lowering them would only regularise."""
     training = weights > 0
     return (weights / weights[training].mean() if training.any() else weights).astype(np.float32)
 
 
 def nearer_to_plain(weights: Floats, others: Floats) -> bool:
-    """Under settings that were tuned for `others`, such weights can do far worse than plain ones."""
+    """Whether the weights are closer to uniform ones than to `others`.
+
+    Under settings that were tuned for `others`, such weights can do far worse than plain ones.
+    """
     weights = normalised(weights)
     return bool(np.abs(weights - 1).mean() < np.abs(weights - normalised(others)).mean())
 
 
 def finite_embeddings(model: Model) -> Embeddings:
+    """The model's embeddings. Raises `DivergedError` if they are so large that scores would overflow."""
     embeddings = model.embeddings
-    # Beyond this size, scores overflow.
     if not all((np.abs(table) < 1e15).all() for table in (embeddings.users, embeddings.items)):
         raise DivergedError("Training diverged. The learning rate is too high for these weights.")
     return embeddings
 
 
-def _epochs(
-    data: Interactions, weights: Floats, settings: ModelSettings, key: int
-) -> Iterator[tuple[int, Model]]:
+def _train_epochs(data: Interactions, weights: Floats, settings: ModelSettings, key: int) -> Iterator[Model]:
+    """Trains a new gradient model, and yields it after each epoch."""
     model = model_for(settings)(data, settings, key)
     if settings.averaged:
-        model = Averaged(model)
+        model = _AveragedModel(model, model.embeddings)
     weights = normalised(weights)
     denoiser = None
     if isinstance(settings, DenoisedSettings):
@@ -87,17 +133,19 @@ def _epochs(
             model.train_epoch(weights, stream(key, epoch))
         else:
             denoiser.begin_epoch(model.live_embeddings, stream(key, epoch))
-            model.learn_epoch(denoiser.training_step, stream(key, epoch))
-        yield epoch, model
+            model.train_denoised_epoch(denoiser, stream(key, epoch))
+        yield model
 
 
 def fit(data: Interactions, weights: Floats, settings: ModelSettings, key: int) -> Model:
-    *_, (_, model) = _epochs(data, weights, settings, key)
+    """Trains a gradient model from scratch, for `settings.epochs` epochs."""
+    *_, model = _train_epochs(data, weights, settings, key)
     finite_embeddings(model)
     return model
 
 
 def fit_scorer(data: Interactions, weights: Floats, settings: AnySettings, key: int) -> Scorer:
+    """Fits any kind of model to the weighted pairs, ready for ranking."""
     if isinstance(settings, RefitSettings):
         return settings.fit(data, normalised(weights), key)
     return fit(data, weights, settings, key).embeddings
@@ -106,7 +154,7 @@ def fit_scorer(data: Interactions, weights: Floats, settings: AnySettings, key: 
 def als_models(
     holdouts: Sequence[Holdout], weights: Sequence[Floats], settings: AlsSettings, key: int
 ) -> list[Als]:
-    """One for each holdout. A window's starts warm from the one before it, and never from a later one."""
+    """Trains an ALS for each holdout. A backtest window's starts warm from the window before it."""
 
     def cold(place: int) -> Als:
         start = Als.untrained(holdouts[place].train, settings.dimension, stream(key, place) if place else key)
@@ -118,7 +166,7 @@ def als_models(
     first, *later = sorted(periods, key=periods.__getitem__)
     models = {first: cold(first)}
     for before, place in zip((first, *later), later, strict=False):
-        start = models[before].carried_to(holdouts[place].train)
+        start = models[before].warm_start_on(holdouts[place].train)
         models[place] = settings.trained(start, normalised(weights[place]))
     return [models[place] for place in range(len(holdouts))]
 
@@ -132,12 +180,9 @@ def fit_and_score(
 ) -> list[_Result]:
     """Trains a model for each holdout on its `weights`, and gives what `score` makes of each."""
     if isinstance(settings, AlsSettings):
-        models = als_models(holdouts, weights, settings, key)
-        return [score(holdout, model.embeddings) for holdout, model in zip(holdouts, models, strict=True)]
-    return [
-        score(holdout, fit_scorer(holdout.train, own, settings, key))
-        for holdout, own in zip(holdouts, weights, strict=True)
-    ]
+        return list(map(score, holdouts, als_models(holdouts, weights, settings, key)))
+    weighted = zip(holdouts, weights, strict=True)
+    return [score(holdout, fit_scorer(holdout.train, own, settings, key)) for holdout, own in weighted]
 
 
 def checkpoints(
@@ -145,7 +190,8 @@ def checkpoints(
 ) -> Iterator[Model]:
     """Copies of one training, after each of these shares of its epochs."""
     stops = {int(settings.epochs * share) for share in shares}
-    return (model.fork() for epoch, model in _epochs(data, weights, settings, key) if epoch in stops)
+    epochs = enumerate(_train_epochs(data, weights, settings, key), 1)
+    return (model.fork() for epoch, model in epochs if epoch in stops)
 
 
 def validate(
@@ -166,12 +212,12 @@ def validate(
         rank = rough_ranks if isinstance(settings, RefitSettings) else ranks_of
         return result(settings, fit_and_score(holdouts, weights, settings, key, rank))
     best: Validated[SettingsT] = Validated(settings, np.inf, 0.0)
-    trainings = (_epochs(held.train, own, settings, key) for held, own in zip(holdouts, weights, strict=True))
-    waited = 0
-    for epoch, stages in enumerate(zip(*trainings, strict=True), 1):
+    weighted, waited = zip(holdouts, weights, strict=True), 0
+    trainings = (_train_epochs(holdout.train, own, settings, key) for holdout, own in weighted)
+    for epoch, models in enumerate(zip(*trainings, strict=True), 1):
         if epoch not in _CHECKED_EPOCHS and epoch != settings.epochs:
             continue
-        ranks = list(map(ranks_of, holdouts, (finite_embeddings(model) for _, model in stages)))
+        ranks = list(map(ranks_of, holdouts, map(finite_embeddings, models)))
         found, waited = result(changed(settings, epochs=epoch), ranks), waited + 1
         if found.log_rank < best.log_rank:
             best, waited = found, 0
@@ -181,29 +227,27 @@ def validate(
 
 
 def reference_settings(tuned: ModelSettings) -> ModelSettings:
-    """Slower and shorter than the best training, which races through the stage where noise stands out."""
+    """The settings of the training that pairs' losses are read from.
+
+    It is slower and shorter than the tuned training, which races through the stage where noise stands out.
+    """
     if not tuned.averaged:
         # The paper's settings are kept as they are.
         return tuned
     if tuned.optimiser != "sgd":
-        return changed(tuned, averaged=False, epochs=min(tuned.epochs, LOSS_SNAPSHOTS))
+        return changed(tuned, averaged=False, epochs=min(tuned.epochs, _LOSS_SNAPSHOTS))
     rate = min(tuned.learning_rate, _REFERENCE_RATE)
     distance = min(tuned.learning_rate * tuned.epochs, _REFERENCE_RATE * _REFERENCE_EPOCHS)
     return changed(tuned, averaged=False, learning_rate=rate, epochs=round(distance / rate))
 
 
-def snapshot_epochs(epochs: int) -> list[int]:
-    """Every epoch at first, then ever further apart: noise stands out early, and is memorised later."""
-    count = min(LOSS_SNAPSHOTS, epochs)
-    spaced = np.geomspace(epochs, 1, count)[::-1]
-    return [max(round(float(epoch)), least) for least, epoch in enumerate(spaced, 1)]
-
-
 def loss_history(data: Interactions, settings: ModelSettings, key: int) -> Floats:
-    """The loss history of a plain training: [pair, snapshot]."""
-    snapshot_of = {epoch: index for index, epoch in enumerate(snapshot_epochs(settings.epochs))}
+    """Each pair's loss at snapshots of a plain training: [pair, snapshot]."""
+    # Every epoch at first, then ever further apart: noise stands out early, and is memorised later.
+    spaced = np.geomspace(settings.epochs, 1, min(_LOSS_SNAPSHOTS, settings.epochs))[::-1].tolist()
+    snapshot_of = {max(round(epoch), index + 1): index for index, epoch in enumerate(spaced)}
     history = np.empty((len(data), len(snapshot_of)), np.float32)
-    for epoch, model in _epochs(data, np.ones(len(data)), settings, key):
+    for epoch, model in enumerate(_train_epochs(data, np.ones(len(data)), settings, key), 1):
         if epoch in snapshot_of:
             finite_embeddings(model)
             history[:, snapshot_of[epoch]] = pair_losses(model, data, stream(key, "loss", epoch))

@@ -6,10 +6,11 @@ from ruleagent.core.arrays import Floats, Ints, kernel
 from ruleagent.core.random_streams import generator
 from ruleagent.core.settings import ModelSettings
 from ruleagent.models.base import TuningSpace
+from ruleagent.models.batched import Batch
 from ruleagent.models.lightgcn import LightGcn
-from ruleagent.models.sampling import Batch
 
-NOISE, TEMPERATURE, PAPER_CONTRAST = 0.2, 0.15, 0.2
+# The length of the noise, InfoNCE's temperature, and its weight under `--preset paper`.
+NOISE, TEMPERATURE, _PAPER_CONTRAST = 0.2, 0.15, 0.2
 # The contrast costs the square of its rows, so a large batch lends it only this many users, and items.
 _MOST_CONTRASTED = 1024
 # Rows share this many directions of noise, which spares drawing a table of them at each step.
@@ -30,42 +31,42 @@ XSIMGCL_SPACE = TuningSpace(
 
 
 class XSimGcl(LightGcn):
-    def _output(self, key: int | None) -> Floats:
-        first, output = self._buffer("layer"), self._buffer("output")
+    def forward(self, key: int | None) -> Floats:
+        first, output = self._buffers["layer"], self._buffers["output"]
         for number, (source, layer) in enumerate(((self.adam.table, first), (first, output))):
-            self._graph.spread(source, layer)
+            self._graph.propagate(source, layer)
             if key is not None:
-                _perturb(layer, *noise_for(layer.shape, key, number))
+                _add_signed_noise(layer, *draw_noise(layer.shape, key, number))
         output += first
         output /= 2
         return output
 
-    def _backward(self, slope: Floats, batch: Batch) -> None:
-        output, first = self._buffer("output"), self._buffer("layer")
-        strength = contrast_weight(self._settings)
-        to_first = []
+    def _backward(self, in_output: Floats, batch: Batch) -> None:
+        output, first = self._buffers["output"], self._buffers["layer"]
+        strength, from_contrast = contrast_weight(self._settings), []
         for rows in contrasted_rows(batch):
-            of_output, of_first = _contrast_slopes(output[rows], first[rows])
-            slope[rows] += strength * of_output
-            to_first.append((rows, strength * of_first))
-        first_slope = self._graph.spread(slope, self._buffer("first slope"), plus=slope, scale=1 / 2)
-        for rows, extra in to_first:
-            first_slope[rows] += extra
-        self._graph.spread(first_slope, self.adam.gradient)
+            of_output, of_first = _info_nce_gradients(output[rows], first[rows])
+            in_output[rows] += strength * of_output
+            from_contrast.append((rows, strength * of_first))
+        in_first = self._graph.propagate(in_output, self._buffers["in first"], plus=in_output, scale=1 / 2)
+        for rows, gradient in from_contrast:
+            in_first[rows] += gradient
+        self._graph.propagate(in_first, self.adam.gradient)
 
 
 def contrast_weight(settings: ModelSettings) -> float:
-    return PAPER_CONTRAST if settings.contrast is None else settings.contrast
+    return _PAPER_CONTRAST if settings.contrast is None else settings.contrast
 
 
 def contrasted_rows(batch: Batch) -> list[Ints]:
-    """Some of the batch's users, and some of its items. Nothing, if all its pairs have weight 0."""
-    bpr = batch.terms[0]
-    return [_some_distinct(rows) for rows in (bpr.users, bpr.positives) if len(rows)]
+    """Some distinct users, and some distinct items, of the batch: the rows for the contrastive loss."""
+    # The batch is shuffled, so its first distinct rows are a fair draw.
+    sides = [rows[: 4 * _MOST_CONTRASTED] for rows in batch.terms[0][:2] if len(rows)]
+    return [rows[np.sort(np.unique(rows, return_index=True)[1])[:_MOST_CONTRASTED]] for rows in sides]
 
 
-def noise_for(shape: tuple[int, ...], key: int, number: int) -> tuple[Floats, Ints]:
-    """Positive directions of length `NOISE`, and the one that each row takes."""
+def draw_noise(shape: tuple[int, ...], key: int, number: int) -> tuple[Floats, Ints]:
+    """Noise for layer `number`: positive vectors of length `NOISE`, and the one that each row takes."""
     random = generator(key, "noise", number)
     directions = random.random((min(shape[0], _DIRECTIONS), shape[1]), np.float32)
     directions *= NOISE / np.linalg.norm(directions, axis=1, keepdims=True)
@@ -73,33 +74,26 @@ def noise_for(shape: tuple[int, ...], key: int, number: int) -> tuple[Floats, In
 
 
 @kernel
-def _perturb(layer: Floats, directions: Floats, chosen: Ints) -> None:
+def _add_signed_noise(layer: Floats, directions: Floats, chosen: Ints) -> None:
     for row in range(len(layer)):
         direction = directions[chosen[row]]
         for k in range(layer.shape[1]):
             layer[row, k] += np.sign(layer[row, k]) * direction[k]
 
 
-def _some_distinct(rows: Ints) -> Ints:
-    """The batch is shuffled, so its first distinct rows are a fair draw."""
-    _, first = np.unique(rows[: 4 * _MOST_CONTRASTED], return_index=True)
-    return rows[np.sort(first)[:_MOST_CONTRASTED]]
-
-
-def _contrast_slopes(left: Floats, right: Floats) -> tuple[Floats, Floats]:
-    """Of InfoNCE: the mean over rows a of `-log softmax_b(cos(left_a, right_b) / temperature)[a]`."""
+def _info_nce_gradients(left: Floats, right: Floats) -> tuple[Floats, Floats]:
+    """The gradients of the mean over rows a of `-log softmax_b(cos(left_a, right_b) / temperature)[a]`."""
     lengths = [np.maximum(np.linalg.norm(side, axis=1, keepdims=True), 1e-12) for side in (left, right)]
     left, right = left / lengths[0], right / lengths[1]
     # Cosines are bounded, so the exponential cannot overflow.
-    slopes = (left / TEMPERATURE) @ right.T
-    np.exp(slopes, out=slopes)
-    slopes /= slopes.sum(axis=1, keepdims=True)
-    slopes[np.diag_indices(len(slopes))] -= 1
+    in_logits = (left / TEMPERATURE) @ right.T
+    np.exp(in_logits, out=in_logits)
+    in_logits /= in_logits.sum(axis=1, keepdims=True)
+    in_logits[np.diag_indices(len(in_logits))] -= 1
 
-    def through_scaling(slope: Floats, unit: Floats, length: Floats) -> Floats:
-        across = slope - unit * (slope * unit).sum(axis=1, keepdims=True)
+    def through_scaling(gradient: Floats, unit: Floats, length: Floats) -> Floats:
+        across = gradient - unit * (gradient * unit).sum(axis=1, keepdims=True)
         return np.asarray(across / (length * (TEMPERATURE * len(unit))))
 
-    return through_scaling(slopes @ right, left, lengths[0]), through_scaling(
-        slopes.T @ left, right, lengths[1]
-    )
+    in_left, in_right = in_logits @ right, in_logits.T @ left
+    return through_scaling(in_left, left, lengths[0]), through_scaling(in_right, right, lengths[1])

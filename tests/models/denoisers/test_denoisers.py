@@ -39,6 +39,10 @@ def triple_rows():
     return torch.tensor(np.stack([MODEL.users[DATA.users], MODEL.items[DATA.items], MODEL.items[NEGATIVES]]))
 
 
+def own_gradient(denoiser):
+    return denoiser.own_gradient(MODEL, denoiser.choose_triples(MODEL, PAIRS, NEGATIVES, 0))
+
+
 def triples(step):
     return set(zip(step.users.tolist(), step.positives.tolist(), step.negatives.tolist(), strict=True))
 
@@ -46,7 +50,7 @@ def triples(step):
 @pytest.mark.parametrize("model", GRADIENT_MODELS)
 @pytest.mark.parametrize("name", DENOISERS)
 def test_each_denoiser_learns_on_each_model(name, model):
-    settings = changed(denoised(tuning_space(model), name).start, epochs=40 if model == "mf" else 12)
+    settings = changed(denoised(tuning_space(model), name).start, epochs=15 if model == "mf" else 8)
     assert (
         rank_held_out(blocks(), fit(DATA, np.ones(len(DATA)), settings, 1).embeddings).recall(10).mean() > 0.8
     )
@@ -56,8 +60,8 @@ def test_each_denoiser_learns_on_each_model(name, model):
 def test_a_denoiser_is_seeded_and_changes_the_training(name):
     settings = changed(denoised(tuning_space("gmf"), name).start, epochs=7)
     one, two, plain = (
-        fit(DATA, np.ones(len(DATA)), each, 1).embeddings.users
-        for each in (settings, settings, changed(tuning_space("gmf").start, epochs=7))
+        fit(DATA, np.ones(len(DATA)), own, 1).embeddings.users
+        for own in (settings, settings, changed(tuning_space("gmf").start, epochs=7))
     )
     assert np.array_equal(one, two)
     assert not np.allclose(one, plain)
@@ -67,31 +71,33 @@ def test_a_denoiser_is_seeded_and_changes_the_training(name):
 def test_tce_that_drops_nothing_is_plain_training(model):
     plain = changed(tuning_space(model).start, epochs=3)
     idle = DenoisedSettings(**plain.model_dump(), denoiser="tce", strength=0)
-    first, second = (fit(DATA, np.ones(len(DATA)), each, 1).embeddings.items for each in (plain, idle))
+    first, second = (fit(DATA, np.ones(len(DATA)), own, 1).embeddings.items for own in (plain, idle))
     assert np.allclose(first, second, atol=1e-4)
 
 
 def test_tce_ramps_up_to_dropping_the_highest_losses_and_averages_the_rest():
     sizes = [
-        len(at_epoch("tce", 0.2, epoch).training_step(MODEL, PAIRS, NEGATIVES, 0).users)
+        len(at_epoch("tce", 0.2, epoch).choose_triples(MODEL, PAIRS, NEGATIVES, 0).users)
         for epoch in (1, 6, 11, 50)
     ]
     assert sizes == [480, 432, 384, 384]
     tce = at_epoch("tce", 0.2, 11)
     lowest, step = (
         np.argsort(-SCORES)[:384],
-        tce.training_step(MODEL, PAIRS, NEGATIVES, 0),
+        tce.choose_triples(MODEL, PAIRS, NEGATIVES, 0),
     )
-    assert triples(step) == triples(tce.plain(lowest, NEGATIVES[lowest]))
+    assert triples(step) == triples(tce.triples_of(lowest, NEGATIVES[lowest]))
     assert step.weights.sum() == pytest.approx(480)
 
 
 def test_dcf_with_no_history_keeps_what_tce_keeps_and_relabels_the_very_worst():
     tce, dcf = (at_epoch(name, 0.4, 11) for name in ("tce", "dcf"))
-    kept, corrected = (triples(each.training_step(MODEL, PAIRS, NEGATIVES, 0)) for each in (tce, dcf))
+    kept, corrected = (
+        triples(denoiser.choose_triples(MODEL, PAIRS, NEGATIVES, 0)) for denoiser in (tce, dcf)
+    )
     worst = np.argsort(SCORES)[:10]
     assert corrected == kept | {
-        (user, low, high) for user, high, low in triples(tce.plain(worst, NEGATIVES[worst]))
+        (user, low, high) for user, high, low in triples(tce.triples_of(worst, NEGATIVES[worst]))
     }
 
 
@@ -100,18 +106,18 @@ def test_dcf_remembers_losses_by_pair_whatever_the_order_of_a_batch():
     for order in (PAIRS, RANDOM.permutation(PAIRS), None):
         dcf = at_epoch("dcf", 0.4, 11)
         if order is not None:
-            dcf.training_step(MODEL, order, NEGATIVES[order], 0)
+            dcf.choose_triples(MODEL, order, NEGATIVES[order], 0)
         dcf.begin_epoch(later, 0)
-        steps.append(triples(dcf.training_step(later, PAIRS, NEGATIVES, 0)))
+        steps.append(triples(dcf.choose_triples(later, PAIRS, NEGATIVES, 0)))
     assert steps[0] == steps[1] != steps[2]
 
 
 def test_pld_prefers_a_users_low_losses_and_at_a_high_temperature_none():
     def mean_score(temperature):
         pld = at_epoch("pld", temperature, denoiser_named("pld").warm_up + 1)
-        steps = [pld.training_step(MODEL, PAIRS, NEGATIVES, key) for key in range(20)]
+        steps = [pld.choose_triples(MODEL, PAIRS, NEGATIVES, key) for key in range(20)]
         return np.mean(
-            [(MODEL.users[each.users] * MODEL.items[each.positives]).sum(axis=1) for each in steps]
+            [(MODEL.users[step.users] * MODEL.items[step.positives]).sum(axis=1) for step in steps]
         )
 
     uniform = SCORES.mean()
@@ -123,7 +129,7 @@ def test_pld_prefers_a_users_low_losses_and_at_a_high_temperature_none():
 def test_the_note_says_when_pld_stopped_before_it_acted(epochs):
     plain = changed(tuning_space("gmf").start, epochs=epochs)
     pld = DenoisedSettings(**plain.model_dump(), denoiser="pld", strength=0.3)
-    first, second = (fit(DATA, np.ones(len(DATA)), each, 1).embeddings.items for each in (plain, pld))
+    first, second = (fit(DATA, np.ones(len(DATA)), own, 1).embeddings.items for own in (plain, pld))
     assert ("never acted" in describe_effect("pld", epochs)) == np.allclose(first, second, atol=1e-4)
 
 
@@ -133,13 +139,13 @@ def test_deca_counts_agreement_as_free_and_its_phases_leave_each_others_model_al
     denoiser = at_epoch("deca", 10, 1)
     for idle in ("if liked", "if disliked"):
         before = {name: helper.table.copy() for name, helper in denoiser.helpers.items()}
-        denoiser.training_step(MODEL, PAIRS, NEGATIVES, 0)
+        own_gradient(denoiser)
         assert [name for name, table in before.items() if (denoiser.helpers[name].table == table).all()] == [
             idle
         ]
 
 
-def test_decas_slopes_are_those_of_autograd(monkeypatch):
+def test_decas_gradient_is_that_of_autograd(monkeypatch):
     denoiser = at_epoch("deca", 3, 1)
     helpers = [denoiser.helpers[name] for name in ("second", "if disliked")]
     for helper in helpers:
@@ -150,12 +156,12 @@ def test_decas_slopes_are_those_of_autograd(monkeypatch):
     places = np.stack([DATA.users, DATA.items + DATA.n_users, NEGATIVES + DATA.n_users])
     scores = [(rows[0] * rows[1:]).sum(dim=2) for rows in (own, *(table[places,] for table in tables))]
     deca.loss(torch.stack(scores), 3, doubting_pairs=True).backward()
-    assert np.allclose(denoiser.training_step(MODEL, PAIRS, NEGATIVES, 0).slopes, own.grad, atol=1e-7)
+    assert np.allclose(own_gradient(denoiser), own.grad, atol=1e-7)
     for helper, table in zip(helpers, tables, strict=True):
         assert np.allclose(helper.gradient, table.grad, atol=1e-7)
 
 
-def test_bods_slopes_are_those_of_autograd():
+def test_bods_gradient_is_that_of_autograd():
     denoiser, rows = at_epoch("bod", 0.25, 1), triple_rows().requires_grad_()
     hidden = torch.cat([rows[0].expand_as(rows[1:]), rows[1:]], dim=2)
     for number, layer in enumerate(denoiser.layers):
@@ -166,17 +172,19 @@ def test_bods_slopes_are_those_of_autograd():
         torch.pdist(torch.nn.functional.normalize(side)).square().mul(-2).exp().mean().log() for side in rows
     )
     uniformity = (2 * users + items + negatives) / 4
-    (bod.ranking(rows, weights) + bod.alignment(rows, weights) + 0.25 * uniformity).backward()
-    assert np.allclose(denoiser.training_step(MODEL, PAIRS, NEGATIVES, 0).slopes, rows.grad, atol=1e-7)
+    (bod.ranking_loss(rows, weights) + bod.alignment_loss(rows, weights) + 0.25 * uniformity).backward()
+    assert np.allclose(own_gradient(denoiser), rows.grad, atol=1e-7)
 
 
 def test_bods_weights_are_per_pair_and_at_one_give_bpr():
     denoiser = at_epoch("bod", 0.5, 1)
     rows, ones = triple_rows(), torch.ones(2, len(PAIRS))
     losses = bpr_loss(margins(MODEL.users, MODEL.items, DATA.users, DATA.items, NEGATIVES))
-    assert bod.ranking(rows, ones).item() == pytest.approx(losses.mean())
+    assert bod.ranking_loss(rows, ones).item() == pytest.approx(losses.mean())
     weights = torch.linspace(0, 1, len(PAIRS)).expand(2, -1)
-    assert bod.alignment(rows, weights).item() != pytest.approx(bod.alignment(rows, weights.flip(1)).item())
+    assert bod.alignment_loss(rows, weights).item() != pytest.approx(
+        bod.alignment_loss(rows, weights.flip(1)).item()
+    )
     before = denoiser.weights(rows)
     denoiser.begin_epoch(MODEL, 1)
     assert not torch.equal(before, denoiser.weights(rows))

@@ -7,8 +7,7 @@ from typing import Any
 from ruleagent.core.errors import InputError, missing_extra, suggest
 from ruleagent.core.settings import ModelSettings
 from ruleagent.models import GRADIENT_MODELS
-from ruleagent.models.base import TuningSpace
-from ruleagent.models.denoisers.base import Denoiser
+from ruleagent.models.base import Denoiser, TuningSpace
 
 # Each is imported when it is asked for, as some need PyTorch.
 DENOISERS = {
@@ -21,6 +20,8 @@ DENOISERS = {
 
 
 class DenoisedSettings(ModelSettings):
+    """A gradient model's settings, with the name of the denoiser that it trains under."""
+
     denoiser: str
     # The value of its main setting.
     strength: float
@@ -44,7 +45,7 @@ def describe_effect(name: str, epochs: int) -> str:
 
 
 def denoised(space: TuningSpace[Any], name: str) -> TuningSpace[Any]:
-    """The space with one more axis, the denoiser's main setting."""
+    """The tuning space for training under a denoiser: it has one more axis, the denoiser's strength."""
     denoiser = denoiser_named(name)
     if denoiser.own_objective and space.start.optimiser != "adam":
         space, _ = GRADIENT_MODELS[space.start.model]["adam"]

@@ -3,16 +3,15 @@
 import numpy as np
 
 from ruleagent.core.arrays import Floats, Ints, Mask
-from ruleagent.models.base import Embeddings, TrainingStep
+from ruleagent.models.base import Denoiser, Embeddings, Triples
 from ruleagent.models.bpr import bpr_loss, scores
-from ruleagent.models.denoisers.base import Denoiser
 
 # The original counts steps, and on a small log would never leave the start of its ramp.
 _RAMP_EPOCHS = 10
 
 
-def lowest(values: Floats, count: int) -> Mask:
-    """Exactly `count` of them. Of equals, the first."""
+def lowest_mask(values: Floats, count: int) -> Mask:
+    """A mask of exactly the `count` lowest values. Ties go to the first."""
     edge = np.partition(values, count - 1)[count - 1]
     chosen = np.asarray(values < edge)
     chosen[np.flatnonzero(values == edge)[: count - chosen.sum()]] = True
@@ -20,6 +19,8 @@ def lowest(values: Floats, count: int) -> Mask:
 
 
 class TruncatedLoss(Denoiser):
+    """T-CE: drops each batch's pairs of highest loss."""
+
     # The drop rate, once it has ramped up.
     strengths = (0.02, 0.05, 0.1, 0.2, 0.4)
 
@@ -27,10 +28,10 @@ class TruncatedLoss(Denoiser):
     def drop_rate(self) -> float:
         return self.strength * min((self.epoch - 1) / _RAMP_EPOCHS, 1)
 
-    def training_step(self, model: Embeddings, pairs: Ints, negatives: Ints, key: int) -> TrainingStep:
+    def choose_triples(self, model: Embeddings, pairs: Ints, negatives: Ints, key: int) -> Triples:
         count = self.count_kept(len(pairs))
-        kept = lowest(self.losses(model, pairs), count)
-        return self.plain(pairs[kept], negatives[kept], len(pairs) / count)
+        kept = lowest_mask(self.losses(model, pairs), count)
+        return self.triples_of(pairs[kept], negatives[kept], len(pairs) / count)
 
     def losses(self, model: Embeddings, pairs: Ints) -> Floats:
         """Each pair's own cross-entropy. By BPR loss, it would drop the hard negatives that teach most."""
