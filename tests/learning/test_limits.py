@@ -15,7 +15,8 @@ from ruleagent.learning.learner import Learner
 from ruleagent.learning.shadows import main_owners
 from ruleagent.runs.steps.search import Groundwork
 
-LOG = rated_log(60)
+# Without times, the recipe is fitted once and not twice.
+LOG = rated_log(60).drop(columns="timestamp")
 DISLIKED, RANDOM = LOG.rating < 4, np.random.default_rng(0)
 OPTIONS = {"target": TARGET, "split": "random", "effort": "light", "threads": 1}
 
@@ -80,7 +81,7 @@ def test_a_learner_that_finds_nothing_is_asked_once_for_each_kind_of_idea_and_le
     calls = []
     for name in ("recipe", "growth"):
         monkeypatch.setattr(Learner, name, lambda *_, name=name, **__: calls.append(name))
-    run = ruleagent.discover(LOG, **OPTIONS)
+    run = ruleagent.discover(rated_log(60), **OPTIONS)
     assert (run.verdict, [step["action"] for step in run.actions]) == ("no_rules", ["initialisation"])
     # The recipe is asked for alone, with recency, and for the verdict's arm.
     assert calls == ["recipe", "recipe", "growth", "recipe"]

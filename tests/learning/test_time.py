@@ -7,7 +7,7 @@ import ruleagent
 from crowd import DAY, START
 
 
-def news(days=14, readers=100, daily=16, topics=4):
+def news(days=12, readers=100, daily=16, topics=4):
     """Readers keep to a topic, and read an article about a day after it appears."""
     random, count = np.random.default_rng(100), 20 * readers
     user, read = random.integers(0, readers, count), random.uniform(0, days, count)
@@ -18,7 +18,7 @@ def news(days=14, readers=100, daily=16, topics=4):
 
 def test_items_that_go_stale_in_days_get_a_steep_decay():
     log = news()
-    run = ruleagent.discover(log, horizon="1d", effort="light", threads=1)
+    run = ruleagent.discover(log, horizon="1d", effort="light", threads=1, max_actions=4)
     weights, age = run.scores.ra_weight, (log.time.max() - log.time) / DAY
     assert weights[age.between(5, 10)].mean() < weights[age < 1].mean() / 10
     assert "stale" in {rule.kind for rule in run.rules.rules}

@@ -15,7 +15,7 @@ from ruleagent.models import backbone, tuning_space
 from ruleagent.models.base import Embeddings, RefitSettings, TuningSpace
 from ruleagent.models.tuning import FULL, LIGHT
 
-LOG = rated_log(users=60)
+LOG = rated_log(users=100).drop(columns="timestamp")
 
 
 def test_the_manuals_own_model_has_rules_judged_on_it(tmp_path, monkeypatch):

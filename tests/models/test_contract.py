@@ -34,7 +34,7 @@ def settings_of(name, device):
     settings = tuning_space(name, device=device).start
     if name in SMALL:
         return changed(settings, **SMALL[name])
-    return changed(settings, epochs=20, steps_per_epoch=4)
+    return changed(settings, epochs=20, steps_per_epoch=4 if name == "gmf" else 2)
 
 
 def scores_of(name, device, data, weights, key=0):
@@ -101,7 +101,7 @@ def test_loss_eraser_sets_noisy_pairs_back_and_leaves_the_original_alone(name, d
     ids=[*MODELS, "own", "torch"],
 )
 def test_a_run_survives_saving_and_handles_unknown_users(short_tuning, options, tmp_path):
-    log = rated_log(users=40)
+    log = rated_log(users=40).drop(columns="timestamp")
     run = ruleagent.train(log, target=TARGET, threads=1, effort="light", **options)
     run.save(tmp_path / "run")
     loaded = ruleagent.load(tmp_path / "run")

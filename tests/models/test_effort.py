@@ -31,7 +31,7 @@ def test_light_tuning_trains_only_two_settings_to_the_end(monkeypatch):
 
 
 def test_a_light_search_finds_the_rule_whatever_the_threads(monkeypatch):
-    ratings = rated_log(users=100)
+    ratings = rated_log(users=100).drop(columns="timestamp")
     monkeypatch.setattr(tuning, "LIGHT", replace(LIGHT, trial_users=20))
     one, two = (
         ruleagent.discover(ratings, target=TARGET, effort="light", threads=n, **QUICK) for n in (1, 2)

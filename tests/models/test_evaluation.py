@@ -75,4 +75,6 @@ def test_the_best_of_a_long_catalogue_are_those_of_a_full_sort(k, distinct):
     seen = interactions([(user, item) for user in range(12) for item in range(user * 20 + 1)], 12, 333)
     model = Embeddings(np.eye(12, dtype=np.float32), scores.T.copy())
     scores[seen.users, seen.items] = -np.inf
-    assert np.array_equal(top_k(model, seen, np.arange(12), k)[0], np.argsort(-scores, kind="stable")[:, :k])
+    assert np.array_equal(
+        top_k(model, seen, np.arange(12, dtype=np.int32), k)[0], np.argsort(-scores, kind="stable")[:, :k]
+    )

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from threadpoolctl import threadpool_limits
 
 from helpers import blocks, interactions
 from ruleagent.core.settings import ModelSettings
@@ -15,12 +14,6 @@ from ruleagent.models.loss_eraser import erase
 from ruleagent.models.pytorch import MODULES, TorchModel
 from ruleagent.models.trainer import fit, pair_losses
 from ruleagent.models.xsimgcl import NOISE, TEMPERATURE, draw_noise
-
-
-@pytest.fixture(autouse=True)
-def one_thread():
-    with threadpool_limits(1):
-        yield
 
 
 def small_batch(name):

@@ -31,5 +31,5 @@ def test_rough_ranks_are_exact_at_the_top_and_close_further_down(seen):
 
 def test_every_user_may_be_far_down():
     held = holdout(5, [[4000]] * USERS)
-    assert not len(users_near_the_top(held, MODEL, np.arange(USERS)))
+    assert not len(users_near_the_top(held, MODEL, held.users))
     np.testing.assert_allclose(rough_ranks(held, MODEL), 4000, rtol=0.15)

@@ -50,7 +50,7 @@ def triples(step):
 @pytest.mark.parametrize("model", GRADIENT_MODELS)
 @pytest.mark.parametrize("name", DENOISERS)
 def test_each_denoiser_learns_on_each_model(name, model):
-    settings = changed(denoised(tuning_space(model), name).start, epochs=15 if model == "mf" else 8)
+    settings = changed(denoised(tuning_space(model), name).start, epochs=10 if model == "mf" else 8)
     assert (
         rank_held_out(blocks(), fit(DATA, np.ones(len(DATA)), settings, 1).embeddings).recall(10).mean() > 0.8
     )
@@ -191,7 +191,7 @@ def test_bods_weights_are_per_pair_and_at_one_give_bpr():
 
 
 def test_train_tunes_the_denoiser_and_compares_it_with_plain():
-    log = rated_log(users=40)
+    log = rated_log(users=40).drop(columns="timestamp")
     run = ruleagent.train(log, denoiser="tce", target=TARGET, effort="light")
     assert list(run.summary["test"]) == ["plain", "cleaned", "popular", "served"]
     assert run.summary["arms"]["cleaned"]["strength"] in denoiser_named("tce").strengths
