@@ -136,6 +136,7 @@ def is_signal_in(source: object, names: Collection[str]) -> bool:
 
 
 def columns_in(axis: Axis) -> set[Column]:
+    """The columns of the log that the axis reads."""
     terms = [axis.source] if isinstance(axis.source, Term) else terms_in([axis.source])
     return {column for term in terms for column in columns_of(term)}
 

@@ -31,7 +31,7 @@ def ranking_loss(model: Embeddings, holdout: Holdout, users: Ints) -> tuple[floa
     # Each user has one vote, as in NDCG, and their pairs share it by value.
     values = np.ones(len(held)) if holdout.values is None else holdout.values
     wanted = (held.offsets, held.items, values / np.bincount(held.users, values)[held.users])
-    blocks = scored_blocks(model, holdout.hidden, users, 256, holdout.candidates)
+    blocks = scored_blocks(model, holdout.hidden, users, block=256, candidates=holdout.candidates)
     return sum([_soft_log_ranks(some, scores, wanted, tables) for some, scores in blocks]), gradient
 
 

@@ -60,7 +60,7 @@ class KnotCovariance:
         matrix, stays = self._matrix, np.isin(self._factor_of, list(kept))
         logs = np.concatenate([factor.logs for factor in fit.factors])
         change = np.where(stays, 0, -logs)
-        # A constant added to one curve changes nothing, so without a ridge the system is singular.
+        # A constant added to a curve changes no variance, so without a ridge the system can be singular.
         within = matrix[np.ix_(stays, stays)] + 5e-4 * np.eye(stays.sum())
         change[stays] = np.linalg.solve(within, -matrix[stays] @ change)
         moved = (replace(fit.factors[n], logs=(logs + change)[self._factor_of == n]) for n in sorted(kept))
@@ -165,7 +165,7 @@ class _SampledCurve:
     def as_decay(self) -> tuple[Decay, float]:
         """The nearest half-life and floor, and the share of the curve's variance that they hold."""
         logs = np.log2(self.heights) - np.log2(self.heights).mean()
-        # For each age at which the floor may begin, the best slope is that of a regression.
+        # For every fifth age, as the one at which the floor begins, the best slope is that of a regression.
         ends = np.append(self.values[::5], self.values[-1])
         ages = np.minimum(self.values, ends[:, None])
         ages -= ages.mean(axis=1, keepdims=True)

@@ -16,7 +16,9 @@ from ruleagent.models.base import Embeddings, Scorer
 from ruleagent.models.metrics import Ranking
 
 USERS_PER_BLOCK = 512
-_MOST_SCORES_PER_BLOCK = 2**24
+_USERS_PER_JOB = 4 * USERS_PER_BLOCK
+# These bound the memory of a block of scores, over the full catalogue and over a thinned one.
+_MOST_SCORES_PER_BLOCK, _MOST_THINNED_SCORES = 2**24, 2**19
 # Coverage counts the items in lists of this length.
 _LISTED = 20
 # Few items enter a full list, so runs of this many are first tested at once.
@@ -56,7 +58,7 @@ def rank_users(
                 items, _ = _best_items(scores, min(_LISTED, seen.n_items))
                 listed[items[items >= 0]] = True
 
-    spread(rank, np.split(scored, range(4 * USERS_PER_BLOCK, len(scored), 4 * USERS_PER_BLOCK)))
+    spread(rank, np.split(scored, range(_USERS_PER_JOB, len(scored), _USERS_PER_JOB)))
 
 
 def top_k(
@@ -113,12 +115,12 @@ def rough_ranks(holdout: Holdout, model: Scorer) -> Ints:
 
 def users_near_the_top(holdout: Holdout, model: Scorer, users: Ints, ranks: Ints | None = None) -> Ints:
     """Those of `users` who may have a highly ranked held-out item. The others' estimates go into `ranks`."""
-    held, seen = holdout.relevant, np.diff(holdout.hidden.offsets)
+    held = holdout.relevant
     if not isinstance(model, Embeddings) or held.n_items < _LEAST_ITEMS or holdout.candidates is not None:
         return users
     ranks = np.empty(len(held), np.int32) if ranks is None else ranks
-    thinned = np.ascontiguousarray(model.items[::_THINNING])
-    at_once, near = max(2**19 // len(thinned), 1), []
+    thinned, seen = np.ascontiguousarray(model.items[::_THINNING]), np.diff(holdout.hidden.offsets)
+    at_once, near = max(_MOST_THINNED_SCORES // len(thinned), 1), []
     for some in np.split(users, range(at_once, len(users), at_once)):
         scores, wanted = model.users[some] @ thinned.T, (held.offsets, held.items, ranks)
         near.append(some[_estimate_ranks(scores, some, model.users, model.items, seen, wanted)])
