@@ -1,14 +1,53 @@
-"""Reading a report as its reader would."""
+"""Making runs and reports cheaply, and reading a report as its reader would."""
 
 import base64
 import html
 import re
+from contextlib import contextmanager
+from functools import cache
+from unittest.mock import patch
 
+import ruleagent
 from helpers import ROOT
+from ruleagent.report import charts, pictures
+from ruleagent.runs.steps.search import Groundwork
 
 RELEASE_1 = ROOT / "tests" / "saved_runs" / "1" / "reported"
 ATTACK = '<img src=x onerror="document.title=1">'
 COLUMN = "</td><script>document.title=2</script>"
+
+
+@contextmanager
+def without_recipe():
+    """Runs get no recipe arm, whose tuning is most of the cost of a small check. Also a decorator."""
+    with patch.object(Groundwork, "tune_recipe", return_value=None):
+        yield
+
+
+@contextmanager
+def without_charts():
+    """Reports get empty images, as drawing them is most of their cost. Also a decorator."""
+
+    def blank(*_):
+        return ""
+
+    with (
+        patch.multiple(charts, mean_weight_chart=blank, search_chart=blank),
+        patch.multiple(pictures, numeric_chart=blank, category_chart=blank),
+    ):
+        yield
+
+
+@without_recipe()
+def quick_check(rules, log, **options):
+    """`check` with no recipe arm and, unless told otherwise, the quickest model and effort."""
+    return ruleagent.check(rules, log, **{"model": "ease", "effort": "light", "threads": 1} | options)
+
+
+@cache
+def report_of(run, examples=True):
+    """The run's report, rendered once for all tests."""
+    return run.report(examples=examples)
 
 
 def words_of(page, section=None):

@@ -1,10 +1,20 @@
+import gc
+
 import numpy as np
 import pytest
 
 import ruleagent
 from helpers import TARGET, rated_log
-from pages import ATTACK, COLUMN
+from pages import ATTACK, COLUMN, RELEASE_1, quick_check
 from ruleagent import Rule, RuleSet
+
+
+@pytest.fixture(scope="module", autouse=True)
+def frozen_heap():
+    """Every run collects garbage, which would otherwise walk all that the test session has loaded."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")
@@ -18,7 +28,7 @@ def marked_up():
         Rule(id="<i>", label=ATTACK, why=COLUMN, when=f"\"{COLUMN}\" <= 2 and kind != '<u>'", weight=0.1),
         Rule(id="2", label="Item i107", when="item_id = 'i107'", weight=0),
     )
-    return ruleagent.check(RuleSet(keep="item_id != 'i108'", rules=rules), log, effort="light")
+    return quick_check(RuleSet(keep="item_id != 'i108'", rules=rules), log)
 
 
 @pytest.fixture(scope="session")
@@ -36,4 +46,9 @@ def curved():
       - {{id: user, when: user_id contains 'someone001' and timestamp > '2023-11-16', weight: 0.9}}
     """
     baseline = RuleSet.from_yaml("rules: [{id: a, when: item_id = 77101, weight: 0.5}]")
-    return ruleagent.check(RuleSet.from_yaml(rules), log, baseline=baseline, model="ease", target=TARGET)
+    return quick_check(RuleSet.from_yaml(rules), log, baseline=baseline, target=TARGET)
+
+
+@pytest.fixture(scope="session")
+def release_1():
+    return ruleagent.load(RELEASE_1)

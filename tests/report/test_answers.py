@@ -11,7 +11,7 @@ import pytest
 
 import ruleagent
 from helpers import TARGET, invoke, rated_log
-from pages import words_of
+from pages import quick_check, without_charts, without_recipe, words_of
 from ruleagent import RuleSet
 from ruleagent.backtest.verdict import Margin
 from ruleagent.report.answers import compared_first, headline
@@ -23,7 +23,8 @@ SLIGHT = "{id: few, when: rating = 1 and user_id = '0001', weight: 0.9}"
 def commands_in(page):
     first_screen = page.partition("</section>")[0]
     return [
-        html.unescape(re.sub("<[^>]*>", "", each)) for each in re.findall("<pre>(.*)</pre>", first_screen)
+        html.unescape(re.sub("<[^>]*>", "", command))
+        for command in re.findall("<pre>(.*)</pre>", first_screen)
     ]
 
 
@@ -43,10 +44,12 @@ def folder(tmp_path, monkeypatch):
         (None, None, "no_rules", "No rule was found.", "in place of CONDITION", ["discover"]),
     ],
 )
+@without_recipe()
+@without_charts()
 def test_each_verdict_has_its_answer_and_commands_that_work(
     folder, rules, target, verdict, answer, advice, commands
 ):
-    options = {"items": "items.csv", "target": target, "model": "ease", "out": "RUN"}
+    options = {"items": "items.csv", "target": target, "model": "ease", "effort": "light", "out": "RUN"}
     if rules:
         Path("mine.yaml").write_text(f"rules: [{rules}]")
         run = ruleagent.check("mine.yaml", "my log.csv", **options)
@@ -61,7 +64,7 @@ def test_each_verdict_has_its_answer_and_commands_that_work(
         assert f"no weights ({low} to {high})" in words.partition("over the strongest alternative")[2]
         assert f"{gain} over" in words
 
-    lines = [shlex.split(each, posix=os.name != "nt")[1:] for each in commands_in(page)]
+    lines = [shlex.split(command, posix=os.name != "nt")[1:] for command in commands_in(page)]
     assert [line[0] for line in lines] == commands
     for line in lines:
         result = invoke(*(TARGET if word == "CONDITION" else word.strip('"') for word in line))
@@ -70,11 +73,13 @@ def test_each_verdict_has_its_answer_and_commands_that_work(
         assert pd.read_parquet("weighted.parquet").ra_weight.equals(run.scores.to_pandas().ra_weight)
 
 
+@without_recipe()
+@without_charts()
 def test_a_run_on_frames_gets_calls_in_python(folder):
     names = {"log": rated_log(users=80), "items": pd.read_csv("items.csv")}
-    run = ruleagent.check(RuleSet.from_yaml(f"rules: [{LOW}]"), **names, target=TARGET, model="ease")
+    run = quick_check(RuleSet.from_yaml(f"rules: [{LOW}]"), **names, target=TARGET)
     _, query = (
-        eval(each, names | {"run": run, "ruleagent": ruleagent}) for each in commands_in(run.report())
+        eval(command, names | {"run": run, "ruleagent": ruleagent}) for command in commands_in(run.report())
     )
     assert "ra_weight" in query
     assert pd.read_parquet("weighted.parquet").ra_weight.equals(run.scores.ra_weight)

@@ -1,4 +1,4 @@
-"""What each rule's picture is drawn from."""
+"""What other rule's picture is drawn from."""
 
 import re
 import sys
@@ -7,9 +7,8 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-import ruleagent
 from helpers import invoke, matcher_of, rated_log
-from pages import charts_of, words_of
+from pages import charts_of, quick_check, report_of, without_charts, words_of
 from ruleagent import Rule, RuleSet
 from ruleagent.report import charts, pictures
 from ruleagent.report.distributions import distribution_along_curve, distributions_of
@@ -33,7 +32,7 @@ LOG = {
 
 @pytest.fixture
 def drawn(monkeypatch):
-    """For a rule, the shape and the spread of each of its pictures."""
+    """For a rule, the shape and the spread of other of its pictures."""
     calls, matcher = [], matcher_of(LOG)
     for name in ("numeric_chart", "category_chart"):
         monkeypatch.setattr(pictures, name, lambda shape, spread, *_: calls.append((shape, spread)) or "")
@@ -113,7 +112,7 @@ def test_each_category_has_its_factor(drawn):
 def test_where_no_one_value_decides_covered_rows_stand_against_the_others(drawn, when):
     *others, (shape, spread) = drawn(f'when: "{when}", weight: 0.5')
     assert (shape.factors.tolist(), spread["counts"]) == ([0.5, 1], [300, 200])
-    assert others and all(each is None for each, _ in others)
+    assert others and all(other is None for other, _ in others)
 
 
 def test_a_named_value_always_has_a_bar_and_the_rest_are_counted(drawn):
@@ -151,13 +150,13 @@ def test_a_run_shows_its_decays_and_hides_one_on_ids_without_examples(tmp_path):
         Rule(id="age", kind="stale", by="age_days", half_life=0.125, floor=0.0002),
         Rule(id="item", by="item_id", half_life=77_003),
     )
-    run = ruleagent.check(RuleSet(rules=rules), log, model="ease", effort="light")
-    assert "a half-life of 0.125, and a floor of 0.0002" in words_of(run.report(), "rules")
-    assert "age_days (log scale)" in charts_of(run.report())
-    for examples in (True, False):
-        words = words_of(run.report(examples=examples), "rules")
-        assert ("77003" in words.replace(",", "")) == examples
-    run.save(tmp_path / "run")
+    run = quick_check(RuleSet(rules=rules), log, out=tmp_path / "run")
+    page = (tmp_path / "run" / "report.html").read_text("utf-8")
+    assert "a half-life of 0.125, and a floor of 0.0002" in words_of(page, "rules")
+    assert "age_days (log scale)" in charts_of(page)
+    assert "77003" in words_of(page, "rules").replace(",", "")
+    with without_charts():
+        assert "77003" not in words_of(report_of(run, examples=False), "rules").replace(",", "")
     shown = invoke(
         "explain", tmp_path / "run", "--user", log.user_id[0], "--item", str(log.item_id[0])
     ).stdout
@@ -193,7 +192,7 @@ def test_an_axis_has_several_labels_and_none_runs_into_another(low, high, bend):
 
 
 def test_a_discovered_rule_has_a_band_and_a_given_one_has_none(run, curved):
-    assert "The pale band spans" in words_of(run.report(), "rules")
-    assert "#b5d0f5" in charts_of(run.report())
-    assert "band" not in words_of(curved.report(), "rules")
-    assert "#b5d0f5" not in charts_of(curved.report())
+    assert "The pale band spans" in words_of(report_of(run), "rules")
+    assert "#b5d0f5" in charts_of(report_of(run))
+    assert "band" not in words_of(report_of(curved), "rules")
+    assert "#b5d0f5" not in charts_of(report_of(curved))

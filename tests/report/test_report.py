@@ -9,7 +9,7 @@ import pytest
 
 import ruleagent
 from helpers import TARGET, invoke, rated_log
-from pages import ATTACK, RELEASE_1, words_of
+from pages import ATTACK, quick_check, report_of, without_charts, without_recipe, words_of
 from ruleagent import InputError, Rule, RuleSet
 from ruleagent.backtest.verdict import Margin
 from ruleagent.report import page as report_page
@@ -33,7 +33,7 @@ def test_the_report_has_its_sections_in_order_and_the_runs_own_figures(run, run_
 
 
 def test_curves_kinds_and_every_arm_are_shown_with_the_runs_figures(curved):
-    text, summary = curved.report(), curved.summary
+    text, summary = report_of(curved), curved.summary
     assert "<img src=x" not in text
     words = words_of(text)
     for expected in (
@@ -52,18 +52,26 @@ def test_curves_kinds_and_every_arm_are_shown_with_the_runs_figures(curved):
     assert "<polyline" not in text
 
 
+@without_charts()
 def test_only_a_rule_that_reads_losses_brings_loss_curves():
     rules = RuleSet(rules=(Rule(id="1", when="loss_mean > p90", weight=0.5),))
-    assert "<polyline" in ruleagent.check(rules, rated_log(users=40), model="ease").report()
+    assert "<polyline" in quick_check(rules, rated_log(users=40)).report()
 
 
-def test_a_run_of_release_1_is_shown_as_it_was_measured():
-    text = ruleagent.load(RELEASE_1).report()
+def test_a_run_of_release_1_is_shown_as_it_was_measured(release_1):
+    text = report_of(release_1)
     assert re.findall(r'<section id="(.*?)"', text) == [name for name in SECTIONS if name != "accounts"]
     assert "validation pairs, not on test" in text
+    assert "one gate" not in text
 
 
-def test_the_reports_command_repeats_the_run(run_folder, tmp_path, monkeypatch):
+@without_recipe()
+@without_charts()
+def test_the_reports_command_repeats_the_run(tmp_path, monkeypatch):
+    log, run_folder = tmp_path / "log.csv", tmp_path / "run"
+    rated_log(users=80).to_csv(log, index=False)
+    run = ruleagent.discover(log, target=TARGET, seed=3, max_actions=3, effort="light", out=run_folder)
+    assert run.rules.rules
     (command,) = re.findall(
         "repeat the run</h3>\n<pre>(.*)</pre>", (run_folder / "report.html").read_text("utf-8")
     )
@@ -72,6 +80,8 @@ def test_the_reports_command_repeats_the_run(run_folder, tmp_path, monkeypatch):
     assert (tmp_path / "repeated-run" / "rules.yaml").read_bytes() == (run_folder / "rules.yaml").read_bytes()
 
 
+@without_recipe()
+@without_charts()
 def test_a_run_with_no_rules_and_no_examples_says_what_was_tried_and_what_to_try(tmp_path):
     random = np.random.default_rng(0)
     pairs = random.integers(0, 40, (700, 2))
@@ -99,17 +109,20 @@ def test_a_run_with_no_rules_and_no_examples_says_what_was_tried_and_what_to_try
     assert not re.search(r"someone\d|thing\d", text + (tmp_path / "run" / "evidence.json").read_text())
 
 
+@without_recipe()
+@without_charts()
 def test_a_search_that_tried_nothing_promises_no_list_of_changes():
     pairs = np.random.default_rng(0).integers(0, 40, (700, 2))
-    run = ruleagent.discover(pd.DataFrame(pairs, columns=["user", "item"]), max_actions=1)
-    said = words_of(run.report(), "rules")
+    run = ruleagent.discover(pd.DataFrame(pairs, columns=["user", "item"]), max_actions=1, effort="light")
+    page = run.report()
+    said = words_of(page, "rules")
     assert "The search found no change worth trying. That does not show" in said
     assert "listed below" not in said
-    assert "proposed 0 changes in 1 action." in words_of(run.report(), "history")
+    assert "proposed 0 changes in 1 action." in words_of(page, "history")
 
 
 def test_lists_are_cut_until_the_page_is_within_its_size(marked_up, monkeypatch):
-    limit = len(marked_up.report().encode()) // 2
+    limit = len(report_of(marked_up).encode()) // 2
     monkeypatch.setattr(report_page, "MOST_BYTES", limit)
     assert len(marked_up.report().encode()) < limit
 
@@ -122,27 +135,28 @@ def test_who_pays_counts_weight_by_activity():
 
 
 def test_a_plain_training_has_no_report():
-    run = ruleagent.train(rated_log(users=40), target=TARGET, effort="light")
+    run = ruleagent.train(rated_log(users=40), target=TARGET, model="ease", effort="light")
     assert run._repr_html_() is None
     with pytest.raises(InputError, match="has no report"):
         run.report()
 
 
-def test_the_target_comes_before_any_mention_of_missing_it_and_times_are_dates(run):
-    words = words_of(run.report().partition("<body>")[2])
+def test_the_target_comes_before_any_mention_of_missing_it_and_times_are_dates(run, release_1):
+    words = words_of(report_of(run).partition("<body>")[2])
     assert words.index(TARGET) < words.index("off the target")
-    for page in (run.report(), ruleagent.load(RELEASE_1).report()):
+    for page in (report_of(run), report_of(release_1)):
         for section in ("rules", "lowest"):
             assert re.search(r"2023-11-\d\d \d\d:\d\d:20 UTC", words_of(page, section))
             assert not re.search(r"\b170\d{7}\b", words_of(page, section))
 
 
+@without_charts()
 def test_a_percentile_has_the_rule_files_value_and_each_share_says_what_it_is_of():
     rules = """
     rules:
       - {id: low, when: rating <= 2, weight: 0.5, children: [{id: old, when: age_days > p60, weight: 0.1}]}
     """
-    checked = ruleagent.check(RuleSet.from_yaml(rules), rated_log(users=40), model="ease")
+    checked = quick_check(RuleSet.from_yaml(rules), rated_log(users=40))
     words, scores = words_of(checked.report(), "rules"), checked.scores
     value = RuleSet.from_yaml(checked.rules.to_yaml()).rules[0].children[0].found.percentiles["age_days p60"]
     assert float(re.search(r"age_days p60 is (\S+), over the whole log", words)[1]) == pytest.approx(
@@ -151,11 +165,13 @@ def test_a_percentile_has_the_rule_files_value_and_each_share_says_what_it_is_of
     assert f"Covers {(scores.ra_rule == 'old').mean():.1%} of all rows." in words
 
 
+@without_recipe()
+@without_charts()
 def test_a_language_models_run_says_what_it_proposed_and_its_words_stay_text(server, tmp_path):
     idea = {"when": "rating = 5", "label": ATTACK}
     server.script["tools"] = trying([idea])
     options = {"llm": "<b>tiny", "base_url": server.url, "llm_cache": tmp_path, "target": TARGET}
-    found = ruleagent.discover(rated_log(users=60), **options)
+    found = ruleagent.discover(rated_log(users=60), effort="light", **options)
     page, usage = found.report(), found.summary["llm"]
     assert re.findall(r'<section id="(.*?)"', page) == SECTIONS
     assert "<b>tiny" not in page and "<img src=x" not in page
@@ -164,10 +180,11 @@ def test_a_language_models_run_says_what_it_proposed_and_its_words_stay_text(ser
     assert f"{usage['calls']} calls, {usage['prompt_tokens']:,} tokens in" in words_of(page, "run")
 
 
+@without_charts()
 def test_a_quoted_row_is_the_event_that_its_reason_read():
     log = rated_log(users=40)
     newest_first = pd.concat([log, log.assign(rating=5, timestamp=log.timestamp - 10**7)])
     rules = RuleSet(rules=(Rule(id="1", when="rating <= 2", weight=0.1),))
-    words = words_of(ruleagent.check(rules, newest_first, model="ease").report(), "lowest")
+    words = words_of(quick_check(rules, newest_first).report(), "lowest")
     quoted = re.findall(r"rating (\d) <= 2 .*? rating: (\d)", words)
     assert quoted and all(read == shown for read, shown in quoted)

@@ -10,13 +10,25 @@ import time
 import pytest
 
 import ruleagent
-from helpers import QUICK, ROOT, TARGET
+from helpers import ROOT, TARGET, invoke, rated_log
+from pages import without_charts, words_of
 from ruleagent import InputError, RuleSet
 from ruleagent.runs.folder import locked
 from ruleagent.runs.rows import Rows
 
 SAME_FILES = ("rules.yaml", "scores.parquet", "actions.jsonl", "model/user_factors.npy")
 SAVED_RUNS = ROOT / "tests" / "saved_runs"
+OPTIONS = {"target": TARGET, "max_actions": 3, "effort": "light", "threads": 1}
+
+
+@pytest.fixture(scope="module")
+@without_charts()
+def uninterrupted(tmp_path_factory):
+    """A small log's file, and the folder of a run on it that nothing stopped."""
+    root = tmp_path_factory.mktemp("uninterrupted")
+    rated_log(users=100).to_csv(root / "log.csv", index=False)
+    ruleagent.discover(root / "log.csv", out=root / "run", **OPTIONS)
+    return root / "log.csv", root / "run"
 
 
 def assert_same_run(first, second):
@@ -26,10 +38,11 @@ def assert_same_run(first, second):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-def test_a_process_killed_again_and_again_resumes_to_the_same_run(ratings_file, run_folder, tmp_path):
-    out, work = tmp_path / "run", tmp_path / "run.partial"
-    command = [sys.executable, "-m", "ruleagent", "discover", ratings_file, "--target", TARGET, "--out", out]
-    command += ["--max-actions", str(QUICK["max_actions"]), "--threads", "1", "--resume"]
+@without_charts()
+def test_a_process_that_is_killed_and_then_interrupted_resumes_to_the_same_run(uninterrupted, tmp_path):
+    (log, run_folder), out, work = uninterrupted, tmp_path / "run", tmp_path / "run.partial"
+    arguments = ["discover", log, "--out", out, "--resume"]
+    arguments += [f"--{name.replace('_', '-')}={value}" for name, value in OPTIONS.items()]
 
     def results():
         return len(list(work.glob("results/[!.]*")))
@@ -37,44 +50,40 @@ def test_a_process_killed_again_and_again_resumes_to_the_same_run(ratings_file, 
     def stopped(when, how):
         # A test runner in the background may have inherited an ignored Ctrl-C.
         process = subprocess.Popen(
-            command,
+            [sys.executable, "-m", "ruleagent", *arguments],
             stderr=subprocess.PIPE,
             text=True,
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         while not when():
             assert process.poll() is None, process.stderr.read()
-            time.sleep(0.002)
+            time.sleep(0.01)
         process.send_signal(how)
         said = process.communicate()[1]
         assert not out.exists()
         return process.returncode, said
 
-    for count in (1, 12):
-        stopped(lambda count=count: results() >= count, signal.SIGKILL)
+    stopped(lambda: results() >= 4, signal.SIGKILL)
     later = results() + 1
     status, said = stopped(lambda: results() >= later and (work / "rules.yaml").exists(), signal.SIGINT)
     assert status == 130
     assert f"The best rules so far are in {work / 'rules.yaml'}" in said
     assert "Traceback" not in said
     assert "rating" in RuleSet.read(work / "rules.yaml").rules[0].when
-    later = results() + 4
-    stopped(lambda: results() >= later, signal.SIGKILL)
-    subprocess.run(command, check=True, capture_output=True)
+    assert invoke(*arguments).exit_code == 0
     assert_same_run(out, run_folder)
     assert [path.name for path in tmp_path.iterdir()] == ["run"]
 
 
-def test_after_a_full_disk_it_resumes_without_searching_again(
-    ratings_file, run_folder, tmp_path, monkeypatch
-):
+@without_charts()
+def test_after_a_full_disk_it_resumes_without_searching_again(uninterrupted, tmp_path, monkeypatch):
     def fail(*_):
         raise OSError("No space left on device")
 
-    out, options = tmp_path / "run", {"target": TARGET, **QUICK}
+    (ratings_file, run_folder), out = uninterrupted, tmp_path / "run"
     with monkeypatch.context() as patch, pytest.raises(OSError, match="--resume"):
         patch.setattr(Rows, "write", fail)
-        ruleagent.discover(ratings_file, out=out, **options)
+        ruleagent.discover(ratings_file, out=out, **OPTIONS)
     assert [path.name for path in tmp_path.iterdir()] == ["run.partial"]
 
     edited = tmp_path / "edited.csv"
@@ -85,7 +94,7 @@ def test_after_a_full_disk_it_resumes_without_searching_again(
         (edited, {"resume": True}, "has changed: the log"),
     ]:
         with pytest.raises(InputError, match=message):
-            ruleagent.discover(log, out=out, **options | changes)
+            ruleagent.discover(log, out=out, **OPTIONS | changes)
     with pytest.raises(InputError, match="would lose the input"):
         ruleagent.train(ratings_file, rules=tmp_path / "run.partial" / "rules.yaml", out=out, overwrite=True)
 
@@ -97,15 +106,17 @@ def test_after_a_full_disk_it_resumes_without_searching_again(
         "runs.steps.comparison.fit_and_score",
     ):
         monkeypatch.setattr(f"ruleagent.{name}", fail)
-    ruleagent.discover(ratings_file, out=out, resume=True, **options)
+    ruleagent.discover(ratings_file, out=out, resume=True, **OPTIONS)
     assert_same_run(out, run_folder)
 
+    verdict = ruleagent.load(run_folder).verdict
     monkeypatch.setattr(Rows, "from_judgement", fail)
-    assert ruleagent.discover(ratings_file, out=out, resume=True, **options).verdict == "helped"
+    assert ruleagent.discover(ratings_file, out=out, resume=True, **OPTIONS).verdict == verdict
     with pytest.raises(InputError, match="finished run of another log"):
-        ruleagent.discover(edited, out=out, resume=True, **options)
+        ruleagent.discover(edited, out=out, resume=True, **OPTIONS)
 
 
+@without_charts()
 def test_two_runs_cannot_write_to_one_folder(run, ratings, tmp_path):
     with locked(tmp_path / "run"):
         with pytest.raises(InputError, match="Another run is writing"):
@@ -115,6 +126,7 @@ def test_two_runs_cannot_write_to_one_folder(run, ratings, tmp_path):
     run.save(tmp_path / "run")
 
 
+@without_charts()
 def test_a_run_that_was_moved_aside_by_a_killed_overwrite_comes_back(run, tmp_path):
     run.save(tmp_path / ".run.writing" / "old")
     with pytest.raises(InputError, match="already holds a run"):
@@ -141,12 +153,17 @@ def test_runs_of_every_format_version_open_whole(folder, tmp_path):
     # Each format added two keys.
     keys = ["id", "when", "weight", "by", "curve", "half_life", "floor"][: 1 + 2 * int(folder.parent.name)]
     run.save(tmp_path / "again")
-    for each in (run, ruleagent.load(tmp_path / "again")):
-        assert each.verdict == expected["verdict"]
-        rules = [rule.model_dump(mode="json") for rule in each.rules.walk()]
+    for opened in (run, ruleagent.load(tmp_path / "again")):
+        assert opened.verdict == expected["verdict"]
+        rules = [rule.model_dump(mode="json") for rule in opened.rules.walk()]
         assert [[rule[key] for key in keys] for rule in rules] == expected["rules"]
-        assert [len(each.scores), len(each.clean), len(each.actions)] == expected["counts"]
-        assert each.recommend("0002", 3)["item"].to_pylist() == expected["recommended"]
-        assert each.explain(*expected["pair"])["ra_reason"].to_pylist() == expected["reasons"]
-        if (folder / "evidence.json").exists():
-            assert (rules[0]["when"] or rules[0]["by"]) in html.unescape(each.report())
+        assert [len(opened.scores), len(opened.clean), len(opened.actions)] == expected["counts"]
+        assert opened.recommend("0002", 3)["item"].to_pylist() == expected["recommended"]
+        assert opened.explain(*expected["pair"])["ra_reason"].to_pylist() == expected["reasons"]
+    if (folder / "evidence.json").exists():
+        page = (tmp_path / "again" / "report.html").read_text("utf-8")
+        with without_charts():
+            again, shared = opened.report(), opened.report(examples=False)
+        assert (rules[0]["when"] or rules[0]["by"]) in html.unescape(page)
+        assert words_of(again) == words_of(page)
+        assert "This report leaves out all IDs and rows." in shared

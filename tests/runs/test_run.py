@@ -8,6 +8,7 @@ import pytest
 
 import ruleagent
 from helpers import rated_log
+from pages import without_charts
 from ruleagent import InputError, RuleSet
 from ruleagent.runs.rows import Rows
 
@@ -15,6 +16,7 @@ RESULTS = ["ra_confidence", "ra_weight", "ra_rule", "ra_reason"]
 DROP_LOW = RuleSet.from_yaml(
     "rules: [{id: '1', label: Low, when: rating <= 2 or user_id = '0001', weight: 0}]"
 )
+QUICKEST = {"model": "ease", "effort": "light", "split": "time"}
 
 
 @pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame, pa.Table])
@@ -25,7 +27,7 @@ def test_frames_come_back_as_the_same_kind(ratings, kind, tmp_path):
         pl.DataFrame: pl.from_pandas(source),
         pa.Table: pa.table(source.to_dict("list")),
     }[kind]
-    run = ruleagent.train(frame, rules=DROP_LOW)
+    run = ruleagent.train(frame, rules=DROP_LOW, **QUICKEST)
     for table in (
         run.scores,
         run.clean,
@@ -52,7 +54,7 @@ def test_recommendations_are_unseen_items_of_the_users_own_group(run, ratings):
 
 
 def test_users_with_nothing_to_learn_from_get_a_marked_fallback(ratings):
-    run = ruleagent.train(ratings, rules=DROP_LOW)
+    run = ruleagent.train(ratings, rules=DROP_LOW, **QUICKEST)
     for user in ("0001", "nobody", 2):
         assert run.recommend(user, k=3).fallback.tolist() == [True] * 3
     assert not set(run.recommend("0001", k=200).item) & set(ratings[ratings.user_id == "0001"].item_id)
@@ -61,7 +63,7 @@ def test_users_with_nothing_to_learn_from_get_a_marked_fallback(ratings):
 def test_recommending_for_everyone_agrees_with_one_at_a_time():
     log = rated_log(users=1100).assign(user_id=lambda frame: frame.user_id.astype(int))
     rules = RuleSet.from_yaml("rules: [{id: '1', when: user_id = 1, weight: 0}]")
-    run = ruleagent.train(log, rules=rules, model="ease")
+    run = ruleagent.train(log, rules=rules, **QUICKEST)
     table = run.recommend_all(3, threads=2)
     assert table.equals(run.recommend_all(3, threads=1))
     assert table.user.value_counts().to_dict() == dict.fromkeys(range(1100), 3)
@@ -70,6 +72,7 @@ def test_recommending_for_everyone_agrees_with_one_at_a_time():
         assert table[table.user == user].item.tolist() == run.recommend(user, 3).item.tolist()
 
 
+@without_charts()
 def test_a_run_survives_saving_and_loading(run, run_folder, tmp_path):
     loaded = ruleagent.load(run_folder)
     assert (loaded.rules, loaded.summary, loaded.actions) == (run.rules, run.summary, run.actions)
@@ -80,6 +83,7 @@ def test_a_run_survives_saving_and_loading(run, run_folder, tmp_path):
     assert {path.suffix for path in (run_folder / "model").iterdir()} == {".npy", ".json"}
 
 
+@without_charts()
 def test_nothing_is_overwritten_unasked_or_left_half_written(run, run_folder, tmp_path, monkeypatch):
     target = shutil.copytree(run_folder, tmp_path / "run")
     with pytest.raises(InputError, match="already holds a run"):
@@ -120,9 +124,9 @@ def test_a_damaged_or_newer_run_is_refused(run_folder, tmp_path, name, content, 
 
 def test_rows_that_are_packed_and_saved_in_parts_are_those_of_one_part(ratings, tmp_path, monkeypatch):
     rules = ruleagent.RuleSet(rules=(ruleagent.Rule(id="1", when="rating < 2", weight=0),))
-    whole = ruleagent.train(ratings, rules=rules, effort="light")
+    whole = ruleagent.train(ratings, rules=rules, **QUICKEST)
     monkeypatch.setattr("ruleagent.runs.rows._ROWS_AT_ONCE", 1000)
-    in_parts = ruleagent.train(ratings, rules=rules, effort="light", out=tmp_path / "run")
+    in_parts = ruleagent.train(ratings, rules=rules, **QUICKEST, out=tmp_path / "run")
     assert in_parts.scores.equals(whole.scores)
     assert ruleagent.load(tmp_path / "run").scores["ra_reason"].to_pylist() == whole.scores.ra_reason.tolist()
     assert pd.read_parquet(tmp_path / "run" / "clean.parquet").equals(whole.clean.reset_index(drop=True))

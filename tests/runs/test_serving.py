@@ -13,8 +13,8 @@ from ruleagent.models.lists import OneList
 from ruleagent.models.ranking import ranks_of
 from ruleagent.runs.serving import SHARES, Blend, ranks_by_share
 
-LOG = grocery_log()
-OPTIONS = {"horizon": "7d", "threads": 1, "effort": "light"}
+LOG = grocery_log(users=60)
+OPTIONS = {"horizon": "14d", "threads": 1, "effort": "light"}
 
 
 def model_and_list():
@@ -33,7 +33,7 @@ def test_the_shares_are_tuned_on_the_ranks_that_are_served_and_reach_both_ends()
     model, listed = model_and_list()
     ranks = ranks_by_share(blocks(), model, listed).tolist()
     assert ranks == [blended(model, listed, share) for share in SHARES]
-    assert [ranks[0], ranks[-1]] == [ranks_of(blocks(), each).tolist() for each in (model, listed)]
+    assert [ranks[0], ranks[-1]] == [ranks_of(blocks(), side).tolist() for side in (model, listed)]
 
 
 def test_a_share_means_the_same_at_any_scale_of_either_side():
@@ -66,14 +66,18 @@ def test_only_the_candidates_at_the_end_of_the_log_are_served(model, tmp_path):
     assert not set(run.recommend("u3", 50)["item"].to_pylist()) & set(LOG[LOG.user_id == "u3"].item_id)
 
 
-def test_the_list_follows_values():
-    run = ruleagent.train(LOG, repeats=True, value="price", **OPTIONS)
-    assert run.summary["arms"]["popular"]["counted"] == "value"
-    assert run.recommend("nobody", 5).item.str.endswith("7").all()
+@pytest.fixture(scope="module")
+def by_value():
+    return ruleagent.train(LOG, repeats=True, value="price", **OPTIONS)
 
 
-def test_a_damaged_list_is_refused_and_a_folder_without_one_is_a_plain_model(tmp_path):
-    ruleagent.train(LOG, repeats=True, out=tmp_path / "run", **OPTIONS)
+def test_the_list_follows_values(by_value):
+    assert by_value.summary["arms"]["popular"]["counted"] == "value"
+    assert by_value.recommend("nobody", 5).item.str.endswith("7").all()
+
+
+def test_a_damaged_list_is_refused_and_a_folder_without_one_is_a_plain_model(by_value, tmp_path):
+    by_value.save(tmp_path / "run")
     np.save(tmp_path / "run/model/trending_levels.npy", np.zeros(3))
     with pytest.raises(InputError, match="do not fit"):
         ruleagent.load(tmp_path / "run")

@@ -7,6 +7,7 @@ import pytest
 
 import ruleagent
 from helpers import TARGET, invoke, rated_log
+from pages import without_charts, without_recipe
 from ruleagent import InputError, Rule, RuleSet
 from ruleagent.agent.tools.view import private_columns
 from ruleagent.core.settings import Settings
@@ -32,6 +33,8 @@ OPTIONS = {"target": TARGET, "model": "ease", "effort": "light", "threads": 1}
 
 
 @pytest.fixture(scope="module")
+@without_recipe()
+@without_charts()
 def folder(tmp_path_factory):
     root = tmp_path_factory.mktemp("titled")
     LOG.to_csv(root / "log.csv", index=False)
@@ -40,6 +43,7 @@ def folder(tmp_path_factory):
     return root / "run"
 
 
+@without_charts()
 def test_the_run_remembers_the_table_and_keeps_its_columns_out_of_the_rows(folder):
     run = ruleagent.load(folder)
     assert run.rules.side_tables["items"].columns == ("name", "genres")
@@ -78,6 +82,7 @@ def test_explain_with_no_item_shows_all_of_a_users_rows(folder, run_folder):
     assert "User 0001 has 18 row(s)" in invoke("explain", run_folder, "--user", "0001").stdout
 
 
+@without_charts()
 def test_the_report_shows_titles_as_text_and_a_shared_one_has_none(folder):
     run = ruleagent.load(folder)
     assert '<span class="soft">&lt;i&gt;Film' in run.report()

@@ -7,11 +7,12 @@ import pytest
 
 import ruleagent
 from helpers import TARGET, invoke, split_of
+from pages import without_charts, without_recipe
 from ruleagent import InputError, RuleSet
 from ruleagent.runs.rows import Rows
 
 LOW = "rules: [{id: low, when: rating <= 2, weight: 0.1}]"
-OPTIONS = {"model": "ease", "target": TARGET}
+OPTIONS = {"model": "ease", "target": TARGET, "effort": "light", "split": "time"}
 
 
 def arms_of(log, rules, baseline, **options):
@@ -47,14 +48,14 @@ def test_a_baseline_that_means_the_same_as_the_rules_ties_with_them(ratings, rul
 def test_a_baselines_signals_are_of_the_rows_that_it_keeps(ratings):
     # Every user has 18 pairs, 9 of them liked.
     busy = "rules: [{id: a, when: user_pairs > 9, weight: 0}]"
-    assert split_of(ratings).train.interactions.offsets[1] > 9
+    assert split_of(ratings, split="time").train.interactions.offsets[1] > 9
     summary = arms_of(ratings, "rules: [{id: a, when: rating <= 2, weight: 0}]", f"keep: rating > 2\n{busy}")
     assert summary["test"]["current"] == summary["test"]["cleaned"]
 
 
 def test_a_baseline_adds_its_arm_and_changes_nothing_else(ratings):
     baseline = RuleSet.from_yaml(f"target: rating <= 2\nkeep: rating > 1\nderive: [x = rating * 2]\n{LOW}")
-    alone, beside = (ruleagent.train(ratings, baseline=each, **OPTIONS) for each in (None, baseline))
+    alone, beside = (ruleagent.train(ratings, baseline=given, **OPTIONS) for given in (None, baseline))
     assert (beside.rules, beside.verdict) == (alone.rules, "no_rules")
     assert beside.scores.equals(alone.scores)
     assert beside.summary["test"] == alone.summary["test"] | {"current": beside.summary["test"]["current"]}
@@ -91,10 +92,14 @@ def test_a_baseline_that_is_no_rule_file_is_refused(ratings, tmp_path):
         ruleagent.train(ratings, baseline={"rules": []})
 
 
+@without_recipe()
+@without_charts()
 def test_the_flag_may_come_from_a_config_file_and_is_in_the_command_to_repeat(ratings_file, tmp_path):
     (tmp_path / "new.yaml").write_text(LOW)
     (tmp_path / "today.yaml").write_text(LOW.replace("0.1", "0.9"))
-    (tmp_path / "flags.toml").write_text(f'baseline = "today.yaml"\nmodel = "ease"\ntarget = "{TARGET}"')
+    (tmp_path / "flags.toml").write_text(
+        f'baseline = "today.yaml"\nmodel = "ease"\neffort = "light"\ntarget = "{TARGET}"'
+    )
     flags = ["--config", tmp_path / "flags.toml", "--out", tmp_path / "run", "--json"]
     result = invoke("check", tmp_path / "new.yaml", ratings_file, *flags)
     assert json.loads(result.stdout)["interval"]["current"]["low"] > 0
@@ -110,6 +115,8 @@ def test_overwriting_a_run_cannot_destroy_the_baseline_in_it(ratings, tmp_path):
     assert RuleSet.read(out / "rules.yaml").rules
 
 
+@without_recipe()
+@without_charts()
 def test_a_run_resumes_only_with_its_own_baseline_and_then_repeats_no_fit(ratings, tmp_path, monkeypatch):
     def fail(*_, **__):
         raise OSError("No space left on device")

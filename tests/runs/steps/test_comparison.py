@@ -8,6 +8,7 @@ import pytest
 
 import ruleagent
 from helpers import TARGET, rated_log
+from pages import quick_check, without_charts, without_recipe
 from ruleagent import RuleSet
 from ruleagent.backtest import arms
 from ruleagent.core.cache import digest
@@ -16,7 +17,7 @@ from ruleagent.runs.steps.execute import execute
 from ruleagent.runs.steps.inputs import request_for
 from ruleagent.runs.steps.search import measure_given_rules
 
-OPTIONS = {"model": "ease", "target": TARGET, "split": "time", "threads": 1}
+OPTIONS = {"model": "ease", "target": TARGET, "split": "time", "threads": 1, "effort": "light"}
 LOW = "{id: low, when: rating <= 2, weight: 0.1}"
 # Time says nothing in this log.
 AGE = "{id: age, kind: stale, by: age_days, curve: [[0, 1], [20, 0.9]]}"
@@ -35,6 +36,7 @@ def blends(summary):
     return summary["arms"]["served"]["share"] > 0
 
 
+@without_recipe()
 def with_recipe(log, rules):
     def search(prepared):
         found = measure_given_rules(prepared)
@@ -77,11 +79,11 @@ def test_the_alternatives_are_compared_where_no_rule_was_found(ratings):
     assert (summary["verdict"], summary["gain_by_kind"]) == ("no_rules", {})
     assert list(summary["interval"]) == ["plain", "target_only", "recipe", "popular"]
     assert summary["interval"]["recipe"]["high"] < 0
-    assert summary["best_baseline"]["base"] == max(each["base"] for each in summary["interval"].values())
+    assert summary["best_baseline"]["base"] == max(margin["base"] for margin in summary["interval"].values())
 
 
 def test_the_gain_goes_to_the_kind_and_the_rule_that_made_it(ratings):
-    summary = ruleagent.check(rules_of(LOW, AGE), ratings, **OPTIONS).summary
+    summary = quick_check(rules_of(LOW, AGE), ratings, **OPTIONS).summary
     noisy, stale = (summary["gain_by_kind"][kind] for kind in ("noisy", "stale"))
     assert noisy["low"] > 0
     assert noisy["difference"] == pytest.approx(summary["interval"]["plain"]["difference"], rel=0.2)
@@ -94,7 +96,7 @@ def test_the_gain_goes_to_the_kind_and_the_rule_that_made_it(ratings):
 
 
 def test_without_the_only_rule_the_plain_arm_is_left(ratings, fits):
-    summary = ruleagent.check(rules_of(LOW), ratings, model="ease", split="time").summary
+    summary = ruleagent.check(rules_of(LOW), ratings, model="ease", split="time", effort="light").summary
     assert summary["gain_by_kind"] == {"noisy": summary["interval"]["plain"]}
     worth = by_id(summary, "worth")["low"]
     assert worth["ndcg_gain"] == pytest.approx(summary["interval"]["plain"]["difference"])
@@ -113,7 +115,7 @@ def test_a_parent_is_worth_its_own_weight_and_a_rule_that_never_decides_can_earn
         "{id: all, when: rating <= 2, weight: 0.9, children: [{id: each, when: rating < 3, weight: 0.7}]}"
     )
     second = "{id: again, when: rating <= 2, weight: 0.75}"
-    summary = ruleagent.check(rules_of(parent, second), ratings, **OPTIONS).summary
+    summary = quick_check(rules_of(parent, second), ratings, **OPTIONS).summary
     assert by_id(summary, "rows_decided")["again"] == 0
     assert by_id(summary, "standing") == {
         "all": "it sets no weight",
@@ -124,12 +126,10 @@ def test_a_parent_is_worth_its_own_weight_and_a_rule_that_never_decides_can_earn
 
 @pytest.mark.parametrize("model", ["als", "ease"])
 def test_the_windows_add_up_to_the_pooled_figures(ratings, model):
-    summary = ruleagent.check(
-        rules_of(LOW), ratings, model=model, target=TARGET, horizon="2d", threads=1
-    ).summary
+    summary = quick_check(rules_of(LOW), ratings, model=model, target=TARGET, horizon="3d").summary
     windows = summary["windows"]
-    assert len(windows) > 1 and [each["end"] for each in windows[:-1]] == [
-        each["cutoff"] for each in windows[1:]
+    assert len(windows) > 1 and [window["end"] for window in windows[:-1]] == [
+        window["cutoff"] for window in windows[1:]
     ]
     users = [window["scored_users"] for window in windows]
     for arm, metrics in summary["test"].items():
@@ -141,7 +141,7 @@ def test_the_windows_add_up_to_the_pooled_figures(ratings, model):
 
 
 def test_the_test_windows_choose_no_setting_list_or_share(ratings):
-    options = {"target": TARGET, "horizon": "3d", "threads": 1}
+    options = {"target": TARGET, "horizon": "3d", "threads": 1, "effort": "light"}
     first = ruleagent.check(rules_of(LOW), ratings, **options).summary
     in_test = ratings.timestamp > pd.Timestamp(first["windows"][0]["cutoff"]).timestamp()
     flipped = ratings.assign(rating=ratings.rating.mask(in_test, 6 - ratings.rating))
@@ -150,10 +150,11 @@ def test_the_test_windows_choose_no_setting_list_or_share(ratings):
     assert first["test"] != second["test"]
 
 
+@without_charts()
 def test_the_sentence_opens_with_a_split_that_stood_in_for_a_backtest():
     log = rated_log(users=60)
     log["timestamp"] = 1_700_000_000 + log.user_id.astype(int) * 86_400 + log.index
-    run = ruleagent.check(rules_of(LOW), log, model="ease", target=TARGET, threads=1)
+    run = quick_check(rules_of(LOW), log, target=TARGET)
     opening = run.summary["sentence"].partition(". ")[0]
     assert opening.startswith("The log is too short") and opening.endswith("overstate gains")
     assert opening in run.report().partition("</section>")[0]
@@ -163,7 +164,7 @@ def test_the_sentence_opens_with_a_split_that_stood_in_for_a_backtest():
 def test_worth_is_measured_on_the_test_rows(ratings):
     log, test = ratings[:3500], ratings[3500:]
     standings = [
-        by_id(ruleagent.check(rules_of(LOW), log, test=held, **OPTIONS).summary, "standing")["low"]
+        by_id(quick_check(rules_of(LOW), log, test=held, **OPTIONS).summary, "standing")["low"]
         for held in (test, test.assign(rating=6 - test.rating))
     ]
     assert standings == ["it earns its place", "it does harm"]
@@ -171,7 +172,7 @@ def test_worth_is_measured_on_the_test_rows(ratings):
 
 def test_a_gradient_model_spends_one_fit_on_each_part_at_light_effort(ratings, fits):
     options = {"model": "mf", "target": TARGET, "effort": "light", "threads": 1, "split": "time"}
-    summary = ruleagent.check(rules_of(LOW, AGE), ratings, **options).summary
+    summary = quick_check(rules_of(LOW, AGE), ratings, **options).summary
     weighted = [arm for name, arm in summary["arms"].items() if name not in ("popular", "served")]
     # Each rule is the only one of its kind, so the two share a fit.
     assert len(fits) == sum(arm["seeds"] for arm in weighted) + 2 + blends(summary)
@@ -195,7 +196,7 @@ def test_a_part_without_which_training_diverges_is_left_unmeasured(ratings, monk
         return fit(data, weights, settings, key, score)
 
     monkeypatch.setattr(arms, "fit_and_score", fragile)
-    summary = ruleagent.check(rules_of(LOW, AGE), ratings, **OPTIONS).summary
+    summary = quick_check(rules_of(LOW, AGE), ratings, **OPTIONS).summary
     assert list(summary["gain_by_kind"]) == ["stale"]
     assert by_id(summary, "standing") == {"low": None, "age": "no clear effect"}
 
@@ -206,7 +207,7 @@ def test_confidence_follows_noise_and_fit_and_records_no_loss_history(ratings, m
     )
     old = "{id: old, kind: stale, when: age_days > 15, weight: 0.1}"
     odd = "{id: odd, kind: balance, when: fit < 0.5, weight: 0.9}"
-    scores = ruleagent.check(rules_of(LOW, old, odd), ratings, **OPTIONS).scores
+    scores = quick_check(rules_of(LOW, old, odd), ratings, **OPTIONS).scores
     assert ((scores.ra_confidence < 0.5) == (scores.rating <= 2)).all()
     liked = scores[scores.rating > 2].groupby("ra_weight").ra_confidence
     assert max(liked.max()[[0.1 * 0.9, 0.9]]) < min(liked.min()[[0.1, 1]])

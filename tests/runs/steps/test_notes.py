@@ -41,8 +41,8 @@ def test_a_curve_that_meets_the_whole_log_elsewhere_than_the_training_pairs_is_p
         " {id: gentle, by: user_pairs, curve: [[10, 1], [100, 0.2]]}]"
     )
     (note,) = (
-        each
-        for each in ruleagent.train(ratings, rules=rules, model="ease").summary["notes"]
-        if "Rule" in each
+        note
+        for note in ruleagent.train(ratings, rules=rules, model="ease", effort="light").summary["notes"]
+        if "Rule" in note
     )
     assert note.startswith("Rule steep has a mean factor of 0.2 on all pairs, but 1 on the training pairs")

@@ -8,6 +8,7 @@ import pytest
 
 import ruleagent
 from helpers import grocery_log, invoke
+from pages import without_charts, without_recipe
 from ruleagent import InputError
 from ruleagent.runs.steps.mcp_session import Host, Permissions
 
@@ -134,15 +135,17 @@ def test_train_follows_all_three(trained):
 
 
 @pytest.mark.parametrize("way", ["discover", "check", "check of a run's rules", "open_log"])
+@without_recipe()
+@without_charts()
 def test_every_command_scores_the_same_hits_and_its_rule_file_remembers_them(trained, folder, tmp_path, way):
     log, out = folder / "log.csv", tmp_path / "run"
     if way == "open_log":
         toolbox = Host(Permissions()).toolbox
-        toolbox.call("open_log", {"log": str(log), "effort": "light", **WANTED})
+        toolbox.call("open_log", {"log": str(log), "effort": "light", "max_rules": 1, **WANTED})
         toolbox.call("finish", {"out": str(out)})
     else:
         commands = {
-            "discover": ["discover", log, "--max-actions", 4, *FLAGS],
+            "discover": ["discover", log, "--max-actions", 2, *FLAGS],
             "check": ["check", folder / "rules.yaml", log, *FLAGS],
             "check of a run's rules": ["check", folder / "a" / "rules.yaml", log],
         }

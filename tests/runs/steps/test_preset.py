@@ -5,7 +5,9 @@ from helpers import TARGET, rated_log
 
 
 def test_the_preset_tries_only_removal_by_loss_on_a_random_split():
-    run = ruleagent.discover(rated_log(pushed=True), target=TARGET, preset="paper", max_actions=6)
+    run = ruleagent.discover(
+        rated_log(pushed=True), target=TARGET, preset="paper", max_actions=6, effort="light"
+    )
     changes = [trial["change"] for step in run.actions for trial in step["trials"]]
     assert len(changes) > 3
     for change in changes:

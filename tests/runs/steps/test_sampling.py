@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import ruleagent
-from helpers import QUICK, TARGET, matcher_of, rated_log, signal, split_of
+from helpers import TARGET, matcher_of, rated_log, signal, split_of
+from pages import without_recipe
 from ruleagent import Rule, RuleSet
 from ruleagent.core.cache import ResultCache
 from ruleagent.core.progress import Reporter
@@ -26,8 +27,9 @@ def named(pairs):
     return list(zip(*ids, strict=True))
 
 
+@without_recipe()
 def test_a_large_log_is_searched_on_a_sample_and_judged_in_full():
-    run = ruleagent.discover(LOG, target=TARGET, max_search_pairs=3600, **QUICK)
+    run = ruleagent.discover(LOG, target=TARGET, max_search_pairs=3600, max_actions=3, effort="light")
     assert run.summary["data"]["split"]["users"] == 200
     assert any("a random 200 of the 600 users" in note for note in run.summary["notes"])
     assert run.summary["sentence"].endswith("a random 33% of the log's users.")
@@ -81,7 +83,7 @@ def test_als_is_tuned_from_settings_that_suit_the_sample():
 def test_a_baseline_reads_the_other_users_in_its_own_way():
     def weights(when, **reading):
         baseline = RuleSet(rules=(Rule(id="1", when=when, weight=0.5),), **reading)
-        settings = Settings(max_search_pairs=2000, split="time")
+        settings = Settings(max_search_pairs=2000, split="time", model="ease", effort="light")
         request = Request("check", settings, LOG, baseline=baseline)
         prepared = prepare(request, read_inputs(LOG, settings), ResultCache(), Reporter())
         return baseline_weights(baseline, prepared, tune_plain_model(prepared))[0][0]
@@ -92,7 +94,7 @@ def test_a_baseline_reads_the_other_users_in_its_own_way():
 
 
 def test_a_rule_that_does_not_hold_on_the_whole_log_is_dropped():
-    settings, reporter = Settings(target=TARGET, max_search_pairs=2000), Reporter()
+    settings, reporter = Settings(target=TARGET, max_search_pairs=2000, effort="light"), Reporter()
     log = LOG.assign(liked=LOG.rating >= 5)
     prepared = prepare(
         Request("discover", settings, log), read_inputs(log, settings), ResultCache(), reporter

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
 
@@ -21,13 +21,15 @@ from ruleagent.logs.log import NOT_KEPT, Log, interpret
 from ruleagent.logs.side_tables import SideSources
 from ruleagent.logs.spark import SPARK_FRAME, UserSample, unnested_frame
 from ruleagent.logs.times import as_iso
-from ruleagent.models.own import OwnSettings
 from ruleagent.rules.conditions import Comparison
 from ruleagent.rules.matching import PairMatcher, RowMatcher, require_types
 from ruleagent.rules.named_values import conditions_of, hints_for, notes_on_unmatched, unmatched
 from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.schema import Rules, RuleSet, rule_set_of
 from ruleagent.rules.signals.table import SignalTable
+
+if TYPE_CHECKING:
+    from ruleagent.models.own import OwnSettings
 
 Command = Literal["discover", "check", "train"]
 # The settings that a rule file keeps, and brings to any run that does not pass its own.
@@ -158,7 +160,7 @@ class Request:
     rules_source: Source = None
     rules: RuleSet = field(default_factory=RuleSet)
     # The caller's own model. Settings are saved, so they hold only its name.
-    own_model: OwnSettings | None = None
+    own_model: "OwnSettings | None" = None
     baseline_source: Source = None
     baseline: RuleSet | None = None
     sides: SideSources = field(default_factory=dict)
@@ -213,6 +215,9 @@ def request_for(
             values.pop(name, None)
     own = None
     if not isinstance(values.get("model"), str | None):
+        # The models are slow to load, and `inspect` needs none.
+        from ruleagent.models.own import OwnSettings
+
         own = OwnSettings.of(values["model"])
         values["model"] = own.model
     settings = Settings.from_options(values, _OPTIONS[command])

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,9 +19,11 @@ from ruleagent.logs.splits import TEST, TRAIN, VALID, clusters_of, inner_splits,
 from ruleagent.logs.values import Numbers
 from ruleagent.rules.conditions import Condition
 from ruleagent.rules.matching import PairMatcher
-from ruleagent.rules.signals.in_duckdb import Rest
 from ruleagent.rules.signals.table import SignalTable
 from ruleagent.runs.steps.inputs import Inputs
+
+if TYPE_CHECKING:
+    from ruleagent.rules.signals.in_duckdb import Rest
 
 # With fewer scored users than this, a fold is not used.
 LEAST_SCORED_USERS = 5
@@ -36,7 +38,7 @@ _PARTS_OF_VALIDATION = 4
 _MOST_USERS_TO_CONFIRM = 30_000
 
 # Gives the aggregates of the users outside a sample, up to a time if one is given.
-RestUntil = Callable[[int | None], Rest]
+RestUntil = Callable[[int | None], "Rest"]
 # Gives the IDs of the accounts that are flagged in the log as it stood at a time, or with None at its end.
 Flagging = Callable[[int | None], pa.Array | None]
 
@@ -182,7 +184,7 @@ class Split:
             SignalTable(pairs, threads=self.settings.thread_count, rest=self.rest_beside(pairs))
         )
 
-    def rest_beside(self, pairs: Pairs) -> Rest | None:
+    def rest_beside(self, pairs: Pairs) -> "Rest | None":
         """What the users outside the sample add to the signals of these pairs."""
         if self.sample.rest is None or (pairs is self.everything and self.sample.chosen is not None):
             return None
