@@ -69,8 +69,10 @@ def test_a_run_of_release_1_is_shown_as_it_was_measured(release_1):
 @without_charts()
 def test_the_reports_command_repeats_the_run(tmp_path, monkeypatch):
     log, run_folder = tmp_path / "log.csv", tmp_path / "run"
-    rated_log(users=80).to_csv(log, index=False)
-    run = ruleagent.discover(log, target=TARGET, seed=3, max_actions=3, effort="light", out=run_folder)
+    rated_log(users=100).to_csv(log, index=False)
+    run = ruleagent.discover(
+        log, target=TARGET, split="random", max_actions=3, max_rules=1, effort="light", out=run_folder
+    )
     assert run.rules.rules
     (command,) = re.findall(
         "repeat the run</h3>\n<pre>(.*)</pre>", (run_folder / "report.html").read_text("utf-8")

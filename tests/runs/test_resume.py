@@ -18,7 +18,8 @@ from ruleagent.runs.rows import Rows
 
 SAME_FILES = ("rules.yaml", "scores.parquet", "actions.jsonl", "model/user_factors.npy")
 SAVED_RUNS = ROOT / "tests" / "saved_runs"
-OPTIONS = {"target": TARGET, "max_actions": 3, "effort": "light", "threads": 1}
+QUICKEST = {"model": "als", "split": "random", "max_actions": 3, "max_rules": 1, "effort": "light"}
+OPTIONS = {"target": TARGET, "threads": 1, **QUICKEST}
 
 
 @pytest.fixture(scope="module")

@@ -172,6 +172,7 @@ def _set_signal_axis(axes: Axes, low: float, high: float, bend: float | None, un
         linear = 10 ** np.floor(np.log10(2 * bend))
         decades = np.log10(np.maximum([-low, high], linear) / linear).sum()
         axes.set_xscale("symlog", linthresh=linear, linscale=max(0.4, decades / 7))
+        # A short axis has room for ticks at 3, 30 and so on.
         subs = (1, 3) if decades < 2.5 and low > -linear else (1,)
         locator = SymmetricalLogLocator(base=10, linthresh=linear, subs=subs)
         locator.set_params(numticks=5)

@@ -59,7 +59,7 @@ def curve_picture(path: tuple[Rule, ...], histogram: Json | None, band: Json | N
         factor, band = partial(decayed, rule.half_life, rule.floor), None
     else:
         knots, heights = np.array(rule.curve, float).T
-        factor, dots = lambda values: np.interp(values, knots, heights), knots
+        dots, factor = knots, lambda values: np.interp(values, knots, heights)
     # The range is that of the rows, which a far knot would squeeze to a line.
     edges = np.clip(histogram["edges"] if histogram else knots, -FARTHEST, FARTHEST)
     between = np.interp(np.linspace(0, len(edges) - 1, _POINTS), np.arange(len(edges)), edges)
@@ -83,13 +83,9 @@ def condition_pictures(
     if path[-1].weight is None or any(picture.has_factor for picture in pictures):
         return sorted(pictures, key=lambda picture: not picture.has_factor)
     covered = round(share * rows)
-    histogram = {
-        "labels": ["Covered", "Others"],
-        "counts": [covered, rows - covered],
-        "covered": [covered, 0],
-    }
+    bars = {"labels": ["Covered", "Others"], "counts": [covered, rows - covered], "covered": [covered, 0]}
     line = _two_level_line(np.arange(2.0), np.array([True, False]), path[-1].weight, band)
-    return [Picture(category_chart(line, histogram | {"unit": "rows"})), *pictures]
+    return [Picture(category_chart(line, bars | {"unit": "rows"})), *pictures]
 
 
 def _signal_picture(path: tuple[Rule, ...], histogram: Json, band: Json | None) -> Picture | None:
@@ -102,10 +98,8 @@ def _signal_picture(path: tuple[Rule, ...], histogram: Json, band: Json | None) 
     weight = rule.weight if tests and all(test in clauses for test in tests) else None
     if "labels" in histogram:
         holds = np.array(histogram["holds"]) > 0
-        places = np.arange(len(holds), dtype=float)
-        image = category_chart(
-            None if weight is None else _two_level_line(places, holds, weight, band), histogram
-        )
+        line = None if weight is None else _two_level_line(np.arange(float(len(holds))), holds, weight, band)
+        image = category_chart(line, histogram)
     elif not tests or any(test.operator == "is null" for test in tests):
         return None
     else:
@@ -116,10 +110,8 @@ def _signal_picture(path: tuple[Rule, ...], histogram: Json, band: Json | None) 
         label = printable(histogram["signal"], _LONGEST_LABEL)
         image = numeric_chart(line, histogram, label, _unit_of(tests[0].term))
     limited = weight is not None and (len(tests) < len(clauses) or any(above.when for above in path[:-1]))
-    missing, more = histogram.get("missing", 0), histogram.get("more", 0)
-    return Picture(
-        image, histogram["signal"], histogram["meaning"], weight is not None, limited, missing, more
-    )
+    caption = {key: histogram[key] for key in ("signal", "meaning", "missing", "more") if key in histogram}
+    return Picture(image, has_factor=weight is not None, partial=limited, **caption)
 
 
 def _step_line(rule: Rule, tests: list[Comparison], histogram: Json, band: Json | None) -> FactorLine:

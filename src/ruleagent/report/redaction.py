@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 
 from ruleagent.core.errors import GAP
 from ruleagent.core.settings import LlmOptions
-from ruleagent.logs.derive import parse_formula
+from ruleagent.logs.derive import Arithmetic, fold_arithmetic, parse_formula
 from ruleagent.report import Json
 from ruleagent.report.distributions import hide_untested_labels
-from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents, terms_in
+from ruleagent.rules.conditions import Comparison, Condition, map_comparisons, terms_in
 from ruleagent.rules.editing import renumbered
 from ruleagent.rules.labels import Vocabulary, label_of
 from ruleagent.rules.parser import parse_condition, parse_term
 from ruleagent.rules.schema import Rule, RuleSet, condition_of, needs_of, paths
 from ruleagent.rules.signals.catalogue import write_term
-from ruleagent.rules.signals.terms import Arithmetic, Column, Percentile, Signal, Term, columns_of
+from ruleagent.rules.signals.terms import Column, Percentile, Term, columns_of
 
 
 @dataclass(frozen=True)
@@ -54,27 +54,19 @@ class Redactor:
 
     def redact_condition(self, condition: Condition) -> Condition:
         """The condition with a gap in place of each value that is compared with a private column."""
-        match condition:
-            case Junction(word, parts):
-                return Junction(word, tuple(map(self.redact_condition, parts)))
-            case OverEvents(quantifier, inner):
-                return OverEvents(quantifier, self.redact_condition(inner))
-            case Comparison(value=None | Percentile()):
-                return replace(condition, term=self.redact_term(condition.term))
-        if not (self.hides(condition.term) or (self.hides_text and str in map(type, condition.constants))):
-            return condition
-        value = (GAP,) if isinstance(condition.value, tuple) else GAP
-        return replace(condition, term=self.redact_term(condition.term), value=value)
+
+        def redact(test: Comparison, _: bool) -> Comparison:
+            is_private = self.hides(test.term) or (self.hides_text and str in map(type, test.constants))
+            if is_private and not isinstance(test.value, Percentile | None):
+                test = replace(test, value=(GAP,) if isinstance(test.value, tuple) else GAP)
+            return replace(test, term=self.redact_term(test.term))
+
+        return map_comparisons(condition, redact)
 
     def redact_term(self, term: Term) -> Term:
         """The term with gaps for its constants if it reads a private column, as in `salary - 5000`."""
-
-        def hidden(part: Term | float) -> Term:
-            if isinstance(part, Arithmetic):
-                return replace(part, left=hidden(part.left), right=hidden(part.right))
-            return part if isinstance(part, Column | Signal) else Column(GAP)
-
-        return hidden(term) if self.hides(term) else term
+        hidden: Term = fold_arithmetic(term, lambda operand: operand, lambda _: Column(GAP), Arithmetic)
+        return hidden if self.hides(term) else term
 
     def redact_summary(self, summary: Json, rules: RuleSet, notes: list[str]) -> Json:
         """The summary without private values, file names or model names. `rules` are the redacted ones."""

@@ -140,8 +140,9 @@ def test_the_windows_add_up_to_the_pooled_figures(ratings, model):
     assert "served" not in summary["interval"]
 
 
-def test_the_test_windows_choose_no_setting_list_or_share(ratings):
-    options = {"target": TARGET, "horizon": "3d", "threads": 1, "effort": "light"}
+def test_the_test_windows_choose_no_setting_list_or_share():
+    ratings = rated_log(users=100)
+    options = {"target": TARGET, "horizon": "1d", "threads": 1, "effort": "light"}
     first = ruleagent.check(rules_of(LOW), ratings, **options).summary
     in_test = ratings.timestamp > pd.Timestamp(first["windows"][0]["cutoff"]).timestamp()
     flipped = ratings.assign(rating=ratings.rating.mask(in_test, 6 - ratings.rating))

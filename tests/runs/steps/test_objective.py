@@ -14,7 +14,7 @@ from ruleagent.runs.steps.mcp_session import Host, Permissions
 
 USERS = [f"u{user}" for user in range(6)]
 COLUMNS = ["item", "event", "quantity", "price"]
-GROCERIES = grocery_log(users=60)
+GROCERIES = grocery_log(users=40)
 WANTED = {"horizon": "14d", "repeats": True, "value": "price", "candidates": "item_idle_days <= 10"}
 FLAGS = ["--horizon", "14d", "--repeats", "--value", "price", "--candidates", "item_idle_days <= 10"]
 RULES = "format_version: 3\nrules: [{id: old, by: age_days, half_life: 30}]"
@@ -115,7 +115,7 @@ def folder(tmp_path_factory):
 
 
 def summary_of(*command):
-    result = invoke(*command, "--effort", "light", "--json")
+    result = invoke(*command, "--model", "ease", "--effort", "light", "--threads", 1, "--json")
     assert result.exit_code == 0, result.stderr
     return json.loads(result.stdout)
 
@@ -140,12 +140,14 @@ def test_train_follows_all_three(trained):
 def test_every_command_scores_the_same_hits_and_its_rule_file_remembers_them(trained, folder, tmp_path, way):
     log, out = folder / "log.csv", tmp_path / "run"
     if way == "open_log":
-        toolbox = Host(Permissions()).toolbox
-        toolbox.call("open_log", {"log": str(log), "effort": "light", "max_rules": 1, **WANTED})
+        toolbox = Host(Permissions(threads=1)).toolbox
+        toolbox.call(
+            "open_log", {"log": str(log), "model": "ease", "effort": "light", "max_rules": 1, **WANTED}
+        )
         toolbox.call("finish", {"out": str(out)})
     else:
         commands = {
-            "discover": ["discover", log, "--max-actions", 2, *FLAGS],
+            "discover": ["discover", log, "--max-actions", 1, *FLAGS],
             "check": ["check", folder / "rules.yaml", log, *FLAGS],
             "check of a run's rules": ["check", folder / "a" / "rules.yaml", log],
         }

@@ -29,7 +29,9 @@ def named(pairs):
 
 @without_recipe()
 def test_a_large_log_is_searched_on_a_sample_and_judged_in_full():
-    run = ruleagent.discover(LOG, target=TARGET, max_search_pairs=3600, max_actions=3, effort="light")
+    run = ruleagent.discover(
+        LOG, target=TARGET, max_search_pairs=3600, max_actions=3, max_rules=1, effort="light"
+    )
     assert run.summary["data"]["split"]["users"] == 200
     assert any("a random 200 of the 600 users" in note for note in run.summary["notes"])
     assert run.summary["sentence"].endswith("a random 33% of the log's users.")

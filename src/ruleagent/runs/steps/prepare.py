@@ -91,7 +91,7 @@ class PlainModel:
     prepared: Prepared
     backbone: Backbone
     reference: Reference
-    # No more of them than this model leaves memory for.
+    # With no more threads than this model leaves memory for.
     workers: Workers
     _matchers: dict[PairMatcher, PairMatcher] = field(default_factory=dict, init=False)
 

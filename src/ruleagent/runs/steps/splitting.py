@@ -25,7 +25,7 @@ from ruleagent.runs.steps.inputs import Inputs
 if TYPE_CHECKING:
     from ruleagent.rules.signals.in_duckdb import Rest
 
-# With fewer scored users than this, a fold is not used.
+# Validation, the test and any further fold must each score at least so many users.
 LEAST_SCORED_USERS = 5
 # With fewer distinct users in its validation windows, a backtest gives way, unless --split asks for one.
 # Someone who names a horizon wants one too, so that takes fewer.
@@ -107,6 +107,7 @@ def sample_of_spark(inputs: Inputs, events: Events, reading: Settings) -> Sample
 
 
 def _numeric_columns(events: Events) -> list[str]:
+    """The names of the events' numeric columns, apart from the user, the item and the time."""
     numeric = (name for name, values in events.columns.items() if isinstance(values, Numbers))
     return [name for name in numeric if name not in events.roles.names]
 
