@@ -181,7 +181,16 @@ def test_lengths_of_time_are_marked_as_people_say_them():
 
 @pytest.mark.parametrize(
     ("low", "high", "bend"),
-    [(0, 40, 1), (-900, 5000, 1), (0, 0.3, 5e-5), (0, 1e100, 1), (1.7e9, 1.7009e9, None), (0, 6e-4, None)],
+    [
+        (0, 40, 1),
+        (2000, 50_000, 1),
+        (-80, 0, 1),
+        (-900, 5000, 1),
+        (0, 0.3, 5e-5),
+        (0, 1e100, 1),
+        (1.7e9, 1.7009e9, None),
+        (0, 6e-4, None),
+    ],
 )
 def test_an_axis_has_several_labels_and_none_runs_into_another(low, high, bend):
     ticks = sorted((place, label) for label, place in ticks_between(low, high, bend, Unit()).items())

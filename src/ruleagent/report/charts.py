@@ -170,10 +170,10 @@ def _set_signal_axis(axes: Axes, low: float, high: float, bend: float | None, un
     else:
         # The linear part ends at a power of 10, and is wide enough to keep that tick apart from 0.
         linear = 10 ** np.floor(np.log10(2 * bend))
-        decades = np.log10(np.maximum([-low, high], linear) / linear).sum()
+        decades = np.log10(np.maximum([high, -low], linear) / np.maximum([low, -high], linear)).sum()
         axes.set_xscale("symlog", linthresh=linear, linscale=max(0.4, decades / 7))
-        # A short axis has room for ticks at 3, 30 and so on.
-        subs = (1, 3) if decades < 2.5 and low > -linear else (1,)
+        # A short axis on one side of 0 has room for ticks at 3, 30 and so on.
+        subs = (1, 3) if decades < 2.5 and min(high, -low) < linear else (1,)
         locator = SymmetricalLogLocator(base=10, linthresh=linear, subs=subs)
         locator.set_params(numticks=5)
         axes.xaxis.set(major_locator=locator, minor_locator=NullLocator())

@@ -118,6 +118,7 @@ class Redactor:
         }
 
     def _reads_private(self, rule: Rule) -> bool:
+        """Whether the rule's condition or curve reads a private column."""
         return any(map(self.hides, terms_in(needs_of(rule))))
 
 

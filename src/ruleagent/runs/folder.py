@@ -88,6 +88,7 @@ def new_folder(path: Path, overwrite: bool) -> Iterator[Path]:
 
 
 def _hidden_sibling(path: Path, purpose: str) -> Path:
+    """The path `.NAME.purpose`, in the same folder as `path`."""
     return path.resolve().with_name(f".{path.resolve().name}.{purpose}")
 
 
