@@ -1,23 +1,18 @@
 """The loop, on the default path and driven by scripted reasoners."""
 
 import re
-from contextlib import nullcontext
 from itertools import pairwise
 
 import numpy as np
 import pytest
 
-import ruleagent
-from helpers import TARGET, trials_of
+from helpers import TARGET, rated_log
 from ruleagent import Rule
 from ruleagent.agent.memory import Action, Plan, Proposal, View
 from ruleagent.agent.reasoners.builtin import BuiltinReasoner
-from ruleagent.core.settings import Settings
 from ruleagent.rules.editing import renumbered
 from ruleagent.rules.schema import conditions_in
-from ruleagent.runs.steps.execute import execute
-from ruleagent.runs.steps.inputs import Request
-from ruleagent.runs.steps.search import discover_rules
+from searches import actions_of, search, trials_by_change
 
 
 def rule(when, weight, *children):
@@ -37,13 +32,8 @@ class Scripted(BuiltinReasoner):
         return [Proposal(renumbered(tuple(tree)), name) for name, tree in trees.items()]
 
 
-def discover_with(reasoner, frame, **options):
-    request = Request("discover", Settings(target=TARGET, split="random", model="mf", **options), frame)
-    return execute(request, lambda prepared: discover_rules(prepared, lambda _: nullcontext(reasoner)))
-
-
-def fates(run):
-    return {trial["change"]: trial for trial in trials_of(run)}
+def search_with(reasoner, frame, **options):
+    return search(frame, reasoner=reasoner, target=TARGET, split="random", model="mf", **options)
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +51,7 @@ def scripted(ratings):
         {"decoy child": [rule("rating <= 2", 0.7, rule("decoy < 0.01", 0.5))]},
         {"stronger": [rule("rating <= 2", 0.05)]},
     )
-    return reasoner, discover_with(reasoner, frame, ignore=["secret"])
+    return reasoner, search_with(reasoner, frame, ignore=["secret"])
 
 
 @pytest.mark.parametrize(
@@ -76,29 +66,30 @@ def scripted(ratings):
     ],
 )
 def test_bad_proposals_are_refused_and_remembered(scripted, change, why):
-    trial = fates(scripted[1])[change]
+    trial = trials_by_change(actions_of(scripted[1]))[change]
     assert not trial["kept"]
     assert why in trial["why"]
 
 
 def test_changes_that_pay_are_kept(scripted):
-    run = scripted[1]
-    assert [name for name, trial in fates(run).items() if trial["kept"]] == ["mild", "stronger"]
-    assert [(each.when, each.weight) for each in run.rules.walk()] == [("rating <= 2", 0.05)]
+    found = scripted[1]
+    trials = trials_by_change(actions_of(found))
+    assert [name for name, trial in trials.items() if trial["kept"]] == ["mild", "stronger"]
+    assert [(kept.when, kept.weight, kept.children) for kept in found.rules] == [("rating <= 2", 0.05, ())]
 
 
-def test_it_starts_from_the_papers_rule_and_stops_after_five_barren_rounds(scripted):
-    run = scripted[1]
-    assert run.actions[0]["action"] == "initialisation"
-    assert next(iter(fates(run))) == "add loss_mean > p95 at weight 0"
-    last_kept = max(step["step"] for step in run.actions if step["outcome"].startswith("Kept"))
-    after = [step["action"] for step in run.actions[last_kept + 1 :]]
+def test_it_starts_from_the_papers_rule_and_stops_after_five_rounds_that_keep_nothing(scripted):
+    actions = actions_of(scripted[1])
+    assert actions[0]["action"] == "initialisation"
+    assert next(iter(trials_by_change(actions))) == "add loss_mean > p95 at weight 0"
+    last_kept = max(step["step"] for step in actions if step["outcome"].startswith("Kept"))
+    after = [step["action"] for step in actions[last_kept + 1 :]]
     assert after == ["confidence_reflection", *["rule_reflection"] * 5]
-    assert run.summary["search"]["stopped_by"] == "no_improvement"
+    assert scripted[1].stopped_by == "no_improvement"
 
 
 def test_every_step_has_three_views_and_all_four_actions_occur(scripted):
-    steps = scripted[1].actions[1:]
+    steps = actions_of(scripted[1])[1:]
     assert {step["action"] for step in steps} == set(Action) - {Action.INITIALISATION}
     assert all(list(step["views"]) == ["confidence", "rules", "history"] for step in steps)
 
@@ -113,7 +104,7 @@ def test_confidence_memory_follows_the_rules_in_force(scripted):
     }
 
 
-def test_any_order_of_actions_is_safe_and_the_action_budget_holds(ratings):
+def test_any_order_of_actions_is_safe_and_the_action_budget_holds():
     class Erratic(Scripted):
         def plan(self, profile, memory):
             order = [
@@ -127,32 +118,29 @@ def test_any_order_of_actions_is_safe_and_the_action_budget_holds(ratings):
             view = View(Action(order[len(memory.actions.steps) - 1]), "scripted")
             return Plan(view, view, view, view)
 
-    run = discover_with(Erratic({"never trained": [rule("rating <= 2", 0.1)]}), ratings, max_actions=6)
-    assert (run.summary["search"]["stopped_by"], len(run.actions), run.verdict) == (
-        "action_budget",
-        7,
-        "no_rules",
-    )
+    erratic = Erratic({"never trained": [rule("rating <= 2", 0.1)]})
+    found = search_with(erratic, rated_log(130), max_actions=6)
+    assert (found.stopped_by, len(found.steps), found.rules) == ("action_budget", 7, ())
 
 
-def test_the_time_budget_stops_the_search(ratings):
-    assert ruleagent.discover(ratings, max_seconds=1e-6).summary["search"]["stopped_by"] == "time_budget"
+def test_the_time_budget_stops_the_search():
+    assert search(rated_log(130), split="random", max_seconds=1e-6).stopped_by == "time_budget"
 
 
 @pytest.fixture(scope="module")
 def by_default(ratings):
     """Its times are dealt at random."""
-    return ruleagent.discover(ratings, target=TARGET)
+    return search(ratings, target=TARGET)
 
 
 def test_on_the_default_path_all_four_actions_occur_until_nothing_is_left(by_default):
-    assert {step["action"] for step in by_default.actions} == set(Action)
-    assert by_default.summary["search"]["stopped_by"] == "nothing_left"
-    assert by_default.summary["data"]["split"]["kind"] == "backtest"
+    assert {step.action for step in by_default.steps} == set(Action)
+    assert by_default.stopped_by == "nothing_left"
+    assert "window(s)" in by_default.steps[0].outcome.text
 
 
 def test_every_step_of_the_default_path_records_work(by_default):
-    steps = by_default.actions
+    steps = actions_of(by_default)
     for before, step in pairwise(steps):
         if step["action"] == "rule_reflection":
             assert step["outcome"].startswith("Proposed to ") or step["trials"]
@@ -167,6 +155,6 @@ def test_every_step_of_the_default_path_records_work(by_default):
 
 
 def test_times_that_are_dealt_at_random_give_no_rule_on_time(by_default):
-    used = " ".join(map(str, conditions_in(by_default.rules.rules)))
+    used = " ".join(map(str, conditions_in(by_default.rules)))
     assert "rating" in used
     assert not re.search("_days|recent|later_pairs|gap_", used)

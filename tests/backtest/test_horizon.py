@@ -87,8 +87,8 @@ def test_a_backtest_that_was_asked_for_is_refused_rather_than_replaced():
     ("options", "message"),
     [
         *(
-            ({"horizon": each}, "horizon: .*such as 12h, 7d or 2w")
-            for each in ("7", "0d", "-1d", "1m", "soon")
+            ({"horizon": text}, "horizon: .*such as 12h, 7d or 2w")
+            for text in ("7", "0d", "-1d", "1m", "soon")
         ),
         ({"horizon": "200d"}, "longer than the log, which spans 112 days"),
         ({"horizon": "7d", "split": "random"}, "Leave it out, or --split random"),
@@ -98,7 +98,7 @@ def test_a_backtest_that_was_asked_for_is_refused_rather_than_replaced():
 )
 def test_a_horizon_that_cannot_be_used_is_refused(options, message):
     with pytest.raises(InputError, match=message):
-        ruleagent.train(GROCERIES, **options)
+        ruleagent.train(GROCERIES[::5], **options)
 
 
 def test_a_long_tail_of_stray_rows_gets_no_windows(ratings):

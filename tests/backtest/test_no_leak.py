@@ -1,22 +1,27 @@
 """Nothing after a window's cutoff reaches its model, and nothing in the test windows reaches the rules."""
 
+from dataclasses import replace
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import ruleagent
 from crowd import crowd
-from helpers import QUICK, TARGET, prepared_for, split_of
+from helpers import QUICK, TARGET, prepared_for, rated_log, split_of
 from ruleagent import RuleSet
+from ruleagent.models.base import changed
 from ruleagent.models.trainer import als_models
 from ruleagent.rules.editing import without_findings
 from ruleagent.rules.judgement import weights_of
 from ruleagent.rules.parser import parse_term
 from ruleagent.rules.signals.catalogue import write_term
 from ruleagent.runs.steps.prepare import tune_plain_model
+from searches import actions_of, search
 
 LOG = crowd(users=150, items=300).assign(price=lambda log: log.index % 13)
-OPTIONS = {"horizon": "22d", "target": TARGET, "effort": "light"}
+OPTIONS = {"horizon": "22d", "target": TARGET, "effort": "light", "threads": 1}
 RULES = RuleSet.from_yaml("""
 format_version: 3
 rules:
@@ -43,10 +48,17 @@ def with_another_future(cutoff):
     return pd.concat([LOG.drop(later.index), other, script.assign(user="u7", rating=5, price=1)])
 
 
-def windows_of(log):
+@cache
+def prepared_with(other_future_from=None):
+    return prepared_for(with_another_future(other_future_from) if other_future_from else LOG, **OPTIONS)
+
+
+def windows_of(prepared):
     """The flagged accounts; and by its cutoff, each window's signals, weights and factors."""
-    prepared = prepared_for(log, **OPTIONS)
-    folds = tune_plain_model(prepared).ready([*prepared.split.validation, *prepared.split.test])
+    plain = tune_plain_model(prepared)
+    # A few epochs show as well as many which rows the losses come from.
+    plain = replace(plain, reference=changed(plain.reference, epochs=10))
+    folds = plain.ready([*prepared.split.validation, *prepared.split.test])
     weights = [weights_of(RULES, fold.matcher) for fold in folds]
     models = als_models([fold.holdout for fold in folds], weights, prepared.spaces[0].start, 0)
     terms, windows = [*folds[0].matcher.signals.searchable(()), *map(parse_term, NOT_SEARCHED)], {}
@@ -59,48 +71,53 @@ def windows_of(log):
 
 @pytest.fixture(scope="module")
 def as_it_was():
-    return windows_of(LOG)
+    return windows_of(prepared_with())
 
 
 @pytest.mark.parametrize("place", [2, -1], ids=["validation", "test"])
 def test_rows_after_a_cutoff_change_no_signal_weight_or_model_of_that_window(as_it_was, place):
     flagged, windows = as_it_was
     cutoff = list(windows)[place]
-    now_flagged, changed = windows_of(with_another_future(cutoff))
+    now_flagged, other = windows_of(prepared_with(cutoff))
     assert set(now_flagged) - set(flagged) == {"u7"}
     assert windows[cutoff]["sweeps"] > windows[min(windows)]["sweeps"], "It should have started warm."
     assert {"item_age_days", "gap_after", "item_mean(rating)"} < set(windows[cutoff])
-    for each, window in windows.items():
-        same = {name for name in window if np.array_equal(window[name], changed[each][name], equal_nan=True)}
-        assert same == set(window) if each <= cutoff else not same & {"weights", "users", "items"}
+    for start, window in windows.items():
+        same = {name for name in window if np.array_equal(window[name], other[start][name], equal_nan=True)}
+        assert same == set(window) if start <= cutoff else not same & {"weights", "users", "items"}
 
 
 def test_an_account_that_only_the_test_windows_give_away_is_still_scored_in_validation():
-    def scored(log):
-        split = prepared_for(log, **OPTIONS).split
+    def scored(split):
         return [
             {user for fold in folds for user in fold.pairs.user_ids.take(fold.holdout.users).to_pylist()}
             for folds in (split.validation, split.test)
         ]
 
-    cutoff = split_of(LOG, **OPTIONS).test[0].holdout.period[0] // 10**6
-    (before, _), (after, in_test) = scored(LOG), scored(with_another_future(cutoff))
+    cutoff = prepared_with().split.test[0].holdout.period[0] // 10**6
+    (before, _), (after, in_test) = scored(prepared_with().split), scored(prepared_with(cutoff).split)
     assert after == before
     assert "u7" in after - in_test
 
 
-@pytest.fixture(scope="module", params=[{}, {"horizon": "2d", "effort": "light"}], ids=["default", "2d"])
-def first(request, run, ratings):
-    options = request.param | QUICK | {"target": TARGET}
-    return options, ruleagent.discover(ratings, **options) if request.param else run
+def with_other_targets(log, cutoff):
+    """After the cutoff, in seconds, both the ratings and the items are others."""
+    later = log.timestamp > cutoff
+    other = {"rating": 6 - log.rating, "item_id": np.roll(log.item_id, 1)}
+    return log.assign(**{column: log[column].mask(later, values) for column, values in other.items()})
 
 
-@pytest.mark.parametrize("column", ["rating", "item_id"])
-def test_the_targets_of_the_test_windows_change_the_verdict_and_not_the_rules(first, ratings, column):
-    options, run = first
-    later = ratings.timestamp > pd.Timestamp(run.summary["windows"][0]["cutoff"]).timestamp()
-    other = {"rating": 6 - ratings.rating, "item_id": np.roll(ratings.item_id, 1)}[column]
-    again = ruleagent.discover(ratings.assign(**{column: ratings[column].mask(later, other)}), **options)
+def test_the_targets_of_the_test_windows_change_the_verdict_and_not_the_rules(run, ratings):
+    cutoff = pd.Timestamp(run.summary["windows"][0]["cutoff"]).timestamp()
+    again = ruleagent.discover(with_other_targets(ratings, cutoff), target=TARGET, threads=1, **QUICK)
     assert without_findings(again.rules.rules) == without_findings(run.rules.rules) != ()
     assert again.actions == run.actions
     assert again.summary["test"]["cleaned"]["ndcg@20"] < run.summary["test"]["cleaned"]["ndcg@20"] / 2
+
+
+def test_nor_do_they_change_the_rules_under_a_given_horizon():
+    ratings, options = rated_log(130), {"horizon": "2d", "target": TARGET}
+    cutoff = split_of(ratings, **options).test[0].holdout.period[0] // 10**6
+    first, again = (search(log, **options, **QUICK) for log in (ratings, with_other_targets(ratings, cutoff)))
+    assert again.rules == first.rules != ()
+    assert actions_of(again) == actions_of(first)

@@ -17,7 +17,9 @@ from ruleagent.runs.steps.search import Groundwork
 @pytest.fixture(scope="module")
 def ground():
     log = rated_log(130)
-    return Groundwork.laid(prepared_for(log.assign(a=log.index % 10), target=TARGET, effort="light"))
+    return Groundwork.laid(
+        prepared_for(log.assign(a=log.index % 10), target=TARGET, effort="light", threads=1)
+    )
 
 
 def rounds(ground, rules="[]", reasoner=BuiltinReasoner, outranked=(), **profile):
@@ -78,13 +80,15 @@ def test_where_one_of_two_rules_that_say_the_same_is_retired_the_other_covers_fo
 def test_only_noise_that_is_nearly_removed_is_tried_at_weight_0(ground):
     rules = """[{id: '1', when: a <= 1, weight: 0.1}, {id: '2', by: rating, curve: [[1, 0.2], [5, 1]]},
       {id: '3', kind: stale, when: a > 8, weight: 0.1}, {id: '4', when: a = 5, weight: 0.5}]"""
-    *_, last = rounds(ground, rules)
+    # With no room for more rules, the learner is not run.
+    *_, last = rounds(ground, rules, max_rules=0)
     assert changes([last]) == ["remove the pairs with a <= 1", "take a curve on rating down to 0"]
     assert (last[0].rules[0].weight, last[1].rules[1].curve) == (0, ((1, 0), (5, 1)))
 
 
 @pytest.mark.parametrize("trains_als", [True, False])
 def test_only_another_model_than_als_has_spare_rules_and_other_strengths_tried(ground, trains_als):
-    found = changes(rounds(ground, "[{id: '1', when: a <= 3, weight: 0.5}]", trains_als=trains_als))
+    given = "[{id: '1', when: a <= 3, weight: 0.5}]"
+    found = changes(rounds(ground, given, RecipeReasoner, trains_als=trains_als))
     extra = {"add rating < 4", "weaken a <= 3", "strengthen a <= 3"}
     assert extra & set(found) == (set() if trains_als else extra)

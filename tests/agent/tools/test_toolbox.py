@@ -13,16 +13,27 @@ from ruleagent.runs.steps.mcp_session import Host, Permissions
 
 SHOP = ruleagent.simulate_shop(seed=100, hidden=True)
 RATIO = "played_seconds / clip_seconds"
+LOW_RATINGS = [{"id": "1", "when": "rating <= 2", "weight": 0.1}]
+
+
+def rule_file(folder, rules):
+    (folder / "rules.yaml").write_text(json.dumps({"format_version": 2, "rules": rules}))
+    return str(folder / "rules.yaml")
 
 
 class Client:
+    """Its tools go on from the given rules, as the built-in search is cut to nothing."""
+
     def __init__(self, **permissions):
-        self._toolbox = Host(Permissions(**permissions)).toolbox
+        self._toolbox = Host(Permissions(threads=1, **permissions)).toolbox
 
     def __getattr__(self, tool):
-        return lambda **arguments: json.loads(
-            json.dumps(self._toolbox.call(tool, arguments), allow_nan=False)
-        )
+        def call(**arguments):
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setattr("ruleagent.agent.loop.PATIENCE", 0)
+                return json.loads(json.dumps(self._toolbox.call(tool, arguments), allow_nan=False))
+
+        return call
 
     def tries(self, *retire, **rule):
         return self.try_rules(rules=[rule] if rule else [], retire=retire)
@@ -37,14 +48,19 @@ def shop_files(tmp_path_factory):
     SHOP.log.to_pandas().to_parquet(folder / "log.parquet")
     SHOP.items.to_pandas().to_parquet(folder / "items.parquet")
     files = {name: str(folder / f"{name}.parquet") for name in ("log", "items")}
-    return files | {"target": SHOP.target, "seed": 100, "horizon": "7d"}
+    return files | {"target": SHOP.target, "seed": 100, "horizon": "7d", "effort": "light"}
 
 
 @pytest.fixture(scope="module")
-def shop(shop_files):
-    """Its rules stay the learner's."""
+def shop(shop_files, tmp_path_factory):
+    """Its rules are like those that the learner finds, and stay so."""
+    given = [
+        {"id": "1", "when": "none(purchased = true)", "weight": 0.15},
+        {"id": "2", "when": "any(source = 'autoplay')", "weight": 0.2},
+        {"id": "3", "kind": "balance", "by": "item_pairs", "curve": [[20, 1], [300, 0.5]]},
+    ]
     client = Client(show_rows=True)
-    client.open_log(**shop_files)
+    client.open_log(**shop_files, rules=rule_file(tmp_path_factory.mktemp("given"), given))
     return client
 
 
@@ -147,15 +163,13 @@ def test_a_bad_call_names_its_mistake_and_changes_nothing(shop, tool, arguments,
     assert shop.describe() == before
 
 
-def test_commits_make_room_keep_later_labels_and_try_a_stale_trial_again(shop_files, tmp_path, monkeypatch):
-    monkeypatch.setattr("ruleagent.agent.loop.PATIENCE", 0)
+def test_commits_make_room_keep_later_labels_and_try_a_stale_trial_again(shop_files, tmp_path):
     useful = {"none(purchased = true)": 0.2, "any(source = 'autoplay')": 0.1}
     weights = useful | {"ab_group = 'a'": 0.8, "device = 'phone'": 0.8}
     given = [{"id": str(n), "when": when, "weight": weights[when]} for n, when in enumerate(weights, 1)]
-    (tmp_path / "rules.yaml").write_text(json.dumps({"format_version": 2, "rules": given}))
     client, files = (
         Client(show_rows=True),
-        {"rules": str(tmp_path / "rules.yaml"), "out": str(tmp_path / "run")},
+        {"rules": rule_file(tmp_path, given), "out": str(tmp_path / "run")},
     )
     rules = client.open_log(**shop_files, **files, max_rules=4)["rules"]
     skips, bait = client.tries(when=f"{RATIO} < ?"), client.tries(when="title contains 'FREE'")
@@ -181,20 +195,17 @@ def test_commits_make_room_keep_later_labels_and_try_a_stale_trial_again(shop_fi
 
 @pytest.fixture
 def opened(tmp_path):
-    def opened(log, rules=None, client=None, **arguments):
+    def opened(log, rules=LOW_RATINGS, client=None, **arguments):
         log.to_csv(tmp_path / "log.csv", index=False)
-        if rules:
-            (tmp_path / "rules.yaml").write_text(json.dumps({"format_version": 2, "rules": rules}))
-            arguments["rules"] = str(tmp_path / "rules.yaml")
+        arguments = {"target": TARGET, "effort": "light", "rules": rule_file(tmp_path, rules)} | arguments
         client = client or Client()
-        client.first = client.open_log(**{"log": str(tmp_path / "log.csv"), "target": TARGET} | arguments)
+        client.first = client.open_log(log=str(tmp_path / "log.csv"), **arguments)
         return client
 
     return opened
 
 
-def test_renaming_is_free_and_so_is_narrowing_unless_it_loses(opened, monkeypatch):
-    monkeypatch.setattr("ruleagent.agent.loop.PATIENCE", 0)
+def test_renaming_is_free_and_so_is_narrowing_unless_it_loses(opened):
     log = rated_log()
     # The rule also catches four innocent users.
     log["speed"] = np.where(log.rating <= 2, 9 + log.rating, np.where(log.user_id < "0004", 6, 1))
@@ -213,7 +224,7 @@ def test_renaming_is_free_and_so_is_narrowing_unless_it_loses(opened, monkeypatc
 
 
 def test_the_pass_mark_rises_and_opening_the_log_again_does_not_lower_it(opened, tmp_path):
-    client, marks = opened(rated_log(130)), []
+    client, marks = opened(rated_log(130), split="random"), []
     for _ in range(3):
         for _ in range(5):
             client.tries(when="gap_after > ?")
@@ -222,13 +233,13 @@ def test_the_pass_mark_rises_and_opening_the_log_again_does_not_lower_it(opened,
     with pytest.raises(InputError, match="Name a new folder"):
         client.finish()
     client.finish(out=str(tmp_path / "run"))
-    again = opened(rated_log(130), client=client, keep="timestamp > 1700000000").first
+    again = opened(rated_log(130), client=client, split="random", keep="timestamp > 1700000000").first
     assert again["budget"]["trials_so_far"] == 15
     assert any("had seen a verdict" in note for note in again["notes"])
 
 
 def test_a_search_can_start_from_the_rules_of_a_run(run_folder, ratings_file):
-    opened = Client().open_log(log=str(ratings_file), rules=str(run_folder / "rules.yaml"))
+    opened = Client().open_log(log=str(ratings_file), rules=str(run_folder / "rules.yaml"), effort="light")
     assert any("rating" in rule.get("when", "") + rule.get("by", "") for rule in opened["rules"])
 
 
@@ -237,7 +248,7 @@ def test_nothing_before_finish_depends_on_the_test_rows(opened, tmp_path):
     train, test = log[:3600], log[3600:]
     for rows in (test, test.assign(rating=6 - test.rating, item_id=np.roll(test.item_id, 1))):
         rows.to_csv(tmp_path / "test.csv", index=False)
-        client = opened(train, client=Client(show_rows=True), test=str(tmp_path / "test.csv"))
+        client = opened(train, client=Client(show_rows=True), horizon="4d", test=str(tmp_path / "test.csv"))
         profile = client.profile(expression="rating = 5")
         seen.append((client.describe(), profile, client.tries(id="1"), client.tries("1")))
     assert seen[0] == seen[1]
@@ -249,7 +260,7 @@ def test_without_the_owners_word_no_row_or_text_is_shown(opened, tmp_path):
     log.loc[:3, "mood"] = "rare secret"
     titles = pd.DataFrame({"item_id": log.item_id.unique()})
     titles.assign(title="Secret " + titles.item_id).to_csv(tmp_path / "items.csv", index=False)
-    client = opened(log, client=Client(ignore=("rating",)), items=str(tmp_path / "items.csv"))
+    client = opened(log, [], Client(ignore=("rating",)), items=str(tmp_path / "items.csv"))
     said = [client.first, client.profile(expression="mood"), client.profile(expression="mood != 'calm'")]
     for call in (
         lambda: client.profile(expression="title"),
@@ -257,7 +268,7 @@ def test_without_the_owners_word_no_row_or_text_is_shown(opened, tmp_path):
         lambda: client.tries(when="rating < ?"),
         lambda: client.tries(when="mood > 3"),
         *(
-            lambda target=target: opened(log, client=client, items=str(tmp_path / "items.csv"), target=target)
+            lambda target=target: opened(log, [], client, items=str(tmp_path / "items.csv"), target=target)
             for target in ("title = 'x'", "title > 3", "user_id = 'x'", "phone < 0", "mood = 'x'")
         ),
     ):
@@ -272,7 +283,7 @@ def test_without_the_owners_word_no_row_or_text_is_shown(opened, tmp_path):
 
 def test_only_the_given_folder_is_written_and_never_over_another_unasked(opened, tmp_path, run):
     log, out = rated_log(130), tmp_path / "runs" / "run"
-    client = opened(log, client=Client(out=out))
+    client = opened(log, client=Client(out=out), split="random")
     assert not out.parent.exists()
     with pytest.raises(InputError, match="alone"):
         client.finish(out=str(tmp_path / "elsewhere"))
@@ -284,6 +295,6 @@ def test_only_the_given_folder_is_written_and_never_over_another_unasked(opened,
     with pytest.raises(InputError, match="is not a run folder"):
         opened(log, client=Client(overwrite=True), out=str(tmp_path))
     assert ruleagent.load(out).summary["search"]["reasoner"] == "builtin"
-    opened(log, client=Client(out=out, overwrite=True)).finish()
+    opened(log, client=Client(out=out, overwrite=True), split="random").finish()
     assert ruleagent.load(out).summary["search"]["reasoner"] == "mcp"
     assert [path.name for path in out.parent.iterdir()] == ["run"]

@@ -2,13 +2,13 @@
 
 import json
 import threading
-import time
 
 import pytest
 
 from chat_server import KEY, ChatServer, Http, error, prompt_of, says
 from ruleagent import InputError
 from ruleagent.agent.reasoner import HaltError
+from ruleagent.agent.reasoners.llm import endpoint
 from ruleagent.agent.reasoners.llm.client import Client, Question
 from ruleagent.agent.reasoners.llm.prompting import Prompt, Section, count_tokens
 from ruleagent.agent.reasoners.llm.replies import ConfidenceReflection, Greeting, RuleReflection
@@ -21,7 +21,14 @@ QUESTION = Question("Be brief.", Prompt("greeting"), Greeting)
 
 
 @pytest.fixture
-def connect(server, tmp_path):
+def waits(monkeypatch):
+    waits = []
+    monkeypatch.setattr(endpoint, "pause", waits.append)
+    return waits
+
+
+@pytest.fixture
+def connect(server, tmp_path, waits):
     clients, notes = [], []
 
     def connect(most_calls=20, **options):
@@ -171,11 +178,10 @@ def test_endless_rejections_halt_and_are_not_cached(server, connect, complaint):
     assert connect().ask([QUESTION]) == [READY]
 
 
-def test_a_429_is_retried_after_the_time_it_asks_for(server, connect):
+def test_a_429_is_retried_after_the_time_it_asks_for(server, connect, waits):
     server.queue = [error(429, "Slow down.", **{"Retry-After": "1"})]
-    client, started = connect(), time.monotonic()
-    assert client.ask([QUESTION]) == [READY]
-    assert time.monotonic() - started >= 1
+    assert connect().ask([QUESTION]) == [READY]
+    assert waits == [1]
 
 
 def test_server_errors_and_a_time_out_are_retried(server, connect):

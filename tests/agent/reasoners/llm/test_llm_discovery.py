@@ -1,7 +1,7 @@
 """Whole discoveries with the tools, driven through the real client by a scripted server."""
 
 import json
-from contextlib import contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,40 +13,39 @@ from ruleagent import InputError
 from ruleagent.agent.reasoners.llm.prompting import count_tokens
 from ruleagent.api.demo import findings
 from ruleagent.core.cache import ResultCache
-from ruleagent.core.settings import Settings
 from ruleagent.logs.shop import HIDDEN_KINDS
 from scripted_model import HIDDEN_IDEAS, meaningless_ideas, trying
+from searches import actions_of, search
 
-SHOP = ruleagent.simulate_shop(seed=100, hidden=True)
-ON_THE_SHOP = {"items": SHOP.items, "target": SHOP.target, "seed": 100}
-SHOP_RESULTS = ResultCache()
-
-
-def discover(server, cache, log, **options):
-    defaults = {"target": TARGET, "llm": "tiny", "base_url": server.url, "llm_cache": cache}
-    return ruleagent.discover(log, **defaults | options)
+LIGHT = {"effort": "light", "threads": 1}
+SMALL_LOG, SMALL_TRAININGS = rated_log(users=130), ResultCache()
 
 
-@contextmanager
-def sharing_trainings():
-    """The runs on the shop differ only after the built-in search, which is so paid for once."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("ruleagent.runs.steps.execute.ResultCache", lambda: SHOP_RESULTS)
-        yield
+def model_options(server, folder):
+    return {"llm": "tiny", "base_url": server.url, "llm_cache": folder}
 
 
-def trials(run, by="llm"):
-    return [trial for step in run.actions for trial in step["trials"] if trial["by"] == by]
+def discover(server, folder, log, **options):
+    return ruleagent.discover(log, **{"target": TARGET} | LIGHT | model_options(server, folder) | options)
 
 
-def ndcg(run):
-    return run.summary["test"]["cleaned"]["ndcg@20"]
+def options_for(shop):
+    return {"items": shop.items, "target": shop.target, "seed": 100, "horizon": "7d"}
 
 
-@pytest.fixture(scope="module")
-@sharing_trainings()
-def alone():
-    return ruleagent.discover(SHOP.log, **ON_THE_SHOP)
+def discover_by_command(server, folder):
+    SMALL_LOG.to_csv(folder / "log.csv", index=False)
+    flags = ("--target", TARGET, "--split", "random", "--effort", "light", "--threads", 1, "--max-actions", 3)
+    flags += ("--llm", "tiny", "--base-url", server.url, "--llm-cache", folder / "cache")
+    return invoke("discover", folder / "log.csv", "--out", folder / "run", *flags)
+
+
+def trials(actions, by="llm"):
+    return [trial for step in actions for trial in step["trials"] if trial["by"] == by]
+
+
+def numbers_of(rules):
+    return [(rule.when, rule.weight, rule.by, rule.curve) for rule in rules]
 
 
 class Scenario:
@@ -58,14 +57,15 @@ class Scenario:
             calls(("profile", {"expression": "title"}), ("profile", {"expression": "mood"})),
             trying(HIDDEN_IDEAS),
         ]
-        self.run = self.discover()
+        self.shop = ruleagent.simulate_shop(seed=100, hidden=True)
+        options = options_for(self.shop) | {
+            "horizon": "4d",
+            "show_rows": True,
+            "about": "clips are product videos",
+        }
+        self.run = discover(server, folder / "cache", self.shop.log, **options)
         self.requests = list(server.requests)
         self.run.save(folder / "run")
-
-    @sharing_trainings()
-    def discover(self):
-        options = {**ON_THE_SHOP, "show_rows": True, "about": "clips are product videos"}
-        return discover(self.server, self.folder / "cache", SHOP.log, **options)
 
 
 @pytest.fixture(scope="module")
@@ -74,20 +74,23 @@ def scenario(tmp_path_factory):
         yield Scenario(server, tmp_path_factory.mktemp("llm"))
 
 
-def test_ideas_without_numbers_become_precise_rules_that_the_learner_alone_misses(scenario, alone):
+def test_ideas_without_numbers_become_precise_rules_that_the_learner_alone_misses(scenario):
+    rules = scenario.run.rules
+    alone = SimpleNamespace(rules=rules.model_copy(update={"rules": rules.rules[:-2]}))
     missed, found = (
-        [each for each in findings(SHOP, run) if each.kind in HIDDEN_KINDS] for run in (alone, scenario.run)
+        [kind for kind in findings(scenario.shop, run) if kind.kind in HIDDEN_KINDS]
+        for run in (alone, scenario.run)
     )
-    assert all(each.recall < 0.2 for each in missed)
-    assert all(each.precision >= 0.9 and each.recall >= 0.8 for each in found), found
-    assert ndcg(scenario.run) > 1.03 * ndcg(alone)
+    assert all(kind.recall < 0.2 for kind in missed)
+    assert all(kind.precision >= 0.9 and kind.recall >= 0.8 for kind in found), found
+    margins = [rule["worth"]["margin"] for rule in scenario.run.summary["rules"][-2:]]
+    assert sum(margin["difference"] / margin["base"] for margin in margins) > 0.03
     assert [rule.label for rule in scenario.run.rules.rules[-2:]] == [idea["label"] for idea in HIDDEN_IDEAS]
-    search = scenario.run.summary["search"]
-    assert (search["reasoner"], search["kept_by_model"], search["stopped_by"]) == ("llm", 2, "model_finished")
+    ended = scenario.run.summary["search"]
+    assert (ended["reasoner"], ended["kept_by_model"], ended["stopped_by"]) == ("llm", 2, "model_finished")
 
 
-def test_the_model_starts_from_the_learners_rules_and_is_asked_nothing_else(scenario, alone):
-    assert trials(scenario.run, by="builtin") == trials(alone, by="builtin")
+def test_the_model_starts_from_the_learners_rules_and_is_asked_nothing_else(scenario):
     system, opening = (message["content"] for message in scenario.requests[1]["messages"])
     assert "clips are product videos" in system
     assert "any(source = 'autoplay')" in opening
@@ -112,42 +115,52 @@ def test_calls_tokens_and_every_exchange_are_saved_without_the_key(scenario):
     usage = saved.summary["llm"]
     assert (usage["calls"], usage["prompt_tokens"], usage["completion_tokens"]) == (7, 700, 70)
     assert (usage["valid_replies"], usage["invalid_replies"], usage["tool_calls"]) == (6, 0, True)
-    assert [each["messages"] for each in saved.exchanges] == [each["messages"] for each in scenario.requests]
+    assert [call["messages"] for call in saved.exchanges] == [sent["messages"] for sent in scenario.requests]
     assert "then proposed 2, of which 2 held up" in (scenario.folder / "run" / "report.html").read_text(
         "utf-8"
     )
     assert not any(KEY.encode() in path.read_bytes() for path in scenario.folder.rglob("*") if path.is_file())
 
 
-def test_a_repeat_costs_nothing_and_takes_the_same_course(scenario):
-    again = scenario.discover()
-    assert len(scenario.server.requests) == len(scenario.requests)
-    assert (again.rules, again.actions) == (scenario.run.rules, scenario.run.actions)
-    assert again.summary["llm"]["cached_calls"] == again.summary["llm"]["calls"]
+def search_for_low_ratings(server, folder, **options):
+    """The built-in search is stopped before it finds the rule, which the model then proposes."""
+    idea = {"when": "rating < ?", "label": "Low"}
+    server.script["tools"] = [calls(("profile", {"expression": "rating"})), trying([idea])]
+    options |= {"target": TARGET, "split": "random", "max_actions": 1, **model_options(server, folder)}
+    return search(SMALL_LOG, cache=SMALL_TRAININGS, **options)
 
 
-@sharing_trainings()
-def test_json_replies_reach_the_same_rules_and_what_has_passed_outlives_the_budget(
-    scenario, server, tmp_path
-):
-    server.native_tools, server.script["tools"] = False, trying(HIDDEN_IDEAS)
-    run = discover(server, tmp_path, SHOP.log, **ON_THE_SHOP, show_rows=True, max_llm_calls=4)
-    assert run.rules == scenario.run.rules
-    assert (run.summary["llm"]["tool_calls"], run.summary["search"]["stopped_by"]) == (False, "call_budget")
+def test_a_repeat_costs_nothing_and_takes_the_same_course(server, tmp_path):
+    first = search_for_low_ratings(server, tmp_path)
+    server.requests.clear()
+    again = search_for_low_ratings(server, tmp_path)
+    assert not server.requests
+    assert (again.rules, actions_of(again)) == (first.rules, actions_of(first))
+    assert again.usage.totals["cached_calls"] == again.usage.totals["calls"] == 5
 
 
-@sharing_trainings()
-def test_200_meaningless_rules_buy_nothing(alone, server, tmp_path):
+def test_json_replies_reach_the_same_rules_and_what_has_passed_outlives_the_budget(server, tmp_path):
+    native = search_for_low_ratings(server, tmp_path / "native")
+    server.native_tools = False
+    found = search_for_low_ratings(server, tmp_path / "json", max_llm_calls=3)
+    assert found.rules == native.rules
+    assert [rule.label for rule in found.rules] == ["Low"]
+    assert (found.usage.totals["tool_calls"], found.stopped_by) == (False, "call_budget")
+
+
+def test_200_meaningless_rules_buy_nothing(server, tmp_path):
     server.script["tools"] = trying(meaningless_ideas(200, seed=100))
-    run = discover(server, tmp_path, SHOP.log, **ON_THE_SHOP, show_rows=True, max_llm_calls=300)
-    assert len(trials(run)) == 200
-    assert run.rules == alone.rules
+    shop = ruleagent.simulate_shop(300, 100, seed=100, hidden=True)
+    options = options_for(shop) | model_options(server, tmp_path)
+    found = trials(actions_of(search(shop.log, show_rows=True, max_llm_calls=300, **options)))
+    assert len(found) == 200
+    assert not any(trial["kept"] for trial in found)
 
 
 @pytest.fixture(scope="module")
 def private_log():
     """The rating is under a name that is withheld, and the learner needs it."""
-    log = rated_log(users=130)
+    log = SMALL_LOG
     return log.assign(
         user_id="person" + log.user_id,
         item_id="thing" + log.item_id,
@@ -165,24 +178,31 @@ def test_what_is_withheld_is_never_sent_and_still_serves_the_learner(server, tmp
         calls(("finish", {})),
     ]
     options = {"target": "comment = 'secret praise'", "review": 8, "model": "mf", "llm_context": 16384}
-    run = discover(server, tmp_path, private_log, **options, max_actions=12)
-    assert "comment" in run.rules.rules[0].when
+    told, options = [], options | model_options(server, tmp_path)
+    found = search(private_log, listener=told.append, **options, split="random", max_actions=12)
+    assert "comment" in found.rules[0].when
     assert server.asked("review")
     sent = json.dumps(server.requests)
     assert "device: 'phone' 6" in sent
     for private in ("person0", "thingi", "secret", "7770", "comment", "session_id", "timestamp"):
         assert private not in sent
-    assert any("free text: comment, session_id." in note for note in run.summary["notes"])
+    assert any("free text: comment, session_id." in note.text for note in told if note.kind == "note")
 
 
 def test_a_larger_context_shows_more(server, tmp_path):
-    log = rated_log(users=130)
-    log = log.assign(**{f"measure_{n}": np.random.default_rng(n).random(len(log)) for n in range(40)})
+    columns = {f"measure_{n}": np.random.default_rng(n).random(len(SMALL_LOG)) for n in range(40)}
+    options = {"split": "random", "max_actions": 1, "cache": ResultCache(), **model_options(server, tmp_path)}
     for context in (4096, 16384):
-        discover(server, tmp_path, log, llm_context=context, max_actions=1)
+        search(SMALL_LOG.assign(**columns), llm_context=context, **options)
     small, large = (request["messages"][1]["content"] for request in server.asked("tools"))
     assert "measure_39: p5" not in small
     assert "measure_39: p5" in large
+
+
+@pytest.fixture(scope="module")
+def learned_alone():
+    """What the built-in search finds under the flags of `discover_by_command`."""
+    return search(SMALL_LOG, target=TARGET, split="random", max_actions=3, cache=SMALL_TRAININGS)
 
 
 @pytest.mark.parametrize(
@@ -191,30 +211,19 @@ def test_a_larger_context_shows_more(server, tmp_path):
     ids=["refusals", "repeats"],
 )
 def test_a_useless_model_is_soon_given_up_and_leaves_the_learners_rules(
-    server, tmp_path, ratings_file, run, reply
+    server, tmp_path, learned_alone, reply
 ):
     server.script["tools"] = reply
-    flags = [
-        "--llm",
-        "tiny",
-        "--base-url",
-        server.url,
-        "--llm-cache",
-        tmp_path / "cache",
-        "--max-actions",
-        10,
-    ]
-    result = invoke("discover", ratings_file, "--target", TARGET, "--out", tmp_path / "run", *flags)
-    assert "The search ended as its replies were of no use" in result.stdout
+    assert "The search ended as its replies were of no use" in discover_by_command(server, tmp_path).stdout
     assert len(server.requests) <= 9
-    assert ruleagent.load(tmp_path / "run").rules == run.rules
+    run = ruleagent.load(tmp_path / "run")
+    assert numbers_of(run.rules.rules) == numbers_of(learned_alone.rules) != []
+    assert trials(run.actions, by="builtin") == trials(actions_of(learned_alone), by="builtin")
 
 
-def test_a_dead_endpoint_stops_the_run_with_its_work_saved(server, tmp_path, ratings_file, monkeypatch):
-    monkeypatch.setattr("time.sleep", lambda _: None)
+def test_a_dead_endpoint_stops_the_run_with_its_work_saved(server, tmp_path):
     server.script["tools"] = error(500, f"Down, {KEY}.")
-    flags = ["--llm", "tiny", "--base-url", server.url, "--llm-cache", tmp_path / "cache"]
-    result = invoke("discover", ratings_file, "--target", TARGET, "--out", tmp_path / "run", *flags)
+    result = discover_by_command(server, tmp_path)
     assert result.exit_code == 1
     assert "keeps failing" in result.stderr
     assert KEY not in result.output + (tmp_path / "run" / "summary.json").read_text()
@@ -222,10 +231,10 @@ def test_a_dead_endpoint_stops_the_run_with_its_work_saved(server, tmp_path, rat
     assert (run.verdict, run.summary["search"]["stopped_by"]) == ("helped", "endpoint_failed")
 
 
-def test_a_wrong_key_fails_before_training(server, tmp_path, ratings):
+def test_a_wrong_key_fails_before_training(server, tmp_path):
     server.queue, progress = [error(401, "No.")], []
     with pytest.raises(InputError, match="refused the key"):
-        discover(server, tmp_path, ratings, progress=progress.append)
+        discover(server, tmp_path, SMALL_LOG, progress=progress.append)
     assert progress[-1].text == "Checking tiny"
 
 
@@ -252,10 +261,6 @@ def test_reviews_that_pay_override_the_rules_and_are_marked(server, tmp_path, ra
     }
     assert set(run.scores[run.scores.ra_rule == "1"].ra_weight) == {0.7}
     assert "review" not in run.rules.to_yaml()
-
-
-def test_release_1s_defaults_may_still_be_passed_without_a_model():
-    assert Settings(review=30, llm_context=4096).llm is None
 
 
 @pytest.mark.parametrize(

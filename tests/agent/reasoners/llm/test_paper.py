@@ -12,20 +12,27 @@ from ruleagent.agent.memory import Proposal, Trial
 from ruleagent.agent.reasoners.llm.paper import trial_lines
 from ruleagent.agent.reasoners.llm.prompting import count_tokens
 from ruleagent.backtest.gate import Effect
+from ruleagent.core.cache import ResultCache
 from ruleagent.rules.editing import OUTRANKED
+from searches import actions_of, search, sharing_trainings, trials_by_change
 
 LOG = rated_log(users=130, pushed=True)
 CODE = "__import__('pathlib').Path('{}').touch()"
 GIVEN = ruleagent.RuleSet(rules=(Rule(id="1", when="loss_mean > p80", weight=0.0, label="Old words"),))
+TRAININGS = ResultCache()
 
 
-def discover(server, cache, **options):
-    options |= {"preset": "paper", "llm": "tiny", "base_url": server.url, "llm_cache": cache}
-    return ruleagent.discover(LOG, target=TARGET, effort="light", **options)
+def options_for(server, folder):
+    model = {"llm": "tiny", "base_url": server.url, "llm_cache": folder}
+    return model | {"preset": "paper", "target": TARGET, "effort": "light", "threads": 1}
 
 
-def fates(run):
-    return {trial["change"]: trial for step in run.actions for trial in step["trials"]}
+def search_with(server, folder, **options):
+    return search(LOG, cache=TRAININGS, **options_for(server, folder), **options)
+
+
+def fates(found):
+    return trials_by_change(actions_of(found))
 
 
 @pytest.fixture(scope="module")
@@ -46,11 +53,11 @@ def scenario(tmp_path_factory):
             ),
             rules(("loss_last > p99", 0), ("loss_early > p99", 0)),
         ]
-        yield SimpleNamespace(server=server, folder=folder, run=discover(server, folder, max_actions=16))
+        yield SimpleNamespace(server=server, folder=folder, found=search_with(server, folder, max_actions=16))
 
 
 def test_planning_records_the_models_three_views_and_its_reason(scenario):
-    step = scenario.run.actions[1]
+    step = actions_of(scenario.found)[1]
     assert [view["reason"] for view in step["views"].values()] == [
         f"The {view} view." for view in ("confidence", "rules", "history")
     ]
@@ -72,19 +79,19 @@ def test_only_removal_by_loss_is_tried_and_the_next_prompt_says_why(scenario):
         assert refusal in second
     assert "rating" not in first
     assert "loss_mean: pair's mean loss" in first
-    assert fates(scenario.run)["add loss_last > p90"]["tried"]
+    assert fates(scenario.found)["add loss_last > p90"]["tried"]
     assert not (scenario.folder / "pwned").exists()
 
 
 def test_a_hierarchy_is_tried_whole_and_each_change_alone(scenario):
     changes = ["add loss_last > p99", "add loss_early > p99"]
-    assert {*changes, f"all at once: {'; '.join(changes)}"} <= set(fates(scenario.run))
+    assert {*changes, f"all at once: {'; '.join(changes)}"} <= set(fates(scenario.found))
 
 
 def test_30_pairs_are_reviewed_and_rolled_back_when_that_does_not_pay(scenario):
     assert sorted(len(pairs_in(request)) for request in scenario.server.asked("review")[:2]) == [14, 16]
-    assert any(change.startswith("apply 30 reviews") for change in fates(scenario.run))
-    assert scenario.run.summary["llm"]["reviews_kept"] == 0
+    assert any(change.startswith("apply 30 reviews") for change in fates(scenario.found))
+    assert not scenario.found.reviews
 
 
 def test_every_prompt_and_its_reply_fit_a_4k_context(scenario):
@@ -95,15 +102,16 @@ def test_every_prompt_and_its_reply_fit_a_4k_context(scenario):
 
 def test_new_labels_for_the_same_rules_are_kept_and_a_larger_context_shows_more(scenario, server, tmp_path):
     server.script |= {"plan": choosing("rule_reflection"), "rules": rules(("loss_mean > p80", 0))}
-    run = discover(server, tmp_path, rules=GIVEN, max_actions=1, llm_context=16384)
-    assert [(rule.label, rule.why) for rule in run.rules.rules] == [("Label 1", "Why 1.")]
+    found = search_with(server, tmp_path, rules=GIVEN, max_actions=1, llm_context=16384)
+    assert [(rule.label, rule.why) for rule in found.rules] == [("Label 1", "Why 1.")]
     small, large = (prompt_of(chat.asked("rules")[0]) for chat in (scenario.server, server))
     assert large.count("A pair with losses") > 1.5 * small.count("A pair with losses") > 0
 
 
 def test_unusable_replies_cost_their_step_alone(server, tmp_path):
     server.script |= {"plan": "Hmm.", "rules": says(None, refusal="No."), "review": {"reviews": []}}
-    run = discover(server, tmp_path, max_actions=5)
+    with sharing_trainings(TRAININGS):
+        run = ruleagent.discover(LOG, **options_for(server, tmp_path), max_actions=5)
     fallbacks = [step["builtin_stood_in"] for step in run.actions if step["builtin_stood_in"]]
     assert {fallback.split()[0] for step in fallbacks for fallback in step} == {"planning:", "review", "rule"}
     assert run.summary["llm"]["steps_by_builtin"] == len(fallbacks)
@@ -111,9 +119,9 @@ def test_unusable_replies_cost_their_step_alone(server, tmp_path):
 
 def test_the_call_budget_ends_the_search_but_what_was_proposed_is_tried(server, tmp_path):
     server.script |= {"plan": choosing("training", "rule_reflection"), "rules": rules(("loss_last > p90", 0))}
-    run = discover(server, tmp_path, max_llm_calls=4)
-    assert (len(server.requests), run.summary["search"]["stopped_by"]) == (4, "call_budget")
-    assert fates(run)["add loss_last > p90"]["tried"]
+    found = search_with(server, tmp_path, max_llm_calls=4)
+    assert (len(server.requests), found.stopped_by) == (4, "call_budget")
+    assert fates(found)["add loss_last > p90"]["tried"]
 
 
 def test_past_trials_are_told_apart_and_a_rule_in_force_is_not_called_worth_proposing():

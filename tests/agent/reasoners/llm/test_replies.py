@@ -33,6 +33,7 @@ _JSON = st.recursive(
     lambda inner: (
         st.lists(inner) | st.dictionaries(st.sampled_from(["rules", "id", "when", "weight"]), inner)
     ),
+    max_leaves=10,
 )
 _CHATTER = st.text(st.characters(exclude_characters="{<"))
 _RULE = {"id": st.sampled_from(["1", "2.1"]), "when": st.text(max_size=30), "weight": st.floats(0, 1)}

@@ -1,0 +1,40 @@
+"""The search of `discover` alone, for tests that need no verdict."""
+
+from contextlib import contextmanager, nullcontext
+
+import pytest
+
+from ruleagent.agent.reasoners import reasoner_factory
+from ruleagent.core.cache import ResultCache
+from ruleagent.core.progress import Reporter
+from ruleagent.logs.side_tables import side_sources
+from ruleagent.runs.steps.inputs import read_inputs, request_for
+from ruleagent.runs.steps.prepare import prepare
+from ruleagent.runs.steps.search import discover_rules
+
+
+def search(log, items=None, rules=None, reasoner=None, cache=None, listener=None, **options):
+    """Returns the `Discovery`. Searches of one log with the same model may share a `cache` of trainings."""
+    options = {"effort": "light", "threads": 1} | options
+    request = request_for("discover", (log, None, None), rules, None, options, side_sources(items, None))
+    inputs = read_inputs(log, request.settings, sides=request.sides)
+    prepared = prepare(request, inputs, cache or ResultCache(), Reporter(listener))
+    factory = (lambda _: nullcontext(reasoner)) if reasoner else reasoner_factory(request.settings)
+    return discover_rules(prepared, factory, with_recipe=False).discovery
+
+
+def actions_of(found):
+    """As a run has them."""
+    return [step.to_json() for step in found.steps]
+
+
+def trials_by_change(actions):
+    return {trial["change"]: trial for step in actions for trial in step["trials"]}
+
+
+@contextmanager
+def sharing_trainings(cache):
+    """Makes `discover` take its trainings from this cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("ruleagent.runs.steps.execute.ResultCache", lambda: cache)
+        yield
