@@ -1,1 +1,1 @@
-"""Accounts that do not belong: one file a detector."""
+"""Detection of bots, crawlers and shilling rings among a log's accounts: one file a detector."""

@@ -1,4 +1,4 @@
-"""All the detectors on one log, as a row for each account."""
+"""Runs all the detectors on one log, and ranks its accounts by suspicion."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,41 +9,54 @@ import pyarrow as pa
 from ruleagent.auditing import crawlers, regularity, rings, speed
 from ruleagent.auditing.activity import Activity
 from ruleagent.auditing.detection import FLAGGED_FROM, KINDS, Detection
-from ruleagent.auditing.rings import closeness
-from ruleagent.core.arrays import Floats, Mask, rank_within
+from ruleagent.core.arrays import Floats, Ints, Mask, kernel, rank_within
 
 DETECTORS = {"speed": speed, "regularity": regularity, "ring": rings, "crawler": crawlers}
-# Below a near miss of any detector.
-_MOST_FOR_CLOSENESS = 0.4
+# Similarity ranks accounts and flags none, so its suspicion stays below a near miss of any detector.
+_MOST_FOR_SIMILARITY = 0.4
+# Few, so that a small ring can fill them.
+_NEIGHBOURS = 5
+# Bounds on the other accounts' pairs that are looked at: in all, and then for each pair of a large log.
+_LEAST_WORK, _WORK_PER_PAIR = 200_000_000, 50
+# The discount on an item that two accounts reached further apart than a ring's burst lasts.
+_APART_IN_TIME = 0.5
+
+# A sparse matrix: the offsets of its rows, and each cell's column, time and rating.
+_RatedCsr = tuple[Ints, Ints, Ints, Floats]
 
 
 @dataclass(frozen=True, eq=False)
 class Findings:
+    """The results of all the detectors on one log."""
+
     user_ids: pa.Array
     rating_column: str | None
     # By kind. The first that flags an account gives it its kind.
     detections: dict[str, Detection]
-    closeness: Floats
+    similarity: Floats
 
     @classmethod
     def of(cls, activity: Activity) -> "Findings":
+        """Runs every detector that the log allows: some need times."""
         timed = activity.pairs.events.times is not None
         kinds = (name for name, kind in KINDS.items() if timed or not kind.needs_times)
         detections = {name: DETECTORS[name].detect(activity) for name in kinds}
-        return cls(activity.pairs.user_ids, activity.rating_column, detections, closeness(activity))
+        return cls(activity.pairs.user_ids, activity.rating_column, detections, _similarity(activity))
 
     @cached_property
     def suspicion(self) -> Floats:
-        ranks = rank_within(self.closeness, np.zeros(len(self.closeness), np.int32))
-        each = [detection.suspicion for detection in self.detections.values()]
-        return np.asarray(np.max([_MOST_FOR_CLOSENESS * ranks, *each], axis=0))
+        """Each account's highest suspicion by any detector, or by its rank in similarity to others."""
+        ranks = rank_within(self.similarity, np.zeros(len(self.similarity), np.int32))
+        by_detector = [detection.suspicion for detection in self.detections.values()]
+        return np.asarray(np.max([_MOST_FOR_SIMILARITY * ranks, *by_detector], axis=0))
 
     @property
     def flagged(self) -> Mask:
+        """Marks the accounts that some detector flags."""
         return self.suspicion >= FLAGGED_FROM
 
     def table(self, id_name: str, id_type: str) -> pa.Table:
-        """The most suspicious first."""
+        """A row for each account, with its suspicion, kind, group and reason, the most suspicious first."""
         kinds, groups, reasons = (np.full(len(self.user_ids), None, object) for _ in range(3))
         for kind, detection in self.detections.items():
             for user, words in detection.reasons.items():
@@ -56,4 +69,55 @@ class Findings:
             {id_name: self.user_ids.cast(id_type), "ra_suspicion": self.suspicion, "ra_flagged": self.flagged}
             | {name: pa.array(values, pa.string()) for name, values in texts.items()}
         )
-        return table.take(np.lexsort((-self.closeness, -self.suspicion)))
+        return table.take(np.lexsort((-self.similarity, -self.suspicion)))
+
+
+def _similarity(activity: Activity) -> Floats:
+    """Each account's summed similarity to its nearest neighbours, by the obscure items that they share.
+
+    Each shared item counts log(accounts / its accounts), over the fourth root of both accounts' degrees.
+    It counts less if they came to it days apart, or rated it differently.
+    """
+    data, by_item, order = activity.by_user, activity.by_item, activity.item_order
+    times = np.zeros(len(data), np.int64) if activity.times is None else activity.times
+    ratings = np.zeros(len(data), np.float32)
+    if (given := activity.ratings) is not None and (scale := np.nanmax(given) - np.nanmin(given)):
+        ratings[:] = np.where(np.isnan(given), np.nanmean(given), given) / scale
+    transposed = (by_item.offsets, by_item.items, times[order], ratings[order])
+    work = max(_LEAST_WORK // len(data), _WORK_PER_PAIR)
+    return _similarity_kernel((data.offsets, data.items, times, ratings), transposed, work, rings.BURST)
+
+
+@kernel
+def _similarity_kernel(by_user: _RatedCsr, by_item: _RatedCsr, work: int, burst: int) -> Floats:
+    """Each account's similarity to its nearest others, from its rarest items until its `work` is spent."""
+    offsets, items, times, ratings = by_user
+    item_offsets, users, their_times, their_ratings = by_item
+    count, counts = len(offsets) - 1, np.diff(item_offsets)
+    roots, result = 1 / np.sqrt(np.sqrt(np.diff(offsets))), np.zeros(count)
+    shared, touched, best = np.zeros(count, np.float32), np.empty(count, np.int32), np.empty(_NEIGHBOURS)
+    for user in range(count):
+        start, end = offsets[user], offsets[user + 1]
+        left, found = work * (end - start), 0
+        for pair in start + np.argsort(counts[items[start:end]], kind="mergesort"):
+            item = items[pair]
+            left -= counts[item]
+            if left < 0:
+                break
+            rarity = np.log(count / counts[item])
+            for place in range(item_offsets[item], item_offsets[item + 1]):
+                other, worth = users[place], rarity * (1 - abs(ratings[pair] - their_ratings[place]))
+                if other != user and worth > 0:
+                    if shared[other] == 0:
+                        touched[found] = other
+                        found += 1
+                    apart = abs(times[pair] - their_times[place]) > burst
+                    shared[other] += worth * (_APART_IN_TIME if apart else 1)
+        best[:] = 0
+        for near in touched[:found]:
+            if shared[near] * roots[near] > best[0]:
+                best[0] = shared[near] * roots[near]
+                best.sort()
+            shared[near] = 0
+        result[user] = best.sum() * roots[user]
+    return result

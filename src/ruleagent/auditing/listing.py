@@ -1,4 +1,4 @@
-"""A table of accounts in a few lines: one for each group, and for each flagged account that has none."""
+"""Summaries of a table of accounts for display: counts, a headline, and a line for each finding."""
 
 from collections import Counter
 from typing import Any
@@ -7,12 +7,13 @@ import pyarrow as pa
 
 from ruleagent.auditing.detection import KINDS
 
+# More would crowd the line of a group.
 _IDS_SHOWN = 3
 HEADINGS = ("Kind", "Accounts", "Suspicion", "Evidence")
 
 
 def counts_of(accounts: pa.Table) -> dict[str, Any]:
-    """It holds no ID."""
+    """The numbers of accounts, of flagged ones in all and by kind, and of groups. It holds no ID."""
     kinds = Counter(accounts["ra_kind"].drop_null().to_pylist())
     return {
         "accounts": len(accounts),
@@ -23,6 +24,7 @@ def counts_of(accounts: pa.Table) -> dict[str, Any]:
 
 
 def headline(counts: dict[str, Any]) -> str:
+    """One sentence on how many accounts are flagged, and for what."""
     if not counts["flagged"]:
         return f"None of the {counts['accounts']:,} accounts is flagged."
     kinds = ", ".join(f"{count:,} {KINDS[name].words}" for name, count in counts["by_kind"].items())
@@ -31,7 +33,10 @@ def headline(counts: dict[str, Any]) -> str:
 
 
 def lines_of(accounts: pa.Table, most: int) -> tuple[list[list[str]], int]:
-    """Cells under `HEADINGS`, and how many accounts they leave out. The kinds take turns."""
+    """Up to `most` lines, each for a flagged group or lone account, and how many accounts they leave out.
+
+    A line has a cell for each of `HEADINGS`. The kinds take turns, so that none crowds out another.
+    """
     flagged, name = accounts.filter(accounts["ra_flagged"]), accounts.column_names[0]
     findings: dict[object, list[dict[str, Any]]] = {}
     for place, row in enumerate(flagged.to_pylist()):
@@ -41,10 +46,11 @@ def lines_of(accounts: pa.Table, most: int) -> tuple[list[list[str]], int]:
         seen[kind := "group" if rows[0]["ra_group"] else rows[0]["ra_kind"]] += 1
         turns.append((seen[kind], place, rows))
     shown = [rows for _, _, rows in sorted(sorted(turns)[:most], key=lambda turn: turn[1])]
-    return [_line(rows, name) for rows in shown], len(flagged) - sum(map(len, shown))
+    return [_finding_line(rows, name) for rows in shown], len(flagged) - sum(map(len, shown))
 
 
-def _line(rows: list[dict[str, Any]], id_name: str) -> list[str]:
+def _finding_line(rows: list[dict[str, Any]], id_name: str) -> list[str]:
+    """The cells under `HEADINGS` for the accounts of one group, or for one account."""
     ids = ", ".join(str(row[id_name]) for row in rows[:_IDS_SHOWN])
     more = f" and {len(rows) - _IDS_SHOWN:,} more" * (len(rows) > _IDS_SHOWN)
     # A member may have reasons of its own as well.

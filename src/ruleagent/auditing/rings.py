@@ -1,281 +1,258 @@
-"""Groups that act together on obscure items. Fans do too, so each group is judged whole."""
+"""Detects shilling rings: groups that act together on obscure items.
 
-from dataclasses import dataclass
-from math import log, sqrt
+Fans do too, so each dense block is judged whole. Each sign is a capped log-likelihood ratio of a ring against
+fans. The rates are round figures, chosen by reading the groups of public logs beside planted rings.
+"""
+
+from math import lgamma, log, sqrt
+from typing import NamedTuple
 
 import numpy as np
 
 from ruleagent.auditing.activity import Activity
-from ruleagent.auditing.blocks import LEAST_MEMBERS, Group, Norms, blocks_of
-from ruleagent.auditing.detection import DAY, Count, Detection, duration, normal_odds, share_odds
-from ruleagent.core.arrays import Floats, Ints, kernel
+from ruleagent.auditing.blocks import Block, find_blocks
+from ruleagent.auditing.detection import DAY, Detection, format_duration
+from ruleagent.core.arrays import Floats, Ints
 from ruleagent.logs.values import format_number
 
-# MERGED What tells a ring from fans. Each sign is a log-likelihood ratio of the two, with a cap.
-# MERGED
-# MERGED The rates are round figures, chosen by reading the groups of public logs beside planted rings.
 
+class _NegativeBinomial(NamedTuple):
+    """A model of a count, with a mean of `scale` times chance plus `offset`. A lower `shape` is wider."""
+
+    scale: float
+    offset: float
+    shape: float
+
+    def log_pmf(self, count: float, by_chance: float, extra: float = 0) -> float:
+        mean, shape = self.scale * by_chance + self.offset + extra, self.shape
+        ways = lgamma(count + shape) - lgamma(shape) - lgamma(count + 1)
+        return ways + shape * log(shape / (shape + mean)) + count * log(mean / (shape + mean))
+
+
+# The window within which a ring does its job.
 BURST = 3 * DAY
+# A ring needs this much surprise and evidence. The cap on a sign is lower, so only fillers can suffice alone.
+_LEAST_SURPRISE, _LEAST_EVIDENCE = 10, 6
 _CAP, _CAP_OF_FILLERS = 5.0, 7.0
+# A weaker sign is left out of the reason.
+_NOTABLE = 1
 # The share of rings that show a sign at all, which bounds what its absence can tell.
-_MOST, _HALF = 0.7, 0.5
-# Further items of a group that outsiders have. Among fans there are more, for each outsider and each member.
-_RING_LINKS, _FAN_LINKS = Count(1.2, 0.3, 8), Count(2, 0.3, 6)
+_MOST_RINGS, _HALF_OF_RINGS = 0.7, 0.5
+# Further items of a block that outsiders have. Among fans there are more, for each outsider and each member.
+_RING_LINKS = _NegativeBinomial(scale=1.2, offset=0.3, shape=8)
+_FAN_LINKS = _NegativeBinomial(scale=2, offset=0.3, shape=6)
 _LINKS_OF_OUTSIDER, _LINKS_OF_MEMBER = 0.075, 0.3
 # Empty cells, as a share of all. Fans lack a share of the items past the two that made them members.
-_RING_GAPS, _FAN_GAPS, _LACKED_BY_FANS = Count(0.01, 0, 2), Count(0.01, 0, 3), 0.2
+_RING_GAPS = _NegativeBinomial(scale=0.01, offset=0, shape=2)
+_FAN_GAPS = _NegativeBinomial(scale=0.01, offset=0, shape=3)
+_LACKED_BY_FANS = 0.2
 # Other items that two members share: if they pick blindly or as people do; with no common taste or with one.
-_BLIND, _HUMAN = Count(1, 0.05, 20), Count(1.5, 0.3, 3)
-_STRANGERS, _KINDRED = Count(1.1, 0.05, 10), Count(2, 1, 1)
-# How far a group's leaning strays: a ring's from 0, and that of fans from the log's, as a share of it.
+_BLIND = _NegativeBinomial(scale=1, offset=0.05, shape=20)
+_HUMAN = _NegativeBinomial(scale=1.5, offset=0.3, shape=3)
+_STRANGERS = _NegativeBinomial(scale=1.1, offset=0.05, shape=10)
+_KINDRED = _NegativeBinomial(scale=2, offset=1, shape=1)
+# How far a block's popularity bias strays: a ring's from 0, and fans' from the log's, as a share of it.
 _BLIND_SPREAD, _FAN_SPREAD = 0.07, 1 / 3
+# The shares of a ring's pairs that fall within its burst, and that have its rating.
 _IN_THE_BURST, _WITH_THE_RATING = 0.9, 0.95
 # Fans give the top rating this much of the time where others would not.
 _FAN_ZEAL = 0.3
 # How many pairs the whole log counts as, beside an item's other accounts.
 _PRIOR_TIMES, _PRIOR_RATINGS = 2, 10
+# Fewer items show no popularity bias; and a shorter history is never called long.
+_LEAST_FILLERS, _LONG_HISTORY = 5, 50
+# More would crowd the reason.
+_ITEMS_NAMED = 12
 
 
-@dataclass(frozen=True)
-class Sign:
+class _Sign(NamedTuple):
+    """One piece of evidence that a block is a ring: a log-likelihood ratio, and a clause for the reason."""
+
     evidence: float
     words: str = ""
 
 
-def unrelated_items(group: Group) -> Sign:
-    """Fans' items go together for other accounts too. Those that a ring was paid for do not."""
-    data, count = group.activity.by_user, len(group.items)
-    outsiders, held = np.unique(data.users[group.of_outsiders], return_counts=True)
-    rate, links = group.outside.sum() * (count - 1) / count / len(data), (held - 1).sum()
-    by_chance = np.minimum(group.activity.sizes[outsiders] * rate, (count - 1) / 2).sum()
-    # Add-ons that nobody has alone show nothing, however many have the thing that they add to.
-    witnesses = min(len(outsiders), group.outside[:-1].sum() * count / (count - 1))
-    by_taste = _LINKS_OF_OUTSIDER * witnesses * sqrt(count - 1)
-    by_taste += _LINKS_OF_MEMBER * min(len(group.members), witnesses) * sqrt(count - 2)
-    ratio = _RING_LINKS.odds(links, by_chance) - _FAN_LINKS.odds(links, by_chance, by_taste)
-    return Sign(_capped(ratio), "other accounts do not take these items together")
+class _Baselines:
+    """Statistics of the whole log, which each block is compared with."""
+
+    def __init__(self, activity: Activity) -> None:
+        data, long_tail = activity.by_user, activity.long_tail
+        counts = activity.item_degrees[long_tail]
+        self._mean, self._deviation = float(np.log1p(counts).mean()), float(np.log1p(counts).std()) or np.inf
+        # The popularity of the median account's long-tail items, its own part aside.
+        sizes = np.bincount(data.users, long_tail[data.items])
+        totals = np.bincount(data.users, (long_tail * self.popularity(activity.item_degrees - 1))[data.items])
+        enough = sizes >= _LEAST_FILLERS
+        self.bias = max(float(np.median(totals[enough] / sizes[enough])), 0) if enough.any() else 0.0
+        self.long_history = max(float(np.quantile(activity.user_degrees, 0.9)), _LONG_HISTORY)
+        # The odds that two long-tail picks are one item: if they are blind, and if they follow the log.
+        self.coincidence = 1 / len(counts), float(((counts / counts.sum()) ** 2).sum())
+        self.sorted_times = np.sort([] if activity.times is None else activity.times)
+        # The top and the bottom of the scale, each with its share of the pairs.
+        ratings = activity.ratings
+        ends = () if ratings is None else (np.nanmax(ratings), np.nanmin(ratings))
+        self.extreme_ratings = {float(end): float(np.mean(ratings == end)) for end in ends}
+
+    def popularity(self, degrees: Ints) -> Floats:
+        """The logarithms of item degrees, standardised by those of the long tail."""
+        return np.asarray((np.log1p(degrees) - self._mean) / self._deviation)
 
 
-def sharp_edge(group: Group) -> Sign:
-    gaps, lacked = (
-        group.size - len(group.cells),
-        _LACKED_BY_FANS * len(group.members) * (len(group.items) - 2),
-    )
-    return Sign(_capped(_RING_GAPS.odds(gaps, group.size) - _FAN_GAPS.odds(gaps, group.size, lacked), _MOST))
+class _Candidate:
+    """A block that may be a ring, with the evidence against it and the reason that it would be given."""
 
-
-def random_fillers(group: Group, norms: Norms) -> Sign:
-    """Fans' other items lean to the popular, and overlap. A ring's are drawn from the catalogue."""
-    activity, data = group.activity, group.activity.by_user
-    fillers = group.fillers[activity.not_hits[data.items[group.fillers]]]
-    if not (count := len(fillers)):
-        return Sign(0)
-    items, shared = np.unique(data.items[fillers], return_counts=True)
-    leaning = max(float(shared @ norms.popularity(activity.counts[items] - shared)) / count, 0)
-    ratio = normal_odds(leaning, _BLIND_SPREAD**2 + 1 / count)
-    ratio -= normal_odds(leaning - norms.leaning, (_FAN_SPREAD * norms.leaning) ** 2 + 1 / count)
-    sizes = np.unique(data.users[fillers], return_counts=True)[1]
-    chances, overlap = float(count**2 - sizes @ sizes) / 2, float(shared @ (shared - 1)) / 2
-    blind, ordinary = (chances * odds for odds in norms.coincidence)
-    ratio += _BLIND.odds(overlap, blind) - _HUMAN.odds(overlap, ordinary)
-    evidence = _capped(ratio, _MOST, _CAP_OF_FILLERS)
-    if overlap > ordinary:
-        # A ring may copy the log's popularity, but its members still share no taste.
-        evidence += min(_capped(_STRANGERS.odds(overlap, ordinary) - _KINDRED.odds(overlap, ordinary)), 0)
-    if ratio < 0:
-        # A long and ordinary history is costly to fake.
-        evidence -= 2 * max(log(np.median(activity.sizes[group.members]) / norms.large_size), 0)
-    return Sign(evidence, "their other items look picked at random")
-
-
-def one_burst(group: Group, norms: Norms) -> Sign:
-    """Against when the items' other accounts came, as everyone comes to a new release at once."""
-    if (times := group.activity.times) is None:
-        return Sign(0)
-    own, others = np.sort(times[group.cells]), times[group.of_outsiders]
-    within = np.searchsorted(own, own + BURST, "right") - np.arange(len(own))
-    first, count = int(within.argmax()), int(within.max())
-    start, share, span = own[first], count / len(own), own[first + count - 1] - own[first]
-    busy = np.diff(np.searchsorted(norms.sorted_times, [start, start + BURST + 1]))[0] / len(times)
-    alongside = ((others >= start) & (others <= start + BURST)).sum()
-    usual = (alongside + _PRIOR_TIMES * busy) / (len(others) + _PRIOR_TIMES)
-    # The best of all windows was taken, which costs the logarithm of their number.
-    ratio = len(group.members) * share_odds(share, _IN_THE_BURST, max(2 * usual, 0.001)) + log(busy)
-    when = f"within {duration(span)}" if span else "at once"
-    return Sign(_capped(ratio, _HALF), f"{share:.0%} of their visits to these came {when}")
-
-
-def one_rating(group: Group, norms: Norms) -> Sign:
-    """The top or the bottom of the scale, more than fans would give it."""
-    if (ratings := group.activity.ratings) is None:
-        return Sign(0)
-    signs, others = [], ratings[group.of_outsiders]
-    # One account's ratings are far from independent.
-    draws = len(group.members) * sqrt(len(group.items))
-    for end, in_log in norms.extreme_ratings.items():
-        share = (ratings[group.cells] == end).mean()
-        usual = ((others == end).sum() + _PRIOR_RATINGS * in_log) / (len(others) + _PRIOR_RATINGS)
-        ratio = draws * share_odds(share, _WITH_THE_RATING, _FAN_ZEAL + (1 - _FAN_ZEAL) * usual)
-        words = f"{share:.0%} of their ratings of these are {format_number(end)}"
-        signs.append(Sign(_capped(ratio, _MOST), f"{words}, against {in_log:.0%} in the whole log"))
-    return max(signs, key=lambda sign: sign.evidence)
-
-
-def _capped(ratio: float, showing: float = 1, cap: float = _CAP) -> float:
-    mixed = ratio if showing == 1 else np.logaddexp(log(showing) + ratio, log(1 - showing))
-    return float(np.clip(mixed, -cap, cap))
-
-
-_LEAST_SURPRISE, _LEAST_EVIDENCE = 10, 6
-_WORTH_SAYING = 1
-# How many such groups make a habit, and the share of them that it covers.
-_BUNDLES, _COHORTS = (10, 0.75), (5, 0.95)
-_ITEMS_NAMED = 12
-
-
-@dataclass(frozen=True, eq=False)
-class _Case:
-    members: Ints
-    surprise: float
-    # The evidence: what a bundle also gives, what a cohort also gives, and that of ratings.
-    shape: float
-    conduct: float
-    rating: float
-    # Whether most of its items have no other account.
-    exclusive: bool
-    reason: str
+    def __init__(self, block: Block, baselines: _Baselines) -> None:
+        unrelated, rating = _unrelated_items_sign(block), _rating_sign(block, baselines)
+        burst, fillers = _burst_sign(block, baselines), _random_fillers_sign(block, baselines)
+        self.members, self.surprise = block.members, block.surprise
+        # The evidence: what a bundle also gives, what a cohort also gives, and that of ratings.
+        self.shape = unrelated.evidence + _fullness_sign(block).evidence
+        self.conduct, self.rating = burst.evidence + fillers.evidence, rating.evidence
+        # Whether most of its items have no other account.
+        self.exclusive = bool(np.median(block.outsiders) == 0)
+        notable = (sign.words for sign in (burst, rating, fillers, unrelated) if sign.evidence >= _NOTABLE)
+        self.reason = "; ".join((_describe_block(block), *notable))
 
 
 def detect(activity: Activity) -> Detection:
-    norms = Norms(activity)
-    groups = (Group(activity, *block) for block in blocks_of(activity.by_user, activity.by_item))
-    cases = list(filter(None, (_case_against(group, norms) for group in groups)))
-    evidence, surprise = _beyond_habit(cases), np.array([case.surprise for case in cases])
-    # Strong signs make up for a group that chance could nearly explain.
+    """Flags the members of the dense blocks that look more like rings than like fans, as groups."""
+    baselines = _Baselines(activity)
+    candidates = [_Candidate(block, baselines) for block in find_blocks(activity)]
+    evidence, surprise = _net_evidence(candidates), np.array([block.surprise for block in candidates])
+    # Strong signs make up for a block that chance could nearly explain.
     surprise = surprise + (evidence - _LEAST_EVIDENCE).clip(0) / 2
     strengths = np.minimum(surprise / _LEAST_SURPRISE, evidence / _LEAST_EVIDENCE)
     strength, reasons, rings = np.zeros(activity.by_user.n_users), dict[int, str](), list[Ints]()
     for place in np.argsort(-strengths, kind="stable"):
-        members = cases[place].members
+        members = candidates[place].members
         new = members[strength[members] < 1]
-        # Otherwise it is another view of a stronger group.
+        # Otherwise it is another view of a stronger block.
         if 2 * len(new) > len(members):
             strength[new] = np.maximum(strength[new], strengths[place])
             if strengths[place] >= 1:
-                reasons |= dict.fromkeys(new.tolist(), cases[place].reason)
+                reasons |= dict.fromkeys(new.tolist(), candidates[place].reason)
                 rings.append(new)
     return Detection(strength, reasons, tuple(rings))
 
 
-def _beyond_habit(cases: list[_Case]) -> Floats:
-    """Where things come in bundles, or cohorts have items of their own, that much is no evidence."""
-    shape, conduct, rating = (
-        np.array([(each.shape, each.conduct, each.rating) for each in cases]).reshape(-1, 3).T
-    )
-    bundles, cohorts = conduct + rating < _WORTH_SAYING, np.array([case.exclusive for case in cases], bool)
+def _net_evidence(candidates: list[_Candidate]) -> Floats:
+    """Each candidate's evidence, less what is usual where items come in bundles or cohorts have their own."""
+    parts = [(block.shape, block.conduct, block.rating) for block in candidates]
+    shape, conduct, rating = np.array(parts).reshape(-1, 3).T
+    bundles, cohorts = conduct + rating < _NOTABLE, np.array([block.exclusive for block in candidates], bool)
 
-    def habit(values: Floats, least: int, share: float) -> float:
-        return max(float(np.quantile(values, share)), 0) if len(values) >= least else 0
+    def usual(values: Floats, least_blocks: int, quantile: float) -> float:
+        return max(float(np.quantile(values, quantile)), 0) if len(values) >= least_blocks else 0
 
     own = shape + conduct
-    of_bundles = shape.clip(0, habit(shape[bundles], *_BUNDLES))
-    of_cohorts = cohorts * own.clip(0, habit(own[cohorts], *_COHORTS))
+    of_bundles = shape.clip(0, usual(shape[bundles], least_blocks=10, quantile=0.75))
+    of_cohorts = cohorts * own.clip(0, usual(own[cohorts], least_blocks=5, quantile=0.95))
     return np.asarray(own + rating - np.maximum(of_bundles, of_cohorts))
 
 
-def _case_against(group: Group, norms: Norms) -> _Case | None:
-    if len(group.members) < LEAST_MEMBERS or (surprise := group.surprise()) <= 0:
-        return None
-    unrelated, edge, rating = (
-        unrelated_items(group),
-        sharp_edge(group),
-        one_rating(group, norms),
-    )
-    burst, fillers = one_burst(group, norms), random_fillers(group, norms)
-    told = (sign.words for sign in (burst, rating, fillers, unrelated) if sign.evidence >= _WORTH_SAYING)
-    return _Case(
-        group.members,
-        surprise,
-        shape=unrelated.evidence + edge.evidence,
-        conduct=burst.evidence + fillers.evidence,
-        rating=rating.evidence,
-        exclusive=bool(np.median(group.outside) == 0),
-        reason="; ".join((_described(group), *told)),
-    )
-
-
-def _described(group: Group) -> str:
-    names = [group.activity.name_of(item) for item in group.items[:_ITEMS_NAMED].tolist()]
-    more = f" and {len(group.items) - len(names)} more" * (len(group.items) > len(names))
-    share, others = len(group.cells) / group.size, int(np.median(group.outside))
+def _describe_block(block: Block) -> str:
+    """The clause of a member's reason that gives the block's size and names its items."""
+    names = [block.activity.item_title(item) for item in block.items[:_ITEMS_NAMED].tolist()]
+    more = f" and {len(block.items) - len(names)} more" * (len(block.items) > len(names))
+    share, others = len(block.cells) / block.area, int(np.median(block.outsiders))
     return (
-        f"one of {len(group.members)} accounts with {'all' if share == 1 else f'on average {share:.0%}'} of "
-        f"these {len(group.items)} items: {', '.join(names)}{more}; "
+        f"one of {len(block.members)} accounts with {'all' if share == 1 else f'on average {share:.0%}'} of "
+        f"these {len(block.items)} items: {', '.join(names)}{more}; "
         f"a typical one of the items has {others:,} other account{'s' * (others != 1)}"
     )
 
 
-# MERGED How much of what is obscure an account shares with its closest others. It ranks, and flags nobody.
-
-_CLOSEST = 5
-# In all, and then for each pair of a large log: the other accounts' pairs that are looked at.
-_LEAST_WORK, _WORK_PER_PAIR = 200_000_000, 50
-_APART_IN_TIME = 0.5
-
-
-def closeness(activity: Activity) -> Floats:
-    """Each shared item counts log(accounts / its accounts), over the fourth root of both accounts' sizes.
-
-    It counts less if they came to it days apart, or rated it differently.
-    """
-    data, by_item, order = activity.by_user, activity.by_item, activity.item_order
-    times = np.zeros(len(data), np.int64) if activity.times is None else activity.times
-    ratings = np.zeros(len(data), np.float32)
-    if (given := activity.ratings) is not None and (scale := np.nanmax(given) - np.nanmin(given)):
-        ratings[:] = np.where(np.isnan(given), np.nanmean(given), given) / scale
-    work = max(_LEAST_WORK // len(data), _WORK_PER_PAIR)
-    own, others = (data.offsets, data.items, times, ratings), (by_item.offsets, by_item.items)
-    return _closeness(*own, *others, times[order], ratings[order], work)
+def _unrelated_items_sign(block: Block) -> _Sign:
+    """Evidence of a ring from the block's items not co-occurring in other accounts, as those of fans do."""
+    data, count = block.activity.by_user, len(block.items)
+    outsiders, held = np.unique(data.users[block.outsider_pairs], return_counts=True)
+    rate, links = block.outsiders.sum() * (count - 1) / count / len(data), (held - 1).sum()
+    by_chance = np.minimum(block.activity.user_degrees[outsiders] * rate, (count - 1) / 2).sum()
+    # Add-ons that nobody has alone show nothing, however many have the thing that they add to.
+    witnesses = min(len(outsiders), block.outsiders[:-1].sum() * count / (count - 1))
+    by_taste = _LINKS_OF_OUTSIDER * witnesses * sqrt(count - 1)
+    by_taste += _LINKS_OF_MEMBER * min(len(block.members), witnesses) * sqrt(count - 2)
+    ratio = _RING_LINKS.log_pmf(links, by_chance) - _FAN_LINKS.log_pmf(links, by_chance, by_taste)
+    return _Sign(_cap_evidence(ratio), "other accounts do not take these items together")
 
 
-@kernel
-def _closeness(
-    offsets: Ints,
-    items: Ints,
-    times: Ints,
-    ratings: Floats,
-    item_offsets: Ints,
-    users: Ints,
-    their_times: Ints,
-    their_ratings: Floats,
-    work: int,
-) -> Floats:
-    """An account's rarest items come first, until its share of the work is spent."""
-    count, counts = len(offsets) - 1, np.diff(item_offsets)
-    roots, result = 1 / np.sqrt(np.sqrt(np.diff(offsets))), np.zeros(count)
-    shared, touched, best = np.zeros(count, np.float32), np.empty(count, np.int32), np.empty(_CLOSEST)
-    for user in range(count):
-        start, end = offsets[user], offsets[user + 1]
-        left, found = work * (end - start), 0
-        for pair in start + np.argsort(counts[items[start:end]], kind="mergesort"):
-            item = items[pair]
-            left -= counts[item]
-            if left < 0:
-                break
-            rarity = np.log(count / counts[item])
-            for place in range(item_offsets[item], item_offsets[item + 1]):
-                other, worth = users[place], rarity * (1 - abs(ratings[pair] - their_ratings[place]))
-                if other != user and worth > 0:
-                    if shared[other] == 0:
-                        touched[found] = other
-                        found += 1
-                    apart = abs(times[pair] - their_times[place]) > BURST
-                    shared[other] += worth * (_APART_IN_TIME if apart else 1)
-        best[:] = 0
-        for near in touched[:found]:
-            if shared[near] * roots[near] > best[0]:
-                best[0] = shared[near] * roots[near]
-                best.sort()
-            shared[near] = 0
-        result[user] = best.sum() * roots[user]
-    return result
+def _fullness_sign(block: Block) -> _Sign:
+    """Evidence of a ring from every member having nearly every item of the block, as fans seldom do."""
+    gaps = block.area - len(block.cells)
+    lacked = _LACKED_BY_FANS * len(block.members) * (len(block.items) - 2)
+    ratio = _RING_GAPS.log_pmf(gaps, block.area) - _FAN_GAPS.log_pmf(gaps, block.area, lacked)
+    return _Sign(_cap_evidence(ratio, _MOST_RINGS))
+
+
+def _random_fillers_sign(block: Block, baselines: _Baselines) -> _Sign:
+    """Evidence of a ring from the members' other items looking random. Fans' are popular, and overlap."""
+    activity, data = block.activity, block.activity.by_user
+    fillers = block.fillers[activity.long_tail[data.items[block.fillers]]]
+    if not (count := len(fillers)):
+        return _Sign(0)
+    items, shared = np.unique(data.items[fillers], return_counts=True)
+    bias = max(float(shared @ baselines.popularity(activity.item_degrees[items] - shared)) / count, 0)
+    ratio = _normal_log_density(bias, _BLIND_SPREAD**2 + 1 / count)
+    ratio -= _normal_log_density(bias - baselines.bias, (_FAN_SPREAD * baselines.bias) ** 2 + 1 / count)
+    sizes = np.unique(data.users[fillers], return_counts=True)[1]
+    chances, overlap = float(count**2 - sizes @ sizes) / 2, float(shared @ (shared - 1)) / 2
+    blind, ordinary = (chances * odds for odds in baselines.coincidence)
+    ratio += _BLIND.log_pmf(overlap, blind) - _HUMAN.log_pmf(overlap, ordinary)
+    evidence = _cap_evidence(ratio, _MOST_RINGS, _CAP_OF_FILLERS)
+    if overlap > ordinary:
+        # A ring may copy the log's popularity, but its members still share no taste.
+        no_taste = _STRANGERS.log_pmf(overlap, ordinary) - _KINDRED.log_pmf(overlap, ordinary)
+        evidence += min(_cap_evidence(no_taste), 0)
+    if ratio < 0:
+        # A long and ordinary history is costly to fake.
+        evidence -= 2 * max(log(np.median(activity.user_degrees[block.members]) / baselines.long_history), 0)
+    return _Sign(evidence, "their other items look picked at random")
+
+
+def _burst_sign(block: Block, baselines: _Baselines) -> _Sign:
+    """Evidence of a ring from the members coming within days, unless others did too, as to a new release."""
+    if (times := block.activity.times) is None:
+        return _Sign(0)
+    own, others = np.sort(times[block.cells]), times[block.outsider_pairs]
+    within = np.searchsorted(own, own + BURST, "right") - np.arange(len(own))
+    first, count = int(within.argmax()), int(within.max())
+    start, share, span = own[first], count / len(own), own[first + count - 1] - own[first]
+    busy = np.diff(np.searchsorted(baselines.sorted_times, [start, start + BURST + 1]))[0] / len(times)
+    alongside = ((others >= start) & (others <= start + BURST)).sum()
+    usual = (alongside + _PRIOR_TIMES * busy) / (len(others) + _PRIOR_TIMES)
+    # The best of all windows was taken, which costs the logarithm of their number.
+    ratio = len(block.members) * _bernoulli_log_ratio(share, _IN_THE_BURST, max(2 * usual, 0.001)) + log(busy)
+    when = f"within {format_duration(span)}" if span else "at once"
+    return _Sign(_cap_evidence(ratio, _HALF_OF_RINGS), f"{share:.0%} of their visits to these came {when}")
+
+
+def _rating_sign(block: Block, baselines: _Baselines) -> _Sign:
+    """Evidence of a ring from the members giving the top or the bottom rating more often than fans would."""
+    if (ratings := block.activity.ratings) is None:
+        return _Sign(0)
+    signs, others = [], ratings[block.outsider_pairs]
+    # One account's ratings are far from independent.
+    draws = len(block.members) * sqrt(len(block.items))
+    for end, in_log in baselines.extreme_ratings.items():
+        share = (ratings[block.cells] == end).mean()
+        usual = ((others == end).sum() + _PRIOR_RATINGS * in_log) / (len(others) + _PRIOR_RATINGS)
+        ratio = draws * _bernoulli_log_ratio(share, _WITH_THE_RATING, _FAN_ZEAL + (1 - _FAN_ZEAL) * usual)
+        words = f"{share:.0%} of their ratings of these are {format_number(end)}, against {in_log:.0%}"
+        signs.append(_Sign(_cap_evidence(ratio, _MOST_RINGS), f"{words} in the whole log"))
+    return max(signs, key=lambda sign: sign.evidence)
+
+
+def _cap_evidence(ratio: float, showing: float = 1, cap: float = _CAP) -> float:
+    """Clips a log-likelihood ratio, after allowing that only the share `showing` of rings show the sign."""
+    mixed = ratio if showing == 1 else np.logaddexp(log(showing) + ratio, log(1 - showing))
+    return float(np.clip(mixed, -cap, cap))
+
+
+def _normal_log_density(distance: float, variance: float) -> float:
+    return -(distance**2 / variance + log(variance)) / 2
+
+
+def _bernoulli_log_ratio(share: float, of_rings: float, of_fans: float) -> float:
+    """The log-likelihood ratio per draw of an observed `share`, at the rate of rings against that of fans."""
+    of_fans = min(of_fans, of_rings)
+    return share * log(of_rings / of_fans) + (1 - share) * log((1 - of_rings) / (1 - of_fans))

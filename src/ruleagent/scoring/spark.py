@@ -1,4 +1,4 @@
-"""Applying rules on a Spark cluster, by the query that `export` writes. No row reaches the driver."""
+"""Applies rules on a Spark cluster, by the query that `export` writes. No row reaches the driver."""
 
 from typing import Any
 
@@ -16,16 +16,17 @@ from ruleagent.logs.survey import RESULT_COLUMNS
 from ruleagent.rules.schema import RuleSet
 from ruleagent.rules.signals.catalogue import write_term
 from ruleagent.rules.signals.query import ITEM, USER
-from ruleagent.scoring.drift import Share, shares_of
+from ruleagent.scoring.drift import Share, measure_drift
 from ruleagent.scoring.sql.conditions import SUPPORT, stored_column
 from ruleagent.scoring.sql.needs import Needs
-from ruleagent.scoring.sql.source import LOG, Source
-from ruleagent.scoring.sql.spark import sent_to_cluster, source_of, stored_frame, view_of
-from ruleagent.scoring.sql.stored import StoredSide
+from ruleagent.scoring.sql.source import LOG, StoredSide, TableSource
+from ruleagent.scoring.sql.spark import frame_as_table, temporary_view, upload_side_table
 from ruleagent.scoring.sql.weights import WeightQuery
 
 
 class SparkApplication:
+    """Rules applied to a Spark frame. Making it checks the columns and builds the query, but runs no job."""
+
     def __init__(
         self,
         rules: RuleSet,
@@ -36,32 +37,25 @@ class SparkApplication:
         settings: Settings,
         as_of: int | None,
     ) -> None:
-        self._rules, self._needs, self._session = rules, Needs.of(rules), frame.sparkSession
+        self._needs, self._session, self._settings = Needs.of(rules), frame.sparkSession, settings
         if not all(other is None or is_spark(other) for other in (history, signals)):
             raise InputError("With a Spark frame, history and signals must be Spark frames too.")
         frame = frame.drop(*(name for name in RESULT_COLUMNS if name in frame.columns))
-        self._settings = settings
         if known := rules.columns:
-            nested = (
-                name
-                for name in (known.user, known.item, known.time)
-                if name and name.split(".")[0] in frame.columns
-            )
+            named = filter(None, (known.user, known.item, known.time))
+            nested = [name for name in named if name.split(".")[0] in frame.columns]
             self._settings = known.filling(settings, [*frame.columns, *nested])
         self._frame = frame = unnested_frame(frame, self._settings, self._needs.hints)
         self._roles, self.notes = roles_of(frame, self._settings)
         self._side_names: list[str] = []
         self._sides = self._side_tables(sides, settings)
-        self._log = self._source(frame)
-        past = (
-            None
-            if history is None
-            else self._source(unnested_frame(history, self._settings, self._needs.hints))
-        )
-        self._query = WeightQuery(rules, SPARK, self._log, past, self._losses(signals), as_of)
+        self._log = self._event_source(frame)
+        if history is not None:
+            history = self._event_source(unnested_frame(history, self._settings, self._needs.hints))
+        self._query = WeightQuery(self._log, history, self._signals_view(signals), as_of)
 
     def scored(self) -> Any:
-        """Lazy, as a Spark frame is."""
+        """A lazy Spark frame of the log's rows, with the result columns added."""
         query, log = self._query, self._log
         rows = query.rows(query.pair_steps(explained=True), RESULT_COLUMNS, exp.column(exp.Star(), LOG))
         skipped = exp.case()
@@ -73,62 +67,59 @@ class SparkApplication:
         return self._session.sql(SPARK.write(rows)).toDF(*self._frame.columns, *RESULT_COLUMNS)
 
     def shares(self) -> list[Share]:
-        """This runs a job, which returns one row."""
+        """Measures the drift of each rule. This runs a Spark job, which returns one row."""
         counting = self._query.shares(self._query.pair_steps(counted=True))
         pairs, users, *shares = self._session.sql(SPARK.write(counting)).first()
         if not pairs:
             raise InputError("No row of the Spark frame is usable. Check the rules' keep, and the columns.")
-        return shares_of(self._rules, shares, users)
+        return measure_drift(self._needs.rules, shares, users)
 
-    def _source(self, frame: Any) -> Source:
+    def _event_source(self, frame: Any) -> TableSource:
+        """The log or the history as a source for the query, once it is seen to have the needed columns."""
         if absent := [name for name in self._roles.names if name not in frame.columns]:
             raise InputError(f"There is no column {absent[0]!r} in the history. Give it the log's columns.")
         self._needs.require([*frame.columns, *self._side_names], self._roles.time is not None)
-        return source_of(frame, self._sides, self._roles, self._needs, self._settings)
+        table = frame_as_table(frame, self._settings)
+        return TableSource(table, self._sides, self._roles, self._needs, SPARK)
 
     def _side_tables(self, sources: SideSources, settings: Settings) -> list[StoredSide]:
-        """Those that the rules read. A file or a local frame is read here, and sent to the cluster."""
-        needs, remembered = self._needs, self._rules.side_tables or {}
+        """The side tables that the rules read. A file or a local frame is read here, and uploaded."""
+        needs, remembered = self._needs, self._needs.rules.side_tables or {}
         raws = {side: read_side(side, source) for side, source in sources.items() if not is_spark(source)}
         headers = [
             header_of(side, raws[side])
             if side in raws
-            else Header(side, f"the {ROLE_OF[side]} table", each.columns)
-            for side, each in sources.items()
+            else Header(side, f"the {ROLE_OF[side]} table", source.columns)
+            for side, source in sources.items()
         ]
         hints = needs.hints.spelled_as(names_on_offer(headers, self._frame.columns))
         namings = name_sides(headers, self._roles, self._frame.columns, settings, hints.tested, remembered)
-        stored = []
-        for header, naming in zip(headers, namings, strict=True):
-            side, used = (
-                header.side,
-                {
-                    name: naming.columns[own]
-                    for name, own in zip(needs.columns, hints.tested, strict=True)
-                    if own in naming.columns
-                },
-            )
+        spellings, stored = dict(zip(needs.columns, hints.tested, strict=True)), []
+        for side, header, naming in zip(sources, headers, namings, strict=True):
+            used = {name: naming.columns[own] for name, own in spellings.items() if own in naming.columns}
             self._side_names += naming.columns
             if not used:
                 self.notes += [*naming.notes, idle_note(side)]
             elif side in raws:
                 table = side_table(raws[side], header, naming, settings, hints)
-                stored.append(sent_to_cluster(table, needs, self._session))
+                stored.append(upload_side_table(table, needs, self._session))
                 self.notes += table.notes
             else:
-                stored.append(StoredSide(side, stored_frame(sources[side], settings), naming.id, used))
+                stored.append(StoredSide(side, frame_as_table(sources[side], settings), naming.id, used))
                 self.notes += naming.notes
         return stored
 
-    def _losses(self, signals: Any) -> exp.Table | None:
-        wanted = self._needs.stored_signals
-        if wanted and signals is None:
+    def _signals_view(self, signals: Any) -> exp.Table | None:
+        """A view of the frame of stored signals, if the rules need any. It must have all that they need."""
+        if not (wanted := self._needs.stored_signals):
+            return None
+        if signals is None:
             lacks = "trains no model" if self._needs.model_signals else "does not compare accounts"
             raise InputError(
                 f"The rules use {', '.join(map(write_term, wanted))}, but Spark {lacks}. "
                 "Pass the table that apply --signals-out writes as signals=, or omit_loss_rules=True."
             )
-        for name in (USER, ITEM, SUPPORT, *map(stored_column, wanted)) if wanted else ():
+        for name in (USER, ITEM, SUPPORT, *map(stored_column, wanted)):
             if name not in signals.columns:
                 raise InputError(f"The signals have no column {name!r}. Write them again, with these rules.")
-        return view_of(signals) if wanted else None
+        return temporary_view(signals)

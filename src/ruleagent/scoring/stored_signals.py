@@ -1,4 +1,4 @@
-"""The signals that no query can compute, for a new log: its trainings and its detectors are run again."""
+"""Computes for a new log the signals that no query can, by training models and running detectors again."""
 
 from functools import partial
 
@@ -19,48 +19,34 @@ from ruleagent.rules.schema import Reference
 from ruleagent.rules.signals.catalogue import needs_losses, write_term
 from ruleagent.rules.signals.query import ITEM, TIME, USER
 from ruleagent.rules.signals.table import SignalTable
-from ruleagent.rules.signals.terms import Signal
 from ruleagent.scoring.sql.conditions import NEUTRAL_SUPPORT, SUPPORT, stored_column
 from ruleagent.scoring.sql.needs import Needs
 
 
-def signal_table(
-    rows: pa.Table,
-    ratings: list[str],
-    needs: Needs,
-    given: Reference | None,
-    workers: Workers,
-    reporter: Reporter,
-) -> pa.Table:
-    """A row for each pair, with the signals and its support. The last columns of `rows` are the `ratings`."""
+def compute_stored_signals(rows: pa.Table, needs: Needs, workers: Workers, reporter: Reporter) -> pa.Table:
+    """A row for each pair, with its signals and its fit. The last columns of `rows` are the ratings."""
     users, items = (Texts.encode(plain_array(rows[key])) for key in (USER, ITEM))
-    times = rows[TIME].to_numpy() if TIME in rows.column_names else None
+    times, ratings = rows[TIME].to_numpy() if TIME in rows.column_names else None, needs.rating_columns
     values = {name: to_values(plain_array(rows[place])) for place, name in enumerate(ratings, -len(ratings))}
     pairs = Pairs(Events(Roles(USER, ITEM, None), users, items, times, values))
-    data, support = pairs.interactions, np.full(len(pairs), NEUTRAL_SUPPORT)
-    reference = given or Reference(**reference_settings(tuning_space("mf").start).model_dump(), seed=0)
+    data, fit, tuned = pairs.interactions, np.full(len(pairs), NEUTRAL_SUPPORT), needs.rules.reference
+    reference = tuned or Reference(**reference_settings(tuning_space("mf").start).model_dump(), seed=0)
     if needs.model_signals:
-        _announce_training(needs.model_signals, reference, given is not None, reporter)
-        support = np.asarray(held_out_fit(data, reference.seed, workers))
+        training, step = "a small ALS is first trained on the log, in memory.", "Computing fit"
+        if any(map(needs_losses, needs.model_signals)):
+            epochs, step = reference.epochs, "Recording loss history"
+            training = f"{reference.model} is first trained on the log, for {epochs} epochs and in memory."
+            training += "" if tuned else " The rule file has no settings for it, so they are not tuned."
+        reporter.note(f"The rules use {', '.join(map(write_term, needs.model_signals))}, so {training}")
+        reporter.tell("doing", step)
+        fit = np.asarray(held_out_fit(data, reference.seed, workers))
     else:
         reporter.tell("doing", "Comparing accounts, in memory")
     losses = partial(workers.run, loss_history, data, reference, stream(reference.seed, "reference"))
-    table = SignalTable(pairs, losses, fit=lambda: support)
+    table = SignalTable(pairs, losses, fit=lambda: fit)
     columns = {USER: pairs.user_ids.take(data.users), ITEM: pairs.item_ids.take(data.items)}
     for signal in needs.stored_signals:
         stored = table.values(signal)
         assert isinstance(stored, Numbers)
         columns[stored_column(signal)] = stored.values
-    return pa.table(columns | {SUPPORT: support})
-
-
-def _announce_training(signals: list[Signal], reference: Reference, tuned: bool, reporter: Reporter) -> None:
-    with_losses = any(map(needs_losses, signals))
-    training = "a small ALS is first trained on the log, in memory."
-    if with_losses:
-        training = (
-            f"{reference.model} is first trained on the log, for {reference.epochs} epochs and in memory."
-        )
-        training += "" if tuned else " The rule file has no settings for it, so they are not tuned."
-    reporter.note(f"The rules use {', '.join(map(write_term, signals))}, so {training}")
-    reporter.tell("doing", "Recording loss history" if with_losses else "Computing fit")
+    return pa.table(columns | {SUPPORT: fit})

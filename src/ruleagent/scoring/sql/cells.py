@@ -1,4 +1,4 @@
-"""The casts of `logs/casts.py`, on a column of someone's table.
+"""The casts of `logs/casts.py` as SQL, for a column of a table in the user's engine.
 
 No cast is tried on a cell that could fail it, as some engines would stop there and others give null.
 """
@@ -12,10 +12,11 @@ from sqlglot import exp
 from ruleagent.core.settings import Settings
 from ruleagent.logs import dates, times
 from ruleagent.logs.casts import CODE, FLAGS, Cast
-from ruleagent.logs.dialects import Dialect, Sql, column, literal, matches, select, sql
+from ruleagent.logs.dialects import Dialect, Sql, column, concat, literal, matches, select, sql
 from ruleagent.logs.formats.cells import NUMBER_PATTERN
 from ruleagent.logs.numbers import DURATION, SPELLINGS
 
+_Columns = dict[str, Sql]
 # What an engine has said of a column's type.
 Type = Literal["integer", "double", "float", "timestamp", "interval"]
 _REAL_DAY = (
@@ -36,13 +37,13 @@ _UNIT = (
 
 
 def finite(number: Sql) -> Sql:
-    """Engines sort NaN above every number, where a rule takes it for missing."""
+    """SQL for the number, or null for NaN and infinity. Engines sort NaN above every number."""
     return sql("CASE WHEN ABS(x) < 1e308 THEN x END", x=number)
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
-    """Of one column."""
+class ColumnCasts:
+    """Writes SQL that reads one column as text, a number, a flag or a time, whatever its stored type."""
 
     value: Sql
     # Where it is not known, the expressions take any type.
@@ -53,64 +54,80 @@ class Cells:
     dialect: Dialect
     settings: Settings
     # It adds one-row tables for what only the whole column tells: a decimal mark, a unit, an order of dates.
-    joins: list[Sql]
+    statistics: list[Sql]
 
     def cast(self, to: Cast, unit: str | None = None) -> Sql:
-        return self.dialect.on_one_line(self._cast(to, unit))
-
-    def _cast(self, to: Cast, unit: str | None) -> Sql:
+        """SQL for the column as the given type, null where a cell has no such value. `unit` is of times."""
         if to == "time":
-            parts = {"u": self._style[0], "n": self._is_count, "x": self.microseconds(unit)}
-            return sql("CASE WHEN u <> 's' OR NOT n THEN x END", **parts)
-        if to in ("cell", "text"):
+            parts = {"u": self._time_format[0], "n": self._is_number, "x": self.microseconds(unit)}
+            value = sql("CASE WHEN u <> 's' OR NOT n THEN x END", **parts)
+        elif to in ("cell", "text"):
             text = sql("TRIM(x)", x=self.dialect.template("text", self.value))
             filled = exp.case().when(text.isin(*map(literal, self.missing)), exp.null()).else_(text)
-            return self.dialect.idiom("bytewise", filled)
-        if self.known in (None, "timestamp"):
-            return self._number_in_text(to)
-        return sql("CAST(NULL AS DOUBLE)") if to == "flag" else self._stored_number()
+            value = self.dialect.idiom("bytewise", filled)
+        elif self.known in (None, "timestamp"):
+            value = self._parse_number(to)
+        else:
+            value = sql("CAST(NULL AS DOUBLE)") if to == "flag" else self._number
+        return self.dialect.on_one_line(value)
+
+    def as_id(self, name: str) -> Sql:
+        """SQL for the column as text IDs. It stops the query at a list, which would pass for one ID."""
+        if self.known is not None:
+            return self.cast("text")
+        cell = self.dialect.template("text", self.value)
+        refusal = self.dialect.idiom("fail", concat(f"Unnest {name} first, as it holds lists such as ", cell))
+        is_list = self.dialect.template("is list", self.value)
+        value = sql("CASE WHEN x THEN CAST(y AS TEXT) ELSE z END", x=is_list, y=refusal, z=self.cast("text"))
+        return self.dialect.on_one_line(value)
 
     def microseconds(self, unit: str | None = None) -> Sql:
-        """Small numbers count seconds, unless `unit` is another."""
+        """SQL for the column as microseconds since 1970. Small numbers count seconds, or else `unit`."""
         if self.known == "timestamp":
             return self.dialect.idiom("instant", self.value)
-        moment = self._of_count(unit)
+        moment = self._number_as_time(unit)
         if self.known is None:
             iso = self.dialect.idiom("microseconds", self.dialect.template("with zone", self.value))
             pattern = _ISO_TIME.replace("ZONE", _OFFSET if self.dialect.name in dates.ENGINES else _ANY_ZONE)
-            moment = (
-                exp.case()
-                .when(self._is_count, moment)
-                .when(matches(self._text, pattern), iso)
-                .else_(self._written())
-            )
+            case = exp.case().when(self._is_number, moment).when(matches(self._text, pattern), iso)
+            moment = case.else_(self._parse_date())
         return self.dialect.on_one_line(sql("CAST(x AS BIGINT)", x=moment))
 
     @cached_property
     def _text(self) -> Sql:
+        """SQL for the cell as trimmed text."""
         return sql("TRIM(CAST(x AS TEXT))", x=self.value)
 
-    def _stored_number(self) -> Sql:
+    @property
+    def _is_number(self) -> Sql:
+        """SQL for whether a cell of a time column is a number."""
+        return exp.true() if self.known else matches(self._text, NUMBER_PATTERN.replace("[.]", "[.,]"))
+
+    @property
+    def _number(self) -> Sql:
+        """SQL for the cell as a double. It is safe only where `_is_number` holds."""
+        if self.known is None:
+            parsed = sql("CAST(REPLACE(CAST(x AS TEXT), ',', '.') AS DOUBLE)", x=self.value)
+            return self._prefer_stored_double(parsed)
         # A float goes through text, so that a stored 0.1 equals the 0.1 in a rule.
-        exact = {"float": "CAST(x AS TEXT)", "interval": "CAST(x AS DECIMAL(38, 6))"}.get(
-            self.known or "", "x"
-        )
+        exact = {"float": "CAST(x AS TEXT)", "interval": "CAST(x AS DECIMAL(38, 6))"}.get(self.known, "x")
         return finite(sql(f"CAST({exact} AS DOUBLE)", x=self.value))
 
-    def _or_exactly(self, number: Sql) -> Sql:
-        """Snowflake writes only ten digits of a double."""
+    def _prefer_stored_double(self, number: Sql) -> Sql:
+        """SQL for a number read from text, but on Snowflake a stored double, whose text has ten digits."""
         if self.dialect.name != "snowflake":
             return number
         return sql("COALESCE(x, y)", x=finite(self.dialect.template("double", self.value)), y=number)
 
-    def _number_in_text(self, to: Cast) -> Sql:
+    def _parse_number(self, to: Cast) -> Sql:
+        """SQL that reads the cell's text as a number, a duration in seconds, or a word for true or false."""
         text, case = self._text, exp.case()
         if to == "numeral":
             case.when(matches(text, CODE), exp.null(), copy=False)
         if to != "flag":
             for style, group in (("comma", "."), ("point", ",")):
                 bare = self.dialect.replaced(text, f"[{group} '\xa0\u202f]")
-                fits = exp.and_(self._decimal.eq(style), matches(text, SPELLINGS[style]))
+                fits = exp.and_(self._decimal_mark.eq(style), matches(text, SPELLINGS[style]))
                 case.when(fits, sql("CAST(REPLACE(x, ',', '.') AS DOUBLE)", x=bare), copy=False)
             case.when(matches(text, NUMBER_PATTERN), sql("CAST(x AS DOUBLE)", x=text), copy=False)
             duration = self.dialect.template("duration", text)
@@ -118,128 +135,105 @@ class Cells:
             case.when(matches(duration, DURATION), seconds, copy=False)
         words = ({} if to == "flag" else {"true": 1, "false": 0}) | ({} if to == "numeral" else FLAGS)
         for truth in (1, 0):
-            spelled = (literal(word) for word, each in words.items() if each == truth)
+            spelled = (literal(word) for word, meaning in words.items() if meaning == truth)
             case.when(sql("LOWER(x)", x=text).isin(*spelled), literal(truth), copy=False)
-        return case if to == "flag" else self._or_exactly(case)
+        return case if to == "flag" else self._prefer_stored_double(case)
 
     @cached_property
-    def _decimal(self) -> Sql:
-        """The mark that a column of text shows, or else the one that was set. Null for other types."""
+    def _decimal_mark(self) -> Sql:
+        """SQL for the decimal mark that a column of text shows, or else the set one. Null for other types."""
         point, comma = (matches(column("ra_text"), SPELLINGS[style]) for style in ("point", "comma"))
         style = sql(
             "CASE WHEN COUNT(*) = 0 OR (commas > 0 AND points > 0) THEN NULL "
             "WHEN commas > 0 THEN 'comma' WHEN points > 0 THEN 'point' ELSE given END",
-            commas=_count(sql("x AND NOT y", x=comma, y=point)),
-            points=_count(sql("x AND NOT y", x=point, y=comma)),
+            commas=_count_where(sql("x AND NOT y", x=comma, y=point)),
+            points=_count_where(sql("x AND NOT y", x=point, y=comma)),
             given=literal(self.settings.decimal or ""),
         )
-        return self._of_column(
-            {"decimal": style}, {"ra_text": self._text}, self.dialect.template("is text", self.value)
-        )[0]
-
-    @property
-    def _is_count(self) -> Sql:
-        """Whether a time is a number."""
-        return exp.true() if self.known else matches(self._text, NUMBER_PATTERN.replace("[.]", "[.,]"))
-
-    @property
-    def _count(self) -> Sql:
-        """Only where `_is_count` holds."""
-        if self.known is not None:
-            return self._stored_number()
-        return self._or_exactly(sql("CAST(REPLACE(CAST(x AS TEXT), ',', '.') AS DOUBLE)", x=self.value))
+        is_text = self.dialect.template("is text", self.value)
+        return self._add_statistics({"decimal": style}, {"ra_text": self._text}, is_text)[0]
 
     @cached_property
-    def _style(self) -> list[Sql]:
-        """Of a column of times: what its numbers count, and the order of day and month."""
+    def _time_format(self) -> list[Sql]:
+        """SQL for two facts on a column of times: the unit of its numbers, and the order of day and month."""
         if self.known == "timestamp":
             return [literal("epoch"), literal("")]
         x, text = column("ra_number"), column("ra_text")
         forms = {
             "written": sql("x IS NULL AND y", x=x, y=exp.not_(text.isin(*map(literal, self.missing)))),
             "numbers": sql("x <> 0", x=x),
-            "digits": _are_digits(x),
-            "days": _are_days(x),
+            "digits": _is_date_in_digits(x),
+            "days": _is_spreadsheet_day(x),
             "small": sql(f"x <> 0 AND ABS(x) < {times.LEAST_EPOCH:.0f}", x=x),
         }
         order = sql(
             "CASE WHEN day_first > month_first THEN 'dmy' "
             "WHEN day_first < month_first THEN 'mdy' ELSE '' END",
-            day_first=_count(matches(text, f"^{_OVER_12}{_UP_TO_12}[0-9]{{4}}.*$")),
-            month_first=_count(matches(text, f"^{_UP_TO_12}{_OVER_12}[0-9]{{4}}.*$")),
+            day_first=_count_where(matches(text, f"^{_OVER_12}{_UP_TO_12}[0-9]{{4}}.*$")),
+            month_first=_count_where(matches(text, f"^{_UP_TO_12}{_OVER_12}[0-9]{{4}}.*$")),
         )
-        unit = sql(_UNIT, **{name: _count(each) for name, each in forms.items()})
-        number = exp.case().when(self._is_count, self._count)
-        return self._of_column({"unit": unit, "order": order}, {"ra_number": number, "ra_text": self._text})
+        unit = sql(_UNIT, **{name: _count_where(test) for name, test in forms.items()})
+        number = exp.case().when(self._is_number, self._number)
+        cells = {"ra_number": number, "ra_text": self._text}
+        return self._add_statistics({"unit": unit, "order": order}, cells)
 
-    def _of_column(
-        self, aggregates: dict[str, Sql], cells: dict[str, Sql], where: Sql | None = None
-    ) -> list[Sql]:
-        named = {f"ra_{name}_{len(self.joins) + 1}": value for name, value in aggregates.items()}
+    def _add_statistics(self, aggregates: _Columns, cells: _Columns, where: Sql | None = None) -> list[Sql]:
+        """Adds a one-row table of `aggregates` over the `cells` of all rows, and returns its columns."""
+        named = {f"ra_{name}_{len(self.statistics) + 1}": value for name, value in aggregates.items()}
         rows = self.rows.select(*select(cells, "rows").selects).where(where).subquery("ra_cells")
-        query = select({name: self.dialect.on_one_line(each) for name, each in named.items()}, rows)
-        self.joins.append(query.subquery(f"ra_column_{len(self.joins) + 1}"))
+        query = select({name: self.dialect.on_one_line(value) for name, value in named.items()}, rows)
+        self.statistics.append(query.subquery(f"ra_column_{len(self.statistics) + 1}"))
         return list(map(column, named))
 
-    def _written(self) -> Sql:
-        """Null for what is no time, and an error for what `apply` would refuse as ambiguous."""
+    def _parse_date(self) -> Sql:
+        """SQL that reads a written date: null for what is none, and an error where `apply` refuses it."""
         text, dialect = self._text, self.dialect
 
-        def refusal(why: str) -> Sql:
-            return dialect.idiom(
-                "fail", exp.Anonymous(this="CONCAT", expressions=[literal(why), text.copy()])
-            )
+        def refuse(pattern: str, why: str) -> None:
+            case.when(matches(text, pattern), dialect.idiom("fail", concat(why, text)), copy=False)
 
         case = exp.case().when(matches(text, "^0+[-/.]0+[-/.].*$"), exp.null())
         if dialect.name not in dates.ENGINES:
-            return case.when(
-                matches(text, "^.*[0-9].*$"), refusal("Give the column a type, as this is no ISO date: ")
-            )
-        order = literal(self.settings.date_order) if self.settings.date_order else self._style[1]
-        case.when(
-            matches(text, dates.DOUBTFUL), refusal("Pass --date-order, or correct the date "), copy=False
-        )
-        case.when(
-            matches(text, _NAMED_ZONE),
-            refusal("The name of a zone is ambiguous. Write an offset in "),
-            copy=False,
-        )
+            refuse("^.*[0-9].*$", "Give the column a type, as this is no ISO date: ")
+            return case
+        order = literal(self.settings.date_order) if self.settings.date_order else self._time_format[1]
+        refuse(dates.DOUBTFUL, "Pass --date-order, or correct the date ")
+        refuse(_NAMED_ZONE, "The name of a zone is ambiguous. Write an offset in ")
         read = exp.var(dates.in_sql(dialect.write(text), dialect.write(order), dialect.name))
         return sql("COALESCE(x, y)", x=read, y=case)
 
-    def _of_count(self, given: str | None) -> Sql:
-        number = self._count
+    def _number_as_time(self, given: str | None) -> Sql:
+        """SQL that reads a number as microseconds: in the `given` unit, or in the one that it looks like."""
+        number = self._number
 
         def scaled(scale: float) -> Sql:
             return sql("ROUND(x * y)", x=number, y=literal(scale))
 
         if given:
             return scaled(times.MICROSECONDS_IN[given])
-        unit = self._style[0]
-        digits = self.dialect.idiom(
-            "from digits", sql("RPAD(CAST(CAST(x AS BIGINT) AS TEXT), 14, '0')", x=number)
-        )
-        dated = sql(
-            "(u = 'digits' OR x NOT BETWEEN 1e9 AND 1e10) AND y", u=unit, x=number, y=_are_digits(number)
-        )
+        unit = self._time_format[0]
+        padded = sql("RPAD(CAST(CAST(x AS BIGINT) AS TEXT), 14, '0')", x=number)
+        digits, is_date = self.dialect.idiom("from digits", padded), _is_date_in_digits(number)
+        dated = sql("(u = 'digits' OR x NOT BETWEEN 1e9 AND 1e10) AND y", u=unit, x=number, y=is_date)
         day = sql(f"ROUND((x - {times.SPREADSHEET_DAYS[0]}) * 864e5) * 1000", x=number)
         case = exp.case().when(sql("u = 's'", u=unit), scaled(times.MICROSECONDS_IN["s"]))
         case.when(dated, self.dialect.idiom("microseconds", digits), copy=False)
-        case.when(sql("u = 'days' AND y", u=unit, y=_are_days(number)), day, copy=False)
+        case.when(sql("u = 'days' AND y", u=unit, y=_is_spreadsheet_day(number)), day, copy=False)
         for bound, scale in {times.LEAST_EPOCH: None, **times.EPOCH_BOUNDS}.items():
             below = sql(f"ABS(x) < {bound:.0e}".replace("+", ""), x=number)
             case.when(below, exp.null() if scale is None else scaled(scale), copy=False)
         return case
 
 
-def _count(condition: Sql) -> Sql:
+def _count_where(condition: Sql) -> Sql:
     return sql("SUM(CASE WHEN x THEN 1 ELSE 0 END)", x=condition)
 
 
-def _are_days(number: Sql) -> Sql:
+def _is_spreadsheet_day(number: Sql) -> Sql:
     return sql("x BETWEEN {} AND {}".format(*times.SPREADSHEET_DAYS), x=number)
 
 
-def _are_digits(number: Sql) -> Sql:
+def _is_date_in_digits(number: Sql) -> Sql:
+    """SQL for whether a number spells a date, such as 20240131."""
     written = matches(sql("CAST(CAST(x AS BIGINT) AS TEXT)", x=number), times.DATE_IN_DIGITS)
     return sql("CASE WHEN x BETWEEN 19e6 AND 21e12 THEN y ELSE FALSE END", x=number, y=written)

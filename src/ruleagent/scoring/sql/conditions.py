@@ -1,6 +1,5 @@
-"""Conditions in SQL. A comparison with null is never true there either."""
+"""Translates conditions on rows and on pairs to SQL. A comparison with null is never true there either."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from sqlglot import exp
@@ -17,29 +16,58 @@ from ruleagent.rules.signals.query import EVENTS, ITEM, SIGNALS, USER, SignalQue
 from ruleagent.rules.signals.terms import Arithmetic, Column, Percentile, Signal, Term, column_of
 from ruleagent.rules.types import typed
 from ruleagent.scoring.sql.cells import finite
-from ruleagent.scoring.sql.source import double, operation
+
+# The step that reads the table of stored signals.
+_STORED = "ra_losses"
+# The column of a pair's fit in a table of stored signals, as saved tables name it; and its default.
+SUPPORT, NEUTRAL_SUPPORT = "ra_evidence", 0.5
 
 
-class Translator(ABC):
-    """Writes conditions on the rows of one step, and the steps for their percentiles."""
+def double(number: float) -> Sql:
+    """A literal of type double. Engines read a bare 0.5 as a decimal, and divide integers differently."""
+    return sql("CAST(x AS DOUBLE)", x=literal(number))
 
-    def __init__(self, step: str, dialect: Dialect, names: Names, roles: Roles) -> None:
-        self._step, self.dialect, self._names, self.roles = step, dialect, names, roles
+
+def arithmetic(sign: str, left: Sql, right: Sql) -> Sql:
+    """SQL for one of the four operations. A division by zero gives null."""
+    return sql("a / NULLIF(b, 0)" if sign == "/" else f"a {sign} b", a=left, b=right)
+
+
+def stored_column(signal: Signal) -> str:
+    """A signal's column in a table of stored signals. Only the signal decides, so a table outlives edits."""
+    if needs_accounts(signal):
+        return signal.name + "_rated" * bool(signal.arguments)
+    return write_term(signal).translate(str.maketrans("(, .-", "____m", "+)"))
+
+
+class Translator:
+    """Translates conditions on the rows of one step of a query to SQL, and writes steps for percentiles."""
+
+    def __init__(
+        self, step: str, dialect: Dialect, names: Names, roles: Roles, cast: Callable[[str, Cast], Sql]
+    ) -> None:
+        self._step, self.dialect, self._names, self.roles, self._cast = step, dialect, names, roles, cast
         self.percentile_step = f"{step}_percentiles"
         # The values that are ranked, and for each percentile's name, which of them and at what rank.
         self._ranked: dict[Term, Sql] = {}
         self.percentiles: dict[str, tuple[int, Percentile]] = {}
 
-    @abstractmethod
-    def _operand(self, term: Column | Signal, to: Cast) -> Sql: ...
+    def _operand(self, term: Column | Signal, to: Cast) -> Sql:
+        """SQL for a column as the given type. A single row has no signals."""
+        if not isinstance(term, Column):
+            raise not_for_rows(write_term(term))
+        return self._cast(term.name, to)
 
-    @abstractmethod
-    def _over_events(self, condition: OverEvents) -> Sql: ...
+    def _over_events(self, condition: OverEvents) -> Sql:
+        """Refuses `any(...)` and `none(...)`, which only a pair can satisfy."""
+        raise not_for_rows(str(condition))
 
     def value(self, term: Term, to: Cast = "number") -> Sql:
+        """SQL for the value of a column, a signal or arithmetic on them."""
+
         def walk(part: Term | float) -> Sql:
             if isinstance(part, Arithmetic):
-                return operation(part.sign, walk(part.left), walk(part.right))
+                return arithmetic(part.sign, walk(part.left), walk(part.right))
             if not isinstance(part, Column | Signal):
                 return double(part)
             return sql("CAST(x AS DOUBLE)", x=self._operand(part, "number"))
@@ -47,6 +75,7 @@ class Translator(ABC):
         return finite(walk(term)) if isinstance(term, Arithmetic) else self._operand(term, to)
 
     def condition(self, condition: Condition) -> Sql:
+        """SQL for whether a condition holds."""
         match condition:
             case Junction(word, parts):
                 return (exp.and_ if word == "and" else exp.or_)(*map(self.condition, parts), copy=False)
@@ -57,6 +86,7 @@ class Translator(ABC):
         return self._comparison(self.value(condition.term, condition.cast), condition)
 
     def _comparison(self, value: Sql, test: Comparison) -> Sql:
+        """SQL that compares `value` with the test's constant, list, pattern or percentile."""
         operator, against = test.operator, test.value
         if against is None:
             return sql(f"x {operator}", x=value)
@@ -68,28 +98,27 @@ class Translator(ABC):
             return sql(f"x {operator} y", x=value, y=self.percentile(test.term, against))
         if operator == "contains":
             return sql("x > 0", x=exp.StrPosition(this=value.copy(), substr=literal(against)))
-        return (
-            matches(value, str(against))
-            if operator == "matches"
-            else sql(f"x {operator} y", x=value, y=literal(against))
-        )
+        if operator == "matches":
+            return matches(value, str(against))
+        return sql(f"x {operator} y", x=value, y=literal(against))
 
     def percentile(self, term: Term, rank: Percentile) -> Sql:
+        """The column that will hold a percentile of a term, which `percentile_steps` then computes."""
         name = self._names.of((self._step, term, rank), f"{write_term(term)} {rank}")
         self._ranked[term] = self.value(term)
         self.percentiles[name] = (list(self._ranked).index(term), rank)
         return column(name)
 
     def percentile_steps(self) -> Steps:
-        """By nearest rank, from counts, as the engines' own percentile functions disagree.
+        """The steps that compute the requested percentiles by nearest rank, as engines' own disagree.
 
         All share one pass: Spark computes a step anew for each step that reads it.
         """
         if not self.percentiles:
             return {}
         which, value = column("ra_which"), exp.case("ra_which")
-        for number, each in enumerate(self._ranked.values()):
-            value.when(literal(number), each, copy=False)
+        for number, ranked in enumerate(self._ranked.values()):
+            value.when(literal(number), ranked, copy=False)
         first, *rest = (exp.select(exp.alias_(literal(n), "ra_which")) for n in range(len(self._ranked)))
         numbers = exp.union(first, *rest, distinct=False) if rest else first
         stacked = select({"ra_which": which, "ra_value": value}, self._step)
@@ -114,71 +143,34 @@ class Translator(ABC):
             self.percentile_step: select(least, ranks),
         }
 
-    def joined(self, query: exp.Select) -> exp.Select:
-        """The query, with the percentiles that have been asked for in reach."""
+    def join_percentiles(self, query: exp.Select) -> exp.Select:
+        """The query, joined to the one row of percentiles if any were requested."""
         return query.join(self.percentile_step, join_type="cross") if self.percentiles else query
 
 
-class RowTranslator(Translator):
-    def __init__(
-        self, step: str, dialect: Dialect, names: Names, roles: Roles, cast: Callable[[str, Cast], Sql]
-    ) -> None:
-        super().__init__(step, dialect, names, roles)
-        self._cast = cast
-
-    def _operand(self, term: Term, to: Cast) -> Sql:
-        if not isinstance(term, Column):
-            raise not_for_rows(write_term(term))
-        return self._cast(term.name, to)
-
-    def _over_events(self, condition: OverEvents) -> Sql:
-        raise not_for_rows(str(condition))
-
-
-# MERGED Conditions on pairs in SQL, which ask for the signals that they need as they are written.
-
-LOSSES, _FOUND = "ra_losses", "ra_found"
-# The column of a pair's support in a table of a model's signals. Saved tables have this name.
-SUPPORT = "ra_evidence"
-NEUTRAL_SUPPORT = 0.5
-
-
-def stored_column(signal: Signal) -> str:
-    """Its name in a table of a model's signals. It depends on the signal alone, so a table outlives edits."""
-    if needs_accounts(signal):
-        return signal.name + "_rated" * bool(signal.arguments)
-    return write_term(signal).translate(
-        str.maketrans({"(": "_", ",": "_", " ": "_", ".": "_", "-": "m", "+": "", ")": ""})
-    )
-
-
-def _quoted(name: str) -> Sql:
-    """As every name in a user's table is, so that an engine that folds case treats them alike."""
-    return exp.column(name, quoted=True)
-
-
 class PairTranslator(Translator):
-    """With `as_of`, in microseconds, ages count from then and not from the end of the log.
+    """Translates conditions on user-item pairs to SQL, and collects the signals that they need.
 
-    A later pair has the age 0.
+    With `as_of`, in microseconds, ages count from then and not from the end of the log. A later pair has 0.
     """
 
-    def __init__(self, rows: RowTranslator, names: Names, as_of: int | None) -> None:
-        super().__init__(SIGNALS, rows.dialect, names, rows.roles)
+    def __init__(self, rows: Translator, as_of: int | None) -> None:
+        super().__init__(SIGNALS, rows.dialect, rows._names, rows.roles, rows._cast)
         self._rows, self._as_of = rows, as_of
-        self.signals = SignalQuery(rows.dialect, rows.roles.time is not None, names)
+        self.signals = SignalQuery(rows.dialect, rows.roles.time is not None, rows._names)
 
     def _operand(self, term: Column | Signal, to: Cast) -> Sql:
+        """The column that will hold a pair's signal, or the latest value of one of the log's columns."""
         hint, of = write_term(term) + f" as {to}" * (to != "number"), column_of(term)
         name = self._names.of((term, to), hint)
         if name in self.signals.outputs:
             return column(name)
-        given = self._rows.value(of, to) if of else None
+        given = self._cast(of.name, to) if of else None
         if isinstance(term, Column):
             assert given is not None
             return self.signals.output(name, self.signals.fold("last", given, f"latest {hint}"))
         if is_stored(term):
-            return self.signals.output(name, self._stored(term))
+            return self.signals.output(name, self._stored_signal(term))
         definition = CATALOGUE[term.name]
         constants: dict[str, Sql] = {
             parameter: literal(argument)
@@ -189,32 +181,40 @@ class PairTranslator(Translator):
             constants[END_OF_LOG] = sql(f"{self._as_of:d}")
         return self.signals.output(name, self.signals.formula(definition, given, **constants))
 
-    def _stored(self, signal: Signal) -> Sql:
-        """A table that is out of date stops the query, as a pair that it lacks would escape the rule."""
-        value = column(stored_column(signal), LOSSES)
+    def _stored_signal(self, signal: Signal) -> Sql:
+        """SQL for a signal from the joined table. A missing pair stops the query, or it would escape."""
+        value = column(stored_column(signal), _STORED)
         if needs_accounts(signal):
             return value
         why = concat("Write the table of signals again. It lacks a pair of the item ", column(ITEM))
         lacking = sql("CAST(x AS DOUBLE)", x=self.dialect.idiom("fail", why))
-        return sql("CASE WHEN x IS NULL THEN y ELSE z END", x=column(_FOUND, LOSSES), y=lacking, z=value)
+        found = column("ra_found", _STORED)
+        return sql("CASE WHEN x IS NULL THEN y ELSE z END", x=found, y=lacking, z=value)
+
+    def stored_fit(self) -> Sql:
+        """The column that will hold a pair's fit from the table of stored signals, or a neutral one."""
+        fit = sql("COALESCE(x, y)", x=column(SUPPORT, _STORED), y=literal(NEUTRAL_SUPPORT))
+        return self.signals.output(SUPPORT, fit)
 
     def _over_events(self, condition: OverEvents) -> Sql:
+        """SQL for whether any, or none, of a pair's events satisfy a condition."""
         hint = f"any {condition.condition.brief}"
         holds = sql("CASE WHEN x THEN 1 ELSE 0 END", x=self._rows.condition(condition.condition))
         found = self.signals.fold("max", holds, hint)
         return self.signals.output(found.name, found).eq(int(condition.quantifier == "any"))
 
-    def steps(self, losses: exp.Table | None) -> Steps:
-        """From `ra_events` to `ra_signals`, and the percentiles."""
-        steps = self.signals.steps(self._rows.joined(exp.select().from_(EVENTS)))
-        if losses is not None:
+    def steps(self, stored: exp.Table | None) -> Steps:
+        """The steps from `ra_events` to `ra_signals`, joined to any `stored` signals, and the percentiles."""
+        steps = self.signals.steps(self._rows.join_percentiles(exp.select().from_(EVENTS)))
+        if stored is not None:
             signals = steps.pop(SIGNALS)
             assert isinstance(signals, exp.Select)
-            keys = {key: self.dialect.template("text", _quoted(key)) for key in (USER, ITEM)}
-            used = dict.fromkeys(each.name for each in signals.find_all(exp.Column) if each.table == LOSSES)
+            # Quoted, as every name in a user's table is, so that an engine that folds case treats them alike.
+            keys = {key: self.dialect.template("text", exp.column(key, quoted=True)) for key in (USER, ITEM)}
+            used = [node.name for node in signals.find_all(exp.Column) if node.table == _STORED]
             # Grouped, so that a table that was loaded twice cannot repeat a row of the log.
-            values = {name: sql("MAX(x)", x=_quoted(name)) for name in used} | {_FOUND: literal(1)}
-            steps[LOSSES] = select(keys | values, losses).group_by("1", "2")
-            same = [column(key, "ra_pairs").eq(column(key, LOSSES)) for key in keys]
-            steps[SIGNALS] = signals.join(LOSSES, exp.and_(*same), join_type="left")
+            values = {name: sql("MAX(x)", x=exp.column(name, quoted=True)) for name in used}
+            steps[_STORED] = select(keys | values | {"ra_found": literal(1)}, stored).group_by("1", "2")
+            same = [column(key, "ra_pairs").eq(column(key, _STORED)) for key in keys]
+            steps[SIGNALS] = signals.join(_STORED, exp.and_(*same), join_type="left")
         return self._rows.percentile_steps() | steps | self.percentile_steps()

@@ -1,56 +1,49 @@
-"""The first steps of every query: from a table in someone's engine, to the rows that are interactions."""
+"""The first steps of every query: from a table in some engine, to the rows that are interactions."""
 
-from collections.abc import Iterator
 from itertools import count
 
 from sqlglot import exp
 
 from ruleagent.core.errors import InputError
 from ruleagent.logs.casts import Cast
-from ruleagent.logs.dialects import DERIVED, Dialect, Names, Sql, Steps, column, concat, literal, select, sql
+from ruleagent.logs.dialects import DERIVED, Names, Sql, Steps, column, concat, literal, select, sql
 from ruleagent.logs.times import FEW
 from ruleagent.rules.signals.query import EVENTS, ITEM, TIME, USER
 from ruleagent.rules.signals.terms import Column
-from ruleagent.scoring.sql.conditions import RowTranslator
-from ruleagent.scoring.sql.factors import Columns
-from ruleagent.scoring.sql.needs import Needs
-from ruleagent.scoring.sql.source import LOG, Source, double, operation
+from ruleagent.scoring.sql.conditions import Translator, arithmetic, double
+from ruleagent.scoring.sql.source import LOG, EventSource
 
 # With a history: whether a row is the log's own; and the steps with all rows of both, and with each once.
-NEW, READ, ONCE = "ra_new", "ra_read", "ra_once"
+NEW, ALL_ROWS, DEDUPLICATED = "ra_new", "ra_read", "ra_once"
 _ROWS, _TIME_TEXT = "ra_rows", "ra_time_text"
+# Formulas that use each other are inlined in `keep`, where they may double at each level.
 _MOST_EXPANSIONS = 100
 
 
 class EventQuery:
-    """Ask for columns, and then for the steps that read them."""
+    """Builds the SQL steps that read a log's usable rows. Ask for columns by `value`, then for `steps`."""
 
-    def __init__(
-        self, needs: Needs, dialect: Dialect, log: Source, names: Names, history: Source | None = None
-    ) -> None:
-        self._needs, self._dialect, self._log, self._names, self._history = (
-            needs,
-            dialect,
-            log,
-            names,
-            history,
-        )
-        self._formulas = {each.name: each for each in needs.formulas}
+    def __init__(self, log: EventSource, history: EventSource | None = None) -> None:
+        needs = self._needs = log.needs
+        self._log, self._history, self._dialect, self._names = log, history, log.dialect, Names()
+        self._formulas = {formula.name: formula for formula in needs.formulas}
         self._read: dict[str, tuple[str, Cast]] = {}
         self._keys = [USER, ITEM, *[TIME] * (log.time is not None)]
         self._rows = self.translator(_ROWS)
         self._keep = self._rows.condition(needs.keep) if needs.keep else None
-        for name in (name for each in needs.formulas for name in each.columns):
+        self.keep_has_percentiles = bool(self._rows.percentiles)
+        for name in (name for formula in needs.formulas for name in formula.columns):
             self.value(name, "number")
-        self._fault = None if log.checked else self._first_fault()
+        self._fault = None if log.validated else self._first_fault()
 
-    def translator(self, step: str) -> RowTranslator:
-        return RowTranslator(step, self._dialect, self._names, self._log.roles, self.value)
+    def translator(self, step: str) -> Translator:
+        """A translator of conditions on the rows of that step, whose columns this query then reads."""
+        return Translator(step, self._dialect, self._names, self._log.roles, self.value)
 
     def value(self, name: str, to: Cast) -> Sql:
-        """A column, as `ra_events` has it."""
+        """The column of `ra_events` that will hold a column of the log, or a derived one, as that type."""
         if name not in self._formulas:
-            to = "text" if to == "cell" and not self._log.checked else to
+            to = "text" if to == "cell" and not self._log.validated else to
             alias = self._names.of((Column(name), to), name if to == "number" else f"{name} as {to}")
             self._read[alias] = name, to
             return column(alias)
@@ -59,70 +52,56 @@ class EventQuery:
         return column(self._names.of(Column(name), name))
 
     def steps(self) -> Steps:
-        """Up to `ra_events`: the rows that are interactions."""
-        every: exp.Query = self._rows_of(self._log, new=True).where(*(side.check for side in self._log.sides))
+        """The steps up to `ra_events`, which has the rows that are interactions, with derived columns."""
+        every: exp.Query = self._select_events(self._log, new=True).where(*self._log.side_checks)
         if self._history is not None:
-            every = every.union(self._rows_of(self._history, new=False), distinct=False)
+            every = every.union(self._select_events(self._history, new=False), distinct=False)
         usable = [sql("x IS NOT NULL", x=column(key)) for key in self._keys]
-        steps: Steps = {**self._log.side_steps, READ: every}
+        steps: Steps = {**self._log.side_steps, ALL_ROWS: every}
         if self._fault is not None:
-            steps["ra_first_fault"] = select({"ra_fault": self._fault}, READ)
-            fails = sql(
-                "CASE WHEN ra_fault IS NULL THEN 0 ELSE x END",
-                x=self._dialect.idiom("fail", column("ra_fault")),
-            )
+            steps["ra_first_fault"] = select({"ra_fault": self._fault}, ALL_ROWS)
+            error = self._dialect.idiom("fail", column("ra_fault"))
+            fails = sql("CASE WHEN ra_fault IS NULL THEN 0 ELSE x END", x=error)
             usable.append(exp.select(fails).from_("ra_first_fault").subquery().eq(0))
-        steps |= self._without_overlap() if self._history else {}
-        last = ONCE if self._history else READ
+        steps |= self._deduplication_steps() if self._history else {}
+        last = DEDUPLICATED if self._history else ALL_ROWS
         # A step for each, as a formula that is written into the next would double with every one.
         for number, formula in enumerate(self._needs.formulas, 1):
-            result = formula.evaluate(lambda name: self.value(name, "number"), double, operation)
+            result = formula.evaluate(lambda name: self.value(name, "number"), double, arithmetic)
             added = exp.alias_(result, self.value(formula.name, "number").this)
             steps[f"{DERIVED}{number}"], last = exp.select("*", added).from_(last), f"{DERIVED}{number}"
         rows = exp.select("*").from_(last).where(*usable)
-        if not self._rows.percentiles:
+        if not self.keep_has_percentiles:
             return steps | {EVENTS: rows.where(self._keep)}
-        kept = self._rows.joined(exp.select(f"{_ROWS}.*").from_(_ROWS)).where(self._keep)
+        kept = self._rows.join_percentiles(exp.select(f"{_ROWS}.*").from_(_ROWS)).where(self._keep)
         return {**steps, _ROWS: rows, **self._rows.percentile_steps(), EVENTS: kept}
 
-    def steps_for_rows(self) -> Steps:
-        """What `beside` needs where the pairs are a table: only percentiles of `keep`, if it has any."""
-        return self.steps() if self._rows.percentiles else {}
-
-    def beside(self, pairs: str, *outputs: Sql) -> exp.Select:
-        """Every row of the log, joined to its row of `pairs` unless it is skipped."""
+    def join_to_rows(self, pairs: str, *outputs: Sql) -> exp.Select:
+        """Selects `outputs` for every row of the log, joined to its row of `pairs` unless it is skipped."""
         log = self._log
-        query = log.under(exp.select(*outputs), self._keep is not None, self._keep is not None)
-        usable = [self._in_place(self._keep)] if self._keep else []
+        query = log.attach(exp.select(*outputs), self._keep is not None, self._keep is not None)
+        usable = [self._inline_columns(self._keep)] if self._keep else []
         if log.time_text is not None:
             # Shorter than reading each time again.
-            unread = select({_TIME_TEXT: column(_TIME_TEXT)}, READ).where(f"{TIME} IS NULL").distinct()
-            query = query.join(
-                unread.subquery("ra_unread"),
-                column(_TIME_TEXT, "ra_unread").eq(log.time_text),
-                join_type="left",
-            )
+            unread = select({_TIME_TEXT: column(_TIME_TEXT)}, ALL_ROWS).where(f"{TIME} IS NULL").distinct()
+            on = column(_TIME_TEXT, "ra_unread").eq(log.time_text)
+            query = query.join(unread.subquery("ra_unread"), on, join_type="left")
             usable.append(self.has_time())
         # Within the key, so that every engine sees a plain equality to join on.
         user = exp.case().when(exp.and_(*usable), log.user) if usable else log.user
         same = exp.and_(column(USER, pairs).eq(user), column(ITEM, pairs).eq(log.item))
-        return self._rows.joined(query).join(pairs, same, join_type="left")
+        return self._rows.join_percentiles(query).join(pairs, same, join_type="left")
 
     def has_time(self) -> Sql:
-        """For a row of `beside`."""
+        """SQL for whether a row of `join_to_rows` has a readable time. True in a log without times."""
         if (text := self._log.time_text) is None:
             return exp.true()
         return sql("x IS NOT NULL AND y IS NULL", x=text, y=column(_TIME_TEXT, "ra_unread"))
 
     def _first_fault(self) -> Sql:
-        """The message with which `apply` would refuse the rows of `ra_read`, or null."""
+        """SQL for the message with which `apply` would refuse the rows of `ra_read`, or null."""
+        roles, rows = self._log.roles, self.translator(ALL_ROWS)
         case = exp.case().when(sql("COUNT(*) = 0"), exp.null())
-        for holds, message in self._faults():
-            case.when(self._dialect.on_one_line(holds), self._dialect.on_one_line(message), copy=False)
-        return case
-
-    def _faults(self) -> Iterator[tuple[Sql, Sql]]:
-        roles, rows = self._log.roles, self.translator(READ)
         usable = exp.and_(*(sql("x IS NOT NULL", x=column(key)) for key in self._keys))
 
         def rows_where(*conditions: Sql) -> Sql:
@@ -131,37 +110,29 @@ class EventQuery:
         def example(cell: Sql, where: Sql) -> Sql:
             return sql("MIN(CASE WHEN x THEN y END)", x=where, y=cell)
 
+        def refuse(where: Sql, message: Sql) -> None:
+            case.when(self._dialect.on_one_line(where), self._dialect.on_one_line(message), copy=False)
+
         if roles.time is not None:
             unread = sql(f"{_TIME_TEXT} IS NOT NULL AND {TIME} IS NULL")
+            problem = f"Over {FEW:.0%} of {roles.time} cannot be read as times, such as "
             many = sql(f"x > {FEW} * COUNT(*)", x=rows_where(unread))
-            yield (
-                many,
-                concat(
-                    f"Over {FEW:.0%} of {roles.time} cannot be read as times, such as ",
-                    example(column(_TIME_TEXT), unread),
-                ),
-            )
-        yield (
-            rows_where(usable).eq(0),
-            literal(f"No row has all of {', '.join(roles.names[:3])}. Check those columns."),
-        )
-        for fault in (each for each in self._needs.faults(roles) if each.refuses):
-            present = [exp.and_(usable, rows.condition(each)) for each in fault.present]
-            holds: list[Sql] = [rows_where(each) > 0 for each in present]
+            refuse(many, concat(problem, example(column(_TIME_TEXT), unread)))
+        problem = f"No row has all of {', '.join(roles.names[:3])}. Check those columns."
+        refuse(rows_where(usable).eq(0), literal(problem))
+        for fault in (fault for fault in self._needs.faults(roles) if fault.refuses):
+            present = [exp.and_(usable, rows.condition(condition)) for condition in fault.present]
+            holds: list[Sql] = [rows_where(condition) > 0 for condition in present]
             holds += [rows_where(usable, rows.condition(fault.absent)).eq(0)] if fault.absent else []
-            yield (
-                exp.and_(*holds),
-                concat(
-                    fault.problem,
-                    *(example(self.value(fault.column, "cell"), each) for each in present[:1]),
-                    fault.remedy,
-                ),
-            )
+            cited = [example(self.value(fault.column, "cell"), present[0])] if present else []
+            refuse(exp.and_(*holds), concat(fault.problem, *cited, fault.remedy))
+        return case
 
-    def _without_overlap(self) -> Steps:
-        """A row that both have counts once, if the history covers the log. If not, it is a repeat.
+    def _deduplication_steps(self) -> Steps:
+        """The steps that count a row of both the log and the history once, if the history covers the log.
 
         With times, it must have most of the log's rows up to its own end. Without, it must have all.
+        Otherwise such a row is a repeat.
         """
         names = [*self._keys, *self._read]
         # BigQuery cannot partition by a double.
@@ -171,9 +142,8 @@ class EventQuery:
             "ra_in_log": f"SUM({NEW}) OVER (PARTITION BY {alike})",
             "ra_in_history": f"SUM(1 - {NEW}) OVER (PARTITION BY {alike})",
         }
-        counted = exp.select("*", *(exp.alias_(sql(each), name) for name, each in windows.items())).from_(
-            READ
-        )
+        counts = (exp.alias_(sql(window), name) for name, window in windows.items())
+        counted = exp.select("*", *counts).from_(ALL_ROWS)
         own = exp.select(*map(column, (*names, NEW)))
         if self._log.time is None:
             apart = f"(SELECT MAX(ra_in_log - ra_in_history) > 0 OR SUM({NEW}) < 2 FROM ra_copies)"
@@ -182,18 +152,19 @@ class EventQuery:
             shared = "SUM(CASE WHEN ra_copy <= ra_in_history THEN 1 ELSE 0 END)"
             apart = f"(SELECT 2 * {shared} <= COUNT(*) FROM ra_copies WHERE {NEW} = 1 AND {TIME} <= {end})"
         once = own.from_("ra_copies").where(f"{NEW} = 1 OR ra_copy > ra_in_log OR {apart}")
-        if self._log.time is None:
-            return {"ra_copies": counted, ONCE: once}
-        start = f"(SELECT MIN({TIME}) FROM {READ} WHERE {NEW} = 1)"
-        earlier = own.from_(READ).where(f"{TIME} < {start}")
-        return {"ra_copies": counted.where(f"{TIME} >= {start}"), ONCE: once.union(earlier, distinct=False)}
+        if self._log.time is not None:
+            start = f"(SELECT MIN({TIME}) FROM {ALL_ROWS} WHERE {NEW} = 1)"
+            earlier = own.from_(ALL_ROWS).where(f"{TIME} < {start}")
+            return {
+                "ra_copies": counted.where(f"{TIME} >= {start}"),
+                DEDUPLICATED: once.union(earlier, distinct=False),
+            }
+        return {"ra_copies": counted, DEDUPLICATED: once}
 
-    def _in_place(self, condition: Sql) -> Sql:
-        """A condition on `ra_rows`, as one on the log's own table."""
-        derived, expansions = (
-            {self.value(name, "number").name: each for name, each in self._formulas.items()},
-            count(),
-        )
+    def _inline_columns(self, condition: Sql) -> Sql:
+        """Rewrites a condition on `ra_rows` as one on the log's own table, by inlining casts and formulas."""
+        derived = {self.value(name, "number").name: formula for name, formula in self._formulas.items()}
+        expansions = count()
 
         def meaning(alias: str) -> Sql:
             if alias in self._rows.percentiles:
@@ -205,15 +176,14 @@ class EventQuery:
                     f"The formulas in keep use each other over {_MOST_EXPANSIONS} times. Flatten them."
                 )
             return derived[alias].evaluate(
-                lambda name: meaning(self.value(name, "number").name), double, operation
+                lambda name: meaning(self.value(name, "number").name), double, arithmetic
             )
 
         return condition.transform(lambda node: meaning(node.name) if isinstance(node, exp.Column) else node)
 
-    def _rows_of(self, source: Source, new: bool) -> exp.Select:
-        named: Columns = {USER: source.user, ITEM: source.item} | (
-            {} if source.time is None else {TIME: source.time}
-        )
-        named |= {} if source.time_text is None else {_TIME_TEXT: source.time_text}
-        named |= {alias: source.cast(*each) for alias, each in self._read.items()}
-        return source.under(select(named | ({NEW: literal(int(new))} if self._history else {}), LOG))
+    def _select_events(self, source: EventSource, new: bool) -> exp.Select:
+        """Selects the keys and the requested columns of the log, which is `new`, or of the history."""
+        keys = {USER: source.user, ITEM: source.item, TIME: source.time, _TIME_TEXT: source.time_text}
+        named = {name: value for name, value in keys.items() if value is not None}
+        named |= {alias: source.cast(name, to) for alias, (name, to) in self._read.items()}
+        return source.attach(select(named | ({NEW: literal(int(new))} if self._history else {}), LOG))

@@ -1,10 +1,12 @@
 """Rules as a query for someone to read, commit and run where their log lives."""
 
+import csv
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sqlglot import exp
 
+from ruleagent.core.errors import InputError
 from ruleagent.core.settings import Settings, Side
 from ruleagent.logs.dates import ENGINES
 from ruleagent.logs.dialects import dialect_named, remark
@@ -13,15 +15,17 @@ from ruleagent.logs.side_columns import given_id, idle_note, own_id, qualified, 
 from ruleagent.rules.schema import RuleSet
 from ruleagent.rules.signals.catalogue import no_time_for, write_term
 from ruleagent.scoring.sql.needs import Needs
-from ruleagent.scoring.sql.source import LOG, table_named
-from ruleagent.scoring.sql.stored import Stored, StoredSide, is_field, typed_source
+from ruleagent.scoring.sql.source import LOG, StoredSide, StoredTable, TableSource, is_field
 from ruleagent.scoring.sql.weights import WeightQuery
 
+# Assumed where neither the rule file nor an option names the columns.
 _USUAL = Roles("user_id", "item_id", "timestamp")
 
 
 @dataclass(frozen=True)
 class Tables:
+    """The names of the tables that an exported query reads."""
+
     log: str
     history: str | None
     signals: str
@@ -31,21 +35,21 @@ class Tables:
 def export_query(
     rules: RuleSet, name: str, tables: Tables, settings: Settings, notes: list[str], as_of: int | None
 ) -> str:
-    """`notes` head the query, and gain whatever was assumed."""
+    """The rules as SQL text in the dialect of that `name`. `notes` gain whatever was assumed, and head it."""
     dialect, needs = dialect_named(name), Needs.of(rules)
-    roles = _roles(rules, needs, settings, notes)
+    roles = _column_roles(needs, settings, notes)
     if needs.time_signals and roles.time is None:
         raise no_time_for(needs.time_signals[0].name)
-    sides = _sides(rules, needs, roles, tables.sides, settings, notes)
+    sides = _side_tables(needs, roles, tables.sides, settings, notes)
     settings = rules.columns.with_habits(settings) if rules.columns else settings
     habits = (settings, *(side.stored.settings for side in sides))
-    if dialect.name not in ENGINES and any(each.date_order for each in habits):
+    if dialect.name not in ENGINES and any(table.date_order for table in habits):
         notes.append("The query stops at dates such as 14/11/2023. Give such columns a type.")
     if dialect.name == "snowflake" and roles.time:
         notes.append("Run it in a session whose time zone is UTC: ALTER SESSION SET TIMEZONE = 'UTC'.")
     dotted = rules.columns.dotted if rules.columns else None
     own = [name for side in sides for name in side.columns]
-    fields = [name for name in (*roles.names, *needs.columns) if is_field(name, own)]
+    fields = [name for name in (*roles.names, *needs.columns) if is_field(name) and name not in own]
     if fields and dotted is None:
         notes.append(
             f"The query looks for {', '.join(fields)} both as a column and as a field of a record, which is "
@@ -61,15 +65,13 @@ def export_query(
                 f"{', '.join(map(write_term, signals))} {why}, so the query joins the table "
                 f"{tables.signals}. Write it with apply --signals-out, or pass --omit-loss-rules."
             )
-    log, history = (
-        None
-        if table is None
-        else typed_source(Stored(table_named(table), settings, dotted), sides, roles, needs, dialect)
-        for table in (tables.log, tables.history)
-    )
-    assert log is not None
-    losses = table_named(tables.signals) if needs.stored_signals else None
-    weights = WeightQuery(rules, dialect, log, history, losses, as_of)
+
+    def source(table: str) -> TableSource:
+        return TableSource(StoredTable(_parse_table(table), settings, dotted), sides, roles, needs, dialect)
+
+    log, history = source(tables.log), None if tables.history is None else source(tables.history)
+    stored = _parse_table(tables.signals) if needs.stored_signals else None
+    weights = WeightQuery(log, history, stored, as_of)
     query = weights.rows(weights.pair_steps(), ["ra_weight", "ra_rule"], exp.column(exp.Star(), LOG))
     opening = (
         f"By ruleagent: each row of {tables.log}, with ra_weight and ra_rule.",
@@ -79,32 +81,37 @@ def export_query(
     return "\n".join([*comments, dialect.write(query), ""])
 
 
-def _sides(
-    rules: RuleSet,
-    needs: Needs,
-    roles: Roles,
-    tables: Mapping[Side, str],
-    settings: Settings,
-    notes: list[str],
+def _parse_table(name: str) -> exp.Table:
+    """A table's name as quoted SQL. Dots part it from its schema and catalogue, but not in double quotes."""
+    try:
+        parts = next(csv.reader([name], delimiter="."), [])
+    except csv.Error:
+        parts = []
+    if not (0 < len(parts) <= 3 and all(parts)):
+        raise InputError(
+            f"{name!r} is no name of a table. Write table, schema.table or catalogue.schema.table."
+        )
+    quoted = [exp.to_identifier(part, quoted=True) for part in reversed(parts)]
+    return exp.Table(**dict(zip(("this", "db", "catalog"), quoted, strict=False)))
+
+
+def _side_tables(
+    needs: Needs, roles: Roles, tables: Mapping[Side, str], settings: Settings, notes: list[str]
 ) -> list[StoredSide]:
-    """Those that the rules may read. A column that the file does not place is left for the engine to find."""
-    remembered, sides = rules.side_tables or {}, []
+    """The side tables that the rules may read. The engine finds a column that the file does not place."""
+    rules, remembered, sides = needs.rules, needs.rules.side_tables or {}, []
     require_sides(tables, needs.columns, remembered, settings, "--{}-table")
-    placed = {*roles.names, *(name for each in remembered.values() for name in each.columns)}
+    placed = {*roles.names, *(name for known in remembered.values() for name in known.columns)}
     prefixes = tuple(qualified(side, "") for side in tables)
     unplaced = [name for name in needs.columns if name not in placed and not name.startswith(prefixes)]
     for side, table in tables.items():
         known, prefix = remembered.get(side), qualified(side, "")
-        own = {
-            name: name.removeprefix(prefix)
-            for name in needs.columns
-            if (known and name in known.columns)
-            or (
-                name.startswith(prefix)
-                and name not in roles.names
-                and (not known or name.removeprefix(prefix) in known.columns)
-            )
-        }
+        own = {}
+        for name in needs.columns:
+            bare = name.removeprefix(prefix)
+            is_qualified = bare != name and name not in roles.names and (not known or bare in known.columns)
+            if is_qualified or (known and name in known.columns):
+                own[name] = bare
         perhaps = () if known else tuple(unplaced)
         if not own and not perhaps:
             notes.append(idle_note(side))
@@ -115,9 +122,9 @@ def _sides(
             notes.append(f"The query takes {key} for the ID column of {table}. See --{side}-id.")
         dotted = rules.columns.dotted if rules.columns else None
         dotted = dotted and tuple(name.removeprefix(prefix) for name in dotted)
-        stored = Stored(table_named(table), known.with_habits(settings) if known else settings, dotted)
+        stored = StoredTable(_parse_table(table), known.with_habits(settings) if known else settings, dotted)
         sides.append(StoredSide(side, stored, key, own, perhaps))
-    if any(side.perhaps for side in sides):
+    if any(side.unplaced for side in sides):
         notes.append(
             f"The rule file does not say which table has {', '.join(unplaced)}, so the engine looks in each. "
             "If it calls one ambiguous, export the rules.yaml that check --out writes with the side tables."
@@ -125,13 +132,12 @@ def _sides(
     return sides
 
 
-def _roles(rules: RuleSet, needs: Needs, settings: Settings, notes: list[str]) -> Roles:
+def _column_roles(needs: Needs, settings: Settings, notes: list[str]) -> Roles:
+    """The user, item and time columns: from the options, or the rule file, or else the usual names."""
     given = {"user": settings.user_col, "item": settings.item_col, "time": settings.time_col}
-    if rules.columns is not None:
-        clock = settings.clock_col or (None if given["time"] else rules.columns.clock)
-        return Roles(
-            **{role: name or getattr(rules.columns, role) for role, name in given.items()}, clock=clock
-        )
+    if (known := needs.rules.columns) is not None:
+        clock = settings.clock_col or (None if given["time"] else known.clock)
+        return Roles(**{role: name or getattr(known, role) for role, name in given.items()}, clock=clock)
     time = given["time"] or (_USUAL.time if needs.time_signals or _USUAL.time in needs.columns else None)
     roles = Roles(
         given["user"] or _USUAL.user, given["item"] or _USUAL.item, time, time and settings.clock_col

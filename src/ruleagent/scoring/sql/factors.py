@@ -1,36 +1,29 @@
-"""Trees of rules in SQL: each one's factor, the rule that set it, and what the factors come to."""
+"""Trees of rules in SQL: each tree's factor, the rule that set it, and the product of the factors."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 from sqlglot import exp
 
 from ruleagent.logs.dialects import Sql, column, commented, literal, sql
+from ruleagent.rules import schema
 from ruleagent.rules.conditions import join
 from ruleagent.rules.curves import MOST_HALVINGS, Curve
-from ruleagent.rules.schema import (
-    LARGEST_WEIGHT,
-    NOISE_KINDS,
-    Rule,
-    condition_of,
-    factors_of,
-    is_bare_group,
-    paths,
-    term_of,
-)
-from ruleagent.scoring.sql.conditions import Translator
-from ruleagent.scoring.sql.source import double
+from ruleagent.rules.schema import Rule, factors_of
+from ruleagent.scoring.sql.conditions import Translator, double
 
+# A rule's ancestors, and then itself.
 Path = tuple[Rule, ...]
 Columns = dict[str, Sql]
-LOWEST = "ra_lowest"
+_LOWEST = "ra_lowest"
 # Engines limit the depth of an expression, so a longer chain is put in brackets.
 _LONGEST_CHAIN = 32
 
 
 @dataclass(frozen=True, eq=False)
 class TreeSql:
+    """One top-level rule and its descendants, as SQL for their factor and for the rule that set it."""
+
     # Its rules that can set the factor.
     paths: list[Path]
     factor: Sql
@@ -38,7 +31,7 @@ class TreeSql:
     setter: Sql
 
     def of_setter(self, values: list[Sql]) -> Sql:
-        """Of a value for each of `paths`, that of the rule that set the factor."""
+        """SQL that picks, from a value for each of `paths`, that of the rule that set the factor."""
         if len(values) == 1:
             return values[0]
         case = exp.case(self.setter.copy())
@@ -48,102 +41,115 @@ class TreeSql:
 
 
 class Factors:
-    """`stages` are the columns that each of three steps adds to the pairs, before `trees` can be read."""
+    """Writes the SQL for each tree's factor, and for a pair's weight and deciding rule.
+
+    `stages` are the columns that each of three steps adds to the pairs, before `trees` can be read.
+    """
 
     def __init__(self, rules: tuple[Rule, ...], pairs: Translator) -> None:
         self._pairs = pairs
         self.stages: tuple[Columns, Columns, Columns] = ({}, {}, {})
-        every = (self._tree(rule, number) for number, rule in enumerate(rules, 1))
+        every = (self._add_tree(rule, number) for number, rule in enumerate(rules, 1))
         self.trees = [tree for tree in every if tree is not None]
         if len(self.trees) > 1:
-            self.stages[2][LOWEST] = _least([tree.factor for tree in self.trees])
+            self.stages[2][_LOWEST] = _sql_least([tree.factor for tree in self.trees])
 
     def fires(self, path: Path) -> Sql | None:
-        """None where it always does."""
-        if is_bare_group(path[-1]):
+        """SQL for whether the last rule of `path` fires on a pair, or None if it always does."""
+        if schema.is_bare_group(path[-1]):
             below = [self.fires((*path, child)) for child in path[-1].children]
-            return None if any(each is None for each in below) else exp.or_(*filter(None, below))
-        conditions = list(filter(None, map(condition_of, path)))
+            return None if any(fires is None for fires in below) else exp.or_(*filter(None, below))
+        conditions = list(filter(None, map(schema.condition_of, path)))
         return self._pairs.condition(join("and", *conditions)) if conditions else None
 
-    def own(self, path: Path, otherwise: float = 1) -> Sql:
-        """The last rule's factor where it fires."""
+    def rule_factor(self, path: Path, otherwise: float = 1) -> Sql:
+        """SQL for the weight, curve or decay of the last rule of `path` where it fires, else `otherwise`."""
         rule, fires = path[-1], self.fires(path)
-        term = term_of(rule)
-        value = None if term is None else sql("CAST(x AS DOUBLE)", x=self._pairs.value(term))
-        if value is not None and rule.half_life is not None:
-            factor = _decayed(rule.half_life, rule.floor, value)
-        elif value is not None and rule.curve is not None:
-            factor = _along(rule.curve, value)
-        else:
-            factor = double(factors_of(rule)[0])
-        return (
-            factor
-            if fires is None
-            else exp.Case(ifs=[exp.If(this=fires, true=factor)], default=literal(otherwise))
-        )
+        factor = double(factors_of(rule)[0])
+        if term := schema.term_of(rule):
+            value = sql("CAST(x AS DOUBLE)", x=self._pairs.value(term))
+            if rule.half_life is not None:
+                factor = _decay(rule.half_life, rule.floor, value)
+            elif rule.curve is not None:
+                factor = _interpolate(rule.curve, value)
+        return where_fires(fires, factor, otherwise)
 
     def weight(self) -> Sql:
+        """SQL for a pair's weight: the product of all the trees' factors."""
         return chain("*", [tree.factor for tree in self.trees] or [double(1)])
 
-    def noise(self) -> Sql:
+    def noise_weight(self) -> Sql:
+        """SQL for the product of only those factors that a rule of a noise kind has set."""
         factors = []
         for tree in self.trees:
-            noisy = [path[-1].kind in NOISE_KINDS for path in tree.paths]
+            noisy = [path[-1].kind in schema.NOISE_KINDS for path in tree.paths]
             if all(noisy):
                 factors.append(tree.factor)
             elif any(noisy):
-                by_kind = tree.of_setter([tree.factor.copy() if each else literal(1) for each in noisy])
+                by_kind = tree.of_setter([tree.factor.copy() if counts else literal(1) for counts in noisy])
                 factors.append(sql("COALESCE(x, 1)", x=by_kind))
         return chain("*", factors or [double(1)])
 
-    def decider(self) -> Sql:
+    def deciding_rule(self) -> Sql:
+        """SQL for the id of the rule with the lowest factor under 1, or else the first over 1, or null."""
         if not self.trees:
             return sql("CAST(NULL AS TEXT)")
         case = exp.case()
         for tree in self.trees if len(self.trees) > 1 else ():
-            lowest = sql("x < 1 AND x = y", x=tree.factor, y=column(LOWEST))
+            lowest = sql("x < 1 AND x = y", x=tree.factor, y=column(_LOWEST))
             case.when(lowest, tree.setter.copy(), copy=False)
         for tree in self.trees:
-            if len(self.trees) == 1 or any(each > 1 for path in tree.paths for each in factors_of(path[-1])):
+            if len(self.trees) == 1 or _can_raise(tree.paths):
                 case.when(sql("x <> 1", x=tree.factor), tree.setter.copy(), copy=False)
         return case
 
-    def _tree(self, top: Rule, number: int) -> TreeSql | None:
-        weighted = [path for path in paths((top,)) if factors_of(path[-1])]
-        if all(each <= 1 for path in weighted for each in factors_of(path[-1])):
+    def _add_tree(self, top: Rule, number: int) -> TreeSql | None:
+        """Adds to `stages` the columns for one top-level rule. None if it can change no weight."""
+        weighted = [path for path in schema.paths((top,)) if factors_of(path[-1])]
+        if not _can_raise(weighted):
             weighted = [path for path in weighted if path[-1].weight != 1]
         if not weighted:
             return None
         factor, setter = f"ra_factor_{number}", f"ra_setter_{number}"
         first, second, third = self.stages
         if len(weighted) == 1:
-            first[factor] = commented(self.own(weighted[0]), weighted[0][-1].label)
+            first[factor] = commented(self.rule_factor(weighted[0]), weighted[0][-1].label)
             return TreeSql(weighted, column(factor), literal(weighted[0][-1].id))
         if all(path[-1].by is None for path in weighted):
             weighted.sort(key=lambda path: factors_of(path[-1]))
             firing, weights = exp.case(), exp.case(column(setter))
             for path in weighted:
                 rule = path[-1]
-                firing.when(
-                    self.fires(path) or exp.true(), commented(literal(rule.id), rule.label), copy=False
-                )
+                fires = self.fires(path) or exp.true()
+                firing.when(fires, commented(literal(rule.id), rule.label), copy=False)
                 weights.when(literal(rule.id), double(factors_of(rule)[0]), copy=False)
             first[setter], second[factor] = firing, weights.else_(literal(1))
         else:
             # Not null where a rule does not fire, as engines differ on the least of a null.
-            never, lowest, owns = 2 * LARGEST_WEIGHT, exp.case(column(factor)), []
+            never, lowest, owns = 2 * schema.LARGEST_WEIGHT, exp.case(column(factor)), list[Sql]()
             for place, path in enumerate(weighted, 1):
-                first[name := f"{factor}_{place}"] = commented(self.own(path, never), path[-1].label)
+                first[name := f"{factor}_{place}"] = commented(self.rule_factor(path, never), path[-1].label)
                 lowest.when(column(name), literal(path[-1].id), copy=False)
                 owns.append(column(name))
-            second[factor] = sql("COALESCE(NULLIF(x, y), 1)", x=_least(owns), y=literal(never))
+            second[factor] = sql("COALESCE(NULLIF(x, y), 1)", x=_sql_least(owns), y=literal(never))
             third[setter] = lowest
         return TreeSql(weighted, column(factor), column(setter))
 
 
+def _can_raise(paths: list[Path]) -> bool:
+    """Whether any of these rules can give a factor above 1."""
+    return any(factor > 1 for path in paths for factor in factors_of(path[-1]))
+
+
+def where_fires(fires: Sql | None, value: Sql, otherwise: float) -> Sql:
+    """SQL for `value` where a rule fires, and else `otherwise`. With `fires` None, it always does."""
+    if fires is None:
+        return value
+    return exp.Case(ifs=[exp.If(this=fires, true=value)], default=literal(otherwise))
+
+
 def chain(sign: str, parts: list[Sql]) -> Sql:
-    """The sum or the product, from left to right."""
+    """SQL for the sum or the product of `parts`, from left to right."""
     if len(parts) > _LONGEST_CHAIN:
         starts = range(0, len(parts), _LONGEST_CHAIN)
         return chain(sign, [exp.paren(chain(sign, parts[n : n + _LONGEST_CHAIN])) for n in starts])
@@ -153,21 +159,21 @@ def chain(sign: str, parts: list[Sql]) -> Sql:
     return result
 
 
-def _least(values: Sequence[Sql]) -> Sql:
-    return exp.Anonymous(this="LEAST", expressions=[each.copy() for each in values])
+def _sql_least(values: list[Sql]) -> Sql:
+    return exp.Anonymous(this="LEAST", expressions=[value.copy() for value in values])
 
 
-def _decayed(half_life: float, floor: float | None, x: Sql) -> Sql:
-    """The operations are those of `curves.decayed`, but engines may differ in a power's last bit."""
-    halvings = sql("x / y", x=_least([x, double(MOST_HALVINGS * half_life)]), y=double(half_life))
+def _decay(half_life: float, floor: float | None, x: Sql) -> Sql:
+    """SQL for exponential decay, by the operations of `curves.decayed`. A power's last bit may differ."""
+    halvings = sql("x / y", x=_sql_least([x, double(MOST_HALVINGS * half_life)]), y=double(half_life))
     factor = sql("POWER(half, halvings)", half=double(0.5), halvings=halvings)
     if floor:
         factor = exp.Anonymous(this="GREATEST", expressions=[factor, double(floor)])
     return exp.case().when(sql("x > 0", x=x), factor).else_(double(1))
 
 
-def _along(curve: Curve, x: Sql) -> Sql:
-    """The operations are those of `curves.along`."""
+def _interpolate(curve: Curve, x: Sql) -> Sql:
+    """SQL for the piecewise linear curve at `x`, by the operations of `curves.along`."""
     case = exp.case().when(sql("x IS NULL", x=x), double(1))
     case.when(sql("x <= y", x=x, y=literal(curve[0][0])), double(curve[0][1]), copy=False)
     for (start, low), (end, high) in pairwise(curve):

@@ -1,7 +1,7 @@
-"""What a set of rules needs of a log: its columns and their casts, times, and a model's signals."""
+"""What a set of rules requires of a log."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from ruleagent.core.errors import InputError
@@ -13,84 +13,89 @@ from ruleagent.logs.survey import Hints
 from ruleagent.rules.conditions import Comparison, Condition, comparisons, signals_in
 from ruleagent.rules.named_values import conditions_of, hints_for
 from ruleagent.rules.parser import parse_condition
-from ruleagent.rules.schema import RuleSet, conditions_in
-from ruleagent.rules.signals.catalogue import absent_column, is_stored, needs_model, needs_time, no_time_for
-from ruleagent.rules.signals.terms import Column, Signal, columns_of
+from ruleagent.rules.schema import RuleSet, conditions_in, needs_of
+from ruleagent.rules.signals import catalogue
+from ruleagent.rules.signals.columns import OVER_EVENTS
+from ruleagent.rules.signals.terms import Column, Percentile, columns_of
 from ruleagent.rules.types import Fault, faults_of, typed
 
 
-@dataclass(frozen=True)
 class Needs:
-    rules: RuleSet
-    keep: Condition | None
-    formulas: tuple[Formula, ...]
-    # With one for each column that a formula reads.
-    comparisons: tuple[Comparison, ...]
+    """What a set of rules requires of a log: columns and their casts, times, and stored signals."""
+
+    def __init__(
+        self, rules: RuleSet, keep: Condition | None, formulas: list[Formula], tests: list[Comparison]
+    ) -> None:
+        """`tests` are all the rules' comparisons, and one for each column that a formula reads."""
+        self.rules, self.keep, self.formulas, self.comparisons = rules, keep, formulas, tests
+        names = dict.fromkeys(column.name for test in tests for column in columns_of(test.term))
+        derived, signals = {formula.name for formula in formulas}, dict.fromkeys(signals_in(tests))
+        # Those of the log itself.
+        self.columns = [name for name in names if name not in derived]
+        self.time_signals = list(filter(catalogue.needs_time, signals))
+        self.model_signals = list(filter(catalogue.needs_model, signals))
+        # Those that SQL cannot compute, of a model and of accounts; and the columns that they read.
+        self.stored_signals = list(filter(catalogue.is_stored, signals))
+        ratings = (column.name for signal in self.stored_signals for column in columns_of(signal))
+        self.rating_columns = list(dict.fromkeys(ratings))
 
     @classmethod
     def of(cls, rules: RuleSet, *further: Condition) -> "Needs":
+        """Collects the requirements of the rules, their `keep` and formulas, and any `further` conditions."""
         keep = None if rules.keep is None else parse_condition(rules.keep, columns_only=True)
         conditions = [*conditions_in(rules.rules), *([keep] if keep else []), *further]
-        found = [each for condition in conditions for each in comparisons(condition)]
+        found = [test for condition in conditions for test in comparisons(condition)]
         # A formula that only the target used must not make its columns necessary.
-        used, formulas = {column.name for each in found for column in columns_of(each.term)}, []
+        used, formulas = {column.name for test in found for column in columns_of(test.term)}, []
         for formula in map(parse_formula, reversed(rules.derive)):
             if formula.name in used:
                 used |= set(formula.columns)
                 found += [Comparison(Column(name), ">", 0.0) for name in formula.columns]
                 formulas.append(formula)
-        return cls(rules, keep, tuple(reversed(formulas)), tuple(found))
-
-    @cached_property
-    def columns(self) -> list[str]:
-        """Those of the log itself."""
-        names = [column.name for each in self.comparisons for column in columns_of(each.term)]
-        derived = {formula.name for formula in self.formulas}
-        return [name for name in dict.fromkeys(names) if name not in derived]
+        return cls(rules, keep, formulas[::-1], found)
 
     @cached_property
     def hints(self) -> Hints:
+        """What the reader of a log must know of the rules, such as the columns and values that they name."""
         rules = self.rules
         filling, sides = rules.columns.filling if rules.columns else None, rules.side_tables or {}
         hints = hints_for(conditions_of(rules), ())
         return replace(hints, filling=filling, columns=self.columns, tested=self.columns, sides=sides)
 
     def casts(self, roles: Roles) -> list[tuple[str, Cast]]:
-        """That the weights and the reasons read, of the log's own columns."""
+        """Each column of the log, with each type that the weights and the reasons read it as."""
         every = (
             (column.name, cast)
-            for each in self.comparisons
-            for cast in typed(each, roles).casts
-            for column in columns_of(each.term)
+            for test in self.comparisons
+            for cast in typed(test, roles).casts
+            for column in columns_of(test.term)
         )
         return sorted({(name, cast) for name, cast in every if name in self.columns and cast})
 
     def faults(self, roles: Roles) -> list[Fault]:
+        """The ways in which the cells of the log's columns could be unfit for the rules' comparisons."""
         return [fault for fault in faults_of(self.comparisons, roles) if fault.column in self.columns]
 
-    @property
-    def model_signals(self) -> list[Signal]:
-        return [signal for signal in self._signals if needs_model(signal)]
+    def rules_needing_history(self, has_as_of: bool) -> list[str]:
+        """The ids of the rules that look beyond a pair's own rows. A fixed age under `as_of` does not."""
 
-    @property
-    def stored_signals(self) -> list[Signal]:
-        """Those of a model, and of accounts."""
-        return [signal for signal in self._signals if is_stored(signal)]
+        def looks_back(test: Comparison) -> bool:
+            excused = [catalogue.AGE] if has_as_of and not isinstance(test.value, Percentile) else []
+            return any(term.name not in OVER_EVENTS and term not in excused for term in signals_in([test]))
 
-    @property
-    def time_signals(self) -> list[Signal]:
-        return [signal for signal in self._signals if needs_time(signal)]
+        return [
+            rule.id
+            for rule in self.rules.walk()
+            if any(looks_back(test) for condition in needs_of(rule) for test in comparisons(condition))
+        ]
 
     def require(self, names: Collection[str], timed: bool) -> None:
+        """Refuses a log with these columns if it lacks a needed column or times, or has a derived name."""
         for name in self.columns:
             if as_spelled(name, names) not in names:
-                raise absent_column(name, names)
+                raise catalogue.absent_column(name, names)
         for formula in self.formulas:
             if formula.name in names:
                 raise InputError(f"--derive would replace the column {formula.name!r}. Choose a new name.")
         if self.time_signals and not timed:
-            raise no_time_for(self.time_signals[0].name)
-
-    @cached_property
-    def _signals(self) -> list[Signal]:
-        return list(dict.fromkeys(signals_in(self.comparisons)))
+            raise catalogue.no_time_for(self.time_signals[0].name)

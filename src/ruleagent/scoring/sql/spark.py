@@ -9,7 +9,7 @@ from sqlglot import exp
 
 from ruleagent.core.settings import Settings
 from ruleagent.logs.derive import parse_formula
-from ruleagent.logs.dialects import SPARK, Names
+from ruleagent.logs.dialects import SPARK
 from ruleagent.logs.formats.column_names import as_spelled
 from ruleagent.logs.roles import Roles
 from ruleagent.logs.side_tables import SideTable
@@ -17,36 +17,30 @@ from ruleagent.logs.spark import with_plain_names
 from ruleagent.logs.values import Texts, Values
 from ruleagent.rules.conditions import Comparison
 from ruleagent.rules.schema import RuleSet
-from ruleagent.rules.signals.catalogue import AGE
 from ruleagent.rules.signals.in_duckdb import Rest, item_query
 from ruleagent.rules.signals.query import ITEM
-from ruleagent.rules.signals.terms import Column, Signal
+from ruleagent.rules.signals.terms import Column, Signal, Term
 from ruleagent.scoring.sql.cells import Type
 from ruleagent.scoring.sql.events import EventQuery
 from ruleagent.scoring.sql.needs import Needs
-from ruleagent.scoring.sql.source import Source
-from ruleagent.scoring.sql.stored import Stored, StoredSide, typed_source
+from ruleagent.scoring.sql.source import StoredSide, StoredTable, TableSource
 
 _TYPES: dict[str, Type] = {"double": "double", "float": "float", "timestamp": "timestamp"}
 _TYPES["interval day to second"] = "interval"
 _TYPES |= dict.fromkeys(("tinyint", "smallint", "int", "bigint", "decimal", "boolean"), "integer")
 
 
-def source_of(
-    frame: Any, sides: Sequence[StoredSide], roles: Roles, needs: Needs, settings: Settings
-) -> Source:
-    return typed_source(stored_frame(frame, settings), sides, roles, needs, SPARK)
+def frame_as_table(frame: Any, settings: Settings) -> StoredTable:
+    """Registers a Spark frame as a view with plain column names, and notes its columns' types."""
+    plain, stored_as = with_plain_names(frame)
+    types = {name: _TYPES[bare] for name, kind in frame.dtypes if (bare := kind.partition("(")[0]) in _TYPES}
+    return StoredTable(temporary_view(plain), settings, (), types, stored_as)
 
 
-def stored_frame(frame: Any, settings: Settings) -> Stored:
-    plain, stored = with_plain_names(frame)
-    return Stored(view_of(plain), settings, (), _types_of(frame), stored)
+def upload_side_table(table: SideTable, needs: Needs, session: Any) -> StoredSide:
+    """Sends to the cluster the columns that the rules need of a side table that was read here."""
 
-
-def sent_to_cluster(table: SideTable, needs: Needs, session: Any) -> StoredSide:
-    """The columns that are needed, of a table that was read here."""
-
-    def cells(values: Values) -> pa.Array:
+    def to_arrow(values: Values) -> pa.Array:
         if isinstance(values, Texts):
             return values.decode()
         numbers = pa.array(values.values, from_pandas=True)
@@ -54,17 +48,14 @@ def sent_to_cluster(table: SideTable, needs: Needs, session: Any) -> StoredSide:
 
     own = {name: as_spelled(name, table.values) for name in needs.columns}
     names = {name: f"column {number}" for number, name in enumerate(own) if own[name] in table.values}
-    columns = {"id": table.ids} | {
-        stored: cells(table.values[own[name]])[:-1] for name, stored in names.items()
-    }
-    frame = session.createDataFrame(pa.table(columns))
-    return StoredSide(
-        table.side, stored_frame(frame, Settings(date_order=table.reading.date_order)), "id", names
-    )
+    columns = {stored: to_arrow(table.values[own[name]])[:-1] for name, stored in names.items()}
+    frame = session.createDataFrame(pa.table({"id": table.ids} | columns))
+    stored = frame_as_table(frame, Settings(date_order=table.reading.date_order))
+    return StoredSide(table.side, stored, "id", names)
 
 
-def view_of(frame: Any) -> exp.Table:
-    """It stays until the session ends, as Spark Connect looks it up anew at each action."""
+def temporary_view(frame: Any) -> exp.Table:
+    """Registers a frame under a new name. That stays, as Spark Connect looks it up anew at each action."""
     name = f"ruleagent_{uuid.uuid4().hex}"
     frame.createTempView(name)
     return exp.to_table(name)
@@ -79,25 +70,21 @@ def rest_on_cluster(
     items: pa.Array,
     until: int | None,
 ) -> Rest:
-    """Of the users in `frame`, and of these numeric columns. Only a row for each of `items` is collected."""
-    known = {*_types_of(frame), *(parse_formula(each).name for each in settings.derive)}
+    """Aggregates by item, on the cluster, the users that a sample left out, and the numeric columns `names`.
+
+    Only a row for each of `items` is collected.
+    """
+    log = frame_as_table(frame, settings)
+    known = {*(log.types or ()), *(parse_formula(formula).name for formula in settings.derive)}
     names = [name for name in names if name in known]
-    needs = _needs_of_rest(roles, settings, names)
+    # The columns must be numbers, and may be empty.
+    terms: list[Term] = [*(Signal("item_mean", (Column(name),)) for name in names), *map(Column, names)]
+    reading = RuleSet(keep=settings.keep, derive=settings.derive)
+    needs = Needs.of(reading, *(Comparison(term, "is null") for term in terms))
     session, used = frame.sparkSession, set(needs.columns)
-    sides = [sent_to_cluster(table, needs, session) for table in tables if used & set(table.values)]
-    events = EventQuery(needs, SPARK, source_of(frame, sides, roles, needs, settings), Names())
+    sides = [upload_side_table(table, needs, session) for table in tables if used & set(table.values)]
+    events = EventQuery(TableSource(log, sides, roles, needs, SPARK))
     values = [events.value(name, "number") for name in names]
     query = item_query(SPARK, events.steps(), roles.time is not None, values, until)
     wanted = session.createDataFrame(pa.table({ITEM: items}))
     return Rest(session.sql(SPARK.write(query)).join(wanted, ITEM, "semi").toArrow(), names)
-
-
-def _needs_of_rest(roles: Roles, settings: Settings, names: list[str]) -> Needs:
-    signals = [Signal("item_mean", (Column(name),)) for name in names] + [AGE] * (roles.time is not None)
-    optional = (Comparison(Column(name), "is null") for name in names)
-    reading = RuleSet(keep=settings.keep, derive=settings.derive)
-    return Needs.of(reading, *(Comparison(signal, "is null") for signal in signals), *optional)
-
-
-def _types_of(frame: Any) -> dict[str, Type]:
-    return {name: _TYPES[bare] for name, kind in frame.dtypes if (bare := kind.partition("(")[0]) in _TYPES}
