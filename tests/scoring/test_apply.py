@@ -3,6 +3,7 @@ import json
 from contextlib import nullcontext
 from datetime import date
 
+import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -37,37 +38,63 @@ def test_a_runs_rules_reproduce_its_rows(run, run_folder, ratings_file, tmp_path
     assert ((np.array(applied["ra_confidence"]) < 0.5) == (np.array(run.scores["ra_confidence"]) < 0.5)).all()
 
 
-def test_rules_on_losses_train_the_runs_reference_model_again_and_say_so():
-    ratings = rated_log(pushed=True)
-    rules = rules_of({"when": "loss_exceeds(p80) >= 3"}, {"when": "loss_vs_user > p70", "weight": 0.6})
-    trained, notes = ruleagent.train(ratings, rules=rules, seed=3, effort="light"), []
-    applied = ruleagent.apply(trained.rules, ratings, progress=notes.append)
-    pd.testing.assert_frame_equal(applied, trained.scores)
+@pytest.fixture(scope="module")
+def pushed():
+    log = rated_log(pushed=True)
+    return log.assign(**{"my.rating": log.rating}).reset_index(names="row")
+
+
+@pytest.fixture(scope="module")
+def trained(pushed):
+    """One run with every kind of rule that needs something from it. `only` picks some of them."""
+    rules = rules_of(
+        {"when": "loss_exceeds(p80) >= 3"},
+        {"when": "loss_vs_user > p70", "weight": 0.6},
+        {"when": "fit < p20"},
+        {"by": "fit", "curve": [[0, 0.6], [1, 1]], "weight": None},
+        {"when": "rating <= p50"},
+        {"when": "any(rating > p75)", "weight": 0.5},
+        {"when": '"my.rating" < 3', "weight": 0.5},
+        format_version=2,
+    )
+    return ruleagent.train(pushed, rules=rules, seed=3, effort="light", split="random")
+
+
+def only(run, *ids):
+    return run.rules.model_copy(update={"rules": tuple(rule for rule in run.rules.rules if rule.id in ids)})
+
+
+def test_rules_on_losses_and_on_fit_give_a_runs_rows(trained, pushed):
+    pd.testing.assert_frame_equal(ruleagent.apply(trained.rules, pushed), trained.scores)
+
+
+def test_a_run_remembers_which_dots_belong_to_a_name(trained, pushed):
+    assert "my.rating" in trained.rules.columns.dotted
+    with duckdb.connect() as engine:
+        query = ruleagent.export(only(trained, "7"), dialect="duckdb")
+        found = engine.register("events", pushed).execute(query).df().sort_values("row")
+    assert found.ra_weight.tolist() == np.where(pushed.rating < 3, 0.5, 1).tolist()
+
+
+def test_rules_on_losses_train_the_runs_reference_model_again_and_say_so(trained, pushed):
+    notes = []
+    applied = ruleagent.apply(only(trained, "1", "2"), pushed, progress=notes.append)
     assert set(applied["ra_weight"]) == {0.15, 0.25, 0.6, 1}
     assert any("mf is first trained" in note.text for note in notes if note.kind == "note")
 
 
-def test_rules_on_fit_give_a_runs_rows_and_train_no_other_model(ratings, tmp_path):
-    rules = rules_of(
-        {"when": "fit < p20"}, {"by": "fit", "curve": [[0, 0.6], [1, 1]], "weight": None}, format_version=2
-    )
-    trained, said = ruleagent.train(ratings, rules=rules, seed=3, effort="light"), []
-    applied = ruleagent.apply(trained.rules, ratings, signals_out=tmp_path / "s.csv", progress=said.append)
-    pd.testing.assert_frame_equal(applied, trained.scores)
+def test_rules_on_fit_train_no_other_model(trained, pushed, tmp_path):
+    rules, said = only(trained, "3", "4"), []
+    applied = ruleagent.apply(rules, pushed, signals_out=tmp_path / "s.csv", progress=said.append)
     trusted = applied[applied.ra_weight > 0.5]
     assert np.allclose((trusted.ra_confidence - 0.5) / 0.5, (trusted.ra_weight - 0.6) / 0.4)
-    assert "Recording loss history" not in [each.text for each in said]
+    assert "Recording loss history" not in [message.text for message in said]
     assert list(pd.read_csv(tmp_path / "s.csv")) == ["ra_user", "ra_item", "fit", "ra_evidence"]
 
-    edited = trained.rules.rules[0].model_copy(
-        update={"found": Found(share=0.2, percentiles={"fit p20": 0.25})}
-    )
-    frozen = ruleagent.apply(trained.rules.model_copy(update={"rules": (edited,)}), ratings, freeze=True)
-    assert (
-        (frozen.ra_rule == "1").sum()
-        == (pd.read_csv(tmp_path / "s.csv").fit < 0.25).sum()
-        > 0.21 * len(ratings)
-    )
+    edited = rules.rules[0].model_copy(update={"found": Found(share=0.2, percentiles={"fit p20": 0.25})})
+    frozen = ruleagent.apply(rules.model_copy(update={"rules": (edited,)}), pushed, freeze=True)
+    under = (pd.read_csv(tmp_path / "s.csv").fit < 0.25).sum()
+    assert (frozen.ra_rule == "3").sum() == under > 0.21 * len(pushed)
 
 
 def test_omitting_the_models_rules_leaves_the_other_factors(ratings):
@@ -75,7 +102,7 @@ def test_omitting_the_models_rules_leaves_the_other_factors(ratings):
     rules, said = rules_of(on_fit, {"when": "rating > 3", "weight": 3}, {"when": "loss_mean > p5"}), []
     applied = ruleagent.apply(rules, ratings, omit_loss_rules=True, progress=said.append)
     assert applied.ra_weight.tolist() == np.where(ratings.rating > 3, 3, 1).tolist()
-    assert "Left out, as they rest on a trained model: rule(s) 1, 3." in [each.text for each in said]
+    assert "Left out, as they rest on a trained model: rule(s) 1, 3." in [message.text for message in said]
 
 
 DAYS = pd.DataFrame({"user": "u", "item": list("abc"), "time": ["2024-01-01", "2024-01-11", "2024-01-21"]})
@@ -95,7 +122,7 @@ DECAY = rules_of({"by": "age_days", "curve": [[-10, 2], [0, 1], [40, 0]], "weigh
 def test_ages_count_from_the_given_date_and_a_later_pair_has_none(as_of, weights):
     said = []
     assert ruleagent.apply(DECAY, DAYS, as_of=as_of, progress=said.append).ra_weight.tolist() == weights
-    assert any("1 row(s) are later than --as-of" in each.text for each in said) == (weights[1] == 1)
+    assert any("1 row(s) are later than --as-of" in message.text for message in said) == (weights[1] == 1)
 
 
 def test_as_of_on_the_command_line_is_used_refused_or_said_to_be_idle(tmp_path):
@@ -165,11 +192,11 @@ def test_columns_that_only_the_target_used_may_be_absent(ratings):
     assert ruleagent.apply(rules, ratings)["ra_weight"].mean() == 0.625
 
 
-def test_percentiles_are_taken_afresh_unless_frozen(ratings):
+def test_percentiles_are_taken_afresh_unless_frozen(ratings, trained):
     rules = rules_of({"when": "rating <= p50"}, {"when": "any(rating > p75)", "weight": 0.5})
     with pytest.raises(InputError, match="--freeze needs the value that rating p50 had"):
         ruleagent.apply(rules, ratings, freeze=True)
-    found = ruleagent.train(ratings, rules=rules, effort="light").rules
+    found = only(trained, "5", "6")
     shifted = ratings.assign(rating=ratings.rating + 10)
     assert ruleagent.apply(rules, shifted)["ra_weight"].equals(ruleagent.apply(rules, ratings)["ra_weight"])
     with pytest.warns(DriftWarning):

@@ -25,8 +25,8 @@ def rules_of(*conditions, **keys):
 
 def applied(rules, log, **options):
     said = []
-    scored = pa.table(ruleagent.apply(rules, log, progress=said.append, **options))
-    return scored["ra_weight"].to_pylist(), " ".join(each.text for each in said if each.kind == "note")
+    scored = pa.table(ruleagent.apply(rules, log, progress=said.append, threads=1, **options))
+    return scored["ra_weight"].to_pylist(), " ".join(note.text for note in said if note.kind == "note")
 
 
 def everywhere(rules, log):
@@ -36,9 +36,8 @@ def everywhere(rules, log):
     with duckdb.connect() as engine:
         table = engine.from_arrow(log) if isinstance(log, pa.Table) else engine.read_csv(log, header=True)
         table.create("events")
-        found = dict(
-            engine.sql(ruleagent.export(rules, dialect="duckdb")).select("item_id", "ra_weight").fetchall()
-        )
+        scored = engine.execute(ruleagent.export(rules, dialect="duckdb")).to_arrow_table()
+    found = dict(zip(scored["item_id"].to_pylist(), scored["ra_weight"].to_pylist(), strict=True))
     assert [found[item] for item in sorted(found)] == weights
     return weights
 
@@ -148,7 +147,10 @@ def test_formulas_that_double_stay_small():
 
 
 def test_a_table_with_stale_results_fails_in_the_query():
-    with duckdb.connect() as engine, pytest.raises(duckdb.Error, match=r"Ambiguous .*ra_weight"):
+    with (
+        duckdb.connect() as engine,
+        pytest.raises(duckdb.Error, match=r"Ambiguous .*ra_weight"),
+    ):
         engine.register("events", table(x=[1], ra_weight=[0.1]))
         engine.sql(ruleagent.export(rules_of("x > 0"), dialect="duckdb"))
 
@@ -250,7 +252,7 @@ def test_an_accent_matches_in_both_of_unicodes_forms():
 
 
 def test_a_stored_decimal_equals_the_number_in_a_rule():
-    prices = [Decimal(each) for each in ("19.90", "0.35", "19.91")]
+    prices = [Decimal(text) for text in ("19.90", "0.35", "19.91")]
     assert everywhere(rules_of("price = 19.9 or price = 0.35"), table(price=prices)) == [0.5, 0.5, 1]
 
 
@@ -295,7 +297,10 @@ def test_other_comparisons_are_refused_in_apply_and_in_the_query(when, cells, me
     log = table(**{when.split()[0]: cells})
     with pytest.raises(InputError, match=message):
         applied(rules_of(when), log)
-    with duckdb.connect() as engine, pytest.raises((InputError, duckdb.Error), match=message):
+    with (
+        duckdb.connect() as engine,
+        pytest.raises((InputError, duckdb.Error), match=message),
+    ):
         engine.register("events", log).sql(ruleagent.export(rules_of(when), dialect="duckdb")).fetchall()
 
 

@@ -1,4 +1,4 @@
-"""Local `apply`, the exported query and Spark all give a row the weight that a run gives it."""
+"""Local `apply` and the exported query, on DuckDB and Postgres, give a row the weight that a run gives it."""
 
 import duckdb
 import pandas as pd
@@ -6,6 +6,25 @@ import psycopg
 import pyarrow as pa
 import pytest
 import sqlglot
+from engine_cases import (
+    AGE_RULES,
+    AS_OF,
+    BOTH,
+    DATED_TABLE,
+    DECAY_RULES,
+    LOG,
+    LOSS_RULES,
+    SHUFFLED,
+    STEEP_RULES,
+    TABLE,
+    assert_aged,
+    assert_decayed,
+    expected,
+    in_full,
+    judged,
+    results,
+    weights_of,
+)
 from sqlglot import exp
 
 import ruleagent
@@ -13,83 +32,22 @@ import sided
 from awkward import (
     COLUMN_CONDITIONS,
     COLUMN_RULES,
-    DWELL,
     ROLES,
     SIGNAL_CONDITIONS,
     SIGNAL_RULES,
     SOURCE,
-    as_a_run_judges,
-    awkward_log,
 )
-from generated import dated_log, random_rules
-from ruleagent import InputError, Rule, RuleSet
+from generated import random_rules
+from ruleagent import Rule, RuleSet
 
-LOG = awkward_log()
-TABLE = pa.Table.from_pandas(LOG, preserve_index=False)
-SHUFFLED = pa.Table.from_pandas(LOG.sample(frac=1, random_state=1), preserve_index=False)
-BOTH = pytest.mark.parametrize("rules", [SIGNAL_RULES, COLUMN_RULES], ids=["signals", "columns"])
 SEEDS = pytest.mark.parametrize("seed", range(5))
-DATED = dated_log()
-DATED_TABLE = pa.Table.from_pandas(DATED.sample(frac=1, random_state=1), preserve_index=False)
-AS_OF = "2023-11-14 23:30"
-AGE_RULES = RuleSet(rules=(Rule(id="1", by="age_days", curve=((-1, 2), (0, 1), (1, 0))),))
-DECAY_RULES = RuleSet(
-    format_version=3,
-    rules=(
-        Rule(id="age", kind="stale", by="age_days", half_life=0.013, floor=0.02),
-        Rule(
-            id="item",
-            by="item_recent_share(0.03) - 0.3",
-            half_life=0.3,
-            children=(Rule(id="short", when="length = 1", weight=0.45),),
-        ),
-        Rule(id="idle", when="paid = true", by="item_idle_days", half_life=0.0007),
-        Rule(id="gaps", by="gap_before", half_life=77),
-    ),
-)
-# Together they would underflow, at a date that is thousands of half-lives later.
-STEEP_RULES = RuleSet(
-    format_version=3,
-    rules=[Rule(id=by, by=by, half_life=1) for by in ("age_days", "item_age_days", "item_idle_days")],
-)
-LOSS_RULES = RuleSet(rules=(Rule(id="1", when="loss_swings(0.6, p70) > 0 or loss_mean > p90", weight=0),))
-
-
-def expected(rules, log=LOG):
-    return [(weight, rule) for weight, rule, *_ in as_a_run_judges(rules, log, **ROLES)]
-
-
-def results(table, columns=("ra_weight", "ra_rule")):
-    return [tuple(row[name] for name in columns) for row in table.sort_by("row").to_pylist()]
-
-
-def in_full(scored):
-    """As `as_a_run_judges` gives them."""
-    rows = results(scored, ("ra_weight", "ra_rule", "ra_reason", "ra_confidence"))
-    return [row if row[0] is not None else (None,) * 4 for row in rows]
-
-
-def assert_aged(rows):
-    """By `AGE_RULES` as of `AS_OF`, which some pairs are later than."""
-    usable = LOG.dropna(subset=["who", "when"]).query("who != ''")
-    days = (pd.Timestamp(AS_OF).timestamp() - usable.groupby(["who", "what"]).when.transform("max")) / 86400
-    assert days.min() < 0 < days.max()
-    weights = [weight for weight, _ in rows if weight is not None]
-    assert weights == pytest.approx((1 - days.clip(0)).tolist(), rel=1e-12)
-
-
-def assert_decayed(rows):
-    """By `DECAY_RULES`. Engines may differ in the last bit of a power."""
-    wanted = expected(DECAY_RULES)
-    assert {rule for _, rule in wanted} >= {rule.id for rule in DECAY_RULES.walk()}
-    assert rows == [(weight and pytest.approx(weight, rel=1e-12, abs=0), rule) for weight, rule in wanted]
 
 
 def on_duckdb(query, **tables):
-    with duckdb.connect() as engine:
+    with duckdb.connect(config={"threads": 1}) as engine:
         for name, table in tables.items():
             engine.register(name, table)
-        return engine.sql(query).to_arrow_table()
+        return engine.execute(query).to_arrow_table()
 
 
 @BOTH
@@ -102,7 +60,7 @@ def test_every_rule_of_the_fixture_decides_some_row(rules):
 @BOTH
 def test_local_apply_gives_a_runs_weights_rules_and_reasons_in_any_order_of_rows(rules):
     scored = ruleagent.apply(rules, SHUFFLED, **ROLES)
-    assert in_full(scored) == as_a_run_judges(rules, LOG, **ROLES)
+    assert in_full(scored) == judged(rules)
     got = results(scored, ("ra_weight", "ra_reason"))
     assert all(reason.startswith("Skipped: no") for weight, reason in got if weight is None)
 
@@ -111,10 +69,9 @@ def test_local_apply_gives_a_runs_weights_rules_and_reasons_in_any_order_of_rows
 def test_generated_rules_give_the_same_bits_in_a_run_in_apply_and_on_duckdb(seed):
     rules = RuleSet.from_yaml(random_rules(seed).to_yaml())
     assert rules == random_rules(seed)
-    judged = as_a_run_judges(rules, DATED, **ROLES)
-    assert in_full(ruleagent.apply(rules, DATED_TABLE, **ROLES)) == judged
+    assert in_full(ruleagent.apply(rules, DATED_TABLE, **ROLES)) == judged(rules, dated=True)
     query = ruleagent.export(rules, dialect="duckdb", **ROLES)
-    assert results(on_duckdb(query, events=DATED_TABLE)) == [row[:2] for row in judged]
+    assert results(on_duckdb(query, events=DATED_TABLE)) == expected(rules, dated=True)
 
 
 @pytest.mark.parametrize("dialect", ["bigquery", "snowflake"])
@@ -172,9 +129,7 @@ def test_ages_count_from_a_given_date_in_apply_and_on_duckdb():
 def test_decays_in_apply_and_on_duckdb():
     scored = ruleagent.apply(DECAY_RULES, SHUFFLED, **ROLES)
     assert_decayed(results(scored))
-    assert [row[2] for row in in_full(scored)] == [
-        row[2] for row in as_a_run_judges(DECAY_RULES, LOG, **ROLES)
-    ]
+    assert [row[2] for row in in_full(scored)] == [row[2] for row in judged(DECAY_RULES)]
     query = ruleagent.export(DECAY_RULES, dialect="duckdb", **ROLES)
     assert_decayed(results(on_duckdb(query, events=SHUFFLED)))
 
@@ -252,14 +207,15 @@ def test_a_discovered_file_needs_no_flags(run, ratings):
 @pytest.mark.parametrize("dialect", ["bigquery", "snowflake"])
 def test_names_and_values_survive_a_parse_in_the_dialects_that_are_not_run(dialect, rules):
     (query,) = sqlglot.parse(ruleagent.export(rules, dialect=dialect, table="a-b.c.d", **ROLES), read=dialect)
-    of_log = {each.name for each in query.find_all(exp.Column) if each.table == "ra_log"}
+    of_log = {node.name for node in query.find_all(exp.Column) if node.table == "ra_log"}
     assert {"who", "what", "when"} <= of_log <= {*LOG.columns, "*"}
-    texts = {each.name for each in query.find_all(exp.Literal) if each.is_string}
+    texts = {node.name for node in query.find_all(exp.Literal) if node.is_string}
     assert "r'0" in texts
     assert rules is SIGNAL_RULES or {SOURCE, "back\\slash\\", "o'clock", 'say "hi"'} <= texts | of_log
 
 
 def load(postgres, table):
+    """Makes the awkward log the table `events` on the server."""
     kinds = ["integer", "text", "text", "bigint", "double precision", "varchar(40)", "smallint", "boolean"]
     kinds = [*kinds, "bigint", "text"][: table.num_columns]
     names = [psycopg.sql.Identifier(name).as_string() for name in table.column_names]
@@ -279,17 +235,17 @@ def on_postgres(postgres, rules, as_of=None):
 @SEEDS
 def test_generated_rules_on_a_postgres_server(postgres, seed):
     load(postgres, DATED_TABLE)
-    assert on_postgres(postgres, random_rules(seed)) == expected(random_rules(seed), DATED)
+    assert on_postgres(postgres, random_rules(seed)) == expected(random_rules(seed), dated=True)
 
 
-@BOTH
 @pytest.mark.parametrize("time_type", ["bigint", "timestamptz"])
-def test_the_query_on_a_postgres_server(postgres, rules, time_type):
+def test_the_query_on_a_postgres_server(postgres, time_type):
     load(postgres, SHUFFLED)
     if time_type == "timestamptz":
         postgres.execute('ALTER TABLE events ALTER "when" TYPE timestamptz USING to_timestamp("when")')
         postgres.execute("ANALYZE events")
-    assert on_postgres(postgres, rules) == expected(rules)
+    for rules in (SIGNAL_RULES, COLUMN_RULES):
+        assert on_postgres(postgres, rules) == expected(rules)
     assert_aged(on_postgres(postgres, AGE_RULES, AS_OF))
 
 
@@ -297,75 +253,6 @@ def test_decays_on_a_postgres_server_however_old_the_rows(postgres):
     load(postgres, SHUFFLED)
     assert_decayed(on_postgres(postgres, DECAY_RULES))
     assert {weight for weight, _ in on_postgres(postgres, STEEP_RULES, "2090-01-01")} == {2.0**-300, None}
-
-
-@pytest.mark.filterwarnings("ignore:PySpark does not yet fully support pandas")
-def test_decays_on_spark(spark):
-    scored = ruleagent.apply(DECAY_RULES, spark.createDataFrame(SHUFFLED), **ROLES).toArrow()
-    assert_decayed(results(scored))
-    assert [row[2] for row in in_full(scored)] == [
-        row[2] for row in as_a_run_judges(DECAY_RULES, LOG, **ROLES)
-    ]
-
-
-@pytest.mark.filterwarnings("ignore:PySpark does not yet fully support pandas")
-@BOTH
-def test_a_spark_frame_gets_the_same_results_without_being_collected(spark, rules, monkeypatch):
-    narrow = SHUFFLED.set_column(4, DWELL, SHUFFLED[DWELL].cast(pa.float32()))
-    frame = spark.createDataFrame(narrow)
-    with monkeypatch.context() as patch:
-        for action in ("collect", "toPandas", "toArrow", "toLocalIterator", "take"):
-            patch.setattr(type(frame), action, None)
-        scored = ruleagent.apply(rules, frame, **ROLES)
-    assert type(scored) is type(frame)
-    on_spark, local = scored.toArrow().sort_by("row"), ruleagent.apply(rules, TABLE, **ROLES)
-    assert on_spark.column_names == local.column_names
-    assert results(on_spark) == expected(rules)
-    assert on_spark["ra_confidence"].to_pylist() == pytest.approx(local["ra_confidence"].to_pylist())
-    skipped = [
-        reason.partition(" (")[0]
-        for weight, reason in results(local, ("ra_weight", "ra_reason"))
-        if weight is None
-    ]
-    assert [
-        reason for weight, reason in results(on_spark, ("ra_weight", "ra_reason")) if weight is None
-    ] == skipped
-    assert on_spark[SOURCE].equals(TABLE[SOURCE].cast(pa.string()))
-
-
-def test_generated_rules_on_spark(spark):
-    rules = random_rules(100)
-    scored = ruleagent.apply(rules, spark.createDataFrame(DATED_TABLE), **ROLES)
-    assert in_full(scored.toArrow()) == as_a_run_judges(rules, DATED, **ROLES)
-
-
-def test_ages_count_from_a_given_date_on_spark(spark):
-    scored = ruleagent.apply(AGE_RULES, spark.createDataFrame(SHUFFLED), as_of=AS_OF, **ROLES)
-    assert_aged(results(scored.select("row", "ra_weight", "ra_rule").toArrow()))
-
-
-def test_the_exported_query_on_spark(spark):
-    spark.createDataFrame(SHUFFLED).createOrReplaceTempView("events")
-    query = ruleagent.export(COLUMN_RULES, dialect="spark", **ROLES)
-    assert results(spark.sql(query).toArrow()) == expected(COLUMN_RULES)
-
-
-def test_spark_joins_a_models_signals_takes_history_and_checks_drift(spark, tmp_path):
-    past, today = map(spark.createDataFrame, (TABLE[:600], TABLE[600:]))
-    with pytest.raises(InputError, match="Spark trains no model"):
-        ruleagent.apply(LOSS_RULES, today, **ROLES)
-    on_losses = Rule(id="a", when="loss_mean > p50", weight=0.1, found={"share": 0.05})
-    on_fit = Rule(id="b", by="fit", curve=((0, 0), (1, 1)), found={"share": 1, "mean_factor": 0.99})
-    rules = RuleSet(rules=(on_losses, on_fit))
-    file = tmp_path / "losses.parquet"
-    with pytest.warns(ruleagent.DriftWarning) as warned:
-        local = ruleagent.apply(rules, TABLE[600:], history=TABLE[:600], signals_out=file, **ROLES)
-    with pytest.raises(ruleagent.DriftError) as raised:
-        signals = spark.read.parquet(str(file))
-        ruleagent.apply(rules, today, history=past, signals=signals, fail_on_drift=True, **ROLES)
-    assert str(raised.value) == str(warned[0].message)
-    assert "Rule b has a mean factor" in str(raised.value)
-    assert in_full(raised.value.result.toArrow()) == in_full(local)
 
 
 def test_booleans_intervals_and_stale_results_on_a_postgres_server(postgres):
@@ -382,29 +269,11 @@ def test_booleans_intervals_and_stale_results_on_a_postgres_server(postgres):
         postgres.execute(query)
 
 
-def test_spark_reads_a_time_with_no_zone_as_utc(spark):
-    # New York's clocks skip the hour between them.
-    time = "TIMESTAMP_NTZ '2024-03-10 01:30' + id * INTERVAL 2 HOURS"
-    rows = f"SELECT 'u' AS user, id AS item, {time} AS time FROM range(2)"
-    spark.conf.set("spark.sql.session.timeZone", "America/New_York")
-    try:
-        scored = ruleagent.apply(
-            RuleSet(rules=(Rule(id="1", when="gap_before = 7200", weight=0),)), spark.sql(rows)
-        )
-        assert sorted(scored.select("item", "ra_weight").collect()) == [(0, 1), (1, 0)]
-    finally:
-        spark.conf.set("spark.sql.session.timeZone", "UTC")
-
-
 PLACED_OR_NOT = pytest.mark.parametrize("rules", [sided.REMEMBERING, sided.RULES], ids=["placed", "by hand"])
 FAULTS = (
     (sided.CONFLICTING, "repeats an ID with different values"),
     (sided.STRANGERS, "7 is not 7.0 or 007"),
 )
-
-
-def weights_of(table):
-    return [weight for weight, _ in results(table)]
 
 
 @PLACED_OR_NOT
@@ -441,7 +310,7 @@ def test_a_name_that_the_log_and_a_side_table_share_is_never_guessed_in_sql():
 @pytest.mark.parametrize("dialect", ["bigquery", "snowflake"])
 def test_side_tables_parse_in_the_dialects_that_are_not_run(dialect):
     (query,) = sqlglot.parse(ruleagent.export(sided.RULES, dialect=dialect, **sided.TABLES), read=dialect)
-    assert {"events", "items", "users"} <= {each.name for each in query.find_all(exp.Table)}
+    assert {"events", "items", "users"} <= {node.name for node in query.find_all(exp.Table)}
 
 
 @PLACED_OR_NOT
@@ -462,18 +331,3 @@ def test_side_tables_on_a_postgres_server(postgres, rules):
     for items, message in FAULTS:
         with pytest.raises(psycopg.DataError, match=message):
             weights(items)
-
-
-def test_side_tables_on_spark_as_frames_or_sent_from_here(spark):
-    log, items, conflicting = (
-        spark.createDataFrame(pa.Table.from_pandas(each, preserve_index=False))
-        for each in (sided.LOG, sided.ITEMS, sided.CONFLICTING)
-    )
-    horror, _, free, *_ = sided.RULES.rules
-    scored = ruleagent.apply(
-        RuleSet(format_version=2, rules=(horror, free)), log, items=items, users=sided.USERS
-    ).toArrow()
-    assert scored.column_names[:-4] == list(sided.LOG.columns)
-    assert weights_of(scored) == [0.5, 1, 0.5, 0.0625, 0.125, 1, 1, 1]
-    with pytest.raises(Exception, match="repeats an ID with different values"):
-        ruleagent.apply(RuleSet(rules=(horror,)), log, items=conflicting).collect()
