@@ -36,8 +36,8 @@ def everywhere(rules, log):
     with duckdb.connect() as engine:
         table = engine.from_arrow(log) if isinstance(log, pa.Table) else engine.read_csv(log, header=True)
         table.create("events")
-        scored = engine.execute(ruleagent.export(rules, dialect="duckdb")).to_arrow_table()
-    found = dict(zip(scored["item_id"].to_pylist(), scored["ra_weight"].to_pylist(), strict=True))
+        rows = engine.execute(ruleagent.export(rules, dialect="duckdb")).fetchall()
+    found = {row[1]: row[-2] for row in rows}
     assert [found[item] for item in sorted(found)] == weights
     return weights
 

@@ -47,7 +47,7 @@ def on_duckdb(query, **tables):
     with duckdb.connect(config={"threads": 1}) as engine:
         for name, table in tables.items():
             engine.register(name, table)
-        return engine.execute(query).to_arrow_table()
+        return engine.sql(query).to_arrow_table()
 
 
 @BOTH

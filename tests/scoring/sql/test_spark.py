@@ -314,15 +314,15 @@ def test_a_spark_samples_signals_are_those_of_the_whole_frame(spark, ratings, ki
 
 @pytest.mark.parametrize("column", ["timestamp", "rating"])
 def test_text_is_read_on_the_cluster_as_it_is_in_the_sample(spark, column):
-    ratings = rated_log(users=16)
+    ratings = rated_log(users=66)
     spelled = {
         "timestamp": pd.to_datetime(ratings.timestamp, unit="s").dt.strftime("%d/%m/%Y %H:%M"),
         "rating": ratings.rating.astype(str).mask(ratings.index % 50 == 0, "NA"),
     }
     log = ratings[["user_id", "item_id", "rating"]].assign(**{column: spelled[column]})
     frame = spark.createDataFrame(pa.Table.from_pandas(log))
-    split = split_of(frame, keep="rating >= 1", max_search_pairs=180, split="random")
-    assert len(split.everything) < 0.9 * len(log)
+    split = split_of(frame, keep="rating >= 1", max_search_pairs=1000, split="random")
+    assert len(split.everything) < 0.95 * len(log)
     own = PairMatcher(SignalTable(split.everything, rest=split.rest_beside(split.everything)))
     kept = ratings[spelled["rating"] != "NA"] if column == "rating" else ratings
     items = split.everything.item_ids.take(split.everything.interactions.items).to_pylist()

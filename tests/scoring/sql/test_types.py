@@ -22,8 +22,8 @@ def test_apply_and_duckdb_agree_with_a_run(duck, name, as_time):
 
     def on_duckdb(rules, name, roles):
         query = ruleagent.export(rules, dialect="duckdb", **roles)
-        scored = duck.register("events", table_of(name)).execute(query).to_arrow_table()
-        return zip(scored["item_id"].to_pylist(), scored["ra_weight"].to_pylist(), strict=True)
+        rows = duck.register("events", table_of(name)).execute(query).fetchall()
+        return [(row[1], row[-2]) for row in rows]
 
     assert_agrees(local, name, as_time)
     assert_agrees(on_duckdb, name, as_time)
