@@ -46,8 +46,9 @@ class ListSettings(BaseModel):
 
 @dataclass(frozen=True)
 class ChosenList:
+    """The settings of the best baseline list, with its NDCG@20 on validation."""
+
     settings: ListSettings
-    # On validation.
     ndcg: float
 
 

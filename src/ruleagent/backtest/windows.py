@@ -88,6 +88,7 @@ class _Timeline:
         return int((np.bincount(users[times <= period[0]], minlength=users.max() + 1)[active] > 0).sum())
 
     def test_periods(self, horizon: str) -> list[Period]:
+        """The periods of the test windows, the latest first."""
         periods = self.periods(self.end, horizon)
         recent = [period for period in periods if self.share_of_rows_until(period[0]) >= 1 - _TEST_SHARE]
         most = min(len(recent), self.affordable_windows(recent[-1][0]) // 2) if recent else 0

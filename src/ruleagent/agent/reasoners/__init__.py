@@ -11,7 +11,7 @@ from ruleagent.core.settings import Settings
 ReasonerFactory = Callable[[ReasonerContext], AbstractContextManager[Reasoner]]
 
 # Each is imported when it is asked for, as a language model's client is slow to load.
-REASONERS = {"builtin": "builtin:opened", "llm": "llm:opened"}
+REASONERS = {"builtin": "builtin:open_builtin_reasoner", "llm": "llm:open_llm_reasoner"}
 
 
 def reasoner_factory(settings: Settings) -> ReasonerFactory:

@@ -46,7 +46,7 @@ class RecipeReasoner(BuiltinReasoner):
     recipe_only = True
 
 
-def opened(_: ReasonerContext) -> nullcontext[BuiltinReasoner]:
+def open_builtin_reasoner(_: ReasonerContext) -> nullcontext[BuiltinReasoner]:
     return nullcontext(BuiltinReasoner())
 
 

@@ -9,7 +9,7 @@ from ruleagent.agent.reasoners.llm.reasoner import LlmReasoner
 
 
 @contextmanager
-def opened(context: ReasonerContext) -> Iterator[LlmReasoner]:
+def open_llm_reasoner(context: ReasonerContext) -> Iterator[LlmReasoner]:
     """Opens the reasoner, and tries its endpoint at once, so that a wrong key fails before any training."""
     settings = context.settings
     reasoner = (PaperReasoner if settings.preset == "paper" else LlmReasoner)(context)

@@ -73,8 +73,8 @@ class PaperReasoner(LlmReasoner):
         if isinstance(reply, str):
             memory.actions.fallbacks.append(f"planning: {reply}")
             return super().plan(profile, memory)
-        opinions = (reply.confidence, reply.rules, reply.history, reply.decision)
-        return Plan(*(View(Action(opinion.action), opinion.reason) for opinion in opinions))
+        choices = (reply.confidence, reply.rules, reply.history, reply.decision)
+        return Plan(*(View(Action(choice.action), choice.reason) for choice in choices))
 
     def propose(self, profile: Profile, memory: Memory, learner: Learner) -> list[Proposal] | None:
         """Asks the model for the next version of the rules, and turns that into proposals."""

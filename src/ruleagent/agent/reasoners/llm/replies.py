@@ -33,20 +33,22 @@ class Reply(BaseModel):
 
 
 class Greeting(Reply):
+    """The reply to the first call, which only checks the connection."""
+
     ready: bool
 
 
-class Opinion(Reply):
+class ActionChoice(Reply):
     # Before the action, so that the model reasons and then chooses.
     reason: _Prose
     action: _Label
 
 
 class Planning(Reply):
-    confidence: Opinion
-    rules: Opinion
-    history: Opinion
-    decision: Opinion
+    confidence: ActionChoice
+    rules: ActionChoice
+    history: ActionChoice
+    decision: ActionChoice
 
 
 class ListedRule(Reply):
