@@ -63,6 +63,8 @@ SETTINGS = {
     "spark.sql.artifact.isolation.enabled": "false",
     "spark.sql.shuffle.partitions": "1",
     "spark.broadcast.compress": "false",
+    # No query has parameters, and looking for them parses it once more.
+    "spark.sql.legacy.parameterSubstitution.constantsOnly": "true",
 }
 # Spark plans a step anew for each step that reads it. So the reading of epoch times, and each level of
 # percentiles, multiplies a query's cost. Each has a small test, and the large tests do without them.

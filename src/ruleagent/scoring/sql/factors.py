@@ -164,7 +164,7 @@ def _sql_least(values: list[Sql]) -> Sql:
 
 
 def _decay(half_life: float, floor: float | None, x: Sql) -> Sql:
-    """SQL for exponential decay, by the operations of `curves.decayed`. A power's last bit may differ."""
+    """SQL for exponential decay, by the same operations as on arrays. A power's last bit may differ."""
     halvings = sql("x / y", x=_sql_least([x, double(MOST_HALVINGS * half_life)]), y=double(half_life))
     factor = sql("POWER(half, halvings)", half=double(0.5), halvings=halvings)
     if floor:
@@ -173,7 +173,7 @@ def _decay(half_life: float, floor: float | None, x: Sql) -> Sql:
 
 
 def _interpolate(curve: Curve, x: Sql) -> Sql:
-    """SQL for the piecewise linear curve at `x`, by the operations of `curves.along`."""
+    """SQL for the piecewise linear curve at `x`, by the same operations as on arrays."""
     case = exp.case().when(sql("x IS NULL", x=x), double(1))
     case.when(sql("x <= y", x=x, y=literal(curve[0][0])), double(curve[0][1]), copy=False)
     for (start, low), (end, high) in pairwise(curve):
