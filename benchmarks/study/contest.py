@@ -101,7 +101,7 @@ class Contest:
         prepared, found = self._discover(arm)
         if arm == "confirmed" and found.rules:
             plain = replace(self._plain_model, reference=found.plain.reference)
-            confirmed = confirm(self._prepared, plain, found.rules, found.reviews, self.split.validation[0])
+            confirmed = confirm(self._prepared, plain, found.weighting, self.split.validation[0])
             found = replace(found, rules=confirmed.rules)
         rules = rule_file(prepared, found.plain, found.rules)
         assert found.discovery is not None

@@ -13,9 +13,8 @@ from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.random_streams import generator
 from ruleagent.core.settings import NOISY_BELOW
 from ruleagent.rules.editing import OUTRANKED, Tree
-from ruleagent.rules.judgement import confidence, model_support
+from ruleagent.rules.judgement import model_support
 from ruleagent.rules.matching import PairMatcher
-from ruleagent.rules.reasons import reasons
 from ruleagent.rules.reviews import Reviews
 from ruleagent.rules.signals.terms import Signal
 
@@ -58,8 +57,7 @@ class ConfidenceMemory:
     ) -> None:
         """`has_reference`: whether the run trains the reference model. `losses` are of the model in force."""
         self._matcher, self._has_reference, self._losses = matcher, has_reference, losses
-        self._reviews, self.scored_under = weighting.reviews, weighting.rules
-        self.judgement = weighting.judge(matcher)
+        self.scored_under, self.judgement = weighting.rules, weighting.judge(matcher)
 
     @cached_property
     def support(self) -> Floats:
@@ -73,7 +71,7 @@ class ConfidenceMemory:
     @property
     def noisy_share(self) -> float:
         """The share of pairs with a confidence under 0.5. Support cannot change it, so is not computed."""
-        return float((self._confidence(np.zeros(len(self._matcher.signals))) < NOISY_BELOW).mean())
+        return float((self.judgement.confidence(np.zeros_like(self.judgement.noise)) < NOISY_BELOW).mean())
 
     def sample(self, key: int) -> list[ConfidenceEntry]:
         """The entries of up to 1,000 pairs, drawn from the random stream `key`."""
@@ -81,7 +79,7 @@ class ConfidenceMemory:
 
     def least_certain_first(self) -> Ints:
         """The positions of all pairs, sorted by how near their confidence is to 0.5."""
-        return np.argsort(np.abs(self._confidence(self.support) - NOISY_BELOW), kind="stable")
+        return np.argsort(np.abs(self.judgement.confidence(self.support) - NOISY_BELOW), kind="stable")
 
     def entries(self, chosen: Ints) -> list[ConfidenceEntry]:
         """The entries of the pairs at these positions."""
@@ -90,16 +88,12 @@ class ConfidenceMemory:
         columns = (
             pairs.user_ids.take(pairs.interactions.users[chosen]).to_pylist(),
             pairs.item_ids.take(pairs.interactions.items[chosen]).to_pylist(),
-            self._confidence(self.support)[chosen].tolist(),
+            self.judgement.confidence(self.support)[chosen].tolist(),
             matcher.signals.loss_history[chosen],
             losses[chosen].tolist(),
-            reasons(self.judgement, matcher, chosen, self._reviews),
+            self.judgement.reasons(chosen).to_pylist(),
         )
         return list(map(ConfidenceEntry, *columns))
-
-    def _confidence(self, support: Floats) -> Floats:
-        scores = confidence(self.judgement.noise, support)
-        return self._reviews.confidence(scores, self._matcher.signals.pairs)
 
 
 @dataclass(frozen=True)

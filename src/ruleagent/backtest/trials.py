@@ -33,9 +33,9 @@ from ruleagent.models.trainer import (
 )
 from ruleagent.models.tuning import Effort, Tuned, even_weights, tune
 from ruleagent.rules.editing import Tree, renumbered, without_words
-from ruleagent.rules.judgement import Judgement, confidence, judge
+from ruleagent.rules.judgement import confidence, weights_of
 from ruleagent.rules.matching import PairMatcher
-from ruleagent.rules.reviews import NO_REVIEWS, Reviews
+from ruleagent.rules.reviews import NO_REVIEWS, ReviewedJudgement, Reviews
 from ruleagent.rules.schema import Rule
 
 # The log-rank levels off where NDCG@20 stops counting.
@@ -55,11 +55,11 @@ class Weighting:
     halves: tuple["Weighting", ...] = ()
 
     def weights(self, matcher: PairMatcher) -> Floats:
-        return self.reviews.weights_under(self.rules, matcher)
+        return self.judge(matcher).weights if self.reviews else weights_of(self.rules, matcher)
 
-    def judge(self, matcher: PairMatcher) -> Judgement:
+    def judge(self, matcher: PairMatcher) -> ReviewedJudgement:
         """Applies the rules to these pairs, and then the reviews."""
-        return self.reviews.over(judge(self.rules, matcher), matcher.signals.pairs)
+        return self.reviews.apply(self.rules, matcher)
 
     def for_fold(self, number: int) -> "Weighting":
         """The cross-fitted version to judge this fold by: the one fitted on the other half of the folds."""

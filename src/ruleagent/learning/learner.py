@@ -265,7 +265,7 @@ class Learner:
     def _features_under(self, in_force: Weighting, fixed: Tree, fold: int) -> PairFeatures:
         """A fold's pairs, with the weights of the `fixed` rules as their base weights."""
         features = self._features[fold]
-        return replace(features, given=in_force.reviews.weights_under(fixed, features.matcher))
+        return replace(features, given=replace(in_force, rules=fixed).weights(features.matcher))
 
     def _folds(self, in_force: Weighting, fixed: Tree) -> list[LearningFold]:
         """The folds to learn on, each with its ALS under `in_force` and with base weights from `fixed`."""

@@ -21,9 +21,7 @@ from ruleagent.report.distributions import distribution_along_curve, distributio
 from ruleagent.report.wording import shortened
 from ruleagent.rules.conditions import read_losses, terms_in
 from ruleagent.rules.judgement import Judgement, factor_where_firing
-from ruleagent.rules.matching import PairMatcher
-from ruleagent.rules.reasons import reasons
-from ruleagent.rules.reviews import Reviews
+from ruleagent.rules.reviews import ReviewedJudgement
 from ruleagent.rules.schema import conditions_in, factors_of
 from ruleagent.rules.signals.terms import columns_of
 
@@ -46,16 +44,14 @@ class ScoredPairs:
     """Every pair of a log, with the rules' judgement of it and its confidence."""
 
     log: Log
-    matcher: PairMatcher
-    judgement: Judgement
+    judgement: ReviewedJudgement
     confidence: Floats
-    reviews: Reviews
     accounts: pa.Table
 
 
 def _example_rows(scored: ScoredPairs, detailed: range) -> Json:
     """The rows and accounts that a report quotes: some for each `detailed` rule, and the least trusted."""
-    log, judgement, signals = scored.log, scored.judgement, scored.matcher.signals
+    log, judgement, signals = scored.log, scored.judgement, scored.judgement.matcher.signals
     pairs, rows_of_events = signals.pairs, np.flatnonzero(log.usable)
     # A validation file's events come after the log's, and have no rows in it.
     event_of = np.full(len(pairs), -1)
@@ -69,14 +65,14 @@ def _example_rows(scored: ScoredPairs, detailed: range) -> Json:
     wanted = dict.fromkeys((*pairs.events.roles.names, *tested, *log.raw.cells.column_names))
     names = [name for name in wanted if name in log.raw.cells.column_names][:_MOST_COLUMNS]
 
-    def rows(chosen: Ints, seen_by: Judgement) -> list[Json]:
+    def rows(chosen: Ints, seen_by: ReviewedJudgement) -> list[Json]:
         # By slices, as Arrow would join a column's chunks in order to take from it.
         shown = log.raw.cells.select(names)
         slices = [shown.slice(row, 1) for row in rows_of_events[event_of[chosen]]]
         table = pa.concat_tables([shown[:0], *slices])
         cells = zip(*(as_written(plain_array(column)).to_pylist() for column in table.columns), strict=True)
         titles = log.titles.of(table[log.rows.roles.item]).to_pylist() if log.titles else [None] * len(chosen)
-        why = reasons(seen_by, scored.matcher, chosen, scored.reviews)
+        why = seen_by.reasons(chosen).to_pylist()
         return [
             {
                 "cells": [shortened(cell or "", _LONGEST_CELL) for cell in row],
@@ -114,7 +110,7 @@ def _example_rows(scored: ScoredPairs, detailed: range) -> Json:
     }
 
 
-def _judgement_by_one_tree(judgement: Judgement, index: int) -> Judgement:
+def _judgement_by_one_tree(judgement: ReviewedJudgement, index: int) -> ReviewedJudgement:
     """The judgement with only the top-level rule that holds this one, so that reasons name no other."""
     tree = judgement.tree_of(index)
     factor, setter = judgement.factors[tree], judgement.setters[tree]
@@ -134,7 +130,7 @@ def _rounded_losses(losses: Floats) -> list[float]:
 
 def gather_evidence(scored: ScoredPairs, arms: dict[str, Arm], test: list[Fold], examples: bool) -> Json:
     """Collects a report's evidence while the pairs are in memory. Without `examples`, it quotes no row."""
-    judgement, data = scored.judgement, scored.matcher.signals.pairs.interactions
+    judgement, data = scored.judgement, scored.judgement.matcher.signals.pairs.interactions
     detailed = range(min(len(judgement.paths), _MOST_DETAILED_RULES))
     return {
         "arms": _coverage_and_tail_recall(arms, test),
@@ -168,7 +164,7 @@ def _coverage_and_tail_recall(arms: dict[str, Arm], test: list[Fold]) -> Json:
 
 def _rule_details(scored: ScoredPairs, index: int, examples: bool) -> Json:
     """One rule's evidence: its overlaps, the histograms of its signals, and how much it changes."""
-    judgement, matcher = scored.judgement, scored.matcher
+    judgement, matcher = scored.judgement, scored.judgement.matcher
     rule, fires = judgement.paths[index][-1], judgement.fires[index]
     histograms = distributions_of(rule, fires, matcher)
     factors = np.broadcast_to(factor_where_firing(rule, matcher), len(fires))

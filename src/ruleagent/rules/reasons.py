@@ -20,7 +20,6 @@ from ruleagent.logs.values import Numbers, Values, format_number, round_signific
 from ruleagent.rules.conditions import Comparison, Condition, Junction, join, parts_of
 from ruleagent.rules.judgement import NO_RULE, Judgement
 from ruleagent.rules.matching import PairMatcher
-from ruleagent.rules.reviews import NO_REVIEWS, Reviews
 from ruleagent.rules.schema import Rule, condition_of, term_of
 from ruleagent.rules.signals.catalogue import write_term
 from ruleagent.rules.signals.terms import Percentile, Term
@@ -96,14 +95,12 @@ def condition_pieces(condition: Condition, roles: Roles) -> list[Piece]:
     return [condition.brief]
 
 
-def reasons(
-    judgement: Judgement, matcher: PairMatcher, pairs: Ints, reviews: Reviews = NO_REVIEWS
-) -> NDArray[np.object_]:
+def reasons(judgement: Judgement, matcher: PairMatcher, pairs: Ints) -> NDArray[np.object_]:
     """The `ra_reason` of each of the given pairs, as a NumPy array of strings."""
-    return np.asarray(reason_texts(judgement, matcher, pairs, reviews).to_numpy(zero_copy_only=False))
+    return np.asarray(reason_texts(judgement, matcher, pairs).to_numpy(zero_copy_only=False))
 
 
-def reason_texts(judgement: Judgement, matcher: PairMatcher, pairs: Ints, reviews: Reviews) -> pa.Array:
+def reason_texts(judgement: Judgement, matcher: PairMatcher, pairs: Ints) -> pa.Array:
     """The `ra_reason` of each given pair: the deciding rule, and then each other factor that is not 1."""
     deciders = judgement.decider[pairs]
     applying = sum((setter[pairs] != NO_RULE for setter in judgement.setters), np.zeros(len(pairs), np.int64))
@@ -128,12 +125,7 @@ def reason_texts(judgement: Judgement, matcher: PairMatcher, pairs: Ints, review
     keys.append(2 * many + 1)
     offsets = np.append(0, np.cumsum(np.bincount(np.concatenate(keys) // 2)))
     sentences = pa.LargeListArray.from_arrays(offsets, _merge_by_keys(parts, keys))
-    texts = pc.binary_join(sentences, pa.scalar("", _TEXT))
-    if not reviews:
-        return texts
-    places = reviews.of_each(matcher.signals.pairs)[pairs]
-    reviewed = pa.array([str(reviews.entries[place]) for place in places[places >= 0]], _TEXT)
-    return pc.replace_with_mask(texts, pa.array(places >= 0), reviewed)
+    return pc.binary_join(sentences, pa.scalar("", _TEXT))
 
 
 def _render_pieces(

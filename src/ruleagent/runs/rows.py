@@ -20,10 +20,7 @@ from ruleagent.logs.formats.writing import write_tables
 from ruleagent.logs.log import Log, skip_reasons
 from ruleagent.logs.survey import RESULT_COLUMNS
 from ruleagent.report.wording import html_table
-from ruleagent.rules.judgement import NO_RULE, Judgement
-from ruleagent.rules.matching import PairMatcher
-from ruleagent.rules.reasons import reason_texts
-from ruleagent.rules.reviews import REVIEWED, Reviews
+from ruleagent.rules.reviews import ReviewedJudgement
 
 # Building reasons takes several times their own memory.
 _ROWS_AT_ONCE = 125_000
@@ -45,19 +42,15 @@ class Rows:
     compressed_reasons: tuple[pa.Buffer, ...] = ()
 
     @classmethod
-    def from_judgement(
-        cls, log: Log, matcher: PairMatcher, judgement: Judgement, confidence: Floats, reviews: Reviews
-    ) -> "Rows":
+    def from_judgement(cls, log: Log, judgement: ReviewedJudgement, confidence: Floats) -> "Rows":
         """Gives each row of the log the result of its pair. A skipped row gets only a reason."""
         usable = log.usable
         pair_of_row = np.zeros(len(usable), np.int32)
-        pair_of_row[usable] = matcher.signals.pairs.of_event[: usable.sum()]
-        rule_ids = pa.array([*(rule.id for rule in judgement.rules), REVIEWED], pa.string())
-        deciders = np.where(reviews.of_each(matcher.signals.pairs) >= 0, len(rule_ids) - 1, judgement.decider)
+        pair_of_row[usable] = judgement.matcher.signals.pairs.of_event[: usable.sum()]
 
         def reasons_from(start: int) -> pa.Array:
             rows = slice(start, start + _ROWS_AT_ONCE)
-            why, skipped = reason_texts(judgement, matcher, pair_of_row[rows], reviews), ~usable[rows]
+            why, skipped = judgement.reasons(pair_of_row[rows]), ~usable[rows]
             if len(unusable := start + np.flatnonzero(skipped)):
                 causes = skip_reasons(log.raw, unusable, pa.array(log.skip_causes[unusable], pa.string()))
                 why = pc.replace_with_mask(why, pa.array(skipped), causes.cast(why.type))
@@ -67,7 +60,7 @@ class Rows:
         results = (
             pa.array(confidence).take(pairs),
             pa.array(judgement.weights).take(pairs),
-            rule_ids.take(pa.array(deciders, mask=deciders == NO_RULE).take(pairs)),
+            judgement.rule_ids(pairs),
         )
         table = log.typed
         for name, column in zip(_FIGURES, results, strict=True):

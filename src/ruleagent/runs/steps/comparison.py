@@ -178,7 +178,7 @@ def _tune_weighted_arms(
         mild = name != "cleaned" and nearer_to_plain(test[-1], cleaned.weights(0)[-1])
         return contest.weighted(name, tuning, test, None if mild else found.als)
 
-    if found.rules or found.reviews:
+    if found.rules or found.weighting.reviews:
         tuning, test = (_fold_weights(found, found.rules, part) for part in parts)
         tuned["cleaned"] = weighted("cleaned", tuning, test)
         tuned["shuffled"] = contest.shuffled(tuning, tuned["cleaned"])
@@ -211,7 +211,8 @@ def _score_ablations(
     contest.reporter.tell("doing", "Verdict: scoring without each part of the rules")
     few, every = contest.effort.seeds_alone, contest.effort.seeds_to_compare
     # More seeds cost nothing where only the plain arm is left, and little for a model fitted in one go.
-    cheap = (len(kinds) == 1 and not found.reviews) or isinstance(cleaned.tuned.settings, RefitSettings)
+    only_plain_is_left = len(kinds) == 1 and not found.weighting.reviews
+    cheap = only_plain_is_left or isinstance(cleaned.tuned.settings, RefitSettings)
     without_kind = {kind: weights_without(ids) for kind, ids in kinds.items()}
     by_kind = contest.ablations(cleaned, without_kind, every if cheap else few)
     if not found.reported:
@@ -224,5 +225,5 @@ def _score_ablations(
 
 def _fold_weights(found: SearchResult, rules: Tree, folds: Sequence[Fold]) -> Weights:
     """For each fold, the weights of its training pairs under these rules and the search's reviews."""
-    under = partial(found.reviews.weights_under, rules)
+    under = replace(found.weighting, rules=rules).weights
     return found.plain.workers.for_kernels().map(under, [fold.matcher for fold in folds])

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import asdict
-from functools import partial
 
 import pyarrow as pa
 
@@ -15,7 +14,7 @@ from ruleagent.logs.formats.writing import notes_on_formulas
 from ruleagent.report.evidence import ScoredPairs, gather_evidence
 from ruleagent.rules.conditions import comparisons
 from ruleagent.rules.editing import Tree, without_words
-from ruleagent.rules.judgement import confidence, judge, with_findings
+from ruleagent.rules.judgement import with_findings
 from ruleagent.rules.labels import Vocabulary, labelled
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.parser import parse_condition
@@ -38,7 +37,7 @@ def finish(prepared: Prepared, found: SearchResult) -> Run:
     found = with_account_rules(prepared, found)
     split, settings, log, reporter = prepared.split, prepared.settings, prepared.inputs.log, prepared.reporter
     rules, plain, train = found.rules, found.plain, found.matcher
-    discovery, reviews = found.discovery, found.reviews
+    discovery, weighting = found.discovery, found.weighting
     reporter.note(*notes_on_bare_columns(conditions_in(rules), prepared.inputs.matcher))
     reporter.tell("doing", "Computing signals on all rows")
     # With a test file the test trains on all the pairs, which are then trained on only once.
@@ -47,9 +46,9 @@ def finish(prepared: Prepared, found: SearchResult) -> Run:
     everything = test[-1].matcher if same else plain.completed(split.matcher_on(split.everything))
     # All at once, as their signals may each take a training, which can then run side by side.
     matchers = dict.fromkeys((everything, *(fold.matcher for fold in test)))
-    weights = plain.workers.map(partial(reviews.weights_under, rules), matchers)[0]
+    weights = plain.workers.map(weighting.weights, matchers)[0]
     rule_set = rule_file(prepared, plain, with_findings(rules, everything))
-    searched = reviews.over(judge(rules, train), split.train)
+    searched = weighting.judge(train)
     if not (searched.weights.any() and weights.any()):
         raise InputError("The rules give every pair weight 0, which leaves nothing to train on. Loosen them.")
 
@@ -62,12 +61,12 @@ def finish(prepared: Prepared, found: SearchResult) -> Run:
         release_free_memory()
     support = everything.numbers(FIT)
     # Only now, as it holds every rule's factor for every pair.
-    final = reviews.over(judge(rules, everything), split.everything)
+    final = weighting.judge(everything)
     reporter.note(*notes_on_drift(searched, final, settings.max_drop if discovery else 1))
-    scores = reviews.confidence(confidence(final.noise, support), split.everything)
+    scores = final.confidence(support)
     evidence, accounts = None, prepared.accounts.table
     if found.reported:
-        scored = ScoredPairs(log, everything, final, scores, reviews, accounts)
+        scored = ScoredPairs(log, final, scores, accounts)
         bands = {rule.id: asdict(band) for rule in rules if (band := found.bands.get(numbers_of(rule)))}
         evidence = gather_evidence(scored, comparison.arms, test, settings.examples)
         evidence |= {"bands": bands, "request": prepared.request.to_json(log.raw.name)}
@@ -80,7 +79,7 @@ def finish(prepared: Prepared, found: SearchResult) -> Run:
     recommender = Recommender.build(blend, repeats, split.everything, final.weights, log)
     # The loss history, if a rule read it, is the run's largest array, and the rows need its memory.
     everything.signals.release_loss_history()
-    rows = Rows.from_judgement(log, everything, final, scores, reviews)
+    rows = Rows.from_judgement(log, final, scores)
     if rows.clean_text is not None:
         reporter.note(*notes_on_formulas(rows.clean_text, "clean.csv"))
     summary = summarise(prepared, found, comparison, searched, final)

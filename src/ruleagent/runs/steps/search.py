@@ -31,7 +31,6 @@ from ruleagent.rules.editing import Tree, is_policy, renumbered, without, withou
 from ruleagent.rules.judgement import judge
 from ruleagent.rules.labels import Vocabulary, labelled
 from ruleagent.rules.matching import PairMatcher
-from ruleagent.rules.reviews import NO_REVIEWS, Reviews
 from ruleagent.rules.schema import Columns, RuleSet, conditions_in, is_bare_group, paths
 from ruleagent.rules.signals.behaviour import ITEM_RECENCY, RECENT_SHARE
 from ruleagent.rules.signals.catalogue import FIT, needs_model
@@ -77,9 +76,9 @@ class SearchResult:
     als: AlsSettings | None = None
 
     @property
-    def reviews(self) -> Reviews:
-        """The language model's reviews of single pairs, if it made any."""
-        return self.discovery.reviews if self.discovery else NO_REVIEWS
+    def weighting(self) -> Weighting:
+        """All that sets a pair's weight: the rules, and any reviews by a language model."""
+        return Weighting(self.rules, self.discovery.reviews) if self.discovery else Weighting(self.rules)
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,25 +190,25 @@ def confirm_on_whole_log(prepared: Prepared, found: SearchResult) -> SearchResul
     if fold.holdout.scored_users < LEAST_SCORED_USERS:
         prepared.reporter.note("Too few users outside the sample can be scored to confirm the rules on them.")
         return found
-    confirmed = confirm(prepared, found.plain, found.rules, found.reviews, fold)
+    confirmed = confirm(prepared, found.plain, found.weighting, fold)
     return replace(found, rules=confirmed.rules, confirmed=confirmed)
 
 
-def confirm(prepared: Prepared, plain: PlainModel, rules: Tree, reviews: Reviews, fold: Fold) -> Confirmed:
+def confirm(prepared: Prepared, plain: PlainModel, learned: Weighting, fold: Fold) -> Confirmed:
     """Tests rules on a fold: drops each top-level one that adds nothing, and all unless they beat none."""
     # A training that is cut short favours weights that only speed it up.
-    backbone, seed = plain.backbone, prepared.settings.seed
+    rules, backbone, seed = learned.rules, plain.backbone, prepared.settings.seed
     effort = replace(prepared.effort, confirming_epochs=backbone.with_losses.epochs, runs_from_scratch=1)
     fold = replace(fold, matcher=plain.completed(fold.matcher))
     trials = Trials([fold], [fold], backbone.for_search, 0, seed, plain.workers, effort)
-    trials.start_from(trials.tuned(Weighting(rules, reviews)))
+    trials.start_from(trials.tuned(learned))
     for rule in reversed(rules):
         ids = {path[-1].id for path in paths((rule,))}
         fewer = trials.in_force.edited(partial(without, ids=ids))
         if trials.judge(fewer, ChangeKind.SIMPLIFICATION, 1)[1] is None:
             trials.adopt(fewer)
     kept = trials.in_force
-    trials.start_from(trials.tuned(Weighting(reviews=reviews)))
+    trials.start_from(trials.tuned(replace(learned, rules=())))
     if not kept.rules or trials.judge(kept, ChangeKind.LEARNED, 1)[1]:
         kept = trials.in_force
     for rule in (rule for rule in rules if rule not in kept.rules):
