@@ -9,7 +9,7 @@ demo: $(INSTALLED)
 	$(BIN)/ruleagent demo
 
 test: $(DEV_INSTALLED)
-	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
+	$(BIN)/pytest -q --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-install: $(DEV_INSTALLED)
 	$(BIN)/pytest -q -m install

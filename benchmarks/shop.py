@@ -6,7 +6,7 @@ from typing import Any
 from common import parser, record, rules_of
 
 import ruleagent
-from ruleagent.api.demo import findings
+from ruleagent.api.demo import match_planted_noise
 from ruleagent.logs.shop import PLANTED_KINDS
 
 
@@ -23,7 +23,7 @@ def main() -> None:
             seed=seed,
             threads=arguments.threads,
         )
-        found = {finding.kind: vars(finding) for finding in findings(shop, run)}
+        found = {finding.kind: vars(finding) for finding in match_planted_noise(shop, run)}
         row = {"seed": seed, "rules": rules_of(run.summary)}
         record(arguments, "shop", rows, row | found)
 

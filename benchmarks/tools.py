@@ -13,7 +13,7 @@ import numpy as np
 from common import parser, record, rules_of
 
 import ruleagent
-from ruleagent.api.demo import findings
+from ruleagent.api.demo import match_planted_noise
 from ruleagent.logs.shop import HIDDEN_KINDS
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -43,7 +43,9 @@ def hidden(shop: ruleagent.Shop, **options: Any) -> dict[str, Any]:
             "rules": rules_of(run.summary),
         }
         if ideas is None:
-            row[name] |= {each.kind: vars(each) for each in findings(shop, run) if each.kind in HIDDEN_KINDS}
+            row[name] |= {
+                each.kind: vars(each) for each in match_planted_noise(shop, run) if each.kind in HIDDEN_KINDS
+            }
         else:
             row[name] |= {
                 kind: match(shop, run, idea, kind) for kind, idea in zip(HIDDEN_KINDS, ideas, strict=True)

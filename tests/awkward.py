@@ -92,7 +92,7 @@ def as_a_run_judges(rules, frame, **roles):
     """Each row's weight, rule, reason and confidence, by the search's arrays. None for a skipped row."""
     log = read_log(read_table(frame), Settings(derive=rules.derive, keep=rules.keep, **roles), [rules], {})
     if rules.keep:
-        keep = RowMatcher(log.events()).frozen(parse_condition(rules.keep, columns_only=True))
+        keep = RowMatcher(log.events()).freeze_percentiles(parse_condition(rules.keep, columns_only=True))
         log = log.skipping(~RowMatcher(log.rows).mask(keep), "not kept")
     pairs = Pairs(log.events())
     matcher = PairMatcher(SignalTable(pairs))

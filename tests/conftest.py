@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from hypothesis import settings
 
@@ -7,6 +9,17 @@ from helpers import QUICK, TARGET, rated_log
 
 settings.register_profile("quick", derandomize=True, max_examples=100, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+def pytest_collection_modifyitems(items):
+    """Spark's file takes longest, so it starts first, and the other worker does not end up waiting for it."""
+    items.sort(key=lambda test: test.path.name != "test_spark.py")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def frozen_heap():
+    """Every run collects garbage, which would otherwise walk all that the tests have loaded."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -10,7 +10,7 @@ from unittest.mock import patch
 import ruleagent
 from helpers import ROOT
 from ruleagent.report import charts, pictures
-from ruleagent.runs.steps.search import Groundwork
+from ruleagent.runs.steps.search import SearchContext
 
 RELEASE_1 = ROOT / "tests" / "saved_runs" / "1" / "reported"
 ATTACK = '<img src=x onerror="document.title=1">'
@@ -20,7 +20,7 @@ COLUMN = "</td><script>document.title=2</script>"
 @contextmanager
 def without_recipe():
     """Runs get no recipe arm, whose tuning is most of the cost of a small check. Also a decorator."""
-    with patch.object(Groundwork, "tune_recipe", return_value=None):
+    with patch.object(SearchContext, "tune_recipe", return_value=None):
         yield
 
 

@@ -8,15 +8,15 @@ from ruleagent.agent.reasoners import reasoner_factory
 from ruleagent.core.cache import ResultCache
 from ruleagent.core.progress import Reporter
 from ruleagent.logs.side_tables import side_sources
-from ruleagent.runs.steps.inputs import read_inputs, request_for
+from ruleagent.runs.steps.inputs import build_request, read_inputs
 from ruleagent.runs.steps.prepare import prepare
 from ruleagent.runs.steps.search import discover_rules
 
 
 def search(log, items=None, rules=None, reasoner=None, cache=None, listener=None, **options):
-    """Returns the `Discovery`. Searches of one log with the same model may share a `cache` of trainings."""
+    """Returns the `SearchOutcome`. Searches of one log with the same model may share a `cache` of trainings."""
     options = {"effort": "light", "threads": 1} | options
-    request = request_for("discover", (log, None, None), rules, None, options, side_sources(items, None))
+    request = build_request("discover", (log, None, None), rules, None, options, side_sources(items, None))
     inputs = read_inputs(log, request.settings, sides=request.sides)
     prepared = prepare(request, inputs, cache or ResultCache(), Reporter(listener))
     factory = (lambda _: nullcontext(reasoner)) if reasoner else reasoner_factory(request.settings)

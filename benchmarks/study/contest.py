@@ -14,7 +14,7 @@ from ruleagent.agent.reasoners import reasoner_factory
 from ruleagent.backtest.arms import ArmComparison, TunedArm
 from ruleagent.core.arrays import Floats
 from ruleagent.core.progress import Reporter
-from ruleagent.core.random_streams import stream
+from ruleagent.core.random_streams import stream_key
 from ruleagent.core.settings import Settings
 from ruleagent.logs.events import Pairs
 from ruleagent.models.base import Embeddings, Scorer
@@ -27,8 +27,8 @@ from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import Reference, Rule, RuleSet, paths
 from ruleagent.rules.signals.catalogue import FIT
 from ruleagent.runs.steps.inputs import Request, read_inputs
-from ruleagent.runs.steps.prepare import Prepared, prepare, tune_plain_model
-from ruleagent.runs.steps.search import SearchResult, confirm, discover_rules, rule_file
+from ruleagent.runs.steps.prepare import PreparedRun, prepare, tune_plain_model
+from ruleagent.runs.steps.search import SearchResult, build_rule_set, confirm_rules_on_fold, discover_rules
 from ruleagent.runs.steps.splitting import draw_sample
 from study.cases import case_named
 from study.plan import FROM_SUBSET, RIVALS
@@ -101,23 +101,25 @@ class Contest:
         prepared, found = self._discover(arm)
         if arm == "confirmed" and found.rules:
             plain = replace(self._plain_model, reference=found.plain.reference)
-            confirmed = confirm(self._prepared, plain, found.weighting, self.split.validation[0])
+            confirmed = confirm_rules_on_fold(
+                self._prepared, plain, found.weighting, self.split.validation[0]
+            )
             found = replace(found, rules=confirmed.rules)
-        rules = rule_file(prepared, found.plain, found.rules)
+        rules = build_rule_set(prepared, found.plain, found.rules)
         assert found.discovery is not None
         facts = {
             "reasoner": found.discovery.reasoner,
             "rules": rules_of({"rules": [vars(rule) for *_, rule in paths(found.rules)]}),
         }
         if self.case.real_rows is not None:
-            everything = self.matcher(self.split.everything)
+            everything = self.matcher(self.split.all_pairs)
             trust = confidence(judge(found.rules, everything).noise, everything.numbers(FIT))
-            facts["auc"] = _auc(*np.split(trust[self.split.everything.of_event], [self.case.real_rows]))
+            facts["auc"] = _auc(*np.split(trust[self.split.all_pairs.of_event], [self.case.real_rows]))
         return Cleaning(self._weights(rules), facts)
 
     def matcher(self, pairs: Pairs, reference: Reference | None = None) -> PairMatcher:
         plain = replace(self._plain_model, reference=reference or self._plain_model.reference)
-        return plain.completed(self.split.matcher_on(pairs))
+        return plain.add_model_signals(self.split.matcher_on(pairs))
 
     def metrics(self, rankings: list[Ranking]) -> Row:
         """Of rankings of the test pairs."""
@@ -133,7 +135,7 @@ class Contest:
     def _trainings(self, *more: str) -> Trainings:
         return Trainings(self._work, self.name, self.seed, *more)
 
-    def _discover(self, arm: str) -> tuple[Prepared, SearchResult]:
+    def _discover(self, arm: str) -> tuple[PreparedRun, SearchResult]:
         """The product's search, on the log or on its busiest users."""
         case, settings = (
             self.case,
@@ -174,7 +176,7 @@ class Contest:
         test, tuned = self.test, arm.tuned
         models: list[Scorer] = [
             fit_scorer(
-                test.train, arm.weights(repeat)[0], tuned.settings, stream(self.seed, "verdict", repeat)
+                test.train, arm.weights(repeat)[0], tuned.settings, stream_key(self.seed, "verdict", repeat)
             )
             for repeat in range(self._effort.seeds_alone if tuned.space.seeded else 1)
         ]

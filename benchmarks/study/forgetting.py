@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ruleagent.core.arrays import Floats
-from ruleagent.core.random_streams import stream
+from ruleagent.core.random_streams import stream_key
 from ruleagent.logs.events import Pairs
 from ruleagent.models.base import Model
 from ruleagent.models.loss_eraser import erase
@@ -31,7 +31,7 @@ def strategies(contest: Contest) -> Iterator[tuple[str, Row]]:
 
 def _trained(contest: Contest, pairs: Pairs, weights: Floats) -> Iterator[tuple[str, Model, float]]:
     data, settings, ones = pairs.interactions, contest.backbone.plain.settings, np.ones(len(pairs))
-    fitting, erasing = stream(contest.seed, "verdict", 0), stream(contest.seed, "erasing")
+    fitting, erasing = stream_key(contest.seed, "verdict", 0), stream_key(contest.seed, "erasing")
     support = model_support(mean_loss(contest.matcher(pairs).signals.loss_history))
     graded = confidence(weights, support)
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ruleagent.backtest.statistics import interval
+from ruleagent.backtest.statistics import confidence_interval
 from ruleagent.core.arrays import Floats
-from ruleagent.core.random_streams import stream
+from ruleagent.core.random_streams import stream_key
 from study.store import Row
 
 GROUPS = 20
@@ -15,7 +15,7 @@ GROUPED_METRICS = ("recall@20", "ndcg@20")
 
 def by_group(values: Floats, user_ids: list[str]) -> list[float]:
     """Their mean is that of `values`, and their spread estimates its error, whatever the groups' sizes."""
-    groups = [stream("group", user) % GROUPS for user in user_ids]
+    groups = [stream_key("group", user) % GROUPS for user in user_ids]
     excess = np.bincount(groups, values - values.mean(), GROUPS)
     return np.round(values.mean() + excess * GROUPS / len(values), 5).tolist()
 
@@ -35,7 +35,7 @@ class Estimate:
     @classmethod
     def of(cls, table: Floats) -> "Estimate":
         """From [seed, group]. One seed has no spread of its own, so its interval is over users alone."""
-        return cls(float(table.mean()), *interval(table))
+        return cls(float(table.mean()), *confidence_interval(table))
 
 
 @dataclass(frozen=True)

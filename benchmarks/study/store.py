@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 import ruleagent
 from ruleagent.core.cache import ResultCache, digest
-from ruleagent.logs.formats.writing import new_file
+from ruleagent.logs.formats.writing import atomic_write
 
 Row = dict[str, Any]
 KEY = ("data", "model", "arm", "seed")
@@ -32,7 +32,7 @@ def add_row(results: Path, experiment: str, row: Row) -> None:
     results.mkdir(parents=True, exist_ok=True)
     with FileLock(results / ".lock"):
         rows = {key_of(each): each for each in (*read_rows(results, experiment), row)}
-        with new_file(results / f"{experiment}.jsonl") as file:
+        with atomic_write(results / f"{experiment}.jsonl") as file:
             file.write("".join(json.dumps(rows[key]) + "\n" for key in sorted(rows)).encode())
 
 
@@ -51,6 +51,6 @@ class Trainings(ResultCache):
         path = self._folder / f"{digest(*identity)}.npy"
         if not path.exists():
             result = compute()
-            with new_file(path) as file:
+            with atomic_write(path) as file:
                 np.save(file, result)
         return np.asarray(np.load(path))

@@ -13,10 +13,10 @@ from helpers import TARGET, invoke, rated_log
 from pages import charts_of, without_images
 from ruleagent import InputError, Rule, RuleSet
 from ruleagent.agent.tools.view import private_columns
-from ruleagent.core.errors import Message, quoted, revealed
+from ruleagent.core.errors import Message, private_cell, unredacted
 from ruleagent.core.settings import Settings
 from ruleagent.runs.steps.inputs import read_inputs
-from ruleagent.runs.steps.mcp_session import Host, Permissions
+from ruleagent.runs.steps.mcp_session import McpSession, Permissions
 
 # Every ID, title and private cell has the word or the digits.
 MARKS = re.compile(r"(?i)secret|(?<![\d.])7,?771,?\d\d")
@@ -181,7 +181,7 @@ def test_the_keys_of_an_ignored_record_are_not_named(tmp_path, arguments):
     rows = rated_log(users=60).to_dict("records")
     lines = (json.dumps(row | {"shared_with": {f"secret{n % 3}": "read"}}) for n, row in enumerate(rows))
     (tmp_path / "log.jsonl").write_text("\n".join(lines))
-    tools = Host(Permissions(ignore=("shared_with",))).toolbox
+    tools = McpSession(Permissions(ignore=("shared_with",))).toolbox
     try:
         said = json.dumps(
             tools.call("open_log", {"log": str(tmp_path / "log.jsonl"), "effort": "light"} | arguments)
@@ -192,10 +192,10 @@ def test_the_keys_of_an_ignored_record_are_not_named(tmp_path, arguments):
 
 
 def test_a_message_that_is_passed_on_as_a_string_has_no_cell():
-    message = Message("x holds ", quoted("secret", "x"), ".")
+    message = Message("x holds ", private_cell("secret", "x"), ".")
     error = InputError("In the history: ", message)
     assert (f"{message}", f"{error.message}") == ("x holds ….", "In the history: x holds ….")
-    assert str(error) == revealed(error.message) == "In the history: x holds 'secret'."
+    assert str(error) == unredacted(error.message) == "In the history: x holds 'secret'."
 
 
 def test_a_column_that_is_derived_from_a_private_one_is_private():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import ttest_1samp
 
-from ruleagent.backtest.verdict import Margin, Verdict, decide, sentence, strongest
+from ruleagent.backtest.verdict import Margin, Verdict, decide_verdict, strongest_arm, verdict_sentence
 
 
 @pytest.mark.parametrize(
@@ -18,9 +18,9 @@ def test_verdicts(plain, shuffled, verdict, words):
     margins = {
         name: Margin(sum(ends) / 2, *ends, 0.2) for name, ends in (("plain", plain), ("shuffled", shuffled))
     }
-    assert decide(margins, has_rules=True) == verdict
-    assert words in sentence(decide(margins, has_rules=True), margins, searched=True)
-    assert decide(margins, has_rules=False) == "no_rules"
+    assert decide_verdict(margins, has_rules=True) == verdict
+    assert words in verdict_sentence(decide_verdict(margins, has_rules=True), margins, searched=True)
+    assert decide_verdict(margins, has_rules=False) == "no_rules"
 
 
 def margins_over(cleaned, spread=0.01, **others):
@@ -44,12 +44,12 @@ def margins_over(cleaned, spread=0.01, **others):
 )
 def test_the_strongest_alternative_is_named_and_does_not_change_the_verdict(others, best, ending):
     margins = margins_over(0.3, plain=0.2, shuffled=0.2, **others)
-    assert (decide(margins, has_rules=True), strongest(margins)) == ("helped", best)
-    assert ending in sentence(Verdict.HELPED, margins, searched=True)
+    assert (decide_verdict(margins, has_rules=True), strongest_arm(margins)) == ("helped", best)
+    assert ending in verdict_sentence(Verdict.HELPED, margins, searched=True)
 
 
 def test_a_search_that_found_nothing_still_names_what_does_better():
-    text = sentence(Verdict.NO_RULES, margins_over(0.2, plain=0.2, popular=0.25), True, trending=True)
+    text = verdict_sentence(Verdict.NO_RULES, margins_over(0.2, plain=0.2, popular=0.25), True, trending=True)
     assert text == (
         "Against the strongest alternative, a trending list, the margin is -20.0% (95% interval -24.0% to "
         "-16.0%). No rule earned its place, so the log is unchanged. Test NDCG@20 is 0.2000. "

@@ -13,7 +13,7 @@ from ruleagent.core.resources import Workers
 from ruleagent.learning.learner import Learner
 from ruleagent.models.base import changed
 from ruleagent.rules.editing import renumbered
-from ruleagent.runs.steps.search import Groundwork
+from ruleagent.runs.steps.search import SearchContext
 
 LEARNED, ADJUSTMENT, NEW_RULE, SIMPLIFICATION = ChangeKind
 
@@ -82,12 +82,12 @@ def test_a_change_simplifies_if_it_is_shorter_and_brings_in_no_signal(proposed, 
 
 @pytest.fixture(scope="module")
 def ground(ratings):
-    return Groundwork.laid(prepared_for(ratings, target=TARGET, effort="light"))
+    return SearchContext.build(prepared_for(ratings, target=TARGET, effort="light"))
 
 
 def with_few_users_in(parity, ground):
     folds = [
-        replace(fold, holdout=fold.holdout.of_at_most(2, 0)) if number % 2 == parity else fold
+        replace(fold, holdout=fold.holdout.sample_users(2, 0)) if number % 2 == parity else fold
         for number, fold in enumerate(ground.trials.folds)
     ]
     # Workers of its own, as the others remember what was learned.

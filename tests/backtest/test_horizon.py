@@ -11,8 +11,8 @@ from crowd import DAY, START, crowd
 from helpers import TARGET, grocery_log, prepared_for, rated_log, split_of
 from ruleagent import InputError
 from ruleagent.rules.signals.catalogue import write_term
-from ruleagent.runs.steps.inputs import request_for
-from ruleagent.runs.steps.search import Groundwork
+from ruleagent.runs.steps.inputs import build_request
+from ruleagent.runs.steps.search import SearchContext
 
 GROCERIES = grocery_log()
 LEAKY = {"gap_after", "item_age_days", "item_idle_days"}
@@ -68,7 +68,7 @@ def test_where_no_user_returns_the_verdict_opens_with_the_fallback():
 
 def test_under_the_fallback_no_rule_may_use_a_signal_that_exploits_it(ratings):
     def offered(log):
-        scope = Groundwork.laid(prepared_for(log, target=TARGET, effort="light")).learner.scope
+        scope = SearchContext.build(prepared_for(log, target=TARGET, effort="light")).learner.scope
         return {write_term(term).partition("(")[0] for term in scope.terms}
 
     assert offered(ratings) - offered(one_visit_each()) >= {*LEAKY, "item_recent_share"}
@@ -137,7 +137,7 @@ def test_what_a_rule_file_remembers_can_be_turned_off():
     rules = ruleagent.RuleSet(horizon="7d", repeats=True, value="price", candidates="price > 1")
 
     def settings(**options):
-        found = request_for("train", (GROCERIES, None, None), rules, None, options).settings
+        found = build_request("train", (GROCERIES, None, None), rules, None, options).settings
         return found.horizon, found.repeats, found.value, found.candidates
 
     assert settings(repeats=None, value=None) == ("7d", True, "price", "price > 1")

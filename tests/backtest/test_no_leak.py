@@ -58,7 +58,7 @@ def windows_of(prepared):
     plain = tune_plain_model(prepared)
     # A few epochs show as well as many which rows the losses come from.
     plain = replace(plain, reference=changed(plain.reference, epochs=10))
-    folds = plain.ready([*prepared.split.validation, *prepared.split.test])
+    folds = plain.with_model_signals([*prepared.split.validation, *prepared.split.test])
     weights = [weights_of(RULES, fold.matcher) for fold in folds]
     models = als_models([fold.holdout for fold in folds], weights, prepared.spaces[0].start, 0)
     terms, windows = [*folds[0].matcher.signals.searchable(()), *map(parse_term, NOT_SEARCHED)], {}

@@ -7,7 +7,7 @@ import pytest
 import ruleagent
 from helpers import grocery_log, log_of, rated_log
 from ruleagent import RuleSet
-from ruleagent.backtest.lists import ListSettings, Popularity
+from ruleagent.backtest.lists import ListBuilder, ListSettings
 from ruleagent.logs.events import Pairs
 
 DAY, START = 86_400, 1_700_000_000
@@ -39,7 +39,7 @@ def fashions(seed=0):
 
 def popularity_of(log, on_target=None, values=None):
     pairs = Pairs(log_of(log).events())
-    return Popularity(pairs, np.ones(len(pairs), bool), on_target, values)
+    return ListBuilder(pairs, np.ones(len(pairs), bool), on_target, values)
 
 
 def scores_of(lists, **settings):

@@ -8,8 +8,8 @@ from ruleagent.backtest.verdict import (
     Margin,
     Verdict,
     Worth,
-    standings,
-    together,
+    reconcile_standings,
+    rule_standings,
 )
 
 
@@ -24,14 +24,14 @@ def test_a_rule_is_judged_by_the_interval_that_stands_beside_it():
         "c": worth(-0.03, -0.01),
         "d": worth(0, 0, z=0),
     }
-    assert list(standings(found, "abc", None).values()) == [EARNS, UNCLEAR, HARMS, IDLE]
+    assert list(rule_standings(found, "abc", None).values()) == [EARNS, UNCLEAR, HARMS, IDLE]
 
 
 @pytest.mark.parametrize(
     ("verdict", "expected"), [(Verdict.HELPED, EARNS), (Verdict.INCONCLUSIVE, UNCLEAR), (Verdict.HURT, HARMS)]
 )
 def test_a_lone_rule_stands_as_the_verdict_does(verdict, expected):
-    assert standings({"a": worth(0.01, 0.03)}, "a", verdict) == {"a": expected}
+    assert rule_standings({"a": worth(0.01, 0.03)}, "a", verdict) == {"a": expected}
 
 
 @pytest.mark.parametrize(
@@ -46,4 +46,4 @@ def test_a_lone_rule_stands_as_the_verdict_does(verdict, expected):
     ],
 )
 def test_lines_that_seem_to_quarrel_with_the_verdict_are_explained(verdict, words, expected):
-    assert expected in together(verdict, dict(zip("abc", words, strict=False)))
+    assert expected in reconcile_standings(verdict, dict(zip("abc", words, strict=False)))

@@ -23,7 +23,7 @@ def test_a_kernel_runs_where_it_cannot_be_cached():
 
 
 def test_duckdb_keeps_within_a_containers_memory(monkeypatch):
-    monkeypatch.setattr("ruleagent.logs.database.memory_bytes", lambda: 2**30)
+    monkeypatch.setattr("ruleagent.logs.database.memory_limit_bytes", lambda: 2**30)
     with database(8, 10**9) as engine:
         limits = engine.sql("SELECT current_setting('threads'), current_setting('memory_limit')").fetchall()
     assert limits == [(1, "512.0 MiB")]

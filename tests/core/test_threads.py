@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from ruleagent.core.resources import Workers, spread
+from ruleagent.core.resources import Workers, map_on_idle_cores
 
 
 def test_a_job_takes_over_the_core_of_one_that_has_ended():
@@ -10,7 +10,7 @@ def test_a_job_takes_over_the_core_of_one_that_has_ended():
         """Its two parts can only both end if they run at once."""
         both = threading.Barrier(2)
         try:
-            return sorted(spread(lambda _: both.wait(0.05), [0, 1])) == [0, 1]
+            return sorted(map_on_idle_cores(lambda _: both.wait(0.05), [0, 1])) == [0, 1]
         except threading.BrokenBarrierError:
             return False
 
@@ -31,7 +31,7 @@ def test_no_more_parts_run_at_once_than_there_are_threads():
         return name
 
     def job(number):
-        return [spread(part, [(number, turn, n) for n in range(5)]) for turn in range(number)]
+        return [map_on_idle_cores(part, [(number, turn, n) for n in range(5)]) for turn in range(number)]
 
     assert Workers(3).map(job, range(6)) == Workers(1).map(job, range(6))
     assert max(most) <= 3
@@ -39,4 +39,4 @@ def test_no_more_parts_run_at_once_than_there_are_threads():
 
 def test_an_error_in_a_part_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
-        Workers(2).run(spread, lambda part: 1 / part, [1, 0, 2])
+        Workers(2).run(map_on_idle_cores, lambda part: 1 / part, [1, 0, 2])

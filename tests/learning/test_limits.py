@@ -12,8 +12,8 @@ from ruleagent import Rule, RuleSet
 from ruleagent.agent.loop import run_agent
 from ruleagent.agent.reasoners.builtin import BuiltinReasoner
 from ruleagent.learning.learner import Learner
-from ruleagent.learning.shadows import main_owners
-from ruleagent.runs.steps.search import Groundwork
+from ruleagent.learning.shadows import shuffle_units
+from ruleagent.runs.steps.search import SearchContext
 
 # Without times, the recipe is fitted once and not twice.
 LOG = rated_log(60).drop(columns="timestamp")
@@ -23,7 +23,7 @@ OPTIONS = {"target": TARGET, "split": "random", "effort": "light", "threads": 1}
 
 def searched_rules(log, **options):
     """The rules that the agent finds, without the cost of a verdict."""
-    ground = Groundwork.laid(prepared_for(log, **OPTIONS, **options))
+    ground = SearchContext.build(prepared_for(log, **OPTIONS, **options))
     return run_agent(ground.profile, BuiltinReasoner(), ground.learner, ground.trials).rules
 
 
@@ -90,5 +90,5 @@ def test_a_learner_that_finds_nothing_is_asked_once_for_each_kind_of_idea_and_le
 def test_a_signal_that_describes_items_but_for_a_few_pairs_is_shuffled_among_items():
     data = random_pairs(300, 50, 3000)
     of_items, by_chance = data.items % 3 == 0, np.random.default_rng(0).random(len(data)) < 0.01
-    assert main_owners(of_items ^ by_chance, data) is data.items
-    assert len(set(main_owners(by_chance, data))) == len(data)
+    assert shuffle_units(of_items ^ by_chance, data) is data.items
+    assert len(set(shuffle_units(by_chance, data))) == len(data)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import ruleagent
-from ruleagent.rules.curves import along
+from ruleagent.rules.curves import interpolate_curve
 from ruleagent.rules.schema import conditions_in
 
 USERS, PAIRS_PER_USER, TASTES, ITEMS_OF_A_TASTE = 700, 24, 10, 30
@@ -44,7 +44,7 @@ def on_a_conjunction():
 
 def test_a_planted_curve_is_recovered(on_a_curve):
     [rule] = (rule for rule in on_a_curve.rules.rules if rule.by == "seconds")
-    early, middle, later, late, last = along(rule.curve, np.array([2.0, 20, 30, 45, 58]))
+    early, middle, later, late, last = interpolate_curve(rule.curve, np.array([2.0, 20, 30, 45, 58]))
     assert early < middle < later < late <= last
     assert early < 0.15 and late > 0.7
     assert len(rule.curve) <= 5

@@ -6,7 +6,7 @@ import pytest
 
 from helpers import log_of, split_of
 from ruleagent import InputError
-from ruleagent.core.errors import revealed
+from ruleagent.core.errors import unredacted
 from ruleagent.logs.events import Pairs
 
 ROWS = [
@@ -30,7 +30,7 @@ def written(tmp_path, content):
 def test_user_item_1_text_is_announced_as_a_guess(tmp_path):
     log = log_of(written(tmp_path, "10 20 1\n10 21 1\n11 20 1\n"))
     assert (len(log.events()), log.rows.roles.time) == (3, None)
-    assert "Guessed from its position that 'column1' is the user" in revealed(log.notes[0])
+    assert "Guessed from its position that 'column1' is the user" in unredacted(log.notes[0])
 
 
 def test_adjacency_lists(tmp_path):
@@ -185,12 +185,12 @@ def test_numbers_are_read_or_the_doubt_is_named(tmp_path, cells, options, expect
     if note is None:
         assert (log.rows.columns["x"].values.tolist(), log.notes) == (expected, ())
     else:
-        assert note in revealed(log.notes[0])
+        assert note in unredacted(log.notes[0])
 
 
 def test_a_held_out_file_follows_the_logs_dates_and_decimals():
     log = {"user": list("aa"), "item": list("xy"), "date": ["01/13/2024", "01/14/2024"], "x": ["1,5", "2"]}
     valid = {"user": ["a"], "item": ["z"], "date": ["02/01/2024"], "x": ["1,234"]}
-    events = split_of(pa.table(log), pa.table(valid)).everything.events
+    events = split_of(pa.table(log), pa.table(valid)).all_pairs.events
     assert (events.times[2] - events.times[1]) / 864e8 == 18
     assert events.columns["x"].values.tolist() == [1.5, 2, 1.234]

@@ -7,7 +7,7 @@ import pytest
 import ruleagent
 from helpers import log_of, matcher_of, signal
 from ruleagent import InputError, Rule, RuleSet
-from ruleagent.logs.times import DAY, end_of
+from ruleagent.logs.times import DAY, end_of_log
 
 MOMENT = pd.Timestamp("2024-03-21 10:00")
 SECONDS = int(MOMENT.timestamp())
@@ -93,12 +93,12 @@ def test_the_end_of_a_log_is_the_same_in_arrays_and_in_sql(seed):
     seconds = SECONDS + (86400 * random.pareto(1, 100).clip(max=9000)).astype(int)
     ages = signal(matcher_of({"user": "u", "item": range(100, 200), "time": seconds}), "age_days")
     times = seconds * 10**6
-    assert list(ages) == list(np.maximum(end_of(times) - times, 0) / DAY)
+    assert list(ages) == list(np.maximum(end_of_log(times) - times, 0) / DAY)
 
 
 def test_a_log_that_thins_out_ends_at_its_last_event():
     times = np.append(np.zeros(1000, int), DAY * np.arange(300))
-    assert end_of(times) == times.max()
+    assert end_of_log(times) == times.max()
 
 
 @pytest.mark.parametrize(("time", "message"), [(SECONDS, "all equal.*--split random"), (None, "all empty")])
@@ -108,7 +108,7 @@ def test_a_refusal_names_times_that_are_all_equal_or_all_empty(ratings, time, me
 
 
 def test_many_times_are_stray_after_years_of_silence():
-    assert end_of(np.append(DAY * np.arange(8), [5000 * DAY] * 2)) == 7 * DAY
+    assert end_of_log(np.append(DAY * np.arange(8), [5000 * DAY] * 2)) == 7 * DAY
 
 
 def test_numbers_that_give_unlikely_years_are_doubted():

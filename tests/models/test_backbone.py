@@ -56,12 +56,12 @@ def test_at_full_effort_luck_on_validation_does_not_choose_the_model(ratings, ef
             return Embeddings(scores + known, np.eye(data.n_items, dtype=np.float32))
 
     spaces = [TuningSpace(Lucky(model="lucky")), tuning_space("ease")]
-    found = backbone.choose(spaces, [validation], lambda: inner, 0, effort, Workers(1), Reporter())
+    found = backbone.choose_backbone(spaces, [validation], lambda: inner, 0, effort, Workers(1), Reporter())
     assert found.plain.settings.model == chosen
 
 
 def test_ease_refuses_what_will_not_fit_in_memory(monkeypatch):
-    monkeypatch.setattr("ruleagent.models.ease.memory_bytes", lambda: 1000)
+    monkeypatch.setattr("ruleagent.models.ease.memory_limit_bytes", lambda: 1000)
     with pytest.raises(InputError, match=r"100 items .* Use --model als"):
         ruleagent.train(LOG, model="ease")
 

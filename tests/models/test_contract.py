@@ -114,7 +114,7 @@ def test_a_run_survives_saving_and_handles_unknown_users(short_tuning, options, 
 
 
 def test_auto_takes_the_best_on_validation_and_names_what_it_left_out(short_tuning, monkeypatch):
-    monkeypatch.setattr("ruleagent.models.ease.memory_bytes", lambda: 1000)
+    monkeypatch.setattr("ruleagent.models.ease.memory_limit_bytes", lambda: 1000)
     summary = ruleagent.train(rated_log(users=40), model="auto", target=TARGET).summary
     assert list(summary["models"]) == ["mf", "gmf", "lightgcn", "xsimgcl", "als"]
     assert summary["arms"]["plain"]["model"] == max(summary["models"], key=summary["models"].get)

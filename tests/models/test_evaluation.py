@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from helpers import interactions
-from ruleagent.backtest.statistics import clustered_z, interval
+from ruleagent.backtest.statistics import clustered_z, confidence_interval
 from ruleagent.logs.splits import Holdout
 from ruleagent.models.base import Embeddings
 from ruleagent.models.metrics import Ranking
@@ -61,7 +61,7 @@ def test_the_interval_covers_the_truth_when_seeds_and_users_both_vary():
     random = np.random.default_rng(0)
     covered = 0
     for _ in range(600):
-        low, high = interval(
+        low, high = confidence_interval(
             random.normal(0, 0.1, (4, 1)) + random.normal(0, 1, 200) + random.normal(0, 0.3, (4, 200))
         )
         covered += low < 0 < high

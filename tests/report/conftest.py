@@ -1,5 +1,3 @@
-import gc
-
 import numpy as np
 import pytest
 
@@ -7,14 +5,6 @@ import ruleagent
 from helpers import TARGET, rated_log
 from pages import ATTACK, COLUMN, RELEASE_1, quick_check
 from ruleagent import Rule, RuleSet
-
-
-@pytest.fixture(scope="module", autouse=True)
-def frozen_heap():
-    """Every run collects garbage, which would otherwise walk all that the test session has loaded."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")

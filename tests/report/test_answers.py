@@ -60,7 +60,7 @@ def test_each_verdict_has_its_answer_and_commands_that_work(
     assert run.verdict == verdict
     assert words.startswith(f"Did it help? {answer}") and advice in words
     if verdict != "no_rules":
-        gain, low, high = Margin(**run.summary["interval"]["plain"]).shown
+        gain, low, high = Margin(**run.summary["interval"]["plain"]).formatted
         assert f"no weights ({low} to {high})" in words.partition("over the strongest alternative")[2]
         assert f"{gain} over" in words
 

@@ -47,7 +47,7 @@ def test_curves_kinds_and_every_arm_are_shown_with_the_runs_figures(curved):
         assert expected in words
     assert len(summary["gain_by_kind"]) == 3
     for margin in (*summary["interval"].values(), *summary["gain_by_kind"].values()):
-        assert "{}{} to {}".format(*Margin(**margin).shown) in words_of(text, "arms")
+        assert "{}{} to {}".format(*Margin(**margin).formatted) in words_of(text, "arms")
     assert re.findall('alt="The factor against (.*?)"', text) == ["rating", "age_days", "rating", "item_id"]
     assert "<polyline" not in text
 

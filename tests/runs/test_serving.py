@@ -9,7 +9,7 @@ import ruleagent
 from helpers import Neighbours, blocks, grocery_log
 from ruleagent import InputError
 from ruleagent.models.base import Embeddings
-from ruleagent.models.lists import OneList
+from ruleagent.models.lists import GlobalScorer
 from ruleagent.models.ranking import ranks_of
 from ruleagent.runs.serving import SHARES, Blend, ranks_by_share
 
@@ -19,9 +19,9 @@ OPTIONS = {"horizon": "14d", "threads": 1, "effort": "light"}
 
 def model_and_list():
     random = np.random.default_rng(100)
-    return Embeddings(*(random.normal(size=(count, 4)).astype(np.float32) for count in (60, 40))), OneList(
-        random.normal(size=40)
-    )
+    return Embeddings(
+        *(random.normal(size=(count, 4)).astype(np.float32) for count in (60, 40))
+    ), GlobalScorer(random.normal(size=40))
 
 
 def blended(model, listed, share):
@@ -39,7 +39,7 @@ def test_the_shares_are_tuned_on_the_ranks_that_are_served_and_reach_both_ends()
 def test_a_share_means_the_same_at_any_scale_of_either_side():
     model, listed = model_and_list()
     scales = 2 ** np.arange(60, dtype=np.float32)[:, None]
-    larger = Embeddings(model.users * scales, model.items), OneList(listed.scores + 4)
+    larger = Embeddings(model.users * scales, model.items), GlobalScorer(listed.scores + 4)
     assert blended(*larger, 0.5) == blended(model, listed, 0.5)
 
 

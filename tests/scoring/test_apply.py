@@ -14,7 +14,7 @@ import ruleagent
 from helpers import in_small_pieces, invoke, rated_log
 from ruleagent import DriftError, DriftWarning, InputError, RuleSet
 from ruleagent.logs.formats.reading import open_log
-from ruleagent.logs.survey import RESULT_COLUMNS
+from ruleagent.logs.inference import RESULT_COLUMNS
 from ruleagent.rules.schema import Found
 
 

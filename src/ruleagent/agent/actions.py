@@ -18,9 +18,9 @@ from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoner import Reasoner
 from ruleagent.backtest.gate import ChangeKind, gate, kind_of
 from ruleagent.backtest.trials import Trials, Weighting
-from ruleagent.backtest.verdict import rules_named
+from ruleagent.backtest.verdict import list_rule_ids
 from ruleagent.core.errors import DivergedError, InputError
-from ruleagent.core.random_streams import stream
+from ruleagent.core.random_streams import stream_key
 from ruleagent.learning.learner import Learner
 from ruleagent.learning.writing import kind_for
 from ruleagent.rules.editing import OUTRANKED, Tree, renumbered
@@ -119,7 +119,7 @@ class Actions:
             self._matcher, in_force, self._has_losses, losses
         )
         noisy = [rule.id for rule in rules.in_force if rule.kind in NOISE_KINDS]
-        marked = f"noise is marked by {rules_named(noisy)}" if noisy else "no rule marks noise"
+        marked = f"noise is marked by {list_rule_ids(noisy)}" if noisy else "no rule marks noise"
         scored = f"Scored {len(losses):,} pairs under the model in force"
         text = f"{scored}: {marked}, and {confidence.noisy_share:.1%} have a confidence under 0.5."
         if not (reviews := self._reasoner.review(self._profile, self.memory)):
@@ -196,4 +196,4 @@ class Actions:
         return tuple(refused)
 
     def _random_key(self, purpose: str) -> int:
-        return stream(self._trials.seed, purpose, len(self.memory.actions.steps))
+        return stream_key(self._trials.seed, purpose, len(self.memory.actions.steps))

@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable
 
 from ruleagent.agent.actions import Actions
-from ruleagent.agent.memory import Action, Discovery, Stop
+from ruleagent.agent.memory import Action, SearchOutcome, Stop
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoner import HaltError, Reasoner
 from ruleagent.backtest.trials import Trials
 from ruleagent.core.progress import Reporter
-from ruleagent.core.settings import MAX_ACTIONS
+from ruleagent.core.settings import DEFAULT_MAX_ACTIONS
 from ruleagent.learning.learner import Learner
 from ruleagent.rules.editing import Tree
 
@@ -25,11 +25,11 @@ def run_agent(
     trials: Trials,
     *,
     start: Tree = (),
-    max_actions: int = MAX_ACTIONS,
+    max_actions: int = DEFAULT_MAX_ACTIONS,
     deadline: float = math.inf,
     reporter: Reporter | None = None,
     on_change: Callable[[Tree], None] = lambda _: None,
-) -> Discovery:
+) -> SearchOutcome:
     """Searches for rules from `start`. It adopts only what passes the gate, so it can stop at any step."""
     actions = Actions(profile, reasoner, learner, trials, start)
     memory, reporter = actions.memory, reporter or Reporter()
@@ -58,4 +58,4 @@ def run_agent(
         stopped_by = halt.cause
     # A budget may have ended the search before confidence reflection saw the last change.
     actions.assign_kinds()
-    return Discovery(trials.in_force.rules, trials.in_force.reviews, steps, stopped_by, reasoner.name)
+    return SearchOutcome(trials.in_force.rules, trials.in_force.reviews, steps, stopped_by, reasoner.name)

@@ -248,7 +248,7 @@ class ReasonerUsage:
 
 
 @dataclass(frozen=True)
-class Discovery:
+class SearchOutcome:
     """What a search found, the steps that it took, and why it ended."""
 
     rules: Tree

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from ruleagent.core.settings import NOISY_BELOW
 from ruleagent.rules.conditions import Condition, terms_in
 from ruleagent.rules.judgement import Judgement
-from ruleagent.rules.schema import NOISE_KINDS, Rule, factors_of, needs_of
+from ruleagent.rules.schema import NOISE_KINDS, Rule, factors_of, own_conditions
 from ruleagent.rules.signals.catalogue import needs_losses
 from ruleagent.rules.signals.terms import Signal, Term, columns_of, operands
 
@@ -37,11 +37,11 @@ class Profile:
     # Signals that would only exploit how this log was split.
     barred_signals: tuple[str, ...] = ()
 
-    def without(self, columns: tuple[str, ...]) -> "Profile":
+    def ignoring_columns(self, columns: tuple[str, ...]) -> "Profile":
         """A copy in which these columns are ignored too."""
         return replace(self, ignored_columns=(*self.ignored_columns, *columns))
 
-    def objection(self, term: Term) -> str | None:
+    def why_term_is_barred(self, term: Term) -> str | None:
         """Why a rule may not use this term, or None if it may."""
         for column in columns_of(term):
             if column.name.casefold() in map(str.casefold, self.ignored_columns):
@@ -53,7 +53,7 @@ class Profile:
 
     def allows(self, condition: Condition) -> bool:
         """Whether a rule may use every term of this condition."""
-        return not any(map(self.objection, terms_in([condition])))
+        return not any(map(self.why_term_is_barred, terms_in([condition])))
 
     def broken_limit(self, judgement: Judgement) -> str | None:
         """Which limit these rules break, such as that on their number or on the pairs removed, or None."""
@@ -68,7 +68,7 @@ class Profile:
             marks_noise = rule.kind in NOISE_KINDS and rule.weight is not None and rule.weight < NOISY_BELOW
             if marks_noise and fires.mean() > most:
                 return f"such signals may take at most {most:.0%} of the pairs below weight {NOISY_BELOW}"
-        return next(filter(None, map(self.objection, _terms_of(judgement.rules))), None)
+        return next(filter(None, map(self.why_term_is_barred, _terms_of(judgement.rules))), None)
 
     def __str__(self) -> str:
         goal = "held-out pairs"
@@ -83,7 +83,7 @@ class Profile:
 
 
 def _terms_of(rules: Iterable[Rule]) -> list[Term]:
-    return terms_in(condition for rule in rules for condition in needs_of(rule))
+    return terms_in(condition for rule in rules for condition in own_conditions(rule))
 
 
 def _most_noisy_share(terms: list[Term]) -> float:

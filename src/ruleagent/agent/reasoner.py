@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from ruleagent.agent.memory import Discovery, Halt, Memory, Plan, Proposal
+from ruleagent.agent.memory import Halt, Memory, Plan, Proposal, SearchOutcome
 from ruleagent.agent.planning import plan_by_priority
 from ruleagent.agent.profile import Profile
-from ruleagent.agent.tools.search import Search
+from ruleagent.agent.tools.search import ToolSearch
 from ruleagent.core.progress import Reporter
 from ruleagent.core.settings import Settings
 from ruleagent.learning.learner import Learner
@@ -36,7 +36,7 @@ class ReasonerContext:
 
 
 # Starts a search with the tools, from what the loop found and the columns that a model must not see.
-SearchOpener = Callable[[Discovery, tuple[str, ...]], Search]
+SearchOpener = Callable[[SearchOutcome, tuple[str, ...]], ToolSearch]
 
 
 class Reasoner(Protocol):
@@ -59,6 +59,6 @@ class Reasoner(Protocol):
         """Confidence reflection: scores for single pairs, if it gives any."""
         return []
 
-    def explore(self, found: Discovery, open_search: SearchOpener, deadline: float) -> Discovery:
+    def explore(self, found: SearchOutcome, open_search: SearchOpener, deadline: float) -> SearchOutcome:
         """Goes on from what the loop found, as with the tools. `deadline` is on the monotonic clock."""
         return found

@@ -14,7 +14,7 @@ _MIN_PRECISION = 0.5
 
 
 @dataclass(frozen=True)
-class Finding:
+class PlantedNoiseMatch:
     """One kind of planted noise, its number of rows, and the rule that matches it best, if any does."""
 
     kind: str
@@ -25,7 +25,7 @@ class Finding:
     recall: float = 0.0
 
 
-def findings(shop: Shop, run: Run) -> list[Finding]:
+def match_planted_noise(shop: Shop, run: Run) -> list[PlantedNoiseMatch]:
     """For each kind of noise planted in `shop`, the run's rule with the highest precision times recall."""
     covered = {}
     for rule in run.rules.rules:
@@ -35,9 +35,11 @@ def findings(shop: Shop, run: Run) -> list[Finding]:
     results = []
     for kind in PLANTED_KINDS if shop.items is None else (*PLANTED_KINDS, *HIDDEN_KINDS):
         planted = shop.truth.to_numpy(zero_copy_only=False) == kind
-        missed = Finding(kind, int(planted.sum()))
+        missed = PlantedNoiseMatch(kind, int(planted.sum()))
         matches = [
-            Finding(kind, missed.rows, rule, float(planted[rows].mean()), float(rows[planted].mean()))
+            PlantedNoiseMatch(
+                kind, missed.rows, rule, float(planted[rows].mean()), float(rows[planted].mean())
+            )
             for rule, rows in covered.items()
             if rows.any() and planted[rows].mean() >= _MIN_PRECISION
         ]

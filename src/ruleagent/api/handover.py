@@ -19,7 +19,7 @@ from ruleagent.logs.events import Pairs
 from ruleagent.logs.formats.cells import plain_array
 from ruleagent.logs.formats.reading import Source, read_table, source_files
 from ruleagent.logs.formats.table import RawTable
-from ruleagent.logs.formats.writing import check_file_destination, new_file, write_tables
+from ruleagent.logs.formats.writing import atomic_write, check_file_destination, write_tables
 from ruleagent.logs.log import Log, id_type, interpret
 from ruleagent.logs.numbers import parse_cells
 from ruleagent.logs.values import Numbers, to_values
@@ -62,7 +62,7 @@ class Matrix:
         ids = matrix.with_suffix(".ids.json")
         for file in (matrix, ids):
             check_file_destination(file, overwrite, ())
-        with new_file(matrix) as numbers, new_file(ids) as names:
+        with atomic_write(matrix) as numbers, atomic_write(ids) as names:
             save_npz(numbers, self.weights)
             names.write(json.dumps({"users": self.user_ids, "items": self.item_ids}).encode())
 
@@ -130,7 +130,7 @@ def to_recbole(
     } | ({} if times is None else {"timestamp:float": pairs.latest(times / 1e6)})
     # RecBole holds times as 32-bit floats, and leaves those that then tie in the order of the file.
     order = np.arange(len(pairs)) if times is None else np.argsort(times[pairs.last_event], kind="stable")
-    with new_file(file) as opened:
+    with atomic_write(file) as opened:
         write_tables([pa.table(columns).take(order[weights[order] > 0])], opened, ".tsv")
     if len(np.unique(weights[weights > 0])) > 1:
         warnings.warn(_IGNORED_BY_RECBOLE, stacklevel=2)
@@ -150,10 +150,10 @@ def _read_weighted_pairs(
                 f"{tuned['dimension']} factors and a regularisation of {tuned['regularisation']:g}."
             )
         table, columns = scored_table(scored)
-        raw, settings = RawTable.of(table, "the run"), columns.filling(settings, table.column_names)
+        raw, settings = RawTable.of(table, "the run"), columns.fill_settings(settings, table.column_names)
     else:
         raw, remembered = read_table(scored), None if rules is None else rule_set_of(rules).columns
-        settings = remembered.filling(settings, raw.cells.column_names) if remembered else settings
+        settings = remembered.fill_settings(settings, raw.cells.column_names) if remembered else settings
     given = raw.cells["ra_weight"] if "ra_weight" in raw.cells.column_names else None
     weights = None if given is None else to_values(parse_cells(plain_array(given), "point"))
     if not isinstance(weights, Numbers) or weights.missing.all():

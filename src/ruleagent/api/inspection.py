@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 import yaml
 
-from ruleagent.core.errors import InputError, revealed
+from ruleagent.core.errors import InputError, unredacted
 from ruleagent.core.progress import Listener, Reporter
 from ruleagent.core.settings import AccountOptions, LogOptions, SampleOptions, Settings
 from ruleagent.logs.events import Pairs
@@ -25,7 +25,7 @@ from ruleagent.report.wording import html_table
 from ruleagent.rules.signals.catalogue import write_term
 from ruleagent.runs.rows import account_table
 from ruleagent.runs.steps.inputs import read_inputs, read_log, row_filter
-from ruleagent.runs.steps.notes import headline, notes_on_inputs, notes_on_reading
+from ruleagent.runs.steps.notes import describe_inputs, notes_on_inputs, notes_on_reading
 from ruleagent.runs.steps.splitting import split_inputs
 
 
@@ -61,7 +61,7 @@ def inspect(
     settings = Settings.from_options(options, LogOptions)
     inputs = read_inputs(log, settings, sides=side_sources(items, users))
     split = split_inputs(inputs, settings)
-    report = inputs.facts() | {"split": split.facts()}
+    report = inputs.describe() | {"split": split.describe()}
     if inputs.on_target is not None:
         report["target"] = {
             "condition": settings.target,
@@ -74,7 +74,7 @@ def inspect(
     return _Inspection(
         report,
         signals=list(map(write_term, signals)),
-        notes=list(map(revealed, notes_on_inputs(inputs, split, settings.horizon))),
+        notes=list(map(unredacted, notes_on_inputs(inputs, split, settings.horizon))),
     )
 
 
@@ -139,7 +139,7 @@ def accounts(
     file = _checked_destination(out, overwrite, log, items, users)
     reporter.tell("doing", "Reading the log")
     read = read_inputs(log, settings, sides=side_sources(items, users))
-    reporter.tell("result", headline(read))
+    reporter.tell("result", describe_inputs(read))
     reporter.note(*notes_on_reading(read.log))
     table = find_accounts(read, settings, reporter).table
     if file is not None:
@@ -186,7 +186,7 @@ def sample(
     if file is not None:
         table = read.typed if is_parquet(file.name) else read.raw.cells
         reporter.note(*write_file([table.filter(chosen)], file))
-    return frames.extend(read.raw.frame, read.typed, [], chosen)
+    return frames.to_extended_frame(read.raw.frame, read.typed, [], chosen)
 
 
 def _checked_destination(out: str | os.PathLike[str] | None, overwrite: bool, *inputs: Source) -> Path | None:

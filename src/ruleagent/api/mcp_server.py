@@ -13,11 +13,11 @@ from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 
 from ruleagent._version import __version__
-from ruleagent.agent.tools.arguments import CALLS, description_of, parameters_of
+from ruleagent.agent.tools.arguments import TOOL_ARGUMENTS, tool_description, tool_parameters
 from ruleagent.agent.tools.toolbox import GUIDE
 from ruleagent.core.errors import RuleAgentError
 from ruleagent.core.progress import Progress
-from ruleagent.runs.steps.mcp_session import Host, Permissions
+from ruleagent.runs.steps.mcp_session import McpSession, Permissions
 
 _INSTRUCTIONS = f"""\
 RuleAgent learns readable rules for how much each interaction of a log should count. Start with open_log. \
@@ -51,12 +51,12 @@ class _Handlers:
     """Answers an MCP client's requests to list the tools and to call one."""
 
     def __init__(self, permissions: Permissions) -> None:
-        self._permissions, self._toolbox = permissions, Host(permissions, self._record_progress).toolbox
+        self._permissions, self._toolbox = permissions, McpSession(permissions, self._record_progress).toolbox
         # Calls run in turn, even after a client has given one up, and the server answers pings meanwhile.
         self._worker, self._doing = ThreadPoolExecutor(1), ""
 
     async def list_tools(self, *_: Any) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=list(map(self._describe_tool, CALLS)))
+        return types.ListToolsResult(tools=list(map(self._describe_tool, TOOL_ARGUMENTS)))
 
     async def call_tool(
         self, context: ServerRequestContext[Any], call: types.CallToolRequestParams
@@ -101,5 +101,7 @@ class _Handlers:
             destructive_hint=name == "finish" and self._permissions.overwrite,
             open_world_hint=False,
         )
-        schema = parameters_of(name, ("out",) if self._permissions.out else ())
-        return types.Tool(name=name, description=description_of(name), input_schema=schema, annotations=hints)
+        schema = tool_parameters(name, ("out",) if self._permissions.out else ())
+        return types.Tool(
+            name=name, description=tool_description(name), input_schema=schema, annotations=hints
+        )

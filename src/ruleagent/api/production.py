@@ -17,16 +17,16 @@ from ruleagent.logs.formats import frames
 from ruleagent.logs.formats.reading import Source, source_files
 from ruleagent.logs.formats.writing import check_file_destination, is_parquet, write_file
 from ruleagent.logs.side_tables import side_sources
-from ruleagent.logs.survey import RESULT_COLUMNS
-from ruleagent.rules.editing import frozen, without_model_rules
+from ruleagent.logs.inference import RESULT_COLUMNS
+from ruleagent.rules.editing import freeze_percentiles, without_model_rules
 from ruleagent.rules.schema import Rules, RuleSet, rule_set_of
 from ruleagent.rules.signals.behaviour import DATED
 from ruleagent.rules.signals.catalogue import FIT
-from ruleagent.scoring.drift import Share, require_shares
-from ruleagent.scoring.local import applied
-from ruleagent.scoring.spark import SparkApplication
-from ruleagent.scoring.sql.export import Tables, export_query
-from ruleagent.scoring.sql.needs import Needs
+from ruleagent.scoring.drift import RuleDrift, require_drift_baseline
+from ruleagent.scoring.local import apply_locally
+from ruleagent.scoring.spark import SparkScorer
+from ruleagent.scoring.sql.export import TableNames, export_query
+from ruleagent.scoring.sql.needs import Requirements
 
 
 def apply(
@@ -95,21 +95,21 @@ def apply(
     wanted, now, notes = _prepare_rules(rules, as_of, freeze, omit_loss_rules)
     sides = side_sources(items, users)
     if fail_on_drift:
-        require_shares(wanted)
+        require_drift_baseline(wanted)
     if frames.is_spark(log):
         if out is not None or signals_out is not None:
             raise InputError(
                 "For a Spark frame, leave out out and signals_out. Write the frame that comes back."
             )
-        cluster = SparkApplication(wanted, log, history, sides, signals, settings, now)
+        cluster = SparkScorer(wanted, log, history, sides, signals, settings, now)
         reporter.note(*notes, *cluster.notes)
-        shares = cluster.shares() if fail_on_drift else []
-        scored = cluster.scored()
+        shares = cluster.measure_drift() if fail_on_drift else []
+        scored = cluster.scored_frame()
         _report_drift(shares, fail_on_drift, scored)
         return scored
     if signals is not None:
         raise InputError("signals is for a Spark frame. Here they are computed, so leave it out.")
-    if signals_out is not None and not Needs.of(wanted).stored_signals:
+    if signals_out is not None and not Requirements.of(wanted).stored_signals:
         raise InputError(
             "No rule reads loss history or fit, or suspects accounts, so there are no signals to write. "
             "Leave out --signals-out."
@@ -117,16 +117,18 @@ def apply(
     file, signals_file = _checked_paths([out, signals_out], [log, history, rules, items, users], overwrite)
 
     typed = file is None or is_parquet(file.name)
-    with applied(wanted, log, history, sides, settings, typed, reporter, now) as result:
+    with apply_locally(wanted, log, history, sides, settings, typed, reporter, now) as result:
         reporter.note(*notes)
         if signals_file is not None:
             write_file([result.stored_signals], signals_file)
         if file is None:
-            outcome = frames.extend(result.frame, pa.concat_tables(result.tables()), RESULT_COLUMNS)
+            outcome = frames.to_extended_frame(
+                result.frame, pa.concat_tables(result.scored_pieces()), RESULT_COLUMNS
+            )
         else:
-            reporter.note(*write_file(result.tables(), file))
+            reporter.note(*write_file(result.scored_pieces(), file))
             outcome = result.summary()
-    _report_drift(result.shares, fail_on_drift, outcome)
+    _report_drift(result.drift, fail_on_drift, outcome)
     return outcome
 
 
@@ -196,7 +198,7 @@ def export(
     """
     settings = Settings.from_options(options, JoinOptions)
     wanted, now, notes = _prepare_rules(rules, as_of, freeze, omit_loss_rules)
-    tables = Tables(table, history_table, signals_table, side_sources(items_table, users_table))
+    tables = TableNames(table, history_table, signals_table, side_sources(items_table, users_table))
     query = export_query(wanted, dialect, tables, settings, notes, now)
     Reporter(progress).note(*notes)
     return query
@@ -208,19 +210,19 @@ def _prepare_rules(
     """The rules as these options change them, `as_of` in microseconds since 1970, and notes for the user."""
     rules, now, notes = rule_set_of(source), None, []
     if omit_loss_rules:
-        needs = Needs.of(rules)
+        needs = Requirements.of(rules)
         model = "a trained model" if FIT in needs.model_signals else "loss history"
         causes = [model] if needs.model_signals else []
         causes += ["comparing accounts"] * (needs.stored_signals != needs.model_signals)
         rules, omitted = without_model_rules(rules)
         if omitted:
             notes.append(f"Left out, as they rest on {' or '.join(causes)}: rule(s) {', '.join(omitted)}.")
-    rules = frozen(rules) if freeze else rules
+    rules = freeze_percentiles(rules) if freeze else rules
     if as_of is not None:
         if (now := iso_microseconds(str(as_of).strip())) is None:
             advice = "Write a date as 2024-01-31, or '2024-01-31 18:30'."
             raise InputError(f"Cannot read --as-of {as_of!r}. {advice}")
-        if not any(signal.name in DATED for signal in Needs.of(rules).time_signals):
+        if not any(signal.name in DATED for signal in Requirements.of(rules).time_signals):
             notes.append(f"--as-of changes nothing here, as no rule reads any of {', '.join(DATED)}.")
     return rules, now, notes
 
@@ -240,7 +242,7 @@ def _checked_paths(
     return files
 
 
-def _report_drift(shares: Iterable[Share], fail: bool, outcome: Any) -> None:
+def _report_drift(shares: Iterable[RuleDrift], fail: bool, outcome: Any) -> None:
     """Warns if any rule's effect has drifted, or with `fail` raises a `DriftError` that holds `outcome`."""
     if message := " ".join(str(share) for share in shares if share.drifted):
         if fail:

@@ -13,7 +13,7 @@ from ruleagent.logs.side_tables import side_sources
 from ruleagent.rules.schema import Rules
 from ruleagent.runs.run import Run, read_run
 from ruleagent.runs.steps.execute import execute
-from ruleagent.runs.steps.inputs import request_for
+from ruleagent.runs.steps.inputs import build_request
 from ruleagent.runs.steps.search import discover_rules, measure_given_rules, take_given_rules
 
 
@@ -62,7 +62,7 @@ def discover(
         InputError: The log or a setting cannot be used, or the model's endpoint refuses a first call.
         LlmError: The endpoint failed later. The error's `run` holds the work up to then.
     """
-    request = request_for(
+    request = build_request(
         "discover", (log, valid, test), rules, baseline, options, side_sources(items, users)
     )
     search = partial(discover_rules, open_reasoner=reasoner_factory(request.settings))
@@ -97,7 +97,7 @@ def check(
         log: A path or a frame, as for `discover`.
         out: The run folder to write, as for `discover`.
     """
-    request = request_for("check", (log, valid, test), rules, baseline, options, side_sources(items, users))
+    request = build_request("check", (log, valid, test), rules, baseline, options, side_sources(items, users))
     return execute(request, measure_given_rules, out, resume, overwrite, progress)
 
 
@@ -127,7 +127,7 @@ def train(
         rules: A rule file or a `RuleSet` that weights the pairs.
         out: The run folder to write, as for `discover`.
     """
-    request = request_for("train", (log, valid, test), rules, baseline, options, side_sources(items, users))
+    request = build_request("train", (log, valid, test), rules, baseline, options, side_sources(items, users))
     return execute(request, take_given_rules, out, resume, overwrite, progress)
 
 

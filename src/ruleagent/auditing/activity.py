@@ -14,7 +14,7 @@ from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.core.errors import InputError, no_such_column
 from ruleagent.core.settings import NO_COLUMN, Settings
 from ruleagent.logs.events import Events, Interactions, Pairs
-from ruleagent.logs.formats.column_names import squeeze
+from ruleagent.logs.formats.column_names import normalize_name
 from ruleagent.logs.values import Numbers
 
 # What this share of the accounts does is a habit of the log, such as writing a basket's rows at once.
@@ -185,7 +185,7 @@ def pair_indices(data: Interactions, users: Ints) -> Ints:
     return np.asarray(np.repeat(starts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum()))
 
 
-def rating_column(events: Events, settings: Settings, has_header: bool) -> str | None:
+def find_rating_column(events: Events, settings: Settings, has_header: bool) -> str | None:
     """The name of the column of ratings, if any: the one in the settings, or a guess by name and values."""
     if (name := settings.rating_col) == NO_COLUMN:
         return None
@@ -197,8 +197,10 @@ def rating_column(events: Events, settings: Settings, has_header: bool) -> str |
         raise InputError(f"{name} holds text, so it is no rating. Pass another --rating-col, or '' for none.")
     excluded = (*events.roles.names, *events.origins, *events.ignored(settings.ignore))
     names = [name for name in events.columns if name not in excluded]
-    plain = [name for name in names if not has_header or _RATING_NAME.fullmatch(squeeze(name))]
-    suffixed = [name for name in filter(_RATING_SUFFIX.search, names) if not _SUMMARY.search(squeeze(name))]
+    plain = [name for name in names if not has_header or _RATING_NAME.fullmatch(normalize_name(name))]
+    suffixed = [
+        name for name in filter(_RATING_SUFFIX.search, names) if not _SUMMARY.search(normalize_name(name))
+    ]
     most_levels = _MOST_LEVELS if has_header else _MOST_UNNAMED_LEVELS
     for name in (*plain, *suffixed):
         values = events.columns[name]

@@ -11,11 +11,11 @@ SECOND = 1_000_000
 MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND
 _UNITS = {"year": 365 * DAY, "day": DAY, "hour": HOUR, "minute": MINUTE, "second": SECOND}
 # The middle of the scale of suspicion. Just under 1 keeps an unflagged account's below it.
-FLAGGED_FROM, _MOST_UNFLAGGED_STRENGTH = 0.5, 0.99
+FLAG_THRESHOLD, _MOST_UNFLAGGED_STRENGTH = 0.5, 0.99
 
 
 @dataclass(frozen=True)
-class Kind:
+class AccountKind:
     """A kind of suspicious account: `does` follows "the account", and `words` a number of flagged ones."""
 
     does: str
@@ -24,10 +24,10 @@ class Kind:
 
 
 KINDS = {
-    "speed": Kind("acts at an inhuman speed", "for speed", needs_times=True),
-    "regularity": Kind("acts by the clock", "for regularity", needs_times=True),
-    "ring": Kind("pushes obscure items with a group", "for being in a ring"),
-    "crawler": Kind("crawls the catalogue", "for crawling"),
+    "speed": AccountKind("acts at an inhuman speed", "for speed", needs_times=True),
+    "regularity": AccountKind("acts by the clock", "for regularity", needs_times=True),
+    "ring": AccountKind("pushes obscure items with a group", "for being in a ring"),
+    "crawler": AccountKind("crawls the catalogue", "for crawling"),
 }
 
 
@@ -45,9 +45,9 @@ class Detection:
     @property
     def suspicion(self) -> Floats:
         """Each account's score from 0 to 1. Only a near miss is far above 0 without being flagged."""
-        suspicion = FLAGGED_FROM * np.clip(self.strength, 0, _MOST_UNFLAGGED_STRENGTH) ** 2
+        suspicion = FLAG_THRESHOLD * np.clip(self.strength, 0, _MOST_UNFLAGGED_STRENGTH) ** 2
         flagged = list(self.reasons)
-        suspicion[flagged] = 1 - (1 - FLAGGED_FROM) / np.maximum(self.strength[flagged], 1)
+        suspicion[flagged] = 1 - (1 - FLAG_THRESHOLD) / np.maximum(self.strength[flagged], 1)
         return suspicion
 
 

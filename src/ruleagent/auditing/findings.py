@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ruleagent.auditing import crawlers, regularity, rings, speed
 from ruleagent.auditing.activity import Activity
-from ruleagent.auditing.detection import FLAGGED_FROM, KINDS, Detection
+from ruleagent.auditing.detection import FLAG_THRESHOLD, KINDS, Detection
 from ruleagent.core.arrays import Floats, Ints, Mask, kernel, rank_within
 
 DETECTORS = {"speed": speed, "regularity": regularity, "ring": rings, "crawler": crawlers}
@@ -26,7 +26,7 @@ _RatedCsr = tuple[Ints, Ints, Ints, Floats]
 
 
 @dataclass(frozen=True, eq=False)
-class Findings:
+class AuditFindings:
     """The results of all the detectors on one log."""
 
     user_ids: pa.Array
@@ -36,7 +36,7 @@ class Findings:
     similarity: Floats
 
     @classmethod
-    def of(cls, activity: Activity) -> "Findings":
+    def of(cls, activity: Activity) -> "AuditFindings":
         """Runs every detector that the log allows: some need times."""
         timed = activity.pairs.events.times is not None
         kinds = (name for name, kind in KINDS.items() if timed or not kind.needs_times)
@@ -53,7 +53,7 @@ class Findings:
     @property
     def flagged(self) -> Mask:
         """Marks the accounts that some detector flags."""
-        return self.suspicion >= FLAGGED_FROM
+        return self.suspicion >= FLAG_THRESHOLD
 
     def table(self, id_name: str, id_type: str) -> pa.Table:
         """A row for each account, with its suspicion, kind, group and reason, the most suspicious first."""

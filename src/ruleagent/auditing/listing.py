@@ -12,7 +12,7 @@ _IDS_SHOWN = 3
 HEADINGS = ("Kind", "Accounts", "Suspicion", "Evidence")
 
 
-def counts_of(accounts: pa.Table) -> dict[str, Any]:
+def count_accounts(accounts: pa.Table) -> dict[str, Any]:
     """The numbers of accounts, of flagged ones in all and by kind, and of groups. It holds no ID."""
     kinds = Counter(accounts["ra_kind"].drop_null().to_pylist())
     return {
@@ -32,7 +32,7 @@ def headline(counts: dict[str, Any]) -> str:
     return f"{counts['flagged']:,} of the {counts['accounts']:,} accounts {verb} flagged: {kinds}."
 
 
-def lines_of(accounts: pa.Table, most: int) -> tuple[list[list[str]], int]:
+def finding_lines(accounts: pa.Table, most: int) -> tuple[list[list[str]], int]:
     """Up to `most` lines, each for a flagged group or lone account, and how many accounts they leave out.
 
     A line has a cell for each of `HEADINGS`. The kinds take turns, so that none crowds out another.

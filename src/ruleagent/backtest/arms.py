@@ -16,16 +16,16 @@ from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.core.cache import digest
 from ruleagent.core.errors import DivergedError
 from ruleagent.core.progress import Reporter
-from ruleagent.core.random_streams import generator, stream
+from ruleagent.core.random_streams import generator, stream_key
 from ruleagent.core.resources import Workers
 from ruleagent.logs.splits import Holdout, clusters_of
 from ruleagent.models.als import AlsSettings
 from ruleagent.models.base import Scorer, TuningSpace, changed
-from ruleagent.models.denoisers import denoised
+from ruleagent.models.denoisers import denoised_space
 from ruleagent.models.metrics import Ranking
 from ruleagent.models.ranking import ranks_of
 from ruleagent.models.trainer import fit_and_score, nearer_to_plain
-from ruleagent.models.tuning import Effort, Tuned, even_weights, tune
+from ruleagent.models.tuning import Effort, Tuned, tune, uniform_weights
 
 # What the target-only arm may give to pairs that miss the target: from removing them to no change.
 _OFF_TARGET_WEIGHTS = (0.0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 1.0)
@@ -91,7 +91,7 @@ class ArmComparison:
 
     def plain(self) -> TunedArm:
         """The arm that trains on the log as it is, with every weight 1."""
-        return TunedArm(self.tuned_plain, lambda _: even_weights(self.test))
+        return TunedArm(self.tuned_plain, lambda _: uniform_weights(self.test))
 
     def weighted(
         self, name: str, tuning: Weights, test: Weights, near: AlsSettings | None = None
@@ -109,8 +109,8 @@ class ArmComparison:
 
     def denoised(self, name: str) -> TunedArm:
         """Tunes an arm that trains with the named denoiser on unweighted pairs."""
-        space = denoised(self.tuned_plain.space, name)
-        return replace(self.plain(), tuned=self._tune(name, [even_weights(self.tuning)], space))
+        space = denoised_space(self.tuned_plain.space, name)
+        return replace(self.plain(), tuned=self._tune(name, [uniform_weights(self.tuning)], space))
 
     def shuffled(self, tuning: Weights, cleaned: TunedArm) -> TunedArm:
         """The control arm: the cleaned weights permuted, under the plain or the cleaned arm's settings."""
@@ -130,7 +130,7 @@ class ArmComparison:
         weight = _OFF_TARGET_WEIGHTS[tuned.weighting]
         return TunedArm(tuned, lambda _: [np.where(met, 1, weight) for met in test], off_target_weight=weight)
 
-    def listed(self, settings: BaseModel, validation_ndcg: float, lists: Sequence[Scorer]) -> Arm:
+    def score_list(self, settings: BaseModel, validation_ndcg: float, lists: Sequence[Scorer]) -> Arm:
         """Scores an arm that needs no training, given its list of items for each test fold."""
         folds = zip(self.test, lists, strict=True)
         ranks = self.workers.for_kernels().map(lambda fold: ranks_of(*fold), folds)
@@ -223,7 +223,7 @@ class ArmComparison:
             return ranks, 0 if listed is None else int(listed.sum())
 
         def compute() -> Ints:
-            fitted = (arm.weights(repeat), arm.tuned.settings, stream(self.seed, "verdict", repeat))
+            fitted = (arm.weights(repeat), arm.tuned.settings, stream_key(self.seed, "verdict", repeat))
             ranks, reach = zip(*fit_and_score(self.test, *fitted, ranks_and_reach), strict=True)
             return np.append(np.concatenate(ranks), sum(reach))
 
@@ -245,9 +245,9 @@ def worth_over(cleaned: Arm, without: Arm) -> Worth:
     log_rank = np.mean([other.log_rank() - own.log_rank() for own, other in paired], axis=0)
     ndcg = np.mean([own.ndcg(20) - other.ndcg(20) for own, other in paired], axis=0)
     z, ndcg_z = (clustered_z(differences, *cleaned.clusters) for differences in (log_rank, ndcg))
-    return Worth(float(log_rank.mean()), z, float(ndcg.mean()), ndcg_z, gain_over(cleaned, without))
+    return Worth(float(log_rank.mean()), z, float(ndcg.mean()), ndcg_z, ndcg_margin_over(cleaned, without))
 
 
-def gain_over(cleaned: Arm, without: Arm) -> Margin:
+def ndcg_margin_over(cleaned: Arm, without: Arm) -> Margin:
     """The cleaned arm's margin in NDCG@20 over another, on the seeds that both have."""
     return Margin.between(cleaned.ndcg[: len(without.rankings)], without.ndcg, *cleaned.clusters)

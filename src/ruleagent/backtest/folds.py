@@ -65,9 +65,9 @@ class Objective:
             )
         return cls(target, settings.repeats, value, candidates)
 
-    def frozen(self, seen: PairMatcher) -> "Objective":
+    def with_fixed_percentiles(self, seen: PairMatcher) -> "Objective":
         """A copy whose target has its percentiles fixed on these pairs, to mean the same in every fold."""
-        return replace(self, target=self.target and seen.frozen(self.target))
+        return replace(self, target=self.target and seen.freeze_percentiles(self.target))
 
     def fold(
         self, train: PairMatcher, held_out: Events, flagged: pa.Array | None, period: Period | None = None

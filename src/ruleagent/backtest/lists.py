@@ -12,10 +12,10 @@ from ruleagent.core.arrays import Floats, Ints, Mask, kernel
 from ruleagent.core.resources import Workers
 from ruleagent.logs.events import Pairs
 from ruleagent.logs.splits import Holdout
-from ruleagent.logs.times import DAY, end_of
+from ruleagent.logs.times import DAY, end_of_log
 from ruleagent.logs.values import round_significant
 from ruleagent.models.base import Scorer
-from ruleagent.models.lists import UNCOUNTED, BuyAgain, OneList, levels_of
+from ruleagent.models.lists import UNCOUNTED, BuyAgain, GlobalScorer, log_counts
 from ruleagent.models.metrics import Ranking
 from ruleagent.models.ranking import ranks_of
 
@@ -53,7 +53,7 @@ class ChosenList:
 
 
 @dataclass(frozen=True, eq=False)
-class Popularity:
+class ListBuilder:
     """Builds popular, trending and buy-again lists from training pairs. Only `kept` pairs are counted."""
 
     pairs: Pairs
@@ -88,21 +88,21 @@ class Popularity:
         if settings.behind is not None:
             return self._buy_again_scorer(settings, settings.behind)
         if settings.half_life_days is None:
-            return OneList(levels_of(np.bincount(data.items, amounts, data.n_items).astype(float)))
+            return GlobalScorer(log_counts(np.bincount(data.items, amounts, data.n_items).astype(float)))
         order = self._pairs_by_time[amounts[self._pairs_by_time] > 0]
         clock = self._event_days[self.pairs.last_event] / settings.half_life_days
         items, times = data.items[order], clock[order]
         levels, last = _running_log_counts(items, times + np.log2(amounts[order]), data.n_items)
         if settings.as_of == "the latest event":
-            return OneList(last)
+            return GlobalScorer(last)
         return _TrendingAtUserTime(items, times, levels, np.maximum.reduceat(clock, data.offsets[:-1]))
 
     def _buy_again_scorer(self, settings: ListSettings, behind: ListSettings) -> BuyAgain:
         """Ranks a user's own items by decayed count, and then the rest. Events share their pair's value."""
         pairs, trending = self.pairs, self.scorer(behind)
-        assert isinstance(trending, OneList) and settings.popularity_power is not None
+        assert isinstance(trending, GlobalScorer) and settings.popularity_power is not None
         shared_by = pairs.event_counts if settings.counted == "value" else 1
-        levels = levels_of(self._pair_counts(settings) / shared_by)
+        levels = log_counts(self._pair_counts(settings) / shared_by)
         if settings.half_life_days is None:
             levels += np.log2(pairs.event_counts)
         else:
@@ -124,8 +124,8 @@ class Popularity:
     @cached_property
     def _event_days(self) -> Floats:
         """Each event's time in days. The end of the log is 0, and earlier times are negative."""
-        times = self.pairs.events.clock
-        return np.asarray(np.minimum(times - end_of(times), 0) / DAY)
+        times = self.pairs.events.known_times
+        return np.asarray(np.minimum(times - end_of_log(times), 0) / DAY)
 
     @cached_property
     def _pairs_by_time(self) -> Ints:
@@ -135,7 +135,7 @@ class Popularity:
 def choose_list(
     best: ListSettings,
     axes: list[_SearchAxis],
-    sources: Sequence[Popularity],
+    sources: Sequence[ListBuilder],
     holdouts: Sequence[Holdout],
     workers: Workers,
 ) -> ChosenList:

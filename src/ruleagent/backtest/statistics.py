@@ -24,7 +24,7 @@ def critical_z(alpha: float, users: int) -> float:
     return float(stdtrit(max(users - 1, 1), 1 - alpha))
 
 
-def interval(
+def confidence_interval(
     differences: Floats, users: Ints | None = None, windows: Ints | None = None
 ) -> tuple[float, float]:
     """The 95% confidence interval of the mean of a [seed, column] table. A column is a user in a window.

@@ -13,7 +13,7 @@ from ruleagent.backtest.gate import ChangeKind, Effect, gate
 from ruleagent.backtest.statistics import clustered_z
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.errors import DivergedError
-from ruleagent.core.random_streams import stream
+from ruleagent.core.random_streams import stream_key
 from ruleagent.core.resources import Workers
 from ruleagent.core.settings import ModelSettings
 from ruleagent.logs.splits import Holdout, clusters_of
@@ -31,8 +31,8 @@ from ruleagent.models.trainer import (
     normalised,
     pair_losses,
 )
-from ruleagent.models.tuning import Effort, Tuned, even_weights, tune
-from ruleagent.rules.editing import Tree, renumbered, without_words
+from ruleagent.models.tuning import Effort, Tuned, tune, uniform_weights
+from ruleagent.rules.editing import Tree, renumbered, without_labels
 from ruleagent.rules.judgement import confidence, weights_of
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.reviews import NO_REVIEWS, ReviewedJudgement, Reviews
@@ -68,13 +68,13 @@ class Weighting:
     @property
     def for_training(self) -> "Weighting":
         """A copy without labels or halves, which cannot change the trained model, for a cache key."""
-        return replace(self, rules=without_words(self.rules), halves=())
+        return replace(self, rules=without_labels(self.rules), halves=())
 
     def with_rules(self, rules: Tree, fitted: Mapping[str, Sequence[Rule]] | None = None) -> "Weighting":
         """A copy with other rules. Unchanged ones keep their halves; `fitted` has new ones' halves, by id."""
 
         def identity(rule: Rule) -> Tree:
-            return renumbered(without_words((rule,)))
+            return renumbered(without_labels((rule,)))
 
         def of_half(number: int, rule: Rule) -> Rule:
             both = (fitted or {}).get(rule.id) or known.get(identity(rule))
@@ -173,7 +173,7 @@ class Trials:
             return self.settings
         holdouts, workers = [fold.holdout for fold in self._tuning], self.workers.for_kernels()
         space = als_space(holdouts[0].train)
-        return tune(holdouts, [even_weights(holdouts)], space, self.seed, workers, self.effort).settings
+        return tune(holdouts, [uniform_weights(holdouts)], space, self.seed, workers, self.effort).settings
 
     def train(
         self, weightings: Sequence[Weighting], support: Callable[[], Floats], key: int
@@ -182,7 +182,7 @@ class Trials:
         if not self.is_gradient_model:
             return [self.effect(weighting, self.in_force) for weighting in weightings]
         fold, most = self.folds[0], self.effort.trial_users
-        holdout = fold.holdout.of_at_most(most, stream(key, "users")) if most else fold.holdout
+        holdout = fold.holdout.sample_users(most, stream_key(key, "users")) if most else fold.holdout
         [current], supports = self._fold_weights(self.in_force, [fold]), support()
         start = partial(self._gradient_models, self.in_force.for_training)
 
@@ -227,7 +227,7 @@ class Trials:
     def _train_als(self, weighting: Weighting) -> list[Als]:
         """Trains ALS on each fold. The result depends on this weighting alone, so a resume repeats it."""
         holdouts, weights = [fold.holdout for fold in self.folds], self._fold_weights(weighting, self.folds)
-        settings, key = weighting.als or self.plain_als, stream(self.seed, "trial")
+        settings, key = weighting.als or self.plain_als, stream_key(self.seed, "trial")
         return self.workers.for_kernels().run(als_models, holdouts, weights, settings, key)
 
     def _train_gradient_model(self, weighting: Weighting) -> Model:
@@ -259,7 +259,7 @@ class Trials:
             model = settings.trained(self.als_state(self.in_force)[run], normalised(weights))
             return rough_ranks(holdout, model.embeddings)
         if isinstance(settings, RefitSettings):
-            key = stream(self.seed, "trial", run)
+            key = stream_key(self.seed, "trial", run)
             return rough_ranks(holdout, fit_scorer(holdout.train, weights, settings, key))
         return self._best_checkpoint(holdout, weights, run)[0]
 
@@ -267,7 +267,7 @@ class Trials:
         """Trains anew, and returns the best checkpoint's ranks and model, as clean data is learned sooner."""
         # Later epochs add a little to every weighting alike.
         settings = changed(self.settings, epochs=min(self.settings.epochs, self.effort.confirming_epochs))
-        key, stops = stream(self.seed, "trial", run), self.effort.confirming_stops
+        key, stops = stream_key(self.seed, "trial", run), self.effort.confirming_stops
         models = checkpoints(holdout.train, weights, settings, key, stops)
         ranked = ((ranks_of(holdout, finite_embeddings(model)), model) for model in models)
         return min(ranked, key=lambda found: Ranking.of([holdout], found[0]).log_rank(_HEAD_OF_LIST).mean())

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
-from ruleagent.backtest.statistics import interval
+from ruleagent.backtest.statistics import confidence_interval
 from ruleagent.backtest.windows import NO_BACKTEST
 from ruleagent.core.arrays import Floats, Ints
 
@@ -49,19 +49,21 @@ class Margin:
     def between(cls, cleaned: Floats, other: Floats, *clusters: Ints) -> "Margin":
         """From two [seed, user in a window] tables of NDCG. A table of one row is paired with every seed."""
         differences = cleaned - other
-        return cls(float(differences.mean()), *interval(differences, *clusters), float(other.mean()))
+        return cls(
+            float(differences.mean()), *confidence_interval(differences, *clusters), float(other.mean())
+        )
 
     @property
-    def shown(self) -> list[str]:
+    def formatted(self) -> list[str]:
         """The difference and the interval's ends as text: percentages of the base, unless that is 0."""
         values = (self.difference, self.low, self.high)
         return [f"{value / self.base:+.1%}" if self.base else f"{value:+.4f}" for value in values]
 
     def __str__(self) -> str:
-        return "{} (95% interval {} to {})".format(*self.shown)
+        return "{} (95% interval {} to {})".format(*self.formatted)
 
 
-def decide(margins: Mapping[str, Margin], has_rules: bool) -> Verdict:
+def decide_verdict(margins: Mapping[str, Margin], has_rules: bool) -> Verdict:
     """The verdict: helped if the rules clearly beat plain and shuffled, hurt if clearly below plain."""
     if not has_rules:
         return Verdict.NO_RULES
@@ -70,14 +72,16 @@ def decide(margins: Mapping[str, Margin], has_rules: bool) -> Verdict:
     return Verdict.HURT if margins["plain"].high < 0 else Verdict.INCONCLUSIVE
 
 
-def strongest(margins: Mapping[str, Margin]) -> str:
+def strongest_arm(margins: Mapping[str, Margin]) -> str:
     """The name of the alternative arm with the highest test NDCG@20. Of equals, the first."""
     return max(margins, key=lambda name: margins[name].base)
 
 
-def sentence(verdict: Verdict, margins: Mapping[str, Margin], searched: bool, trending: bool = False) -> str:
+def verdict_sentence(
+    verdict: Verdict, margins: Mapping[str, Margin], searched: bool, trending: bool = False
+) -> str:
     """The verdict in words, with its margins. `trending` says that the popular arm is a trending list."""
-    plain, best = margins["plain"], strongest(margins)
+    plain, best = margins["plain"], strongest_arm(margins)
     words = _ARM_NAMES | ({"popular": "a trending list"} if trending else {})
     change = f"test NDCG@20 went from {plain.base:.4f} to {plain.base + plain.difference:.4f}, {plain}"
     opening = f"Against the strongest alternative, {words[best]}, the margin is {margins[best]}."
@@ -94,7 +98,7 @@ def sentence(verdict: Verdict, margins: Mapping[str, Margin], searched: bool, tr
         text = f"Inconclusive: {change}, which could be chance."
     lists = {name: margins[name] for name in LISTS if name in margins and margins[name].difference < 0}
     if lists:
-        listed = lists[name := strongest(lists)]
+        listed = lists[name := strongest_arm(lists)]
         doubt = "" if listed.high < 0 else ", though that could be chance"
         scores = f"{listed.base:.4f} to {listed.base + listed.difference:.4f}"
         text += f" {words[name].capitalize()} beats the model, {scores}{doubt}."
@@ -112,7 +116,7 @@ class Worth:
     margin: Margin
 
 
-def standings(
+def rule_standings(
     worth: Mapping[str, Worth], deciding: Collection[str], verdict: Verdict | None
 ) -> dict[str, str]:
     """For each rule id, whether the rule helps, harms, has no clear effect, or sets no weight.
@@ -136,25 +140,25 @@ def earning_and_harming(standing: Mapping[str, str | None]) -> tuple[list[str], 
     return earning, harming
 
 
-def together(verdict: str, standing: Mapping[str, str | None]) -> str:
+def reconcile_standings(verdict: str, standing: Mapping[str, str | None]) -> str:
     """A sentence that reconciles the verdict on all the rules with the standings of the single ones."""
     earning, harming = earning_and_harming(standing)
     opening = _TOGETHER.get(verdict, "Together the rules show no clear gain")
     if harming and verdict == "helped":
-        return f"{opening}, and they would help more without {rules_named(harming)}."
+        return f"{opening}, and they would help more without {list_rule_ids(harming)}."
     if harming and len(harming) < len(standing):
-        despite = f" The harm offsets the gain from {rules_named(earning)}." if earning else ""
-        return f"{opening}.{despite} Check them again without {rules_named(harming)}."
+        despite = f" The harm offsets the gain from {list_rule_ids(earning)}." if earning else ""
+        return f"{opening}.{despite} Check them again without {list_rule_ids(harming)}."
     if earning and verdict == "inconclusive":
-        return f"{opening}, though there is one from {rules_named(earning)}. Check that part alone."
+        return f"{opening}, though there is one from {list_rule_ids(earning)}. Check that part alone."
     if earning and verdict == "hurt":
-        return f"{opening}, though they would hurt more without {rules_named(earning)}."
+        return f"{opening}, though they would hurt more without {list_rule_ids(earning)}."
     if UNCLEAR in standing.values() and verdict in ("helped", "hurt"):
         return f"{opening}. One can show no clear effect because it is small, or because others cover for it."
     return f"{opening}."
 
 
-def rules_named(ids: list[str]) -> str:
+def list_rule_ids(ids: list[str]) -> str:
     """The ids as a phrase, such as "rule 1" or "rules 1, 2 and 3". A long list is cut short."""
     more = [f"{len(ids) - _MOST_NAMED} more"] * (len(ids) > _MOST_NAMED)
     *first, last = ids[:_MOST_NAMED] + more

@@ -15,7 +15,7 @@ from ruleagent.core.arrays import Ints
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import DAY_IN_SECONDS, horizon_in_seconds
 from ruleagent.logs.events import Pairs
-from ruleagent.logs.times import end_of
+from ruleagent.logs.times import end_of_log
 
 # A cutoff and the end of its window, in microseconds. A row at the cutoff is for training.
 Period = tuple[int, int]
@@ -78,12 +78,12 @@ class _Timeline:
 
     def affordable_windows(self, cutoff: int) -> int:
         """How many windows the training budget allows, given the number of pairs at this cutoff."""
-        pairs = int((self.pairs.events.clock[self.pairs.first_event] <= cutoff).sum())
+        pairs = int((self.pairs.events.known_times[self.pairs.first_event] <= cutoff).sum())
         return min(_MOST_TRAINING_PAIRS // max(pairs, 1), _MOST_WINDOWS)
 
     def returning_users(self, period: Period) -> int:
         """How many users have events both in the period and before it."""
-        users, times = self.pairs.events.users.codes, self.pairs.events.clock
+        users, times = self.pairs.events.users.codes, self.pairs.events.known_times
         active = np.unique(users[(times > period[0]) & (times <= period[1])])
         return int((np.bincount(users[times <= period[0]], minlength=users.max() + 1)[active] > 0).sum())
 
@@ -105,8 +105,8 @@ def plan_windows(
     With no room for four windows of `horizon`, it takes a shorter one. `scored_users` is never asked about
     a test window.
     """
-    times = np.sort(pairs.events.clock)
-    timeline = _Timeline(pairs, times, end_of(times))
+    times = np.sort(pairs.events.known_times)
+    timeline = _Timeline(pairs, times, end_of_log(times))
     if horizon and horizon_in_seconds(horizon) * _MICROSECONDS > times[-1] - times[0]:
         days = (times[-1] - times[0]) / _MICROSECONDS / DAY_IN_SECONDS
         raise InputError(

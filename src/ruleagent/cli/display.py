@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from ruleagent import Rule, Run
-    from ruleagent.api.demo import Finding
+    from ruleagent.api.demo import PlantedNoiseMatch
 
 _BARS = "▁▂▃▄▅▆▇█"
 # These keep a curve, or a row of `explain`, to about one line of a terminal.
@@ -134,7 +134,7 @@ def show_run(run: "Run") -> None:
 
 def _show_ablation(summary: _Json) -> None:
     """Prints what each rule adds to NDCG@20, over a model trained with all the other rules."""
-    from ruleagent.backtest.verdict import together
+    from ruleagent.backtest.verdict import reconcile_standings
 
     measured = [rule for rule in summary["rules"] if "margin" in (rule["worth"] or ())]
     # A lone rule is worth what the verdict says.
@@ -142,7 +142,7 @@ def _show_ablation(summary: _Json) -> None:
         return
     rows = ([rule["id"], rule["standing"], *_margin_cells(rule["worth"]["margin"])] for rule in measured)
     _print_table(["Rule", "Beside the others", "NDCG@20 over them", "95% interval"], rows, text_columns=2)
-    print_line(together(summary["verdict"], {rule["id"]: rule["standing"] for rule in measured}))
+    print_line(reconcile_standings(summary["verdict"], {rule["id"]: rule["standing"] for rule in measured}))
     print_line()
 
 
@@ -150,7 +150,7 @@ def _margin_cells(margin: dict[str, float]) -> list[str]:
     """Two table cells for a stored margin: the gain, and its confidence interval."""
     from ruleagent.backtest.verdict import Margin
 
-    gain, low, high = Margin(**margin).shown
+    gain, low, high = Margin(**margin).formatted
     return [gain, f"{low} to {high}"]
 
 
@@ -170,7 +170,7 @@ def _show_test_metrics(summary: _Json) -> None:
 
 def _show_setup(summary: _Json) -> None:
     """Prints the test windows with their gains, what counted as a hit, and what `recommend` serves."""
-    from ruleagent.report.wording import objective_flags, on_served, window_dates, window_gain
+    from ruleagent.report.wording import describe_served, objective_flags, window_dates, window_gain
 
     lines = []
     if windows := summary.get("windows"):
@@ -180,7 +180,7 @@ def _show_setup(summary: _Json) -> None:
             lines[-1] += f" Gain over plain in each: {', '.join(map(window_gain, windows))}."
     if flags := objective_flags(summary["settings"]):
         lines += [f"Judged with {' '.join(flags)}."]
-    if served := on_served(summary):
+    if served := describe_served(summary):
         lines += [f"What recommend serves is {served}."]
     if lines:
         console().print(*map(plain, lines), "", sep="\n")
@@ -203,9 +203,9 @@ def _describe_llm_usage(llm: _Json, search: _Json) -> str:
 
 def show_accounts(table: "pa.Table", file: str, limit: int = _MAX_ACCOUNT_LINES, advice: str = "") -> None:
     """Prints up to `limit` lines of flagged accounts, and then their count. `file` is where the rest are."""
-    from ruleagent.auditing.listing import HEADINGS, counts_of, headline, lines_of
+    from ruleagent.auditing.listing import HEADINGS, count_accounts, finding_lines, headline
 
-    screen, (lines, omitted) = console(), lines_of(table, limit)
+    screen, (lines, omitted) = console(), finding_lines(table, limit)
     if lines:
         shown = Table(box=None, pad_edge=False)
         # A ring's list of IDs would leave its reason no room.
@@ -215,7 +215,7 @@ def show_accounts(table: "pa.Table", file: str, limit: int = _MAX_ACCOUNT_LINES,
             shown.add_row(*map(plain, line))
         screen.print(shown)
     rest = f" {omitted:,} of them are only in {file}." * (omitted > 0)
-    screen.print(plain(headline(counts_of(table)), "bold") + plain(advice + rest))
+    screen.print(plain(headline(count_accounts(table)), "bold") + plain(advice + rest))
 
 
 def show_applied_rules(summary: _Json) -> None:
@@ -266,7 +266,7 @@ def show_query(query: str) -> None:
     sys.stdout.buffer.write(query.encode())
 
 
-def show_planted_noise(findings: Sequence["Finding"]) -> None:
+def show_planted_noise(findings: Sequence["PlantedNoiseMatch"]) -> None:
     """Prints each kind of noise in the demo's log, with the recall and precision of its closest rule."""
     rows = []
     for found in findings:

@@ -19,7 +19,7 @@ from ruleagent.cli import display
 from ruleagent.cli.options import REQUIRED, argument, command, config_option, option, switch
 from ruleagent.cli.terminal import announce, print_json, showing_progress, warnings_as_notes
 from ruleagent.core import settings
-from ruleagent.core.errors import DriftError, DriftWarning, InputError, LlmError, missing_extra
+from ruleagent.core.errors import DriftError, DriftWarning, InputError, LlmError, install_hint
 
 _APPLYING = "Applying rules"
 _side_table_option = partial(option, group=settings.SIDE_TABLES)
@@ -150,7 +150,7 @@ def demo(out: Path | None, seed: int, json: bool, quiet: bool, **flags: Any) -> 
     """Discover rules on a simulated shop log, and see how much of its planted noise they find."""
     import pyarrow.parquet
 
-    from ruleagent.api.demo import findings
+    from ruleagent.api.demo import match_planted_noise
 
     shop = ruleagent.simulate_shop(seed=seed)
     # As a file, so that the report names it as simulated, and its command can be repeated.
@@ -164,7 +164,7 @@ def demo(out: Path | None, seed: int, json: bool, quiet: bool, **flags: Any) -> 
             log, target=shop.target, drop_accounts=True, seed=seed, out=out, progress=progress, **flags
         )
     _announce_run_folder(out, quiet)
-    found = findings(shop, run)
+    found = match_planted_noise(shop, run)
     if json:
         print_json(run.summary | {"simulated": True, "planted": [vars(finding) for finding in found]})
     else:
@@ -229,14 +229,14 @@ def train(**flags: Any) -> None:
 )
 def accounts(out: Path | None, json: bool, quiet: bool, **flags: Any) -> None:
     """Find bots, crawlers and rings, each with its evidence. It needs no target, and trains nothing."""
-    from ruleagent.auditing.listing import counts_of
+    from ruleagent.auditing.listing import count_accounts
 
     with showing_progress(quiet) as progress:
         found = ruleagent.accounts(out=out, progress=progress, **flags)
     if out is not None:
         announce(f"Wrote {out}.", quiet)
     if json:
-        print_json(counts_of(found) | {"findings": found.filter(found["ra_flagged"]).to_pylist()})
+        print_json(count_accounts(found) | {"findings": found.filter(found["ra_flagged"]).to_pylist()})
     else:
         display.show_accounts(found, str(out or "the file that --out writes"))
 
@@ -424,11 +424,11 @@ def recommend(
 )
 def report(folder: Path, out: Path, examples: bool, overwrite: bool, quiet: bool) -> None:
     """Write a run's report again, such as with no IDs or rows, to share."""
-    from ruleagent.logs.formats.writing import check_file_destination, new_file
+    from ruleagent.logs.formats.writing import atomic_write, check_file_destination
 
     check_file_destination(out, overwrite, (path for path in folder.rglob("*") if path.suffix != ".html"))
     page = ruleagent.load(folder).report(examples=examples)
-    with new_file(out) as file:
+    with atomic_write(out) as file:
         file.write(page.encode())
     announce(f"Wrote {out}.", quiet)
 
@@ -442,7 +442,7 @@ def report(folder: Path, out: Path, examples: bool, overwrite: bool, quiet: bool
 )
 def mcp(out: Path | None, overwrite: bool, show_rows: bool, **flags: Any) -> None:
     """Let a coding assistant drive a search: an MCP server on standard input and output."""
-    if why := missing_extra("mcp", "This command", "ruleagent[mcp]"):
+    if why := install_hint("mcp", "This command", "ruleagent[mcp]"):
         raise InputError(why)
     import asyncio
 

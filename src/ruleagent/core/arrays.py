@@ -27,7 +27,7 @@ def kernel(function: _Function, **options: bool) -> _Function:
     return cast(_Function, compiled)
 
 
-def unmanaged(function: _Function) -> _Function:
+def inline_kernel(function: _Function) -> _Function:
     """Compiles an inlined kernel with no reference counting, which is slow per row. It may make no array."""
     return kernel(function, _nrt=False, forceinline=True)
 

@@ -23,7 +23,7 @@ class ResultCache:
             self._results[key] = compute()
         return self._results[key]
 
-    def keep_rules(self, text: str) -> None:
+    def checkpoint_rules(self, text: str) -> None:
         """Checkpoints the best rules so far, given as YAML. Only a cache on disk does anything."""
 
 

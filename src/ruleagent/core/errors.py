@@ -14,7 +14,7 @@ from typing import Any, Self
 from pydantic import ValidationError
 
 # What stands in a message for a value that its reader may not see.
-GAP = "…"
+REDACTED = "…"
 # These keep a message to a line or two.
 _MAX_CELL_LENGTH, _MAX_LISTED_NAMES = 60, 12
 
@@ -28,10 +28,10 @@ class Private:
     column: str | None = None
 
     def __str__(self) -> str:
-        return GAP
+        return REDACTED
 
 
-def quoted(cell: str, column: str | None = None) -> Private:
+def private_cell(cell: str, column: str | None = None) -> Private:
     """A cell of the log, shortened and in quotes, as a private part of a message."""
     return Private(repr(cell[:_MAX_CELL_LENGTH]), column)
 
@@ -47,17 +47,17 @@ class Message(str):
         return message
 
 
-def listed(texts: Iterable[str], column: str | None) -> Message:
+def private_list(texts: Iterable[str], column: str | None) -> Message:
     """A message that lists values of a column with commas, each of them private."""
     return Message(*[part for text in texts for part in (", ", Private(text, column))][1:])
 
 
-def revealed(message: str | Private, may_show: Callable[[Private], bool] = lambda _: True) -> str:
+def unredacted(message: str | Private, may_show: Callable[[Private], bool] = lambda _: True) -> str:
     """A message's text, with the private parts that `may_show` allows put back: by default, all of them."""
     if isinstance(message, Private):
-        return message.text if may_show(message) else GAP
+        return message.text if may_show(message) else REDACTED
     if isinstance(message, Message):
-        return "".join(revealed(part, may_show) for part in message._parts)
+        return "".join(unredacted(part, may_show) for part in message._parts)
     return message
 
 
@@ -66,7 +66,7 @@ class RuleAgentError(Exception):
 
     def __init__(self, *parts: str | Private) -> None:
         self._message = Message(*parts)
-        super().__init__(revealed(self._message))
+        super().__init__(unredacted(self._message))
 
     @property
     def message(self) -> str:
@@ -122,7 +122,7 @@ def empty_log(name: object) -> InputError:
     return InputError(f"{name} is empty. A log needs a row for each interaction, with a user and an item.")
 
 
-def missing_extra(package: str, needed_for: str, extra: str | None = None) -> str | None:
+def install_hint(package: str, needed_for: str, extra: str | None = None) -> str | None:
     """A message that says how to install an optional package, or None if it is installed."""
     install = f'"{extra}"' if extra else package
     return None if find_spec(package) else f"{needed_for} needs {package}. Run: pip install {install}"

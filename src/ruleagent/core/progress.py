@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ruleagent.core.errors import revealed
+from ruleagent.core.errors import unredacted
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,6 @@ class Reporter:
     def note(self, *texts: str) -> None:
         """Records each warning or remark on the input, and sends it to the listener unless it is a repeat."""
         for message in texts:
-            if (text := revealed(message)) not in self.messages:
+            if (text := unredacted(message)) not in self.messages:
                 self.messages[text] = message
                 self.tell("note", text)

@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 
 
-def stream(*parts: int | str) -> int:
+def stream_key(*parts: int | str) -> int:
     """A 63-bit seed that is hashed from `parts` alone, so it never depends on what ran before."""
     digest = hashlib.blake2b("/".join(map(str, parts)).encode(), digest_size=8).digest()
     return int.from_bytes(digest, "little") >> 1
@@ -13,4 +13,4 @@ def stream(*parts: int | str) -> int:
 
 def generator(*parts: int | str) -> np.random.Generator:
     """A NumPy random generator that is seeded by `parts`, such as a run's seed and a purpose."""
-    return np.random.default_rng(stream(*parts))
+    return np.random.default_rng(stream_key(*parts))

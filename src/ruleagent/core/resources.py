@@ -60,13 +60,13 @@ class _ThreadGroup:
             pool.shutdown(cancel_futures=True)
 
 
-def stop_if_abandoned() -> None:
+def raise_if_cancelled() -> None:
     """Raises `CancelledError` in a worker after Ctrl-C or another job's error. Long jobs call it often."""
     if hasattr(_thread, "group") and _thread.group.cancelled.is_set():
         raise CancelledError
 
 
-def spread(function: Callable[[_Job], _Result], parts: Sequence[_Job]) -> list[_Result]:
+def map_on_idle_cores(function: Callable[[_Job], _Result], parts: Sequence[_Job]) -> list[_Result]:
     """Maps `function` over the parts of one job, on any cores that its sibling jobs leave idle."""
     group: _ThreadGroup | None = getattr(_thread, "group", None)
     cores = 1
@@ -84,7 +84,7 @@ class Workers:
     side_by_side: bool = True
     cache: ResultCache = field(default_factory=ResultCache)
 
-    def at_most(self, threads: int | None) -> "Workers":
+    def limit_threads(self, threads: int | None) -> "Workers":
         """A copy that uses no more than `threads` threads. None sets no limit."""
         return replace(self, threads=min(self.threads, threads or self.threads))
 
@@ -101,7 +101,7 @@ class Workers:
     def map(self, function: Callable[[_Job], _Result], jobs: Iterable[_Job]) -> list[_Result]:
         """`function` of each job, in order. Called within a job, it uses only the cores that are idle."""
         if hasattr(_thread, "group"):
-            return spread(function, list(jobs))
+            return map_on_idle_cores(function, list(jobs))
         native = _native_pools(len(sys.modules))
         if not self.side_by_side:
             with native.limit(limits=self.threads):
@@ -113,7 +113,7 @@ class Workers:
             return _ThreadGroup(threading.Semaphore(self.threads - cores)).run(function, jobs, cores)
 
 
-def memory_bytes() -> int:
+def memory_limit_bytes() -> int:
     """The memory that this process may use: the machine's, or its container's limit if that is lower."""
     limits: list[int] = [psutil.virtual_memory().total]
     for name in ("memory.max", "memory/memory.limit_in_bytes"):

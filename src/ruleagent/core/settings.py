@@ -38,22 +38,22 @@ _Repeatable = Annotated[
     tuple[str, ...], BeforeValidator(lambda given: (given,) if isinstance(given, str) else given or ())
 ]
 # The limit on the size of any rule set.
-MOST_RULES = 1000
+MAX_RULES = 1000
 # The default of `max_actions`.
-MAX_ACTIONS = 100
+DEFAULT_MAX_ACTIONS = 100
 # A pair whose weight or confidence is under this is noise.
 NOISY_BELOW = 0.5
 # As a time column: go without one.
 NO_COLUMN = ""
 DEFAULT_TABLE, DEFAULT_SIGNALS_TABLE = "events", "ra_loss_signals"
 # The default of `review` under the paper's preset.
-PAPER_REVIEW = 30
+PAPER_REVIEW_PAIRS = 30
 # The smallest context window of a language model that is accepted, in tokens.
-LEAST_CONTEXT = 2048
+MIN_LLM_CONTEXT = 2048
 DAY_IN_SECONDS = 86_400
 _HORIZON_UNITS = {"h": DAY_IN_SECONDS // 24, "d": DAY_IN_SECONDS, "w": 7 * DAY_IN_SECONDS}
 # They cannot change a result, so they may differ when a run is resumed.
-FREE_TO_CHANGE = {"threads", "llm_timeout", "llm_concurrency"}
+RESULT_NEUTRAL_SETTINGS = {"threads", "llm_timeout", "llm_concurrency"}
 # Giving any of these changes the default model from als to mf.
 _FOR_GRADIENT_MODELS = ("preset", "device", "denoiser", "eraser_alpha")
 # Headings in --help, which flags that are not settings use too.
@@ -284,14 +284,14 @@ class Settings(BaseModel):
     denoiser: str | None = _setting(None, "NAME", "Train with a rival method: tce, deca, bod, dcf or pld.")
     reasoner: str | None = _search(None, "NAME", "What proposes rules: builtin, or llm with --llm.")
     max_actions: int = _search(
-        MAX_ACTIONS, "N", "The agent's budget. A round of changes takes about four actions.", ge=1
+        DEFAULT_MAX_ACTIONS, "N", "The agent's budget. A round of changes takes about four actions.", ge=1
     )
     max_seconds: float | None = _search(
         None, "S", "A time budget for the search. It makes runs unrepeatable.", gt=0
     )
     max_drop: float = _search(0.3, "SHARE", "The largest share of pairs that may get weight 0.", ge=0, lt=1)
     max_rules: int = _search(
-        8, "N", "The most rules, children included. The learner writes 8 at most.", ge=1, le=MOST_RULES
+        8, "N", "The most rules, children included. The learner writes 8 at most.", ge=1, le=MAX_RULES
     )
     max_search_pairs: int = _search(
         2_100_000, "N", "A larger log is searched on a sample of its users.", ge=1000
@@ -311,7 +311,7 @@ class Settings(BaseModel):
         None, "N", "The search ends after this many calls: 60, or more with a large --review.", ge=2
     )
     llm_context: int | None = _llm(
-        None, "TOKENS", "For a prompt and its reply: 32768 at an https URL, else 4096.", ge=LEAST_CONTEXT
+        None, "TOKENS", "For a prompt and its reply: 32768 at an https URL, else 4096.", ge=MIN_LLM_CONTEXT
     )
     llm_temperature: float | None = _llm(None, "T", "By default, the endpoint's own.", ge=0, le=2)
     llm_timeout: float = _llm(300, "S", "Seconds to wait for one reply.", gt=0, le=86_400)
@@ -368,7 +368,7 @@ class Settings(BaseModel):
         except ValidationError as error:
             raise InputError(f"Bad setting {first_problem(error)}.") from None
 
-    def filled(self, defaults: Mapping[str, object]) -> Self:
+    def with_defaults(self, defaults: Mapping[str, object]) -> Self:
         """A copy in which each unset setting takes its value from `defaults`."""
         return self.model_copy(update={key: getattr(self, key) or value for key, value in defaults.items()})
 
@@ -390,9 +390,9 @@ class SideColumns(BaseModel):
     date_order: DateOrder | None = None
     decimal: Decimal | None = None
 
-    def with_habits(self, settings: Settings) -> Settings:
+    def fill_formats(self, settings: Settings) -> Settings:
         """`settings`, with this table's date order and decimal mark wherever the user gave none."""
-        return settings.filled(self.model_dump(include={"date_order", "decimal"}))
+        return settings.with_defaults(self.model_dump(include={"date_order", "decimal"}))
 
 
 class ModelSettings(BaseModel):

@@ -41,7 +41,7 @@ _LOSS_PERCENTILES: dict[Operator, tuple[int, ...]] = {"<=": (2, 5, 10, 20), ">":
 
 
 @dataclass(frozen=True)
-class Scope:
+class SearchSpace:
     """The learner's search space: the signals and columns that rules may be made of."""
 
     terms: tuple[Term, ...]
@@ -66,7 +66,7 @@ class Scope:
 
 
 @dataclass(frozen=True, eq=False)
-class Family:
+class FeatureFamily:
     """The candidate features that come from one column or signal. They are screened together."""
 
     # The column, or a signal that comes from none.
@@ -74,7 +74,7 @@ class Family:
     terms: tuple[Term, ...]
     # Whether it is the target's column, or a count that any expert would use.
     trusted: bool
-    scope: Scope
+    scope: SearchSpace
     matcher: PairMatcher
 
     def is_trusted_beside(self, rules: Tree) -> bool:
@@ -85,7 +85,7 @@ class Family:
         return self.trusted or self.head in heads
 
     @cached_property
-    def witnesses(self) -> list[Axis]:
+    def screening_axes(self) -> list[Axis]:
         """The axes that screening tests: only the raw column, as a sum of noise still tells of counts."""
         return self._axes((self.head,), self._tests)
 
@@ -118,12 +118,12 @@ class Family:
         return [axis for axis in curves if len(axis.knots) > 1] + condition_axes([*tests, *missing], matcher)
 
 
-def families(scope: Scope, matcher: PairMatcher) -> Iterator[Family]:
+def families(scope: SearchSpace, matcher: PairMatcher) -> Iterator[FeatureFamily]:
     """The scope's terms, grouped by the column that they come from."""
     trusted = {*COUNTS, *(column for term in terms_in([scope.off_target]) for column in columns_of(term))}
     for head in dict.fromkeys(map(_family_head, scope.terms)):
         terms = tuple(term for term in scope.terms if _family_head(term) == head)
-        yield Family(head, terms, head in trusted, scope, matcher)
+        yield FeatureFamily(head, terms, head in trusted, scope, matcher)
 
 
 def _family_head(term: Term) -> Term:

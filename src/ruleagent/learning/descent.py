@@ -9,7 +9,7 @@ from scipy.optimize import isotonic_regression
 
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.random_streams import generator
-from ruleagent.core.resources import Workers, spread
+from ruleagent.core.resources import Workers, map_on_idle_cores
 from ruleagent.learning.factors import PairFeatures, Parameters, interpolate, sum_by_knot
 from ruleagent.learning.gradient import backpropagate_als, ranking_loss
 from ruleagent.logs.splits import Holdout
@@ -37,7 +37,7 @@ class LearningFold:
     """A validation fold to learn on, with an ALS that trains on as the weights change."""
 
     holdout: Holdout
-    placed: PairFeatures
+    features: PairFeatures
     # The index of each of its pairs among the first fold's.
     rows: Ints
     model: Als
@@ -45,7 +45,7 @@ class LearningFold:
 
     def gradients(self, parameters: Parameters, most_users: int) -> tuple[Floats, Floats]:
         """Trains the ALS on, and gives the loss's gradient in the pairs' log-weights and the log-settings."""
-        weights, penalty = self.placed.weights(parameters.factors), parameters.penalty
+        weights, penalty = self.features.weights(parameters.factors), parameters.penalty
         extra = parameters.confidence * weights
         self.model = self.model.train(extra, penalty, sweeps=2)
         users = generator(self.key, self.model.sweeps).permutation(self.holdout.users)[:most_users]
@@ -91,7 +91,7 @@ def cross_fit(
 
 def _descend(folds: Sequence[LearningFold], start: Parameters, schedule: Schedule) -> Parameters:
     """Adam with one scale for each factor, slowing to a halt. Returns the mean of the last steps."""
-    features, point, steps = folds[0].placed, _as_point(start), schedule.steps
+    features, point, steps = folds[0].features, _as_point(start), schedule.steps
     curvature = features.curvature(start.factors)
     matrices = [features.preconditioner(factor.axis, curvature, factor.basis) for factor in start.factors]
     matrices += [np.ones((1, 1))] * _SETTINGS
@@ -101,7 +101,7 @@ def _descend(folds: Sequence[LearningFold], start: Parameters, schedule: Schedul
     at_once = min(int(np.ceil(_LEAST_USERS / users)), len(folds))
     for step in range(1, steps + 1):
         chosen = [folds[(step * at_once + n) % len(folds)] for n in range(at_once)]
-        by_fold = spread(partial(_gradient_in_point, _from_point(start, point)), chosen)
+        by_fold = map_on_idle_cores(partial(_gradient_in_point, _from_point(start, point)), chosen)
         gradient = [np.sum(part, axis=0) for part in zip(*by_fold, strict=True)]
         momenta = [_BETA1 * old + (1 - _BETA1) * new for old, new in zip(momenta, gradient, strict=True)]
         squares = np.array([part @ matrix @ part for part, matrix in zip(gradient, matrices, strict=True)])
@@ -144,7 +144,7 @@ def _gradient_in_point(parameters: Parameters, fold: LearningFold) -> list[Float
     in_log_weights, in_settings = fold.gradients(parameters, _USERS_PER_STEP)
     gradient = []
     for factor in parameters.factors:
-        positions, heights = fold.placed.positions(factor.axis), np.exp(factor.logs)
+        positions, heights = fold.features.positions(factor.axis), np.exp(factor.logs)
         in_values = in_log_weights / interpolate(positions, heights, 1.0)
         gradient.append(heights * sum_by_knot(positions, in_values, len(heights)))
     return [*gradient, *in_settings[:, None]]

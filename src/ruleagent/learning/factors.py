@@ -124,7 +124,7 @@ class PairFeatures:
 
     matcher: PairMatcher
     # Their weights under the rules that are not being fitted.
-    given: Floats
+    base_weights: Floats
     _positions: dict[Axis, Floats] = field(default_factory=dict)
 
     def positions(self, axis: Axis) -> Floats:
@@ -133,14 +133,14 @@ class PairFeatures:
             self._positions[axis] = axis.positions(self.matcher)
         return self._positions[axis]
 
-    def forget(self, axes: list[Axis]) -> None:
+    def evict(self, axes: list[Axis]) -> None:
         """Drops these axes' positions from the cache, to free memory."""
         for axis in axes:
             self._positions.pop(axis, None)
 
     def weights(self, factors: tuple[Factor, ...]) -> Floats:
         """Each pair's base weight times these factors, scaled to mean 1."""
-        weights = self.given.copy()
+        weights = self.base_weights.copy()
         for factor in factors:
             weights *= interpolate(self.positions(factor.axis), np.exp(factor.logs), 1.0)
         return np.asarray(weights / weights.mean())

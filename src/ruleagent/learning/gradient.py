@@ -6,7 +6,7 @@ their scores, so that making all scores larger gains nothing. Below, `in_x` is t
 
 import numpy as np
 
-from ruleagent.core.arrays import Floats, Ints, kernel, unmanaged
+from ruleagent.core.arrays import Floats, Ints, inline_kernel, kernel
 from ruleagent.logs.splits import Holdout
 from ruleagent.models.als import Als, Side, cholesky_pair, multiply_triangle, sides_of, solve_rows, workspace
 from ruleagent.models.base import Embeddings
@@ -128,7 +128,7 @@ def backpropagate_als(
     return users.in_extra, in_penalty
 
 
-@unmanaged
+@inline_kernel
 def _gather_pairs(
     pairs: Csr, table: Floats, in_table: Floats, solved: Floats, adjoints: Floats, in_extra: Floats
 ) -> None:

@@ -13,34 +13,34 @@ from pydantic import TypeAdapter
 
 from ruleagent.backtest.trials import Trials, Weighting
 from ruleagent.core.arrays import Floats, Ints
-from ruleagent.core.random_streams import stream
+from ruleagent.core.random_streams import stream_key
 from ruleagent.core.settings import EffortLevel
 from ruleagent.learning import selection
-from ruleagent.learning.candidates import Family, Scope, columns_in, families, subject_of
+from ruleagent.learning.candidates import FeatureFamily, SearchSpace, columns_in, families, subject_of
 from ruleagent.learning.descent import LearningFold, Schedule, cross_fit
 from ruleagent.learning.factors import Axis, Factor, PairFeatures, Parameters, interpolate, sum_by_knot
 from ruleagent.learning.proposals import Assessor
 from ruleagent.learning.recipe import decay_factors, preset_factors, recency_factors, recipe_factors
-from ruleagent.learning.shadows import Bar
+from ruleagent.learning.shadows import ShadowCriterion
 from ruleagent.learning.simplification import KnotCovariance, prune_factors
-from ruleagent.learning.writing import as_factor, as_rules, can_move, rounded
+from ruleagent.learning.writing import as_factor, as_rules, is_fittable, rounded
 from ruleagent.logs.events import Pairs, positions
 from ruleagent.models.als import AlsSettings, als_space
 from ruleagent.models.base import changed
 from ruleagent.rules.conditions import Comparison
-from ruleagent.rules.curves import along
-from ruleagent.rules.editing import Tree, renumbered, without, without_words
+from ruleagent.rules.curves import interpolate_curve
+from ruleagent.rules.editing import Tree, renumbered, without_factors, without_labels
 from ruleagent.rules.schema import Rule, condition_of, factors_of, term_of
 
 # More rules than this are hard to read.
-MOST_RULES = 8
+MAX_LEARNED_RULES = 8
 # The recipe starts from no weights, so it has farther to go than a rule that is added to it.
 _RECIPE = Schedule(steps=24, rate=0.25, settings_rate=0.2)
 _GROWTH = Schedule(steps=12, rate=0.25, settings_rate=0.1)
 # Besides the factors so far, conjunctions are sought among so many of the best candidates.
 _FOR_CONJUNCTIONS = 6
 # With two signals to test, luck makes time seem to matter in one log of 50.
-_TO_USE_TIME = Bar(shadows=100)
+_TO_USE_TIME = ShadowCriterion(shadows=100)
 _SAVED_FITS = TypeAdapter(list[tuple[Tree, AlsSettings]])
 
 
@@ -58,11 +58,13 @@ def _band_of(rule: Rule, halves: list[Rule]) -> Band | None:
     if rule.half_life or rule.children or all(factors_of(half) == factors_of(rule) for half in halves):
         return None
     knots = np.array([value for value, _ in rule.curve or ()])
-    heights = np.array([along(half.curve, knots) if half.curve else factors_of(half) for half in halves])
+    heights = np.array(
+        [interpolate_curve(half.curve, knots) if half.curve else factors_of(half) for half in halves]
+    )
     return Band(heights.min(axis=0).tolist(), heights.max(axis=0).tolist(), len(halves))
 
 
-def numbers_of(rule: Rule) -> str:
+def band_key(rule: Rule) -> str:
     """A key made of the rule's condition and numbers, which survives renumbering and labelling."""
     return rule.model_dump_json(include={"when", "weight", "by", "curve"})
 
@@ -70,7 +72,7 @@ def numbers_of(rule: Rule) -> str:
 class Learner:
     """Proposes rules and fits their numbers, by gradient descent through ALS on the validation folds."""
 
-    def __init__(self, trials: Trials, scope: Scope) -> None:
+    def __init__(self, trials: Trials, scope: SearchSpace) -> None:
         self._trials, self.scope, self._workers = trials, scope, trials.workers.for_kernels()
         self.matcher = trials.folds[0].matcher
         self._features = [PairFeatures(fold.matcher, np.ones(len(fold.pairs))) for fold in trials.folds]
@@ -85,10 +87,12 @@ class Learner:
         return self._trials.effort.level
 
     @staticmethod
-    def fixed(rules: Tree) -> Tree:
+    def fixed_rules(rules: Tree) -> Tree:
         """The rules that are not refitted: someone has put them in words, or no gradient reaches them."""
         return tuple(
-            rule for rule in rules if rule.label or rule.why or rule.kind == "malicious" or not can_move(rule)
+            rule
+            for rule in rules
+            if rule.label or rule.why or rule.kind == "malicious" or not is_fittable(rule)
         )
 
     @property
@@ -104,8 +108,10 @@ class Learner:
         factors = decay_factors(self.matcher, self.scope) + trending
 
         def test() -> Floats:
-            residuals, key = self.assessor(Weighting()).leftovers, stream(self._trials.seed, "time")
-            return np.array([any(residuals.is_real(f.axis, _TO_USE_TIME, key, f.basis) for f in factors)])
+            residuals, key = self.assessor(Weighting()).residuals, stream_key(self._trials.seed, "time")
+            return np.array(
+                [any(residuals.beats_shadows(f.axis, _TO_USE_TIME, key, f.basis) for f in factors)]
+            )
 
         return bool(factors and self._trials.workers.cache.get_or_compute(test, "time", self.scope)[0])
 
@@ -134,11 +140,11 @@ class Learner:
 
     def growth(self, in_force: Weighting, room: int, refused: Tree, attempt: int) -> Weighting | None:
         """The rules refitted with a few new ones that the residual gradient points to, unless `refused`."""
-        key = stream(self._trials.seed, "selection", attempt)
-        barred = _subjects((*refused, *self.fixed(in_force.rules)))
+        key = stream_key(self._trials.seed, "selection", attempt)
+        barred = _subjects((*refused, *self.fixed_rules(in_force.rules)))
 
         def choose(start: Parameters, folds: list[LearningFold]) -> list[Factor]:
-            residuals = selection.Leftovers.compute(start, folds, self._workers)
+            residuals = selection.ResidualGradients.compute(start, folds, self._workers)
             admitted = [family for family in self._families if family.is_trusted_beside(in_force.rules)]
             doubted = [family for family in self._families if family not in admitted]
             admitted += selection.screen_families(doubted, residuals, key, self._workers)
@@ -154,18 +160,18 @@ class Learner:
                     residuals.project_out(both)
             return new + selection.select_factors(start.factors, offered, residuals, key)
 
-        return self._refit(in_force, room, choose, _GROWTH, attempt, without_words(refused))
+        return self._refit(in_force, room, choose, _GROWTH, attempt, without_labels(refused))
 
-    def simplifications(self, in_force: Weighting) -> Callable[[Rule], Weighting]:
+    def rule_remover(self, in_force: Weighting) -> Callable[[Rule], Weighting]:
         """A function that gives the rules without a given one. Those that overlap it make up for it."""
-        versions, fixed = self._as_parameters(in_force), self.fixed(in_force.rules)
+        versions, fixed = self._as_parameters(in_force), self.fixed_rules(in_force.rules)
         movable = [rule for rule in in_force.rules if rule not in fixed]
         features = self._features_under(in_force, fixed, 0)
         covariance = cache(partial(KnotCovariance, versions[0].factors, features))
 
         def leaving_out(rule: Rule) -> Weighting:
             if rule not in movable or len(movable) == 1:
-                return in_force.edited(lambda rules: renumbered(without(rules, {rule.id})))
+                return in_force.edited(lambda rules: renumbered(without_factors(rules, {rule.id})))
             kept = set(range(len(movable))) - {movable.index(rule)}
             fewer = [covariance().refit(version, kept)[1] for version in versions]
             if rule.by is None:
@@ -177,26 +183,28 @@ class Learner:
 
         return leaving_out
 
-    def spares(self, in_force: Tree) -> list[Rule]:
+    def preset_rules(self, in_force: Tree) -> list[Rule]:
         """Ready-made rules that a model other than ALS may need, on signals that no rule in force reads."""
         factors, features = preset_factors(self.matcher, self.scope), self._features[0]
         lacking = (factor for factor in factors if subject_of(factor.axis) not in _subjects(in_force))
         return [rounded(as_rules([factor], features, features.curvature(()))[0]) for factor in lacking]
 
-    def removals(self, max_drop: float) -> list[tuple[Comparison, float, float]]:
+    def loss_thresholds(self, max_drop: float) -> list[tuple[Comparison, float, float]]:
         """For each loss signal, the threshold that looks most harmful, with its share and a z-score."""
-        return selection.promising_removals(self._families, self.assessor(self.in_force).leftovers, max_drop)
+        return selection.promising_removals(self._families, self.assessor(self.in_force).residuals, max_drop)
 
     def bands(self) -> dict[str, Band]:
-        """The range of the two half-fits for each rule in force that has one, by its `numbers_of`."""
+        """The range of the two half-fits for each rule in force that has one, by its `band_key`."""
         versions = zip(*(version.rules for version in (self.in_force, *self.in_force.halves)), strict=True)
-        return {numbers_of(rule): band for rule, *halves in versions if (band := _band_of(rule, halves))}
+        return {band_key(rule): band for rule, *halves in versions if (band := _band_of(rule, halves))}
 
     def assessor(self, in_force: Weighting) -> Assessor:
         """Builds what scores the rules that a language model proposes, with those in force held fixed."""
         als = in_force.als or self._trials.plain_als
         start = Parameters(als.confidence, als.regularisation)
-        residuals = selection.Leftovers.compute(start, self._folds(in_force, in_force.rules), self._workers)
+        residuals = selection.ResidualGradients.compute(
+            start, self._folds(in_force, in_force.rules), self._workers
+        )
         return Assessor(residuals, start, self._trials.seed, self._workers)
 
     def _refit(
@@ -212,9 +220,9 @@ class Learner:
 
         def fit() -> np.ndarray:
             mean, *halves = self._as_parameters(in_force)
-            folds, fits = self._folds(in_force, self.fixed(in_force.rules)), []
+            folds, fits = self._folds(in_force, self.fixed_rules(in_force.rules)), []
             if new := choose(mean, folds):
-                features = folds[0].placed
+                features = folds[0].features
                 starts = [_add_factors(half, new, features) for half in halves]
                 versions = prune_factors(cross_fit(folds, starts, schedule, self._workers), features, room)
                 fitted = self._as_weighting(in_force, versions, features)
@@ -225,14 +233,14 @@ class Learner:
         identity = (state, in_force.reviews.entries, room, self.scope, *identity)
         saved = trials.workers.cache.get_or_compute(fit, *identity).tobytes()
         found = [Weighting(rules, als=als) for rules, als in _SAVED_FITS.validate_json(saved)]
-        if not found or without_words(found[0].rules) == without_words(in_force.rules):
+        if not found or without_labels(found[0].rules) == without_labels(in_force.rules):
             return None
         fitted = replace(found[0], reviews=in_force.reviews, halves=tuple(found[1:]))
         return fitted if trials.is_als else trials.tuned(fitted)
 
     def _as_parameters(self, in_force: Weighting) -> list[Parameters]:
         """The rules that can move and the ALS settings, as parameters: the mean fit, and then each half's."""
-        fixed = {rule.id for rule in self.fixed(in_force.rules)}
+        fixed = {rule.id for rule in self.fixed_rules(in_force.rules)}
 
         def factors_in(rules: Tree) -> list[Factor]:
             return [as_factor(rule, self.scope, self.matcher) for rule in rules if rule.id not in fixed]
@@ -248,7 +256,7 @@ class Learner:
 
     def _as_weighting(self, in_force: Weighting, fits: list[Parameters], features: PairFeatures) -> Weighting:
         """The fixed rules, and fitted parameters written as rules. `fits` are the mean and the halves."""
-        curvature, fixed = features.curvature(fits[0].factors), self.fixed(in_force.rules)
+        curvature, fixed = features.curvature(fits[0].factors), self.fixed_rules(in_force.rules)
         by_factor = zip(*(fit.factors for fit in fits), strict=True)
         written = (as_rules(same, features, curvature) for same in by_factor)
         rules = [[rounded(first), *others] for first, *others in written]
@@ -265,13 +273,13 @@ class Learner:
     def _features_under(self, in_force: Weighting, fixed: Tree, fold: int) -> PairFeatures:
         """A fold's pairs, with the weights of the `fixed` rules as their base weights."""
         features = self._features[fold]
-        return replace(features, given=replace(in_force, rules=fixed).weights(features.matcher))
+        return replace(features, base_weights=replace(in_force, rules=fixed).weights(features.matcher))
 
     def _folds(self, in_force: Weighting, fixed: Tree) -> list[LearningFold]:
         """The folds to learn on, each with its ALS under `in_force` and with base weights from `fixed`."""
         trials, folds = self._trials, []
         for n, model in enumerate(trials.als_state(in_force)):
-            features, key = self._features_under(in_force, fixed, n), stream(trials.seed, "learning", n)
+            features, key = self._features_under(in_force, fixed, n), stream_key(trials.seed, "learning", n)
             folds.append(LearningFold(trials.folds[n].holdout, features, self._rows[n], model, key))
         return folds
 
@@ -281,7 +289,7 @@ class Learner:
         return [_pair_indices(fold.pairs, self.matcher.signals.pairs) for fold in self._trials.folds]
 
     @cached_property
-    def _families(self) -> list[Family]:
+    def _families(self) -> list[FeatureFamily]:
         """The candidate features, grouped by the column or signal that they come from."""
         return list(families(self.scope, self.matcher))
 

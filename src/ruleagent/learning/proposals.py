@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from ruleagent.core.arrays import Floats, Mask
-from ruleagent.core.random_streams import stream
+from ruleagent.core.random_streams import stream_key
 from ruleagent.core.resources import Workers
 from ruleagent.learning.candidates import is_learnable_split
 from ruleagent.learning.descent import Schedule, cross_fit, summed_over_folds
 from ruleagent.learning.factors import Axis, Factor, PairFeatures, Parameters, knots_of, sum_by_knot
-from ruleagent.learning.selection import Leftovers, gain_from_lowering, newton_step
-from ruleagent.learning.shadows import Bar, draw_shadows, main_owners
+from ruleagent.learning.selection import ResidualGradients, gain_from_lowering, newton_step
+from ruleagent.learning.shadows import ShadowCriterion, draw_shadows, shuffle_units
 from ruleagent.learning.writing import as_rules
 from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents, comparisons, join
 from ruleagent.rules.editing import Tree
@@ -33,13 +33,13 @@ _GAIN_TOLERANCE = 0.05
 # The settings of ALS stay, as a gain from those would be credited to the proposal.
 _SCHEDULE = Schedule(steps=14, rate=0.2, settings_rate=0)
 # What the opposite of a clause must beat to be advised.
-_TO_ADVISE = Bar(shadows=40, margin=1.5)
+_TO_ADVISE = ShadowCriterion(shadows=40, margin=1.5)
 _LIKE_SHADOWS = "{} shows no more gradient than shuffled copies of it do, beside the rules in force"
 # A score of a feature, from its positions in each fold.
 _Statistic = Callable[[list[Floats]], Any]
 
 
-def is_open(condition: Condition) -> bool:
+def has_open_threshold(condition: Condition) -> bool:
     """Whether the condition leaves a threshold to be learned, as in `played / length < ?`."""
     return any(comparison.is_open for comparison in comparisons(condition))
 
@@ -54,9 +54,9 @@ class ThresholdGrid:
     chosen: int = 0
 
     @classmethod
-    def evaluate(cls, options: list[Condition], residuals: Leftovers) -> "ThresholdGrid":
+    def evaluate(cls, options: list[Condition], residuals: ResidualGradients) -> "ThresholdGrid":
         """Builds the grid by testing each of these nested conditions on every fold."""
-        matchers = [fold.placed.matcher for fold in residuals.folds]
+        matchers = [fold.features.matcher for fold in residuals.folds]
         if matchers[0].mask(options[0]).sum() > matchers[0].mask(options[-1]).sum():
             options = options[::-1]
         positions = [np.full(len(matcher.signals), len(options), np.float32) for matcher in matchers]
@@ -77,20 +77,20 @@ class ThresholdGrid:
 
 
 @dataclass(frozen=True, eq=False)
-class Idea:
+class ProposedRule:
     """A proposed rule without its weights: lower the pairs where every clause holds, perhaps by a curve."""
 
-    ladders: list[ThresholdGrid]
+    grids: list[ThresholdGrid]
     by: Term | None
 
     @property
     def condition(self) -> Condition | None:
-        return join("and", *(grid.clause for grid in self.ladders)) if self.ladders else None
+        return join("and", *(grid.clause for grid in self.grids)) if self.grids else None
 
-    def masks(self, residuals: Leftovers, without: ThresholdGrid | None = None) -> list[Mask]:
+    def masks(self, residuals: ResidualGradients, without: ThresholdGrid | None = None) -> list[Mask]:
         """For each fold, the pairs for which every clause holds, leaving out the clause `without`."""
-        masks = [np.ones(len(gradient), bool) for gradient in residuals.slopes]
-        for grid in (grid for grid in self.ladders if grid is not without):
+        masks = [np.ones(len(gradient), bool) for gradient in residuals.gradients]
+        for grid in (grid for grid in self.grids if grid is not without):
             for mask, positions in zip(masks, grid.positions, strict=True):
                 mask &= positions <= grid.chosen
         return masks
@@ -125,22 +125,24 @@ def _filled(condition: Condition, values: Iterator[float]) -> Condition:
 class _ClauseTest:
     """Permutation tests of one clause of a proposed rule, among the pairs where its other clauses hold."""
 
-    def __init__(self, idea: Idea, grid: ThresholdGrid, residuals: Leftovers, seed: int) -> None:
-        self._grid, self._folds, self._key = grid, residuals.folds, stream(seed, "idea", str(grid.clause))
+    def __init__(
+        self, idea: ProposedRule, grid: ThresholdGrid, residuals: ResidualGradients, seed: int
+    ) -> None:
+        self._grid, self._folds, self._key = grid, residuals.folds, stream_key(seed, "idea", str(grid.clause))
         masks = idea.masks(residuals, without=grid)
         inside = map(np.multiply, residuals.curvatures, masks)
         shares = [curvature / max(curvature.sum(), 1e-30) for curvature in inside]
         # Less what the other clauses would gain without this one.
         self._gradients = [
             gradient * mask - share * gradient[mask].sum()
-            for gradient, mask, share in zip(residuals.slopes, masks, shares, strict=True)
+            for gradient, mask, share in zip(residuals.gradients, masks, shares, strict=True)
         ]
-        units = self._units = main_owners(grid.positions[0], self._folds[0].holdout.train)
+        units = self._units = shuffle_units(grid.positions[0], self._folds[0].holdout.train)
         summed = summed_over_folds(zip(self._folds, self._gradients, strict=True), len(units))
         self._shares = shares[0]
         self._squares = np.bincount(units, summed)[units] ** 2 / np.bincount(units)[units]
 
-    def should_be_lowered(self, bar: Bar, sign: int = 1) -> bool:
+    def should_be_lowered(self, bar: ShadowCriterion, sign: int = 1) -> bool:
         """Whether the gradient for lowering its pairs, or with -1 for raising them, beats its shadows."""
         # Consistency finds many light items, and size finds a few heavy ones.
         measures = (self._squared_z_scores, self._gains)
@@ -151,12 +153,12 @@ class _ClauseTest:
         best = int(self._squared_z_scores(-1, self._grid.positions).argmax())
         return self._grid.options[best] if self.should_be_lowered(_TO_ADVISE, sign=-1) else None
 
-    def correlates_with(self, values: Floats, bar: Bar) -> bool:
+    def correlates_with(self, values: Floats, bar: ShadowCriterion) -> bool:
         """Whether its pairs differ from the others in these values of the first fold, which sum to 0."""
         grid = self._grid
         return self._beats_shadows(lambda at: grid.sums(at, [values])[0, grid.chosen] ** 2, bar, folds=1)
 
-    def _beats_shadows(self, score: _Statistic, bar: Bar, folds: int | None = None) -> bool:
+    def _beats_shadows(self, score: _Statistic, bar: ShadowCriterion, folds: int | None = None) -> bool:
         """Whether the clause's best score over its thresholds beats the best scores of shuffled copies."""
         shadows = draw_shadows(self._grid.positions[0], self._folds[:folds], self._key, self._units)
         return bar.is_met(score(self._grid.positions).max(), (score(shadow).max() for shadow in shadows))
@@ -178,43 +180,47 @@ class _ClauseTest:
 class Assessor:
     """Tests proposed rules against the gradient that the rules in force leave, and fits their numbers."""
 
-    def __init__(self, residuals: Leftovers, start: Parameters, seed: int, workers: Workers) -> None:
-        self.leftovers, self._start, self._seed, self._workers = residuals, start, seed, workers
-        self._matcher = residuals.folds[0].placed.matcher
+    def __init__(self, residuals: ResidualGradients, start: Parameters, seed: int, workers: Workers) -> None:
+        self.residuals, self._start, self._seed, self._workers = residuals, start, seed, workers
+        self._matcher = residuals.folds[0].features.matcher
 
-    def idea(self, clauses: Sequence[Condition], by: Term | None) -> Idea:
+    def fill_thresholds(self, clauses: Sequence[Condition], by: Term | None) -> ProposedRule:
         """The rule that joins these clauses by "and", with each open threshold set where it gains most."""
-        residuals = self.leftovers
+        residuals = self.residuals
         choices = [list(_threshold_choices(clause, self._matcher)) for clause in clauses]
         values = [[start for start, _ in own] for own in choices]
         starts = map(_filled, clauses, map(iter, values))
-        idea = Idea([ThresholdGrid.evaluate([clause], residuals) for clause in starts], by)
+        idea = ProposedRule([ThresholdGrid.evaluate([clause], residuals) for clause in starts], by)
         slots = [(index, slot) for index, own in enumerate(choices) for slot in range(len(own))]
         for index, slot in slots * (_ROUNDS if len(slots) > 1 else 1):
             clause, own, (_, cuts) = clauses[index], values[index], choices[index][slot]
             cut_of = {_filled(clause, iter([*own[:slot], cut, *own[slot + 1 :]])): cut for cut in cuts}
             grid = ThresholdGrid.evaluate(list(cut_of), residuals)
-            masks = idea.masks(residuals, without=idea.ladders[index])
-            gradients = grid.sums(grid.positions, list(map(np.multiply, residuals.slopes, masks))).sum(axis=0)
+            masks = idea.masks(residuals, without=idea.grids[index])
+            gradients = grid.sums(grid.positions, list(map(np.multiply, residuals.gradients, masks))).sum(
+                axis=0
+            )
             [shares] = grid.sums(grid.positions, [residuals.curvatures[0] * masks[0]])
             gains = np.abs(gradients) * newton_step(gradients, shares)
             # A threshold that lets none through, or all, says nothing.
             gains[(shares == 0) | np.isclose(shares, 1)] = -np.inf
             good_enough = gains >= gains.max() - _GAIN_TOLERANCE * abs(gains.max())
-            idea.ladders[index] = replace(grid, chosen=int(good_enough.argmax()))
-            own[slot] = cut_of[idea.ladders[index].clause]
+            idea.grids[index] = replace(grid, chosen=int(good_enough.argmax()))
+            own[slot] = cut_of[idea.grids[index].clause]
         return idea
 
-    def doubt(self, idea: Idea, known: Collection[Condition | Term], bar: Bar) -> str | None:
+    def objection(
+        self, idea: ProposedRule, known: Collection[Condition | Term], bar: ShadowCriterion
+    ) -> str | None:
         """Why the rule is not worth a training, or None. Each part not yet `known` must beat its shadows."""
         if idea.by is not None:
             return self._curve_objection(idea, idea.by, known, bar)
         wrong_size = self._coverage_objection(idea.condition)
         # A threshold that found nothing ends at one extreme, which is not the cause.
-        if wrong_size and all(len(grid.options) == 1 for grid in idea.ladders):
+        if wrong_size and all(len(grid.options) == 1 for grid in idea.grids):
             return wrong_size
-        for grid in (grid for grid in idea.ladders if grid.clause not in known):
-            test = _ClauseTest(idea, grid, self.leftovers, self._seed)
+        for grid in (grid for grid in idea.grids if grid.clause not in known):
+            test = _ClauseTest(idea, grid, self.residuals, self._seed)
             if test.should_be_lowered(bar):
                 continue
             if better := test.threshold_to_raise():
@@ -225,8 +231,13 @@ class Assessor:
             return _LIKE_SHADOWS.format(grid.clause)
         return wrong_size
 
-    def doubt_of_narrowing(
-        self, idea: Idea, new: Collection[Condition], covered: Mask, on_target: Mask, bar: Bar
+    def narrowing_objection(
+        self,
+        idea: ProposedRule,
+        new: Collection[Condition],
+        covered: Mask,
+        on_target: Mask,
+        bar: ShadowCriterion,
     ) -> str | None:
         """Why the `new` clauses that narrow an existing rule look random, or None.
 
@@ -235,30 +246,30 @@ class Assessor:
         """
         hits = (on_target - (on_target & covered).sum() / max(covered.sum(), 1)) * covered
         marks = (covered - covered.mean(), hits)
-        for grid in (grid for grid in idea.ladders if grid.clause in new):
-            test = _ClauseTest(idea, grid, self.leftovers, self._seed)
+        for grid in (grid for grid in idea.grids if grid.clause in new):
+            test = _ClauseTest(idea, grid, self.residuals, self._seed)
             if not (any(test.correlates_with(mark, bar) for mark in marks) or test.should_be_lowered(bar)):
                 return f"the pairs that {grid.clause} lets off are like those that a random clause would"
         return None
 
-    def learned(self, ideas: Sequence[Idea], beside: Tree) -> list[list[Rule] | None]:
+    def fit_weights(self, ideas: Sequence[ProposedRule], beside: Tree) -> list[list[Rule] | None]:
         """Fits weights beside some rules. Gives each proposal's rule and its halves, or None."""
         if not ideas:
             return []
-        folds = [replace(fold) for fold in self.leftovers.folds]
+        folds = [replace(fold) for fold in self.residuals.folds]
         for fold in folds:
-            matcher = fold.placed.matcher
-            fold.placed = PairFeatures(matcher, fold.placed.given * weights_of(beside, matcher))
+            matcher = fold.features.matcher
+            fold.features = PairFeatures(matcher, fold.features.base_weights * weights_of(beside, matcher))
         start = self._start.with_factors(*(Factor.flat(self._axis_of(idea)) for idea in ideas))
         versions = cross_fit(folds, [start] * 2, _SCHEDULE, self._workers)
         by_idea = zip(ideas, *(version.factors for version in versions), strict=True)
-        features, curvature = folds[0].placed, folds[0].placed.curvature(())
+        features, curvature = folds[0].features, folds[0].features.curvature(())
         return [
             as_rules([mean, *halves], features, curvature) if idea.by or mean.logs[1] < mean.logs[0] else None
             for idea, mean, *halves in by_idea
         ]
 
-    def _axis_of(self, idea: Idea) -> Axis:
+    def _axis_of(self, idea: ProposedRule) -> Axis:
         """The feature to fit for a proposed rule: its curve's signal, or else its condition."""
         if idea.by is not None:
             return Axis.at_quantiles(idea.by, self._matcher, idea.condition)
@@ -274,15 +285,17 @@ class Assessor:
         extent = "few" if 2 * covered < pairs else "many"
         return f"it covers {covered:,} of {pairs:,} training pairs, which is too {extent}"
 
-    def _curve_objection(self, idea: Idea, by: Term, known: Collection[object], bar: Bar) -> str | None:
+    def _curve_objection(
+        self, idea: ProposedRule, by: Term, known: Collection[object], bar: ShadowCriterion
+    ) -> str | None:
         """A message if a proposed curve's signal, or one of its clauses, gains no more than its shadows."""
         axis, name = self._axis_of(idea), write_term(by)
-        residuals, folds = self.leftovers, self.leftovers.folds
+        residuals, folds = self.residuals, self.residuals.folds
         if len(axis.knots) < 2:
             return f"{name} hardly varies among those pairs, so no curve can follow it"
-        matrix = folds[0].placed.preconditioner(axis, residuals.curvatures[0])
-        folds[0].placed.forget([axis])
-        everywhere = [replace(axis, within=None).positions(fold.placed.matcher) for fold in folds]
+        matrix = folds[0].features.preconditioner(axis, residuals.curvatures[0])
+        folds[0].features.evict([axis])
+        everywhere = [replace(axis, within=None).positions(fold.features.matcher) for fold in folds]
 
         def gain(masks: list[Mask], positions: list[Floats]) -> float:
             by_fold = zip(masks, positions, strict=True)
@@ -292,13 +305,13 @@ class Assessor:
             return gain([mask & (own == 0) for mask, own in zip(others, positions, strict=True)], everywhere)
 
         def beats_shadows(part: str, gain_at: _Statistic, positions: list[Floats]) -> bool:
-            units = main_owners(positions[0], folds[0].holdout.train)
-            shadows = draw_shadows(positions[0], folds, stream(self._seed, "idea", part), units)
+            units = shuffle_units(positions[0], folds[0].holdout.train)
+            shadows = draw_shadows(positions[0], folds, stream_key(self._seed, "idea", part), units)
             return bar.is_met(gain_at(positions), map(gain_at, shadows))
 
         if not (by in known or beats_shadows(name, partial(gain, idea.masks(residuals)), everywhere)):
             return _LIKE_SHADOWS.format(name)
-        for grid in (grid for grid in idea.ladders if grid.clause not in known):
+        for grid in (grid for grid in idea.grids if grid.clause not in known):
             others = idea.masks(residuals, without=grid)
             if not beats_shadows(str(grid.clause), partial(gain_of_clause, others), grid.positions):
                 return _LIKE_SHADOWS.format(grid.clause)

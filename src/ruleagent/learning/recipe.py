@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from ruleagent.core.arrays import Floats
-from ruleagent.learning.candidates import COUNTS, Scope, condition_axes, is_signal_in
+from ruleagent.learning.candidates import COUNTS, SearchSpace, condition_axes, is_signal_in
 from ruleagent.learning.factors import Axis, Factor
 from ruleagent.logs.values import round_significant
 from ruleagent.rules.matching import PairMatcher
@@ -20,21 +20,21 @@ _LATER_PAIRS_OFFSET, _SHARE_OFFSET = 5, 0.05
 _HORIZONS_OFFSET = {"item_age_days": 1, "item_idle_days": 0.25}
 
 
-def recipe_factors(matcher: PairMatcher, scope: Scope) -> list[Factor]:
+def recipe_factors(matcher: PairMatcher, scope: SearchSpace) -> list[Factor]:
     """Flat starting factors for off-target pairs and for powers of the three counts."""
     off_target = condition_axes(filter(None, [scope.off_target]), matcher)
     powers = [Factor.flat(axis, curve_basis(axis)) for axis in _curve_axes(COUNTS, matcher, scope)]
     return [Factor.flat(axis, direction=-1) for axis in off_target] + powers
 
 
-def decay_factors(matcher: PairMatcher, scope: Scope) -> list[Factor]:
+def decay_factors(matcher: PairMatcher, scope: SearchSpace) -> list[Factor]:
     """Flat starting factors for decay with a pair's age."""
     # Only a backtest has a common present. Elsewhere, a pair's age in its user's history counts too.
     axes = _curve_axes([AGE] if scope.horizon_days else [AGE, Signal("user_age_days")], matcher, scope)
     return [Factor.flat(axis, curve_basis(axis), monotone_direction(axis)) for axis in axes]
 
 
-def recency_factors(matcher: PairMatcher, scope: Scope) -> Iterator[Factor]:
+def recency_factors(matcher: PairMatcher, scope: SearchSpace) -> Iterator[Factor]:
     """Flat starting factors for powers of how much the user has done since, and how fresh the item is."""
     offsets: dict[Signal, float] = {Signal("later_pairs"): _LATER_PAIRS_OFFSET}
     if days := scope.horizon_days:
@@ -65,7 +65,7 @@ def curve_basis(axis: Axis) -> Floats:
     return np.array([np.log1p(knots / short), np.minimum(knots / short, 8), knots / knots[-1]])
 
 
-def preset_factors(matcher: PairMatcher, scope: Scope) -> Iterator[Factor]:
+def preset_factors(matcher: PairMatcher, scope: SearchSpace) -> Iterator[Factor]:
     """Ready-made factors to try on a model that may need what ALS does not, each at a likely strength."""
     for axis in condition_axes(filter(None, [scope.off_target]), matcher):
         yield Factor(axis, np.log([1, 0.35]))
@@ -77,7 +77,7 @@ def preset_factors(matcher: PairMatcher, scope: Scope) -> Iterator[Factor]:
             yield Factor(axis, power * np.log(axis.knots))
 
 
-def _curve_axes(signals: Iterable[Signal], matcher: PairMatcher, scope: Scope) -> list[Axis]:
+def _curve_axes(signals: Iterable[Signal], matcher: PairMatcher, scope: SearchSpace) -> list[Axis]:
     """The axes of those signals that are in the scope, and vary enough for a curve."""
     axes = (scope.axis(signal, matcher) for signal in signals if signal in scope.terms)
     return [axis for axis in axes if len(axis.knots) > 1]

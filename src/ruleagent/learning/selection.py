@@ -12,12 +12,12 @@ from itertools import combinations, compress
 import numpy as np
 
 from ruleagent.core.arrays import Floats, kernel
-from ruleagent.core.random_streams import stream
+from ruleagent.core.random_streams import stream_key
 from ruleagent.core.resources import Workers
-from ruleagent.learning.candidates import Family, columns_in, opposite, subject_of
+from ruleagent.learning.candidates import FeatureFamily, columns_in, opposite, subject_of
 from ruleagent.learning.descent import LearningFold, summed_over_folds
 from ruleagent.learning.factors import Axis, Factor, Parameters, interpolate, sum_by_knot
-from ruleagent.learning.shadows import Bar, draw_shadows
+from ruleagent.learning.shadows import ShadowCriterion, draw_shadows
 from ruleagent.rules.conditions import Comparison, Condition, Junction, join
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.signals.catalogue import needs_losses, needs_time
@@ -32,13 +32,13 @@ _RIDGE = 0.005
 # A column reads better than a signal made from it, which must so gain this much more to go first.
 _DERIVED_HANDICAP = 1.3
 # Lenient, as these signals or their columns have already shown that they matter.
-_TO_RESHAPE, _TO_ADD = Bar(shadows=4), Bar(shadows=30)
+_TO_RESHAPE, _TO_ADD = ShadowCriterion(shadows=4), ShadowCriterion(shadows=30)
 
 
-def strict_bar(tries: int) -> Bar:
+def strict_criterion(tries: int) -> ShadowCriterion:
     """The permutation criterion for the best of so many features: the more are tried, the more shadows."""
     # With these, luck lets one of a log's columns in about once in a hundred runs, however many it has.
-    return Bar(shadows=min(max(15 * tries, 200), 2000), margin=1.5)
+    return ShadowCriterion(shadows=min(max(15 * tries, 200), 2000), margin=1.5)
 
 
 def _cross_fold_gain(gradients: Floats, steps: Floats) -> Floats:
@@ -57,20 +57,22 @@ def newton_step(gradients: Floats, shares: Floats) -> Floats:
 
 
 @dataclass(eq=False)
-class Leftovers:
+class ResidualGradients:
     """Each fold's gradient in its pairs' log-weights, less the part that the factors so far can absorb."""
 
     folds: Sequence[LearningFold]
-    slopes: list[Floats]
+    gradients: list[Floats]
     curvatures: list[Floats]
     _preconditioners: dict[Axis, Floats] = field(default_factory=dict)
 
     @classmethod
-    def compute(cls, parameters: Parameters, folds: Sequence[LearningFold], workers: Workers) -> "Leftovers":
+    def compute(
+        cls, parameters: Parameters, folds: Sequence[LearningFold], workers: Workers
+    ) -> "ResidualGradients":
         """The residual gradients at these parameters. Only copies of the folds train on."""
         folds = [replace(fold) for fold in folds]
         gradients = workers.map(lambda fold: fold.gradients(parameters, _MOST_SCORED_USERS)[0], folds)
-        residuals = cls(folds, gradients, [fold.placed.curvature(parameters.factors) for fold in folds])
+        residuals = cls(folds, gradients, [fold.features.curvature(parameters.factors) for fold in folds])
         # Twice over, as factors overlap.
         for factor in parameters.factors * 2:
             residuals.project_out(factor.axis, factor.basis)
@@ -78,12 +80,12 @@ class Leftovers:
 
     def positions(self, axis: Axis) -> list[Floats]:
         """For each fold, its pairs' positions on the axis."""
-        return [fold.placed.positions(axis) for fold in self.folds]
+        return [fold.features.positions(axis) for fold in self.folds]
 
     def project_out(self, axis: Axis, basis: Floats | None = None) -> None:
         """Subtracts from the gradients what one step of a factor on this axis would absorb."""
-        for fold, gradient, curvature in zip(self.folds, self.slopes, self.curvatures, strict=True):
-            at, matrix = fold.placed.positions(axis), fold.placed.preconditioner(axis, curvature, basis)
+        for fold, gradient, curvature in zip(self.folds, self.gradients, self.curvatures, strict=True):
+            at, matrix = fold.features.positions(axis), fold.features.preconditioner(axis, curvature, basis)
             moves = interpolate(at, matrix @ sum_by_knot(at, gradient, len(matrix)), 0.0)
             gradient -= curvature * (moves - (moves * curvature).sum())
 
@@ -93,11 +95,11 @@ class Leftovers:
 
     def gain_at(self, preconditioner: Floats, positions: list[Floats]) -> float:
         """The cross-fold gain of one preconditioned step, for a feature with these positions in each fold."""
-        by_fold = zip(positions, self.slopes, strict=True)
+        by_fold = zip(positions, self.gradients, strict=True)
         sums = np.array([sum_by_knot(own, gradient, len(preconditioner)) for own, gradient in by_fold])
         return float(_cross_fold_gain(sums, sums @ preconditioner).sum())
 
-    def is_real(self, axis: Axis, bar: Bar, key: int, basis: Floats | None = None) -> bool:
+    def beats_shadows(self, axis: Axis, bar: ShadowCriterion, key: int, basis: Floats | None = None) -> bool:
         """Whether the axis gains more than shuffled copies of it. A `basis` can show a weaker effect."""
         positions, gain_at = self.positions(axis), partial(self.gain_at, self._preconditioner(axis, basis))
         # A popular item's last event is recent even if all times are random, and likewise for a busy user.
@@ -108,30 +110,32 @@ class Leftovers:
     def _preconditioner(self, axis: Axis, basis: Floats | None = None) -> Floats:
         """The axis's preconditioner on the first fold. Those of free curves are cached."""
         if basis is not None:
-            return self.folds[0].placed.preconditioner(axis, self.curvatures[0], basis)
+            return self.folds[0].features.preconditioner(axis, self.curvatures[0], basis)
         if axis not in self._preconditioners:
-            self._preconditioners[axis] = self.folds[0].placed.preconditioner(axis, self.curvatures[0])
+            self._preconditioners[axis] = self.folds[0].features.preconditioner(axis, self.curvatures[0])
         return self._preconditioners[axis]
 
 
-def screen_families(families: list[Family], residuals: Leftovers, key: int, workers: Workers) -> list[Family]:
+def screen_families(
+    families: list[FeatureFamily], residuals: ResidualGradients, key: int, workers: Workers
+) -> list[FeatureFamily]:
     """The families of features whose best screening axis passes a strict permutation test."""
-    bar = strict_bar(sum(len(family.witnesses) for family in families))
+    bar = strict_criterion(sum(len(family.screening_axes) for family in families))
 
-    def passes(family: Family) -> bool:
-        best = max(family.witnesses, key=residuals.gain, default=None)
-        if best is not None and residuals.is_real(best, bar, stream(key, repr(family.head))):
+    def passes(family: FeatureFamily) -> bool:
+        best = max(family.screening_axes, key=residuals.gain, default=None)
+        if best is not None and residuals.beats_shadows(best, bar, stream_key(key, repr(family.head))):
             return True
         # A wide log has hundreds of categories, each with a position for every pair.
         for fold in residuals.folds:
-            fold.placed.forget(family.witnesses)
+            fold.features.evict(family.screening_axes)
         return False
 
     return list(compress(families, workers.map(passes, families)))
 
 
 def select_factors(
-    known: Sequence[Factor], offered: list[Axis], residuals: Leftovers, key: int
+    known: Sequence[Factor], offered: list[Axis], residuals: ResidualGradients, key: int
 ) -> list[Factor]:
     """Greedily picks a few new factors, best first. One may replace a `known` factor with a free curve."""
     axes, subjects = {factor.axis for factor in known}, {subject_of(factor.axis) for factor in known}
@@ -145,7 +149,9 @@ def select_factors(
 
     def passes(axis: Axis) -> bool:
         bar = _TO_RESHAPE if axis in axes else _TO_ADD
-        return subject_of(axis) not in chosen and residuals.is_real(axis, bar, stream(key, repr(axis)))
+        return subject_of(axis) not in chosen and residuals.beats_shadows(
+            axis, bar, stream_key(key, repr(axis))
+        )
 
     while len(chosen.keys() - subjects) < _NEW_AT_ONCE:
         ranked = iter(sorted(left, key=priority, reverse=True))
@@ -159,15 +165,18 @@ def select_factors(
 
 
 def promising_removals(
-    families: list[Family], residuals: Leftovers, max_drop: float
+    families: list[FeatureFamily], residuals: ResidualGradients, max_drop: float
 ) -> list[tuple[Comparison, float, float]]:
     """Each loss signal's most harmful threshold, with the share of pairs that it would remove, and its z."""
-    features, by_fold = residuals.folds[0].placed, list(zip(residuals.folds, residuals.slopes, strict=True))
-    training = features.given > 0
+    features, by_fold = (
+        residuals.folds[0].features,
+        list(zip(residuals.folds, residuals.gradients, strict=True)),
+    )
+    training = features.base_weights > 0
     room = max_drop - 1 + training.mean()
 
     def scored(axis: Axis, condition: Comparison) -> tuple[Comparison, float, float]:
-        covered = ((fold, own * fold.placed.positions(axis)) for fold, own in by_fold)
+        covered = ((fold, own * fold.features.positions(axis)) for fold, own in by_fold)
         gradient = summed_over_folds(covered, len(training))
         z = float(gradient.sum() / (np.linalg.norm(gradient) + 1e-30))
         return condition, float((features.positions(axis) * training).mean()), z
@@ -179,7 +188,7 @@ def promising_removals(
     return sorted(found, key=lambda cut: -cut[2])
 
 
-def best_conjunction(axes: list[Axis], residuals: Leftovers, key: int) -> Axis | None:
+def best_conjunction(axes: list[Axis], residuals: ResidualGradients, key: int) -> Axis | None:
     """The `a and b` of thresholds on two axes that gains most beyond the two apart, if it beats shadows."""
     alone = {axis: residuals.gain(axis) for axis in axes if not isinstance(axis.source, Junction)}
     ranked = sorted(alone, key=alone.__getitem__, reverse=True)
@@ -190,25 +199,27 @@ def best_conjunction(axes: list[Axis], residuals: Leftovers, key: int) -> Axis |
     if max(beyond.values(), default=0) <= 0:
         return None
     first, second = max(beyond, key=beyond.__getitem__)
-    table, features = tables[first, second], residuals.folds[0].placed
+    table, features = tables[first, second], residuals.folds[0].features
     shadows = draw_shadows(features.positions(second), residuals.folds, key)
     shadow_gains = (_conjunction_gains(first, second, residuals, shadow).max() for shadow in shadows)
-    if not strict_bar(len(tables)).is_met(table.max(), shadow_gains):
+    if not strict_criterion(len(tables)).is_met(table.max(), shadow_gains):
         return None
     leaf = zip((first, second), np.unravel_index(table.argmax(), table.shape), strict=True)
     return Axis(join("and", *(_split_condition(axis, int(split), features.matcher) for axis, split in leaf)))
 
 
-def _conjunction_gains(first: Axis, second: Axis, residuals: Leftovers, positions: list[Floats]) -> Floats:
+def _conjunction_gains(
+    first: Axis, second: Axis, residuals: ResidualGradients, positions: list[Floats]
+) -> Floats:
     """The gain from lowering the pairs in each split of `first` and each of `second`, at these positions."""
     rows, columns = _split_masks(len(first.knots)), _split_masks(len(second.knots))
 
     def sums(fold: int, values: Floats) -> Floats:
         cells = np.zeros((len(first.knots), len(second.knots)))
-        _add_to_histogram(residuals.folds[fold].placed.positions(first), positions[fold], values, cells)
+        _add_to_histogram(residuals.folds[fold].features.positions(first), positions[fold], values, cells)
         return np.asarray(rows @ cells @ columns.T)
 
-    gradients = np.array([sums(fold, gradient) for fold, gradient in enumerate(residuals.slopes)])
+    gradients = np.array([sums(fold, gradient) for fold, gradient in enumerate(residuals.gradients)])
     # One that raised weights would be written as its opposite, which is hard to read.
     return gain_from_lowering(gradients, sums(0, residuals.curvatures[0]))
 

@@ -22,7 +22,7 @@ _VARIANCE_WITHIN = 0.25
 
 
 @dataclass(frozen=True)
-class Bar:
+class ShadowCriterion:
     """The criterion of a permutation test: a gain must be over `margin` times the best of so many shadows."""
 
     shadows: int
@@ -68,7 +68,7 @@ def draw_shadows(
             yield [shadow.take(own) for own in units_by_fold]
 
 
-def main_owners(values: Floats | Mask, data: Interactions) -> Ints:
+def shuffle_units(values: Floats | Mask, data: Interactions) -> Ints:
     """Each pair's user or item, if the feature is nearly constant within those; or else the pair's index.
 
     A few exceptions do not count, as a log may spell an item's name in two ways.

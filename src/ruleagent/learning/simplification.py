@@ -46,7 +46,7 @@ class KnotCovariance:
     """The covariance of some factors' knots over the pairs, by which one factor can make up for another."""
 
     def __init__(self, factors: tuple[Factor, ...], features: PairFeatures) -> None:
-        some = slice(None, None, len(features.given) // _ENOUGH_PAIRS + 1)
+        some = slice(None, None, len(features.base_weights) // _ENOUGH_PAIRS + 1)
         shares = features.curvature(factors)[some]
         shares /= shares.sum()
         blocks = [_hat_basis(features.positions(factor.axis)[some], len(factor.logs)) for factor in factors]

@@ -7,12 +7,12 @@ import numpy as np
 
 from ruleagent.core.arrays import Floats
 from ruleagent.core.settings import NOISY_BELOW
-from ruleagent.learning.candidates import AGES, COUNT_NAMES, TIME_NAMES, Scope, opposite
+from ruleagent.learning.candidates import AGES, COUNT_NAMES, TIME_NAMES, SearchSpace, opposite
 from ruleagent.learning.factors import Axis, Factor, PairFeatures, roundest, sum_by_knot
 from ruleagent.learning.recipe import curve_basis, monotone_direction
 from ruleagent.learning.simplification import Decay, simplified
 from ruleagent.rules.conditions import Condition, terms_in
-from ruleagent.rules.curves import along, decayed
+from ruleagent.rules.curves import exponential_decay, interpolate_curve
 from ruleagent.rules.judgement import judge
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import Kind, Rule, condition_of, conditions_in, factors_of, term_of
@@ -32,12 +32,12 @@ _KIND_OF_SIGNAL: dict[str, Kind] = {
 }
 
 
-def can_move(rule: Rule) -> bool:
+def is_fittable(rule: Rule) -> bool:
     """Whether gradient descent can fit the rule: it has no children, and no weight of 0."""
     return not rule.children and (rule.half_life is not None or min(factors_of(rule), default=0) > 0)
 
 
-def as_factor(rule: Rule, scope: Scope, matcher: PairMatcher) -> Factor:
+def as_factor(rule: Rule, scope: SearchSpace, matcher: PairMatcher) -> Factor:
     """The rule as a factor to fit. A curve may change only its strength; one on age may bend like a decay."""
     condition, term = condition_of(rule), term_of(rule)
     if term is None:
@@ -47,7 +47,11 @@ def as_factor(rule: Rule, scope: Scope, matcher: PairMatcher) -> Factor:
     if len(axis.knots) < 2:
         axis = Axis(term, within=condition)
     knots = np.array(axis.knots)
-    heights = along(rule.curve, knots) if rule.curve else decayed(rule.half_life or 1, rule.floor, knots)
+    heights = (
+        interpolate_curve(rule.curve, knots)
+        if rule.curve
+        else exponential_decay(rule.half_life or 1, rule.floor, knots)
+    )
     logs = np.log(np.maximum(heights, _LEAST_FACTOR**2))
     direction = monotone_direction(axis) * bool((monotone_direction(axis) * np.diff(logs) >= 0).all())
     return Factor(axis, logs, curve_basis(axis) if term in AGES else logs[None], direction)
@@ -78,7 +82,7 @@ def as_rules(versions: Sequence[Factor], features: PairFeatures, curvature: Floa
     return [Rule.model_validate(blank | {"curve": curve}) for curve in curves]
 
 
-def raised(rule: Rule, exponent: float) -> Rule:
+def raised_to_power(rule: Rule, exponent: float) -> Rule:
     """The rule with its weights raised to a power: stronger above 1, and weaker below."""
     if rule.half_life is not None:
         floor = rule.floor and rule.floor**exponent

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ruleagent.core.errors import Message, quoted
+from ruleagent.core.errors import Message, private_cell
 from ruleagent.logs.events import Events
 from ruleagent.logs.formats.cells import NUMBER_PATTERN, as_text
-from ruleagent.logs.formats.column_names import as_spelled
+from ruleagent.logs.formats.column_names import match_case
 from ruleagent.logs.numbers import parse_cells
-from ruleagent.logs.times import NO_TIME, tally, to_microseconds, unit_of
+from ruleagent.logs.times import NO_TIME, count_time_forms, infer_time_unit, to_microseconds
 from ruleagent.logs.values import Numbers, Texts, Values, to_values
 
 # cell:    whatever it is, to tell whether it is filled.
@@ -32,7 +32,7 @@ CODE = "^([+-]?0[0-9]+|[0-9]+[eE][0-9]+)$"
 
 def cast(events: Events, name: str, to: Cast) -> Values:
     """A column of the log as numbers, flags, text or times, with missing for any cell that is not one."""
-    name = as_spelled(name, events.columns)
+    name = match_case(name, events.columns)
     values = events.columns[name]
     if to == "time":
         return _as_times(events, name)
@@ -67,12 +67,15 @@ def _as_times(events: Events, name: str) -> Numbers:
     """A column as microseconds since 1970, NaN where a cell is no time."""
     values, times = events.columns[name], events.times
     cells = pa.array(values.values, from_pandas=True) if isinstance(values, Numbers) else values.labels
-    if (unit := unit_of(forms := tally(cells))) == "s" and not forms["written"]:
+    if (unit := infer_time_unit(forms := count_time_forms(cells))) == "s" and not forms["written"]:
         return Numbers(np.full(len(events), np.nan))
     if name != events.roles.time or times is None:
         orders = events.origins.get(name, events).date_orders
         times, _ = to_microseconds(
-            cells, unit, orders, lambda row: Message(quoted(str(cells[row]), name), f" in column {name!r}")
+            cells,
+            unit,
+            orders,
+            lambda row: Message(private_cell(str(cells[row]), name), f" in column {name!r}"),
         )
         times = times if isinstance(values, Numbers) else np.append(times, NO_TIME)[values.codes]
     counts = unit == "s" and ~as_numbers(values).missing

@@ -8,7 +8,7 @@ from typing import Any
 import duckdb
 
 from ruleagent.core.errors import RuleAgentError
-from ruleagent.core.resources import memory_bytes
+from ruleagent.core.resources import memory_limit_bytes
 
 Database = duckdb.DuckDBPyConnection
 
@@ -17,7 +17,7 @@ Database = duckdb.DuckDBPyConnection
 def database(threads: int, bytes_per_thread: int) -> Iterator[Database]:
     """Opens an in-memory DuckDB that takes at most half of the machine's memory, and spills the rest."""
     # With many cores and little memory, fewer threads work, as each needs its share.
-    room = memory_bytes() // 2
+    room = memory_limit_bytes() // 2
     threads = min(threads, max(room // bytes_per_thread, 1))
     limit = f"{min(max(threads, 2) * bytes_per_thread, room)}B"
     config: dict[str, Any] = {"threads": threads, "memory_limit": limit}

@@ -17,7 +17,7 @@ Orders = tuple[DateOrder, ...]
 ANY_ORDER: Orders = ("dmy", "mdy", "ymd")
 ORDER_NAMES = {"dmy": "day/month/year", "mdy": "month/day/year", "ymd": "year/month/day"}
 # A date whose parts could be in more than one order.
-DOUBTFUL = r"^(?:[A-Za-z]{2,9}\.?,? )?(\d\d?)[-/. ]+(\d\d?)[-/., ]+(\d{4}|\d\d)(?:\D.*)?$"
+AMBIGUOUS_DATE = r"^(?:[A-Za-z]{2,9}\.?,? )?(\d\d?)[-/. ]+(\d\d?)[-/., ]+(\d{4}|\d\d)(?:\D.*)?$"
 # What a date gains in a column of timestamps.
 MIDNIGHT = "[ T]00:00:00.*$"
 YEAR_FIRST = re.compile(r"[0-9]{4}([-/])[0-9][0-9]?\1[0-9][0-9]?([ T][0-9][0-9]?:.*)?")
@@ -67,7 +67,7 @@ _FAR_LONGER = 20
 _MEMORY_BYTES_PER_THREAD = 500_000_000
 
 
-def in_sql(text: str, order: str, engine: str) -> str:
+def date_parser_sql(text: str, order: str, engine: str) -> str:
     """SQL that parses a written date to microseconds since 1970, or null. One with no zone is in UTC.
 
     `text` and `order` are SQL too. The result is text, as sqlglot has no one form for a local name.
@@ -131,7 +131,7 @@ def parse_dates(texts: pa.Array, order: DateOrder) -> pa.Array:
     # It is slow to load, and epoch times do without.
     from ruleagent.logs.database import database
 
-    value = in_sql("text", f"'{order}'", "duckdb")
+    value = date_parser_sql("text", f"'{order}'", "duckdb")
     if usual := _strptime_format(str(texts[0]), order):
         # The same result for the cells that are written like the first, in a tenth of the time.
         quick = f"TRY_STRPTIME(text, '{usual}')"
@@ -164,11 +164,11 @@ def iso_microseconds(text: str) -> int | None:
 
 def count_ambiguous_dates(texts: pa.Array) -> Counter[str]:
     """Counts each date, such as 01/02/2024, whose day, month and year could be in more than one order."""
-    doubtful = texts.filter(pc.match_substring_regex(texts, DOUBTFUL))
+    doubtful = texts.filter(pc.match_substring_regex(texts, AMBIGUOUS_DATE))
     weekdays = pc.any(pc.greater(doubtful, "9~")).as_py()
     days: Counter[str] = Counter()
     for entry in pc.utf8_slice_codeunits(doubtful, 0, 24 if weekdays else 11).value_counts().to_pylist():
-        if found := re.match(DOUBTFUL, entry["values"]):
+        if found := re.match(AMBIGUOUS_DATE, entry["values"]):
             days[found.string[found.start(1) : found.end(3)]] += entry["counts"]
     return days
 

@@ -13,7 +13,7 @@ import numpy as np
 from ruleagent.core.arrays import Floats
 from ruleagent.core.errors import InputError, no_such_column
 from ruleagent.logs.casts import as_numbers
-from ruleagent.logs.formats.column_names import as_spelled
+from ruleagent.logs.formats.column_names import match_case
 from ruleagent.logs.values import Numbers, Values
 
 _Value = TypeVar("_Value")
@@ -222,7 +222,7 @@ def derive_column(definition: str, columns: Mapping[str, Values], rows: int) -> 
         raise InputError(f"--derive would replace the column {formula.name!r}. Choose a new name.")
 
     def numbers_of(name: str) -> Floats:
-        if (values := columns.get(as_spelled(name, columns))) is None:
+        if (values := columns.get(match_case(name, columns))) is None:
             raise no_such_column(name, columns)
         if ((numbers := as_numbers(values)).missing & ~values.missing).any():
             raise InputError(f"--derive needs numbers, but {name!r} holds text. Use a numeric column.")

@@ -179,13 +179,13 @@ class Dialect:
         own, *path = name.split(".")
         return sql("COALESCE(x, y)", x=self.field(row, [name]), y=self.field(self.field(row, [own]), path))
 
-    def replaced(self, text: Sql, pattern: str) -> Sql:
+    def remove_matches(self, text: Sql, pattern: str) -> Sql:
         """SQL for the text with every match of a regular expression removed."""
         flags = ["g"] if self.name in ("duckdb", "postgres") else []
         arguments = [text.copy(), *map(literal, [pattern, "", *flags])]
         return exp.Anonymous(this="REGEXP_REPLACE", expressions=arguments)
 
-    def among(self, value: Sql, constants: Iterable[float | str]) -> Sql:
+    def is_in(self, value: Sql, constants: Iterable[float | str]) -> Sql:
         """SQL for `value IN (constants)`. The list is one node, as a long one would be slow to copy."""
         listed = self.on_one_line(exp.Tuple(expressions=list(map(literal, constants))))
         return exp.In(this=exp.paren(value) if isinstance(value, exp.Binary) else value.copy(), field=listed)
@@ -298,7 +298,7 @@ def concat(*pieces: Sql | str) -> Sql:
     return exp.Anonymous(this="CONCAT", expressions=nodes)
 
 
-def remark(text: str) -> str:
+def comment_safe(text: str) -> str:
     """Makes text safe in an SQL comment: whatever could end it, or be expanded in it, becomes a space."""
     return " ".join(re.sub(r"[*$\\{}\x00-\x1f]", " ", text).split())
 
@@ -306,11 +306,11 @@ def remark(text: str) -> str:
 def commented(node: Sql, text: str) -> Sql:
     """The node, with `text` attached as an SQL comment unless that is empty."""
     if text:
-        node.add_comments([remark(text)])
+        node.add_comments([comment_safe(text)])
     return node
 
 
-class Names:
+class Aliases:
     """Hands out readable SQL aliases that every dialect takes. Each is unique, and none starts with `ra_`."""
 
     def __init__(self) -> None:

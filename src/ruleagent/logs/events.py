@@ -13,7 +13,7 @@ from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import Side
 from ruleagent.logs.dates import ANY_ORDER, Orders
-from ruleagent.logs.formats.column_names import as_spelled, is_ignored
+from ruleagent.logs.formats.column_names import is_ignored, match_case
 from ruleagent.logs.roles import Roles
 from ruleagent.logs.values import Numbers, Texts, Values, differs_from
 
@@ -51,7 +51,7 @@ class Events:
         return [name for name, origin in self.origins.items() if origin.is_title]
 
     @property
-    def clock(self) -> Ints:
+    def known_times(self) -> Ints:
         """The times, for a caller who knows that the log has them."""
         assert self.times is not None
         return self.times
@@ -65,7 +65,7 @@ class Events:
         return tuple(name for name in self.columns if is_ignored(in_full.get(name, name), names))
 
     def column(self, name: str) -> Values | None:
-        return self.columns.get(as_spelled(name, self.columns))
+        return self.columns.get(match_case(name, self.columns))
 
     def where(self, mask: Mask) -> "Events":
         if mask.all():
@@ -77,7 +77,7 @@ class Events:
         times = None if self.times is None else self.times[rows]
         return replace(self, users=users, items=items, times=times, columns=columns)
 
-    def followed_by(self, other: "Events", name: str) -> "Events":
+    def concat(self, other: "Events", name: str) -> "Events":
         """These events and then those of `other`, which is called `name` in errors."""
         if absent := [column for column in self.columns if column not in other.columns]:
             remedy = "Give it the same columns as the log."
@@ -112,7 +112,7 @@ class Interactions:
         """The CSR row pointers: the pairs of user `u` are `offsets[u]:offsets[u + 1]`."""
         return np.searchsorted(self.users, np.arange(self.n_users + 1))
 
-    def emptied(self) -> "Interactions":
+    def without_pairs(self) -> "Interactions":
         """The same users and items, with no pair."""
         return Interactions(self.users[:0], self.items[:0], self.n_users, self.n_items)
 

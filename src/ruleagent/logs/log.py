@@ -11,16 +11,16 @@ import pyarrow.compute as pc
 
 from ruleagent.core.arrays import Ints, Mask
 from ruleagent.core.cache import digest
-from ruleagent.core.errors import InputError, Message, no_such_column, quoted
+from ruleagent.core.errors import InputError, Message, no_such_column, private_cell
 from ruleagent.core.settings import Settings
 from ruleagent.logs.derive import derive_column
 from ruleagent.logs.events import Events
-from ruleagent.logs.formats.cells import MISSING_SPELLINGS, as_written, only, plain_array
+from ruleagent.logs.formats.cells import MISSING_SPELLINGS, cast_to_text, null_unless, plain_array
 from ruleagent.logs.formats.column_names import is_field_of
 from ruleagent.logs.formats.table import RawTable
 from ruleagent.logs.side_columns import Titles
 from ruleagent.logs.side_tables import SideSources, SideTable, read_sides
-from ruleagent.logs.survey import Hints, Reading, survey
+from ruleagent.logs.inference import Hints, LogFormat, infer_format
 from ruleagent.logs.times import NO_TIME, require_few_unreadable, to_microseconds
 from ruleagent.logs.values import Texts, Values, digest_parts
 
@@ -32,7 +32,7 @@ class Log:
     """A log in memory: its raw cells, its typed rows, and why any row is skipped."""
 
     raw: RawTable
-    reading: Reading
+    reading: LogFormat
     # One entry for each input row, usable or not.
     rows: Events
     # Why a row is skipped; empty for a usable row.
@@ -89,7 +89,7 @@ class Log:
     def events(self) -> Events:
         """The usable rows. Raises `InputError` if there are none."""
         if not self.usable.any():
-            error = nothing_usable(self.raw.name, self.skipped_by_cause(), self.rows.roles.time)
+            error = no_usable_rows(self.raw.name, self.skipped_by_cause(), self.rows.roles.time)
             raise InputError(error.message, *(Message(" ", note) for note in self.notes))
         return self.rows.where(self.usable)
 
@@ -100,7 +100,7 @@ def skip_reasons(raw: RawTable, rows: Ints, causes: pa.Array) -> pa.Array:
     return pc.binary_join_element_wise(*words, "")
 
 
-def nothing_usable(name: str, causes: dict[str, int], time: str | None) -> InputError:
+def no_usable_rows(name: str, causes: dict[str, int], time: str | None) -> InputError:
     """The error for a log with no usable row, with a remedy for the commonest cause."""
     remedies = {
         "no time": f"The times in {time!r} are all empty. Pass another --time-col, or '' for none.",
@@ -124,8 +124,10 @@ def interpret(
 
     A held-out file is read `like` the log, and has its side tables.
     """
-    reading, pieces = survey(lambda: iter([raw]), settings, hints or Hints(), like.reading if like else None)
-    log = log_of_piece(next(pieces()), reading)
+    reading, pieces = infer_format(
+        lambda: iter([raw]), settings, hints or Hints(), like.reading if like else None
+    )
+    log = parse_piece(next(pieces()), reading)
     count, first = log.unreadable_times()
     require_few_unreadable(count, len(log.rows), first)
     tables = like.sides if like else read_sides(sides or {}, reading, log.rows.columns, settings)
@@ -133,7 +135,7 @@ def interpret(
     for table in tables:
         notes += () if like else table.notes
         notes += table.notes_on(table.coverage(log.rows, log.usable), raw.name, must_match=like is None)
-    log = with_sides(log, tables)
+    log = join_side_tables(log, tables)
     columns = log.rows.columns
     for definition in settings.derive:
         name, derived = derive_column(definition, columns, len(log.rows))
@@ -147,7 +149,7 @@ def interpret(
     return replace(log, notes=tuple(notes))
 
 
-def with_sides(log: Log, tables: tuple[SideTable, ...]) -> Log:
+def join_side_tables(log: Log, tables: tuple[SideTable, ...]) -> Log:
     """The log with the columns of these side tables joined to its rows."""
     rows = log.rows
     for table in tables:
@@ -155,7 +157,7 @@ def with_sides(log: Log, tables: tuple[SideTable, ...]) -> Log:
     return replace(log, rows=rows, sides=tables)
 
 
-def log_of_piece(raw: RawTable, reading: Reading) -> Log:
+def parse_piece(raw: RawTable, reading: LogFormat) -> Log:
     """Parses a log, or a piece of one, by roles and formats already inferred, and marks the rows to skip."""
     roles, wanted, times = reading.roles, reading.hints.columns, None
     users, items = (Texts.encode(reading.parse_ids(name, raw)) for name in (roles.user, roles.item))
@@ -169,13 +171,16 @@ def log_of_piece(raw: RawTable, reading: Reading) -> Log:
             columns[name] = reading.parse_values(name, raw)
     if time := roles.time:
         usable = ~(flawed | users.missing | items.missing)
-        cells, style = only(reading.time_cells(time, raw), usable), (reading.time_unit, reading.date_orders)
+        cells, style = (
+            null_unless(reading.time_cells(time, raw), usable),
+            (reading.time_unit, reading.date_orders),
+        )
         times, unreadable = to_microseconds(cells, *style, lambda row: _describe_cell(raw, time, row))
         causes[usable & (times == NO_TIME)], causes[unreadable] = "no time", _UNREADABLE
     return Log(raw, reading, Events(roles, users, items, times, columns, reading.date_orders), causes, notes)
 
 
-def typed_cells(raw: RawTable, reading: Reading) -> pa.Table:
+def typed_cells(raw: RawTable, reading: LogFormat) -> pa.Table:
     """The table's cells, with the numbers and booleans of a text file parsed. IDs stay text."""
     cells = raw.cells
     for index, name in enumerate(raw.column_names if raw.from_text else ()):
@@ -184,7 +189,7 @@ def typed_cells(raw: RawTable, reading: Reading) -> pa.Table:
         elif name in (reading.roles.user, reading.roles.item):
             # Or, read back from Parquet, NA would be somebody.
             kept = pc.or_(reading.parse_ids(name, raw).is_valid(), pc.equal(cells[name], "").fill_null(False))
-            cells = cells.set_column(index, name, only(cells[name], np.asarray(kept)))
+            cells = cells.set_column(index, name, null_unless(cells[name], np.asarray(kept)))
     return cells
 
 
@@ -196,8 +201,8 @@ def id_type(log: Log, column: str) -> str:
 
 def _describe_cell(raw: RawTable, name: str, row: int) -> str:
     """A cell's text, column and place in the input, for a message."""
-    cell = as_written(plain_array(raw.cells[name][row : row + 1]))[0].as_py()
-    return Message(quoted(cell.strip()), f" in column {name!r} (", raw.location(row), ")")
+    cell = cast_to_text(plain_array(raw.cells[name][row : row + 1]))[0].as_py()
+    return Message(private_cell(cell.strip()), f" in column {name!r} (", raw.location(row), ")")
 
 
 def _notes_on_ids(raw: RawTable, name: str, ids: Texts) -> Iterator[str]:
@@ -219,9 +224,9 @@ def _notes_on_ids(raw: RawTable, name: str, ids: Texts) -> Iterator[str]:
     twins = pointed.filter(pc.is_in(pc.utf8_slice_codeunits(pointed, 0, -2), labels)) if len(pointed) else []
     if len(twins):
         twin = twins[0].as_py()[:40]
-        both = Message(quoted(twin[:-2]), " and ", quoted(twin))
+        both = Message(private_cell(twin[:-2]), " and ", private_cell(twin))
         yield Message(f"{name} holds both ", both, ". IDs are text, so those count as two.")
     odd = [] if raw.from_text else labels.filter(pc.is_in(labels, pa.array(MISSING_SPELLINGS, labels.type)))
     if len(odd):
         risk = ". A text file or an exported query would skip it."
-        yield Message(f"{name} holds the ID ", quoted(odd[0].as_py()), risk)
+        yield Message(f"{name} holds the ID ", private_cell(odd[0].as_py()), risk)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ruleagent.core.errors import Message, quoted
+from ruleagent.core.errors import Message, private_cell
 from ruleagent.core.settings import Decimal
-from ruleagent.logs.formats.cells import NOT_VALUES, all_match, as_text
+from ruleagent.logs.formats.cells import MISSING_OR_INVALID, all_match, as_text
 
 _MARKS: dict[Decimal, str] = {"point": ".", "comma": ","}
 _WHOLE = "([1-9][0-9]?[0-9]?([GROUP '\xa0\u202f][0-9]{3})+|[0-9]+)"
@@ -51,7 +51,7 @@ class NumberFit:
     @classmethod
     def of(cls, array: pa.Array, name: str, place: Callable[[int], str]) -> "NumberFit":
         """Tests a column's cells against each number format. `place` says where a row is, for a note."""
-        text = as_text(array, NOT_VALUES)
+        text = as_text(array, MISSING_OR_INVALID)
         if not (filled := len(text) - text.null_count):
             return cls()
         if pc.all(pc.ascii_is_decimal(text)).as_py():
@@ -71,7 +71,9 @@ class NumberFit:
         if 2 * pc.match_substring_regex(glance, _ANY_NUMBER).true_count < len(glance):
             return cls(frozenset(), filled, filled)
         words = pc.indices_nonzero(pc.invert(pc.match_substring_regex(text, _ANY_NUMBER))).to_pylist()
-        word = Message(quoted(text[words[0]].as_py(), name), " (", place(words[0]), ")") if words else None
+        word = (
+            Message(private_cell(text[words[0]].as_py(), name), " (", place(words[0]), ")") if words else None
+        )
         return cls(frozenset(), filled, len(words), word)
 
     def __add__(self, later: "NumberFit") -> "NumberFit":
@@ -94,7 +96,7 @@ class NumberFit:
 
     def note(self, name: str, decimal: Decimal | None, given: bool) -> str | None:
         """A note on a column that looks numeric but stays text, or whose decimal mark was only guessed."""
-        cell = quoted(self.marked or "", name)
+        cell = private_cell(self.marked or "", name)
         if self.word and self.words <= max(_MOST_STRAY_SHARE * self.filled, self.filled > 2):
             problem = f"{name} is read as text, so rules cannot set thresholds on it"
             cause = ": among its numbers are a few cells such as "
@@ -121,7 +123,7 @@ def infer_decimal_mark(fits: Iterable[NumberFit], semicolons: bool) -> Decimal |
 
 def parse_cells(array: pa.Array, spelling: str) -> pa.Array:
     """Parses text as numbers, booleans or seconds, by a key of `SPELLINGS`. Null where a cell fails."""
-    kind, text = pa.int64() if "whole" in spelling else pa.float64(), as_text(array, NOT_VALUES)
+    kind, text = pa.int64() if "whole" in spelling else pa.float64(), as_text(array, MISSING_OR_INVALID)
     if spelling not in ("boolean", "duration", "comma"):
         with suppress(pa.ArrowInvalid):
             return text.cast(kind)

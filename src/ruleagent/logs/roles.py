@@ -11,14 +11,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ruleagent.core.errors import InputError, Message, no_such_column, quoted
+from ruleagent.core.errors import InputError, Message, no_such_column, private_cell
 from ruleagent.core.settings import NO_COLUMN, Settings
 from ruleagent.logs.dates import MIDNIGHT, count_ambiguous_dates, likely_orders
 from ruleagent.logs.formats.cells import all_match, as_text, is_text
-from ruleagent.logs.formats.column_names import ANONYMOUS, ROLE_PATTERNS, as_spelled, is_field_of, squeeze
+from ruleagent.logs.formats.column_names import (
+    ANONYMOUS,
+    ROLE_PATTERNS,
+    is_field_of,
+    match_case,
+    normalize_name,
+)
 from ruleagent.logs.formats.records import Leaf, holds_records
 from ruleagent.logs.formats.table import DEFAULT_NAMES, RawTable
-from ruleagent.logs.times import DATE_IN_DIGITS, FEW, MONTH_NAME
+from ruleagent.logs.times import DATE_IN_DIGITS, MAX_BAD_SHARE, MONTH_NAME
 
 # In the metadata of an Arrow or Parquet table.
 ROLES_KEY = b"ruleagent.columns"
@@ -79,7 +85,7 @@ def find_roles(
         given |= _roles_in_metadata(head, timeless=given["time"] == NO_COLUMN, ignored=settings.ignore)
     given["clock"] = settings.clock_col or given.get("clock")
     has_header = head.has_header and head.column_names[:2] != DEFAULT_NAMES
-    found, notes = {role: as_spelled(name, leaves) for role, name in given.items() if name}, list[str]()
+    found, notes = {role: match_case(name, leaves) for role, name in given.items() if name}, list[str]()
     private = {name for name in leaves if is_field_of(settings.ignore, name)} - set(found.values())
     leaves = {name: leaf for name, leaf in leaves.items() if name not in private}
     if absent := [name for name in found.values() if name not in leaves]:
@@ -90,7 +96,7 @@ def find_roles(
     def candidates(role: str) -> dict[str, Leaf]:
         """The columns still free for a role. Only the item unnests a list, and parallel ones come along."""
         item = leaves.get(found.get("item", ""))
-        taken = (*found.values(), *(as_spelled(name, leaves) for name in settings.ignore))
+        taken = (*found.values(), *(match_case(name, leaves) for name in settings.ignore))
         return {
             name: leaf
             for name, leaf in leaves.items()
@@ -122,12 +128,14 @@ def find_roles(
         )
     for role, name in zip(unnamed, likely, strict=False):
         found[role], values = name, as_text(options[name]).drop_null()
-        example = Message(" (such as ", quoted(values[0].as_py(), name), ")") if len(values) else ""
+        example = Message(" (such as ", private_cell(values[0].as_py(), name), ")") if len(values) else ""
         guessed = f"Guessed from its position that {name!r} is the {role}"
         notes.append(Message(guessed, example, f". If not, pass --{role}-col."))
     if cell := _find_list_in_text(leaves[found["item"]].values):
         remedy = ". Write them as JSON lists or with one item a row, or name another column with --item-col."
-        raise InputError(f"{found['item']} holds lists packed into text, such as ", quoted(cell), remedy)
+        raise InputError(
+            f"{found['item']} holds lists packed into text, such as ", private_cell(cell), remedy
+        )
     for role, name in found.items():
         if role != "clock" and (empty := 1 - _filled_share(leaves[name].values)) > 0.5:
             remedy = f"Another can be named with --{role}-col."
@@ -164,7 +172,9 @@ def _choose_by_name(free: dict[str, Leaf], role: str, is_whole: bool, notes: lis
 def _rank_names(free: dict[str, Leaf], role: str) -> dict[str, _Rank]:
     """The columns whose name fits a role, with their ranks, from the likeliest down."""
     ranks = {}
-    anonymous = [leaf for name, leaf in free.items() if re.fullmatch(ANONYMOUS, squeeze(name.split(".")[-1]))]
+    anonymous = [
+        leaf for name, leaf in free.items() if re.fullmatch(ANONYMOUS, normalize_name(name.split(".")[-1]))
+    ]
     # A visitor's ID is the better one if it covers the rows from before they signed in.
     too_empty = max([0.1, *(0.9 * _filled_share(leaf.values) for leaf in anonymous)]) * (role == "user")
     for name, leaf in free.items():
@@ -176,7 +186,7 @@ def _rank_names(free: dict[str, Leaf], role: str) -> dict[str, _Rank]:
             (nested, tier)
             for tier, pattern in enumerate(ROLE_PATTERNS[role])
             for nested, form in forms
-            if re.fullmatch(pattern, squeeze(form))
+            if re.fullmatch(pattern, normalize_name(form))
         ]
         # The date of a record beside the events, as in `item.date`, is not their time.
         if role == "time" and not leaf.lists:
@@ -214,8 +224,12 @@ def _find_date_and_clock(chosen: str, leaf: Leaf, others: dict[str, Leaf]) -> tu
     """A date column and its time of day, such as `order_date` and `order_time`, of which `chosen` is one."""
     for name, other in others.items():
         for (date, dates), (clock, clocks) in permutations([(chosen, leaf.values), (name, other.values)]):
-            fitting = (squeeze(date).replace("date", "time"), "time") if "date" in squeeze(date) else ()
-            if squeeze(clock) not in fitting or re.search(_DURATION_NAME, squeeze(clock)):
+            fitting = (
+                (normalize_name(date).replace("date", "time"), "time")
+                if "date" in normalize_name(date)
+                else ()
+            )
+            if normalize_name(clock) not in fitting or re.search(_DURATION_NAME, normalize_name(clock)):
                 continue
             only_days = _holds_times(dates) and _nearly_all_match(dates, f"^[^:]+$|{MIDNIGHT}")
             if only_days and _nearly_all_match(clocks, _TIME_OF_DAY):
@@ -263,7 +277,7 @@ def _nearly_all_match(values: pa.Array, pattern: str) -> bool:
     """Whether a regular expression matches all but a few in a sample of a column's filled cells."""
     texts = _sample_texts(values)
     found = pc.match_substring_regex(texts, pattern).true_count
-    return bool(found >= max(len(texts) - max(FEW * len(texts), 1), len(texts) / 2 + 0.5))
+    return bool(found >= max(len(texts) - max(MAX_BAD_SHARE * len(texts), 1), len(texts) / 2 + 0.5))
 
 
 def _holds_times(values: pa.Array) -> bool:
@@ -273,7 +287,10 @@ def _holds_times(values: pa.Array) -> bool:
 
 def _could_be_event_time(values: pa.Array, ids: list[pa.Array]) -> bool:
     """Whether times are filled, unambiguous, and not fixed for each user or item, as release dates are."""
-    if _filled_share(values) < 1 - FEW or len(likely_orders(count_ambiguous_dates(as_text(values)))) == 2:
+    if (
+        _filled_share(values) < 1 - MAX_BAD_SHARE
+        or len(likely_orders(count_ambiguous_dates(as_text(values)))) == 2
+    ):
         return False
     repeating = (keys for keys in ids if 2 * len(pc.unique(as_text(keys))) < len(keys) == len(values))
     return not any(_determines(keys, values) for keys in repeating)
@@ -303,7 +320,9 @@ def _why_not_an_id(values: pa.Array) -> str | None:
     lines = np.asarray(texts.cast(pa.int64())) if all_match(texts, r"^\d{1,4}$") else np.zeros(2)
     restarts = lines[1:] == 1
     counts = restarts | (np.diff(lines) == 1)
-    return "only numbers the rows" if counts.mean() > _NEARLY_ALL and restarts.mean() > FEW else None
+    return (
+        "only numbers the rows" if counts.mean() > _NEARLY_ALL and restarts.mean() > MAX_BAD_SHARE else None
+    )
 
 
 def _is_unlikely_id(values: pa.Array, is_whole: bool) -> bool:

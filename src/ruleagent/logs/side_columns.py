@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from ruleagent.core.errors import InputError, suggest
 from ruleagent.core.settings import NO_COLUMN, Settings, Side, SideColumns
 from ruleagent.logs.formats.cells import as_text, plain_array
-from ruleagent.logs.formats.column_names import ROLE_PATTERNS, TITLE_PATTERNS, as_spelled, squeeze
+from ruleagent.logs.formats.column_names import ROLE_PATTERNS, TITLE_PATTERNS, match_case, normalize_name
 from ruleagent.logs.roles import Roles
 
 ROLE_OF: dict[Side, str] = {"items": "item", "users": "user"}
@@ -43,35 +43,37 @@ class Header:
     def find_id_column(self, roles: Roles, settings: Settings, stored: str | None) -> tuple[str, list[str]]:
         """The column to join on, by flag, rule file or name, and a note on any doubt about it."""
         role, flag = ROLE_OF[self.side], f"--{self.side}-id"
-        if (given := given_id(self.side, settings)) is not None:
+        if (given := given_id_column(self.side, settings)) is not None:
             return self._require_column(given), []
         if stored and stored in self.columns:
             return stored, []
         if not self.written:
             note = f"Took the first column of {self.table} for the ID. If not, pass {flag}."
             return self.columns[0], [note]
-        if (own := own_id(self.side, roles)) in self.columns:
+        if (own := log_id_column(self.side, roles)) in self.columns:
             return own, []
         # A bare `id` is surer than the weak names: beside it, `artist_id` is a fact about a track.
-        usual, stem = ROLE_PATTERNS[role], squeeze(own).removesuffix("id")
-        tiers = self._match_names((squeeze(own), f"{stem}(id|key)?", *usual[:2], "id|oid|key", *usual[2:]))
+        usual, stem = ROLE_PATTERNS[role], normalize_name(own).removesuffix("id")
+        tiers = self._match_names(
+            (normalize_name(own), f"{stem}(id|key)?", *usual[:2], "id|oid|key", *usual[2:])
+        )
         if not tiers or len(tiers[0]) > 1:
             remedy = f"Pass {flag}; the columns are {', '.join(self.columns)}."
             raise InputError(f"Cannot tell which column of {self.table} is the {role}'s ID. {remedy}")
         chosen, *others = dict.fromkeys(chain.from_iterable(tiers))
-        rivals = [name for name in others if not re.fullmatch("|".join(TITLE_PATTERNS), squeeze(name))]
+        rivals = [name for name in others if not re.fullmatch("|".join(TITLE_PATTERNS), normalize_name(name))]
         took = f"Took {chosen!r} for the ID in {self.table}."
         return chosen, [f"{took} To use {rival!r}, pass {flag}." for rival in rivals[:1]]
 
     def _require_column(self, name: str) -> str:
         """The table's own spelling of a column's name. Refuses one that it lacks."""
-        if (name := as_spelled(name, self.columns)) not in self.columns:
+        if (name := match_case(name, self.columns)) not in self.columns:
             raise InputError(f"There is no column {name!r} in {self.table}. {suggest(name, self.columns)}")
         return name
 
     def _match_names(self, patterns: Sequence[str]) -> list[list[str]]:
         """For each regular expression that matches any column names, those names."""
-        squeezed = [(name, squeeze(name)) for name in self.columns]
+        squeezed = [(name, normalize_name(name)) for name in self.columns]
         found = ([name for name, key in squeezed if re.fullmatch(regex, key)] for regex in patterns if regex)
         return list(filter(None, found))
 
@@ -114,23 +116,23 @@ def qualified(side: Side, name: str) -> str:
     return f"{side}.{name}"
 
 
-def names_on_offer(headers: Sequence[Header], of_log: Collection[str]) -> set[str]:
+def usable_names(headers: Sequence[Header], of_log: Collection[str]) -> set[str]:
     """Every column name that a rule could use: the log's, and the side tables' both bare and qualified."""
     columns = [(header.side, name) for header in headers for name in header.columns]
     return {*of_log, *(form for side, name in columns for form in (name, qualified(side, name)))}
 
 
-def given_id(side: Side, settings: Settings) -> str | None:
+def given_id_column(side: Side, settings: Settings) -> str | None:
     """The ID column that `--items-id` or `--users-id` names for a side table, if any."""
     return settings.items_id if side == "items" else settings.users_id
 
 
-def own_id(side: Side, roles: Roles) -> str:
+def log_id_column(side: Side, roles: Roles) -> str:
     """The column of the log that a side table is joined on: its item or its user."""
     return roles.item if side == "items" else roles.user
 
 
-def idle_note(side: Side) -> str:
+def unused_table_note(side: Side) -> str:
     """The note for a side table that was given, but that no rule reads."""
     return f"The {ROLE_OF[side]} table changes nothing here, as no rule reads a column of it."
 
@@ -146,7 +148,7 @@ def require_sides(
         wanted = f"a column of the {ROLE_OF[side]} table. Pass {flag.format(side)}."
         if lost := [name for name in absent if side in remembered and name in remembered[side].columns]:
             raise InputError(f"The rules read {lost[0]!r}, {wanted}")
-        if given_id(side, settings) is not None:
+        if given_id_column(side, settings) is not None:
             raise InputError(f"--{side}-id names {wanted}")
         if side == "items" and settings.title_col:
             raise InputError(f"--title-col names {wanted}")
@@ -200,7 +202,7 @@ def name_sides(
                 f"Both {header.table} and {other} have a column {name}. In a rule, {own}"
                 f'that of {header.table} is written "{qualified(side, name)}".'
             )
-        known = (given_id(side, settings), own_id(side, roles), stored.get(side))
+        known = (given_id_column(side, settings), log_id_column(side, roles), stored.get(side))
         return Naming(key, columns, notes, id_guessed=key not in known)
 
     return list(map(name_columns, headers))

@@ -14,17 +14,17 @@ import pyarrow.compute as pc
 
 from ruleagent.core.arrays import Ints, Mask
 from ruleagent.core.cache import digest
-from ruleagent.core.errors import InputError, Message, quoted
+from ruleagent.core.errors import InputError, Message, private_cell
 from ruleagent.core.settings import Settings, Side, SideColumns
 from ruleagent.logs.events import Events, Origin, positions
-from ruleagent.logs.formats.cells import as_text, only
-from ruleagent.logs.formats.column_names import is_ignored, squeeze
+from ruleagent.logs.formats.cells import as_text, null_unless
+from ruleagent.logs.formats.column_names import is_ignored, normalize_name
 from ruleagent.logs.formats.reading import Source, read_table
 from ruleagent.logs.formats.records import unnest_structs
 from ruleagent.logs.formats.table import RawTable
 from ruleagent.logs.roles import Roles, is_row_number
-from ruleagent.logs.side_columns import ROLE_OF, Header, Naming, Titles, name_sides, names_on_offer, qualified
-from ruleagent.logs.survey import ColumnScan, Hints, Reading
+from ruleagent.logs.side_columns import ROLE_OF, Header, Naming, Titles, name_sides, qualified, usable_names
+from ruleagent.logs.inference import ColumnScan, Hints, LogFormat
 from ruleagent.logs.values import Texts, Values, differs_from, digest_parts
 
 # The files or frames that were passed as `items` and `users`.
@@ -51,7 +51,7 @@ class SideTable:
     """A table of items or of users, parsed and ready to be joined to a log by ID."""
 
     side: Side
-    reading: Reading
+    reading: LogFormat
     # For each row; null for one that is passed over.
     ids: pa.Array
     # All its columns, as rules write them.
@@ -95,13 +95,13 @@ class SideTable:
 
     def notes_on(self, found: Coverage, log: str, must_match: bool) -> list[str]:
         """A note on the log's rows that this table lacks. With `must_match`, an error if it lacks all."""
-        role, example = ROLE_OF[self.side], quoted(found.example or "")
+        role, example = ROLE_OF[self.side], private_cell(found.example or "")
         if must_match and 0 < found.rows == found.unmatched:
             raise InputError(
                 f"No {role} of {log} is in {self.name}. The log has IDs such as ",
                 example,
                 f", and the table's {self.reading.roles.item} such as ",
-                quoted(self.ids.drop_null()[0].as_py()[:40]),
+                private_cell(self.ids.drop_null()[0].as_py()[:40]),
                 ". IDs are text, so 7 is not 7.0 or 007. Write them alike, "
                 f"or name another column with --{self.side}-id.",
             )
@@ -138,18 +138,18 @@ def side_sources(items: Source, users: Source) -> dict[Side, Source]:
 
 
 def read_sides(
-    sources: SideSources, log: Reading, of_log: Collection[str], settings: Settings
+    sources: SideSources, log: LogFormat, of_log: Collection[str], settings: Settings
 ) -> tuple[SideTable, ...]:
     """Reads and parses a log's side tables, by the caller's settings: they need not be written as it is."""
     raws = {side: read_side(side, source) for side, source in sources.items()}
     headers = [header_of(side, raw) for side, raw in raws.items()]
-    hints = log.hints.spelled_as(names_on_offer(headers, of_log))
+    hints = log.hints.match_case(usable_names(headers, of_log))
     namings = name_sides(headers, log.roles, of_log, settings, hints.tested, hints.sides)
     for (side, raw), naming in zip(raws.items(), namings, strict=True):
         if naming.id_guessed:
             _require_unambiguous_id(raw, side, naming.id, log.first_ids[ROLE_OF[side]])
     tables = zip(raws.values(), headers, namings, strict=True)
-    return tuple(side_table(*table, settings, hints) for table in tables)
+    return tuple(parse_side_table(*table, settings, hints) for table in tables)
 
 
 def read_side(side: Side, source: Source) -> RawTable:
@@ -173,7 +173,7 @@ def _require_unambiguous_id(raw: RawTable, side: Side, key: str, log_ids: pa.Arr
     # A table may lack many of the log's IDs, so even fewer matches than a row number's are plausible.
     least = max(matches[key] / 2 if is_row_number(columns[key]) else matches[key] + 1, 1)
     for name, cells in columns.items():
-        if matches[name] < least or cells.equals(columns[key]) or _MEASURE.search(squeeze(name)):
+        if matches[name] < least or cells.equals(columns[key]) or _MEASURE.search(normalize_name(name)):
             continue
         by_chance = is_row_number(cells) and matches[name] <= matches[key]
         if len(pc.unique(cells)) >= len(pc.unique(columns[key])) and not by_chance:
@@ -181,22 +181,24 @@ def _require_unambiguous_id(raw: RawTable, side: Side, key: str, log_ids: pa.Arr
             raise InputError(f"{problem} Choose with --{side}-id.")
 
 
-def side_table(raw: RawTable, header: Header, naming: Naming, settings: Settings, hints: Hints) -> SideTable:
+def parse_side_table(
+    raw: RawTable, header: Header, naming: Naming, settings: Settings, hints: Hints
+) -> SideTable:
     """Parses a side table's IDs, titles and wanted columns. Refuses rows of one ID that disagree."""
     side, wanted = header.side, hints.columns
     columns = {name: own for name, own in naming.columns.items() if wanted is None or name in wanted}
     untested = (name for name in columns if name not in hints.tested)
     ignored = [name for name in untested if is_ignored(qualified(side, columns[name]), settings.ignore)]
     used = {own for name, own in columns.items() if name not in ignored}
-    own_settings = hints.sides[side].with_habits(settings) if side in hints.sides else settings
+    own_settings = hints.sides[side].fill_formats(settings) if side in hints.sides else settings
     own_settings = own_settings.model_copy(update={"ignore": tuple(set(header.columns) - used)})
     named = {own: hints.named[name] for name, own in columns.items() if name in hints.named}
     textual = [own for name, own in columns.items() if name in hints.textual]
     own_hints = Hints(named=named, tested=used, textual=textual)
     # Its one ID stands for both the user and the item.
-    start = Reading(own_settings, own_hints, Roles(naming.id, naming.id, None), raw.take(np.arange(0)))
+    start = LogFormat(own_settings, own_hints, Roles(naming.id, naming.id, None), raw.take(np.arange(0)))
     reading = ColumnScan(start, [raw], wanted=None).conclude()
-    ids = only(reading.parse_ids(naming.id, raw), raw.well_formed)
+    ids = null_unless(reading.parse_ids(naming.id, raw), raw.well_formed)
     if (no_id := np.asarray(ids.is_null())).all():
         raise InputError(f"No row of {raw.name} has an ID in {naming.id!r}. Pass --{side}-id.")
     padded = raw.take(pa.array(np.arange(len(ids) + 1), mask=np.append(no_id, True)))
@@ -229,4 +231,4 @@ def _describe_first_repeat(raw: RawTable, ids: pa.Array, repeats: Mask) -> str:
     """For a message: the ID of the first row within `repeats`, where it first came, and where that row is."""
     row = int(repeats.argmax())
     first = raw.location(pc.index(ids, ids[row]).as_py())
-    return Message("such as ", quoted(ids[row].as_py()), " at ", first, " and ", raw.location(row))
+    return Message("such as ", private_cell(ids[row].as_py()), " at ", first, " and ", raw.location(row))

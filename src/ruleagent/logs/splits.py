@@ -144,7 +144,7 @@ class Holdout:
     @cached_property
     def hidden(self) -> Interactions:
         """The pairs whose item is not ranked for their user."""
-        return self.train.emptied() if self.repeats else self.train
+        return self.train.without_pairs() if self.repeats else self.train
 
     @cached_property
     def users(self) -> Ints:
@@ -161,7 +161,7 @@ class Holdout:
         relevant = replace(held, users=held.users[kept], items=held.items[kept])
         return replace(self, relevant=relevant, values=None if self.values is None else self.values[kept])
 
-    def of_at_most(self, count: int, key: int) -> "Holdout":
+    def sample_users(self, count: int, key: int) -> "Holdout":
         """The same training pairs, scored on at most `count` users, drawn with the random key."""
         return self.for_users(generator(key).permutation(self.users)[:count])
 

@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 
 from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.core.errors import InputError
-from ruleagent.logs.dates import ANY_ORDER, DOUBTFUL, ORDER_NAMES, Orders, iso_microseconds, parse_dates
+from ruleagent.logs.dates import AMBIGUOUS_DATE, ANY_ORDER, ORDER_NAMES, Orders, iso_microseconds, parse_dates
 from ruleagent.logs.formats.cells import NUMBER_PATTERN, as_text
 
 NO_TIME = np.iinfo(np.int64).min
 # This share of a time column may be unreadable, and then those rows are skipped. More is an error.
-FEW = 0.05
+MAX_BAD_SHARE = 0.05
 # Such as 20240131, with or without hours, minutes and seconds.
 DATE_IN_DIGITS = "^(19|20)[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])([0-2][0-9]([0-5][0-9]){0,2})?$"
 # In seconds it is in 1973. A smaller number is taken for a count, not for an epoch time.
@@ -34,13 +34,13 @@ _MONTH = re.compile(r"[0-9]{4}-[0-9][0-9]|(?i:[a-z]{3,9})[-,. ]+[0-9]{4}")
 MONTH_NAME = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _WITH_MONTH_IN_WORDS = re.compile(rf"(?i)(?=.*\b[0-9]{{4}}\b).*({MONTH_NAME}).*")
 DAY = 86_400_000_000
-# What makes events stray: see `end_of`. The latter two are in percent of the events.
+# What makes events stray: see `end_of_log`. The latter two are in percent of the events.
 LEAST_SILENCE, YEARS_OF_SILENCE = 7 * DAY, 5 * 365 * DAY
 LATE, LAST = 70, 95
 
 
-def tally(array: pa.Array) -> Counter[str]:
-    """Counts a time column's cells by form, such as text, small number or date in digits, for `unit_of`."""
+def count_time_forms(array: pa.Array) -> Counter[str]:
+    """Counts a time column's cells by form, such as text, small number or date in digits, for `infer_time_unit`."""
     if _has_time_type(array):
         return Counter()
     numbers, texts = _split_numbers_from_texts(array)
@@ -55,14 +55,17 @@ def tally(array: pa.Array) -> Counter[str]:
     )
 
 
-def unit_of(forms: Counter[str]) -> str:
+def infer_time_unit(forms: Counter[str]) -> str:
     """Guesses what the numbers in a time column mean, from the counts of its cells' forms.
 
     That is `digits` (20240131), `days` (a spreadsheet's), `s` (a count), or `epoch` (in units told by size).
     """
     if 2 * forms["digits"] > forms["numbers"]:
         return "digits"
-    if 2 * forms["days"] > forms["numbers"] and forms["small"] - forms["days"] <= FEW * forms["numbers"]:
+    if (
+        2 * forms["days"] > forms["numbers"]
+        and forms["small"] - forms["days"] <= MAX_BAD_SHARE * forms["numbers"]
+    ):
         return "days"
     return "s" if 2 * forms["small"] >= forms["numbers"] + forms["written"] else "epoch"
 
@@ -134,7 +137,7 @@ def _parse_checking_order(texts: pa.Array, orders: Orders, cited: Callable[[int]
             remedy = " Write times in UTC, or with an offset such as -05:00."
             raise InputError("The zone in ", cited(row), problem, remedy)
     suspects = np.flatnonzero(failed) if len(orders) == 1 else np.arange(len(texts))
-    suspects = suspects[np.asarray(pc.match_substring_regex(texts.take(suspects), DOUBTFUL), bool)]
+    suspects = suspects[np.asarray(pc.match_substring_regex(texts.take(suspects), AMBIGUOUS_DATE), bool)]
     for other in (order for order in ANY_ORDER if order != orders[0] and len(suspects)):
         theirs = np.asarray(parse_dates(texts.take(suspects), other).fill_null(NO_TIME))
         differing = suspects[(theirs != NO_TIME) & (theirs != times[suspects])]
@@ -151,7 +154,7 @@ def _parse_checking_order(texts: pa.Array, orders: Orders, cited: Callable[[int]
 
 def require_few_unreadable(count: int, rows: int, first: str) -> None:
     """Refuses a log in which too many times are unreadable. `first` describes the first such cell."""
-    if count > FEW * rows:
+    if count > MAX_BAD_SHARE * rows:
         raise InputError(
             "Cannot read ",
             first,
@@ -184,7 +187,7 @@ def as_iso(microseconds: int) -> str:
     return f"{np.datetime64(int(microseconds), 'us').astype('datetime64[s]')}Z"
 
 
-def end_of(times: Ints) -> int:
+def end_of_log(times: Ints) -> int:
     """The time at which a log ends: that of its last event, but for stray ones far beyond the rest.
 
     Events are stray if they are among the last 5%, and follow a silence that is longer both than a week and

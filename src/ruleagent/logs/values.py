@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ruleagent.core.arrays import Floats, Ints, Mask
-from ruleagent.logs.formats.cells import NOT_VALUES, as_text
+from ruleagent.logs.formats.cells import MISSING_OR_INVALID, as_text
 
 # A double holds every integer below this exactly.
 _EXACT_BELOW = 2**53
@@ -87,7 +87,7 @@ def digest_parts(columns: Mapping[str, Values]) -> Iterator[object]:
         yield from (name, *parts)
 
 
-def to_values(array: pa.Array, missing: tuple[str, ...] = NOT_VALUES) -> Values:
+def to_values(array: pa.Array, missing: tuple[str, ...] = MISSING_OR_INVALID) -> Values:
     """An Arrow array as `Numbers` if its type is numeric, boolean or a duration, and otherwise as `Texts`."""
     kind = array.type
     if pa.types.is_duration(kind):

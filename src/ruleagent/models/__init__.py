@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from ruleagent.core.errors import InputError, missing_extra, suggest
+from ruleagent.core.errors import InputError, install_hint, suggest
 from ruleagent.core.settings import Device, ModelSettings
 from ruleagent.models.als import ALS_SPACE
 from ruleagent.models.base import ModelMaker, TuningSpace, changed
@@ -66,7 +66,7 @@ def model_for(settings: ModelSettings) -> ModelMaker:
 
 
 def _require_torch_device(device: Device) -> None:
-    if problem := missing_extra("torch", "--device"):
+    if problem := install_hint("torch", "--device"):
         raise InputError(problem)
     import torch
 

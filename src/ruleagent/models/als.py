@@ -18,10 +18,10 @@ from numba.extending import get_cython_function_address
 from scipy.linalg import lapack
 from scipy.sparse import csr_array
 
-from ruleagent.core.arrays import Floats, Ints, unmanaged
+from ruleagent.core.arrays import Floats, Ints, inline_kernel
 from ruleagent.core.errors import DivergedError
 from ruleagent.core.random_streams import generator
-from ruleagent.core.resources import spread, stop_if_abandoned
+from ruleagent.core.resources import map_on_idle_cores, raise_if_cancelled
 from ruleagent.logs.events import Interactions, positions
 from ruleagent.models.base import Embeddings, RefitSettings, TuningSpace, changed
 from ruleagent.models.simd import Csr, add, aligned_empty_like, cache_aligned_copy, dot, prefetch, put
@@ -69,7 +69,7 @@ def workspace(table: Floats) -> Floats:
     return cache_aligned_copy(np.zeros((_IMAGE + 1, table.shape[1]), table.dtype))
 
 
-@unmanaged
+@inline_kernel
 def _update_rows(pairs: Csr, table: Floats, xs: Floats, work: Floats, steps: int, relaxation: float) -> None:
     """Moves each row of `xs` by `relaxation` times the way to its solution for `b = sum (1 + extra) y`."""
     offsets, others, extra = pairs
@@ -85,7 +85,7 @@ def _update_rows(pairs: Csr, table: Floats, xs: Floats, work: Floats, steps: int
         _solve_row(pairs, table, xs, row, work, steps, relaxation)
 
 
-@unmanaged
+@inline_kernel
 def solve_rows(pairs: Csr, table: Floats, xs: Floats, work: Floats, steps: int) -> None:
     """Replaces each row of `xs` by the solution of its ALS system, with that row as the right side."""
     for row in range(len(xs)):
@@ -94,13 +94,13 @@ def solve_rows(pairs: Csr, table: Floats, xs: Floats, work: Floats, steps: int) 
         _solve_row(pairs, table, xs, row, work, steps, 1.0)
 
 
-@unmanaged
+@inline_kernel
 def _error(extra: float, score: float) -> float:
     """A pair's coefficient in its row's residual: `1 + extra * (1 - score)`, or 0 with no `extra` at all."""
     return (extra > 0) + extra - extra * score
 
 
-@unmanaged
+@inline_kernel
 def _next_four_pairs(others: Ints, extra: Floats, k: int, last: int) -> tuple[Any, Any]:
     """The columns and `extra` of pairs `k` to `k + 3`. A row's last pair pads them, with no weight."""
     a, end = np.uint64(k), np.uint64(last - 1)
@@ -109,7 +109,7 @@ def _next_four_pairs(others: Ints, extra: Floats, k: int, last: int) -> tuple[An
     return (others[a], others[b], others[c], others[d]), weights
 
 
-@unmanaged
+@inline_kernel
 def _solve_row(
     pairs: Csr, table: Floats, xs: Floats, row: int, work: Floats, steps: int, scale: float
 ) -> None:
@@ -153,16 +153,18 @@ class Side:
         def call(rows: slice) -> Any:
             return function((self._offsets[rows.start : rows.stop + 1], self._others, values), rows)
 
-        return spread(call, self.blocks)
+        return map_on_idle_cores(call, self.blocks)
 
     def cross_product(self, left: Floats, right: Floats) -> Floats:
         """`left.T @ right` in double precision, a block of rows at a time."""
-        return np.asarray(np.sum(spread(lambda rows: left[rows].T @ right[rows], self.blocks), 0, float))
+        return np.asarray(
+            np.sum(map_on_idle_cores(lambda rows: left[rows].T @ right[rows], self.blocks), 0, float)
+        )
 
     def matmul(self, table: Floats, matrix: Floats, out: Floats | None = None) -> Floats:
         """`table @ matrix`, a block of rows at a time."""
         result, matrix = aligned_empty_like(table) if out is None else out, matrix.astype(table.dtype)
-        spread(lambda rows: np.matmul(table[rows], matrix, out=result[rows]), self.blocks)
+        map_on_idle_cores(lambda rows: np.matmul(table[rows], matrix, out=result[rows]), self.blocks)
         return result
 
 
@@ -197,7 +199,9 @@ class _WhitenedFactors:
         root, inverse = cholesky_pair(gram + penalty * self.basis @ self.basis.T)
         self.basis, other.basis = inverse @ self.basis, root.T @ other.basis
         root, inverse = (np.asfortranarray(matrix, self.table.dtype) for matrix in (root, inverse))
-        spread(lambda at: multiply_triangle(other.table[at], inverse, transposed=True), other.side.blocks)
+        map_on_idle_cores(
+            lambda at: multiply_triangle(other.table[at], inverse, transposed=True), other.side.blocks
+        )
 
         def update(pairs: Csr, rows: slice) -> Floats:
             block = self.table[rows]
@@ -245,7 +249,7 @@ class Als(Embeddings):
         if self.sweeps == 0:
             users.half_sweep(items, penalty, steps, 1.0, last=False)
         for sweep in range(sweeps):
-            stop_if_abandoned()
+            raise_if_cancelled()
             # Nothing is gained by overshooting from a random start, or at the very end.
             length, last = relaxation if self.sweeps + sweep else 1.0, sweep == sweeps - 1
             items.half_sweep(users, penalty, steps, length, last=False)

@@ -9,7 +9,7 @@ import numpy as np
 from ruleagent.core.arrays import Floats
 from ruleagent.core.errors import DivergedError, InputError
 from ruleagent.core.progress import Reporter
-from ruleagent.core.random_streams import stream
+from ruleagent.core.random_streams import stream_key
 from ruleagent.core.resources import Workers
 from ruleagent.core.settings import ModelSettings, Settings
 from ruleagent.logs.events import Interactions
@@ -19,7 +19,7 @@ from ruleagent.models.als import als_space
 from ruleagent.models.base import RefitSettings, TuningSpace
 from ruleagent.models.denoisers import denoiser_named
 from ruleagent.models.trainer import reference_settings, validate
-from ruleagent.models.tuning import Effort, Tuned, even_weights, tune, tune_dimension
+from ruleagent.models.tuning import Effort, Tuned, tune, tune_dimension, uniform_weights
 
 # EASE's time grows with the cube of this, and a search fits it about a hundred times.
 _LARGEST_AUTO_EASE = 15_000
@@ -38,7 +38,7 @@ class Backbone:
     considered: dict[str, float]
 
 
-def candidates(
+def candidate_spaces(
     settings: Settings, own: RefitSettings | None, searched: Interactions, largest: Interactions
 ) -> tuple[list[TuningSpace[Any]], list[str]]:
     """The tuning spaces to choose among, and a note on each that was left out."""
@@ -67,7 +67,7 @@ def candidates(
     return [chosen], []
 
 
-def choose(
+def choose_backbone(
     spaces: list[TuningSpace[Any]],
     validation: Sequence[Holdout],
     further: Callable[[], list[Holdout]],
@@ -79,9 +79,9 @@ def choose(
     """Tunes a model in each space, and takes the one with the best NDCG@20."""
     searched, results = dict[str, Tuned[Any]](), dict[str, Tuned[Any]]()
     for space in spaces:
-        name, few_workers = space.start.model, workers.at_most(space.most_threads)
+        name, few_workers = space.start.model, workers.limit_threads(space.most_threads)
         reporter.tell("doing", f"Tuning plain {name} on validation")
-        searched[name] = tune(validation, [even_weights(validation)], space, seed, few_workers, effort)
+        searched[name] = tune(validation, [uniform_weights(validation)], space, seed, few_workers, effort)
         results[name] = tune_dimension(validation, searched[name], seed, workers, effort)
         reporter.tell("result", _describe(results[name]))
     considered = {name: result.ndcg for name, result in results.items()}
@@ -107,10 +107,10 @@ def _pooled_ndcg(
     """The mean NDCG@20 over validation and refits on the folds, each counted by its scored pairs."""
 
     def refitted(place: int) -> float:
-        fold, key = folds[place], stream(seed, "choosing", place)
+        fold, key = folds[place], stream_key(seed, "choosing", place)
 
         def ndcg() -> Floats:
-            found = validate([fold], even_weights([fold]), tuned.settings, key, stop_early=False)
+            found = validate([fold], uniform_weights([fold]), tuned.settings, key, stop_early=False)
             return np.array([found.ndcg])
 
         try:
@@ -118,7 +118,7 @@ def _pooled_ndcg(
         except DivergedError:
             return 0.0
 
-    scores = workers.at_most(tuned.space.most_threads).map(refitted, range(len(folds)))
+    scores = workers.limit_threads(tuned.space.most_threads).map(refitted, range(len(folds)))
     sizes = [sum(len(held.relevant) for held in validation), *(len(held.relevant) for held in folds)]
     return float(np.average([tuned.ndcg, *scores], weights=sizes))
 

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from ruleagent.core.arrays import Floats, Ints, kernel
-from ruleagent.core.random_streams import generator, stream
+from ruleagent.core.random_streams import generator, stream_key
 from ruleagent.core.settings import ModelSettings
 from ruleagent.logs.events import Interactions
 from ruleagent.models.base import Denoiser, Embeddings, Erasure, Model, Triples, TuningSpace
@@ -112,7 +112,7 @@ def epoch_batches(
         terms.append((erasure.noisy_items, erasure.alpha * weights, erasure.reversals))
     for number, pairs in enumerate(np.array_split(order, min(_batches_per_epoch(data, settings), len(data)))):
         triples = [batch_triples(data, pairs, *term) for term in terms]
-        yield Batch(triples, settings.regularisation / len(pairs), stream(key, "step", number))
+        yield Batch(triples, settings.regularisation / len(pairs), stream_key(key, "step", number))
 
 
 def initial_table(data: Interactions, dimension: int, key: int) -> Floats:

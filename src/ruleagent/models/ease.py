@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.errors import DivergedError
-from ruleagent.core.resources import memory_bytes
+from ruleagent.core.resources import memory_limit_bytes
 from ruleagent.logs.events import Interactions
 from ruleagent.models.base import RefitSettings, TuningSpace
 
@@ -68,7 +68,7 @@ class EaseSettings(RefitSettings):
         return Ease(data, weights, inverse, (1 - explained) / np.float32(self.regularisation))
 
     def why_infeasible(self, data: Interactions) -> str | None:
-        needed, memory = _COPIES * 4 * min(data.n_users, data.n_items) ** 2, memory_bytes()
+        needed, memory = _COPIES * 4 * min(data.n_users, data.n_items) ** 2, memory_limit_bytes()
         if needed <= memory:
             return None
         return (

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ruleagent.core.arrays import Floats, rank_within
-from ruleagent.core.random_streams import generator, stream
+from ruleagent.core.random_streams import generator, stream_key
 from ruleagent.core.resources import Workers
 from ruleagent.logs.events import Interactions
 from ruleagent.models.als import Als
@@ -23,7 +23,7 @@ def held_out_fit(data: Interactions, seed: int, workers: Workers) -> Floats:
     """Each pair's score under an ALS that was trained without it, as a rank from 0 to 1 among its user's."""
     part = generator(seed, "fit").permutation(len(data)) % _FOLDS
     penalty = _PENALTY * min(len(data) / _PAIRS_FOR_FULL_PENALTY, 1) ** 0.5
-    untrained, scores = Als.untrained(data, _DIMENSION, stream(seed, "fit")), np.empty(len(data))
+    untrained, scores = Als.untrained(data, _DIMENSION, stream_key(seed, "fit")), np.empty(len(data))
 
     def score(fold: int) -> None:
         model = untrained.train(_CONFIDENCE * (part != fold), penalty, _SWEEPS)

@@ -13,13 +13,13 @@ UNCOUNTED = -1e30
 _LEVELS_BEHIND = 3
 
 
-def levels_of(counts: Floats) -> Floats:
+def log_counts(counts: Floats) -> Floats:
     """log2 of each count, or `UNCOUNTED` for a count of 0."""
     return np.asarray(np.log2(counts, out=np.full(len(counts), UNCOUNTED), where=counts > 0))
 
 
 @dataclass(frozen=True, eq=False)
-class OneList:
+class GlobalScorer:
     """A scorer that gives every user the same item scores, such as popularity."""
 
     scores: Floats
@@ -34,7 +34,7 @@ class BuyAgain:
 
     pairs: Interactions
     levels: Floats
-    trending: OneList
+    trending: GlobalScorer
 
     def score_into(self, users: Ints, out: Floats) -> None:
         out[:] = self.trending.scores - self.trending.scores.max()

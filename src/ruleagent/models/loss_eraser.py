@@ -3,7 +3,7 @@
 import numpy as np
 
 from ruleagent.core.arrays import Floats
-from ruleagent.core.random_streams import generator, stream
+from ruleagent.core.random_streams import generator, stream_key
 from ruleagent.core.settings import NOISY_BELOW
 from ruleagent.logs.events import Interactions
 from ruleagent.models.base import Erasure, Model
@@ -43,7 +43,7 @@ def erase(
     model, weights = model.fork(), normalised(weights)
     erasing = alpha > 0 and bool((confidence < NOISY_BELOW).any())
     for epoch in range(1, ERASER_EPOCHS + 1):
-        progress, noisy_key = epoch / ERASER_EPOCHS if progressive else 1, stream(key, "noisy", epoch)
+        progress, noisy_key = epoch / ERASER_EPOCHS if progressive else 1, stream_key(key, "noisy", epoch)
         erasure = draw_erasure(data, confidence, alpha, progress, noisy_key) if erasing else None
-        model.train_epoch(weights, stream(key, epoch), erasure)
+        model.train_epoch(weights, stream_key(key, epoch), erasure)
     return model

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ruleagent.core.arrays import Floats, Ints, Mask, kernel
-from ruleagent.core.resources import Workers, spread
+from ruleagent.core.resources import Workers, map_on_idle_cores
 from ruleagent.logs.events import Interactions
 from ruleagent.logs.splits import Holdout
 from ruleagent.models.base import Embeddings, Scorer
@@ -58,7 +58,7 @@ def rank_users(
                 items, _ = _best_items(scores, min(_LISTED, seen.n_items))
                 listed[items[items >= 0]] = True
 
-    spread(rank, np.split(scored, range(_USERS_PER_JOB, len(scored), _USERS_PER_JOB)))
+    map_on_idle_cores(rank, np.split(scored, range(_USERS_PER_JOB, len(scored), _USERS_PER_JOB)))
 
 
 def top_k(

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from ruleagent.core.arrays import Ints, kernel
-from ruleagent.core.random_streams import stream
+from ruleagent.core.random_streams import stream_key
 from ruleagent.logs.events import Interactions
 
 
 def draw_epoch(data: Interactions, key: int) -> tuple[Ints, Ints]:
     """The order in which the pairs train, and each pair's negative."""
-    order = random_permutation(len(data), stream(key, "order"))
-    negatives = draw_unseen(data.users, data.offsets, data.items, data.n_items, stream(key, "negatives"))
+    order = random_permutation(len(data), stream_key(key, "order"))
+    negatives = draw_unseen(data.users, data.offsets, data.items, data.n_items, stream_key(key, "negatives"))
     return order, negatives
 
 
@@ -21,7 +21,7 @@ def draw_batches(data: Interactions, steps: int, key: int) -> Iterator[tuple[Int
     order, negatives = draw_epoch(data, key)
     for number, pairs in enumerate(np.array_split(order[negatives[order] >= 0], min(steps, len(data)))):
         if len(pairs):
-            yield pairs, negatives[pairs], stream(key, "step", number)
+            yield pairs, negatives[pairs], stream_key(key, "step", number)
 
 
 @kernel

@@ -8,8 +8,8 @@ import numpy as np
 
 from ruleagent.core.arrays import Floats, Ints, kernel
 from ruleagent.core.errors import DivergedError
-from ruleagent.core.random_streams import stream
-from ruleagent.core.resources import spread, stop_if_abandoned
+from ruleagent.core.random_streams import stream_key
+from ruleagent.core.resources import map_on_idle_cores, raise_if_cancelled
 from ruleagent.core.settings import ModelSettings
 from ruleagent.logs.events import Interactions
 from ruleagent.logs.splits import Holdout
@@ -128,12 +128,12 @@ def _train_epochs(data: Interactions, weights: Floats, settings: ModelSettings, 
     if isinstance(settings, DenoisedSettings):
         denoiser = denoiser_named(settings.denoiser)(data, settings.strength, key)
     for epoch in range(1, settings.epochs + 1):
-        stop_if_abandoned()
+        raise_if_cancelled()
         if denoiser is None:
-            model.train_epoch(weights, stream(key, epoch))
+            model.train_epoch(weights, stream_key(key, epoch))
         else:
-            denoiser.begin_epoch(model.live_embeddings, stream(key, epoch))
-            model.train_denoised_epoch(denoiser, stream(key, epoch))
+            denoiser.begin_epoch(model.live_embeddings, stream_key(key, epoch))
+            model.train_denoised_epoch(denoiser, stream_key(key, epoch))
         yield model
 
 
@@ -157,12 +157,14 @@ def als_models(
     """Trains an ALS for each holdout. A backtest window's starts warm from the window before it."""
 
     def cold(place: int) -> Als:
-        start = Als.untrained(holdouts[place].train, settings.dimension, stream(key, place) if place else key)
+        start = Als.untrained(
+            holdouts[place].train, settings.dimension, stream_key(key, place) if place else key
+        )
         return settings.trained(start, normalised(weights[place]))
 
     periods = {place: holdout.period for place, holdout in enumerate(holdouts) if holdout.period}
     if len(set(periods.values())) < len(holdouts):
-        return spread(cold, range(len(holdouts)))
+        return map_on_idle_cores(cold, range(len(holdouts)))
     first, *later = sorted(periods, key=periods.__getitem__)
     models = {first: cold(first)}
     for before, place in zip((first, *later), later, strict=False):
@@ -250,7 +252,7 @@ def loss_history(data: Interactions, settings: ModelSettings, key: int) -> Float
     for epoch, model in enumerate(_train_epochs(data, np.ones(len(data)), settings, key), 1):
         if epoch in snapshot_of:
             finite_embeddings(model)
-            history[:, snapshot_of[epoch]] = pair_losses(model, data, stream(key, "loss", epoch))
+            history[:, snapshot_of[epoch]] = pair_losses(model, data, stream_key(key, "loss", epoch))
     return history
 
 
@@ -259,6 +261,6 @@ def pair_losses(model: Model, data: Interactions, key: int) -> Floats:
     live = model.live_embeddings
     total = np.zeros(len(data), np.float32)
     for draw in range(_NEGATIVES_PER_LOSS):
-        negatives = draw_unseen(data.users, data.offsets, data.items, data.n_items, stream(key, draw))
+        negatives = draw_unseen(data.users, data.offsets, data.items, data.n_items, stream_key(key, draw))
         total += bpr_loss(margins(live.users, live.items, data.users, data.items, negatives))
     return total / np.float32(_NEGATIVES_PER_LOSS)

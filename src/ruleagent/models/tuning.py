@@ -9,7 +9,7 @@ import numpy as np
 
 from ruleagent.core.arrays import Floats
 from ruleagent.core.errors import DivergedError
-from ruleagent.core.random_streams import stream
+from ruleagent.core.random_streams import stream_key
 from ruleagent.core.resources import Workers
 from ruleagent.core.settings import EffortLevel, ModelSettings
 from ruleagent.logs.splits import Holdout
@@ -105,8 +105,8 @@ def tune(
     """
     plenty = _PLENTY_OF_PAIRS * holdouts[0].scored_users // len(holdouts[0].relevant)
     users = max(_MOST_SCORED_USERS, space.large_validation * plenty)
-    holdouts = [holdout.of_at_most(users, stream(seed, "tuning users")) for holdout in holdouts]
-    grid, start = _GridSearch(holdouts, weightings, space, stream(seed, "tuning"), workers), space.start
+    holdouts = [holdout.sample_users(users, stream_key(seed, "tuning users")) for holdout in holdouts]
+    grid, start = _GridSearch(holdouts, weightings, space, stream_key(seed, "tuning"), workers), space.start
     indices = (values.index(getattr(start, name)) for name, values in space.choices.items())
     best = (len(weightings) // 2, *indices)
     strides = [2 if length > _LONG_AXIS else 1 for length in grid.lengths]
@@ -126,7 +126,7 @@ def tune(
     return Tuned(**vars(found), weighting=best[0], space=replace(space, start=onward))
 
 
-def even_weights(holdouts: Sequence[Holdout]) -> list[Floats]:
+def uniform_weights(holdouts: Sequence[Holdout]) -> list[Floats]:
     """A weight of 1 for each training pair of each holdout."""
     return [np.ones(len(holdout.train)) for holdout in holdouts]
 
@@ -135,7 +135,7 @@ def tune_dimension(
     holdouts: Sequence[Holdout], plain: Tuned[SettingsT], seed: int, workers: Workers, effort: Effort
 ) -> Tuned[SettingsT]:
     """The plain model, tuned anew at each larger dimension for as long as that helps."""
-    evenly, best = [even_weights(holdouts)], plain
+    evenly, best = [uniform_weights(holdouts)], plain
     for size in plain.space.sizes:
         space = replace(plain.space, start=changed(best.settings, dimension=size))
         larger = tune(holdouts, evenly, space, seed, workers, effort)

@@ -5,16 +5,16 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ruleagent.backtest.verdict import HARMS, LISTS, Margin, earning_and_harming, rules_named, strongest
+from ruleagent.backtest.verdict import HARMS, LISTS, Margin, earning_and_harming, list_rule_ids, strongest_arm
 from ruleagent.core.errors import shell_quoted
-from ruleagent.core.settings import FREE_TO_CHANGE, CheckOptions, LlmOptions, Settings
+from ruleagent.core.settings import RESULT_NEUTRAL_SETTINGS, CheckOptions, LlmOptions, Settings
 from ruleagent.report import Json
 from ruleagent.rules.conditions import comparisons
 from ruleagent.rules.schema import RuleSet, conditions_in
 from ruleagent.rules.signals.catalogue import is_stored
 
 # Settings that do not change a run's result, and so are left out of commands.
-_NO_EFFECT = {*FREE_TO_CHANGE, "llm_cache", "examples"}
+_NO_EFFECT = {*RESULT_NEUTRAL_SETTINGS, "llm_cache", "examples"}
 # The arms that are weighted by hand, and all those that need no search, in words.
 _BY_HAND = ("current", "target_only", "recipe")
 _RIVALS = dict.fromkeys(_BY_HAND, "weights set by hand") | {
@@ -125,7 +125,7 @@ def headline(verdict: str, margins: Mapping[str, Margin]) -> str:
     level = {name: margin for name, margin in rivals.items() if margin.low <= 0}
     for words, among in (("but less", ahead), ("but not clearly more", level), ("and more", rivals)):
         if among:
-            return f"Yes, {words} than {_RIVALS[strongest(among)]}."
+            return f"Yes, {words} than {_RIVALS[strongest_arm(among)]}."
     return "Yes."
 
 
@@ -135,7 +135,7 @@ def compared_first(verdict: str, margins: Mapping[str, Margin]) -> dict[str, str
         ahead = [name for name, margin in margins.items() if margin.high < 0]
         return dict.fromkeys(sorted(ahead, key=lambda name: -margins[name].base))
     by_hand = {name: margins[name] for name in _BY_HAND if name in margins}
-    first, best = strongest(margins), strongest(by_hand) if by_hand else None
+    first, best = strongest_arm(margins), strongest_arm(by_hand) if by_hand else None
     wanted = [first, "plain", best, "current"]
     wanted += [name for name in _RIVALS if name in margins and verdict == "helped" and margins[name].low <= 0]
     to_beat = margins[best or "plain"].base
@@ -175,11 +175,11 @@ def _step_to_look_further(summary: Json, commands: Commands) -> NextStep:
     unsure, again = summary["verdict"] == "inconclusive", commands.check(commands.own_rules, _NEW)
     if 0 < len(harming) < len(standing):
         return NextStep(
-            f"Take {rules_named(harming)} out, and check the rest, on newer rows if you can:", again
+            f"Take {list_rule_ids(harming)} out, and check the rest, on newer rows if you can:", again
         )
     if unsure and 0 < len(earning) < len(standing):
         return NextStep(
-            f"Keep only {rules_named(earning)}, and check again, on newer rows if you can:", again
+            f"Keep only {list_rule_ids(earning)}, and check again, on newer rows if you can:", again
         )
     if not summary["settings"]["target"]:
         advice = "To look further, write what a good interaction is in place of CONDITION:"

@@ -13,7 +13,7 @@ from ruleagent.rules.schema import Rule, condition_of, term_of
 from ruleagent.rules.signals.catalogue import meaning, write_term
 from ruleagent.rules.signals.table import MOST_CATEGORIES
 from ruleagent.rules.signals.terms import Column, Term
-from ruleagent.rules.types import typed
+from ruleagent.rules.types import resolve_types
 
 # Values beyond this are clipped to it, as the largest numbers would overflow.
 FARTHEST = 1e100
@@ -31,7 +31,7 @@ def distributions_of(rule: Rule, fires: Mask, pairs: PairMatcher) -> list[Json]:
         return []
     of_pairs, tests = set(comparisons(condition, within_events=False)), dict[Term, list[Comparison]]()
     for test in comparisons(condition):
-        if not (_reads_ids(test.term, pairs) or "time" in typed(test, grouped.events.roles).casts):
+        if not (_reads_ids(test.term, pairs) or "time" in resolve_types(test, grouped.events.roles).casts):
             tests.setdefault(test.term, []).append(test)
     results = []
     for term, own in list(tests.items())[:_MOST_SIGNALS]:
@@ -93,7 +93,7 @@ def _signal_histogram(
     present = ~values.missing
     if not present.any() or (isinstance(values, Texts) and len(values.labels) > MOST_CATEGORIES):
         return None
-    named = [constant for test in tests for constant in matcher.fixed(test).constants]
+    named = [constant for test in tests for constant in matcher.resolve_percentile(test).constants]
     if isinstance(values, Texts):
         labels, codes = values.labels.to_pylist(), values.codes
     elif values.boolean:

@@ -7,19 +7,19 @@ from importlib.metadata import version
 import numpy as np
 import pyarrow as pa
 
-from ruleagent.auditing.listing import lines_of
+from ruleagent.auditing.listing import finding_lines
 from ruleagent.backtest.arms import Arm
 from ruleagent.backtest.folds import Fold
 from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.core.random_streams import generator
-from ruleagent.logs.formats.cells import as_written, plain_array
+from ruleagent.logs.formats.cells import cast_to_text, plain_array
 from ruleagent.logs.log import Log
 from ruleagent.logs.splits import Holdout
 from ruleagent.models.metrics import Ranking
 from ruleagent.report import Json
 from ruleagent.report.distributions import distribution_along_curve, distributions_of, hide_untested_labels
 from ruleagent.report.wording import shortened
-from ruleagent.rules.conditions import read_losses, terms_in
+from ruleagent.rules.conditions import any_reads_losses, terms_in
 from ruleagent.rules.judgement import Judgement, factor_where_firing
 from ruleagent.rules.reviews import ReviewedJudgement
 from ruleagent.rules.schema import conditions_in, factors_of
@@ -60,7 +60,7 @@ def _example_rows(scored: ScoredPairs, detailed: range) -> Json:
     latest = pairs.latest(np.arange(len(pairs.events), dtype=float)).astype(int)
     np.copyto(event_of, latest, where=latest < len(rows_of_events))
     conditions = conditions_in(tuple(path[0] for path in judgement.paths if len(path) == 1))
-    history = signals.loss_history if read_losses(conditions) else None
+    history = signals.loss_history if any_reads_losses(conditions) else None
     tested = [column.name for term in terms_in(conditions) for column in columns_of(term)]
     wanted = dict.fromkeys((*pairs.events.roles.names, *tested, *log.raw.cells.column_names))
     names = [name for name in wanted if name in log.raw.cells.column_names][:_MOST_COLUMNS]
@@ -70,7 +70,7 @@ def _example_rows(scored: ScoredPairs, detailed: range) -> Json:
         shown = log.raw.cells.select(names)
         slices = [shown.slice(row, 1) for row in rows_of_events[event_of[chosen]]]
         table = pa.concat_tables([shown[:0], *slices])
-        cells = zip(*(as_written(plain_array(column)).to_pylist() for column in table.columns), strict=True)
+        cells = zip(*(cast_to_text(plain_array(column)).to_pylist() for column in table.columns), strict=True)
         titles = log.titles.of(table[log.rows.roles.item]).to_pylist() if log.titles else [None] * len(chosen)
         why = seen_by.reasons(chosen).to_pylist()
         return [
@@ -104,7 +104,7 @@ def _example_rows(scored: ScoredPairs, detailed: range) -> Json:
         "lowest": rows(own[_indices_of_lowest(scored.confidence[own])], judgement),
         "accounts": [
             [shortened(cell, _LONGEST_FINDING) for cell in line]
-            for line in lines_of(scored.accounts, MOST_LISTED)[0]
+            for line in finding_lines(scored.accounts, MOST_LISTED)[0]
         ],
         "median_losses": None if sample is None else _rounded_losses(np.median(sample, axis=0)),
     }

@@ -11,15 +11,15 @@ import pyarrow as pa
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ruleagent.auditing import listing
-from ruleagent.backtest.verdict import FELL_BACK, Margin, together
+from ruleagent.backtest.verdict import FELL_BACK, Margin, reconcile_standings
 from ruleagent.core.settings import LlmOptions
 from ruleagent.logs.dates import ANY_ORDER
-from ruleagent.logs.times import LEAST_EPOCH, as_iso, tally, to_microseconds, unit_of
+from ruleagent.logs.times import LEAST_EPOCH, as_iso, count_time_forms, infer_time_unit, to_microseconds
 from ruleagent.logs.values import format_number, round_significant
 from ruleagent.report import Json, answers, charts, pictures
 from ruleagent.report.evidence import MOST_LISTED
 from ruleagent.report.redaction import Redactor, redact_action
-from ruleagent.report.wording import objective_flags, on_served, printable, window_dates, window_gain
+from ruleagent.report.wording import describe_served, objective_flags, printable, window_dates, window_gain
 from ruleagent.rules.amounts import Count
 from ruleagent.rules.editing import OUTRANKED
 from ruleagent.rules.labels import Vocabulary, label_of
@@ -91,10 +91,10 @@ def _template_context(
         "margins": margins,
         "fell_back": FELL_BACK if summary["data"]["split"]["fell_back"] else None,
         "objective": objective_flags(settings),
-        "served": on_served(summary),
+        "served": describe_served(summary),
         "gains": {kind: Margin(**gain) for kind, gain in summary["gain_by_kind"].items()},
         "rules": cards,
-        "together": together(verdict, standings) if len(standings) > 1 else None,
+        "together": reconcile_standings(verdict, standings) if len(standings) > 1 else None,
         "paying_charts": _weight_charts(evidence) if cleans else {},
         "actions": actions,
         "search_chart": charts.search_chart(actions) if actions else None,
@@ -180,9 +180,9 @@ def _examples_for_display(examples: Json, rules: RuleSet, time_column: str | Non
 def _epochs_as_dates(cells: list[str], unit: str | None) -> dict[str, str]:
     """Maps the cells that hold Unix times to dates in UTC. Small counts and written dates are left out."""
     array = pa.array([cell or None for cell in cells], pa.large_string())
-    if (forms := tally(array))["written"]:
+    if (forms := count_time_forms(array))["written"]:
         return {}
-    times, _ = to_microseconds(array, unit or unit_of(forms), ANY_ORDER, str)
+    times, _ = to_microseconds(array, unit or infer_time_unit(forms), ANY_ORDER, str)
     dated = np.flatnonzero(times >= LEAST_EPOCH * 1e6)
     return {cells[row]: as_iso(times[row]).replace("T", " ").replace("Z", " UTC") for row in dated}
 

@@ -14,12 +14,12 @@ from ruleagent.report.distributions import FARTHEST
 from ruleagent.report.wording import printable
 from ruleagent.rules.amounts import Unit
 from ruleagent.rules.conditions import Comparison, comparisons, parts_of, percentile_name
-from ruleagent.rules.curves import decayed
+from ruleagent.rules.curves import exponential_decay
 from ruleagent.rules.matching import compare
 from ruleagent.rules.schema import Rule, condition_of, term_of
 from ruleagent.rules.signals.catalogue import meaning, write_term
 from ruleagent.rules.signals.terms import Percentile, Term
-from ruleagent.rules.vocabulary import Measure, Vocabulary
+from ruleagent.rules.vocabulary import QuantityPhrases, Vocabulary
 
 # What fits under a chart.
 _LONGEST_LABEL = 36
@@ -56,7 +56,7 @@ def curve_picture(path: tuple[Rule, ...], histogram: Json | None, band: Json | N
         to_floor = -np.log2(rule.floor) if rule.floor else np.inf
         dots = rule.half_life * np.array([1.0] * bool(to_floor > 1) + [to_floor] * bool(rule.floor))
         knots = np.union1d(dots, rule.half_life * np.arange(_VISIBLE_HALVINGS + 1.0))
-        factor, band = partial(decayed, rule.half_life, rule.floor), None
+        factor, band = partial(exponential_decay, rule.half_life, rule.floor), None
     else:
         knots, heights = np.array(rule.curve, float).T
         dots, factor = knots, lambda values: np.interp(values, knots, heights)
@@ -145,4 +145,4 @@ def _two_level_line(values: Floats, holds: Mask, weight: float, band: Json | Non
 def _unit_of(term: Term) -> Unit:
     """The unit in which a term is measured, such as a duration in days."""
     words = Vocabulary().words_for(term)
-    return words.unit if isinstance(words, Measure) else Unit()
+    return words.unit if isinstance(words, QuantityPhrases) else Unit()

@@ -5,7 +5,7 @@ No text is searched for IDs. Whatever a person or a model wrote is left out, or 
 
 from dataclasses import dataclass, replace
 
-from ruleagent.core.errors import GAP
+from ruleagent.core.errors import REDACTED
 from ruleagent.core.settings import LlmOptions
 from ruleagent.logs.derive import Arithmetic, fold_arithmetic, parse_formula
 from ruleagent.report import Json
@@ -14,7 +14,7 @@ from ruleagent.rules.conditions import Comparison, Condition, map_comparisons, t
 from ruleagent.rules.editing import renumbered
 from ruleagent.rules.labels import Vocabulary, label_of
 from ruleagent.rules.parser import parse_condition, parse_term
-from ruleagent.rules.schema import Rule, RuleSet, condition_of, needs_of, paths
+from ruleagent.rules.schema import Rule, RuleSet, condition_of, own_conditions, paths
 from ruleagent.rules.signals.catalogue import write_term
 from ruleagent.rules.signals.terms import Column, Percentile, Term, columns_of
 
@@ -44,7 +44,7 @@ class Redactor:
             children = tuple(redact(child, (*above, own)) for child in rule.children)
             own = own.model_copy(update={"children": children})
             related = (*above, *(path[-1] for path in paths((own,))))
-            if any(self._reads_private(other) or GAP in (other.when or "") for other in related):
+            if any(self._reads_private(other) or REDACTED in (other.when or "") for other in related):
                 label = f"A factor that follows {by}" if by else label_of((*above, own), Vocabulary())
             else:
                 label = labels.get(rule.id) or label_of((*above, own), Vocabulary())
@@ -58,40 +58,40 @@ class Redactor:
         def redact(test: Comparison, _: bool) -> Comparison:
             is_private = self.hides(test.term) or (self.hides_text and str in map(type, test.constants))
             if is_private and not isinstance(test.value, Percentile | None):
-                test = replace(test, value=(GAP,) if isinstance(test.value, tuple) else GAP)
+                test = replace(test, value=(REDACTED,) if isinstance(test.value, tuple) else REDACTED)
             return replace(test, term=self.redact_term(test.term))
 
         return map_comparisons(condition, redact)
 
     def redact_term(self, term: Term) -> Term:
         """The term with gaps for its constants if it reads a private column, as in `salary - 5000`."""
-        hidden: Term = fold_arithmetic(term, lambda operand: operand, lambda _: Column(GAP), Arithmetic)
+        hidden: Term = fold_arithmetic(term, lambda operand: operand, lambda _: Column(REDACTED), Arithmetic)
         return hidden if self.hides(term) else term
 
     def redact_summary(self, summary: Json, rules: RuleSet, notes: list[str]) -> Json:
         """The summary without private values, file names or model names. `rules` are the redacted ones."""
         given = summary["settings"]
         settings = {name: value for name, value in given.items() if name not in LlmOptions.__optional_keys__}
-        settings["llm"] = given["llm"] and GAP
+        settings["llm"] = given["llm"] and REDACTED
         for name in filter(given.get, ("target", "keep", "candidates")):
             condition = parse_condition(given[name], columns_only=name != "candidates")
             settings[name] = str(self.redact_condition(condition))
         formulas = zip(given["derive"], map(parse_formula, given["derive"]), strict=True)
         settings["derive"] = [
-            f"{formula.name} = {GAP}" if any(map(self.hides, map(Column, formula.columns))) else text
+            f"{formula.name} = {REDACTED}" if any(map(self.hides, map(Column, formula.columns))) else text
             for text, formula in formulas
         ]
         sides = summary["data"].get("side_tables", {})
         data = summary["data"] | {
-            "first_skipped": dict.fromkeys(summary["data"]["first_skipped"], GAP),
-            "side_tables": {side: table | {"name": GAP} for side, table in sides.items()},
+            "first_skipped": dict.fromkeys(summary["data"]["first_skipped"], REDACTED),
+            "side_tables": {side: table | {"name": REDACTED} for side, table in sides.items()},
         }
         figures = zip(summary["rules"], rules.walk(), strict=True)
         return summary | {
             "settings": settings,
             "data": data,
             "notes": notes,
-            "llm": summary["llm"] and summary["llm"] | {"model": GAP},
+            "llm": summary["llm"] and summary["llm"] | {"model": REDACTED},
             "rules": [own | rule.model_dump(include={"id", "label", "when", "by"}) for own, rule in figures],
         }
 
@@ -119,7 +119,7 @@ class Redactor:
 
     def _reads_private(self, rule: Rule) -> bool:
         """Whether the rule's condition or curve reads a private column."""
-        return any(map(self.hides, terms_in(needs_of(rule))))
+        return any(map(self.hides, terms_in(own_conditions(rule))))
 
 
 def redact_action(step: Json) -> Json:

@@ -16,7 +16,7 @@ def objective_flags(settings: Json) -> list[str]:
     return ["--repeats"] * bool(settings["repeats"]) + flags
 
 
-def on_served(summary: Json) -> str | None:
+def describe_served(summary: Json) -> str | None:
     """In words, what `recommend` serves: the model, a list or a blend. None with no served arm."""
     if (served := summary["arms"].get("served")) is None:
         return None

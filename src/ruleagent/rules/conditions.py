@@ -96,7 +96,7 @@ class Comparison(_ConditionNode):
         return self.value if isinstance(self.value, tuple) else (self.value,)
 
     @property
-    def tests_part(self) -> bool:
+    def is_containment(self) -> bool:
         """Whether it looks within a cell, for a substring or an element of a list."""
         return self.operator in ("contains", "not contains")
 
@@ -164,7 +164,7 @@ def signals_in(conditions: Iterable[Condition | None]) -> list[Signal]:
     ]
 
 
-def read_losses(conditions: Iterable[Condition]) -> bool:
+def any_reads_losses(conditions: Iterable[Condition]) -> bool:
     """Whether any of the conditions reads a signal of training loss."""
     return any(map(needs_losses, terms_in(conditions)))
 

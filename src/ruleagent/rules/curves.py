@@ -11,7 +11,7 @@ Curve = tuple[tuple[float, float], ...]
 # Each point becomes a branch of the exported SQL.
 _MOST_POINTS = 100
 # Differences between points must stay finite.
-FARTHEST = 1e100
+LARGEST_CURVE_VALUE = 1e100
 # A decay stops here, at about 1e-30. Age alone then never removes a row, even from a 32-bit matrix, and a
 # product of several decays does not underflow, which is an error in PostgreSQL.
 MOST_HALVINGS = 100
@@ -32,12 +32,12 @@ def check_curve(curve: Curve) -> Curve:
     for value, factor in curve:
         if factor < 0:
             raise ValueError(f"a factor is 0 or more, but the one at {format_number(value)} is {factor:g}")
-        if abs(value) > FARTHEST:
+        if abs(value) > LARGEST_CURVE_VALUE:
             raise ValueError(f"{value:g} is too far out; a curve is flat beyond its ends anyway")
     return curve
 
 
-def along(curve: Curve, values: Floats) -> Floats:
+def interpolate_curve(curve: Curve, values: Floats) -> Floats:
     """Interpolates a piecewise-linear curve at the values. It is flat beyond its ends, and NaN gets 1.
 
     The operations are those of the SQL, so that both give the same bits.
@@ -55,7 +55,7 @@ def along(curve: Curve, values: Floats) -> Floats:
     return factors
 
 
-def decayed(half_life: float, floor: float | None, values: Floats) -> Floats:
+def exponential_decay(half_life: float, floor: float | None, values: Floats) -> Floats:
     """Exponential decay: 1 up to 0 and for NaN, and half as much with every `half_life`, to `floor`."""
     factors = np.fmax(values, 0.0)
     np.minimum(factors, MOST_HALVINGS * half_life, out=factors)

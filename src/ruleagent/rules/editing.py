@@ -4,7 +4,15 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 
 from ruleagent.core.errors import InputError
 from ruleagent.rules.conditions import Comparison, map_comparisons, percentile_name, terms_in
-from ruleagent.rules.schema import NO_FACTOR, Rule, RuleSet, condition_of, factors_of, needs_of, terms_read
+from ruleagent.rules.schema import (
+    NO_FACTOR,
+    Rule,
+    RuleSet,
+    condition_of,
+    factors_of,
+    own_conditions,
+    terms_read,
+)
 from ruleagent.rules.signals.catalogue import is_stored, needs_accounts
 from ruleagent.rules.signals.terms import Percentile
 
@@ -43,19 +51,19 @@ def without_findings(rules: Tree) -> Tree:
     return update_every_rule(rules, lambda _: {"found": None})
 
 
-def without_words(rules: Tree) -> Tree:
+def without_labels(rules: Tree) -> Tree:
     """The rules without their labels, explanations and kinds, none of which changes a weight."""
     return update_every_rule(rules, lambda _: {"label": "", "why": "", "kind": "noisy"})
 
 
-def without(rules: Tree, ids: Collection[str]) -> Tree:
+def without_factors(rules: Tree, ids: Collection[str]) -> Tree:
     """Takes away the factors of the rules with these ids. They still narrow their children, and ids stay."""
     return _substitute_and_prune(
         rules, lambda rule: [rule.model_copy(update=NO_FACTOR) if rule.id in ids else rule]
     )
 
 
-def with_each(rules: Tree, new: Mapping[str, Rule | None]) -> Tree:
+def update_by_id(rules: Tree, new: Mapping[str, Rule | None]) -> Tree:
     """Gives each listed rule the fields of its new one, but not its children, or removes it for None."""
 
     def substitutes(rule: Rule) -> list[Rule]:
@@ -65,21 +73,21 @@ def with_each(rules: Tree, new: Mapping[str, Rule | None]) -> Tree:
     return _substitute_and_prune(rules, substitutes)
 
 
-def replaced(rules: Tree, rule_id: str, *replacements: Rule) -> Tree:
+def replace_rule(rules: Tree, rule_id: str, *replacements: Rule) -> Tree:
     """The rules, renumbered, with one rule and its children replaced by any number of others."""
     return renumbered(
         _substitute_and_prune(rules, lambda rule: replacements if rule.id == rule_id else [rule])
     )
 
 
-def added(rules: Tree, parent: Rule | None, new: Rule) -> Tree:
+def add_rule(rules: Tree, parent: Rule | None, new: Rule) -> Tree:
     """The rules, renumbered, with a new one as the last child of `parent`, or else at the top level."""
     if parent is None:
         return renumbered((*rules, new))
-    return replaced(rules, parent.id, parent.model_copy(update={"children": (*parent.children, new)}))
+    return replace_rule(rules, parent.id, parent.model_copy(update={"children": (*parent.children, new)}))
 
 
-def frozen(rules: RuleSet) -> RuleSet:
+def freeze_percentiles(rules: RuleSet) -> RuleSet:
     """The rules with each percentile replaced by the value that it had on the log where they were found."""
 
     def frozen_condition(rule: Rule) -> dict[str, object]:
@@ -103,13 +111,13 @@ def frozen(rules: RuleSet) -> RuleSet:
 def without_model_rules(rules: RuleSet) -> tuple[RuleSet, list[str]]:
     """Drops each rule that reads a signal SQL cannot compute, with its children. Also gives their ids."""
     kept = _substitute_and_prune(
-        rules.rules, lambda rule: [] if any(map(is_stored, terms_in(needs_of(rule)))) else [rule]
+        rules.rules, lambda rule: [] if any(map(is_stored, terms_in(own_conditions(rule)))) else [rule]
     )
     left = rules.model_copy(update={"rules": kept})
     staying = {rule.id for rule in left.walk()}
     return left, [rule.id for rule in rules.walk() if rule.id not in staying]
 
 
-def is_policy(rule: Rule) -> bool:
+def is_account_policy(rule: Rule) -> bool:
     """Whether a rule is only against suspected fake accounts. That is policy, so it need not show a gain."""
     return rule.kind == "malicious" and all(map(needs_accounts, terms_read((rule,))))

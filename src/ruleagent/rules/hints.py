@@ -7,7 +7,7 @@ import re
 
 import numpy as np
 
-from ruleagent.logs.formats.column_names import squeeze
+from ruleagent.logs.formats.column_names import normalize_name
 from ruleagent.logs.values import Texts, round_significant
 from ruleagent.rules.conditions import Comparison, Condition, OverEvents
 from ruleagent.rules.matching import PairMatcher
@@ -39,10 +39,12 @@ def suggest_target(matcher: PairMatcher) -> Condition | None:
 
 def _target_on_column(column: Column, matcher: PairMatcher) -> Condition | None:
     """A target on a column that looks like an event type, a purchase flag, a rating or a dwell time."""
-    name, values = squeeze(column.name), matcher.signals.event_values(column)
+    name, values = normalize_name(column.name), matcher.signals.event_values(column)
     if isinstance(values, Texts):
         labels = values.labels.to_pylist() if _EVENT.search(name) else []
-        good = (label for pattern in _GOOD_EVENTS for label in labels if re.search(pattern, squeeze(label)))
+        good = (
+            label for pattern in _GOOD_EVENTS for label in labels if re.search(pattern, normalize_name(label))
+        )
         return next((OverEvents("any", Comparison(column, "=", label)) for label in good), None)
     distinct = np.unique(values.values[~values.missing])
     if distinct.tolist() == [0, 1] and any(re.search(pattern, name) for pattern in _GOOD_EVENTS):

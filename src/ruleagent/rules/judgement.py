@@ -8,7 +8,7 @@ import numpy as np
 from ruleagent.core.arrays import Floats, Ints, Mask, rank_within
 from ruleagent.core.settings import NOISY_BELOW
 from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents, percentile_name
-from ruleagent.rules.curves import along, decayed
+from ruleagent.rules.curves import exponential_decay, interpolate_curve
 from ruleagent.rules.editing import Tree, update_every_rule
 from ruleagent.rules.matching import Matcher, PairMatcher
 from ruleagent.rules.schema import (
@@ -57,7 +57,7 @@ class Judgement:
         """The place in `factors` and `setters` of the top-level tree that holds the rule at this index."""
         return sum(len(path) == 1 for path in self.paths[: index + 1]) - 1
 
-    def weights_but_for_noise(self) -> Floats:
+    def weights_ignoring_noise_rules(self) -> Floats:
         """Each pair's weight without the factors of noisy and malicious rules."""
         weights, other = np.ones(len(self.weights)), ~_is_noise_rule(self.paths)
         for factor, setter in zip(self.factors, self.setters, strict=True):
@@ -122,9 +122,9 @@ def factor_where_firing(rule: Rule, matcher: Matcher) -> Floats | float:
     """The factor that a rule's weight, curve or decay gives each pair, whatever its condition says."""
     term = term_of(rule)
     if term is not None and rule.half_life is not None:
-        return decayed(rule.half_life, rule.floor, matcher.numbers(term))
+        return exponential_decay(rule.half_life, rule.floor, matcher.numbers(term))
     if term is not None and rule.curve is not None:
-        return along(rule.curve, matcher.numbers(term))
+        return interpolate_curve(rule.curve, matcher.numbers(term))
     return 1.0 if rule.weight is None else rule.weight
 
 

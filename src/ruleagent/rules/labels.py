@@ -21,7 +21,14 @@ from ruleagent.rules.reasons import clauses_along
 from ruleagent.rules.schema import Rule, term_of, terms_read
 from ruleagent.rules.signals.catalogue import AGE
 from ruleagent.rules.signals.terms import Column, Percentile, Signal, Term, column_behind
-from ruleagent.rules.vocabulary import OF_OWNERS, Measure, Quality, flag_name, holds_event_types, spoken_name
+from ruleagent.rules.vocabulary import (
+    OF_OWNERS,
+    QualityPhrases,
+    QuantityPhrases,
+    flag_name,
+    holds_event_types,
+    spoken_name,
+)
 from ruleagent.rules.vocabulary import Vocabulary as Vocabulary
 
 # A curve's second point is told only if the label stays within this many characters.
@@ -105,7 +112,7 @@ def _weight_label(clauses: Sequence[Condition], factor: float, vocabulary: Vocab
 
 def _decay_label(clauses: Sequence[Condition], term: Term, half_life: float, vocabulary: Vocabulary) -> str:
     words = vocabulary.words_for(term)
-    if isinstance(words, Quality):
+    if isinstance(words, QualityPhrases):
         return f"{_subject_phrase(clauses, vocabulary)} count less when {words.high}"
     every = "every" if words.grows_with_time and isinstance(words.unit, Duration) else "for every"
     pace = f"half as much {every} {words.unit.format_period(half_life)}"
@@ -158,7 +165,7 @@ def _curve_label(clauses: Sequence[Condition], term: Term, curve: Curve, vocabul
     telling, other = (lowest, highest) if lowest.factor < 1 else (highest, lowest)
     reach = f"{'as little as' if telling is lowest else 'up to'} {factor_in_words(telling.factor)}"
     slope = _main_slope(levels, lowest, highest)
-    if isinstance(words, Quality):
+    if isinstance(words, QualityPhrases):
         end = f" when {words.low if telling.start < other.start else words.high}"
         return (
             f"{_subject_phrase(clauses, vocabulary)} count {reach}{end if slope else f', by {words.topic}'}"
@@ -191,7 +198,7 @@ def _main_slope(levels: list[_Plateau], lowest: _Plateau, highest: _Plateau) -> 
     return levels[first : last + 1] if max(turns) <= _SLIGHT_TURN * (highest.factor - lowest.factor) else []
 
 
-def _points_phrase(levels: list[_Plateau], words: Measure, lasting: bool) -> str:
+def _points_phrase(levels: list[_Plateau], words: QuantityPhrases, lasting: bool) -> str:
     """Points of a curve in words: "half at 30 items, and a fifth at 200 or more"."""
     texts = []
     for level in levels:
@@ -261,7 +268,7 @@ def _bounds_own_measure(clause: Condition, vocabulary: Vocabulary) -> bool:
     """Whether a clause is a threshold on what the row itself measures, as in "ratings under 4"."""
     test = _test_beside_null_check(clause) or clause
     words = vocabulary.words_for(test.term) if isinstance(test, Comparison) and test.side else None
-    return isinstance(words, Measure) and words.pattern in ("of {}", "{}")
+    return isinstance(words, QuantityPhrases) and words.pattern in ("of {}", "{}")
 
 
 def _test_beside_null_check(clause: Condition) -> Comparison | None:
@@ -298,7 +305,7 @@ def _range_phrase(clause: Condition, clauses: Sequence[Condition], vocabulary: V
         lower
         and upper
         and clause in (lower, upper)
-        and isinstance(words, Measure)
+        and isinstance(words, QuantityPhrases)
         and _is_amount(lower, words)
     ):
         return None
@@ -333,12 +340,12 @@ def _clause_phrase(clause: Comparison | OverEvents, vocabulary: Vocabulary) -> s
     term, words = clause.term, vocabulary.words_for(clause.term)
     if clause.value is None:
         missing = clause.operator == "is null"
-        if isinstance(words, Measure) and (said := words.missing if missing else words.present):
+        if isinstance(words, QuantityPhrases) and (said := words.missing if missing else words.present):
             return said
         if isinstance(term, Column):
             return f"with {spoken_name(term)} filled in"
         return f"with {'no' if missing else 'a'} value for {words.topic}"
-    if isinstance(words, Quality):
+    if isinstance(words, QualityPhrases):
         return _quality_phrase(clause, words)
     column, is_max = column_behind(term), isinstance(term, Signal) and term.name == "max"
     if column and (marked := _selected_flag_value(clause, column, vocabulary)) is not None:
@@ -354,7 +361,7 @@ def _clause_phrase(clause: Comparison | OverEvents, vocabulary: Vocabulary) -> s
     return _fill_pattern(_amount_phrase(clause, words), words)
 
 
-def _amount_phrase(test: Comparison, measure: Measure) -> str:
+def _amount_phrase(test: Comparison, measure: QuantityPhrases) -> str:
     """A comparison's operator and value in words, without its term: "under 4 seconds"."""
     unit, value, upwards = measure.unit, test.value, test.side == "high"
     if isinstance(value, Percentile):
@@ -378,7 +385,7 @@ def _amount_phrase(test: Comparison, measure: Measure) -> str:
     return f"{('more than' if whole else 'over') if upwards else unit.under} {unit.exactly(value)}"
 
 
-def _quality_phrase(test: Comparison, quality: Quality) -> str:
+def _quality_phrase(test: Comparison, quality: QualityPhrases) -> str:
     """A comparison in words that give no number: "that are very hard to learn"."""
     value, upwards = test.value, test.side == "high"
     if not test.side:
@@ -415,7 +422,7 @@ def _offset_phrase(value: float, unit: Unit) -> str:
     return f"{unit.exactly(abs(value))} {'above' if value > 0 else 'below'}"
 
 
-def _is_amount(test: Comparison, measure: Measure) -> bool:
+def _is_amount(test: Comparison, measure: QuantityPhrases) -> bool:
     """Whether a comparison's value reads as a quantity. A number that a column equals may well be a code."""
     if test.operator == "in":
         return measure.pattern == "of {}" and measure.unit == Unit()
@@ -423,7 +430,7 @@ def _is_amount(test: Comparison, measure: Measure) -> bool:
     return is_number and (bool(test.side) or (test.operator == "=" and measure.pattern == "of {}"))
 
 
-def _fill_pattern(quantity: str, measure: Measure) -> str:
+def _fill_pattern(quantity: str, measure: QuantityPhrases) -> str:
     """Puts the words for an amount into a term's pattern, such as "from {} ago", and mends the grammar."""
     before, _, after = measure.pattern.rpartition("{}")
     if re.match("(under|over|(very|fairly|extremely) (low|high)) ?", quantity) and before.endswith("of "):
@@ -458,9 +465,9 @@ def _list_constants(test: Comparison) -> str:
     return f"one of {len(test.constants):,} listed values" if too_long else text
 
 
-def _predicate_phrase(test: Comparison, measure: Measure, adverb: str = "") -> str:
+def _predicate_phrase(test: Comparison, measure: QuantityPhrases, adverb: str = "") -> str:
     """A comparison as the verb phrase that follows its column's name: "is never 'cart'"."""
-    if test.tests_part:
+    if test.is_containment:
         verb = {"": "contains", "not": "does not contain", "not always": "does not always contain"}
         adverb = "not" if test.operator == "not contains" else adverb
         return f"{verb.get(adverb, f'{adverb} contains')} {_list_constants(test)}"
@@ -493,7 +500,7 @@ def _over_events_phrase(clause: OverEvents, vocabulary: Vocabulary) -> str:
             return f"with an event other than {kinds}" if found else f"with only {kinds} events"
         return f"with {with_article(kinds) if found else f'no {kinds}'} event"
     measure = vocabulary.words_for(column)
-    assert isinstance(measure, Measure)
+    assert isinstance(measure, QuantityPhrases)
     adverb = ("not always" if found else "always") if negated else ("ever" if found else "never")
     predicate = _predicate_phrase(inner.opposite() if negated else inner, measure, adverb)
     return f"where {spoken_name(column)} {predicate}"

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ruleagent.core.arrays import Floats, Mask
-from ruleagent.core.errors import InputError, Message, quoted
+from ruleagent.core.errors import InputError, Message, private_cell
 from ruleagent.logs.casts import Cast, cast
 from ruleagent.logs.derive import calculate
 from ruleagent.logs.events import Events
@@ -26,7 +26,7 @@ from ruleagent.rules.conditions import (
 from ruleagent.rules.signals.catalogue import CATALOGUE, column_values, write_term
 from ruleagent.rules.signals.table import SignalTable
 from ruleagent.rules.signals.terms import Arithmetic, Column, Percentile, Signal, Term, columns_of
-from ruleagent.rules.types import Fault, faults_of, typed
+from ruleagent.rules.types import ColumnFault, faults_of, resolve_types
 
 _NUMBER_ORDER = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
 _TEXT_ORDER = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
@@ -50,7 +50,7 @@ class Matcher(ABC):
 
     def _mask_over_events(self, condition: OverEvents) -> Mask:
         """Where an `any(...)` or a `none(...)` holds. Only pairs have events, so by default it raises."""
-        raise not_for_rows(str(condition))
+        raise pair_only_error(str(condition))
 
     @property
     def rows(self) -> "Matcher":
@@ -66,8 +66,8 @@ class Matcher(ABC):
             case OverEvents():
                 return self._mask_over_events(condition)
         if condition.cast is None:
-            return self.mask(typed(condition, self.roles).condition)
-        return compare(self.values(condition.term, condition.cast), self.fixed(condition))
+            return self.mask(resolve_types(condition, self.roles).condition)
+        return compare(self.values(condition.term, condition.cast), self.resolve_percentile(condition))
 
     def numbers(self, term: Term, to: Cast = "number") -> Floats:
         """The term's value for each row or pair as a float, and NaN where it is missing."""
@@ -81,16 +81,16 @@ class Matcher(ABC):
             self._percentiles[term, percentile] = percentile.of(self.numbers(term))
         return self._percentiles[term, percentile]
 
-    def fixed(self, comparison: Comparison) -> Comparison:
+    def resolve_percentile(self, comparison: Comparison) -> Comparison:
         """The comparison with its percentile, if it has one, replaced by its value on this log."""
         if not isinstance(comparison.value, Percentile):
             return comparison
         return replace(comparison, value=self.percentile(comparison.term, comparison.value))
 
-    def frozen(self, condition: Condition) -> Condition:
+    def freeze_percentiles(self, condition: Condition) -> Condition:
         """The condition with every percentile replaced by its value here, so that it suits other data too."""
         return map_comparisons(
-            condition, lambda test, of_events: (self.rows if of_events else self).fixed(test)
+            condition, lambda test, of_events: (self.rows if of_events else self).resolve_percentile(test)
         )
 
     def complement(self, condition: Condition) -> Condition:
@@ -114,7 +114,7 @@ class RowMatcher(Matcher):
         if isinstance(term, Arithmetic):
             return Numbers(calculate(term, self.numbers))
         if not isinstance(term, Column):
-            raise not_for_rows(write_term(term))
+            raise pair_only_error(write_term(term))
         if (term, to) not in self._casts:
             cells = column_values(self._events, term)
             self._casts[term, to] = cells if to == "cell" else cast(self._events, term.name, to)
@@ -147,7 +147,7 @@ class PairMatcher(Matcher):
         return self._rows
 
 
-def not_for_rows(what: str) -> InputError:
+def pair_only_error(what: str) -> InputError:
     """The error for a `--keep` that tests something which only a user-item pair has."""
     return InputError(
         f"--keep tests one row at a time, but {what} describes a pair. Test the columns directly."
@@ -167,7 +167,7 @@ def compare(values: Values, test: Comparison) -> Mask:
     if symbol in _TEXT_ORDER:
         found = pc.call_function(_TEXT_ORDER[symbol], [values.labels, pa.scalar(test.value)])
     elif symbol in ("contains", "matches"):
-        search = pc.match_substring if test.tests_part else pc.match_substring_regex
+        search = pc.match_substring if test.is_containment else pc.match_substring_regex
         found = search(values.labels, test.value)
     else:
         found = pc.is_in(values.labels, pa.array(constants, values.labels.type))
@@ -181,7 +181,7 @@ def require_types(conditions: Iterable[Condition], events: Events, usable: Mask 
     return refuse_faults(faults, [find_faults(faults, RowMatcher(events), usable)])
 
 
-def find_faults(faults: list[Fault], matcher: RowMatcher, usable: Mask | bool) -> Findings:
+def find_faults(faults: list[ColumnFault], matcher: RowMatcher, usable: Mask | bool) -> Findings:
     """For each condition of the faults that some usable row meets: how many do, and the first such cell."""
     found = {}
     for name, test in dict.fromkeys((fault.column, test) for fault in faults for test in fault.conditions):
@@ -192,7 +192,7 @@ def find_faults(faults: list[Fault], matcher: RowMatcher, usable: Mask | bool) -
     return found
 
 
-def refuse_faults(faults: list[Fault], pieces: list[Findings]) -> list[str]:
+def refuse_faults(faults: list[ColumnFault], pieces: list[Findings]) -> list[str]:
     """Raises for a column fault that was found, over all pieces of a log, or returns a note if it is mild."""
     notes: list[str] = []
     for fault in faults:
@@ -202,7 +202,7 @@ def refuse_faults(faults: list[Fault], pieces: list[Findings]) -> list[str]:
         }
         if all(found[test] for test in fault.present) and not (fault.absent and found[fault.absent]):
             first = found[fault.present[0]] if fault.present else []
-            message = Message(fault.problem, *(quoted(cell, fault.column) for _, cell in first[:1]))
+            message = Message(fault.problem, *(private_cell(cell, fault.column) for _, cell in first[:1]))
             if fault.refuses:
                 raise InputError(message, fault.remedy)
             notes.append(Message(message, f", in {sum(rows for rows, _ in first):,} row(s)", fault.remedy))

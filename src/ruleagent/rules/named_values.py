@@ -9,18 +9,18 @@ from difflib import get_close_matches
 import numpy as np
 import pyarrow.compute as pc
 
-from ruleagent.core.errors import Message, Private, listed
+from ruleagent.core.errors import Message, Private, private_list
 from ruleagent.logs.derive import parse_formula
 from ruleagent.logs.events import Events
-from ruleagent.logs.formats.cells import NOT_VALUES, NUMBER_PATTERN
-from ruleagent.logs.survey import Hints
+from ruleagent.logs.formats.cells import MISSING_OR_INVALID, NUMBER_PATTERN
+from ruleagent.logs.inference import Hints
 from ruleagent.logs.values import Numbers, Values
 from ruleagent.rules.conditions import Comparison, Condition, Constant, Operator, comparisons, write_value
 from ruleagent.rules.matching import RowMatcher
 from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.schema import RuleSet, conditions_in
 from ruleagent.rules.signals.terms import Column, columns_of
-from ruleagent.rules.types import is_textual, typed
+from ruleagent.rules.types import is_textual, resolve_types
 
 # Fuzzy matching is slow, so it sees only so many labels. The other two keep the notes short.
 _MOST_LABELS, _NEAREST, _MOST_NOTES = 5000, 3, 10
@@ -32,7 +32,7 @@ def conditions_of(rules: RuleSet) -> list[Condition]:
     return [*of_rows, *conditions_in(rules.rules)]
 
 
-def hints_for(conditions: Sequence[Condition], derive: Iterable[str]) -> Hints:
+def reading_hints(conditions: Sequence[Condition], derive: Iterable[str]) -> Hints:
     """Tells the reader of a log which columns the conditions and formulas use, and which to keep as text."""
     tests = [test for condition in conditions for test in comparisons(condition)]
     tested = [column.name for test in tests for column in columns_of(test.term)]
@@ -40,17 +40,19 @@ def hints_for(conditions: Sequence[Condition], derive: Iterable[str]) -> Hints:
     textual = [test.term.name for test in tests if isinstance(test.term, Column) and is_textual(test)]
     named = defaultdict[str, set[str]](set)
     for name, test in _tests_naming_values(conditions):
-        named[name] |= {value for value in test.constants if value in NOT_VALUES and isinstance(value, str)}
-    searched = [name for name, test in _tests_naming_values(conditions) if test.tests_part]
+        named[name] |= {
+            value for value in test.constants if value in MISSING_OR_INVALID and isinstance(value, str)
+        }
+    searched = [name for name, test in _tests_naming_values(conditions) if test.is_containment]
     return Hints(searched=searched, named=dict(named), tested=list(dict.fromkeys(tested)), textual=textual)
 
 
-def unmatched(conditions: Iterable[Condition], events: Events) -> list[Comparison]:
+def unmatched_values(conditions: Iterable[Condition], events: Events) -> list[Comparison]:
     """A test for each value that the conditions name and no row has. A long list must miss as a whole."""
     matcher, tests = RowMatcher(events), list[Comparison]()
     for name, test in _tests_naming_values(conditions):
-        if events.column(name) and "time" not in typed(test, events.roles).casts:
-            operator: Operator = "contains" if test.tests_part else "="
+        if events.column(name) and "time" not in resolve_types(test, events.roles).casts:
+            operator: Operator = "contains" if test.is_containment else "="
             alone = [Comparison(test.term, operator, value) for value in test.constants]
             tests += alone if len(alone) <= _MOST_NOTES else [replace(test, operator="in")]
     named = (test for test in dict.fromkeys(tests) if not isinstance(test.value, bool))
@@ -63,9 +65,11 @@ def notes_on_unmatched(tests: list[Comparison], events: Events) -> list[str]:
     for test in tests[:_MOST_NOTES]:
         name, first = columns_of(test.term)[0].name, test.constants[0]
         wanted = Private(write_value(first) + ", or any other of its list" * (test.operator == "in"), name)
-        nearest = listed(map(write_value, _nearest_values(RowMatcher(events).values(test.term), first)), name)
+        nearest = private_list(
+            map(write_value, _nearest_values(RowMatcher(events).values(test.term), first)), name
+        )
         hint = Message("The nearest values are ", nearest, ".") if nearest else "It is empty."
-        verb = "contains" if test.tests_part else "is"
+        verb = "contains" if test.is_containment else "is"
         notes.append(Message(f"No cell of {name} {verb} ", wanted, ". ", hint))
     return notes + ["Further values may match nothing."] * (len(tests) > _MOST_NOTES)
 

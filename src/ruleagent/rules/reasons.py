@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.logs.casts import Cast
-from ruleagent.logs.formats.cells import only
+from ruleagent.logs.formats.cells import null_unless
 from ruleagent.logs.roles import Roles
 from ruleagent.logs.values import Numbers, Values, format_number, round_significant
 from ruleagent.rules.conditions import Comparison, Condition, Junction, join, parts_of
@@ -23,7 +23,7 @@ from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import Rule, condition_of, term_of
 from ruleagent.rules.signals.catalogue import write_term
 from ruleagent.rules.signals.terms import Percentile, Term
-from ruleagent.rules.types import typed
+from ruleagent.rules.types import resolve_types
 
 NO_RULE_REASON = "No rule applies"
 # A factor that follows a number is shown to three decimals, but never as 0 unless it removes the pair.
@@ -88,7 +88,7 @@ def condition_pieces(condition: Condition, roles: Roles) -> list[Piece]:
             return [piece for part in parts for piece in (" and ", *condition_pieces(part, roles))][1:]
         case Junction():
             return [condition]
-        case Comparison(term, _, value) if casts := typed(condition, roles).shown:
+        case Comparison(term, _, value) if casts := resolve_types(condition, roles).shown:
             name = write_term(term)
             pieces: list[Piece] = [f"{name} ", TermValue(term, casts), condition.brief.removeprefix(name)]
             return [*pieces, " (", (term, value), ")"] if isinstance(value, Percentile) else pieces
@@ -176,7 +176,7 @@ def _format_values(values: Values) -> pa.Array:
         # Half way, the decimal digits decide, and those are left to `_format_rounded`.
         clear = np.abs(numbers * scale - rounded) < 0.4999
         distinct, codes = np.unique(np.where(clear, rounded / scale, numbers), return_inverse=True)
-    return only(_take_texts(list(map(_format_rounded, distinct.tolist())), codes), ~values.missing)
+    return null_unless(_take_texts(list(map(_format_rounded, distinct.tolist())), codes), ~values.missing)
 
 
 def _format_rounded(value: float) -> str:

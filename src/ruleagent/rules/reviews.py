@@ -58,7 +58,7 @@ class Reviews:
             return judged
         clean = np.where(review_of < 0, judged.noise, self.confidences[review_of]) >= NOISY_BELOW
         agreed = clean == (judged.noise >= NOISY_BELOW)
-        weights = np.where(agreed, judged.weights, clean * judged.weights_but_for_noise())
+        weights = np.where(agreed, judged.weights, clean * judged.weights_ignoring_noise_rules())
         return replace(judged, weights=weights, noise=np.where(agreed, judged.noise, clean))
 
     @cached_property

@@ -14,7 +14,7 @@ from typing import Any
 import yaml
 
 from ruleagent.core.errors import InputError, Private
-from ruleagent.logs.formats.text import Text
+from ruleagent.logs.formats.text import TextFile
 from ruleagent.rules.conditions import signals_in
 from ruleagent.rules.parser import parse_condition, quote_names
 from ruleagent.rules.signals.behaviour import ITEM_AGES, RECENT_SHARE
@@ -67,7 +67,9 @@ def read_rule_text(path: str | os.PathLike[str]) -> str:
             data = file.read(4 * _LARGEST_FILE + 1)
     except OSError as error:
         raise InputError(f"Cannot read the rule file {path} ({error}). Check the path.") from None
-    return "".join(block for _, block in Text(partial(io.BytesIO, data), str(path)).settled().blocks())
+    return "".join(
+        block for _, block in TextFile(partial(io.BytesIO, data), str(path)).detect_encoding().blocks()
+    )
 
 
 def load_yaml(text: str, name: str) -> Document:

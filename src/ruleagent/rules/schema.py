@@ -11,7 +11,7 @@ from pydantic.functional_validators import AfterValidator, field_validator, mode
 
 from ruleagent.core.errors import InputError, Private, first_problem
 from ruleagent.core.settings import (
-    MOST_RULES,
+    MAX_RULES,
     NO_COLUMN,
     DateOrder,
     Decimal,
@@ -21,9 +21,9 @@ from ruleagent.core.settings import (
     SideColumns,
     TimeUnit,
 )
-from ruleagent.logs.formats.column_names import as_spelled
+from ruleagent.logs.formats.column_names import match_case
 from ruleagent.rules.conditions import Comparison, Condition, terms_in
-from ruleagent.rules.curves import FARTHEST, Curve, check_curve
+from ruleagent.rules.curves import LARGEST_CURVE_VALUE, Curve, check_curve
 from ruleagent.rules.parser import parse_condition, parse_term
 from ruleagent.rules.rule_file import dump_yaml, line_number_of, load_yaml, read_rule_text, upgrade_rules
 from ruleagent.rules.signals.catalogue import write_term
@@ -77,7 +77,7 @@ class Rule(_StrictModel):
     weight: float | None = Field(default=None, ge=0, strict=True)
     by: _TermText | None = None
     curve: Annotated[Curve, AfterValidator(check_curve)] | None = None
-    half_life: float | None = Field(default=None, gt=0, le=FARTHEST, strict=True)
+    half_life: float | None = Field(default=None, gt=0, le=LARGEST_CURVE_VALUE, strict=True)
     floor: float | None = Field(default=None, ge=0, lt=1, strict=True)
     why: str = ""
     found: Found | None = None
@@ -144,7 +144,7 @@ class Columns(_StrictModel):
     decimal: Decimal | None = None
     time_unit: TimeUnit | None = None
 
-    def filling(self, settings: Settings, names: Collection[str]) -> Settings:
+    def fill_settings(self, settings: Settings, names: Collection[str]) -> Settings:
         """Fills unset settings from here, unless a log with these columns lacks the user or the item."""
         roles = {"user_col": self.user, "item_col": self.item, "time_col": self.time}
         named = {getattr(settings, role) for role in roles} | set(settings.ignore)
@@ -153,7 +153,7 @@ class Columns(_StrictModel):
             for role, name in roles.items()
             if getattr(settings, role) is None and name not in named
         }
-        names = [*names, *(name for name in gaps.values() if name and as_spelled(name, names) in names)]
+        names = [*names, *(name for name in gaps.values() if name and match_case(name, names) in names)]
         if not all(name in names for role, name in gaps.items() if role != "time_col"):
             return settings
         if self.time not in names:
@@ -162,11 +162,11 @@ class Columns(_StrictModel):
             gaps["clock_col"] = self.clock
         if self.time is None and settings.time_col is None:
             gaps["time_col"] = NO_COLUMN
-        return self.with_habits(settings).model_copy(update=gaps)
+        return self.fill_formats(settings).model_copy(update=gaps)
 
-    def with_habits(self, settings: Settings) -> Settings:
+    def fill_formats(self, settings: Settings) -> Settings:
         """Fills in the date order, the decimal mark and the time unit, where the settings name none."""
-        return settings.filled(self.model_dump(include={"date_order", "decimal", "time_unit"}))
+        return settings.with_defaults(self.model_dump(include={"date_order", "decimal", "time_unit"}))
 
 
 class RuleSet(_StrictModel):
@@ -201,10 +201,8 @@ class RuleSet(_StrictModel):
         # The group that `upgraded` adds must never put a set over a limit.
         spare = self.format_version > 1 and any(map(is_bare_group, self.rules))
         for number, path in enumerate(paths(self.rules), 1):
-            if number > MOST_RULES + spare:
-                raise ValueError(
-                    f"there are over {MOST_RULES:,} rules; merge them, with 'in [...]' for lists"
-                )
+            if number > MAX_RULES + spare:
+                raise ValueError(f"there are over {MAX_RULES:,} rules; merge them, with 'in [...]' for lists")
             if len(path) > _MOST_DEPTH + (spare and is_bare_group(path[0])):
                 raise ValueError(f"rules are nested over {_MOST_DEPTH} deep; join conditions with 'and'")
         for name, times in Counter(rule.id for rule in self.walk()).items():
@@ -315,7 +313,7 @@ def is_bare_group(rule: Rule) -> bool:
     return rule.when is None and rule.by is None
 
 
-def needs_of(rule: Rule) -> list[Condition]:
+def own_conditions(rule: Rule) -> list[Condition]:
     """A rule's own condition, and its `by` as a threshold on that term, as both ask the same of a log."""
     term, condition = term_of(rule), condition_of(rule)
     return list(filter(None, (condition, Comparison(term, ">=", 0.0) if term else None)))
@@ -323,7 +321,7 @@ def needs_of(rule: Rule) -> list[Condition]:
 
 def conditions_in(rules: tuple[Rule, ...]) -> list[Condition]:
     """The conditions of the rules at every depth, with each `by` as a threshold on its term."""
-    return [condition for path in paths(rules) for condition in needs_of(path[-1])]
+    return [condition for path in paths(rules) for condition in own_conditions(path[-1])]
 
 
 def terms_read(rules: tuple[Rule, ...]) -> list[Term]:

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from ruleagent.core.errors import InputError
 from ruleagent.logs.casts import FLAGS, Cast
-from ruleagent.logs.dates import DOUBTFUL, YEAR_FIRST
+from ruleagent.logs.dates import AMBIGUOUS_DATE, YEAR_FIRST
 from ruleagent.logs.formats.cells import NUMBER_PATTERN
 from ruleagent.logs.numbers import DURATION, parse_cells
 from ruleagent.logs.roles import Roles
@@ -43,7 +43,7 @@ _MIRRORED: dict[Operator, Operator] = {"<": ">", "<=": ">=", ">": "<", ">=": "<=
 
 
 @dataclass(frozen=True)
-class Fault:
+class ColumnFault:
     """A way in which a column's cells may not suit a comparison, with the error or the note to give.
 
     The column has the fault if each of `present` holds in some row, and `absent` in none.
@@ -64,11 +64,11 @@ class Fault:
 
 
 @dataclass(frozen=True)
-class Typed:
+class TypedComparison:
     """A comparison, rewritten as a condition on explicit casts, with the faults to check its column for."""
 
     condition: Condition
-    faults: tuple[Fault, ...] = ()
+    faults: tuple[ColumnFault, ...] = ()
     # A reason shows the first of these casts that has a value.
     shown: tuple[Cast, ...] = ()
 
@@ -78,27 +78,29 @@ class Typed:
         return {*(test.cast for test in comparisons(self.condition)), *self.shown}
 
 
-def typed(test: Comparison, roles: Roles | None) -> Typed:
+def resolve_types(test: Comparison, roles: Roles | None) -> TypedComparison:
     """Rewrites a comparison on explicit casts of its term, by its constants and by the role of its column."""
     return _resolve_types_cached(test, roles, has_boolean=bool in map(type, test.constants))
 
 
 @lru_cache(maxsize=8192)
-def _resolve_types_cached(test: Comparison, roles: Roles | None, has_boolean: bool) -> Typed:
-    """Does the work of `typed`. `has_boolean` keeps `x = true` and `x = 1` apart as keys of the cache."""
+def _resolve_types_cached(test: Comparison, roles: Roles | None, has_boolean: bool) -> TypedComparison:
+    """Does the work of `resolve_types`. `has_boolean` keeps `x = true` and `x = 1` apart as keys of the cache."""
     if test.value is None and isinstance(test.term, Column):
-        return Typed(replace(test, cast="cell"))
+        return TypedComparison(replace(test, cast="cell"))
     if test.value is None or isinstance(test.value, Percentile):
         shown: tuple[Cast, ...] = ("number",) if test.value else ()
-        return Typed(replace(test, cast="number"), _numeric_faults(test.term), shown)
+        return TypedComparison(replace(test, cast="number"), _numeric_faults(test.term), shown)
     name = column.name.casefold() if (column := column_behind(test.term)) else None
     named = roles.by_role().items() if roles else ()
     role = next((role for role, own in named if own and own.casefold() == name), None)
-    resolve = _resolve_contains if test.tests_part else _resolve_threshold if test.side else _resolve_equality
+    resolve = (
+        _resolve_contains if test.is_containment else _resolve_threshold if test.side else _resolve_equality
+    )
     return resolve(test, role)
 
 
-def faults_of(tests: Iterable[Comparison], roles: Roles | None) -> list[Fault]:
+def faults_of(tests: Iterable[Comparison], roles: Roles | None) -> list[ColumnFault]:
     """Every fault that the columns of these comparisons must be checked for.
 
     A column may be empty only if the rules provide for that, with a test for null.
@@ -107,22 +109,26 @@ def faults_of(tests: Iterable[Comparison], roles: Roles | None) -> list[Fault]:
     optional = {test.term for test in tests if test.operator in ("is null", "is not null")}
     remedy = ", so the rules on it would do nothing. Fill it, or test it with 'is null' in some rule."
     empty = (
-        Fault(column.name, (), _not_null(column), f"{write_term(column)} has no value in any row", remedy)
+        ColumnFault(
+            column.name, (), _not_null(column), f"{write_term(column)} has no value in any row", remedy
+        )
         for test in tests
         for column in columns_of(test.term)
         if column not in optional
     )
-    return list(dict.fromkeys([*empty, *(fault for test in tests for fault in typed(test, roles).faults)]))
+    return list(
+        dict.fromkeys([*empty, *(fault for test in tests for fault in resolve_types(test, roles).faults)])
+    )
 
 
 def is_textual(test: Comparison) -> bool:
     """Whether a comparison tells apart two spellings of one number, such as 1.1 and 1.10."""
-    leaves = (leaf for leaf in comparisons(typed(test, None).condition) if leaf.cast == "text")
+    leaves = (leaf for leaf in comparisons(resolve_types(test, None).condition) if leaf.cast == "text")
     texts = (value for leaf in leaves if "matches" not in leaf.operator for value in leaf.constants)
     return any(re.search(r"\d", str(text)) for text in texts)
 
 
-def _resolve_threshold(test: Comparison, role: str | None) -> Typed:
+def _resolve_threshold(test: Comparison, role: str | None) -> TypedComparison:
     """Rewrites `<`, `<=`, `>` or `>=` as a comparison of times, text or numbers, as its constant suits."""
     term, operator, (value,) = test.term, test.operator, test.constants
     column, number = column_behind(term), _constant_as_number(value)
@@ -135,14 +141,18 @@ def _resolve_threshold(test: Comparison, role: str | None) -> Typed:
             as_text = Comparison(term, operator, edge, "text")
             as_time |= _is_null(term, "time") & _regex_test(term, _STARTS_WITH_YEAR) & as_text
         faults = tuple(_date_threshold_faults(column, number is not None, role))
-        return Typed(as_time if number is None else _as_date_or_number(test, as_time, number, role), faults)
+        return TypedComparison(
+            as_time if number is None else _as_date_or_number(test, as_time, number, role), faults
+        )
     if number is None:
-        doubtful = re.match(DOUBTFUL, str(value))
+        doubtful = re.match(AMBIGUOUS_DATE, str(value))
         if role == "time" or YEAR_FIRST.fullmatch(str(value)) or (doubtful and len(doubtful[3]) == 4):
             raise _not_a_date_error(test)
         if not isinstance(term, Column):
             raise _not_a_number_error(test)
-        return Typed(replace(test, cast="text"), tuple(_text_threshold_faults(term, str(value))), ("text",))
+        return TypedComparison(
+            replace(test, cast="text"), tuple(_text_threshold_faults(term, str(value))), ("text",)
+        )
     condition: Condition = Comparison(term, operator, number, "number")
     if isinstance(term, Column) and isinstance(value, str) and _LONG.fullmatch(value):
         # Where doubles cannot tell two integers apart, their digits do.
@@ -155,7 +165,7 @@ def _resolve_threshold(test: Comparison, role: str | None) -> Typed:
         near = Comparison(column, "<", LEAST_EPOCH if number > _LEAST_DATE else _LEAST_DATE, "number")
         remedy = "If they are times, write a date in quotes."
         faults += (_column_fault(column, "only large numbers,", remedy, absent=near),)
-    return Typed(condition, faults, ("number",))
+    return TypedComparison(condition, faults, ("number",))
 
 
 def _as_date_or_number(test: Comparison, as_time: Condition, number: float, role: str | None) -> Condition:
@@ -169,7 +179,7 @@ def _as_date_or_number(test: Comparison, as_time: Condition, number: float, role
     return among_dates | (as_number & (_is_null(term, "time") | small))
 
 
-def _resolve_equality(test: Comparison, role: str | None) -> Typed:
+def _resolve_equality(test: Comparison, role: str | None) -> TypedComparison:
     """Rewrites `=`, `!=`, `in` or `not in`, with each constant taken as a period, a number or text."""
     term, column = test.term, column_behind(test.term)
     listed: dict[Cast, list[Constant]] = {"number": [], "numeral": [], "text": []}
@@ -204,10 +214,10 @@ def _resolve_equality(test: Comparison, role: str | None) -> Typed:
     else:
         faults = (_no_dates_fault(column, or_numbers=True),) if column and periods else _numeric_faults(term)
         shown = ("number",)
-    return Typed(condition, faults, () if periods or test.operator == "=" else shown)
+    return TypedComparison(condition, faults, () if periods or test.operator == "=" else shown)
 
 
-def _resolve_contains(test: Comparison, role: str | None) -> Typed:
+def _resolve_contains(test: Comparison, role: str | None) -> TypedComparison:
     """Rewrites `contains` as a search for a substring in text, and for a whole element in a list."""
     if not isinstance(term := test.term, Column):
         raise _not_a_number_error(test)
@@ -220,7 +230,7 @@ def _resolve_contains(test: Comparison, role: str | None) -> Typed:
     remedy = "Compare it with a number, as contains looks within text."
     numbers = _column_fault(term, "numbers", remedy, absent=_not_null(term) & _is_null(term, "numeral"))
     faults = (numbers,) if role not in ("user", "item") and re.fullmatch("[-+.:0-9eE]+", part) else ()
-    return Typed((replace(test, cast="text") & is_list.opposite()) | in_list, faults, ("text",))
+    return TypedComparison((replace(test, cast="text") & is_list.opposite()) | in_list, faults, ("text",))
 
 
 def _constant_as_number(value: Constant) -> float | None:
@@ -281,13 +291,13 @@ def _not_a_number_error(test: Comparison) -> InputError:
 
 def _column_fault(
     column: Column, holds: str, remedy: str, *present: Condition, absent: Condition | None = None
-) -> Fault:
+) -> ColumnFault:
     """A fault that reads "`column` holds `holds` such as ...". By default, any filled cell is `present`."""
     problem = f"{write_term(column)} holds {holds} such as "
-    return Fault(column.name, present or (_not_null(column),), absent, problem, f". {remedy}")
+    return ColumnFault(column.name, present or (_not_null(column),), absent, problem, f". {remedy}")
 
 
-def _numeric_faults(term: Term) -> tuple[Fault, ...]:
+def _numeric_faults(term: Term) -> tuple[ColumnFault, ...]:
     """The faults to check where a term is read as a number: its columns must hold no text."""
     remedy = (
         "The rules need numbers there. Correct those cells, or compare it with a 'word' or a date in quotes."
@@ -303,7 +313,7 @@ def _numeric_faults(term: Term) -> tuple[Fault, ...]:
     )
 
 
-def _text_threshold_faults(column: Column, threshold: str) -> Iterator[Fault]:
+def _text_threshold_faults(column: Column, threshold: str) -> Iterator[ColumnFault]:
     """The faults of a column that is ordered as text: it has no words, or digits that sort wrongly."""
     word = _is_null(column, "number") & _regex_test(column, _DATE).opposite()
     word &= _regex_test(column, _LIST).opposite()
@@ -318,7 +328,7 @@ def _text_threshold_faults(column: Column, threshold: str) -> Iterator[Fault]:
         yield _column_fault(column, "text with other numbers of digits than the threshold,", remedy, unlike)
 
 
-def _date_threshold_faults(column: Column, or_numbers: bool, role: str | None) -> Iterator[Fault]:
+def _date_threshold_faults(column: Column, or_numbers: bool, role: str | None) -> Iterator[ColumnFault]:
     """The faults of a column that is ordered against a date: no dates, unclear ones, or other cells."""
     yield _no_dates_fault(column, or_numbers)
     if role != "time":
@@ -329,14 +339,14 @@ def _date_threshold_faults(column: Column, or_numbers: bool, role: str | None) -
         yield replace(fault, refuses=False)
 
 
-def _no_dates_fault(column: Column, or_numbers: bool) -> Fault:
+def _no_dates_fault(column: Column, or_numbers: bool) -> ColumnFault:
     """The fault of a column with no cell that compares with a date. With `or_numbers`, a number does."""
     usable = _not_null(column, "time") | (_is_null(column, "number") & _regex_test(column, _STARTS_WITH_YEAR))
     usable = usable | _not_null(column, "number") if or_numbers else usable
     return _column_fault(column, "no dates, but values", "Compare it with a value like those.", absent=usable)
 
 
-def _unclear_century_fault(column: Column) -> Fault:
+def _unclear_century_fault(column: Column) -> ColumnFault:
     """The fault of dates with two-digit years, if they would be read as far in the future."""
     # Two digits are read as a year up to 2068, which is right only if that is not far off.
     soon = datetime(datetime.now(UTC).year + 2, 1, 1, tzinfo=UTC).timestamp() * 1e6
@@ -346,7 +356,7 @@ def _unclear_century_fault(column: Column) -> Fault:
 
 def _equality_faults(
     column: Column, listed: dict[Cast, list[Constant]], dated: bool, role: str | None
-) -> Iterator[Fault]:
+) -> Iterator[ColumnFault]:
     """The faults of a column whose cells are of another type than the constants that it is equated with.
 
     Mere lack of a match is no fault: today's rows may not have the value.

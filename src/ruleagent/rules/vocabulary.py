@@ -21,7 +21,7 @@ OF_OWNERS = {"user": "by users ", "item": "for items "}
 
 
 @dataclass(frozen=True)
-class Measure:
+class QuantityPhrases:
     """The phrases for a term that has a unit. `pattern` follows a noun, and `{}` is an amount: "under 4"."""
 
     topic: str
@@ -45,7 +45,7 @@ class Measure:
 
 
 @dataclass(frozen=True)
-class Quality:
+class QualityPhrases:
     """The phrases for a term whose numbers would tell a reader nothing. `low` and `high` follow "very"."""
 
     topic: str
@@ -57,14 +57,14 @@ class Quality:
 
 _DAYS = Duration("day")
 # What signals of one kind share.
-_count = partial(Measure, unit=Count("item"), least=1)
-_pause = partial(Measure, unit=Duration("second"), least=0)
-_pace = partial(Measure, unit=Count("action"), least=1, point="{} a minute")
-_age = partial(Measure, unit=_DAYS, least=0, grows_with_time=True)
-_suspicion = partial(Quality, "how suspicious the account is", is_rank=True)
+_count = partial(QuantityPhrases, unit=Count("item"), least=1)
+_pause = partial(QuantityPhrases, unit=Duration("second"), least=0)
+_pace = partial(QuantityPhrases, unit=Count("action"), least=1, point="{} a minute")
+_age = partial(QuantityPhrases, unit=_DAYS, least=0, grows_with_time=True)
+_suspicion = partial(QualityPhrases, "how suspicious the account is", is_rank=True)
 _IN_HISTORY = ("a user's latest {}", "a user's older {}")
 _LEARNING = "how hard they are to learn"
-_SIGNAL_PHRASES: dict[str, Measure | Quality] = {
+_SIGNAL_PHRASES: dict[str, QuantityPhrases | QualityPhrases] = {
     "user_pairs": _count(
         "how many items the user has",
         "with {}",
@@ -138,7 +138,7 @@ _SIGNAL_PHRASES: dict[str, Measure | Quality] = {
         ("{} for active items", "{} for idle items"),
         owner="item",
     ),
-    "fit": Quality(
+    "fit": QualityPhrases(
         "how well they match the user's taste",
         "far from the user's taste",
         "close to the user's taste",
@@ -148,17 +148,23 @@ _SIGNAL_PHRASES: dict[str, Measure | Quality] = {
     "regularity_suspicion": _suspicion("by irregular accounts", "by accounts that act by the clock"),
     "ring_suspicion": _suspicion("by accounts that act alone", "by accounts that act in a ring"),
     "crawler_suspicion": _suspicion("by accounts with a taste", "by accounts that crawl"),
-    "loss_mean": Quality(_LEARNING, "easy to learn", "hard to learn"),
-    "loss_early": Quality(_LEARNING, "quick to learn", "slow to learn"),
-    "loss_last": Quality(_LEARNING, "well learned by the end", "poorly learned by the end"),
-    "loss_var": Quality("how steadily they are learned", "steady in training", "unsteady in training"),
-    "loss_trend": Quality(_LEARNING, "quick to improve in training", "slow to improve in training"),
-    "loss_exceeds": Quality(_LEARNING, "seldom hard to predict", "often hard to predict"),
-    "loss_swings": Quality("how steadily they are learned", "settled in training", "erratic in training"),
-    "loss_user_rank": Quality(_LEARNING, "typical of their user", "unusual for their user", is_rank=True),
-    "loss_item_rank": Quality(_LEARNING, "typical of their item", "unusual for their item", is_rank=True),
-    "loss_vs_user": Quality(_LEARNING, "easy to learn for their user", "hard to learn for their user"),
-    "loss_vs_item": Quality(_LEARNING, "easy to learn for their item", "hard to learn for their item"),
+    "loss_mean": QualityPhrases(_LEARNING, "easy to learn", "hard to learn"),
+    "loss_early": QualityPhrases(_LEARNING, "quick to learn", "slow to learn"),
+    "loss_last": QualityPhrases(_LEARNING, "well learned by the end", "poorly learned by the end"),
+    "loss_var": QualityPhrases("how steadily they are learned", "steady in training", "unsteady in training"),
+    "loss_trend": QualityPhrases(_LEARNING, "quick to improve in training", "slow to improve in training"),
+    "loss_exceeds": QualityPhrases(_LEARNING, "seldom hard to predict", "often hard to predict"),
+    "loss_swings": QualityPhrases(
+        "how steadily they are learned", "settled in training", "erratic in training"
+    ),
+    "loss_user_rank": QualityPhrases(
+        _LEARNING, "typical of their user", "unusual for their user", is_rank=True
+    ),
+    "loss_item_rank": QualityPhrases(
+        _LEARNING, "typical of their item", "unusual for their item", is_rank=True
+    ),
+    "loss_vs_user": QualityPhrases(_LEARNING, "easy to learn for their user", "hard to learn for their user"),
+    "loss_vs_item": QualityPhrases(_LEARNING, "easy to learn for their item", "hard to learn for their item"),
 }
 _OVER_EVENTS = {"min": "lowest", "max": "highest", "sum": "total"}
 _AGAINST: dict[str, Owner] = {"vs_user": "user", "vs_item": "item"}
@@ -195,14 +201,16 @@ def _fill_ends(template: str, unit: Unit) -> tuple[str, str]:
     return template.replace("…", unit.low, 1), template.replace("…", unit.high, 1)
 
 
-def _recent_share_phrases(signal: Signal) -> Measure:
+def _recent_share_phrases(signal: Signal) -> QuantityPhrases:
     """The phrases for `item_recent_share`, which name its span of days."""
     (days,) = signal.arguments
     assert isinstance(days, float | int)
     lately = f"in the last {_DAYS.format_period(days)}"
     topic, pattern = f"the share of the item's users {lately}", f"with {{}} of their users {lately}"
     ends = ("{} for fading items", "{} for trending items")
-    return Measure(topic, pattern, ends, Share(), "item", least=0, most=1, point=f"{{}} of users {lately}")
+    return QuantityPhrases(
+        topic, pattern, ends, Share(), "item", least=0, most=1, point=f"{{}} of users {lately}"
+    )
 
 
 def spoken_name(column: Column) -> str:
@@ -255,7 +263,7 @@ class Vocabulary:
                     return replace(known, noun=noun, measured_by=name)
         return known
 
-    def words_for(self, term: Term) -> Measure | Quality:
+    def words_for(self, term: Term) -> QuantityPhrases | QualityPhrases:
         """The phrases with which a label speaks of a term."""
         if isinstance(term, Arithmetic):
             return self._arithmetic_phrases(term)
@@ -275,44 +283,48 @@ class Vocabulary:
             least, most = self.ranges.get(column.name, (-np.inf, np.inf))
             pattern = "of {}" if is_own else f"with {name} of {{}}"
             ends = _fill_ends("… {}" if is_own else f"{{}} with … {name}", unit)
-            return Measure(named, pattern, ends, unit, least=least, most=most, missing=missing)
+            return QuantityPhrases(named, pattern, ends, unit, least=least, most=most, missing=missing)
         if owner := _AGAINST.get(term.name):
             pattern = "{}" if is_own else f"with {named} {{}}"
             origin = f"the {owner}'s usual"
             low, high = (f"{{}} {pattern.removesuffix('{}')}{side} {origin}" for side in ("below", "above"))
             topic = f"{named} beside {origin}"
-            return Measure(topic, pattern, (low, high), unit, origin=origin, missing=missing)
+            return QuantityPhrases(topic, pattern, (low, high), unit, origin=origin, missing=missing)
         if owner := _AVERAGES.get(term.name):
             whose = f"{{}} {OF_OWNERS[owner]}with a …"
             if is_flag:
                 pattern = f"with {with_article(name)} rate of {{}}"
                 ends = _fill_ends(f"{whose} {name} rate", unit)
                 topic = f"the {owner}'s {name} rate"
-                return Measure(topic, pattern, ends, Share(), owner, least=0, most=1, point="a rate of {}")
+                return QuantityPhrases(
+                    topic, pattern, ends, Share(), owner, least=0, most=1, point="a rate of {}"
+                )
             pattern = f"with an average {name} of {{}}" if name else "with an average of {}"
             ends = _fill_ends(f"{whose} average {name or 'time'}", unit)
-            return Measure(f"the {owner}'s average {named}", pattern, ends, unit, owner)
+            return QuantityPhrases(f"the {owner}'s average {named}", pattern, ends, unit, owner)
         if is_flag and term.name == "sum":
             topic = f"how often they are marked {name}"
             ends = (f"{{}} seldom marked {name}", f"{{}} often marked {name}")
-            return Measure(topic, f"marked {name} {{}}", ends, Count("time"), least=0, missing=missing)
+            return QuantityPhrases(
+                topic, f"marked {name} {{}}", ends, Count("time"), least=0, missing=missing
+            )
         which = _OVER_EVENTS[term.name]
         pattern = f"with a {which} {name}".rstrip() + " of {}"
         ends = _fill_ends(f"{{}} whose {which} {name or 'time'} is …", unit)
-        return Measure(f"{which} {named}", pattern, ends, unit, missing=missing)
+        return QuantityPhrases(f"{which} {named}", pattern, ends, unit, missing=missing)
 
-    def _arithmetic_phrases(self, term: Arithmetic) -> Measure:
+    def _arithmetic_phrases(self, term: Arithmetic) -> QuantityPhrases:
         """The phrases for arithmetic: spelled out in words, or as a share if it divides two durations."""
         if term.sign == "/" and isinstance(term.left, Column) and isinstance(term.right, Column):
             (part, unit), (whole, other) = _split_unit(term.left.name), _split_unit(term.right.name)
             if part and whole and isinstance(unit, Duration) and unit == other:
                 topic, pattern = f"{part} as a share of {whole}", f"with {part} at {{}} of {whole}"
                 ends = _fill_ends(f"{{}} with … {part}", unit)
-                return Measure(topic, pattern, ends, Share(), point=f"{{}} of {whole}")
+                return QuantityPhrases(topic, pattern, ends, Share(), point=f"{{}} of {whole}")
 
         def operand(part: Column | Signal) -> str:
             return spoken_name(part) if isinstance(part, Column) else self.words_for(part).topic
 
         text = fold_arithmetic(term, operand, number_in_words, lambda sign, a, b: f"({a} {_SIGNS[sign]} {b})")
         name = text[1:-1]
-        return Measure(name, f"where {name} is {{}}", _fill_ends(f"{{}} where {name} is …", Unit()))
+        return QuantityPhrases(name, f"where {name} is {{}}", _fill_ends(f"{{}} where {name} is …", Unit()))

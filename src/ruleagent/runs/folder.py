@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from ruleagent.core.errors import InputError
-from ruleagent.logs.formats.writing import check_writable, naming_failures
+from ruleagent.logs.formats.writing import check_writable, path_in_os_errors
 
 _RUN_FILES = {
     "rules.yaml",
@@ -74,7 +74,7 @@ def new_folder(path: Path, overwrite: bool) -> Iterator[Path]:
     path = path.resolve()
     new = _hidden_sibling(path, "writing") / "new"
     try:
-        with naming_failures(path):
+        with path_in_os_errors(path):
             new.mkdir(parents=True)
             yield new
             for written in filter(Path.is_file, new.rglob("*")):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ruleagent.models.lists import levels_of
+from ruleagent.models.lists import log_counts
 from ruleagent.report import Json
 from ruleagent.rules.conditions import terms_in
 from ruleagent.rules.schema import RuleSet, condition_of
@@ -66,7 +66,7 @@ def upgrade_model(ids: Json, load: Callable[[str], Any]) -> Callable[[str], Any]
         if name != "trending_levels":
             return load(name)
         counts = np.bincount(load("pair_items"), load("pair_weights"), len(ids["items"]))
-        return levels_of(counts / len(ids["users"]))
+        return log_counts(counts / len(ids["users"]))
 
     return load_or_count
 

@@ -18,7 +18,7 @@ from ruleagent.logs.formats.cells import as_text, plain_array
 from ruleagent.logs.log import Log, id_type
 from ruleagent.models.base import Embeddings, Scorer
 from ruleagent.models.ease import Ease
-from ruleagent.models.lists import BuyAgain, OneList
+from ruleagent.models.lists import BuyAgain, GlobalScorer
 from ruleagent.models.ranking import top_k
 from ruleagent.runs.migrations import upgrade_model
 from ruleagent.runs.serving import LISTED_ITEMS, Blend
@@ -115,12 +115,12 @@ class Recommender:
         _require_positive_k(k)
         own = np.unique(np.array([indices[name] for name in names if name in indices], np.int32))
         history, user = Interactions(np.zeros_like(own), own, 1, self.seen.n_items), np.zeros(1, np.int32)
-        blend = replace(self.blend, hidden=history.emptied() if self.repeats else history)
+        blend = replace(self.blend, hidden=history.without_pairs() if self.repeats else history)
         if isinstance(blend.listed, BuyAgain):
             # Each of their items counts once.
             blend = replace(blend, listed=BuyAgain(history, np.zeros(len(own)), blend.listed.trending))
         scores = self._scores_for_new_user(own)
-        blend = replace(blend, share=1) if scores is None else replace(blend, model=OneList(scores))
+        blend = replace(blend, share=1) if scores is None else replace(blend, model=GlobalScorer(scores))
         table = self._as_table(user, *blend.best_items(user, k), fallback=np.array([scores is None]))
         return table.drop_columns("user")
 
@@ -205,10 +205,10 @@ class Recommender:
         lengths = {"trending_levels": seen.n_items, "buy_again_levels": len(seen), "candidates": seen.n_items}
         arrays = {name: load(name) for name in lengths if name in serving["arrays"]}
         _require_shapes(all(array.shape == (lengths[name],) for name, array in arrays.items()))
-        trending, levels = OneList(arrays["trending_levels"]), arrays.get("buy_again_levels")
+        trending, levels = GlobalScorer(arrays["trending_levels"]), arrays.get("buy_again_levels")
         listed = trending if levels is None else BuyAgain(seen, levels, trending)
         repeats = bool(serving["repeats"])
-        hidden = seen.emptied() if repeats else seen
+        hidden = seen.without_pairs() if repeats else seen
         blend = Blend(model, listed, float(serving["share"]), hidden, arrays.get("candidates"))
         user_ids, item_ids = _Ids(ids["users"], ids["user_type"]), _Ids(ids["items"], ids["item_type"])
         return cls(blend, repeats, seen, weights, user_ids, item_ids)
@@ -229,7 +229,7 @@ def _list_to_arrays(listed: Scorer) -> dict[str, Any]:
     """The arrays of a trending or buy-again list, by file name."""
     if isinstance(listed, BuyAgain):
         return {"trending_levels": listed.trending.scores, "buy_again_levels": listed.levels}
-    assert isinstance(listed, OneList)
+    assert isinstance(listed, GlobalScorer)
     return {"trending_levels": listed.scores}
 
 

@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from ruleagent.auditing.listing import HEADINGS, counts_of, headline, lines_of
+from ruleagent.auditing.listing import HEADINGS, count_accounts, finding_lines, headline
 from ruleagent.core.arrays import Floats, Mask
 from ruleagent.logs.formats import frames
 from ruleagent.logs.formats.writing import write_tables
 from ruleagent.logs.log import Log, skip_reasons
-from ruleagent.logs.survey import RESULT_COLUMNS
+from ruleagent.logs.inference import RESULT_COLUMNS
 from ruleagent.report.wording import html_table
 from ruleagent.rules.reviews import ReviewedJudgement
 
@@ -93,11 +93,11 @@ class Rows:
         table = self.table
         for name, column in extra_columns.items():
             table = table.append_column(name, column)
-        return frames.extend(self.frame, table, [*RESULT_COLUMNS, *extra_columns], rows)
+        return frames.to_extended_frame(self.frame, table, [*RESULT_COLUMNS, *extra_columns], rows)
 
     def clean(self) -> Any:
         """The rows with a weight above 0, and `ra_weight`, as the caller's kind of frame."""
-        return frames.extend(
+        return frames.to_extended_frame(
             self.frame, self._with_weight_only(), ["ra_weight"], _has_positive_weight(self.columns)
         )
 
@@ -167,15 +167,15 @@ class AccountTable:
         return len(self._table)
 
     def __repr__(self) -> str:
-        return f"{headline(counts_of(self._table))}\n{self._table!r}"
+        return f"{headline(count_accounts(self._table))}\n{self._table!r}"
 
     def _repr_html_(self) -> str:
-        lines, more = lines_of(self._table, _MOST_ACCOUNTS_IN_NOTEBOOK)
-        words = headline(counts_of(self._table)) + f" {more:,} of them are not shown." * (more > 0)
+        lines, more = finding_lines(self._table, _MOST_ACCOUNTS_IN_NOTEBOOK)
+        words = headline(count_accounts(self._table)) + f" {more:,} of them are not shown." * (more > 0)
         return f"<p>{escape(words)}</p>{html_table(lines, HEADINGS) if lines else ''}"
 
 
 def account_table(frame: Any, table: pa.Table) -> Any:
     """The table of accounts as the same kind of frame as `frame`, or else as an `AccountTable`."""
-    result = frames.like(frame, table)
+    result = frames.to_frame_like(frame, table)
     return AccountTable(table) if result is table else result

@@ -17,7 +17,7 @@ from ruleagent.backtest.verdict import Verdict
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import ApplyOptions, Settings
 from ruleagent.logs.formats import frames
-from ruleagent.logs.formats.cells import as_text, only, plain_array
+from ruleagent.logs.formats.cells import as_text, null_unless, plain_array
 from ruleagent.logs.side_columns import TITLE, Titles
 from ruleagent.rules.schema import Columns, RuleSet, check_format_version
 from ruleagent.runs.folder import check_destination, locked, new_folder
@@ -135,7 +135,7 @@ class Run:
         """Recommendations with their items' titles, if the run has any, as the caller's kind of frame."""
         if self._titles is not None:
             table = table.append_column(TITLE, self._titles.of(table["item"]))
-        return frames.like(self._rows.frame, table)
+        return frames.to_frame_like(self._rows.frame, table)
 
     def explain(self, user: object, item: object = None) -> Any:
         """The rows of `scores` that belong to one user and item, or with no item, all of the user's.
@@ -154,7 +154,7 @@ class Run:
             raise InputError(f"User {user!r} has no row with item {item!r}. Choose a pair from the log.")
         if self._titles is None:
             return self._rows.scores(found)
-        titles = self._titles.of(only(plain_array(table[roles["item"]]), found))
+        titles = self._titles.of(null_unless(plain_array(table[roles["item"]]), found))
         return self._rows.scores(found, **{f"ra_{TITLE}" if TITLE in table.column_names else TITLE: titles})
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:

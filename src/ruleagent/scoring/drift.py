@@ -9,7 +9,7 @@ import numpy as np
 from ruleagent.core.errors import InputError
 from ruleagent.rules import schema
 from ruleagent.rules.conditions import comparisons
-from ruleagent.rules.editing import is_policy
+from ruleagent.rules.editing import is_account_policy
 from ruleagent.rules.schema import Rule, RuleSet, factors_of, is_bare_group
 from ruleagent.rules.signals.behaviour import ITEM_RECENCY, RECENCY, RECENT_SHARE
 from ruleagent.rules.signals.terms import Signal, Term, operands
@@ -23,7 +23,7 @@ _COUNTS = {"user_pairs", "item_pairs"}
 _AGEING = {*_COUNTS, *RECENCY, *ITEM_RECENCY}
 
 
-class Share:
+class RuleDrift:
     """One rule's share of the pairs and its mean factor, before and now, and whether either has drifted."""
 
     def __init__(self, path: tuple[Rule, ...], now: float, mean_now: float | None, users: int) -> None:
@@ -34,7 +34,7 @@ class Share:
         self._before, self._now, self._mean_before, self._mean_now = before, now, mean_before, mean_now
         excused_share, excused_mean = _shifts_with_age(path, now)
         # An attack that has ended is no fault in the logging.
-        excused_share |= {-1} if is_policy(rule) else set()
+        excused_share |= {-1} if is_account_policy(rule) else set()
         compared = []
         if before is not None and np.sign(now - before) not in excused_share:
             compared.append((before, now))
@@ -65,17 +65,17 @@ class Share:
         return f"{mean} where it was found." + f" It covers {share}." * (self._before != self._now)
 
 
-def measure_drift(rules: RuleSet, measures: Sequence[float], users: int) -> list[Share]:
+def measure_drift(rules: RuleSet, measures: Sequence[float], users: int) -> list[RuleDrift]:
     """The drift of each rule. `measures` are each one's share, and then the mean factor of each with `by`."""
     paths = list(schema.paths(rules.rules))
     means = map(float, measures[len(paths) :])
     return [
-        Share(path, float(share), next(means) if path[-1].by else None, users)
+        RuleDrift(path, float(share), next(means) if path[-1].by else None, users)
         for path, share in zip(paths, measures, strict=False)
     ]
 
 
-def require_shares(rules: RuleSet) -> None:
+def require_drift_baseline(rules: RuleSet) -> None:
     """Refuses rules that lack the earlier share or mean factor, without which drift could never be found."""
     for rule in (rule for rule in rules.walk() if not is_bare_group(rule)):
         if rule.found is None or (rule.by and rule.found.mean_factor is None):

@@ -18,18 +18,18 @@ from ruleagent.core.settings import Settings
 from ruleagent.logs.database import Database, database
 from ruleagent.logs.dialects import DUCKDB, Sql, with_steps
 from ruleagent.logs.formats.reading import Source
-from ruleagent.logs.log import NOT_KEPT, nothing_usable, skip_reasons, typed_cells
+from ruleagent.logs.log import NOT_KEPT, no_usable_rows, skip_reasons, typed_cells
 from ruleagent.logs.roles import ROLES_KEY
 from ruleagent.logs.side_tables import SideSources
-from ruleagent.logs.survey import RESULT_COLUMNS
-from ruleagent.logs.times import DAY, FEW, notes_on_strays
+from ruleagent.logs.inference import RESULT_COLUMNS
+from ruleagent.logs.times import DAY, MAX_BAD_SHARE, notes_on_strays
 from ruleagent.rules.schema import RuleSet
 from ruleagent.rules.signals.behaviour import DATED, END_OF_LOG, RECENT_SHARE
 from ruleagent.rules.signals.catalogue import write_term
 from ruleagent.rules.signals.query import ENDING, EVENTS, ITEM, TIME, USER, end_steps
 from ruleagent.scoring.drift import measure_drift
 from ruleagent.scoring.sql.events import ALL_ROWS, DEDUPLICATED
-from ruleagent.scoring.sql.needs import Needs
+from ruleagent.scoring.sql.needs import Requirements
 from ruleagent.scoring.sql.source import log_column
 from ruleagent.scoring.sql.weights import WEIGHTS, WeightQuery
 from ruleagent.scoring.staging import CAUSE, ROW, StagedLog
@@ -42,7 +42,7 @@ _RESULT_TYPES = (pa.float64(), pa.float64(), pa.string(), pa.string())
 _ONE_DAY = 2 * DAY
 
 
-class Application:
+class LocalScorer:
     """Rules applied to a staged log in DuckDB. Making it weights every pair; `tables` then gives the rows."""
 
     def __init__(self, logs: list[StagedLog], db: Database, reporter: Reporter, as_of: int | None) -> None:
@@ -65,9 +65,9 @@ class Application:
         if not self._pairs:
             raise self._nothing_usable()
         reporter.note(*(self._notes_on_history(history) if history else ()), *self._notes_on_times(as_of))
-        self.shares = measure_drift(log.needs.rules, shares, users)
+        self.drift = measure_drift(log.needs.rules, shares, users)
 
-    def tables(self) -> Iterator[pa.Table]:
+    def scored_pieces(self) -> Iterator[pa.Table]:
         """Reads the log again, and yields its rows a piece at a time, with the result columns added."""
         self._reporter.tell("doing", "Writing each row's result")
         log, events = self._log, self._query.events
@@ -112,8 +112,8 @@ class Application:
             **self._weights,
             "pairs": self._pairs,
             "columns": self._log.roles.by_role(),
-            "rules": [share.as_dict() for share in self.shares],
-            "drifted": any(share.drifted for share in self.shares),
+            "rules": [share.as_dict() for share in self.drift],
+            "drifted": any(share.drifted for share in self.drift),
             "notes": self._reporter.notes,
         }
 
@@ -143,7 +143,7 @@ class Application:
         """The error for a log whose every row is skipped, with the count of each cause."""
         causes = self._log.attach(exp.select(f"COALESCE({CAUSE}, '{NOT_KEPT}')", "COUNT(*)"))
         counts = dict(self._fetch(causes.group_by("1").order_by("1")))
-        return nothing_usable(self._log.name, counts, self._log.roles.time)
+        return no_usable_rows(self._log.name, counts, self._log.roles.time)
 
     def _notes_on_history(self, history: StagedLog) -> Iterator[str]:
         """Yields warnings for a history that shares no IDs with the log, or repeats some of its rows."""
@@ -162,7 +162,9 @@ class Application:
             return
         bounds = (END_OF_LOG, "NULL" if as_of is None else as_of)
         later = (f"COUNT(*) FILTER (WHERE {TIME} > {bound})" for bound in bounds)
-        facts = exp.select(f"APPROX_QUANTILE({TIME}, {FEW})", f"MAX({END_OF_LOG})", f"MAX({TIME})", *later)
+        facts = exp.select(
+            f"APPROX_QUANTILE({TIME}, {MAX_BAD_SHARE})", f"MAX({END_OF_LOG})", f"MAX({TIME})", *later
+        )
         facts = facts.from_(EVENTS).join(ENDING, join_type="cross")
         steps = self._query.events.steps() | end_steps()
         ((first, end, last, strays, after),) = self._fetch(with_steps(steps, facts))
@@ -189,7 +191,7 @@ class Application:
 
 
 @contextmanager
-def applied(
+def apply_locally(
     rules: RuleSet,
     log: Source,
     history: Source,
@@ -198,12 +200,12 @@ def applied(
     typed: bool,
     reporter: Reporter,
     as_of: int | None,
-) -> Iterator[Application]:
+) -> Iterator[LocalScorer]:
     """Stages a log in temporary files, and yields the rules' results on it while those files last.
 
     With `typed`, the numbers of a text file come back as numbers, and otherwise as they were written.
     """
-    needs = Needs.of(rules)
+    needs = Requirements.of(rules)
     reporter.tell("doing", "Reading the log")
     logs = [StagedLog(log, settings, needs, sides, typed)]
     if history is not None:
@@ -215,4 +217,4 @@ def applied(
         for number, staged in enumerate(logs):
             staged.stage(Path(folder, str(number)))
         pa.default_memory_pool().release_unused()
-        yield Application(logs, engine, reporter, as_of)
+        yield LocalScorer(logs, engine, reporter, as_of)

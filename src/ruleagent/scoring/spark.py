@@ -9,22 +9,22 @@ from ruleagent.core.settings import Settings
 from ruleagent.logs.dialects import SPARK, Sql, literal, sql
 from ruleagent.logs.formats.frames import is_spark
 from ruleagent.logs.log import NOT_KEPT
-from ruleagent.logs.side_columns import ROLE_OF, Header, idle_note, name_sides, names_on_offer
-from ruleagent.logs.side_tables import SideSources, header_of, read_side, side_table
+from ruleagent.logs.side_columns import ROLE_OF, Header, name_sides, unused_table_note, usable_names
+from ruleagent.logs.side_tables import SideSources, header_of, parse_side_table, read_side
 from ruleagent.logs.spark import roles_of, unnested_frame
-from ruleagent.logs.survey import RESULT_COLUMNS
+from ruleagent.logs.inference import RESULT_COLUMNS
 from ruleagent.rules.schema import RuleSet
 from ruleagent.rules.signals.catalogue import write_term
 from ruleagent.rules.signals.query import ITEM, USER
-from ruleagent.scoring.drift import Share, measure_drift
+from ruleagent.scoring.drift import RuleDrift, measure_drift
 from ruleagent.scoring.sql.conditions import SUPPORT, stored_column
-from ruleagent.scoring.sql.needs import Needs
+from ruleagent.scoring.sql.needs import Requirements
 from ruleagent.scoring.sql.source import LOG, StoredSide, TableSource
 from ruleagent.scoring.sql.spark import frame_as_table, temporary_view, upload_side_table
 from ruleagent.scoring.sql.weights import WeightQuery
 
 
-class SparkApplication:
+class SparkScorer:
     """Rules applied to a Spark frame. Making it checks the columns and builds the query, but runs no job."""
 
     def __init__(
@@ -37,14 +37,14 @@ class SparkApplication:
         settings: Settings,
         as_of: int | None,
     ) -> None:
-        self._needs, self._session, self._settings = Needs.of(rules), frame.sparkSession, settings
+        self._needs, self._session, self._settings = Requirements.of(rules), frame.sparkSession, settings
         if not all(other is None or is_spark(other) for other in (history, signals)):
             raise InputError("With a Spark frame, history and signals must be Spark frames too.")
         frame = frame.drop(*(name for name in RESULT_COLUMNS if name in frame.columns))
         if known := rules.columns:
             named = filter(None, (known.user, known.item, known.time))
             nested = [name for name in named if name.split(".")[0] in frame.columns]
-            self._settings = known.filling(settings, [*frame.columns, *nested])
+            self._settings = known.fill_settings(settings, [*frame.columns, *nested])
         self._frame = frame = unnested_frame(frame, self._settings, self._needs.hints)
         self._roles, self.notes = roles_of(frame, self._settings)
         self._side_names: list[str] = []
@@ -54,7 +54,7 @@ class SparkApplication:
             history = self._event_source(unnested_frame(history, self._settings, self._needs.hints))
         self._query = WeightQuery(self._log, history, self._signals_view(signals), as_of)
 
-    def scored(self) -> Any:
+    def scored_frame(self) -> Any:
         """A lazy Spark frame of the log's rows, with the result columns added."""
         query, log = self._query, self._log
         rows = query.rows(query.pair_steps(explained=True), RESULT_COLUMNS, exp.column(exp.Star(), LOG))
@@ -66,7 +66,7 @@ class SparkApplication:
         reason.replace(sql("COALESCE(x, y)", x=reason, y=skipped.else_(literal(f"Skipped: {NOT_KEPT}"))))
         return self._session.sql(SPARK.write(rows)).toDF(*self._frame.columns, *RESULT_COLUMNS)
 
-    def shares(self) -> list[Share]:
+    def measure_drift(self) -> list[RuleDrift]:
         """Measures the drift of each rule. This runs a Spark job, which returns one row."""
         counting = self._query.shares(self._query.pair_steps(counted=True))
         pairs, users, *shares = self._session.sql(SPARK.write(counting)).first()
@@ -92,16 +92,16 @@ class SparkApplication:
             else Header(side, f"the {ROLE_OF[side]} table", source.columns)
             for side, source in sources.items()
         ]
-        hints = needs.hints.spelled_as(names_on_offer(headers, self._frame.columns))
+        hints = needs.hints.match_case(usable_names(headers, self._frame.columns))
         namings = name_sides(headers, self._roles, self._frame.columns, settings, hints.tested, remembered)
         spellings, stored = dict(zip(needs.columns, hints.tested, strict=True)), []
         for side, header, naming in zip(sources, headers, namings, strict=True):
             used = {name: naming.columns[own] for name, own in spellings.items() if own in naming.columns}
             self._side_names += naming.columns
             if not used:
-                self.notes += [*naming.notes, idle_note(side)]
+                self.notes += [*naming.notes, unused_table_note(side)]
             elif side in raws:
-                table = side_table(raws[side], header, naming, settings, hints)
+                table = parse_side_table(raws[side], header, naming, settings, hints)
                 stored.append(upload_side_table(table, needs, self._session))
                 self.notes += table.notes
             else:

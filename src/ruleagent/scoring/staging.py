@@ -17,18 +17,18 @@ from ruleagent.core.settings import Settings
 from ruleagent.logs.dialects import DUCKDB, literal, sql
 from ruleagent.logs.formats.reading import Source, open_log
 from ruleagent.logs.formats.table import RawTable
-from ruleagent.logs.log import log_of_piece, with_sides
-from ruleagent.logs.side_columns import idle_note
+from ruleagent.logs.log import join_side_tables, parse_piece
+from ruleagent.logs.side_columns import unused_table_note
 from ruleagent.logs.side_tables import Coverage, SideSources, SideTable, read_sides
-from ruleagent.logs.survey import Reading, survey
+from ruleagent.logs.inference import LogFormat, infer_format
 from ruleagent.logs.times import require_few_unreadable
 from ruleagent.logs.values import Texts
 from ruleagent.rules.conditions import Comparison
 from ruleagent.rules.matching import Findings, RowMatcher, find_faults, refuse_faults
-from ruleagent.rules.named_values import notes_on_unmatched, unmatched
+from ruleagent.rules.named_values import notes_on_unmatched, unmatched_values
 from ruleagent.rules.signals.query import ITEM, TIME, USER
 from ruleagent.rules.signals.terms import Column
-from ruleagent.scoring.sql.needs import Needs
+from ruleagent.scoring.sql.needs import Requirements
 from ruleagent.scoring.sql.source import EventSource, log_column
 
 # The staged columns for a row's place in the log, and for why it is skipped.
@@ -53,20 +53,20 @@ class StagedLog(EventSource):
     """A log as Parquet files that DuckDB can query. Opening it names a missing column before any work."""
 
     validated = True
-    reading: Reading
+    reading: LogFormat
 
     def __init__(
         self,
         source: Source,
         settings: Settings,
-        needs: Needs,
+        needs: Requirements,
         sides: SideSources,
         typed: bool = False,
         main: "StagedLog | None" = None,
     ) -> None:
         """A history is read in the manner of the `main` log, and has its side tables."""
         hints, like = replace(needs.hints, typed=typed), main.reading if main else None
-        self.reading, self.pieces = survey(open_log(source), settings, hints, like)
+        self.reading, self.pieces = infer_format(open_log(source), settings, hints, like)
         super().__init__(exp.null(), roles := self.reading.roles, needs, DUCKDB)
         self.name, self.typed, self._is_history = self.reading.blank.name, typed, main is not None
         if main and roles != main.roles:
@@ -77,7 +77,7 @@ class StagedLog(EventSource):
         tables = main._sides if main else read_sides(sides, self.reading, names, settings)
         self._sides: tuple[SideTable, ...] = tuple(table for table in tables if table.values)
         self._notes_on_sides = [] if main else [note for table in tables for note in table.notes]
-        self._notes_on_sides += [idle_note(table.side) for table in tables if not table.values]
+        self._notes_on_sides += [unused_table_note(table.side) for table in tables if not table.values]
         needs.require([*names, *(name for table in tables for name in table.names)], roles.time is not None)
         self._faults, self._staged = needs.faults(roles), list[_PieceSummary]()
         self._staged_names = {cast: f"column {number}" for number, cast in enumerate(needs.casts(roles))}
@@ -127,7 +127,7 @@ class StagedLog(EventSource):
     def _stage_piece(self, job: tuple[RawTable, int, Path]) -> _PieceSummary:
         """Writes one piece's row numbers, keys and cast columns to its Parquet file."""
         raw, start, file = job
-        log = with_sides(log_of_piece(raw, self.reading), self._sides)
+        log = join_side_tables(parse_piece(raw, self.reading), self._sides)
         events, skipped = log.rows, ~log.usable
         causes = Texts.encode(pa.array(log.skip_causes[skipped], pa.large_string()))
         codes = np.full(len(events), -1, np.int32)
@@ -155,7 +155,7 @@ class StagedLog(EventSource):
         )
         coverage = [table.coverage(events, log.usable) for table in self._sides]
         findings = find_faults(self._faults, matcher, log.usable)
-        misses = unmatched(self.needs.comparisons, events)
+        misses = unmatched_values(self.needs.comparisons, events)
         return _PieceSummary(len(events), findings, misses, log.unreadable_times(), log.notes, coverage)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from ruleagent.core.progress import Reporter
-from ruleagent.core.random_streams import stream
+from ruleagent.core.random_streams import stream_key
 from ruleagent.core.resources import Workers
 from ruleagent.logs.events import Events, Pairs
 from ruleagent.logs.formats.cells import plain_array
@@ -20,10 +20,12 @@ from ruleagent.rules.signals.catalogue import needs_losses, write_term
 from ruleagent.rules.signals.query import ITEM, TIME, USER
 from ruleagent.rules.signals.table import SignalTable
 from ruleagent.scoring.sql.conditions import NEUTRAL_SUPPORT, SUPPORT, stored_column
-from ruleagent.scoring.sql.needs import Needs
+from ruleagent.scoring.sql.needs import Requirements
 
 
-def compute_stored_signals(rows: pa.Table, needs: Needs, workers: Workers, reporter: Reporter) -> pa.Table:
+def compute_stored_signals(
+    rows: pa.Table, needs: Requirements, workers: Workers, reporter: Reporter
+) -> pa.Table:
     """A row for each pair, with its signals and its fit. The last columns of `rows` are the ratings."""
     users, items = (Texts.encode(plain_array(rows[key])) for key in (USER, ITEM))
     times, ratings = rows[TIME].to_numpy() if TIME in rows.column_names else None, needs.rating_columns
@@ -42,7 +44,7 @@ def compute_stored_signals(rows: pa.Table, needs: Needs, workers: Workers, repor
         fit = np.asarray(held_out_fit(data, reference.seed, workers))
     else:
         reporter.tell("doing", "Comparing accounts, in memory")
-    losses = partial(workers.run, loss_history, data, reference, stream(reference.seed, "reference"))
+    losses = partial(workers.run, loss_history, data, reference, stream_key(reference.seed, "reference"))
     table = SignalTable(pairs, losses, fit=lambda: fit)
     columns = {USER: pairs.user_ids.take(data.users), ITEM: pairs.item_ids.take(data.items)}
     for signal in needs.stored_signals:

@@ -11,13 +11,13 @@ from ruleagent.agent.reasoners.builtin import BuiltinReasoner, RecipeReasoner
 from ruleagent.backtest.gate import ChangeKind
 from ruleagent.backtest.trials import Weighting
 from ruleagent.rules.editing import OUTRANKED
-from ruleagent.runs.steps.search import Groundwork
+from ruleagent.runs.steps.search import SearchContext
 
 
 @pytest.fixture(scope="module")
 def ground():
     log = rated_log(130)
-    return Groundwork.laid(
+    return SearchContext.build(
         prepared_for(log.assign(a=log.index % 10), target=TARGET, effort="light", threads=1)
     )
 

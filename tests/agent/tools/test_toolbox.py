@@ -9,7 +9,7 @@ import pytest
 import ruleagent
 from helpers import TARGET, rated_log
 from ruleagent import InputError
-from ruleagent.runs.steps.mcp_session import Host, Permissions
+from ruleagent.runs.steps.mcp_session import McpSession, Permissions
 
 SHOP = ruleagent.simulate_shop(seed=100, hidden=True)
 RATIO = "played_seconds / clip_seconds"
@@ -25,7 +25,7 @@ class Client:
     """Its tools go on from the given rules, as the built-in search is cut to nothing."""
 
     def __init__(self, **permissions):
-        self._toolbox = Host(Permissions(threads=1, **permissions)).toolbox
+        self._toolbox = McpSession(Permissions(threads=1, **permissions)).toolbox
 
     def __getattr__(self, tool):
         def call(**arguments):

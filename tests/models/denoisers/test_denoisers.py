@@ -13,7 +13,7 @@ from ruleagent.models.denoisers import (
     DenoisedSettings,
     bod,
     deca,
-    denoised,
+    denoised_space,
     denoiser_named,
     describe_effect,
 )
@@ -50,7 +50,7 @@ def triples(step):
 @pytest.mark.parametrize("model", GRADIENT_MODELS)
 @pytest.mark.parametrize("name", DENOISERS)
 def test_each_denoiser_learns_on_each_model(name, model):
-    settings = changed(denoised(tuning_space(model), name).start, epochs=10 if model == "mf" else 8)
+    settings = changed(denoised_space(tuning_space(model), name).start, epochs=10 if model == "mf" else 8)
     assert (
         rank_held_out(blocks(), fit(DATA, np.ones(len(DATA)), settings, 1).embeddings).recall(10).mean() > 0.8
     )
@@ -58,7 +58,7 @@ def test_each_denoiser_learns_on_each_model(name, model):
 
 @pytest.mark.parametrize("name", DENOISERS)
 def test_a_denoiser_is_seeded_and_changes_the_training(name):
-    settings = changed(denoised(tuning_space("gmf"), name).start, epochs=7)
+    settings = changed(denoised_space(tuning_space("gmf"), name).start, epochs=7)
     one, two, plain = (
         fit(DATA, np.ones(len(DATA)), own, 1).embeddings.users
         for own in (settings, settings, changed(tuning_space("gmf").start, epochs=7))

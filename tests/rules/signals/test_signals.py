@@ -6,7 +6,7 @@ from ruleagent import InputError
 from ruleagent.logs.events import Pairs
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.signals.catalogue import CATALOGUE, usage, write_term
-from ruleagent.rules.signals.in_duckdb import rest_of
+from ruleagent.rules.signals.in_duckdb import unsampled_totals
 from ruleagent.rules.signals.table import SignalTable
 from ruleagent.rules.signals.terms import Percentile
 
@@ -120,7 +120,7 @@ def test_the_search_is_offered_an_items_recency():
 def test_a_samples_ages_are_those_of_the_whole_log(name, sampled):
     whole = matcher_of(LOG)
     events, chosen = whole.signals.pairs.events, np.array(LOG["user"]) == sampled
-    sample = SignalTable(Pairs(events.where(chosen)), rest=rest_of(events, ~chosen, [], None))
+    sample = SignalTable(Pairs(events.where(chosen)), rest=unsampled_totals(events, ~chosen, [], None))
     own = np.unique(whole.signals.pairs.of_event[chosen])
     np.testing.assert_array_equal(signal(PairMatcher(sample), name), np.asarray(signal(whole, name))[own])
 

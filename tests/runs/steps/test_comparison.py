@@ -14,7 +14,7 @@ from ruleagent.backtest import arms
 from ruleagent.core.cache import digest
 from ruleagent.core.errors import DivergedError
 from ruleagent.runs.steps.execute import execute
-from ruleagent.runs.steps.inputs import request_for
+from ruleagent.runs.steps.inputs import build_request
 from ruleagent.runs.steps.search import measure_given_rules
 
 OPTIONS = {"model": "ease", "target": TARGET, "split": "time", "threads": 1, "effort": "light"}
@@ -42,7 +42,7 @@ def with_recipe(log, rules):
         found = measure_given_rules(prepared)
         return replace(found, rules=rules.rules, recipe=rules_of(LOW).rules)
 
-    return execute(request_for("check", (log, None, None), rules_of(LOW), None, OPTIONS), search).summary
+    return execute(build_request("check", (log, None, None), rules_of(LOW), None, OPTIONS), search).summary
 
 
 @pytest.fixture

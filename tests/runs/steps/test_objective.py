@@ -10,7 +10,7 @@ import ruleagent
 from helpers import grocery_log, invoke
 from pages import without_charts, without_recipe
 from ruleagent import InputError
-from ruleagent.runs.steps.mcp_session import Host, Permissions
+from ruleagent.runs.steps.mcp_session import McpSession, Permissions
 
 USERS = [f"u{user}" for user in range(6)]
 COLUMNS = ["item", "event", "quantity", "price"]
@@ -140,7 +140,7 @@ def test_train_follows_all_three(trained):
 def test_every_command_scores_the_same_hits_and_its_rule_file_remembers_them(trained, folder, tmp_path, way):
     log, out = folder / "log.csv", tmp_path / "run"
     if way == "open_log":
-        toolbox = Host(Permissions(threads=1)).toolbox
+        toolbox = McpSession(Permissions(threads=1)).toolbox
         toolbox.call(
             "open_log", {"log": str(log), "model": "ease", "effort": "light", "max_rules": 1, **WANTED}
         )

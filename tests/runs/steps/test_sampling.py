@@ -45,7 +45,7 @@ def test_a_samples_signals_are_the_whole_logs_less_its_held_out_rows(kind):
     log = LOG.assign(rating=LOG.rating.mask(LOG.index % 11 == 0), price=LOG.item_id.str[1:].astype(float))
     split = split_of(log, most_pairs=2000, split=kind)
     train = split.train
-    own = PairMatcher(SignalTable(train, rest=split.rest_beside(train)))
+    own = PairMatcher(SignalTable(train, rest=split.unsampled_aggregates(train)))
     rest = ~log.user_id.isin(split.sample.pairs.user_ids.to_pylist())
     if kind in ("cutoff", "backtest"):
         rest &= log.timestamp * 10**6 <= train.events.times.max()
@@ -121,4 +121,4 @@ def test_ready_made_parts_are_cut_to_the_sampled_users(ratings):
     assert len(split.train) == log.user_id.isin(sampled).sum()
     for holdout, rows in ((split.validation[0].holdout, valid), (split.test[0].holdout, test)):
         assert len(holdout.relevant) + sum(holdout.left_out.values()) == rows.user_id.isin(sampled).sum()
-    assert len(split.everything) == 3500
+    assert len(split.all_pairs) == 3500

@@ -27,7 +27,7 @@ def named(pairs):
 def test_every_pair_starts_in_exactly_one_part(rows, kind):
     frame = pd.DataFrame(rows, columns=["user", "item", "time"])
     split = split_of(frame, split=kind)
-    train, seen, everything = map(named, (split.train, split.train_and_valid, split.everything))
+    train, seen, everything = map(named, (split.train, split.train_and_valid, split.all_pairs))
     assert train <= seen <= everything == {(str(user), str(item)) for user, item, _ in rows}
     for [fold], new in ((split.validation, seen - train), (split.test, everything - seen)):
         assert len(fold.holdout.relevant) + fold.holdout.left_out["unknown_user_or_item"] == len(new)
@@ -55,7 +55,7 @@ def test_ready_made_parts_are_used_as_given(ratings):
     kept = [int((part.rating != 1).sum()) for part in (log, valid, test)]
     [validation], [test] = split.validation, split.test
     assert [len(split.train), len(validation.holdout.relevant), len(test.holdout.relevant)] == kept
-    assert len(split.everything) == kept[0] + kept[1]
+    assert len(split.all_pairs) == kept[0] + kept[1]
     # The search divides the users of the validation file, and cuts no fold from the log.
     folds = split.search_folds()
     assert {fold.pairs for fold in folds} == {split.train}

@@ -295,7 +295,7 @@ def test_a_spark_samples_signals_are_those_of_the_whole_frame(spark, ratings, ki
     options = {"keep": "rating > 1", "derive": "twice = 2 * rating", "split": kind}
     split = split_of(spark.createDataFrame(with_typed_times(log)), max_search_pairs=1200, **options)
     train = split.train
-    own = PairMatcher(SignalTable(train, rest=split.rest_beside(train)))
+    own = PairMatcher(SignalTable(train, rest=split.unsampled_aggregates(train)))
     rest = ~log.user_id.isin(split.sample.pairs.user_ids.to_pylist())
     if kind == "cutoff":
         rest &= log.timestamp * 10**6 <= train.events.times.max()
@@ -324,10 +324,10 @@ def test_text_is_read_on_the_cluster_as_it_is_in_the_sample(spark, column):
     log = ratings[["user_id", "item_id", "rating"]].assign(**{column: spelled[column]})
     frame = spark.createDataFrame(pa.Table.from_pandas(log))
     split = split_of(frame, keep="rating >= 1", max_search_pairs=1000, split="random")
-    assert len(split.everything) < 0.95 * len(log)
-    own = PairMatcher(SignalTable(split.everything, rest=split.rest_beside(split.everything)))
+    assert len(split.all_pairs) < 0.95 * len(log)
+    own = PairMatcher(SignalTable(split.all_pairs, rest=split.unsampled_aggregates(split.all_pairs)))
     kept = ratings[spelled["rating"] != "NA"] if column == "rating" else ratings
-    items = split.everything.item_ids.take(split.everything.interactions.items).to_pylist()
+    items = split.all_pairs.item_ids.take(split.all_pairs.interactions.items).to_pylist()
     assert signal(own, "item_pairs") == kept.item_id.value_counts()[items].tolist()
 
 

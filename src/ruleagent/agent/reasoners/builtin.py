@@ -10,10 +10,10 @@ from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoner import Reasoner, ReasonerContext
 from ruleagent.backtest.gate import ChangeKind
 from ruleagent.backtest.trials import Weighting
-from ruleagent.learning.learner import MOST_RULES, Learner
-from ruleagent.learning.writing import can_move, raised, rounded, with_factors
+from ruleagent.learning.learner import MAX_LEARNED_RULES, Learner
+from ruleagent.learning.writing import is_fittable, raised_to_power, rounded, with_factors
 from ruleagent.rules.conditions import join, parts_of
-from ruleagent.rules.editing import Tree, added, with_each
+from ruleagent.rules.editing import Tree, add_rule, update_by_id
 from ruleagent.rules.schema import NOISE_KINDS, Rule, condition_of, factors_of, paths
 from ruleagent.rules.signals.catalogue import FIT
 
@@ -97,7 +97,9 @@ class _ProposalSchedule:
     ) -> Generator[list[Proposal], None, Tree]:
         """Calls `fit` with the room left for rules, proposes the result, and returns the added rules."""
         before = self._in_force.rules
-        room = min(self.profile.max_rules - len(list(paths(self.learner.fixed(before)))), MOST_RULES)
+        room = min(
+            self.profile.max_rules - len(list(paths(self.learner.fixed_rules(before)))), MAX_LEARNED_RULES
+        )
         if room <= 0 or (fitted := fit(room)) is None:
             return ()
         new = tuple(rule for rule in fitted.rules if _rule_name(rule) not in map(_rule_name, before))
@@ -130,7 +132,7 @@ class _ProposalSchedule:
     def _simplifications(self) -> Iterator[Proposal]:
         """Proposes to retire each rule in force, and to drop each clause of its condition."""
         in_force, kind = self._in_force, ChangeKind.SIMPLIFICATION
-        leaving_out = self.learner.simplifications(in_force)
+        leaving_out = self.learner.rule_remover(in_force)
         for *above, rule in paths(in_force.rules):
             name = _rule_name(rule) + (f" (under {above[-1].when})" if above and above[-1].when else "")
             if factors_of(rule):
@@ -145,18 +147,20 @@ class _ProposalSchedule:
         """Proposes standard rules that ALS did not need, as the model in use may."""
         in_force = self._in_force
         has_room = len(list(paths(in_force.rules))) < self.profile.max_rules
-        for rule in self.learner.spares(in_force.rules) if has_room else ():
+        for rule in self.learner.preset_rules(in_force.rules) if has_room else ():
             # An expert would know of every spare rule but that on `fit`.
             if not (self.recipe_only and rule.by == FIT.name):
                 rises = " that rises" * bool(rule.curve and rule.curve[0][1] < rule.curve[-1][1])
-                grown = in_force.with_rules(added(in_force.rules, None, rule))
+                grown = in_force.with_rules(add_rule(in_force.rules, None, rule))
                 yield _proposal(grown, f"add {_rule_name(rule)}{rises}", ChangeKind.ADJUSTMENT)
 
     def _strength_changes(self) -> Iterator[Proposal]:
         """Proposes to weaken and to strengthen each learned rule."""
-        for rule in filter(can_move, self._in_force.rules):
+        for rule in filter(is_fittable, self._in_force.rules):
             for verb, power in () if rule.label else _STRENGTHS.items():
-                changed = self._with_rule_edited(rule, lambda own, power=power: rounded(raised(own, power)))
+                changed = self._with_rule_edited(
+                    rule, lambda own, power=power: rounded(raised_to_power(own, power))
+                )
                 yield _proposal(changed, f"{verb} {_rule_name(rule)}", ChangeKind.ADJUSTMENT)
 
     def _zero_weights(self) -> Iterator[Proposal]:
@@ -166,7 +170,7 @@ class _ProposalSchedule:
             factors = factors_of(rule)
             return with_factors(rule, [factor * (factor > min(factors)) for factor in factors])
 
-        for rule in (rule for rule in self._in_force.rules if rule.kind in NOISE_KINDS and can_move(rule)):
+        for rule in (rule for rule in self._in_force.rules if rule.kind in NOISE_KINDS and is_fittable(rule)):
             if not rule.half_life and min(factors_of(rule)) <= _NEARLY_REMOVED:
                 name = _rule_name(rule)
                 change = f"take {name} down to 0" if rule.by else f"remove the pairs with {name}"
@@ -175,9 +179,9 @@ class _ProposalSchedule:
     def _loss_rules(self) -> Iterator[Proposal]:
         """Proposes to remove the pairs beyond each of the most promising thresholds on a loss signal."""
         in_force = self._in_force
-        for condition, _, z in self.learner.removals(self.profile.max_drop)[:_LOSS_RULES_AT_ONCE]:
+        for condition, _, z in self.learner.loss_thresholds(self.profile.max_drop)[:_LOSS_RULES_AT_ONCE]:
             if z >= _LEAST_GRADIENT_Z:
-                rules = added(in_force.rules, None, Rule(id="new", when=str(condition), weight=0))
+                rules = add_rule(in_force.rules, None, Rule(id="new", when=str(condition), weight=0))
                 yield Proposal(rules, f"add {condition} at weight 0")
 
     def _with_rule_edited(self, rule: Rule, edit: Callable[..., Rule]) -> Weighting:
@@ -185,7 +189,7 @@ class _ProposalSchedule:
 
         def in_tree(rules: Tree) -> Tree:
             own = next(path[-1] for path in paths(rules) if path[-1].id == rule.id)
-            return with_each(rules, {rule.id: edit(own).model_copy(update={"label": "", "why": ""})})
+            return update_by_id(rules, {rule.id: edit(own).model_copy(update={"label": "", "why": ""})})
 
         return self._in_force.edited(in_tree)
 

@@ -124,7 +124,7 @@ class Finish(Call):
     out: str | None = Field(None, description="A new folder for the run, unless open_log named one.")
 
 
-CALLS: dict[str, type[Call]] = {
+TOOL_ARGUMENTS: dict[str, type[Call]] = {
     "open_log": OpenLog,
     "describe": Describe,
     "profile": Profile,
@@ -137,25 +137,25 @@ _LIST_ENTRIES: dict[str, type[Call]] = {"rules": Change, "labels": Wording}
 
 def parse_call(name: str, arguments: object) -> Call:
     """Validates the arguments of the named tool. Its `InputError` tells a model what the tool takes."""
-    if name not in CALLS:
-        raise InputError(f"There is no tool {name[:80]!r}. {suggest(name[:80], CALLS)}")
+    if name not in TOOL_ARGUMENTS:
+        raise InputError(f"There is no tool {name[:80]!r}. {suggest(name[:80], TOOL_ARGUMENTS)}")
     try:
-        return CALLS[name].model_validate(arguments or {})
+        return TOOL_ARGUMENTS[name].model_validate(arguments or {})
     except ValidationError as error:
         problem, place = first_problem(error)[:300].replace("tuple", "list"), error.errors()[0]["loc"]
         kind = _LIST_ENTRIES.get(str(place[0])) if len(place) > 1 else None
-        keys = ", ".join((kind or CALLS[name]).model_fields) or "no arguments"
+        keys = ", ".join((kind or TOOL_ARGUMENTS[name]).model_fields) or "no arguments"
         raise InputError(f"Bad argument {problem}. {'Each' if kind else name} takes {keys}.") from None
 
 
-def description_of(name: str) -> str:
+def tool_description(name: str) -> str:
     """The named tool's description for a model, on one line."""
-    return " ".join(str(CALLS[name].__doc__).split())
+    return " ".join(str(TOOL_ARGUMENTS[name].__doc__).split())
 
 
-def parameters_of(name: str, without: Collection[str] = ()) -> dict[str, Any]:
+def tool_parameters(name: str, without: Collection[str] = ()) -> dict[str, Any]:
     """The JSON Schema of a tool's arguments as every endpoint takes it: no references, nulls or bounds."""
-    whole = CALLS[name].model_json_schema()
+    whole = TOOL_ARGUMENTS[name].model_json_schema()
 
     def plain(node: dict[str, Any]) -> dict[str, Any]:
         words = {"description": node["description"]} if "description" in node else {}

@@ -14,15 +14,15 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from ruleagent.agent.profile import Profile
-from ruleagent.agent.tools.view import LEAST_USERS, OPT_IN, View, users_of_each_label
+from ruleagent.agent.tools.view import LEAST_USERS, OPT_IN, LogView, users_of_each_label
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.errors import InputError, one_line
-from ruleagent.core.random_streams import generator, stream
-from ruleagent.learning.candidates import Scope, families
+from ruleagent.core.random_streams import generator, stream_key
+from ruleagent.learning.candidates import SearchSpace, families
 from ruleagent.learning.descent import LearningFold, summed_over_folds
 from ruleagent.learning.factors import knots_of
-from ruleagent.learning.selection import Leftovers
-from ruleagent.learning.shadows import Bar, main_owners
+from ruleagent.learning.selection import ResidualGradients
+from ruleagent.learning.shadows import ShadowCriterion, shuffle_units
 from ruleagent.logs.values import Numbers, Texts, format_number, round_significant
 from ruleagent.rules.conditions import Comparison, Condition, Operator, join, parts_of, write_value
 from ruleagent.rules.signals.catalogue import CATALOGUE, needs_model, usage, write_term
@@ -40,7 +40,7 @@ _LEAST_TEXTS = 5
 # Bounds the work on long texts.
 _CHARACTERS_READ = 500
 # A hint costs no trial, so luck may pass this permutation test for about one term in 40.
-_HINT_BAR = Bar(shadows=40)
+_HINT_BAR = ShadowCriterion(shadows=40)
 # These keep a result small enough for the context of a local model.
 _MOST_BINS, _EXAMPLES, _LONGEST_CELL, _MOST_HINTS, _MOST_NAMED = 20, 5, 80, 4, 12
 _HARMFUL_WORDS, _HELPFUL_WORDS, _COMMON_WORDS = 8, 3, 5
@@ -53,8 +53,8 @@ _Bins = dict[str, Condition]
 class Profiler:
     """Puts the training pairs into bins of an expression, and measures the gradient left in each bin."""
 
-    view: View
-    leftovers: Leftovers
+    view: LogView
+    leftovers: ResidualGradients
 
     def profile(self, expression: str, within: str | None) -> tuple[dict[str, Any], int]:
         """Returns the `profile` tool's result, and how many sets of pairs were tested to make it."""
@@ -106,9 +106,9 @@ class Profiler:
         """A text column's most harmful, most helpful and commonest words, and how many were tested."""
         used, slopes = np.flatnonzero(counts), np.zeros(len(counts))
         for fold, own in self._folds:
-            texts = fold.placed.matcher.values(term)
+            texts = fold.features.matcher.values(term)
             assert isinstance(texts, Texts)
-            chosen = ~texts.missing & (fold.placed.matcher.mask(scope[0]) if scope else True)
+            chosen = ~texts.missing & (fold.features.matcher.mask(scope[0]) if scope else True)
             slopes += np.bincount(texts.codes[chosen], own[chosen], len(counts))
         words, holders = _word_text_matrix(values.labels.take(used))
         enough = np.flatnonzero(holders.sum(axis=1) >= _LEAST_TEXTS)
@@ -121,7 +121,7 @@ class Profiler:
     @cached_property
     def _folds(self) -> list[tuple[LearningFold, Floats]]:
         """Each fold, with the residual gradient of each of its pairs."""
-        return list(zip(self.leftovers.folds, self.leftovers.slopes, strict=True))
+        return list(zip(self.leftovers.folds, self.leftovers.gradients, strict=True))
 
     @cached_property
     def _total_gradient(self) -> float:
@@ -144,10 +144,10 @@ class Profiler:
         data, inside = matcher.signals.pairs.interactions, matcher.mask(whole)
         if (users := int(np.count_nonzero(np.bincount(data.users[inside])))) < LEAST_USERS:
             return None
-        target, weights = self.view.profile.target, self.leftovers.folds[0].placed.given
-        own = ((fold, slopes * fold.placed.matcher.mask(whole)) for fold, slopes in self._folds)
+        target, weights = self.view.profile.target, self.leftovers.folds[0].features.base_weights
+        own = ((fold, slopes * fold.features.matcher.mask(whole)) for fold, slopes in self._folds)
         # The z is clustered by user or by item, where the pairs have their value from one of those.
-        owners = main_owners(matcher.mask(condition), data)
+        owners = shuffle_units(matcher.mask(condition), data)
         by_owner = np.bincount(owners, summed_over_folds(own, len(inside)))
         gradient = float(by_owner.sum())
         return [
@@ -214,7 +214,7 @@ def _json_cells(values: Numbers | Texts) -> list[Any]:
     return [cast(number) if np.isfinite(number) else None for number in values.values.tolist()]
 
 
-def column_line(column: Column, view: View) -> str:
+def column_line(column: Column, view: LogView) -> str:
     """A line for a model on a column: its typical values, its nulls, and whether it varies within pairs."""
     signals, name = view.matcher.signals, write_term(column)
     values = signals.event_values(column)
@@ -237,7 +237,7 @@ def column_line(column: Column, view: View) -> str:
     return f"{name}: {facts}" + "; varies" * signals.varies_within_pairs(column)
 
 
-def _text_column_facts(values: Texts, view: View) -> str:
+def _text_column_facts(values: Texts, view: LogView) -> str:
     """A text column's commonest values with their shares, leaving out those that few users have."""
     shares = np.bincount(values.codes[~values.missing], minlength=len(values.labels)) / len(values.codes)
     least_users = 1 if view.shows_rows else LEAST_USERS
@@ -253,7 +253,7 @@ def _text_column_facts(values: Texts, view: View) -> str:
 def signal_lines(signals: SignalTable, profile: Profile, with_losses: bool) -> list[str]:
     """A line for a model on each usable signal. Families take turns, so a cut list still has some of each."""
     terms = signals.searchable(profile.ignored_columns)
-    names = {term.name for term in terms if isinstance(term, Signal) and not profile.objection(term)}
+    names = {term.name for term in terms if isinstance(term, Signal) and not profile.why_term_is_barred(term)}
     by_need: dict[str, list[str]] = defaultdict(list)
     for entry in CATALOGUE.values():
         if entry.name in names and (with_losses or entry.needs != "losses"):
@@ -263,7 +263,7 @@ def signal_lines(signals: SignalTable, profile: Profile, with_losses: bool) -> l
     return [line for turn in zip_longest(*by_need.values()) for line in turn if line]
 
 
-def hint_lines(view: View, leftovers: Leftovers, seed: int) -> list[str]:
+def hint_lines(view: LogView, leftovers: ResidualGradients, seed: int) -> list[str]:
     """Hints for a model on what the learner has not covered: words, ratios, and terms with gradient left."""
     signals, ignored = view.matcher.signals, view.profile.ignored_columns
     columns = {name: signals.event_values(Column(name)) for name in view.columns}
@@ -283,12 +283,14 @@ def hint_lines(view: View, leftovers: Leftovers, seed: int) -> list[str]:
         names = ", ".join(numeric[:_MOST_NAMED])
         lines.append(f"The learner tries no ratios of columns. Profile those that make sense, among {names}.")
     terms, gains = tuple(term for term in signals.searchable(ignored) if not needs_model(term)), {}
-    for family in families(Scope(terms, None), view.matcher):
-        best = max(family.witnesses, key=leftovers.gain, default=None)
-        if best is not None and leftovers.is_real(best, _HINT_BAR, stream(seed, "hint", repr(best))):
+    for family in families(SearchSpace(terms, None), view.matcher):
+        best = max(family.screening_axes, key=leftovers.gain, default=None)
+        if best is not None and leftovers.beats_shadows(
+            best, _HINT_BAR, stream_key(seed, "hint", repr(best))
+        ):
             gains[write_term(family.head)] = leftovers.gain(best)
         for fold in leftovers.folds:
-            fold.placed.forget(family.witnesses)
+            fold.features.evict(family.screening_axes)
     if promising := sorted(gains, key=gains.__getitem__, reverse=True)[:_MOST_HINTS]:
         lines.append(f"Some gradient is left along {', '.join(promising)}. It may be luck.")
     return lines

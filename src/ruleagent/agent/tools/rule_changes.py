@@ -10,14 +10,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ruleagent.agent.tools.arguments import Change, TryRules
-from ruleagent.agent.tools.view import View
+from ruleagent.agent.tools.view import LogView
 from ruleagent.core.errors import InputError, one_line
-from ruleagent.learning.proposals import Assessor, Idea, is_open
-from ruleagent.learning.shadows import Bar
+from ruleagent.learning.proposals import Assessor, ProposedRule, has_open_threshold
+from ruleagent.learning.shadows import ShadowCriterion
 from ruleagent.learning.writing import kind_for, rounded
 from ruleagent.rules.conditions import Condition, join, parts_of, terms_in
 from ruleagent.rules.curves import Curve, check_curve
-from ruleagent.rules.editing import Tree, with_each, without
+from ruleagent.rules.editing import Tree, update_by_id, without_factors
 from ruleagent.rules.judgement import weights_of
 from ruleagent.rules.labels import Vocabulary, label_of
 from ruleagent.rules.schema import (
@@ -27,7 +27,7 @@ from ruleagent.rules.schema import (
     Rule,
     condition_of,
     factors_of,
-    needs_of,
+    own_conditions,
     paths,
     term_of,
 )
@@ -99,7 +99,7 @@ class RuleChange:
         return " where ".join(filter(None, (by and f"a curve on {by}", when))) or f"rule {self.id}"
 
 
-def read_changes(call: TryRules, in_force: Tree, view: View, new_ids: Iterator[str]) -> list[RuleChange]:
+def read_changes(call: TryRules, in_force: Tree, view: LogView, new_ids: Iterator[str]) -> list[RuleChange]:
     """Parses and checks the rules of a call. Raises `InputError` for a bad id, condition or form."""
     if not (call.rules or call.retire):
         raise InputError("Give rules to add or change, or the ids of some to retire.")
@@ -127,7 +127,7 @@ def _clauses_of(*rules: Rule) -> list[Condition]:
     return [part for when in map(condition_of, rules) if when for part in parts_of(when, "and")]
 
 
-def _read_change(asked: Change, in_force: Tree, view: View, new_ids: Iterator[str]) -> RuleChange:
+def _read_change(asked: Change, in_force: Tree, view: LogView, new_ids: Iterator[str]) -> RuleChange:
     """Parses one entry of a call. What it leaves out is taken from the rule that it changes."""
     path = path_of(asked.id, in_force) if asked.id else ()
     if not view.shows(*path):
@@ -150,7 +150,7 @@ def _check_form(asked: Change, when: Condition | None, by: Term | None) -> None:
         raise InputError(f"Rule {asked.id} has no condition to give a weight to. Give 'when', or 'curve'.")
     if not (when or by or asked.id):
         raise InputError("A rule needs 'when', a condition such as a / b < ?, or 'by', for a curve.")
-    if by and when and is_open(when):
+    if by and when and has_open_threshold(when):
         raise InputError("Give 'by' for a curve, or a threshold of ? in 'when', but not both.")
     if (by and asked.weight is not None) or (asked.curve is not None and not by):
         raise InputError("A weight goes with 'when' alone, and a curve goes with 'by'.")
@@ -203,10 +203,10 @@ class Draft:
 class Drafter:
     """Turns a model's rule changes into a draft: it learns missing numbers, and refuses what fails `bar`."""
 
-    view: View
+    view: LogView
     in_force: Tree
     assessor_beside: Callable[[Tree], Assessor]
-    bar: Bar
+    bar: ShadowCriterion
 
     def draft(self, changes: Sequence[RuleChange], retire: Sequence[str]) -> Draft:
         """Applies the changes and retirements to the rules in force. A change that fails is left out."""
@@ -228,29 +228,33 @@ class Drafter:
     ) -> tuple[dict[RuleChange, Rule], dict[str, list[Rule]], dict[RuleChange, str]]:
         """Returns the finished rules, the halves of the learned ones, and why each of the rest is refused."""
         made, refused = dict[RuleChange, Rule](), dict[RuleChange, str]()
-        unnumbered, halves = dict[RuleChange, Idea](), dict[str, list[Rule]]()
+        unnumbered, halves = dict[RuleChange, ProposedRule](), dict[str, list[Rule]]()
         if not changes:
             return made, halves, refused
         changed = [change.id for change in changes if change.former]
-        rest = without(with_each(self.in_force, dict.fromkeys(retire)), changed)
+        rest = without_factors(update_by_id(self.in_force, dict.fromkeys(retire)), changed)
         assessor = self.assessor_beside(rest)
         for change in changes:
             above = _clauses_of(*change.path[:-1])
-            idea = assessor.idea([*above, *(parts_of(change.when, "and") if change.when else ())], change.by)
-            clauses = [ladder.clause for ladder in idea.ladders[len(above) :]]
+            idea = assessor.fill_thresholds(
+                [*above, *(parts_of(change.when, "and") if change.when else ())], change.by
+            )
+            clauses = [ladder.clause for ladder in idea.grids[len(above) :]]
             filled = replace(change, when=join("and", *clauses) if clauses else None)
             known = {part for rule in change.path for part in (*_clauses_of(rule), term_of(rule)) if part}
             narrows = self._narrows(filled.as_rule(inherit=True), change.former)
             if narrows and (why := self._objection_to_narrowing(change, idea, assessor)):
                 refused[change] = why
-            elif not narrows and (why := assessor.doubt(idea, known, self.bar)):
+            elif not narrows and (why := assessor.objection(idea, known, self.bar)):
                 refused[change] = why + self.view.advice_on_overlap(idea.condition, rest)
             elif rule := filled.as_rule(inherit=narrows or change.in_a_tree):
                 made[change] = rule
             else:
                 unnumbered[change] = idea
         given = tuple(made.values())
-        for change, fits in zip(unnumbered, assessor.learned(list(unnumbered.values()), given), strict=True):
+        for change, fits in zip(
+            unnumbered, assessor.fit_weights(list(unnumbered.values()), given), strict=True
+        ):
             if fits and min(factors_of(mean := rounded(fits[0]))) < 1:
                 made[change], halves[change.id] = mean.model_copy(update={"id": change.id}), fits[1:]
             else:
@@ -259,15 +263,17 @@ class Drafter:
                 refused[change] = f"no weight below 1 helps{f' for {condition}' if condition else ''}{advice}"
         return made, halves, refused
 
-    def _objection_to_narrowing(self, change: RuleChange, idea: Idea, assessor: Assessor) -> str | None:
+    def _objection_to_narrowing(
+        self, change: RuleChange, idea: ProposedRule, assessor: Assessor
+    ) -> str | None:
         """Why a rule's added clauses do no better than random ones, or None. Moved thresholds are exempt."""
         matcher, target = self.view.matcher, self.view.profile.target
-        tested = set(terms_in(test for rule in change.path for test in needs_of(rule)))
-        new = [ladder.clause for ladder in idea.ladders if not set(terms_in([ladder.clause])) <= tested]
+        tested = set(terms_in(test for rule in change.path for test in own_conditions(rule)))
+        new = [ladder.clause for ladder in idea.grids if not set(terms_in([ladder.clause])) <= tested]
         everywhere = np.ones(len(matcher.signals), bool)
         masks = [everywhere, *map(matcher.mask, _clauses_of(*change.path))]
         on_target = matcher.mask(target) if target else everywhere
-        return assessor.doubt_of_narrowing(idea, new, np.all(masks, axis=0), on_target, self.bar)
+        return assessor.narrowing_objection(idea, new, np.all(masks, axis=0), on_target, self.bar)
 
     def _narrows(self, rule: Rule | None, former: Rule | None) -> bool:
         """Whether a rule gives the former one's factors to fewer pairs, and to no others."""
@@ -293,7 +299,7 @@ class Drafter:
             verb = f"change {name(change.former)} to" if change.former else "add"
             changes.append(f"{'rename' if change.only_renames else verb} {name(bare)}")
         added = (rules[change.id] for change in made if change.former is None)
-        tree = (*with_each(self.in_force, rules | dict.fromkeys(retire)), *added)
+        tree = (*update_by_id(self.in_force, rules | dict.fromkeys(retire)), *added)
         narrows = all(
             change.only_renames or self._narrows(rule, change.former) for change, rule in made.items()
         )

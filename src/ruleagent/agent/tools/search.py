@@ -6,20 +6,20 @@ from functools import lru_cache, partial
 from itertools import count
 from typing import Any
 
-from ruleagent.agent.memory import Action, Discovery, Outcome, Proposal, Step, Trial
+from ruleagent.agent.memory import Action, Outcome, Proposal, SearchOutcome, Step, Trial
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.tools.arguments import Commit, TryRules, Wording
 from ruleagent.agent.tools.profiling import Profiler, column_line, hint_lines, signal_lines
 from ruleagent.agent.tools.rule_changes import Draft, Drafter, path_of, read_changes, relabelled
-from ruleagent.agent.tools.view import View
+from ruleagent.agent.tools.view import LogView
 from ruleagent.backtest.gate import ChangeKind, Effect, pass_mark
 from ruleagent.backtest.trials import Trials
 from ruleagent.core.errors import InputError, one_line
 from ruleagent.core.progress import Reporter
 from ruleagent.learning.learner import Learner
 from ruleagent.learning.proposals import Assessor
-from ruleagent.learning.selection import strict_bar
-from ruleagent.rules.editing import Tree, renumbered, with_each, without, without_words
+from ruleagent.learning.selection import strict_criterion
+from ruleagent.rules.editing import Tree, renumbered, update_by_id, without_factors, without_labels
 from ruleagent.rules.judgement import judge, weights_of
 from ruleagent.rules.schema import Rule, condition_of, paths
 from ruleagent.rules.signals.terms import Column
@@ -28,7 +28,7 @@ Result = dict[str, Any]
 
 
 @dataclass
-class Tally:
+class SearchTally:
     """How many rules and bins have been tested on one log. More tests raise the bar that a rule must pass."""
 
     trials: int = 0
@@ -54,17 +54,17 @@ class _TrialRecord:
     refusal: str | None
 
 
-class Search:
+class ToolSearch:
     """The state behind the tools. It goes on from what the agent found, and is given no test rows."""
 
     def __init__(
         self,
-        start: Discovery,
+        start: SearchOutcome,
         trials: Trials,
         profile: Profile,
         learner: Learner,
-        view: View,
-        tally: Tally,
+        view: LogView,
+        tally: SearchTally,
         reporter: Reporter,
     ) -> None:
         self._start, self._profile, self._trials, self._view = start, profile, trials, view
@@ -73,7 +73,7 @@ class Search:
         self._records, self._committed = list[_TrialRecord](), set[int]()
         self._assessors = lru_cache(2)(lambda rules: learner.assessor(trials.in_force.with_rules(rules)))
         self._hints = lru_cache(1)(
-            lambda rules: hint_lines(view, self._assessors(rules).leftovers, trials.seed)
+            lambda rules: hint_lines(view, self._assessors(rules).residuals, trials.seed)
         )
 
     @property
@@ -81,7 +81,7 @@ class Search:
         return self._trials.in_force.rules
 
     @property
-    def discovery(self) -> Discovery:
+    def discovery(self) -> SearchOutcome:
         """The result so far: the rules in force, with the agent's steps and then the model's."""
         return replace(self._start, rules=renumbered(self.rules), steps=self._steps)
 
@@ -94,7 +94,7 @@ class Search:
             "columns": [column_line(Column(name), view) for name in view.columns],
             "signals": signal_lines(view.matcher.signals, view.profile, profile.gradient_model),
             "rules": view.describe_rules(self.rules),
-            "hints": self._hints(without_words(self.rules)),
+            "hints": self._hints(without_labels(self.rules)),
             "trials": [self._summary_line(record) for record in reversed(self._records[-40:])],
             "budget": {
                 "room_for_rules": profile.max_rules - len(list(paths(self.rules))),
@@ -105,7 +105,7 @@ class Search:
 
     def profile(self, expression: str, within: str | None) -> Result:
         """The `profile` tool: the training pairs in bins of an expression, with the gradient left in each."""
-        result, looks = Profiler(self._view, self._assessor(self.rules).leftovers).profile(expression, within)
+        result, looks = Profiler(self._view, self._assessor(self.rules).residuals).profile(expression, within)
         self._tally.looks += looks
         return result
 
@@ -154,14 +154,14 @@ class Search:
 
     def _assessor(self, rules: Tree) -> Assessor:
         """The learner's scorer of proposed rules, beside these. The latest two are cached."""
-        return self._assessors(without_words(rules))
+        return self._assessors(without_labels(rules))
 
     def _run_trial(self, call: TryRules, new_ids: Iterator[str], reason: str) -> _TrialRecord:
         """Reads a call's changes, learns their numbers, puts them to the gate, and records what happened."""
         changes, number = read_changes(call, self.rules, self._view, new_ids), len(self._records) + 1
         self._tally.trials += max(sum(not change.only_renames for change in changes), bool(call.retire))
         self._reporter.tell("doing", f"Trial {number}: learning the numbers")
-        bar = strict_bar(self._tally.trials + self._tally.looks)
+        bar = strict_criterion(self._tally.trials + self._tally.looks)
         draft = Drafter(self._view, self.rules, self._assessor, bar).draft(changes, call.retire)
         self._reporter.tell("doing", f"Trial {number}: training")
         draft = self._within_rule_limit(draft)
@@ -182,7 +182,7 @@ class Search:
         trials = self._trials
 
         def gain_without(rule: Rule) -> float:
-            fewer = trials.in_force.with_rules(without(draft.tree, {rule.id}), draft.halves)
+            fewer = trials.in_force.with_rules(without_factors(draft.tree, {rule.id}), draft.halves)
             return effect.log_rank_gain if (effect := trials.effect(fewer, trials.in_force)) else -1
 
         while len(list(paths(draft.tree))) > self._profile.max_rules:
@@ -190,7 +190,7 @@ class Search:
                 break
             gone = max(among, key=gain_without)
             changes = (*draft.changes, f"retire {self._view.name_of(gone)} to make room")
-            draft = replace(draft, tree=with_each(draft.tree, {gone.id: None}), changes=changes)
+            draft = replace(draft, tree=update_by_id(draft.tree, {gone.id: None}), changes=changes)
         return draft
 
     def _pass_mark(self, trial: int) -> float:
@@ -202,7 +202,7 @@ class Search:
         if not draft.changes:
             return None, "; ".join(why for _, why in draft.refusals)
         judgement = judge(draft.tree, self._view.matcher)
-        if without_words(draft.tree) == without_words(self.rules) and draft.simplifies:
+        if without_labels(draft.tree) == without_labels(self.rules) and draft.simplifies:
             return None, None
         if why := self._profile.broken_limit(judgement):
             return None, why
@@ -224,7 +224,7 @@ class Search:
             raise InputError(f"Trial {number} has been committed already.")
         if record.refusal:
             raise InputError(f"Trial {number} did not pass: {record.refusal}.")
-        if without_words(record.against) != without_words(self.rules):
+        if without_labels(record.against) != without_labels(self.rules):
             record = self._run_trial(record.call, iter(record.new_ids), reason)
         if why := record.refusal:
             raise InputError(f"The rules have changed since trial {number}, and now it falls short: {why}.")
@@ -236,7 +236,7 @@ class Search:
         versions = zip(paths(record.against), paths(self.rules), strict=True)
         latest = {own_fields(old[-1]): new[-1] for old, new in versions}
         tree = record.draft.tree
-        return with_each(tree, {rule.id: latest.get(own_fields(rule), rule) for *_, rule in paths(tree)})
+        return update_by_id(tree, {rule.id: latest.get(own_fields(rule), rule) for *_, rule in paths(tree)})
 
     def _with_labels(self, tree: Tree, labels: Sequence[Wording]) -> tuple[Tree, list[str]]:
         """The tree with a model's new labels, and a remark for each label that was not taken."""
@@ -245,7 +245,7 @@ class Search:
             if not self._view.shows(*(path := path_of(wording.id, tree))):
                 raise InputError(f"Rule {wording.id} reads a withheld column, so it keeps its label.")
             rule, remark = relabelled(path, wording.label, wording.why, self._view.vocabulary)
-            tree = with_each(tree, {rule.id: rule})
+            tree = update_by_id(tree, {rule.id: rule})
             remarks += [remark] if remark else []
         return tree, remarks
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ruleagent.agent.tools.arguments import Commit, Finish, OpenLog, Profile, TryRules, parse_call
-from ruleagent.agent.tools.search import Result, Search
+from ruleagent.agent.tools.search import Result, ToolSearch
 from ruleagent.core.errors import InputError
 
 # For any model that is handed the tools.
@@ -25,9 +25,9 @@ class Toolbox:
 
     def __init__(
         self,
-        search: Search | None = None,
-        opener: Callable[[OpenLog], tuple[Search, Result]] | None = None,
-        closer: Callable[[Search, Finish], Result] = lambda *_: {"finished": True},
+        search: ToolSearch | None = None,
+        opener: Callable[[OpenLog], tuple[ToolSearch, Result]] | None = None,
+        closer: Callable[[ToolSearch, Finish], Result] = lambda *_: {"finished": True},
     ) -> None:
         """Reading a log and making a run are left to `opener` and `closer`, as they handle test rows."""
         self._search, self._opener, self._closer = search, opener, closer
@@ -72,7 +72,7 @@ class Toolbox:
         self._finished, self._search = self._closer(search, call), None
         return self._finished
 
-    def _current_search(self) -> Search:
+    def _current_search(self) -> ToolSearch:
         if self._search is None and self._finished is not None:
             raise InputError("The search has finished. For its result call finish, or open_log for another.")
         if self._search is None:

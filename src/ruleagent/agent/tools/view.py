@@ -15,7 +15,7 @@ from ruleagent.core.progress import Reporter
 from ruleagent.core.settings import Settings
 from ruleagent.logs.derive import parse_formula
 from ruleagent.logs.events import Pairs
-from ruleagent.logs.formats.column_names import as_spelled, names_a_role
+from ruleagent.logs.formats.column_names import match_case, names_a_role
 from ruleagent.logs.values import Texts, Values
 from ruleagent.rules.conditions import Comparison, Condition, comparisons, write_value
 from ruleagent.rules.editing import Tree
@@ -23,7 +23,7 @@ from ruleagent.rules.judgement import judge, weights_of
 from ruleagent.rules.labels import Vocabulary, labelled
 from ruleagent.rules.matching import PairMatcher, compare, require_types
 from ruleagent.rules.parser import parse_condition, parse_term
-from ruleagent.rules.schema import NOISE_KINDS, Rule, needs_of, paths
+from ruleagent.rules.schema import NOISE_KINDS, Rule, own_conditions, paths
 from ruleagent.rules.signals.catalogue import BARE_NAMES, needs_accounts, write_term
 from ruleagent.rules.signals.table import MOST_CATEGORIES
 from ruleagent.rules.signals.terms import Column, Term, columns_of
@@ -47,7 +47,7 @@ _CODE_SIZE, _SHORT_CODE_SIZE = 1e8, 1e4
 _ALREADY_LOWERED = 0.7
 
 
-def withheld_and_noted(pairs: Pairs, settings: Settings, reporter: Reporter) -> tuple[str, ...]:
+def withhold_private_columns(pairs: Pairs, settings: Settings, reporter: Reporter) -> tuple[str, ...]:
     """Returns the columns to withhold from a language model, and tells the user in a note which they are."""
     roles = tuple(pairs.events.roles.names)
     withheld = private_columns(pairs, settings, settings.show_rows)
@@ -74,7 +74,7 @@ def private_columns(pairs: Pairs, settings: Settings, opened: bool = False) -> t
         ):
             private.append(name)
     for formula in map(parse_formula, settings.derive):
-        private += [formula.name] * any(as_spelled(name, private) in private for name in formula.columns)
+        private += [formula.name] * any(match_case(name, private) in private for name in formula.columns)
     return tuple(name for name in events.columns if name in private)
 
 
@@ -85,7 +85,7 @@ def names_a_rare_value(test: Comparison, pairs: Pairs) -> bool:
         return False
     users = users_of_each_label(values, pairs)
     named = (
-        replace(test, operator="contains" if test.tests_part else "=", value=text)
+        replace(test, operator="contains" if test.is_containment else "=", value=text)
         for text in test.constants
         if isinstance(text, str)
     )
@@ -93,12 +93,12 @@ def names_a_rare_value(test: Comparison, pairs: Pairs) -> bool:
     return any(users[compare(labels, single)].sum() < LEAST_USERS for single in named)
 
 
-def what_a_model_may_see(pairs: Pairs, settings: Settings) -> Callable[[Private], bool]:
+def value_visibility_test(pairs: Pairs, settings: Settings) -> Callable[[Private], bool]:
     """Returns a test of whether a log's value in an error or a note is one that the tools show anyway."""
     private = private_columns(pairs, settings, settings.show_rows)
 
     def may_see(part: Private) -> bool:
-        name = as_spelled(part.column or "", pairs.events.columns)
+        name = match_case(part.column or "", pairs.events.columns)
         if name in private or (values := pairs.events.columns.get(name)) is None:
             return False
         if settings.show_rows or not isinstance(values, Texts):
@@ -168,7 +168,7 @@ def _is_one_to_one(codes: Ints, ids: Ints) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class LogView:
     """The training pairs as a model may see them. It parses its expressions, and hides withheld columns."""
 
     matcher: PairMatcher
@@ -201,7 +201,7 @@ class View:
 
     def shows(self, *path: Rule) -> bool:
         """Whether these rules may be shown to the model, as none of them reads a withheld column."""
-        return all(self.profile.allows(condition) for rule in path for condition in needs_of(rule))
+        return all(self.profile.allows(condition) for rule in path for condition in own_conditions(rule))
 
     def describe_rules(self, tree: Tree) -> list[dict[str, Any]]:
         """Each rule as JSON for the model, with the share of the pairs that it covers."""
@@ -247,7 +247,7 @@ class View:
         for column in columns_of(term):
             if column.name not in self.columns:
                 raise InputError(self._unavailable_column_message(column.name))
-        if objection := self.profile.objection(term):
+        if objection := self.profile.why_term_is_barred(term):
             raise InputError(f"A rule cannot use {write_term(term)} here: {objection}.")
         if needs_accounts(term):
             raise InputError(

@@ -12,7 +12,7 @@ from ruleagent.core.arrays import Mask
 MISSING_SPELLINGS = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N")
 _INFINITIES = ("inf", "-inf", "Inf", "-Inf", "Infinity", "-Infinity")
 # No rule can compare an infinity or a spreadsheet's error, so outside ID columns they are missing too.
-NOT_VALUES = (*MISSING_SPELLINGS, *_INFINITIES, "#DIV/0!", "#VALUE!", "#NUM!")
+MISSING_OR_INVALID = (*MISSING_SPELLINGS, *_INFINITIES, "#DIV/0!", "#VALUE!", "#NUM!")
 NUMBER_PATTERN = "^[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][+-]?[0-9]+)?$"
 _COMPUTABLE_TYPES = {
     pa.string_view(): pa.large_string(),
@@ -33,12 +33,12 @@ def plain_array(column: pa.ChunkedArray | pa.Array) -> pa.Array:
     return array.cast(pa.large_string()) if is_text(array.type) else array
 
 
-def only(array: pa.Array, rows: Mask) -> pa.Array:
+def null_unless(array: pa.Array, rows: Mask) -> pa.Array:
     """The array with null wherever `rows` is False."""
     return array if rows.all() else array.take(pa.array(np.arange(len(rows)), mask=~rows))
 
 
-def as_written(array: pa.Array) -> pa.Array:
+def cast_to_text(array: pa.Array) -> pa.Array:
     """Any array cast to text, with nothing trimmed. Lists and records become JSON."""
     try:
         return array.cast(pa.large_string())
@@ -60,7 +60,7 @@ def as_text(array: pa.Array, missing: tuple[str, ...] = MISSING_SPELLINGS) -> pa
         array = pc.if_else(pc.is_nan(array), None, array)
         if pc.all(pc.and_(pc.equal(array, pc.floor(array)), pc.less(pc.abs(array), 2.0**63))).as_py():
             array = array.cast(pa.int64(), safe=False)
-    text = pc.utf8_trim_whitespace(as_written(array))
+    text = pc.utf8_trim_whitespace(cast_to_text(array))
     absent = pc.is_in(text, pa.array(missing, pa.large_string()))
     return pc.if_else(absent, None, text) if absent.true_count else text
 

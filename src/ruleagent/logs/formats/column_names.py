@@ -32,7 +32,7 @@ TITLE_PATTERNS = (
 )
 
 
-def squeeze(name: str) -> str:
+def normalize_name(name: str) -> str:
     """A name's letters and digits in lower case, less a type suffix such as `:token`."""
     return re.sub(r"[^a-z0-9]", "", re.sub(r":(token|float)(_seq)?$", "", name.casefold()))
 
@@ -40,10 +40,10 @@ def squeeze(name: str) -> str:
 def names_a_role(name: str) -> bool:
     """Whether a column's name is one of the usual names for a user, an item or a time."""
     surest = (pattern for tiers in ROLE_PATTERNS.values() for pattern in tiers[:2])
-    return any(re.fullmatch(pattern, squeeze(name)) for pattern in surest)
+    return any(re.fullmatch(pattern, normalize_name(name)) for pattern in surest)
 
 
-def as_spelled(name: str, names: Collection[str]) -> str:
+def match_case(name: str, names: Collection[str]) -> str:
     """The one of `names` that equals `name` but for case. If none or several do, `name` itself."""
     if name in names:
         return name

@@ -24,7 +24,7 @@ from ruleagent.logs.formats.column_names import names_a_role
 from ruleagent.logs.formats.delimited import delimited_reader
 from ruleagent.logs.formats.records import LONGEST_DOCUMENT, json_reader
 from ruleagent.logs.formats.table import RawTable, Reader, as_input_error, concat_pieces
-from ruleagent.logs.formats.text import LONGEST_LINE, Opener, Text, first_bytes
+from ruleagent.logs.formats.text import LONGEST_LINE, Opener, TextFile, first_bytes
 
 # Bounds the memory that reading Parquet takes.
 _BATCH_ROWS = 250_000
@@ -71,7 +71,7 @@ def file_reader(path: Path) -> Reader:
         raise InputError(f"{path.name} is {other}. {remedy}")
     is_json = _JSON.match(start)
     longest_line = LONGEST_DOCUMENT if is_json and is_json["array"] else LONGEST_LINE
-    text = Text(opener, path.name, longest_line).settled()
+    text = TextFile(opener, path.name, longest_line).detect_encoding()
     return json_reader(text) if is_json else delimited_reader(text)
 
 
@@ -165,7 +165,7 @@ def _read_workbook(data: bytes, path: Path) -> list[RawTable]:
         for name in book.sheet_names:
             rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
             text = _sheet_as_csv(rows)
-            sheet = Text(partial(io.BytesIO, text.encode()), path.name)
+            sheet = TextFile(partial(io.BytesIO, text.encode()), path.name)
             if text.strip() and (pieces := list(delimited_reader(sheet, ",")())):
                 sheets[name] = concat_pieces(pieces)
     if not sheets:

@@ -21,7 +21,7 @@ from ruleagent.core.errors import InputError
 from ruleagent.logs.formats.cells import NUMBER_PATTERN
 from ruleagent.logs.formats.column_names import names_a_role
 from ruleagent.logs.formats.table import DEFAULT_NAMES, RawTable, Reader, check_width
-from ruleagent.logs.formats.text import LONGEST_LINE, Text
+from ruleagent.logs.formats.text import LONGEST_LINE, TextFile
 
 _SPACES = " "
 _SEPARATORS = ("\t", "::", ";", ",", "|")
@@ -39,7 +39,7 @@ _Blocks = Iterable[tuple[int, str]]
 _OddQuotes = list[re.Match[str]]
 
 
-def delimited_reader(text: Text, separator: str | None = None) -> Reader:
+def delimited_reader(text: TextFile, separator: str | None = None) -> Reader:
     """Detects the layout of a text table from its first lines, and gives a reader of its rows."""
     first_line, head = text.head()
     filled = ((number, line) for number, line in enumerate(head.split("\n"), first_line) if line.strip())
@@ -208,7 +208,7 @@ class _QuoteScanner:
 class _DelimitedParser:
     """Finds a text table's header and quoting from a sample of numbered lines, and parses it by blocks."""
 
-    def __init__(self, text: Text, separator: str, sample: Sequence[str], numbers: Sequence[int]) -> None:
+    def __init__(self, text: TextFile, separator: str, sample: Sequence[str], numbers: Sequence[int]) -> None:
         rows, self._notes = [_split_line(line, separator) for line in sample], list(text.notes)
         if titles := _count_title_rows(rows):
             self._notes.append(f"Passed over {titles} title line(s) above the header of {text.name}.")
@@ -298,7 +298,7 @@ def _rows_equal_to(cells: pa.Table, texts: list[str]) -> Ints:
     return np.asarray(rows)
 
 
-def _parse_adjacency_list(first_line: int, block: str, text: Text) -> RawTable:
+def _parse_adjacency_list(first_line: int, block: str, text: TextFile) -> RawTable:
     lines = ((number, line.split()) for number, line in enumerate(block.split("\n"), first_line))
     rows = [(number, words[0], item) for number, words in lines if words for item in words[1:] or [""]]
     numbers, users, items = ([row[index] for row in rows] for index in range(3))

@@ -49,7 +49,7 @@ def _series_to_arrow(series: Any) -> pa.Array:
         return pa.array(list(map(str, series)), pa.string(), mask=series.isna().to_numpy())
 
 
-def like(frame: Any, table: pa.Table) -> Any:
+def to_frame_like(frame: Any, table: pa.Table) -> Any:
     """Converts `table` to the kind of frame that `frame` is: pandas, Polars or else Arrow."""
     if is_frame_of("pandas", frame):
         return table.to_pandas()
@@ -58,11 +58,11 @@ def like(frame: Any, table: pa.Table) -> Any:
     return table
 
 
-def extend(frame: Any, table: pa.Table, added: list[str], rows: Mask | None = None) -> Any:
+def to_extended_frame(frame: Any, table: pa.Table, added: list[str], rows: Mask | None = None) -> Any:
     """Converts `table`, which is `frame` plus the columns `added`, to that kind of frame. Keeps `rows`."""
     if is_frame_of("pandas", frame) and len(frame):
         # Built on the caller's frame, to keep its index and its types.
         own = frame[[name for name in frame.columns if str(name) in table.column_names]]
         result = own.assign(**{name: table[name].to_pandas().array for name in added})
         return result if rows is None else result[rows]
-    return like(frame, table if rows is None else table.filter(rows))
+    return to_frame_like(frame, table if rows is None else table.filter(rows))

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from ruleagent.core.errors import InputError, Message, Private, listed
+from ruleagent.core.errors import InputError, Message, Private, private_list
 from ruleagent.logs.formats.containers import delta_reader, file_reader, read_errors_explained
 from ruleagent.logs.formats.frames import frame_to_arrow, is_frame_of
 from ruleagent.logs.formats.table import RawTable, Reader, concat_pieces
@@ -57,10 +57,10 @@ def open_log(source: Source) -> Reader:
         _refuse_files_of_lake_tables(files)
     notes, sidecars = [], _find_sidecars(files)
     if path.is_dir() and (left := sorted(entry.name for entry in _list_folder(path) if entry.is_dir())):
-        folders = listed(left, None)
+        folders = private_list(left, None)
         notes.append(Message("Passed over the folder(s) ", folders, ". A glob with ** enters them."))
     if others := sorted({file.name for file in sidecars})[:8]:
-        notes.append(Message("Passed over ", listed(others, None), ", as no part of the log."))
+        notes.append(Message("Passed over ", private_list(others, None), ", as no part of the log."))
     files, name = [file for file in files if file not in sidecars], path.name or root.name
     files = [file for file in files if file.stat().st_size] or files
     reader_of = cache(file_reader)

@@ -19,7 +19,7 @@ from ruleagent.core.errors import InputError
 from ruleagent.logs.formats.cells import as_text, is_text, plain_array
 from ruleagent.logs.formats.frames import is_frame_of
 from ruleagent.logs.formats.table import RawTable, Reader, check_width
-from ruleagent.logs.formats.text import Text
+from ruleagent.logs.formats.text import TextFile
 
 # In characters. A JSON array is parsed whole, so this bounds the memory that it takes.
 LONGEST_DOCUMENT = 300_000_000
@@ -33,7 +33,7 @@ _JSON_LIST = r'^\[\s*(["{\d].*)?\]$'
 Nesting = list[tuple[str, ...]]
 
 
-def json_reader(text: Text) -> Reader:
+def json_reader(text: TextFile) -> Reader:
     """A reader of a JSON file: a block at a time for JSON Lines, and otherwise all at once."""
     lines = [line for line in text.head()[1].split("\n", 20)[:20] if line.strip()]
     objects = sum(isinstance(_decode(line), dict) for line in lines)
@@ -50,12 +50,12 @@ def _decode(text: str) -> Any:
         return text
 
 
-def _parse_json_lines(first_line: int, block: str, text: Text) -> RawTable:
+def _parse_json_lines(first_line: int, block: str, text: TextFile) -> RawTable:
     lines = enumerate(block.split("\n"), first_line)
     return _table_of_records({number: _decode(line) for number, line in lines if line.strip()}, "line", text)
 
 
-def _parse_document(text: Text) -> Iterator[Any]:
+def _parse_document(text: TextFile) -> Iterator[Any]:
     """Yields each record of a JSON array, or of a run of objects that span lines."""
     whole, end = "", 0
     for _, block in text.blocks():
@@ -72,7 +72,7 @@ def _parse_document(text: Text) -> Iterator[Any]:
         yield from value if isinstance(value, list) else [value]
 
 
-def _table_of_records(by_number: dict[int, Any], counted_in: str, text: Text) -> RawTable:
+def _table_of_records(by_number: dict[int, Any], counted_in: str, text: TextFile) -> RawTable:
     """A row for each JSON value, by its line or record number. One that is no object is marked as flawed."""
     values = by_number.values()
     flaws = [None if isinstance(value, dict) and value else "not a JSON object" for value in values]

@@ -25,7 +25,7 @@ def first_bytes(opener: Opener) -> bytes:
 
 
 @dataclass(frozen=True)
-class Text:
+class TextFile:
     """A text file that can be read again and again, always in the same encoding."""
 
     opener: Opener
@@ -34,7 +34,7 @@ class Text:
     encoding: str = "utf-8-sig"
     notes: tuple[str, ...] = ()
 
-    def settled(self) -> "Text":
+    def detect_encoding(self) -> "TextFile":
         """A copy with its encoding detected: UTF-16, or UTF-8 if the whole file is, or else cp1252."""
         # Among narrow encodings, charset-normalizer takes a lone pound sign for Japanese.
         if b"\0" in (start := first_bytes(self.opener)):

@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ruleagent.core.errors import InputError, Message, quoted
-from ruleagent.logs.formats.cells import as_written, is_text, plain_array
+from ruleagent.core.errors import InputError, Message, private_cell
+from ruleagent.logs.formats.cells import cast_to_text, is_text, plain_array
 
 # Bounds the text that is held in memory.
 _ROWS_AT_ONCE = 65_536
@@ -44,10 +44,10 @@ def check_writable(folder: Path) -> None:
 
 
 @contextmanager
-def new_file(path: Path) -> Iterator[IO[bytes]]:
+def atomic_write(path: Path) -> Iterator[IO[bytes]]:
     """Opens a temporary file to write, which replaces `path` only once it is complete."""
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-    with naming_failures(path):
+    with path_in_os_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with temporary.open("wb") as file:
@@ -58,7 +58,7 @@ def new_file(path: Path) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def naming_failures(path: Path) -> Iterator[None]:
+def path_in_os_errors(path: Path) -> Iterator[None]:
     """Adds the path to any `OSError`, as that of a full disk does not say what was being written."""
     try:
         yield
@@ -82,7 +82,7 @@ def write_file(tables: Iterable[pa.Table], path: Path) -> list[str]:
         notes.extend(() if notes or is_parquet(path.name) else notes_on_formulas(table, path.name))
         return table
 
-    with new_file(path) as file:
+    with atomic_write(path) as file:
         write_tables(map(note_formulas, tables), file, path.name)
     return notes
 
@@ -91,10 +91,10 @@ def notes_on_formulas(table: pa.Table, file: str) -> list[str]:
     """A warning, if the table has cells that a spreadsheet would run as formulas. They are kept exact."""
     for cells in (pa.array(table.column_names, pa.string()), *table.columns):
         holds_text = is_text(getattr(cells.type, "value_type", cells.type))
-        if holds_text and len(found := _spreadsheet_formulas(as_written(plain_array(cells)))):
+        if holds_text and len(found := _spreadsheet_formulas(cast_to_text(plain_array(cells)))):
             risk = " exactly, and a spreadsheet would run them as formulas."
             remedy = " To see it in one, import its columns as text."
-            return [Message(f"{file} keeps cells such as ", quoted(found[0].as_py()), risk, remedy)]
+            return [Message(f"{file} keeps cells such as ", private_cell(found[0].as_py()), risk, remedy)]
     return []
 
 
@@ -152,7 +152,7 @@ def _encode_csv_rows(columns: list[pa.Array], delimiter: str) -> bytes:
         return pc.binary_join_element_wise(*typed)
 
     def format_cells(column: pa.Array) -> pa.Array:
-        text = as_written(column).fill_null("")
+        text = cast_to_text(column).fill_null("")
         if pa.types.is_floating(column.type):
             return pc.if_else(pc.ascii_is_decimal(pc.ascii_ltrim(text, "-")), join(text, ".0", ""), text)
         special = pc.match_substring_regex(text, f'["\r\n{delimiter}]')

@@ -4,7 +4,7 @@ import pkgutil
 from dataclasses import replace
 from typing import Any
 
-from ruleagent.core.errors import InputError, missing_extra, suggest
+from ruleagent.core.errors import InputError, install_hint, suggest
 from ruleagent.core.settings import ModelSettings
 from ruleagent.models import GRADIENT_MODELS
 from ruleagent.models.base import Denoiser, TuningSpace
@@ -33,7 +33,7 @@ def denoiser_named(name: str) -> type[Denoiser]:
     try:
         found: type[Denoiser] = pkgutil.resolve_name(f"{__name__}.{DENOISERS[name]}")
     except ModuleNotFoundError as error:
-        raise InputError(missing_extra(error.name or "torch", name) or str(error)) from None
+        raise InputError(install_hint(error.name or "torch", name) or str(error)) from None
     return found
 
 
@@ -44,7 +44,7 @@ def describe_effect(name: str, epochs: int) -> str:
     return f"{name} acts within training: it shapes the model, and every row keeps weight 1."
 
 
-def denoised(space: TuningSpace[Any], name: str) -> TuningSpace[Any]:
+def denoised_space(space: TuningSpace[Any], name: str) -> TuningSpace[Any]:
     """The tuning space for training under a denoiser: it has one more axis, the denoiser's strength."""
     denoiser = denoiser_named(name)
     if denoiser.own_objective and space.start.optimiser != "adam":

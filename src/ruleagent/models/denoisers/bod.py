@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity, logsigmoid, normalize
 
 from ruleagent.core.arrays import Floats, kernel
-from ruleagent.core.random_streams import generator, stream
+from ruleagent.core.random_streams import generator, stream_key
 from ruleagent.models.base import Embeddings, Triples
 from ruleagent.models.denoisers.objective import ObjectiveDenoiser, backpropagate, rows_of, scores_of
 from ruleagent.models.sampling import draw_unseen
@@ -115,7 +115,9 @@ class BiLevel(ObjectiveDenoiser):
         """One step towards weights under which ranking and alignment pull the embeddings the same way."""
         data = self.data
         pairs = np.sort(generator(key, "bod").integers(0, len(data), _GENERATOR_BATCH))
-        others = draw_unseen(data.users[pairs], data.offsets, data.items, data.n_items, stream(key, "bod"))
+        others = draw_unseen(
+            data.users[pairs], data.offsets, data.items, data.n_items, stream_key(key, "bod")
+        )
         triples = self.triples_of(pairs[others >= 0], others[others >= 0])
         if not len(triples.users):
             return

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ruleagent.core.arrays import Ints
-from ruleagent.core.random_streams import generator, stream
+from ruleagent.core.random_streams import generator, stream_key
 from ruleagent.models.base import Denoiser, Embeddings, Triples
 from ruleagent.models.bpr import bpr_loss, margins
 from ruleagent.models.sampling import draw_unseen
@@ -25,7 +25,7 @@ class PersonalLosses(Denoiser):
             return self.triples_of(pairs, negatives)
         data, random = self.data, generator(key, "pld")
         users = np.sort(random.integers(0, data.n_users, len(pairs), np.int32))
-        others = draw_unseen(users, data.offsets, data.items, data.n_items, stream(key, "pld"))
+        others = draw_unseen(users, data.offsets, data.items, data.n_items, stream_key(key, "pld"))
         order = random.permutation(np.flatnonzero((others >= 0) & (np.diff(data.offsets)[users] > 0)))
         users, others = users[order], others[order]
         starts, ends = data.offsets[users, None], data.offsets[users + 1, None]

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ruleagent.auditing.detection import FLAGGED_FROM, KINDS
+from ruleagent.auditing.detection import FLAG_THRESHOLD, KINDS
 from ruleagent.core.arrays import Floats
 from ruleagent.logs.events import Pairs, positions
 from ruleagent.rules.signals.terms import Column, Definition, Signal, column_of
@@ -16,7 +16,7 @@ KIND_OF = {f"{kind}_suspicion": kind for kind in KINDS}
 ACCOUNT_SIGNALS = tuple(
     Definition(
         name,
-        f"the suspicion, from 0 to 1, that the account {KINDS[kind].does}; {FLAGGED_FROM} flags it",
+        f"the suspicion, from 0 to 1, that the account {KINDS[kind].does}; {FLAG_THRESHOLD} flags it",
         needs="accounts",
         parameters=("column",) if kind == _RATED else (),
         optional_parameters=kind == _RATED,
@@ -47,9 +47,9 @@ class AccountSignals:
     def log(self) -> Pairs:
         """The pairs that the detectors see: those of the events up to the cutoff."""
         events = self.whole.events
-        return self.whole if self.cutoff is None else Pairs(events.where(events.clock <= self.cutoff))
+        return self.whole if self.cutoff is None else Pairs(events.where(events.known_times <= self.cutoff))
 
-    def on(self, pairs: Pairs, signal: Signal) -> Floats:
+    def suspicion_of(self, pairs: Pairs, signal: Signal) -> Floats:
         """For each of these pairs, the suspicion of its account, from the detector that `signal` names."""
         if signal not in self.known:
             # The kernels are slow to load, and most rules need none.

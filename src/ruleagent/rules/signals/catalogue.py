@@ -105,11 +105,11 @@ def needs_time(signal: Signal) -> bool:
 def column_values(events: Events, column: Column) -> Values:
     """A column's value in each row of a log. Raises if the log lacks it."""
     if (values := events.column(column.name)) is None:
-        raise absent_column(column.name, events.columns, BARE_NAMES)
+        raise missing_column_error(column.name, events.columns, BARE_NAMES)
     return values
 
 
-def absent_column(name: str, columns: Collection[str], signals: Collection[str] = ()) -> InputError:
+def missing_column_error(name: str, columns: Collection[str], signals: Collection[str] = ()) -> InputError:
     """The error for a column that a rule names and the log lacks, with a hint at what may have been meant."""
     if name in BARE_NAMES:
         return InputError(
@@ -125,6 +125,6 @@ def absent_column(name: str, columns: Collection[str], signals: Collection[str] 
     return no_such_column(name, [*columns, *sorted(signals)])
 
 
-def no_time_for(name: str) -> InputError:
+def missing_time_error(name: str) -> InputError:
     """The error for a signal or an option that needs a time column, on a log that has none."""
     return InputError(f"{name} needs a time column, and the log has none. Pass --time-col.")

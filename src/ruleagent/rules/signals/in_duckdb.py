@@ -13,7 +13,7 @@ from ruleagent.logs.database import database
 from ruleagent.logs.dialects import DUCKDB, Dialect, Sql, Steps, column, literal, select, sql, with_steps
 from ruleagent.logs.events import Events, Pairs, positions
 from ruleagent.logs.formats.cells import plain_array
-from ruleagent.logs.times import DAY, end_of
+from ruleagent.logs.times import DAY, end_of_log
 from ruleagent.logs.values import Numbers
 from ruleagent.rules.signals.behaviour import BEHAVIOUR_SIGNALS
 from ruleagent.rules.signals.columns import rounded
@@ -29,7 +29,7 @@ _MEMORY_BYTES_PER_THREAD = 500_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class Rest:
+class UnsampledTotals:
     """Totals by item of the users who are left out of a sample, to give it the signals of the whole log.
 
     A sample holds whole users, so only signals that look across users need them.
@@ -40,7 +40,7 @@ class Rest:
     by_item: pa.Table
     columns: list[str]
 
-    def joined(self, signal: Signal, own: Floats, pairs: Pairs) -> Floats:
+    def correct_signal(self, signal: Signal, own: Floats, pairs: Pairs) -> Floats:
         """Corrects a signal's values among the sample's pairs alone to its values in the whole log."""
         items, times = pairs.interactions.items, pairs.events.times
         match signal:
@@ -73,7 +73,7 @@ class Rest:
 
     def _days_to_end(self, moments: Ints | Floats, own_times: Ints) -> Floats:
         """The days from each moment to the end of the whole log."""
-        end = end_of(np.append(own_times, self.by_item["last"].to_numpy()).astype(np.int64))
+        end = end_of_log(np.append(own_times, self.by_item["last"].to_numpy()).astype(np.int64))
         return np.asarray(np.maximum(end - moments, 0) / DAY)
 
     def _totals_by_item(self, pairs: Pairs, *names: str, absent: float = 0) -> list[Floats]:
@@ -87,7 +87,7 @@ class Rest:
 def item_query(
     dialect: Dialect, events: Steps, timed: bool, values: Sequence[Sql], until: int | None
 ) -> exp.Select:
-    """The query for `Rest`: each item's pairs, first and last time, and column totals, up to `until`."""
+    """The query for `UnsampledTotals`: each item's pairs, first and last time, and column totals, up to `until`."""
     query = SignalQuery(dialect, timed)
     time = column(TIME) if timed else literal(0)
     outputs = {
@@ -121,7 +121,7 @@ def behaviour_signals(pairs: Pairs, threads: int, asked_for: str) -> dict[str, F
     return {name: np.ma.filled(np.asanyarray(values), np.nan) for name, values in result.items()}
 
 
-def rest_of(events: Events, left_out: Mask, names: list[str], until: int | None) -> Rest:
+def unsampled_totals(events: Events, left_out: Mask, names: list[str], until: int | None) -> UnsampledTotals:
     """Sums up by item the events that are `left_out` of a sample, with the named numeric columns."""
     times = _times_or_zeros(events)
     table = {USER: events.users.codes, ITEM: events.items.codes, TIME: times, "left_out": left_out}
@@ -135,7 +135,7 @@ def rest_of(events: Events, left_out: Mask, names: list[str], until: int | None)
         engine.register("whole", pa.table(table))
         query = item_query(DUCKDB, source, events.times is not None, read, until)
         by_item = pa.table(engine.sql(DUCKDB.write(query)))
-    return Rest(by_item.set_column(0, ITEM, events.items.labels.take(by_item[ITEM])), names)
+    return UnsampledTotals(by_item.set_column(0, ITEM, events.items.labels.take(by_item[ITEM])), names)
 
 
 def _times_or_zeros(events: Events) -> Ints:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from sqlglot import exp
 
-from ruleagent.logs.dialects import Dialect, Names, Sql, Steps, column, select, sql
+from ruleagent.logs.dialects import Aliases, Dialect, Sql, Steps, column, select, sql
 from ruleagent.logs.times import LAST, LATE, LEAST_SILENCE, YEARS_OF_SILENCE
 from ruleagent.rules.signals.behaviour import END_OF_LOG
 from ruleagent.rules.signals.terms import Definition
@@ -46,8 +46,8 @@ _GROUPS = {USER: "ra_users", ITEM: "ra_items", "": "ra_whole"}
 class SignalQuery:
     """Builds the SQL steps that compute signals for each user-item pair, and only those asked for."""
 
-    def __init__(self, dialect: Dialect, timed: bool, names: Names | None = None) -> None:
-        self._dialect, self._timed, self._names = dialect, timed, names or Names()
+    def __init__(self, dialect: Dialect, timed: bool, names: Aliases | None = None) -> None:
+        self._dialect, self._timed, self._names = dialect, timed, names or Aliases()
         self._folds: dict[str, tuple[Fold, Sql]] = {}
         self._of_moments: dict[str, None] = {}
         self._groups: dict[str, dict[str, Sql]] = {}
@@ -160,7 +160,7 @@ class SignalQuery:
 
 
 def end_steps() -> Steps:
-    """The steps to `ra_ending`, whose one row has the end of the log, less stray times, as in `end_of`."""
+    """The steps to `ra_ending`, whose one row has the end of the log, less stray times, as in `end_of_log`."""
     days = {
         "ra_last": "MAX(t)",
         "ra_silence": "LEAD(MIN(t)) OVER (ORDER BY MAX(t)) - MAX(t)",

@@ -14,12 +14,19 @@ from ruleagent.logs.events import Pairs
 from ruleagent.logs.values import Numbers, Texts, Values
 from ruleagent.rules.signals.accounts import AccountSignals
 from ruleagent.rules.signals.behaviour import RECENT_SHARE, recent_share
-from ruleagent.rules.signals.catalogue import AGE, CATALOGUE, FIT, column_values, needs_time, no_time_for
+from ruleagent.rules.signals.catalogue import (
+    AGE,
+    CATALOGUE,
+    FIT,
+    column_values,
+    missing_time_error,
+    needs_time,
+)
 from ruleagent.rules.signals.columns import AGAINST_MEDIANS, GROUP_MEANS, OVER_EVENTS, listed_labels
 from ruleagent.rules.signals.terms import Arithmetic, Column, Signal, Term, column_of
 
 if TYPE_CHECKING:
-    from ruleagent.rules.signals.in_duckdb import Rest
+    from ruleagent.rules.signals.in_duckdb import UnsampledTotals
 
 # A text column with more distinct values is free text or an ID, and no category.
 MOST_CATEGORIES = 50
@@ -42,7 +49,7 @@ class SignalTable:
         losses: Callable[[], Floats] | None = None,
         threads: int = 1,
         fit: Callable[[], Floats] | None = None,
-        rest: "Rest | None" = None,
+        rest: "UnsampledTotals | None" = None,
         accounts: AccountSignals | None = None,
     ) -> None:
         self.pairs = pairs
@@ -89,7 +96,9 @@ class SignalTable:
                 self._values[term] = Numbers(calculate(term, self._numeric_values))
             else:
                 own = np.asarray(self._compute_signal(term), np.float64)
-                self._values[term] = Numbers(self._rest.joined(term, own, self.pairs) if self._rest else own)
+                self._values[term] = Numbers(
+                    self._rest.correct_signal(term, own, self.pairs) if self._rest else own
+                )
         return self._values[term]
 
     def event_values(self, column: Column) -> Values:
@@ -145,11 +154,11 @@ class SignalTable:
             return self._fit()
         definition = CATALOGUE[signal.name]
         if needs_time(signal) and self.pairs.events.times is None:
-            raise no_time_for(signal.name)
+            raise missing_time_error(signal.name)
         if definition.needs == "accounts":
             if (ratings := column_of(signal)) and isinstance(self.event_values(ratings), Texts):
                 raise InputError(f"{ratings.name} holds text, so it is no rating.")
-            return self._accounts.on(self.pairs, signal)
+            return self._accounts.suspicion_of(self.pairs, signal)
         if signal.name == RECENT_SHARE:
             (days,) = signal.arguments
             assert isinstance(days, float | int)

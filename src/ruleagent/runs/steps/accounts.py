@@ -5,10 +5,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from ruleagent.auditing.activity import Activity, rating_column
-from ruleagent.auditing.detection import FLAGGED_FROM, KINDS
-from ruleagent.auditing.findings import Findings
-from ruleagent.auditing.listing import counts_of, headline
+from ruleagent.auditing.activity import Activity, find_rating_column
+from ruleagent.auditing.detection import FLAG_THRESHOLD, KINDS
+from ruleagent.auditing.findings import AuditFindings
+from ruleagent.auditing.listing import count_accounts, headline
 from ruleagent.core.arrays import Floats
 from ruleagent.core.errors import InputError
 from ruleagent.core.progress import Reporter
@@ -29,7 +29,7 @@ _DOUBTFUL_SHARE = 0.1
 class Accounts:
     """The result of looking for suspicious accounts in a log."""
 
-    findings: Findings
+    findings: AuditFindings
     # A row for each account.
     table: pa.Table
     signals: AccountSignals
@@ -38,11 +38,11 @@ class Accounts:
     def flagged_ids(self) -> pa.Array:
         return self.findings.user_ids.filter(self.findings.flagged)
 
-    def facts(self, pairs: Pairs, weights: Floats) -> dict[str, Any]:
+    def describe(self, pairs: Pairs, weights: Floats) -> dict[str, Any]:
         """The `accounts` entry of the summary: counts, and whether the weights drop all flagged accounts."""
         theirs = weights[(positions(pairs.user_ids, self.flagged_ids) >= 0)[pairs.interactions.users]]
         dropped = len(theirs) > 0 and not theirs.any()
-        return counts_of(self.table) | {"rating_column": self.findings.rating_column, "dropped": dropped}
+        return count_accounts(self.table) | {"rating_column": self.findings.rating_column, "dropped": dropped}
 
     def removal_rule(self, rule_id: str) -> Rule:
         """A group of rules that gives flagged accounts weight 0, for every kind that this log could show."""
@@ -50,7 +50,7 @@ class Accounts:
             Rule(
                 id=f"{rule_id}.{number}",
                 label=f"An account that {KINDS[kind].does} does not count",
-                when=f"{write_term(signal_of(kind, self.findings.rating_column))} >= {FLAGGED_FROM}",
+                when=f"{write_term(signal_of(kind, self.findings.rating_column))} >= {FLAG_THRESHOLD}",
                 weight=0,
             )
             for number, kind in enumerate(self.findings.detections, 1)
@@ -63,7 +63,7 @@ class Accounts:
         """The IDs of the accounts that the rows up to this time would flag; with None, all the rows."""
         if time is None:
             return self.flagged_ids
-        findings = Findings.of(Activity(self.signals.until(time).log, self.findings.rating_column))
+        findings = AuditFindings.of(Activity(self.signals.until(time).log, self.findings.rating_column))
         return findings.user_ids.filter(findings.flagged)
 
 
@@ -71,17 +71,17 @@ def find_accounts(inputs: Inputs, settings: Settings, reporter: Reporter) -> Acc
     """Runs the account detectors on the log and any validation file, and reports what they flag."""
     log, pairs, user = inputs.log, inputs.pairs, inputs.log.rows.roles.user
     if inputs.valid is not None:
-        pairs = Pairs(pairs.events.followed_by(inputs.valid.events(), inputs.valid.raw.name))
-    ratings = rating_column(pairs.events, settings, log.raw.has_header)
+        pairs = Pairs(pairs.events.concat(inputs.valid.events(), inputs.valid.raw.name))
+    ratings = find_rating_column(pairs.events, settings, log.raw.has_header)
     if user in ("ra_suspicion", "ra_flagged", "ra_kind", "ra_group"):
         raise InputError(f"The user column is called {user}, as a result is. Rename it.")
     reporter.tell("doing", "Looking for accounts that do not belong")
-    findings = Findings.of(Activity(pairs, ratings, log.titles and log.titles.of(pairs.item_ids)))
+    findings = AuditFindings.of(Activity(pairs, ratings, log.titles and log.titles.of(pairs.item_ids)))
     release_free_memory()
     table = findings.table(user, id_type(log, user))
     untimed = " With no times, speed and regularity are not judged." * (pairs.events.times is None)
     rated = f" Ratings are read from {ratings}." * (ratings is not None)
-    reporter.tell("result", headline(counts_of(table)) + untimed + rated)
+    reporter.tell("result", headline(count_accounts(table)) + untimed + rated)
     if (share := float(findings.flagged[pairs.interactions.users].mean())) > _DOUBTFUL_SHARE:
         reporter.note(
             f"Flagged accounts have {share:.0%} of the pairs. So many may be a habit of this log that the "

@@ -16,7 +16,7 @@ from ruleagent.core.settings import Settings
 from ruleagent.logs.derive import derive_column, parse_formula
 from ruleagent.logs.events import Events, Pairs
 from ruleagent.models import model_for
-from ruleagent.rules.conditions import comparisons, read_losses
+from ruleagent.rules.conditions import any_reads_losses, comparisons
 from ruleagent.rules.judgement import judge
 from ruleagent.rules.matching import PairMatcher, RowMatcher, require_types
 from ruleagent.rules.named_values import conditions_of
@@ -25,11 +25,11 @@ from ruleagent.rules.schema import Columns, RuleSet, conditions_in
 from ruleagent.rules.signals.catalogue import needs_model
 from ruleagent.rules.signals.table import SignalTable
 from ruleagent.runs.steps.notes import require_usable_rules
-from ruleagent.runs.steps.prepare import PlainModel, Prepared
+from ruleagent.runs.steps.prepare import PlainModel, PreparedRun
 from ruleagent.runs.steps.splitting import rest_in_memory, sample_of_spark
 
 
-def require_usable_baseline(prepared: Prepared) -> None:
+def require_usable_baseline(prepared: PreparedRun) -> None:
     """Refuses a baseline that does not fit the log. It trains nothing, so a mistake costs no search."""
     if (baseline := prepared.request.baseline) is None:
         return
@@ -37,7 +37,7 @@ def require_usable_baseline(prepared: Prepared) -> None:
     with _prefixing_errors():
         if baseline.columns is not None:
             _require_same_roles(baseline.columns, prepared.inputs.pairs.events)
-        if baseline.reference is not None and read_losses(conditions):
+        if baseline.reference is not None and any_reads_losses(conditions):
             model_for(baseline.reference)
         events, _ = _events_for_baseline(baseline, prepared.settings, prepared.inputs.pairs.events)
         without_target = baseline.model_copy(update={"target": None})
@@ -50,14 +50,14 @@ def require_usable_baseline(prepared: Prepared) -> None:
                 _nonzero_weights(baseline, matcher)
 
 
-def baseline_weights(baseline: RuleSet, prepared: Prepared, plain: PlainModel) -> list[list[Floats]]:
+def baseline_weights(baseline: RuleSet, prepared: PreparedRun, plain: PlainModel) -> list[list[Floats]]:
     """The baseline's weights on the tuning folds and on the test folds. Pairs that it skips get 0."""
 
     def weigh(fold: Fold) -> Floats:
         matcher, kept = match(fold.pairs)
         weights = np.zeros(len(fold.pairs))
         # Both numberings follow the order of the IDs.
-        weights[kept] = _nonzero_weights(baseline, source.completed(matcher))
+        weights[kept] = _nonzero_weights(baseline, source.add_model_signals(matcher))
         return weights
 
     with _prefixing_errors():
@@ -66,7 +66,9 @@ def baseline_weights(baseline: RuleSet, prepared: Prepared, plain: PlainModel) -
         return [plain.workers.map(weigh, folds) for folds in (prepared.split.tuning, prepared.split.test)]
 
 
-def _baseline_matching(baseline: RuleSet, prepared: Prepared) -> Callable[[Pairs], tuple[PairMatcher, Mask]]:
+def _baseline_matching(
+    baseline: RuleSet, prepared: PreparedRun
+) -> Callable[[Pairs], tuple[PairMatcher, Mask]]:
     """A function from pairs to a matcher on them as the baseline reads them, and which of them it keeps."""
     split, settings, inputs = prepared.split, prepared.settings, prepared.inputs
     # The users outside a sample must be read in the baseline's way too.
@@ -83,7 +85,7 @@ def _baseline_matching(baseline: RuleSet, prepared: Prepared) -> Callable[[Pairs
 
     def match(pairs: Pairs) -> tuple[PairMatcher, Mask]:
         events, kept = _events_for_baseline(baseline, settings, pairs.events)
-        own, rest = Pairs(events.where(kept)), split.rest_beside(pairs)
+        own, rest = Pairs(events.where(kept)), split.unsampled_aggregates(pairs)
         return PairMatcher(SignalTable(own, threads=settings.thread_count, rest=rest)), pairs.any_event(kept)
 
     return match

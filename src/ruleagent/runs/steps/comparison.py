@@ -7,25 +7,25 @@ from functools import cached_property, partial
 import numpy as np
 from pydantic import BaseModel
 
-from ruleagent.backtest.arms import Arm, ArmComparison, TunedArm, Weights, gain_over, worth_over
+from ruleagent.backtest.arms import Arm, ArmComparison, TunedArm, Weights, ndcg_margin_over, worth_over
 from ruleagent.backtest.folds import Fold
-from ruleagent.backtest.lists import ChosenList, ListSettings, Popularity, choose_list
-from ruleagent.backtest.verdict import Margin, Verdict, Worth, decide
+from ruleagent.backtest.lists import ChosenList, ListBuilder, ListSettings, choose_list
+from ruleagent.backtest.verdict import Margin, Verdict, Worth, decide_verdict
 from ruleagent.core.arrays import Floats, Ints
-from ruleagent.core.random_streams import stream
+from ruleagent.core.random_streams import stream_key
 from ruleagent.logs.splits import Holdout
 from ruleagent.models.als import AlsSettings
 from ruleagent.models.base import RefitSettings, Scorer
 from ruleagent.models.denoisers import describe_effect
 from ruleagent.models.metrics import Ranking
 from ruleagent.models.trainer import fit_and_score, fit_scorer, nearer_to_plain
-from ruleagent.rules.editing import Tree, is_policy, without
+from ruleagent.rules.editing import Tree, is_account_policy, without_factors
 from ruleagent.rules.judgement import weights_of
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import factors_of, paths
 from ruleagent.runs.serving import SHARES, Blend, ranks_by_share
 from ruleagent.runs.steps.baseline import baseline_weights
-from ruleagent.runs.steps.prepare import Prepared
+from ruleagent.runs.steps.prepare import PreparedRun
 from ruleagent.runs.steps.search import SearchResult
 
 # Bounds the cost of ranking in each validation fold, when lists and their share are tuned.
@@ -42,12 +42,12 @@ class ServedSettings(BaseModel):
 class PopularityLists:
     """A run's trending and buy-again lists, tuned on validation, and the best one's blend with a model."""
 
-    def __init__(self, prepared: Prepared, found: SearchResult) -> None:
+    def __init__(self, prepared: PreparedRun, found: SearchResult) -> None:
         self._prepared, self._found = prepared, found
         prepared.reporter.tell("doing", "Verdict: choosing a list on validation")
-        split, key = prepared.split, stream(prepared.settings.seed, "tuning users")
-        self._folds = found.plain.ready(split.validation)
-        self._holdouts = [fold.holdout.of_at_most(_MOST_SCORED_USERS, key) for fold in self._folds]
+        split, key = prepared.split, stream_key(prepared.settings.seed, "tuning users")
+        self._folds = found.plain.with_model_signals(split.validation)
+        self._holdouts = [fold.holdout.sample_users(_MOST_SCORED_USERS, key) for fold in self._folds]
         self._counts = [self.popularity(fold.matcher) for fold in self._folds]
         self.arms = {"popular": self._tune_list()}
         if split.objective.repeats:
@@ -58,12 +58,15 @@ class PopularityLists:
             # Within users, the list as of each user's own moment is the fair rival, but cannot be served.
             self.arms["popular"] = self._tune_list(own_moments=True)
 
-    def popularity(self, matcher: PairMatcher) -> Popularity:
+    def popularity(self, matcher: PairMatcher) -> ListBuilder:
         """What a list counts on these pairs. Dropped accounts are left out, so that they cannot sway it."""
-        objective, policy = self._prepared.split.objective, tuple(filter(is_policy, self._found.rules))
+        objective, policy = (
+            self._prepared.split.objective,
+            tuple(filter(is_account_policy, self._found.rules)),
+        )
         on_target = objective.on_target(matcher) if objective.target else None
         kept = weights_of(policy, matcher) > 0
-        return Popularity(matcher.signals.pairs, kept, on_target, objective.values(matcher))
+        return ListBuilder(matcher.signals.pairs, kept, on_target, objective.values(matcher))
 
     def served_list(self, matcher: PairMatcher) -> Scorer:
         """The list that did best on validation, counted on these pairs."""
@@ -83,7 +86,7 @@ class PopularityLists:
             return ranks_by_share(holdout, model, lists[holdout])
 
         def ndcg_by_share() -> Floats:
-            key = stream(prepared.settings.seed, "blend")
+            key = stream_key(prepared.settings.seed, "blend")
             by_fold = fit_and_score(holdouts, weights, settings, key, rank)
             return np.array([Ranking.of(holdouts, ranks).ndcg(20).mean() for ranks in np.hstack(by_fold)])
 
@@ -126,14 +129,14 @@ class Comparison:
 
     @property
     def verdict(self) -> Verdict:
-        return decide(self.margins, self.arms["cleaned"] is not self.arms["plain"])
+        return decide_verdict(self.margins, self.arms["cleaned"] is not self.arms["plain"])
 
 
-def compare(prepared: Prepared, found: SearchResult, final_weights: Floats) -> tuple[Comparison, Scorer]:
+def compare(prepared: PreparedRun, found: SearchResult, final_weights: Floats) -> tuple[Comparison, Scorer]:
     """Tunes and scores every arm. Also returns the model refitted on all rows with `final_weights`."""
     split, seed, effort = prepared.split, prepared.settings.seed, prepared.effort
     plain, workers = found.plain.backbone.plain, found.plain.workers
-    tuning, test = found.plain.ready(split.tuning), found.plain.ready(split.test)
+    tuning, test = found.plain.with_model_signals(split.tuning), found.plain.with_model_signals(split.test)
     holdouts = ([fold.holdout for fold in folds] for folds in (tuning, test))
     contest = ArmComparison(next(holdouts), next(holdouts), plain, seed, effort, workers, prepared.reporter)
     tuned = _tune_weighted_arms(prepared, found, contest, (tuning, test))
@@ -143,27 +146,27 @@ def compare(prepared: Prepared, found: SearchResult, final_weights: Floats) -> t
     lists, listed = PopularityLists(prepared, found), {}
     for name, chosen in lists.arms.items():
         scorers = [lists.popularity(fold.matcher).scorer(chosen.settings) for fold in test]
-        listed[name] = contest.listed(chosen.settings, chosen.ndcg, scorers)
+        listed[name] = contest.score_list(chosen.settings, chosen.ndcg, scorers)
     blend, blend_ndcg = lists.tune_share(cleaned)
     tuned["served"] = replace(cleaned, serve=lists.blender(test, blend.share)) if blend.share else cleaned
 
-    everything = split.everything.interactions
+    everything = split.all_pairs.interactions
     settings = cleaned.tuned.settings
     if found.confirmed and found.confirmed.settings and plain is found.plain.backbone.for_search:
         settings = found.confirmed.settings
-    refit = partial(fit_scorer, everything, final_weights, settings, stream(seed, "refit"))
+    refit = partial(fit_scorer, everything, final_weights, settings, stream_key(seed, "refit"))
     scored, model = contest.score(tuned, seeds, refit, ("plain", "cleaned") if found.reported else ())
     served = replace(scored.pop("served"), settings=blend, validation_ndcg=blend_ndcg)
     arms = dict.fromkeys(("plain", "cleaned"), scored["plain"]) | scored | listed | {"served": served}
 
     by_kind, by_rule = _score_ablations(found, contest, cleaned, test)
-    gains = {kind: gain_over(arms["cleaned"], arm) for kind, arm in by_kind.items()}
+    gains = {kind: ndcg_margin_over(arms["cleaned"], arm) for kind, arm in by_kind.items()}
     worth = {name: worth_over(arms["cleaned"], arm) for name, arm in by_rule.items()}
     return Comparison(arms, gains, worth, lists, blend.share), model
 
 
 def _tune_weighted_arms(
-    prepared: Prepared, found: SearchResult, contest: ArmComparison, parts: tuple[list[Fold], list[Fold]]
+    prepared: PreparedRun, found: SearchResult, contest: ArmComparison, parts: tuple[list[Fold], list[Fold]]
 ) -> dict[str, TunedArm]:
     """Tunes the plain arm and each weighted one that applies. `parts` are the tuning and test folds."""
     settings, target, baseline = prepared.settings, prepared.split.target, prepared.request.baseline
@@ -203,7 +206,7 @@ def _score_ablations(
         return {}, {}
 
     def weights_without(ids: Collection[str]) -> Callable[[], Weights]:
-        return lambda: _fold_weights(found, without(found.rules, ids), test)
+        return lambda: _fold_weights(found, without_factors(found.rules, ids), test)
 
     kinds: dict[str, list[str]] = {}
     for rule in weighing:

@@ -15,14 +15,14 @@ from ruleagent._version import __version__
 from ruleagent.core.cache import ResultCache, digest
 from ruleagent.core.errors import InputError, LlmError
 from ruleagent.core.progress import Listener, Reporter
-from ruleagent.core.settings import FREE_TO_CHANGE
-from ruleagent.logs.formats.writing import new_file
+from ruleagent.core.settings import RESULT_NEUTRAL_SETTINGS
+from ruleagent.logs.formats.writing import atomic_write
 from ruleagent.runs.folder import check_destination, check_inputs_outside, locked, new_folder
 from ruleagent.runs.run import Run, read_run, write_run
 from ruleagent.runs.steps.baseline import require_usable_baseline
 from ruleagent.runs.steps.finish import finish
 from ruleagent.runs.steps.inputs import Inputs, Request
-from ruleagent.runs.steps.prepare import Prepared, prepare
+from ruleagent.runs.steps.prepare import PreparedRun, prepare
 from ruleagent.runs.steps.search import SearchResult
 
 _MANIFEST, _RULES, _RESULTS = "manifest.json", "rules.yaml", "results"
@@ -31,7 +31,7 @@ _UNFINISHED = "# The best rules so far of an unfinished run. They have had no ve
 
 def execute(
     request: Request,
-    search: Callable[[Prepared], SearchResult],
+    search: Callable[[PreparedRun], SearchResult],
     out: str | os.PathLike[str] | None = None,
     resume: bool = False,
     overwrite: bool = False,
@@ -74,7 +74,7 @@ def _manifest(request: Request, inputs: Inputs) -> dict[str, Any]:
         **{side: tables.get(side) for side in ("items", "users")},
         "rules": digest(request.rules.to_yaml()),
         "baseline": request.baseline and digest(request.baseline.to_yaml()),
-        **request.settings.model_dump(mode="json", exclude=FREE_TO_CHANGE),
+        **request.settings.model_dump(mode="json", exclude=RESULT_NEUTRAL_SETTINGS),
     }
 
 
@@ -150,7 +150,7 @@ class _Workspace(ResultCache):
             self._discard()
             self.had_work = False
             (self.folder / _RESULTS).mkdir(parents=True)
-            with new_file(self._manifest_file) as file:
+            with atomic_write(self._manifest_file) as file:
                 file.write(json.dumps(manifest, indent=2).encode())
         return None
 
@@ -173,13 +173,13 @@ class _Workspace(ResultCache):
         with suppress(OSError, ValueError, EOFError):
             return np.asarray(np.load(path, allow_pickle=False))
         result = compute()
-        with new_file(path) as file:
+        with atomic_write(path) as file:
             np.save(file, result, allow_pickle=False)
         return result
 
     def keep_rules(self, text: str) -> None:
         """Writes the best rules so far, as a rule file."""
-        with new_file(self.folder / _RULES) as file:
+        with atomic_write(self.folder / _RULES) as file:
             file.write((_UNFINISHED + text).encode())
 
     def save(self, run: Run) -> None:

@@ -6,14 +6,14 @@ from dataclasses import asdict
 import pyarrow as pa
 
 from ruleagent.agent.tools.view import names_a_rare_value, private_columns
-from ruleagent.core.errors import GAP, InputError
+from ruleagent.core.errors import REDACTED, InputError
 from ruleagent.core.resources import release_free_memory
-from ruleagent.learning.learner import numbers_of
+from ruleagent.learning.learner import band_key
 from ruleagent.logs.formats.reading import SOURCE_FILE_COLUMN
 from ruleagent.logs.formats.writing import notes_on_formulas
 from ruleagent.report.evidence import ScoredPairs, gather_evidence
 from ruleagent.rules.conditions import comparisons
-from ruleagent.rules.editing import Tree, without_words
+from ruleagent.rules.editing import Tree, without_labels
 from ruleagent.rules.judgement import with_findings
 from ruleagent.rules.labels import Vocabulary, labelled
 from ruleagent.rules.matching import PairMatcher
@@ -27,12 +27,12 @@ from ruleagent.runs.run import Run
 from ruleagent.runs.serving import Blend
 from ruleagent.runs.steps.comparison import compare
 from ruleagent.runs.steps.notes import notes_on_bare_columns, notes_on_drift
-from ruleagent.runs.steps.prepare import Prepared
-from ruleagent.runs.steps.search import SearchResult, rule_file, with_account_rules
+from ruleagent.runs.steps.prepare import PreparedRun
+from ruleagent.runs.steps.search import SearchResult, build_rule_set, with_account_rules
 from ruleagent.runs.steps.summary import summarise
 
 
-def finish(prepared: Prepared, found: SearchResult) -> Run:
+def finish(prepared: PreparedRun, found: SearchResult) -> Run:
     """Turns a search's result into a `Run`: takes the verdict, refits the model, and scores every row."""
     found = with_account_rules(prepared, found)
     split, settings, log, reporter = prepared.split, prepared.settings, prepared.inputs.log, prepared.reporter
@@ -41,13 +41,13 @@ def finish(prepared: Prepared, found: SearchResult) -> Run:
     reporter.note(*notes_on_bare_columns(conditions_in(rules), prepared.inputs.matcher))
     reporter.tell("doing", "Computing signals on all rows")
     # With a test file the test trains on all the pairs, which are then trained on only once.
-    test = plain.ready(split.test)
-    same = test[-1].pairs is split.everything
-    everything = test[-1].matcher if same else plain.completed(split.matcher_on(split.everything))
+    test = plain.with_model_signals(split.test)
+    same = test[-1].pairs is split.all_pairs
+    everything = test[-1].matcher if same else plain.add_model_signals(split.matcher_on(split.all_pairs))
     # All at once, as their signals may each take a training, which can then run side by side.
     matchers = dict.fromkeys((everything, *(fold.matcher for fold in test)))
     weights = plain.workers.map(weighting.weights, matchers)[0]
-    rule_set = rule_file(prepared, plain, with_findings(rules, everything))
+    rule_set = build_rule_set(prepared, plain, with_findings(rules, everything))
     searched = weighting.judge(train)
     if not (searched.weights.any() and weights.any()):
         raise InputError("The rules give every pair weight 0, which leaves nothing to train on. Loosen them.")
@@ -67,16 +67,16 @@ def finish(prepared: Prepared, found: SearchResult) -> Run:
     evidence, accounts = None, prepared.accounts.table
     if found.reported:
         scored = ScoredPairs(log, final, scores, accounts)
-        bands = {rule.id: asdict(band) for rule in rules if (band := found.bands.get(numbers_of(rule)))}
+        bands = {rule.id: asdict(band) for rule in rules if (band := found.bands.get(band_key(rule)))}
         evidence = gather_evidence(scored, comparison.arms, test, settings.examples)
         evidence |= {"bands": bands, "request": prepared.request.to_json(log.raw.name)}
-    candidates, seen, repeats = prepared.candidate_items, split.everything.interactions, settings.repeats
-    if prepared.inputs.valid is not None or split.rest_beside(split.everything) is not None:
+    candidates, seen, repeats = prepared.candidate_items, split.all_pairs.interactions, settings.repeats
+    if prepared.inputs.valid is not None or split.unsampled_aggregates(split.all_pairs) is not None:
         # The refit sees more than the log in memory, on which the candidates were found.
         candidates = split.objective.candidate_items(everything)
     listed = comparison.lists.served_list(everything)
-    blend = Blend(model, listed, comparison.share, seen.emptied() if repeats else seen, candidates)
-    recommender = Recommender.build(blend, repeats, split.everything, final.weights, log)
+    blend = Blend(model, listed, comparison.share, seen.without_pairs() if repeats else seen, candidates)
+    recommender = Recommender.build(blend, repeats, split.all_pairs, final.weights, log)
     # The loss history, if a rule read it, is the run's largest array, and the rows need its memory.
     everything.signals.release_loss_history()
     rows = Rows.from_judgement(log, final, scores)
@@ -88,12 +88,12 @@ def finish(prepared: Prepared, found: SearchResult) -> Run:
     actions = [step.to_json() for step in discovery.steps] if discovery else []
     exchanges = list(discovery.usage.exchanges) if discovery else []
     titles = log.titles and log.titles.only(
-        pa.concat_arrays([log.rows.items.labels, split.everything.item_ids]).unique()
+        pa.concat_arrays([log.rows.items.labels, split.all_pairs.item_ids]).unique()
     )
     return Run(rule_set, summary, actions, exchanges, rows, recommender, evidence, titles, accounts)
 
 
-def _redaction_evidence(prepared: Prepared, rules: Tree, train: PairMatcher) -> dict[str, object]:
+def _redaction_evidence(prepared: PreparedRun, rules: Tree, train: PairMatcher) -> dict[str, object]:
     """What a report without examples needs from the run: private columns, and safe labels and notes."""
     pairs, settings, inputs = prepared.split.sample.pairs, prepared.settings, prepared.inputs
     conditions = conditions_in(rules)
@@ -102,12 +102,12 @@ def _redaction_evidence(prepared: Prepared, rules: Tree, train: PairMatcher) -> 
     tests = (test for whole in conditions for test in comparisons(whole) if names_a_rare_value(test, pairs))
     rare = (column.name for test in tests for column in columns_of(test.term))
     private = [*private_columns(pairs, settings), *rare, *{SOURCE_FILE_COLUMN} & set(pairs.events.columns)]
-    relabelled = paths(labelled(without_words(rules), Vocabulary.of(train)))
+    relabelled = paths(labelled(without_labels(rules), Vocabulary.of(train)))
     names = [log.raw.name for log in (inputs.log, inputs.valid, inputs.test) if log]
     names += [table.name for table in inputs.log.sides]
     files = "|".join(rf"(?<!\w){re.escape(name)}(?!\w)" for name in names)
     return {
         "private_columns": [name for name in dict.fromkeys(private) if name != pairs.events.roles.time],
         "labels": {old[-1].id: new[-1].label for old, new in zip(paths(rules), relabelled, strict=True)},
-        "notes": [re.sub(files, GAP, note) for note in prepared.reporter.messages.values()],
+        "notes": [re.sub(files, REDACTED, note) for note in prepared.reporter.messages.values()],
     }

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ruleagent.backtest.folds import Objective
 from ruleagent.core.arrays import Mask
-from ruleagent.core.errors import InputError, revealed
+from ruleagent.core.errors import InputError, unredacted
 from ruleagent.core.progress import Reporter
 from ruleagent.core.settings import CheckOptions, DiscoverOptions, Settings, TrainOptions
 from ruleagent.logs.events import Pairs
@@ -23,7 +23,7 @@ from ruleagent.logs.spark import SPARK_FRAME, UserSample, unnested_frame
 from ruleagent.logs.times import as_iso
 from ruleagent.rules.conditions import Comparison
 from ruleagent.rules.matching import PairMatcher, RowMatcher, require_types
-from ruleagent.rules.named_values import conditions_of, hints_for, notes_on_unmatched, unmatched
+from ruleagent.rules.named_values import conditions_of, notes_on_unmatched, reading_hints, unmatched_values
 from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.schema import Rules, RuleSet, rule_set_of
 from ruleagent.rules.signals.table import SignalTable
@@ -53,7 +53,7 @@ class Inputs:
     on_cluster: UserSample | None
     left_on_cluster: Any
 
-    def facts(self) -> dict[str, Any]:
+    def describe(self) -> dict[str, Any]:
         """The log's counts, column roles and range of times, for the summary."""
         times = self.pairs.events.times
         sides = {table.side: table.facts(self.pairs.events) for table in self.log.sides}
@@ -61,7 +61,7 @@ class Inputs:
             "rows": len(self.log.rows),
             "skipped_rows": len(self.log.rows) - len(self.pairs.events),
             "skipped_by_cause": self.log.skipped_by_cause(),
-            "first_skipped": {cause: revealed(place) for cause, place in self.log.first_skipped().items()},
+            "first_skipped": {cause: unredacted(place) for cause, place in self.log.first_skipped().items()},
             "users": self.pairs.interactions.n_users,
             "items": self.pairs.interactions.n_items,
             "pairs": len(self.pairs),
@@ -87,7 +87,7 @@ def read_inputs(
     if is_spark(source):
         filters = RuleSet(target=settings.target, keep=settings.keep)
         conditions = [condition for rule_set in (filters, *rules) for condition in conditions_of(rule_set)]
-        hints = hints_for(conditions, settings.derive)
+        hints = reading_hints(conditions, settings.derive)
         source, valid, test = (
             unnested_frame(part, settings, hints) if is_spark(part) else part
             for part in (source, valid, test)
@@ -128,14 +128,14 @@ def read_log(raw: RawTable, settings: Settings, rules: Sequence[RuleSet], sides:
     for other in others:
         conditions += conditions_of(other.model_copy(update={"target": None}))
     hints = replace(
-        hints_for(conditions, settings.derive),
-        filling=main.columns.filling if main.columns else None,
+        reading_hints(conditions, settings.derive),
+        filling=main.columns.fill_settings if main.columns else None,
         sides={side: spec for given in reversed(rules) for side, spec in (given.side_tables or {}).items()},
     )
     log = interpret(raw, settings, hints, sides=sides)
     events = log.rows if log.usable.any() else log.events()
     notes = require_types(own, events, log.usable)
-    notes += notes_on_unmatched(unmatched(conditions, events), events)
+    notes += notes_on_unmatched(unmatched_values(conditions, events), events)
     return replace(log, notes=(*log.notes, *notes))
 
 
@@ -144,7 +144,7 @@ def row_filter(log: Log, keep: str | None) -> Callable[[Log], Log]:
     if keep is None:
         return lambda other: other
     parsed = parse_condition(keep, columns_only=True)
-    condition = RowMatcher(log.events()).frozen(parsed)
+    condition = RowMatcher(log.events()).freeze_percentiles(parsed)
     return lambda other: other.skipping(~RowMatcher(other.rows).mask(condition), NOT_KEPT)
 
 
@@ -191,7 +191,7 @@ class Request:
         return {"command": self.command, "name": log_name, "inputs": paths}
 
 
-def request_for(
+def build_request(
     command: Command,
     logs: tuple[Source, Source, Source],
     rules: Rules | None,

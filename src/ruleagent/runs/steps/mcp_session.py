@@ -4,25 +4,25 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ruleagent.agent.memory import Discovery
+from ruleagent.agent.memory import SearchOutcome
 from ruleagent.agent.reasoners.builtin import BuiltinReasoner
 from ruleagent.agent.tools.arguments import Finish, OpenLog
-from ruleagent.agent.tools.search import Result, Search, Tally
+from ruleagent.agent.tools.search import Result, SearchTally, ToolSearch
 from ruleagent.agent.tools.toolbox import Toolbox
-from ruleagent.agent.tools.view import what_a_model_may_see, withheld_and_noted
+from ruleagent.agent.tools.view import value_visibility_test, withhold_private_columns
 from ruleagent.core.cache import ResultCache
-from ruleagent.core.errors import InputError, revealed
+from ruleagent.core.errors import InputError, unredacted
 from ruleagent.core.progress import Listener, Reporter
 from ruleagent.logs.formats.reading import source_files
 from ruleagent.logs.side_tables import side_sources
-from ruleagent.rules.editing import is_policy
+from ruleagent.rules.editing import is_account_policy
 from ruleagent.rules.schema import NO_FACTOR, paths
 from ruleagent.runs.folder import check_destination
 from ruleagent.runs.steps.baseline import require_usable_baseline
 from ruleagent.runs.steps.finish import finish
-from ruleagent.runs.steps.inputs import Request, request_for
+from ruleagent.runs.steps.inputs import Request, build_request
 from ruleagent.runs.steps.prepare import prepare
-from ruleagent.runs.steps.search import Groundwork, confirm_on_whole_log
+from ruleagent.runs.steps.search import SearchContext, confirm_on_whole_log
 
 _REASONER = "mcp"
 _NOT_SETTINGS = {"log", "out", "items", "users", "rules", "baseline", "valid", "test"}
@@ -46,7 +46,7 @@ class Permissions:
 class _LogHistory:
     """What the model has done with one log. Reopening it resets neither the gate nor these warnings."""
 
-    tally: Tally = field(default_factory=Tally)
+    tally: SearchTally = field(default_factory=SearchTally)
     splits: set[str] = field(default_factory=set)
     tested: bool = False
 
@@ -60,39 +60,39 @@ class _LogHistory:
         return []
 
 
-class Host:
+class McpSession:
     """Gives an MCP client the tools to open a log, edit rules and finish a run. Only `finish` writes."""
 
     def __init__(self, permissions: Permissions, listener: Listener | None = None) -> None:
         self._permissions, self._listener = permissions, listener
         # Of the log that is open: its search, the folder that was named for its run, and its history.
-        self._open: tuple[Groundwork, str | None, _LogHistory] | None = None
+        self._open: tuple[SearchContext, str | None, _LogHistory] | None = None
         self._histories = defaultdict[tuple[Path, ...], _LogHistory](_LogHistory)
         self.toolbox = Toolbox(opener=self._open_log, closer=self._finish_run)
 
-    def _open_log(self, call: OpenLog) -> tuple[Search, Result]:
+    def _open_log(self, call: OpenLog) -> tuple[ToolSearch, Result]:
         """The tool `open_log`: reads the log, runs the built-in search, and hands its result to the model."""
         request, reporter = self._build_request(call), Reporter(self._listener)
         if call.out or self._permissions.out:
             self._checked_destination(call.out, request)
         inputs = request.read(reporter)
-        may_see = what_a_model_may_see(inputs.pairs, request.settings)
+        may_see = value_visibility_test(inputs.pairs, request.settings)
         try:
             prepared = prepare(request, inputs, ResultCache(), reporter)
         except InputError as error:
-            raise InputError(revealed(error.message, may_see)) from None
+            raise InputError(unredacted(error.message, may_see)) from None
         require_usable_baseline(prepared)
-        withheld = withheld_and_noted(prepared.split.train_and_valid, request.settings, reporter)
-        context = Groundwork.laid(prepared)
+        withheld = withhold_private_columns(prepared.split.train_and_valid, request.settings, reporter)
+        context = SearchContext.build(prepared)
         found = replace(context.run_agent(BuiltinReasoner()), reasoner=_REASONER, stopped_by="model_finished")
         history = self._histories[tuple(file.resolve() for file in source_files(request.log))]
         reporter.note(*history.record_opening(call), *_notes_on_changed_rules(request, found))
         search = context.open_search(found, withheld, history.tally)
         self._open = context, call.out, history
-        notes = [str(revealed(note, may_see)) for note in reporter.messages.values()]
+        notes = [str(unredacted(note, may_see)) for note in reporter.messages.values()]
         return search, {"flagged_accounts": len(prepared.accounts.flagged_ids), "notes": notes}
 
-    def _finish_run(self, search: Search, call: Finish) -> Result:
+    def _finish_run(self, search: ToolSearch, call: Finish) -> Result:
         """The tool `finish`: takes the verdict on the model's rules, and writes the run folder."""
         assert self._open is not None
         context, named, history = self._open
@@ -116,7 +116,7 @@ class Host:
         options = call.model_dump(exclude=_NOT_SETTINGS, exclude_none=True)
         options |= {"ignore": (*allowed.ignore, *call.ignore), "threads": allowed.threads}
         logs, sides = (call.log, call.valid, call.test), side_sources(call.items, call.users)
-        request = request_for("discover", logs, call.rules, call.baseline, options, sides)
+        request = build_request("discover", logs, call.rules, call.baseline, options, sides)
         return replace(request, settings=request.settings.model_copy(update={"show_rows": allowed.show_rows}))
 
     def _checked_destination(self, named: str | None, request: Request) -> Path:
@@ -134,9 +134,11 @@ class Host:
         return out
 
 
-def _notes_on_changed_rules(request: Request, found: Discovery) -> list[str]:
+def _notes_on_changed_rules(request: Request, found: SearchOutcome) -> list[str]:
     """A note that names the given rules which the built-in search removed or changed, if there are any."""
-    given = (path[-1] for path in paths(tuple(rule for rule in request.rules.rules if not is_policy(rule))))
+    given = (
+        path[-1] for path in paths(tuple(rule for rule in request.rules.rules if not is_account_policy(rule)))
+    )
     left = [rule.model_dump(include={"when", *NO_FACTOR}) for *_, rule in paths(found.rules)]
     gone = ", ".join(rule.id for rule in given if rule.model_dump(include={"when", *NO_FACTOR}) not in left)
     return [f"The built-in search retired or changed these of the given rules: {gone}."] if gone else []

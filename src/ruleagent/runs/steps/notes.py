@@ -5,21 +5,21 @@ from collections.abc import Iterator
 import numpy as np
 
 from ruleagent.backtest.windows import NO_BACKTEST
-from ruleagent.core.errors import InputError, Message, Private, listed, shell_quoted
+from ruleagent.core.errors import InputError, Message, Private, private_list, shell_quoted
 from ruleagent.logs.events import Events
 from ruleagent.logs.log import Log
-from ruleagent.logs.times import as_iso, end_of, notes_on_strays
+from ruleagent.logs.times import as_iso, end_of_log, notes_on_strays
 from ruleagent.logs.values import Numbers
 from ruleagent.rules.conditions import Condition, comparisons, signals_in, terms_in
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.hints import suggest_target
 from ruleagent.rules.judgement import Judgement
 from ruleagent.rules.matching import PairMatcher
-from ruleagent.rules.named_values import notes_on_unmatched, unmatched
+from ruleagent.rules.named_values import notes_on_unmatched, unmatched_values
 from ruleagent.rules.schema import conditions_in
 from ruleagent.rules.signals.catalogue import BARE_NAMES, needs_model, write_term
 from ruleagent.rules.signals.terms import Column, columns_of, operands
-from ruleagent.rules.types import typed
+from ruleagent.rules.types import resolve_types
 from ruleagent.runs.steps.inputs import Inputs
 from ruleagent.runs.steps.splitting import LEAST_SCORED_USERS, Split, pooled_counts
 
@@ -31,9 +31,9 @@ _NEARLY_NONE, _NEARLY_ALL = 0.02, 0.98
 _NOTABLE_SHIFT, _NOTABLE_RATIO = 0.1, 2
 
 
-def headline(inputs: Inputs) -> str:
+def describe_inputs(inputs: Inputs) -> str:
     """One line that says what was read: the log's name, its counts and its columns' roles."""
-    facts = inputs.facts()
+    facts = inputs.describe()
     roles = ", ".join(f"{role} = {name}" for role, name in facts["columns"].items() if name is not None)
     counts = "{rows:,} rows, {users:,} users, {items:,} items, {pairs:,} pairs".format(**facts)
     return f"Read {inputs.log.raw.name}: {counts} ({roles})."
@@ -57,7 +57,7 @@ def notes_on_inputs(inputs: Inputs, split: Split, horizon: str | None) -> Iterat
     for log in filter(None, (inputs.log, inputs.valid, inputs.test)):
         yield from notes_on_reading(log)
     if (times := inputs.pairs.events.times) is not None:
-        end = end_of(times)
+        end = end_of_log(times)
         yield from notes_on_strays(int((times > end).sum()), end, int(times.max()))
         if times.min() == times.max():
             yield _equal_times_message(inputs.pairs.events)
@@ -170,7 +170,7 @@ def notes_on_drift(searched: Judgement, final: Judgement, max_drop: float) -> li
 def require_matching_target(inputs: Inputs, as_typed: str | None) -> None:
     """Refuses a target that matches no pair, and says what values the log has instead."""
     if (target := inputs.objective.target) and inputs.on_target is not None and not inputs.on_target.any():
-        notes = notes_on_unmatched(unmatched([target], inputs.pairs.events), inputs.pairs.events)
+        notes = notes_on_unmatched(unmatched_values([target], inputs.pairs.events), inputs.pairs.events)
         values = (Message(note, " ") for note in notes or [_describe_values(target, inputs.matcher)])
         raise InputError(f"The target {as_typed!r} matches no pair. ", *values, "Loosen --target.")
 
@@ -217,7 +217,9 @@ def _describe_values(target: Condition, matcher: PairMatcher) -> str:
     first, roles = next(comparisons(target)), matcher.signals.pairs.events.roles
     name, columns = write_term(first.term), columns_of(first.term)
     source = columns[0].name if len(columns) == 1 else None
-    dated = "time" in typed(first, roles).casts and not matcher.values(first.term, "time").missing.all()
+    dated = (
+        "time" in resolve_types(first, roles).casts and not matcher.values(first.term, "time").missing.all()
+    )
     values = matcher.values(first.term, "time" if dated else "cell")
     if values.missing.all():
         return f"{name} is empty."
@@ -225,5 +227,5 @@ def _describe_values(target: Condition, matcher: PairMatcher) -> str:
         least, most = np.nanmin(values.values), np.nanmax(values.values)
         ends = (as_iso(int(end))[:10] if dated else f"{end:g}" for end in (least, most))
         return Message(f"{name} runs from ", Private(" to ".join(ends), source), ".")
-    examples = listed(map(repr, values.labels[:6].to_pylist()), source)
+    examples = private_list(map(repr, values.labels[:6].to_pylist()), source)
     return Message(f"{name} has values such as ", examples, ".")

@@ -12,11 +12,11 @@ from ruleagent.core.arrays import Mask
 from ruleagent.core.cache import ResultCache
 from ruleagent.core.errors import InputError
 from ruleagent.core.progress import Reporter
-from ruleagent.core.random_streams import stream
+from ruleagent.core.random_streams import stream_key
 from ruleagent.core.resources import Workers
 from ruleagent.core.settings import Settings
 from ruleagent.logs.splits import Holdout
-from ruleagent.models.backbone import Backbone, candidates, choose
+from ruleagent.models.backbone import Backbone, candidate_spaces, choose_backbone
 from ruleagent.models.base import TuningSpace, changed
 from ruleagent.models.fit import held_out_fit
 from ruleagent.models.trainer import loss_history, reference_settings
@@ -30,7 +30,7 @@ from ruleagent.runs.steps.splitting import Split, split_inputs
 
 
 @dataclass(frozen=True, eq=False)
-class Prepared:
+class PreparedRun:
     """A request whose log has been read, audited and split, and on which nothing has been trained yet."""
 
     request: Request
@@ -53,13 +53,13 @@ class Prepared:
 
 def prepare(
     request: Request, inputs: Inputs, cache: ResultCache, reporter: Reporter, score_everyone: bool = False
-) -> Prepared:
+) -> PreparedRun:
     """Finds suspicious accounts, splits the log, and refuses a request on which nothing can be measured.
 
     The held-out pairs of flagged accounts are scored only with `score_everyone`.
     """
     started, settings = time.monotonic(), request.settings
-    reporter.tell("result", notes.headline(inputs))
+    reporter.tell("result", notes.describe_inputs(inputs))
     notes.require_matching_target(inputs, settings.target)
     accounts = find_accounts(inputs, settings, reporter)
     most_pairs = None if request.command == "train" else settings.max_search_pairs
@@ -74,50 +74,52 @@ def prepare(
     notes.require_scored_users(split)
     if described := notes.describe_split(split):
         reporter.tell("result", described)
-    searched = split.sample.pairs if split.sample.partial else split.everything
-    spaces, left_out = candidates(
-        settings, request.own_model, searched.interactions, split.everything.interactions
+    searched = split.sample.pairs if split.sample.partial else split.all_pairs
+    spaces, left_out = candidate_spaces(
+        settings, request.own_model, searched.interactions, split.all_pairs.interactions
     )
     reporter.note(*notes.notes_on_inputs(inputs, split, settings.horizon), *left_out)
     effort = effort_for(settings.effort, len(split.train))
     workers = Workers(settings.thread_count, request.own_model is None and settings.device is None, cache)
-    return Prepared(request, inputs, split, effort, spaces, workers, reporter, started, accounts, items)
+    return PreparedRun(request, inputs, split, effort, spaces, workers, reporter, started, accounts, items)
 
 
 @dataclass(frozen=True, eq=False)
 class PlainModel:
     """The model tuned on the unweighted log: what rules must beat, and the source of their loss signals."""
 
-    prepared: Prepared
+    prepared: PreparedRun
     backbone: Backbone
     reference: Reference
     # With no more threads than this model leaves memory for.
     workers: Workers
     _matchers: dict[PairMatcher, PairMatcher] = field(default_factory=dict, init=False)
 
-    def ready(self, folds: Sequence[Fold]) -> list[Fold]:
+    def with_model_signals(self, folds: Sequence[Fold]) -> list[Fold]:
         """The same folds, with the signals that need a model added to their matchers, once for each."""
         for matcher in (fold.matcher for fold in folds if fold.matcher not in self._matchers):
-            self._matchers[matcher] = self.completed(matcher)
+            self._matchers[matcher] = self.add_model_signals(matcher)
         return [replace(fold, matcher=self._matchers[fold.matcher]) for fold in folds]
 
-    def completed(self, matcher: PairMatcher) -> PairMatcher:
+    def add_model_signals(self, matcher: PairMatcher) -> PairMatcher:
         """The matcher with the signals of losses, `fit` and accounts. Each is computed if a rule reads it."""
         prepared, pairs = self.prepared, matcher.signals.pairs
         reference = changed(self.reference, device=prepared.settings.device)
-        key, cutoff = stream(reference.seed, "reference"), prepared.split.cutoff_of(pairs)
+        key, cutoff = stream_key(reference.seed, "reference"), prepared.split.cutoff_of(pairs)
         losses = partial(self.workers.run, loss_history, pairs.interactions, reference, key)
         fit = partial(held_out_fit, pairs.interactions, reference.seed, self.workers)
         return PairMatcher(matcher.signals.with_model(losses, fit, prepared.accounts.signals.until(cutoff)))
 
-    def trials_on(self, folds: Sequence[Fold], prepared: Prepared) -> Trials:
+    def trials_on(self, folds: Sequence[Fold], prepared: PreparedRun) -> Trials:
         """The `Trials` that compare weightings with this model on these folds."""
-        settings, tuning = prepared.settings, self.ready(prepared.split.tuning)
+        settings, tuning = prepared.settings, self.with_model_signals(prepared.split.tuning)
         plain, alpha = self.backbone.for_search, settings.eraser_alpha
-        return Trials(self.ready(folds), tuning, plain, alpha, settings.seed, self.workers, prepared.effort)
+        return Trials(
+            self.with_model_signals(folds), tuning, plain, alpha, settings.seed, self.workers, prepared.effort
+        )
 
 
-def tune_plain_model(prepared: Prepared) -> PlainModel:
+def tune_plain_model(prepared: PreparedRun) -> PlainModel:
     """Chooses the recommender and tunes it on the unweighted log.
 
     It is apart from `prepare`, so that a language model's endpoint can be tried before any training.
@@ -130,9 +132,9 @@ def tune_plain_model(prepared: Prepared) -> PlainModel:
         return [fold.holdout for fold in folds if fold.pairs is not split.train]
 
     tuning, workers = [fold.holdout for fold in split.tuning], prepared.workers
-    chosen = choose(
+    chosen = choose_backbone(
         prepared.spaces, tuning, further_holdouts, settings.seed, prepared.effort, workers, prepared.reporter
     )
     tuned = Reference(**reference_settings(chosen.with_losses).model_dump(), seed=settings.seed)
-    workers = workers.at_most(chosen.plain.space.most_threads)
+    workers = workers.limit_threads(chosen.plain.space.most_threads)
     return PlainModel(prepared, chosen, given.reference or tuned, workers)

@@ -8,26 +8,26 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ruleagent.agent.loop import run_agent
-from ruleagent.agent.memory import Discovery
+from ruleagent.agent.memory import SearchOutcome
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoner import Reasoner, ReasonerContext
 from ruleagent.agent.reasoners import ReasonerFactory
 from ruleagent.agent.reasoners.builtin import RecipeReasoner
-from ruleagent.agent.tools.search import Search, Tally
-from ruleagent.agent.tools.view import View
+from ruleagent.agent.tools.search import SearchTally, ToolSearch
+from ruleagent.agent.tools.view import LogView
 from ruleagent.backtest.folds import Fold
 from ruleagent.backtest.gate import ChangeKind
 from ruleagent.backtest.trials import Trials, Weighting
 from ruleagent.core.errors import InputError
-from ruleagent.core.random_streams import stream
+from ruleagent.core.random_streams import stream_key
 from ruleagent.core.resources import release_free_memory
-from ruleagent.learning.candidates import Scope
-from ruleagent.learning.learner import MOST_RULES, Band, Learner
+from ruleagent.learning.candidates import SearchSpace
+from ruleagent.learning.learner import MAX_LEARNED_RULES, Band, Learner
 from ruleagent.learning.recipe import recent_share
 from ruleagent.models.als import AlsSettings
 from ruleagent.models.base import RefitSettings
 from ruleagent.rules.conditions import signals_in
-from ruleagent.rules.editing import Tree, is_policy, renumbered, without, without_findings
+from ruleagent.rules.editing import Tree, is_account_policy, renumbered, without_factors, without_findings
 from ruleagent.rules.judgement import judge
 from ruleagent.rules.labels import Vocabulary, labelled
 from ruleagent.rules.matching import PairMatcher
@@ -36,7 +36,7 @@ from ruleagent.rules.signals.behaviour import ITEM_RECENCY, RECENT_SHARE
 from ruleagent.rules.signals.catalogue import FIT, needs_model
 from ruleagent.rules.signals.terms import Signal, column_of
 from ruleagent.runs.steps.inputs import REMEMBERED
-from ruleagent.runs.steps.prepare import PlainModel, Prepared, tune_plain_model
+from ruleagent.runs.steps.prepare import PlainModel, PreparedRun, tune_plain_model
 from ruleagent.runs.steps.splitting import LEAST_SCORED_USERS, Split, whole_log_fold
 
 # Under a split within users, training rows hold other users' future, and a user's last one borders on the
@@ -47,7 +47,7 @@ _RECENT_HORIZONS = (0.25, 1, 4)
 
 
 @dataclass(frozen=True)
-class Confirmed:
+class ConfirmedRules:
     """Of the rules that were learned on a sample of the users, those that also hold on the whole log."""
 
     rules: Tree
@@ -67,10 +67,10 @@ class SearchResult:
     matcher: PairMatcher
     # Whether the run gets a report, and each rule's worth for it.
     reported: bool = False
-    discovery: Discovery | None = None
+    discovery: SearchOutcome | None = None
     recipe: Tree | None = None
     # Where the rules were learned on a sample.
-    confirmed: Confirmed | None = None
+    confirmed: ConfirmedRules | None = None
     bands: Mapping[str, Band] = field(default_factory=dict)
     # The ALS settings that were learned with the rules.
     als: AlsSettings | None = None
@@ -82,32 +82,32 @@ class SearchResult:
 
 
 @dataclass(frozen=True, eq=False)
-class Groundwork:
+class SearchContext:
     """All that a search for rules works with: the plain model, the trials, the limits and the learner."""
 
-    prepared: Prepared
+    prepared: PreparedRun
     plain: PlainModel
     trials: Trials
     profile: Profile
     learner: Learner
 
     @classmethod
-    def laid(cls, prepared: Prepared) -> "Groundwork":
+    def build(cls, prepared: PreparedRun) -> "SearchContext":
         """Tunes the plain model, and sets up the search's folds, profile and learner."""
         plain, split, effort = tune_plain_model(prepared), prepared.split, prepared.effort
         folds = split.search_folds(effort.most_folds)
         if effort.fold_users:
             for number, fold in enumerate(folds):
-                key = stream(prepared.settings.seed, "fold users", number)
-                folds[number] = replace(fold, holdout=fold.holdout.of_at_most(effort.fold_users, key))
+                key = stream_key(prepared.settings.seed, "fold users", number)
+                folds[number] = replace(fold, holdout=fold.holdout.sample_users(effort.fold_users, key))
         trials = plain.trials_on(folds, prepared)
         profile = _build_profile(prepared, trials)
         return cls(prepared, plain, trials, profile, Learner(trials, _learner_scope(split, profile, trials)))
 
-    def run_agent(self, reasoner: Reasoner, deadline: float = math.inf) -> Discovery:
+    def run_agent(self, reasoner: Reasoner, deadline: float = math.inf) -> SearchOutcome:
         """Runs the agent's loop with this reasoner, starting from the request's rules."""
         prepared, given = self.prepared, self.prepared.request.rules.rules
-        start = renumbered(without_findings(tuple(rule for rule in given if not is_policy(rule))))
+        start = renumbered(without_findings(tuple(rule for rule in given if not is_account_policy(rule))))
         if why := self.profile.broken_limit(judge(start, self.learner.matcher)):
             remedy = "To test it as it is, use check."
             raise InputError(f"The search cannot start from this rule file: {why}. {remedy}")
@@ -123,17 +123,21 @@ class Groundwork:
             reporter=prepared.reporter,
             on_change=self._checkpoint_rules,
         )
-        if start and len(list(paths(self.learner.fixed(found.rules)))) >= self.profile.max_rules:
+        if start and len(list(paths(self.learner.fixed_rules(found.rules)))) >= self.profile.max_rules:
             prepared.reporter.note("The given rules leave no room for learned ones. Raise --max-rules.")
         return found
 
-    def open_search(self, found: Discovery, withheld: tuple[str, ...], tally: Tally | None = None) -> Search:
+    def open_search(
+        self, found: SearchOutcome, withheld: tuple[str, ...], tally: SearchTally | None = None
+    ) -> ToolSearch:
         """The state on which a language model's tools go on from `found`, without the withheld columns."""
         settings, reporter = self.prepared.settings, self.prepared.reporter
-        view = View(self.learner.matcher, self.profile.without(withheld), settings.show_rows)
-        return Search(found, self.trials, self.profile, self.learner, view, tally or Tally(), reporter)
+        view = LogView(self.learner.matcher, self.profile.ignoring_columns(withheld), settings.show_rows)
+        return ToolSearch(
+            found, self.trials, self.profile, self.learner, view, tally or SearchTally(), reporter
+        )
 
-    def result(self, discovery: Discovery, with_recipe: bool = True) -> SearchResult:
+    def result(self, discovery: SearchOutcome, with_recipe: bool = True) -> SearchResult:
         """The finished search, with its rules labelled and the recipe tuned."""
         bands, matcher = self.learner.bands(), self.learner.matcher
         rules = labelled(discovery.rules, Vocabulary.of(matcher))
@@ -145,42 +149,44 @@ class Groundwork:
         if self.prepared.settings.preset:
             return None
         self.prepared.reporter.tell("doing", "Tuning the recipe")
-        trials, profile = copy.copy(self.trials), replace(self.profile, max_rules=MOST_RULES)
+        trials, profile = copy.copy(self.trials), replace(self.profile, max_rules=MAX_LEARNED_RULES)
         trials.start_from(Weighting())
         learner = Learner(trials, self.learner.scope)
         if trials.is_als:
-            return (learner.recipe(Weighting(), MOST_RULES, decay=True) or Weighting()).rules
+            return (learner.recipe(Weighting(), MAX_LEARNED_RULES, decay=True) or Weighting()).rules
         # Numbers that were fitted on ALS must be tried on this model, as they are for the agent's own rules.
         return run_agent(profile, RecipeReasoner(), learner, trials).rules
 
     def _checkpoint_rules(self, rules: Tree) -> None:
         """Hands the best rules so far to the cache, as a rule file, in case the run is stopped."""
         rules = labelled(rules, Vocabulary.of(self.learner.matcher))
-        self.prepared.workers.cache.keep_rules(rule_file(self.prepared, self.plain, rules).to_yaml())
+        self.prepared.workers.cache.checkpoint_rules(
+            build_rule_set(self.prepared, self.plain, rules).to_yaml()
+        )
 
 
 def discover_rules(
-    prepared: Prepared, open_reasoner: ReasonerFactory, with_recipe: bool = True
+    prepared: PreparedRun, open_reasoner: ReasonerFactory, with_recipe: bool = True
 ) -> SearchResult:
     """The search step of `discover`: the agent finds rules, which are then confirmed on the whole log."""
     # A function of its own, so that the search's folds and models are freed before the confirmation.
     return confirm_on_whole_log(prepared, _run_search(prepared, open_reasoner, with_recipe))
 
 
-def _run_search(prepared: Prepared, open_reasoner: ReasonerFactory, with_recipe: bool) -> SearchResult:
+def _run_search(prepared: PreparedRun, open_reasoner: ReasonerFactory, with_recipe: bool) -> SearchResult:
     """Opens the reasoner, runs the agent with it, and then lets it explore with the tools."""
     settings, split = prepared.settings, prepared.split
     brief = ReasonerContext(
-        settings, prepared.inputs.facts(), split.train_and_valid, len(split.train), prepared.reporter
+        settings, prepared.inputs.describe(), split.train_and_valid, len(split.train), prepared.reporter
     )
     with open_reasoner(brief) as reasoner:
-        context = Groundwork.laid(prepared)
+        context = SearchContext.build(prepared)
         deadline = time.monotonic() + (settings.max_seconds or math.inf)
         discovery = reasoner.explore(context.run_agent(reasoner, deadline), context.open_search, deadline)
     return context.result(discovery, with_recipe)
 
 
-def confirm_on_whole_log(prepared: Prepared, found: SearchResult) -> SearchResult:
+def confirm_on_whole_log(prepared: PreparedRun, found: SearchResult) -> SearchResult:
     """If the rules were learned on a sample of the users, keeps only those that hold on the whole log."""
     if not found.rules or prepared.split.sample.chosen is None:
         return found
@@ -190,21 +196,23 @@ def confirm_on_whole_log(prepared: Prepared, found: SearchResult) -> SearchResul
     if fold.holdout.scored_users < LEAST_SCORED_USERS:
         prepared.reporter.note("Too few users outside the sample can be scored to confirm the rules on them.")
         return found
-    confirmed = confirm(prepared, found.plain, found.weighting, fold)
+    confirmed = confirm_rules_on_fold(prepared, found.plain, found.weighting, fold)
     return replace(found, rules=confirmed.rules, confirmed=confirmed)
 
 
-def confirm(prepared: Prepared, plain: PlainModel, learned: Weighting, fold: Fold) -> Confirmed:
+def confirm_rules_on_fold(
+    prepared: PreparedRun, plain: PlainModel, learned: Weighting, fold: Fold
+) -> ConfirmedRules:
     """Tests rules on a fold: drops each top-level one that adds nothing, and all unless they beat none."""
     # A training that is cut short favours weights that only speed it up.
     rules, backbone, seed = learned.rules, plain.backbone, prepared.settings.seed
     effort = replace(prepared.effort, confirming_epochs=backbone.with_losses.epochs, runs_from_scratch=1)
-    fold = replace(fold, matcher=plain.completed(fold.matcher))
+    fold = replace(fold, matcher=plain.add_model_signals(fold.matcher))
     trials = Trials([fold], [fold], backbone.for_search, 0, seed, plain.workers, effort)
     trials.start_from(trials.tuned(learned))
     for rule in reversed(rules):
         ids = {path[-1].id for path in paths((rule,))}
-        fewer = trials.in_force.edited(partial(without, ids=ids))
+        fewer = trials.in_force.edited(partial(without_factors, ids=ids))
         if trials.judge(fewer, ChangeKind.SIMPLIFICATION, 1)[1] is None:
             trials.adopt(fewer)
     kept = trials.in_force
@@ -217,12 +225,12 @@ def confirm(prepared: Prepared, plain: PlainModel, learned: Weighting, fold: Fol
             f"Dropped a rule that held on the sample, but not on the whole log: {subject}."
         )
     dropped = len(rules) - len(kept.rules)
-    return Confirmed(renumbered(kept.rules), dropped, len(fold.pairs), kept.als or kept.settings)
+    return ConfirmedRules(renumbered(kept.rules), dropped, len(fold.pairs), kept.als or kept.settings)
 
 
-def measure_given_rules(prepared: Prepared) -> SearchResult:
+def measure_given_rules(prepared: PreparedRun) -> SearchResult:
     """The search step of `check`: takes the given rules as they are, and tunes the recipe to compare."""
-    context, rules = Groundwork.laid(prepared), prepared.request.rules.rules
+    context, rules = SearchContext.build(prepared), prepared.request.rules.rules
     kind, read = prepared.split.kind, {signal.name for signal in signals_in(conditions_in(rules))}
     if exploiting := ", ".join(name for name in context.profile.barred_signals if name in read):
         prepared.reporter.note(
@@ -233,16 +241,16 @@ def measure_given_rules(prepared: Prepared) -> SearchResult:
     )
 
 
-def take_given_rules(prepared: Prepared) -> SearchResult:
+def take_given_rules(prepared: PreparedRun) -> SearchResult:
     """The search step of `train`: takes the given rules as they are, with no recipe and no report."""
     plain = tune_plain_model(prepared)
-    [fold] = plain.ready(prepared.split.validation[:1])
+    [fold] = plain.with_model_signals(prepared.split.validation[:1])
     return SearchResult(plain, prepared.request.rules.rules, fold.matcher)
 
 
-def with_account_rules(prepared: Prepared, found: SearchResult) -> SearchResult:
+def with_account_rules(prepared: PreparedRun, found: SearchResult) -> SearchResult:
     """Appends the given rules on flagged accounts, and those of `--drop-accounts` that they lack."""
-    given = filter(is_policy, prepared.request.rules.rules)
+    given = filter(is_account_policy, prepared.request.rules.rules)
     rules = (*found.rules, *(rule for rule in given if rule not in found.rules))
     if prepared.settings.drop_accounts:
         dropped = {
@@ -255,7 +263,7 @@ def with_account_rules(prepared: Prepared, found: SearchResult) -> SearchResult:
     return replace(found, rules=renumbered(rules) if len(set(ids)) < len(ids) else rules)
 
 
-def rule_file(prepared: Prepared, plain: PlainModel, rules: Tree) -> RuleSet:
+def build_rule_set(prepared: PreparedRun, plain: PlainModel, rules: Tree) -> RuleSet:
     """The rules as a `RuleSet` that also remembers the run's objective and how its log was read."""
     reading, log = prepared.settings.model_dump(include=REMEMBERED), prepared.inputs.log
     read = log.reading
@@ -274,7 +282,7 @@ def rule_file(prepared: Prepared, plain: PlainModel, rules: Tree) -> RuleSet:
     return RuleSet(**reading, columns=columns, reference=plain.reference, rules=rules)
 
 
-def _build_profile(prepared: Prepared, trials: Trials) -> Profile:
+def _build_profile(prepared: PreparedRun, trials: Trials) -> Profile:
     """The agent's profile: the size of the training data, the target, and the limits on its rules."""
     settings, split, train = prepared.settings, prepared.split, prepared.split.train.interactions
     return Profile(
@@ -294,7 +302,7 @@ def _build_profile(prepared: Prepared, trials: Trials) -> Profile:
     )
 
 
-def _learner_scope(split: Split, profile: Profile, trials: Trials) -> Scope:
+def _learner_scope(split: Split, profile: Profile, trials: Trials) -> SearchSpace:
     """The terms that the learner may make rules of, with the off-target condition and the horizon."""
     terms = trials.folds[0].matcher.signals.searchable(profile.ignored_columns)
     # Losses would need a second model trained, and SQL would need a table of them.
@@ -307,4 +315,6 @@ def _learner_scope(split: Split, profile: Profile, trials: Trials) -> Scope:
         terms = [term for term in terms if not (isinstance(term, Signal) and term.name == RECENT_SHARE)]
         terms += [recent_share(days * times) for times in _RECENT_HORIZONS]
     off_target = profile.off_target if profile.off_target and profile.allows(profile.off_target) else None
-    return Scope(tuple(term for term in terms if not profile.objection(term)), off_target, days)
+    return SearchSpace(
+        tuple(term for term in terms if not profile.why_term_is_barred(term)), off_target, days
+    )

@@ -12,7 +12,7 @@ from ruleagent.backtest.folds import Fold, Objective
 from ruleagent.backtest.windows import NO_BACKTEST, Period, Windows, plan_windows
 from ruleagent.core.arrays import Ints, Mask
 from ruleagent.core.errors import InputError
-from ruleagent.core.random_streams import generator, stream
+from ruleagent.core.random_streams import generator, stream_key
 from ruleagent.core.settings import DAY_IN_SECONDS, Settings, SplitKind, horizon_in_seconds
 from ruleagent.logs.events import Events, Pairs, positions
 from ruleagent.logs.splits import TEST, TRAIN, VALID, clusters_of, inner_splits, sample_users, split_events
@@ -23,7 +23,7 @@ from ruleagent.rules.signals.table import SignalTable
 from ruleagent.runs.steps.inputs import Inputs
 
 if TYPE_CHECKING:
-    from ruleagent.rules.signals.in_duckdb import Rest
+    from ruleagent.rules.signals.in_duckdb import UnsampledTotals
 
 # Validation, the test and any further fold must each score at least so many users.
 LEAST_SCORED_USERS = 5
@@ -38,7 +38,7 @@ _PARTS_OF_VALIDATION = 4
 _MOST_USERS_TO_CONFIRM = 30_000
 
 # Gives the aggregates of the users outside a sample, up to a time if one is given.
-RestUntil = Callable[[int | None], "Rest"]
+RestUntil = Callable[[int | None], "UnsampledTotals"]
 # Gives the IDs of the accounts that are flagged in the log as it stood at a time, or with None at its end.
 Flagging = Callable[[int | None], pa.Array | None]
 
@@ -85,9 +85,9 @@ def draw_sample(inputs: Inputs, settings: Settings, most_pairs: int | None) -> S
 def rest_in_memory(events: Events, left_out: Mask) -> RestUntil:
     """A cached function that aggregates the events outside a sample, up to a given time, in DuckDB."""
     # DuckDB and sqlglot are slow to load, and a log that is searched whole needs neither here.
-    from ruleagent.rules.signals.in_duckdb import rest_of
+    from ruleagent.rules.signals.in_duckdb import unsampled_totals
 
-    return cache(partial(rest_of, events, left_out, _numeric_columns(events)))
+    return cache(partial(unsampled_totals, events, left_out, _numeric_columns(events)))
 
 
 def sample_of_spark(inputs: Inputs, events: Events, reading: Settings) -> Sample:
@@ -95,14 +95,16 @@ def sample_of_spark(inputs: Inputs, events: Events, reading: Settings) -> Sample
 
     `events` are the sample's, with the columns that `reading` derives.
     """
-    from ruleagent.scoring.sql.spark import rest_on_cluster
+    from ruleagent.scoring.sql.spark import aggregate_unsampled_users
 
     assert inputs.on_cluster is not None
     frame, pairs, share = inputs.left_on_cluster, inputs.pairs, inputs.on_cluster.share
     numeric = [name for name in _numeric_columns(events) if name not in events.origins]
     log = inputs.log
-    reading = reading.filled({"date_order": log.reading.date_order, "decimal": log.reading.decimal})
-    rest = partial(rest_on_cluster, frame, events.roles, reading, log.sides, numeric, pairs.item_ids)
+    reading = reading.with_defaults({"date_order": log.reading.date_order, "decimal": log.reading.decimal})
+    rest = partial(
+        aggregate_unsampled_users, frame, events.roles, reading, log.sides, numeric, pairs.item_ids
+    )
     return Sample(pairs, share, cache(rest))
 
 
@@ -121,7 +123,7 @@ class Split:
     settings: Settings
     sample: Sample
     # What the last refit trains on: the log's events first, then those of any validation file.
-    everything: Pairs
+    all_pairs: Pairs
     objective: Objective
     # The latest first. The first has all the training pairs of the others.
     validation: list[Fold] = field(default_factory=list)
@@ -182,23 +184,23 @@ class Split:
     def matcher_on(self, pairs: Pairs) -> PairMatcher:
         """A matcher for conditions on these pairs, whose signals count the users outside the sample too."""
         return PairMatcher(
-            SignalTable(pairs, threads=self.settings.thread_count, rest=self.rest_beside(pairs))
+            SignalTable(pairs, threads=self.settings.thread_count, rest=self.unsampled_aggregates(pairs))
         )
 
-    def rest_beside(self, pairs: Pairs) -> "Rest | None":
+    def unsampled_aggregates(self, pairs: Pairs) -> "UnsampledTotals | None":
         """What the users outside the sample add to the signals of these pairs."""
-        if self.sample.rest is None or (pairs is self.everything and self.sample.chosen is not None):
+        if self.sample.rest is None or (pairs is self.all_pairs and self.sample.chosen is not None):
             return None
         # Past a cutoff, their pairs would tell which items are about to be popular.
         return self.sample.rest(self.cutoff_of(pairs))
 
     def cutoff_of(self, pairs: Pairs) -> int | None:
         """The time after which nothing of the log may be known beside these pairs, if there is one."""
-        if self.kind not in ("backtest", "cutoff") or pairs is self.everything:
+        if self.kind not in ("backtest", "cutoff") or pairs is self.all_pairs:
             return None
-        return int(pairs.events.clock.max())
+        return int(pairs.events.known_times.max())
 
-    def facts(self) -> dict[str, Any]:
+    def describe(self) -> dict[str, Any]:
         """The split's kind and counts, for the summary."""
         return {
             "kind": self.kind,
@@ -266,7 +268,10 @@ def _plan_windows(split: Split) -> Windows | None:
     """The periods of a backtest's rolling windows, or None if the log has no room for them."""
     sampled, objective = split.sample.pairs, split.objective
     events, data = sampled.events, sampled.interactions
-    starts, keys = events.clock[sampled.first_event], data.users.astype(np.int64) * data.n_items + data.items
+    starts, keys = (
+        events.known_times[sampled.first_event],
+        data.users.astype(np.int64) * data.n_items + data.items,
+    )
 
     def scored_users(period: Period) -> int:
         """Counts the users that a window would score, ignoring candidates and values, without its fold."""
@@ -286,11 +291,11 @@ def _split_into_windows(split: Split, windows: Windows, flagging: Flagging) -> S
     """Fills a blank split with a fold for each planned window, trained on all events up to its cutoff."""
     events, test_start = split.sample.pairs.events, windows.test[0][0] if windows.test else None
     trains = {
-        period: split.matcher_on(Pairs(events.where(events.clock <= period[0])))
+        period: split.matcher_on(Pairs(events.where(events.known_times <= period[0])))
         for period in (*windows.validation, *windows.test)
     }
     seen = trains[windows.test[0]] if windows.test else split.matcher_on(split.sample.pairs)
-    objective = split.objective.frozen(seen)
+    objective = split.objective.with_fixed_percentiles(seen)
 
     def folds(periods: list[Period], flagged: pa.Array | None) -> list[Fold]:
         made = [objective.fold(trains[span], _events_during(events, span), flagged, span) for span in periods]
@@ -313,14 +318,14 @@ def _split_once(split: Split, flagged: pa.Array | None) -> Split:
     part = split_events(sample.pairs, split.kind, seed, valid=not inputs.valid, test=not inputs.test)
     if inputs.valid is not None:
         valid, name = inputs.valid.events(), inputs.valid.raw.name
-        everything = Pairs(inputs.pairs.events.followed_by(valid, name))
-        events = events.followed_by(sample.restrict(valid), name)
+        everything = Pairs(inputs.pairs.events.concat(valid, name))
+        events = events.concat(sample.restrict(valid), name)
         part = np.append(part, np.full(len(events) - len(part), VALID))
-    split = replace(split, everything=everything, parts=part[: len(sample.pairs.events)], flagged=flagged)
+    split = replace(split, all_pairs=everything, parts=part[: len(sample.pairs.events)], flagged=flagged)
     holds_all = (part != TEST).sum() == len(everything.events)
     train = split.matcher_on(Pairs(events.where(part == TRAIN)))
     seen = split.matcher_on(everything if holds_all else Pairs(events.where(part != TEST)))
-    objective = split.objective.frozen(seen)
+    objective = split.objective.with_fixed_percentiles(seen)
     test_events = events.where(part == TEST) if inputs.test is None else sample.restrict(inputs.test.events())
     validation = [objective.fold(train, events.where(part == VALID), flagged)]
     test = [objective.fold(seen, test_events, flagged)]
@@ -333,7 +338,7 @@ def whole_log_fold(split: Split) -> Fold:
     events, chosen, given = inputs.pairs.events, split.sample.chosen, inputs.valid
     assert chosen is not None
     if period := split.validation[0].holdout.period:
-        train, held = events.where(events.clock <= period[0]), _events_during(events, period)
+        train, held = events.where(events.known_times <= period[0]), _events_during(events, period)
     else:
         part = split_events(inputs.pairs, split.kind, seed, valid=given is None, test=not inputs.test)
         assert split.parts is not None
@@ -342,8 +347,10 @@ def whole_log_fold(split: Split) -> Fold:
         held = events.where(part == VALID) if given is None else given.events()
     matcher = PairMatcher(SignalTable(Pairs(train), threads=split.settings.thread_count))
     fold = split.objective.fold(matcher, held.where(~split.sample.is_sampled(held)), split.flagged)
-    return replace(fold, holdout=fold.holdout.of_at_most(_MOST_USERS_TO_CONFIRM, stream(seed, "whole log")))
+    return replace(
+        fold, holdout=fold.holdout.sample_users(_MOST_USERS_TO_CONFIRM, stream_key(seed, "whole log"))
+    )
 
 
 def _events_during(events: Events, period: Period) -> Events:
-    return events.where((events.clock > period[0]) & (events.clock <= period[1]))
+    return events.where((events.known_times > period[0]) & (events.known_times <= period[1]))

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from ruleagent._version import __version__
-from ruleagent.agent.memory import Discovery
+from ruleagent.agent.memory import SearchOutcome
 from ruleagent.backtest.arms import Arm
-from ruleagent.backtest.verdict import FELL_BACK, sentence, standings, strongest
+from ruleagent.backtest.verdict import FELL_BACK, rule_standings, strongest_arm, verdict_sentence
 from ruleagent.logs.times import as_iso
 from ruleagent.logs.values import round_significant
 from ruleagent.rules.judgement import Judgement
 from ruleagent.rules.schema import factors_of
 from ruleagent.runs.steps.comparison import Comparison
-from ruleagent.runs.steps.prepare import Prepared
+from ruleagent.runs.steps.prepare import PreparedRun
 from ruleagent.runs.steps.search import SearchResult
 from ruleagent.runs.steps.splitting import Split
 
@@ -25,17 +25,19 @@ _UNSCORED = {"new_user": "new_users", "new_item": "new_items", "already_in_train
 
 
 def summarise(
-    prepared: Prepared, found: SearchResult, comparison: Comparison, searched: Judgement, final: Judgement
+    prepared: PreparedRun, found: SearchResult, comparison: Comparison, searched: Judgement, final: Judgement
 ) -> dict[str, Any]:
     """The contents of `summary.json`. `searched` judges the training pairs, and `final` all pairs."""
     arms, discovery, confirmed = comparison.arms, found.discovery, found.confirmed
     described = {name: _describe_arm(arm) for name, arm in arms.items()}
     margins, verdict = comparison.margins, comparison.verdict
-    split, best = prepared.split, strongest(margins)
+    split, best = prepared.split, strongest_arm(margins)
     unscored = _unscored_shares(split)
     sentences = [
         FELL_BACK * split.fell_back,
-        sentence(verdict, margins, discovery is not None, described["popular"]["model"] == "trending"),
+        verdict_sentence(
+            verdict, margins, discovery is not None, described["popular"]["model"] == "trending"
+        ),
         _sentence_on_unscored(unscored, "held-out" if split.kind == "random" else "later"),
     ]
     if (share := split.sample.share) < 1:
@@ -54,8 +56,8 @@ def summarise(
         "rules": _describe_rules(prepared, comparison, searched, final),
         "arms": described,
         "models": found.plain.backbone.considered,
-        "data": prepared.inputs.facts() | {"split": prepared.split.facts()},
-        "accounts": prepared.accounts.facts(split.everything, final.weights),
+        "data": prepared.inputs.describe() | {"split": prepared.split.describe()},
+        "accounts": prepared.accounts.describe(split.all_pairs, final.weights),
         "search": discovery and _describe_search(discovery),
         "whole_log": whole_log,
         "llm": discovery and _describe_llm(discovery),
@@ -68,14 +70,14 @@ def summarise(
 
 
 def _describe_rules(
-    prepared: Prepared, comparison: Comparison, searched: Judgement, final: Judgement
+    prepared: PreparedRun, comparison: Comparison, searched: Judgement, final: Judgement
 ) -> list[dict[str, Any]]:
     """The summary's entry for each rule: its definition, the shares that it covers, and its worth on test."""
     worth = comparison.worth
-    pair_of_row = prepared.split.everything.of_event[: len(prepared.inputs.pairs.events)]
+    pair_of_row = prepared.split.all_pairs.of_event[: len(prepared.inputs.pairs.events)]
     deciding = {rule.id for index, rule in enumerate(final.rules) if index in final.decider}
     lone = sum(bool(factors_of(rule)) for rule in final.rules) == 1
-    standing = standings(worth, deciding, comparison.verdict if lone else None)
+    standing = rule_standings(worth, deciding, comparison.verdict if lone else None)
     return [
         {
             **rule.model_dump(mode="json", include=_RULE_KEYS),
@@ -133,7 +135,7 @@ def _describe_arm(arm: Arm) -> dict[str, Any]:
     }
 
 
-def _describe_search(discovery: Discovery) -> dict[str, Any]:
+def _describe_search(discovery: SearchOutcome) -> dict[str, Any]:
     """The summary's entry for the search: its reasoner, its counts of steps, and why it stopped."""
     trials = [trial for step in discovery.steps for trial in step.outcome.trials]
     kept = [trial.kept for trial in trials if trial.proposal.by != "builtin"]
@@ -146,7 +148,7 @@ def _describe_search(discovery: Discovery) -> dict[str, Any]:
     } | ({} if discovery.reasoner == "builtin" else by_model)
 
 
-def _describe_llm(discovery: Discovery) -> dict[str, Any] | None:
+def _describe_llm(discovery: SearchOutcome) -> dict[str, Any] | None:
     """The summary's entry for the language model's usage, or None if none was used."""
     if discovery.usage.totals is None:
         return None

@@ -31,7 +31,7 @@ _NAMED_ZONE = "^.*:[0-9]{2}.* [A-Z]{3,5}$"
 _OVER_12, _UP_TO_12 = "(1[3-9]|2[0-9]|3[01])[-/. ]", "(0?[1-9]|1[0-2])[-/. ]"
 _UNIT = (
     "CASE WHEN 2 * digits > numbers THEN 'digits' "
-    f"WHEN 2 * days > numbers AND small - days <= {times.FEW} * numbers THEN 'days' "
+    f"WHEN 2 * days > numbers AND small - days <= {times.MAX_BAD_SHARE} * numbers THEN 'days' "
     "WHEN 2 * small >= numbers + written THEN 's' ELSE 'epoch' END"
 )
 
@@ -126,7 +126,7 @@ class ColumnCasts:
             case.when(matches(text, CODE), exp.null(), copy=False)
         if to != "flag":
             for style, group in (("comma", "."), ("point", ",")):
-                bare = self.dialect.replaced(text, f"[{group} '\xa0\u202f]")
+                bare = self.dialect.remove_matches(text, f"[{group} '\xa0\u202f]")
                 fits = exp.and_(self._decimal_mark.eq(style), matches(text, SPELLINGS[style]))
                 case.when(fits, sql("CAST(REPLACE(x, ',', '.') AS DOUBLE)", x=bare), copy=False)
             case.when(matches(text, NUMBER_PATTERN), sql("CAST(x AS DOUBLE)", x=text), copy=False)
@@ -197,9 +197,9 @@ class ColumnCasts:
             refuse("^.*[0-9].*$", "Give the column a type, as this is no ISO date: ")
             return case
         order = literal(self.settings.date_order) if self.settings.date_order else self._time_format[1]
-        refuse(dates.DOUBTFUL, "Pass --date-order, or correct the date ")
+        refuse(dates.AMBIGUOUS_DATE, "Pass --date-order, or correct the date ")
         refuse(_NAMED_ZONE, "The name of a zone is ambiguous. Write an offset in ")
-        read = exp.var(dates.in_sql(dialect.write(text), dialect.write(order), dialect.name))
+        read = exp.var(dates.date_parser_sql(dialect.write(text), dialect.write(order), dialect.name))
         return sql("COALESCE(x, y)", x=read, y=case)
 
     def _number_as_time(self, given: str | None) -> Sql:

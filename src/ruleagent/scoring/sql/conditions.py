@@ -5,16 +5,27 @@ from collections.abc import Callable
 from sqlglot import exp
 
 from ruleagent.logs.casts import Cast
-from ruleagent.logs.dialects import Dialect, Names, Sql, Steps, column, concat, literal, matches, select, sql
+from ruleagent.logs.dialects import (
+    Aliases,
+    Dialect,
+    Sql,
+    Steps,
+    column,
+    concat,
+    literal,
+    matches,
+    select,
+    sql,
+)
 from ruleagent.logs.roles import Roles
 from ruleagent.logs.values import format_number
 from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents
-from ruleagent.rules.matching import not_for_rows
+from ruleagent.rules.matching import pair_only_error
 from ruleagent.rules.signals.behaviour import DATED, END_OF_LOG
 from ruleagent.rules.signals.catalogue import CATALOGUE, is_stored, needs_accounts, write_term
 from ruleagent.rules.signals.query import EVENTS, ITEM, SIGNALS, USER, SignalQuery
 from ruleagent.rules.signals.terms import Arithmetic, Column, Percentile, Signal, Term, column_of
-from ruleagent.rules.types import typed
+from ruleagent.rules.types import resolve_types
 from ruleagent.scoring.sql.cells import finite
 
 # The step that reads the table of stored signals.
@@ -44,7 +55,7 @@ class Translator:
     """Translates conditions on the rows of one step of a query to SQL, and writes steps for percentiles."""
 
     def __init__(
-        self, step: str, dialect: Dialect, names: Names, roles: Roles, cast: Callable[[str, Cast], Sql]
+        self, step: str, dialect: Dialect, names: Aliases, roles: Roles, cast: Callable[[str, Cast], Sql]
     ) -> None:
         self._step, self.dialect, self._names, self.roles, self._cast = step, dialect, names, roles, cast
         self.percentile_step = f"{step}_percentiles"
@@ -55,12 +66,12 @@ class Translator:
     def _operand(self, term: Column | Signal, to: Cast) -> Sql:
         """SQL for a column as the given type. A single row has no signals."""
         if not isinstance(term, Column):
-            raise not_for_rows(write_term(term))
+            raise pair_only_error(write_term(term))
         return self._cast(term.name, to)
 
     def _over_events(self, condition: OverEvents) -> Sql:
         """Refuses `any(...)` and `none(...)`, which only a pair can satisfy."""
-        raise not_for_rows(str(condition))
+        raise pair_only_error(str(condition))
 
     def value(self, term: Term, to: Cast = "number") -> Sql:
         """SQL for the value of a column, a signal or arithmetic on them."""
@@ -82,7 +93,7 @@ class Translator:
             case OverEvents():
                 return self._over_events(condition)
         if condition.cast is None:
-            return self.condition(typed(condition, self.roles).condition)
+            return self.condition(resolve_types(condition, self.roles).condition)
         return self._comparison(self.value(condition.term, condition.cast), condition)
 
     def _comparison(self, value: Sql, test: Comparison) -> Sql:
@@ -93,7 +104,7 @@ class Translator:
         if operator.startswith("not "):
             return exp.not_(self._comparison(value, test.opposite()), copy=False)
         if isinstance(against, tuple):
-            return self.dialect.among(value, against)
+            return self.dialect.is_in(value, against)
         if isinstance(against, Percentile):
             return sql(f"x {operator} y", x=value, y=self.percentile(test.term, against))
         if operator == "contains":

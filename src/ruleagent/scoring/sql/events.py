@@ -6,8 +6,8 @@ from sqlglot import exp
 
 from ruleagent.core.errors import InputError
 from ruleagent.logs.casts import Cast
-from ruleagent.logs.dialects import DERIVED, Names, Sql, Steps, column, concat, literal, select, sql
-from ruleagent.logs.times import FEW
+from ruleagent.logs.dialects import DERIVED, Aliases, Sql, Steps, column, concat, literal, select, sql
+from ruleagent.logs.times import MAX_BAD_SHARE
 from ruleagent.rules.signals.query import EVENTS, ITEM, TIME, USER
 from ruleagent.rules.signals.terms import Column
 from ruleagent.scoring.sql.conditions import Translator, arithmetic, double
@@ -25,7 +25,7 @@ class EventQuery:
 
     def __init__(self, log: EventSource, history: EventSource | None = None) -> None:
         needs = self._needs = log.needs
-        self._log, self._history, self._dialect, self._names = log, history, log.dialect, Names()
+        self._log, self._history, self._dialect, self._names = log, history, log.dialect, Aliases()
         self._formulas = {formula.name: formula for formula in needs.formulas}
         self._read: dict[str, tuple[str, Cast]] = {}
         self._keys = [USER, ITEM, *[TIME] * (log.time is not None)]
@@ -115,8 +115,8 @@ class EventQuery:
 
         if roles.time is not None:
             unread = sql(f"{_TIME_TEXT} IS NOT NULL AND {TIME} IS NULL")
-            problem = f"Over {FEW:.0%} of {roles.time} cannot be read as times, such as "
-            many = sql(f"x > {FEW} * COUNT(*)", x=rows_where(unread))
+            problem = f"Over {MAX_BAD_SHARE:.0%} of {roles.time} cannot be read as times, such as "
+            many = sql(f"x > {MAX_BAD_SHARE} * COUNT(*)", x=rows_where(unread))
             refuse(many, concat(problem, example(column(_TIME_TEXT), unread)))
         problem = f"No row has all of {', '.join(roles.names[:3])}. Check those columns."
         refuse(rows_where(usable).eq(0), literal(problem))

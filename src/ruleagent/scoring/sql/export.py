@@ -9,12 +9,18 @@ from sqlglot import exp
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import Settings, Side
 from ruleagent.logs.dates import ENGINES
-from ruleagent.logs.dialects import dialect_named, remark
+from ruleagent.logs.dialects import comment_safe, dialect_named
 from ruleagent.logs.roles import Roles
-from ruleagent.logs.side_columns import given_id, idle_note, own_id, qualified, require_sides
+from ruleagent.logs.side_columns import (
+    given_id_column,
+    log_id_column,
+    qualified,
+    require_sides,
+    unused_table_note,
+)
 from ruleagent.rules.schema import RuleSet
-from ruleagent.rules.signals.catalogue import no_time_for, write_term
-from ruleagent.scoring.sql.needs import Needs
+from ruleagent.rules.signals.catalogue import missing_time_error, write_term
+from ruleagent.scoring.sql.needs import Requirements
 from ruleagent.scoring.sql.source import LOG, StoredSide, StoredTable, TableSource, is_field
 from ruleagent.scoring.sql.weights import WeightQuery
 
@@ -23,7 +29,7 @@ _USUAL = Roles("user_id", "item_id", "timestamp")
 
 
 @dataclass(frozen=True)
-class Tables:
+class TableNames:
     """The names of the tables that an exported query reads."""
 
     log: str
@@ -33,15 +39,15 @@ class Tables:
 
 
 def export_query(
-    rules: RuleSet, name: str, tables: Tables, settings: Settings, notes: list[str], as_of: int | None
+    rules: RuleSet, name: str, tables: TableNames, settings: Settings, notes: list[str], as_of: int | None
 ) -> str:
     """The rules as SQL text in the dialect of that `name`. `notes` gain whatever was assumed, and head it."""
-    dialect, needs = dialect_named(name), Needs.of(rules)
+    dialect, needs = dialect_named(name), Requirements.of(rules)
     roles = _column_roles(needs, settings, notes)
     if needs.time_signals and roles.time is None:
-        raise no_time_for(needs.time_signals[0].name)
+        raise missing_time_error(needs.time_signals[0].name)
     sides = _side_tables(needs, roles, tables.sides, settings, notes)
-    settings = rules.columns.with_habits(settings) if rules.columns else settings
+    settings = rules.columns.fill_formats(settings) if rules.columns else settings
     habits = (settings, *(side.stored.settings for side in sides))
     if dialect.name not in ENGINES and any(table.date_order for table in habits):
         notes.append("The query stops at dates such as 14/11/2023. Give such columns a type.")
@@ -77,7 +83,7 @@ def export_query(
         f"By ruleagent: each row of {tables.log}, with ra_weight and ra_rule.",
         "If the engine calls those ambiguous, the table has them from an earlier run. Drop them first.",
     )
-    comments = [f"-- {remark(line)}" for line in (*opening, *notes)]
+    comments = [f"-- {comment_safe(line)}" for line in (*opening, *notes)]
     return "\n".join([*comments, dialect.write(query), ""])
 
 
@@ -96,7 +102,7 @@ def _parse_table(name: str) -> exp.Table:
 
 
 def _side_tables(
-    needs: Needs, roles: Roles, tables: Mapping[Side, str], settings: Settings, notes: list[str]
+    needs: Requirements, roles: Roles, tables: Mapping[Side, str], settings: Settings, notes: list[str]
 ) -> list[StoredSide]:
     """The side tables that the rules may read. The engine finds a column that the file does not place."""
     rules, remembered, sides = needs.rules, needs.rules.side_tables or {}, []
@@ -114,15 +120,15 @@ def _side_tables(
                 own[name] = bare
         perhaps = () if known else tuple(unplaced)
         if not own and not perhaps:
-            notes.append(idle_note(side))
+            notes.append(unused_table_note(side))
             continue
-        key = given_id(side, settings) or (known and known.id)
+        key = given_id_column(side, settings) or (known and known.id)
         if not key:
-            key = own_id(side, roles)
+            key = log_id_column(side, roles)
             notes.append(f"The query takes {key} for the ID column of {table}. See --{side}-id.")
         dotted = rules.columns.dotted if rules.columns else None
         dotted = dotted and tuple(name.removeprefix(prefix) for name in dotted)
-        stored = StoredTable(_parse_table(table), known.with_habits(settings) if known else settings, dotted)
+        stored = StoredTable(_parse_table(table), known.fill_formats(settings) if known else settings, dotted)
         sides.append(StoredSide(side, stored, key, own, perhaps))
     if any(side.unplaced for side in sides):
         notes.append(
@@ -132,7 +138,7 @@ def _side_tables(
     return sides
 
 
-def _column_roles(needs: Needs, settings: Settings, notes: list[str]) -> Roles:
+def _column_roles(needs: Requirements, settings: Settings, notes: list[str]) -> Roles:
     """The user, item and time columns: from the options, or the rule file, or else the usual names."""
     given = {"user": settings.user_col, "item": settings.item_col, "time": settings.time_col}
     if (known := needs.rules.columns) is not None:

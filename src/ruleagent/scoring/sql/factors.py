@@ -30,7 +30,7 @@ class TreeSql:
     # The id of the one that did. It means nothing where the factor is 1.
     setter: Sql
 
-    def of_setter(self, values: list[Sql]) -> Sql:
+    def pick_by_setter(self, values: list[Sql]) -> Sql:
         """SQL that picks, from a value for each of `paths`, that of the rule that set the factor."""
         if len(values) == 1:
             return values[0]
@@ -76,7 +76,7 @@ class Factors:
 
     def weight(self) -> Sql:
         """SQL for a pair's weight: the product of all the trees' factors."""
-        return chain("*", [tree.factor for tree in self.trees] or [double(1)])
+        return sum_or_product("*", [tree.factor for tree in self.trees] or [double(1)])
 
     def noise_weight(self) -> Sql:
         """SQL for the product of only those factors that a rule of a noise kind has set."""
@@ -86,9 +86,11 @@ class Factors:
             if all(noisy):
                 factors.append(tree.factor)
             elif any(noisy):
-                by_kind = tree.of_setter([tree.factor.copy() if counts else literal(1) for counts in noisy])
+                by_kind = tree.pick_by_setter(
+                    [tree.factor.copy() if counts else literal(1) for counts in noisy]
+                )
                 factors.append(sql("COALESCE(x, 1)", x=by_kind))
-        return chain("*", factors or [double(1)])
+        return sum_or_product("*", factors or [double(1)])
 
     def deciding_rule(self) -> Sql:
         """SQL for the id of the rule with the lowest factor under 1, or else the first over 1, or null."""
@@ -148,11 +150,13 @@ def where_fires(fires: Sql | None, value: Sql, otherwise: float) -> Sql:
     return exp.Case(ifs=[exp.If(this=fires, true=value)], default=literal(otherwise))
 
 
-def chain(sign: str, parts: list[Sql]) -> Sql:
+def sum_or_product(sign: str, parts: list[Sql]) -> Sql:
     """SQL for the sum or the product of `parts`, from left to right."""
     if len(parts) > _LONGEST_CHAIN:
         starts = range(0, len(parts), _LONGEST_CHAIN)
-        return chain(sign, [exp.paren(chain(sign, parts[n : n + _LONGEST_CHAIN])) for n in starts])
+        return sum_or_product(
+            sign, [exp.paren(sum_or_product(sign, parts[n : n + _LONGEST_CHAIN])) for n in starts]
+        )
     result = parts[0].copy()
     for part in parts[1:]:
         result = (exp.Mul if sign == "*" else exp.Add)(this=result, expression=part.copy())

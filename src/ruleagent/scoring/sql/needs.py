@@ -7,20 +7,20 @@ from functools import cached_property
 from ruleagent.core.errors import InputError
 from ruleagent.logs.casts import Cast
 from ruleagent.logs.derive import Formula, parse_formula
-from ruleagent.logs.formats.column_names import as_spelled
+from ruleagent.logs.formats.column_names import match_case
 from ruleagent.logs.roles import Roles
-from ruleagent.logs.survey import Hints
+from ruleagent.logs.inference import Hints
 from ruleagent.rules.conditions import Comparison, Condition, comparisons, signals_in
-from ruleagent.rules.named_values import conditions_of, hints_for
+from ruleagent.rules.named_values import conditions_of, reading_hints
 from ruleagent.rules.parser import parse_condition
-from ruleagent.rules.schema import RuleSet, conditions_in, needs_of
+from ruleagent.rules.schema import RuleSet, conditions_in, own_conditions
 from ruleagent.rules.signals import catalogue
 from ruleagent.rules.signals.columns import OVER_EVENTS
 from ruleagent.rules.signals.terms import Column, Percentile, columns_of
-from ruleagent.rules.types import Fault, faults_of, typed
+from ruleagent.rules.types import ColumnFault, faults_of, resolve_types
 
 
-class Needs:
+class Requirements:
     """What a set of rules requires of a log: columns and their casts, times, and stored signals."""
 
     def __init__(
@@ -40,7 +40,7 @@ class Needs:
         self.rating_columns = list(dict.fromkeys(ratings))
 
     @classmethod
-    def of(cls, rules: RuleSet, *further: Condition) -> "Needs":
+    def of(cls, rules: RuleSet, *further: Condition) -> "Requirements":
         """Collects the requirements of the rules, their `keep` and formulas, and any `further` conditions."""
         keep = None if rules.keep is None else parse_condition(rules.keep, columns_only=True)
         conditions = [*conditions_in(rules.rules), *([keep] if keep else []), *further]
@@ -58,8 +58,8 @@ class Needs:
     def hints(self) -> Hints:
         """What the reader of a log must know of the rules, such as the columns and values that they name."""
         rules = self.rules
-        filling, sides = rules.columns.filling if rules.columns else None, rules.side_tables or {}
-        hints = hints_for(conditions_of(rules), ())
+        filling, sides = rules.columns.fill_settings if rules.columns else None, rules.side_tables or {}
+        hints = reading_hints(conditions_of(rules), ())
         return replace(hints, filling=filling, columns=self.columns, tested=self.columns, sides=sides)
 
     def casts(self, roles: Roles) -> list[tuple[str, Cast]]:
@@ -67,12 +67,12 @@ class Needs:
         every = (
             (column.name, cast)
             for test in self.comparisons
-            for cast in typed(test, roles).casts
+            for cast in resolve_types(test, roles).casts
             for column in columns_of(test.term)
         )
         return sorted({(name, cast) for name, cast in every if name in self.columns and cast})
 
-    def faults(self, roles: Roles) -> list[Fault]:
+    def faults(self, roles: Roles) -> list[ColumnFault]:
         """The ways in which the cells of the log's columns could be unfit for the rules' comparisons."""
         return [fault for fault in faults_of(self.comparisons, roles) if fault.column in self.columns]
 
@@ -86,16 +86,16 @@ class Needs:
         return [
             rule.id
             for rule in self.rules.walk()
-            if any(looks_back(test) for condition in needs_of(rule) for test in comparisons(condition))
+            if any(looks_back(test) for condition in own_conditions(rule) for test in comparisons(condition))
         ]
 
     def require(self, names: Collection[str], timed: bool) -> None:
         """Refuses a log with these columns if it lacks a needed column or times, or has a derived name."""
         for name in self.columns:
-            if as_spelled(name, names) not in names:
-                raise catalogue.absent_column(name, names)
+            if match_case(name, names) not in names:
+                raise catalogue.missing_column_error(name, names)
         for formula in self.formulas:
             if formula.name in names:
                 raise InputError(f"--derive would replace the column {formula.name!r}. Choose a new name.")
         if self.time_signals and not timed:
-            raise catalogue.no_time_for(self.time_signals[0].name)
+            raise catalogue.missing_time_error(self.time_signals[0].name)

@@ -13,7 +13,7 @@ from ruleagent.rules.judgement import NOISE_COEFFICIENT, SUPPORT_COEFFICIENT
 from ruleagent.rules.reasons import FACTOR_SCALE, MOST_NAMED, NO_RULE_REASON, TINY_FACTOR, Piece, TermValue
 from ruleagent.rules.schema import Rule
 from ruleagent.scoring.sql.conditions import Translator
-from ruleagent.scoring.sql.factors import Columns, TreeSql, chain
+from ruleagent.scoring.sql.factors import Columns, TreeSql, sum_or_product
 
 
 def confidence(noise: Sql, support: Sql) -> Sql:
@@ -29,7 +29,7 @@ def confidence(noise: Sql, support: Sql) -> Sql:
 def count_of_factors(trees: list[TreeSql]) -> Sql:
     """The SQL for the number of top-level rules whose factor for a pair is not 1."""
     counts: list[Sql] = [exp.var(f"CASE WHEN {tree.factor.name} <> 1 THEN 1 ELSE 0 END") for tree in trees]
-    return chain("+", counts or [literal(0)])
+    return sum_or_product("+", counts or [literal(0)])
 
 
 def reason(trees: list[TreeSql], count: Sql, pairs: Translator) -> tuple[Sql, Columns]:
@@ -88,10 +88,10 @@ def reason(trees: list[TreeSql], count: Sql, pairs: Translator) -> tuple[Sql, Co
         further = exp.NEQ(
             this=exp.var(f"{named}{tree.factor.name} <> 1 AND ra_rule"), expression=tree.setter.copy()
         )
-        others.append(exp.Case(ifs=[exp.If(this=further, true=tree.of_setter(brief))]))
+        others.append(exp.Case(ifs=[exp.If(this=further, true=tree.pick_by_setter(brief))]))
     stated = exp.case().when(sql("x < 2", x=count), literal(""))
     for weight, names in weights.items():
-        stated.when(dialect.among(column("ra_rule"), names), literal(weight), copy=False)
+        stated.when(dialect.is_in(column("ra_rule"), names), literal(weight), copy=False)
     in_all = concat("; ", sql("CAST(x AS TEXT)", x=count), reasons.IN_ALL)
     others += [sql(f"CASE WHEN x > {MOST_NAMED} THEN y END", x=count, y=in_all)] if last_named else []
     first.else_(literal(NO_RULE_REASON), copy=False)

@@ -11,12 +11,12 @@ from ruleagent.core.settings import Settings, Side
 from ruleagent.logs.casts import Cast
 from ruleagent.logs.dates import MIDNIGHT
 from ruleagent.logs.dialects import Dialect, Sql, Steps, column, concat, select, sql
-from ruleagent.logs.formats.column_names import as_spelled
+from ruleagent.logs.formats.column_names import match_case
 from ruleagent.logs.roles import Roles
 from ruleagent.logs.side_columns import ROLE_OF
-from ruleagent.logs.survey import spellings_of_missing
+from ruleagent.logs.inference import spellings_of_missing
 from ruleagent.scoring.sql.cells import ColumnCasts, Type
-from ruleagent.scoring.sql.needs import Needs
+from ruleagent.scoring.sql.needs import Requirements
 
 LOG = "ra_log"
 _FIELD_PATH = re.compile(r"\w[\w ]*(\.\$?\w[\w -]*)+")
@@ -38,7 +38,7 @@ class EventSource:
     # Joined to each row before all else.
     lateral: Sql | None = None
 
-    def __init__(self, table: Sql, roles: Roles, needs: Needs, dialect: Dialect) -> None:
+    def __init__(self, table: Sql, roles: Roles, needs: Requirements, dialect: Dialect) -> None:
         self.table, self.roles, self.needs, self.dialect = table, roles, needs, dialect
         # For its side tables: how each is joined, the steps that make them, and checks that stop the query.
         self.side_joins, self.side_steps, self.side_checks = dict[str, Sql](), Steps(), list[Sql]()
@@ -86,7 +86,12 @@ class TableSource(EventSource):
     """Events in the user's SQL engine, whose cells are parsed and checked by the query itself."""
 
     def __init__(
-        self, log: StoredTable, sides: Sequence[StoredSide], roles: Roles, needs: Needs, dialect: Dialect
+        self,
+        log: StoredTable,
+        sides: Sequence[StoredSide],
+        roles: Roles,
+        needs: Requirements,
+        dialect: Dialect,
     ) -> None:
         super().__init__(log.table, roles, needs, dialect)
         self._log = log
@@ -114,7 +119,7 @@ class TableSource(EventSource):
         if roles.time:
             times = self._casts_of(roles.time)
             if roles.clock:
-                day = dialect.replaced(times.cast("text"), MIDNIGHT)
+                day = dialect.remove_matches(times.cast("text"), MIDNIGHT)
                 clock = sql("COALESCE(x, '')", x=self._casts_of(roles.clock).cast("text"))
                 times = replace(times, value=sql("TRIM(x)", x=concat(day, " ", clock)), known=None)
             self._times, self.time_text = times, times.cast("text")
@@ -140,7 +145,7 @@ class TableSource(EventSource):
         self, stored: StoredTable, alias: str | None, name: str, is_id: bool, named_values: Collection[str]
     ) -> ColumnCasts:
         """The casts of a column or a nested field of a table. With no alias, the engine finds the table."""
-        dialect, name = self.dialect, as_spelled(name, stored.stored_as)
+        dialect, name = self.dialect, match_case(name, stored.stored_as)
         if stored.dotted is None and alias and is_field(name):
             row = exp.column("ra_row", "ra_whole") if self.lateral and alias == LOG else dialect.row(alias)
             value = dialect.column_or_field(row, name)

@@ -10,19 +10,19 @@ from sqlglot import exp
 from ruleagent.core.settings import Settings
 from ruleagent.logs.derive import parse_formula
 from ruleagent.logs.dialects import SPARK
-from ruleagent.logs.formats.column_names import as_spelled
+from ruleagent.logs.formats.column_names import match_case
 from ruleagent.logs.roles import Roles
 from ruleagent.logs.side_tables import SideTable
 from ruleagent.logs.spark import with_plain_names
 from ruleagent.logs.values import Texts, Values
 from ruleagent.rules.conditions import Comparison
 from ruleagent.rules.schema import RuleSet
-from ruleagent.rules.signals.in_duckdb import Rest, item_query
+from ruleagent.rules.signals.in_duckdb import UnsampledTotals, item_query
 from ruleagent.rules.signals.query import ITEM
 from ruleagent.rules.signals.terms import Column, Signal, Term
 from ruleagent.scoring.sql.cells import Type
 from ruleagent.scoring.sql.events import EventQuery
-from ruleagent.scoring.sql.needs import Needs
+from ruleagent.scoring.sql.needs import Requirements
 from ruleagent.scoring.sql.source import StoredSide, StoredTable, TableSource
 
 _TYPES: dict[str, Type] = {"double": "double", "float": "float", "timestamp": "timestamp"}
@@ -37,7 +37,7 @@ def frame_as_table(frame: Any, settings: Settings) -> StoredTable:
     return StoredTable(temporary_view(plain), settings, (), types, stored_as)
 
 
-def upload_side_table(table: SideTable, needs: Needs, session: Any) -> StoredSide:
+def upload_side_table(table: SideTable, needs: Requirements, session: Any) -> StoredSide:
     """Sends to the cluster the columns that the rules need of a side table that was read here."""
 
     def to_arrow(values: Values) -> pa.Array:
@@ -46,7 +46,7 @@ def upload_side_table(table: SideTable, needs: Needs, session: Any) -> StoredSid
         numbers = pa.array(values.values, from_pandas=True)
         return numbers.cast(pa.bool_()) if values.boolean else numbers
 
-    own = {name: as_spelled(name, table.values) for name in needs.columns}
+    own = {name: match_case(name, table.values) for name in needs.columns}
     names = {name: f"column {number}" for number, name in enumerate(own) if own[name] in table.values}
     columns = {stored: to_arrow(table.values[own[name]])[:-1] for name, stored in names.items()}
     frame = session.createDataFrame(pa.table({"id": table.ids} | columns))
@@ -61,7 +61,7 @@ def temporary_view(frame: Any) -> exp.Table:
     return exp.to_table(name)
 
 
-def rest_on_cluster(
+def aggregate_unsampled_users(
     frame: Any,
     roles: Roles,
     settings: Settings,
@@ -69,7 +69,7 @@ def rest_on_cluster(
     names: list[str],
     items: pa.Array,
     until: int | None,
-) -> Rest:
+) -> UnsampledTotals:
     """Aggregates by item, on the cluster, the users that a sample left out, and the numeric columns `names`.
 
     Only a row for each of `items` is collected.
@@ -80,11 +80,11 @@ def rest_on_cluster(
     # The columns must be numbers, and may be empty.
     terms: list[Term] = [*(Signal("item_mean", (Column(name),)) for name in names), *map(Column, names)]
     reading = RuleSet(keep=settings.keep, derive=settings.derive)
-    needs = Needs.of(reading, *(Comparison(term, "is null") for term in terms))
+    needs = Requirements.of(reading, *(Comparison(term, "is null") for term in terms))
     session, used = frame.sparkSession, set(needs.columns)
     sides = [upload_side_table(table, needs, session) for table in tables if used & set(table.values)]
     events = EventQuery(TableSource(log, sides, roles, needs, SPARK))
     values = [events.value(name, "number") for name in names]
     query = item_query(SPARK, events.steps(), roles.time is not None, values, until)
     wanted = session.createDataFrame(pa.table({ITEM: items}))
-    return Rest(session.sql(SPARK.write(query)).join(wanted, ITEM, "semi").toArrow(), names)
+    return UnsampledTotals(session.sql(SPARK.write(query)).join(wanted, ITEM, "semi").toArrow(), names)

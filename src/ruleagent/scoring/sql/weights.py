@@ -4,7 +4,7 @@ from sqlglot import exp
 
 from ruleagent.logs.dialects import Sql, Steps, column, literal, select, sql, with_steps
 from ruleagent.rules.conditions import signals_in
-from ruleagent.rules.schema import conditions_in, is_bare_group, needs_of, paths
+from ruleagent.rules.schema import conditions_in, is_bare_group, own_conditions, paths
 from ruleagent.rules.signals.behaviour import ITEM_RECENCY, RECENCY
 from ruleagent.rules.signals.query import EVENTS, ITEM, SIGNALS, USER
 from ruleagent.scoring.sql import reasons
@@ -72,7 +72,7 @@ class WeightQuery:
         return with_steps(steps, exp.select(*counts, *shares).from_(WEIGHTS))
 
     def _drift_columns(self, factors: Factors) -> Columns:
-        """The columns that `shares` averages: whether each rule fires on a pair, and each `by`'s factor."""
+        """The columns that drift averages: whether each rule fires on a pair, and each `by`'s factor."""
         signals, new = self._pairs.signals, literal(1)
         if self._history is not None:
             new = signals.output(NEW, signals.fold("max", column(NEW), "new"))
@@ -90,5 +90,5 @@ class WeightQuery:
 def _reads_recency(path: Path) -> bool:
     """Whether the last rule of `path` depends on how old a pair or an item is."""
     below = conditions_in(path[-1].children) if is_bare_group(path[-1]) else []
-    conditions = [*(condition for rule in path for condition in needs_of(rule)), *below]
+    conditions = [*(condition for rule in path for condition in own_conditions(rule)), *below]
     return any(signal.name in (*RECENCY, *ITEM_RECENCY) for signal in signals_in(conditions))

@@ -11,7 +11,7 @@ from chat_server import KEY, ChatServer, calls, error, last_results, says, scori
 from helpers import TARGET, invoke, rated_log
 from ruleagent import InputError
 from ruleagent.agent.reasoners.llm.prompting import count_tokens
-from ruleagent.api.demo import findings
+from ruleagent.api.demo import match_planted_noise
 from ruleagent.core.cache import ResultCache
 from ruleagent.logs.shop import HIDDEN_KINDS
 from scripted_model import HIDDEN_IDEAS, meaningless_ideas, trying
@@ -78,7 +78,7 @@ def test_ideas_without_numbers_become_precise_rules_that_the_learner_alone_misse
     rules = scenario.run.rules
     alone = SimpleNamespace(rules=rules.model_copy(update={"rules": rules.rules[:-2]}))
     missed, found = (
-        [kind for kind in findings(scenario.shop, run) if kind.kind in HIDDEN_KINDS]
+        [kind for kind in match_planted_noise(scenario.shop, run) if kind.kind in HIDDEN_KINDS]
         for run in (alone, scenario.run)
     )
     assert all(kind.recall < 0.2 for kind in missed)

@@ -24,7 +24,7 @@ from ruleagent.agent.reasoners.llm.replies import (
 from ruleagent.core.errors import InputError, one_line
 from ruleagent.core.progress import Reporter
 from ruleagent.core.resources import Workers
-from ruleagent.core.settings import LEAST_CONTEXT, Settings
+from ruleagent.core.settings import MIN_LLM_CONTEXT, Settings
 
 DOES_NOT_FIT = "the prompt does not fit; raise --llm-context"
 # Some hosted models refuse a larger cap on a reply.
@@ -208,7 +208,7 @@ class Client:
         if too_long := [sent for sent in exchanges if sent.completion.ending in ("overflow", "crowded")]:
             shortest = min(sent.request.tokens for sent in too_long)
             smaller = min(self.context * _SHARE_OF_CONTEXT, shortest * _SHARE_OF_REQUEST)
-            self.context = max(int(smaller), LEAST_CONTEXT)
+            self.context = max(int(smaller), MIN_LLM_CONTEXT)
         cut_off = [sent for sent in exchanges if sent.completion.ending == "length"]
         needed = [_extra_tokens_needed(sent, self._extra_tokens) for sent in cut_off]
         self._extra_tokens = max([self._extra_tokens, *needed])

@@ -16,7 +16,7 @@ from ruleagent.agent.reasoners.llm.replies import (
     without_surrogates,
     without_thoughts,
 )
-from ruleagent.agent.tools.arguments import description_of, parameters_of, parse_call
+from ruleagent.agent.tools.arguments import parse_call, tool_description, tool_parameters
 from ruleagent.agent.tools.search import Result
 from ruleagent.core.errors import InputError, one_line
 
@@ -230,7 +230,7 @@ class Conversation:
 def _native_tools() -> list[dict[str, Any]]:
     """The tools as a request's `tools` parameter lists them."""
     functions = (
-        {"name": name, "description": description_of(name), "parameters": parameters_of(name, ("out",))}
+        {"name": name, "description": tool_description(name), "parameters": tool_parameters(name, ("out",))}
         for name in _TOOLS
     )
     return [{"type": "function", "function": function} for function in functions]
@@ -239,8 +239,8 @@ def _native_tools() -> list[dict[str, Any]]:
 @cache
 def _json_tools() -> tuple[str, dict[str, Any]]:
     """For a model without native calls: the tools in words for the system prompt, and a reply's schema."""
-    schemas = {name: _with_all_keys_required(parameters_of(name, _NOT_IN_JSON)) for name in _TOOLS}
-    lines = [f"- {name} {_outline(schema)}: {description_of(name)}" for name, schema in schemas.items()]
+    schemas = {name: _with_all_keys_required(tool_parameters(name, _NOT_IN_JSON)) for name in _TOOLS}
+    lines = [f"- {name} {_outline(schema)}: {tool_description(name)}" for name, schema in schemas.items()]
     calls = [
         strict_object({"tool": {"type": "string", "enum": [name]}, "arguments": schema})
         for name, schema in schemas.items()

@@ -12,7 +12,7 @@ from ruleagent.agent.reasoners.llm.replies import ListedRule
 from ruleagent.backtest.gate import ChangeKind, kind_of
 from ruleagent.core.errors import InputError, one_line
 from ruleagent.rules.conditions import terms_in
-from ruleagent.rules.editing import Tree, added, renumbered, replaced, with_each, without
+from ruleagent.rules.editing import Tree, add_rule, renumbered, replace_rule, update_by_id, without_factors
 from ruleagent.rules.judgement import weights_of
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.parser import parse_condition
@@ -52,7 +52,9 @@ def proposals_from(
 def with_labels(rules: Tree, labels: Labels) -> Tree:
     """The rules with any label and why that the model has given to their conditions."""
     new = {path[-1].id: labels.get(_conditions_along(path)) for path in paths(rules) if path[-1].when}
-    return with_each(rules, {rule.id: rule.model_copy(update=new.get(rule.id)) for *_, rule in paths(rules)})
+    return update_by_id(
+        rules, {rule.id: rule.model_copy(update=new.get(rule.id)) for *_, rule in paths(rules)}
+    )
 
 
 def is_carried_out(trial: Trial, in_force: Tree) -> bool:
@@ -156,10 +158,10 @@ def _single_changes(in_force: Tree, tree: Tree) -> Iterator[Proposal]:
         if former and _conditions_along(former)[:-1] == key[:-1] and former[-1].when != path[-1].when:
             revised = path[-1].model_copy(update={"children": former[-1].children})
             change = f"change {_rule_name(former)} to {_rule_name(path)}"
-            yield Proposal(replaced(in_force, former[-1].id, revised), change)
+            yield Proposal(replace_rule(in_force, former[-1].id, revised), change)
         yield Proposal(_with_path_added(in_force, path), f"add {_rule_name(path)}")
     for path in gone.values():
-        yield Proposal(renumbered(without(in_force, {path[-1].id})), f"retire {_rule_name(path)}")
+        yield Proposal(renumbered(without_factors(in_force, {path[-1].id})), f"retire {_rule_name(path)}")
 
 
 def _with_path_added(rules: Tree, path: _Path) -> Tree:
@@ -172,9 +174,9 @@ def _with_path_added(rules: Tree, path: _Path) -> Tree:
     branch = path[-1].model_copy(update={"children": ()})
     for depth in range(len(path) - 1, 0, -1):
         if parent := present.get(address(path[:depth])):
-            return added(rules, parent, branch)
+            return add_rule(rules, parent, branch)
         branch = path[depth - 1].model_copy(update={"weight": None, "children": (branch,)})
-    return added(rules, None, branch)
+    return add_rule(rules, None, branch)
 
 
 def _why_not_worth_trying(proposal: Proposal, memory: RuleMemory, matcher: PairMatcher) -> str | None:

@@ -19,7 +19,7 @@ from ruleagent.agent.reasoners.llm.prompting import count_tokens
 from ruleagent.agent.reasoners.llm.replies import portable_schema, without_surrogates
 from ruleagent.core.errors import InputError, one_line
 from ruleagent.core.progress import Reporter
-from ruleagent.core.resources import stop_if_abandoned
+from ruleagent.core.resources import raise_if_cancelled
 from ruleagent.core.settings import Settings, url_problem
 
 Message = dict[str, Any]
@@ -379,5 +379,5 @@ def pause(seconds: float) -> None:
     """Sleeps in short spells, as Ctrl-C does not wake a worker thread."""
     end = time.monotonic() + seconds
     while (left := end - time.monotonic()) > 0:
-        stop_if_abandoned()
+        raise_if_cancelled()
         time.sleep(min(left, 0.2))

@@ -6,7 +6,7 @@ from itertools import groupby
 
 import numpy as np
 
-from ruleagent.agent.memory import Action, ConfidenceEntry, Discovery, Memory, Plan, Proposal, Trial, View
+from ruleagent.agent.memory import Action, ConfidenceEntry, Memory, Plan, Proposal, SearchOutcome, Trial, View
 from ruleagent.agent.planning import open_actions
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoner import HaltError, ReasonerContext, SearchOpener
@@ -80,7 +80,7 @@ class PaperReasoner(LlmReasoner):
         """Asks the model for the next version of the rules, and turns that into proposals."""
         candidates = [
             f'"{condition}" covers {share:.0%}, strength {z:.0f}'
-            for condition, share, z in learner.removals(profile.max_drop)
+            for condition, share, z in learner.loss_thresholds(profile.max_drop)
             if z > 0
         ]
         sections = {
@@ -110,7 +110,7 @@ class PaperReasoner(LlmReasoner):
             raise HaltError("call_budget")
         return super().review(profile, memory)
 
-    def explore(self, found: Discovery, open_search: SearchOpener, deadline: float) -> Discovery:
+    def explore(self, found: SearchOutcome, open_search: SearchOpener, deadline: float) -> SearchOutcome:
         """Gives the rules the model's latest labels. The paper's agent has no tools to go on with."""
         return self._with_usage(replace(found, rules=with_labels(found.rules, self._labels)))
 

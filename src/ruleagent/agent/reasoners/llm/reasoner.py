@@ -9,7 +9,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from ruleagent.agent.memory import Action, ConfidenceEntry, Discovery, Memory, Plan, ReasonerUsage, Stop, View
+from ruleagent.agent.memory import (
+    Action,
+    ConfidenceEntry,
+    Memory,
+    Plan,
+    ReasonerUsage,
+    SearchOutcome,
+    Stop,
+    View,
+)
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoner import HaltError, ReasonerContext, SearchOpener
 from ruleagent.agent.reasoners.builtin import BuiltinReasoner
@@ -18,13 +27,13 @@ from ruleagent.agent.reasoners.llm.conversation import Conversation, ToolCall
 from ruleagent.agent.reasoners.llm.prompting import Prompt, Section, count_tokens, fill
 from ruleagent.agent.reasoners.llm.replies import ConfidenceReflection
 from ruleagent.agent.tools.arguments import Commit
-from ruleagent.agent.tools.search import Result, Search
+from ruleagent.agent.tools.search import Result, ToolSearch
 from ruleagent.agent.tools.toolbox import GUIDE, Toolbox
-from ruleagent.agent.tools.view import withheld_and_noted
+from ruleagent.agent.tools.view import withhold_private_columns
 from ruleagent.core.arrays import Floats
 from ruleagent.core.errors import InputError, one_line
-from ruleagent.core.random_streams import stream
-from ruleagent.core.settings import PAPER_REVIEW
+from ruleagent.core.random_streams import stream_key
+from ruleagent.core.settings import PAPER_REVIEW_PAIRS
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.reviews import TOP_SCORE, Review
 from ruleagent.rules.schema import conditions_in, paths
@@ -49,9 +58,11 @@ class LlmReasoner(BuiltinReasoner):
     def __init__(self, context: ReasonerContext) -> None:
         settings = self._settings = context.settings
         self._reporter, self._model = context.reporter, str(settings.llm)
-        self._withheld = withheld_and_noted(context.train_and_valid, settings, context.reporter)
+        self._withheld = withhold_private_columns(context.train_and_valid, settings, context.reporter)
         self._about = f"The log's owner says: {one_line(settings.about, 10**6)}" if settings.about else ""
-        wanted = settings.review if settings.review is not None else PAPER_REVIEW if settings.preset else 0
+        wanted = (
+            settings.review if settings.review is not None else PAPER_REVIEW_PAIRS if settings.preset else 0
+        )
         pairs, tokens = context.training_pairs, starting_context(settings)
         # How many pairs each confidence reflection reviews, and which have had their turn.
         self._review_size = pairs if wanted == "all" else min(wanted, pairs)
@@ -83,7 +94,7 @@ class LlmReasoner(BuiltinReasoner):
             chosen = chosen[~self._reviewed[chosen]][: self._review_size]
         self._reviewed[chosen] = True
         entries = memory.confidence.entries(chosen)
-        if not all(map(profile.without(self._withheld).allows, conditions_in(in_force))):
+        if not all(map(profile.ignoring_columns(self._withheld).allows, conditions_in(in_force))):
             # A reason holds the values that a rule tested.
             entries, in_force = [replace(entry, reason="withheld") for entry in entries], ()
         batches = [entries[start : start + size] for start in range(0, len(entries), size)]
@@ -101,7 +112,7 @@ class LlmReasoner(BuiltinReasoner):
             for number, scored in {scored.pair: scored for scored in reply.reviews}.items()
         ]
 
-    def explore(self, found: Discovery, open_search: SearchOpener, deadline: float) -> Discovery:
+    def explore(self, found: SearchOutcome, open_search: SearchOpener, deadline: float) -> SearchOutcome:
         """Lets the model go on from the built-in search with the tools, and commits any trial that passed."""
         if found.stopped_by in ("time_budget", "endpoint_failed"):
             return self._with_usage(found)
@@ -116,7 +127,7 @@ class LlmReasoner(BuiltinReasoner):
                 search.commit(Commit(trial=trial), "It had passed, and the model had left it open.")
         return self._with_usage(replace(search.discovery, stopped_by=stopped_by))
 
-    def _call_tools(self, search: Search, toolbox: Toolbox, deadline: float) -> Stop:
+    def _call_tools(self, search: ToolSearch, toolbox: Toolbox, deadline: float) -> Stop:
         """Takes the model's turns until it finishes, gets stuck or runs out of time, and returns which."""
         answered, idle = set[str](), 0
 
@@ -156,7 +167,7 @@ class LlmReasoner(BuiltinReasoner):
     def _call_budget(self, context: int) -> int:
         """The most calls that the run may make. Raises `InputError` if a large review needs more."""
         given, calls = self._settings.max_llm_calls, math.ceil(self._review_size / _batch_size(context))
-        if self._review_size <= PAPER_REVIEW:
+        if self._review_size <= PAPER_REVIEW_PAIRS:
             return given or _DEFAULT_CALLS
         budget = given or _DEFAULT_CALLS + _LARGE_REVIEWS * calls
         cost = f"Reviewing {self._review_size:,} pairs takes {calls:,} calls at each confidence reflection"
@@ -165,16 +176,16 @@ class LlmReasoner(BuiltinReasoner):
         self._reporter.note(f"{cost}. The run makes at most {budget:,} calls.")
         return budget
 
-    def _with_usage(self, found: Discovery) -> Discovery:
+    def _with_usage(self, found: SearchOutcome) -> SearchOutcome:
         """The discovery with the totals and the transcript of the model's calls attached."""
         return replace(found, usage=ReasonerUsage(self.client.usage(), tuple(self.client.exchanges)))
 
     def _system_prompt(self, profile: Profile) -> str:
-        return fill("profile", task=str(profile.without(self._withheld)), about=self._about)
+        return fill("profile", task=str(profile.ignoring_columns(self._withheld)), about=self._about)
 
     def _sample(self, memory: Memory) -> list[ConfidenceEntry]:
         """A random sample of confidence memory, drawn afresh at each step."""
-        return memory.confidence.sample(stream(self._settings.seed, "sample", len(memory.actions.steps)))
+        return memory.confidence.sample(stream_key(self._settings.seed, "sample", len(memory.actions.steps)))
 
 
 def rule_lines(rules: Tree) -> list[str]:

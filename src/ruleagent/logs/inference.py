@@ -19,13 +19,13 @@ from ruleagent.core.arrays import Mask
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import DateOrder, Decimal, Settings, Side, SideColumns
 from ruleagent.logs.dates import MIDNIGHT, ORDER_NAMES, Orders, count_ambiguous_dates, likely_orders
-from ruleagent.logs.formats.cells import MISSING_SPELLINGS, NOT_VALUES, as_text, is_text, only
-from ruleagent.logs.formats.column_names import as_spelled, is_ignored
+from ruleagent.logs.formats.cells import MISSING_OR_INVALID, MISSING_SPELLINGS, as_text, is_text, null_unless
+from ruleagent.logs.formats.column_names import is_ignored, match_case
 from ruleagent.logs.formats.records import find_leaves, plan_unnesting, unnest
 from ruleagent.logs.formats.table import RawTable, Reader, concat_pieces, unify
 from ruleagent.logs.numbers import GLANCE, NumberFit, infer_decimal_mark, parse_cells
 from ruleagent.logs.roles import Roles, find_roles
-from ruleagent.logs.times import tally, unit_of
+from ruleagent.logs.times import count_time_forms, infer_time_unit
 from ruleagent.logs.values import Texts, Values, to_values
 
 RESULT_COLUMNS = ["ra_confidence", "ra_weight", "ra_rule", "ra_reason"]
@@ -57,19 +57,19 @@ class Hints:
     # Those under `contains`. Such a list is searched whole.
     searched: Collection[str] = ()
 
-    def spelled_as(self, names: Collection[str]) -> "Hints":
+    def match_case(self, names: Collection[str]) -> "Hints":
         """The same hints, with each column in the letter case that it has among `names`."""
         return replace(
             self,
-            named={as_spelled(name, names): texts for name, texts in self.named.items()},
-            columns=None if self.columns is None else [as_spelled(name, names) for name in self.columns],
-            tested=[as_spelled(name, names) for name in self.tested],
-            textual=[as_spelled(name, names) for name in self.textual],
+            named={match_case(name, names): texts for name, texts in self.named.items()},
+            columns=None if self.columns is None else [match_case(name, names) for name in self.columns],
+            tested=[match_case(name, names) for name in self.tested],
+            textual=[match_case(name, names) for name in self.textual],
         )
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
+class LogFormat:
     """The roles and formats that were inferred for a log. It parses the columns of any piece by them."""
 
     settings: Settings
@@ -103,14 +103,14 @@ class Reading:
 
     def parse_numbers(self, name: str, raw: RawTable) -> pa.Array:
         """A column as numbers or booleans if it spells those, or else as it is. Null in malformed rows."""
-        cells = only(raw.column(name), raw.well_formed)
+        cells = null_unless(raw.column(name), raw.well_formed)
         return parse_cells(cells, self.spellings[name]) if name in self.spellings else cells
 
     def parse_values(self, name: str, raw: RawTable) -> Values:
         """A column other than an ID as the numbers or texts that rules test."""
         missing = spellings_of_missing(is_id=False, deliberate=False, named=self.hints.named.get(name, ()))
         if name in self.hints.textual and not pa.types.is_duration(raw.cells[name].type):
-            texts = as_text(only(raw.column(name), raw.well_formed), missing)
+            texts = as_text(null_unless(raw.column(name), raw.well_formed), missing)
             return replace(Texts.encode(texts), spelling=self.spellings.get(name))
         return to_values(self.parse_numbers(name, raw), missing)
 
@@ -125,13 +125,13 @@ class Reading:
 
 def spellings_of_missing(is_id: bool, deliberate: bool, named: Collection[str]) -> tuple[str, ...]:
     """The texts that count as missing in a column: only "" if `deliberate`, and none that a rule names."""
-    usual = ("",) if deliberate else MISSING_SPELLINGS if is_id else NOT_VALUES
+    usual = ("",) if deliberate else MISSING_SPELLINGS if is_id else MISSING_OR_INVALID
     return tuple(text for text in usual if text == "" or text not in named)
 
 
-def survey(
-    read: Reader, settings: Settings, hints: Hints, like: Reading | None = None
-) -> tuple[Reading, Reader]:
+def infer_format(
+    read: Reader, settings: Settings, hints: Hints, like: LogFormat | None = None
+) -> tuple[LogFormat, Reader]:
     """Scans a log to infer its roles and formats. A held-out file is read `like` the log.
 
     Also gives a reader of its pieces, unnested and all with the same columns.
@@ -142,7 +142,7 @@ def survey(
     head = concat_pieces(first)
     head = _drop_old_results(replace(head, cells=head.cells[:HEAD_ROWS], origins=head.origins[:HEAD_ROWS]))
     leaves = find_leaves(head)
-    hints = hints.spelled_as(leaves)
+    hints = hints.match_case(leaves)
     if like is None:
         settings = hints.filling(settings, leaves) if hints.filling else settings
         roles, notes = find_roles(head, leaves, settings, len(head.cells) < HEAD_ROWS)
@@ -161,7 +161,7 @@ def survey(
     kept = [unnest(_drop_old_results(first[0]), nesting)] if len(first) == 1 else None
     ids = {"user": leaves[roles.user].values, "item": item.values}
     blank = head.take(np.arange(0))
-    start = Reading(settings, hints, roles, blank, notes=tuple(notes), first_ids=ids, dotted=head.dotted)
+    start = LogFormat(settings, hints, roles, blank, notes=tuple(notes), first_ids=ids, dotted=head.dotted)
 
     def unnested(pieces: Iterator[RawTable]) -> Iterable[RawTable]:
         return kept or (unnest(_drop_old_results(piece), nesting) for piece in pieces)
@@ -178,7 +178,7 @@ def survey(
 class ColumnScan:
     """Goes through a table's pieces, and gathers evidence on how its numbers and dates are written."""
 
-    def __init__(self, start: Reading, pieces: Iterable[RawTable], wanted: Collection[str] | None) -> None:
+    def __init__(self, start: LogFormat, pieces: Iterable[RawTable], wanted: Collection[str] | None) -> None:
         self._start, self._notes, schemas = start, dict[str, None](), dict[pa.Schema, None]()
         self.fits: dict[str, NumberFit] = defaultdict(NumberFit)
         self._days: dict[str, Counter[str]] = defaultdict(Counter)
@@ -197,7 +197,7 @@ class ColumnScan:
             cells = piece.column(name)
             if is_text(cells.type) or (name == roles.time and not pa.types.is_temporal(cells.type)):
                 usable = self._usable_rows(piece) if usable is None else usable
-                self._scan_column(name, only(cells, usable), piece)
+                self._scan_column(name, null_unless(cells, usable), piece)
 
     def _usable_rows(self, piece: RawTable) -> Mask:
         """The rows that are well formed, and have both a user and an item."""
@@ -214,15 +214,15 @@ class ColumnScan:
                 self._days[name] += count_ambiguous_dates(as_text(cells))
             cells = parse_cells(cells, spelling) if is_time and (spelling := fit.spelling("point")) else cells
         if is_time:
-            self._forms += tally(cells)
+            self._forms += count_time_forms(cells)
 
-    def conclude(self) -> Reading:
+    def conclude(self) -> LogFormat:
         """Decides the decimal mark, date order, time unit and number formats, with notes on any doubts."""
         start, settings, time = self._start, self._start.settings, self._start.roles.time or ""
         decimal = settings.decimal or infer_decimal_mark(self.fits.values(), start.blank.semicolons)
         days = self._days[time] or sum(self._days.values(), Counter[str]())
         orders = (settings.date_order,) if settings.date_order else likely_orders(days)
-        unit = settings.time_unit or unit_of(self._forms)
+        unit = settings.time_unit or infer_time_unit(self._forms)
         notes, spellings = [*self._notes, *start.notes], {}
         for name, fit in self.fits.items():
             ignored, spelling = is_ignored(name, settings.ignore), fit.spelling(decimal)
