@@ -14,7 +14,7 @@ from ruleagent.runs.steps.search import discover_rules
 
 
 def search(log, items=None, rules=None, reasoner=None, cache=None, listener=None, **options):
-    """Returns the `SearchOutcome`. Searches of one log with the same model may share a `cache` of trainings."""
+    """Returns the `SearchOutcome`. Searches of one log and model may share a `cache` of trainings."""
     options = {"effort": "light", "threads": 1} | options
     request = build_request("discover", (log, None, None), rules, None, options, side_sources(items, None))
     inputs = read_inputs(log, request.settings, sides=request.sides)

@@ -22,9 +22,9 @@ from ruleagent.logs.formats.column_names import is_ignored, normalize_name
 from ruleagent.logs.formats.reading import Source, read_table
 from ruleagent.logs.formats.records import unnest_structs
 from ruleagent.logs.formats.table import RawTable
+from ruleagent.logs.inference import ColumnScan, Hints, LogFormat
 from ruleagent.logs.roles import Roles, is_row_number
 from ruleagent.logs.side_columns import ROLE_OF, Header, Naming, Titles, name_sides, qualified, usable_names
-from ruleagent.logs.inference import ColumnScan, Hints, LogFormat
 from ruleagent.logs.values import Texts, Values, differs_from, digest_parts
 
 # The files or frames that were passed as `items` and `users`.

@@ -11,8 +11,8 @@ from ruleagent.core.errors import InputError
 from ruleagent.core.settings import Settings
 from ruleagent.logs.formats.records import Leaf, find_leaves
 from ruleagent.logs.formats.table import RawTable
-from ruleagent.logs.roles import Roles, find_roles
 from ruleagent.logs.inference import Hints
+from ruleagent.logs.roles import Roles, find_roles
 
 # The range of users' hashes. It is fine enough for any share, and a double holds it exactly.
 _BUCKETS = 2**40

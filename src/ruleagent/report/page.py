@@ -224,8 +224,8 @@ def _environment() -> Environment:
         "near": lambda value: format_number(round_significant(value, 5)),
         "weight": lambda weight: format_number(round_significant(weight, 3)),
         "share": lambda share: "under 0.1%" if 0 < share < 0.0005 else f"{share:.1%}",
-        "gain": lambda margin: margin.shown[0],
-        "interval": lambda margin: "{1} to {2}".format(*margin.shown),
+        "gain": lambda margin: margin.formatted[0],
+        "interval": lambda margin: "{1} to {2}".format(*margin.formatted),
         "spaced": lambda name: name.replace("_", " "),
     }
     environment.filters.update(formats)

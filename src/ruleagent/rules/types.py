@@ -85,7 +85,7 @@ def resolve_types(test: Comparison, roles: Roles | None) -> TypedComparison:
 
 @lru_cache(maxsize=8192)
 def _resolve_types_cached(test: Comparison, roles: Roles | None, has_boolean: bool) -> TypedComparison:
-    """Does the work of `resolve_types`. `has_boolean` keeps `x = true` and `x = 1` apart as keys of the cache."""
+    """The cached `resolve_types`. `has_boolean` keeps `x = true` and `x = 1` apart as keys of the cache."""
     if test.value is None and isinstance(test.term, Column):
         return TypedComparison(replace(test, cast="cell"))
     if test.value is None or isinstance(test.value, Percentile):

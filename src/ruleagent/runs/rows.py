@@ -17,8 +17,8 @@ from ruleagent.auditing.listing import HEADINGS, count_accounts, finding_lines, 
 from ruleagent.core.arrays import Floats, Mask
 from ruleagent.logs.formats import frames
 from ruleagent.logs.formats.writing import write_tables
-from ruleagent.logs.log import Log, skip_reasons
 from ruleagent.logs.inference import RESULT_COLUMNS
+from ruleagent.logs.log import Log, skip_reasons
 from ruleagent.report.wording import html_table
 from ruleagent.rules.reviews import ReviewedJudgement
 

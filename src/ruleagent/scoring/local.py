@@ -18,10 +18,10 @@ from ruleagent.core.settings import Settings
 from ruleagent.logs.database import Database, database
 from ruleagent.logs.dialects import DUCKDB, Sql, with_steps
 from ruleagent.logs.formats.reading import Source
+from ruleagent.logs.inference import RESULT_COLUMNS
 from ruleagent.logs.log import NOT_KEPT, no_usable_rows, skip_reasons, typed_cells
 from ruleagent.logs.roles import ROLES_KEY
 from ruleagent.logs.side_tables import SideSources
-from ruleagent.logs.inference import RESULT_COLUMNS
 from ruleagent.logs.times import DAY, MAX_BAD_SHARE, notes_on_strays
 from ruleagent.rules.schema import RuleSet
 from ruleagent.rules.signals.behaviour import DATED, END_OF_LOG, RECENT_SHARE

@@ -8,8 +8,8 @@ from ruleagent.core.errors import InputError
 from ruleagent.logs.casts import Cast
 from ruleagent.logs.derive import Formula, parse_formula
 from ruleagent.logs.formats.column_names import match_case
-from ruleagent.logs.roles import Roles
 from ruleagent.logs.inference import Hints
+from ruleagent.logs.roles import Roles
 from ruleagent.rules.conditions import Comparison, Condition, comparisons, signals_in
 from ruleagent.rules.named_values import conditions_of, reading_hints
 from ruleagent.rules.parser import parse_condition
