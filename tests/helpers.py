@@ -135,6 +135,6 @@ def invoke(*arguments):
 
 def in_small_pieces(monkeypatch, rows):
     monkeypatch.setattr("ruleagent.logs.formats.reading.PIECE_ROWS", rows)
-    monkeypatch.setattr("ruleagent.logs.formats.containers._BATCH_ROWS", rows)
+    monkeypatch.setattr("ruleagent.logs.formats.reading._BATCH_ROWS", rows)
     monkeypatch.setattr("ruleagent.logs.formats.text.BLOCK", 20 * rows)
     monkeypatch.setattr("ruleagent.logs.inference.HEAD_ROWS", max(rows, 60))

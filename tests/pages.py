@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 import ruleagent
 from helpers import ROOT
-from ruleagent.report import charts, pictures
+from ruleagent.report import charts
 from ruleagent.runs.steps.search import SearchContext
 
 RELEASE_1 = ROOT / "tests" / "saved_runs" / "1" / "reported"
@@ -33,7 +33,7 @@ def without_charts():
 
     with (
         patch.multiple(charts, mean_weight_chart=blank, search_chart=blank),
-        patch.multiple(pictures, numeric_chart=blank, category_chart=blank),
+        patch.multiple(charts, numeric_chart=blank, category_chart=blank),
     ):
         yield
 

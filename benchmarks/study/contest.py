@@ -19,8 +19,7 @@ from ruleagent.core.settings import Settings
 from ruleagent.logs.events import Pairs
 from ruleagent.models.base import Embeddings, Scorer
 from ruleagent.models.bpr import scores
-from ruleagent.models.metrics import Ranking
-from ruleagent.models.ranking import rank_held_out
+from ruleagent.models.ranking import Ranking, rank_held_out
 from ruleagent.models.trainer import fit_scorer
 from ruleagent.rules.judgement import confidence, judge
 from ruleagent.rules.matching import PairMatcher

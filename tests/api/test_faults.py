@@ -10,8 +10,7 @@ import ruleagent
 from helpers import TARGET, interactions, rated_log, split_of
 from ruleagent import RuleSet
 from ruleagent.models.base import Embeddings
-from ruleagent.models.metrics import Ranking
-from ruleagent.models.ranking import top_k
+from ruleagent.models.ranking import Ranking, top_k
 
 ODD_IDS = ["16777216", "16777217", "007", "7"]
 

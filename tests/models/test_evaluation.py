@@ -5,8 +5,7 @@ from helpers import interactions
 from ruleagent.backtest.statistics import clustered_z, confidence_interval
 from ruleagent.logs.splits import Holdout
 from ruleagent.models.base import Embeddings
-from ruleagent.models.metrics import Ranking
-from ruleagent.models.ranking import rank_users, top_k
+from ruleagent.models.ranking import Ranking, rank_users, top_k
 
 
 def test_metrics_match_values_worked_by_hand():

@@ -4,8 +4,7 @@ import pytest
 from helpers import interactions
 from ruleagent.logs.splits import Holdout
 from ruleagent.models.base import Embeddings
-from ruleagent.models.metrics import Ranking
-from ruleagent.models.ranking import rank_held_out, rough_ranks, users_near_the_top
+from ruleagent.models.ranking import Ranking, rank_held_out, rough_ranks, users_near_the_top
 
 USERS, ITEMS = 100, 6000
 RANDOM = np.random.default_rng(0)

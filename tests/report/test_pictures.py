@@ -10,8 +10,9 @@ import pytest
 from helpers import invoke, matcher_of, rated_log
 from pages import charts_of, quick_check, report_of, without_charts, words_of
 from ruleagent import Rule, RuleSet
-from ruleagent.report import charts, pictures
-from ruleagent.report.distributions import distribution_along_curve, distributions_of
+from ruleagent.report import charts
+from ruleagent.report import charts as pictures
+from ruleagent.report.evidence import distribution_along_curve, distributions_of
 from ruleagent.rules.amounts import Duration, Unit
 from ruleagent.rules.judgement import judge, with_findings
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from helpers import log_of, matcher_of, matching, one_pair_a_row
 from ruleagent import InputError
 from ruleagent.rules.conditions import Comparison, OverEvents, join
-from ruleagent.rules.hints import suggest_target
+from ruleagent.rules.named_values import suggest_target
 from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.signals.terms import Column, Percentile, Signal
 

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from helpers import matcher_of, one_pair_a_row
 from ruleagent import Rule
 from ruleagent.rules.amounts import Duration, factor_in_words
-from ruleagent.rules.labels import Vocabulary, labelled
+from ruleagent.rules.labels import labelled
 from ruleagent.rules.signals.catalogue import CATALOGUE, write_term
 from ruleagent.rules.signals.terms import Column, Percentile, Signal
+from ruleagent.rules.vocabulary import Vocabulary
 
 JARGON = re.compile(r"pair|percentile|more so|\bp\d|_|\{|\w\(")
 ARGUMENTS = {"column": Column("rating"), "level": Percentile(90), "window": 3.0, "days": 7.0}

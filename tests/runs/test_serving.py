@@ -8,8 +8,8 @@ import pytest
 import ruleagent
 from helpers import Neighbours, blocks, grocery_log
 from ruleagent import InputError
+from ruleagent.backtest.lists import GlobalScorer
 from ruleagent.models.base import Embeddings
-from ruleagent.models.lists import GlobalScorer
 from ruleagent.models.ranking import ranks_of
 from ruleagent.runs.serving import SHARES, Blend, ranks_by_share
 

@@ -12,12 +12,12 @@ import pyarrow as pa
 from ruleagent.core.errors import DriftError, DriftWarning, InputError
 from ruleagent.core.progress import Listener, Reporter
 from ruleagent.core.settings import DEFAULT_SIGNALS_TABLE, DEFAULT_TABLE, ApplyOptions, JoinOptions, Settings
-from ruleagent.logs.dates import iso_microseconds
 from ruleagent.logs.formats import frames
 from ruleagent.logs.formats.reading import Source, source_files
 from ruleagent.logs.formats.writing import check_file_destination, is_parquet, write_file
 from ruleagent.logs.inference import RESULT_COLUMNS
 from ruleagent.logs.side_tables import side_sources
+from ruleagent.logs.times import iso_microseconds
 from ruleagent.rules.editing import freeze_percentiles, without_model_rules
 from ruleagent.rules.schema import Rules, RuleSet, rule_set_of
 from ruleagent.rules.signals.behaviour import DATED

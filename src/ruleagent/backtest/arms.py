@@ -22,8 +22,7 @@ from ruleagent.logs.splits import Holdout, clusters_of
 from ruleagent.models.als import AlsSettings
 from ruleagent.models.base import Scorer, TuningSpace, changed
 from ruleagent.models.denoisers import denoised_space
-from ruleagent.models.metrics import Ranking
-from ruleagent.models.ranking import ranks_of
+from ruleagent.models.ranking import Ranking, ranks_of
 from ruleagent.models.trainer import fit_and_score, nearer_to_plain
 from ruleagent.models.tuning import Effort, Tuned, tune, uniform_weights
 

@@ -21,8 +21,7 @@ from ruleagent.models.als import Als, AlsSettings, als_space
 from ruleagent.models.base import Model, RefitSettings, changed
 from ruleagent.models.bpr import scores
 from ruleagent.models.loss_eraser import erase
-from ruleagent.models.metrics import Ranking
-from ruleagent.models.ranking import ranks_of, rough_ranks
+from ruleagent.models.ranking import Ranking, ranks_of, rough_ranks
 from ruleagent.models.trainer import (
     als_models,
     checkpoints,

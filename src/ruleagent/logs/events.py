@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import Side
-from ruleagent.logs.dates import ANY_ORDER, Orders
 from ruleagent.logs.formats.column_names import is_ignored, match_case
 from ruleagent.logs.roles import Roles
+from ruleagent.logs.times import ANY_ORDER, Orders
 from ruleagent.logs.values import Numbers, Texts, Values, differs_from
 
 if TYPE_CHECKING:

@@ -18,14 +18,21 @@ import pyarrow.compute as pc
 from ruleagent.core.arrays import Mask
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import DateOrder, Decimal, Settings, Side, SideColumns
-from ruleagent.logs.dates import MIDNIGHT, ORDER_NAMES, Orders, count_ambiguous_dates, likely_orders
 from ruleagent.logs.formats.cells import MISSING_OR_INVALID, MISSING_SPELLINGS, as_text, is_text, null_unless
 from ruleagent.logs.formats.column_names import is_ignored, match_case
 from ruleagent.logs.formats.records import find_leaves, plan_unnesting, unnest
 from ruleagent.logs.formats.table import RawTable, Reader, concat_pieces, unify
 from ruleagent.logs.numbers import GLANCE, NumberFit, infer_decimal_mark, parse_cells
 from ruleagent.logs.roles import Roles, find_roles
-from ruleagent.logs.times import count_time_forms, infer_time_unit
+from ruleagent.logs.times import (
+    MIDNIGHT,
+    ORDER_NAMES,
+    Orders,
+    count_ambiguous_dates,
+    count_time_forms,
+    infer_time_unit,
+    likely_orders,
+)
 from ruleagent.logs.values import Texts, Values, to_values
 
 RESULT_COLUMNS = ["ra_confidence", "ra_weight", "ra_rule", "ra_reason"]

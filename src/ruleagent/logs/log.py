@@ -13,14 +13,13 @@ from ruleagent.core.arrays import Ints, Mask
 from ruleagent.core.cache import digest
 from ruleagent.core.errors import InputError, Message, no_such_column, private_cell
 from ruleagent.core.settings import Settings
-from ruleagent.logs.derive import derive_column
+from ruleagent.logs.arithmetic import derive_column
 from ruleagent.logs.events import Events
 from ruleagent.logs.formats.cells import MISSING_SPELLINGS, cast_to_text, null_unless, plain_array
 from ruleagent.logs.formats.column_names import is_field_of
 from ruleagent.logs.formats.table import RawTable
 from ruleagent.logs.inference import Hints, LogFormat, infer_format
-from ruleagent.logs.side_columns import Titles
-from ruleagent.logs.side_tables import SideSources, SideTable, read_sides
+from ruleagent.logs.side_tables import SideSources, SideTable, Titles, read_sides
 from ruleagent.logs.times import NO_TIME, require_few_unreadable, to_microseconds
 from ruleagent.logs.values import Texts, Values, digest_parts
 

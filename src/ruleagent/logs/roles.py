@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 
 from ruleagent.core.errors import InputError, Message, no_such_column, private_cell
 from ruleagent.core.settings import NO_COLUMN, Settings
-from ruleagent.logs.dates import MIDNIGHT, count_ambiguous_dates, likely_orders
 from ruleagent.logs.formats.cells import all_match, as_text, is_text
 from ruleagent.logs.formats.column_names import (
     ANONYMOUS,
@@ -24,7 +23,14 @@ from ruleagent.logs.formats.column_names import (
 )
 from ruleagent.logs.formats.records import Leaf, holds_records
 from ruleagent.logs.formats.table import DEFAULT_NAMES, RawTable
-from ruleagent.logs.times import DATE_IN_DIGITS, MAX_BAD_SHARE, MONTH_NAME
+from ruleagent.logs.times import (
+    DATE_IN_DIGITS,
+    MAX_BAD_SHARE,
+    MIDNIGHT,
+    MONTH_NAME,
+    count_ambiguous_dates,
+    likely_orders,
+)
 
 # In the metadata of an Arrow or Parquet table.
 ROLES_KEY = b"ruleagent.columns"

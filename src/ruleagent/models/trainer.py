@@ -28,8 +28,7 @@ from ruleagent.models.base import (
 )
 from ruleagent.models.bpr import bpr_loss, margins
 from ruleagent.models.denoisers import DenoisedSettings, denoiser_named
-from ruleagent.models.metrics import HEAD_OF_LIST, Ranking
-from ruleagent.models.ranking import ranks_of, rough_ranks
+from ruleagent.models.ranking import HEAD_OF_LIST, Ranking, ranks_of, rough_ranks
 from ruleagent.models.sampling import draw_unseen
 
 # The columns of a loss history, and the negatives that each loss is averaged over to steady it.

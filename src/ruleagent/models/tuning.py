@@ -14,7 +14,7 @@ from ruleagent.core.resources import Workers
 from ruleagent.core.settings import EffortLevel, ModelSettings
 from ruleagent.logs.splits import Holdout
 from ruleagent.models.base import SettingsT, TuningSpace, changed
-from ruleagent.models.metrics import HEAD_OF_LIST
+from ruleagent.models.ranking import HEAD_OF_LIST
 from ruleagent.models.trainer import Validated, validate
 
 # Beyond this many training pairs, a training is dear, and each measurement rests on many held-out pairs.

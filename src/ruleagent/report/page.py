@@ -13,18 +13,25 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from ruleagent.auditing import listing
 from ruleagent.backtest.verdict import FELL_BACK, Margin, reconcile_standings
 from ruleagent.core.settings import LlmOptions
-from ruleagent.logs.dates import ANY_ORDER
-from ruleagent.logs.times import LEAST_EPOCH, as_iso, count_time_forms, infer_time_unit, to_microseconds
+from ruleagent.logs.times import (
+    ANY_ORDER,
+    LEAST_EPOCH,
+    as_iso,
+    count_time_forms,
+    infer_time_unit,
+    to_microseconds,
+)
 from ruleagent.logs.values import format_number, round_significant
-from ruleagent.report import Json, answers, charts, pictures
+from ruleagent.report import Json, answers, charts
 from ruleagent.report.evidence import MOST_LISTED
 from ruleagent.report.redaction import Redactor, redact_action
 from ruleagent.report.wording import describe_served, objective_flags, printable, window_dates, window_gain
 from ruleagent.rules.amounts import Count
 from ruleagent.rules.editing import OUTRANKED
-from ruleagent.rules.labels import Vocabulary, label_of
+from ruleagent.rules.labels import label_of
 from ruleagent.rules.reasons import heading
 from ruleagent.rules.schema import RuleSet, paths, term_of
+from ruleagent.rules.vocabulary import Vocabulary
 
 # A page must be smaller than this, so its lists are halved until it is.
 MOST_BYTES = 3_000_000
@@ -116,8 +123,8 @@ def _rule_cards(rules: RuleSet, summary: Json, evidence: Json, redactor: Redacto
         follows = term is not None and not (redactor and redactor.hides(term))
         shown, share = [], measured["share_of_rows"]
         if detail is not None:
-            shown = [pictures.curve_picture(path, detail["along_curve"], band)] if follows else []
-            shown += pictures.condition_pictures(path, detail["distributions"], band, share, rows)
+            shown = [charts.curve_picture(path, detail["along_curve"], band)] if follows else []
+            shown += charts.condition_pictures(path, detail["distributions"], band, share, rows)
         # A label that someone wrote need not say what the rule does, so the rule's own words follow it.
         words = label_of(path, Vocabulary())
         restated = rule.label not in ("", words) and (rule.by or rule.weight is not None)

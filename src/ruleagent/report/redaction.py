@@ -7,16 +7,17 @@ from dataclasses import dataclass, replace
 
 from ruleagent.core.errors import REDACTED
 from ruleagent.core.settings import LlmOptions
-from ruleagent.logs.derive import Arithmetic, fold_arithmetic, parse_formula
+from ruleagent.logs.arithmetic import Arithmetic, fold_arithmetic, parse_formula
 from ruleagent.report import Json
-from ruleagent.report.distributions import hide_untested_labels
+from ruleagent.report.evidence import hide_untested_labels
 from ruleagent.rules.conditions import Comparison, Condition, map_comparisons, terms_in
 from ruleagent.rules.editing import renumbered
-from ruleagent.rules.labels import Vocabulary, label_of
+from ruleagent.rules.labels import label_of
 from ruleagent.rules.parser import parse_condition, parse_term
 from ruleagent.rules.schema import Rule, RuleSet, condition_of, own_conditions, paths
 from ruleagent.rules.signals.catalogue import write_term
 from ruleagent.rules.signals.terms import Column, Percentile, Term, columns_of
+from ruleagent.rules.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from itertools import groupby, pairwise
 
 import numpy as np
 
-from ruleagent.logs.dates import YEAR_FIRST
+from ruleagent.logs.times import YEAR_FIRST
 from ruleagent.logs.values import Numbers
 from ruleagent.rules.amounts import Count, Duration, Unit, factor_in_words, with_article
 from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents, parts_of, write_value
@@ -25,11 +25,11 @@ from ruleagent.rules.vocabulary import (
     OF_OWNERS,
     QualityPhrases,
     QuantityPhrases,
+    Vocabulary,
     flag_name,
     holds_event_types,
     spoken_name,
 )
-from ruleagent.rules.vocabulary import Vocabulary as Vocabulary
 
 # A curve's second point is told only if the label stays within this many characters.
 _LONGEST_LABEL = 90

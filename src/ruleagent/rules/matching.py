@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from ruleagent.core.arrays import Floats, Mask
 from ruleagent.core.errors import InputError, Message, private_cell
+from ruleagent.logs.arithmetic import calculate
 from ruleagent.logs.casts import Cast, cast
-from ruleagent.logs.derive import calculate
 from ruleagent.logs.events import Events
 from ruleagent.logs.values import Numbers, Texts, Values
 from ruleagent.rules.conditions import (

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Literal
 
 from ruleagent.core.errors import suggest
-from ruleagent.logs.derive import ArithmeticParser
+from ruleagent.logs.arithmetic import ArithmeticParser
 from ruleagent.rules.conditions import Comparison, Condition, Constant, Operator, OverEvents, join
 from ruleagent.rules.signals.catalogue import BARE_NAMES, CATALOGUE, IDENTIFIER, KEYWORDS, usage
 from ruleagent.rules.signals.terms import Argument, Column, Parameter, Percentile, Signal, Term, operands

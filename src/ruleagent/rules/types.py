@@ -16,11 +16,10 @@ import pyarrow as pa
 
 from ruleagent.core.errors import InputError
 from ruleagent.logs.casts import FLAGS, Cast
-from ruleagent.logs.dates import AMBIGUOUS_DATE, YEAR_FIRST
 from ruleagent.logs.formats.cells import NUMBER_PATTERN
 from ruleagent.logs.numbers import DURATION, parse_cells
 from ruleagent.logs.roles import Roles
-from ruleagent.logs.times import LEAST_EPOCH, Period, period_of
+from ruleagent.logs.times import AMBIGUOUS_DATE, LEAST_EPOCH, YEAR_FIRST, Period, period_of
 from ruleagent.rules.conditions import Comparison, Condition, Constant, Operator, comparisons, join
 from ruleagent.rules.signals.catalogue import write_term
 from ruleagent.rules.signals.terms import Column, Percentile, Term, column_behind, columns_of

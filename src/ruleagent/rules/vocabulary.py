@@ -8,7 +8,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from ruleagent.logs.derive import fold_arithmetic
+from ruleagent.logs.arithmetic import fold_arithmetic
 from ruleagent.logs.values import Numbers
 from ruleagent.rules.amounts import Count, Duration, Share, Unit, number_in_words, with_article
 from ruleagent.rules.conditions import write_value

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ruleagent.models.lists import log_counts
+from ruleagent.backtest.lists import log_counts
 from ruleagent.report import Json
 from ruleagent.rules.conditions import terms_in
 from ruleagent.rules.schema import RuleSet, condition_of

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ruleagent.backtest.lists import BuyAgain, GlobalScorer
 from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.core.errors import InputError
 from ruleagent.logs.events import Interactions, Pairs
@@ -18,7 +19,6 @@ from ruleagent.logs.formats.cells import as_text, plain_array
 from ruleagent.logs.log import Log, id_type
 from ruleagent.models.base import Embeddings, Scorer
 from ruleagent.models.ease import Ease
-from ruleagent.models.lists import BuyAgain, GlobalScorer
 from ruleagent.models.ranking import top_k
 from ruleagent.runs.migrations import upgrade_model
 from ruleagent.runs.serving import LISTED_ITEMS, Blend

@@ -18,7 +18,7 @@ from ruleagent.core.errors import InputError
 from ruleagent.core.settings import ApplyOptions, Settings
 from ruleagent.logs.formats import frames
 from ruleagent.logs.formats.cells import as_text, null_unless, plain_array
-from ruleagent.logs.side_columns import TITLE, Titles
+from ruleagent.logs.side_tables import TITLE, Titles
 from ruleagent.rules.schema import Columns, RuleSet, check_format_version
 from ruleagent.runs.folder import check_destination, locked, new_folder
 from ruleagent.runs.migrations import upgrade_evidence, upgrade_summary

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ruleagent.backtest.lists import BuyAgain
 from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.logs.events import Interactions
 from ruleagent.logs.splits import Holdout
 from ruleagent.models.base import Scorer
-from ruleagent.models.lists import BuyAgain
 from ruleagent.models.ranking import USERS_PER_BLOCK, rank_users, top_k
 
 # The list's shares of the blend that are tried on validation.

@@ -10,8 +10,17 @@ from ruleagent.logs.dialects import SPARK, Sql, literal, sql
 from ruleagent.logs.formats.frames import is_spark
 from ruleagent.logs.inference import RESULT_COLUMNS
 from ruleagent.logs.log import NOT_KEPT
-from ruleagent.logs.side_columns import ROLE_OF, Header, name_sides, unused_table_note, usable_names
-from ruleagent.logs.side_tables import SideSources, header_of, parse_side_table, read_side
+from ruleagent.logs.side_tables import (
+    ROLE_OF,
+    Header,
+    SideSources,
+    header_of,
+    name_sides,
+    parse_side_table,
+    read_side,
+    unused_table_note,
+    usable_names,
+)
 from ruleagent.logs.spark import roles_of, unnested_frame
 from ruleagent.rules.schema import RuleSet
 from ruleagent.rules.signals.catalogue import write_term

@@ -19,8 +19,7 @@ from ruleagent.logs.formats.reading import Source, open_log
 from ruleagent.logs.formats.table import RawTable
 from ruleagent.logs.inference import LogFormat, infer_format
 from ruleagent.logs.log import join_side_tables, parse_piece
-from ruleagent.logs.side_columns import unused_table_note
-from ruleagent.logs.side_tables import Coverage, SideSources, SideTable, read_sides
+from ruleagent.logs.side_tables import Coverage, SideSources, SideTable, read_sides, unused_table_note
 from ruleagent.logs.times import require_few_unreadable
 from ruleagent.logs.values import Texts
 from ruleagent.rules.conditions import Comparison

@@ -19,7 +19,7 @@ from ruleagent.rules.conditions import Condition, join, parts_of, terms_in
 from ruleagent.rules.curves import Curve, check_curve
 from ruleagent.rules.editing import Tree, update_by_id, without_factors
 from ruleagent.rules.judgement import weights_of
-from ruleagent.rules.labels import Vocabulary, label_of
+from ruleagent.rules.labels import label_of
 from ruleagent.rules.schema import (
     NO_FACTOR,
     NOISE_KINDS,
@@ -33,6 +33,7 @@ from ruleagent.rules.schema import (
 )
 from ruleagent.rules.signals.catalogue import write_term
 from ruleagent.rules.signals.terms import Term
+from ruleagent.rules.vocabulary import Vocabulary
 
 # A lower weight counts as 0, or a tiny one would get round the limit on removal.
 _AS_GOOD_AS_REMOVED = 0.02

@@ -13,20 +13,21 @@ from ruleagent.core.arrays import Ints
 from ruleagent.core.errors import InputError, Private, suggest
 from ruleagent.core.progress import Reporter
 from ruleagent.core.settings import Settings
-from ruleagent.logs.derive import parse_formula
+from ruleagent.logs.arithmetic import parse_formula
 from ruleagent.logs.events import Pairs
 from ruleagent.logs.formats.column_names import match_case, names_a_role
 from ruleagent.logs.values import Texts, Values
 from ruleagent.rules.conditions import Comparison, Condition, comparisons, write_value
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.judgement import judge, weights_of
-from ruleagent.rules.labels import Vocabulary, labelled
+from ruleagent.rules.labels import labelled
 from ruleagent.rules.matching import PairMatcher, compare, require_types
 from ruleagent.rules.parser import parse_condition, parse_term
 from ruleagent.rules.schema import NOISE_KINDS, Rule, own_conditions, paths
 from ruleagent.rules.signals.catalogue import BARE_NAMES, needs_accounts, write_term
 from ruleagent.rules.signals.table import MOST_CATEGORIES
 from ruleagent.rules.signals.terms import Column, Term, columns_of
+from ruleagent.rules.vocabulary import Vocabulary
 
 OPT_IN = "--show-rows"
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")

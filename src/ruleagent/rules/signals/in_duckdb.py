@@ -87,7 +87,7 @@ class UnsampledTotals:
 def item_query(
     dialect: Dialect, events: Steps, timed: bool, values: Sequence[Sql], until: int | None
 ) -> exp.Select:
-    """The query for `UnsampledTotals`: each item's pairs, first and last time, and column totals, up to `until`."""
+    """The query for each item's pairs, first and last time and column totals, up to `until`."""
     query = SignalQuery(dialect, timed)
     time = column(TIME) if timed else literal(0)
     outputs = {

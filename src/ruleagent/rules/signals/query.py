@@ -160,7 +160,7 @@ class SignalQuery:
 
 
 def end_steps() -> Steps:
-    """The steps to `ra_ending`, whose one row has the end of the log, less stray times, as in `end_of_log`."""
+    """The steps to `ra_ending`, whose one row has the end of the log as in `end_of_log`."""
     days = {
         "ra_last": "MAX(t)",
         "ra_silence": "LEAD(MIN(t)) OVER (ORDER BY MAX(t)) - MAX(t)",

@@ -8,8 +8,8 @@ import numpy as np
 
 from ruleagent.core.arrays import Floats, Ints, rank_within
 from ruleagent.core.errors import InputError, RuleAgentError
+from ruleagent.logs.arithmetic import calculate
 from ruleagent.logs.casts import as_numbers
-from ruleagent.logs.derive import calculate
 from ruleagent.logs.events import Pairs
 from ruleagent.logs.values import Numbers, Texts, Values
 from ruleagent.rules.signals.accounts import AccountSignals

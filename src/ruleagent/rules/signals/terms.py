@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from ruleagent.core.arrays import Floats
-from ruleagent.logs.derive import Arithmetic as Arithmetic
+from ruleagent.logs.arithmetic import Arithmetic as Arithmetic
 from ruleagent.logs.values import format_number
 
 

@@ -13,7 +13,7 @@ from ruleagent.backtest.folds import Fold
 from ruleagent.core.arrays import Floats, Mask
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import Settings
-from ruleagent.logs.derive import derive_column, parse_formula
+from ruleagent.logs.arithmetic import derive_column, parse_formula
 from ruleagent.logs.events import Events, Pairs
 from ruleagent.models import model_for
 from ruleagent.rules.conditions import any_reads_losses, comparisons

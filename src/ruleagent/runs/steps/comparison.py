@@ -17,7 +17,7 @@ from ruleagent.logs.splits import Holdout
 from ruleagent.models.als import AlsSettings
 from ruleagent.models.base import RefitSettings, Scorer
 from ruleagent.models.denoisers import describe_effect
-from ruleagent.models.metrics import Ranking
+from ruleagent.models.ranking import Ranking
 from ruleagent.models.trainer import fit_and_score, fit_scorer, nearer_to_plain
 from ruleagent.rules.editing import Tree, is_account_policy, without_factors
 from ruleagent.rules.judgement import weights_of

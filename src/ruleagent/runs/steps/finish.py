@@ -15,12 +15,13 @@ from ruleagent.report.evidence import ScoredPairs, gather_evidence
 from ruleagent.rules.conditions import comparisons
 from ruleagent.rules.editing import Tree, without_labels
 from ruleagent.rules.judgement import with_findings
-from ruleagent.rules.labels import Vocabulary, labelled
+from ruleagent.rules.labels import labelled
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.schema import conditions_in, paths
 from ruleagent.rules.signals.catalogue import FIT
 from ruleagent.rules.signals.terms import columns_of
+from ruleagent.rules.vocabulary import Vocabulary
 from ruleagent.runs.recommender import Recommender
 from ruleagent.runs.rows import Rows
 from ruleagent.runs.run import Run

@@ -12,10 +12,9 @@ from ruleagent.logs.times import as_iso, end_of_log, notes_on_strays
 from ruleagent.logs.values import Numbers
 from ruleagent.rules.conditions import Condition, comparisons, signals_in, terms_in
 from ruleagent.rules.editing import Tree
-from ruleagent.rules.hints import suggest_target
 from ruleagent.rules.judgement import Judgement
 from ruleagent.rules.matching import PairMatcher
-from ruleagent.rules.named_values import notes_on_unmatched, unmatched_values
+from ruleagent.rules.named_values import notes_on_unmatched, suggest_target, unmatched_values
 from ruleagent.rules.schema import conditions_in
 from ruleagent.rules.signals.catalogue import BARE_NAMES, needs_model, write_term
 from ruleagent.rules.signals.terms import Column, columns_of, operands

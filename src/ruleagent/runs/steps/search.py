@@ -29,12 +29,13 @@ from ruleagent.models.base import RefitSettings
 from ruleagent.rules.conditions import signals_in
 from ruleagent.rules.editing import Tree, is_account_policy, renumbered, without_factors, without_findings
 from ruleagent.rules.judgement import judge
-from ruleagent.rules.labels import Vocabulary, labelled
+from ruleagent.rules.labels import labelled
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import Columns, RuleSet, conditions_in, is_bare_group, paths
 from ruleagent.rules.signals.behaviour import ITEM_RECENCY, RECENT_SHARE
 from ruleagent.rules.signals.catalogue import FIT, needs_model
 from ruleagent.rules.signals.terms import Signal, column_of
+from ruleagent.rules.vocabulary import Vocabulary
 from ruleagent.runs.steps.inputs import REMEMBERED
 from ruleagent.runs.steps.prepare import PlainModel, PreparedRun, tune_plain_model
 from ruleagent.runs.steps.splitting import LEAST_SCORED_USERS, Split, whole_log_fold

@@ -10,7 +10,7 @@ from typing import Literal
 from sqlglot import exp
 
 from ruleagent.core.settings import Settings
-from ruleagent.logs import dates, times
+from ruleagent.logs import times
 from ruleagent.logs.casts import CODE, FLAGS, Cast
 from ruleagent.logs.dialects import Dialect, Sql, column, concat, literal, matches, select, sql
 from ruleagent.logs.formats.cells import NUMBER_PATTERN
@@ -88,7 +88,7 @@ class ColumnCasts:
         moment = self._number_as_time(unit)
         if self.known is None:
             iso = self.dialect.idiom("microseconds", self.dialect.template("with zone", self.value))
-            pattern = _ISO_TIME.replace("ZONE", _OFFSET if self.dialect.name in dates.ENGINES else _ANY_ZONE)
+            pattern = _ISO_TIME.replace("ZONE", _OFFSET if self.dialect.name in times.ENGINES else _ANY_ZONE)
             case = exp.case().when(self._is_number, moment).when(matches(self._text, pattern), iso)
             moment = case.else_(self._parse_date())
         return self.dialect.on_one_line(sql("CAST(x AS BIGINT)", x=moment))
@@ -193,13 +193,13 @@ class ColumnCasts:
             case.when(matches(text, pattern), dialect.idiom("fail", concat(why, text)), copy=False)
 
         case = exp.case().when(matches(text, "^0+[-/.]0+[-/.].*$"), exp.null())
-        if dialect.name not in dates.ENGINES:
+        if dialect.name not in times.ENGINES:
             refuse("^.*[0-9].*$", "Give the column a type, as this is no ISO date: ")
             return case
         order = literal(self.settings.date_order) if self.settings.date_order else self._time_format[1]
-        refuse(dates.AMBIGUOUS_DATE, "Pass --date-order, or correct the date ")
+        refuse(times.AMBIGUOUS_DATE, "Pass --date-order, or correct the date ")
         refuse(_NAMED_ZONE, "The name of a zone is ambiguous. Write an offset in ")
-        read = exp.var(dates.date_parser_sql(dialect.write(text), dialect.write(order), dialect.name))
+        read = exp.var(times.date_parser_sql(dialect.write(text), dialect.write(order), dialect.name))
         return sql("COALESCE(x, y)", x=read, y=case)
 
     def _number_as_time(self, given: str | None) -> Sql:

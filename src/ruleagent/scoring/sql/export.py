@@ -8,16 +8,16 @@ from sqlglot import exp
 
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import Settings, Side
-from ruleagent.logs.dates import ENGINES
 from ruleagent.logs.dialects import comment_safe, dialect_named
 from ruleagent.logs.roles import Roles
-from ruleagent.logs.side_columns import (
+from ruleagent.logs.side_tables import (
     given_id_column,
     log_id_column,
     qualified,
     require_sides,
     unused_table_note,
 )
+from ruleagent.logs.times import ENGINES
 from ruleagent.rules.schema import RuleSet
 from ruleagent.rules.signals.catalogue import missing_time_error, write_term
 from ruleagent.scoring.sql.needs import Requirements

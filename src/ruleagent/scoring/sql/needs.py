@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import cached_property
 
 from ruleagent.core.errors import InputError
+from ruleagent.logs.arithmetic import Formula, parse_formula
 from ruleagent.logs.casts import Cast
-from ruleagent.logs.derive import Formula, parse_formula
 from ruleagent.logs.formats.column_names import match_case
 from ruleagent.logs.inference import Hints
 from ruleagent.logs.roles import Roles

@@ -9,12 +9,12 @@ from sqlglot import exp
 
 from ruleagent.core.settings import Settings, Side
 from ruleagent.logs.casts import Cast
-from ruleagent.logs.dates import MIDNIGHT
 from ruleagent.logs.dialects import Dialect, Sql, Steps, column, concat, select, sql
 from ruleagent.logs.formats.column_names import match_case
 from ruleagent.logs.inference import spellings_of_missing
 from ruleagent.logs.roles import Roles
-from ruleagent.logs.side_columns import ROLE_OF
+from ruleagent.logs.side_tables import ROLE_OF
+from ruleagent.logs.times import MIDNIGHT
 from ruleagent.scoring.sql.cells import ColumnCasts, Type
 from ruleagent.scoring.sql.needs import Requirements
 

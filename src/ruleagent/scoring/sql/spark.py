@@ -8,7 +8,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from ruleagent.core.settings import Settings
-from ruleagent.logs.derive import parse_formula
+from ruleagent.logs.arithmetic import parse_formula
 from ruleagent.logs.dialects import SPARK
 from ruleagent.logs.formats.column_names import match_case
 from ruleagent.logs.roles import Roles
