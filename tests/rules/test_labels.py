@@ -49,6 +49,16 @@ def label(vocabulary, **rule):
         ),
         (RATINGS, "vs_user(rating) <= -2", 0.1, "Ratings at least 2 below the user's usual count a tenth"),
         (RATINGS, "loss_mean > p95", 0, "Ratings that are very hard to learn are left out"),
+        (RATINGS, "price = p50", 0.5, "Ratings where price is the median count half"),
+        (RATINGS, "rating != p100", 0.5, "Ratings where rating is not the highest value count half"),
+        (RATINGS, "max(price) = p0", 0, "Ratings where highest price is the lowest value are left out"),
+        (
+            ANY,
+            "none(price != p90)",
+            0,
+            "Interactions where price is always the value at the 90% mark are left out",
+        ),
+        (RATINGS, "count() != p50", 0, "Ratings where how often they happen is not the median are left out"),
         (RATINGS, "fit < 0.9", 0.5, "Ratings other than those very close to the user's taste count half"),
         (
             VIEWS,

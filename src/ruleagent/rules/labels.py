@@ -41,6 +41,7 @@ _PER = {"user": "per item", "item": "per user"}
 _BALANCED: dict[Term, str] = {Signal("user_pairs"): "heavy users", Signal("item_pairs"): "popular items"}
 # The values of such a column can stand before a noun.
 _CATEGORIES = re.compile(r"(.* )?(source|channel|device|platform|genre|referrer|surface)", re.IGNORECASE)
+_NAMED_PERCENTILES: dict[float, str] = {0: "the lowest value", 50: "the median", 100: "the highest value"}
 _IDIOMS = {
     "that happen 1 time": "that happen only once",
     "that happen more than 1 time": "that happen more than once",
@@ -354,6 +355,9 @@ def _clause_phrase(clause: Comparison | OverEvents, vocabulary: Vocabulary) -> s
         return _flag_over_events_phrase(column, marked, ever=is_max)
     if isinstance(clause.value, str) and clause.side and term == Column(vocabulary.time_column or ""):
         return f"from {_predicate_phrase(clause, words).removeprefix('is ')}"
+    if isinstance(clause.value, Percentile) and not clause.side:
+        name = spoken_name(term) if isinstance(term, Column) else words.topic
+        return f"where {name} {_predicate_phrase(clause, words)}"
     if isinstance(clause.value, str) or (isinstance(term, Column) and not _is_amount(clause, words)):
         which = "" if term == column else "the latest " if is_max else "the earliest "
         name = which + spoken_name(column) if column else words.topic
@@ -426,8 +430,9 @@ def _is_amount(test: Comparison, measure: QuantityPhrases) -> bool:
     """Whether a comparison's value reads as a quantity. A number that a column equals may well be a code."""
     if test.operator == "in":
         return measure.pattern == "of {}" and measure.unit == Unit()
-    is_number = isinstance(test.value, float | Percentile)
-    return is_number and (bool(test.side) or (test.operator == "=" and measure.pattern == "of {}"))
+    if test.side:
+        return isinstance(test.value, float | Percentile)
+    return isinstance(test.value, float) and test.operator == "=" and measure.pattern == "of {}"
 
 
 def _fill_pattern(quantity: str, measure: QuantityPhrases) -> str:
@@ -459,6 +464,8 @@ def _flag_over_events_phrase(column: Column, holds: bool, ever: bool) -> str:
 
 def _list_constants(test: Comparison) -> str:
     """A comparison's constants in words: "'a', 'b' or 'c'", or only their count if that would be long."""
+    if isinstance(test.value, Percentile):
+        return _NAMED_PERCENTILES.get(test.value.rank, f"the value at the {test.value.rank:g}% mark")
     *rest, last = map(write_value, test.constants)
     text = f"{', '.join(rest)} or {last}" if rest else last
     too_long = len(test.constants) > _MOST_LISTED or (rest and len(text) > _LONGEST_LIST)
