@@ -175,6 +175,12 @@ def infer_format(
 
     wanted = None if hints.typed and head.from_text else hints.columns
     scan = ColumnScan(start, unnested(chain(first, rest)), wanted)
+    for role, name in roles.by_role().items():
+        if name and name not in scan.schema.names:
+            raise InputError(
+                f"{name!r} cannot be the {role}: it is a record, and is split into its fields, as a role or "
+                f"a rule names one of them. Name a field or another column with --{role}-col."
+            )
     # The other columns may tell what 1,234 means.
     ambiguous = any(len(fit.decimal_marks) == 2 for fit in scan.fits.values())
     if ambiguous and wanted is not None and not settings.decimal:

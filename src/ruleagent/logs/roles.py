@@ -123,7 +123,10 @@ def find_roles(
             notes[:] = [note for note in notes if not note.endswith("--time-col.")]
             notes.append(f"Took the date from {pair[0]!r}, and the time of day from {pair[1]!r}.")
             found["time"], found["clock"] = pair
-    options = {name: leaf.values for name, leaf in candidates("item").items() if leaf.path in ((), (name,))}
+    # A record that holds a role is split into its fields, so it cannot have one itself.
+    opened = {record for name in found.values() for record in leaves[name].path}
+    free = {name: leaf for name, leaf in candidates("item").items() if name not in opened}
+    options = {name: leaf.values for name, leaf in free.items() if leaf.path in ((), (name,))}
     likely = [name for name, values in options.items() if unnamed and not _is_unlikely_id(values, is_whole)]
     # Position says little in a wide table.
     if unnamed and (len(likely) < len(unnamed) or (has_header and head.cells.num_columns > 4)):

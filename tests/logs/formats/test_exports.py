@@ -228,3 +228,20 @@ def test_a_ragged_line_does_not_hide_that_a_quote_swallows_rows(tmp_path):
 )
 def test_roles_in_records(record, roles, tmp_path):
     assert log_of(saved(tmp_path, json_lines([record]))).events().roles.names == roles
+
+
+@pytest.mark.parametrize("form", [dict, json.dumps], ids=["struct", "text"])
+def test_a_record_that_is_split_into_its_fields_has_no_role(form):
+    records = [form({"product_id": number, "price": 5}) for number in (1, 2)]
+    log = pa.table({"props": records, "who": ["a", "b"], "what": ["x", "y"]})
+    assert ruleagent.inspect(log.drop_columns("what"))["users"] == 2
+    assert pairs_of(log) == [("a", "1"), ("b", "2")]
+    for role in ("user", "time", "clock"):
+        options = {"user_col": "who", "time_col": "what", f"{role}_col": "props"}
+        with pytest.raises(InputError, match=f"'props' cannot be the {role}: it is a record.*--{role}-col"):
+            log_of(log, **options)
+    on_price = RuleSet(rules=(Rule(id="1", when='"props.price" > 1', weight=0.5),))
+    with pytest.raises(InputError, match="'props' cannot be the item"):
+        ruleagent.apply(on_price, log, user_col="who", item_col="props")
+    # While no field is named, the whole record may be an ID.
+    assert len(set(pairs_of(log, user_col="who", item_col="props"))) == 2
