@@ -7,7 +7,6 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-from scipy.ndimage import maximum_filter1d
 
 from ruleagent.auditing.detection import DAY, HOUR, MINUTE, SECOND
 from ruleagent.core.arrays import Floats, Ints, Mask
@@ -21,8 +20,6 @@ from ruleagent.logs.values import Numbers
 HABIT = 0.1
 # Nobody takes two separate actions this close together.
 _SIMULTANEOUS = SECOND // 2
-# Outliers need a sparse stretch above them, up to this multiple of their value.
-_VALLEY_RATIO = 1.5
 # Hits are this share of the catalogue, by popularity, with more than so many accounts. Anyone has those.
 _HIT_SHARE, _LEAST_HIT_COUNT = 0.05, 10
 # Ratings beyond this quantile at either end are codes, such as 99 for none.
@@ -78,35 +75,6 @@ class Timelines:
         best = values == lowest[owners]
         np.maximum.at(where, owners[best], starts[best])
         return lowest, where
-
-
-def longest_gap(gaps: Ints, length: int, starts: Ints) -> Floats:
-    """The largest of the gaps within each run of `length` actions that begins at one of `starts`."""
-    return np.asarray(maximum_filter1d(gaps, length - 1)[starts + (length - 1) // 2], float)
-
-
-def low_outliers(values: Floats, limit: float, times_usual: int, tick: float = 0) -> tuple[Floats, Mask]:
-    """How many times each account's value is below a threshold, and which accounts that flags.
-
-    The threshold is at most `limit`, and `times_usual` below the lower quartile, as a quarter may be bots.
-    A sparse stretch, of at least a `tick`, must part the flagged from the rest: a crowd's tail has none.
-    """
-    ordered, finite = np.sort(values), values[np.isfinite(values)]
-    # Where hardly any account has a run, theirs are not the usual ones.
-    overall = np.quantile(values, 0.01, method="higher")
-    usual = float(max(np.quantile(finite, 0.25), overall)) if len(finite) else np.inf
-    threshold = min(limit, usual / times_usual)
-    low = np.unique(ordered[ordered < threshold])
-    up_to = np.searchsorted(ordered, low, "right")
-    just_above = np.searchsorted(ordered, np.maximum(_VALLEY_RATIO * low, low + tick), "right") - up_to
-    return threshold / values, values <= low[2 * just_above <= up_to + 1].max(initial=-np.inf)
-
-
-def describe_others(values: Floats, phrase: Callable[[float], str]) -> str:
-    """A clause on what 99% of the unflagged accounts do. `phrase` words the first percentile of `values`."""
-    least = float(np.quantile(values, 0.01, method="lower")) if len(values) else np.inf
-    behaviour = "do not do so many in the whole log" if np.isinf(least) else phrase(least)
-    return f"99% of other accounts {behaviour}"
 
 
 @dataclass(frozen=True, eq=False)

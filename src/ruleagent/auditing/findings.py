@@ -6,12 +6,18 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from ruleagent.auditing import crawlers, regularity, rings, speed
+from ruleagent.auditing import crawlers, rings
 from ruleagent.auditing.activity import Activity
 from ruleagent.auditing.detection import FLAG_THRESHOLD, KINDS, Detection
+from ruleagent.auditing.timing import detect_regularity, detect_speed
 from ruleagent.core.arrays import Floats, Ints, Mask, kernel, rank_within
 
-DETECTORS = {"speed": speed, "regularity": regularity, "ring": rings, "crawler": crawlers}
+DETECTORS = {
+    "speed": detect_speed,
+    "regularity": detect_regularity,
+    "ring": rings.detect,
+    "crawler": crawlers.detect,
+}
 # Similarity ranks accounts and flags none, so its suspicion stays below a near miss of any detector.
 _MOST_FOR_SIMILARITY = 0.4
 # Few, so that a small ring can fill them.
@@ -40,7 +46,7 @@ class AuditFindings:
         """Runs every detector that the log allows: some need times."""
         timed = activity.pairs.events.times is not None
         kinds = (name for name, kind in KINDS.items() if timed or not kind.needs_times)
-        detections = {name: DETECTORS[name].detect(activity) for name in kinds}
+        detections = {name: DETECTORS[name](activity) for name in kinds}
         return cls(activity.pairs.user_ids, activity.rating_column, detections, _similarity(activity))
 
     @cached_property

@@ -58,7 +58,7 @@ class AccountSignals:
 
             ratings = column_of(signal)
             activity = Activity(self.log, ratings.name if ratings else None)
-            self.known[signal] = DETECTORS[KIND_OF[signal.name]].detect(activity).suspicion
+            self.known[signal] = DETECTORS[KIND_OF[signal.name]](activity).suspicion
         # The last is for an account that only a validation file has.
         by_account = np.append(self.known[signal], 0)[positions(pairs.user_ids, self.log.user_ids)]
         return by_account[pairs.interactions.users]
