@@ -10,7 +10,7 @@ from ruleagent.logs.formats.reading import read_table
 from ruleagent.rules.judgement import confidence, judge
 from ruleagent.rules.matching import PairMatcher, RowMatcher
 from ruleagent.rules.parser import parse_condition
-from ruleagent.rules.reasons import reasons
+from ruleagent.rules.reasons import reason_texts
 from ruleagent.rules.signals.catalogue import CATALOGUE
 from ruleagent.rules.signals.table import SignalTable
 from ruleagent.runs.steps.inputs import read_log
@@ -98,7 +98,7 @@ def as_a_run_judges(rules, frame, **roles):
     matcher = PairMatcher(SignalTable(pairs))
     judgement = judge(rules.rules, matcher)
     ids = [*(rule.id for rule in judgement.rules), None]
-    why = reasons(judgement, matcher, pairs.of_event)
+    why = reason_texts(judgement, matcher, pairs.of_event).to_pylist()
     scores = confidence(judgement.noise, np.full(len(pairs), 0.5))
     results = (
         (judgement.weights[pair], ids[judgement.decider[pair]], text, scores[pair])

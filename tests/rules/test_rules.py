@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from helpers import matcher_of, one_pair_a_row
 from ruleagent import InputError, RuleSet
 from ruleagent.rules.judgement import confidence, judge, model_support, with_findings
-from ruleagent.rules.reasons import reasons
+from ruleagent.rules.reasons import reason_texts
 
 TREE = """
 format_version: 1
@@ -52,7 +52,7 @@ def test_the_lowest_weight_wins_and_children_need_their_parent():
     matcher = matcher_of(LOG)
     judgement = judge(RuleSet.from_yaml(TREE).upgraded().rules, matcher)
     assert judgement.weights.tolist() == [1, 0.5, 0.1, 0.3, 0.2, 0.2]
-    assert reasons(judgement, matcher, np.arange(6)).tolist() == [
+    assert reason_texts(judgement, matcher, np.arange(6)).to_pylist() == [
         "No rule applies",
         "Rule 1 Lukewarm ratings: rating 7 <= 7",
         "Rule 1.1 Disliked: rating 3 <= 5",

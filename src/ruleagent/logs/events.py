@@ -68,6 +68,7 @@ class Events:
         return self.columns.get(match_case(name, self.columns))
 
     def where(self, mask: Mask) -> "Events":
+        """The events that `mask` marks."""
         if mask.all():
             return self
         rows = np.flatnonzero(mask)

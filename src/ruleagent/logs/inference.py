@@ -103,10 +103,8 @@ class LogFormat:
     def parse_ids(self, name: str, raw: RawTable) -> pa.Array:
         """A user or item column as trimmed text, null where it is missing."""
         # An ID in a frame is deliberate; in a file, "NA" is how tools write a missing one.
-        missing = spellings_of_missing(
-            True, deliberate=not raw.from_text, named=self.hints.named.get(name, ())
-        )
-        return as_text(raw.column(name), missing)
+        deliberate, named = not raw.from_text, self.hints.named.get(name, ())
+        return as_text(raw.column(name), spellings_of_missing(is_id=True, deliberate=deliberate, named=named))
 
     def parse_numbers(self, name: str, raw: RawTable) -> pa.Array:
         """A column as numbers or booleans if it spells those, or else as it is. Null in malformed rows."""

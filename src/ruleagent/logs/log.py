@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -170,11 +170,9 @@ def parse_piece(raw: RawTable, reading: LogFormat) -> Log:
             columns[name] = reading.parse_values(name, raw)
     if time := roles.time:
         usable = ~(flawed | users.missing | items.missing)
-        cells, style = (
-            null_unless(reading.time_cells(time, raw), usable),
-            (reading.time_unit, reading.date_orders),
-        )
-        times, unreadable = to_microseconds(cells, *style, lambda row: _describe_cell(raw, time, row))
+        cells = null_unless(reading.time_cells(time, raw), usable)
+        describe = partial(_describe_cell, raw, time)
+        times, unreadable = to_microseconds(cells, reading.time_unit, reading.date_orders, describe)
         causes[usable & (times == NO_TIME)], causes[unreadable] = "no time", _UNREADABLE
     return Log(raw, reading, Events(roles, users, items, times, columns, reading.date_orders), causes, notes)
 

@@ -233,12 +233,9 @@ def _find_date_and_clock(chosen: str, leaf: Leaf, others: dict[str, Leaf]) -> tu
     """A date column and its time of day, such as `order_date` and `order_time`, of which `chosen` is one."""
     for name, other in others.items():
         for (date, dates), (clock, clocks) in permutations([(chosen, leaf.values), (name, other.values)]):
-            fitting = (
-                (normalize_name(date).replace("date", "time"), "time")
-                if "date" in normalize_name(date)
-                else ()
-            )
-            if normalize_name(clock) not in fitting or re.search(_DURATION_NAME, normalize_name(clock)):
+            date_name, clock_name = normalize_name(date), normalize_name(clock)
+            paired = "date" in date_name and clock_name in (date_name.replace("date", "time"), "time")
+            if not paired or re.search(_DURATION_NAME, clock_name):
                 continue
             only_days = _holds_times(dates) and _nearly_all_match(dates, f"^[^:]+$|{MIDNIGHT}")
             if only_days and _nearly_all_match(clocks, _TIME_OF_DAY):
@@ -296,10 +293,8 @@ def _holds_times(values: pa.Array) -> bool:
 
 def _could_be_event_time(values: pa.Array, ids: list[pa.Array]) -> bool:
     """Whether times are filled, unambiguous, and not fixed for each user or item, as release dates are."""
-    if (
-        _filled_share(values) < 1 - MAX_BAD_SHARE
-        or len(likely_orders(count_ambiguous_dates(as_text(values)))) == 2
-    ):
+    has_gaps = _filled_share(values) < 1 - MAX_BAD_SHARE
+    if has_gaps or len(likely_orders(count_ambiguous_dates(as_text(values)))) == 2:
         return False
     repeating = (keys for keys in ids if 2 * len(pc.unique(as_text(keys))) < len(keys) == len(values))
     return not any(_determines(keys, values) for keys in repeating)
@@ -329,9 +324,8 @@ def _why_not_an_id(values: pa.Array) -> str | None:
     lines = np.asarray(texts.cast(pa.int64())) if all_match(texts, r"^\d{1,4}$") else np.zeros(2)
     restarts = lines[1:] == 1
     counts = restarts | (np.diff(lines) == 1)
-    return (
-        "only numbers the rows" if counts.mean() > _NEARLY_ALL and restarts.mean() > MAX_BAD_SHARE else None
-    )
+    is_line_number = counts.mean() > _NEARLY_ALL and restarts.mean() > MAX_BAD_SHARE
+    return "only numbers the rows" if is_line_number else None
 
 
 def _is_unlikely_id(values: pa.Array, is_whole: bool) -> bool:

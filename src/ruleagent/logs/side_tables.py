@@ -1,6 +1,7 @@
 """Tables of items and of users. Each is looked up by ID, so a log can neither gain nor lose a row by one.
 
-Their columns join the typed events, and never the cells that go back to the user.
+Their columns join the typed events, and never the cells that go back to the user. Which column is the ID or
+the title, and what rules call the others, is decided from the header, so it holds for a Spark frame too.
 """
 
 import re
@@ -34,12 +35,14 @@ from ruleagent.logs.inference import ColumnScan, Hints, LogFormat
 from ruleagent.logs.roles import Roles, is_row_number
 from ruleagent.logs.values import Texts, Values, differs_from, digest_parts
 
-# MERGED Which column of a side table is its ID or its title, and what rules call the others.
-
 ROLE_OF: dict[Side, str] = {"items": "item", "users": "user"}
 TITLE = "title"
 # The side tables that a rule file was learnt with.
 Remembered = Mapping[Side, SideColumns]
+# The files or frames that were passed as `items` and `users`.
+SideSources = Mapping[Side, Source]
+# A column of such a name is no ID, even if its numbers are the log's.
+_MEASURE = re.compile(r"(rank|ranking|position|order|count|price|stock|quantity|year|age|score)$")
 
 
 @dataclass(frozen=True)
@@ -75,9 +78,8 @@ class Header:
             return own, []
         # A bare `id` is surer than the weak names: beside it, `artist_id` is a fact about a track.
         usual, stem = ROLE_PATTERNS[role], normalize_name(own).removesuffix("id")
-        tiers = self._match_names(
-            (normalize_name(own), f"{stem}(id|key)?", *usual[:2], "id|oid|key", *usual[2:])
-        )
+        patterns = (normalize_name(own), f"{stem}(id|key)?", *usual[:2], "id|oid|key", *usual[2:])
+        tiers = self._match_names(patterns)
         if not tiers or len(tiers[0]) > 1:
             remedy = f"Pass {flag}; the columns are {', '.join(self.columns)}."
             raise InputError(f"Cannot tell which column of {self.table} is the {role}'s ID. {remedy}")
@@ -227,12 +229,6 @@ def name_sides(
         return Naming(key, columns, notes, id_guessed=key not in known)
 
     return list(map(name_columns, headers))
-
-
-# The files or frames that were passed as `items` and `users`.
-SideSources = Mapping[Side, Source]
-# A column of such a name is no ID, even if its numbers are the log's.
-_MEASURE = re.compile(r"(rank|ranking|position|order|count|price|stock|quantity|year|age|score)$")
 
 
 @dataclass(frozen=True)

@@ -159,9 +159,7 @@ def terms_in(conditions: Iterable[Condition | None]) -> list[Term]:
 
 
 def signals_in(conditions: Iterable[Condition | None]) -> list[Signal]:
-    return [
-        signal for term in terms_in(conditions) for signal in operands(term) if isinstance(signal, Signal)
-    ]
+    return [part for term in terms_in(conditions) for part in operands(term) if isinstance(part, Signal)]
 
 
 def any_reads_losses(conditions: Iterable[Condition]) -> bool:

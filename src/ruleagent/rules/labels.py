@@ -124,11 +124,8 @@ def _decay_label(clauses: Sequence[Condition], term: Term, half_life: float, voc
 
 def _age_label_opening(clauses: Sequence[Condition], vocabulary: Vocabulary) -> str:
     """The subject and the verb of a label on `age_days`: "a rating counts"."""
-    return (
-        f"{_subject_phrase(clauses, vocabulary)} count"
-        if clauses
-        else f"{with_article(vocabulary.noun)} counts"
-    )
+    subject = _subject_phrase(clauses, vocabulary)
+    return f"{subject} count" if clauses else f"{with_article(vocabulary.noun)} counts"
 
 
 @dataclass(frozen=True)
@@ -168,9 +165,8 @@ def _curve_label(clauses: Sequence[Condition], term: Term, curve: Curve, vocabul
     slope = _main_slope(levels, lowest, highest)
     if isinstance(words, QualityPhrases):
         end = f" when {words.low if telling.start < other.start else words.high}"
-        return (
-            f"{_subject_phrase(clauses, vocabulary)} count {reach}{end if slope else f', by {words.topic}'}"
-        )
+        detail = end if slope else f", by {words.topic}"
+        return f"{_subject_phrase(clauses, vocabulary)} count {reach}{detail}"
     if (column := column_behind(term)) and column.name in vocabulary.flags:
         return label_at(telling)
     if not slope:
@@ -298,17 +294,12 @@ def _range_phrase(clause: Condition, clauses: Sequence[Condition], vocabulary: V
     """Words such as "of 4 to 6", if this clause and another bound one amount from both sides."""
     if not isinstance(clause, Comparison):
         return None
-    bounds = {
-        test.side: test for test in clauses if isinstance(test, Comparison) and test.term == clause.term
-    }
+    tests = (test for test in clauses if isinstance(test, Comparison))
+    bounds = {test.side: test for test in tests if test.term == clause.term}
     lower, upper, words = bounds.get("high"), bounds.get("low"), vocabulary.words_for(clause.term)
-    if not (
-        lower
-        and upper
-        and clause in (lower, upper)
-        and isinstance(words, QuantityPhrases)
-        and _is_amount(lower, words)
-    ):
+    if not (lower and upper and clause in (lower, upper)):
+        return None
+    if not isinstance(words, QuantityPhrases) or not _is_amount(lower, words):
         return None
     match lower, upper:
         case Comparison(_, ">=", float(least)), Comparison(_, "<=", float(most)) if not words.origin:
@@ -448,9 +439,7 @@ def _fill_pattern(quantity: str, measure: QuantityPhrases) -> str:
 
 def _selected_flag_value(test: Comparison, column: Column, vocabulary: Vocabulary) -> bool | None:
     """Whether a test of a boolean column selects its true rows or its false ones. None for any other test."""
-    if not (
-        isinstance(test.value, bool) or (isinstance(test.value, float) and column.name in vocabulary.flags)
-    ):
+    if not isinstance(test.value, (bool, float) if column.name in vocabulary.flags else bool):
         return None
     no, yes = compare(Numbers(np.array([0.0, 1.0])), test)
     return None if no == yes else bool(yes)
@@ -494,9 +483,8 @@ def _over_events_phrase(clause: OverEvents, vocabulary: Vocabulary) -> str:
     """The words after a noun for an `any(...)` or a `none(...)`: "with only 'view' events"."""
     inner, found = clause.condition, clause.quantifier == "any"
     if not isinstance(inner, Comparison) or not isinstance(column := inner.term, Column):
-        phrase = _conjunction_phrase(
-            parts_of(inner, "and"), replace(vocabulary, measured_by=None), alone=True
-        )
+        naming_every_column = replace(vocabulary, measured_by=None)
+        phrase = _conjunction_phrase(parts_of(inner, "and"), naming_every_column, alone=True)
         return f"with {'an' if found else 'no'} event {phrase}"
     if (marked := _selected_flag_value(inner, column, vocabulary)) is not None:
         return _flag_over_events_phrase(column, holds=found == marked, ever=marked)

@@ -48,10 +48,6 @@ class Matcher(ABC):
     def values(self, term: Term, to: Cast = "cell") -> Values:
         """The term's value for each row or pair, cast to the type `to`."""
 
-    def _mask_over_events(self, condition: OverEvents) -> Mask:
-        """Where an `any(...)` or a `none(...)` holds. Only pairs have events, so by default it raises."""
-        raise pair_only_error(str(condition))
-
     @property
     def rows(self) -> "Matcher":
         """The matcher of single rows, for what stands inside `any` and `none`."""
@@ -64,7 +60,7 @@ class Matcher(ABC):
                 combine = np.logical_and if word == "and" else np.logical_or
                 return np.asarray(combine.reduce([self.mask(part) for part in parts]))
             case OverEvents():
-                return self._mask_over_events(condition)
+                raise pair_only_error(str(condition))
         if condition.cast is None:
             return self.mask(resolve_types(condition, self.roles).condition)
         return compare(self.values(condition.term, condition.cast), self.resolve_percentile(condition))
@@ -138,7 +134,9 @@ class PairMatcher(Matcher):
             return Numbers(fold(self._rows.numbers(columns_of(term)[0], to), pairs))
         return self.signals.values(term)
 
-    def _mask_over_events(self, condition: OverEvents) -> Mask:
+    def mask(self, condition: Condition) -> Mask:
+        if not isinstance(condition, OverEvents):
+            return super().mask(condition)
         found = self.signals.pairs.any_event(self._rows.mask(condition.condition))
         return found if condition.quantifier == "any" else ~found
 

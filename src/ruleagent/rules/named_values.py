@@ -1,4 +1,4 @@
-"""The values that conditions name, and those among them that no cell holds."""
+"""The values that conditions name, those among them that no cell holds, and a likely `--target`."""
 
 import re
 from collections import defaultdict
@@ -33,6 +33,18 @@ from ruleagent.rules.types import is_textual, resolve_types
 
 # Fuzzy matching is slow, so it sees only so many labels. The other two keep the notes short.
 _MOST_LABELS, _NEAREST, _MOST_NOTES = 5000, 3, 10
+# The names of columns that may show liking. They only serve advice: the search does not read names.
+_RATING = re.compile("rating|stars?$|score$|^overall$")
+_DWELL = re.compile(
+    "dwell|playtime|watch|timespent|viewtime|^hours|^minutes|^seconds|^duration$|^plays?(count)?$"
+)
+_EVENT = re.compile("event|action|behaviou?r|^type$|interaction")
+# From the strongest sign of liking to the weakest.
+_GOOD_EVENTS = (
+    "purchas|buy|bought|order|transaction|checkout|convert",
+    "cart|^(is)?like|fav|save",
+    "watch|play",
+)
 
 
 def conditions_of(rules: RuleSet) -> list[Condition]:
@@ -49,9 +61,7 @@ def reading_hints(conditions: Sequence[Condition], derive: Iterable[str]) -> Hin
     textual = [test.term.name for test in tests if isinstance(test.term, Column) and is_textual(test)]
     named = defaultdict[str, set[str]](set)
     for name, test in _tests_naming_values(conditions):
-        named[name] |= {
-            value for value in test.constants if value in MISSING_OR_INVALID and isinstance(value, str)
-        }
+        named[name] |= set(MISSING_OR_INVALID).intersection(test.constants)
     searched = [name for name, test in _tests_naming_values(conditions) if test.is_containment]
     return Hints(searched=searched, named=dict(named), tested=list(dict.fromkeys(tested)), textual=textual)
 
@@ -74,9 +84,8 @@ def notes_on_unmatched(tests: list[Comparison], events: Events) -> list[str]:
     for test in tests[:_MOST_NOTES]:
         name, first = columns_of(test.term)[0].name, test.constants[0]
         wanted = Private(write_value(first) + ", or any other of its list" * (test.operator == "in"), name)
-        nearest = private_list(
-            map(write_value, _nearest_values(RowMatcher(events).values(test.term), first)), name
-        )
+        values = RowMatcher(events).values(test.term)
+        nearest = private_list(map(write_value, _nearest_values(values, first)), name)
         hint = Message("The nearest values are ", nearest, ".") if nearest else "It is empty."
         verb = "contains" if test.is_containment else "is"
         notes.append(Message(f"No cell of {name} {verb} ", wanted, ". ", hint))
@@ -101,23 +110,6 @@ def _nearest_values(values: Values, wanted: Constant) -> list[Constant]:
     candidates = holding[:_MOST_LABELS].to_pylist() + values.labels[:_MOST_LABELS].to_pylist()
     labels = {label.casefold(): label for label in candidates}
     return [labels[key][:60] for key in get_close_matches(text.casefold(), labels, _NEAREST, cutoff=0)]
-
-
-# MERGED A target worth suggesting, from a column that looks like a rating, an event type or a dwell time.
-# MERGED
-# MERGED This is only ever advice to the user. The search does not read column names.
-
-_RATING = re.compile("rating|stars?$|score$|^overall$")
-_DWELL = re.compile(
-    "dwell|playtime|watch|timespent|viewtime|^hours|^minutes|^seconds|^duration$|^plays?(count)?$"
-)
-_EVENT = re.compile("event|action|behaviou?r|^type$|interaction")
-# From the strongest sign of liking to the weakest.
-_GOOD_EVENTS = (
-    "purchas|buy|bought|order|transaction|checkout|convert",
-    "cart|^(is)?like|fav|save",
-    "watch|play",
-)
 
 
 def suggest_target(matcher: PairMatcher) -> Condition | None:

@@ -95,11 +95,6 @@ def condition_pieces(condition: Condition, roles: Roles) -> list[Piece]:
     return [condition.brief]
 
 
-def reasons(judgement: Judgement, matcher: PairMatcher, pairs: Ints) -> NDArray[np.object_]:
-    """The `ra_reason` of each of the given pairs, as a NumPy array of strings."""
-    return np.asarray(reason_texts(judgement, matcher, pairs).to_numpy(zero_copy_only=False))
-
-
 def reason_texts(judgement: Judgement, matcher: PairMatcher, pairs: Ints) -> pa.Array:
     """The `ra_reason` of each given pair: the deciding rule, and then each other factor that is not 1."""
     deciders = judgement.decider[pairs]
@@ -136,9 +131,8 @@ def _render_pieces(
     def render(piece: Piece) -> pa.Array | str:
         match piece:
             case TermValue(term, casts):
-                return pc.coalesce(
-                    *(_format_values(matcher.values(term, cast).take(pairs)) for cast in casts)
-                )
+                readings = (matcher.values(term, cast).take(pairs) for cast in casts)
+                return pc.coalesce(*map(_format_values, readings))
             case (term, percentile):
                 return _format_rounded(matcher.percentile(term, percentile))
             case Junction(_, branches):

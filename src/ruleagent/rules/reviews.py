@@ -52,7 +52,7 @@ class Reviews:
 
     def apply(self, rules: tuple[Rule, ...], matcher: PairMatcher) -> "ReviewedJudgement":
         """Judges pairs by the rules. Where a review disagrees on noise, the noise factor becomes 0 or 1."""
-        by_rules, review_of = judge(rules, matcher), self._place_of_each(matcher.signals.pairs)
+        by_rules, review_of = judge(rules, matcher), self._index_by_pair(matcher.signals.pairs)
         judged = ReviewedJudgement(**vars(by_rules), matcher=matcher, reviews=self, review_of=review_of)
         if not self.entries:
             return judged
@@ -66,7 +66,7 @@ class Reviews:
         """Each review's score, scaled to 0 to 1. One more entry is the one that a place of -1 picks."""
         return np.array([*(review.score / TOP_SCORE for review in self.entries), np.nan])
 
-    def _place_of_each(self, pairs: Pairs) -> Ints:
+    def _index_by_pair(self, pairs: Pairs) -> Ints:
         """For each pair, the place of its review in `entries`, or -1."""
         place = np.full(len(pairs), -1, np.min_scalar_type(-1 - len(self)))
         if self.entries:

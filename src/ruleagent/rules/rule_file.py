@@ -67,9 +67,8 @@ def read_rule_text(path: str | os.PathLike[str]) -> str:
             data = file.read(4 * _LARGEST_FILE + 1)
     except OSError as error:
         raise InputError(f"Cannot read the rule file {path} ({error}). Check the path.") from None
-    return "".join(
-        block for _, block in TextFile(partial(io.BytesIO, data), str(path)).detect_encoding().blocks()
-    )
+    text = TextFile(partial(io.BytesIO, data), str(path)).detect_encoding()
+    return "".join(block for _, block in text.blocks())
 
 
 def load_yaml(text: str, name: str) -> Document:
@@ -109,10 +108,8 @@ def dump_yaml(document: Document) -> str:
     """Writes a rule file's content as YAML, with each curve and each list of side columns on one line."""
     for table in document.get("side_tables", {}).values():
         table["columns"] = tuple(table["columns"])
-    rules = [_compact_rule(rule, "noisy") for rule in document.pop("rules", ())]
-    return yaml.dump(
-        document | {"rules": rules}, Dumper=_RuleDumper, sort_keys=False, allow_unicode=True, width=110
-    )
+    document["rules"] = [_compact_rule(rule, "noisy") for rule in document.pop("rules", ())]
+    return yaml.dump(document, Dumper=_RuleDumper, sort_keys=False, allow_unicode=True, width=110)
 
 
 def _compact_rule(rule: Document, parent_kind: str) -> Document:
@@ -162,9 +159,8 @@ def _refuse_features_of_later_formats(document: Document) -> None:
     version = document["format_version"]
     needed, feature = next(_features_after_format_1(document), (1, ""))
     if needed > version:
-        names = " or ".join(
-            name for name in _COLUMNS_IN_FORMAT[version] if name not in _COLUMNS_IN_FORMAT[needed]
-        )
+        now, then = _COLUMNS_IN_FORMAT[version], _COLUMNS_IN_FORMAT[needed]
+        names = " or ".join(name for name in now if name not in then)
         multiply = "The factors of top-level rules then multiply, where now the lowest decides, and a bare"
         raise ValueError(
             f"{feature}, which needs format {needed}. {'Add' if version == 1 else 'Write'} "
@@ -178,11 +174,10 @@ def _features_after_format_1(document: Document) -> Iterator[tuple[int, str]]:
     rules = list(_walk_rules(document.get("rules")))
     for rule in rules:
         tests = (rule.get("when"), rule.get("by") and f"{rule['by']} > 0")
+        signals = signals_in(map(parse_condition, filter(None, tests)))
         if rule.get("half_life"):
             yield 3, f"rule {rule['id']} has a half_life"
-        if any(
-            signal.name == RECENT_SHARE for signal in signals_in(map(parse_condition, filter(None, tests)))
-        ):
+        if any(signal.name == RECENT_SHARE for signal in signals):
             yield 3, f"rule {rule['id']} reads {RECENT_SHARE}"
     yield from ((3, f"there is the key {key}") for key in _KEYS_OF_FORMAT_3 if document.get(key))
     for rule in rules:

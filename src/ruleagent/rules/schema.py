@@ -148,11 +148,8 @@ class Columns(_StrictModel):
         """Fills unset settings from here, unless a log with these columns lacks the user or the item."""
         roles = {"user_col": self.user, "item_col": self.item, "time_col": self.time}
         named = {getattr(settings, role) for role in roles} | set(settings.ignore)
-        gaps = {
-            role: name
-            for role, name in roles.items()
-            if getattr(settings, role) is None and name not in named
-        }
+        unset = (role for role in roles if getattr(settings, role) is None)
+        gaps = {role: roles[role] for role in unset if roles[role] not in named}
         names = [*names, *(name for name in gaps.values() if name and match_case(name, names) in names)]
         if not all(name in names for role, name in gaps.items() if role != "time_col"):
             return settings

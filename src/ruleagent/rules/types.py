@@ -93,10 +93,9 @@ def _resolve_types_cached(test: Comparison, roles: Roles | None, has_boolean: bo
     name = column.name.casefold() if (column := column_behind(test.term)) else None
     named = roles.by_role().items() if roles else ()
     role = next((role for role, own in named if own and own.casefold() == name), None)
-    resolve = (
-        _resolve_contains if test.is_containment else _resolve_threshold if test.side else _resolve_equality
-    )
-    return resolve(test, role)
+    if test.is_containment:
+        return _resolve_contains(test, role)
+    return _resolve_threshold(test, role) if test.side else _resolve_equality(test, role)
 
 
 def faults_of(tests: Iterable[Comparison], roles: Roles | None) -> list[ColumnFault]:
@@ -107,17 +106,12 @@ def faults_of(tests: Iterable[Comparison], roles: Roles | None) -> list[ColumnFa
     tests = list(tests)
     optional = {test.term for test in tests if test.operator in ("is null", "is not null")}
     remedy = ", so the rules on it would do nothing. Fill it, or test it with 'is null' in some rule."
-    empty = (
-        ColumnFault(
-            column.name, (), _not_null(column), f"{write_term(column)} has no value in any row", remedy
-        )
-        for test in tests
-        for column in columns_of(test.term)
-        if column not in optional
-    )
-    return list(
-        dict.fromkeys([*empty, *(fault for test in tests for fault in resolve_types(test, roles).faults)])
-    )
+    faults = []
+    for column in (column for test in tests for column in columns_of(test.term) if column not in optional):
+        problem = f"{write_term(column)} has no value in any row"
+        faults.append(ColumnFault(column.name, (), _not_null(column), problem, remedy))
+    faults += [fault for test in tests for fault in resolve_types(test, roles).faults]
+    return list(dict.fromkeys(faults))
 
 
 def is_textual(test: Comparison) -> bool:
@@ -140,18 +134,16 @@ def _resolve_threshold(test: Comparison, role: str | None) -> TypedComparison:
             as_text = Comparison(term, operator, edge, "text")
             as_time |= _is_null(term, "time") & _regex_test(term, _STARTS_WITH_YEAR) & as_text
         faults = tuple(_date_threshold_faults(column, number is not None, role))
-        return TypedComparison(
-            as_time if number is None else _as_date_or_number(test, as_time, number, role), faults
-        )
+        dated = as_time if number is None else _as_date_or_number(test, as_time, number, role)
+        return TypedComparison(dated, faults)
     if number is None:
         doubtful = re.match(AMBIGUOUS_DATE, str(value))
         if role == "time" or YEAR_FIRST.fullmatch(str(value)) or (doubtful and len(doubtful[3]) == 4):
             raise _not_a_date_error(test)
         if not isinstance(term, Column):
             raise _not_a_number_error(test)
-        return TypedComparison(
-            replace(test, cast="text"), tuple(_text_threshold_faults(term, str(value))), ("text",)
-        )
+        faults = tuple(_text_threshold_faults(term, str(value)))
+        return TypedComparison(replace(test, cast="text"), faults, ("text",))
     condition: Condition = Comparison(term, operator, number, "number")
     if isinstance(term, Column) and isinstance(value, str) and _LONG.fullmatch(value):
         # Where doubles cannot tell two integers apart, their digits do.

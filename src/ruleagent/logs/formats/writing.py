@@ -36,6 +36,7 @@ def check_file_destination(path: Path, overwrite: bool, inputs: Iterable[Path]) 
 
 
 def check_writable(folder: Path) -> None:
+    """Refuses a folder that could not be made or written in, judged by its nearest existing ancestor."""
     nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists())
     if not nearest.is_dir():
         raise InputError(f"{nearest} is a file, not a folder. Choose another --out.")

@@ -59,9 +59,8 @@ class UnsampledTotals:
             case Signal("item_mean" | "vs_item", (Column(name),)) if name in self.columns:
                 number, values = self.columns.index(name), pairs.events.columns[name]
                 assert isinstance(values, Numbers)
-                count, total, median = self._totals_by_item(
-                    pairs, *(f"{how}_{number}" for how in _AGGREGATES)
-                )
+                aggregates = (f"{how}_{number}" for how in _AGGREGATES)
+                count, total, median = self._totals_by_item(pairs, *aggregates)
                 latest = pairs.latest(values.values)
                 own_count = np.bincount(items, ~np.isnan(latest))
                 if signal.name == "vs_item":

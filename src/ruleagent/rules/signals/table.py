@@ -96,9 +96,8 @@ class SignalTable:
                 self._values[term] = Numbers(calculate(term, self._numeric_values))
             else:
                 own = np.asarray(self._compute_signal(term), np.float64)
-                self._values[term] = Numbers(
-                    self._rest.correct_signal(term, own, self.pairs) if self._rest else own
-                )
+                of_whole_log = self._rest.correct_signal(term, own, self.pairs) if self._rest else own
+                self._values[term] = Numbers(of_whole_log)
         return self._values[term]
 
     def event_values(self, column: Column) -> Values:
