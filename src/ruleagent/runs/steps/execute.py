@@ -177,7 +177,7 @@ class _Workspace(ResultCache):
             np.save(file, result, allow_pickle=False)
         return result
 
-    def keep_rules(self, text: str) -> None:
+    def checkpoint_rules(self, text: str) -> None:
         """Writes the best rules so far, as a rule file."""
         with atomic_write(self.folder / _RULES) as file:
             file.write((_UNFINISHED + text).encode())
