@@ -57,7 +57,7 @@ def record(arguments: argparse.Namespace, name: str, rows: list[dict[str, Any]],
     rows.append(row)
     print(json.dumps(row), flush=True)
     arguments.results.mkdir(parents=True, exist_ok=True)
-    (arguments.results / f"{name}.jsonl").write_text("".join(json.dumps(each) + "\n" for each in rows))
+    (arguments.results / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
 def cost_of(*words: object, checkout: Path | None = None, limit: float | None = None) -> dict[str, float]:

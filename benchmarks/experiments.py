@@ -28,7 +28,7 @@ def chosen_jobs(arguments: argparse.Namespace) -> list[Job]:
 
 
 def main() -> None:
-    cells = [cell for each in EXPERIMENTS.values() for cell in each]
+    cells = [cell for experiment in EXPERIMENTS.values() for cell in experiment]
     flags = argparse.ArgumentParser(description=__doc__)
     flags.add_argument(
         "data", type=Path, nargs="?", help="holds logs/ and paper/; without it, nothing is run"

@@ -177,7 +177,9 @@ def judged(flags: Namespace, log: str, repeats: bool, seed: int) -> Row:
             "verdict": claimed,
             "served": np.concatenate(list(map(Window.served, future, runs))).mean(),
             # Chosen with hindsight, which can only favour the list.
-            "list": max(np.concatenate([window.listed(*each) for window in future]).mean() for each in lists),
+            "list": max(
+                np.concatenate([window.listed(*listing) for window in future]).mean() for listing in lists
+            ),
             "rules": rules_of(run.summary),
         }
 

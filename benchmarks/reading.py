@@ -34,10 +34,10 @@ def in_turns(jobs: dict[str, tuple[list[object], Path | None]], repeats: int) ->
         for _ in range(repeats)
     ]
     medians = {
-        name: {key: statistics.median(each[name][key] for each in costs) for key in costs[0][name]}
+        name: {key: statistics.median(cost[name][key] for cost in costs) for key in costs[0][name]}
         for name in jobs
     }
-    first, second = (each["seconds"] for each in medians.values())
+    first, second = (median["seconds"] for median in medians.values())
     return medians | {"ratio": first / second}
 
 

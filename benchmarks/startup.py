@@ -40,7 +40,8 @@ def main() -> None:
         Path(folder, "rules.yaml").write_text(RULES)
         for job, command in COMMANDS.items():
             turns = [
-                [seconds(each, command, folder) for each in checkouts] for _ in range(arguments.repeats + 1)
+                [seconds(checkout, command, folder) for checkout in checkouts]
+                for _ in range(arguments.repeats + 1)
             ]
             # The first turn only warms the caches.
             ours, *other = map(median, zip(*turns[1:], strict=True))

@@ -44,7 +44,9 @@ def hidden(shop: ruleagent.Shop, **options: Any) -> dict[str, Any]:
         }
         if ideas is None:
             row[name] |= {
-                each.kind: vars(each) for each in match_planted_noise(shop, run) if each.kind in HIDDEN_KINDS
+                match.kind: vars(match)
+                for match in match_planted_noise(shop, run)
+                if match.kind in HIDDEN_KINDS
             }
         else:
             row[name] |= {

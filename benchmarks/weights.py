@@ -96,7 +96,7 @@ def random_times(flags: Namespace, log: str, rows: int, seed: int) -> Row:
     frame = frame.iloc[np.argsort(random.permutation(len(distinct))[users], kind="stable")[:rows]]
     frame = frame.assign(timestamp=random.permutation(frame.timestamp))
     run = ruleagent.discover(frame, target=TARGETS[log], seed=seed, threads=1)
-    terms = [each.term for condition in conditions_in(run.rules.rules) for each in comparisons(condition)]
+    terms = [test.term for condition in conditions_in(run.rules.rules) for test in comparisons(condition)]
     on_time = any(isinstance(term, Signal) and needs_time(term) for term in terms)
     return {"uses_time": on_time, "split": run.summary["data"]["split"]["kind"]}
 

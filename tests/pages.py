@@ -57,7 +57,7 @@ def words_of(page, section=None):
 
 
 def charts_of(page):
-    return "".join(base64.b64decode(each).decode() for each in re.findall(r'base64,([^"]*)', page))
+    return "".join(base64.b64decode(image).decode() for image in re.findall(r'base64,([^"]*)', page))
 
 
 def without_images(page):

@@ -125,10 +125,14 @@ class Contest:
         reported = [ranking.reported() for ranking in rankings]
         users = self.split.train_and_valid.user_ids.take(np.unique(rankings[0].users)).to_pylist()
         groups = {
-            metric: by_group(np.mean([getattr(each, metric[:-3])(20) for each in rankings], axis=0), users)
+            metric: by_group(
+                np.mean([getattr(ranking, metric[:-3])(20) for ranking in rankings], axis=0), users
+            )
             for metric in GROUPED_METRICS
         }
-        means = {name: round(float(np.mean([each[name] for each in reported])), 6) for name in reported[0]}
+        means = {
+            name: round(float(np.mean([figures[name] for figures in reported])), 6) for name in reported[0]
+        }
         return means | {"groups": groups}
 
     def _trainings(self, *more: str) -> Trainings:

@@ -31,7 +31,7 @@ def add_row(results: Path, experiment: str, row: Row) -> None:
     """Sorted, so that the file does not depend on which worker finished first."""
     results.mkdir(parents=True, exist_ok=True)
     with FileLock(results / ".lock"):
-        rows = {key_of(each): each for each in (*read_rows(results, experiment), row)}
+        rows = {key_of(stored): stored for stored in (*read_rows(results, experiment), row)}
         with atomic_write(results / f"{experiment}.jsonl") as file:
             file.write("".join(json.dumps(rows[key]) + "\n" for key in sorted(rows)).encode())
 

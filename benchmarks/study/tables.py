@@ -94,7 +94,7 @@ def _plain(rows: list[Row]) -> str:
                     line += [f"{paper:.5f}", _with_interval(runs, metric), f"{runs.mean(metric) / paper:.0%}"]
                 yield line
 
-    header = (each for name in _METRICS.values() for each in (f"Paper's {name}", "Ours", "Share"))
+    header = (heading for name in _METRICS.values() for heading in (f"Paper's {name}", "Ours", "Share"))
     return _table(["Set", "Model", *header], lines(), 2)
 
 
@@ -121,7 +121,7 @@ def _best(rows: list[Row]) -> str:
 def _beside_paper(rows: list[Row], data: str, models: Iterable[str], arms: tuple[str, ...]) -> str:
     def line(model: str, arm: str) -> list[object]:
         name, _, preset = model.partition(" ")
-        runs, plain = (Runs.among(rows, data, model, each) for each in (arm, "plain"))
+        runs, plain = (Runs.among(rows, data, model, name) for name in (arm, "plain"))
         paper = PUBLISHED.get((data, name, "rules" if arm == "subset" else arm))
         theirs = [f"{value:.5f}" for value in paper.values()] if paper else ["", ""]
         gain = paper and paper["ndcg@20"] / PUBLISHED[data, name, "plain"]["ndcg@20"] - 1
@@ -167,7 +167,7 @@ def _eraser_quality(rows: list[Row]) -> str:
 def _eraser_alpha(rows: list[Row]) -> str:
     def against_alpha_0(arm: str, name: str) -> list[float]:
         pairs = (
-            [Runs.among(rows, cell.data, cell.model, each) for each in (arm, "alpha 0")]
+            [Runs.among(rows, cell.data, cell.model, name) for name in (arm, "alpha 0")]
             for cell in EXPERIMENTS[TIMED]
         )
         return [own.mean(name) / base.mean(name) - 1 for own, base in pairs if own and base]
@@ -189,7 +189,7 @@ def _eraser_alpha(rows: list[Row]) -> str:
 
 def _real(rows: list[Row]) -> str:
     def cells(log: str, arm: str) -> tuple[str, str]:
-        runs, rules = (Runs.among(rows, log, "mf", each) for each in (arm, "rules"))
+        runs, rules = (Runs.among(rows, log, "mf", name) for name in (arm, "rules"))
         return _mean(runs), "" if arm == "rules" else _gain(rules.gain_over(runs))
 
     arms = [arm for arm in REAL_ARMS if any(Runs.among(rows, log, "mf", arm) for log in STUDY_LOGS)]
@@ -206,7 +206,7 @@ def _noise(rows: list[Row]) -> str:
     def line(log: str) -> list[object]:
         runs = {arm: Runs.among(rows, log, "mf", arm) for arm in arms}
         rivals = [runs[name] for name in RIVALS]
-        best = max(rivals, key=lambda each: each.mean("validation_ndcg@20")) if all(rivals) else Runs({})
+        best = max(rivals, key=lambda rival: rival.mean("validation_ndcg@20")) if all(rivals) else Runs({})
         margins = (_gain(runs["rules"].gain_over(other)) for other in (runs["plain"], best))
         chosen = next((LABELS[name] for name in RIVALS if runs[name] is best), "")
         return [log, *map(_mean, runs.values()), chosen, *margins, _fewest_seeds(runs.values())]

@@ -1,4 +1,4 @@
-"""What other rule's picture is drawn from."""
+"""What each rule's picture is drawn from."""
 
 import re
 import sys
@@ -11,7 +11,7 @@ from helpers import invoke, matcher_of, rated_log
 from pages import charts_of, quick_check, report_of, without_charts, words_of
 from ruleagent import Rule, RuleSet
 from ruleagent.report import charts
-from ruleagent.report import charts as pictures
+from ruleagent.report.charts import numeric_chart
 from ruleagent.report.evidence import distribution_along_curve, distributions_of
 from ruleagent.rules.amounts import Duration, Unit
 from ruleagent.rules.judgement import judge, with_findings
@@ -33,10 +33,10 @@ LOG = {
 
 @pytest.fixture
 def drawn(monkeypatch):
-    """For a rule, the shape and the spread of other of its pictures."""
+    """For a rule, the line and the histogram of each of its pictures."""
     calls, matcher = [], matcher_of(LOG)
     for name in ("numeric_chart", "category_chart"):
-        monkeypatch.setattr(pictures, name, lambda shape, spread, *_: calls.append((shape, spread)) or "")
+        monkeypatch.setattr(charts, name, lambda line, histogram, *_: calls.append((line, histogram)) or "")
 
     def draw(fields, band=None):
         path = with_findings(
@@ -44,9 +44,9 @@ def drawn(monkeypatch):
         )
         fires = judge(path, matcher).fires[0]
         if path[0].by:
-            pictures.curve_picture(path, distribution_along_curve(path[0], fires, matcher), band)
+            charts.curve_picture(path, distribution_along_curve(path[0], fires, matcher), band)
         share = fires[matcher.signals.pairs.of_event].mean()
-        pictures.condition_pictures(path, distributions_of(path[0], fires, matcher), band, share, len(PAIRS))
+        charts.condition_pictures(path, distributions_of(path[0], fires, matcher), band, share, len(PAIRS))
         return calls
 
     return draw
@@ -58,28 +58,28 @@ def ticks_of(image):
     return {label: float(x) / 317 for x, label in ticks}
 
 
-def dots_of(shape, spread):
+def dots_of(line, histogram):
     """The places of a chart's dots, as shares of the width of its line."""
-    svg = charts_of(charts.numeric_chart(shape, spread, "", Unit()))
-    line = re.search(r'<path d="([^"]*)"[^>]*stroke: #1c64c8; stroke-width: 2', svg)[1].split()
-    start, end = float(line[1]), float(line[-2])
+    svg = charts_of(numeric_chart(line, histogram, "", Unit()))
+    points = re.search(r'<path d="([^"]*)"[^>]*stroke: #1c64c8; stroke-width: 2', svg)[1].split()
+    start, end = float(points[1]), float(points[-2])
     dots = re.findall(r'<use [^>]* x="([\d.]+)"[^>]*fill: #1c64c8', svg)
     return [(float(x) - start) / (end - start) for x in dots]
 
 
-def stretch_at(shape, factor):
-    values = shape.values[shape.factors == factor]
+def stretch_at(line, factor):
+    values = line.values[line.factors == factor]
     return values.min(), values.max()
 
 
 def test_a_weight_steps_at_its_thresholds_over_the_rows(drawn):
-    [(shape, spread)] = drawn(
+    [(line, histogram)] = drawn(
         "when: seconds > p50 and seconds <= 50, weight: 0.2", {"low": [0.1], "high": [0.4]}
     )
-    assert stretch_at(shape, 0.2) == (pytest.approx(np.median(SECONDS), abs=0.2), 50)
-    assert [set(edge[shape.factors == 0.2]) for edge in shape.band] == [{0.1}, {0.4}]
+    assert stretch_at(line, 0.2) == (pytest.approx(np.median(SECONDS), abs=0.2), 50)
+    assert [set(edge[line.factors == 0.2]) for edge in line.band] == [{0.1}, {0.4}]
     rows = SECONDS[PAIRS]
-    assert (sum(spread["counts"]), sum(spread["covered"])) == (
+    assert (sum(histogram["counts"]), sum(histogram["covered"])) == (
         500,
         ((rows > np.median(SECONDS)) & (rows <= 50)).sum(),
     )
@@ -89,13 +89,13 @@ def test_a_weight_steps_at_its_thresholds_over_the_rows(drawn):
     ("test", "stretch"), [("< 1", (-0.25, 0.75)), ("<= 1", (-0.25, 1.25)), ("= 2", (1.75, 2.25))]
 )
 def test_a_step_does_not_cut_through_the_bar_of_one_value(drawn, test, stretch):
-    [(shape, _)] = drawn(f"when: stars {test}, weight: 0")
-    assert stretch_at(shape, 0) == stretch
+    [(line, _)] = drawn(f"when: stars {test}, weight: 0")
+    assert stretch_at(line, 0) == stretch
 
 
 def test_each_category_has_its_factor(drawn):
-    [(shape, spread)] = drawn("when: source != 'mail', weight: 3")
-    assert list(zip(spread["labels"], spread["counts"], shape.factors, strict=True)) == [
+    [(line, histogram)] = drawn("when: source != 'mail', weight: 3")
+    assert list(zip(histogram["labels"], histogram["counts"], line.factors, strict=True)) == [
         ("mail", 300, 1),
         ("search", 200, 3),
     ]
@@ -111,37 +111,41 @@ def test_each_category_has_its_factor(drawn):
     ],
 )
 def test_where_no_one_value_decides_covered_rows_stand_against_the_others(drawn, when):
-    *others, (shape, spread) = drawn(f'when: "{when}", weight: 0.5')
-    assert (shape.factors.tolist(), spread["counts"]) == ([0.5, 1], [300, 200])
+    *others, (line, histogram) = drawn(f'when: "{when}", weight: 0.5')
+    assert (line.factors.tolist(), histogram["counts"]) == ([0.5, 1], [300, 200])
     assert others and all(other is None for other, _ in others)
 
 
 def test_a_named_value_always_has_a_bar_and_the_rest_are_counted(drawn):
-    (shape, spread), _ = drawn("when: shelf != 'shelf 7' and seconds > 99, weight: 0.5")
-    assert (spread["labels"][0], shape.factors.tolist(), spread["more"]) == ("shelf 7", [1] + [0.5] * 7, 12)
+    (line, histogram), _ = drawn("when: shelf != 'shelf 7' and seconds > 99, weight: 0.5")
+    assert (histogram["labels"][0], line.factors.tolist(), histogram["more"]) == (
+        "shelf 7",
+        [1] + [0.5] * 7,
+        12,
+    )
 
 
 def test_a_column_with_the_largest_number_is_drawn():
     rule = Rule(id="a", when="limit > 100", weight=0.5)
     matcher = matcher_of(LOG)
-    spreads = distributions_of(rule, judge((rule,), matcher).fires[0], matcher)
-    [picture] = pictures.condition_pictures((rule,), spreads, None, 0.5, len(PAIRS))
+    histograms = distributions_of(rule, judge((rule,), matcher).fires[0], matcher)
+    [picture] = charts.condition_pictures((rule,), histograms, None, 0.5, len(PAIRS))
     assert picture.has_factor and "limit (log scale)" in charts_of(picture.image)
 
 
 def test_a_curve_with_points_near_0_gets_room_for_them(drawn):
-    [(shape, spread)] = drawn("by: seconds, curve: [[0.5, 0.1], [2, 1]]")
-    assert np.interp([0.1, 1.25, 50], shape.values, shape.factors) == pytest.approx([0.1, 0.55, 1])
-    first, second = dots_of(shape, spread)
+    [(line, histogram)] = drawn("by: seconds, curve: [[0.5, 0.1], [2, 1]]")
+    assert np.interp([0.1, 1.25, 50], line.values, line.factors) == pytest.approx([0.1, 0.55, 1])
+    first, second = dots_of(line, histogram)
     assert second - first > 1 / 6
 
 
 @pytest.mark.parametrize("half_life", [0.5, 2, 5])
 def test_a_steep_decay_gets_room_for_its_fall(drawn, half_life):
-    [(shape, spread)] = drawn(f"by: seconds, half_life: {half_life}, floor: 0.0625")
-    assert shape.knots == ((half_life, 0.5), (4 * half_life, 0.0625))
-    assert dots_of(shape, spread)[-1] > 1 / 4
-    assert np.abs(np.diff(shape.factors)).max() < 0.1
+    [(line, histogram)] = drawn(f"by: seconds, half_life: {half_life}, floor: 0.0625")
+    assert line.knots == ((half_life, 0.5), (4 * half_life, 0.0625))
+    assert dots_of(line, histogram)[-1] > 1 / 4
+    assert np.abs(np.diff(line.factors)).max() < 0.1
 
 
 def test_a_run_shows_its_decays_and_hides_one_on_ids_without_examples(tmp_path):

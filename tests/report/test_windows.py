@@ -24,7 +24,7 @@ def test_both_show_the_horizon_the_objective_and_the_gain_in_each_window(shop, c
     show_run(shop)
     for text in (" ".join(capsys.readouterr().out.split()), words_of(shop.report())):
         wanted = ["of 7d", "--repeats", "--value", "--candidates", "buy-again list"]
-        assert all(each in text for each in (*wanted, *map(window_gain, shop.summary["windows"])))
+        assert all(phrase in text for phrase in (*wanted, *map(window_gain, shop.summary["windows"])))
     assert shop.summary["rules"][0].items() >= {"half_life": 14, "floor": 0.02}.items()
 
 
