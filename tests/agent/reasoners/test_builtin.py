@@ -11,6 +11,7 @@ from ruleagent.agent.reasoners.builtin import BuiltinReasoner, RecipeReasoner
 from ruleagent.backtest.gate import ChangeKind
 from ruleagent.backtest.trials import Weighting
 from ruleagent.rules.editing import OUTRANKED
+from ruleagent.rules.reviews import Review, Reviews
 from ruleagent.runs.steps.search import SearchContext
 
 
@@ -53,6 +54,16 @@ def test_signals_on_time_that_have_not_beaten_their_shadows_must_show_as_much_as
     [recipe], [recency], *_ = rounds(ground)
     assert "age_days" not in recipe.change
     assert (recency.change.partition(":")[0], recency.kind) == ("add recency", ChangeKind.NEW_RULE)
+
+
+def test_reviews_that_are_kept_after_the_recipe_stay_in_the_recency_proposal(ground):
+    found = rounds(ground)
+    next(found)
+    reviews = Reviews((Review("0000", "i1", 0.0, "It looks like noise.", "tiny"),))
+    ground.trials.start_from(Weighting(reviews=reviews))
+    [recency] = next(found)
+    assert recency.change.startswith("add recency")
+    assert recency.weighting.reviews is reviews
 
 
 def test_the_recipe_reasoner_proposes_nothing_else(ground):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from ruleagent.agent.memory import Memory, Proposal
@@ -115,7 +115,9 @@ class _ProposalSchedule:
         if self.learner.has_times and not (timed or self.recipe_only):
             # Time failed its permutation test, so it must show as much as any new rule. The fit has the
             # same start as the last, or time would be credited with the gain from more steps.
-            with_time = partial(recipe, decay=True, recency=True)
+            # Reviews that have been kept since then stay.
+            start = replace(start, reviews=self._in_force.reviews)
+            with_time = partial(self.learner.recipe, start, decay=True, recency=True)
             yield from self._fit_and_propose("recency", with_time, ChangeKind.NEW_RULE)
 
     def _growth_rounds(self) -> Iterator[list[Proposal]]:
