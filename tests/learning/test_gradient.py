@@ -43,7 +43,7 @@ def test_the_gradient_in_the_penalty_matches_finite_differences(gradient):
 
 
 def test_larger_scores_gain_nothing():
-    model = CONVERGED.embeddings
+    model = CONVERGED
     larger = type(model)(3 * model.users, model.items)
     assert ranking_loss(larger, HOLDOUT, USERS)[0] == pytest.approx(
         ranking_loss(model, HOLDOUT, USERS)[0], rel=1e-4

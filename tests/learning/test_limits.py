@@ -61,7 +61,7 @@ def test_it_says_so_when_given_rules_leave_no_room():
 def test_a_learned_rule_gets_no_credit_for_settings_that_suit_the_given_ones(monkeypatch, seed):
     def with_an_idle_rule(learner, in_force, *_, **__):
         idle = Rule(id="2", when="junk < 0.02", weight=0.9)
-        return learner._trials.tuned(in_force.with_rules((*in_force.rules, idle)))
+        return learner.trials.tuned(in_force.with_rules((*in_force.rules, idle)))
 
     monkeypatch.setattr(Learner, "recipe", with_an_idle_rule)
     given = RuleSet(rules=(Rule(id="1", when="rating < 4", weight=0.02),))

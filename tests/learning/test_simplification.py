@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from helpers import matcher_of, one_pair_a_row
+from ruleagent.learning.candidates import SearchSpace
 from ruleagent.learning.factors import Axis, Factor, PairFeatures, Parameters, knots_of, roundest, sum_by_knot
 from ruleagent.learning.simplification import isotonic_fit, prune_factors
 from ruleagent.learning.writing import as_rules, kind_for, rounded
@@ -19,8 +20,12 @@ MATCHER = matcher_of(
 FEATURES, EVEN = PairFeatures(MATCHER, np.ones(COUNT)), np.full(COUNT, 1 / COUNT)
 
 
+def axis_on(name, matcher):
+    return SearchSpace((), None).axis(Column(name), matcher)
+
+
 def curve(name, heights):
-    axis = Axis.at_quantiles(Column(name), MATCHER)
+    axis = axis_on(name, MATCHER)
     return Factor(axis, np.log(heights(np.array(axis.knots))))
 
 
@@ -133,5 +138,5 @@ def test_an_exponential_decay_with_age_is_written_as_a_half_life(floor):
 def test_a_step_on_a_signal_with_one_odd_value_gets_a_round_threshold():
     values = np.where(np.arange(COUNT) % 2, 0.00010971064, 7.0)
     features = PairFeatures(matcher_of(one_pair_a_row(x=values)), np.ones(COUNT))
-    factor = Factor(Axis.at_quantiles(Column("x"), features.matcher), np.array([0.0, -1.0]))
+    factor = Factor(axis_on("x", features.matcher), np.array([0.0, -1.0]))
     assert as_rules([factor], features, EVEN)[0].when == "x > 0.00011"

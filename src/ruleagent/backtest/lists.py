@@ -1,4 +1,7 @@
-"""Popular, trending and buy-again lists: what could be shown with no model at all."""
+"""Popular, trending and buy-again lists: what could be shown with no model at all.
+
+An item's level is log2 of its count, so that no decay can underflow.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,13 +20,18 @@ from ruleagent.logs.values import round_significant
 from ruleagent.models.base import Scorer
 from ruleagent.models.ranking import Ranking, ranks_of
 
-# MERGED Baselines that need no training.
-# MERGED An item's level is log2 of its count, so that no decay can underflow.
-
 # The level of a count of 0: below any other, and above the items that ranking hides.
 UNCOUNTED = -1e30
 # The first trending item stands at an eighth of the count of a user's last own item.
 _LEVELS_BEHIND = 3
+# Half-lives double from this share of the horizon, or of a day, up to the span of the log.
+_SHORTEST_HALF_LIFE = 1 / 16
+# How much buy again favours popular items. The first only breaks ties, such as those of one basket.
+_POPULARITY_POWERS = (0.01, 0.1, 0.2, 0.35, 0.5)
+# A floor on log2 popularity against the top item, so that a user's long-forgotten item is not buried.
+_LEAST_TRENDING_LEVEL = -12
+# The values that one step of a coordinate search may give to one or a few settings.
+_SearchAxis = list[dict[str, Any]]
 
 
 def log_counts(counts: Floats) -> Floats:
@@ -56,16 +64,6 @@ class BuyAgain:
             counted = self.levels[own] > UNCOUNTED / 2
             if len(levels := self.levels[own][counted]):
                 row[self.pairs.items[own][counted]] = levels - levels.min() + _LEVELS_BEHIND
-
-
-# Half-lives double from this share of the horizon, or of a day, up to the span of the log.
-_SHORTEST_HALF_LIFE = 1 / 16
-# How much buy again favours popular items. The first only breaks ties, such as those of one basket.
-_POPULARITY_POWERS = (0.01, 0.1, 0.2, 0.35, 0.5)
-# A floor on log2 popularity against the top item, so that a user's long-forgotten item is not buried.
-_LEAST_TRENDING_LEVEL = -12
-# The values that one step of a coordinate search may give to one or a few settings.
-_SearchAxis = list[dict[str, Any]]
 
 
 class ListSettings(BaseModel):

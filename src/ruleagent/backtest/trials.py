@@ -158,10 +158,8 @@ class Trials:
         """The weighting with model settings tuned for its weights. A gradient model's are not tuned again."""
         if self.is_gradient_model:
             return weighting
-        holdouts, weights = (
-            [fold.holdout for fold in self._tuning],
-            self._fold_weights(weighting, self._tuning),
-        )
+        holdouts = [fold.holdout for fold in self._tuning]
+        weights = self._fold_weights(weighting, self._tuning)
         settings = tune(holdouts, [weights], self._space, self.seed, self.workers, self.effort).settings
         return replace(weighting, als=settings) if self.is_als else replace(weighting, settings=settings)
 
@@ -256,7 +254,7 @@ class Trials:
         settings = (own.als or self.plain_als) if self.is_als else weighting.settings or self.settings
         if isinstance(settings, AlsSettings):
             model = settings.trained(self.als_state(self.in_force)[run], normalised(weights))
-            return rough_ranks(holdout, model.embeddings)
+            return rough_ranks(holdout, model)
         if isinstance(settings, RefitSettings):
             key = stream_key(self.seed, "trial", run)
             return rough_ranks(holdout, fit_scorer(holdout.train, weights, settings, key))

@@ -19,7 +19,7 @@ from ruleagent.rules.conditions import (
 )
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.matching import PairMatcher
-from ruleagent.rules.schema import conditions_in
+from ruleagent.rules.schema import terms_read
 from ruleagent.rules.signals.behaviour import ITEM_AGES, ITEM_RECENCY, RECENCY, RECENT_SHARE
 from ruleagent.rules.signals.catalogue import needs_losses
 from ruleagent.rules.signals.columns import listed_labels
@@ -79,7 +79,7 @@ class FeatureFamily:
 
     def is_trusted_beside(self, rules: Tree) -> bool:
         """Whether it needs no screening: it is trusted, or a rule reads its column or, for time, any age."""
-        heads = set(map(_family_head, terms_in(conditions_in(rules))))
+        heads = set(map(_family_head, terms_read(rules)))
         if is_signal_in(self.head, TIME_NAMES):
             return any(is_signal_in(head, TIME_NAMES) for head in heads)
         return self.trusted or self.head in heads

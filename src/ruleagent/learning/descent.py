@@ -59,14 +59,6 @@ class LearningFold:
         return in_logs - in_logs.mean() * weights, np.array([in_logs.sum(), in_penalty * penalty])
 
 
-def summed_over_folds(values: Iterable[tuple[LearningFold, Floats]], pairs: int) -> Floats:
-    """For each training pair, the sum of its values in the folds that have it."""
-    total = np.zeros(pairs)
-    for fold, own in values:
-        total[fold.rows] += own
-    return total
-
-
 @dataclass(frozen=True)
 class Schedule:
     """The number of steps of a gradient descent, and its learning rates."""

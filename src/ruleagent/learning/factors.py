@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -70,11 +70,6 @@ class Axis:
     # Where this fails, a curve's signal counts as missing. Random streams are keyed by the `repr` without it.
     within: Condition | None = field(default=None, repr=False)
 
-    @classmethod
-    def at_quantiles(cls, term: Term, matcher: PairMatcher, within: Condition | None = None) -> "Axis":
-        """An axis on the term, with knots near the quantiles of its values."""
-        return cls(term, knots_of(cls(term, within=within).values(matcher)), within)
-
     def values(self, matcher: PairMatcher) -> Floats:
         """The feature's value for each pair, or NaN."""
         if not isinstance(self.source, Term):
@@ -113,9 +108,6 @@ class Parameters:
     confidence: float
     penalty: float
     factors: tuple[Factor, ...] = ()
-
-    def with_factors(self, *factors: Factor) -> "Parameters":
-        return replace(self, factors=factors)
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,6 @@ from pydantic import TypeAdapter
 from ruleagent.backtest.trials import Trials, Weighting
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.random_streams import stream_key
-from ruleagent.core.settings import EffortLevel
 from ruleagent.learning import selection
 from ruleagent.learning.candidates import FeatureFamily, SearchSpace, columns_in, families, subject_of
 from ruleagent.learning.descent import LearningFold, Schedule, cross_fit
@@ -73,18 +72,9 @@ class Learner:
     """Proposes rules and fits their numbers, by gradient descent through ALS on the validation folds."""
 
     def __init__(self, trials: Trials, scope: SearchSpace) -> None:
-        self._trials, self.scope, self._workers = trials, scope, trials.workers.for_kernels()
+        self.trials, self.scope, self._workers = trials, scope, trials.workers.for_kernels()
         self.matcher = trials.folds[0].matcher
         self._features = [PairFeatures(fold.matcher, np.ones(len(fold.pairs))) for fold in trials.folds]
-
-    @property
-    def in_force(self) -> Weighting:
-        """The rules that have been accepted so far, with their settings."""
-        return self._trials.in_force
-
-    @property
-    def effort(self) -> EffortLevel:
-        return self._trials.effort.level
 
     @staticmethod
     def fixed_rules(rules: Tree) -> Tree:
@@ -108,12 +98,11 @@ class Learner:
         factors = decay_factors(self.matcher, self.scope) + trending
 
         def test() -> Floats:
-            residuals, key = self.assessor(Weighting()).residuals, stream_key(self._trials.seed, "time")
-            return np.array(
-                [any(residuals.beats_shadows(f.axis, _TO_USE_TIME, key, f.basis) for f in factors)]
-            )
+            residuals, key = self.assessor(Weighting()).residuals, stream_key(self.trials.seed, "time")
+            passed = (residuals.beats_shadows(own.axis, _TO_USE_TIME, key, own.basis) for own in factors)
+            return np.array([any(passed)])
 
-        return bool(factors and self._trials.workers.cache.get_or_compute(test, "time", self.scope)[0])
+        return bool(factors and self.trials.workers.cache.get_or_compute(test, "time", self.scope)[0])
 
     def recipe(self, in_force: Weighting, room: int, decay: bool, recency: bool = False) -> Weighting | None:
         """The rules refitted with the recipe's factors that they lack, up to `room` rules; None if no change.
@@ -121,7 +110,7 @@ class Learner:
         Under a high confidence or next to no penalty, weights hardly move a pair's score, and descent ends in
         a poor optimum. So it also starts from moderate ones, and the start that validation prefers is taken.
         """
-        trials, als = self._trials, in_force.als or self._trials.plain_als
+        trials, als = self.trials, in_force.als or self.trials.plain_als
         # Signals on time work together, so they are fitted together.
         makers = [recipe_factors, *[decay_factors] * decay, *[recency_factors] * recency]
         parts = (part for make in makers for part in make(self.matcher, self.scope))
@@ -140,7 +129,7 @@ class Learner:
 
     def growth(self, in_force: Weighting, room: int, refused: Tree, attempt: int) -> Weighting | None:
         """The rules refitted with a few new ones that the residual gradient points to, unless `refused`."""
-        key = stream_key(self._trials.seed, "selection", attempt)
+        key = stream_key(self.trials.seed, "selection", attempt)
         barred = _subjects((*refused, *self.fixed_rules(in_force.rules)))
 
         def choose(start: Parameters, folds: list[LearningFold]) -> list[Factor]:
@@ -191,21 +180,21 @@ class Learner:
 
     def loss_thresholds(self, max_drop: float) -> list[tuple[Comparison, float, float]]:
         """For each loss signal, the threshold that looks most harmful, with its share and a z-score."""
-        return selection.promising_removals(self._families, self.assessor(self.in_force).residuals, max_drop)
+        residuals = self.assessor(self.trials.in_force).residuals
+        return selection.promising_removals(self._families, residuals, max_drop)
 
     def bands(self) -> dict[str, Band]:
         """The range of the two half-fits for each rule in force that has one, by its `band_key`."""
-        versions = zip(*(version.rules for version in (self.in_force, *self.in_force.halves)), strict=True)
+        in_force = self.trials.in_force
+        versions = zip(*(version.rules for version in (in_force, *in_force.halves)), strict=True)
         return {band_key(rule): band for rule, *halves in versions if (band := _band_of(rule, halves))}
 
     def assessor(self, in_force: Weighting) -> Assessor:
         """Builds what scores the rules that a language model proposes, with those in force held fixed."""
-        als = in_force.als or self._trials.plain_als
-        start = Parameters(als.confidence, als.regularisation)
-        residuals = selection.ResidualGradients.compute(
-            start, self._folds(in_force, in_force.rules), self._workers
-        )
-        return Assessor(residuals, start, self._trials.seed, self._workers)
+        als = in_force.als or self.trials.plain_als
+        start, folds = Parameters(als.confidence, als.regularisation), self._folds(in_force, in_force.rules)
+        residuals = selection.ResidualGradients.compute(start, folds, self._workers)
+        return Assessor(residuals, start, self.trials.seed, self._workers)
 
     def _refit(
         self,
@@ -216,7 +205,8 @@ class Learner:
         *identity: object,
     ) -> Weighting | None:
         """Refits the rules that can move, with the factors that `choose` adds. None if nothing changes."""
-        trials, schedule = self._trials, schedule.shortened() if self.effort == "light" else schedule
+        trials = self.trials
+        schedule = schedule.shortened() if trials.effort.level == "light" else schedule
 
         def fit() -> np.ndarray:
             mean, *halves = self._as_parameters(in_force)
@@ -246,7 +236,7 @@ class Learner:
             return [as_factor(rule, self.scope, self.matcher) for rule in rules if rule.id not in fixed]
 
         def parameters(version: Weighting) -> Parameters:
-            als, own = version.als or self._trials.plain_als, factors_in(version.rules)
+            als, own = version.als or self.trials.plain_als, factors_in(version.rules)
             # A half's own curve may be flat, and so has no shape to follow.
             factors = tuple(replace(common, logs=fit.logs) for common, fit in zip(mean, own, strict=True))
             return Parameters(als.confidence, als.regularisation, factors)
@@ -264,7 +254,7 @@ class Learner:
         rules = [same for same in rules if set(factors_of(same[0])) != {1}]
 
         def weighting(number: int, own: Parameters) -> Weighting:
-            als = changed(self._trials.plain_als, confidence=own.confidence, regularisation=own.penalty)
+            als = changed(self.trials.plain_als, confidence=own.confidence, regularisation=own.penalty)
             return Weighting(renumbered((*fixed, *(same[number] for same in rules))), als=als)
 
         mean, *halves = (weighting(number, own) for number, own in enumerate(fits))
@@ -277,7 +267,7 @@ class Learner:
 
     def _folds(self, in_force: Weighting, fixed: Tree) -> list[LearningFold]:
         """The folds to learn on, each with its ALS under `in_force` and with base weights from `fixed`."""
-        trials, folds = self._trials, []
+        trials, folds = self.trials, []
         for n, model in enumerate(trials.als_state(in_force)):
             features, key = self._features_under(in_force, fixed, n), stream_key(trials.seed, "learning", n)
             folds.append(LearningFold(trials.folds[n].holdout, features, self._rows[n], model, key))
@@ -286,7 +276,7 @@ class Learner:
     @cached_property
     def _rows(self) -> list[Ints]:
         """For each fold, the index of each of its training pairs among the first fold's."""
-        return [_pair_indices(fold.pairs, self.matcher.signals.pairs) for fold in self._trials.folds]
+        return [_pair_indices(fold.pairs, self.matcher.signals.pairs) for fold in self.trials.folds]
 
     @cached_property
     def _families(self) -> list[FeatureFamily]:
@@ -333,4 +323,4 @@ def _add_factors(start: Parameters, new: list[Factor], features: PairFeatures) -
             sums = sum_by_knot(at, interpolate(was, old.logs, 0.0), len(logs))
             logs = sums / (sum_by_knot(at, np.ones(len(at)), len(logs)) + 1e-9)
         factors[subject_of(factor.axis)] = replace(factor, logs=logs)
-    return start.with_factors(*kept, *factors.values())
+    return replace(start, factors=(*kept, *factors.values()))

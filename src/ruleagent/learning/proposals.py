@@ -11,12 +11,12 @@ from ruleagent.core.arrays import Floats, Mask
 from ruleagent.core.random_streams import stream_key
 from ruleagent.core.resources import Workers
 from ruleagent.learning.candidates import is_learnable_split
-from ruleagent.learning.descent import Schedule, cross_fit, summed_over_folds
+from ruleagent.learning.descent import Schedule, cross_fit
 from ruleagent.learning.factors import Axis, Factor, PairFeatures, Parameters, knots_of, sum_by_knot
 from ruleagent.learning.selection import ResidualGradients, gain_from_lowering, newton_step
 from ruleagent.learning.shadows import ShadowCriterion, draw_shadows, shuffle_units
 from ruleagent.learning.writing import as_rules
-from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents, comparisons, join
+from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents, join
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.judgement import weights_of
 from ruleagent.rules.matching import Matcher
@@ -37,11 +37,6 @@ _TO_ADVISE = ShadowCriterion(shadows=40, margin=1.5)
 _LIKE_SHADOWS = "{} shows no more gradient than shuffled copies of it do, beside the rules in force"
 # A score of a feature, from its positions in each fold.
 _Statistic = Callable[[list[Floats]], Any]
-
-
-def has_open_threshold(condition: Condition) -> bool:
-    """Whether the condition leaves a threshold to be learned, as in `played / length < ?`."""
-    return any(comparison.is_open for comparison in comparisons(condition))
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +133,7 @@ class _ClauseTest:
             for gradient, mask, share in zip(residuals.gradients, masks, shares, strict=True)
         ]
         units = self._units = shuffle_units(grid.positions[0], self._folds[0].holdout.train)
-        summed = summed_over_folds(zip(self._folds, self._gradients, strict=True), len(units))
+        summed = residuals.sum_by_pair(self._gradients)
         self._shares = shares[0]
         self._squares = np.bincount(units, summed)[units] ** 2 / np.bincount(units)[units]
 
@@ -197,9 +192,8 @@ class Assessor:
             cut_of = {_filled(clause, iter([*own[:slot], cut, *own[slot + 1 :]])): cut for cut in cuts}
             grid = ThresholdGrid.evaluate(list(cut_of), residuals)
             masks = idea.masks(residuals, without=idea.grids[index])
-            gradients = grid.sums(grid.positions, list(map(np.multiply, residuals.gradients, masks))).sum(
-                axis=0
-            )
+            within = list(map(np.multiply, residuals.gradients, masks))
+            gradients = grid.sums(grid.positions, within).sum(axis=0)
             [shares] = grid.sums(grid.positions, [residuals.curvatures[0] * masks[0]])
             gains = np.abs(gradients) * newton_step(gradients, shares)
             # A threshold that lets none through, or all, says nothing.
@@ -260,7 +254,7 @@ class Assessor:
         for fold in folds:
             matcher = fold.features.matcher
             fold.features = PairFeatures(matcher, fold.features.base_weights * weights_of(beside, matcher))
-        start = self._start.with_factors(*(Factor.flat(self._axis_of(idea)) for idea in ideas))
+        start = replace(self._start, factors=tuple(Factor.flat(self._axis_of(idea)) for idea in ideas))
         versions = cross_fit(folds, [start] * 2, _SCHEDULE, self._workers)
         by_idea = zip(ideas, *(version.factors for version in versions), strict=True)
         features, curvature = folds[0].features, folds[0].features.curvature(())
@@ -272,7 +266,8 @@ class Assessor:
     def _axis_of(self, idea: ProposedRule) -> Axis:
         """The feature to fit for a proposed rule: its curve's signal, or else its condition."""
         if idea.by is not None:
-            return Axis.at_quantiles(idea.by, self._matcher, idea.condition)
+            axis = Axis(idea.by, within=idea.condition)
+            return replace(axis, knots=knots_of(axis.values(self._matcher)))
         assert idea.condition is not None
         return Axis(idea.condition)
 

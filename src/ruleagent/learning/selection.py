@@ -4,7 +4,7 @@ One held-out fold is too small to tell a gain of a point from none. So each fold
 others would take, before that signal has been learned on any.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import combinations, compress
@@ -15,7 +15,7 @@ from ruleagent.core.arrays import Floats, kernel
 from ruleagent.core.random_streams import stream_key
 from ruleagent.core.resources import Workers
 from ruleagent.learning.candidates import FeatureFamily, columns_in, opposite, subject_of
-from ruleagent.learning.descent import LearningFold, summed_over_folds
+from ruleagent.learning.descent import LearningFold
 from ruleagent.learning.factors import Axis, Factor, Parameters, interpolate, sum_by_knot
 from ruleagent.learning.shadows import ShadowCriterion, draw_shadows
 from ruleagent.rules.conditions import Comparison, Condition, Junction, join
@@ -81,6 +81,13 @@ class ResidualGradients:
     def positions(self, axis: Axis) -> list[Floats]:
         """For each fold, its pairs' positions on the axis."""
         return [fold.features.positions(axis) for fold in self.folds]
+
+    def sum_by_pair(self, values: Iterable[Floats]) -> Floats:
+        """For each training pair, the sum of its values in the folds that have it. `values` are by fold."""
+        total = np.zeros(len(self.folds[0].rows))
+        for fold, own in zip(self.folds, values, strict=True):
+            total[fold.rows] += own
+        return total
 
     def project_out(self, axis: Axis, basis: Floats | None = None) -> None:
         """Subtracts from the gradients what one step of a factor on this axis would absorb."""
@@ -148,10 +155,8 @@ def select_factors(
         return residuals.gain(axis) / (_DERIVED_HANDICAP if axis in derived else 1)
 
     def passes(axis: Axis) -> bool:
-        bar = _TO_RESHAPE if axis in axes else _TO_ADD
-        return subject_of(axis) not in chosen and residuals.beats_shadows(
-            axis, bar, stream_key(key, repr(axis))
-        )
+        bar, own_key = _TO_RESHAPE if axis in axes else _TO_ADD, stream_key(key, repr(axis))
+        return subject_of(axis) not in chosen and residuals.beats_shadows(axis, bar, own_key)
 
     while len(chosen.keys() - subjects) < _NEW_AT_ONCE:
         ranked = iter(sorted(left, key=priority, reverse=True))
@@ -168,16 +173,12 @@ def promising_removals(
     families: list[FeatureFamily], residuals: ResidualGradients, max_drop: float
 ) -> list[tuple[Comparison, float, float]]:
     """Each loss signal's most harmful threshold, with the share of pairs that it would remove, and its z."""
-    features, by_fold = (
-        residuals.folds[0].features,
-        list(zip(residuals.folds, residuals.gradients, strict=True)),
-    )
+    features = residuals.folds[0].features
     training = features.base_weights > 0
     room = max_drop - 1 + training.mean()
 
     def scored(axis: Axis, condition: Comparison) -> tuple[Comparison, float, float]:
-        covered = ((fold, own * fold.features.positions(axis)) for fold, own in by_fold)
-        gradient = summed_over_folds(covered, len(training))
+        gradient = residuals.sum_by_pair(map(np.multiply, residuals.gradients, residuals.positions(axis)))
         z = float(gradient.sum() / (np.linalg.norm(gradient) + 1e-30))
         return condition, float((features.positions(axis) * training).mean()), z
 

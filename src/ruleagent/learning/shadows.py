@@ -49,7 +49,7 @@ def draw_shadows(
     shuffled only among items that are about as popular, or among users or their pairs that are about as busy.
     """
     data, random = folds[0].holdout.train, generator(key)
-    units = _exact_shuffle_units(values, data) if units is None else units
+    units = shuffle_units(values, data, tolerance=0) if units is None else units
     of_unit, strata = np.empty(units.max() + 1, values.dtype), np.zeros(units.max() + 1, np.int8)
     of_unit[units] = values
     if stratify:
@@ -68,24 +68,14 @@ def draw_shadows(
             yield [shadow.take(own) for own in units_by_fold]
 
 
-def shuffle_units(values: Floats | Mask, data: Interactions) -> Ints:
+def shuffle_units(values: Floats | Mask, data: Interactions, tolerance: float = _VARIANCE_WITHIN) -> Ints:
     """Each pair's user or item, if the feature is nearly constant within those; or else the pair's index.
 
-    A few exceptions do not count, as a log may spell an item's name in two ways.
+    `tolerance` is the share of its variance that may lie within them, as a log may spell a name in two ways.
     """
     for groups in (data.users, data.items):
         sizes = np.bincount(groups)
         apart = values - (np.bincount(groups, values) / np.maximum(sizes, 1))[groups]
-        if apart @ apart <= _VARIANCE_WITHIN * values.var() * (len(values) - np.count_nonzero(sizes)):
+        if apart @ apart <= tolerance * values.var() * (len(values) - np.count_nonzero(sizes)):
             return groups
     return np.arange(len(values))
-
-
-def _exact_shuffle_units(positions: Floats, data: Interactions) -> Ints:
-    """Each pair's user or item, if the feature is exactly constant within those; or else the pair's index."""
-    for groups in (data.users, data.items):
-        of_group = np.empty(groups.max() + 1, positions.dtype)
-        of_group[groups] = positions
-        if np.array_equal(of_group[groups], positions):
-            return groups
-    return np.arange(len(positions))

@@ -64,7 +64,7 @@ class KnotCovariance:
         within = matrix[np.ix_(stays, stays)] + 5e-4 * np.eye(stays.sum())
         change[stays] = np.linalg.solve(within, -matrix[stays] @ change)
         moved = (replace(fit.factors[n], logs=(logs + change)[self._factor_of == n]) for n in sorted(kept))
-        return float(change @ matrix @ change), fit.with_factors(*moved)
+        return float(change @ matrix @ change), replace(fit, factors=tuple(moved))
 
 
 def _hat_basis(positions: Floats, knots: int) -> sparse.csr_array:

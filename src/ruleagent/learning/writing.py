@@ -83,11 +83,11 @@ def as_rules(versions: Sequence[Factor], features: PairFeatures, curvature: Floa
 
 
 def raised_to_power(rule: Rule, exponent: float) -> Rule:
-    """The rule with its weights raised to a power: stronger above 1, and weaker below."""
+    """The rule with its weights raised to a power: stronger above 1, and weaker below. It is rounded."""
     if rule.half_life is not None:
         floor = rule.floor and rule.floor**exponent
-        return rule.model_copy(update={"half_life": rule.half_life / exponent, "floor": floor})
-    return with_factors(rule, [factor**exponent for factor in factors_of(rule)])
+        return rounded(rule.model_copy(update={"half_life": rule.half_life / exponent, "floor": floor}))
+    return rounded(with_factors(rule, [factor**exponent for factor in factors_of(rule)]))
 
 
 def rounded(rule: Rule) -> Rule:

@@ -157,9 +157,8 @@ class Side:
 
     def cross_product(self, left: Floats, right: Floats) -> Floats:
         """`left.T @ right` in double precision, a block of rows at a time."""
-        return np.asarray(
-            np.sum(map_on_idle_cores(lambda rows: left[rows].T @ right[rows], self.blocks), 0, float)
-        )
+        products = map_on_idle_cores(lambda rows: left[rows].T @ right[rows], self.blocks)
+        return np.asarray(np.sum(products, 0, float))
 
     def matmul(self, table: Floats, matrix: Floats, out: Floats | None = None) -> Floats:
         """`table @ matrix`, a block of rows at a time."""
@@ -225,10 +224,6 @@ class Als(Embeddings):
         items = generator(key, "initial").standard_normal((data.n_items, dimension), np.float32)
         return cls(np.zeros((data.n_users, dimension), np.float32), items * np.float32(0.05), data)
 
-    @property
-    def embeddings(self) -> Embeddings:
-        return Embeddings(self.users, self.items)
-
     def warm_start_on(self, later: Interactions) -> "Als":
         """A model of later pairs, with the factors of the users and items in both. New ones start at 0."""
 
@@ -268,7 +263,8 @@ class AlsSettings(RefitSettings):
     confidence: float
 
     def fit(self, data: Interactions, weights: Floats, key: int) -> Embeddings:
-        return self.trained(Als.untrained(data, self.dimension, key), weights).embeddings
+        model = self.trained(Als.untrained(data, self.dimension, key), weights)
+        return Embeddings(model.users, model.items)
 
     def trained(self, start: Als, weights: Floats) -> Als:
         """The model `start`, trained on under these weights. A warm start gets fewer sweeps."""

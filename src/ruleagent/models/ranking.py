@@ -1,4 +1,4 @@
-"""Ranking over the full catalogue, a block of users at a time so that memory stays bounded.
+"""Ranking over the full catalogue, and its metrics. Users go a block at a time, so memory stays bounded.
 
 Neither the `seen` pairs nor items outside the `candidates` are ranked.
 Equal scores go to the lower item number.
@@ -16,10 +16,20 @@ from ruleagent.logs.events import Interactions
 from ruleagent.logs.splits import Holdout
 from ruleagent.models.base import Embeddings, Scorer
 
-# MERGED Ranking quality, user by user.
-
 # The rank at which the log-rank levels off.
 HEAD_OF_LIST = 50
+USERS_PER_BLOCK = 512
+_USERS_PER_JOB = 4 * USERS_PER_BLOCK
+# These bound the memory of a block of scores, over the full catalogue and over a thinned one.
+_MOST_SCORES_PER_BLOCK, _MOST_THINNED_SCORES = 2**24, 2**19
+# Coverage counts the items in lists of this length.
+_LISTED = 20
+# Few items enter a full list, so runs of this many are first tested at once.
+_RUN = 64
+# Rough ranks score every 16th item, in a catalogue of at least so many.
+_THINNING, _LEAST_ITEMS = 16, 4096
+# Past this rank, an estimate's error hardly moves the log-rank, and never NDCG@20.
+_FAR = 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,20 +88,6 @@ class Ranking:
         metrics = {"recall": self.recall, "ndcg": self.ndcg}
         metrics |= {} if self.values is None else {"value": self.value}
         return {f"{name}@{k}": float(metric(k).mean()) for name, metric in metrics.items() for k in (10, 20)}
-
-
-USERS_PER_BLOCK = 512
-_USERS_PER_JOB = 4 * USERS_PER_BLOCK
-# These bound the memory of a block of scores, over the full catalogue and over a thinned one.
-_MOST_SCORES_PER_BLOCK, _MOST_THINNED_SCORES = 2**24, 2**19
-# Coverage counts the items in lists of this length.
-_LISTED = 20
-# Few items enter a full list, so runs of this many are first tested at once.
-_RUN = 64
-# Rough ranks score every 16th item, in a catalogue of at least so many.
-_THINNING, _LEAST_ITEMS = 16, 4096
-# Past this rank, an estimate's error hardly moves the log-rank, and never NDCG@20.
-_FAR = 400
 
 
 def rank_held_out(holdout: Holdout, model: Scorer) -> Ranking:

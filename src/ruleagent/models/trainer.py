@@ -156,9 +156,8 @@ def als_models(
     """Trains an ALS for each holdout. A backtest window's starts warm from the window before it."""
 
     def cold(place: int) -> Als:
-        start = Als.untrained(
-            holdouts[place].train, settings.dimension, stream_key(key, place) if place else key
-        )
+        own_key = stream_key(key, place) if place else key
+        start = Als.untrained(holdouts[place].train, settings.dimension, own_key)
         return settings.trained(start, normalised(weights[place]))
 
     periods = {place: holdout.period for place, holdout in enumerate(holdouts) if holdout.period}

@@ -11,7 +11,7 @@ from ruleagent.agent.reasoner import Reasoner, ReasonerContext
 from ruleagent.backtest.gate import ChangeKind
 from ruleagent.backtest.trials import Weighting
 from ruleagent.learning.learner import MAX_LEARNED_RULES, Learner
-from ruleagent.learning.writing import is_fittable, raised_to_power, rounded, with_factors
+from ruleagent.learning.writing import is_fittable, raised_to_power, with_factors
 from ruleagent.rules.conditions import join, parts_of
 from ruleagent.rules.editing import Tree, add_rule, update_by_id
 from ruleagent.rules.schema import NOISE_KINDS, Rule, condition_of, factors_of, paths
@@ -80,7 +80,7 @@ class _ProposalSchedule:
 
     @property
     def _in_force(self) -> Weighting:
-        return self.learner.in_force
+        return self.learner.trials.in_force
 
     def _until_decided(self, changes: Callable[[], Iterable[Proposal]]) -> Iterator[list[Proposal]]:
         """Yields rounds of `changes` until each is kept or refused. Outranked ones are proposed again."""
@@ -97,9 +97,8 @@ class _ProposalSchedule:
     ) -> Generator[list[Proposal], None, Tree]:
         """Calls `fit` with the room left for rules, proposes the result, and returns the added rules."""
         before = self._in_force.rules
-        room = min(
-            self.profile.max_rules - len(list(paths(self.learner.fixed_rules(before)))), MAX_LEARNED_RULES
-        )
+        fixed = len(list(paths(self.learner.fixed_rules(before))))
+        room = min(self.profile.max_rules - fixed, MAX_LEARNED_RULES)
         if room <= 0 or (fitted := fit(room)) is None:
             return ()
         new = tuple(rule for rule in fitted.rules if _rule_name(rule) not in map(_rule_name, before))
@@ -123,7 +122,7 @@ class _ProposalSchedule:
     def _growth_rounds(self) -> Iterator[list[Proposal]]:
         """Proposes the rules that the gradient points to. Refused ones are not offered again."""
         refused: Tree = ()
-        for attempt in range(_ROUNDS_OF_GROWTH[self.learner.effort]):
+        for attempt in range(_ROUNDS_OF_GROWTH[self.learner.trials.effort.level]):
             before = self._in_force
             grow = partial(self.learner.growth, before, refused=refused, attempt=attempt)
             new = yield from self._fit_and_propose("what the gradient points to", grow, ChangeKind.LEARNED)
@@ -160,9 +159,7 @@ class _ProposalSchedule:
         """Proposes to weaken and to strengthen each learned rule."""
         for rule in filter(is_fittable, self._in_force.rules):
             for verb, power in () if rule.label else _STRENGTHS.items():
-                changed = self._with_rule_edited(
-                    rule, lambda own, power=power: rounded(raised_to_power(own, power))
-                )
+                changed = self._with_rule_edited(rule, partial(raised_to_power, exponent=power))
                 yield _proposal(changed, f"{verb} {_rule_name(rule)}", ChangeKind.ADJUSTMENT)
 
     def _zero_weights(self) -> Iterator[Proposal]:

@@ -19,7 +19,6 @@ from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.errors import InputError, one_line
 from ruleagent.core.random_streams import generator, stream_key
 from ruleagent.learning.candidates import SearchSpace, families
-from ruleagent.learning.descent import LearningFold, summed_over_folds
 from ruleagent.learning.factors import knots_of
 from ruleagent.learning.selection import ResidualGradients
 from ruleagent.learning.shadows import ShadowCriterion, shuffle_units
@@ -54,7 +53,7 @@ class Profiler:
     """Puts the training pairs into bins of an expression, and measures the gradient left in each bin."""
 
     view: LogView
-    leftovers: ResidualGradients
+    residuals: ResidualGradients
 
     def profile(self, expression: str, within: str | None) -> tuple[dict[str, Any], int]:
         """Returns the `profile` tool's result, and how many sets of pairs were tested to make it."""
@@ -105,7 +104,7 @@ class Profiler:
     ) -> tuple[list[str], int]:
         """A text column's most harmful, most helpful and commonest words, and how many were tested."""
         used, slopes = np.flatnonzero(counts), np.zeros(len(counts))
-        for fold, own in self._folds:
+        for fold, own in zip(self.residuals.folds, self.residuals.gradients, strict=True):
             texts = fold.features.matcher.values(term)
             assert isinstance(texts, Texts)
             chosen = ~texts.missing & (fold.features.matcher.mask(scope[0]) if scope else True)
@@ -119,14 +118,9 @@ class Profiler:
         return [words[enough[index]].as_py() for index in dict.fromkeys(picked)], len(enough)
 
     @cached_property
-    def _folds(self) -> list[tuple[LearningFold, Floats]]:
-        """Each fold, with the residual gradient of each of its pairs."""
-        return list(zip(self.leftovers.folds, self.leftovers.gradients, strict=True))
-
-    @cached_property
     def _total_gradient(self) -> float:
         """The sum of every pair's absolute gradient, of which a bin's is shown as a percentage."""
-        return float(np.abs(summed_over_folds(self._folds, len(self.view.matcher.signals))).sum()) or 1.0
+        return float(np.abs(self.residuals.sum_by_pair(self.residuals.gradients)).sum()) or 1.0
 
     def _bin_table(self, bins: _Bins, scope: list[Condition]) -> dict[str, Any]:
         """A row of statistics for each bin. Of too many, the first ten stay, and those with the largest z."""
@@ -140,15 +134,15 @@ class Profiler:
 
     def _bin_statistics(self, condition: Condition, scope: list[Condition]) -> list[float] | None:
         """A bin's pairs, users, on-target share, weight, gradient and z. None if it has too few users."""
-        matcher, whole = self.view.matcher, join("and", condition, *scope)
+        matcher, residuals, whole = self.view.matcher, self.residuals, join("and", condition, *scope)
         data, inside = matcher.signals.pairs.interactions, matcher.mask(whole)
         if (users := int(np.count_nonzero(np.bincount(data.users[inside])))) < LEAST_USERS:
             return None
-        target, weights = self.view.profile.target, self.leftovers.folds[0].features.base_weights
-        own = ((fold, slopes * fold.features.matcher.mask(whole)) for fold, slopes in self._folds)
+        target, weights = self.view.profile.target, residuals.folds[0].features.base_weights
+        masks = (fold.features.matcher.mask(whole) for fold in residuals.folds)
         # The z is clustered by user or by item, where the pairs have their value from one of those.
         owners = shuffle_units(matcher.mask(condition), data)
-        by_owner = np.bincount(owners, summed_over_folds(own, len(inside)))
+        by_owner = np.bincount(owners, residuals.sum_by_pair(map(np.multiply, residuals.gradients, masks)))
         gradient = float(by_owner.sum())
         return [
             int(inside.sum()),
@@ -263,7 +257,7 @@ def signal_lines(signals: SignalTable, profile: Profile, with_losses: bool) -> l
     return [line for turn in zip_longest(*by_need.values()) for line in turn if line]
 
 
-def hint_lines(view: LogView, leftovers: ResidualGradients, seed: int) -> list[str]:
+def hint_lines(view: LogView, residuals: ResidualGradients, seed: int) -> list[str]:
     """Hints for a model on what the learner has not covered: words, ratios, and terms with gradient left."""
     signals, ignored = view.matcher.signals, view.profile.ignored_columns
     columns = {name: signals.event_values(Column(name)) for name in view.columns}
@@ -284,12 +278,10 @@ def hint_lines(view: LogView, leftovers: ResidualGradients, seed: int) -> list[s
         lines.append(f"The learner tries no ratios of columns. Profile those that make sense, among {names}.")
     terms, gains = tuple(term for term in signals.searchable(ignored) if not needs_model(term)), {}
     for family in families(SearchSpace(terms, None), view.matcher):
-        best = max(family.screening_axes, key=leftovers.gain, default=None)
-        if best is not None and leftovers.beats_shadows(
-            best, _HINT_BAR, stream_key(seed, "hint", repr(best))
-        ):
-            gains[write_term(family.head)] = leftovers.gain(best)
-        for fold in leftovers.folds:
+        best = max(family.screening_axes, key=residuals.gain, default=None)
+        if best and residuals.beats_shadows(best, _HINT_BAR, stream_key(seed, "hint", repr(best))):
+            gains[write_term(family.head)] = residuals.gain(best)
+        for fold in residuals.folds:
             fold.features.evict(family.screening_axes)
     if promising := sorted(gains, key=gains.__getitem__, reverse=True)[:_MOST_HINTS]:
         lines.append(f"Some gradient is left along {', '.join(promising)}. It may be luck.")

@@ -12,10 +12,10 @@ import numpy as np
 from ruleagent.agent.tools.arguments import Change, TryRules
 from ruleagent.agent.tools.view import LogView
 from ruleagent.core.errors import InputError, one_line
-from ruleagent.learning.proposals import Assessor, ProposedRule, has_open_threshold
+from ruleagent.learning.proposals import Assessor, ProposedRule
 from ruleagent.learning.shadows import ShadowCriterion
 from ruleagent.learning.writing import kind_for, rounded
-from ruleagent.rules.conditions import Condition, join, parts_of, terms_in
+from ruleagent.rules.conditions import Condition, comparisons, join, parts_of, terms_in
 from ruleagent.rules.curves import Curve, check_curve
 from ruleagent.rules.editing import Tree, update_by_id, without_factors
 from ruleagent.rules.judgement import weights_of
@@ -151,7 +151,7 @@ def _check_form(asked: Change, when: Condition | None, by: Term | None) -> None:
         raise InputError(f"Rule {asked.id} has no condition to give a weight to. Give 'when', or 'curve'.")
     if not (when or by or asked.id):
         raise InputError("A rule needs 'when', a condition such as a / b < ?, or 'by', for a curve.")
-    if by and when and has_open_threshold(when):
+    if by and when and any(test.is_open for test in comparisons(when)):
         raise InputError("Give 'by' for a curve, or a threshold of ? in 'when', but not both.")
     if (by and asked.weight is not None) or (asked.curve is not None and not by):
         raise InputError("A weight goes with 'when' alone, and a curve goes with 'by'.")
@@ -237,10 +237,9 @@ class Drafter:
         assessor = self.assessor_beside(rest)
         for change in changes:
             above = _clauses_of(*change.path[:-1])
-            idea = assessor.fill_thresholds(
-                [*above, *(parts_of(change.when, "and") if change.when else ())], change.by
-            )
-            clauses = [ladder.clause for ladder in idea.grids[len(above) :]]
+            own = parts_of(change.when, "and") if change.when else ()
+            idea = assessor.fill_thresholds([*above, *own], change.by)
+            clauses = [grid.clause for grid in idea.grids[len(above) :]]
             filled = replace(change, when=join("and", *clauses) if clauses else None)
             known = {part for rule in change.path for part in (*_clauses_of(rule), term_of(rule)) if part}
             narrows = self._narrows(filled.as_rule(inherit=True), change.former)
@@ -252,14 +251,12 @@ class Drafter:
                 made[change] = rule
             else:
                 unnumbered[change] = idea
-        given = tuple(made.values())
-        for change, fits in zip(
-            unnumbered, assessor.fit_weights(list(unnumbered.values()), given), strict=True
-        ):
+        fitted = assessor.fit_weights(list(unnumbered.values()), beside=tuple(made.values()))
+        for (change, idea), fits in zip(unnumbered.items(), fitted, strict=True):
             if fits and min(factors_of(mean := rounded(fits[0]))) < 1:
                 made[change], halves[change.id] = mean.model_copy(update={"id": change.id}), fits[1:]
             else:
-                condition = unnumbered[change].condition
+                condition = idea.condition
                 advice = self.view.advice_on_overlap(condition, rest)
                 refused[change] = f"no weight below 1 helps{f' for {condition}' if condition else ''}{advice}"
         return made, halves, refused
@@ -270,7 +267,7 @@ class Drafter:
         """Why a rule's added clauses do no better than random ones, or None. Moved thresholds are exempt."""
         matcher, target = self.view.matcher, self.view.profile.target
         tested = set(terms_in(test for rule in change.path for test in own_conditions(rule)))
-        new = [ladder.clause for ladder in idea.grids if not set(terms_in([ladder.clause])) <= tested]
+        new = [grid.clause for grid in idea.grids if not set(terms_in([grid.clause])) <= tested]
         everywhere = np.ones(len(matcher.signals), bool)
         masks = [everywhere, *map(matcher.mask, _clauses_of(*change.path))]
         on_target = matcher.mask(target) if target else everywhere
