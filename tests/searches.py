@@ -1,13 +1,15 @@
-"""The search of `discover` alone, for tests that need no verdict."""
+"""The search of `discover`, alone or with a quick verdict."""
 
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from unittest.mock import patch
 
-import pytest
-
+from pages import without_charts, without_recipe
 from ruleagent.agent.reasoners import reasoner_factory
 from ruleagent.core.cache import ResultCache
 from ruleagent.core.progress import Reporter
 from ruleagent.logs.side_tables import side_sources
+from ruleagent.models.tuning import tune
 from ruleagent.runs.steps.inputs import build_request, read_inputs
 from ruleagent.runs.steps.prepare import prepare
 from ruleagent.runs.steps.search import discover_rules
@@ -35,6 +37,17 @@ def trials_by_change(actions):
 @contextmanager
 def sharing_trainings(cache):
     """Makes `discover` take its trainings from this cache."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("ruleagent.runs.steps.execute.ResultCache", lambda: cache)
+    with patch("ruleagent.runs.steps.execute.ResultCache", lambda: cache):
+        yield
+
+
+@contextmanager
+def quick_verdicts():
+    """Runs get no recipe arm and no charts, and each arm keeps the settings that its tuning starts from."""
+
+    def at_start(holdouts, weightings, space, *rest):
+        choices = {name: (getattr(space.start, name),) for name in space.choices}
+        return tune(holdouts, weightings, replace(space, choices=choices, coupled=False), *rest)
+
+    with without_recipe(), without_charts(), patch("ruleagent.backtest.arms.tune", at_start):
         yield

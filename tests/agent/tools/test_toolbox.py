@@ -10,6 +10,7 @@ import ruleagent
 from helpers import TARGET, rated_log
 from ruleagent import InputError
 from ruleagent.runs.steps.mcp_session import McpSession, Permissions
+from searches import quick_verdicts
 
 SHOP = ruleagent.simulate_shop(seed=100, hidden=True)
 RATIO = "played_seconds / clip_seconds"
@@ -29,7 +30,7 @@ class Client:
 
     def __getattr__(self, tool):
         def call(**arguments):
-            with pytest.MonkeyPatch.context() as patch:
+            with pytest.MonkeyPatch.context() as patch, quick_verdicts():
                 patch.setattr("ruleagent.agent.loop.PATIENCE", 0)
                 return json.loads(json.dumps(self._toolbox.call(tool, arguments), allow_nan=False))
 
@@ -163,7 +164,8 @@ def test_a_bad_call_names_its_mistake_and_changes_nothing(shop, tool, arguments,
     assert shop.describe() == before
 
 
-def test_commits_make_room_keep_later_labels_and_try_a_stale_trial_again(shop_files, tmp_path):
+def test_commits_make_room_keep_later_labels_and_try_a_stale_trial_again(shop_files, tmp_path, monkeypatch):
+    monkeypatch.setattr("ruleagent.agent.tools.search.hint_lines", lambda *_: [])
     useful = {"none(purchased = true)": 0.2, "any(source = 'autoplay')": 0.1}
     weights = useful | {"ab_group = 'a'": 0.8, "device = 'phone'": 0.8}
     given = [{"id": str(n), "when": when, "weight": weights[when]} for n, when in enumerate(weights, 1)]

@@ -15,10 +15,16 @@ from ruleagent.api.demo import match_planted_noise
 from ruleagent.core.cache import ResultCache
 from ruleagent.logs.shop import HIDDEN_KINDS
 from scripted_model import HIDDEN_IDEAS, meaningless_ideas, trying
-from searches import actions_of, search
+from searches import actions_of, quick_verdicts, search
 
 LIGHT = {"effort": "light", "threads": 1}
 SMALL_LOG, SMALL_TRAININGS = rated_log(users=130), ResultCache()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def with_quick_verdicts():
+    with quick_verdicts():
+        yield
 
 
 def model_options(server, folder):
