@@ -5,6 +5,7 @@ from helpers import interactions, random_pairs
 from ruleagent.learning.gradient import backpropagate_als, ranking_loss
 from ruleagent.logs.splits import Holdout
 from ruleagent.models.als import Als
+from ruleagent.models.base import Embeddings
 
 # With fewer items than a user has rivals, no item enters or leaves the list, so the loss is smooth.
 EVERY = random_pairs(50, 40, 700)
@@ -43,8 +44,7 @@ def test_the_gradient_in_the_penalty_matches_finite_differences(gradient):
 
 
 def test_larger_scores_gain_nothing():
-    model = CONVERGED
-    larger = type(model)(3 * model.users, model.items)
+    larger = Embeddings(3 * CONVERGED.users, CONVERGED.items)
     assert ranking_loss(larger, HOLDOUT, USERS)[0] == pytest.approx(
-        ranking_loss(model, HOLDOUT, USERS)[0], rel=1e-4
+        ranking_loss(CONVERGED, HOLDOUT, USERS)[0], rel=1e-4
     )
