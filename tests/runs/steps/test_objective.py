@@ -106,6 +106,21 @@ def test_an_objective_that_cannot_be_met_is_refused(options, message):
         ruleagent.discover(GROCERIES, **options)
 
 
+def test_candidates_are_those_at_the_end_of_the_log_and_the_validation_file():
+    def served(live_in_log, live_in_valid):
+        """The test rows are the latest of the log, and the validation file has a later row of every item."""
+        last, end = GROCERIES.drop_duplicates("item_id"), GROCERIES.timestamp.max()
+        log = pd.concat([GROCERIES.assign(live=1), last.assign(live=live_in_log, timestamp=end + 1)])
+        valid = last.assign(live=live_in_valid, timestamp=end + 2)
+        options = {"split": "cutoff", "repeats": True, "model": "ease", "effort": "light", "threads": 1}
+        run = ruleagent.train(log, valid=valid, candidates="live = 1", **options)
+        return len(run.recommend("u0", 5))
+
+    assert served(live_in_log=0, live_in_valid=1) == 5
+    with pytest.raises(InputError, match="no item meets --candidates live = 1"):
+        served(live_in_log=1, live_in_valid=0)
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("groceries")

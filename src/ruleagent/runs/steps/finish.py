@@ -72,9 +72,6 @@ def finish(prepared: PreparedRun, found: SearchResult) -> Run:
         evidence = gather_evidence(scored, comparison.arms, test, settings.examples)
         evidence |= {"bands": bands, "request": prepared.request.to_json(log.raw.name)}
     candidates, seen, repeats = prepared.candidate_items, split.all_pairs.interactions, settings.repeats
-    if prepared.inputs.valid is not None or split.unsampled_aggregates(split.all_pairs) is not None:
-        # The refit sees more than the log in memory, on which the candidates were found.
-        candidates = split.objective.candidate_items(everything)
     listed = comparison.lists.served_list(everything)
     blend = Blend(model, listed, comparison.share, seen.without_pairs() if repeats else seen, candidates)
     recommender = Recommender.build(blend, repeats, split.all_pairs, final.weights, log)

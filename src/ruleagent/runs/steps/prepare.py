@@ -43,7 +43,7 @@ class PreparedRun:
     reporter: Reporter
     started: float
     accounts: Accounts
-    # The items that meet --candidates at the end of the log.
+    # Of the items of `split.all_pairs`, those that meet --candidates at its end, and so may be served.
     candidate_items: Mask | None
 
     @property
@@ -65,7 +65,9 @@ def prepare(
     most_pairs = None if request.command == "train" else settings.max_search_pairs
     flagging = (lambda _: None) if score_everyone else accounts.flagged_until
     split = split_inputs(inputs, settings, most_pairs, flagging)
-    items = split.objective.candidate_items(inputs.matcher)
+    items = (
+        split.objective.candidate_items(split.matcher_on(split.all_pairs)) if settings.candidates else None
+    )
     if items is not None and not items.any():
         raise InputError(
             f"At the end of the log no item meets --candidates {split.objective.candidates}, "
