@@ -26,7 +26,7 @@ from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import Reference, Rule, RuleSet, paths
 from ruleagent.rules.signals.catalogue import FIT
 from ruleagent.runs.steps.inputs import Request, read_inputs
-from ruleagent.runs.steps.prepare import PreparedRun, prepare, tune_plain_model
+from ruleagent.runs.steps.prepare import prepare, tune_plain_model
 from ruleagent.runs.steps.search import SearchResult, build_rule_set, confirm_rules_on_fold, discover_rules
 from ruleagent.runs.steps.splitting import draw_sample
 from study.cases import case_named
@@ -56,9 +56,7 @@ class Contest:
         )
         request = Request("train", self.settings, case.log, test=case.test)
         self._inputs = read_inputs(case.log, self.settings, test=case.test)
-        self._prepared = prepared = prepare(
-            request, self._inputs, self._trainings(), Reporter(), score_everyone=True
-        )
+        prepared = prepare(request, self._inputs, self._trainings(), Reporter(), score_everyone=True)
         self.split, self._effort = prepared.split, prepared.effort
         self._both = (self.split.train, self.split.train_and_valid)
         self._plain_model = tune_plain_model(prepared)
@@ -97,14 +95,12 @@ class Contest:
         if arm in ("hand", "published"):
             when = self.case.low_ratings if arm == "hand" else PUBLISHED_RULE
             return Cleaning(self._weights(RuleSet(rules=(Rule(id="1", when=when, weight=0),))))
-        prepared, found = self._discover(arm)
+        found = self._discover(arm)
         if arm == "confirmed" and found.rules:
             plain = replace(self._plain_model, reference=found.plain.reference)
-            confirmed = confirm_rules_on_fold(
-                self._prepared, plain, found.weighting, self.split.validation[0]
-            )
+            confirmed = confirm_rules_on_fold(replace(found, plain=plain), self.split.validation[0])
             found = replace(found, rules=confirmed.rules)
-        rules = build_rule_set(prepared, found.plain, found.rules)
+        rules = build_rule_set(found.plain, found.rules)
         assert found.discovery is not None
         facts = {
             "reasoner": found.discovery.reasoner,
@@ -138,7 +134,7 @@ class Contest:
     def _trainings(self, *more: str) -> Trainings:
         return Trainings(self._work, self.name, self.seed, *more)
 
-    def _discover(self, arm: str) -> tuple[PreparedRun, SearchResult]:
+    def _discover(self, arm: str) -> SearchResult:
         """The product's search, on the log or on its busiest users."""
         case, settings = (
             self.case,
@@ -152,7 +148,7 @@ class Contest:
             sampled = draw_sample(inputs, settings, settings.max_search_pairs).partial
             trainings = self._trainings("sample") if sampled else self._trainings()
         prepared = prepare(request, inputs, trainings, Reporter(), score_everyone=True)
-        return prepared, discover_rules(prepared, reasoner_factory(settings), with_recipe=False)
+        return discover_rules(prepared, reasoner_factory(settings), with_recipe=False)
 
     def _weights(self, given: RuleSet) -> tuple[Floats, Floats]:
         train, seen = (

@@ -71,11 +71,8 @@ def inspect(
     ignored = inputs.pairs.events.ignored(settings.ignore)
     signals = inputs.matcher.signals.searchable(ignored)
     report["unused_columns"] = inputs.matcher.signals.unused_columns(ignored)
-    return _Inspection(
-        report,
-        signals=list(map(write_term, signals)),
-        notes=list(map(unredacted, notes_on_inputs(inputs, split, settings.horizon))),
-    )
+    notes = list(map(unredacted, notes_on_inputs(split)))
+    return _Inspection(report, signals=list(map(write_term, signals)), notes=notes)
 
 
 def inspection_lines(report: dict[str, Any]) -> list[tuple[str, str]]:

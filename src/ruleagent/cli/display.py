@@ -4,13 +4,15 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rich.table import Table
 from rich.text import Text
 from rich.tree import Tree
 
 from ruleagent.cli.terminal import console, plain, print_line
+from ruleagent.report import Json
+from ruleagent.report.wording import describe_served, objective_flags, window_dates, window_gain
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -29,7 +31,6 @@ _STOP_REASONS = {
     "model_stuck": " The search ended as its replies were of no use; see llm.jsonl.",
 }
 
-_Json = dict[str, Any]
 _Curve = Sequence[Sequence[float]]
 
 
@@ -115,11 +116,11 @@ def show_run(run: "Run") -> None:
         console().print(add_rules(Tree(plain("Rules", "bold")), run.rules.rules))
         print_line()
     _show_ablation(summary)
-    if gains := summary.get("gain_by_kind"):
+    if gains := summary["gain_by_kind"]:
         rows = ([kind, *_margin_cells(gain)] for kind, gain in gains.items())
         _print_table(["Kind of rule", "NDCG@20 gained", "95% interval"], rows)
         print_line()
-    if (accounts := summary.get("accounts")) and accounts["flagged"]:
+    if (accounts := summary["accounts"]) and accounts["flagged"]:
         advice = " They are not scored" + (
             ", or trained on." if accounts["dropped"] else ". To drop them all, pass --drop-accounts."
         )
@@ -127,12 +128,12 @@ def show_run(run: "Run") -> None:
         print_line()
     _show_test_metrics(summary)
     _show_setup(summary)
-    if summary.get("llm"):
+    if summary["llm"]:
         print_line(_describe_llm_usage(summary["llm"], summary["search"]))
     print_line(summary["sentence"], _VERDICT_STYLES.get(run.verdict, "bold"))
 
 
-def _show_ablation(summary: _Json) -> None:
+def _show_ablation(summary: Json) -> None:
     """Prints what each rule adds to NDCG@20, over a model trained with all the other rules."""
     from ruleagent.backtest.verdict import reconcile_standings
 
@@ -154,7 +155,7 @@ def _margin_cells(margin: dict[str, float]) -> list[str]:
     return [gain, f"{low} to {high}"]
 
 
-def _show_test_metrics(summary: _Json) -> None:
+def _show_test_metrics(summary: Json) -> None:
     """Prints each arm's metrics on the test rows, and the cleaned arm's margin over it."""
     has_rules, margins = summary["verdict"] != "no_rules", summary["interval"]
     rows = []
@@ -168,12 +169,10 @@ def _show_test_metrics(summary: _Json) -> None:
     print_line()
 
 
-def _show_setup(summary: _Json) -> None:
+def _show_setup(summary: Json) -> None:
     """Prints the test windows with their gains, what counted as a hit, and what `recommend` serves."""
-    from ruleagent.report.wording import describe_served, objective_flags, window_dates, window_gain
-
     lines = []
-    if windows := summary.get("windows"):
+    if windows := summary["windows"]:
         horizon, first = summary["data"]["split"]["horizon"], window_dates(windows)[0]
         lines += [f"{len(windows)} test window(s) of {horizon}, from {first}."]
         if summary["verdict"] != "no_rules":
@@ -186,7 +185,7 @@ def _show_setup(summary: _Json) -> None:
         console().print(*map(plain, lines), "", sep="\n")
 
 
-def _describe_llm_usage(llm: _Json, search: _Json) -> str:
+def _describe_llm_usage(llm: Json, search: Json) -> str:
     """One line on the language model's calls, its tokens and what it contributed to the search."""
     line = (
         "{model}: {calls:,} calls ({cached_calls:,} from the cache), {prompt_tokens:,} tokens in and "
@@ -218,7 +217,7 @@ def show_accounts(table: "pa.Table", file: str, limit: int = _MAX_ACCOUNT_LINES,
     screen.print(plain(headline(count_accounts(table)), "bold") + plain(advice + rest))
 
 
-def show_applied_rules(summary: _Json) -> None:
+def show_applied_rules(summary: Json) -> None:
     """Prints the result of `apply`: each rule's share of pairs before and now, and counts of rows."""
     rules = [
         rule for place, rule in enumerate(summary["rules"]) if place < _MAX_APPLIED_RULES or rule["drifted"]
@@ -250,7 +249,8 @@ def show_applied_rules(summary: _Json) -> None:
     print_line(counts.format(**summary), "bold")
 
 
-def warn_of_drift(summary: _Json) -> None:
+def warn_of_drift(summary: Json) -> None:
+    """Prints a warning that names the drifted rules in the result of `apply`, if there are any."""
     if drifted := [rule["id"] for rule in summary["rules"] if rule["drifted"]]:
         text = (
             f"Warning: The share or mean factor of rule(s) {', '.join(drifted)} has drifted. "
@@ -277,7 +277,7 @@ def show_planted_noise(findings: Sequence["PlantedNoiseMatch"]) -> None:
     _print_table(["Planted", "Closest rule", "Rows", "Found", "Precision"], rows, text_columns=2)
 
 
-def show_inspection(report: _Json) -> None:
+def show_inspection(report: Json) -> None:
     """Prints the result of `inspect` as labelled lines, followed by its notes."""
     from ruleagent.api.inspection import inspection_lines
 
@@ -289,7 +289,7 @@ def show_inspection(report: _Json) -> None:
         print_line(f"Note: {note}", "yellow")
 
 
-def show_recommendations(rows: list[_Json]) -> None:
+def show_recommendations(rows: list[Json]) -> None:
     if not rows:
         print_line("Note: No item is left to recommend to this user.", "yellow", stderr=True)
         return
@@ -300,7 +300,7 @@ def show_recommendations(rows: list[_Json]) -> None:
         print_line("Fallback: these come from a list, as the model has no rows from this user.", "yellow")
 
 
-def explain_pair(run: "Run", rows: list[_Json]) -> None:
+def explain_pair(run: "Run", rows: list[Json]) -> None:
     """Prints one user-item pair's weight, each rule's factor in it, and then the pair's scored `rows`."""
     from ruleagent.rules.schema import paths
 
@@ -323,7 +323,7 @@ def explain_pair(run: "Run", rows: list[_Json]) -> None:
     _print_rows(rows, [name for name in rows[0] if name not in ("ra_confidence", "ra_rule", "ra_reason")])
 
 
-def explain_user(run: "Run", rows: list[_Json]) -> None:
+def explain_user(run: "Run", rows: list[Json]) -> None:
     """Prints one user's scored `rows` with their weights and reasons, and then the rules that those name."""
     roles = run.summary["data"]["columns"]
     weights = [row["ra_weight"] for row in rows if row["ra_weight"] is not None]
@@ -342,7 +342,7 @@ def explain_user(run: "Run", rows: list[_Json]) -> None:
         console().print(_rule_list({name: _describe_rule(rules[name]) for name in rules if name in used}))
 
 
-def _parse_factors(row: _Json, rules: dict[str, "Rule"]) -> dict[str, str]:
+def _parse_factors(row: Json, rules: dict[str, "Rule"]) -> dict[str, str]:
     """Each rule's factor in a row's weight, by rule ID. A saved run has those only within `ra_reason`."""
     if (name := row["ra_rule"]) not in rules:
         return {}
@@ -355,14 +355,14 @@ def _parse_factors(row: _Json, rules: dict[str, "Rule"]) -> dict[str, str]:
     return {name: text or f"{rules[name].weight:g}" for name, text in stated.items()}
 
 
-def _reason_without_label(row: _Json, rules: dict[str, "Rule"]) -> str:
+def _reason_without_label(row: Json, rules: dict[str, "Rule"]) -> str:
     """A scored row's `ra_reason`, shortened by leaving out the label of the rule that decided it."""
     if (rule := rules.get(row["ra_rule"])) is None:
         return str(row["ra_reason"])
     return f"rule {rule.id}" + str(row["ra_reason"]).removeprefix(f"Rule {rule.id} {rule.label}".strip())
 
 
-def _print_rows(rows: list[_Json], columns: list[str]) -> None:
+def _print_rows(rows: list[Json], columns: list[str]) -> None:
     """Prints these columns of scored rows as a table, with their weights rounded."""
     rows = [row | {"ra_weight": row["ra_weight"] and f"{row['ra_weight']:.4g}"} for row in rows]
     _print_table(columns, ([row[name] for name in columns] for row in rows), len(columns))

@@ -45,7 +45,7 @@ class Commands:
 
     @classmethod
     def of(cls, request: dict[str, Any], settings: dict[str, Any]) -> "Commands":
-        """From a stored run. In `request`, an input is its path, or None if it was passed as an object."""
+        """Builds it from a stored run. In `request`, an input is its path, or None if it was an object."""
         defaults = Settings().model_dump(mode="json")
         idle = _NO_EFFECT.union(() if settings["llm"] else LlmOptions.__annotations__)
         options = {

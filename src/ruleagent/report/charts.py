@@ -1,4 +1,4 @@
-"""The report's charts, drawn by Matplotlib as SVG images, in which no script can run."""
+"""The report's charts, and which of them show a rule. They are SVG images, in which no script can run."""
 
 import base64
 import io
@@ -48,8 +48,12 @@ _STYLE: dict[str, Any] = {
 }
 # Matplotlib's settings are global.
 _DRAWING = threading.Lock()
-# In characters: what fits beside a chart of categories, and above it.
-_LONGEST_NAME, _LONGEST_TITLE = 15, 32
+# In characters: what fits beside a chart of categories, above it, and under a numeric chart.
+_LONGEST_NAME, _LONGEST_TITLE, _LONGEST_LABEL = 15, 32, 36
+# A curve is drawn through so many points, as its straight pieces bend on a logarithmic axis.
+_POINTS = 150
+# Beyond so many half-lives, a decay cannot be told from 0.
+_VISIBLE_HALVINGS = 8
 # The ticks of a logarithmic axis of time, by their seconds.
 _DURATION_TICKS = {
     1: "1 s",
@@ -76,6 +80,23 @@ class FactorLine:
     def top(self) -> float:
         """The highest factor that is drawn, and at least 1."""
         return float(max(1, self.factors.max(), self.band[1].max() if self.band else 0))
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A chart of a rule, with the facts for its caption."""
+
+    image: str
+    # None where it only sets the covered rows against the others.
+    signal: str | None = None
+    meaning: str | None = None
+    has_factor: bool = True
+    # The factor holds only where the rest of the rule does.
+    partial: bool = False
+    # The share that has no value of the signal.
+    missing: float = 0
+    # How many values have no bar.
+    more: int = 0
 
 
 def _as_svg(draw: Callable[Concatenate[Figure, _Arguments], None]) -> Callable[_Arguments, str]:
@@ -231,33 +252,6 @@ def _category_label(label: str) -> str:
     """A category's name, shortened to fit beside its bar. East Asian characters count double."""
     wide = any(east_asian_width(sign) in "WF" for sign in label)
     return printable(without_middle(label, _LONGEST_NAME // (1 + wide)), _LONGEST_NAME)
-
-
-# MERGED Which charts show a rule, and the line of its factor in each.
-
-# What fits under a chart.
-_LONGEST_LABEL = 36
-# A curve is drawn through so many points, as its straight pieces bend on a logarithmic axis.
-_POINTS = 150
-# Beyond so many half-lives, a decay cannot be told from 0.
-_VISIBLE_HALVINGS = 8
-
-
-@dataclass(frozen=True)
-class Picture:
-    """A chart of a rule, with the facts for its caption."""
-
-    image: str
-    # None where it only sets the covered rows against the others.
-    signal: str | None = None
-    meaning: str | None = None
-    has_factor: bool = True
-    # The factor holds only where the rest of the rule does.
-    partial: bool = False
-    # The share that has no value of the signal.
-    missing: float = 0
-    # How many values have no bar.
-    more: int = 0
 
 
 def curve_picture(path: tuple[Rule, ...], histogram: Json | None, band: Json | None) -> Picture:

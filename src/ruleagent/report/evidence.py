@@ -1,7 +1,7 @@
 """`evidence.json`: the figures and example rows that a report shows beyond the summary, bounded in size."""
 
 import platform
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from importlib.metadata import version
 
 import numpy as np
@@ -20,7 +20,7 @@ from ruleagent.models.ranking import Ranking
 from ruleagent.report import Json
 from ruleagent.report.wording import shortened, without_middle
 from ruleagent.rules.conditions import Comparison, any_reads_losses, comparisons, terms_in
-from ruleagent.rules.judgement import Judgement, factor_where_firing
+from ruleagent.rules.judgement import factor_where_firing
 from ruleagent.rules.matching import Matcher, PairMatcher
 from ruleagent.rules.reviews import ReviewedJudgement
 from ruleagent.rules.schema import Rule, condition_of, conditions_in, factors_of, term_of
@@ -29,8 +29,6 @@ from ruleagent.rules.signals.table import MOST_CATEGORIES
 from ruleagent.rules.signals.terms import Column, Term, columns_of
 from ruleagent.rules.types import resolve_types
 
-# MERGED Histograms of the signals that a rule reads, with the part that it covers, for `evidence.json`.
-
 # Values beyond this are clipped to it, as the largest numbers would overflow.
 FARTHEST = 1e100
 # What fits on a rule's card in the report.
@@ -38,6 +36,18 @@ _MOST_SIGNALS, _BINS, _MOST_BARS, _LONGEST_LABEL = 2, 30, 8, 40
 # Bins are logarithmic if the values reach this many times their median, or far beyond a rule's threshold.
 _LONG_TAIL = 12
 _MISSING = "(missing)"
+# The least trusted rows, and the most suspicious accounts, that a report lists.
+MOST_LISTED = 200
+# A rule's examples stand at these quantiles of its factor, among so many of its pairs drawn at random.
+_EXAMPLE_QUANTILES, _MOST_DRAWN = np.array([0.05, 0.5, 0.95]), 1000
+# The median loss curve is taken on at most so many pairs, which bounds its cost.
+_MOST_FOR_MEDIAN = 50_000
+# These bound the size of the file: counts, and then lengths in characters.
+_MOST_DETAILED_RULES, _MOST_COLUMNS, _MOST_OVERLAPS, _ACTIVITY_GROUPS = 24, 10, 3, 5
+_LONGEST_CELL, _LONGEST_REASON, _LONGEST_FINDING = 60, 500, 1000
+# Tail recall leaves out the most popular fifth of the items.
+_HEAD_SHARE = 0.2
+_LIBRARIES = ("numpy", "numba", "duckdb", "pyarrow")
 
 
 def distributions_of(rule: Rule, fires: Mask, pairs: PairMatcher) -> list[Json]:
@@ -192,33 +202,9 @@ def _grid_step(values: Floats) -> float | None:
     return step if np.allclose(places, np.rint(places)) else None
 
 
-# The least trusted rows, and the most suspicious accounts, that a report lists.
-MOST_LISTED = 200
-# A rule's examples stand at these quantiles of its factor, among so many of its pairs drawn at random.
-_EXAMPLE_QUANTILES, _MOST_DRAWN = np.array([0.05, 0.5, 0.95]), 1000
-# The median loss curve is taken on at most so many pairs, which bounds its cost.
-_MOST_FOR_MEDIAN = 50_000
-# These bound the size of the file: counts, and then lengths in characters.
-_MOST_DETAILED_RULES, _MOST_COLUMNS, _MOST_OVERLAPS, _ACTIVITY_GROUPS = 24, 10, 3, 5
-_LONGEST_CELL, _LONGEST_REASON, _LONGEST_FINDING = 60, 500, 1000
-# Tail recall leaves out the most popular fifth of the items.
-_HEAD_SHARE = 0.2
-_LIBRARIES = ("numpy", "numba", "duckdb", "pyarrow")
-
-
-@dataclass(frozen=True, eq=False)
-class ScoredPairs:
-    """Every pair of a log, with the rules' judgement of it and its confidence."""
-
-    log: Log
-    judgement: ReviewedJudgement
-    confidence: Floats
-    accounts: pa.Table
-
-
-def _example_rows(scored: ScoredPairs, detailed: range) -> Json:
-    """The rows and accounts that a report quotes: some for each `detailed` rule, and the least trusted."""
-    log, judgement, signals = scored.log, scored.judgement, scored.judgement.matcher.signals
+def example_rows(log: Log, judgement: ReviewedJudgement, confidence: Floats, accounts: pa.Table) -> Json:
+    """The rows and accounts that a report quotes: some for each of the first rules, and the least trusted."""
+    signals = judgement.matcher.signals
     pairs, rows_of_events = signals.pairs, np.flatnonzero(log.usable)
     # A validation file's events come after the log's, and have no rows in it.
     event_of = np.full(len(pairs), -1)
@@ -244,7 +230,7 @@ def _example_rows(scored: ScoredPairs, detailed: range) -> Json:
             {
                 "cells": [shortened(cell or "", _LONGEST_CELL) for cell in row],
                 "events": int(pairs.event_counts[pair]),
-                "confidence": round(float(scored.confidence[pair]), 4),
+                "confidence": round(float(confidence[pair]), 4),
                 "weight": float(judgement.weights[pair]),
                 "reason": shortened(reason, _LONGEST_REASON),
                 "losses": None if history is None else _rounded_losses(history[pair]),
@@ -267,11 +253,13 @@ def _example_rows(scored: ScoredPairs, detailed: range) -> Json:
     sample = None if history is None else history[:: len(history) // _MOST_FOR_MEDIAN + 1]
     return {
         "columns": names,
-        "of_rules": {judgement.rules[index].id: of_rule(index) for index in detailed},
-        "lowest": rows(own[_indices_of_lowest(scored.confidence[own])], judgement),
+        "of_rules": {
+            rule.id: of_rule(index) for index, rule in enumerate(judgement.rules[:_MOST_DETAILED_RULES])
+        },
+        "lowest": rows(own[_indices_of_lowest(confidence[own])], judgement),
         "accounts": [
             [shortened(cell, _LONGEST_FINDING) for cell in line]
-            for line in finding_lines(scored.accounts, MOST_LISTED)[0]
+            for line in finding_lines(accounts, MOST_LISTED)[0]
         ],
         "median_losses": None if sample is None else _rounded_losses(np.median(sample, axis=0)),
     }
@@ -295,18 +283,21 @@ def _rounded_losses(losses: Floats) -> list[float]:
     return [round(float(loss), 3) for loss in losses]
 
 
-def gather_evidence(scored: ScoredPairs, arms: dict[str, Arm], test: list[Fold], examples: bool) -> Json:
-    """Collects a report's evidence while the pairs are in memory. Without `examples`, it quotes no row."""
-    judgement, data = scored.judgement, scored.judgement.matcher.signals.pairs.interactions
-    detailed = range(min(len(judgement.paths), _MOST_DETAILED_RULES))
+def gather_evidence(
+    judgement: ReviewedJudgement, arms: dict[str, Arm], test: list[Fold], examples: Json | None
+) -> Json:
+    """Collects a report's evidence while the pairs are in memory. Without `examples`, it quotes no value."""
+    data, detailed = judgement.matcher.signals.pairs.interactions, judgement.rules[:_MOST_DETAILED_RULES]
     return {
         "arms": _coverage_and_tail_recall(arms, test),
-        "rules": {judgement.rules[index].id: _rule_details(scored, index, examples) for index in detailed},
+        "rules": {
+            rule.id: _rule_details(judgement, index, bool(examples)) for index, rule in enumerate(detailed)
+        },
         "weight_removed": float(1 - judgement.weights.mean()),
         "users": weight_by_activity(data.users, judgement.weights),
         "items": weight_by_activity(data.items, judgement.weights),
         "versions": {"Python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
-        "examples": _example_rows(scored, detailed) if examples else None,
+        "examples": examples,
     }
 
 
@@ -329,10 +320,9 @@ def _coverage_and_tail_recall(arms: dict[str, Arm], test: list[Fold]) -> Json:
     return {name: described(arm) for name, arm in arms.items()}
 
 
-def _rule_details(scored: ScoredPairs, index: int, examples: bool) -> Json:
+def _rule_details(judgement: ReviewedJudgement, index: int, examples: bool) -> Json:
     """One rule's evidence: its overlaps, the histograms of its signals, and how much it changes."""
-    judgement, matcher = scored.judgement, scored.judgement.matcher
-    rule, fires = judgement.paths[index][-1], judgement.fires[index]
+    rule, fires, matcher = judgement.rules[index], judgement.fires[index], judgement.matcher
     histograms = distributions_of(rule, fires, matcher)
     factors = np.broadcast_to(factor_where_firing(rule, matcher), len(fires))
     rows = matcher.signals.pairs.event_counts
@@ -345,7 +335,7 @@ def _rule_details(scored: ScoredPairs, index: int, examples: bool) -> Json:
     }
 
 
-def _overlaps(judgement: Judgement, index: int) -> list[tuple[str, float]]:
+def _overlaps(judgement: ReviewedJudgement, index: int) -> list[tuple[str, float]]:
     """The IDs of the unrelated rules that cover most of this rule's pairs, each with the share covered."""
     own, fires = judgement.paths[index], judgement.fires[index]
     covered = max(int(np.count_nonzero(fires)), 1)

@@ -82,7 +82,7 @@ class Recommender:
 
     @classmethod
     def build(cls, blend: Blend, repeats: bool, pairs: Pairs, weights: Floats, log: Log) -> "Recommender":
-        """One that can be saved. A custom model could only be pickled, so its top lists replace it."""
+        """Builds a recommender to save. A custom model could only be pickled, so its top lists replace it."""
         if not isinstance(blend.model, Embeddings | Ease):
             everyone = np.arange(blend.hidden.n_users, dtype=np.int32)
             best = top_k(blend.model, blend.hidden, everyone, LISTED_ITEMS, candidates=blend.candidates)
@@ -112,7 +112,6 @@ class Recommender:
                 f"Passed over {len(unknown)} item(s) that the log lacks, such as {unknown[0]!r}.",
                 stacklevel=3,
             )
-        _require_positive_k(k)
         own = np.unique(np.array([indices[name] for name in names if name in indices], np.int32))
         history, user = Interactions(np.zeros_like(own), own, 1, self.seen.n_items), np.zeros(1, np.int32)
         blend = replace(self.blend, hidden=history.without_pairs() if self.repeats else history)
@@ -150,7 +149,6 @@ class Recommender:
 
     def _recommend_for_users(self, users: Ints, k: int, threads: int) -> pa.Table:
         """The top `k` items for known users. One whose pairs all have weight 0 gets the list alone."""
-        _require_positive_k(k)
         fallback = ~self._user_has_weight[users]
         items, scores = self.blend.best_items(users, k, threads)
         if fallback.any():
@@ -212,11 +210,6 @@ class Recommender:
         blend = Blend(model, listed, float(serving["share"]), hidden, arrays.get("candidates"))
         user_ids, item_ids = _Ids(ids["users"], ids["user_type"]), _Ids(ids["items"], ids["item_type"])
         return cls(blend, repeats, seen, weights, user_ids, item_ids)
-
-
-def _require_positive_k(k: int) -> None:
-    if k < 1:
-        raise InputError(f"Cannot recommend {k} items. Ask for 1 or more.")
 
 
 def _require_shapes(consistent: bool) -> None:

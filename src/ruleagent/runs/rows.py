@@ -24,7 +24,6 @@ from ruleagent.rules.reviews import ReviewedJudgement
 
 # Building reasons takes several times their own memory.
 _ROWS_AT_ONCE = 125_000
-*_FIGURES, _REASON = RESULT_COLUMNS
 _MOST_ACCOUNTS_IN_NOTEBOOK = 30
 
 
@@ -57,19 +56,13 @@ class Rows:
             return why.cast(pa.string())
 
         pairs = pa.array(pair_of_row, mask=~usable)
-        results = (
-            pa.array(confidence).take(pairs),
-            pa.array(judgement.weights).take(pairs),
-            judgement.rule_ids(pairs),
-        )
-        table = log.typed
-        for name, column in zip(_FIGURES, results, strict=True):
-            table = table.append_column(name, column)
+        table = log.typed.append_column("ra_confidence", pa.array(confidence).take(pairs))
+        table = table.append_column("ra_weight", pa.array(judgement.weights).take(pairs))
+        table = table.append_column("ra_rule", judgement.rule_ids(pairs))
         text = None
         if log.raw.from_text:
-            text = log.raw.cells.append_column("ra_weight", table["ra_weight"]).filter(
-                _has_positive_weight(table)
-            )
+            text = log.raw.cells.append_column("ra_weight", table["ra_weight"])
+            text = text.filter(_has_positive_weight(text))
         reasons = tuple(
             _compress_reasons(reasons_from(start)) for start in range(0, len(usable), _ROWS_AT_ONCE)
         )
@@ -85,8 +78,8 @@ class Rows:
         if not self.compressed_reasons:
             yield self.columns
         for number, compressed in enumerate(self.compressed_reasons):
-            reasons = pa.ipc.open_stream(compressed).read_all()[_REASON]
-            yield self.columns.slice(number * _ROWS_AT_ONCE, len(reasons)).append_column(_REASON, reasons)
+            reasons = pa.ipc.open_stream(compressed).read_all()["ra_reason"]
+            yield self.columns.slice(number * _ROWS_AT_ONCE, len(reasons)).append_column("ra_reason", reasons)
 
     def scores(self, rows: Mask | None = None, **extra_columns: pa.Array) -> Any:
         """All rows or the chosen ones, with their results and any extra columns, as the caller's frame."""
@@ -131,7 +124,7 @@ class Rows:
 
 
 def _compress_reasons(reasons: pa.Array) -> pa.Buffer:
-    sink, table = pa.BufferOutputStream(), pa.table({_REASON: reasons})
+    sink, table = pa.BufferOutputStream(), pa.table({"ra_reason": reasons})
     with pa.ipc.new_stream(sink, table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as stream:
         stream.write_table(table)
     return sink.getvalue()

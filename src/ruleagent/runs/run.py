@@ -4,6 +4,7 @@ import html
 import json
 import os
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ FORMAT_VERSION = 3
 _TITLES, _ACCOUNTS = "titles.parquet", "accounts.parquet"
 
 
+@dataclass(eq=False)
 class Run:
     """What `discover`, `check`, `train` and `load` return; not constructed directly.
 
@@ -43,28 +45,19 @@ class Run:
         exchanges: A record of each call to a language model, as in `llm.jsonl`.
     """
 
-    def __init__(
-        self,
-        rules: RuleSet,
-        summary: dict[str, Any],
-        actions: list[dict[str, Any]],
-        exchanges: list[dict[str, Any]],
-        rows: Rows,
-        recommender: Recommender,
-        evidence: dict[str, Any] | None = None,
-        titles: Titles | None = None,
-        accounts: pa.Table | None = None,
-    ) -> None:
-        self.rules = rules
-        self.summary = {"format_version": FORMAT_VERSION, **summary}
-        self.actions = actions
-        self.exchanges = exchanges
-        self.verdict = Verdict(summary["verdict"])
-        self._rows = rows
-        self._recommender = recommender
-        self._evidence = evidence
-        self._titles = titles
-        self._accounts = accounts
+    rules: RuleSet
+    summary: dict[str, Any]
+    actions: list[dict[str, Any]]
+    exchanges: list[dict[str, Any]]
+    verdict: Verdict = field(init=False)
+    _rows: Rows
+    _recommender: Recommender
+    _evidence: dict[str, Any] | None
+    _titles: Titles | None
+    _accounts: pa.Table | None
+
+    def __post_init__(self) -> None:
+        self.verdict = Verdict(self.summary["verdict"])
 
     def __repr__(self) -> str:
         return f"<Run with {len(list(self.rules.walk()))} rule(s). {self.summary['sentence']}>"

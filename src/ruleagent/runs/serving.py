@@ -10,6 +10,7 @@ import numpy as np
 
 from ruleagent.backtest.lists import BuyAgain
 from ruleagent.core.arrays import Floats, Ints, Mask
+from ruleagent.core.errors import InputError
 from ruleagent.logs.events import Interactions
 from ruleagent.logs.splits import Holdout
 from ruleagent.models.base import Scorer
@@ -50,6 +51,8 @@ class Blend:
 
     def best_items(self, users: Ints, k: int, threads: int = 1) -> tuple[Ints, Floats]:
         """Each user's top `k` items and scores. Those of the list alone are in proportion to counts."""
+        if k < 1:
+            raise InputError(f"Cannot recommend {k} items. Ask for 1 or more.")
         items, scores = top_k(self, self.hidden, users, k, threads=threads, candidates=self.candidates)
         if self.share < 1:
             return items, scores
@@ -108,5 +111,5 @@ def ranks_by_share(holdout: Holdout, model: Scorer, listed: Scorer) -> Ints:
         scaled = blend.scaled(users)
         for share, own in zip(SHARES, ranks, strict=True):
             scorer: Scorer = replace(blend, share=share) if share in (0, 1) else replace(scaled, share=share)
-            rank_users(holdout, scorer, users, own, block)
+            rank_users(holdout, scorer, users, own)
     return ranks

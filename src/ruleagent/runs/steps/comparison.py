@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 from pydantic import BaseModel
@@ -39,7 +39,7 @@ class ServedSettings(BaseModel):
     share: float
 
 
-class PopularityLists:
+class _PopularityLists:
     """A run's trending and buy-again lists, tuned on validation, and the best one's blend with a model."""
 
     def __init__(self, prepared: PreparedRun, found: SearchResult) -> None:
@@ -48,7 +48,7 @@ class PopularityLists:
         split, key = prepared.split, stream_key(prepared.settings.seed, "tuning users")
         self._folds = found.plain.with_model_signals(split.validation)
         self._holdouts = [fold.holdout.sample_users(_MOST_SCORED_USERS, key) for fold in self._folds]
-        self._counts = [self.popularity(fold.matcher) for fold in self._folds]
+        self._builders = [self.list_builder(fold.matcher) for fold in self._folds]
         self.arms = {"popular": self._tune_list()}
         if split.objective.repeats:
             self.arms["buy_again"] = self._tune_list(behind=self.arms["popular"].settings)
@@ -58,19 +58,16 @@ class PopularityLists:
             # Within users, the list as of each user's own moment is the fair rival, but cannot be served.
             self.arms["popular"] = self._tune_list(own_moments=True)
 
-    def popularity(self, matcher: PairMatcher) -> ListBuilder:
-        """What a list counts on these pairs. Dropped accounts are left out, so that they cannot sway it."""
-        objective, policy = (
-            self._prepared.split.objective,
-            tuple(filter(is_account_policy, self._found.rules)),
-        )
+    def list_builder(self, matcher: PairMatcher) -> ListBuilder:
+        """Builds popularity lists from these pairs, without dropped accounts, which could sway them."""
+        objective = self._prepared.split.objective
         on_target = objective.on_target(matcher) if objective.target else None
-        kept = weights_of(policy, matcher) > 0
+        kept = weights_of(tuple(filter(is_account_policy, self._found.rules)), matcher) > 0
         return ListBuilder(matcher.signals.pairs, kept, on_target, objective.values(matcher))
 
     def served_list(self, matcher: PairMatcher) -> Scorer:
         """The list that did best on validation, counted on these pairs."""
-        return self.popularity(matcher).scorer(self._served)
+        return self.list_builder(matcher).scorer(self._served)
 
     def tune_share(self, cleaned: TunedArm) -> tuple[ServedSettings, float]:
         """The list's best share of a blend with the cleaned model, and its validation NDCG@20."""
@@ -80,7 +77,7 @@ class PopularityLists:
         most = None if isinstance(settings, AlsSettings) else prepared.effort.runs_from_scratch
         weights = _fold_weights(self._found, self._found.rules, self._folds[:most])
         holdouts, served = self._holdouts[:most], self._served
-        lists = {held: counts.scorer(served) for held, counts in zip(holdouts, self._counts, strict=False)}
+        lists = {held: own.scorer(served) for held, own in zip(holdouts, self._builders, strict=False)}
 
         def rank(holdout: Holdout, model: Scorer) -> Ints:
             return ranks_by_share(holdout, model, lists[holdout])
@@ -100,94 +97,88 @@ class PopularityLists:
 
     def _tune_list(self, own_moments: bool = False, behind: ListSettings | None = None) -> ChosenList:
         """The best trending list on validation, or the best buy-again list with that one `behind` it."""
-        start, axes = self._counts[0].search_space(self._prepared.split.horizon_days, own_moments, behind)
-        return choose_list(start, axes, self._counts, self._holdouts, self._found.plain.workers.for_kernels())
+        start, axes = self._builders[0].search_space(self._prepared.split.horizon_days, own_moments, behind)
+        return choose_list(
+            start, axes, self._builders, self._holdouts, self._found.plain.workers.for_kernels()
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
     """The test results of all of a run's arms, and what each rule and each kind of rule adds."""
 
+    verdict: Verdict
     # Where nothing was cleaned, "cleaned" is the very arm that "plain" is.
     arms: dict[str, Arm]
+    # The cleaned arm's margin over each alternative. The served arm is not an alternative.
+    margins: dict[str, Margin]
     gain_by_kind: dict[str, Margin]
     # By rule id.
     worth: dict[str, Worth]
-    lists: PopularityLists
-    # The list's part in what is served.
-    share: float
-
-    @cached_property
-    def margins(self) -> dict[str, Margin]:
-        """The cleaned arm's margin over each alternative. The served arm is not an alternative."""
-        cleaned = self.arms["cleaned"]
-        return {
-            name: Margin.between(cleaned.ndcg, arm.ndcg, *cleaned.clusters)
-            for name, arm in self.arms.items()
-            if name not in ("cleaned", "served")
-        }
-
-    @property
-    def verdict(self) -> Verdict:
-        return decide_verdict(self.margins, self.arms["cleaned"] is not self.arms["plain"])
 
 
-def compare(prepared: PreparedRun, found: SearchResult, final_weights: Floats) -> tuple[Comparison, Scorer]:
-    """Tunes and scores every arm. Also returns the model refitted on all rows with `final_weights`."""
+def compare(
+    prepared: PreparedRun, found: SearchResult, everything: PairMatcher, final_weights: Floats
+) -> tuple[Comparison, Blend]:
+    """Tunes and scores every arm. Also returns the blend to serve, refitted on `everything`."""
     split, seed, effort = prepared.split, prepared.settings.seed, prepared.effort
     plain, workers = found.plain.backbone.plain, found.plain.workers
     tuning, test = found.plain.with_model_signals(split.tuning), found.plain.with_model_signals(split.test)
-    holdouts = ([fold.holdout for fold in folds] for folds in (tuning, test))
-    contest = ArmComparison(next(holdouts), next(holdouts), plain, seed, effort, workers, prepared.reporter)
-    tuned = _tune_weighted_arms(prepared, found, contest, (tuning, test))
+    to_tune, to_test = ([fold.holdout for fold in folds] for folds in (tuning, test))
+    scoring = ArmComparison(to_tune, to_test, plain, seed, effort, workers, prepared.reporter)
+    tuned = _tune_weighted_arms(prepared, found, scoring, (tuning, test))
     cleaned = tuned.get("cleaned", tuned["plain"])
     seeds = effort.seeds_to_compare if len(tuned) > 1 else effort.seeds_alone
 
-    lists, listed = PopularityLists(prepared, found), {}
+    lists, listed = _PopularityLists(prepared, found), {}
     for name, chosen in lists.arms.items():
-        scorers = [lists.popularity(fold.matcher).scorer(chosen.settings) for fold in test]
-        listed[name] = contest.score_list(chosen.settings, chosen.ndcg, scorers)
+        scorers = [lists.list_builder(fold.matcher).scorer(chosen.settings) for fold in test]
+        listed[name] = scoring.score_list(chosen.settings, chosen.ndcg, scorers)
     blend, blend_ndcg = lists.tune_share(cleaned)
     tuned["served"] = replace(cleaned, serve=lists.blender(test, blend.share)) if blend.share else cleaned
 
-    everything = split.all_pairs.interactions
-    settings = cleaned.tuned.settings
-    if found.confirmed and found.confirmed.settings and plain is found.plain.backbone.for_search:
-        settings = found.confirmed.settings
-    refit = partial(fit_scorer, everything, final_weights, settings, stream_key(seed, "refit"))
-    scored, model = contest.score(tuned, seeds, refit, ("plain", "cleaned") if found.reported else ())
+    seen, settings = split.all_pairs.interactions, cleaned.tuned.settings
+    if found.refit_settings and plain is found.plain.backbone.for_search:
+        settings = found.refit_settings
+    refit = partial(fit_scorer, seen, final_weights, settings, stream_key(seed, "refit"))
+    scored, model = scoring.score(tuned, seeds, refit, ("plain", "cleaned") if found.reported else ())
     served = replace(scored.pop("served"), settings=blend, validation_ndcg=blend_ndcg)
-    arms = dict.fromkeys(("plain", "cleaned"), scored["plain"]) | scored | listed | {"served": served}
+    arms = dict.fromkeys(("plain", "cleaned"), scored["plain"]) | scored | listed
+    ndcg, clusters = arms["cleaned"].ndcg, arms["cleaned"].clusters
+    margins = {name: Margin.between(ndcg, arms[name].ndcg, *clusters) for name in arms if name != "cleaned"}
+    verdict = decide_verdict(margins, "cleaned" in tuned)
 
-    by_kind, by_rule = _score_ablations(found, contest, cleaned, test)
+    by_kind, by_rule = _score_ablations(found, scoring, cleaned, test)
     gains = {kind: ndcg_margin_over(arms["cleaned"], arm) for kind, arm in by_kind.items()}
     worth = {name: worth_over(arms["cleaned"], arm) for name, arm in by_rule.items()}
-    return Comparison(arms, gains, worth, lists, blend.share), model
+    hidden = seen.without_pairs() if prepared.settings.repeats else seen
+    to_serve = Blend(model, lists.served_list(everything), blend.share, hidden, prepared.candidate_items)
+    return Comparison(verdict, arms | {"served": served}, margins, gains, worth), to_serve
 
 
 def _tune_weighted_arms(
-    prepared: PreparedRun, found: SearchResult, contest: ArmComparison, parts: tuple[list[Fold], list[Fold]]
+    prepared: PreparedRun, found: SearchResult, scoring: ArmComparison, parts: tuple[list[Fold], list[Fold]]
 ) -> dict[str, TunedArm]:
     """Tunes the plain arm and each weighted one that applies. `parts` are the tuning and test folds."""
     settings, target, baseline = prepared.settings, prepared.split.target, prepared.request.baseline
-    tuned = {"plain": contest.plain()}
+    tuned = {"plain": scoring.plain()}
     if settings.denoiser is not None:
-        tuned["cleaned"] = contest.denoised(settings.denoiser)
+        tuned["cleaned"] = scoring.denoised(settings.denoiser)
         prepared.reporter.note(describe_effect(settings.denoiser, tuned["cleaned"].tuned.settings.epochs))
 
     def weighted(name: str, tuning: Weights, test: Weights) -> TunedArm:
         """Tunes one arm. Unless its weights are mild, it starts from the ALS settings that were learned."""
         cleaned = tuned.get("cleaned", tuned["plain"])
         mild = name != "cleaned" and nearer_to_plain(test[-1], cleaned.weights(0)[-1])
-        return contest.weighted(name, tuning, test, None if mild else found.als)
+        return scoring.weighted(name, tuning, test, None if mild else found.als)
 
     if found.rules or found.weighting.reviews:
         tuning, test = (_fold_weights(found, found.rules, part) for part in parts)
         tuned["cleaned"] = weighted("cleaned", tuning, test)
-        tuned["shuffled"] = contest.shuffled(tuning, tuned["cleaned"])
+        tuned["shuffled"] = scoring.shuffled(tuning, tuned["cleaned"])
     if target is not None and (found.reported or found.rules):
         on_target = ([fold.matcher.mask(target) for fold in part] for part in parts)
-        tuned["target_only"] = contest.target_only(*on_target)
+        tuned["target_only"] = scoring.target_only(*on_target)
     if found.recipe is not None:
         recipe = ([weights_of(found.recipe, fold.matcher) for fold in part] for part in parts)
         tuned["recipe"] = weighted("recipe", *recipe)
@@ -198,32 +189,32 @@ def _tune_weighted_arms(
 
 
 def _score_ablations(
-    found: SearchResult, contest: ArmComparison, cleaned: TunedArm, test: Sequence[Fold]
+    found: SearchResult, scoring: ArmComparison, cleaned: TunedArm, test: Sequence[Fold]
 ) -> tuple[dict[str, Arm], dict[str, Arm]]:
     """Scores the cleaned arm without each kind of rule and, for a report, without each rule."""
-    weighing = [rule for *_, rule in paths(found.rules) if factors_of(rule)]
-    if not weighing:
+    with_factors = [rule for *_, rule in paths(found.rules) if factors_of(rule)]
+    if not with_factors:
         return {}, {}
 
     def weights_without(ids: Collection[str]) -> Callable[[], Weights]:
         return lambda: _fold_weights(found, without_factors(found.rules, ids), test)
 
     kinds: dict[str, list[str]] = {}
-    for rule in weighing:
+    for rule in with_factors:
         kinds.setdefault(rule.kind, []).append(rule.id)
-    contest.reporter.tell("doing", "Verdict: scoring without each part of the rules")
-    few, every = contest.effort.seeds_alone, contest.effort.seeds_to_compare
+    scoring.reporter.tell("doing", "Verdict: scoring without each part of the rules")
+    few, every = scoring.effort.seeds_alone, scoring.effort.seeds_to_compare
     # More seeds cost nothing where only the plain arm is left, and little for a model fitted in one go.
     only_plain_is_left = len(kinds) == 1 and not found.weighting.reviews
     cheap = only_plain_is_left or isinstance(cleaned.tuned.settings, RefitSettings)
     without_kind = {kind: weights_without(ids) for kind, ids in kinds.items()}
-    by_kind = contest.ablations(cleaned, without_kind, every if cheap else few)
+    by_kind = scoring.ablations(cleaned, without_kind, every if cheap else few)
     if not found.reported:
         return by_kind, {}
     # The only rule of a kind is worth what its kind is, so the two figures agree.
     alone = {kinds[kind][0]: arm for kind, arm in by_kind.items() if len(kinds[kind]) == 1}
-    others = {rule.id: weights_without([rule.id]) for rule in weighing if len(kinds[rule.kind]) > 1}
-    return by_kind, alone | contest.ablations(cleaned, others, few)
+    others = {rule.id: weights_without([rule.id]) for rule in with_factors if len(kinds[rule.kind]) > 1}
+    return by_kind, alone | scoring.ablations(cleaned, others, few)
 
 
 def _fold_weights(found: SearchResult, rules: Tree, folds: Sequence[Fold]) -> Weights:

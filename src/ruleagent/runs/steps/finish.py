@@ -11,7 +11,7 @@ from ruleagent.core.resources import release_free_memory
 from ruleagent.learning.learner import band_key
 from ruleagent.logs.formats.reading import SOURCE_FILE_COLUMN
 from ruleagent.logs.formats.writing import notes_on_formulas
-from ruleagent.report.evidence import ScoredPairs, gather_evidence
+from ruleagent.report.evidence import example_rows, gather_evidence
 from ruleagent.rules.conditions import comparisons
 from ruleagent.rules.editing import Tree, without_labels
 from ruleagent.rules.judgement import with_findings
@@ -25,7 +25,6 @@ from ruleagent.rules.vocabulary import Vocabulary
 from ruleagent.runs.recommender import Recommender
 from ruleagent.runs.rows import Rows
 from ruleagent.runs.run import Run
-from ruleagent.runs.serving import Blend
 from ruleagent.runs.steps.comparison import compare
 from ruleagent.runs.steps.notes import notes_on_bare_columns, notes_on_drift
 from ruleagent.runs.steps.prepare import PreparedRun
@@ -48,12 +47,12 @@ def finish(prepared: PreparedRun, found: SearchResult) -> Run:
     # All at once, as their signals may each take a training, which can then run side by side.
     matchers = dict.fromkeys((everything, *(fold.matcher for fold in test)))
     weights = plain.workers.map(weighting.weights, matchers)[0]
-    rule_set = build_rule_set(prepared, plain, with_findings(rules, everything))
+    rule_set = build_rule_set(plain, with_findings(rules, everything))
     searched = weighting.judge(train)
     if not (searched.weights.any() and weights.any()):
         raise InputError("The rules give every pair weight 0, which leaves nothing to train on. Loosen them.")
 
-    comparison, model = compare(prepared, found, weights)
+    comparison, blend = compare(prepared, found, everything, weights)
 
     reporter.tell("doing", "Finding each row's confidence")
     del weights
@@ -67,14 +66,11 @@ def finish(prepared: PreparedRun, found: SearchResult) -> Run:
     scores = final.confidence(support)
     evidence, accounts = None, prepared.accounts.table
     if found.reported:
-        scored = ScoredPairs(log, final, scores, accounts)
+        examples = example_rows(log, final, scores, accounts) if settings.examples else None
         bands = {rule.id: asdict(band) for rule in rules if (band := found.bands.get(band_key(rule)))}
-        evidence = gather_evidence(scored, comparison.arms, test, settings.examples)
+        evidence = gather_evidence(final, comparison.arms, test, examples)
         evidence |= {"bands": bands, "request": prepared.request.to_json(log.raw.name)}
-    candidates, seen, repeats = prepared.candidate_items, split.all_pairs.interactions, settings.repeats
-    listed = comparison.lists.served_list(everything)
-    blend = Blend(model, listed, comparison.share, seen.without_pairs() if repeats else seen, candidates)
-    recommender = Recommender.build(blend, repeats, split.all_pairs, final.weights, log)
+    recommender = Recommender.build(blend, settings.repeats, split.all_pairs, final.weights, log)
     # The loss history, if a rule read it, is the run's largest array, and the rows need its memory.
     everything.signals.release_loss_history()
     rows = Rows.from_judgement(log, final, scores)

@@ -51,8 +51,9 @@ def describe_split(split: Split) -> str | None:
     )
 
 
-def notes_on_inputs(inputs: Inputs, split: Split, horizon: str | None) -> Iterator[str]:
-    """All warnings on the log, the split and the target. `horizon` is the one that was asked for."""
+def notes_on_inputs(split: Split) -> Iterator[str]:
+    """All warnings on the log, its split and the target."""
+    inputs, horizon = split.inputs, split.settings.horizon
     for log in filter(None, (inputs.log, inputs.valid, inputs.test)):
         yield from notes_on_reading(log)
     if (times := inputs.pairs.events.times) is not None:

@@ -80,7 +80,7 @@ def prepare(
     spaces, left_out = candidate_spaces(
         settings, request.own_model, searched.interactions, split.all_pairs.interactions
     )
-    reporter.note(*notes.notes_on_inputs(inputs, split, settings.horizon), *left_out)
+    reporter.note(*notes.notes_on_inputs(split), *left_out)
     effort = effort_for(settings.effort, len(split.train))
     workers = Workers(settings.thread_count, request.own_model is None and settings.device is None, cache)
     return PreparedRun(request, inputs, split, effort, spaces, workers, reporter, started, accounts, items)

@@ -47,17 +47,6 @@ _BARRED_SIGNALS = {"time": ("gap_after", *ITEM_RECENCY), "random": ITEM_RECENCY}
 _RECENT_HORIZONS = (0.25, 1, 4)
 
 
-@dataclass(frozen=True)
-class ConfirmedRules:
-    """Of the rules that were learned on a sample of the users, those that also hold on the whole log."""
-
-    rules: Tree
-    dropped: int
-    training_pairs: int
-    # For a model that is refitted: what suits these rules on the whole log.
-    settings: RefitSettings | None
-
-
 @dataclass(frozen=True, eq=False)
 class SearchResult:
     """A run's rules, found or given, with all that the verdict needs to know of their origin."""
@@ -70,8 +59,9 @@ class SearchResult:
     reported: bool = False
     discovery: SearchOutcome | None = None
     recipe: Tree | None = None
-    # Where the rules were learned on a sample.
-    confirmed: ConfirmedRules | None = None
+    # If rules from a sample were confirmed on the whole log: the summary's counts, and what suits them there.
+    whole_log: dict[str, int] | None = None
+    refit_settings: RefitSettings | None = None
     bands: Mapping[str, Band] = field(default_factory=dict)
     # The ALS settings that were learned with the rules.
     als: AlsSettings | None = None
@@ -103,7 +93,7 @@ class SearchContext:
                 folds[number] = replace(fold, holdout=fold.holdout.sample_users(effort.fold_users, key))
         trials = plain.trials_on(folds, prepared)
         profile = _build_profile(prepared, trials)
-        return cls(prepared, plain, trials, profile, Learner(trials, _learner_scope(split, profile, trials)))
+        return cls(prepared, plain, trials, profile, Learner(trials, _search_space(split, profile, trials)))
 
     def run_agent(self, reasoner: Reasoner, deadline: float = math.inf) -> SearchOutcome:
         """Runs the agent's loop with this reasoner, starting from the request's rules."""
@@ -161,9 +151,7 @@ class SearchContext:
     def _checkpoint_rules(self, rules: Tree) -> None:
         """Hands the best rules so far to the cache, as a rule file, in case the run is stopped."""
         rules = labelled(rules, Vocabulary.of(self.learner.matcher))
-        self.prepared.workers.cache.checkpoint_rules(
-            build_rule_set(self.prepared, self.plain, rules).to_yaml()
-        )
+        self.prepared.workers.cache.checkpoint_rules(build_rule_set(self.plain, rules).to_yaml())
 
 
 def discover_rules(
@@ -177,10 +165,10 @@ def discover_rules(
 def _run_search(prepared: PreparedRun, open_reasoner: ReasonerFactory, with_recipe: bool) -> SearchResult:
     """Opens the reasoner, runs the agent with it, and then lets it explore with the tools."""
     settings, split = prepared.settings, prepared.split
-    brief = ReasonerContext(
+    task = ReasonerContext(
         settings, prepared.inputs.describe(), split.train_and_valid, len(split.train), prepared.reporter
     )
-    with open_reasoner(brief) as reasoner:
+    with open_reasoner(task) as reasoner:
         context = SearchContext.build(prepared)
         deadline = time.monotonic() + (settings.max_seconds or math.inf)
         discovery = reasoner.explore(context.run_agent(reasoner, deadline), context.open_search, deadline)
@@ -197,16 +185,14 @@ def confirm_on_whole_log(prepared: PreparedRun, found: SearchResult) -> SearchRe
     if fold.holdout.scored_users < LEAST_SCORED_USERS:
         prepared.reporter.note("Too few users outside the sample can be scored to confirm the rules on them.")
         return found
-    confirmed = confirm_rules_on_fold(prepared, found.plain, found.weighting, fold)
-    return replace(found, rules=confirmed.rules, confirmed=confirmed)
+    return confirm_rules_on_fold(found, fold)
 
 
-def confirm_rules_on_fold(
-    prepared: PreparedRun, plain: PlainModel, learned: Weighting, fold: Fold
-) -> ConfirmedRules:
+def confirm_rules_on_fold(found: SearchResult, fold: Fold) -> SearchResult:
     """Tests rules on a fold: drops each top-level one that adds nothing, and all unless they beat none."""
-    # A training that is cut short favours weights that only speed it up.
+    plain, prepared, learned = found.plain, found.plain.prepared, found.weighting
     rules, backbone, seed = learned.rules, plain.backbone, prepared.settings.seed
+    # A training that is cut short favours weights that only speed it up.
     effort = replace(prepared.effort, confirming_epochs=backbone.with_losses.epochs, runs_from_scratch=1)
     fold = replace(fold, matcher=plain.add_model_signals(fold.matcher))
     trials = Trials([fold], [fold], backbone.for_search, 0, seed, plain.workers, effort)
@@ -225,8 +211,10 @@ def confirm_rules_on_fold(
         prepared.reporter.note(
             f"Dropped a rule that held on the sample, but not on the whole log: {subject}."
         )
-    dropped = len(rules) - len(kept.rules)
-    return ConfirmedRules(renumbered(kept.rules), dropped, len(fold.pairs), kept.als or kept.settings)
+    counts = {"training_pairs": len(fold.pairs), "rules_dropped": len(rules) - len(kept.rules)}
+    return replace(
+        found, rules=renumbered(kept.rules), whole_log=counts, refit_settings=kept.als or kept.settings
+    )
 
 
 def measure_given_rules(prepared: PreparedRun) -> SearchResult:
@@ -264,10 +252,10 @@ def with_account_rules(prepared: PreparedRun, found: SearchResult) -> SearchResu
     return replace(found, rules=renumbered(rules) if len(set(ids)) < len(ids) else rules)
 
 
-def build_rule_set(prepared: PreparedRun, plain: PlainModel, rules: Tree) -> RuleSet:
+def build_rule_set(plain: PlainModel, rules: Tree) -> RuleSet:
     """The rules as a `RuleSet` that also remembers the run's objective and how its log was read."""
-    reading, log = prepared.settings.model_dump(include=REMEMBERED), prepared.inputs.log
-    read = log.reading
+    prepared, log = plain.prepared, plain.prepared.inputs.log
+    reading, read = prepared.settings.model_dump(include=REMEMBERED), log.reading
     habits: dict[str, object] = {
         "date_order": read.date_order,
         "decimal": read.decimal,
@@ -303,7 +291,7 @@ def _build_profile(prepared: PreparedRun, trials: Trials) -> Profile:
     )
 
 
-def _learner_scope(split: Split, profile: Profile, trials: Trials) -> SearchSpace:
+def _search_space(split: Split, profile: Profile, trials: Trials) -> SearchSpace:
     """The terms that the learner may make rules of, with the off-target condition and the horizon."""
     terms = trials.folds[0].matcher.signals.searchable(profile.ignored_columns)
     # Losses would need a second model trained, and SQL would need a table of them.

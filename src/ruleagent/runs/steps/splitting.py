@@ -268,10 +268,8 @@ def _plan_windows(split: Split) -> Windows | None:
     """The periods of a backtest's rolling windows, or None if the log has no room for them."""
     sampled, objective = split.sample.pairs, split.objective
     events, data = sampled.events, sampled.interactions
-    starts, keys = (
-        events.known_times[sampled.first_event],
-        data.users.astype(np.int64) * data.n_items + data.items,
-    )
+    starts = events.known_times[sampled.first_event]
+    keys = data.users.astype(np.int64) * data.n_items + data.items
 
     def scored_users(period: Period) -> int:
         """Counts the users that a window would score, ignoring candidates and values, without its fold."""

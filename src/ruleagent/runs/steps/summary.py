@@ -14,6 +14,7 @@ from ruleagent.logs.times import as_iso
 from ruleagent.logs.values import round_significant
 from ruleagent.rules.judgement import Judgement
 from ruleagent.rules.schema import factors_of
+from ruleagent.runs.run import FORMAT_VERSION
 from ruleagent.runs.steps.comparison import Comparison
 from ruleagent.runs.steps.prepare import PreparedRun
 from ruleagent.runs.steps.search import SearchResult
@@ -28,7 +29,7 @@ def summarise(
     prepared: PreparedRun, found: SearchResult, comparison: Comparison, searched: Judgement, final: Judgement
 ) -> dict[str, Any]:
     """The contents of `summary.json`. `searched` judges the training pairs, and `final` all pairs."""
-    arms, discovery, confirmed = comparison.arms, found.discovery, found.confirmed
+    arms, discovery = comparison.arms, found.discovery
     described = {name: _describe_arm(arm) for name, arm in arms.items()}
     margins, verdict = comparison.margins, comparison.verdict
     split, best = prepared.split, strongest_arm(margins)
@@ -43,8 +44,8 @@ def summarise(
     if (share := split.sample.share) < 1:
         percent = round_significant(100 * share, 2)
         sentences.append(f"These figures are of a random {percent:g}% of the log's users.")
-    whole_log = confirmed and {"training_pairs": confirmed.training_pairs, "rules_dropped": confirmed.dropped}
     return {
+        "format_version": FORMAT_VERSION,
         "verdict": verdict.value,
         "sentence": " ".join(filter(None, sentences)),
         "test": {name: arm.metrics for name, arm in arms.items()},
@@ -59,7 +60,7 @@ def summarise(
         "data": prepared.inputs.describe() | {"split": prepared.split.describe()},
         "accounts": prepared.accounts.describe(split.all_pairs, final.weights),
         "search": discovery and _describe_search(discovery),
-        "whole_log": whole_log,
+        "whole_log": found.whole_log,
         "llm": discovery and _describe_llm(discovery),
         "settings": prepared.settings.model_dump(mode="json"),
         "effort": prepared.effort.level,
