@@ -13,6 +13,7 @@ import pytest
 import ruleagent
 from crowd import rows_of
 from helpers import ROOT, invoke, rated_log
+from pages import without_charts
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
@@ -55,7 +56,8 @@ def reader(tmp_path, monkeypatch):
     log.to_csv("movietweetings.csv", index=False)
     log[:-400].to_csv("earlier.csv", index=False)
     log[-400:].to_csv("today.csv", index=False)
-    return log
+    with without_charts():
+        yield log
 
 
 def test_the_readme(reader):

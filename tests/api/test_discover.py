@@ -3,6 +3,7 @@ import pandas as pd
 
 import ruleagent
 from helpers import QUICK, TARGET, rated_log
+from pages import without_charts, without_recipe
 from ruleagent import RuleSet
 
 RESULTS = ["ra_confidence", "ra_weight", "ra_rule", "ra_reason"]
@@ -21,6 +22,7 @@ def test_it_finds_the_planted_cause_and_says_that_it_helped(run):
     assert run.summary["interval"]["plain"]["low"] > 0
 
 
+@without_charts()
 def test_a_seed_gives_the_same_bytes_on_one_and_two_threads(ratings_file, run_folder, tmp_path):
     ruleagent.discover(ratings_file, target=TARGET, threads=1, **QUICK).save(tmp_path / "run")
     assert "when:" in (run_folder / "rules.yaml").read_text()
@@ -28,6 +30,8 @@ def test_a_seed_gives_the_same_bytes_on_one_and_two_threads(ratings_file, run_fo
         assert (tmp_path / "run" / name).read_bytes() == (run_folder / name).read_bytes()
 
 
+@without_recipe()
+@without_charts()
 def test_the_test_file_changes_the_verdict_alone(ratings, tmp_path):
     log, test = ratings[:3500], ratings[3500:]
     strangers = pd.DataFrame({"user_id": ["!"], "item_id": ["!"], "rating": [99], "timestamp": [2e9]})
@@ -41,6 +45,7 @@ def test_the_test_file_changes_the_verdict_alone(ratings, tmp_path):
     assert [ruleagent.load(tmp_path / name).verdict for name in "ab"] == ["helped", "hurt"]
 
 
+@without_recipe()
 def test_it_invents_no_rule_on_a_log_without_noise():
     liked = rated_log(users=300).query("rating >= 4")
     frame = liked.assign(decoy=np.random.default_rng(0).random(len(liked)))

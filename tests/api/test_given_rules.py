@@ -9,6 +9,7 @@ import pytest
 
 import ruleagent
 from helpers import QUICK, TARGET, invoke
+from pages import without_charts, without_recipe
 from ruleagent import InputError, RuleSet
 
 CHEAP = {"split": "random", "effort": "light"}
@@ -22,6 +23,8 @@ rules:
 """
 
 
+@without_recipe()
+@without_charts()
 def test_check_tells_a_good_rule_from_a_harmful_and_an_idle_one(ratings_file, tmp_path):
     (tmp_path / "rules.yaml").write_text(BY_HAND)
     result = invoke(
@@ -46,6 +49,7 @@ def test_check_gives_discovered_rules_the_worth_and_the_verdict_that_they_had(ru
         assert checked.summary[key] == run.summary[key]
 
 
+@without_recipe()
 def test_a_search_from_given_rules_keeps_what_pays_and_drops_what_harms(ratings):
     run = ruleagent.discover(ratings, rules=RuleSet.from_yaml(BY_HAND), effort="light", max_actions=14)
     assert "given rules" in run.actions[0]["outcome"]
@@ -70,6 +74,7 @@ def test_sample_takes_all_rows_of_the_users_with_the_most_items(tmp_path):
     assert pd.read_csv(io.StringIO(printed), dtype=str).user.tolist() == ["007"] * 3 + ["x"] * 2
 
 
+@without_recipe()
 def test_rules_found_on_a_sample_weight_the_training_on_the_whole_log(ratings, ratings_file, tmp_path):
     ruleagent.sample(ratings_file, top_users=150, out=tmp_path / "dense.csv")
     found = ruleagent.discover(tmp_path / "dense.csv", target=TARGET, **CHEAP, **QUICK)

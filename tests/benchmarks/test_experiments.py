@@ -15,6 +15,7 @@ from study.tables import tables
 
 import ruleagent
 from helpers import rated_log
+from pages import without_recipe
 
 LOG = rated_log(users=130)
 PAIRS = LOG[["user_id", "item_id"]]
@@ -74,6 +75,7 @@ def test_a_gain_uses_only_the_seeds_that_both_arms_have():
     assert runs_of(ones).gain_over(Runs({})) is None
 
 
+@without_recipe()
 def test_its_arms_are_those_of_the_product(folders):
     contest, path = contest_on(folders, "movietweetings"), folders.data / "logs" / "movietweetings.csv"
     options = {"target": "rating >= 8", "split": "random", "model": "mf"}

@@ -7,6 +7,7 @@ from rich.text import Text
 
 import ruleagent
 from helpers import TARGET, invoke
+from pages import without_charts, without_recipe
 
 CHEAP = ("--split", "random", "--effort", "light")
 
@@ -57,6 +58,8 @@ def test_explain_and_recommend(run, run_folder, ratings):
     assert "Fallback" in invoke("recommend", run_folder, "--user", "2").stdout
 
 
+@without_recipe()
+@without_charts()
 def test_demo_says_it_is_simulated_and_names_planted_kinds(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     monkeypatch.setattr(ruleagent, "simulate_shop", partial(ruleagent.simulate_shop, users=500, items=200))
