@@ -1,4 +1,7 @@
-"""Times, as integer microseconds since 1970 in UTC."""
+"""Reads times as integer microseconds since 1970 in UTC.
+
+One SQL expression parses written dates, such as `Nov 14, 2023 10:13 PM`, both here and in exported queries.
+"""
 
 import re
 from collections import Counter
@@ -17,7 +20,30 @@ from ruleagent.core.errors import InputError
 from ruleagent.core.settings import DateOrder
 from ruleagent.logs.formats.cells import NUMBER_PATTERN, as_text
 
-# MERGED Times written for people: `14/11/2023 22:13`, `Nov 14, 2023 10:13 PM`. One SQL expression reads them.
+NO_TIME = np.iinfo(np.int64).min
+# This share of a time column may be unreadable, and then those rows are skipped. More is an error.
+MAX_BAD_SHARE = 0.05
+# Such as 20240131, with or without hours, minutes and seconds.
+DATE_IN_DIGITS = "^(19|20)[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])([0-2][0-9]([0-5][0-9]){0,2})?$"
+# In seconds it is in 1973. A smaller number is taken for a count, not for an epoch time.
+LEAST_EPOCH = 1e8
+# The years 1970 and 2100, in a spreadsheet's count of days.
+SPREADSHEET_DAYS = (25_569, 73_051)
+MICROSECONDS_IN = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
+# An epoch count below each bound is in that unit: the bounds are all the year 5138.
+EPOCH_BOUNDS = dict(zip((1e11, 1e14, 1e17, 1e20), MICROSECONDS_IN.values(), strict=True))
+# From 1980 to 2040, in each unit.
+_LIKELY_EPOCHS = np.outer([1, 1e3, 1e6, 1e9], [3.15e8, 2.21e9]).ravel()
+_NAMED_ZONE = re.compile(r"\d:\d\d(?:[\d:.]| ?[AP]M)* \(?(?![AP]M\b|UTC|GMT)([A-Z]{2,5}|[A-Z]\w+/[\w/]+)\b")
+# A first and a last microsecond.
+Period = tuple[int, int]
+_MONTH = re.compile(r"[0-9]{4}-[0-9][0-9]|(?i:[a-z]{3,9})[-,. ]+[0-9]{4}")
+MONTH_NAME = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_WITH_MONTH_IN_WORDS = re.compile(rf"(?i)(?=.*\b[0-9]{{4}}\b).*({MONTH_NAME}).*")
+DAY = 86_400_000_000
+# What makes events stray: see `end_of_log`. The latter two are in percent of the events.
+LEAST_SILENCE, YEARS_OF_SILENCE = 7 * DAY, 5 * 365 * DAY
+LATE, LAST = 70, 95
 
 Orders = tuple[DateOrder, ...]
 ANY_ORDER: Orders = ("dmy", "mdy", "ymd")
@@ -203,32 +229,6 @@ def _day_number(day: str, order: DateOrder) -> float:
     with suppress(ValueError):
         return datetime.strptime(f"{parts['y']:0>2} {parts['m']} {parts['d']}", written).toordinal()
     return np.nan
-
-
-NO_TIME = np.iinfo(np.int64).min
-# This share of a time column may be unreadable, and then those rows are skipped. More is an error.
-MAX_BAD_SHARE = 0.05
-# Such as 20240131, with or without hours, minutes and seconds.
-DATE_IN_DIGITS = "^(19|20)[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])([0-2][0-9]([0-5][0-9]){0,2})?$"
-# In seconds it is in 1973. A smaller number is taken for a count, not for an epoch time.
-LEAST_EPOCH = 1e8
-# The years 1970 and 2100, in a spreadsheet's count of days.
-SPREADSHEET_DAYS = (25_569, 73_051)
-MICROSECONDS_IN = {"s": 1e6, "ms": 1e3, "us": 1.0, "ns": 1e-3}
-# An epoch count below each bound is in that unit: the bounds are all the year 5138.
-EPOCH_BOUNDS = dict(zip((1e11, 1e14, 1e17, 1e20), MICROSECONDS_IN.values(), strict=True))
-# From 1980 to 2040, in each unit.
-_LIKELY_EPOCHS = np.outer([1, 1e3, 1e6, 1e9], [3.15e8, 2.21e9]).ravel()
-_NAMED_ZONE = re.compile(r"\d:\d\d(?:[\d:.]| ?[AP]M)* \(?(?![AP]M\b|UTC|GMT)([A-Z]{2,5}|[A-Z]\w+/[\w/]+)\b")
-# A first and a last microsecond.
-Period = tuple[int, int]
-_MONTH = re.compile(r"[0-9]{4}-[0-9][0-9]|(?i:[a-z]{3,9})[-,. ]+[0-9]{4}")
-MONTH_NAME = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
-_WITH_MONTH_IN_WORDS = re.compile(rf"(?i)(?=.*\b[0-9]{{4}}\b).*({MONTH_NAME}).*")
-DAY = 86_400_000_000
-# What makes events stray: see `end_of_log`. The latter two are in percent of the events.
-LEAST_SILENCE, YEARS_OF_SILENCE = 7 * DAY, 5 * 365 * DAY
-LATE, LAST = 70, 95
 
 
 def count_time_forms(array: pa.Array) -> Counter[str]:

@@ -43,7 +43,7 @@ _ONE_DAY = 2 * DAY
 
 
 class LocalScorer:
-    """Rules applied to a staged log in DuckDB. Making it weights every pair; `tables` then gives the rows."""
+    """Rules applied to a staged log in DuckDB. Making it weights every pair; `scored_pieces` gives rows."""
 
     def __init__(self, logs: list[StagedLog], db: Database, reporter: Reporter, as_of: int | None) -> None:
         """`logs` are the log, and then its history if it has one."""
@@ -104,7 +104,7 @@ class LocalScorer:
             self._reporter.note(f"Skipped rows of {log.name}: {causes}. Their weight is empty.")
 
     def summary(self) -> dict[str, Any]:
-        """The counts of rows and each rule's drift, as `--json` prints them. `tables` must have ended."""
+        """The counts of rows and each rule's drift, as `--json` prints them, once `scored_pieces` ends."""
         return {
             "rows": self._log.n_rows,
             "skipped_rows": self._skipped.total(),

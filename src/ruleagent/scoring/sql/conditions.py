@@ -1,9 +1,11 @@
 """Translates conditions on rows and on pairs to SQL. A comparison with null is never true there either."""
 
 from collections.abc import Callable
+from typing import Any
 
 from sqlglot import exp
 
+from ruleagent.logs.arithmetic import fold_arithmetic
 from ruleagent.logs.casts import Cast
 from ruleagent.logs.dialects import (
     Aliases,
@@ -39,9 +41,13 @@ def double(number: float) -> Sql:
     return sql("CAST(x AS DOUBLE)", x=literal(number))
 
 
-def arithmetic(sign: str, left: Sql, right: Sql) -> Sql:
-    """SQL for one of the four operations. A division by zero gives null."""
-    return sql("a / NULLIF(b, 0)" if sign == "/" else f"a {sign} b", a=left, b=right)
+def arithmetic(tree: Arithmetic | str | float, operand: Callable[[Any], Sql]) -> Sql:
+    """SQL for a tree of arithmetic, given that for each operand. A division by zero gives null."""
+
+    def operation(sign: str, left: Sql, right: Sql) -> Sql:
+        return sql("a / NULLIF(b, 0)" if sign == "/" else f"a {sign} b", a=left, b=right)
+
+    return fold_arithmetic(tree, operand, double, operation)
 
 
 def stored_column(signal: Signal) -> str:
@@ -75,15 +81,9 @@ class Translator:
 
     def value(self, term: Term, to: Cast = "number") -> Sql:
         """SQL for the value of a column, a signal or arithmetic on them."""
-
-        def walk(part: Term | float) -> Sql:
-            if isinstance(part, Arithmetic):
-                return arithmetic(part.sign, walk(part.left), walk(part.right))
-            if not isinstance(part, Column | Signal):
-                return double(part)
-            return sql("CAST(x AS DOUBLE)", x=self._operand(part, "number"))
-
-        return finite(walk(term)) if isinstance(term, Arithmetic) else self._operand(term, to)
+        if not isinstance(term, Arithmetic):
+            return self._operand(term, to)
+        return finite(arithmetic(term, lambda part: sql("CAST(x AS DOUBLE)", x=self.value(part))))
 
     def condition(self, condition: Condition) -> Sql:
         """SQL for whether a condition holds."""

@@ -10,7 +10,7 @@ from ruleagent.logs.dialects import DERIVED, Aliases, Sql, Steps, column, concat
 from ruleagent.logs.times import MAX_BAD_SHARE
 from ruleagent.rules.signals.query import EVENTS, ITEM, TIME, USER
 from ruleagent.rules.signals.terms import Column
-from ruleagent.scoring.sql.conditions import Translator, arithmetic, double
+from ruleagent.scoring.sql.conditions import Translator, arithmetic
 from ruleagent.scoring.sql.source import LOG, EventSource
 
 # With a history: whether a row is the log's own; and the steps with all rows of both, and with each once.
@@ -67,7 +67,7 @@ class EventQuery:
         last = DEDUPLICATED if self._history else ALL_ROWS
         # A step for each, as a formula that is written into the next would double with every one.
         for number, formula in enumerate(self._needs.formulas, 1):
-            result = formula.evaluate(lambda name: self.value(name, "number"), double, arithmetic)
+            result = arithmetic(formula.tree, lambda name: self.value(name, "number"))
             added = exp.alias_(result, self.value(formula.name, "number").this)
             steps[f"{DERIVED}{number}"], last = exp.select("*", added).from_(last), f"{DERIVED}{number}"
         rows = exp.select("*").from_(last).where(*usable)
@@ -175,9 +175,7 @@ class EventQuery:
                 raise InputError(
                     f"The formulas in keep use each other over {_MOST_EXPANSIONS} times. Flatten them."
                 )
-            return derived[alias].evaluate(
-                lambda name: meaning(self.value(name, "number").name), double, arithmetic
-            )
+            return arithmetic(derived[alias].tree, lambda name: meaning(self.value(name, "number").name))
 
         return condition.transform(lambda node: meaning(node.name) if isinstance(node, exp.Column) else node)
 
