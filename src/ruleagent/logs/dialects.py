@@ -263,7 +263,7 @@ def select(named: dict[str, Sql], source: str | Sql) -> exp.Select:
     outputs = []
     for name, value in named.items():
         has_name = isinstance(value, exp.Column) and value.name == name
-        outputs.append(value if has_name else exp.Alias(this=value.copy(), alias=column(name).this))
+        outputs.append(value if has_name else exp.Alias(this=value, alias=column(name).this))
     return exp.select(*outputs).from_(source, copy=False)
 
 

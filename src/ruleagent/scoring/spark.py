@@ -29,7 +29,7 @@ from ruleagent.scoring.drift import RuleDrift, measure_drift
 from ruleagent.scoring.sql.conditions import SUPPORT, stored_column
 from ruleagent.scoring.sql.needs import Requirements
 from ruleagent.scoring.sql.source import LOG, StoredSide, TableSource
-from ruleagent.scoring.sql.spark import frame_as_table, temporary_view, upload_side_table
+from ruleagent.scoring.sql.spark import frame_as_table, run_query, temporary_view, upload_side_table
 from ruleagent.scoring.sql.weights import WeightQuery
 
 
@@ -73,12 +73,12 @@ class SparkScorer:
         skipped = skipped.when(exp.not_(query.events.has_time()), literal("Skipped: no time"))
         reason: Sql = rows.selects[-1]
         reason.replace(sql("COALESCE(x, y)", x=reason, y=skipped.else_(literal(f"Skipped: {NOT_KEPT}"))))
-        return self._session.sql(SPARK.write(rows)).toDF(*self._frame.columns, *RESULT_COLUMNS)
+        return run_query(self._session, rows).toDF(*self._frame.columns, *RESULT_COLUMNS)
 
     def measure_drift(self) -> list[RuleDrift]:
         """Measures the drift of each rule. This runs a Spark job, which returns one row."""
         counting = self._query.shares(self._query.pair_steps(counted=True))
-        pairs, users, *shares = self._session.sql(SPARK.write(counting)).first()
+        pairs, users, *shares = run_query(self._session, counting).first()
         if not pairs:
             raise InputError("No row of the Spark frame is usable. Check the rules' keep, and the columns.")
         return measure_drift(self._needs.rules, shares, users)

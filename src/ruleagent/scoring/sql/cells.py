@@ -18,7 +18,7 @@ from ruleagent.logs.numbers import DURATION, SPELLINGS
 
 _Columns = dict[str, Sql]
 # What an engine has said of a column's type.
-Type = Literal["integer", "double", "float", "timestamp", "interval"]
+Type = Literal["integer", "double", "float", "timestamp", "interval", "text"]
 _REAL_DAY = (
     "[0-9]{4}-((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
     "|[0-9]{2}([02468][048]|[13579][26])-02-29"
@@ -46,7 +46,7 @@ class ColumnCasts:
     """Writes SQL that reads one column as text, a number, a flag or a time, whatever its stored type."""
 
     value: Sql
-    # Where it is not known, the expressions take any type.
+    # Where it is not known, the expressions take any type, and are several times longer.
     known: Type | None
     missing: tuple[str, ...]
     # Of the log's rows, with no outputs yet.
@@ -62,10 +62,11 @@ class ColumnCasts:
             parts = {"u": self._time_format[0], "n": self._is_number, "x": self.microseconds(unit)}
             value = sql("CASE WHEN u <> 's' OR NOT n THEN x END", **parts)
         elif to in ("cell", "text"):
-            text = sql("TRIM(x)", x=self.dialect.template("text", self.value))
-            filled = exp.case().when(text.isin(*map(literal, self.missing)), exp.null()).else_(text)
+            is_plain = self.known not in (None, "double", "float")
+            text = self._text if is_plain else sql("TRIM(x)", x=self._any_as_text)
+            filled = exp.case().when(self.dialect.is_in(text, self.missing), exp.null()).else_(text)
             value = self.dialect.idiom("bytewise", filled)
-        elif self.known in (None, "timestamp"):
+        elif self._is_parsed or self.known == "timestamp":
             value = self._parse_number(to)
         else:
             value = sql("CAST(NULL AS DOUBLE)") if to == "flag" else self._number
@@ -75,8 +76,8 @@ class ColumnCasts:
         """SQL for the column as text IDs. It stops the query at a list, which would pass for one ID."""
         if self.known is not None:
             return self.cast("text")
-        cell = self.dialect.template("text", self.value)
-        refusal = self.dialect.idiom("fail", concat(f"Unnest {name} first, as it holds lists such as ", cell))
+        problem = f"Unnest {name} first, as it holds lists such as "
+        refusal = self.dialect.idiom("fail", concat(problem, self._any_as_text))
         is_list = self.dialect.template("is list", self.value)
         value = sql("CASE WHEN x THEN CAST(y AS TEXT) ELSE z END", x=is_list, y=refusal, z=self.cast("text"))
         return self.dialect.on_one_line(value)
@@ -86,32 +87,45 @@ class ColumnCasts:
         if self.known == "timestamp":
             return self.dialect.idiom("instant", self.value)
         moment = self._number_as_time(unit)
-        if self.known is None:
-            iso = self.dialect.idiom("microseconds", self.dialect.template("with zone", self.value))
+        if self._is_parsed:
+            zoned = self.value if self.known else self.dialect.template("with zone", self.value)
+            iso = self.dialect.idiom("microseconds", zoned)
             pattern = _ISO_TIME.replace("ZONE", _OFFSET if self.dialect.name in times.ENGINES else _ANY_ZONE)
-            case = exp.case().when(self._is_number, moment).when(matches(self._text, pattern), iso)
-            moment = case.else_(self._parse_date())
+            case = exp.case().when(self._is_number, moment)
+            case.when(matches(self._text, pattern), iso, copy=False)
+            moment = case.else_(self._parse_date(), copy=False)
         return self.dialect.on_one_line(sql("CAST(x AS BIGINT)", x=moment))
+
+    @property
+    def _is_parsed(self) -> bool:
+        """Whether numbers and times must be parsed from the cells' text."""
+        return self.known in (None, "text")
+
+    @cached_property
+    def _any_as_text(self) -> Sql:
+        """SQL for the cell as a run writes it in text: a whole double without `.0`, and a list as JSON."""
+        return self.dialect.template("text", self.value)
 
     @cached_property
     def _text(self) -> Sql:
         """SQL for the cell as trimmed text."""
-        return sql("TRIM(CAST(x AS TEXT))", x=self.value)
+        return self.dialect.on_one_line(sql("TRIM(CAST(x AS TEXT))", x=self.value))
 
-    @property
+    @cached_property
     def _is_number(self) -> Sql:
         """SQL for whether a cell of a time column is a number."""
-        return exp.true() if self.known else matches(self._text, NUMBER_PATTERN.replace("[.]", "[.,]"))
+        return matches(self._text, NUMBER_PATTERN.replace("[.]", "[.,]")) if self._is_parsed else exp.true()
 
-    @property
+    @cached_property
     def _number(self) -> Sql:
         """SQL for the cell as a double. It is safe only where `_is_number` holds."""
-        if self.known is None:
+        if self._is_parsed:
             parsed = sql("CAST(REPLACE(CAST(x AS TEXT), ',', '.') AS DOUBLE)", x=self.value)
             return self._prefer_stored_double(parsed)
         # A float goes through text, so that a stored 0.1 equals the 0.1 in a rule.
-        exact = {"float": "CAST(x AS TEXT)", "interval": "CAST(x AS DECIMAL(38, 6))"}.get(self.known, "x")
-        return finite(sql(f"CAST({exact} AS DOUBLE)", x=self.value))
+        exact = {"float": "CAST(x AS TEXT)", "interval": "CAST(x AS DECIMAL(38, 6))"}
+        number = sql(f"CAST({exact.get(str(self.known), 'x')} AS DOUBLE)", x=self.value)
+        return finite(number) if self.known in ("double", "float") else number
 
     def _prefer_stored_double(self, number: Sql) -> Sql:
         """SQL for a number read from text, but on Snowflake a stored double, whose text has ten digits."""
@@ -204,7 +218,7 @@ class ColumnCasts:
 
     def _number_as_time(self, given: str | None) -> Sql:
         """SQL that reads a number as microseconds: in the `given` unit, or in the one that it looks like."""
-        number = self._number
+        number = self.dialect.on_one_line(self._number)
 
         def scaled(scale: float) -> Sql:
             return sql("ROUND(x * y)", x=number, y=literal(scale))

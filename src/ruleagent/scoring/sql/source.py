@@ -121,7 +121,7 @@ class TableSource(EventSource):
             if roles.clock:
                 day = dialect.remove_matches(times.cast("text"), MIDNIGHT)
                 clock = sql("COALESCE(x, '')", x=self._casts_of(roles.clock).cast("text"))
-                times = replace(times, value=sql("TRIM(x)", x=concat(day, " ", clock)), known=None)
+                times = replace(times, value=sql("TRIM(x)", x=concat(day, " ", clock)), known="text")
             self._times, self.time_text = times, times.cast("text")
             self.time = times.microseconds(log.settings.time_unit)
 

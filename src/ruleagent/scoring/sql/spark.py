@@ -9,7 +9,7 @@ from sqlglot import exp
 
 from ruleagent.core.settings import Settings
 from ruleagent.logs.arithmetic import parse_formula
-from ruleagent.logs.dialects import SPARK
+from ruleagent.logs.dialects import DERIVED, SPARK
 from ruleagent.logs.formats.column_names import match_case
 from ruleagent.logs.roles import Roles
 from ruleagent.logs.side_tables import SideTable
@@ -26,7 +26,7 @@ from ruleagent.scoring.sql.needs import Requirements
 from ruleagent.scoring.sql.source import StoredSide, StoredTable, TableSource
 
 _TYPES: dict[str, Type] = {"double": "double", "float": "float", "timestamp": "timestamp"}
-_TYPES["interval day to second"] = "interval"
+_TYPES |= {"interval day to second": "interval", "string": "text"}
 _TYPES |= dict.fromkeys(("tinyint", "smallint", "int", "bigint", "decimal", "boolean"), "integer")
 
 
@@ -61,6 +61,24 @@ def temporary_view(frame: Any) -> exp.Table:
     return exp.to_table(name)
 
 
+def run_query(session: Any, query: exp.Select) -> Any:
+    """The lazy Spark frame of a query's result.
+
+    A step that is read once becomes a subquery. Spark would copy the whole plan behind each step of a WITH
+    clause, and do so again for every frame that is derived from this one.
+    """
+    query = query.copy()
+    tables = list(query.find_all(exp.Table))
+    # Formulas stay, as there may be more of them than a parser can nest.
+    for step in [step for step in query.ctes if not step.alias.startswith(DERIVED)]:
+        readers = [table for table in tables if table.name == step.alias]
+        if len(readers) == 1:
+            readers[0].replace(step.pop().this.subquery(readers[0].alias_or_name, copy=False))
+    if not query.ctes:
+        query.set("with_", None)
+    return session.sql(SPARK.write(query))
+
+
 def aggregate_unsampled_users(
     frame: Any,
     roles: Roles,
@@ -75,7 +93,8 @@ def aggregate_unsampled_users(
     Only a row for each of `items` is collected.
     """
     log = frame_as_table(frame, settings)
-    known = {*(log.types or ()), *(parse_formula(formula).name for formula in settings.derive)}
+    numeric = (name for name, kind in (log.types or {}).items() if kind != "text")
+    known = {*numeric, *(parse_formula(formula).name for formula in settings.derive)}
     names = [name for name in names if name in known]
     # The columns must be numbers, and may be empty.
     terms: list[Term] = [*(Signal("item_mean", (Column(name),)) for name in names), *map(Column, names)]
@@ -87,4 +106,4 @@ def aggregate_unsampled_users(
     values = [events.value(name, "number") for name in names]
     query = item_query(SPARK, events.steps(), roles.time is not None, values, until)
     wanted = session.createDataFrame(pa.table({ITEM: items}))
-    return UnsampledTotals(session.sql(SPARK.write(query)).join(wanted, ITEM, "semi").toArrow(), names)
+    return UnsampledTotals(run_query(session, query).join(wanted, ITEM, "semi").toArrow(), names)
