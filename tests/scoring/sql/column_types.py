@@ -14,8 +14,10 @@ import pytest
 from awkward import as_a_run_judges
 from helpers import log_of
 from ruleagent import InputError, Rule, RuleSet
-from ruleagent.rules.matching import require_types
+from ruleagent.rules.conditions import comparisons
+from ruleagent.rules.matching import RowMatcher, find_faults, refuse_faults
 from ruleagent.rules.parser import parse_condition
+from ruleagent.rules.types import faults_of
 
 MOMENTS = [
     dt.datetime(*parts)
@@ -107,9 +109,10 @@ def a_run(rules, name, roles):
     return enumerate(row[0] for row in as_a_run_judges(rules, table_of(name), **roles))
 
 
-def suits_type(test, events):
+def suits_type(test, matcher, roles):
     try:
-        require_types([parse_condition(f"x {test}")], events)
+        faults = faults_of(comparisons(parse_condition(f"x {test}")), roles)
+        refuse_faults(faults, [find_faults(faults, matcher, True)])
     except InputError:
         return False
     return True
@@ -126,7 +129,8 @@ def trials(name, as_time):
     tests = [*map(str.format, operators, LITERALS), *OTHER_TESTS]
     # One run on all that are likely to be taken costs far less than a run on each.
     events = log_of(table_of(name), **roles_for(as_time)).events()
-    likely = [test for test in tests if suits_type(test, events)]
+    matcher = RowMatcher(events)
+    likely = [test for test in tests if suits_type(test, matcher, events.roles)]
     taken, refused = likely if weights_by(a_run, name, as_time, likely) else [], {}
     for test in [test for test in tests if test not in taken]:
         try:

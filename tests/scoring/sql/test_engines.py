@@ -1,5 +1,7 @@
 """Local `apply` and the exported query, on DuckDB and Postgres, give a row the weight that a run gives it."""
 
+from functools import cache
+
 import duckdb
 import pandas as pd
 import psycopg
@@ -43,8 +45,14 @@ from ruleagent import Rule, RuleSet
 SEEDS = pytest.mark.parametrize("seed", range(5))
 
 
+@cache
+def shared_database():
+    return duckdb.connect(config={"threads": 1})
+
+
 def on_duckdb(query, **tables):
-    with duckdb.connect(config={"threads": 1}) as engine:
+    # Only its own cursor sees a registered table.
+    with shared_database().cursor() as engine:
         for name, table in tables.items():
             engine.register(name, table)
         return engine.sql(query).to_arrow_table()

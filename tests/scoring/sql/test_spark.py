@@ -40,7 +40,11 @@ from ruleagent.rules.signals.table import SignalTable
 
 pytestmark = pytest.mark.filterwarnings("ignore:PySpark does not yet fully support pandas")
 # The JVM lives for a minute, so it should start fast rather than peak high.
-JVM_OPTIONS = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xms2g -Xmn1g -XX:-UsePerfData"
+JVM_OPTIONS = (
+    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xms2g -Xmn1g -XX:-UsePerfData "
+    # Spark has so much code that the default sizes keep the JVM collecting it.
+    "-XX:ReservedCodeCacheSize=256m -XX:MetaspaceSize=512m"
+)
 SETTINGS = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
@@ -251,12 +255,12 @@ def test_spark_skips_a_zero_date_and_joins_a_date_to_its_time(spark, ansi):
 
 def cases_for_spark():
     """Each takes seconds, so most are left to `make test-sweep`."""
-    usual = [("day first", True), ("decimal commas", False), ("list", False)]
-    return [pytest.param(*case, marks=[pytest.mark.sweep] * (case not in usual)) for case in CASES]
+    usual = [("day first", True, True), ("decimal commas", False, False), ("list", False, True)]
+    cases = [(*case, ansi) for case in CASES for ansi in (True, False)]
+    return [pytest.param(*case, marks=[pytest.mark.sweep] * (case not in usual)) for case in cases]
 
 
-@pytest.mark.parametrize("ansi", [True, False])
-@pytest.mark.parametrize(("name", "as_time"), cases_for_spark())
+@pytest.mark.parametrize(("name", "as_time", "ansi"), cases_for_spark())
 def test_spark_agrees_with_a_run(spark, name, as_time, ansi):
     # One mode gets the exported query, and the other a frame.
     exported = (CASES.index((name, as_time)) + ansi + SEED) % 2
@@ -265,10 +269,9 @@ def test_spark_agrees_with_a_run(spark, name, as_time, ansi):
         frame = spark.createDataFrame(table_of(name))
         frame.createOrReplaceTempView("events")
         if exported:
-            scored = spark.sql(ruleagent.export(rules, dialect="spark", **roles))
-        else:
-            scored = ruleagent.apply(rules, frame, **roles)
-        return scored.select("item_id", "ra_weight").collect()
+            rows = spark.sql(ruleagent.export(rules, dialect="spark", **roles)).collect()
+            return [(row.item_id, row.ra_weight) for row in rows]
+        return ruleagent.apply(rules, frame, **roles).select("item_id", "ra_weight").collect()
 
     spark.conf.set("spark.sql.ansi.enabled", ansi)
     assert_agrees(on_spark, name, as_time)

@@ -1,12 +1,28 @@
 """Every type of column meets every type of literal and operator. All engines agree, or all refuse."""
 
+from functools import cache
+
 import duckdb
+import pyarrow as pa
 import pytest
 from column_types import CASES, COLUMNS, assert_agrees, table_of
 
 import ruleagent
+from ruleagent.logs import times
 
 EVERY_CASE = pytest.mark.parametrize(("name", "as_time"), CASES)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def dates_parsed_once():
+    """Each comparison reads the same few cells again, and each reading would start a database."""
+    parse_dates = times.parse_dates
+    parsed = cache(lambda texts, kind, order: parse_dates(pa.array(texts, kind), order))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            times, "parse_dates", lambda texts, order: parsed((*texts.to_pylist(),), texts.type, order)
+        )
+        yield
 
 
 @pytest.fixture(scope="module")
