@@ -12,7 +12,7 @@ from ruleagent.models.base import Model
 from ruleagent.models.loss_eraser import erase
 from ruleagent.models.ranking import rank_held_out
 from ruleagent.models.trainer import fit
-from ruleagent.rules.judgement import confidence, model_support
+from ruleagent.rules.judgement import confidence, fit_from_losses
 from ruleagent.rules.signals.losses import mean_loss
 from study.contest import Contest
 from study.plan import ERASINGS, FORGOTTEN
@@ -32,8 +32,8 @@ def strategies(contest: Contest) -> Iterator[tuple[str, Row]]:
 def _trained(contest: Contest, pairs: Pairs, weights: Floats) -> Iterator[tuple[str, Model, float]]:
     data, settings, ones = pairs.interactions, contest.backbone.plain.settings, np.ones(len(pairs))
     fitting, erasing = stream_key(contest.seed, "verdict", 0), stream_key(contest.seed, "erasing")
-    support = model_support(mean_loss(contest.matcher(pairs).signals.loss_history))
-    graded = confidence(weights, support)
+    pair_fit = fit_from_losses(mean_loss(contest.matcher(pairs).signals.loss_history))
+    graded = confidence(weights, pair_fit)
 
     def timed(name: str, train, *arguments) -> tuple[str, Model, float]:
         started = time.perf_counter()

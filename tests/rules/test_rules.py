@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from helpers import matcher_of, one_pair_a_row
 from ruleagent import InputError, RuleSet
-from ruleagent.rules.judgement import confidence, judge, model_support, with_findings
+from ruleagent.rules.judgement import confidence, fit_from_losses, judge, with_findings
 from ruleagent.rules.reasons import reason_texts
 
 TREE = """
@@ -94,9 +94,9 @@ def test_each_rule_of_the_papers_appendix_fires_on_the_right_rows():
 
 
 @given(st.lists(st.tuples(st.floats(0, 2), st.integers(0, 9)), min_size=1))
-def test_confidence_is_low_exactly_where_noise_is_and_otherwise_follows_support(pairs):
+def test_confidence_is_low_exactly_where_noise_is_and_otherwise_follows_fit(pairs):
     noise, losses = np.array(pairs, float).T
-    scores = confidence(noise, model_support(losses))
+    scores = confidence(noise, fit_from_losses(losses))
     assert ((scores >= 0) & (scores <= 1)).all()
     assert np.array_equal(scores < 0.5, noise < 0.5)
     for equal in (noise >= 0.5, *(noise == level for level in set(noise))):

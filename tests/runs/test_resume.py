@@ -96,6 +96,9 @@ def test_after_a_full_disk_it_resumes_without_searching_again(uninterrupted, tmp
     ]:
         with pytest.raises(InputError, match=message):
             ruleagent.discover(log, out=out, **OPTIONS | changes)
+    with monkeypatch.context() as patch, pytest.raises(InputError, match=r"the release\..*start again"):
+        patch.setattr("ruleagent.runs.steps.execute.__version__", "99")
+        ruleagent.discover(ratings_file, out=out, resume=True, **OPTIONS)
     with pytest.raises(InputError, match="would lose the input"):
         ruleagent.train(ratings_file, rules=tmp_path / "run.partial" / "rules.yaml", out=out, overwrite=True)
 

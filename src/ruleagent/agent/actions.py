@@ -136,7 +136,7 @@ class Actions:
         """Trains under each pending proposal, and notes its effect."""
         rules, trials, confidence = self.memory.rules, self._trials, self.memory.confidence
         weightings, key = list(map(self._weighting_of, rules.pending)), self._random_key("trial")
-        rules.pending_effects = trials.train(weightings, lambda: confidence.support, key)
+        rules.pending_effects = trials.train(weightings, lambda: confidence.fit, key)
         start = "warm from the model in force" if trials.is_als else "anew"
         how = "Ran LossEraser" if trials.is_gradient_model else f"Trained {start} on {trials.folds_in_words}"
         return Outcome(f"{how} for {len(weightings)} proposal(s), with the rules in force as a control.")

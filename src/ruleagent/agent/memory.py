@@ -13,7 +13,7 @@ from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.random_streams import generator
 from ruleagent.core.settings import NOISY_BELOW
 from ruleagent.rules.editing import OUTRANKED, Tree
-from ruleagent.rules.judgement import model_support
+from ruleagent.rules.judgement import fit_from_losses
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.reviews import Reviews
 from ruleagent.rules.signals.terms import Signal
@@ -29,6 +29,8 @@ Stop = Literal[
 
 
 class Action(StrEnum):
+    """What the agent can do in one step: its set-up, and the paper's four actions."""
+
     INITIALISATION = "initialisation"
     RULE_REFLECTION = "rule_reflection"
     CONFIDENCE_REFLECTION = "confidence_reflection"
@@ -60,17 +62,17 @@ class ConfidenceMemory:
         self.scored_under, self.judgement = weighting.rules, weighting.judge(matcher)
 
     @cached_property
-    def support(self) -> Floats:
+    def fit(self) -> Floats:
         """How well the model fits each pair, as a rank from 0 (the highest loss) to 1."""
         if self._losses is not None and not self._has_reference:
-            return model_support(self._losses)
-        reference = model_support(self._matcher.numbers(Signal("loss_mean")))
+            return fit_from_losses(self._losses)
+        reference = fit_from_losses(self._matcher.numbers(Signal("loss_mean")))
         # Later training raises the loss of whatever is flagged, so the reference model counts for half.
-        return reference if self._losses is None else (reference + model_support(self._losses)) / 2
+        return reference if self._losses is None else (reference + fit_from_losses(self._losses)) / 2
 
     @property
     def noisy_share(self) -> float:
-        """The share of pairs with a confidence under 0.5. Support cannot change it, so is not computed."""
+        """The share of pairs with a confidence under 0.5. `fit` cannot change it, so is not computed."""
         return float((self.judgement.confidence(np.zeros_like(self.judgement.noise)) < NOISY_BELOW).mean())
 
     def sample(self, key: int) -> list[ConfidenceEntry]:
@@ -79,7 +81,7 @@ class ConfidenceMemory:
 
     def least_certain_first(self) -> Ints:
         """The positions of all pairs, sorted by how near their confidence is to 0.5."""
-        return np.argsort(np.abs(self.judgement.confidence(self.support) - NOISY_BELOW), kind="stable")
+        return np.argsort(np.abs(self.judgement.confidence(self.fit) - NOISY_BELOW), kind="stable")
 
     def entries(self, chosen: Ints) -> list[ConfidenceEntry]:
         """The entries of the pairs at these positions."""
@@ -88,7 +90,7 @@ class ConfidenceMemory:
         columns = (
             pairs.user_ids.take(pairs.interactions.users[chosen]).to_pylist(),
             pairs.item_ids.take(pairs.interactions.items[chosen]).to_pylist(),
-            self.judgement.confidence(self.support)[chosen].tolist(),
+            self.judgement.confidence(self.fit)[chosen].tolist(),
             matcher.signals.loss_history[chosen],
             losses[chosen].tolist(),
             self.judgement.reasons(chosen).to_pylist(),
@@ -132,6 +134,7 @@ class Trial:
         return self.why == OUTRANKED
 
     def to_json(self) -> dict[str, Any]:
+        """The trial as it is recorded within a line of `actions.jsonl`."""
         return {
             "change": self.proposal.change,
             "by": self.proposal.by,
@@ -198,6 +201,7 @@ class Step:
     fallbacks: tuple[str, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
+        """The step as one line of `actions.jsonl`."""
         views = ("confidence", "rules", "history") if self.plan else ()
         return {
             "step": self.number,

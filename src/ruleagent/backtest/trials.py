@@ -173,26 +173,26 @@ class Trials:
         return tune(holdouts, [uniform_weights(holdouts)], space, self.seed, workers, self.effort).settings
 
     def train(
-        self, weightings: Sequence[Weighting], support: Callable[[], Floats], key: int
+        self, weightings: Sequence[Weighting], pair_fit: Callable[[], Floats], key: int
     ) -> list[Effect | None]:
         """Each weighting's effect after training under it: by LossEraser on a gradient model, else anew."""
         if not self.is_gradient_model:
             return [self.effect(weighting, self.in_force) for weighting in weightings]
         fold, most = self.folds[0], self.effort.trial_users
         holdout = fold.holdout.sample_users(most, stream_key(key, "users")) if most else fold.holdout
-        [current], supports = self._fold_weights(self.in_force, [fold]), support()
+        [current], fits = self._fold_weights(self.in_force, [fold]), pair_fit()
         start = partial(self._gradient_models, self.in_force.for_training)
 
         def ranks(weighting: Weighting) -> Ints | None:
             [weights] = self._fold_weights(weighting, [fold])
 
             def erased() -> Ints:
-                trust = confidence(weights, supports)
+                trust = confidence(weights, fits)
                 model = erase(start(), holdout.train, weights, trust, self._alpha, key)
                 return ranks_of(holdout, finite_embeddings(model))
 
             try:
-                return self._cached(erased, key, current, supports, weights)
+                return self._cached(erased, key, current, fits, weights)
             except DivergedError:
                 return None
 

@@ -26,6 +26,7 @@ def plain(value: object, style: str = "") -> Text:
 
 
 def console(*, stderr: bool = False) -> Console:
+    """A Rich console that prints text as it is, with no markup or highlighting."""
     stream = sys.stderr if stderr else sys.stdout
     # A pipe has no width: wrapping there would only break lines that scripts search.
     return Console(

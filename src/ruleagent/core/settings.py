@@ -331,6 +331,7 @@ class Settings(BaseModel):
     @field_validator("review", mode="before")
     @classmethod
     def _check_review(cls, value: Any) -> Any:
+        """Refuses a `--review` that is neither a number of pairs for the model to review, nor `all`."""
         if value not in ("all", None) and not str(value).isdecimal():
             raise ValueError("it is a number of pairs, or 'all'")
         return value
@@ -338,6 +339,7 @@ class Settings(BaseModel):
     @field_validator("horizon")
     @classmethod
     def _check_horizon(cls, text: str | None) -> str | None:
+        """Refuses a `--horizon` that is no period, such as `7d`."""
         if text is not None:
             horizon_in_seconds(text)
         return text
@@ -345,6 +347,7 @@ class Settings(BaseModel):
     @field_validator("base_url")
     @classmethod
     def _check_base_url(cls, url: str | None) -> str | None:
+        """Refuses a `--base-url` that cannot be the address of a language model's endpoint."""
         if url is not None and (problem := url_problem(url)):
             raise ValueError(problem)
         return url

@@ -275,6 +275,7 @@ def with_steps(steps: Steps, query: exp.Select) -> exp.Select:
 
 
 def literal(value: float | str) -> Sql:
+    """A SQL constant for text or a number, which an engine reads back as the same value."""
     if isinstance(value, str):
         return exp.Literal.string(value)
     written = repr(abs(float(value))).removesuffix(".0")
@@ -290,6 +291,7 @@ def matches(text: Sql, pattern: str) -> Sql:
 
 
 def concat(*pieces: Sql | str) -> Sql:
+    """SQL that joins pieces of text. Neighbouring constants become one."""
     nodes: list[Sql] = []
     for piece in pieces:
         if isinstance(piece, str) and nodes and nodes[-1].is_string:

@@ -98,6 +98,7 @@ class _ShopSimulator:
         return self._views(truth, users, self._draw_promoted(promoted, len(users)), median_dwell=median_dwell)
 
     def bot_views(self) -> pa.Table:
+        """Views by bot accounts, seconds apart, of promoted items and bestsellers."""
         count, bursts, length = max(self._users // 15, 1), 3, 12
         users = np.repeat(np.arange(self._users, self._users + count), bursts * length)
         gaps = self._random.integers(1, 4, (count * bursts, length)).cumsum(axis=1)

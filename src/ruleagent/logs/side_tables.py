@@ -233,7 +233,7 @@ def name_sides(
 
 @dataclass(frozen=True)
 class Coverage:
-    """How many of a log's rows have an ID that a side table lacks. The counts of its pieces add up."""
+    """How many of a log's rows have an ID that a side table lacks. Counts for parts of a log add up."""
 
     rows: int = 0
     unmatched: int = 0

@@ -135,7 +135,10 @@ class Model(ABC):
 
     @abstractmethod
     def train_epoch(self, weights: Floats, key: int, erasure: Erasure | None = None) -> None:
-        """One pass over the pairs. The same `key` draws the same order and negatives at any weights."""
+        """One pass over the pairs, with LossEraser's term if there is an `erasure`.
+
+        The same `key` draws the same order and negatives at any weights.
+        """
 
     def train_denoised_epoch(self, denoiser: Denoiser, key: int) -> None:
         """One pass in which a denoiser decides what is learned from each batch."""

@@ -106,6 +106,7 @@ def _batches_per_epoch(data: Interactions, settings: ModelSettings) -> int:
 def epoch_batches(
     data: Interactions, settings: ModelSettings, weights: Floats, key: int, erasure: Erasure | None
 ) -> Iterator[Batch]:
+    """One epoch's batches of BPR triples, with LossEraser's triples if there is an `erasure`."""
     order, negatives = draw_epoch(data, key)
     terms: list[tuple[Ints, Floats, Floats]] = [(negatives, weights, np.ones(len(data), np.float32))]
     if erasure is not None:

@@ -20,6 +20,8 @@ _SEEDS = 2**31
 
 @dataclass(frozen=True, eq=False)
 class _OwnModelScorer:
+    """Gives a user's own model the `Scorer` interface, and checks the scores that it returns."""
+
     model: OwnModel
 
     def score_into(self, users: Ints, out: Floats) -> None:

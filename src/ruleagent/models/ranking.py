@@ -69,6 +69,7 @@ class Ranking:
         return self._user_totals((self.ranks <= k).astype(int))
 
     def ndcg(self, k: int) -> Floats:
+        """Each scored user's NDCG@k, in which a hit counts by its pair's value."""
         order, sizes = np.lexsort((-self._pair_values, self.users)), np.bincount(self._dense_user_numbers)
         ideal = np.empty(len(order), np.int64)
         ideal[order] = 1 + np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)

@@ -69,6 +69,7 @@ def _draw_by_bisection(seen: Ints, n_items: int, key: int, counter: int) -> int:
 
 @kernel
 def random_permutation(count: int, key: int) -> Ints:
+    """The numbers below `count`, in an order that `key` alone decides (a Fisher-Yates shuffle)."""
     order = np.arange(count, dtype=np.int32)
     for last in range(count - 1, 0, -1):
         other = _draw_below(last + 1, key, last)

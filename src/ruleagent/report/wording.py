@@ -17,7 +17,7 @@ def objective_flags(settings: Json) -> list[str]:
 
 
 def describe_served(summary: Json) -> str | None:
-    """In words, what `recommend` serves: the model, a list or a blend. None with no served arm."""
+    """What `recommend` serves: the model, a popularity list or a blend. None if the run does not say."""
     if (served := summary["arms"].get("served")) is None:
         return None
     listed, share = summary["arms"][served["list"]]["model"].replace("_", "-"), served["share"]

@@ -124,6 +124,7 @@ class Duration(Unit):
     low, high = "short", "long"
 
     def exactly(self, value: float) -> str:
+        """A duration in words, in the longest unit that makes it a whole number, if any does: "2 weeks"."""
         seconds = value * SECONDS[self.given_in]
         sizes = {name: seconds / size for name, size in SECONDS.items() if size <= SECONDS[self.longest]}
         fitting = {name: size for name, size in sizes.items() if size >= 1 and name != "millisecond"}

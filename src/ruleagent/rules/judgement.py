@@ -24,8 +24,8 @@ from ruleagent.rules.schema import (
 from ruleagent.rules.signals.terms import Percentile
 
 NO_RULE = -1
-# A noisy pair's confidence is this mix. With noise under 0.5 and support up to 1, it stays under 0.5.
-NOISE_COEFFICIENT, SUPPORT_COEFFICIENT = 0.8, 0.09
+# A noisy pair's confidence is this mix. With noise under 0.5 and fit up to 1, it stays under 0.5.
+NOISE_COEFFICIENT, FIT_COEFFICIENT = 0.8, 0.09
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,18 +133,18 @@ def _is_noise_rule(every_path: list[Tree]) -> Mask:
     return np.array([*(path[-1].kind in NOISE_KINDS for path in every_path), False])
 
 
-def model_support(losses: Floats) -> Floats:
-    """How well the model's other pairs support each pair: its loss as a rank, from 0 (worst) to 1."""
+def fit_from_losses(losses: Floats) -> Floats:
+    """How well a model in training fits each pair: its loss as a rank, from 0 (worst) to 1."""
     return 1 - rank_within(losses, np.zeros(len(losses), np.int32))
 
 
-def confidence(noise: Floats, support: Floats) -> Floats:
-    """Each pair's `ra_confidence`, from the product of its noise factors and the model's support for it.
+def confidence(noise: Floats, fit: Floats) -> Floats:
+    """Each pair's `ra_confidence`, from the product of its noise factors and its fit.
 
-    It is below 0.5 exactly where `noise` is, and mostly follows `noise` there. Elsewhere it follows support.
+    It is below 0.5 exactly where `noise` is, and mostly follows `noise` there. Elsewhere it follows `fit`.
     """
-    doubted = NOISE_COEFFICIENT * noise + SUPPORT_COEFFICIENT * support
-    return np.where(noise < NOISY_BELOW, doubted, NOISY_BELOW + (1 - NOISY_BELOW) * support)
+    doubted = NOISE_COEFFICIENT * noise + FIT_COEFFICIENT * fit
+    return np.where(noise < NOISY_BELOW, doubted, NOISY_BELOW + (1 - NOISY_BELOW) * fit)
 
 
 def with_findings(rules: Tree, matcher: PairMatcher) -> Tree:

@@ -93,9 +93,9 @@ class ReviewedJudgement(Judgement):
     # For each pair, the place of its review among the entries, or -1.
     review_of: Ints
 
-    def confidence(self, support: Floats) -> Floats:
+    def confidence(self, fit: Floats) -> Floats:
         """Each pair's `ra_confidence`, given how well the model fits it."""
-        by_rules = confidence(self.noise, support)
+        by_rules = confidence(self.noise, fit)
         return np.where(self.review_of < 0, by_rules, self.reviews.confidences[self.review_of])
 
     def rule_ids(self, pairs: pa.Array) -> pa.Array:

@@ -275,6 +275,7 @@ def rule_set_of(rules: Rules) -> RuleSet:
 
 
 def check_format_version(found: object, newest: int, name: str) -> None:
+    """Refuses the file `name` if this release cannot read its `format_version`."""
     if found not in range(1, newest + 1):
         remedy = "Upgrade ruleagent." if isinstance(found, int) and found > newest else "Check the file."
         raise InputError(

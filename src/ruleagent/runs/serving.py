@@ -1,7 +1,7 @@
 """What a run serves: its model blended with a trending or buy-again list.
 
-Both sides are first scaled so that a user's best items average 1. The list's share then means the same for a
-light user as for a heavy one, and for the final refit as for the smaller trainings that it was tuned on.
+The scores of both are first scaled so that a user's best items average 1. The list's share then means the
+same for a light user as for a heavy one, and for the final refit as for the smaller trainings that tuned it.
 """
 
 from dataclasses import dataclass, replace
@@ -20,7 +20,7 @@ from ruleagent.models.ranking import USERS_PER_BLOCK, rank_users, top_k
 SHARES = (0.0, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95, 1.0)
 # Of a model that cannot be stored, so many items are kept for each user. A blend reads no more of any model.
 LISTED_ITEMS = 100
-# The best items that set each side's scale: those that NDCG@20 sees.
+# The best items that set the scale of the model's scores, and of the list's: those that NDCG@20 sees.
 _HEAD = 20
 # Counts have a longer tail than a model's scores, so their square roots are blended.
 _COUNT_POWER = 0.5
@@ -50,7 +50,7 @@ class Blend:
             self.scaled(users).score_into(users, out)
 
     def best_items(self, users: Ints, k: int, threads: int = 1) -> tuple[Ints, Floats]:
-        """Each user's top `k` items and scores. Those of the list alone are in proportion to counts."""
+        """Each user's top `k` items and scores. At a `share` of 1, scores follow the list's counts."""
         if k < 1:
             raise InputError(f"Cannot recommend {k} items. Ask for 1 or more.")
         items, scores = top_k(self, self.hidden, users, k, threads=threads, candidates=self.candidates)
@@ -61,7 +61,7 @@ class Blend:
         return items, np.exp2(scores - first)
 
     def scaled(self, users: Ints) -> "_ScaledBlock":
-        """This blend for one block of users, with both sides already scored and scaled."""
+        """This blend for one block of users, with the model's and the list's scores already scaled."""
         return _ScaledBlock(self._scaled_model_scores(users), self._scaled_list_scores(users), self.share)
 
     def _scaled_model_scores(self, users: Ints) -> Floats:
@@ -89,14 +89,14 @@ class Blend:
 
 @dataclass(frozen=True, eq=False)
 class _ScaledBlock:
-    """A scorer that holds the scaled scores of both sides of a blend, for one block of users."""
+    """A scorer that holds the model's and the list's scaled scores, for one block of users."""
 
     model: Floats
     listed: Floats
     share: float
 
     def score_into(self, users: Ints, out: Floats) -> None:
-        """Writes the weighted sum of the two sides into `out`."""
+        """Writes the model's and the list's scores, mixed by `share`, into `out`."""
         np.multiply(self.listed, self.share, out=out)
         out += (1 - self.share) * self.model
 

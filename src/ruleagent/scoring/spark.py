@@ -26,7 +26,7 @@ from ruleagent.rules.schema import RuleSet
 from ruleagent.rules.signals.catalogue import write_term
 from ruleagent.rules.signals.query import ITEM, USER
 from ruleagent.scoring.drift import RuleDrift, measure_drift
-from ruleagent.scoring.sql.conditions import SUPPORT, stored_column
+from ruleagent.scoring.sql.conditions import FIT_COLUMN, stored_column
 from ruleagent.scoring.sql.needs import Requirements
 from ruleagent.scoring.sql.source import LOG, StoredSide, TableSource
 from ruleagent.scoring.sql.spark import frame_as_table, run_query, temporary_view, upload_side_table
@@ -128,7 +128,7 @@ class SparkScorer:
                 f"The rules use {', '.join(map(write_term, wanted))}, but Spark {lacks}. "
                 "Pass the table that apply --signals-out writes as signals=, or omit_loss_rules=True."
             )
-        for name in (USER, ITEM, SUPPORT, *map(stored_column, wanted)):
+        for name in (USER, ITEM, FIT_COLUMN, *map(stored_column, wanted)):
             if name not in signals.columns:
                 raise InputError(f"The signals have no column {name!r}. Write them again, with these rules.")
         return temporary_view(signals)

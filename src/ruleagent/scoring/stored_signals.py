@@ -19,7 +19,7 @@ from ruleagent.rules.schema import Reference
 from ruleagent.rules.signals.catalogue import needs_losses, write_term
 from ruleagent.rules.signals.query import ITEM, TIME, USER
 from ruleagent.rules.signals.table import SignalTable
-from ruleagent.scoring.sql.conditions import NEUTRAL_SUPPORT, SUPPORT, stored_column
+from ruleagent.scoring.sql.conditions import FIT_COLUMN, NEUTRAL_FIT, stored_column
 from ruleagent.scoring.sql.needs import Requirements
 
 
@@ -31,7 +31,7 @@ def compute_stored_signals(
     times, ratings = rows[TIME].to_numpy() if TIME in rows.column_names else None, needs.rating_columns
     values = {name: to_values(plain_array(rows[place])) for place, name in enumerate(ratings, -len(ratings))}
     pairs = Pairs(Events(Roles(USER, ITEM, None), users, items, times, values))
-    data, fit, tuned = pairs.interactions, np.full(len(pairs), NEUTRAL_SUPPORT), needs.rules.reference
+    data, fit, tuned = pairs.interactions, np.full(len(pairs), NEUTRAL_FIT), needs.rules.reference
     reference = tuned or Reference(**reference_settings(tuning_space("mf").start).model_dump(), seed=0)
     if needs.model_signals:
         training, step = "a small ALS is first trained on the log, in memory.", "Computing fit"
@@ -51,4 +51,4 @@ def compute_stored_signals(
         stored = table.values(signal)
         assert isinstance(stored, Numbers)
         columns[stored_column(signal)] = stored.values
-    return pa.table(columns | {SUPPORT: fit})
+    return pa.table(columns | {FIT_COLUMN: fit})

@@ -60,6 +60,7 @@ class _ProposalSchedule:
     recipe_only: bool
 
     def rounds(self) -> Iterator[list[Proposal]]:
+        """Yields the proposals for each rule reflection in turn, from the recipe to the simplifications."""
         # The learner would make up for a given rule that harms, so such rules are retired before it runs.
         yield from self._until_decided(self._simplifications)
         if self.profile.removal_only:
@@ -107,7 +108,7 @@ class _ProposalSchedule:
         return new
 
     def _recipe_rounds(self) -> Iterator[list[Proposal]]:
-        """Proposes the standard weights, and then those on time unless they were among the first."""
+        """Proposes the recipe. If that had no decay with age, proposes it again with decay and recency."""
         start, timed = self._in_force, not self.recipe_only and self.learner.time_matters
         recipe = partial(self.learner.recipe, start, decay=timed or self.recipe_only, recency=timed)
         yield from self._fit_and_propose("the recipe", recipe, ChangeKind.LEARNED)

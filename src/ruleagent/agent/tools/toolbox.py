@@ -73,6 +73,7 @@ class Toolbox:
         return self._finished
 
     def _current_search(self) -> ToolSearch:
+        """The search that `open_log` began. With none open, an error says which tool to call."""
         if self._search is None and self._finished is not None:
             raise InputError("The search has finished. For its result call finish, or open_log for another.")
         if self._search is None:

@@ -18,6 +18,7 @@ def is_spark(frame: Any) -> bool:
 
 
 def frame_to_arrow(frame: Any) -> pa.Table:
+    """A frame in memory, such as pandas's or Polars's, as an Arrow table. Refuses a Spark frame."""
     if is_spark(frame):
         raise InputError("This would collect a whole Spark frame. If it is small enough, pass its toArrow().")
     if is_frame_of("pandas", frame):

@@ -92,6 +92,7 @@ class RawTable:
 
 
 def concat_pieces(pieces: Sequence[RawTable]) -> RawTable:
+    """One table from the pieces that a log was read in, with each of their notes once."""
     return replace(
         pieces[0],
         cells=unify(pa.concat_tables, [piece.cells for piece in pieces]),

@@ -28,6 +28,7 @@ class DenoisedSettings(ModelSettings):
 
 
 def denoiser_named(name: str) -> type[Denoiser]:
+    """Imports the denoiser that `--denoiser` names, or says what to install for it."""
     if name not in DENOISERS:
         raise InputError(f"There is no denoiser {name!r}. {suggest(name, DENOISERS)}")
     try:

@@ -143,6 +143,7 @@ def _times_or_zeros(events: Events) -> Ints:
 
 @cache
 def _behaviour_sql(wanted: tuple[Definition, ...]) -> str:
+    """A DuckDB query for these behaviour signals, with a row for each pair in order of user and item."""
     query = SignalQuery(DUCKDB, timed=True)
     outputs = {
         signal.name: sql("CAST(x AS DOUBLE)", x=query.output(signal.name, query.formula(signal)))

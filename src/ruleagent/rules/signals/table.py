@@ -147,6 +147,7 @@ class SignalTable:
         return terms
 
     def _compute_signal(self, signal: Signal) -> Floats:
+        """A signal's value for each pair, from the source that its entry in the catalogue names."""
         if signal == FIT:
             if self._fit is None:
                 raise RuleAgentError("The signal fit was read where no model gives it.")

@@ -159,7 +159,7 @@ def compare(
 def _tune_weighted_arms(
     prepared: PreparedRun, found: SearchResult, scoring: ArmComparison, parts: tuple[list[Fold], list[Fold]]
 ) -> dict[str, TunedArm]:
-    """Tunes the plain arm and each weighted one that applies. `parts` are the tuning and test folds."""
+    """Tunes each of this run's arms on the first of `parts`, and weights the second, the test folds, too."""
     settings, target, baseline = prepared.settings, prepared.split.target, prepared.request.baseline
     tuned = {"plain": scoring.plain()}
     if settings.denoiser is not None:

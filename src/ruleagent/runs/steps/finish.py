@@ -59,11 +59,11 @@ def finish(prepared: PreparedRun, found: SearchResult) -> Run:
     if split.sample.partial:
         train.signals.release_values()
         release_free_memory()
-    support = everything.numbers(FIT)
+    fit = everything.numbers(FIT)
     # Only now, as it holds every rule's factor for every pair.
     final = weighting.judge(everything)
     reporter.note(*notes_on_drift(searched, final, settings.max_drop if discovery else 1))
-    scores = final.confidence(support)
+    scores = final.confidence(fit)
     evidence, accounts = None, prepared.accounts.table
     if found.reported:
         examples = example_rows(log, final, scores, accounts) if settings.examples else None

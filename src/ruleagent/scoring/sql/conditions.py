@@ -33,7 +33,8 @@ from ruleagent.scoring.sql.cells import finite
 # The step that reads the table of stored signals.
 _STORED = "ra_losses"
 # The column of a pair's fit in a table of stored signals, as saved tables name it; and its default.
-SUPPORT, NEUTRAL_SUPPORT = "ra_evidence", 0.5
+# Tables of stored signals hold `fit` under this name. A pair that has none gets the middle rank.
+FIT_COLUMN, NEUTRAL_FIT = "ra_evidence", 0.5
 
 
 def double(number: float) -> Sql:
@@ -204,8 +205,8 @@ class PairTranslator(Translator):
 
     def stored_fit(self) -> Sql:
         """The column that will hold a pair's fit from the table of stored signals, or a neutral one."""
-        fit = sql("COALESCE(x, y)", x=column(SUPPORT, _STORED), y=literal(NEUTRAL_SUPPORT))
-        return self.signals.output(SUPPORT, fit)
+        fit = sql("COALESCE(x, y)", x=column(FIT_COLUMN, _STORED), y=literal(NEUTRAL_FIT))
+        return self.signals.output(FIT_COLUMN, fit)
 
     def _over_events(self, condition: OverEvents) -> Sql:
         """SQL for whether any, or none, of a pair's events satisfy a condition."""

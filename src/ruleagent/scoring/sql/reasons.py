@@ -9,20 +9,20 @@ from ruleagent.core.settings import NOISY_BELOW
 from ruleagent.logs.dialects import Dialect, Sql, column, concat, literal, sql
 from ruleagent.rules import reasons
 from ruleagent.rules.conditions import Junction
-from ruleagent.rules.judgement import NOISE_COEFFICIENT, SUPPORT_COEFFICIENT
+from ruleagent.rules.judgement import FIT_COEFFICIENT, NOISE_COEFFICIENT
 from ruleagent.rules.reasons import FACTOR_SCALE, MOST_NAMED, NO_RULE_REASON, TINY_FACTOR, Piece, TermValue
 from ruleagent.rules.schema import Rule
 from ruleagent.scoring.sql.conditions import Translator
 from ruleagent.scoring.sql.factors import Columns, TreeSql, sum_or_product
 
 
-def confidence(noise: Sql, support: Sql) -> Sql:
-    """The SQL for `ra_confidence`, from the product of a pair's noise factors and the model's support."""
+def confidence(noise: Sql, fit: Sql) -> Sql:
+    """The SQL for `ra_confidence`, from the product of a pair's noise factors and its fit."""
     return sql(
-        f"CASE WHEN noise < {NOISY_BELOW} THEN {NOISE_COEFFICIENT} * noise + {SUPPORT_COEFFICIENT} * support "
-        f"ELSE {NOISY_BELOW} + {1 - NOISY_BELOW} * support END",
+        f"CASE WHEN noise < {NOISY_BELOW} THEN {NOISE_COEFFICIENT} * noise + {FIT_COEFFICIENT} * fit "
+        f"ELSE {NOISY_BELOW} + {1 - NOISY_BELOW} * fit END",
         noise=noise,
-        support=sql("CAST(x AS DOUBLE)", x=support),
+        fit=sql("CAST(x AS DOUBLE)", x=fit),
     )
 
 

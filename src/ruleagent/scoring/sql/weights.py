@@ -8,7 +8,7 @@ from ruleagent.rules.schema import conditions_in, is_bare_group, own_conditions,
 from ruleagent.rules.signals.behaviour import ITEM_RECENCY, RECENCY
 from ruleagent.rules.signals.query import EVENTS, ITEM, SIGNALS, USER
 from ruleagent.scoring.sql import reasons
-from ruleagent.scoring.sql.conditions import NEUTRAL_SUPPORT, PairTranslator
+from ruleagent.scoring.sql.conditions import NEUTRAL_FIT, PairTranslator
 from ruleagent.scoring.sql.events import NEW, EventQuery
 from ruleagent.scoring.sql.factors import Columns, Factors, Path, where_fires
 from ruleagent.scoring.sql.source import EventSource
@@ -37,12 +37,12 @@ class WeightQuery:
         totals: Columns = {"ra_weight": factors.weight(), "ra_rule": factors.deciding_rule()}
         outputs: Columns = {name: column(name) for name in (USER, ITEM, *totals)}
         if explained:
-            support = literal(NEUTRAL_SUPPORT) if self._stored is None else self._pairs.stored_fit()
+            fit = literal(NEUTRAL_FIT) if self._stored is None else self._pairs.stored_fit()
             totals |= {
                 "ra_noise": factors.noise_weight(),
                 "ra_count": reasons.count_of_factors(factors.trees),
             }
-            outputs["ra_confidence"] = reasons.confidence(column("ra_noise"), support)
+            outputs["ra_confidence"] = reasons.confidence(column("ra_noise"), fit)
             outputs["ra_reason"], for_reasons = reasons.reason(factors.trees, column("ra_count"), self._pairs)
             totals |= for_reasons
         if counted:
