@@ -37,6 +37,14 @@ def server():
         yield server
 
 
+@pytest.fixture
+def waits(monkeypatch):
+    """The pauses before a language model's endpoint is asked again, recorded in place of being taken."""
+    waits = []
+    monkeypatch.setattr("ruleagent.agent.reasoners.llm.endpoint.pause", waits.append)
+    return waits
+
+
 @pytest.fixture(scope="session")
 def ratings():
     return rated_log()

@@ -8,7 +8,6 @@ import pytest
 from chat_server import KEY, ChatServer, Http, error, prompt_of, says
 from ruleagent import InputError
 from ruleagent.agent.reasoner import HaltError
-from ruleagent.agent.reasoners.llm import endpoint
 from ruleagent.agent.reasoners.llm.client import Client, Question
 from ruleagent.agent.reasoners.llm.prompting import Prompt, Section, count_tokens
 from ruleagent.agent.reasoners.llm.replies import ConfidenceReflection, Greeting, RuleReflection
@@ -18,13 +17,6 @@ from ruleagent.core.settings import Settings
 READY = Greeting(ready=True)
 GOOD = '{"ready": true}'
 QUESTION = Question("Be brief.", Prompt("greeting"), Greeting)
-
-
-@pytest.fixture
-def waits(monkeypatch):
-    waits = []
-    monkeypatch.setattr(endpoint, "pause", waits.append)
-    return waits
 
 
 @pytest.fixture

@@ -39,13 +39,6 @@ def question(number=0):
 
 
 @pytest.fixture
-def waits(monkeypatch):
-    waits = []
-    monkeypatch.setattr(endpoint, "pause", waits.append)
-    return waits
-
-
-@pytest.fixture
 def connect(server, tmp_path, waits):
     def connect(**options):
         settings = Settings(**{"llm": "tiny", "base_url": server.url, "llm_cache": tmp_path, **options})
