@@ -91,7 +91,7 @@ def with_few_users_in(parity, ground):
         for number, fold in enumerate(ground.trials.folds)
     ]
     # Workers of its own, as the others remember what was learned.
-    return replace(ground.plain, workers=Workers(1)).trials_on(folds, ground.prepared)
+    return replace(ground.plain, workers=Workers(1)).trials_on(folds)
 
 
 @pytest.mark.parametrize("parity", [0, 1])

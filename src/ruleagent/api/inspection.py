@@ -180,10 +180,11 @@ def sample(
     pairs = Pairs(read.events())
     busiest = np.argsort(-np.diff(pairs.interactions.offsets), kind="stable")[:top_users]
     chosen = np.asarray(pc.is_in(read.rows.users.decode(), pairs.user_ids.take(busiest)))
+    typed = read.typed
     if file is not None:
-        table = read.typed if is_parquet(file.name) else read.raw.cells
+        table = typed if is_parquet(file.name) else read.raw.cells
         reporter.note(*write_file([table.filter(chosen)], file))
-    return frames.to_extended_frame(read.raw.frame, read.typed, [], chosen)
+    return frames.to_extended_frame(read.raw.frame, typed, [], chosen)
 
 
 def _checked_destination(out: str | os.PathLike[str] | None, overwrite: bool, *inputs: Source) -> Path | None:

@@ -8,12 +8,13 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from ruleagent.auditing.detection import DAY, HOUR, MINUTE, SECOND
+from ruleagent.auditing.detection import HOUR, MINUTE, SECOND
 from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.core.errors import InputError, no_such_column
 from ruleagent.core.settings import NO_COLUMN, Settings
 from ruleagent.logs.events import Events, Interactions, Pairs
 from ruleagent.logs.formats.column_names import normalize_name
+from ruleagent.logs.times import DAY
 from ruleagent.logs.values import Numbers
 
 # What this share of the accounts does is a habit of the log, such as writing a basket's rows at once.
@@ -37,8 +38,7 @@ class Timelines:
 
     def __init__(self, pairs: Pairs) -> None:
         data = pairs.interactions
-        assert pairs.events.times is not None
-        of_event, times = pairs.of_event[pairs.order], pairs.events.times[pairs.order]
+        of_event, times = pairs.of_event[pairs.order], pairs.events.known_times[pairs.order]
         order = np.lexsort((times, data.users[of_event]))
         of_event, times = of_event[order], times[order]
         users = data.users[of_event]

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ruleagent.core.arrays import Floats, Ints
+from ruleagent.logs.times import DAY
 from ruleagent.logs.values import format_number, round_significant
 
 SECOND = 1_000_000
-MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND
+MINUTE, HOUR = 60 * SECOND, 3600 * SECOND
 _UNITS = {"year": 365 * DAY, "day": DAY, "hour": HOUR, "minute": MINUTE, "second": SECOND}
 # The middle of the scale of suspicion. Just under 1 keeps an unflagged account's below it.
 FLAG_THRESHOLD, _MOST_UNFLAGGED_STRENGTH = 0.5, 0.99

@@ -11,8 +11,9 @@ import numpy as np
 
 from ruleagent.auditing.activity import Activity
 from ruleagent.auditing.blocks import Block, find_blocks
-from ruleagent.auditing.detection import DAY, Detection, format_duration
+from ruleagent.auditing.detection import Detection, format_duration
 from ruleagent.core.arrays import Floats, Ints
+from ruleagent.logs.times import DAY
 from ruleagent.logs.values import format_number
 
 

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from ruleagent.backtest.statistics import critical_z
 from ruleagent.rules.editing import Tree
-from ruleagent.rules.schema import paths, terms_read
+from ruleagent.rules.schema import count_rules, terms_read
 
 
 class ChangeKind(StrEnum):
@@ -52,7 +52,7 @@ _NDCG_VETO_Z = -2.0
 def kind_of(proposed: Tree, in_force: Tree) -> ChangeKind:
     """Classifies a change: a simplification if the rules get shorter and use no new term, else a new rule."""
     new, old = terms_read(proposed), terms_read(in_force)
-    shorter = len(new) + len(list(paths(proposed))) < len(old) + len(list(paths(in_force)))
+    shorter = len(new) + count_rules(proposed) < len(old) + count_rules(in_force)
     return ChangeKind.SIMPLIFICATION if shorter and set(new) <= set(old) else ChangeKind.NEW_RULE
 
 

@@ -357,9 +357,11 @@ def _parse_factors(row: Json, rules: dict[str, "Rule"]) -> dict[str, str]:
 
 def _reason_without_label(row: Json, rules: dict[str, "Rule"]) -> str:
     """A scored row's `ra_reason`, shortened by leaving out the label of the rule that decided it."""
+    from ruleagent.rules.reasons import heading
+
     if (rule := rules.get(row["ra_rule"])) is None:
         return str(row["ra_reason"])
-    return f"rule {rule.id}" + str(row["ra_reason"]).removeprefix(f"Rule {rule.id} {rule.label}".strip())
+    return f"rule {rule.id}" + str(row["ra_reason"]).removeprefix(heading(rule))
 
 
 def _print_rows(rows: list[Json], columns: list[str]) -> None:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 
 class ResultCache:
-    """Memoises the arrays that costly steps give, in memory. The subclass `Workspace` keeps them on disk."""
+    """Memoises the arrays that costly steps give, in memory. A run with a folder keeps them on disk."""
 
     def __init__(self) -> None:
         self._results: dict[str, NDArray[Any]] = {}

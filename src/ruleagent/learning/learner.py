@@ -23,7 +23,7 @@ from ruleagent.learning.recipe import decay_factors, preset_factors, recency_fac
 from ruleagent.learning.shadows import ShadowCriterion
 from ruleagent.learning.simplification import KnotCovariance, prune_factors
 from ruleagent.learning.writing import as_factor, as_rules, is_fittable, rounded
-from ruleagent.logs.events import Pairs, positions
+from ruleagent.logs.events import pair_indices
 from ruleagent.models.als import AlsSettings, als_space
 from ruleagent.models.base import changed
 from ruleagent.rules.conditions import Comparison
@@ -276,21 +276,12 @@ class Learner:
     @cached_property
     def _rows(self) -> list[Ints]:
         """For each fold, the index of each of its training pairs among the first fold's."""
-        return [_pair_indices(fold.pairs, self.matcher.signals.pairs) for fold in self.trials.folds]
+        return [pair_indices(fold.pairs, self.matcher.signals.pairs) for fold in self.trials.folds]
 
     @cached_property
     def _families(self) -> list[FeatureFamily]:
         """The candidate features, grouped by the column or signal that they come from."""
         return list(families(self.scope, self.matcher))
-
-
-def _pair_indices(part: Pairs, whole: Pairs) -> Ints:
-    """The index in `whole` of each pair of `part`."""
-    some, every = part.interactions, whole.interactions
-    users = positions(part.user_ids, whole.user_ids)[some.users].astype(np.int64)
-    items = positions(part.item_ids, whole.item_ids)[some.items]
-    keys = every.users.astype(np.int64) * every.n_items + every.items
-    return np.searchsorted(keys, users * every.n_items + items).astype(np.int32)
 
 
 def _moderate_settings(als: AlsSettings, usual: AlsSettings) -> AlsSettings:

@@ -13,7 +13,7 @@ from ruleagent.learning.recipe import curve_basis, monotone_direction
 from ruleagent.learning.simplification import Decay, simplified
 from ruleagent.rules.conditions import Condition, terms_in
 from ruleagent.rules.curves import exponential_decay, interpolate_curve
-from ruleagent.rules.judgement import judge
+from ruleagent.rules.judgement import weights_of
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import Kind, Rule, condition_of, conditions_in, factors_of, term_of
 from ruleagent.rules.signals.catalogue import FIT, write_term
@@ -125,7 +125,7 @@ def kind_for(rule: Rule, matcher: PairMatcher, off_target: Condition | None) -> 
     if rule.by == FIT.name and factors_of(rule)[0] > factors_of(rule)[-1]:
         # It lowers the pairs that suit their user best, which are the least likely to be noise.
         return "balance"
-    lowered = judge((rule,), matcher).weights < NOISY_BELOW
+    lowered = weights_of((rule,), matcher) < NOISY_BELOW
     good = lowered if off_target is None else lowered[~matcher.mask(off_target)]
     # A rule that lowers most good pairs too is about emphasis, and is no reason to doubt them.
     return "balance" if 2 * good.sum() > len(good) else "noisy"

@@ -4,7 +4,7 @@ import ast
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -188,19 +188,15 @@ class Formula:
     name: str
     tree: Arithmetic | str | float
 
-    def evaluate(
-        self,
-        column: Callable[[str], _Value],
-        number: Callable[[float], _Value],
-        operation: Callable[[str, _Value, _Value], _Value],
-    ) -> _Value:
-        """Reduces the formula to one value, such as SQL, with a function for each kind of node."""
-        return fold_arithmetic(self.tree, column, number, operation)
-
     @property
     def columns(self) -> list[str]:
         """The names of the columns that the formula reads."""
-        return self.evaluate(lambda name: [name], lambda _: [], lambda _, left, right: left + right)
+        return fold_arithmetic(self.tree, lambda name: [name], lambda _: [], lambda _, one, two: one + two)
+
+    def require_new_name(self, columns: Container[str]) -> None:
+        """Refuses a formula whose name one of the log's columns already has."""
+        if self.name in columns:
+            raise InputError(f"--derive would replace the column {self.name!r}. Choose a new name.")
 
 
 def parse_formula(definition: str) -> Formula:
@@ -218,8 +214,7 @@ def parse_formula(definition: str) -> Formula:
 def derive_column(definition: str, columns: Mapping[str, Values], rows: int) -> tuple[str, Numbers]:
     """The name and the values of the column that a `--derive` adds to these."""
     formula = parse_formula(definition)
-    if formula.name in columns:
-        raise InputError(f"--derive would replace the column {formula.name!r}. Choose a new name.")
+    formula.require_new_name(columns)
 
     def numbers_of(name: str) -> Floats:
         if (values := columns.get(match_case(name, columns))) is None:

@@ -113,6 +113,15 @@ class Interactions:
         """The CSR row pointers: the pairs of user `u` are `offsets[u]:offsets[u + 1]`."""
         return np.searchsorted(self.users, np.arange(self.n_users + 1))
 
+    def keys_of(self, users: Ints, items: Ints) -> Ints:
+        """One number for each of the given pairs, which sorts by user and then item."""
+        return users.astype(np.int64) * self.n_items + items
+
+    @property
+    def keys(self) -> Ints:
+        """The `keys_of` its own pairs, which are in rising order."""
+        return self.keys_of(self.users, self.items)
+
     def without_pairs(self) -> "Interactions":
         """The same users and items, with no pair."""
         return Interactions(self.users[:0], self.items[:0], self.n_users, self.n_items)
@@ -188,3 +197,11 @@ class Pairs:
 def positions(ids: pa.Array, among: pa.Array) -> Ints:
     """The index of each ID within `among`, or -1 if it is not there."""
     return np.asarray(pc.index_in(ids, among).fill_null(-1), np.int32)
+
+
+def pair_indices(part: Pairs, whole: Pairs) -> Ints:
+    """The index in `whole` of each pair of `part`, all of which it must have."""
+    some, every = part.interactions, whole.interactions
+    users = positions(part.user_ids, whole.user_ids)[some.users]
+    items = positions(part.item_ids, whole.item_ids)[some.items]
+    return np.searchsorted(every.keys, every.keys_of(users, items)).astype(np.int32)

@@ -118,8 +118,7 @@ class Holdout:
         known = train.interactions
         users = positions(held.user_ids, train.user_ids)[held.interactions.users]
         items = positions(held.item_ids, train.item_ids)[held.interactions.items]
-        keys = users.astype(np.int64) * known.n_items + items
-        seen = np.isin(keys, known.users.astype(np.int64) * known.n_items + known.items)
+        seen = np.isin(known.keys_of(users, items), known.keys)
         # A pair counts under the first cause that applies to it.
         causes = {"new_user": users < 0, "new_item": items < 0, "already_in_training": seen & (not repeats)}
         causes["off_target"] = ~on_target

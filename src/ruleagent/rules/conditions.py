@@ -183,16 +183,16 @@ def join(word: Literal["and", "or"], *conditions: Condition) -> Condition:
     return parts[0] if len(parts) == 1 else Junction(word, parts)
 
 
-def comparisons(condition: Condition, *, within_events: bool = True) -> Iterator[Comparison]:
-    """Every comparison in a condition. `within_events` takes in those inside `any` and `none`."""
-    match condition:
-        case Comparison():
-            yield condition
-        case OverEvents() if within_events:
-            yield from comparisons(condition.condition)
-        case Junction():
-            for part in condition.parts:
-                yield from comparisons(part, within_events=within_events)
+def comparisons(*conditions: Condition, within_events: bool = True) -> Iterator[Comparison]:
+    """Every comparison in the conditions. `within_events` takes in those inside `any` and `none`."""
+    for condition in conditions:
+        match condition:
+            case Comparison():
+                yield condition
+            case OverEvents() if within_events:
+                yield from comparisons(condition.condition)
+            case Junction():
+                yield from comparisons(*condition.parts, within_events=within_events)
 
 
 def map_comparisons(

@@ -41,7 +41,7 @@ class Matcher(ABC):
     """
 
     def __init__(self, events: Events) -> None:
-        self._events, self.roles = events, events.roles
+        self.events, self.roles = events, events.roles
         self._percentiles: dict[tuple[Term, Percentile], float] = {}
 
     @abstractmethod
@@ -112,8 +112,8 @@ class RowMatcher(Matcher):
         if not isinstance(term, Column):
             raise pair_only_error(write_term(term))
         if (term, to) not in self._casts:
-            cells = column_values(self._events, term)
-            self._casts[term, to] = cells if to == "cell" else cast(self._events, term.name, to)
+            cells = column_values(self.events, term)
+            self._casts[term, to] = cells if to == "cell" else cast(self.events, term.name, to)
         return self._casts[term, to]
 
 
@@ -175,7 +175,7 @@ def compare(values: Values, test: Comparison) -> Mask:
 
 def require_types(conditions: Iterable[Condition], events: Events, usable: Mask | bool = True) -> list[str]:
     """Raises if a comparison does not suit its column's cells. Returns notes on cells that are ignored."""
-    faults = faults_of((test for condition in conditions for test in comparisons(condition)), events.roles)
+    faults = faults_of(comparisons(*conditions), events.roles)
     return refuse_faults(faults, [find_faults(faults, RowMatcher(events), usable)])
 
 

@@ -55,7 +55,7 @@ def conditions_of(rules: RuleSet) -> list[Condition]:
 
 def reading_hints(conditions: Sequence[Condition], derive: Iterable[str]) -> Hints:
     """Tells the reader of a log which columns the conditions and formulas use, and which to keep as text."""
-    tests = [test for condition in conditions for test in comparisons(condition)]
+    tests = list(comparisons(*conditions))
     tested = [column.name for test in tests for column in columns_of(test.term)]
     tested += [name for definition in derive for name in parse_formula(definition).columns]
     textual = [test.term.name for test in tests if isinstance(test.term, Column) and is_textual(test)]
@@ -66,9 +66,9 @@ def reading_hints(conditions: Sequence[Condition], derive: Iterable[str]) -> Hin
     return Hints(searched=searched, named=dict(named), tested=list(dict.fromkeys(tested)), textual=textual)
 
 
-def unmatched_values(conditions: Iterable[Condition], events: Events) -> list[Comparison]:
+def unmatched_values(conditions: Iterable[Condition], matcher: RowMatcher) -> list[Comparison]:
     """A test for each value that the conditions name and no row has. A long list must miss as a whole."""
-    matcher, tests = RowMatcher(events), list[Comparison]()
+    events, tests = matcher.events, list[Comparison]()
     for name, test in _tests_naming_values(conditions):
         if events.column(name) and "time" not in resolve_types(test, events.roles).casts:
             operator: Operator = "contains" if test.is_containment else "="
@@ -94,7 +94,7 @@ def notes_on_unmatched(tests: list[Comparison], events: Events) -> list[str]:
 
 def _tests_naming_values(conditions: Iterable[Condition]) -> Iterator[tuple[str, Comparison]]:
     """Each `=`, `in` or `contains` on a column, or its negation, with the column's name."""
-    for test in (test for condition in conditions for test in comparisons(condition)):
+    for test in comparisons(*conditions):
         if isinstance(test.term, Column) and not test.side and test.constants:
             yield test.term.name, test
 

@@ -72,9 +72,8 @@ class Reviews:
         if self.entries:
             known = pairs.interactions
             users, items = map(positions, self._ids, (pairs.user_ids, pairs.item_ids))
-            wanted = np.where((users < 0) | (items < 0), -1, users.astype(np.int64) * known.n_items + items)
-            keys = known.users.astype(np.int64) * known.n_items + known.items
-            _, found, entries = np.intersect1d(keys, wanted, return_indices=True)
+            wanted = np.where((users < 0) | (items < 0), -1, known.keys_of(users, items))
+            _, found, entries = np.intersect1d(known.keys, wanted, return_indices=True)
             place[found] = entries
         return place
 

@@ -283,6 +283,11 @@ def check_format_version(found: object, newest: int, name: str) -> None:
         )
 
 
+def count_rules(rules: tuple[Rule, ...]) -> int:
+    """How many rules there are, at any depth."""
+    return sum(1 for _ in paths(rules))
+
+
 def paths(rules: tuple[Rule, ...], above: tuple[Rule, ...] = ()) -> Iterator[tuple[Rule, ...]]:
     """For each rule at any depth, parents first: a tuple of its ancestors and then itself."""
     for rule in rules:

@@ -11,7 +11,7 @@ import numpy as np
 from ruleagent.backtest.lists import log_counts
 from ruleagent.report import Json
 from ruleagent.rules.conditions import terms_in
-from ruleagent.rules.schema import RuleSet, condition_of
+from ruleagent.rules.schema import RuleSet, condition_of, count_rules
 from ruleagent.rules.signals.catalogue import write_term
 
 
@@ -20,7 +20,7 @@ def upgrade_summary(summary: Json, rules: RuleSet) -> None:
     _add_missing(summary, llm=None, accounts=None, gain_by_kind={}, windows=[])
     _add_missing(summary["data"]["split"], horizon=None, fell_back=False)
     _add_missing(summary["settings"], repeats=None, value=None, candidates=None)
-    if summary["format_version"] == 1 and len(summary["rules"]) < len(list(rules.walk())):
+    if summary["format_version"] == 1 and len(summary["rules"]) < count_rules(rules.rules):
         # Rules of format 1 may be read into one group, which their run did not measure.
         group = rules.rules[0].model_dump(mode="json", include={"id", "label", "when", "weight"})
         summary["rules"].insert(0, dict.fromkeys(summary["rules"][0]) | {"rows_decided": 0} | group)

@@ -20,7 +20,7 @@ from ruleagent.core.settings import ApplyOptions, Settings
 from ruleagent.logs.formats import frames
 from ruleagent.logs.formats.cells import as_text, null_unless, plain_array
 from ruleagent.logs.side_tables import TITLE, Titles
-from ruleagent.rules.schema import Columns, RuleSet, check_format_version
+from ruleagent.rules.schema import Columns, RuleSet, check_format_version, count_rules
 from ruleagent.runs.folder import check_destination, locked, new_folder
 from ruleagent.runs.migrations import upgrade_evidence, upgrade_summary
 from ruleagent.runs.recommender import Recommender, id_text
@@ -60,7 +60,7 @@ class Run:
         self.verdict = Verdict(self.summary["verdict"])
 
     def __repr__(self) -> str:
-        return f"<Run with {len(list(self.rules.walk()))} rule(s). {self.summary['sentence']}>"
+        return f"<Run with {count_rules(self.rules.rules)} rule(s). {self.summary['sentence']}>"
 
     def _repr_html_(self) -> str | None:
         """The report for a notebook, in an iframe so that neither's styles or scripts reach the other."""

@@ -10,6 +10,7 @@ from ruleagent.core.errors import InputError
 from ruleagent.rules import schema
 from ruleagent.rules.conditions import comparisons
 from ruleagent.rules.editing import is_account_policy
+from ruleagent.rules.reasons import heading
 from ruleagent.rules.schema import Rule, RuleSet, factors_of, is_bare_group
 from ruleagent.rules.signals.behaviour import ITEM_RECENCY, RECENCY, RECENT_SHARE
 from ruleagent.rules.signals.terms import Signal, Term, operands
@@ -57,7 +58,7 @@ class RuleDrift:
         }
 
     def __str__(self) -> str:
-        name = f"Rule {self._rule.id} {self._rule.label}".strip()
+        name = heading(self._rule)
         share = f"{self._now:.1%} of the pairs, against {self._before or 0:.1%}"
         if self._mean_before is None:
             return f"{name} covers {share} where it was found."
@@ -94,7 +95,7 @@ def _shifts_with_age(path: tuple[Rule, ...], share: float) -> tuple[set[int], se
     rule, term = path[-1], schema.term_of(path[-1])
     conditions = list(filter(None, map(schema.condition_of, path)))
     conditions += schema.conditions_in(rule.children) if is_bare_group(rule) else []
-    tests = [test for condition in conditions for test in comparisons(condition)]
+    tests = list(comparisons(*conditions))
 
     def ageing(term: Term) -> set[str]:
         return {operand.name for operand in operands(term) if isinstance(operand, Signal)} & _AGEING

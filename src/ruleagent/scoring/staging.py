@@ -154,7 +154,7 @@ class StagedLog(EventSource):
         )
         coverage = [table.coverage(events, log.usable) for table in self._sides]
         findings = find_faults(self._faults, matcher, log.usable)
-        misses = unmatched_values(self.needs.comparisons, events)
+        misses = unmatched_values(self.needs.comparisons, matcher)
         return _PieceSummary(len(events), findings, misses, log.unreadable_times(), log.notes, coverage)
 
 

@@ -14,7 +14,7 @@ from ruleagent.learning.learner import MAX_LEARNED_RULES, Learner
 from ruleagent.learning.writing import is_fittable, raised_to_power, with_factors
 from ruleagent.rules.conditions import join, parts_of
 from ruleagent.rules.editing import Tree, add_rule, update_by_id
-from ruleagent.rules.schema import NOISE_KINDS, Rule, condition_of, factors_of, paths
+from ruleagent.rules.schema import NOISE_KINDS, Rule, condition_of, count_rules, factors_of, paths
 from ruleagent.rules.signals.catalogue import FIT
 
 # A third round of growth seldom adds anything, and a large log cannot afford it.
@@ -98,7 +98,7 @@ class _ProposalSchedule:
     ) -> Generator[list[Proposal], None, Tree]:
         """Calls `fit` with the room left for rules, proposes the result, and returns the added rules."""
         before = self._in_force.rules
-        fixed = len(list(paths(self.learner.fixed_rules(before))))
+        fixed = count_rules(self.learner.fixed_rules(before))
         room = min(self.profile.max_rules - fixed, MAX_LEARNED_RULES)
         if room <= 0 or (fitted := fit(room)) is None:
             return ()
@@ -148,7 +148,7 @@ class _ProposalSchedule:
     def _spare_rules(self) -> Iterator[Proposal]:
         """Proposes standard rules that ALS did not need, as the model in use may."""
         in_force = self._in_force
-        has_room = len(list(paths(in_force.rules))) < self.profile.max_rules
+        has_room = count_rules(in_force.rules) < self.profile.max_rules
         for rule in self.learner.preset_rules(in_force.rules) if has_room else ():
             # An expert would know of every spare rule but that on `fit`.
             if not (self.recipe_only and rule.by == FIT.name):

@@ -26,6 +26,7 @@ from ruleagent.rules.schema import (
     Kind,
     Rule,
     condition_of,
+    count_rules,
     factors_of,
     own_conditions,
     paths,
@@ -301,7 +302,7 @@ class Drafter:
         narrows = all(
             change.only_renames or self._narrows(rule, change.former) for change, rule in made.items()
         )
-        fewer = len(list(paths(tree))) < len(list(paths(self.in_force)))
+        fewer = count_rules(tree) < count_rules(self.in_force)
         return Draft(tree, tuple(rules), tuple(changes), (), tuple(remarks), narrows or fewer)
 
     def _kind_to_give(self, rule: Rule, change: RuleChange) -> Kind:

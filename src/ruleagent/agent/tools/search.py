@@ -21,7 +21,7 @@ from ruleagent.learning.proposals import Assessor
 from ruleagent.learning.selection import strict_criterion
 from ruleagent.rules.editing import Tree, renumbered, update_by_id, without_factors, without_labels
 from ruleagent.rules.judgement import judge, weights_of
-from ruleagent.rules.schema import Rule, condition_of, paths
+from ruleagent.rules.schema import Rule, condition_of, count_rules, paths
 from ruleagent.rules.signals.terms import Column
 
 Result = dict[str, Any]
@@ -97,7 +97,7 @@ class ToolSearch:
             "hints": self._hints(without_labels(self.rules)),
             "trials": [self._summary_line(record) for record in reversed(self._records[-40:])],
             "budget": {
-                "room_for_rules": profile.max_rules - len(list(paths(self.rules))),
+                "room_for_rules": profile.max_rules - count_rules(self.rules),
                 "trials_so_far": self._tally.trials,
                 "next_pass_mark": self._pass_mark(self._tally.trials + 1),
             },
@@ -185,7 +185,7 @@ class ToolSearch:
             fewer = trials.in_force.with_rules(without_factors(draft.tree, {rule.id}), draft.halves)
             return effect.log_rank_gain if (effect := trials.effect(fewer, trials.in_force)) else -1
 
-        while len(list(paths(draft.tree))) > self._profile.max_rules:
+        while count_rules(draft.tree) > self._profile.max_rules:
             if not (among := [rule for rule in draft.tree if rule.id not in draft.ids and not rule.children]):
                 break
             gone = max(among, key=gain_without)

@@ -69,9 +69,7 @@ class Accounts:
 
 def find_accounts(inputs: Inputs, settings: Settings, reporter: Reporter) -> Accounts:
     """Runs the account detectors on the log and any validation file, and reports what they flag."""
-    log, pairs, user = inputs.log, inputs.pairs, inputs.log.rows.roles.user
-    if inputs.valid is not None:
-        pairs = Pairs(pairs.events.concat(inputs.valid.events(), inputs.valid.raw.name))
+    log, pairs, user = inputs.log, inputs.all_pairs, inputs.log.rows.roles.user
     ratings = find_rating_column(pairs.events, settings, log.raw.has_header)
     if user in ("ra_suspicion", "ra_flagged", "ra_kind", "ra_group"):
         raise InputError(f"The user column is called {user}, as a result is. Rename it.")

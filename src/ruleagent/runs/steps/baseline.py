@@ -17,7 +17,7 @@ from ruleagent.logs.arithmetic import derive_column, parse_formula
 from ruleagent.logs.events import Events, Pairs
 from ruleagent.models import model_for
 from ruleagent.rules.conditions import any_reads_losses, comparisons
-from ruleagent.rules.judgement import judge
+from ruleagent.rules.judgement import weights_of
 from ruleagent.rules.matching import PairMatcher, RowMatcher, require_types
 from ruleagent.rules.named_values import conditions_of
 from ruleagent.rules.parser import parse_condition
@@ -46,7 +46,7 @@ def require_usable_baseline(prepared: PreparedRun) -> None:
         for fold in (*split.tuning, *split.test):
             matcher, _ = match(fold.pairs)
             require_usable_rules(baseline.rules, matcher)
-            if not any(needs_model(test.term) for condition in conditions for test in comparisons(condition)):
+            if not any(needs_model(test.term) for test in comparisons(*conditions)):
                 _nonzero_weights(baseline, matcher)
 
 
@@ -93,7 +93,7 @@ def _baseline_matching(
 
 def _nonzero_weights(baseline: RuleSet, matcher: PairMatcher) -> Floats:
     """The baseline's weight for each pair. Refuses rules that make all of them 0."""
-    weights = judge(baseline.rules, matcher).weights
+    weights = weights_of(baseline.rules, matcher)
     if not weights.any():
         raise InputError("Its rules give every pair weight 0, which leaves nothing to train on.")
     return weights

@@ -93,7 +93,7 @@ def _redaction_evidence(prepared: PreparedRun, rules: Tree, train: PairMatcher) 
     conditions = conditions_in(rules)
     for text in filter(None, (settings.target, settings.keep, settings.candidates)):
         conditions.append(parse_condition(text, columns_only=text != settings.candidates))
-    tests = (test for whole in conditions for test in comparisons(whole) if names_a_rare_value(test, pairs))
+    tests = (test for test in comparisons(*conditions) if names_a_rare_value(test, pairs))
     rare = (column.name for test in tests for column in columns_of(test.term))
     private = [*private_columns(pairs, settings), *rare, *{SOURCE_FILE_COLUMN} & set(pairs.events.columns)]
     relabelled = paths(labelled(without_labels(rules), Vocabulary.of(train)))

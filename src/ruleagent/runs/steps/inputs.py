@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -52,6 +53,13 @@ class Inputs:
     # For a Spark frame: the users that were collected, and the others' rows if there are any.
     on_cluster: UserSample | None
     left_on_cluster: Any
+
+    @cached_property
+    def all_pairs(self) -> Pairs:
+        """The pairs of the log together with any validation file."""
+        if self.valid is None:
+            return self.pairs
+        return Pairs(self.pairs.events.concat(self.valid.events(), self.valid.raw.name))
 
     def describe(self) -> dict[str, Any]:
         """The log's counts, column roles and range of times, for the summary."""
@@ -135,7 +143,7 @@ def read_log(raw: RawTable, settings: Settings, rules: Sequence[RuleSet], sides:
     log = interpret(raw, settings, hints, sides=sides)
     events = log.rows if log.usable.any() else log.events()
     notes = require_types(own, events, log.usable)
-    notes += notes_on_unmatched(unmatched_values(conditions, events), events)
+    notes += notes_on_unmatched(unmatched_values(conditions, RowMatcher(events)), events)
     return replace(log, notes=(*log.notes, *notes))
 
 

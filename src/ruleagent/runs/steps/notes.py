@@ -13,7 +13,7 @@ from ruleagent.logs.values import Numbers
 from ruleagent.rules.conditions import Condition, comparisons, signals_in, terms_in
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.judgement import Judgement
-from ruleagent.rules.matching import PairMatcher
+from ruleagent.rules.matching import PairMatcher, RowMatcher
 from ruleagent.rules.named_values import notes_on_unmatched, suggest_target, unmatched_values
 from ruleagent.rules.schema import conditions_in
 from ruleagent.rules.signals.catalogue import BARE_NAMES, needs_model, write_term
@@ -135,7 +135,7 @@ def _notes_on_size(inputs: Inputs, split: Split) -> Iterator[str]:
 
 def notes_on_bare_columns(conditions: list[Condition], matcher: PairMatcher) -> Iterator[str]:
     """Warns of each column that a condition reads with no aggregate, though it varies within pairs."""
-    terms = [found.term for condition in conditions for found in comparisons(condition, within_events=False)]
+    terms = [found.term for found in comparisons(*conditions, within_events=False)]
     for term in dict.fromkeys(operand for whole in terms for operand in operands(whole)):
         if isinstance(term, Column) and matcher.signals.varies_within_pairs(term):
             name, numeric = write_term(term), isinstance(matcher.values(term), Numbers)
@@ -170,7 +170,8 @@ def notes_on_drift(searched: Judgement, final: Judgement, max_drop: float) -> li
 def require_matching_target(inputs: Inputs, as_typed: str | None) -> None:
     """Refuses a target that matches no pair, and says what values the log has instead."""
     if (target := inputs.objective.target) and inputs.on_target is not None and not inputs.on_target.any():
-        notes = notes_on_unmatched(unmatched_values([target], inputs.pairs.events), inputs.pairs.events)
+        events = inputs.pairs.events
+        notes = notes_on_unmatched(unmatched_values([target], RowMatcher(events)), events)
         values = (Message(note, " ") for note in notes or [_describe_values(target, inputs.matcher)])
         raise InputError(f"The target {as_typed!r} matches no pair. ", *values, "Loosen --target.")
 

@@ -112,8 +112,9 @@ class PlainModel:
         fit = partial(held_out_fit, pairs.interactions, reference.seed, self.workers)
         return PairMatcher(matcher.signals.with_model(losses, fit, prepared.accounts.signals.until(cutoff)))
 
-    def trials_on(self, folds: Sequence[Fold], prepared: PreparedRun) -> Trials:
+    def trials_on(self, folds: Sequence[Fold]) -> Trials:
         """The `Trials` that compare weightings with this model on these folds."""
+        prepared = self.prepared
         settings, tuning = prepared.settings, self.with_model_signals(prepared.split.tuning)
         plain, alpha = self.backbone.for_search, settings.eraser_alpha
         return Trials(

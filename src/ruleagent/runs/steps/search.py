@@ -31,7 +31,7 @@ from ruleagent.rules.editing import Tree, is_account_policy, renumbered, without
 from ruleagent.rules.judgement import judge
 from ruleagent.rules.labels import labelled
 from ruleagent.rules.matching import PairMatcher
-from ruleagent.rules.schema import Columns, RuleSet, conditions_in, is_bare_group, paths
+from ruleagent.rules.schema import Columns, RuleSet, conditions_in, count_rules, is_bare_group, paths
 from ruleagent.rules.signals.behaviour import ITEM_RECENCY, RECENT_SHARE
 from ruleagent.rules.signals.catalogue import FIT, needs_model
 from ruleagent.rules.signals.terms import Signal, column_of
@@ -91,7 +91,7 @@ class SearchContext:
             for number, fold in enumerate(folds):
                 key = stream_key(prepared.settings.seed, "fold users", number)
                 folds[number] = replace(fold, holdout=fold.holdout.sample_users(effort.fold_users, key))
-        trials = plain.trials_on(folds, prepared)
+        trials = plain.trials_on(folds)
         profile = _build_profile(prepared, trials)
         return cls(prepared, plain, trials, profile, Learner(trials, _search_space(split, profile, trials)))
 
@@ -114,7 +114,7 @@ class SearchContext:
             reporter=prepared.reporter,
             on_change=self._checkpoint_rules,
         )
-        if start and len(list(paths(self.learner.fixed_rules(found.rules)))) >= self.profile.max_rules:
+        if start and count_rules(self.learner.fixed_rules(found.rules)) >= self.profile.max_rules:
             prepared.reporter.note("The given rules leave no room for learned ones. Raise --max-rules.")
         return found
 

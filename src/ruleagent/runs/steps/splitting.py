@@ -14,7 +14,7 @@ from ruleagent.core.arrays import Ints, Mask
 from ruleagent.core.errors import InputError
 from ruleagent.core.random_streams import generator, stream_key
 from ruleagent.core.settings import DAY_IN_SECONDS, Settings, SplitKind, horizon_in_seconds
-from ruleagent.logs.events import Events, Pairs, positions
+from ruleagent.logs.events import Events, Pairs, pair_indices, positions
 from ruleagent.logs.splits import TEST, TRAIN, VALID, clusters_of, inner_splits, sample_users, split_events
 from ruleagent.logs.values import Numbers
 from ruleagent.rules.conditions import Condition
@@ -269,16 +269,14 @@ def _plan_windows(split: Split) -> Windows | None:
     sampled, objective = split.sample.pairs, split.objective
     events, data = sampled.events, sampled.interactions
     starts = events.known_times[sampled.first_event]
-    keys = data.users.astype(np.int64) * data.n_items + data.items
 
     def scored_users(period: Period) -> int:
         """Counts the users that a window would score, ignoring candidates and values, without its fold."""
         held = Pairs(_events_during(events, period))
-        users = positions(held.user_ids, sampled.user_ids)[held.interactions.users]
-        items = positions(held.item_ids, sampled.item_ids)[held.interactions.items]
+        pairs = pair_indices(held, sampled)
+        users, items = data.users[pairs], data.items[pairs]
         trained = starts <= period[0]
         known = np.isin(users, data.users[trained]) & np.isin(items, data.items[trained])
-        pairs = np.searchsorted(keys, users.astype(np.int64) * data.n_items + items)
         new = objective.repeats | ~trained[pairs]
         return len(np.unique(users[known & new & objective.on_target(PairMatcher(SignalTable(held)))]))
 
@@ -312,12 +310,10 @@ def _split_into_windows(split: Split, windows: Windows, flagging: Flagging) -> S
 def _split_once(split: Split, flagged: pa.Array | None) -> Split:
     """Fills a blank split with one validation fold and one test fold, cut from the log or given."""
     inputs, sample, seed = split.inputs, split.sample, split.settings.seed
-    events, everything = sample.pairs.events, inputs.pairs
+    events, everything = sample.pairs.events, inputs.all_pairs
     part = split_events(sample.pairs, split.kind, seed, valid=not inputs.valid, test=not inputs.test)
     if inputs.valid is not None:
-        valid, name = inputs.valid.events(), inputs.valid.raw.name
-        everything = Pairs(inputs.pairs.events.concat(valid, name))
-        events = events.concat(sample.restrict(valid), name)
+        events = events.concat(sample.restrict(inputs.valid.events()), inputs.valid.raw.name)
         part = np.append(part, np.full(len(events) - len(part), VALID))
     split = replace(split, all_pairs=everything, parts=part[: len(sample.pairs.events)], flagged=flagged)
     holds_all = (part != TEST).sum() == len(everything.events)

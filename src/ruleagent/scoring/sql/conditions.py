@@ -32,7 +32,6 @@ from ruleagent.scoring.sql.cells import finite
 
 # The step that reads the table of stored signals.
 _STORED = "ra_losses"
-# The column of a pair's fit in a table of stored signals, as saved tables name it; and its default.
 # Tables of stored signals hold `fit` under this name. A pair that has none gets the middle rank.
 FIT_COLUMN, NEUTRAL_FIT = "ra_evidence", 0.5
 

@@ -4,7 +4,6 @@ from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
 
-from ruleagent.core.errors import InputError
 from ruleagent.logs.arithmetic import Formula, parse_formula
 from ruleagent.logs.casts import Cast
 from ruleagent.logs.formats.column_names import match_case
@@ -44,7 +43,7 @@ class Requirements:
         """Collects the requirements of the rules, their `keep` and formulas, and any `further` conditions."""
         keep = None if rules.keep is None else parse_condition(rules.keep, columns_only=True)
         conditions = [*conditions_in(rules.rules), *([keep] if keep else []), *further]
-        found = [test for condition in conditions for test in comparisons(condition)]
+        found = list(comparisons(*conditions))
         # A formula that only the target used must not make its columns necessary.
         used, formulas = {column.name for test in found for column in columns_of(test.term)}, []
         for formula in map(parse_formula, reversed(rules.derive)):
@@ -84,9 +83,7 @@ class Requirements:
             return any(term.name not in OVER_EVENTS and term not in excused for term in signals_in([test]))
 
         return [
-            rule.id
-            for rule in self.rules.walk()
-            if any(looks_back(test) for condition in own_conditions(rule) for test in comparisons(condition))
+            rule.id for rule in self.rules.walk() if any(map(looks_back, comparisons(*own_conditions(rule))))
         ]
 
     def require(self, names: Collection[str], timed: bool) -> None:
@@ -95,7 +92,6 @@ class Requirements:
             if match_case(name, names) not in names:
                 raise catalogue.missing_column_error(name, names)
         for formula in self.formulas:
-            if formula.name in names:
-                raise InputError(f"--derive would replace the column {formula.name!r}. Choose a new name.")
+            formula.require_new_name(names)
         if self.time_signals and not timed:
             raise catalogue.missing_time_error(self.time_signals[0].name)
