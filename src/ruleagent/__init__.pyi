@@ -1,9 +1,11 @@
 # The public API. lazy_loader reads this file at run time, and takes only relative imports.
 from ._version import __version__ as __version__
+from .api.audit import Audit as Audit
+from .api.audit import accounts as accounts
+from .api.audit import audit as audit
 from .api.handover import Matrix as Matrix
 from .api.handover import to_matrix as to_matrix
 from .api.handover import to_recbole as to_recbole
-from .api.inspection import accounts as accounts
 from .api.inspection import inspect as inspect
 from .api.inspection import sample as sample
 from .api.production import apply as apply
@@ -23,6 +25,7 @@ from .core.own_model import TrainingData as TrainingData
 from .core.progress import Progress as Progress
 from .logs.shop import Shop as Shop
 from .logs.shop import simulate_shop as simulate_shop
+from .rules.schema import DropRule as DropRule
 from .rules.schema import Rule as Rule
 from .rules.schema import RuleSet as RuleSet
 from .runs.run import Run as Run

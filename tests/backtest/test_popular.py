@@ -39,7 +39,7 @@ def fashions(seed=0):
 
 def popularity_of(log, on_target=None, values=None):
     pairs = Pairs(log_of(log).events())
-    return ListBuilder(pairs, np.ones(len(pairs), bool), on_target, values)
+    return ListBuilder(pairs, on_target, values)
 
 
 def scores_of(lists, **settings):

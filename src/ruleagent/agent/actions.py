@@ -36,7 +36,7 @@ _FIRST_RULE = Rule(
     why="Pairs that keep a high loss disagree with the rest of the log, and so are likely noise.",
 )
 # The order of the rules in a rule file: those that mark noise come first.
-_ORDER_OF_KINDS = ("malicious", "noisy", "stale", "balance")
+_ORDER_OF_KINDS = ("malicious", "noisy", "weak", "stale", "balance")
 
 
 class Actions:

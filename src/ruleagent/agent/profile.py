@@ -65,8 +65,8 @@ class Profile:
             return "only weight 0 may be used"
         for path, fires in zip(judgement.paths, judgement.fires, strict=True):
             rule, most = path[-1], _most_noisy_share(_terms_of(path))
-            marks_noise = rule.kind in NOISE_KINDS and rule.weight is not None and rule.weight < NOISY_BELOW
-            if marks_noise and fires.mean() > most:
+            lowers = rule.weight is not None and rule.weight < NOISY_BELOW
+            if lowers and rule.kind in (*NOISE_KINDS, "weak") and fires.mean() > most:
                 return f"such signals may take at most {most:.0%} of the pairs below weight {NOISY_BELOW}"
         return next(filter(None, map(self.why_term_is_barred, _terms_of(judgement.rules))), None)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ruleagent.api.production import apply
+from ruleagent.core.arrays import Mask
 from ruleagent.core.settings import NOISY_BELOW
 from ruleagent.logs.shop import HIDDEN_KINDS, PLANTED_KINDS, Shop
 from ruleagent.runs.run import Run
@@ -20,18 +21,20 @@ class PlantedNoiseMatch:
     kind: str
     rows: int
     rule: str | None = None
-    # Of the rows to which that rule alone gives a weight below `NOISY_BELOW`.
+    # Of the rows that the rule drops, or to which it alone gives a weight below `NOISY_BELOW`.
     precision: float = 0.0
     recall: float = 0.0
 
 
 def match_planted_noise(shop: Shop, run: Run) -> list[PlantedNoiseMatch]:
     """For each kind of noise planted in `shop`, the run's rule with the highest precision times recall."""
-    covered = {}
+    deciding, covered = np.asarray(run.scores["ra_rule"]), dict[str, Mask]()
+    for dropping in run.rules.drop:
+        covered[f"drop {dropping.when}"] = deciding == dropping.id
     for rule in run.rules.rules:
-        alone = run.rules.model_copy(update={"rules": (rule,)})
+        alone = run.rules.model_copy(update={"drop": (), "rules": (rule,)})
         weights = np.asarray(apply(alone, shop.log, items=shop.items)["ra_weight"])
-        covered[f"{rule.id} {rule.when or rule.by or rule.label}"] = weights < NOISY_BELOW
+        covered[f"{rule.id} {rule.when or rule.by or rule.label} [{rule.kind}]"] = weights < NOISY_BELOW
     results = []
     for kind in PLANTED_KINDS if shop.items is None else (*PLANTED_KINDS, *HIDDEN_KINDS):
         planted = shop.truth.to_numpy(zero_copy_only=False) == kind

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_matrix, save_npz
 
-from ruleagent.core.arrays import Floats
+from ruleagent.core.arrays import Floats, Mask
 from ruleagent.core.errors import InputError
 from ruleagent.core.progress import Listener, Reporter
 from ruleagent.core.settings import ReadOptions, Settings
@@ -158,8 +158,8 @@ def _read_weighted_pairs(
     weights = None if given is None else to_values(parse_cells(plain_array(given), "point"))
     if not isinstance(weights, Numbers) or weights.missing.all():
         raise InputError(f"{raw.name} has no numbers under ra_weight. Pass a run, or the result of apply.")
-    # Skipped rows go first, as their cells need not be readable.
-    judged = np.flatnonzero(~weights.missing)
+    # Skipped rows go first, as their cells need not be readable. So do dropped ones, which are in no pair.
+    judged = np.flatnonzero(~weights.missing & ~_is_dropped(raw, weights))
     log = interpret(raw.take(judged), settings)
     pairs = Pairs(log.events())
     weights = weights.take(judged)
@@ -173,3 +173,10 @@ def _read_weighted_pairs(
     reporter.note(*log.notes)
     by_pair = pairs.latest(weights.values)
     return log, pairs, by_pair / by_pair[by_pair > 0].mean() if by_pair.any() else by_pair
+
+
+def _is_dropped(raw: RawTable, weights: Numbers) -> Mask:
+    """Marks the rows of a scored log that a drop rule took: they have an issue, and weight 0."""
+    if "ra_issue" not in raw.column_names:
+        return np.zeros(len(weights.values), bool)
+    return np.asarray(~to_values(plain_array(raw.cells["ra_issue"])).missing & (weights.values == 0))

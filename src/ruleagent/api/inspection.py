@@ -1,7 +1,6 @@
-"""The public functions that look at a log with no rules or training: `inspect`, `accounts`, `sample`."""
+"""The public functions that look at a log with no rules or training: `inspect` and `sample`."""
 
 import os
-from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
@@ -10,22 +9,20 @@ import yaml
 
 from ruleagent.core.errors import InputError, unredacted
 from ruleagent.core.progress import Listener, Reporter
-from ruleagent.core.settings import AccountOptions, LogOptions, SampleOptions, Settings
+from ruleagent.core.settings import LogOptions, SampleOptions, Settings
 from ruleagent.logs.events import Pairs
 from ruleagent.logs.formats import frames
-from ruleagent.logs.formats.reading import Source, read_table, source_files
+from ruleagent.logs.formats.reading import Source, read_table
 from ruleagent.logs.formats.writing import (
-    check_file_destination,
+    checked_destination,
     is_parquet,
-    with_formulas_escaped,
     write_file,
 )
 from ruleagent.logs.side_tables import side_sources
 from ruleagent.report.wording import html_table
 from ruleagent.rules.signals.catalogue import write_term
-from ruleagent.runs.rows import account_table
 from ruleagent.runs.steps.inputs import read_inputs, read_log, row_filter
-from ruleagent.runs.steps.notes import describe_inputs, notes_on_inputs, notes_on_reading
+from ruleagent.runs.steps.notes import notes_on_inputs
 from ruleagent.runs.steps.splitting import split_inputs
 
 
@@ -100,50 +97,6 @@ def inspection_lines(report: dict[str, Any]) -> list[tuple[str, str]]:
     return lines + [("Not used", f"{name}: {why}") for name, why in report["unused_columns"].items()]
 
 
-def accounts(
-    log: Source,
-    *,
-    items: Source = None,
-    users: Source = None,
-    out: str | os.PathLike[str] | None = None,
-    overwrite: bool = False,
-    progress: Listener | None = None,
-    **options: Unpack[AccountOptions],
-) -> Any:
-    """Find bots, crawlers and rings, each judged against the log's own accounts. Nothing is trained.
-
-    Args:
-        log: A path, or a pandas, Polars or Arrow table. Times and ratings are used if it has them.
-        items: A table of items, whose titles then stand in reasons. Its columns serve `keep`.
-        users: A table of users, for `keep`.
-        out: A `.parquet`, `.csv` or `.tsv` file to write as well. In text, an apostrophe goes before a cell
-            that a spreadsheet would run as a formula.
-        overwrite: Replace that file if it exists.
-        progress: Called with a `Progress` as the work goes on.
-        **options: The command's flags, with underscores, such as `rating_col`, `keep` and `user_col`.
-
-    Returns:
-        A row for each account, the most suspicious first, with its ID, `ra_suspicion`, `ra_flagged`,
-        `ra_kind`, `ra_group` and `ra_reason`. It is a pandas or Polars frame if the log was. Otherwise it
-        stands in for an Arrow table, which `pyarrow.table` takes out of it.
-    """
-    # It loads SciPy and Numba, which `inspect` does without.
-    from ruleagent.runs.steps.accounts import find_accounts
-
-    settings, reporter = Settings.from_options(options, AccountOptions), Reporter(progress)
-    if frames.is_spark(log):
-        raise InputError("Accounts are compared in memory. Pass the Spark frame's toArrow(), or its files.")
-    file = _checked_destination(out, overwrite, log, items, users)
-    reporter.tell("doing", "Reading the log")
-    read = read_inputs(log, settings, sides=side_sources(items, users))
-    reporter.tell("result", describe_inputs(read))
-    reporter.note(*notes_on_reading(read.log))
-    table = find_accounts(read, settings, reporter).table
-    if file is not None:
-        write_file([table if is_parquet(file.name) else with_formulas_escaped(table)], file)
-    return account_table(read.log.raw.frame, table)
-
-
 def sample(
     log: Source,
     *,
@@ -173,7 +126,7 @@ def sample(
     if top_users < 1:
         raise InputError(f"Cannot take {top_users} users. Ask for 1 or more.")
     settings = Settings.from_options(options, SampleOptions)
-    file = _checked_destination(out, overwrite, log, items, users)
+    file = checked_destination(out, overwrite, log, items, users)
     read, reporter = read_log(read_table(log), settings, (), side_sources(items, users)), Reporter(progress)
     reporter.note(*read.notes)
     read = row_filter(read, settings.keep)(read)
@@ -185,13 +138,3 @@ def sample(
         table = typed if is_parquet(file.name) else read.raw.cells
         reporter.note(*write_file([table.filter(chosen)], file))
     return frames.to_extended_frame(read.raw.frame, typed, [], chosen)
-
-
-def _checked_destination(out: str | os.PathLike[str] | None, overwrite: bool, *inputs: Source) -> Path | None:
-    """`out` as a path, once it is known that a table may be written there without losing an input."""
-    if out is None:
-        return None
-    file = Path(out).expanduser()
-    is_parquet(file.name)
-    check_file_destination(file, overwrite, [path for source in inputs for path in source_files(source)])
-    return file

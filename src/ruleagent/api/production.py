@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Iterable
 from datetime import date
-from pathlib import Path
 from typing import Any, Unpack
 
 import pyarrow as pa
@@ -13,16 +12,16 @@ from ruleagent.core.errors import DriftError, DriftWarning, InputError
 from ruleagent.core.progress import Listener, Reporter
 from ruleagent.core.settings import DEFAULT_SIGNALS_TABLE, DEFAULT_TABLE, ApplyOptions, JoinOptions, Settings
 from ruleagent.logs.formats import frames
-from ruleagent.logs.formats.reading import Source, source_files
-from ruleagent.logs.formats.writing import check_file_destination, is_parquet, write_file
+from ruleagent.logs.formats.reading import Source
+from ruleagent.logs.formats.writing import checked_destination, is_parquet, write_file
 from ruleagent.logs.inference import RESULT_COLUMNS
 from ruleagent.logs.side_tables import side_sources
 from ruleagent.logs.times import iso_microseconds
-from ruleagent.rules.editing import freeze_percentiles, without_model_rules
+from ruleagent.rules.editing import freeze_percentiles, with_accounts_dropped, without_model_rules
 from ruleagent.rules.schema import Rules, RuleSet, rule_set_of
 from ruleagent.rules.signals.behaviour import DATED
 from ruleagent.rules.signals.catalogue import FIT
-from ruleagent.scoring.drift import RuleDrift, require_drift_baseline
+from ruleagent.scoring.drift import Drift, require_drift_baseline
 from ruleagent.scoring.local import apply_locally
 from ruleagent.scoring.spark import SparkScorer
 from ruleagent.scoring.sql.export import TableNames, export_query
@@ -47,11 +46,12 @@ def apply(
     progress: Listener | None = None,
     **options: Unpack[ApplyOptions],
 ) -> Any:
-    """Give every row of a log its `ra_confidence`, `ra_weight`, `ra_rule` and `ra_reason`, with no search.
+    """Give every row of a log its `ra_confidence`, `ra_weight`, `ra_rule`, `ra_reason` and `ra_issue`.
 
-    Rows come back in their order. On a run's own log the weights are that run's, apart from a language
-    model's reviews of single pairs; if the run had a `valid` file, pass it as `history`. A missing column is
-    named before any work starts. A value in a rule that no cell holds gets a note, with the nearest values.
+    Rows come back in their order, and one that a drop rule takes has weight 0. On a run's own log the weights
+    are that run's, apart from a language model's reviews of single pairs; if the run had a `valid` file, pass
+    it as `history`. A missing column is named before any work starts. A value in a rule that no cell holds
+    gets a note, with the nearest values.
 
     Rules on columns and behaviour run out of core, with 1 GB of working memory a thread and the rest in
     `TMPDIR`. Only xlsx, JSON arrays, packed Parquet and side tables are read whole.
@@ -114,7 +114,10 @@ def apply(
             "No rule reads loss history or fit, or suspects accounts, so there are no signals to write. "
             "Leave out --signals-out."
         )
-    file, signals_file = _checked_paths([out, signals_out], [log, history, rules, items, users], overwrite)
+    inputs = (log, history, rules, items, users)
+    file, signals_file = (checked_destination(path, overwrite, *inputs) for path in (out, signals_out))
+    if file and signals_file and file.resolve() == signals_file.resolve():
+        raise InputError("--out and --signals-out name one file. Give each its own.")
 
     typed = file is None or is_parquet(file.name)
     with apply_locally(wanted, log, history, sides, settings, typed, reporter, now) as result:
@@ -149,7 +152,8 @@ def export(
 ) -> str:
     """Write one SQL query that computes the signals, and gives each row its `ra_weight` and `ra_rule`.
 
-    Whatever was assumed or left out is said in the query's opening comment, and to `progress`.
+    With drop rules, it gives `ra_issue` too. Whatever was assumed or left out is said in the query's opening
+    comment, and to `progress`.
 
     The query reads the log as follows.
 
@@ -208,12 +212,12 @@ def _prepare_rules(
     source: Rules, as_of: str | date | None, freeze: bool, omit_loss_rules: bool
 ) -> tuple[RuleSet, int | None, list[str]]:
     """The rules as these options change them, `as_of` in microseconds since 1970, and notes for the user."""
-    rules, now, notes = rule_set_of(source), None, []
+    rules, now, notes = with_accounts_dropped(rule_set_of(source)), None, []
     if omit_loss_rules:
         needs = Requirements.of(rules)
         model = "a trained model" if FIT in needs.model_signals else "loss history"
         causes = [model] if needs.model_signals else []
-        causes += ["comparing accounts"] * (needs.stored_signals != needs.model_signals)
+        causes += ["comparing accounts"] * bool(needs.account_signals)
         rules, omitted = without_model_rules(rules)
         if omitted:
             notes.append(f"Left out, as they rest on {' or '.join(causes)}: rule(s) {', '.join(omitted)}.")
@@ -227,22 +231,7 @@ def _prepare_rules(
     return rules, now, notes
 
 
-def _checked_paths(
-    outs: list[str | os.PathLike[str] | None], sources: list[Source], overwrite: bool
-) -> list[Path | None]:
-    """Each of `outs` as a path, once it is known that tables may be written there with no input lost."""
-    inputs = [file for source in sources for file in source_files(source)]
-    files = [None if out is None else Path(out).expanduser() for out in outs]
-    named = [file for file in files if file is not None]
-    if len({file.resolve() for file in named}) < len(named):
-        raise InputError("--out and --signals-out name one file. Give each its own.")
-    for file in named:
-        is_parquet(file.name)
-        check_file_destination(file, overwrite, inputs)
-    return files
-
-
-def _report_drift(shares: Iterable[RuleDrift], fail: bool, outcome: Any) -> None:
+def _report_drift(shares: Iterable[Drift], fail: bool, outcome: Any) -> None:
     """Warns if any rule's effect has drifted, or with `fail` raises a `DriftError` that holds `outcome`."""
     if message := " ".join(str(share) for share in shares if share.drifted):
         if fail:

@@ -1,1 +1,1 @@
-"""Detection of bots, crawlers and shilling rings among a log's accounts: one file a detector."""
+"""The audit of a log: one file a check, for dirty rows and for accounts that do not belong."""

@@ -13,7 +13,7 @@ from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.core.errors import InputError, no_such_column
 from ruleagent.core.settings import NO_COLUMN, Settings
 from ruleagent.logs.events import Events, Interactions, Pairs
-from ruleagent.logs.formats.column_names import normalize_name
+from ruleagent.logs.formats.column_names import match_case, normalize_name
 from ruleagent.logs.times import DAY
 from ruleagent.logs.values import Numbers
 
@@ -21,6 +21,10 @@ from ruleagent.logs.values import Numbers
 HABIT = 0.1
 # Nobody takes two separate actions this close together.
 _SIMULTANEOUS = SECOND // 2
+# No import or script pauses for longer. A run of fewer actions is no sign of one.
+LONGEST_BURST_PAUSE, _SHORT_RUN = 20 * SECOND, 5
+# An account with so many items outside such runs, and some at another time, is a person's.
+_LEAST_OWN_ITEMS, _OTHER_TIME = 3, 3 * HOUR
 # Hits are this share of the catalogue, by popularity, with more than so many accounts. Anyone has those.
 _HIT_SHARE, _LEAST_HIT_COUNT = 0.05, 10
 # Ratings beyond this quantile at either end are codes, such as 99 for none.
@@ -49,7 +53,7 @@ class Timelines:
         if len(np.unique(users[together & ~repeats])) >= max(HABIT * data.n_users, 2):
             repeats |= together
         self.users, self.items, self.times = users[~repeats], data.items[of_event[~repeats]], times[~repeats]
-        self.n_users = data.n_users
+        self.n_users, self._items_of_user = data.n_users, np.diff(data.offsets)
 
     @cached_property
     def gaps(self) -> Ints:
@@ -64,6 +68,15 @@ class Timelines:
         unit = next(units, 1 if len(gaps) else DAY)
         finer = np.bincount(self.users[self.gaps % unit != 0], minlength=self.n_users) > 0
         return np.where(finer, SECOND if unit > SECOND else 1, unit)
+
+    def has_a_life(self, user: int, pause: float) -> bool:
+        """Whether an account also acts as people do, away from its runs with no longer pause than this."""
+        times = self.times[slice(*np.searchsorted(self.users, [user, user + 1]))]
+        run_of = np.cumsum(np.diff(times, prepend=times[0]) > pause)
+        sizes = np.bincount(run_of)
+        own, longest = sizes[run_of] < _SHORT_RUN, times[run_of == sizes.argmax()]
+        enough = max(own.sum(), self._items_of_user[user] - (~own).sum()) >= _LEAST_OWN_ITEMS
+        return bool(enough and (np.abs(times[own] - longest[0]) > _OTHER_TIME).any())
 
     def lowest_run(self, length: int, measure: Callable[[int, Ints], Floats]) -> tuple[Floats, Ints]:
         """Each account's lowest `measure(length, start)` of a run, or infinity, and where that run starts."""
@@ -132,7 +145,7 @@ class Activity:
     @cached_property
     def ratings(self) -> Floats | None:
         """Each pair's latest rating, if the log has ratings. NaN for none, or for a stray code such as 99."""
-        values = self.pairs.events.columns[self.rating_column] if self.rating_column else None
+        values = self.pairs.events.column(self.rating_column) if self.rating_column else None
         if not isinstance(values, Numbers):
             return None
         ratings = self.pairs.latest(values.values)
@@ -158,7 +171,7 @@ def find_rating_column(events: Events, settings: Settings, has_header: bool) -> 
     if (name := settings.rating_col) == NO_COLUMN:
         return None
     if name is not None:
-        if name not in events.columns:
+        if (name := match_case(name, events.columns)) not in events.columns:
             raise no_such_column(name, events.columns)
         if isinstance(events.columns[name], Numbers):
             return name

@@ -3,9 +3,10 @@
 import numpy as np
 import pyarrow.compute as pc
 
-from ruleagent.auditing.activity import Activity, pair_indices
+from ruleagent.auditing.activity import LONGEST_BURST_PAUSE, Activity, pair_indices
 from ruleagent.auditing.detection import Detection
 from ruleagent.core.arrays import Floats, Ints, Mask
+from ruleagent.logs.times import DAY
 
 # Fewer items are too small a sample: to flag random picks, to show the usual bias, and to flag a walk.
 _LEAST_ITEMS, _LEAST_FOR_PEERS, _LEAST_FOR_WALK = 50, 20, 100
@@ -19,6 +20,10 @@ _MOST_PAIRS_TO_COMPARE = 20_000
 _WALK_SHARE, _SERIES_SHARE = 0.9, 0.4
 # In a small catalogue, over this share of accounts have half of it, and this many times more a quarter.
 _RARE, _ON_THE_WAY = 0.01, 1.5
+# With more items than this to each action, an account fills baskets. A crawler fetches one at a time.
+_MOST_ITEMS_AT_ONCE = 4
+# An account meets the target if its pairs do at this share of the log's rate.
+_MEETS_TARGET = 0.5
 
 
 def detect(activity: Activity) -> Detection:
@@ -43,7 +48,31 @@ def detect(activity: Activity) -> Detection:
             f"{sizes[user]:,} items, {consecutive[user]:.0%} of them with the next ID as well, "
             f"against {of_others[user]:.0%} for their other accounts"
         )
-    return Detection(np.maximum(strength, walks * sizes / _LEAST_FOR_WALK), reasons)
+    found = Detection(np.maximum(strength, walks * sizes / _LEAST_FOR_WALK), reasons)
+    return _sparing_people(found, activity) if reasons and activity.times is not None else found
+
+
+def _sparing_people(found: Detection, activity: Activity) -> Detection:
+    """Spares the accounts that took their items in a few baskets, or most of them in one import."""
+    timelines, offsets, times = activity.timelines, activity.by_user.offsets, activity.times
+    assert times is not None
+    in_baskets = activity.user_degrees > _MOST_ITEMS_AT_ONCE * np.bincount(timelines.users)
+    buyers = [user for user in found.reasons if in_baskets[user] and timelines.resolutions[user] < DAY]
+    found = found.sparing(buyers, "it took them in a few baskets, as a buyer does")
+
+    def imported(user: int) -> bool:
+        pauses = np.diff(np.sort(times[offsets[user] : offsets[user + 1]]))
+        longest = np.bincount(np.cumsum(pauses > LONGEST_BURST_PAUSE)).max()
+        return bool(2 * longest > len(pauses)) and timelines.has_a_life(user, LONGEST_BURST_PAUSE)
+
+    return found.sparing(list(filter(imported, found.reasons)), "most came in one burst, as in an import")
+
+
+def sparing_customers(found: Detection, activity: Activity, on_target: Mask) -> Detection:
+    """Spares the accounts that meet the target about as often as others do. A crawler buys nothing."""
+    rates = np.bincount(activity.by_user.users, on_target) / activity.user_degrees
+    customers = [user for user in found.reasons if rates[user] >= _MEETS_TARGET * on_target.mean() > 0]
+    return found.sparing(customers, "it buys, or meets the target, as others do")
 
 
 def _popularity_blindness(activity: Activity) -> tuple[Floats, Floats]:

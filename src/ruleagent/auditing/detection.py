@@ -1,35 +1,19 @@
-"""The kinds of suspicious account, and the result that every detector returns."""
+"""The result that every account detector returns, and the units of time that they speak in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.logs.times import DAY
 from ruleagent.logs.values import format_number, round_significant
+from ruleagent.rules.signals.accounts import FLAG_THRESHOLD
 
 SECOND = 1_000_000
 MINUTE, HOUR = 60 * SECOND, 3600 * SECOND
 _UNITS = {"year": 365 * DAY, "day": DAY, "hour": HOUR, "minute": MINUTE, "second": SECOND}
-# The middle of the scale of suspicion. Just under 1 keeps an unflagged account's below it.
-FLAG_THRESHOLD, _MOST_UNFLAGGED_STRENGTH = 0.5, 0.99
-
-
-@dataclass(frozen=True)
-class AccountKind:
-    """A kind of suspicious account: `does` follows "the account", and `words` a number of flagged ones."""
-
-    does: str
-    words: str
-    needs_times: bool = False
-
-
-KINDS = {
-    "speed": AccountKind("acts at an inhuman speed", "for speed", needs_times=True),
-    "regularity": AccountKind("acts by the clock", "for regularity", needs_times=True),
-    "ring": AccountKind("pushes obscure items with a group", "for being in a ring"),
-    "crawler": AccountKind("crawls the catalogue", "for crawling"),
-}
+# Just under 1 keeps an unflagged account's suspicion below the threshold.
+_MOST_UNFLAGGED_STRENGTH = 0.99
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +26,14 @@ class Detection:
     reasons: dict[int, str]
     # Each group's accounts, the strongest first.
     groups: tuple[Ints, ...] = ()
+    # By account: the reasons of those that stand out, but have an innocent explanation.
+    unusual: dict[int, str] = field(default_factory=dict)
+
+    def sparing(self, users: list[int], why: str) -> "Detection":
+        """The same result, in which these flagged accounts are only unusual, for this reason."""
+        unusual = {user: f"{self.reasons[user]}; but {why}" for user in users}
+        reasons = {user: reason for user, reason in self.reasons.items() if user not in unusual}
+        return replace(self, reasons=reasons, unusual=self.unusual | unusual)
 
     @property
     def suspicion(self) -> Floats:

@@ -1,46 +1,62 @@
-"""Summaries of a table of accounts for display: counts, a headline, and a line for each finding."""
+"""An audit and a table of accounts for display: counts, headlines, and a line for each flagged group."""
 
 from collections import Counter
 from typing import Any
 
 import pyarrow as pa
 
-from ruleagent.auditing.detection import KINDS
+from ruleagent.rules.signals.accounts import KINDS
 
 # More would crowd the line of a group.
 _IDS_SHOWN = 3
 HEADINGS = ("Kind", "Accounts", "Suspicion", "Evidence")
 
 
+def audit_headline(audit: dict[str, Any]) -> str:
+    """One sentence on how many of a log's rows the audit names, and for what."""
+    rows, by_issue = audit["rows"], Counter[str]()
+    for finding in audit["findings"]:
+        by_issue[finding["issue"].replace("_", " ")] += finding["rows"]
+    if not (named := by_issue.total()):
+        return f"The audit names none of the {rows:,} rows."
+    kinds = ", ".join(f"{issue} {count:,}" for issue, count in by_issue.most_common() if count)
+    return f"The audit names {named:,} of the {rows:,} rows ({named / rows:.1%}): {kinds}."
+
+
 def count_accounts(accounts: pa.Table) -> dict[str, Any]:
-    """The numbers of accounts, of flagged ones in all and by kind, and of groups. It holds no ID."""
+    """The numbers of accounts, of flagged ones in all and by kind, of groups, and of unusual ones."""
     kinds = Counter(accounts["ra_kind"].drop_null().to_pylist())
     return {
         "accounts": len(accounts),
         "flagged": kinds.total(),
         "by_kind": {name: kinds[name] for name in KINDS if name in kinds},
         "groups": len(accounts["ra_group"].drop_null().unique()),
+        "unusual": len(accounts["ra_reason"].drop_null()) - kinds.total(),
     }
 
 
 def headline(counts: dict[str, Any]) -> str:
-    """One sentence on how many accounts are flagged, and for what."""
+    """A line on how many accounts are flagged, and for what."""
+    unusual = f" {counts['unusual']:,} stand out, but are only unusual." * bool(counts["unusual"])
     if not counts["flagged"]:
-        return f"None of the {counts['accounts']:,} accounts is flagged."
+        return f"None of the {counts['accounts']:,} accounts is flagged.{unusual}"
     kinds = ", ".join(f"{count:,} {KINDS[name].words}" for name, count in counts["by_kind"].items())
     verb = "is" if counts["flagged"] == 1 else "are"
-    return f"{counts['flagged']:,} of the {counts['accounts']:,} accounts {verb} flagged: {kinds}."
+    return f"{counts['flagged']:,} of the {counts['accounts']:,} accounts {verb} flagged: {kinds}.{unusual}"
 
 
 def finding_lines(accounts: pa.Table, most: int) -> tuple[list[list[str]], int]:
     """Up to `most` lines, each for a flagged group or lone account, and how many accounts they leave out.
 
-    A line has a cell for each of `HEADINGS`. The kinds take turns, so that none crowds out another.
+    A line has a cell for each of `HEADINGS`. The kinds take turns, so that none crowds out another. Accounts
+    that are only unusual are one more kind.
     """
-    flagged, name = accounts.filter(accounts["ra_flagged"]), accounts.column_names[0]
+    flagged, name = accounts.filter(accounts["ra_reason"].is_valid()), accounts.column_names[0]
     findings: dict[object, list[dict[str, Any]]] = {}
     for place, row in enumerate(flagged.to_pylist()):
-        findings.setdefault(row["ra_group"] or place, []).append(row)
+        findings.setdefault(row["ra_group"] or (place if row["ra_flagged"] else row["ra_reason"]), []).append(
+            row
+        )
     seen, turns = Counter[str](), []
     for place, rows in enumerate(findings.values()):
         seen[kind := "group" if rows[0]["ra_group"] else rows[0]["ra_kind"]] += 1
@@ -55,5 +71,5 @@ def _finding_line(rows: list[dict[str, Any]], id_name: str) -> list[str]:
     more = f" and {len(rows) - _IDS_SHOWN:,} more" * (len(rows) > _IDS_SHOWN)
     # A member may have reasons of its own as well.
     plainest = min(rows, key=lambda row: len(row["ra_reason"]))
-    kind = plainest["ra_group"] or plainest["ra_kind"]
+    kind = plainest["ra_group"] or plainest["ra_kind"] or "unusual"
     return [kind, ids + more, f"{plainest['ra_suspicion']:.2f}", plainest["ra_reason"]]

@@ -111,6 +111,11 @@ class _Candidate:
         self.conduct, self.rating = burst.evidence + fillers.evidence, rating.evidence
         # Whether most of its items have no other account.
         self.exclusive = bool(np.median(block.outsiders) == 0)
+        # Then only these signs tell a ring from a class, and with no other items it could sway nobody.
+        telling = max(fillers.evidence, rating.evidence) >= _NOTABLE and len(block.fillers) >= len(
+            block.members
+        )
+        self.is_cohort = self.exclusive and not telling
         notable = (sign.words for sign in (burst, rating, fillers, unrelated) if sign.evidence >= _NOTABLE)
         self.reason = "; ".join((_describe_block(block), *notable))
 
@@ -124,16 +129,19 @@ def detect(activity: Activity) -> Detection:
     surprise = surprise + (evidence - _LEAST_EVIDENCE).clip(0) / 2
     strengths = np.minimum(surprise / _LEAST_SURPRISE, evidence / _LEAST_EVIDENCE)
     strength, reasons, rings = np.zeros(activity.by_user.n_users), dict[int, str](), list[Ints]()
+    cohorts = dict[int, str]()
     for place in np.argsort(-strengths, kind="stable"):
         members = candidates[place].members
         new = members[strength[members] < 1]
         # Otherwise it is another view of a stronger block.
         if 2 * len(new) > len(members):
             strength[new] = np.maximum(strength[new], strengths[place])
-            if strengths[place] >= 1:
+            if strengths[place] >= 1 and candidates[place].is_cohort:
+                cohorts |= dict.fromkeys(new.tolist(), f"{candidates[place].reason}; but so would a class")
+            elif strengths[place] >= 1:
                 reasons |= dict.fromkeys(new.tolist(), candidates[place].reason)
                 rings.append(new)
-    return Detection(strength, reasons, tuple(rings))
+    return Detection(strength, reasons, tuple(rings), cohorts)
 
 
 def _net_evidence(candidates: list[_Candidate]) -> Floats:

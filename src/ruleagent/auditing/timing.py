@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from scipy.ndimage import maximum_filter1d
 
-from ruleagent.auditing.activity import HABIT, Activity, Timelines
+from ruleagent.auditing.activity import HABIT, LONGEST_BURST_PAUSE, Activity, Timelines
 from ruleagent.auditing.detection import HOUR, MINUTE, SECOND, Detection, format_duration
 from ruleagent.core.arrays import Floats, Ints, Mask
 
@@ -24,6 +24,11 @@ _LONGEST_GAP = 2 * HOUR
 _SHORT_RUN, _SHORT_SPREAD = 5, 0.1
 # Outliers need a sparse stretch above them, up to this multiple of their value.
 _VALLEY_RATIO = 1.5
+# A person's own actions lie further apart than this multiple of a flagged run's pauses.
+_SLOWER = 3
+# So many actions with no longer pause are beyond any person, whatever the log's other accounts do.
+_INHUMAN_RUN, _INHUMAN_PAUSE = 30, SECOND
+_ONLY_A_BURST = "it acts as people do at other times, so that was an import or a script"
 
 
 def detect_speed(activity: Activity) -> Detection:
@@ -31,7 +36,7 @@ def detect_speed(activity: Activity) -> Detection:
     timelines = activity.timelines
     pauses = np.where(timelines.gaps == 0, timelines.resolutions[timelines.users], timelines.gaps)
     resolution = float(np.median(timelines.resolutions).clip(max=SECOND))
-    strength, reasons = np.zeros(timelines.n_users), {}
+    strength, reasons, paces, inhuman = np.zeros(timelines.n_users), {}, {}, list[int]()
     for length in _RUN_LENGTHS:
         longest, starts = timelines.lowest_run(length, partial(_longest_gap, pauses))
         limit = min(_HUMAN_PAUSE * (length + 1), MINUTE)
@@ -46,13 +51,25 @@ def detect_speed(activity: Activity) -> Detection:
             what = "items" if items == length else f"actions on {items} item{'s' * (items > 1)}"
             pace = f"in {format_duration(span)}, with no pause over {format_duration(longest[user])}"
             reasons[user] = f"{length} {what} {pace if span else 'at once'}; {others}"
-    return Detection(strength, reasons)
+            paces[user] = longest[user]
+        inhuman += np.flatnonzero(longest <= _INHUMAN_PAUSE).tolist() if length == _INHUMAN_RUN else []
+    common = (
+        f"{_INHUMAN_RUN} actions with no pause over a second; but many of the log's accounts are as quick"
+    )
+    found = Detection(strength, reasons, unusual=dict.fromkeys(set(inhuman) - set(reasons), common))
+    return _sparing_imports(found, timelines, paces)
+
+
+def _sparing_imports(found: Detection, timelines: Timelines, paces: dict[int, float]) -> Detection:
+    """Spares the accounts of people whose flagged run, with pauses of `paces`, was only an episode."""
+    people = [user for user, pause in paces.items() if timelines.has_a_life(user, _SLOWER * pause)]
+    return found.sparing(people, _ONLY_A_BURST)
 
 
 def detect_regularity(activity: Activity) -> Detection:
     """Flags the accounts with a long run of actions at nearly equal gaps, other than those of autoplay."""
     timelines = activity.timelines
-    strength, reasons = np.zeros(timelines.n_users), {}
+    strength, reasons, paces = np.zeros(timelines.n_users), {}, dict[int, float]()
     low, high = _autoplay_gaps(timelines)
     for length, human in _HUMAN_SPREAD.items():
         spread, starts = timelines.lowest_run(length, partial(_gap_spread, timelines))
@@ -67,7 +84,8 @@ def detect_regularity(activity: Activity) -> Detection:
             leeway = f"give or take {format_duration(np.ptp(gaps) / 2)}" if np.ptp(gaps) else "exactly"
             pace = format_duration(gaps.mean())
             reasons[user] = f"{length} actions in a row, one every {pace}, {leeway}; {others}"
-    return Detection(strength, reasons)
+            paces |= {user: float(gaps.max())} if gaps.max() <= LONGEST_BURST_PAUSE else {}
+    return _sparing_imports(Detection(strength, reasons), timelines, paces)
 
 
 def _mean_gap(timelines: Timelines, length: int, starts: Ints) -> Floats:
@@ -106,6 +124,11 @@ def _low_outliers(values: Floats, limit: float, times_usual: int, tick: float = 
     # Where hardly any account has a run, theirs are not the usual ones.
     overall = np.quantile(values, 0.01, method="higher")
     usual = float(max(np.quantile(finite, 0.25), overall)) if len(finite) else np.inf
+    # Where a void that wide parts them from a larger crowd, they may be more than a quarter.
+    ranked = ordered[: len(finite)]
+    voids = np.flatnonzero((ranked[1:] > times_usual * ranked[:-1]) & (ranked[:-1] < limit))
+    for last in voids[2 * (voids + 1) <= len(finite)][-1:]:
+        usual = max(usual, float(np.quantile(ranked[last + 1 :], 0.25)))
     threshold = min(limit, usual / times_usual)
     low = np.unique(ordered[ordered < threshold])
     up_to = np.searchsorted(ordered, low, "right")

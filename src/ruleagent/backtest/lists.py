@@ -91,10 +91,9 @@ class ChosenList:
 
 @dataclass(frozen=True, eq=False)
 class ListBuilder:
-    """Builds popular, trending and buy-again lists from training pairs. Only `kept` pairs are counted."""
+    """Builds popular, trending and buy-again lists from training pairs."""
 
     pairs: Pairs
-    kept: Mask
     on_target: Mask | None = None
     values: Floats | None = None
 
@@ -151,9 +150,9 @@ class ListBuilder:
 
     def _pair_counts(self, settings: ListSettings) -> Floats:
         """What each pair adds to its item's count: 1, its value, or 0 if it is not counted."""
-        counted = self.kept
+        counted = np.ones(len(self.pairs), bool)
         if self.on_target is not None and settings.counted != "all pairs":
-            counted = counted & self.on_target
+            counted = self.on_target
         if self.values is None or settings.counted != "value":
             return counted.astype(float)
         return np.where(counted & (self.values > 0), self.values, 0)

@@ -88,8 +88,8 @@ def verdict_sentence(
     if best == "plain":
         opening = "No alternative did better than the plain model."
     if verdict is Verdict.NO_RULES:
-        cause = "No rule earned its place" if searched else "No rules were applied"
-        text = f"{cause}, so the log is unchanged. Test NDCG@20 is {plain.base:.4f}."
+        cause = "No rule earned its place" if searched else "No weights were applied"
+        text = f"{cause}, so all pairs count alike. Test NDCG@20 is {plain.base:.4f}."
     elif verdict is not Verdict.INCONCLUSIVE:
         text = f"Cleaning {verdict}: {change}."
     elif plain.low > 0:

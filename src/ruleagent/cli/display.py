@@ -11,8 +11,9 @@ from rich.text import Text
 from rich.tree import Tree
 
 from ruleagent.cli.terminal import console, plain, print_line
+from ruleagent.core.settings import ACCOUNT_ISSUES, DEFAULT_DROPS
 from ruleagent.report import Json
-from ruleagent.report.wording import describe_served, objective_flags, window_dates, window_gain
+from ruleagent.report.wording import describe_served, objective_flags, shortened, window_dates, window_gain
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -25,6 +26,8 @@ _BARS = "▁▂▃▄▅▆▇█"
 _MAX_CURVE_POINTS, _SPARKLINE_WIDTH, _MAX_OTHER_COLUMNS = 5, 9, 3
 # These keep a list to about a screen. Files and --json have the rest.
 _MAX_ACCOUNT_LINES, _MAX_ACCOUNT_LINES_IN_RUN, _MAX_APPLIED_RULES = 20, 5, 50
+# In characters. `audit` and the report have the rest.
+_MAX_EVIDENCE = 200
 _VERDICT_STYLES = {"helped": "bold green", "hurt": "bold red"}
 _STOP_REASONS = {
     "call_budget": " The search ended at --max-llm-calls.",
@@ -34,7 +37,7 @@ _STOP_REASONS = {
 _Curve = Sequence[Sequence[float]]
 
 
-def _print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:
+def _print_table(headings: Iterable[str], rows: Iterable[Iterable[object]], text_columns: int = 1) -> None:
     """Prints a table whose first `text_columns` are aligned left, and the rest right. None is left blank."""
     table = Table(box=None, pad_edge=False)
     for index, heading in enumerate(headings):
@@ -101,8 +104,9 @@ def _sparkline(curve: _Curve) -> str:
 
 
 def show_run(run: "Run") -> None:
-    """Prints a finished run: its rules and their worth, flagged accounts, test metrics and the verdict."""
+    """Prints a finished run: the audit, its rules and their worth, flagged accounts, metrics and verdict."""
     summary = run.summary
+    _show_audit_of_run(summary)
     shares = {rule["id"]: rule["share_of_rows"] for rule in summary["rules"]}
 
     def add_rules(tree: Tree, rules: Iterable["Rule"]) -> Tree:
@@ -121,8 +125,10 @@ def show_run(run: "Run") -> None:
         _print_table(["Kind of rule", "NDCG@20 gained", "95% interval"], rows)
         print_line()
     if (accounts := summary["accounts"]) and accounts["flagged"]:
-        advice = " They are not scored" + (
-            ", or trained on." if accounts["dropped"] else ". To drop them all, pass --drop-accounts."
+        advice = " The flagged are not scored" + (
+            ", or trained on."
+            if accounts["dropped"]
+            else ". If you agree with the reasons, --drop-accounts drops them."
         )
         show_accounts(run.accounts, "accounts.parquet", _MAX_ACCOUNT_LINES_IN_RUN, advice)
         print_line()
@@ -131,6 +137,47 @@ def show_run(run: "Run") -> None:
     if summary["llm"]:
         print_line(_describe_llm_usage(summary["llm"], summary["search"]))
     print_line(summary["sentence"], _VERDICT_STYLES.get(run.verdict, "bold"))
+
+
+def show_audit(audit: Json) -> None:
+    """Prints each finding of `audit` with its evidence, examples and advice, and then the totals."""
+    from ruleagent.auditing.listing import audit_headline
+
+    for finding in audit["findings"]:
+        issue, examples = finding["issue"], finding["examples"]
+        print_line(issue + f": {finding['rows']:,} row(s)" * bool(finding["rows"]), "bold")
+        print_line(finding["evidence"])
+        advice = finding["advice"]
+        if examples:
+            _print_table(examples[0], (row.values() for row in examples), text_columns=len(examples[0]))
+            by_default = " discover drops these rows."
+            advice += by_default if issue in DEFAULT_DROPS else f" To drop them, pass --drop default,{issue}."
+        console().print(plain("What to do: ", "bold") + plain(advice), end="\n\n")
+    print_line(audit_headline(audit), "bold")
+
+
+def _show_audit_of_run(summary: Json) -> None:
+    """Prints a line for each finding of a run's audit, with how many of its rows were dropped."""
+    from ruleagent.auditing.listing import audit_headline
+
+    audit = summary["audit"]
+    # Accounts have a table of their own.
+    if findings := [own for own in audit["findings"] if own["issue"] not in ACCOUNT_ISSUES]:
+        rows = (
+            [
+                own["issue"],
+                shortened(own["evidence"], _MAX_EVIDENCE),
+                f"{own['rows']:,}",
+                f"{own['dropped_rows']:,}",
+            ]
+            for own in findings
+        )
+        _print_table(["Issue", "Evidence", "Rows", "Dropped"], rows, text_columns=2)
+    if audit["findings"] or audit["dropped_rows"]:
+        print_line(
+            f"{audit_headline(summary['data'] | audit)} Drop rules take {audit['dropped_rows']:,}.", "bold"
+        )
+        print_line()
 
 
 def _show_ablation(summary: Json) -> None:
@@ -219,6 +266,12 @@ def show_accounts(table: "pa.Table", file: str, limit: int = _MAX_ACCOUNT_LINES,
 
 def show_applied_rules(summary: Json) -> None:
     """Prints the result of `apply`: each rule's share of pairs before and now, and counts of rows."""
+    if dropping := summary["drop"]:
+        cells = (
+            [rule["id"], rule["issue"], *_share_cells(rule), "drifted" * rule["drifted"]] for rule in dropping
+        )
+        _print_table(["Drop rule", "Issue", "Rows before", "Rows now", ""], cells, text_columns=2)
+        print_line()
     rules = [
         rule for place, rule in enumerate(summary["rules"]) if place < _MAX_APPLIED_RULES or rule["drifted"]
     ]
@@ -232,8 +285,7 @@ def show_applied_rules(summary: Json) -> None:
             weight = _sparkline(rule["curve"]) or "curve"
         if rule["half_life"]:
             weight = _decay_sparkline(rule["floor"]) or "decay"
-        shares = ("-" if share is None else f"{share:.1%}" for share in (rule["before"], rule["now"]))
-        means = (rule["mean_factor_before"], rule["mean_factor_now"])
+        shares, means = _share_cells(rule), (rule["mean_factor_before"], rule["mean_factor_now"])
         change = " -> ".join(f"{mean:.3f}" for mean in means if mean is not None)
         rows.append([rule["id"], weight, *shares, *[change] * has_curves, "drifted" * rule["drifted"]])
     if rules:
@@ -249,9 +301,13 @@ def show_applied_rules(summary: Json) -> None:
     print_line(counts.format(**summary), "bold")
 
 
+def _share_cells(rule: Json) -> list[str]:
+    return ["-" if share is None else f"{share:.1%}" for share in (rule["before"], rule["now"])]
+
+
 def warn_of_drift(summary: Json) -> None:
     """Prints a warning that names the drifted rules in the result of `apply`, if there are any."""
-    if drifted := [rule["id"] for rule in summary["rules"] if rule["drifted"]]:
+    if drifted := [rule["id"] for rule in (*summary["drop"], *summary["rules"]) if rule["drifted"]]:
         text = (
             f"Warning: The share or mean factor of rule(s) {', '.join(drifted)} has drifted. "
             "See whether the logging changed, and test the rules on this log with check."
@@ -304,7 +360,8 @@ def explain_pair(run: "Run", rows: list[Json]) -> None:
     """Prints one user-item pair's weight, each rule's factor in it, and then the pair's scored `rows`."""
     from ruleagent.rules.schema import paths
 
-    judged = next((row for row in rows if row["ra_weight"] is not None), rows[0])
+    # Of a pair's rows, those that were neither skipped nor dropped have its weight.
+    judged = max(rows, key=lambda row: -1 if row["ra_weight"] is None else row["ra_weight"])
     if judged["ra_weight"] is not None:
         print_line(f"Weight {judged['ra_weight']:.4g}, confidence {judged['ra_confidence']:.2f}", "bold")
     print_line(judged["ra_reason"])
@@ -320,7 +377,13 @@ def explain_pair(run: "Run", rows: list[Json]) -> None:
         print_line()
         console().print(table)
     print_line()
-    _print_rows(rows, [name for name in rows[0] if name not in ("ra_confidence", "ra_rule", "ra_reason")])
+    hidden = (
+        "ra_confidence",
+        "ra_rule",
+        "ra_reason",
+        *["ra_issue"] * (not any(row.get("ra_issue") for row in rows)),
+    )
+    _print_rows(rows, [name for name in rows[0] if name not in hidden])
 
 
 def explain_user(run: "Run", rows: list[Json]) -> None:
@@ -331,6 +394,7 @@ def explain_user(run: "Run", rows: list[Json]) -> None:
     console().print(plain(f"User {rows[0][roles['user']]} has {len(rows):,} row(s){mean}.", "bold"), "")
     names = list(rows[0])
     own, titles = names[: names.index("ra_confidence")], names[names.index("ra_reason") + 1 :]
+    titles = [name for name in titles if name != "ra_issue"]
     others = [name for name in own if name not in (roles["user"], roles["item"])]
     # A reason quotes the values that counted, so a wide log's other columns can go.
     others = others if len(others) <= _MAX_OTHER_COLUMNS else list(filter(None, [roles["time"]]))
@@ -344,9 +408,9 @@ def explain_user(run: "Run", rows: list[Json]) -> None:
 
 def _parse_factors(row: Json, rules: dict[str, "Rule"]) -> dict[str, str]:
     """Each rule's factor in a row's weight, by rule ID. A saved run has those only within `ra_reason`."""
-    if (name := row["ra_rule"]) not in rules:
+    _, name, details = _parts_of_reason(row, rules)
+    if name is None:
         return {}
-    details = _reason_without_label(row, rules).removeprefix(f"rule {name}")
     quoted, ids = "'[^']*'|\"[^\"]*\"", "|".join(map(re.escape, rules))
     stated = {name: ""}
     for found in re.finditer(rf"{quoted}|; rule ({ids}): |\(x(<?[0-9.e+-]+)\)", details):
@@ -356,12 +420,21 @@ def _parse_factors(row: Json, rules: dict[str, "Rule"]) -> dict[str, str]:
 
 
 def _reason_without_label(row: Json, rules: dict[str, "Rule"]) -> str:
-    """A scored row's `ra_reason`, shortened by leaving out the label of the rule that decided it."""
+    """A scored row's `ra_reason`, shortened by leaving out the label of its first rule."""
+    finding, name, details = _parts_of_reason(row, rules)
+    return finding if name is None else f"{finding}rule {name}{details}"
+
+
+def _parts_of_reason(row: Json, rules: dict[str, "Rule"]) -> tuple[str, str | None, str]:
+    """A reason in parts: any finding of the audit, the ID of its first rule, and what follows that label."""
     from ruleagent.rules.reasons import heading
 
-    if (rule := rules.get(row["ra_rule"])) is None:
-        return str(row["ra_reason"])
-    return f"rule {rule.id}" + str(row["ra_reason"]).removeprefix(heading(rule))
+    reason = str(row["ra_reason"])
+    for rule in rules.values() if row["ra_rule"] in rules else ():
+        finding, found, details = reason.partition(f"{heading(rule)}:")
+        if found and (not finding or row.get("ra_issue")):
+            return finding, rule.id, f":{details}"
+    return reason, None, ""
 
 
 def _print_rows(rows: list[Json], columns: list[str]) -> None:

@@ -158,11 +158,10 @@ def demo(out: Path | None, seed: int, json: bool, quiet: bool, **flags: Any) -> 
     pyarrow.parquet.write_table(shop.log, log)
     out = out or log.with_name("run")
     with showing_progress(quiet) as progress:
-        intro = "This shop log is simulated, with misclicks, bots and autoplay planted."
+        intro = "This shop log is simulated, with misclicks, bots, autoplay, duplicates, returns and a fee."
         progress(ruleagent.Progress("result", f"{intro} Target: {shop.target}."))
-        run = ruleagent.discover(
-            log, target=shop.target, drop_accounts=True, seed=seed, out=out, progress=progress, **flags
-        )
+        flags |= {"target": shop.target, "drop": "default,odd_item", "drop_accounts": True}
+        run = ruleagent.discover(log, seed=seed, out=out, progress=progress, **flags)
     _announce_run_folder(out, quiet)
     found = match_planted_noise(shop, run)
     if json:
@@ -217,6 +216,33 @@ def check(**flags: Any) -> None:
 def train(**flags: Any) -> None:
     """Tune, test and save a recommender with no search: plain, under rules, or with a rival denoiser."""
     _make_and_show_run(ruleagent.train, **flags)
+
+
+@_command(
+    _LOG,
+    _out_option("FILE", "A .parquet, .csv or .tsv file: every row, with ra_issue and ra_reason."),
+    option(
+        "--rules-out",
+        "FILE",
+        "A rule file with the drop rules that --drop names, for apply and export.",
+        Path,
+    ),
+    settings.AuditOptions,
+    *_SIDE_TABLES,
+    _CONFIG,
+    *_OUTPUT_FLAGS,
+)
+def audit(out: Path | None, rules_out: Path | None, json: bool, quiet: bool, **flags: Any) -> None:
+    """Find what is wrong with a log, with the evidence. It needs no target, and trains nothing.
+
+    It looks for duplicates, returns, declared crawlers, placeholder IDs and dates, fees and other odd items,
+    imports, periods when the logging changed, and accounts that do not belong.
+    """
+    with showing_progress(quiet) as progress:
+        found = ruleagent.audit(out=out, rules_out=rules_out, progress=progress, **flags)
+    for file in filter(None, (out, rules_out)):
+        announce(f"Wrote {file}.", quiet)
+    (print_json if json else display.show_audit)(found.summary)
 
 
 @_command(
@@ -396,15 +422,13 @@ def recommend(
 
     Pass one of --user, --item and --all. A run with titles adds the column `title` to every list.
     """
-    from ruleagent.logs.formats.writing import check_file_destination, is_parquet, write_file
+    from ruleagent.logs.formats.writing import checked_destination, write_file
 
     if (user is not None) + bool(item) + everyone != 1:
         raise InputError("Say for whom, with one of --user, --item and --all.")
     if everyone and out is None:
         raise InputError("--all writes a file. Name it with --out.")
-    if out is not None:
-        is_parquet(out.name)
-        check_file_destination(out, overwrite, folder.rglob("*"))
+    out = checked_destination(out, overwrite, *filter(Path.is_file, folder.rglob("*")))
     run = ruleagent.load(folder)
     with warnings_as_notes():
         if everyone:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypedDict
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypedDict, get_args
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -34,6 +34,15 @@ TimeUnit = Literal["s", "ms", "us", "ns"]
 Side = Literal["items", "users"]
 Device = Literal["cpu", "cuda"]
 EffortLevel = Literal["light", "full"]
+AccountIssue = Literal["speed", "regularity", "ring", "crawler"]
+# What the audit can find wrong with a row. A row that has several is named for the first.
+Issue = Literal[
+    "declared_bot", "placeholder", "odd_item", "duplicate", "reversal", AccountIssue, "incident", "burst"
+]
+ISSUES: tuple[Issue, ...] = get_args(Issue)
+ACCOUNT_ISSUES: tuple[Issue, ...] = get_args(AccountIssue)
+DEFAULT_DROPS: tuple[Issue, ...] = ("declared_bot", "placeholder", "duplicate", "reversal")
+_DROP_WORDS = {"none": (), "default": DEFAULT_DROPS} | {issue: (issue,) for issue in ISSUES}
 _Repeatable = Annotated[
     tuple[str, ...], BeforeValidator(lambda given: (given,) if isinstance(given, str) else given or ())
 ]
@@ -57,7 +66,7 @@ RESULT_NEUTRAL_SETTINGS = {"threads", "llm_timeout", "llm_concurrency"}
 # Giving any of these changes the default model from als to mf.
 _FOR_GRADIENT_MODELS = ("preset", "device", "denoiser", "eraser_alpha")
 # Headings in --help, which flags that are not settings use too.
-SIDE_TABLES, MEASURING = "Side tables", "Measuring"
+SIDE_TABLES, MEASURING, _AUDIT = "Side tables", "Measuring", "Audit"
 
 
 class RoleOptions(TypedDict, total=False):
@@ -108,15 +117,21 @@ class LogOptions(SampleOptions, total=False):
 
 
 class AccountOptions(SampleOptions, total=False):
+    target: str | None
     title_col: str | None
     rating_col: str | None
     ignore: str | Sequence[str]
+
+
+class AuditOptions(AccountOptions, total=False):
+    drop: str | Sequence[str]
 
 
 class ModelOptions(LogOptions, total=False):
     """The settings that `discover`, `check` and `train` share."""
 
     rating_col: str | None
+    drop: str | Sequence[str]
     drop_accounts: bool
     model: "str | OwnModel"
     device: Device | None
@@ -237,9 +252,16 @@ class Settings(BaseModel):
         "COL",
         "The column of ratings, or '' for none. By default, one with a name such as `rating` or `stars`, "
         "or in a file with no header, one with at most 11 values.",
-        "Accounts",
+        _AUDIT,
     )
-    drop_accounts: bool = _setting(False, None, "Add rules that give flagged accounts weight 0.", "Accounts")
+    drop: _Repeatable = _setting(
+        (),
+        "KINDS",
+        "What to drop of the audit's findings, such as duplicate,odd_item, or none. The word default stands "
+        f"for {', '.join(DEFAULT_DROPS)}, which discover drops unless you say otherwise.",
+        _AUDIT,
+    )
+    drop_accounts: bool = _setting(False, None, f"Also drop {', '.join(ACCOUNT_ISSUES)}.", _AUDIT)
     split: SplitKind | None = _measuring(
         None,
         None,
@@ -336,6 +358,17 @@ class Settings(BaseModel):
             raise ValueError("it is a number of pairs, or 'all'")
         return value
 
+    @field_validator("drop")
+    @classmethod
+    def _check_drop(cls, given: tuple[str, ...]) -> tuple[str, ...]:
+        """Parts the words of `--drop` at commas and spaces, and refuses any that is no kind of issue."""
+        words = tuple(re.findall(r"[^,\s]+", ",".join(given).lower().replace("-", "_")))
+        for word in (word for word in words if word not in _DROP_WORDS):
+            raise ValueError(f"there is no kind {word!r}; choose from {', '.join(_DROP_WORDS)}")
+        if "none" in words and len(set(words)) > 1:
+            raise ValueError("none goes alone")
+        return words
+
     @field_validator("horizon")
     @classmethod
     def _check_horizon(cls, text: str | None) -> str | None:
@@ -374,6 +407,11 @@ class Settings(BaseModel):
     def with_defaults(self, defaults: Mapping[str, object]) -> Self:
         """A copy in which each unset setting takes its value from `defaults`."""
         return self.model_copy(update={key: getattr(self, key) or value for key, value in defaults.items()})
+
+    def issues_to_drop(self, by_default: Sequence[Issue] = ()) -> set[Issue]:
+        """The issues that `--drop` names, or else the default ones, and those of `--drop-accounts`."""
+        named = {issue for word in self.drop for issue in _DROP_WORDS[word]} if self.drop else set(by_default)
+        return named | set(ACCOUNT_ISSUES if self.drop_accounts else ())
 
     @property
     def thread_count(self) -> int:

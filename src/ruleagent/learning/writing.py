@@ -11,12 +11,13 @@ from ruleagent.learning.candidates import AGES, COUNT_NAMES, TIME_NAMES, SearchS
 from ruleagent.learning.factors import Axis, Factor, PairFeatures, roundest, sum_by_knot
 from ruleagent.learning.recipe import curve_basis, monotone_direction
 from ruleagent.learning.simplification import Decay, simplified
+from ruleagent.models.match import noise_share
 from ruleagent.rules.conditions import Condition, terms_in
 from ruleagent.rules.curves import exponential_decay, interpolate_curve
 from ruleagent.rules.judgement import weights_of
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import Kind, Rule, condition_of, conditions_in, factors_of, term_of
-from ruleagent.rules.signals.catalogue import FIT, write_term
+from ruleagent.rules.signals.catalogue import FIT, needs_model, write_term
 from ruleagent.rules.signals.columns import GROUP_MEANS
 from ruleagent.rules.signals.terms import Signal, Term
 
@@ -26,6 +27,8 @@ _SLACK = 1.08
 _LEAST_FACTOR = 1e-4
 # Where more of the pairs lie off a curve, its heights are written as they compare with those.
 _FEW_OFF_THE_CURVE = 0.05
+# A rule is noisy if this share of the pairs that it lowers is noise, and clearly over half.
+_MOSTLY_NOISE = 0.75
 _KIND_OF_SIGNAL: dict[str, Kind] = {
     **dict.fromkeys(TIME_NAMES, "stale"),
     **dict.fromkeys((*COUNT_NAMES, *GROUP_MEANS), "balance"),
@@ -118,14 +121,24 @@ def with_factors(rule: Rule, factors: list[float]) -> Rule:
 
 
 def kind_for(rule: Rule, matcher: PairMatcher, off_target: Condition | None) -> Kind:
-    """Whether a rule is of the kind `stale`, `balance` or `noisy`, by what it reads and what it lowers."""
-    for term in terms_in(conditions_in((rule,))):
+    """Whether a rule is `stale`, `balance`, `weak` or `noisy`, by what it reads and what it lowers."""
+    terms = terms_in(conditions_in((rule,)))
+    for term in terms:
         if isinstance(term, Signal) and term.name in _KIND_OF_SIGNAL:
             return _KIND_OF_SIGNAL[term.name]
     if rule.by == FIT.name and factors_of(rule)[0] > factors_of(rule)[-1]:
         # It lowers the pairs that suit their user best, which are the least likely to be noise.
         return "balance"
-    lowered = weights_of((rule,), matcher) < NOISY_BELOW
+    factors = weights_of((rule,), matcher)
+    lowered = factors < NOISY_BELOW
     good = lowered if off_target is None else lowered[~matcher.mask(off_target)]
     # A rule that lowers most good pairs too is about emphasis, and is no reason to doubt them.
-    return "balance" if 2 * good.sum() > len(good) else "noisy"
+    if 2 * good.sum() > len(good):
+        return "balance"
+    # A model's signals pick the pairs that suit their user badly, so those would fail the test by definition.
+    if any(map(needs_model, terms)):
+        return "weak"
+    covered = lowered if lowered.any() else factors < (factors.min() + factors.max()) / 2
+    # One seed for every run, so that a rule's kind depends on the rule alone.
+    share, error = noise_share(matcher.signals.pairs.interactions, covered, seed=0) or (0, 0)
+    return "noisy" if share >= _MOSTLY_NOISE and share - 2 * error > 0.5 else "weak"

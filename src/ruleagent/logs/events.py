@@ -78,6 +78,10 @@ class Events:
         times = None if self.times is None else self.times[rows]
         return replace(self, users=users, items=items, times=times, columns=columns)
 
+    def only_ids(self) -> "Events":
+        """The same events, with nothing but their users and items."""
+        return Events(self.roles, self.users, self.items, None, {})
+
     def concat(self, other: "Events", name: str) -> "Events":
         """These events and then those of `other`, which is called `name` in errors."""
         if absent := [column for column in self.columns if column not in other.columns]:

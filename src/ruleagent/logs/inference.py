@@ -35,7 +35,7 @@ from ruleagent.logs.times import (
 )
 from ruleagent.logs.values import Texts, Values, to_values
 
-RESULT_COLUMNS = ["ra_confidence", "ra_weight", "ra_rule", "ra_reason"]
+RESULT_COLUMNS = ["ra_confidence", "ra_weight", "ra_rule", "ra_reason", "ra_issue"]
 # Roles are judged by so many rows, so that finding them costs no more in a large log.
 HEAD_ROWS = 50_000
 _NOTES_ON_UNITS = {

@@ -23,7 +23,7 @@ from ruleagent.logs.side_tables import SideSources, SideTable, Titles, read_side
 from ruleagent.logs.times import NO_TIME, require_few_unreadable, to_microseconds
 from ruleagent.logs.values import Texts, Values, digest_parts
 
-NOT_KEPT, _UNREADABLE = "not kept", "unreadable time"
+NOT_KEPT, UNREADABLE = "not kept", "unreadable time"
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +56,7 @@ class Log:
     def unreadable_times(self) -> tuple[int, str]:
         """How many rows have a time that cannot be read, and a description of the first such cell."""
         rows = np.flatnonzero(~self.usable)
-        rows = rows[self.skip_causes[rows] == _UNREADABLE]
+        rows = rows[self.skip_causes[rows] == UNREADABLE]
         return len(rows), _describe_cell(self.raw, str(self.rows.roles.time), rows[0]) if len(rows) else ""
 
     def skipping(self, mask: Mask, cause: str) -> "Log":
@@ -173,7 +173,7 @@ def parse_piece(raw: RawTable, reading: LogFormat) -> Log:
         cells = null_unless(reading.time_cells(time, raw), usable)
         describe = partial(_describe_cell, raw, time)
         times, unreadable = to_microseconds(cells, reading.time_unit, reading.date_orders, describe)
-        causes[usable & (times == NO_TIME)], causes[unreadable] = "no time", _UNREADABLE
+        causes[usable & (times == NO_TIME)], causes[unreadable] = "no time", UNREADABLE
     return Log(raw, reading, Events(roles, users, items, times, columns, reading.date_orders), causes, notes)
 
 

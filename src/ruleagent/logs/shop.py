@@ -9,7 +9,7 @@ from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.errors import InputError
 from ruleagent.core.random_streams import generator
 
-PLANTED_KINDS = ("misclick", "bot", "autoplay")
+PLANTED_KINDS = ("misclick", "bot", "autoplay", "duplicate", "return", "fee")
 HIDDEN_KINDS = ("skip", "bait")
 # 2026-01-01, in seconds since 1970.
 _START = 1_767_225_600
@@ -20,6 +20,9 @@ _TASTES = 8
 _SOURCES = ("search", "category", "homepage", "email")
 # Each shopper is shown the bait of one campaign.
 _CAMPAIGNS = 8
+# The shares of purchases that are returned and that are charged a fee, and of views that are logged twice.
+_RETURNED, _WITH_FEE, _LOGGED_TWICE = 0.04, 0.1, 0.02
+_FEE = "SHIPPING"
 TITLE_WORDS = (
     ("Black", "Blue", "Green", "Grey", "Ochre", "Pink", "Red", "White"),
     ("bamboo", "canvas", "cork", "felt", "glass", "leather", "oak", "steel"),
@@ -32,7 +35,8 @@ class Shop:
     """A simulated log, and the truth about it."""
 
     log: pa.Table
-    # For each row: "real", "misclick", "bot" or "autoplay"; with `hidden`, also "skip" or "bait".
+    # For each row: "real", "misclick", "bot", "autoplay", "duplicate", "return" or "fee". With `hidden`, it
+    # may also be "skip" or "bait".
     truth: pa.Array
     # A target that is none of the planted signals.
     target: str = "any(purchased = true)"
@@ -47,6 +51,9 @@ def simulate_shop(users: int = 1500, items: int = 500, *, seed: int = 0, hidden:
     and view bestsellers together with the products that they push. Rows whose `source` is "autoplay" show
     promoted products, whatever the shopper's taste. `device`, `screen_width` and `ab_group` mean nothing.
 
+    Some views are logged twice. Some purchases are returned, by a later row with a negative `quantity`, and
+    others come with a row for the item "SHIPPING".
+
     `hidden` adds two kinds that no single signal shows. Skips play a small share of the product's clip:
     `played_seconds / clip_seconds` is low. Bait has "FREE" in its title. Shoppers click it and hardly ever
     buy, but fake orders from throwaway accounts make its sales look ordinary.
@@ -57,8 +64,9 @@ def simulate_shop(users: int = 1500, items: int = 500, *, seed: int = 0, hidden:
     parts = [shop.real_views(), shop.promoted_views("misclick", items // 6, median_dwell=1.5)]
     parts += [shop.promoted_views("autoplay", items // 12), shop.bot_views()]
     table = pa.concat_tables([*parts, shop.skips(), *shop.bait()] if hidden else parts).sort_by("timestamp")
-    log, truth = table.drop_columns("truth"), table["truth"].combine_chunks()
-    return Shop(shop.add_clips(log, truth), truth, items=shop.item_titles()) if hidden else Shop(log, truth)
+    table, titles = (shop.add_clips(table), shop.item_titles()) if hidden else (table, None)
+    table = shop.add_dirt(table).sort_by("timestamp")
+    return Shop(table.drop_columns("truth"), table["truth"].combine_chunks(), items=titles)
 
 
 class _ShopSimulator:
@@ -122,19 +130,40 @@ class _ShopSimulator:
         throwaways = 2 * self._users + np.arange(len(ordered))
         return self._views("bait", users, items), self._views("bait", throwaways, ordered, buying=1.0)
 
-    def add_clips(self, log: pa.Table, truth: pa.Array) -> pa.Table:
+    def add_clips(self, log: pa.Table) -> pa.Table:
         """Adds each view's clip length and time played. Lengths vary so that neither tells much alone."""
-        skipped = truth.to_numpy(zero_copy_only=False) == "skip"
+        skipped = np.asarray(log["truth"]) == "skip"
         share = np.minimum(self._random.lognormal(np.log(np.where(skipped, 0.3, 0.7)), 0.2), 1)
         size = self._random.lognormal(np.log(120), 1.5, len(log)) + 2
         log = log.append_column("clip_seconds", pa.array((size / np.sqrt(share)).round(1)))
         return log.append_column("played_seconds", pa.array((size * np.sqrt(share)).round(1)))
 
+    def add_dirt(self, log: pa.Table) -> pa.Table:
+        """Adds a quantity to each row, and then returns, fees and duplicates."""
+
+        def changed(rows: pa.Table, **columns: object) -> pa.Table:
+            for name, values in columns.items():
+                field, cells = rows.field(name), np.broadcast_to(np.asarray(values), len(rows))
+                rows = rows.set_column(rows.column_names.index(name), field, pa.array(cells).cast(field.type))
+            return rows
+
+        random, truth, bought = self._random, np.asarray(log["truth"]), np.asarray(log["purchased"])
+        log = log.append_column("quantity", pa.array(bought * random.integers(1, 4, len(log))))
+        fate, times = random.random(len(log)), np.asarray(log["timestamp"].cast(pa.int64()))
+        returned = bought & (truth == "real") & (fate < _RETURNED)
+        orders = changed(log.filter(returned), truth="return")
+        later = np.minimum(times[returned] + random.integers(_DAY // 24, 3 * _DAY, len(orders)), times.max())
+        returns = changed(orders, timestamp=later, purchased=False, quantity=-np.asarray(orders["quantity"]))
+        fees = changed(log.filter(bought & (fate > 1 - _WITH_FEE)), item_id=_FEE, quantity=1, truth="fee")
+        twice = changed(log.filter(~bought & (truth == "real") & (fate < _LOGGED_TWICE)), truth="duplicate")
+        return pa.concat_tables([log.filter(~returned), orders, returns, fees, twice])
+
     def item_titles(self) -> pa.Table:
         count = self._items + _CAMPAIGNS * self._bait_in_campaign
         words = zip(*(self._random.choice(options, count) for options in TITLE_WORDS), strict=True)
         titles = ["FREE " * (item >= self._items) + " ".join(title) for item, title in enumerate(words)]
-        return pa.table({"item_id": _format_item_ids(np.arange(count)), "title": titles})
+        ids = [*_format_item_ids(np.arange(count)).to_pylist(), _FEE]
+        return pa.table({"item_id": ids, "title": [*titles, "Shipping and handling"]})
 
     def _views(
         self,

@@ -1,8 +1,10 @@
 """The signal `fit`: how well the rest of a log predicts each of its pairs."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from ruleagent.core.arrays import Floats, rank_within
+from ruleagent.core.arrays import Floats, Mask, rank_within
 from ruleagent.core.random_streams import generator, stream_key
 from ruleagent.core.resources import Workers
 from ruleagent.logs.events import Interactions
@@ -19,14 +21,20 @@ _FEW_PAIRS = 40
 _PAIRS_AT_ONCE = 2**18
 
 
+def small_als(data: Interactions, key: int) -> Callable[[Mask], Als]:
+    """A function that trains a small, untuned ALS on some of these pairs, from one random start."""
+    penalty = _PENALTY * min(len(data) / _PAIRS_FOR_FULL_PENALTY, 1) ** 0.5
+    untrained = Als.untrained(data, _DIMENSION, key)
+    return lambda pairs: untrained.train(_CONFIDENCE * pairs, penalty, _SWEEPS)
+
+
 def held_out_fit(data: Interactions, seed: int, workers: Workers) -> Floats:
     """Each pair's score under an ALS that was trained without it, as a rank from 0 to 1 among its user's."""
     part = generator(seed, "fit").permutation(len(data)) % _FOLDS
-    penalty = _PENALTY * min(len(data) / _PAIRS_FOR_FULL_PENALTY, 1) ** 0.5
-    untrained, scores = Als.untrained(data, _DIMENSION, stream_key(seed, "fit")), np.empty(len(data))
+    train, scores = small_als(data, stream_key(seed, "fit")), np.empty(len(data))
 
     def score(fold: int) -> None:
-        model = untrained.train(_CONFIDENCE * (part != fold), penalty, _SWEEPS)
+        model = train(part != fold)
         held = np.flatnonzero(part == fold)
         for some in np.split(held, range(_PAIRS_AT_ONCE, len(held), _PAIRS_AT_ONCE)):
             scores[some] = np.einsum("pf,pf->p", model.users[data.users[some]], model.items[data.items[some]])

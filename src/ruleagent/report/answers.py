@@ -9,6 +9,7 @@ from ruleagent.backtest.verdict import HARMS, LISTS, Margin, earning_and_harming
 from ruleagent.core.errors import shell_quoted
 from ruleagent.core.settings import RESULT_NEUTRAL_SETTINGS, CheckOptions, LlmOptions, Settings
 from ruleagent.report import Json
+from ruleagent.rules.conditions import terms_in
 from ruleagent.rules.schema import RuleSet, terms_read
 from ruleagent.rules.signals.catalogue import is_stored
 
@@ -198,7 +199,7 @@ def _steps_to_use_rules(found: RuleSet, commands: Commands) -> list[NextStep]:
         return [NextStep("Train on the run's cleaned log, with its column ra_weight.")]
     advice = "Weight this log, or a newer one, and train with its column ra_weight:"
     steps = [NextStep(advice, commands.format_call("apply", rules, log, **sides, out="weighted.parquet"))]
-    if any(map(is_stored, terms_read(found.rules))):
+    if any(map(is_stored, [*terms_in(rule.condition for rule in found.drop), *terms_read(found.rules)])):
         return steps
     query = commands.format_call(
         "export", rules, dialect="duckdb", **{f"{side}_table": side for side in sides}

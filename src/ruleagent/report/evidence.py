@@ -202,10 +202,12 @@ def _grid_step(values: Floats) -> float | None:
     return step if np.allclose(places, np.rint(places)) else None
 
 
-def example_rows(log: Log, judgement: ReviewedJudgement, confidence: Floats, accounts: pa.Table) -> Json:
-    """The rows and accounts that a report quotes: some for each of the first rules, and the least trusted."""
+def example_rows(
+    log: Log, kept: Mask, judgement: ReviewedJudgement, confidence: Floats, accounts: pa.Table
+) -> Json:
+    """The accounts and the `kept` rows that a report quotes: some for each rule, and the least trusted."""
     signals = judgement.matcher.signals
-    pairs, rows_of_events = signals.pairs, np.flatnonzero(log.usable)
+    pairs, rows_of_events = signals.pairs, np.flatnonzero(kept)
     # A validation file's events come after the log's, and have no rows in it.
     event_of = np.full(len(pairs), -1)
     event_of[pairs.of_event[: len(rows_of_events)]] = np.arange(len(rows_of_events))

@@ -30,7 +30,7 @@ from ruleagent.rules.amounts import Count
 from ruleagent.rules.editing import OUTRANKED
 from ruleagent.rules.labels import label_of
 from ruleagent.rules.reasons import heading
-from ruleagent.rules.schema import RuleSet, paths, term_of
+from ruleagent.rules.schema import RuleSet, is_own_factor, paths, term_of
 from ruleagent.rules.vocabulary import Vocabulary
 
 # A page must be smaller than this, so its lists are halved until it is.
@@ -86,7 +86,7 @@ def _template_context(
     standings = {card["id"]: card["standing"] for card in cards if card["margin"]}
     arms = summary["test"].keys() - (set() if cleans else {"cleaned"})
     unused = () if summary["llm"] else LlmOptions.__optional_keys__
-    time_column = summary["data"]["columns"]["time"]
+    time_column, audit = summary["data"]["columns"]["time"], summary["audit"]
     return {
         "summary": summary,
         "evidence": evidence,
@@ -105,6 +105,8 @@ def _template_context(
         "paying_charts": _weight_charts(evidence) if cleans else {},
         "actions": actions,
         "search_chart": charts.search_chart(actions) if actions else None,
+        "audit_headline": audit and listing.audit_headline(summary["data"] | audit),
+        "drop_effect": audit and audit["effect"] and Margin(**audit["effect"]),
         "accounts_headline": summary["accounts"] and listing.headline(summary["accounts"]),
         "refused": [] if redactor else _refused_changes(actions),
         "examples": None if redactor else _examples_for_display(evidence["examples"], rules, time_column),
@@ -120,7 +122,7 @@ def _rule_cards(rules: RuleSet, summary: Json, evidence: Json, redactor: Redacto
         rule, detail, term = path[-1], evidence["rules"].get(path[-1].id), term_of(path[-1])
         band, worth = evidence["bands"].get(rule.id), measured["worth"] or {}
         # The points of a curve on a private column are its values.
-        follows = term is not None and not (redactor and redactor.hides(term))
+        follows = term is not None and not is_own_factor(rule) and not (redactor and redactor.hides(term))
         shown, share = [], measured["share_of_rows"]
         if detail is not None:
             shown = [charts.curve_picture(path, detail["along_curve"], band)] if follows else []

@@ -10,13 +10,13 @@ from ruleagent.core.settings import LlmOptions
 from ruleagent.logs.arithmetic import Arithmetic, fold_arithmetic, parse_formula
 from ruleagent.report import Json
 from ruleagent.report.evidence import hide_untested_labels
-from ruleagent.rules.conditions import Comparison, Condition, map_comparisons, terms_in
+from ruleagent.rules.conditions import Comparison, Condition, conditions_within, map_comparisons, terms_in
 from ruleagent.rules.editing import renumbered
 from ruleagent.rules.labels import label_of
 from ruleagent.rules.parser import parse_condition, parse_term
 from ruleagent.rules.schema import Rule, RuleSet, condition_of, own_conditions, paths
 from ruleagent.rules.signals.catalogue import write_term
-from ruleagent.rules.signals.terms import Column, Percentile, Term, columns_of
+from ruleagent.rules.signals.terms import Column, Percentile, Signal, Term, columns_of
 from ruleagent.rules.vocabulary import Vocabulary
 
 
@@ -31,7 +31,8 @@ class Redactor:
 
     def hides(self, term: Term) -> bool:
         """Whether the term reads a private column."""
-        return any(column.name.casefold() in self.private for column in columns_of(term))
+        terms = (term, *terms_in(conditions_within(term)))
+        return any(column.name.casefold() in self.private for own in terms for column in columns_of(own))
 
     def redact_rules(self, rules: RuleSet, labels: Json) -> RuleSet:
         """The rules, renumbered, without private values or anyone's words. `labels` are safe ones, by ID."""
@@ -66,7 +67,12 @@ class Redactor:
 
     def redact_term(self, term: Term) -> Term:
         """The term with gaps for its constants if it reads a private column, as in `salary - 5000`."""
-        hidden: Term = fold_arithmetic(term, lambda operand: operand, lambda _: Column(REDACTED), Arithmetic)
+
+        def redact(operand: Term) -> Term:
+            counted = tuple(map(self.redact_condition, conditions_within(operand)))
+            return replace(operand, arguments=counted) if counted and isinstance(operand, Signal) else operand
+
+        hidden: Term = fold_arithmetic(term, redact, lambda _: Column(REDACTED), Arithmetic)
         return hidden if self.hides(term) else term
 
     def redact_summary(self, summary: Json, rules: RuleSet, notes: list[str]) -> Json:

@@ -7,8 +7,9 @@ from typing import Any, Literal
 
 from ruleagent.logs.casts import Cast
 from ruleagent.logs.values import format_number
-from ruleagent.rules.signals.catalogue import needs_losses, write_term
-from ruleagent.rules.signals.terms import Percentile, Signal, Term, operands
+from ruleagent.rules.signals.catalogue import is_row_signal, needs_losses, write_term
+from ruleagent.rules.signals.rows import REVERSED
+from ruleagent.rules.signals.terms import ConditionBase, Percentile, Signal, Term, columns_of, operands
 
 Constant = float | str | bool
 Operator = Literal[
@@ -43,7 +44,7 @@ _OPPOSITE |= {second: first for first, second in _OPPOSITE.items()}
 _LONGEST_SHOWN_LIST = 5
 
 
-class _ConditionNode:
+class _ConditionNode(ConditionBase):
     """What every condition can do: be written as text, and be joined to another with `&` or `|`."""
 
     def __str__(self: Any) -> str:
@@ -137,6 +138,8 @@ def _write_condition(condition: Condition, longest_list: float) -> str:
             )
         case OverEvents(quantifier, inner):
             return f"{quantifier}({_write_condition(inner, longest_list)})"
+    if is_row_signal(condition.term):
+        return write_term(condition.term)
     if (count := len(condition.constants)) > longest_list:
         return f"{write_term(condition.term)} {condition.operator} [{count:,} values]"
     return f"{write_term(condition.term)} {condition.test}"
@@ -152,6 +155,26 @@ def write_value(value: Constant | Percentile | tuple[Constant, ...]) -> str:
         case tuple():
             return f"[{', '.join(map(write_value, value))}]"
     return format_number(value)
+
+
+def holds(signal: Signal) -> Comparison:
+    """A row signal, such as `is_duplicate()`, as a condition."""
+    return Comparison(signal, "=", 1.0, "number")
+
+
+def conditions_within(term: Term) -> list[Condition]:
+    """The conditions on single events that a term's signals take, as in `count(event = 'view')`."""
+    arguments = (given for part in operands(term) if isinstance(part, Signal) for given in part.arguments)
+    return [argument for argument in arguments if isinstance(argument, Comparison | Junction)]
+
+
+def _columns_read_by_row_signal(term: Term) -> list[Comparison]:
+    """A stand-in test for each column that a row signal takes: of an amount, or else of any text."""
+    if not (isinstance(term, Signal) and is_row_signal(term)):
+        return []
+    if term.name == REVERSED:
+        return [Comparison(column, ">", 0.0) for column in columns_of(term)]
+    return [Comparison(column, "is not null", None, "text") for column in columns_of(term)]
 
 
 def terms_in(conditions: Iterable[Condition | None]) -> list[Term]:
@@ -184,11 +207,14 @@ def join(word: Literal["and", "or"], *conditions: Condition) -> Condition:
 
 
 def comparisons(*conditions: Condition, within_events: bool = True) -> Iterator[Comparison]:
-    """Every comparison in the conditions. `within_events` takes in those inside `any` and `none`."""
+    """Every comparison in the conditions. `within_events` takes in those inside `any` or a signal."""
     for condition in conditions:
         match condition:
             case Comparison():
                 yield condition
+                if within_events:
+                    yield from _columns_read_by_row_signal(condition.term)
+                    yield from comparisons(*conditions_within(condition.term))
             case OverEvents() if within_events:
                 yield from comparisons(condition.condition)
             case Junction():

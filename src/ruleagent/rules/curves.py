@@ -1,4 +1,4 @@
-"""Factors that follow a number: a curve through points, or a decay with a half-life."""
+"""Factors that follow a number: a curve through points, a decay with a half-life, or the number itself."""
 
 from itertools import pairwise
 
@@ -12,6 +12,8 @@ Curve = tuple[tuple[float, float], ...]
 _MOST_POINTS = 100
 # Differences between points must stay finite.
 LARGEST_CURVE_VALUE = 1e100
+# The most that factors may multiply to. It keeps every weight finite, in 32 bits too.
+LARGEST_WEIGHT = 1e12
 # A decay stops here, at about 1e-30. Age alone then never removes a row, even from a 32-bit matrix, and a
 # product of several decays does not underflow, which is an error in PostgreSQL.
 MOST_HALVINGS = 100
@@ -62,3 +64,8 @@ def exponential_decay(half_life: float, floor: float | None, values: Floats) -> 
     factors /= half_life
     np.power(0.5, factors, out=factors)
     return np.asarray(np.maximum(factors, floor or 0, out=factors))
+
+
+def as_factors(values: Floats) -> Floats:
+    """The values themselves as factors: 0 for a negative one, 1 for NaN, and `LARGEST_WEIGHT` at most."""
+    return np.where(np.isnan(values), 1, np.clip(values, 0, LARGEST_WEIGHT))

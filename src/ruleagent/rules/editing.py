@@ -3,18 +3,21 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 
 from ruleagent.core.errors import InputError
-from ruleagent.rules.conditions import Comparison, map_comparisons, percentile_name, terms_in
+from ruleagent.rules.conditions import Comparison, comparisons, map_comparisons, percentile_name, terms_in
 from ruleagent.rules.schema import (
     NO_FACTOR,
+    DropRule,
     Rule,
     RuleSet,
     condition_of,
     factors_of,
+    is_bare_group,
     own_conditions,
-    terms_read,
+    paths,
 )
-from ruleagent.rules.signals.catalogue import is_stored, needs_accounts
-from ruleagent.rules.signals.terms import Percentile
+from ruleagent.rules.signals.accounts import KIND_OF
+from ruleagent.rules.signals.catalogue import is_stored
+from ruleagent.rules.signals.terms import Percentile, Signal
 
 Tree = tuple[Rule, ...]
 # Why a change was not kept, where nothing spoke against it. Saved runs hold these very words.
@@ -109,15 +112,33 @@ def freeze_percentiles(rules: RuleSet) -> RuleSet:
 
 
 def without_model_rules(rules: RuleSet) -> tuple[RuleSet, list[str]]:
-    """Drops each rule that reads a signal SQL cannot compute, with its children. Also gives their ids."""
+    """Removes each rule that reads a signal SQL cannot compute, with its children. Also gives their ids."""
     kept = _substitute_and_prune(
         rules.rules, lambda rule: [] if any(map(is_stored, terms_in(own_conditions(rule)))) else [rule]
     )
-    left = rules.model_copy(update={"rules": kept})
+    stored = [rule for rule in rules.drop if any(map(is_stored, terms_in([rule.condition])))]
+    drop = tuple(rule for rule in rules.drop if rule not in stored)
+    left = rules.model_copy(update={"drop": drop, "rules": kept})
     staying = {rule.id for rule in left.walk()}
-    return left, [rule.id for rule in rules.walk() if rule.id not in staying]
+    return left, [
+        *(rule.id for rule in stored),
+        *(rule.id for rule in rules.walk() if rule.id not in staying),
+    ]
 
 
-def is_account_policy(rule: Rule) -> bool:
-    """Whether a rule is only against suspected fake accounts. That is policy, so it need not show a gain."""
-    return rule.kind == "malicious" and all(map(needs_accounts, terms_read((rule,))))
+def with_accounts_dropped(rules: RuleSet) -> RuleSet:
+    """Turns each rule that only gives suspected accounts weight 0 into the drop rule that it amounts to.
+
+    Their rows must leave before signals are made, or they would still count in those of real rows.
+    """
+    moved = list[DropRule]()
+    for *above, rule in paths(rules.rules):
+        condition = condition_of(rule)
+        if condition and rule.weight == 0 and not rule.children and all(map(is_bare_group, above)):
+            tests = list(comparisons(condition))
+            kinds = [KIND_OF.get(test.term.name) if isinstance(test.term, Signal) else None for test in tests]
+            if all(kinds) and not any(isinstance(test.value, Percentile) for test in tests):
+                fields = rule.model_dump(include=set(DropRule.model_fields))
+                moved.append(DropRule.model_validate(fields | {"issue": kinds[0]}))
+    kept = without_factors(rules.rules, {rule.id for rule in moved})
+    return rules.model_copy(update={"drop": (*rules.drop, *moved), "rules": kept}) if moved else rules

@@ -8,7 +8,7 @@ import numpy as np
 from ruleagent.core.arrays import Floats, Ints, Mask, rank_within
 from ruleagent.core.settings import NOISY_BELOW
 from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents, percentile_name
-from ruleagent.rules.curves import exponential_decay, interpolate_curve
+from ruleagent.rules.curves import as_factors, exponential_decay, interpolate_curve
 from ruleagent.rules.editing import Tree, update_every_rule
 from ruleagent.rules.matching import Matcher, PairMatcher
 from ruleagent.rules.schema import (
@@ -56,6 +56,15 @@ class Judgement:
     def tree_of(self, index: int) -> int:
         """The place in `factors` and `setters` of the top-level tree that holds the rule at this index."""
         return sum(len(path) == 1 for path in self.paths[: index + 1]) - 1
+
+    def openers(self, pairs: Ints) -> Ints:
+        """The rule that opens each pair's reason: if doubted, its lowest noise rule; else its decider."""
+        openers, lowest, is_noise = self.decider[pairs], np.ones(len(pairs)), _is_noise_rule(self.paths)
+        doubted = self.noise[pairs] < NOISY_BELOW
+        for factor, setter in zip(self.factors, self.setters, strict=True):
+            lower = doubted & is_noise[setter[pairs]] & (factor[pairs] < lowest)
+            openers, lowest = np.where(lower, setter[pairs], openers), np.where(lower, factor[pairs], lowest)
+        return openers
 
     def weights_ignoring_noise_rules(self) -> Floats:
         """Each pair's weight without the factors of noisy and malicious rules."""
@@ -119,12 +128,13 @@ def weights_of(rules: Tree, matcher: PairMatcher) -> Floats:
 
 
 def factor_where_firing(rule: Rule, matcher: Matcher) -> Floats | float:
-    """The factor that a rule's weight, curve or decay gives each pair, whatever its condition says."""
+    """The factor that a rule's `weight` or `by` gives each pair, whatever its condition says."""
     term = term_of(rule)
     if term is not None and rule.half_life is not None:
         return exponential_decay(rule.half_life, rule.floor, matcher.numbers(term))
-    if term is not None and rule.curve is not None:
-        return interpolate_curve(rule.curve, matcher.numbers(term))
+    if term is not None:
+        values = matcher.numbers(term)
+        return as_factors(values) if rule.curve is None else interpolate_curve(rule.curve, values)
     return 1.0 if rule.weight is None else rule.weight
 
 

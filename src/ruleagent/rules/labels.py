@@ -75,6 +75,8 @@ def label_of(path: tuple[Rule, ...], vocabulary: Vocabulary) -> str:
         text += f", down to {factor_in_words(rule.floor)}" if rule.floor else ""
     elif term is not None and rule.curve is not None:
         text = _curve_label(clauses, term, rule.curve, vocabulary)
+    elif term is not None:
+        text = f"{_subject_phrase(clauses, vocabulary)} count as much as {vocabulary.words_for(term).topic}"
     elif rule.weight == 0:
         text = f"{_subject_phrase(clauses, vocabulary)} are left out"
     elif rule.weight is not None:
@@ -94,6 +96,8 @@ def _default_why(rule: Rule, vocabulary: Vocabulary) -> str:
     if rule.kind == "balance":
         who = " and ".join(dict.fromkeys(filter(None, map(_BALANCED.get, terms_read((rule,))))))
         return f"{these} are not noise: the rule only sets how much say {who or 'they'} have in training."
+    if rule.kind == "weak":
+        return f"{these} are not noise, but may say less than others about what a user likes."
     if rule.kind == "malicious":
         return f"{these} may come from abuse and not from real interest."
     if rule.weight == 0:

@@ -20,6 +20,7 @@ from ruleagent.rules.conditions import (
     Junction,
     OverEvents,
     comparisons,
+    conditions_within,
     join,
     map_comparisons,
 )
@@ -127,6 +128,11 @@ class PairMatcher(Matcher):
 
     def values(self, term: Term, to: Cast = "cell") -> Values:
         pairs = self.signals.pairs
+        if counted := conditions_within(term):
+            if isinstance(term, Arithmetic):
+                return Numbers(calculate(term, self.numbers))
+            events = pairs.of_event[self._rows.mask(counted[0])]
+            return Numbers(np.bincount(events, minlength=len(pairs)).astype(float))
         # A column is cast first, so of events that tie for last, the greatest cast value counts.
         if isinstance(term, Column) and self.signals.event_values(term) is not self._rows.values(term, to):
             return pairs.latest_values(self._rows.values(term, to))

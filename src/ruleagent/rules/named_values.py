@@ -48,9 +48,9 @@ _GOOD_EVENTS = (
 
 
 def conditions_of(rules: RuleSet) -> list[Condition]:
-    """Every condition that a rule file tests: its target, its `keep`, and those of its rules."""
+    """Every condition that a rule file tests: its target, its `keep`, and those of all its rules."""
     of_rows = (parse_condition(text, columns_only=True) for text in (rules.target, rules.keep) if text)
-    return [*of_rows, *conditions_in(rules.rules)]
+    return [*of_rows, *(rule.condition for rule in rules.drop), *conditions_in(rules.rules)]
 
 
 def reading_hints(conditions: Sequence[Condition], derive: Iterable[str]) -> Hints:

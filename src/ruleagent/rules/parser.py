@@ -8,9 +8,19 @@ from typing import Literal
 
 from ruleagent.core.errors import suggest
 from ruleagent.logs.arithmetic import ArithmeticParser
-from ruleagent.rules.conditions import Comparison, Condition, Constant, Operator, OverEvents, join
+from ruleagent.rules.conditions import Comparison, Condition, Constant, Operator, OverEvents, holds, join
 from ruleagent.rules.signals.catalogue import BARE_NAMES, CATALOGUE, IDENTIFIER, KEYWORDS, usage
-from ruleagent.rules.signals.terms import Argument, Column, Parameter, Percentile, Signal, Term, operands
+from ruleagent.rules.signals.rows import SIGNATURES
+from ruleagent.rules.signals.terms import (
+    Argument,
+    Column,
+    Parameter,
+    Percentile,
+    Signal,
+    Term,
+    numbers_of,
+    operands,
+)
 
 # The most nested brackets, and the most operations in a term. Parsing and evaluation recurse on both.
 _LIMIT = 32
@@ -42,6 +52,13 @@ def parse_condition(text: str, *, columns_only: bool = False, may_be_open: bool 
 
 
 @lru_cache(maxsize=4096)
+def parse_row_condition(text: str) -> Condition:
+    """Parses a drop rule's condition, which tests single rows: by columns, row signals and their accounts."""
+    parser = _RuleParser(text, "condition", columns_only=True, of_rows=True)
+    return parser.parse_to_end(parser.parse_condition, "'and', 'or' or the end")
+
+
+@lru_cache(maxsize=4096)
 def parse_term(text: str) -> Term:
     """Parses a column, a signal, or arithmetic on those."""
     parser = _RuleParser(text, "term")
@@ -56,10 +73,18 @@ def quote_names(text: str, names: Collection[str]) -> str:
 class _RuleParser(ArithmeticParser):
     """Parses a rule's `when` or `by`: columns and signals, their comparisons, and `and`, `or` and `any`."""
 
-    def __init__(self, text: str, what: str, columns_only: bool = False, may_be_open: bool = False) -> None:
+    def __init__(
+        self,
+        text: str,
+        what: str,
+        columns_only: bool = False,
+        may_be_open: bool = False,
+        of_rows: bool = False,
+    ) -> None:
         super().__init__(text, what, _TOKEN, _LIMIT)
-        self._columns_only, self._may_be_open = columns_only, may_be_open
-        self._within_events = False
+        self._columns_only, self._may_be_open, self._of_rows = columns_only, may_be_open, of_rows
+        # Whether it is within any(...) or none(...), or within a condition that a signal takes.
+        self._within_events = self._within_signal = False
 
     def parse_condition(self, word: Literal["or", "and"] = "or") -> Condition:
         """Parses a disjunction, or for the word `and` a conjunction, which binds more tightly."""
@@ -84,10 +109,14 @@ class _RuleParser(ArithmeticParser):
             return self._parse_in_brackets(self.parse_condition)
         for quantifier in ("any", "none"):
             if not self._within_events and self._accept_token(quantifier):
+                if self._of_rows:
+                    raise self._syntax_error(f"a drop rule tests one row at a time. Leave out {quantifier}.")
                 self._within_events = True
                 condition = self._parse_in_brackets(self.parse_condition)
                 self._within_events = False
                 return OverEvents(quantifier, condition)
+        if self._next_token.text.casefold() in SIGNATURES and self._stack[-2].text == "(":
+            return self._parse_row_signal()
         term = self.parse_term()
         if self._accept_token("is"):
             negated = self._accept_token("not")
@@ -104,7 +133,7 @@ class _RuleParser(ArithmeticParser):
         if self._next_token.text not in _OPERATORS:
             raise self._unexpected_token_error(f"a comparison such as >= 4 {_QUOTING_HINT}")
         operator = _OPERATORS[self._stack.pop().text]
-        if self._may_be_open and self._accept_token("?"):
+        if self._may_be_open and not self._within_signal and self._accept_token("?"):
             if not Comparison(term, operator).is_open:
                 raise self._syntax_error("only a threshold can be left open, as in x < ?.")
             return Comparison(term, operator)
@@ -112,6 +141,24 @@ class _RuleParser(ArithmeticParser):
         if self._next_token.is_signed_number or self._next_token.text in ("+", "-", "*", "/"):
             raise self._syntax_error("arithmetic goes on the left of a comparison, as in a - 2 * b > 0.")
         return Comparison(term, operator, value)
+
+    def _parse_row_signal(self) -> Comparison:
+        """Parses a test such as `is_duplicate(event)`, whose arguments are numbers, columns or conditions."""
+        name, kinds, arguments = self._stack.pop().text.casefold(), "", list[Argument]()
+        if self._within_events or not self._of_rows:
+            raise self._syntax_error(f"{name} tests single rows, so it goes in a rule under 'drop'.")
+        self._require_token("(")
+        while not self._accept_token(")"):
+            if arguments:
+                self._require_token(",")
+            is_alone = len(self._stack) > 1 and self._stack[-2].text in (",", ")")
+            kinds += ("n" if self._next_token.kind == "number" else "c") if is_alone else "t"
+            parameter: Parameter = "condition" if not is_alone else "level" if kinds[-1] == "n" else "column"
+            arguments.append(self._parse_signal_argument(parameter))
+        signal = Signal(name, tuple(arguments))
+        if not re.fullmatch(SIGNATURES[name].pattern, kinds) or min(numbers_of(signal), default=0) < 0:
+            raise self._syntax_error(f"write {name} as {SIGNATURES[name].usage}.")
+        return holds(signal)
 
     def _parse_quoted_text(self) -> str:
         text = self._stack.pop().text
@@ -138,7 +185,9 @@ class _RuleParser(ArithmeticParser):
         column = self._parse_column()
         if bare and self._accept_token("("):
             if self._within_events:
-                raise self._syntax_error("any(...) and none(...) test the columns of single events only.")
+                raise self._syntax_error(
+                    "any(...), none(...) and count(...) test the columns of single events only."
+                )
             return self._parse_signal_call(column.name.casefold())
         is_signal = bare and column.name in BARE_NAMES and not (self._columns_only or self._within_events)
         return Signal(column.name) if is_signal else column
@@ -148,6 +197,10 @@ class _RuleParser(ArithmeticParser):
         if name not in CATALOGUE:
             raise self._syntax_error(f"there is no signal {name!r}. {suggest(name, CATALOGUE)}")
         definition = CATALOGUE[name]
+        if definition.needs == "rows":
+            raise self._syntax_error(f"{name}(...) is a whole test in a rule under 'drop', and no number.")
+        if self._of_rows and definition.needs != "accounts":
+            raise self._syntax_error(f"{name} describes a pair, but a drop rule tests one row at a time.")
         misused = self._syntax_error(f"write {name} as {usage(definition)}.")
         arguments: list[Argument] = []
         while not self._accept_token(")"):
@@ -163,6 +216,12 @@ class _RuleParser(ArithmeticParser):
     def _parse_signal_argument(self, parameter: Parameter) -> Argument:
         if parameter == "column":
             return self._parse_column()
+        if parameter == "condition":
+            self._within_events = self._within_signal = True
+            operations, condition = self._operations, self.parse_condition()
+            self._within_events = self._within_signal = False
+            self._operations = operations
+            return condition
         if parameter == "level":
             return self._accept_percentile() or self._parse_number("a number or a percentile such as p95")
         if parameter == "days":
@@ -178,6 +237,8 @@ class _RuleParser(ArithmeticParser):
         """Consumes and returns the next token if it is a percentile such as `p95`."""
         if not (found := _PERCENTILE.fullmatch(self._next_token.text)):
             return None
+        if self._of_rows or self._within_signal:
+            raise self._syntax_error("a drop rule and count(...) take no percentile. Write the number.")
         if float(found[1]) > 100:
             raise self._syntax_error("a percentile lies between p0 and p100.")
         self._stack.pop()

@@ -20,7 +20,7 @@ from ruleagent.logs.values import Numbers, Values, format_number, round_signific
 from ruleagent.rules.conditions import Comparison, Condition, Junction, join, parts_of
 from ruleagent.rules.judgement import NO_RULE, Judgement
 from ruleagent.rules.matching import PairMatcher
-from ruleagent.rules.schema import Rule, condition_of, term_of
+from ruleagent.rules.schema import DropRule, Rule, condition_of, term_of
 from ruleagent.rules.signals.catalogue import write_term
 from ruleagent.rules.signals.terms import Percentile, Term
 from ruleagent.rules.types import resolve_types
@@ -28,7 +28,7 @@ from ruleagent.rules.types import resolve_types
 NO_RULE_REASON = "No rule applies"
 # A factor that follows a number is shown to three decimals, but never as 0 unless it removes the pair.
 FACTOR_SCALE, TINY_FACTOR = 1000, "<0.001"
-# Beside the deciding rule, only the first so many factors are named, and then all are counted.
+# Beside the opening rule, only the first so many factors are named, and then all are counted.
 MOST_NAMED, IN_ALL = 10, " rules apply in all"
 _SHOWN_DIGITS = 4
 _TEXT = pa.large_string()
@@ -51,8 +51,18 @@ def heading(rule: Rule) -> str:
     return f"Rule {rule.id} {rule.label}".strip()
 
 
+def issue_heading(issue: str) -> str:
+    """An issue such as `odd_item` as it opens a reason: "Odd item"."""
+    return issue.replace("_", " ").capitalize()
+
+
+def drop_reason(rule: DropRule) -> str:
+    """The `ra_reason` of the rows that a rule drops."""
+    return f"{issue_heading(rule.issue)}: {rule.label or rule.condition.brief}. Dropped by rule {rule.id}"
+
+
 def reason_opening(rule: Rule, decides: bool) -> str:
-    """The words that name a rule in a reason. Only the deciding rule, which is first, has its label."""
+    """The words that name a rule in a reason. Only the first has its label."""
     return f"{heading(rule)}: " if decides else f"; rule {rule.id}: "
 
 
@@ -96,8 +106,8 @@ def condition_pieces(condition: Condition, roles: Roles) -> list[Piece]:
 
 
 def reason_texts(judgement: Judgement, matcher: PairMatcher, pairs: Ints) -> pa.Array:
-    """The `ra_reason` of each given pair: the deciding rule, and then each other factor that is not 1."""
-    deciders = judgement.decider[pairs]
+    """The `ra_reason` of each given pair: the rule that opens it, and each other factor that is not 1."""
+    deciders = judgement.openers(pairs)
     applying = sum((setter[pairs] != NO_RULE for setter in judgement.setters), np.zeros(len(pairs), np.int64))
     # Each part of a sentence gets a sort key: twice its row, and one more unless it opens the sentence.
     keys = [2 * np.flatnonzero(deciders == NO_RULE)]

@@ -15,7 +15,7 @@ import yaml
 
 from ruleagent.core.errors import InputError, Private
 from ruleagent.logs.formats.text import TextFile
-from ruleagent.rules.conditions import signals_in
+from ruleagent.rules.conditions import conditions_within, signals_in
 from ruleagent.rules.parser import parse_condition, quote_names
 from ruleagent.rules.signals.behaviour import ITEM_AGES, RECENT_SHARE
 from ruleagent.rules.signals.catalogue import FIT
@@ -28,7 +28,7 @@ _LARGEST_FILE = 2_000_000
 _TEXT_KEYS = ("id", "label", "why", "user", "item", "time")
 # For each format, the bare names that are columns there, and signals in the newest.
 _COLUMNS_IN_FORMAT = {1: (FIT.name, *ITEM_AGES), 2: ITEM_AGES, 3: ()}
-_KEYS_OF_FORMAT_3 = ("horizon", "repeats", "value", "candidates")
+_KEYS_OF_FORMAT_3 = ("drop", "horizon", "repeats", "value", "candidates")
 
 
 class _RuleLoader(yaml.SafeLoader):
@@ -84,11 +84,11 @@ def load_yaml(text: str, name: str) -> Document:
         problem = Private(" ".join(str(error).replace('in "<unicode string>", ', "at ").split()))
         tabs = " Indent with spaces, not tabs." * ("'\\t'" in problem.text)
         raise InputError(f"{name} is not valid YAML: ", problem, tabs) from None
-    if not isinstance(document, dict) or "rules" not in document:
+    if not isinstance(document, dict) or not {"rules", "drop"} & document.keys():
         raise InputError(f"{name} is not a rule file. It needs 'format_version: 3' and a list of 'rules'.")
     if document.setdefault("format_version", 1) == 1:
         # In format 1, a child does not take its parent's kind.
-        for rule in _walk_rules(document["rules"]):
+        for rule in _walk_rules(document.get("rules")):
             rule.setdefault("kind", "noisy")
     return document
 
@@ -177,6 +177,12 @@ def _features_after_format_1(document: Document) -> Iterator[tuple[int, str]]:
         signals = signals_in(map(parse_condition, filter(None, tests)))
         if rule.get("half_life"):
             yield 3, f"rule {rule['id']} has a half_life"
+        if rule.get("by") and not (rule.get("half_life") or rule.get("curve")):
+            yield 3, f"rule {rule['id']} has 'by' but no curve"
+        if rule.get("kind") == "weak":
+            yield 3, f"rule {rule['id']} is of the kind weak"
+        if any(map(conditions_within, signals)):
+            yield 3, f"rule {rule['id']} has a condition in count(...)"
         if any(signal.name == RECENT_SHARE for signal in signals):
             yield 3, f"rule {rule['id']} reads {RECENT_SHARE}"
     yield from ((3, f"there is the key {key}") for key in _KEYS_OF_FORMAT_3 if document.get(key))

@@ -15,6 +15,7 @@ from ruleagent.core.settings import (
     NO_COLUMN,
     DateOrder,
     Decimal,
+    Issue,
     ModelSettings,
     Settings,
     Side,
@@ -22,14 +23,14 @@ from ruleagent.core.settings import (
     TimeUnit,
 )
 from ruleagent.logs.formats.column_names import match_case
-from ruleagent.rules.conditions import Comparison, Condition, terms_in
-from ruleagent.rules.curves import LARGEST_CURVE_VALUE, Curve, check_curve
-from ruleagent.rules.parser import parse_condition, parse_term
+from ruleagent.rules.conditions import Comparison, Condition, conditions_within, terms_in
+from ruleagent.rules.curves import LARGEST_CURVE_VALUE, LARGEST_WEIGHT, Curve, check_curve
+from ruleagent.rules.parser import parse_condition, parse_row_condition, parse_term
 from ruleagent.rules.rule_file import dump_yaml, line_number_of, load_yaml, read_rule_text, upgrade_rules
 from ruleagent.rules.signals.catalogue import write_term
 from ruleagent.rules.signals.terms import Term
 
-Kind = Literal["noisy", "malicious", "stale", "balance"]
+Kind = Literal["noisy", "malicious", "weak", "stale", "balance"]
 # The kinds that doubt a pair is genuine. The others only say how much it should count.
 NOISE_KINDS: tuple[Kind, ...] = ("noisy", "malicious")
 
@@ -39,8 +40,8 @@ NO_FACTOR: Mapping[str, None] = dict.fromkeys(("weight", "by", "curve", "half_li
 _FORMAT_VERSION = 3
 # Every walk of a tree of rules recurses.
 _MOST_DEPTH = 16
-# The most that factors may multiply to. It keeps every weight finite, in 32 bits too.
-LARGEST_WEIGHT = 1e12
+# Each may add steps to a query.
+_MOST_DROP_RULES = 50
 # Conditions and terms are stored as the parser writes them back, so that equal rules have equal text.
 _ConditionText = Annotated[str, AfterValidator(lambda text: str(parse_condition(text)))]
 _TermText = Annotated[str, AfterValidator(lambda text: write_term(parse_term(text)))]
@@ -67,7 +68,7 @@ class Rule(_StrictModel):
     """Fires where `when` and the conditions of its ancestors hold.
 
     It then gives its `weight`, or what its `curve` reads at the value of `by`, or a factor that halves with
-    every `half_life` of `by`, down to `floor`. With none of these it only groups.
+    every `half_life` of `by`, down to `floor`, or else `by` itself. With none of these it only groups.
     """
 
     id: str = Field(min_length=1)
@@ -100,15 +101,29 @@ class Rule(_StrictModel):
         follows = self.curve is not None or self.half_life is not None
         if follows and self.by is None:
             raise ValueError(f"rule {self.id} has a {forms[0]}, but not what it follows; add 'by'")
-        if self.by is not None and not follows:
-            raise ValueError(
-                f"rule {self.id} has 'by' but no curve; add one, such as [[0, 1], [30, 0.5]], or a half_life"
-            )
+        if self.by is not None and self.weight is not None:
+            raise ValueError(f"rule {self.id} has both a weight and 'by'; keep one")
         if not factors_of(self) and not self.children:
             raise ValueError(f"rule {self.id} has no effect; give it a weight or children, or a curve")
         if self.weight is not None and self.when is None:
             raise ValueError(f"rule {self.id} has a weight but no condition; add 'when'")
         return self
+
+
+class DropRule(_StrictModel):
+    """Drops each row where `when` holds, before pairs and signals are made. `issue` says what is wrong."""
+
+    id: str = Field(min_length=1)
+    issue: Issue | Literal["other"] = "other"
+    label: str = ""
+    when: Annotated[str, AfterValidator(lambda text: str(parse_row_condition(text)))]
+    why: str = ""
+    # Its share is of the rows.
+    found: Found | None = None
+
+    @property
+    def condition(self) -> Condition:
+        return parse_row_condition(self.when)
 
 
 def _with_default_kind(rules: tuple[Rule, ...], kind: Kind) -> tuple[Rule, ...]:
@@ -167,10 +182,10 @@ class Columns(_StrictModel):
 
 
 class RuleSet(_StrictModel):
-    """Trees of rules, with what is needed to compute their signals on another log.
+    """Drop rules and trees of rules, with what is needed to compute their signals on another log.
 
-    The factors of the top-level rules multiply. Rules of an older `format_version` are converted at once, and
-    give the weights that they gave.
+    The drop rules run first, in order. Then the factors of the top-level rules multiply. Rules of an older
+    `format_version` are converted at once, and give the weights that they gave.
     """
 
     format_version: Literal[1, 2, 3] = 3
@@ -185,6 +200,7 @@ class RuleSet(_StrictModel):
     columns: Columns | None = None
     side_tables: dict[Side, SideColumns] | None = None
     reference: Reference | None = None
+    drop: tuple[DropRule, ...] = ()
     rules: tuple[Rule, ...] = ()
 
     @model_validator(mode="after")
@@ -202,12 +218,17 @@ class RuleSet(_StrictModel):
                 raise ValueError(f"there are over {MAX_RULES:,} rules; merge them, with 'in [...]' for lists")
             if len(path) > _MOST_DEPTH + (spare and is_bare_group(path[0])):
                 raise ValueError(f"rules are nested over {_MOST_DEPTH} deep; join conditions with 'and'")
-        for name, times in Counter(rule.id for rule in self.walk()).items():
+        if len(self.drop) > _MOST_DROP_RULES:
+            raise ValueError(
+                f"there are over {_MOST_DROP_RULES} drop rules; merge them, with 'in [...]' for lists"
+            )
+        ids = [*(rule.id for rule in self.drop), *(rule.id for rule in self.walk())]
+        for name, times in Counter(ids).items():
             if times > 1:
                 raise ValueError(f"{times} rules have the id {name!r}; give each its own, in quotes")
 
     def walk(self) -> Iterator[Rule]:
-        """Every rule, each parent before its children."""
+        """Every rule under `rules`, each parent before its children."""
         return (path[-1] for path in paths(self.rules))
 
     def upgraded(self) -> Self:
@@ -256,7 +277,8 @@ def _check_weights_above_one(rules: tuple[Rule, ...]) -> None:
                     f"rule {ancestor.id} is lower. Give the parent the higher weight and the child the "
                     "lower, or make both top-level rules, whose factors multiply"
                 )
-    largest = (max(1, *(max(factors_of(path[-1]), default=1) for path in paths((tree,)))) for tree in rules)
+    stated = ([rule for *_, rule in paths((tree,)) if not is_own_factor(rule)] for tree in rules)
+    largest = (max([1, *(factor for rule in tree for factor in factors_of(rule))]) for tree in stated)
     if math.prod(largest) > LARGEST_WEIGHT:
         raise ValueError(f"the factors could multiply to over {LARGEST_WEIGHT:g}; scale them down")
 
@@ -305,10 +327,17 @@ def term_of(rule: Rule) -> Term | None:
 
 
 def factors_of(rule: Rule) -> list[float]:
-    """A rule's weight, the factor at each point of its curve, or its decay's two ends. A group has none."""
+    """A rule's weight, the factor at each point of its curve, or else its two ends. A group has none."""
+    if is_own_factor(rule):
+        return [0.0, LARGEST_WEIGHT]
     if rule.half_life is not None:
         return [1.0, rule.floor or 0.0]
     return [factor for _, factor in rule.curve or ()] if rule.weight is None else [rule.weight]
+
+
+def is_own_factor(rule: Rule) -> bool:
+    """Whether a rule's `by` is itself the factor, as it has no curve and no decay."""
+    return rule.by is not None and rule.curve is None and rule.half_life is None
 
 
 def is_bare_group(rule: Rule) -> bool:
@@ -330,4 +359,6 @@ def conditions_in(rules: tuple[Rule, ...]) -> list[Condition]:
 def terms_read(rules: tuple[Rule, ...]) -> list[Term]:
     """The terms that the rules read at every depth, with repeats: those of `by`, then those of conditions."""
     every = [path[-1] for path in paths(rules)]
-    return [*filter(None, map(term_of, every)), *terms_in(map(condition_of, every))]
+    followed = list(filter(None, map(term_of, every)))
+    counted = (condition for term in followed for condition in conditions_within(term))
+    return [*followed, *terms_in([*counted, *map(condition_of, every)])]

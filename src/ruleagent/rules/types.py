@@ -79,6 +79,8 @@ class TypedComparison:
 
 def resolve_types(test: Comparison, roles: Roles | None) -> TypedComparison:
     """Rewrites a comparison on explicit casts of its term, by its constants and by the role of its column."""
+    if test.cast is not None:
+        return TypedComparison(test)
     return _resolve_types_cached(test, roles, has_boolean=bool in map(type, test.constants))
 
 
@@ -103,7 +105,7 @@ def faults_of(tests: Iterable[Comparison], roles: Roles | None) -> list[ColumnFa
 
     A column may be empty only if the rules provide for that, with a test for null.
     """
-    tests = list(tests)
+    tests = [test for test in tests if test.cast is None]
     optional = {test.term for test in tests if test.operator in ("is null", "is not null")}
     remedy = ", so the rules on it would do nothing. Fill it, or test it with 'is null' in some rule."
     faults = []

@@ -11,7 +11,7 @@ import numpy as np
 from ruleagent.logs.arithmetic import fold_arithmetic
 from ruleagent.logs.values import Numbers
 from ruleagent.rules.amounts import Count, Duration, Share, Unit, number_in_words, with_article
-from ruleagent.rules.conditions import write_value
+from ruleagent.rules.conditions import conditions_within, write_value
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.signals.behaviour import RECENT_SHARE
 from ruleagent.rules.signals.terms import Arithmetic, Column, Signal, Term, column_of
@@ -267,6 +267,11 @@ class Vocabulary:
         """The phrases with which a label speaks of a term."""
         if isinstance(term, Arithmetic):
             return self._arithmetic_phrases(term)
+        for counted in conditions_within(term):
+            where = f"where {counted.brief}"
+            ends = (f"{{}} with few events {where}", f"{{}} with many events {where}")
+            topic = f"the number of events {where}"
+            return QuantityPhrases(topic, f"with {{}} {where}", ends, Count("event"), least=0)
         if isinstance(term, Signal) and term.name in _SIGNAL_PHRASES:
             return _SIGNAL_PHRASES[term.name]
         if isinstance(term, Signal) and term.name == RECENT_SHARE:

@@ -17,7 +17,9 @@ from ruleagent.rules.signals.catalogue import write_term
 
 def upgrade_summary(summary: Json, rules: RuleSet) -> None:
     """Gives an older `summary.json` the keys that it lacks, with empty values."""
-    _add_missing(summary, llm=None, accounts=None, gain_by_kind={}, windows=[])
+    _add_missing(summary, llm=None, audit=None, accounts=None, gain_by_kind={}, windows=[])
+    if summary["accounts"]:
+        _add_missing(summary["accounts"], unusual=0)
     _add_missing(summary["data"]["split"], horizon=None, fell_back=False)
     _add_missing(summary["settings"], repeats=None, value=None, candidates=None)
     if summary["format_version"] == 1 and len(summary["rules"]) < count_rules(rules.rules):

@@ -176,6 +176,8 @@ class Recommender:
         (kind, model), serving = _model_to_arrays(self.blend.model), _list_to_arrays(self.blend.listed)
         if self.blend.candidates is not None:
             serving["candidates"] = self.blend.candidates
+        if len(hidden := self.blend.hidden) > len(self.seen):
+            serving["hidden_pairs"] = np.array([hidden.users, hidden.items])
         pairs = dict(zip(_PAIR_ARRAYS, (self.seen.users, self.seen.items, self.weights), strict=True))
         folder.mkdir()
         for name, array in (model | serving | pairs).items():
@@ -207,6 +209,9 @@ class Recommender:
         listed = trending if levels is None else BuyAgain(seen, levels, trending)
         repeats = bool(serving["repeats"])
         hidden = seen.without_pairs() if repeats else seen
+        if "hidden_pairs" in serving["arrays"]:
+            hidden = replace(seen, **dict(zip(("users", "items"), load("hidden_pairs"), strict=True)))
+            _require_shapes(0 <= hidden.items.min() <= hidden.items.max() < seen.n_items)
         blend = Blend(model, listed, float(serving["share"]), hidden, arrays.get("candidates"))
         user_ids, item_ids = _Ids(ids["users"], ids["user_type"]), _Ids(ids["items"], ids["item_type"])
         return cls(blend, repeats, seen, weights, user_ids, item_ids)

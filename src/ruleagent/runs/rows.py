@@ -1,11 +1,11 @@
 """The tables that go back to the user: every input row with its result, and the accounts."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from html import escape
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,24 +14,91 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from ruleagent.auditing.listing import HEADINGS, count_accounts, finding_lines, headline
-from ruleagent.core.arrays import Floats, Mask
+from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.logs.formats import frames
+from ruleagent.logs.formats.cells import null_unless
 from ruleagent.logs.formats.writing import write_tables
 from ruleagent.logs.inference import RESULT_COLUMNS
 from ruleagent.logs.log import Log, skip_reasons
 from ruleagent.report.wording import html_table
+from ruleagent.rules.reasons import drop_reason
 from ruleagent.rules.reviews import ReviewedJudgement
+from ruleagent.rules.schema import DropRule
+
+if TYPE_CHECKING:
+    from ruleagent.auditing.audit import Audit
 
 # Building reasons takes several times their own memory.
 _ROWS_AT_ONCE = 125_000
 _MOST_ACCOUNTS_IN_NOTEBOOK = 30
+# Takes any confidence below 0.5, and keeps the order of the rows that the audit only lists.
+_LISTED_CONFIDENCE = 0.45
+
+
+@dataclass(frozen=True, eq=False)
+class RowIssues:
+    """What is wrong with each row of a log, by the audit and by any drop rules."""
+
+    log: Log
+    # For each row, its place in `issues` and `reasons`, or -1. The first places are those of `drop`.
+    places: Ints
+    issues: pa.Array
+    reasons: pa.Array
+    drop: Sequence[DropRule]
+
+    @classmethod
+    def of(
+        cls, log: Log, audit: "Audit", drop: Sequence[DropRule] = (), dropped_by: Ints | None = None
+    ) -> "RowIssues":
+        """`dropped_by` gives each event's place in `drop`. A validation file's events follow the log's."""
+        # The checks are slow to load, and reading a saved run needs none.
+        from ruleagent.auditing.placeholders import skipped_for_a_default_date
+
+        count = int(log.usable.sum())
+        named, issues, reasons = audit.by_event()
+        of_events = np.where(named < 0, -1, named + len(drop))
+        of_events = of_events if dropped_by is None else np.where(dropped_by < 0, of_events, dropped_by)
+        places = np.full(len(log.usable), -1, np.int32)
+        places[log.usable] = of_events[:count]
+        places[skipped_for_a_default_date(log)] = len(drop) + len(issues)
+        texts = (
+            [*(rule.issue for rule in drop), *issues, "placeholder"],
+            [*map(drop_reason, drop), *reasons, ""],
+        )
+        return cls(log, places, pa.array(texts[0], pa.string()), pa.array(texts[1], pa.string()), drop)
+
+    @cached_property
+    def kept(self) -> Mask:
+        """Marks the rows that are neither skipped nor dropped."""
+        return self.log.usable & ((self.places < 0) | (self.places >= len(self.drop)))
+
+    def rule_ids(self) -> pa.Array:
+        """For each row, the id of the rule that drops it, or null."""
+        ids = pa.array([rule.id for rule in self.drop], pa.string())
+        return ids.take(pa.array(self.places, mask=self.kept | ~self.log.usable))
+
+    def results(self, rows: slice) -> pa.Table:
+        """The `ra_issue` and `ra_reason` of these rows. A skipped row has only a reason."""
+        log, places = self.log, pa.array(self.places[rows], mask=self.places[rows] < 0)
+        why, skipped = self.reasons.take(places), ~log.usable[rows]
+        if len(unusable := rows.start + np.flatnonzero(skipped)):
+            causes = skip_reasons(log.raw, unusable, pa.array(log.skip_causes[unusable], pa.string()))
+            why = pc.replace_with_mask(why, pa.array(skipped), causes.cast(why.type))
+        return pa.table({"ra_issue": self.issues.take(places), "ra_reason": why})
+
+    def beside(self, cells: pa.Table) -> Iterator[pa.Table]:
+        """Yields the log's cells in chunks of rows, with their `results`."""
+        for start in range(0, len(cells), _ROWS_AT_ONCE):
+            yield _side_by_side(
+                cells.slice(start, _ROWS_AT_ONCE), self.results(slice(start, start + _ROWS_AT_ONCE))
+            )
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Every row of a log, in order, with its confidence, weight, deciding rule and reason."""
+    """Every row of a log, in order, with its confidence, weight, deciding rule, reason and issue."""
 
-    # The log's columns and the results, but for the reasons if those are compressed.
+    # The log's columns and the results, but for the reasons and issues if those are compressed.
     columns: pa.Table
     # For a text file, the rows that survive cleaning with their cells as they were written.
     clean_text: pa.Table | None = None
@@ -41,30 +108,35 @@ class Rows:
     compressed_reasons: tuple[pa.Buffer, ...] = ()
 
     @classmethod
-    def from_judgement(cls, log: Log, judgement: ReviewedJudgement, confidence: Floats) -> "Rows":
-        """Gives each row of the log the result of its pair. A skipped row gets only a reason."""
-        usable = log.usable
-        pair_of_row = np.zeros(len(usable), np.int32)
-        pair_of_row[usable] = judgement.matcher.signals.pairs.of_event[: usable.sum()]
+    def from_judgement(cls, issues: RowIssues, judgement: ReviewedJudgement, confidence: Floats) -> "Rows":
+        """Gives each row of the log the result of its pair or of its drop rule. A skipped one has none."""
+        log, kept, named = issues.log, issues.kept, issues.places >= 0
+        pair_of_row = np.zeros(len(kept), np.int32)
+        pair_of_row[kept] = judgement.matcher.signals.pairs.of_event[: kept.sum()]
 
-        def reasons_from(start: int) -> pa.Array:
+        def reasons_from(start: int) -> pa.Table:
             rows = slice(start, start + _ROWS_AT_ONCE)
-            why, skipped = judgement.reasons(pair_of_row[rows]), ~usable[rows]
-            if len(unusable := start + np.flatnonzero(skipped)):
-                causes = skip_reasons(log.raw, unusable, pa.array(log.skip_causes[unusable], pa.string()))
-                why = pc.replace_with_mask(why, pa.array(skipped), causes.cast(why.type))
-            return why.cast(pa.string())
+            own, of_pairs = issues.results(rows), judgement.reasons(pair_of_row[rows]).cast(pa.string())
+            # A row that is only listed has its cause first, and then what the rules made of it.
+            both = pc.binary_join_element_wise(
+                own["ra_reason"], null_unless(of_pairs, kept[rows]), ". ", null_handling="skip"
+            )
+            return pa.table({"ra_reason": both, "ra_issue": own["ra_issue"]})
 
-        pairs = pa.array(pair_of_row, mask=~usable)
-        table = log.typed.append_column("ra_confidence", pa.array(confidence).take(pairs))
-        table = table.append_column("ra_weight", pa.array(judgement.weights).take(pairs))
-        table = table.append_column("ra_rule", judgement.rule_ids(pairs))
+        def by_row(values: Floats) -> pa.Array:
+            return pa.array(values * kept, mask=~log.usable)
+
+        trust = confidence[pair_of_row] * np.where(named, _LISTED_CONFIDENCE, 1)
+        table = log.typed.append_column("ra_confidence", by_row(trust))
+        table = table.append_column("ra_weight", by_row(judgement.weights[pair_of_row]))
+        rule_ids = pc.coalesce(issues.rule_ids(), judgement.rule_ids(pa.array(pair_of_row, mask=~kept)))
+        table = table.append_column("ra_rule", rule_ids)
         text = None
         if log.raw.from_text:
             text = log.raw.cells.append_column("ra_weight", table["ra_weight"])
             text = text.filter(_has_positive_weight(text))
         reasons = tuple(
-            _compress_reasons(reasons_from(start)) for start in range(0, len(usable), _ROWS_AT_ONCE)
+            _compress_reasons(reasons_from(start)) for start in range(0, len(kept), _ROWS_AT_ONCE)
         )
         return cls(table, text, log.raw.frame, reasons)
 
@@ -78,8 +150,8 @@ class Rows:
         if not self.compressed_reasons:
             yield self.columns
         for number, compressed in enumerate(self.compressed_reasons):
-            reasons = pa.ipc.open_stream(compressed).read_all()["ra_reason"]
-            yield self.columns.slice(number * _ROWS_AT_ONCE, len(reasons)).append_column("ra_reason", reasons)
+            reasons = pa.ipc.open_stream(compressed).read_all()
+            yield _side_by_side(self.columns.slice(number * _ROWS_AT_ONCE, len(reasons)), reasons)
 
     def scores(self, rows: Mask | None = None, **extra_columns: pa.Array) -> Any:
         """All rows or the chosen ones, with their results and any extra columns, as the caller's frame."""
@@ -123,8 +195,14 @@ class Rows:
         return cls(table, text)
 
 
-def _compress_reasons(reasons: pa.Array) -> pa.Buffer:
-    sink, table = pa.BufferOutputStream(), pa.table({"ra_reason": reasons})
+def _side_by_side(table: pa.Table, more: pa.Table) -> pa.Table:
+    for name in more.column_names:
+        table = table.append_column(name, more[name])
+    return table
+
+
+def _compress_reasons(table: pa.Table) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as stream:
         stream.write_table(table)
     return sink.getvalue()

@@ -87,7 +87,7 @@ class Run:
 
     @cached_property
     def scores(self) -> Any:
-        """Every input row, in order, with `ra_confidence`, `ra_weight`, `ra_rule` and `ra_reason`."""
+        """Every input row in order, plus `ra_confidence`, `ra_weight`, `ra_rule`, `ra_reason`, `ra_issue`."""
         return self._rows.scores()
 
     @cached_property

@@ -9,9 +9,8 @@ import numpy as np
 from ruleagent.core.errors import InputError
 from ruleagent.rules import schema
 from ruleagent.rules.conditions import comparisons
-from ruleagent.rules.editing import is_account_policy
 from ruleagent.rules.reasons import heading
-from ruleagent.rules.schema import Rule, RuleSet, factors_of, is_bare_group
+from ruleagent.rules.schema import DropRule, Rule, RuleSet, factors_of, is_bare_group, is_own_factor
 from ruleagent.rules.signals.behaviour import ITEM_RECENCY, RECENCY, RECENT_SHARE
 from ruleagent.rules.signals.terms import Signal, Term, operands
 
@@ -22,6 +21,10 @@ _STANDARD_ERRORS = 3
 # The signals that change as a log merely grows older.
 _COUNTS = {"user_pairs", "item_pairs"}
 _AGEING = {*_COUNTS, *RECENCY, *ITEM_RECENCY}
+_NO_BASELINE = (
+    "--fail-on-drift needs each rule's earlier {}, and rule {} has none. "
+    "Use the rules.yaml that `ruleagent check --out` writes."
+)
 
 
 class RuleDrift:
@@ -34,14 +37,14 @@ class RuleDrift:
         mean_before = rule.found.mean_factor if rule.found and rule.by else None
         self._before, self._now, self._mean_before, self._mean_now = before, now, mean_before, mean_now
         excused_share, excused_mean = _shifts_with_age(path, now)
-        # An attack that has ended is no fault in the logging.
-        excused_share |= {-1} if is_account_policy(rule) else set()
         compared = []
         if before is not None and np.sign(now - before) not in excused_share:
             compared.append((before, now))
         # A rule with `by` may cover every pair of every log, so its share says little.
         if mean_before is not None and mean_now is not None:
-            means = zip(_mean_as_shares(rule, mean_before), _mean_as_shares(rule, mean_now), strict=True)
+            # A factor with no range of its own is measured on twice the larger mean.
+            top = 2 * max(mean_before, mean_now) if is_own_factor(rule) else max(factors_of(rule))
+            means = zip(*(_mean_as_shares(rule, mean, top) for mean in (mean_before, mean_now)), strict=True)
             compared += [] if np.sign(mean_now - mean_before) in excused_mean else means
         self.drifted = any(_is_large_shift(earlier, later, users) for earlier, later in compared)
 
@@ -66,11 +69,36 @@ class RuleDrift:
         return f"{mean} where it was found." + f" It covers {share}." * (self._before != self._now)
 
 
-def measure_drift(rules: RuleSet, measures: Sequence[float], users: int) -> list[RuleDrift]:
-    """The drift of each rule. `measures` are each one's share, and then the mean factor of each with `by`."""
-    paths = list(schema.paths(rules.rules))
+class DropDrift:
+    """One drop rule's share of the rows, before and now. Only a rise is drift: less dirt is no fault."""
+
+    def __init__(self, rule: DropRule, now: float, users: int) -> None:
+        self._rule, self._now, self._before = rule, now, rule.found.share if rule.found else None
+        self.drifted = (
+            self._before is not None and now > self._before and _is_large_shift(self._before, now, users)
+        )
+
+    def as_dict(self) -> dict[str, Any]:
+        """The rule's entry in the summary that `apply --json` prints."""
+        own = self._rule.model_dump(include={"id", "issue", "label", "when"})
+        return own | {"before": self._before, "now": self._now, "drifted": self.drifted}
+
+    def __str__(self) -> str:
+        share = f"{self._now:.1%} of the rows, against {self._before or 0:.1%}"
+        return f"Rule {self._rule.id} drops {share} where it was found."
+
+
+Drift = DropDrift | RuleDrift
+
+
+def measure_drift(rules: RuleSet, of_rows: Sequence[Any], of_pairs: Sequence[Any]) -> list[Drift]:
+    """The drift of each rule, from the results of `drop_shares` and of `shares` in `WeightQuery`."""
+    dropped = zip(rules.drop, of_rows[2:], strict=True)
+    drift: list[Drift] = [DropDrift(rule, float(share), of_rows[1]) for rule, share in dropped]
+    pairs, users, *measures = of_pairs
+    paths = list(schema.paths(rules.rules)) if pairs else []
     means = map(float, measures[len(paths) :])
-    return [
+    return drift + [
         RuleDrift(path, float(share), next(means) if path[-1].by else None, users)
         for path, share in zip(paths, measures, strict=False)
     ]
@@ -78,12 +106,11 @@ def measure_drift(rules: RuleSet, measures: Sequence[float], users: int) -> list
 
 def require_drift_baseline(rules: RuleSet) -> None:
     """Refuses rules that lack the earlier share or mean factor, without which drift could never be found."""
+    for dropping in (rule for rule in rules.drop if rule.found is None):
+        raise InputError(_NO_BASELINE.format("share", dropping.id))
     for rule in (rule for rule in rules.walk() if not is_bare_group(rule)):
         if rule.found is None or (rule.by and rule.found.mean_factor is None):
-            raise InputError(
-                f"--fail-on-drift needs each rule's earlier {'mean factor' if rule.by else 'share'}, "
-                f"and rule {rule.id} has none. Use the rules.yaml that `ruleagent check --out` writes."
-            )
+            raise InputError(_NO_BASELINE.format("mean factor" if rule.by else "share", rule.id))
 
 
 def _shifts_with_age(path: tuple[Rule, ...], share: float) -> tuple[set[int], set[int]]:
@@ -115,12 +142,12 @@ def _shifts_with_age(path: tuple[Rule, ...], share: float) -> tuple[set[int], se
     return of_share, {-1, 1} if of_share else of_curve
 
 
-def _mean_as_shares(rule: Rule, mean_factor: float) -> list[float]:
+def _mean_as_shares(rule: Rule, mean_factor: float, top: float) -> list[float]:
     """A mean factor as two shares: of the rule's range that it spans, and of its highest factor.
 
     For a step, the first is the share beyond it. The second shows a small mean that doubles.
     """
-    low, high = min(1, *factors_of(rule)), max(1, *factors_of(rule))
+    low, high = min(1, *factors_of(rule)), max(1, top)
     span = high - mean_factor if low < 1 else mean_factor - low
     shares = (span / (high - low) if high > low else 0, mean_factor / high)
     # The rule may have been edited since it was measured.

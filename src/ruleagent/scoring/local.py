@@ -16,7 +16,7 @@ from ruleagent.core.errors import InputError, RuleAgentError
 from ruleagent.core.progress import Reporter
 from ruleagent.core.settings import Settings
 from ruleagent.logs.database import Database, database
-from ruleagent.logs.dialects import DUCKDB, Sql, with_steps
+from ruleagent.logs.dialects import DUCKDB, Sql, Steps, with_steps
 from ruleagent.logs.formats.reading import Source
 from ruleagent.logs.inference import RESULT_COLUMNS
 from ruleagent.logs.log import NOT_KEPT, no_usable_rows, skip_reasons, typed_cells
@@ -27,7 +27,9 @@ from ruleagent.rules.schema import RuleSet
 from ruleagent.rules.signals.behaviour import DATED, END_OF_LOG, RECENT_SHARE
 from ruleagent.rules.signals.catalogue import write_term
 from ruleagent.rules.signals.query import ENDING, EVENTS, ITEM, TIME, USER, end_steps
-from ruleagent.scoring.drift import measure_drift
+from ruleagent.scoring.drift import DropDrift, RuleDrift, measure_drift
+from ruleagent.scoring.sql.conditions import FIT_COLUMN
+from ruleagent.scoring.sql.drops import KEPT, MARKED
 from ruleagent.scoring.sql.events import ALL_ROWS, DEDUPLICATED
 from ruleagent.scoring.sql.needs import Requirements
 from ruleagent.scoring.sql.source import log_column
@@ -37,7 +39,7 @@ from ruleagent.scoring.staging import CAUSE, ROW, StagedLog
 # Beyond this, DuckDB spills to disk.
 _MEMORY_BYTES_PER_THREAD = 1_000_000_000
 _SIGNALS_TABLE = "ra_loss_signals"
-_RESULT_TYPES = (pa.float64(), pa.float64(), pa.string(), pa.string())
+_RESULT_TYPES = (pa.float64(), pa.float64(), pa.string(), pa.string(), pa.string())
 # A day in one zone can lie within two in another.
 _ONE_DAY = 2 * DAY
 
@@ -57,22 +59,33 @@ class LocalScorer:
         signals = exp.to_table(_SIGNALS_TABLE) if log.needs.stored_signals else None
         self._query = WeightQuery(log, history, signals, as_of)
         steps = self._query.pair_steps(explained=True, counted=True)
-        self.stored_signals = self._compute_stored_signals() if signals else None
+        self.stored_signals: pa.Table | None = None
+        self._tables, drops = set[str](), log.needs.rules.drop
+        # Accounts are judged on all their rows, and a model trains on those that are left.
+        if log.needs.account_signals:
+            self._store_account_signals()
+        if drops:
+            reporter.tell("doing", "Applying the drop rules")
+            self._make_table(MARKED, steps)
+        if log.needs.model_signals:
+            self._store_model_signals()
         reporter.tell("doing", "Computing signals")
-        weighted = with_steps(steps, exp.select("*").from_(WEIGHTS))
-        db.execute(f"CREATE TABLE {WEIGHTS} AS {DUCKDB.write(weighted)}")
-        ((self._pairs, users, *shares),) = self._fetch(self._query.shares({}))
-        if not self._pairs:
+        self._make_table(WEIGHTS, steps)
+        [of_pairs] = self._fetch(self._query.shares({}))
+        [of_rows] = self._fetch(self._query.drop_shares({})) if drops else [()]
+        if not (of_rows or of_pairs)[0]:
             raise self._nothing_usable()
-        reporter.note(*(self._notes_on_history(history) if history else ()), *self._notes_on_times(as_of))
-        self.drift = measure_drift(log.needs.rules, shares, users)
+        self._pairs = of_pairs[0] or 0
+        reporter.note(*(self._notes_on_history(history) if history else ()))
+        reporter.note(*(self._notes_on_times(as_of) if self._pairs else ()))
+        self.drift = measure_drift(log.needs.rules, of_rows, of_pairs)
 
     def scored_pieces(self) -> Iterator[pa.Table]:
         """Reads the log again, and yields its rows a piece at a time, with the result columns added."""
         self._reporter.tell("doing", "Writing each row's result")
         log, events = self._log, self._query.events
         # The pairs are a table by now, so only percentiles in `keep` need steps.
-        steps = events.steps() if events.keep_has_percentiles else {}
+        steps = self._event_steps() if events.keep_has_percentiles else {}
         rows = self._query.rows(steps, RESULT_COLUMNS, log_column(CAUSE)).order_by(log_column(ROW))
         results = self._engine.sql(DUCKDB.write(rows)).to_arrow_reader()
         waiting, done = results.schema.empty_table(), 0
@@ -91,6 +104,7 @@ class LocalScorer:
                 own = own.drop_columns("ra_reason").append_column("ra_reason", reasons)
                 self._skipped += {row["values"]: row["counts"] for row in causes.value_counts().to_pylist()}
             weights = own["ra_weight"].to_numpy()
+            self._weights["dropped_rows"] += len(own) - own["ra_issue"].null_count
             self._weights["removed_rows"] += int((weights == 0).sum())
             self._weights["down_weighted_rows"] += int(((weights > 0) & (weights < 1)).sum())
             self._weights["up_weighted_rows"] += int((weights > 1).sum())
@@ -112,7 +126,8 @@ class LocalScorer:
             **self._weights,
             "pairs": self._pairs,
             "columns": self._log.roles.by_role(),
-            "rules": [share.as_dict() for share in self.drift],
+            "drop": [share.as_dict() for share in self.drift if isinstance(share, DropDrift)],
+            "rules": [share.as_dict() for share in self.drift if isinstance(share, RuleDrift)],
             "drifted": any(share.drifted for share in self.drift),
             "notes": self._reporter.notes,
         }
@@ -121,23 +136,47 @@ class LocalScorer:
         """Runs a query in DuckDB, and returns all its rows."""
         return self._engine.execute(DUCKDB.write(query)).fetchall()
 
-    def _compute_stored_signals(self) -> pa.Table:
-        """Computes in memory the signals that SQL cannot, and registers them as a table for the query."""
-        # The models are slow to load, and most rules need none.
-        from ruleagent.scoring.stored_signals import compute_stored_signals
+    def _make_table(self, name: str, steps: Steps) -> None:
+        """Stores one step's rows as a table, which later queries then read in its place."""
+        steps = {step: query for step, query in steps.items() if step not in self._tables}
+        query = with_steps(steps, exp.select("*").from_(name))
+        self._engine.execute(f"CREATE TABLE {name} AS {DUCKDB.write(query)}")
+        self._tables.add(name)
 
-        needs, events, wanted = self._needs, self._query.events, exp.select(USER, ITEM).from_(EVENTS)
-        if needs.stored_signals == needs.model_signals:
-            wanted = wanted.distinct()
-        else:
-            ratings = (events.value(name, "number") for name in needs.rating_columns)
-            wanted = wanted.select(*[TIME] * (self._log.time is not None), *ratings)
-        rows = self._engine.sql(DUCKDB.write(with_steps(events.steps(), wanted))).to_arrow_table()
-        if not rows.num_rows:
+    def _event_steps(self) -> Steps:
+        """The steps up to `ra_events`, without those that are tables by now."""
+        return {name: step for name, step in self._query.events.steps().items() if name not in self._tables}
+
+    def _store_account_signals(self) -> None:
+        """Runs the account detectors in memory, and registers their signals as a table for the query."""
+        # The detectors and the models are slow to load, and most rules need none.
+        from ruleagent.scoring.stored_signals import account_signals
+
+        ratings = [self._query.events.value(name, "number") for name in self._needs.rating_columns]
+        wanted = exp.select(USER, ITEM, *[TIME] * (self._log.time is not None), *ratings)
+        if not len(rows := self._fetch_events(wanted.from_(KEPT if self._needs.rules.drop else EVENTS))):
             raise self._nothing_usable()
-        table = compute_stored_signals(rows, needs, self._log.workers, self._reporter)
+        self._reporter.tell("doing", "Comparing accounts, in memory")
+        self._register_signals(account_signals(rows, self._needs))
+
+    def _store_model_signals(self) -> None:
+        """Trains the models in memory, and adds their signals to the table for the query."""
+        from ruleagent.scoring.stored_signals import model_signals
+
+        rows = self._fetch_events(exp.select(USER, ITEM).distinct().from_(EVENTS))
+        if not len(rows):
+            raise self._nothing_usable()
+        table = model_signals(rows, self._needs, self._log.workers, self._reporter)
+        if (accounts := self.stored_signals) is not None:
+            table = accounts.drop_columns(FIT_COLUMN).join(table, [USER, ITEM], use_threads=False)
+        self._register_signals(table)
+
+    def _fetch_events(self, query: exp.Select) -> pa.Table:
+        return self._engine.sql(DUCKDB.write(with_steps(self._event_steps(), query))).to_arrow_table()
+
+    def _register_signals(self, table: pa.Table) -> None:
+        self.stored_signals = table
         self._engine.register(_SIGNALS_TABLE, table)
-        return table
 
     def _nothing_usable(self) -> InputError:
         """The error for a log whose every row is skipped, with the count of each cause."""
@@ -166,7 +205,7 @@ class LocalScorer:
             f"APPROX_QUANTILE({TIME}, {MAX_BAD_SHARE})", f"MAX({END_OF_LOG})", f"MAX({TIME})", *later
         )
         facts = facts.from_(EVENTS).join(ENDING, join_type="cross")
-        steps = self._query.events.steps() | end_steps()
+        steps = self._event_steps() | end_steps()
         ((first, end, last, strays, after),) = self._fetch(with_steps(steps, facts))
         if after and any(signal.name in DATED for signal in signals):
             yield (

@@ -25,7 +25,7 @@ from ruleagent.logs.spark import roles_of, unnested_frame
 from ruleagent.rules.schema import RuleSet
 from ruleagent.rules.signals.catalogue import write_term
 from ruleagent.rules.signals.query import ITEM, USER
-from ruleagent.scoring.drift import RuleDrift, measure_drift
+from ruleagent.scoring.drift import Drift, measure_drift
 from ruleagent.scoring.sql.conditions import FIT_COLUMN, stored_column
 from ruleagent.scoring.sql.needs import Requirements
 from ruleagent.scoring.sql.source import LOG, StoredSide, TableSource
@@ -71,17 +71,22 @@ class SparkScorer:
         for role, value in {"user": log.user, "item": log.item}.items():
             skipped = skipped.when(sql("x IS NULL", x=value), literal(f"Skipped: no {role}"))
         skipped = skipped.when(exp.not_(query.events.has_time()), literal("Skipped: no time"))
-        reason: Sql = rows.selects[-1]
-        reason.replace(sql("COALESCE(x, y)", x=reason, y=skipped.else_(literal(f"Skipped: {NOT_KEPT}"))))
+        reason: Sql = next(result for result in rows.selects if result.alias_or_name == "ra_reason")
+        reason.replace(
+            sql("COALESCE(x, y)", x=reason.unalias(), y=skipped.else_(literal(f"Skipped: {NOT_KEPT}")))
+        )
         return run_query(self._session, rows).toDF(*self._frame.columns, *RESULT_COLUMNS)
 
-    def measure_drift(self) -> list[RuleDrift]:
-        """Measures the drift of each rule. This runs a Spark job, which returns one row."""
-        counting = self._query.shares(self._query.pair_steps(counted=True))
-        pairs, users, *shares = run_query(self._session, counting).first()
-        if not pairs:
+    def measure_drift(self) -> list[Drift]:
+        """Measures the drift of each rule. This runs Spark jobs, which each return one row."""
+        query, rules = self._query, self._needs.rules
+        of_pairs = run_query(self._session, query.shares(query.pair_steps(counted=True))).first()
+        of_rows = (
+            run_query(self._session, query.drop_shares(query.events.steps())).first() if rules.drop else ()
+        )
+        if not (of_rows or of_pairs)[0]:
             raise InputError("No row of the Spark frame is usable. Check the rules' keep, and the columns.")
-        return measure_drift(self._needs.rules, shares, users)
+        return measure_drift(rules, of_rows, of_pairs)
 
     def _event_source(self, frame: Any) -> TableSource:
         """The log or the history as a source for the query, once it is seen to have the needed columns."""

@@ -81,7 +81,7 @@ class StagedLog(EventSource):
         self._faults, self._staged = needs.faults(roles), list[_PieceSummary]()
         self._staged_names = {cast: f"column {number}" for number, cast in enumerate(needs.casts(roles))}
         self.workers = Workers(settings.thread_count)
-        self.user, self.item = log_column(USER), log_column(ITEM)
+        self.user, self.item, self.row_number = log_column(USER), log_column(ITEM), log_column(ROW)
         self.time = log_column(TIME) if roles.time else None
         self.cast = lambda name, to: log_column(self._staged_names[name, to])
 

@@ -28,6 +28,8 @@ _NEARLY_REMOVED = 0.25
 # The powers that a rule's factors are raised to, where the model is not the ALS that they were fitted on.
 _STRENGTHS = {"weaken": 0.5, "strengthen": 1.6}
 
+_MAY_REMOVE = (*NOISE_KINDS, "weak")
+
 
 class BuiltinReasoner(Reasoner):
     """Proposes the learner's changes to the rules in a fixed order, with no language model."""
@@ -164,13 +166,13 @@ class _ProposalSchedule:
                 yield _proposal(changed, f"{verb} {_rule_name(rule)}", ChangeKind.ADJUSTMENT)
 
     def _zero_weights(self) -> Iterator[Proposal]:
-        """Proposes to take a noise rule's lowest factor to 0: a jump that gradient descent cannot make."""
+        """Proposes to take a noisy or weak rule's lowest factor to 0: a jump that descent cannot make."""
 
         def zeroed(rule: Rule) -> Rule:
             factors = factors_of(rule)
             return with_factors(rule, [factor * (factor > min(factors)) for factor in factors])
 
-        for rule in (rule for rule in self._in_force.rules if rule.kind in NOISE_KINDS and is_fittable(rule)):
+        for rule in (rule for rule in self._in_force.rules if rule.kind in _MAY_REMOVE and is_fittable(rule)):
             if not rule.half_life and min(factors_of(rule)) <= _NEARLY_REMOVED:
                 name = _rule_name(rule)
                 change = f"take {name} down to 0" if rule.by else f"remove the pairs with {name}"

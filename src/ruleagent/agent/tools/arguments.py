@@ -49,7 +49,8 @@ class OpenLog(Call):
     valid: str | None = Field(None, description="Path of ready-made validation rows.")
     test: str | None = Field(None, description="Path of ready-made test rows.")
     ignore: tuple[str, ...] = Field((), description="Columns to keep out of the rules.")
-    drop_accounts: bool = Field(False, description="Give weight 0 to accounts flagged as bots or rings.")
+    drop: str | None = Field(None, description="Kinds of finding to drop, such as default,odd_item, or none.")
+    drop_accounts: bool = Field(False, description="Drop the accounts that are flagged as bots or rings.")
     user_col: str | None = Field(None, description="This and the following are found where they can be.")
     item_col: str | None = None
     time_col: str | None = None

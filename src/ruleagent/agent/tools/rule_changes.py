@@ -294,7 +294,7 @@ class Drafter:
             rules[change.id], remark = relabelled(path, asked.label, asked.why, self.view.vocabulary)
             remarks += filter(None, [remark])
             if asked.kind not in (None, kind):
-                remarks += [f"Rule {change.id} stays {kind}: it is about age or emphasis, and doubts no row."]
+                remarks += [f"Rule {change.id} stays {kind}: nothing shows that its rows are noise."]
             verb = f"change {name(change.former)} to" if change.former else "add"
             changes.append(f"{'rename' if change.only_renames else verb} {name(bare)}")
         added = (rules[change.id] for change in made if change.former is None)
@@ -306,7 +306,7 @@ class Drafter:
         return Draft(tree, tuple(rules), tuple(changes), (), tuple(remarks), narrows or fewer)
 
     def _kind_to_give(self, rule: Rule, change: RuleChange) -> Kind:
-        """The kind that the model asked for, unless that would call a rule on age or emphasis noise."""
+        """The kind that the model asked for, unless that would call rows noise without evidence."""
         former, asked = change.former, change.asked.kind
         if former and (change.only_renames or self._narrows(rule, former)):
             found = former.kind

@@ -16,12 +16,26 @@ import pyarrow.parquet as pq
 
 from ruleagent.core.errors import InputError, Message, private_cell
 from ruleagent.logs.formats.cells import cast_to_text, is_text, plain_array
+from ruleagent.logs.formats.reading import Source, source_files
 
 # Bounds the text that is held in memory.
 _ROWS_AT_ONCE = 65_536
 # It starts as a formula does, but runs nothing.
 _SIGNED_NUMBER = r"^[-+][\d.,eE+ -]*$"
 _DELIMITERS = {".csv": ",", ".tsv": "\t", ".csv.gz": ",", ".tsv.gz": "\t"}
+
+
+def checked_destination(
+    out: str | os.PathLike[str] | None, overwrite: bool, *inputs: Source, is_table: bool = True
+) -> Path | None:
+    """`out` as a path, once it is known that a file may be written there without losing an input."""
+    if out is None:
+        return None
+    file = Path(out).expanduser()
+    if is_table:
+        is_parquet(file.name)
+    check_file_destination(file, overwrite, [path for source in inputs for path in source_files(source)])
+    return file
 
 
 def check_file_destination(path: Path, overwrite: bool, inputs: Iterable[Path]) -> None:

@@ -40,7 +40,9 @@ BEHAVIOUR_SIGNALS = (
     ),
     _untimed_signal(
         "count",
-        "the number of events in the pair",
+        "the number of events in the pair, or of those that meet a condition",
+        parameters=("condition",),
+        optional_parameters=1,
         sql="events",
     ),
     _timed_signal(

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Callable, Collection
 
-from ruleagent.auditing.detection import KINDS
 from ruleagent.core.errors import InputError, no_such_column
 from ruleagent.logs.events import Events
 from ruleagent.logs.values import Values, format_number
-from ruleagent.rules.signals.accounts import ACCOUNT_SIGNALS, KIND_OF
+from ruleagent.rules.signals.accounts import ACCOUNT_SIGNALS, KIND_OF, KINDS
 from ruleagent.rules.signals.behaviour import BEHAVIOUR_SIGNALS
 from ruleagent.rules.signals.columns import COLUMN_SIGNALS
 from ruleagent.rules.signals.losses import LOSS_SIGNALS
+from ruleagent.rules.signals.rows import ACTION_BURST, BURST, ROW_SIGNALS, SIGNATURES
 from ruleagent.rules.signals.terms import Argument, Arithmetic, Column, Definition, Signal, Term, operands
 
 AGE, FIT = Signal("age_days"), Signal("fit")
@@ -21,7 +21,15 @@ _FIT_SIGNAL = Definition(
 )
 CATALOGUE = {
     signal.name: signal
-    for signal in (*LOSS_SIGNALS, _FIT_SIGNAL, *BEHAVIOUR_SIGNALS, *COLUMN_SIGNALS, *ACCOUNT_SIGNALS)
+    for group in (
+        LOSS_SIGNALS,
+        [_FIT_SIGNAL],
+        BEHAVIOUR_SIGNALS,
+        COLUMN_SIGNALS,
+        ACCOUNT_SIGNALS,
+        ROW_SIGNALS,
+    )
+    for signal in group
 }
 IDENTIFIER = re.compile(r"[^\W\d]\w*")
 KEYWORDS = frozenset({"and", "or", "not", "in", "is", "null", "true", "false", "any", "none"})
@@ -29,7 +37,7 @@ KEYWORDS = frozenset({"and", "or", "not", "in", "is", "null", "true", "false", "
 BARE_NAMES = frozenset(
     name
     for name, signal in CATALOGUE.items()
-    if len(signal.parameters) == signal.optional_parameters and name not in ("count", *KIND_OF)
+    if len(signal.parameters) == signal.optional_parameters and name not in ("count", *KIND_OF, *SIGNATURES)
 )
 
 
@@ -63,6 +71,8 @@ def _write_arithmetic(term: Arithmetic, write_operand: Callable[[Term], str]) ->
 
 def usage(signal: Definition) -> str:
     """How a signal is written, with the names of its parameters: `loss_swings(level, level)`."""
+    if signal.name in SIGNATURES:
+        return SIGNATURES[signal.name].usage
     is_bare = signal.name in BARE_NAMES and not signal.parameters
     return signal.name if is_bare else f"{signal.name}({', '.join(signal.parameters)})"
 
@@ -73,6 +83,8 @@ def meaning(term: Term) -> str:
         return term.name
     if isinstance(term, Arithmetic):
         return _write_arithmetic(term, meaning)
+    if term.name == "count":
+        return "the number of events in the pair" + "".join(f" with {test}" for test in term.arguments)
     given = (value.name if isinstance(value, Column) else write_term(value) for value in term.arguments)
     return CATALOGUE[term.name].meaning.format(next(given, None))
 
@@ -98,8 +110,14 @@ def is_stored(term: Term) -> bool:
 
 
 def needs_time(signal: Signal) -> bool:
-    kind = KIND_OF.get(signal.name)
-    return KINDS[kind].needs_times if kind else CATALOGUE[signal.name].needs == "time"
+    if kind := KIND_OF.get(signal.name):
+        return KINDS[kind].needs_times
+    return CATALOGUE[signal.name].needs == "time" or signal.name in (BURST, ACTION_BURST)
+
+
+def is_row_signal(term: Term) -> bool:
+    """Whether a term is a test of one row beside the others, such as `is_duplicate()`."""
+    return isinstance(term, Signal) and term.name in SIGNATURES
 
 
 def column_values(events: Events, column: Column) -> Values:

@@ -26,14 +26,17 @@ def _rounded_sql(formula: str) -> str:
     return f"ROUND(({formula}) * 1e9) / 1e9"
 
 
+def group_medians(values: Floats, groups: Ints) -> Floats:
+    """The median of each group's present values, and NaN for a group that has none."""
+    ordered, sizes = np.append(values[np.lexsort((values, groups))], np.nan), np.bincount(groups)
+    present = np.bincount(groups[~np.isnan(values)], minlength=len(sizes))
+    low, high = (np.cumsum(sizes) - sizes + middle // 2 for middle in (present - 1, present))
+    return np.where(present > 0, (ordered[low] + ordered[high]) / 2, np.nan)
+
+
 def less_group_median(values: Floats, groups: Ints) -> Floats:
     """Each value minus the median of its group. Missing values are left out of it, and stay missing."""
-    ordered = values[np.lexsort((values, groups))]
-    sizes = np.bincount(groups)
-    starts = np.cumsum(sizes) - sizes
-    present = np.maximum(np.bincount(groups[~np.isnan(values)], minlength=len(sizes)), 1)
-    medians = (ordered[starts + (present - 1) // 2] + ordered[starts + present // 2]) / 2
-    return np.asarray(values - medians[groups])
+    return np.asarray(values - group_medians(values, groups)[groups])
 
 
 def _group_mean(values: Floats, groups: Ints) -> Floats:

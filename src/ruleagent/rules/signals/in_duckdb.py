@@ -109,7 +109,8 @@ def behaviour_signals(pairs: Pairs, threads: int, asked_for: str) -> dict[str, F
     Integers keep them exact at any thread count.
     """
     available = ("log",) if pairs.events.times is None else ("log", "time")
-    wanted = [signal for signal in BEHAVIOUR_SIGNALS if signal.needs in available and not signal.parameters]
+    plain = (signal for signal in BEHAVIOUR_SIGNALS if len(signal.parameters) == signal.optional_parameters)
+    wanted = [signal for signal in plain if signal.needs in available]
     if len(pairs) > _MOST_PAIRS_FOR_ALL:
         wanted = [signal for signal in wanted if signal.name == asked_for]
     users, items = pairs.interactions.users[pairs.of_event], pairs.interactions.items[pairs.of_event]

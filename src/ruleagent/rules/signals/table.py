@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ruleagent.core.arrays import Floats, Ints, rank_within
-from ruleagent.core.errors import InputError, RuleAgentError
+from ruleagent.core.errors import RuleAgentError
 from ruleagent.logs.arithmetic import calculate
 from ruleagent.logs.casts import as_numbers
 from ruleagent.logs.events import Pairs
 from ruleagent.logs.values import Numbers, Texts, Values
-from ruleagent.rules.signals.accounts import AccountSignals
+from ruleagent.rules.signals.accounts import Suspicion
 from ruleagent.rules.signals.behaviour import RECENT_SHARE, recent_share
 from ruleagent.rules.signals.catalogue import (
     AGE,
@@ -50,19 +50,19 @@ class SignalTable:
         threads: int = 1,
         fit: Callable[[], Floats] | None = None,
         rest: "UnsampledTotals | None" = None,
-        accounts: AccountSignals | None = None,
+        accounts: Suspicion | None = None,
     ) -> None:
         self.pairs = pairs
         self._losses = losses
         self._threads = threads
         self._fit = fit
         self._rest = rest
-        self._accounts = accounts or AccountSignals(pairs)
+        self._accounts = accounts
         self._values: dict[Term, Values] = {}
         self._behaviour: dict[str, Floats] = {}
 
     def with_model(
-        self, losses: Callable[[], Floats], fit: Callable[[], Floats], accounts: AccountSignals | None
+        self, losses: Callable[[], Floats], fit: Callable[[], Floats], accounts: Suspicion | None
     ) -> "SignalTable":
         """A table of these pairs that also has the signals of a model. It shares the behaviour signals."""
         table = SignalTable(self.pairs, losses, self._threads, fit, self._rest, accounts)
@@ -156,9 +156,9 @@ class SignalTable:
         if needs_time(signal) and self.pairs.events.times is None:
             raise missing_time_error(signal.name)
         if definition.needs == "accounts":
-            if (ratings := column_of(signal)) and isinstance(self.event_values(ratings), Texts):
-                raise InputError(f"{ratings.name} holds text, so it is no rating.")
-            return self._accounts.suspicion_of(self.pairs, signal)
+            if self._accounts is None:
+                raise RuleAgentError("An account's suspicion was read where no detector gives it.")
+            return self._accounts(signal, self.pairs.user_ids)[self.pairs.interactions.users]
         if signal.name == RECENT_SHARE:
             (days,) = signal.arguments
             assert isinstance(days, float | int)

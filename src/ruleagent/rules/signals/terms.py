@@ -37,7 +37,11 @@ class Column:
     name: str
 
 
-Argument = float | Percentile | Column
+class ConditionBase:
+    """The base of every condition, so that a signal can take one, as `count(event = 'view')` does."""
+
+
+Argument = float | Percentile | Column | ConditionBase
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class Signal:
 
 Term = Column | Signal | Arithmetic
 # A "level" is a loss, given as a number or a percentile. A "window" is a count of snapshots.
-Parameter = Literal["column", "level", "window", "days"]
+Parameter = Literal["column", "level", "window", "days", "condition"]
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ class Definition:
     meaning: str
     # A function of arrays, for the search. Behaviour signals have none, as they always run as SQL.
     formula: Callable[..., Floats] | None = None
-    needs: Literal["losses", "fit", "log", "time", "column", "accounts"] = field(kw_only=True)
+    needs: Literal["losses", "fit", "log", "time", "column", "accounts", "rows"] = field(kw_only=True)
     parameters: tuple[Parameter, ...] = ()
     optional_parameters: int = 0
     # The arguments with which the search offers it. Column signals are offered column by column.
@@ -82,6 +86,11 @@ def columns_of(term: Term) -> list[Column]:
     """The columns that a term reads, directly or as the arguments of its signals."""
     parts = (operand.arguments if isinstance(operand, Signal) else (operand,) for operand in operands(term))
     return [column for part in parts for column in part if isinstance(column, Column)]
+
+
+def numbers_of(signal: Signal) -> list[float]:
+    """Those of a signal's arguments that are numbers."""
+    return [argument for argument in signal.arguments if isinstance(argument, float | int)]
 
 
 def column_of(term: Term) -> Column | None:

@@ -1,11 +1,12 @@
 """The rules that the user has today, as an arm of the verdict.
 
-Their `derive` and `keep` hold for that arm alone, so naming a baseline changes nothing else in a run.
+Their `derive`, `keep` and drop rules hold for that arm alone, so a baseline changes nothing else in a run.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -17,12 +18,13 @@ from ruleagent.logs.arithmetic import derive_column, parse_formula
 from ruleagent.logs.events import Events, Pairs
 from ruleagent.models import model_for
 from ruleagent.rules.conditions import any_reads_losses, comparisons
-from ruleagent.rules.judgement import weights_of
+from ruleagent.rules.dropping import dropped_by
+from ruleagent.rules.judgement import NO_RULE, weights_of
 from ruleagent.rules.matching import PairMatcher, RowMatcher, require_types
 from ruleagent.rules.named_values import conditions_of
 from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.schema import Columns, RuleSet, conditions_in
-from ruleagent.rules.signals.catalogue import needs_model
+from ruleagent.rules.signals.catalogue import is_stored
 from ruleagent.rules.signals.table import SignalTable
 from ruleagent.runs.steps.notes import require_usable_rules
 from ruleagent.runs.steps.prepare import PlainModel, PreparedRun
@@ -46,7 +48,7 @@ def require_usable_baseline(prepared: PreparedRun) -> None:
         for fold in (*split.tuning, *split.test):
             matcher, _ = match(fold.pairs)
             require_usable_rules(baseline.rules, matcher)
-            if not any(needs_model(test.term) for test in comparisons(*conditions)):
+            if not any(is_stored(test.term) for test in comparisons(*conditions)):
                 _nonzero_weights(baseline, matcher)
 
 
@@ -83,8 +85,16 @@ def _baseline_matching(
             sample = sample_of_spark(inputs, events, reading)
         split = replace(split, sample=sample)
 
+    assert split.cleaning.suspicion is not None
+    accounts = cache(split.cleaning.suspicion.until)
+
     def match(pairs: Pairs) -> tuple[PairMatcher, Mask]:
         events, kept = _events_for_baseline(baseline, settings, pairs.events)
+        kept[kept] = (
+            dropped_by(baseline.drop, events.where(kept), accounts(split.cutoff_of(pairs))) == NO_RULE
+        )
+        if not kept.any():
+            raise InputError("Its drop rules take every training row.")
         own, rest = Pairs(events.where(kept)), split.unsampled_aggregates(pairs)
         return PairMatcher(SignalTable(own, threads=settings.thread_count, rest=rest)), pairs.any_event(kept)
 

@@ -13,18 +13,20 @@ from ruleagent.backtest.lists import ChosenList, ListBuilder, ListSettings, choo
 from ruleagent.backtest.verdict import Margin, Verdict, Worth, decide_verdict
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.random_streams import stream_key
+from ruleagent.logs.events import Interactions, positions
 from ruleagent.logs.splits import Holdout
 from ruleagent.models.als import AlsSettings
 from ruleagent.models.base import RefitSettings, Scorer
 from ruleagent.models.denoisers import describe_effect
 from ruleagent.models.ranking import Ranking
 from ruleagent.models.trainer import fit_and_score, fit_scorer, nearer_to_plain
-from ruleagent.rules.editing import Tree, is_account_policy, without_factors
+from ruleagent.rules.editing import Tree, without_factors
 from ruleagent.rules.judgement import weights_of
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import factors_of, paths
 from ruleagent.runs.serving import SHARES, Blend, ranks_by_share
 from ruleagent.runs.steps.baseline import baseline_weights
+from ruleagent.runs.steps.drop_effect import effect_on_test
 from ruleagent.runs.steps.prepare import PreparedRun
 from ruleagent.runs.steps.search import SearchResult
 
@@ -59,11 +61,10 @@ class _PopularityLists:
             self.arms["popular"] = self._tune_list(own_moments=True)
 
     def list_builder(self, matcher: PairMatcher) -> ListBuilder:
-        """Builds popularity lists from these pairs, without dropped accounts, which could sway them."""
+        """Builds popularity lists from these pairs."""
         objective = self._prepared.split.objective
         on_target = objective.on_target(matcher) if objective.target else None
-        kept = weights_of(tuple(filter(is_account_policy, self._found.rules)), matcher) > 0
-        return ListBuilder(matcher.signals.pairs, kept, on_target, objective.values(matcher))
+        return ListBuilder(matcher.signals.pairs, on_target, objective.values(matcher))
 
     def served_list(self, matcher: PairMatcher) -> Scorer:
         """The list that did best on validation, counted on these pairs."""
@@ -115,6 +116,8 @@ class Comparison:
     gain_by_kind: dict[str, Margin]
     # By rule id.
     worth: dict[str, Worth]
+    # The plain arm's margin over the same model with the dropped rows, if the drops remove any pair.
+    of_drops: Margin | None
 
 
 def compare(
@@ -151,9 +154,20 @@ def compare(
     by_kind, by_rule = _score_ablations(found, scoring, cleaned, test)
     gains = {kind: ndcg_margin_over(arms["cleaned"], arm) for kind, arm in by_kind.items()}
     worth = {name: worth_over(arms["cleaned"], arm) for name, arm in by_rule.items()}
-    hidden = seen.without_pairs() if prepared.settings.repeats else seen
+    hidden = seen.without_pairs() if prepared.settings.repeats else _with_dropped_pairs(prepared)
     to_serve = Blend(model, lists.served_list(everything), blend.share, hidden, prepared.candidate_items)
-    return Comparison(verdict, arms | {"served": served}, margins, gains, worth), to_serve
+    of_drops = effect_on_test(split, arms["plain"].ndcg, plain.settings, workers)
+    return Comparison(verdict, arms | {"served": served}, margins, gains, worth, of_drops), to_serve
+
+
+def _with_dropped_pairs(prepared: PreparedRun) -> Interactions:
+    """The last refit's pairs, and the dropped ones of its users and items: a returned item is not new."""
+    kept, every = prepared.split.all_pairs, prepared.inputs.all_pairs
+    users = positions(every.user_ids, kept.user_ids)[every.interactions.users]
+    items = positions(every.item_ids, kept.item_ids)[every.interactions.items]
+    if (known := (users >= 0) & (items >= 0)).sum() == len(kept):
+        return kept.interactions
+    return replace(kept.interactions, users=users[known], items=items[known])
 
 
 def _tune_weighted_arms(

@@ -23,18 +23,17 @@ from ruleagent.rules.signals.catalogue import FIT
 from ruleagent.rules.signals.terms import columns_of
 from ruleagent.rules.vocabulary import Vocabulary
 from ruleagent.runs.recommender import Recommender
-from ruleagent.runs.rows import Rows
+from ruleagent.runs.rows import RowIssues, Rows
 from ruleagent.runs.run import Run
 from ruleagent.runs.steps.comparison import compare
 from ruleagent.runs.steps.notes import notes_on_bare_columns, notes_on_drift
 from ruleagent.runs.steps.prepare import PreparedRun
-from ruleagent.runs.steps.search import SearchResult, build_rule_set, with_account_rules
+from ruleagent.runs.steps.search import SearchResult, build_rule_set
 from ruleagent.runs.steps.summary import summarise
 
 
 def finish(prepared: PreparedRun, found: SearchResult) -> Run:
     """Turns a search's result into a `Run`: takes the verdict, refits the model, and scores every row."""
-    found = with_account_rules(prepared, found)
     split, settings, log, reporter = prepared.split, prepared.settings, prepared.inputs.log, prepared.reporter
     rules, plain, train = found.rules, found.plain, found.matcher
     discovery, weighting = found.discovery, found.weighting
@@ -64,19 +63,20 @@ def finish(prepared: PreparedRun, found: SearchResult) -> Run:
     final = weighting.judge(everything)
     reporter.note(*notes_on_drift(searched, final, settings.max_drop if discovery else 1))
     scores = final.confidence(fit)
-    evidence, accounts = None, prepared.accounts.table
+    evidence, cleaner, accounts = None, prepared.cleaner, prepared.cleaner.accounts
+    issues = RowIssues.of(log, cleaner.audit, rule_set.drop, cleaner.dropped_by)
     if found.reported:
-        examples = example_rows(log, final, scores, accounts) if settings.examples else None
+        examples = example_rows(log, issues.kept, final, scores, accounts) if settings.examples else None
         bands = {rule.id: asdict(band) for rule in rules if (band := found.bands.get(band_key(rule)))}
         evidence = gather_evidence(final, comparison.arms, test, examples)
         evidence |= {"bands": bands, "request": prepared.request.to_json(log.raw.name)}
     recommender = Recommender.build(blend, settings.repeats, split.all_pairs, final.weights, log)
     # The loss history, if a rule read it, is the run's largest array, and the rows need its memory.
     everything.signals.release_loss_history()
-    rows = Rows.from_judgement(log, final, scores)
+    rows = Rows.from_judgement(issues, final, scores)
     if rows.clean_text is not None:
         reporter.note(*notes_on_formulas(rows.clean_text, "clean.csv"))
-    summary = summarise(prepared, found, comparison, searched, final)
+    summary = summarise(prepared, found, comparison, searched, final, rule_set.drop)
     if evidence is not None:
         evidence |= _redaction_evidence(prepared, rules, train)
     actions = [step.to_json() for step in discovery.steps] if discovery else []

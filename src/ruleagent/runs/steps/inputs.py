@@ -23,10 +23,11 @@ from ruleagent.logs.side_tables import SideSources
 from ruleagent.logs.spark import SPARK_FRAME, UserSample, unnested_frame
 from ruleagent.logs.times import as_iso
 from ruleagent.rules.conditions import Comparison
+from ruleagent.rules.editing import with_accounts_dropped
 from ruleagent.rules.matching import PairMatcher, RowMatcher, require_types
 from ruleagent.rules.named_values import conditions_of, notes_on_unmatched, reading_hints, unmatched_values
 from ruleagent.rules.parser import parse_condition
-from ruleagent.rules.schema import Rules, RuleSet, rule_set_of
+from ruleagent.rules.schema import Columns, Rules, RuleSet, rule_set_of
 from ruleagent.rules.signals.table import SignalTable
 
 if TYPE_CHECKING:
@@ -53,6 +54,8 @@ class Inputs:
     # For a Spark frame: the users that were collected, and the others' rows if there are any.
     on_cluster: UserSample | None
     left_on_cluster: Any
+    # The log's columns that have a dot in their own name, and are no fields of a record.
+    dotted: Sequence[str]
 
     @cached_property
     def all_pairs(self) -> Pairs:
@@ -60,6 +63,21 @@ class Inputs:
         if self.valid is None:
             return self.pairs
         return Pairs(self.pairs.events.concat(self.valid.events(), self.valid.raw.name))
+
+    def rule_set(self, settings: Settings) -> RuleSet:
+        """A `RuleSet` without rules, which remembers the objective and how the log was read."""
+        log, read = self.log, self.log.reading
+        habits: dict[str, object] = {
+            "date_order": read.date_order,
+            "decimal": read.decimal,
+            "time_unit": read.settings.time_unit,
+        }
+        flat = [*self.dotted, *(name for table in log.sides for name in table.dotted)]
+        if with_dots := [name for name in log.rows.columns if "." in name]:
+            habits["dotted"] = [name for name in with_dots if name in flat]
+        columns = Columns.model_validate(read.roles.by_role() | habits)
+        sides = {table.side: table.remembered() for table in log.sides} or None
+        return RuleSet(**settings.model_dump(include=REMEMBERED), columns=columns, side_tables=sides)
 
     def describe(self) -> dict[str, Any]:
         """The log's counts, column roles and range of times, for the summary."""
@@ -91,8 +109,9 @@ def read_inputs(
     The rule sets say which columns are needed. The first may also remember the columns' roles.
     """
     objective = Objective.of(settings)
-    on_cluster, sides = None, sides or {}
+    on_cluster, sides, unopened = None, sides or {}, None
     if is_spark(source):
+        unopened = source.columns
         filters = RuleSet(target=settings.target, keep=settings.keep)
         conditions = [condition for rule_set in (filters, *rules) for condition in conditions_of(rule_set)]
         hints = reading_hints(conditions, settings.derive)
@@ -122,14 +141,16 @@ def read_inputs(
         for part in (valid, test)
     )
     left = on_cluster.rest(source) if on_cluster and on_cluster.share < 1 else None
-    return Inputs(log, valid_log, test_log, pairs, matcher, objective, on_target, on_cluster, left)
+    # A Spark frame's records were opened before it was read.
+    dotted = unopened or log.reading.dotted
+    return Inputs(log, valid_log, test_log, pairs, matcher, objective, on_target, on_cluster, left, dotted)
 
 
 def read_log(raw: RawTable, settings: Settings, rules: Sequence[RuleSet], sides: SideSources) -> Log:
     """Interprets a raw table as a log, with side tables and derived columns, and type-checks conditions."""
     objective = Objective.of(settings)
     main, *others = rules or [RuleSet()]
-    own = conditions_of(RuleSet(target=settings.target, keep=settings.keep, rules=main.rules))
+    own = conditions_of(RuleSet(target=settings.target, keep=settings.keep, drop=main.drop, rules=main.rules))
     own += [objective.candidates] if objective.candidates else []
     own += [Comparison(objective.value, ">", 0.0)] if objective.value else []
     conditions = list(own)
@@ -211,8 +232,8 @@ def build_request(
 
     The settings that the rule file remembers apply unless the options replace them.
     """
-    given = RuleSet() if rules is None else rule_set_of(rules)
-    if command == "check" and not given.rules:
+    given = RuleSet() if rules is None else with_accounts_dropped(rule_set_of(rules))
+    if command == "check" and not (given.rules or given.drop):
         raise InputError("The rule file has no rules to check. For the plain model, use train.")
     values = given.model_dump(include=REMEMBERED)
     if options.get("split") not in (None, "backtest") or logs[1] is not None:
@@ -231,9 +252,7 @@ def build_request(
     settings = Settings.from_options(values, _OPTIONS[command])
     if settings.denoiser is not None and given.rules:
         raise InputError("Pass --rules or --denoiser, not both.")
-    if settings.denoiser is not None and settings.drop_accounts:
-        raise InputError("Pass --drop-accounts or --denoiser, not both.")
     if not isinstance(baseline, RuleSet | str | os.PathLike | None):
         raise InputError(f"The baseline is a {type(baseline).__name__}. Pass a rule file or a RuleSet.")
-    current = None if baseline is None else rule_set_of(baseline)
+    current = None if baseline is None else with_accounts_dropped(rule_set_of(baseline))
     return Request(command, settings, *logs, rules, given, own, baseline, current, sides or {})

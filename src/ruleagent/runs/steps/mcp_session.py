@@ -15,7 +15,6 @@ from ruleagent.core.errors import InputError, unredacted
 from ruleagent.core.progress import Listener, Reporter
 from ruleagent.logs.formats.reading import source_files
 from ruleagent.logs.side_tables import side_sources
-from ruleagent.rules.editing import is_account_policy
 from ruleagent.rules.schema import NO_FACTOR, paths
 from ruleagent.runs.folder import check_destination
 from ruleagent.runs.steps.baseline import require_usable_baseline
@@ -90,7 +89,7 @@ class McpSession:
         search = context.open_search(found, withheld, history.tally)
         self._open = context, call.out, history
         notes = [str(unredacted(note, may_see)) for note in reporter.messages.values()]
-        return search, {"flagged_accounts": len(prepared.accounts.flagged_ids), "notes": notes}
+        return search, {"flagged_accounts": len(prepared.cleaner.audit.accounts.flagged_ids), "notes": notes}
 
     def _finish_run(self, search: ToolSearch, call: Finish) -> Result:
         """The tool `finish`: takes the verdict on the model's rules, and writes the run folder."""
@@ -136,9 +135,7 @@ class McpSession:
 
 def _notes_on_changed_rules(request: Request, found: SearchOutcome) -> list[str]:
     """A note that names the given rules which the built-in search removed or changed, if there are any."""
-    given = (
-        path[-1] for path in paths(tuple(rule for rule in request.rules.rules if not is_account_policy(rule)))
-    )
+    given = request.rules.walk()
     left = [rule.model_dump(include={"when", *NO_FACTOR}) for *_, rule in paths(found.rules)]
     gone = ", ".join(rule.id for rule in given if rule.model_dump(include={"when", *NO_FACTOR}) not in left)
     return [f"The built-in search retired or changed these of the given rules: {gone}."] if gone else []

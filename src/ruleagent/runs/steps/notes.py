@@ -16,7 +16,13 @@ from ruleagent.rules.judgement import Judgement
 from ruleagent.rules.matching import PairMatcher, RowMatcher
 from ruleagent.rules.named_values import notes_on_unmatched, suggest_target, unmatched_values
 from ruleagent.rules.schema import conditions_in
-from ruleagent.rules.signals.catalogue import BARE_NAMES, needs_model, write_term
+from ruleagent.rules.signals.catalogue import (
+    BARE_NAMES,
+    is_stored,
+    missing_time_error,
+    needs_time,
+    write_term,
+)
 from ruleagent.rules.signals.terms import Column, columns_of, operands
 from ruleagent.rules.types import resolve_types
 from ruleagent.runs.steps.inputs import Inputs
@@ -209,7 +215,9 @@ def require_scored_users(split: Split) -> None:
 def require_usable_rules(rules: Tree, matcher: PairMatcher) -> None:
     """Refuses rules whose signals need what the log lacks, such as times, by computing those signals."""
     for signal in signals_in(conditions_in(rules)):
-        if not needs_model(signal):
+        if needs_time(signal) and matcher.events.times is None:
+            raise missing_time_error(signal.name)
+        if not is_stored(signal):
             matcher.values(signal)
 
 

@@ -14,7 +14,7 @@ from ruleagent.core.errors import InputError
 from ruleagent.core.progress import Reporter
 from ruleagent.core.random_streams import stream_key
 from ruleagent.core.resources import Workers
-from ruleagent.core.settings import Settings
+from ruleagent.core.settings import DEFAULT_DROPS, Settings
 from ruleagent.logs.splits import Holdout
 from ruleagent.models.backbone import Backbone, candidate_spaces, choose_backbone
 from ruleagent.models.base import TuningSpace, changed
@@ -24,14 +24,15 @@ from ruleagent.models.tuning import Effort, effort_for
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import Reference
 from ruleagent.runs.steps import notes
-from ruleagent.runs.steps.accounts import Accounts, find_accounts
+from ruleagent.runs.steps.cleaning import Cleaner
+from ruleagent.runs.steps.drop_effect import harmful_drops
 from ruleagent.runs.steps.inputs import Inputs, Request
 from ruleagent.runs.steps.splitting import Split, split_inputs
 
 
 @dataclass(frozen=True, eq=False)
 class PreparedRun:
-    """A request whose log has been read, audited and split, and on which nothing has been trained yet."""
+    """A request whose log has been read, audited and split, and whose model is yet to be tuned."""
 
     request: Request
     inputs: Inputs
@@ -42,7 +43,7 @@ class PreparedRun:
     workers: Workers
     reporter: Reporter
     started: float
-    accounts: Accounts
+    cleaner: Cleaner
     # Of the items of `split.all_pairs`, those that meet --candidates at its end, and so may be served.
     candidate_items: Mask | None
 
@@ -54,17 +55,15 @@ class PreparedRun:
 def prepare(
     request: Request, inputs: Inputs, cache: ResultCache, reporter: Reporter, score_everyone: bool = False
 ) -> PreparedRun:
-    """Finds suspicious accounts, splits the log, and refuses a request on which nothing can be measured.
+    """Audits and splits the log, and refuses a request on which nothing can be measured.
 
     The held-out pairs of flagged accounts are scored only with `score_everyone`.
     """
     started, settings = time.monotonic(), request.settings
     reporter.tell("result", notes.describe_inputs(inputs))
     notes.require_matching_target(inputs, settings.target)
-    accounts = find_accounts(inputs, settings, reporter)
-    most_pairs = None if request.command == "train" else settings.max_search_pairs
-    flagging = (lambda _: None) if score_everyone else accounts.flagged_until
-    split = split_inputs(inputs, settings, most_pairs, flagging)
+    workers = Workers(settings.thread_count, request.own_model is None and settings.device is None, cache)
+    cleaner, split = _clean_and_split(request, inputs, workers, reporter, score_everyone)
     items = (
         split.objective.candidate_items(split.matcher_on(split.all_pairs)) if settings.candidates else None
     )
@@ -73,7 +72,6 @@ def prepare(
             f"At the end of the log no item meets --candidates {split.objective.candidates}, "
             "so there would be nothing to recommend. Loosen it."
         )
-    notes.require_scored_users(split)
     if described := notes.describe_split(split):
         reporter.tell("result", described)
     searched = split.sample.pairs if split.sample.partial else split.all_pairs
@@ -82,8 +80,32 @@ def prepare(
     )
     reporter.note(*notes.notes_on_inputs(split), *left_out)
     effort = effort_for(settings.effort, len(split.train))
-    workers = Workers(settings.thread_count, request.own_model is None and settings.device is None, cache)
-    return PreparedRun(request, inputs, split, effort, spaces, workers, reporter, started, accounts, items)
+    return PreparedRun(request, inputs, split, effort, spaces, workers, reporter, started, cleaner, items)
+
+
+def _clean_and_split(
+    request: Request, inputs: Inputs, workers: Workers, reporter: Reporter, score_everyone: bool
+) -> tuple[Cleaner, Split]:
+    """Audits the log, and splits what the drop rules leave. A default drop must do no clear harm."""
+    settings = request.settings
+    # `check` and `train` run the rules that they are given, and the paper drops nothing beforehand.
+    by_default = DEFAULT_DROPS if request.command == "discover" and not settings.preset else ()
+    cleaner = Cleaner.of(inputs, settings, reporter, request.rules.drop, settings.issues_to_drop(by_default))
+    cleaner = replace(cleaner, skips_flagged=not score_everyone)
+    most_pairs = None if request.command == "train" else settings.max_search_pairs
+    split = split_inputs(inputs, settings, most_pairs, cleaner.before_test)
+    notes.require_scored_users(split)
+    named = {*settings.drop, *(rule.issue for rule in request.rules.drop)}
+    harmful = harmful_drops(split, cleaner.issues & set(DEFAULT_DROPS) - named, workers)
+    for issue, margin in harmful.items():
+        reporter.note(
+            f"Dropping the rows of the kind {issue} changed validation NDCG@20 by {margin}, so they are only "
+            f"listed. To drop them all the same, pass --drop default,{issue}."
+        )
+    if harmful:
+        cleaner = replace(cleaner, issues=cleaner.issues - set(harmful))
+        split = split_inputs(inputs, settings, most_pairs, cleaner.before_test)
+    return cleaner, split
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,12 +127,13 @@ class PlainModel:
 
     def add_model_signals(self, matcher: PairMatcher) -> PairMatcher:
         """The matcher with the signals of losses, `fit` and accounts. Each is computed if a rule reads it."""
-        prepared, pairs = self.prepared, matcher.signals.pairs
+        prepared, split, pairs = self.prepared, self.prepared.split, matcher.signals.pairs
         reference = changed(self.reference, device=prepared.settings.device)
-        key, cutoff = stream_key(reference.seed, "reference"), prepared.split.cutoff_of(pairs)
+        key, cutoff = stream_key(reference.seed, "reference"), split.cutoff_of(pairs)
         losses = partial(self.workers.run, loss_history, pairs.interactions, reference, key)
         fit = partial(held_out_fit, pairs.interactions, reference.seed, self.workers)
-        return PairMatcher(matcher.signals.with_model(losses, fit, prepared.accounts.signals.until(cutoff)))
+        accounts = prepared.cleaner.audit.suspicion if pairs is split.all_pairs else split.cleaning.suspicion
+        return PairMatcher(matcher.signals.with_model(losses, fit, accounts and accounts.until(cutoff)))
 
     def trials_on(self, folds: Sequence[Fold]) -> Trials:
         """The `Trials` that compare weightings with this model on these folds."""

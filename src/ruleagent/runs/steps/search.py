@@ -27,16 +27,16 @@ from ruleagent.learning.recipe import recent_share
 from ruleagent.models.als import AlsSettings
 from ruleagent.models.base import RefitSettings
 from ruleagent.rules.conditions import signals_in
-from ruleagent.rules.editing import Tree, is_account_policy, renumbered, without_factors, without_findings
+from ruleagent.rules.editing import Tree, renumbered, without_factors, without_findings
 from ruleagent.rules.judgement import judge
 from ruleagent.rules.labels import labelled
 from ruleagent.rules.matching import PairMatcher
-from ruleagent.rules.schema import Columns, RuleSet, conditions_in, count_rules, is_bare_group, paths
+from ruleagent.rules.schema import RuleSet, conditions_in, count_rules, paths
 from ruleagent.rules.signals.behaviour import ITEM_RECENCY, RECENT_SHARE
 from ruleagent.rules.signals.catalogue import FIT, needs_model
 from ruleagent.rules.signals.terms import Signal, column_of
 from ruleagent.rules.vocabulary import Vocabulary
-from ruleagent.runs.steps.inputs import REMEMBERED
+from ruleagent.runs.steps.cleaning import with_free_ids
 from ruleagent.runs.steps.prepare import PlainModel, PreparedRun, tune_plain_model
 from ruleagent.runs.steps.splitting import LEAST_SCORED_USERS, Split, whole_log_fold
 
@@ -98,7 +98,7 @@ class SearchContext:
     def run_agent(self, reasoner: Reasoner, deadline: float = math.inf) -> SearchOutcome:
         """Runs the agent's loop with this reasoner, starting from the request's rules."""
         prepared, given = self.prepared, self.prepared.request.rules.rules
-        start = renumbered(without_findings(tuple(rule for rule in given if not is_account_policy(rule))))
+        start = renumbered(without_findings(given))
         if why := self.profile.broken_limit(judge(start, self.learner.matcher)):
             remedy = "To test it as it is, use check."
             raise InputError(f"The search cannot start from this rule file: {why}. {remedy}")
@@ -237,38 +237,12 @@ def take_given_rules(prepared: PreparedRun) -> SearchResult:
     return SearchResult(plain, prepared.request.rules.rules, fold.matcher)
 
 
-def with_account_rules(prepared: PreparedRun, found: SearchResult) -> SearchResult:
-    """Appends the given rules on flagged accounts, and those of `--drop-accounts` that they lack."""
-    given = filter(is_account_policy, prepared.request.rules.rules)
-    rules = (*found.rules, *(rule for rule in given if rule not in found.rules))
-    if prepared.settings.drop_accounts:
-        dropped = {
-            rule.when for *above, rule in paths(rules) if rule.weight == 0 and all(map(is_bare_group, above))
-        }
-        policy = prepared.accounts.removal_rule(str(len(rules) + 1))
-        if lacking := tuple(rule for rule in policy.children if rule.when not in dropped):
-            rules += (policy.model_copy(update={"children": lacking}),)
-    ids = [rule.id for *_, rule in paths(rules)]
-    return replace(found, rules=renumbered(rules) if len(set(ids)) < len(ids) else rules)
-
-
 def build_rule_set(plain: PlainModel, rules: Tree) -> RuleSet:
-    """The rules as a `RuleSet` that also remembers the run's objective and how its log was read."""
-    prepared, log = plain.prepared, plain.prepared.inputs.log
-    reading, read = prepared.settings.model_dump(include=REMEMBERED), log.reading
-    habits: dict[str, object] = {
-        "date_order": read.date_order,
-        "decimal": read.decimal,
-        "time_unit": read.settings.time_unit,
-    }
-    # A Spark frame's records were opened before it was read.
-    flat = prepared.request.log.columns if prepared.inputs.on_cluster else read.dotted
-    flat = [*flat, *(name for table in log.sides for name in table.dotted)]
-    if with_dots := [name for name in log.rows.columns if "." in name]:
-        habits["dotted"] = [name for name in with_dots if name in flat]
-    columns = Columns.model_validate(read.roles.by_role() | habits)
-    reading["side_tables"] = {table.side: table.remembered() for table in log.sides} or None
-    return RuleSet(**reading, columns=columns, reference=plain.reference, rules=rules)
+    """The run's drop rules and these as a `RuleSet`, with its objective and how its log was read."""
+    prepared = plain.prepared
+    drop = with_free_ids(prepared.cleaner.rules, taken={rule.id for *_, rule in paths(rules)})
+    own = {"reference": plain.reference, "drop": drop, "rules": rules}
+    return RuleSet.model_validate(dict(prepared.inputs.rule_set(prepared.settings)) | own)
 
 
 def _build_profile(prepared: PreparedRun, trials: Trials) -> Profile:

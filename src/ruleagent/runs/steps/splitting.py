@@ -18,11 +18,15 @@ from ruleagent.logs.events import Events, Pairs, pair_indices, positions
 from ruleagent.logs.splits import TEST, TRAIN, VALID, clusters_of, inner_splits, sample_users, split_events
 from ruleagent.logs.values import Numbers
 from ruleagent.rules.conditions import Condition
+from ruleagent.rules.dropping import dropped_by
+from ruleagent.rules.judgement import NO_RULE
 from ruleagent.rules.matching import PairMatcher
+from ruleagent.rules.schema import DropRule
 from ruleagent.rules.signals.table import SignalTable
 from ruleagent.runs.steps.inputs import Inputs
 
 if TYPE_CHECKING:
+    from ruleagent.auditing.accounts import AccountSignals
     from ruleagent.rules.signals.in_duckdb import UnsampledTotals
 
 # Validation, the test and any further fold must each score at least so many users.
@@ -37,10 +41,30 @@ _PARTS_OF_VALIDATION = 4
 # Bounds the cost of ranking when rules are confirmed on the whole log.
 _MOST_USERS_TO_CONFIRM = 30_000
 
-# Gives the aggregates of the users outside a sample, up to a time if one is given.
-RestUntil = Callable[[int | None], "UnsampledTotals"]
-# Gives the IDs of the accounts that are flagged in the log as it stood at a time, or with None at its end.
-Flagging = Callable[[int | None], pa.Array | None]
+# Gives the aggregates of the users outside a sample after cleaning, up to a time if one is given.
+RestUntil = Callable[[int | None, "Cleaning"], "UnsampledTotals"]
+
+
+@dataclass(frozen=True, eq=False)
+class Cleaning:
+    """The drop rules for a run's folds, and the accounts that they do not score. By default, none."""
+
+    rules: tuple[DropRule, ...] = ()
+    # Of the rows before the test.
+    suspicion: "AccountSignals | None" = None
+    flagged: pa.Array | None = None
+    flagged_in_test: pa.Array | None = None
+
+    def dropped_by(self, events: Events, cutoff: int | None = None) -> Ints:
+        """For each event, the place of the rule that drops it. Accounts are judged up to `cutoff`."""
+        return dropped_by(self.rules, events, self.suspicion and self.suspicion.until(cutoff))
+
+    def kept(self, events: Events) -> Events:
+        return events.where(self.dropped_by(events) == NO_RULE)
+
+
+# From a mask of the test rows in `inputs.all_pairs`, to the folds' cleaning and the last refit's pairs.
+Cleans = Callable[[Mask], tuple[Cleaning, Pairs]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +111,14 @@ def rest_in_memory(events: Events, left_out: Mask) -> RestUntil:
     # DuckDB and sqlglot are slow to load, and a log that is searched whole needs neither here.
     from ruleagent.rules.signals.in_duckdb import unsampled_totals
 
-    return cache(partial(unsampled_totals, events, left_out, _numeric_columns(events)))
+    def totals(until: int | None, cleaning: Cleaning) -> "UnsampledTotals":
+        rows = left_out if until is None else left_out & (events.known_times <= until)
+        if cleaning.rules:
+            rows = rows.copy()
+            rows[rows] = cleaning.dropped_by(events.where(rows)) == NO_RULE
+        return unsampled_totals(events, rows, _numeric_columns(events), until)
+
+    return cache(totals)
 
 
 def sample_of_spark(inputs: Inputs, events: Events, reading: Settings) -> Sample:
@@ -105,7 +136,7 @@ def sample_of_spark(inputs: Inputs, events: Events, reading: Settings) -> Sample
     rest = partial(
         aggregate_unsampled_users, frame, events.roles, reading, log.sides, numeric, pairs.item_ids
     )
-    return Sample(pairs, share, cache(rest))
+    return Sample(pairs, share, cache(lambda until, cleaning: rest(until, cleaning.rules)))
 
 
 def _numeric_columns(events: Events) -> list[str]:
@@ -122,15 +153,16 @@ class Split:
     inputs: Inputs
     settings: Settings
     sample: Sample
-    # What the last refit trains on: the log's events first, then those of any validation file.
+    # What the last refit trains on: what the drops leave of the log, and then of any validation file.
     all_pairs: Pairs
     objective: Objective
     # The latest first. The first has all the training pairs of the others.
     validation: list[Fold] = field(default_factory=list)
     # The oldest first. Only a backtest has more than one.
     test: list[Fold] = field(default_factory=list)
-    # The accounts whose held-out pairs are not scored in validation.
-    flagged: pa.Array | None = None
+    cleaning: Cleaning = field(default_factory=Cleaning)
+    # For a fold's training pairs: the IDs of the rows that were dropped from them, and each one's rule.
+    dropped: dict[Pairs, tuple[Events, Ints]] = field(default_factory=dict)
     # The length of a backtest's windows.
     horizon: str | None = None
     # For another split: whether each of the sample's events is in TRAIN, VALID or TEST.
@@ -172,7 +204,7 @@ class Split:
         if self.kind != "backtest" and self.inputs.valid is None:
             for part in inner_splits(self.train, self.kind, seed)[:most_inner]:
                 train = self.matcher_on(Pairs(events.where(part == TRAIN)))
-                fold = self.objective.fold(train, events.where(part == VALID), self.flagged)
+                fold = self.objective.fold(train, events.where(part == VALID), self.cleaning.flagged)
                 folds += [fold] * (fold.holdout.scored_users >= LEAST_SCORED_USERS)
         if len(folds) > 1 + (self.kind != "backtest"):
             return folds
@@ -180,6 +212,25 @@ class Split:
         users = generator(seed, "learning users").permutation(holdout.users)
         groups = np.array_split(users, _PARTS_OF_VALIDATION)
         return [Fold(matcher, holdout.for_users(group)) for group in groups]
+
+    def training_matcher(self, events: Events, cutoff: int | None = None) -> PairMatcher:
+        """A matcher on what the drop rules leave of a fold's training rows. They see no other rows."""
+        dropped_by = self.cleaning.dropped_by(events, cutoff)
+        if not (kept := dropped_by == NO_RULE).any():
+            raise InputError("The drop rules take every training row. Loosen them, or pass --drop none.")
+        holds_all = len(events) == len(self.inputs.all_pairs.events)
+        pairs = self.all_pairs if holds_all else Pairs(events.where(kept))
+        if not kept.all():
+            self.dropped[pairs] = events.only_ids().where(~kept), dropped_by[~kept]
+        return self.matcher_on(pairs)
+
+    def cleaned_by(self, cleaner: Cleans | None, is_test: Mask) -> "Split":
+        """This blank split with a run's cleaning, in which these of the log's events have no say."""
+        if cleaner is None:
+            return replace(self, all_pairs=self.inputs.all_pairs)
+        of_valid_file = np.zeros(len(self.inputs.all_pairs.events) - len(is_test), bool)
+        cleaning, all_pairs = cleaner(np.append(is_test, of_valid_file))
+        return replace(self, all_pairs=all_pairs, cleaning=cleaning, dropped={})
 
     def matcher_on(self, pairs: Pairs) -> PairMatcher:
         """A matcher for conditions on these pairs, whose signals count the users outside the sample too."""
@@ -192,7 +243,7 @@ class Split:
         if self.sample.rest is None or (pairs is self.all_pairs and self.sample.chosen is not None):
             return None
         # Past a cutoff, their pairs would tell which items are about to be popular.
-        return self.sample.rest(self.cutoff_of(pairs))
+        return self.sample.rest(self.cutoff_of(pairs), self.cleaning)
 
     def cutoff_of(self, pairs: Pairs) -> int | None:
         """The time after which nothing of the log may be known beside these pairs, if there is one."""
@@ -223,7 +274,7 @@ def pooled_counts(folds: list[Fold]) -> dict[str, int]:
 
 
 def split_inputs(
-    inputs: Inputs, settings: Settings, most_pairs: int | None = None, flagging: Flagging = lambda _: None
+    inputs: Inputs, settings: Settings, most_pairs: int | None = None, cleaner: Cleans | None = None
 ) -> Split:
     """Splits the log into folds. With more than `most_pairs`, they hold a random sample of the users.
 
@@ -232,15 +283,15 @@ def split_inputs(
     kind, sample = _choose_split_kind(inputs, settings), draw_sample(inputs, settings, most_pairs)
     blank = Split(kind, inputs, settings, sample, inputs.pairs, inputs.objective)
     if kind != "backtest":
-        return _split_once(blank, flagging(None))
+        return _split_once(blank, cleaner)
     if windows := _plan_windows(blank):
-        split = _split_into_windows(blank, windows, flagging)
+        split = _split_into_windows(blank, windows, cleaner)
         users = pooled_counts(split.validation)["scored_users"] / sample.share
         if settings.split or users >= (_LEAST_WITH_HORIZON if settings.horizon else _LEAST_RETURNING_USERS):
             return split
     if settings.split:
         raise InputError(f"{NO_BACKTEST}. Use a longer log, or pass --split time.")
-    return _split_once(replace(blank, kind="time", fell_back=True), flagging(None))
+    return _split_once(replace(blank, kind="time", fell_back=True), cleaner)
 
 
 def _choose_split_kind(inputs: Inputs, settings: Settings) -> SplitKind:
@@ -283,46 +334,51 @@ def _plan_windows(split: Split) -> Windows | None:
     return plan_windows(sampled, split.settings.horizon, scored_users, split.inputs.test is None)
 
 
-def _split_into_windows(split: Split, windows: Windows, flagging: Flagging) -> Split:
+def _split_into_windows(split: Split, windows: Windows, cleaner: Cleans | None) -> Split:
     """Fills a blank split with a fold for each planned window, trained on all events up to its cutoff."""
-    events, test_start = split.sample.pairs.events, windows.test[0][0] if windows.test else None
-    trains = {
-        period: split.matcher_on(Pairs(events.where(events.known_times <= period[0])))
-        for period in (*windows.validation, *windows.test)
-    }
-    seen = trains[windows.test[0]] if windows.test else split.matcher_on(split.sample.pairs)
+    events, times = split.sample.pairs.events, split.inputs.pairs.events.known_times
+    test_start = windows.test[0][0] if windows.test else times.max()
+    split = split.cleaned_by(cleaner, times > test_start)
+    cleaning, trains = split.cleaning, {}
+    for cutoff, _ in (*windows.validation, *windows.test):
+        # A later test window also knows of the accounts that the earlier ones gave away.
+        judged_until = cutoff if cutoff > test_start else None
+        trains[cutoff] = split.training_matcher(events.where(events.known_times <= cutoff), judged_until)
+    seen = trains[test_start] if windows.test else split.training_matcher(events)
     objective = split.objective.with_fixed_percentiles(seen)
 
     def folds(periods: list[Period], flagged: pa.Array | None) -> list[Fold]:
-        made = [objective.fold(trains[span], _events_during(events, span), flagged, span) for span in periods]
+        made = [
+            objective.fold(trains[span[0]], cleaning.kept(_events_during(events, span)), flagged, span)
+            for span in periods
+        ]
         return [fold for fold in made if fold.holdout.scored_users] or made[-1:]
 
-    # Test rows must not decide even whose rows are scored in validation.
-    flagged = flagging(test_start)
     if (given := split.inputs.test) is None:
-        test = folds(windows.test, flagging(None))
+        test = folds(windows.test, cleaning.flagged_in_test)
     else:
-        test = [objective.fold(seen, split.sample.restrict(given.events()), flagged)]
-    split = replace(split, objective=objective, horizon=windows.horizon, flagged=flagged)
-    return replace(split, validation=folds(windows.validation, flagged)[::-1], test=test)
+        test = [objective.fold(seen, cleaning.kept(split.sample.restrict(given.events())), cleaning.flagged)]
+    split = replace(split, objective=objective, horizon=windows.horizon)
+    return replace(split, validation=folds(windows.validation, cleaning.flagged)[::-1], test=test)
 
 
-def _split_once(split: Split, flagged: pa.Array | None) -> Split:
+def _split_once(split: Split, cleaner: Cleans | None) -> Split:
     """Fills a blank split with one validation fold and one test fold, cut from the log or given."""
-    inputs, sample, seed = split.inputs, split.sample, split.settings.seed
-    events, everything = sample.pairs.events, inputs.all_pairs
-    part = split_events(sample.pairs, split.kind, seed, valid=not inputs.valid, test=not inputs.test)
+    inputs, sample, events = split.inputs, split.sample, split.sample.pairs.events
+    part = split_events(
+        sample.pairs, split.kind, split.settings.seed, valid=not inputs.valid, test=not inputs.test
+    )
+    is_test = np.zeros(len(inputs.pairs.events), bool)
+    is_test[slice(None) if sample.chosen is None else sample.chosen] = part == TEST
+    split = replace(split.cleaned_by(cleaner, is_test), parts=part)
     if inputs.valid is not None:
         events = events.concat(sample.restrict(inputs.valid.events()), inputs.valid.raw.name)
         part = np.append(part, np.full(len(events) - len(part), VALID))
-    split = replace(split, all_pairs=everything, parts=part[: len(sample.pairs.events)], flagged=flagged)
-    holds_all = (part != TEST).sum() == len(everything.events)
-    train = split.matcher_on(Pairs(events.where(part == TRAIN)))
-    seen = split.matcher_on(everything if holds_all else Pairs(events.where(part != TEST)))
-    objective = split.objective.with_fixed_percentiles(seen)
+    train, seen = (split.training_matcher(events.where(rows)) for rows in (part == TRAIN, part != TEST))
+    objective, cleaning = split.objective.with_fixed_percentiles(seen), split.cleaning
     test_events = events.where(part == TEST) if inputs.test is None else sample.restrict(inputs.test.events())
-    validation = [objective.fold(train, events.where(part == VALID), flagged)]
-    test = [objective.fold(seen, test_events, flagged)]
+    validation = [objective.fold(train, cleaning.kept(events.where(part == VALID)), cleaning.flagged)]
+    test = [objective.fold(seen, cleaning.kept(test_events), cleaning.flagged_in_test)]
     return replace(split, objective=objective, validation=validation, test=test)
 
 
@@ -339,8 +395,9 @@ def whole_log_fold(split: Split) -> Fold:
         part[chosen] = split.parts
         train = events.where(part == TRAIN)
         held = events.where(part == VALID) if given is None else given.events()
-    matcher = PairMatcher(SignalTable(Pairs(train), threads=split.settings.thread_count))
-    fold = split.objective.fold(matcher, held.where(~split.sample.is_sampled(held)), split.flagged)
+    matcher = PairMatcher(SignalTable(Pairs(split.cleaning.kept(train)), threads=split.settings.thread_count))
+    held = split.cleaning.kept(held.where(~split.sample.is_sampled(held)))
+    fold = split.objective.fold(matcher, held, split.cleaning.flagged)
     return replace(
         fold, holdout=fold.holdout.sample_users(_MOST_USERS_TO_CONFIRM, stream_key(seed, "whole log"))
     )

@@ -9,11 +9,11 @@ import numpy as np
 from ruleagent._version import __version__
 from ruleagent.agent.memory import SearchOutcome
 from ruleagent.backtest.arms import Arm
-from ruleagent.backtest.verdict import FELL_BACK, rule_standings, strongest_arm, verdict_sentence
+from ruleagent.backtest.verdict import FELL_BACK, Margin, rule_standings, strongest_arm, verdict_sentence
 from ruleagent.logs.times import as_iso
 from ruleagent.logs.values import round_significant
-from ruleagent.rules.judgement import Judgement
-from ruleagent.rules.schema import factors_of
+from ruleagent.rules.judgement import NO_RULE, Judgement
+from ruleagent.rules.schema import DropRule, factors_of
 from ruleagent.runs.run import FORMAT_VERSION
 from ruleagent.runs.steps.comparison import Comparison
 from ruleagent.runs.steps.prepare import PreparedRun
@@ -26,19 +26,25 @@ _UNSCORED = {"new_user": "new_users", "new_item": "new_items", "already_in_train
 
 
 def summarise(
-    prepared: PreparedRun, found: SearchResult, comparison: Comparison, searched: Judgement, final: Judgement
+    prepared: PreparedRun,
+    found: SearchResult,
+    comparison: Comparison,
+    searched: Judgement,
+    final: Judgement,
+    drop: tuple[DropRule, ...],
 ) -> dict[str, Any]:
     """The contents of `summary.json`. `searched` judges the training pairs, and `final` all pairs."""
     arms, discovery = comparison.arms, found.discovery
     described = {name: _describe_arm(arm) for name, arm in arms.items()}
     margins, verdict = comparison.margins, comparison.verdict
     split, best = prepared.split, strongest_arm(margins)
-    unscored = _unscored_shares(split)
+    unscored, audit = _unscored_shares(split), _describe_audit(prepared, comparison, drop)
     sentences = [
         FELL_BACK * split.fell_back,
         verdict_sentence(
             verdict, margins, discovery is not None, described["popular"]["model"] == "trending"
         ),
+        _sentence_on_drops(audit["dropped_rows"], comparison.of_drops),
         _sentence_on_unscored(unscored, "held-out" if split.kind == "random" else "later"),
     ]
     if (share := split.sample.share) < 1:
@@ -58,7 +64,8 @@ def summarise(
         "arms": described,
         "models": found.plain.backbone.considered,
         "data": prepared.inputs.describe() | {"split": prepared.split.describe()},
-        "accounts": prepared.accounts.describe(split.all_pairs, final.weights),
+        "audit": audit,
+        "accounts": prepared.cleaner.describe_accounts(final.weights),
         "search": discovery and _describe_search(discovery),
         "whole_log": found.whole_log,
         "llm": discovery and _describe_llm(discovery),
@@ -70,12 +77,36 @@ def summarise(
     }
 
 
+def _describe_audit(
+    prepared: PreparedRun, comparison: Comparison, drop: tuple[DropRule, ...]
+) -> dict[str, Any]:
+    """The summary's entry for the audit: its findings, the rows that each rule drops, and what that did."""
+    cleaner, effect = prepared.cleaner, comparison.of_drops
+    counts = np.bincount(cleaner.dropped_by - NO_RULE, minlength=len(drop) + 1)[1:].tolist()
+    rules = (rule.model_dump(include={"id", "issue", "label", "when"}) for rule in drop)
+    return {
+        "findings": cleaner.describe_findings(),
+        "drop": [rule | {"rows": count} for rule, count in zip(rules, counts, strict=True)],
+        "dropped_rows": sum(counts),
+        "effect": effect and asdict(effect),
+    }
+
+
+def _sentence_on_drops(rows: int, effect: Margin | None) -> str:
+    """Says what the drop rules did, apart from the weights. Empty if they took no row."""
+    if not rows:
+        return ""
+    what = "left the plain model's test as it was" if effect is None else f"moved the plain model by {effect}"
+    return f"Every arm is without the {rows:,} row(s) that were dropped; by itself, that {what}."
+
+
 def _describe_rules(
     prepared: PreparedRun, comparison: Comparison, searched: Judgement, final: Judgement
 ) -> list[dict[str, Any]]:
     """The summary's entry for each rule: its definition, the shares that it covers, and its worth on test."""
     worth = comparison.worth
-    pair_of_row = prepared.split.all_pairs.of_event[: len(prepared.inputs.pairs.events)]
+    kept = prepared.cleaner.dropped_by[: len(prepared.inputs.pairs.events)] == NO_RULE
+    pair_of_row = prepared.split.all_pairs.of_event[: kept.sum()]
     deciding = {rule.id for index, rule in enumerate(final.rules) if index in final.decider}
     lone = sum(bool(factors_of(rule)) for rule in final.rules) == 1
     standing = rule_standings(worth, deciding, comparison.verdict if lone else None)

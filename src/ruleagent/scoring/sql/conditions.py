@@ -21,7 +21,7 @@ from ruleagent.logs.dialects import (
 )
 from ruleagent.logs.roles import Roles
 from ruleagent.logs.values import format_number
-from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents
+from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents, conditions_within
 from ruleagent.rules.matching import pair_only_error
 from ruleagent.rules.signals.behaviour import DATED, END_OF_LOG
 from ruleagent.rules.signals.catalogue import CATALOGUE, is_stored, needs_accounts, write_term
@@ -30,8 +30,9 @@ from ruleagent.rules.signals.terms import Arithmetic, Column, Percentile, Signal
 from ruleagent.rules.types import resolve_types
 from ruleagent.scoring.sql.cells import finite
 
-# The step that reads the table of stored signals.
-_STORED = "ra_losses"
+# The steps that read the table of stored signals: for each pair, and for each account.
+_STORED, _ACCOUNTS = "ra_losses", "ra_accounts"
+_FOUND = "ra_found"
 # Tables of stored signals hold `fit` under this name. A pair that has none gets the middle rank.
 FIT_COLUMN, NEUTRAL_FIT = "ra_evidence", 0.5
 
@@ -55,6 +56,33 @@ def stored_column(signal: Signal) -> str:
     if needs_accounts(signal):
         return signal.name + "_rated" * bool(signal.arguments)
     return write_term(signal).translate(str.maketrans("(, .-", "____m", "+)"))
+
+
+def account_signal(signal: Signal) -> Sql:
+    """SQL for an account's suspicion, in a step that `join_accounts` is given."""
+    return column(stored_column(signal), _ACCOUNTS)
+
+
+def join_accounts(query: exp.Select, user: Sql, stored: exp.Table, dialect: Dialect) -> exp.Select:
+    """Joins each `account_signal` that a query reads by the account, so that its new pairs have it too."""
+    if not (used := [node.name for node in query.find_all(exp.Column) if node.table == _ACCOUNTS]):
+        return query
+    accounts = _stored_by_keys(stored, {"ra_account": USER}, used, dialect).subquery(_ACCOUNTS)
+    return query.join(accounts, user.eq(column("ra_account", _ACCOUNTS)), join_type="left")
+
+
+def _stored_by_keys(stored: exp.Table, keys: dict[str, str], used: list[str], dialect: Dialect) -> exp.Select:
+    """Selects these stored signals for each value of the keys, which are given with their new names."""
+    # Quoted, as every name in a user's table is, so that an engine that folds case treats them alike.
+    ids = {name: dialect.template("text", exp.column(key, quoted=True)) for name, key in keys.items()}
+    # Grouped, so that a table that was loaded twice cannot repeat a row of the log.
+    values = {name: sql("MAX(x)", x=exp.column(name, quoted=True)) for name in used}
+    return select(ids | values, stored).group_by(*(str(place + 1) for place in range(len(keys))))
+
+
+def one_if(condition: Sql) -> Sql:
+    """SQL for 1 where a condition holds, and else 0."""
+    return sql("CASE WHEN x THEN 1 ELSE 0 END", x=condition)
 
 
 class Translator:
@@ -182,6 +210,9 @@ class PairTranslator(Translator):
             return self.signals.output(name, self.signals.fold("last", given, f"latest {hint}"))
         if is_stored(term):
             return self.signals.output(name, self._stored_signal(term))
+        for counted in conditions_within(term):
+            count = self.signals.fold("sum", one_if(self._rows.condition(counted)), f"{hint} events")
+            return self.signals.output(name, count)
         definition = CATALOGUE[term.name]
         constants: dict[str, Sql] = {
             parameter: literal(argument)
@@ -194,12 +225,12 @@ class PairTranslator(Translator):
 
     def _stored_signal(self, signal: Signal) -> Sql:
         """SQL for a signal from the joined table. A missing pair stops the query, or it would escape."""
-        value = column(stored_column(signal), _STORED)
         if needs_accounts(signal):
-            return value
+            return account_signal(signal)
+        value = column(stored_column(signal), _STORED)
         why = concat("Write the table of signals again. It lacks a pair of the item ", column(ITEM))
         lacking = sql("CAST(x AS DOUBLE)", x=self.dialect.idiom("fail", why))
-        found = column("ra_found", _STORED)
+        found = column(_FOUND, _STORED)
         return sql("CASE WHEN x IS NULL THEN y ELSE z END", x=found, y=lacking, z=value)
 
     def stored_fit(self) -> Sql:
@@ -210,8 +241,7 @@ class PairTranslator(Translator):
     def _over_events(self, condition: OverEvents) -> Sql:
         """SQL for whether any, or none, of a pair's events satisfy a condition."""
         hint = f"any {condition.condition.brief}"
-        holds = sql("CASE WHEN x THEN 1 ELSE 0 END", x=self._rows.condition(condition.condition))
-        found = self.signals.fold("max", holds, hint)
+        found = self.signals.fold("max", one_if(self._rows.condition(condition.condition)), hint)
         return self.signals.output(found.name, found).eq(int(condition.quantifier == "any"))
 
     def steps(self, stored: exp.Table | None) -> Steps:
@@ -220,12 +250,11 @@ class PairTranslator(Translator):
         if stored is not None:
             signals = steps.pop(SIGNALS)
             assert isinstance(signals, exp.Select)
-            # Quoted, as every name in a user's table is, so that an engine that folds case treats them alike.
-            keys = {key: self.dialect.template("text", exp.column(key, quoted=True)) for key in (USER, ITEM)}
-            used = [node.name for node in signals.find_all(exp.Column) if node.table == _STORED]
-            # Grouped, so that a table that was loaded twice cannot repeat a row of the log.
-            values = {name: sql("MAX(x)", x=exp.column(name, quoted=True)) for name in used}
-            steps[_STORED] = select(keys | values | {"ra_found": literal(1)}, stored).group_by("1", "2")
-            same = [column(key, "ra_pairs").eq(column(key, _STORED)) for key in keys]
-            steps[SIGNALS] = signals.join(_STORED, exp.and_(*same), join_type="left")
+            if used := [node.name for node in signals.find_all(exp.Column) if node.table == _STORED]:
+                used = [name for name in used if name != _FOUND]
+                by_pair = _stored_by_keys(stored, {USER: USER, ITEM: ITEM}, used, self.dialect)
+                steps[_STORED] = by_pair.select(exp.alias_(literal(1), _FOUND))
+                same = [column(key, "ra_pairs").eq(column(key, _STORED)) for key in (USER, ITEM)]
+                signals = signals.join(_STORED, exp.and_(*same), join_type="left")
+            steps[SIGNALS] = join_accounts(signals, column(USER, "ra_pairs"), stored, self.dialect)
         return self._rows.percentile_steps() | steps | self.percentile_steps()

@@ -11,19 +11,25 @@ from ruleagent.logs.times import MAX_BAD_SHARE
 from ruleagent.rules.signals.query import EVENTS, ITEM, TIME, USER
 from ruleagent.rules.signals.terms import Column
 from ruleagent.scoring.sql.conditions import Translator, arithmetic
+from ruleagent.scoring.sql.drops import DROP, KEPT, KEY, MARKED, NEW, DropQuery
 from ruleagent.scoring.sql.source import LOG, EventSource
 
-# With a history: whether a row is the log's own; and the steps with all rows of both, and with each once.
-NEW, ALL_ROWS, DEDUPLICATED = "ra_new", "ra_read", "ra_once"
+# With a history, the steps with all rows of both, and with each once.
+ALL_ROWS, DEDUPLICATED = "ra_read", "ra_once"
 _ROWS, _TIME_TEXT = "ra_rows", "ra_time_text"
 # Formulas that use each other are inlined in `keep`, where they may double at each level.
 _MOST_EXPANSIONS = 100
+# No cell is likely to hold it.
+_BETWEEN_CELLS = "|~ra~|"
 
 
 class EventQuery:
     """Builds the SQL steps that read a log's usable rows. Ask for columns by `value`, then for `steps`."""
 
-    def __init__(self, log: EventSource, history: EventSource | None = None) -> None:
+    def __init__(
+        self, log: EventSource, history: EventSource | None = None, stored: exp.Table | None = None
+    ) -> None:
+        """`stored` is the table of signals, in which a drop rule looks up accounts."""
         needs = self._needs = log.needs
         self._log, self._history, self._dialect, self._names = log, history, log.dialect, Aliases()
         self._formulas = {formula.name: formula for formula in needs.formulas}
@@ -34,6 +40,9 @@ class EventQuery:
         self.keep_has_percentiles = bool(self._rows.percentiles)
         for name in (name for formula in needs.formulas for name in formula.columns):
             self.value(name, "number")
+        self._drops = DropQuery(needs.rules.drop, self._rows, history is not None, stored)
+        # Rows that agree in these share their fate, but for the first of a set of duplicates.
+        self._deciding_columns = list(dict.fromkeys(name for name, _ in self._read.values()))
         self._fault = None if log.validated else self._first_fault()
 
     def translator(self, step: str) -> Translator:
@@ -52,7 +61,7 @@ class EventQuery:
         return column(self._names.of(Column(name), name))
 
     def steps(self) -> Steps:
-        """The steps up to `ra_events`, which has the rows that are interactions, with derived columns."""
+        """The steps up to `ra_events`, which has the interactions that are not dropped."""
         every: exp.Query = self._select_events(self._log, new=True).where(*self._log.side_checks)
         if self._history is not None:
             every = every.union(self._select_events(self._history, new=False), distinct=False)
@@ -71,15 +80,32 @@ class EventQuery:
             added = exp.alias_(result, self.value(formula.name, "number").this)
             steps[f"{DERIVED}{number}"], last = exp.select("*", added).from_(last), f"{DERIVED}{number}"
         rows = exp.select("*").from_(last).where(*usable)
-        if not self.keep_has_percentiles:
+        if self.keep_has_percentiles:
+            steps |= {_ROWS: rows, **self._rows.percentile_steps()}
+            rows = self._rows.join_percentiles(exp.select(f"{_ROWS}.*").from_(_ROWS))
+        if not self._needs.rules.drop:
             return steps | {EVENTS: rows.where(self._keep)}
-        kept = self._rows.join_percentiles(exp.select(f"{_ROWS}.*").from_(_ROWS)).where(self._keep)
-        return {**steps, _ROWS: rows, **self._rows.percentile_steps(), EVENTS: kept}
+        left = exp.select("*").from_(MARKED).where(f"{DROP} IS NULL")
+        return {**steps, KEPT: rows.where(self._keep), **self._drops.steps, EVENTS: left}
+
+    def dropped_by(self) -> Sql:
+        """SQL for the number of the rule that drops a row of `join_to_rows`, or null."""
+        return self._drops.rule_of_row(self._key(self._log), is_unique=self._log.row_number is not None)
+
+    def _key(self, source: EventSource) -> Sql:
+        """SQL that tells a row from all that a drop rule could treat otherwise: its number, or its cells."""
+        if source.row_number is not None:
+            return source.row_number
+        texts = (source.cast(name, "text") for name in self._deciding_columns)
+        cells = filter(None, (source.user, source.item, source.time_text, *texts))
+        pieces = (piece for cell in cells for piece in (sql("COALESCE(x, '')", x=cell), _BETWEEN_CELLS))
+        return self._dialect.on_one_line(concat(*pieces))
 
     def join_to_rows(self, pairs: str, *outputs: Sql) -> exp.Select:
         """Selects `outputs` for every row of the log, joined to its row of `pairs` unless it is skipped."""
-        log = self._log
-        query = log.attach(exp.select(*outputs), self._keep is not None, self._keep is not None)
+        log, reads_cells = self._log, self._keep is not None or bool(self._needs.rules.drop)
+        query = log.attach(exp.select(*outputs), reads_cells, reads_cells)
+        query = self._drops.join_to_rows(query, self._key(log)) if self._needs.rules.drop else query
         usable = [self._inline_columns(self._keep)] if self._keep else []
         if log.time_text is not None:
             # Shorter than reading each time again.
@@ -144,7 +170,7 @@ class EventQuery:
         }
         counts = (exp.alias_(sql(window), name) for name, window in windows.items())
         counted = exp.select("*", *counts).from_(ALL_ROWS)
-        own = exp.select(*map(column, (*names, NEW)))
+        own = exp.select(*map(column, (*names, NEW, *[KEY] * bool(self._needs.rules.drop))))
         if self._log.time is None:
             apart = f"(SELECT MAX(ra_in_log - ra_in_history) > 0 OR SUM({NEW}) < 2 FROM ra_copies)"
         else:
@@ -184,4 +210,5 @@ class EventQuery:
         keys = {USER: source.user, ITEM: source.item, TIME: source.time, _TIME_TEXT: source.time_text}
         named = {name: value for name, value in keys.items() if value is not None}
         named |= {alias: source.cast(name, to) for alias, (name, to) in self._read.items()}
+        named |= {KEY: self._key(source)} if self._needs.rules.drop else {}
         return source.attach(select(named | ({NEW: literal(int(new))} if self._history else {}), LOG))

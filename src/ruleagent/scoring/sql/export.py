@@ -61,10 +61,9 @@ def export_query(
             f"The query looks for {', '.join(fields)} both as a column and as a field of a record, which is "
             "slow. The rules.yaml that check --out writes says which it is."
         )
-    of_accounts = [signal for signal in needs.stored_signals if signal not in needs.model_signals]
     for signals, why in (
         (needs.model_signals, "must come from a trained model"),
-        (of_accounts, "cannot be computed in SQL"),
+        (needs.account_signals, "cannot be computed in SQL"),
     ):
         if signals:
             notes.append(
@@ -78,9 +77,10 @@ def export_query(
     log, history = source(tables.log), None if tables.history is None else source(tables.history)
     stored = _parse_table(tables.signals) if needs.stored_signals else None
     weights = WeightQuery(log, history, stored, as_of)
-    query = weights.rows(weights.pair_steps(), ["ra_weight", "ra_rule"], exp.column(exp.Star(), LOG))
+    results, last = (["ra_weight", "ra_rule"], "ra_issue") if rules.drop else (["ra_weight"], "ra_rule")
+    query = weights.rows(weights.pair_steps(), [*results, last], exp.column(exp.Star(), LOG))
     opening = (
-        f"By ruleagent: each row of {tables.log}, with ra_weight and ra_rule.",
+        f"By ruleagent: each row of {tables.log}, with {', '.join(results)} and {last}.",
         "If the engine calls those ambiguous, the table has them from an earlier run. Drop them first.",
     )
     comments = [f"-- {comment_safe(line)}" for line in (*opening, *notes)]

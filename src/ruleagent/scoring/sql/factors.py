@@ -5,10 +5,11 @@ from itertools import pairwise
 
 from sqlglot import exp
 
+from ruleagent.core.settings import NOISY_BELOW
 from ruleagent.logs.dialects import Sql, column, commented, literal, sql
 from ruleagent.rules import schema
 from ruleagent.rules.conditions import join
-from ruleagent.rules.curves import MOST_HALVINGS, Curve
+from ruleagent.rules.curves import LARGEST_WEIGHT, MOST_HALVINGS, Curve
 from ruleagent.rules.schema import Rule, factors_of
 from ruleagent.scoring.sql.conditions import Translator, double
 
@@ -63,7 +64,7 @@ class Factors:
         return self._pairs.condition(join("and", *conditions)) if conditions else None
 
     def rule_factor(self, path: Path, otherwise: float = 1) -> Sql:
-        """SQL for the weight, curve or decay of the last rule of `path` where it fires, else `otherwise`."""
+        """SQL for the factor of the last rule of `path` where it fires, else `otherwise`."""
         rule, fires = path[-1], self.fires(path)
         factor = double(factors_of(rule)[0])
         if term := schema.term_of(rule):
@@ -72,6 +73,9 @@ class Factors:
                 factor = _decay(rule.half_life, rule.floor, value)
             elif rule.curve is not None:
                 factor = _interpolate(rule.curve, value)
+            else:
+                bounded = "CASE WHEN x < 0 THEN 0 WHEN x > y THEN y ELSE COALESCE(x, 1) END"
+                factor = sql(bounded, x=value, y=double(LARGEST_WEIGHT))
         return where_fires(fires, factor, otherwise)
 
     def weight(self) -> Sql:
@@ -80,17 +84,32 @@ class Factors:
 
     def noise_weight(self) -> Sql:
         """SQL for the product of only those factors that a rule of a noise kind has set."""
+        return sum_or_product("*", [factor for _, factor in self._noise_factors()] or [double(1)])
+
+    def opening_rule(self) -> Sql:
+        """SQL for the id of the rule that opens a reason: as `Judgement.openers` picks it."""
+        noisy = self._noise_factors()
+        if not noisy or all(
+            path[-1].kind in schema.NOISE_KINDS for tree in self.trees for path in tree.paths
+        ):
+            return self.deciding_rule()
+        lowest = exp.case(self._pairs.dialect.on_one_line(_sql_least([double(1), *(x for _, x in noisy)])))
+        for tree, factor in noisy:
+            lowest.when(factor.copy(), tree.setter.copy(), copy=False)
+        doubted = sql(f"x < {NOISY_BELOW}", x=self.noise_weight())
+        return exp.case().when(doubted, lowest).else_(self.deciding_rule())
+
+    def _noise_factors(self) -> list[tuple[TreeSql, Sql]]:
+        """Each tree with a noise rule, and SQL for its factor where such a rule set it, or else 1."""
         factors = []
         for tree in self.trees:
             noisy = [path[-1].kind in schema.NOISE_KINDS for path in tree.paths]
             if all(noisy):
-                factors.append(tree.factor)
+                factors.append((tree, tree.factor))
             elif any(noisy):
-                by_kind = tree.pick_by_setter(
-                    [tree.factor.copy() if counts else literal(1) for counts in noisy]
-                )
-                factors.append(sql("COALESCE(x, 1)", x=by_kind))
-        return sum_or_product("*", factors or [double(1)])
+                by_kind = tree.pick_by_setter([tree.factor.copy() if own else literal(1) for own in noisy])
+                factors.append((tree, sql("COALESCE(x, 1)", x=by_kind)))
+        return factors
 
     def deciding_rule(self) -> Sql:
         """SQL for the id of the rule with the lowest factor under 1, or else the first over 1, or null."""
@@ -128,7 +147,7 @@ class Factors:
             first[setter], second[factor] = firing, weights.else_(literal(1))
         else:
             # Not null where a rule does not fire, as engines differ on the least of a null.
-            never, lowest, owns = 2 * schema.LARGEST_WEIGHT, exp.case(column(factor)), list[Sql]()
+            never, lowest, owns = 2 * LARGEST_WEIGHT, exp.case(column(factor)), list[Sql]()
             for place, path in enumerate(weighted, 1):
                 first[name := f"{factor}_{place}"] = commented(self.rule_factor(path, never), path[-1].label)
                 lowest.when(column(name), literal(path[-1].id), copy=False)

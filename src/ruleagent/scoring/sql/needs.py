@@ -35,14 +35,16 @@ class Requirements:
         self.model_signals = list(filter(catalogue.needs_model, signals))
         # Those that SQL cannot compute, of a model and of accounts; and the columns that they read.
         self.stored_signals = list(filter(catalogue.is_stored, signals))
-        ratings = (column.name for signal in self.stored_signals for column in columns_of(signal))
+        self.account_signals = list(filter(catalogue.needs_accounts, signals))
+        ratings = (column.name for signal in self.account_signals for column in columns_of(signal))
         self.rating_columns = list(dict.fromkeys(ratings))
 
     @classmethod
     def of(cls, rules: RuleSet, *further: Condition) -> "Requirements":
         """Collects the requirements of the rules, their `keep` and formulas, and any `further` conditions."""
         keep = None if rules.keep is None else parse_condition(rules.keep, columns_only=True)
-        conditions = [*conditions_in(rules.rules), *([keep] if keep else []), *further]
+        conditions = [*(rule.condition for rule in rules.drop), *conditions_in(rules.rules)]
+        conditions += [*([keep] if keep else []), *further]
         found = list(comparisons(*conditions))
         # A formula that only the target used must not make its columns necessary.
         used, formulas = {column.name for test in found for column in columns_of(test.term)}, []
@@ -66,6 +68,7 @@ class Requirements:
         every = (
             (column.name, cast)
             for test in self.comparisons
+            if not catalogue.is_row_signal(test.term)
             for cast in resolve_types(test, roles).casts
             for column in columns_of(test.term)
         )

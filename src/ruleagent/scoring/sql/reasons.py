@@ -15,6 +15,9 @@ from ruleagent.rules.schema import Rule
 from ruleagent.scoring.sql.conditions import Translator
 from ruleagent.scoring.sql.factors import Columns, TreeSql, sum_or_product
 
+# The column with the id of the rule that opens a pair's reason.
+OPENER = "ra_opener"
+
 
 def confidence(noise: Sql, fit: Sql) -> Sql:
     """The SQL for `ra_confidence`, from the product of a pair's noise factors and its fit."""
@@ -69,8 +72,8 @@ def reason(trees: list[TreeSql], count: Sql, pairs: Translator) -> tuple[Sql, Co
 
     if not trees:
         return literal(NO_RULE_REASON), shared
-    # The deciding rule comes first, then its weight if there are other factors, and then those.
-    first, others, last_named = exp.case(column("ra_rule")), list[Sql](), None
+    # The opening rule comes first, then its weight if there are other factors, and then those.
+    first, others, last_named = exp.case(column(OPENER)), list[Sql](), None
     if len(trees) > MOST_NAMED:
         places = (f"CASE WHEN {tree.factor.name} <> 1 THEN {place} END" for place, tree in enumerate(trees))
         nth = dialect.template("nth", exp.Array(expressions=list(map(exp.var, places))), n=str(MOST_NAMED))
@@ -86,12 +89,12 @@ def reason(trees: list[TreeSql], count: Sql, pairs: Translator) -> tuple[Sql, Co
             weights[weight].append(rule.id)
         named = f"{last_named.name} >= {place} AND " if last_named else ""
         further = exp.NEQ(
-            this=exp.var(f"{named}{tree.factor.name} <> 1 AND ra_rule"), expression=tree.setter.copy()
+            this=exp.var(f"{named}{tree.factor.name} <> 1 AND {OPENER}"), expression=tree.setter.copy()
         )
         others.append(exp.Case(ifs=[exp.If(this=further, true=tree.pick_by_setter(brief))]))
     stated = exp.case().when(sql("x < 2", x=count), literal(""))
     for weight, names in weights.items():
-        stated.when(dialect.is_in(column("ra_rule"), names), literal(weight), copy=False)
+        stated.when(dialect.is_in(column(OPENER), names), literal(weight), copy=False)
     in_all = concat("; ", sql("CAST(x AS TEXT)", x=count), reasons.IN_ALL)
     others += [sql(f"CASE WHEN x > {MOST_NAMED} THEN y END", x=count, y=in_all)] if last_named else []
     first.else_(literal(NO_RULE_REASON), copy=False)

@@ -35,6 +35,8 @@ class EventSource:
     time_text: Sql | None = None
     # Whether its types are known to be sound, and its rows without a time have no user either.
     validated = False
+    # A row's place in the log, which a table in an engine does not have.
+    row_number: Sql | None = None
     # Joined to each row before all else.
     lateral: Sql | None = None
 

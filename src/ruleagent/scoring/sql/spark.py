@@ -16,11 +16,13 @@ from ruleagent.logs.side_tables import SideTable
 from ruleagent.logs.spark import with_plain_names
 from ruleagent.logs.values import Texts, Values
 from ruleagent.rules.conditions import Comparison
-from ruleagent.rules.schema import RuleSet
+from ruleagent.rules.editing import without_model_rules
+from ruleagent.rules.schema import DropRule, RuleSet
 from ruleagent.rules.signals.in_duckdb import UnsampledTotals, item_query
-from ruleagent.rules.signals.query import ITEM
+from ruleagent.rules.signals.query import ITEM, TIME
 from ruleagent.rules.signals.terms import Column, Signal, Term
 from ruleagent.scoring.sql.cells import Type
+from ruleagent.scoring.sql.drops import KEPT
 from ruleagent.scoring.sql.events import EventQuery
 from ruleagent.scoring.sql.needs import Requirements
 from ruleagent.scoring.sql.source import StoredSide, StoredTable, TableSource
@@ -87,6 +89,7 @@ def aggregate_unsampled_users(
     names: list[str],
     items: pa.Array,
     until: int | None,
+    drop: tuple[DropRule, ...],
 ) -> UnsampledTotals:
     """Aggregates by item, on the cluster, the users that a sample left out, and the numeric columns `names`.
 
@@ -98,12 +101,16 @@ def aggregate_unsampled_users(
     names = [name for name in names if name in known]
     # The columns must be numbers, and may be empty.
     terms: list[Term] = [*(Signal("item_mean", (Column(name),)) for name in names), *map(Column, names)]
-    reading = RuleSet(keep=settings.keep, derive=settings.derive)
+    reading = without_model_rules(RuleSet(keep=settings.keep, derive=settings.derive, drop=drop))[0]
     needs = Requirements.of(reading, *(Comparison(term, "is null") for term in terms))
     session, used = frame.sparkSession, set(needs.columns)
     sides = [upload_side_table(table, needs, session) for table in tables if used & set(table.values)]
     events = EventQuery(TableSource(log, sides, roles, needs, SPARK))
     values = [events.value(name, "number") for name in names]
-    query = item_query(SPARK, events.steps(), roles.time is not None, values, until)
+    steps = events.steps()
+    if until is not None and isinstance(kept := steps.get(KEPT), exp.Select):
+        # Or a later return would drop an earlier order.
+        steps[KEPT] = kept.where(f"{TIME} <= {until:d}")
+    query = item_query(SPARK, steps, roles.time is not None, values, until)
     wanted = session.createDataFrame(pa.table({ITEM: items}))
     return UnsampledTotals(run_query(session, query).join(wanted, ITEM, "semi").toArrow(), names)

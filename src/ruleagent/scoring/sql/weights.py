@@ -1,20 +1,30 @@
 """The query that weights a log: events, then signals, then each pair's factors and weight, then every row."""
 
+from collections.abc import Callable
+
 from sqlglot import exp
 
 from ruleagent.logs.dialects import Sql, Steps, column, literal, select, sql, with_steps
 from ruleagent.rules.conditions import signals_in
-from ruleagent.rules.schema import conditions_in, is_bare_group, own_conditions, paths
+from ruleagent.rules.reasons import drop_reason
+from ruleagent.rules.schema import DropRule, conditions_in, is_bare_group, own_conditions, paths
 from ruleagent.rules.signals.behaviour import ITEM_RECENCY, RECENCY
 from ruleagent.rules.signals.query import EVENTS, ITEM, SIGNALS, USER
 from ruleagent.scoring.sql import reasons
 from ruleagent.scoring.sql.conditions import NEUTRAL_FIT, PairTranslator
-from ruleagent.scoring.sql.events import NEW, EventQuery
+from ruleagent.scoring.sql.drops import DROP, MARKED, NEW
+from ruleagent.scoring.sql.events import EventQuery
 from ruleagent.scoring.sql.factors import Columns, Factors, Path, where_fires
 from ruleagent.scoring.sql.source import EventSource
 
 WEIGHTS = "ra_weights"
 _STAGES = ("ra_fired", "ra_factors", "ra_compared", "ra_judged")
+# The results of a dropped row that are text. The others are 0.
+_OF_DROP_RULE: dict[str, Callable[[DropRule], str]] = {
+    "ra_rule": lambda rule: rule.id,
+    "ra_reason": drop_reason,
+    "ra_issue": lambda rule: rule.issue,
+}
 
 
 class WeightQuery:
@@ -28,7 +38,8 @@ class WeightQuery:
         self, log: EventSource, history: EventSource | None, stored: exp.Table | None, as_of: int | None
     ) -> None:
         self._rules, self._history, self._stored = log.needs.rules.rules, history, stored
-        self._paths, self.events = list(paths(self._rules)), EventQuery(log, history)
+        self._drop_rules = log.needs.rules.drop
+        self._paths, self.events = list(paths(self._rules)), EventQuery(log, history, stored)
         self._pairs = PairTranslator(self.events.translator(EVENTS), as_of)
 
     def pair_steps(self, explained: bool = False, counted: bool = False) -> Steps:
@@ -40,6 +51,7 @@ class WeightQuery:
             fit = literal(NEUTRAL_FIT) if self._stored is None else self._pairs.stored_fit()
             totals |= {
                 "ra_noise": factors.noise_weight(),
+                reasons.OPENER: factors.opening_rule(),
                 "ra_count": reasons.count_of_factors(factors.trees),
             }
             outputs["ra_confidence"] = reasons.confidence(column("ra_noise"), fit)
@@ -61,7 +73,27 @@ class WeightQuery:
 
         They are named without their table, so that an engine refuses a log that has them already.
         """
-        return with_steps(steps, self.events.join_to_rows(WEIGHTS, *own, *map(column, results)))
+        return with_steps(steps, self.events.join_to_rows(WEIGHTS, *own, *map(self._result, results)))
+
+    def _result(self, name: str) -> Sql:
+        """One of a row's results: that of the rule that drops it, or else that of its pair."""
+        of_pair = sql("CAST(NULL AS TEXT)") if name == "ra_issue" else column(name)
+        if not (rules := self._drop_rules):
+            return exp.alias_(of_pair, name) if name == "ra_issue" else of_pair
+        dropped = self.events.dropped_by()
+        if name not in _OF_DROP_RULE:
+            return exp.alias_(sql("CASE WHEN x IS NULL THEN y ELSE 0 END", x=dropped, y=of_pair), name)
+        case = exp.case(dropped)
+        for number, rule in enumerate(rules, 1):
+            case.when(literal(number), literal(_OF_DROP_RULE[name](rule)), copy=False)
+        return exp.alias_(case.else_(of_pair), name)
+
+    def drop_shares(self, steps: Steps) -> exp.Select:
+        """Selects one row: the counts of the log's own rows and users, and the share that each rule drops."""
+        numbers = range(1, len(self._drop_rules) + 1)
+        shares = (sql(f"AVG(CASE WHEN {DROP} = {number} THEN 1e0 ELSE 0e0 END)") for number in numbers)
+        counts = exp.select("COUNT(*)", f"COUNT(DISTINCT {USER})", *shares).from_(MARKED)
+        return with_steps(steps, counts.where(None if self._history is None else f"{NEW} = 1"))
 
     def shares(self, steps: Steps) -> exp.Select:
         """Selects one row: the counts of pairs and users, each rule's share, and each `by`'s mean factor."""

@@ -1,6 +1,6 @@
-"""Runs all the detectors on one log, and ranks its accounts by suspicion."""
+"""Runs the account detectors on one log: to rank its accounts by suspicion, and for the rules' signals."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -8,9 +8,15 @@ import pyarrow as pa
 
 from ruleagent.auditing import crawlers, rings
 from ruleagent.auditing.activity import Activity
-from ruleagent.auditing.detection import FLAG_THRESHOLD, KINDS, Detection
+from ruleagent.auditing.detection import Detection
 from ruleagent.auditing.timing import detect_regularity, detect_speed
 from ruleagent.core.arrays import Floats, Ints, Mask, kernel, rank_within
+from ruleagent.core.errors import InputError
+from ruleagent.logs.events import Events, Pairs, positions
+from ruleagent.logs.values import Texts
+from ruleagent.rules.signals.accounts import FLAG_THRESHOLD, KIND_OF, KINDS
+from ruleagent.rules.signals.catalogue import column_values
+from ruleagent.rules.signals.terms import Signal, column_of
 
 DETECTORS = {
     "speed": detect_speed,
@@ -32,22 +38,29 @@ _RatedCsr = tuple[Ints, Ints, Ints, Floats]
 
 
 @dataclass(frozen=True, eq=False)
-class AuditFindings:
+class AccountFindings:
     """The results of all the detectors on one log."""
 
     user_ids: pa.Array
     rating_column: str | None
     # By kind. The first that flags an account gives it its kind.
     detections: dict[str, Detection]
+    # By kind, each account's suspicion as a rule reads it, which knows of no target.
+    signals: dict[str, Floats]
     similarity: Floats
 
     @classmethod
-    def of(cls, activity: Activity) -> "AuditFindings":
-        """Runs every detector that the log allows: some need times."""
+    def of(cls, activity: Activity, on_target: Mask | None = None) -> "AccountFindings":
+        """Runs every detector that the log allows: some need times. `on_target` marks pairs."""
         timed = activity.pairs.events.times is not None
         kinds = (name for name, kind in KINDS.items() if timed or not kind.needs_times)
         detections = {name: DETECTORS[name](activity) for name in kinds}
-        return cls(activity.pairs.user_ids, activity.rating_column, detections, _similarity(activity))
+        signals = {name: detection.suspicion for name, detection in detections.items()}
+        if on_target is not None:
+            detections["crawler"] = crawlers.sparing_customers(detections["crawler"], activity, on_target)
+        return cls(
+            activity.pairs.user_ids, activity.rating_column, detections, signals, _similarity(activity)
+        )
 
     @cached_property
     def suspicion(self) -> Floats:
@@ -61,6 +74,10 @@ class AuditFindings:
         """Marks the accounts that some detector flags."""
         return self.suspicion >= FLAG_THRESHOLD
 
+    @property
+    def flagged_ids(self) -> pa.Array:
+        return self.user_ids.filter(self.flagged)
+
     def table(self, id_name: str, id_type: str) -> pa.Table:
         """A row for each account, with its suspicion, kind, group and reason, the most suspicious first."""
         kinds, groups, reasons = (np.full(len(self.user_ids), None, object) for _ in range(3))
@@ -70,12 +87,42 @@ class AuditFindings:
                 reasons[user] = f"{reasons[user] or ''} {words[0].upper()}{words[1:]}.".lstrip()
             for number, members in enumerate(detection.groups, 1):
                 groups[members] = f"{kind} {number}"
+        for detection in self.detections.values():
+            for user, words in detection.unusual.items():
+                reasons[user] = reasons[user] or f"Only unusual: {words}."
         texts = {"ra_kind": kinds, "ra_group": groups, "ra_reason": reasons}
         table = pa.table(
             {id_name: self.user_ids.cast(id_type), "ra_suspicion": self.suspicion, "ra_flagged": self.flagged}
             | {name: pa.array(values, pa.string()) for name, values in texts.items()}
         )
         return table.take(np.lexsort((-self.similarity, -self.suspicion)))
+
+
+@dataclass(frozen=True, eq=False)
+class AccountSignals:
+    """The detectors' suspicion of a log's accounts, as rules read it. Each detector runs when first asked."""
+
+    events: Events
+    # The events that are judged, unless all are.
+    judged: Mask | None = None
+    # For each signal that has been computed: the accounts' IDs, and their suspicion.
+    known: dict[Signal, tuple[pa.Array, Floats]] = field(default_factory=dict)
+
+    def until(self, time: int | None) -> "AccountSignals":
+        """The signals of the whole log as it stood at that time. With None, these."""
+        return self if time is None else AccountSignals(self.events, self.events.known_times <= time)
+
+    def __call__(self, signal: Signal, ids: pa.Array) -> Floats:
+        """The suspicion of each of these accounts, and 0 for one that was not judged."""
+        if signal not in self.known:
+            ratings = column_of(signal)
+            if ratings and isinstance(column_values(self.events, ratings), Texts):
+                raise InputError(f"{ratings.name} holds text, so it is no rating.")
+            pairs = Pairs(self.events if self.judged is None else self.events.where(self.judged))
+            found = DETECTORS[KIND_OF[signal.name]](Activity(pairs, ratings.name if ratings else None))
+            self.known[signal] = pairs.user_ids, found.suspicion
+        judged, suspicion = self.known[signal]
+        return np.append(suspicion, 0)[positions(ids, judged)]
 
 
 def _similarity(activity: Activity) -> Floats:
