@@ -16,7 +16,7 @@ import ruleagent
 HOUR, DAY = 3600, 86_400
 ROLES = {"user_col": "user", "item_col": "item", "time_col": "time"}
 BROWSERS = (
-    "Mozilla/5.0 (Windows NT 10.0; Win64; x64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/126.0 Safari/537.36",
+    "Mozilla/5.0 (Windows NT 10.0; Win64; x64) AppleWebKit/537.36 Chrome/126.0 Safari/537.36",
     "Mozilla/5.0 (iPhone; CPU iPhone OS 17_5 like Mac OS X) AppleWebKit/605.1.15 Version/17.5 Safari/604.1",
     "Mozilla/5.0 (Linux; Android 11; CUBOT KINGKONG 5) AppleWebKit/537.36 Chrome/120.0 Mobile Safari/537.36",
     "okhttp/4.12.0",
@@ -126,21 +126,23 @@ def burst(log: pd.DataFrame, random: Generator, items_and_pause: tuple[int, int]
     return with_rows(log, pd.concat(runs))
 
 
-def incident(log: pd.DataFrame, random: Generator, times_usual: float) -> pd.DataFrame:
-    """A flood of so many times the usual rows for a day, and a common value that vanishes for 2% of them.
+def incident(log: pd.DataFrame, random: Generator, flood_and_share: tuple[float, float]) -> pd.DataFrame:
+    """A day with so many times the usual rows; and a value with this share, which vanishes for 2% of the log.
 
-    Every row of either period counts as planted.
+    Either is left out at 0. Every row of either period counts as planted.
     """
+    (times_usual, share), days = flood_and_share, log.time // DAY
     flood, vanishing = (log.time.quantile(random.uniform(low, low + 0.25)) for low in (0.3, 0.65))
-    first = flood // DAY * DAY
-    day = log[log.time.between(first, first + DAY - 1)]
-    added = log.sample(n=round((times_usual - 1) * len(day)), replace=True, random_state=random)
-    added = added.assign(time=random.choice(day.time, len(added)))
-    quiet = log.time.between(vanishing, log.time[log.time >= vanishing].nsmallest(len(log) // 50).max())
-    log = log.assign(planted=quiet | log.index.isin(day.index))
-    log = with_rows(log, added)
-    phones = (random.random(len(log)) < 0.3) & ~quiet.reindex(log.index, fill_value=False)
-    return log.assign(device=np.where(phones, "phone", "desktop"))
+    if share:
+        quiet = log.time.between(vanishing, log.time[log.time >= vanishing].nsmallest(len(log) // 50).max())
+        phones = (random.random(len(log)) < share) & ~quiet
+        log = log.assign(planted=quiet, device=np.where(phones, "phone", "desktop"))
+    if not times_usual:
+        return log
+    day, usual = days == flood // DAY, days[(days - flood // DAY).abs() <= 14].value_counts().median()
+    added = log.sample(n=round((times_usual - 1) * max(day.sum(), usual)), replace=True, random_state=random)
+    times = random.choice(log.time[day], len(added))
+    return with_rows(log.assign(planted=log.planted | day), added.assign(time=times))
 
 
 # For each kind: how it is planted, and its levels from the plainest, on which it is judged.
@@ -151,5 +153,5 @@ PLANTINGS: dict[str, tuple[Callable[..., pd.DataFrame], tuple[object, ...]]] = {
     "placeholder": (placeholder, (0.03, 0.01, 0.001)),
     "odd_item": (odd_item, (5000, 100, 10)),
     "burst": (burst, ((60, 2), (25, 2), (60, 10), (10, 2), (60, 60))),
-    "incident": (incident, (10, 5, 2)),
+    "incident": (incident, ((10, 0.3), (10, 0), (5, 0), (0, 0.3), (0, 0.05), (0, 0.01))),
 }

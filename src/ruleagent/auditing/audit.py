@@ -116,8 +116,15 @@ def _flagged_accounts(log: AuditedLog, accounts: AccountFindings, kind: str) -> 
 def describe_skipped_dates(count: int) -> dict[str, Any]:
     """The finding, as plain data, for so many rows that were skipped as their time is a default."""
     evidence = f"{counted(count, 'row')} with a time such as 0, which is no date. They are skipped."
-    own = {"evidence": evidence, "examples": [], "advice": _ADVICE["placeholder"], "when": None}
-    return {"issue": "placeholder", "rows": count, **own}
+    advice = _ADVICE["placeholder"]
+    return {
+        "issue": "placeholder",
+        "rows": count,
+        "evidence": evidence,
+        "examples": [],
+        "advice": advice,
+        "when": None,
+    }
 
 
 def _describe(log: AuditedLog, issue: Issue, finding: Finding) -> dict[str, Any]:

@@ -29,11 +29,10 @@ def find(log: AuditedLog) -> Iterator[Finding]:
     columns = _columns_that_tell_events_apart(log)
     later, earlier = log.signals.repeats(list(columns.values()), log.left)
     gaps = log.times[later] - log.times[earlier]
-    if log.tick > SECOND and not _are_copies_on_a_coarse_clock(log, columns, gaps):
+    seconds = _RETRY if log.is_dated and log.tick <= MINUTE and _are_retries(gaps) else 0
+    if log.tick > SECOND and not seconds and not _are_copies_on_a_coarse_clock(log, columns, gaps):
         return
-    seconds, sparse = (
-        (_RETRY * _are_retries(gaps), _empty_in_copies(log, columns)) if log.tick == SECOND else (0, [])
-    )
+    sparse = _empty_in_copies(log, columns) if log.tick == SECOND else []
     if not (sparse or (gaps <= seconds * SECOND).any()):
         return
     when = holds(Signal(DUPLICATE, (*[float(seconds)] * bool(seconds), *map(Column, columns))))

@@ -115,7 +115,7 @@ class _Timeline:
                     yield self._finding("it was logged in a flood of rows", evidence, first, last)
 
     def _is_flood(self, start: int, length: int, ratio: float) -> bool:
-        """Whether a period with `ratio` times the usual rows is no holiday, and no burst of a few accounts."""
+        """Whether a period with `ratio` times the usual rows is no holiday, and no few accounts' bursts."""
         own = self._accounts(start, start + length)
         if len(own) < _LEAST_ACCOUNTS or 2 * own[-_FEW_ACCOUNTS:].sum() > own.sum():
             return False
@@ -206,7 +206,7 @@ class _Timeline:
 
 
 def _usual_counts(counts: Floats, per_day: int) -> Floats:
-    """For each bin, the median count at its hour on the days of the week on either side that have any rows."""
+    """For each bin, the median count at its hour in the week on either side, on days that have rows."""
     by_day = np.pad(counts, (0, -len(counts) % per_day)).reshape(-1, per_day)
     totals = by_day.sum(axis=1, keepdims=True)
     padded = np.pad(np.where(totals > 0, by_day, np.nan), ((7, 7), (0, 0)), constant_values=np.nan)
@@ -214,10 +214,10 @@ def _usual_counts(counts: Floats, per_day: int) -> Floats:
     known = (~np.isnan(nearby)).sum(axis=0, keepdims=True)
     median = np.take_along_axis(np.sort(nearby, axis=0), known // 2, axis=0)[0]
     # A weekly peak is usual too. And neither a night nor a lull may make a flood of an ordinary day's rows.
-    ordinary = percentile_filter(totals, 75, (57, 1), mode="mirror").clip(1) / 2 / per_day
+    ordinary = percentile_filter(totals, 75, (57, 1), mode="mirror").clip(1) / 3 / per_day
     usual = np.fmax(np.fmax(median, np.fmin(nearby[0], nearby[-1])), ordinary)
     # With too few days to compare, nothing is unusual.
-    return np.where(known[0] >= 4, usual, np.maximum(by_day, usual)).ravel()[: len(counts)]
+    return np.asarray(np.where(known[0] >= 4, usual, np.maximum(by_day, usual)).ravel()[: len(counts)])
 
 
 def _is_winter_break(start: int, end: int) -> bool:

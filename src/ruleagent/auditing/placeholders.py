@@ -99,8 +99,9 @@ def _periods_active(log: AuditedLog) -> Ints:
 def skipped_for_a_default_date(log: Log) -> Ints:
     """The rows whose time could not be read as it is 0 or the like. No rule is needed to leave them out."""
     rows = np.flatnonzero(~log.usable)
-    if not len(rows := rows[log.skip_causes[rows] == UNREADABLE]):
-        return rows
+    rows = rows[log.skip_causes[rows] == UNREADABLE]
+    if not len(rows):
+        return np.zeros(0, np.int64)
     cells = cast_to_text(plain_array(log.raw.cells[log.rows.roles.time].take(rows)))
     return np.asarray(rows[np.asarray(pc.match_substring_regex(cells, _NO_DATE))])
 

@@ -70,7 +70,12 @@ class Objective:
         return replace(self, target=self.target and seen.freeze_percentiles(self.target))
 
     def fold(
-        self, train: PairMatcher, held_out: Events, flagged: pa.Array | None, period: Period | None = None
+        self,
+        train: PairMatcher,
+        held_out: Events,
+        flagged: pa.Array | None,
+        period: Period | None = None,
+        dropped: Events | None = None,
     ) -> Fold:
         """Builds a fold from training pairs and held-out events. The `flagged` accounts are not scored."""
         held = PairMatcher(SignalTable(Pairs(held_out)))
@@ -82,6 +87,7 @@ class Objective:
             repeats=self.repeats,
             candidates=self.candidate_items(train),
             values=self.values(held),
+            dropped=dropped,
         )
         return Fold(train, replace(holdout, period=period))
 

@@ -189,6 +189,15 @@ class Pairs:
         # Labels are sorted, and the code of a missing value is below them all.
         return Texts(self.latest(values.codes.astype(np.float64)).astype(np.int32), values.labels)
 
+    def including(self, events: Events) -> Interactions:
+        """These pairs, and also those of other events whose user and item are known here."""
+        own = self.interactions
+        users = positions(events.users.labels, self.user_ids)[events.users.codes]
+        items = positions(events.items.labels, self.item_ids)[events.items.codes]
+        keys = np.union1d(own.keys, own.keys_of(users, items)[(users >= 0) & (items >= 0)])
+        user_of, item_of = (codes.astype(np.int32) for codes in np.divmod(keys, own.n_items))
+        return own if len(keys) == len(own) else replace(own, users=user_of, items=item_of)
+
     def any_event(self, mask: Mask) -> Mask:
         """For each pair, whether any of its events is in the mask."""
         return np.bincount(self.of_event[mask], minlength=len(self)) > 0

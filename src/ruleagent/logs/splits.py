@@ -11,7 +11,7 @@ from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.core.errors import InputError
 from ruleagent.core.random_streams import generator
 from ruleagent.core.settings import SplitKind
-from ruleagent.logs.events import Interactions, Pairs, positions
+from ruleagent.logs.events import Events, Interactions, Pairs, positions
 
 TRAIN, VALID, TEST = 0, 1, 2
 _NEVER = np.iinfo(np.int64).max
@@ -98,6 +98,8 @@ class Holdout:
     period: tuple[int, int] | None = None
     # The held-out pairs that meet the target and are still not scored, by cause.
     unscored_hits: dict[str, int] = field(default_factory=dict)
+    # The training pairs and those that drop rules took: a returned item is not new.
+    seen: Interactions | None = None
 
     @classmethod
     def between(
@@ -110,15 +112,17 @@ class Holdout:
         repeats: bool = False,
         candidates: Mask | None = None,
         values: Floats | None = None,
+        dropped: Events | None = None,
     ) -> "Holdout":
         """Picks the `held` pairs that a model trained on `train` can be scored by, and counts the others.
 
         `on_target` and `values` have an entry for each held pair. The `flagged` accounts are not scored.
+        `dropped` are the rows that drop rules took from `train`.
         """
-        known = train.interactions
+        known, had = train.interactions, train.interactions if dropped is None else train.including(dropped)
         users = positions(held.user_ids, train.user_ids)[held.interactions.users]
         items = positions(held.item_ids, train.item_ids)[held.interactions.items]
-        seen = np.isin(known.keys_of(users, items), known.keys)
+        seen = np.isin(known.keys_of(users, items), had.keys)
         # A pair counts under the first cause that applies to it.
         causes = {"new_user": users < 0, "new_item": items < 0, "already_in_training": seen & (not repeats)}
         causes["off_target"] = ~on_target
@@ -138,12 +142,14 @@ class Holdout:
         # Both numberings follow the order of the IDs, so the pairs are still sorted.
         relevant = Interactions(users[scored], items[scored], known.n_users, known.n_items)
         values = None if values is None else values[scored]
-        return cls(known, relevant, left_out, repeats, candidates, values, unscored_hits=unscored_hits)
+        return cls(
+            known, relevant, left_out, repeats, candidates, values, unscored_hits=unscored_hits, seen=had
+        )
 
     @cached_property
     def hidden(self) -> Interactions:
         """The pairs whose item is not ranked for their user."""
-        return self.train.without_pairs() if self.repeats else self.train
+        return self.train.without_pairs() if self.repeats else self.seen or self.train
 
     @cached_property
     def users(self) -> Ints:

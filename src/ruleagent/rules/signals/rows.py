@@ -84,7 +84,7 @@ class RowSignals:
     def in_repeated_pairs(self) -> Ints:
         """Those of `by_pair` whose pair has another row."""
         follows = np.diff(self.pair_keys(self.by_pair)) == 0
-        return self.by_pair[np.append(follows, False) | np.append(False, follows)]
+        return np.asarray(self.by_pair[np.append(follows, False) | np.append(False, follows)])
 
     def repeats(self, columns: Sequence[Values], left: Mask, within: float = np.inf) -> tuple[Ints, Ints]:
         """Each row that equals an earlier one in user, item and columns, and the latest such earlier row.

@@ -13,7 +13,6 @@ from ruleagent.backtest.lists import ChosenList, ListBuilder, ListSettings, choo
 from ruleagent.backtest.verdict import Margin, Verdict, Worth, decide_verdict
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.random_streams import stream_key
-from ruleagent.logs.events import Interactions, positions
 from ruleagent.logs.splits import Holdout
 from ruleagent.models.als import AlsSettings
 from ruleagent.models.base import RefitSettings, Scorer
@@ -21,7 +20,7 @@ from ruleagent.models.denoisers import describe_effect
 from ruleagent.models.ranking import Ranking
 from ruleagent.models.trainer import fit_and_score, fit_scorer, nearer_to_plain
 from ruleagent.rules.editing import Tree, without_factors
-from ruleagent.rules.judgement import weights_of
+from ruleagent.rules.judgement import NO_RULE, weights_of
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import factors_of, paths
 from ruleagent.runs.serving import SHARES, Blend, ranks_by_share
@@ -154,20 +153,11 @@ def compare(
     by_kind, by_rule = _score_ablations(found, scoring, cleaned, test)
     gains = {kind: ndcg_margin_over(arms["cleaned"], arm) for kind, arm in by_kind.items()}
     worth = {name: worth_over(arms["cleaned"], arm) for name, arm in by_rule.items()}
-    hidden = seen.without_pairs() if prepared.settings.repeats else _with_dropped_pairs(prepared)
+    dropped = prepared.inputs.all_pairs.events.only_ids().where(prepared.cleaner.dropped_by != NO_RULE)
+    hidden = seen.without_pairs() if prepared.settings.repeats else split.all_pairs.including(dropped)
     to_serve = Blend(model, lists.served_list(everything), blend.share, hidden, prepared.candidate_items)
     of_drops = effect_on_test(split, arms["plain"].ndcg, plain.settings, workers)
     return Comparison(verdict, arms | {"served": served}, margins, gains, worth, of_drops), to_serve
-
-
-def _with_dropped_pairs(prepared: PreparedRun) -> Interactions:
-    """The last refit's pairs, and the dropped ones of its users and items: a returned item is not new."""
-    kept, every = prepared.split.all_pairs, prepared.inputs.all_pairs
-    users = positions(every.user_ids, kept.user_ids)[every.interactions.users]
-    items = positions(every.item_ids, kept.item_ids)[every.interactions.items]
-    if (known := (users >= 0) & (items >= 0)).sum() == len(kept):
-        return kept.interactions
-    return replace(kept.interactions, users=users[known], items=items[known])
 
 
 def _tune_weighted_arms(

@@ -13,12 +13,12 @@ from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.random_streams import stream_key
 from ruleagent.core.resources import Workers
 from ruleagent.core.settings import Issue
-from ruleagent.logs.events import Pairs, positions
+from ruleagent.logs.events import Events, Pairs, positions
 from ruleagent.logs.splits import Holdout, clusters_of
-from ruleagent.models.als import als_space
+from ruleagent.models.als import AlsSettings, als_space
 from ruleagent.models.ranking import Ranking, ranks_of
 from ruleagent.models.trainer import fit_and_score
-from ruleagent.models.tuning import uniform_weights
+from ruleagent.models.tuning import effort_for, tune, uniform_weights
 from ruleagent.runs.steps.splitting import Split
 
 # Bounds the cost of ranking in each validation fold.
@@ -28,22 +28,30 @@ _LEAST_HARM = 0.02
 
 
 def harmful_drops(split: Split, issues: Collection[Issue], workers: Workers) -> dict[Issue, Margin]:
-    """Those of these kinds of drop that clearly harm an untuned ALS on validation, with their margins."""
-    seed, folds = split.settings.seed, split.tuning
-    key, settings = stream_key(seed, "drops"), als_space(split.train.interactions).start
-    folds = [replace(fold, holdout=fold.holdout.sample_users(_MOST_SCORED_USERS, key)) for fold in folds]
-    holdouts, margins = [fold.holdout for fold in folds], {}
+    """Those of these kinds of drop that clearly harm a plain ALS on validation, with their margins."""
+    seed, space, workers = split.settings.seed, als_space(split.train.interactions), workers.for_kernels()
+    key = stream_key(seed, "drops")
+    folds = [
+        replace(fold, holdout=fold.holdout.sample_users(_MOST_SCORED_USERS, key)) for fold in split.tuning
+    ]
+    holdouts = [fold.holdout for fold in folds]
     restored = {issue: own for issue in sorted(issues) if (own := _with_dropped_rows(split, folds, [issue]))}
-    if restored:
-        jobs = [holdouts, *restored.values()]
-        without, *others = workers.for_kernels().map(partial(_plain_ndcg, settings, key, workers), jobs)
-        for issue, ndcg in zip(restored, others, strict=True):
-            margins[issue] = Margin.between(without, ndcg, *clusters_of(holdouts))
-    return {
-        issue: own
-        for issue, own in margins.items()
-        if own.high < 0 and own.difference < -_LEAST_HARM * own.base
-    }
+
+    def harms(settings: AlsSettings) -> dict[Issue, Margin]:
+        without, *others = workers.map(
+            partial(_plain_ndcg, settings, key, workers), [holdouts, *restored.values()]
+        )
+        margins = (Margin.between(without, ndcg, *clusters_of(holdouts)) for ndcg in others)
+        every = zip(restored, margins, strict=True)
+        return {
+            issue: own for issue, own in every if own.high < 0 and own.difference < -_LEAST_HARM * own.base
+        }
+
+    if not (restored and harms(space.start)):
+        return {}
+    # Too strong a penalty favours any further rows, so harm must show under tuned settings too.
+    effort = effort_for("light", len(split.train))
+    return harms(tune(holdouts, [uniform_weights(holdouts)], space, seed, workers, effort).settings)
 
 
 def effect_on_test(split: Split, plain: Floats, settings: Any, workers: Workers) -> Margin | None:
@@ -75,23 +83,19 @@ def _with_dropped_rows(split: Split, folds: Sequence[Fold], issues: Collection[s
         holdout, kept = fold.holdout, fold.pairs
         dropped, dropped_by = split.dropped.get(kept, (None, np.zeros(0)))
         if dropped is not None and (chosen := np.isin(dropped_by, places)).any():
-            holdout = _renumbered(
-                holdout, Pairs(kept.events.only_ids().concat(dropped.where(chosen), "the log"))
-            )
+            restored = Pairs(kept.events.only_ids().concat(dropped.where(chosen), "the log"))
+            holdout = _renumbered(holdout, restored, dropped)
         holdouts.append(holdout)
     grown = any(len(own.train) > len(fold.pairs) for own, fold in zip(holdouts, folds, strict=True))
     return holdouts if grown else None
 
 
-def _renumbered(holdout: Holdout, pairs: Pairs) -> Holdout:
+def _renumbered(holdout: Holdout, pairs: Pairs, dropped: Events) -> Holdout:
     """The holdout with these pairs, which include its own, to train on."""
     old, train = holdout.train, pairs.interactions
     users, items = positions(old.user_ids, pairs.user_ids), positions(old.item_ids, pairs.item_ids)
     hits = replace(train, users=users[holdout.relevant.users], items=items[holdout.relevant.items])
-    # A hit must stay among the items that are ranked.
-    others = holdout.repeats | ~np.isin(train.keys, hits.keys)
     candidates = None
     if holdout.candidates is not None:
         candidates = np.isin(np.arange(train.n_items), items[holdout.candidates])
-    train = replace(train, users=train.users[others], items=train.items[others])
-    return replace(holdout, train=train, relevant=hits, candidates=candidates)
+    return replace(holdout, train=train, relevant=hits, candidates=candidates, seen=pairs.including(dropped))

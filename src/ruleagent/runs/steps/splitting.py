@@ -204,7 +204,10 @@ class Split:
         if self.kind != "backtest" and self.inputs.valid is None:
             for part in inner_splits(self.train, self.kind, seed)[:most_inner]:
                 train = self.matcher_on(Pairs(events.where(part == TRAIN)))
-                fold = self.objective.fold(train, events.where(part == VALID), self.cleaning.flagged)
+                dropped, _ = self.dropped.get(self.train, (None, None))
+                fold = self.objective.fold(
+                    train, events.where(part == VALID), self.cleaning.flagged, None, dropped
+                )
                 folds += [fold] * (fold.holdout.scored_users >= LEAST_SCORED_USERS)
         if len(folds) > 1 + (self.kind != "backtest"):
             return folds
@@ -223,6 +226,13 @@ class Split:
         if not kept.all():
             self.dropped[pairs] = events.only_ids().where(~kept), dropped_by[~kept]
         return self.matcher_on(pairs)
+
+    def fold(
+        self, train: PairMatcher, held_out: Events, flagged: pa.Array | None, period: Period | None = None
+    ) -> Fold:
+        """A fold of a `training_matcher`, and of what the drop rules leave of these held-out rows."""
+        dropped, _ = self.dropped.get(train.signals.pairs, (None, None))
+        return self.objective.fold(train, self.cleaning.kept(held_out), flagged, period, dropped)
 
     def cleaned_by(self, cleaner: Cleans | None, is_test: Mask) -> "Split":
         """This blank split with a run's cleaning, in which these of the log's events have no say."""
@@ -345,20 +355,16 @@ def _split_into_windows(split: Split, windows: Windows, cleaner: Cleans | None) 
         judged_until = cutoff if cutoff > test_start else None
         trains[cutoff] = split.training_matcher(events.where(events.known_times <= cutoff), judged_until)
     seen = trains[test_start] if windows.test else split.training_matcher(events)
-    objective = split.objective.with_fixed_percentiles(seen)
+    split = replace(split, objective=split.objective.with_fixed_percentiles(seen), horizon=windows.horizon)
 
     def folds(periods: list[Period], flagged: pa.Array | None) -> list[Fold]:
-        made = [
-            objective.fold(trains[span[0]], cleaning.kept(_events_during(events, span)), flagged, span)
-            for span in periods
-        ]
+        made = [split.fold(trains[span[0]], _events_during(events, span), flagged, span) for span in periods]
         return [fold for fold in made if fold.holdout.scored_users] or made[-1:]
 
     if (given := split.inputs.test) is None:
         test = folds(windows.test, cleaning.flagged_in_test)
     else:
-        test = [objective.fold(seen, cleaning.kept(split.sample.restrict(given.events())), cleaning.flagged)]
-    split = replace(split, objective=objective, horizon=windows.horizon)
+        test = [split.fold(seen, split.sample.restrict(given.events()), cleaning.flagged)]
     return replace(split, validation=folds(windows.validation, cleaning.flagged)[::-1], test=test)
 
 
@@ -375,11 +381,11 @@ def _split_once(split: Split, cleaner: Cleans | None) -> Split:
         events = events.concat(sample.restrict(inputs.valid.events()), inputs.valid.raw.name)
         part = np.append(part, np.full(len(events) - len(part), VALID))
     train, seen = (split.training_matcher(events.where(rows)) for rows in (part == TRAIN, part != TEST))
-    objective, cleaning = split.objective.with_fixed_percentiles(seen), split.cleaning
+    split = replace(split, objective=split.objective.with_fixed_percentiles(seen))
     test_events = events.where(part == TEST) if inputs.test is None else sample.restrict(inputs.test.events())
-    validation = [objective.fold(train, cleaning.kept(events.where(part == VALID)), cleaning.flagged)]
-    test = [objective.fold(seen, cleaning.kept(test_events), cleaning.flagged_in_test)]
-    return replace(split, objective=objective, validation=validation, test=test)
+    validation = [split.fold(train, events.where(part == VALID), split.cleaning.flagged)]
+    test = [split.fold(seen, test_events, split.cleaning.flagged_in_test)]
+    return replace(split, validation=validation, test=test)
 
 
 def whole_log_fold(split: Split) -> Fold:
@@ -395,9 +401,11 @@ def whole_log_fold(split: Split) -> Fold:
         part[chosen] = split.parts
         train = events.where(part == TRAIN)
         held = events.where(part == VALID) if given is None else given.events()
-    matcher = PairMatcher(SignalTable(Pairs(split.cleaning.kept(train)), threads=split.settings.thread_count))
-    held = split.cleaning.kept(held.where(~split.sample.is_sampled(held)))
-    fold = split.objective.fold(matcher, held, split.cleaning.flagged)
+    # All users' rows are here, so no signal needs the totals of others.
+    whole = replace(split, sample=Sample(inputs.pairs), dropped={})
+    fold = whole.fold(
+        whole.training_matcher(train), held.where(~split.sample.is_sampled(held)), split.cleaning.flagged
+    )
     return replace(
         fold, holdout=fold.holdout.sample_users(_MOST_USERS_TO_CONFIRM, stream_key(seed, "whole log"))
     )
