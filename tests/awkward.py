@@ -7,10 +7,11 @@ from ruleagent import Rule, RuleSet
 from ruleagent.core.settings import Settings
 from ruleagent.logs.events import Pairs
 from ruleagent.logs.formats.reading import read_table
+from ruleagent.rules.dropping import dropped_by
 from ruleagent.rules.judgement import confidence, judge
 from ruleagent.rules.matching import PairMatcher, RowMatcher
 from ruleagent.rules.parser import parse_condition
-from ruleagent.rules.reasons import reason_texts
+from ruleagent.rules.reasons import drop_reason, reason_texts
 from ruleagent.rules.signals.catalogue import CATALOGUE
 from ruleagent.rules.signals.table import SignalTable
 from ruleagent.runs.steps.inputs import read_log
@@ -50,7 +51,7 @@ def _tree(conditions):
     )
 
 
-_ARGUMENTS = {"column": _DWELL, "days": "0.03"}
+_ARGUMENTS = {"column": _DWELL, "days": "0.03", "condition": "length > 1 or paid = true"}
 SIGNAL_CONDITIONS = [
     f"{name}({', '.join(map(_ARGUMENTS.get, signal.parameters))}) {test}"
     for name, signal in CATALOGUE.items()
@@ -94,7 +95,8 @@ def as_a_run_judges(rules, frame, **roles):
     if rules.keep:
         keep = RowMatcher(log.events()).freeze_percentiles(parse_condition(rules.keep, columns_only=True))
         log = log.skipping(~RowMatcher(log.rows).mask(keep), "not kept")
-    pairs = Pairs(log.events())
+    dropping = dropped_by(rules.drop, log.events(), None)
+    pairs = Pairs(log.events().where(dropping < 0))
     matcher = PairMatcher(SignalTable(pairs))
     judgement = judge(rules.rules, matcher)
     ids = [*(rule.id for rule in judgement.rules), None]
@@ -104,4 +106,6 @@ def as_a_run_judges(rules, frame, **roles):
         (judgement.weights[pair], ids[judgement.decider[pair]], text, scores[pair])
         for pair, text in zip(pairs.of_event, why, strict=True)
     )
-    return [next(results) if usable else (None,) * 4 for usable in log.usable]
+    of_rules = [(0, rule.id, drop_reason(rule), 0) for rule in rules.drop]
+    of_events = (next(results) if place < 0 else of_rules[place] for place in dropping)
+    return [next(of_events) if usable else (None,) * 4 for usable in log.usable]

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from awkward import DWELL, SOURCE, awkward_log
-from ruleagent import Rule, RuleSet
+from ruleagent import DropRule, Rule, RuleSet
 
 _DWELL, _SOURCE = ('"' + name.replace('"', '""') + '"' for name in (DWELL, SOURCE))
 # Each with the range of its values.
@@ -38,6 +38,39 @@ def dated_log():
     days = pd.Timestamp("2020-01-25") + pd.to_timedelta(log.row % 12, "D")
     joined = days.dt.strftime("%Y-%m-%d").where(log.row % 2 == 0, days.dt.strftime("%Y-%m-%dT00:00:00Z"))
     return log.assign(joined=joined.mask(log.row % 7 == 0, "never").mask(log.row % 11 == 0))
+
+
+DROP_CONDITIONS = [
+    "is_duplicate(row)",
+    f"is_duplicate(20, row, {_SOURCE}, {_DWELL}, paid) and length < 4",
+    "paid is null and has_twin(length)",
+    "is_reversed(change)",
+    f"is_reversed(length > 2, {_SOURCE} contains 'z' or paid = true, {_DWELL}) and length != 3",
+    "is_reversed(length = 1, length = 0)",
+    "in_burst(4, 150) or who = '007'",
+    "in_action_burst(3, 100) and in_burst(2, 0)",
+    f"what in ['x''y', 'é'] or {_SOURCE} = 'o''clock'",
+    "when >= '2023-11-14 23:00' and when <= '2023-11-14 23:10:20'",
+    f"{_DWELL} / length > 3",
+]
+COUNTED = ["count(length > 1) + 2.5 * count(paid = true)", f"count({_SOURCE} contains 'a') - length", _DWELL]
+
+
+def dirty_log():
+    """The dated log with signed amounts, and with rows again: twice, thrice, and 15 seconds later."""
+    log = dated_log()
+    log["change"] = np.where(log.row % 3 == 0, -log.length, log.length)
+    copies = [log[::6], log[::18], log[::25].assign(when=log.when + 15)]
+    return pd.concat([log, *copies], ignore_index=True)
+
+
+def random_format_3(seed):
+    """Five drop rules in any order, before `random_rules` and a factor that is a count."""
+    random, rules = np.random.default_rng(seed), random_rules(seed, trees=2)
+    whens = random.permutation(np.roll(DROP_CONDITIONS, -5 * seed)[:5]).tolist()
+    drop = [DropRule(id=f"d'{n}", issue=("burst", "other")[n % 2], when=when) for n, when in enumerate(whens)]
+    counted = Rule(id="counted", kind="weak", by=COUNTED[seed % len(COUNTED)])
+    return RuleSet(keep=rules.keep, drop=drop, rules=[*rules.rules, counted])
 
 
 def random_rules(seed, trees=4):

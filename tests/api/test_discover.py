@@ -6,7 +6,7 @@ from helpers import QUICK, TARGET, rated_log
 from pages import without_charts, without_recipe
 from ruleagent import RuleSet
 
-RESULTS = ["ra_confidence", "ra_weight", "ra_rule", "ra_reason"]
+RESULTS = ["ra_confidence", "ra_weight", "ra_rule", "ra_reason", "ra_issue"]
 CHEAPEST = {"split": "random", "effort": "light", "model": "ease"}
 DROP_LOW = RuleSet.from_yaml(
     "rules: [{id: '1', label: Low, when: rating <= 2 or user_id = '0001', weight: 0}]"

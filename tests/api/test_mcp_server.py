@@ -36,6 +36,7 @@ def test_a_client_goes_from_open_log_to_an_ordinary_run_folder(tmp_path):
                 "target": shop.target,
                 "split": "random",
                 "effort": "light",
+                "drop": "default,odd_item",
                 "out": "run",
             }
             opened = await call("open_log", listen, **asked)

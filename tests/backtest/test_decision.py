@@ -52,7 +52,7 @@ def test_a_search_that_found_nothing_still_names_what_does_better():
     text = verdict_sentence(Verdict.NO_RULES, margins_over(0.2, plain=0.2, popular=0.25), True, trending=True)
     assert text == (
         "Against the strongest alternative, a trending list, the margin is -20.0% (95% interval -24.0% to "
-        "-16.0%). No rule earned its place, so the log is unchanged. Test NDCG@20 is 0.2000. "
+        "-16.0%). No rule earned its place, so all pairs count alike. Test NDCG@20 is 0.2000. "
         "A trending list beats the model, 0.2500 to 0.2000."
     )
 

@@ -28,7 +28,7 @@ rules:
   - {id: a, when: price > p70 or vs_item(rating) < -1, weight: 0.3}
   - {id: b, by: age_days, half_life: 30}
   - {id: c, by: item_pairs, curve: [[1, 1], [40, 0.3]]}
-  - {id: d, when: speed_suspicion() > 0.5, weight: 0}
+  - {id: d, when: regularity_suspicion() > 0.5, weight: 0}
 """).rules
 NOT_SEARCHED = ("fit", "loss_mean", "speed_suspicion()", "regularity_suspicion()", "ring_suspicion(rating)")
 
@@ -43,7 +43,7 @@ def with_another_future(cutoff):
         price=later.price + 100,
     )
     script = pd.DataFrame(
-        {"item": [f"i{item}" for item in range(300)], "timestamp": cutoff + 1 + np.arange(300)}
+        {"item": [f"i{item}" for item in range(300)], "timestamp": cutoff + 60 * np.arange(1, 301)}
     )
     return pd.concat([LOG.drop(later.index), other, script.assign(user="u7", rating=5, price=1)])
 
@@ -66,7 +66,7 @@ def windows_of(prepared):
         signals = {write_term(term): fold.matcher.numbers(term) for term in terms}
         trained = {"weights": own, "users": model.users, "items": model.items, "sweeps": model.sweeps}
         windows[fold.holdout.period[0] // 10**6] = signals | trained
-    return prepared.accounts.flagged_ids.to_pylist(), dict(sorted(windows.items()))
+    return prepared.cleaner.audit.accounts.flagged_ids.to_pylist(), dict(sorted(windows.items()))
 
 
 @pytest.fixture(scope="module")

@@ -68,10 +68,10 @@ def test_demo_says_it_is_simulated_and_names_planted_kinds(tmp_path, monkeypatch
     assert "simulated-shop" in next(tmp_path.glob("*/run/report.html")).read_text("utf-8")
     assert result.exit_code == 0
     assert "simulated" in result.stdout
-    last = [line.split() for line in result.stdout.splitlines()[-3:]]
-    assert [cells[0] for cells in last] == ["misclick", "bot", "autoplay"]
-    assert sum(cells[-1] != "-" and int(cells[-1].rstrip("%")) >= 70 for cells in last) >= 2
-    assert min(int(share.rstrip("%")) for share in last[1][-2:]) >= 90
+    last = [line.split() for line in result.stdout.splitlines()[-6:]]
+    assert [cells[0] for cells in last] == ["misclick", "bot", "autoplay", "duplicate", "return", "fee"]
+    assert sum(cells[-1] != "-" and int(cells[-1].rstrip("%")) >= 70 for cells in last[:3]) >= 2
+    assert min(int(share.rstrip("%")) for row in (1, 3, 4, 5) for share in last[row][-2:]) >= 90
 
 
 def test_text_from_the_log_is_shown_as_text(tmp_path):

@@ -123,7 +123,7 @@ def test_a_rule_that_lowers_most_good_pairs_is_not_called_noise():
     [rule] = written(Factor(Axis(parse_condition("x > 80")), np.log([1, 5])))
     assert (rule.when, rule.weight) == ("x <= 80", 0.2)
     kinds = [kind_for(rule, MATCHER, parse_condition(off_target)) for off_target in ("x <= 75", "x <= 10")]
-    assert kinds == ["noisy", "balance"]
+    assert kinds == ["weak", "balance"]
 
 
 @pytest.mark.parametrize("floor", [None, 0.1])

@@ -44,7 +44,7 @@ def test_a_run_and_apply_in_pieces_give_the_same_weights_and_add_no_row_or_colum
     in_small_pieces(monkeypatch, 3)
     notes = []
     scored = ruleagent.apply(RULES, tmp_path / "log.parquet", items=ITEMS, users=USERS, progress=notes.append)
-    assert scored.column_names[:-4] == list(LOG.columns)
+    assert scored.column_names[:-5] == list(LOG.columns)
     assert scored["ra_weight"].to_pylist() == WEIGHTS
     said = " ".join(note.text for note in notes)
     assert "For 1 of the 8 rows of log.parquet, the item table lacks the item, such as '9'" in said

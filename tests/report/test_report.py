@@ -16,7 +16,7 @@ from ruleagent.report import page as report_page
 from ruleagent.report.evidence import weight_by_activity
 from scripted_model import trying
 
-SECTIONS = ["verdict", "arms", "rules", "accounts", "who-pays", "history", "lowest", "run"]
+SECTIONS = ["verdict", "arms", "audit", "rules", "accounts", "who-pays", "history", "lowest", "run"]
 
 
 def test_the_report_has_its_sections_in_order_and_the_runs_own_figures(run, run_folder):

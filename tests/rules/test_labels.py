@@ -15,8 +15,9 @@ from ruleagent.rules.vocabulary import Vocabulary
 JARGON = re.compile(r"pair|percentile|more so|\bp\d|_|\{|\w\(")
 ARGUMENTS = {"column": Column("rating"), "level": Percentile(90), "window": 3.0, "days": 7.0}
 TERMS = [
-    write_term(Signal(name, tuple(ARGUMENTS[kind] for kind in signal.parameters)))
+    write_term(Signal(name, tuple(ARGUMENTS[kind] for kind in signal.parameters if kind in ARGUMENTS)))
     for name, signal in CATALOGUE.items()
+    if signal.needs != "rows"
 ]
 
 

@@ -12,7 +12,7 @@ from pages import without_charts
 from ruleagent import InputError, RuleSet
 from ruleagent.runs.rows import Rows
 
-RESULTS = ["ra_confidence", "ra_weight", "ra_rule", "ra_reason"]
+RESULTS = ["ra_confidence", "ra_weight", "ra_rule", "ra_reason", "ra_issue"]
 DROP_LOW = RuleSet.from_yaml(
     "rules: [{id: '1', label: Low, when: rating <= 2 or user_id = '0001', weight: 0}]"
 )

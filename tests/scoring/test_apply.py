@@ -285,9 +285,9 @@ def test_text_goes_out_as_it_came_in(tmp_path):
     (tmp_path / "log.csv").write_text('user,item,rating,note\n007,x,1.50,"a,""b"""\n,y,4,\n')
     ruleagent.apply(rules_of({"when": "rating < 2"}), tmp_path / "log.csv", out=tmp_path / "new" / "out.csv")
     assert (tmp_path / "new" / "out.csv").read_text().splitlines() == [
-        "user,item,rating,note,ra_confidence,ra_weight,ra_rule,ra_reason",
-        '007,x,1.50,"a,""b""",0.245,0.25,1,Rule 1: rating 1.5 < 2',
-        ",y,4,,,,,Skipped: no user (line 3)",
+        "user,item,rating,note,ra_confidence,ra_weight,ra_rule,ra_reason,ra_issue",
+        '007,x,1.50,"a,""b""",0.245,0.25,1,Rule 1: rating 1.5 < 2,',
+        ",y,4,,,,,Skipped: no user (line 3),",
     ]
 
 

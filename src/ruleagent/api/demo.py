@@ -28,7 +28,8 @@ class PlantedNoiseMatch:
 
 def match_planted_noise(shop: Shop, run: Run) -> list[PlantedNoiseMatch]:
     """For each kind of noise planted in `shop`, the run's rule with the highest precision times recall."""
-    deciding, covered = np.asarray(run.scores["ra_rule"]), dict[str, Mask]()
+    covered = dict[str, Mask]()
+    deciding = np.asarray(apply(run.rules, shop.log, items=shop.items)["ra_rule"])
     for dropping in run.rules.drop:
         covered[f"drop {dropping.when}"] = deciding == dropping.id
     for rule in run.rules.rules:

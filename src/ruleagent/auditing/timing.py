@@ -84,7 +84,8 @@ def detect_regularity(activity: Activity) -> Detection:
             leeway = f"give or take {format_duration(np.ptp(gaps) / 2)}" if np.ptp(gaps) else "exactly"
             pace = format_duration(gaps.mean())
             reasons[user] = f"{length} actions in a row, one every {pace}, {leeway}; {others}"
-            paces |= {user: float(gaps.max())} if gaps.max() <= LONGEST_BURST_PAUSE else {}
+            if gaps.max() <= LONGEST_BURST_PAUSE:
+                paces[user] = float(gaps.max())
     return _sparing_imports(Detection(strength, reasons), timelines, paces)
 
 

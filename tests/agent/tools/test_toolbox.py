@@ -49,7 +49,13 @@ def shop_files(tmp_path_factory):
     SHOP.log.to_pandas().to_parquet(folder / "log.parquet")
     SHOP.items.to_pandas().to_parquet(folder / "items.parquet")
     files = {name: str(folder / f"{name}.parquet") for name in ("log", "items")}
-    return files | {"target": SHOP.target, "seed": 100, "horizon": "7d", "effort": "light"}
+    return files | {
+        "target": SHOP.target,
+        "seed": 100,
+        "horizon": "7d",
+        "effort": "light",
+        "drop": "default,odd_item",
+    }
 
 
 @pytest.fixture(scope="module")

@@ -1,11 +1,13 @@
 """The logs, rules and right answers that the tests of all engines share."""
 
+from collections import Counter
+
 import pandas as pd
 import pyarrow as pa
 import pytest
 
 from awkward import COLUMN_RULES, ROLES, SIGNAL_RULES, as_a_run_judges, awkward_log
-from generated import dated_log
+from generated import dated_log, dirty_log
 from ruleagent import Rule, RuleSet
 
 LOG = awkward_log()
@@ -14,6 +16,8 @@ SHUFFLED = pa.Table.from_pandas(LOG.sample(frac=1, random_state=1), preserve_ind
 BOTH = pytest.mark.parametrize("rules", [SIGNAL_RULES, COLUMN_RULES], ids=["signals", "columns"])
 DATED = dated_log()
 DATED_TABLE = pa.Table.from_pandas(DATED.sample(frac=1, random_state=1), preserve_index=False)
+DIRTY = dirty_log()
+DIRTY_TABLE = pa.Table.from_pandas(DIRTY.sample(frac=1, random_state=1), preserve_index=False)
 AS_OF = "2023-11-14 23:30"
 AGE_RULES = RuleSet(rules=(Rule(id="1", by="age_days", curve=((-1, 2), (0, 1), (1, 0))),))
 DECAY_RULES = RuleSet(
@@ -63,6 +67,21 @@ def in_full(scored):
     """The results of a scored table, in the form that `judged` gives."""
     rows = results(scored, ("ra_weight", "ra_rule", "ra_reason", "ra_confidence"))
     return [row if row[0] is not None else (None,) * 4 for row in rows]
+
+
+def assert_drops_as_a_run(rules, rows):
+    """`rows` are each a `row` and its results. Copies share a `row`, and any one of them may stay."""
+    width = len(rows[0])
+    wanted = [
+        (row, *own)[:width]
+        for row, own in zip(DIRTY.row, as_a_run_judges(rules, DIRTY, **ROLES), strict=True)
+    ]
+    assert len({rule.id for rule in rules.drop} - {own[2] for own in wanted}) <= 1, "Too few rules fire."
+
+    def counted(rows):
+        return Counter(row[:1] if row[1] is None else row for row in rows)
+
+    assert counted(rows) == counted(wanted)
 
 
 def weights_of(table):

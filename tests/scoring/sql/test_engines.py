@@ -14,6 +14,7 @@ from engine_cases import (
     BOTH,
     DATED_TABLE,
     DECAY_RULES,
+    DIRTY_TABLE,
     LOG,
     LOSS_RULES,
     SHUFFLED,
@@ -21,6 +22,7 @@ from engine_cases import (
     TABLE,
     assert_aged,
     assert_decayed,
+    assert_drops_as_a_run,
     expected,
     in_full,
     judged,
@@ -39,7 +41,7 @@ from awkward import (
     SIGNAL_RULES,
     SOURCE,
 )
-from generated import random_rules
+from generated import random_format_3, random_rules
 from ruleagent import Rule, RuleSet
 
 SEEDS = pytest.mark.parametrize("seed", range(5))
@@ -80,6 +82,26 @@ def test_generated_rules_give_the_same_bits_in_a_run_in_apply_and_on_duckdb(seed
     assert in_full(ruleagent.apply(rules, DATED_TABLE, **ROLES)) == judged(rules, dated=True)
     query = ruleagent.export(rules, dialect="duckdb", **ROLES)
     assert results(on_duckdb(query, events=DATED_TABLE)) == expected(rules, dated=True)
+
+
+@SEEDS
+def test_generated_drop_rules_take_the_same_rows_in_a_run_in_apply_and_on_duckdb(seed):
+    rules, names = random_format_3(seed), ("row", "ra_weight", "ra_rule", "ra_reason", "ra_confidence")
+    assert RuleSet.from_yaml(rules.to_yaml()) == rules
+    scored = ruleagent.apply(rules, DIRTY_TABLE, **ROLES)
+    exported = on_duckdb(ruleagent.export(rules, dialect="duckdb", **ROLES), events=DIRTY_TABLE)
+    assert_drops_as_a_run(rules, results(scored, names))
+    assert_drops_as_a_run(rules, results(exported, names[:3]))
+    issues = {rule.id: rule.issue for rule in rules.drop}
+    for table in (scored, exported):
+        assert all(issue == issues.get(rule) for rule, issue in results(table, ("ra_rule", "ra_issue")))
+
+
+@pytest.mark.parametrize("dialect", ["bigquery", "snowflake"])
+def test_generated_drop_rules_parse_in_the_dialects_that_are_not_run(dialect):
+    for rules in map(random_format_3, range(3)):
+        (query,) = sqlglot.parse(ruleagent.export(rules, dialect=dialect, **ROLES), read=dialect)
+        assert query.named_selects[-3:] == ["ra_weight", "ra_rule", "ra_issue"]
 
 
 @pytest.mark.parametrize("dialect", ["bigquery", "snowflake"])
@@ -225,7 +247,7 @@ def test_names_and_values_survive_a_parse_in_the_dialects_that_are_not_run(diale
 def load(postgres, table):
     """Makes the awkward log the table `events` on the server."""
     kinds = ["integer", "text", "text", "bigint", "double precision", "varchar(40)", "smallint", "boolean"]
-    kinds = [*kinds, "bigint", "text"][: table.num_columns]
+    kinds = [*kinds, "bigint", "text", "bigint"][: table.num_columns]
     names = [psycopg.sql.Identifier(name).as_string() for name in table.column_names]
     postgres.execute("DROP TABLE IF EXISTS events")
     postgres.execute(f"CREATE TABLE events ({', '.join(map(' '.join, zip(names, kinds, strict=True)))})")
@@ -244,6 +266,13 @@ def on_postgres(postgres, rules, as_of=None):
 def test_generated_rules_on_a_postgres_server(postgres, seed):
     load(postgres, DATED_TABLE)
     assert on_postgres(postgres, random_rules(seed)) == expected(random_rules(seed), dated=True)
+
+
+@SEEDS
+def test_generated_drop_rules_on_a_postgres_server(postgres, seed):
+    load(postgres, DIRTY_TABLE)
+    rows = postgres.execute(ruleagent.export(random_format_3(seed), dialect="postgres", **ROLES)).fetchall()
+    assert_drops_as_a_run(random_format_3(seed), [(row[0], *row[-3:-1]) for row in rows])
 
 
 @pytest.mark.parametrize("time_type", ["bigint", "timestamptz"])

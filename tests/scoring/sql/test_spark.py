@@ -17,11 +17,13 @@ from engine_cases import (
     BASKETS,
     DATED_TABLE,
     DECAY_RULES,
+    DIRTY_TABLE,
     LOSS_RULES,
     SHUFFLED,
     TABLE,
     assert_aged,
     assert_decayed,
+    assert_drops_as_a_run,
     expected,
     in_full,
     judged,
@@ -32,7 +34,7 @@ from engine_cases import (
 import ruleagent
 import sided
 from awkward import COLUMN_RULES, DWELL, ROLES, SIGNAL_RULES, SOURCE, as_a_run_judges
-from generated import random_rules
+from generated import random_format_3, random_rules
 from helpers import ROOT, TARGET, matcher_of, rated_log, require, signal, split_of
 from ruleagent import InputError, Rule, RuleSet
 from ruleagent.rules.matching import PairMatcher
@@ -147,6 +149,16 @@ def test_generated_rules_on_spark(spark):
     assert in_full(scored.toArrow()) == judged(rules, dated=True)
 
 
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.sweep) for seed in range(1, 5))])
+def test_generated_drop_rules_on_spark(spark, seed):
+    stamped = pc.multiply(DIRTY_TABLE["when"], 10**6).cast(pa.timestamp("us", "UTC"))
+    frame, rules = spark.createDataFrame(DIRTY_TABLE.set_column(3, "when", stamped)), random_format_3(seed)
+    scored = ruleagent.apply(rules, frame, **ROLES).toArrow()
+    assert_drops_as_a_run(
+        rules, results(scored, ("row", "ra_weight", "ra_rule", "ra_reason", "ra_confidence"))
+    )
+
+
 def test_ages_count_from_a_given_date_on_spark(spark):
     scored = ruleagent.apply(AGE_RULES, spark.createDataFrame(SHUFFLED), as_of=AS_OF, **ROLES)
     assert_aged(results(scored.select("row", "ra_weight", "ra_rule").toArrow()))
@@ -200,7 +212,7 @@ def test_side_tables_on_spark_as_frames_or_sent_from_here(spark):
     scored = ruleagent.apply(
         RuleSet(format_version=2, rules=(horror, free)), log, items=items, users=sided.USERS
     ).toArrow()
-    assert scored.column_names[:-4] == list(sided.LOG.columns)
+    assert scored.column_names[:-5] == list(sided.LOG.columns)
     assert weights_of(scored) == [0.5, 1, 0.5, 0.0625, 0.125, 1, 1, 1]
     with pytest.raises(Exception, match="repeats an ID with different values"):
         ruleagent.apply(RuleSet(rules=(horror,)), log, items=conflicting).collect()

@@ -47,7 +47,7 @@ def harmful_drops(split: Split, issues: Collection[Issue], workers: Workers) -> 
             issue: own for issue, own in every if own.high < 0 and own.difference < -_LEAST_HARM * own.base
         }
 
-    if not (restored and harms(space.start)):
+    if not (restored and all(holdout.scored_users for holdout in holdouts) and harms(space.start)):
         return {}
     # Too strong a penalty favours any further rows, so harm must show under tuned settings too.
     effort = effort_for("light", len(split.train))

@@ -72,6 +72,7 @@ def prepare(
             f"At the end of the log no item meets --candidates {split.objective.candidates}, "
             "so there would be nothing to recommend. Loosen it."
         )
+    notes.require_scored_users(split)
     if described := notes.describe_split(split):
         reporter.tell("result", described)
     searched = split.sample.pairs if split.sample.partial else split.all_pairs
@@ -94,7 +95,6 @@ def _clean_and_split(
     cleaner = replace(cleaner, skips_flagged=not score_everyone)
     most_pairs = None if request.command == "train" else settings.max_search_pairs
     split = split_inputs(inputs, settings, most_pairs, cleaner.before_test)
-    notes.require_scored_users(split)
     named = {*settings.drop, *(rule.issue for rule in request.rules.drop)}
     harmful = harmful_drops(split, cleaner.issues & set(DEFAULT_DROPS) - named, workers)
     for issue, margin in harmful.items():

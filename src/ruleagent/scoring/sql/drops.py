@@ -55,11 +55,14 @@ class DropQuery(Translator):
         dropped = marked.group_by(KEY).having(f"COUNT({DROP}) > 0").subquery(_DROPPED)
         return query.join(dropped, column(KEY, _DROPPED).eq(key), join_type="left")
 
-    def rule_of_row(self, key: Sql, is_unique: bool) -> Sql:
+    def rule_of_row(self, user: Sql, keys_are_unique: bool) -> Sql:
         """SQL for the number of the rule that drops a row of `join_to_rows`, or null."""
-        if is_unique or not self._has_copies:
+        if keys_are_unique or not self._has_copies:
             return column("ra_of_others")
-        place = sql("ROW_NUMBER() OVER (PARTITION BY x ORDER BY ra_of_others)", x=key)
+        # By the user too, or all the rows that are not dropped would meet in one partition.
+        place = sql(
+            "ROW_NUMBER() OVER (PARTITION BY x, y ORDER BY ra_of_others)", x=column(KEY, _DROPPED), y=user
+        )
         return sql("CASE WHEN x = 1 THEN ra_of_first ELSE ra_of_others END", x=place)
 
     def _operand(self, term: Column | Signal, to: Cast) -> Sql:

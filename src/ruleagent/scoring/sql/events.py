@@ -88,9 +88,9 @@ class EventQuery:
         left = exp.select("*").from_(MARKED).where(f"{DROP} IS NULL")
         return {**steps, KEPT: rows.where(self._keep), **self._drops.steps, EVENTS: left}
 
-    def dropped_by(self) -> Sql:
-        """SQL for the number of the rule that drops a row of `join_to_rows`, or null."""
-        return self._drops.rule_of_row(self._key(self._log), is_unique=self._log.row_number is not None)
+    def dropped_by(self, pairs: str) -> Sql:
+        """SQL for the number of the rule that drops a row of `join_to_rows` with `pairs`, or null."""
+        return self._drops.rule_of_row(column(USER, pairs), self._log.row_number is not None)
 
     def _key(self, source: EventSource) -> Sql:
         """SQL that tells a row from all that a drop rule could treat otherwise: its number, or its cells."""

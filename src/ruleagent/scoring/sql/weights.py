@@ -80,7 +80,7 @@ class WeightQuery:
         of_pair = sql("CAST(NULL AS TEXT)") if name == "ra_issue" else column(name)
         if not (rules := self._drop_rules):
             return exp.alias_(of_pair, name) if name == "ra_issue" else of_pair
-        dropped = self.events.dropped_by()
+        dropped = self.events.dropped_by(WEIGHTS)
         if name not in _OF_DROP_RULE:
             return exp.alias_(sql("CASE WHEN x IS NULL THEN y ELSE 0 END", x=dropped, y=of_pair), name)
         case = exp.case(dropped)

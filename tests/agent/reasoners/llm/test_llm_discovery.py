@@ -36,7 +36,13 @@ def discover(server, folder, log, **options):
 
 
 def options_for(shop):
-    return {"items": shop.items, "target": shop.target, "seed": 100, "horizon": "7d"}
+    return {
+        "items": shop.items,
+        "target": shop.target,
+        "seed": 100,
+        "horizon": "7d",
+        "drop": "default,odd_item",
+    }
 
 
 def discover_by_command(server, folder):
