@@ -19,6 +19,7 @@ def main() -> None:
             shop.log,
             target=shop.target,
             split="random",
+            drop="default,odd_item",
             drop_accounts=True,
             seed=seed,
             threads=arguments.threads,

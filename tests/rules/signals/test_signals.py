@@ -133,5 +133,8 @@ def test_time_signals_say_what_they_need():
 def test_the_manual_lists_every_signal_as_the_catalogue_has_it():
     manual = (ROOT / "docs" / "rules.md").read_text("utf-8")
     for entry in CATALOGUE.values():
+        if entry.needs == "rows":
+            assert all(f"| `{form}` | " in manual for form in usage(entry).split(" or "))
+            continue
         argument = "`days`" if "days" in entry.parameters else "value"
         assert f"| `{usage(entry)}` | {entry.meaning.format(argument)} |" in manual

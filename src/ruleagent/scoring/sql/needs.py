@@ -15,6 +15,7 @@ from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.schema import RuleSet, conditions_in, own_conditions
 from ruleagent.rules.signals import catalogue
 from ruleagent.rules.signals.columns import OVER_EVENTS
+from ruleagent.rules.signals.rows import REVERSED
 from ruleagent.rules.signals.terms import Column, Percentile, columns_of
 from ruleagent.rules.types import ColumnFault, faults_of, resolve_types
 
@@ -85,9 +86,13 @@ class Requirements:
             excused = [catalogue.AGE] if has_as_of and not isinstance(test.value, Percentile) else []
             return any(term.name not in OVER_EVENTS and term not in excused for term in signals_in([test]))
 
-        return [
-            rule.id for rule in self.rules.walk() if any(map(looks_back, comparisons(*own_conditions(rule))))
-        ]
+        returns = (
+            rule for rule in self.rules.drop if REVERSED in (own.name for own in signals_in([rule.condition]))
+        )
+        weighing = (
+            rule for rule in self.rules.walk() if any(map(looks_back, comparisons(*own_conditions(rule))))
+        )
+        return [*(rule.id for rule in returns), *(rule.id for rule in weighing)]
 
     def require(self, names: Collection[str], timed: bool) -> None:
         """Refuses a log with these columns if it lacks a needed column or times, or has a derived name."""

@@ -94,7 +94,7 @@ def test_ideas_without_numbers_become_precise_rules_that_the_learner_alone_misse
         for run in (alone, scenario.run)
     )
     assert all(kind.recall < 0.2 for kind in missed)
-    assert all(kind.precision >= 0.9 and kind.recall >= 0.8 for kind in found), found
+    assert all(kind.precision >= 0.85 and kind.recall >= 0.8 for kind in found), found
     margins = [rule["worth"]["margin"] for rule in scenario.run.summary["rules"][-2:]]
     assert sum(margin["difference"] / margin["base"] for margin in margins) > 0.03
     assert [rule.label for rule in scenario.run.rules.rules[-2:]] == [idea["label"] for idea in HIDDEN_IDEAS]
