@@ -184,3 +184,32 @@ def test_any_tiny_log_gives_each_account_a_row(rows):
     assert sorted(found.index) == sorted(set(log.user))
     assert found.ra_suspicion.between(0, 1).all()
     assert found.ra_flagged.equals(found.ra_reason.notna())
+
+
+def test_bots_are_flagged_where_they_are_over_a_quarter_of_the_accounts(people):
+    bots = [
+        rows_of(f"bot{n}", [f"i{item}" for item in range(n, n + 30)], np.ones(30, int), seed=n)
+        for n in range(170)
+    ]
+    found = ruleagent.accounts(pd.concat([people, *bots]))
+    assert set(found.user[found.ra_kind == "speed"]) == {f"bot{n}" for n in range(170)}
+
+
+def test_a_class_with_a_course_of_its_own_is_only_unusual(people):
+    gaps, course = np.full(8, 5000), [f"lesson{number}" for number in range(8)]
+    found = ruleagent.accounts(
+        pd.concat([people, *(rows_of(f"pupil{n}", course, gaps + n, 5) for n in range(20))])
+    )
+    assert not found.ra_flagged.any() and found.ra_reason.str.startswith("Only unusual").sum() == 20
+
+
+def test_an_account_that_meets_the_target_or_orders_is_no_crawler(people):
+    items = np.random.default_rng(0).permutation(people["item"].unique())[:200]
+    log = pd.concat([people, rows_of("wide", items)])
+    assert (
+        ruleagent.accounts(log, target="rating > 5 or user != 'wide'").ra_kind.tolist().count("crawler") == 1
+    )
+    for found in (ruleagent.accounts(log, target="rating >= 4"), ruleagent.accounts(log.assign(quantity=1))):
+        assert not found.ra_flagged.any() and "as others do" in found.ra_reason[0]
+    rules = ruleagent.audit(log, target="rating >= 4", drop="crawler").rules
+    assert (ruleagent.apply(rules, log).ra_weight == 1).all()

@@ -91,7 +91,7 @@ def test_the_flag_adds_what_given_rules_do_not_drop(attack):
 
 
 def test_an_attack_that_ends_is_no_drift(dropping):
-    rules = dropping.rules.model_copy(update={"rules": dropping.rules.rules[-1:]})
+    rules = dropping.rules.model_copy(update={"rules": ()})
     assert (ruleagent.apply(rules, crowd(), fail_on_drift=True).ra_weight == 1).all()
 
 
@@ -110,7 +110,7 @@ def test_dropped_accounts_get_no_weight_and_the_folder_keeps_them(attack, files,
     scores = dropping.scores.to_pandas()
     assert (scores.ra_weight == 0).equals(scores.user.isin(attack.kinds))
     assert (scores.ra_confidence[scores.ra_weight == 0] < 0.5).all()
-    assert dropping.rules.rules[-1].kind == "malicious"
+    assert [rule.issue for rule in dropping.rules.drop] == ["speed", "regularity", "ring", "crawler"]
     assert pa.table(ruleagent.load(files / "run").accounts) == pa.table(dropping.accounts)
     assert pq.read_table(files / "run" / "accounts.parquet").column_names == COLUMNS
 
@@ -122,7 +122,7 @@ def test_the_report_shows_the_evidence_unless_it_is_shared(dropping):
 
 
 def test_the_rules_catch_new_accounts_in_a_later_log_here_and_in_sql(dropping, tmp_path):
-    later, rules = attacked(101), dropping.rules.model_copy(update={"rules": dropping.rules.rules[-1:]})
+    later, rules = attacked(101), dropping.rules.model_copy(update={"rules": ()})
     later.crawler("crawler", 200)
     events = later.log.assign(user="new " + later.log.user)
     with pytest.warns(ruleagent.DriftWarning):
@@ -132,7 +132,8 @@ def test_the_rules_catch_new_accounts_in_a_later_log_here_and_in_sql(dropping, t
     query = ruleagent.export(rules, dialect="duckdb")
     assert "cannot be computed in SQL" in query and "apply --signals-out" in query
     engine = duckdb.connect()
-    engine.register("events", events)
+    # A flagged account's new pair is dropped too, though the table of signals lacks it.
+    engine.register("events", pd.concat([events, events[scored.ra_weight == 0][:1].assign(item="new")]))
     engine.register("ra_loss_signals", pq.read_table(tmp_path / "signals.parquet"))
     weights = engine.sql(query).df().groupby("user").ra_weight.max()
     assert weights.equals(scored.groupby("user").ra_weight.max())
@@ -141,9 +142,7 @@ def test_the_rules_catch_new_accounts_in_a_later_log_here_and_in_sql(dropping, t
 
 def test_a_search_keeps_a_policy_that_shows_no_gain(dropping):
     run = ruleagent.discover(crowd(100), rules=dropping.rules, effort="light", **QUICK)
-    assert [rule.when for rule in run.rules.rules[-1].children] == [
-        rule.when for rule in dropping.rules.rules[-1].children
-    ]
+    assert [rule.when for rule in run.rules.drop] == [rule.when for rule in dropping.rules.drop]
 
 
 def test_a_rule_on_speed_says_that_it_needs_times(attack, dropping):

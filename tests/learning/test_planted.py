@@ -5,7 +5,11 @@ import pandas as pd
 import pytest
 
 import ruleagent
+from helpers import matcher_of
+from ruleagent import Rule
+from ruleagent.learning.writing import kind_for
 from ruleagent.rules.curves import interpolate_curve
+from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.schema import conditions_in
 
 USERS, PAIRS_PER_USER, TASTES, ITEMS_OF_A_TASTE = 700, 24, 10, 30
@@ -90,3 +94,22 @@ def test_each_fold_alone_keeps_the_planted_curves_rise(on_a_curve):
     assert band["folds"] > 1
     assert all(low < high or high == 0 for low, high in zip(band["low"], band["high"], strict=True))
     assert band["high"][0] < band["low"][-1] / 3
+
+
+def test_noise_is_told_from_a_real_choice_that_says_less():
+    log = planted(lambda log: log.source == "autoplay")
+    matcher = matcher_of(log.assign(viewed=log.wanted & (log.by_row < 0.5)))
+    kinds = {
+        when: kind_for(
+            Rule(id="1", when=when, weight=0.2), matcher, parse_condition("viewed = true or wanted = false")
+        )
+        for when in ("source = 'autoplay'", "viewed = true", "by_user < 0.3")
+    }
+    assert list(kinds.values()) == ["noisy", "weak", "weak"]
+    # The same pairs are a second interest if users want them as much as any.
+    assert (
+        kind_for(
+            Rule(id="1", when="source = 'autoplay'", weight=0.2), matcher, parse_condition("by_row < 0.2")
+        )
+        == "weak"
+    )

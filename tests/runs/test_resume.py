@@ -161,6 +161,7 @@ def test_runs_of_every_format_version_open_whole(folder, tmp_path):
         assert opened.verdict == expected["verdict"]
         rules = [rule.model_dump(mode="json") for rule in opened.rules.walk()]
         assert [[rule[key] for key in keys] for rule in rules] == expected["rules"]
+        assert [rule.when for rule in opened.rules.drop] == expected.get("drop", [])
         assert [len(opened.scores), len(opened.clean), len(opened.actions)] == expected["counts"]
         assert opened.recommend("0002", 3)["item"].to_pylist() == expected["recommended"]
         assert opened.explain(*expected["pair"])["ra_reason"].to_pylist() == expected["reasons"]

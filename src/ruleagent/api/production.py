@@ -158,7 +158,7 @@ def export(
     The query reads the log as follows.
 
     - Columns have the names that the rule file remembers, unless `user_col`, `item_col` or `time_col` is
-      passed. A file that remembers none gets `user_id`, `item_id`, and `timestamp` if a signal needs time.
+      passed. A file that remembers none gets `user_id`, `item_id`, and `timestamp` if a signal reads time.
     - Every name is quoted, in the table of signals too, so its case counts. Snowflake stores unquoted names
       in capitals.
     - If the table has `ra_weight` or `ra_rule` already, the engine refuses the name as ambiguous. Drop them

@@ -29,6 +29,8 @@ _LEAST_FACTOR = 1e-4
 _FEW_OFF_THE_CURVE = 0.05
 # A rule is noisy if this share of the pairs that it lowers is noise, and clearly over half.
 _MOSTLY_NOISE = 0.75
+# Pairs seldom meet the target if they do at under this share of the log's rate.
+_SELDOM = 0.5
 _KIND_OF_SIGNAL: dict[str, Kind] = {
     **dict.fromkeys(TIME_NAMES, "stale"),
     **dict.fromkeys((*COUNT_NAMES, *GROUP_MEANS), "balance"),
@@ -131,7 +133,8 @@ def kind_for(rule: Rule, matcher: PairMatcher, off_target: Condition | None) -> 
         return "balance"
     factors = weights_of((rule,), matcher)
     lowered = factors < NOISY_BELOW
-    good = lowered if off_target is None else lowered[~matcher.mask(off_target)]
+    on_target = np.ones(len(factors), bool) if off_target is None else ~matcher.mask(off_target)
+    good = lowered[on_target]
     # A rule that lowers most good pairs too is about emphasis, and is no reason to doubt them.
     if 2 * good.sum() > len(good):
         return "balance"
@@ -139,6 +142,8 @@ def kind_for(rule: Rule, matcher: PairMatcher, off_target: Condition | None) -> 
     if any(map(needs_model, terms)):
         return "weak"
     covered = lowered if lowered.any() else factors < (factors.min() + factors.max()) / 2
+    # Pairs that meet the target may be a second interest, so they may vouch for each other.
+    is_wanted = bool(on_target[covered].sum() >= _SELDOM * on_target.mean() * covered.sum())
     # One seed for every run, so that a rule's kind depends on the rule alone.
-    share, error = noise_share(matcher.signals.pairs.interactions, covered, seed=0) or (0, 0)
+    share, error = noise_share(matcher.signals.pairs.interactions, covered, is_wanted, seed=0) or (0, 0)
     return "noisy" if share >= _MOSTLY_NOISE and share - 2 * error > 0.5 else "weak"

@@ -8,7 +8,7 @@ from ruleagent.logs.events import Interactions
 from ruleagent.models.als import Als
 from ruleagent.models.fit import small_als
 
-# Of the other pairs, this share is held out to compare with.
+# This share of the pairs is held out, to be scored.
 _HELD_OUT = 0.2
 # Bounds on the pairs of each side that are scored, and the strangers that each is compared with.
 _LEAST_PAIRS, _MOST_PAIRS, _STRANGERS = 50, 20_000, 20
@@ -16,23 +16,26 @@ _LEAST_PAIRS, _MOST_PAIRS, _STRANGERS = 50, 20_000, 20
 _CHANCE, _LEAST_LEAD = 0.5, 0.05
 
 
-def noise_share(data: Interactions, covered: Mask, seed: int) -> tuple[float, float] | None:
+def noise_share(
+    data: Interactions, covered: Mask, train_on_covered: bool, seed: int
+) -> tuple[float, float] | None:
     """The share of the covered pairs that is noise, and its standard error. None if the log cannot tell.
 
     It is 0 where they suit their users as well as other pairs do, and 1 where they suit them only by chance.
-    The model never sees them, or noise that is consistent would vouch for itself.
+    With `train_on_covered`, noise that is consistent vouches for itself. Without, so that it cannot, a user's
+    real second interest looks like noise.
     """
     random = generator(seed, "match")
-    held = ~covered & (random.random(len(data)) < _HELD_OUT)
-    trained = ~(covered | held)
+    held = (random.random(len(data)) < _HELD_OUT) | (covered & (not train_on_covered))
+    trained = ~held
     sizes = [
         np.bincount(owners[trained], minlength=count)[owners]
         for owners, count in ((data.users, data.n_users), (data.items, data.n_items))
     ]
     # Like is compared with like, as a light user's taste and a bestseller's fans are harder to tell.
     strata = np.log2(sizes[0].clip(1)).astype(int) * 32 + np.log2(sizes[1].clip(1)).astype(int)
-    known = (sizes[0] > 0) & (sizes[1] > 0)
-    others = random.permutation(np.flatnonzero(held & known))[:_MOST_PAIRS]
+    known = held & (sizes[0] > 0) & (sizes[1] > 0)
+    others = random.permutation(np.flatnonzero(~covered & known))[:_MOST_PAIRS]
     own = random.permutation(np.flatnonzero(covered & known & np.isin(strata, strata[others])))[:_MOST_PAIRS]
     if min(len(own), len(others)) < _LEAST_PAIRS:
         return None

@@ -8,12 +8,12 @@ from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.logs.casts import Cast
 from ruleagent.logs.events import Events
 from ruleagent.logs.values import Numbers, Values
-from ruleagent.rules.conditions import Condition, conditions_within
+from ruleagent.rules.conditions import Condition, conditions_within, signals_in
 from ruleagent.rules.judgement import NO_RULE
 from ruleagent.rules.matching import RowMatcher
-from ruleagent.rules.schema import DropRule
+from ruleagent.rules.schema import DropRule, RuleSet
 from ruleagent.rules.signals.accounts import Suspicion
-from ruleagent.rules.signals.catalogue import missing_time_error, needs_accounts, needs_time
+from ruleagent.rules.signals.catalogue import is_row_signal, missing_time_error, needs_accounts, needs_time
 from ruleagent.rules.signals.rows import ACTION_BURST, DUPLICATE, REVERSED, TWIN, RowSignals
 from ruleagent.rules.signals.terms import Signal, Term, columns_of, numbers_of
 
@@ -76,3 +76,10 @@ def dropped_by(rules: Sequence[DropRule], events: Events, suspicion: Suspicion |
         for place, rule in enumerate(rules):
             places[matcher.take(rule.condition)] = place
     return places
+
+
+def require_times(rules: RuleSet, timed: bool) -> None:
+    """Refuses a log without times if the row signals expect them, as every repeat would be a copy."""
+    if rules.columns and rules.columns.time and not timed:
+        for signal in filter(is_row_signal, signals_in(rule.condition for rule in rules.drop)):
+            raise missing_time_error(signal.name)

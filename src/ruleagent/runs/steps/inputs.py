@@ -23,6 +23,7 @@ from ruleagent.logs.side_tables import SideSources
 from ruleagent.logs.spark import SPARK_FRAME, UserSample, unnested_frame
 from ruleagent.logs.times import as_iso
 from ruleagent.rules.conditions import Comparison
+from ruleagent.rules.dropping import require_times
 from ruleagent.rules.editing import with_accounts_dropped
 from ruleagent.rules.matching import PairMatcher, RowMatcher, require_types
 from ruleagent.rules.named_values import conditions_of, notes_on_unmatched, reading_hints, unmatched_values
@@ -163,6 +164,8 @@ def read_log(raw: RawTable, settings: Settings, rules: Sequence[RuleSet], sides:
     )
     log = interpret(raw, settings, hints, sides=sides)
     events = log.rows if log.usable.any() else log.events()
+    for rule_set in rules:
+        require_times(rule_set, events.times is not None)
     notes = require_types(own, events, log.usable)
     notes += notes_on_unmatched(unmatched_values(conditions, RowMatcher(events)), events)
     return replace(log, notes=(*log.notes, *notes))

@@ -144,7 +144,8 @@ def _column_roles(needs: Requirements, settings: Settings, notes: list[str]) -> 
     if (known := needs.rules.columns) is not None:
         clock = settings.clock_col or (None if given["time"] else known.clock)
         return Roles(**{role: name or getattr(known, role) for role, name in given.items()}, clock=clock)
-    time = given["time"] or (_USUAL.time if needs.time_signals or _USUAL.time in needs.columns else None)
+    is_timed = needs.time_signals or needs.row_signals or _USUAL.time in needs.columns
+    time = (_USUAL.time if is_timed else None) if given["time"] is None else given["time"] or None
     roles = Roles(
         given["user"] or _USUAL.user, given["item"] or _USUAL.item, time, time and settings.clock_col
     )

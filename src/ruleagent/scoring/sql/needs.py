@@ -10,6 +10,7 @@ from ruleagent.logs.formats.column_names import match_case
 from ruleagent.logs.inference import Hints
 from ruleagent.logs.roles import Roles
 from ruleagent.rules.conditions import Comparison, Condition, comparisons, signals_in
+from ruleagent.rules.dropping import require_times
 from ruleagent.rules.named_values import conditions_of, reading_hints
 from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.schema import RuleSet, conditions_in, own_conditions
@@ -33,6 +34,7 @@ class Requirements:
         # Those of the log itself.
         self.columns = [name for name in names if name not in derived]
         self.time_signals = list(filter(catalogue.needs_time, signals))
+        self.row_signals = list(filter(catalogue.is_row_signal, signals))
         self.model_signals = list(filter(catalogue.needs_model, signals))
         # Those that SQL cannot compute, of a model and of accounts; and the columns that they read.
         self.stored_signals = list(filter(catalogue.is_stored, signals))
@@ -101,5 +103,6 @@ class Requirements:
                 raise catalogue.missing_column_error(name, names)
         for formula in self.formulas:
             formula.require_new_name(names)
+        require_times(self.rules, timed)
         if self.time_signals and not timed:
             raise catalogue.missing_time_error(self.time_signals[0].name)
