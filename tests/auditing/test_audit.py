@@ -52,7 +52,11 @@ def test_the_command_prints_the_evidence_and_writes_every_row_and_the_rules(fold
         tmp_path / "drop.yaml",
     ]
     printed = invoke(*line).stdout
-    assert "reversal: 60 row(s)" in printed and "--drop default,odd_item" in printed and "<b>POST" in printed
+    assert (
+        "reversal (60 of the rows)" in printed
+        and "--drop default,odd_item" in printed
+        and "<b>POST" in printed
+    )
     *rows, skipped = pq.read_table(tmp_path / "rows.parquet").to_pylist()
     assert_issues(pd.DataFrame(rows).ra_issue)
     assert all((row["ra_issue"] is None) == (row["ra_reason"] is None) for row in rows)
@@ -66,6 +70,15 @@ def test_the_command_prints_the_evidence_and_writes_every_row_and_the_rules(fold
 def test_a_notebook_shows_the_findings_as_text():
     page = ruleagent.audit(LOG)._repr_html_()
     assert "&lt;b&gt;POST" in page and "<b>" not in page and page.count("<tr>") == 4
+
+
+def test_an_empty_list_of_kinds_drops_nothing():
+    assert not ruleagent.audit(LOG, drop=[]).rules.drop
+
+
+def test_the_drop_rules_need_no_derived_column():
+    found = ruleagent.audit(LOG, derive=["doubled = 2 * quantity"])
+    assert (ruleagent.apply(found.rules, LOG).ra_weight == 0).equals(DROPPED)
 
 
 def test_an_unknown_kind_is_refused():
@@ -156,10 +169,10 @@ def test_test_rows_that_give_an_account_away_drop_none_of_its_training_rows(spli
 
 
 def test_a_default_drop_that_clearly_harms_is_only_listed_unless_it_is_named():
-    # Many users have all but one of their early rows marked as cancelled, which hides their tastes.
-    early = CLEAN[CLEAN.timestamp < CLEAN.timestamp.quantile(0.7)]
-    hidden = early.index[early.duplicated("user_id") & (early.user_id < "0055")]
-    log = CLEAN.assign(status=np.where(CLEAN.index.isin(hidden), "cancelled", "done"))
+    # The early rows of the items that users liked are marked as cancelled, which hides their tastes.
+    log = rated_log(700)
+    hidden = (log.pop("rating") > 3) & (log.timestamp < log.timestamp.quantile(0.7))
+    log["status"] = np.where(hidden, "cancelled", "done")
     by_default, named = (
         prepared_for(log, split="cutoff", drop=drop, **LIGHT) for drop in ("default", "reversal")
     )

@@ -53,6 +53,23 @@ def test_copies_are_found_though_each_has_its_own_event_id():
     assert named(log, "duplicate") == copies
 
 
+def test_an_event_that_is_sent_again_under_its_id_is_a_duplicate_minutes_later():
+    sent = LOG.assign(event_id=[f"e{number}" for number in range(len(LOG))])
+    visits = sent[40:80].assign(time=sent.time + 600, event_id=sent.event_id + "b")
+    log, _ = added(sent[:40].assign(time=sent.time + 600), visits, to=sent)
+    assert named(log, "duplicate") == set(range(len(LOG), len(LOG) + 40))
+
+
+def test_a_row_for_each_unit_bought_is_no_duplicate():
+    units = np.random.default_rng(0).geometric(0.7, len(LOG))
+    assert not named(LOG.loc[LOG.index.repeat(units)])
+
+
+def test_ignoring_the_column_in_which_rows_differ_does_not_make_them_equal():
+    log, _ = added(LOG[:200].assign(size="L"), to=LOG.assign(size="M"))
+    assert audited(log, ignore=["size"]).rows.ra_issue.isna().all()
+
+
 def test_a_view_and_a_purchase_in_one_second_are_two_events():
     log, _ = added(LOG[:200].assign(event="purchase", price=9.5), to=LOG.assign(event="view"))
     assert not named(log)
@@ -90,16 +107,28 @@ def test_a_full_return_goes_with_its_order_and_other_returns_stay():
     assert "whose order is not in the log 2 times" in audited(log).summary["findings"][0]["evidence"]
 
 
-def test_a_refund_event_takes_its_purchase_and_leaves_the_view():
-    steps = [
-        LOG[:20].assign(event=name, time=LOG.time + days * DAY) for days, name in ((1, "buy"), (2, "refund"))
-    ]
-    log, both = added(*steps, to=LOG.assign(event=np.where(LOG.index % 9 == 8, "cart", "view")))
+def test_a_refund_event_takes_its_purchase_and_leaves_the_steps_before_it():
+    def step(name, rows, hours):
+        return LOG[rows].assign(event=name, time=LOG.time + hours * HOUR)
+
+    funnel = [LOG.assign(event="view"), step("checkout", slice(100), 1), step("purchase", slice(20, 100), 2)]
+    log, both = added(step("purchase", slice(20), 2), step("refund", slice(20), 48), to=pd.concat(funnel))
     assert named(log, "reversal") == both
 
 
+def test_a_return_event_of_fewer_units_is_partial():
+    orders = LOG.assign(type="sale", product_quantity=3)
+    returns = orders[:40].assign(type="return", time=LOG.time + DAY, product_quantity=np.repeat([3, 1], 20))
+    assert named(added(returns, to=orders)[0], "reversal") == {*range(20), *range(len(LOG), len(LOG) + 20)}
+
+
 @pytest.mark.parametrize(
-    ("column", "values"), [("status", ("cancelled", "done")), ("is_returned", (True, False))]
+    ("column", "values"),
+    [
+        ("status", ("cancelled", "done")),
+        ("return_status", ("Returned", None)),
+        ("is_returned", (True, False)),
+    ],
 )
 def test_a_state_or_a_flag_names_its_own_row(column, values):
     log = LOG.assign(**{column: np.where(LOG.index % 20 == 0, *values)})
@@ -114,6 +143,22 @@ def test_a_dislike_and_a_returning_visitor_are_no_returns():
         random.choice(["new", "returning"], len(log)),
     )
     assert not named(log)
+
+
+@pytest.mark.parametrize("owner", ["user", "item"])
+def test_a_cancelled_plan_or_show_is_no_cancelled_order(owner):
+    assert not named(LOG.assign(status=np.where(LOG[owner].str.endswith("3"), "cancelled", "active")))
+
+
+def test_loans_which_nearly_all_come_back_are_no_reversals():
+    returns = LOG[LOG.index % 10 > 0].assign(event="return", time=LOG.time + 14 * DAY)
+    assert not named(added(returns, to=LOG.assign(event="checkout"))[0], "reversal")
+
+
+def test_a_library_that_logs_every_purchase_is_the_sites_own_server():
+    bought = LOG.index % 20 == 0
+    agents = np.where(bought, "python-requests/2.31", "Mozilla/5.0 (Windows NT 10.0) Chrome/120.0")
+    assert not named(LOG.assign(event=np.where(bought, "purchase", "view"), user_agent=agents))
 
 
 def test_apps_and_the_sites_own_server_are_no_crawlers():
@@ -141,6 +186,10 @@ def test_a_default_date_is_found_far_from_the_log_and_within_it(default):
     log = LOG.assign(time=pd.to_datetime(LOG.time, unit="s").astype(str))
     log.loc[::100, "time"] = default
     assert named(log, "placeholder") == set(range(0, len(log), 100))
+
+
+def test_times_that_are_only_years_are_no_default_dates():
+    assert not named(LOG.assign(time=[f"{1995 + row % 25}-01-01" for row in range(len(LOG))]), "placeholder")
 
 
 def test_random_codes_and_titles_as_ids_have_no_odd_ones():

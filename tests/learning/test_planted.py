@@ -109,7 +109,9 @@ def test_noise_is_told_from_a_real_choice_that_says_less():
     # The same pairs are a second interest if users want them as much as any.
     assert (
         kind_for(
-            Rule(id="1", when="source = 'autoplay'", weight=0.2), matcher, parse_condition("by_row < 0.2")
+            Rule(id="1", when="source = 'autoplay'", weight=0.2),
+            matcher,
+            parse_condition("source = 'autoplay' and by_row < 0.3"),
         )
         == "weak"
     )

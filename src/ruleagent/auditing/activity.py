@@ -69,9 +69,14 @@ class Timelines:
         finer = np.bincount(self.users[self.gaps % unit != 0], minlength=self.n_users) > 0
         return np.where(finer, SECOND if unit > SECOND else 1, unit)
 
+    @cached_property
+    def _offsets(self) -> Ints:
+        """The actions of account `u` are `_offsets[u]:_offsets[u + 1]`."""
+        return np.searchsorted(self.users, np.arange(self.n_users + 1))
+
     def has_a_life(self, user: int, pause: float) -> bool:
         """Whether an account also acts as people do, away from its runs with no longer pause than this."""
-        times = self.times[slice(*np.searchsorted(self.users, [user, user + 1]))]
+        times = self.times[self._offsets[user] : self._offsets[user + 1]]
         run_of = np.cumsum(np.diff(times, prepend=times[0]) > pause)
         sizes = np.bincount(run_of)
         own, longest = sizes[run_of] < _SHORT_RUN, times[run_of == sizes.argmax()]

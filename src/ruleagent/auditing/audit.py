@@ -40,10 +40,12 @@ _ADVICE: dict[str, str] = {
     "placeholder": "Look for where the default is filled in, and write a null there.",
     "odd_item": "See whether you would recommend these items.",
     "duplicate": "Look for the source that sends events twice.",
-    "reversal": "Partial returns stay, as do items that were bought again.",
+    "reversal": "Count no returned order as a sale.",
     "incident": "Ask what changed at that time.",
-    "burst": "An import can hold real tastes, with false times.",
-} | dict.fromkeys(ACCOUNT_ISSUES, "A flag says that an account is unlike the others, and not why.")
+    "burst": "See whether these are imports, which can hold real tastes with false times.",
+} | dict.fromkeys(
+    ACCOUNT_ISSUES, "Read the reasons that the command accounts gives: an unusual account may be real."
+)
 _EXAMPLES, _MOST_CELLS = 3, 4
 
 
@@ -139,12 +141,19 @@ def _describe(log: AuditedLog, issue: Issue, finding: Finding) -> dict[str, Any]
         time = {str(roles.time): log.moment(log.times[row])[:19]} if log.is_dated else {}
         return ids | time | {name: cell(log.events, name, row) for name in names}
 
-    places = np.unique((np.arange(_EXAMPLES) + 0.5) * len(rows) // _EXAMPLES).astype(int)
+    spread = (
+        rows[np.unique((np.arange(_EXAMPLES) + 0.5) * len(rows) // _EXAMPLES).astype(int)]
+        if len(rows)
+        else rows
+    )
+    # The first comes with another row of its pair, such as the return of an order.
+    of_pair = rows[np.isin(log.pairs.of_event[rows], log.pairs.of_event[spread[:1]])][:2]
+    examples = list(dict.fromkeys([*of_pair, *spread]))[:_EXAMPLES]
     return {
         "issue": issue,
         "rows": len(rows),
         "evidence": finding.evidence,
-        "examples": [example(row) for row in rows[places]] if len(rows) else [],
+        "examples": list(map(example, examples)),
         "advice": _ADVICE[issue],
         "when": None if finding.when is None else str(finding.when),
     }

@@ -29,7 +29,10 @@ from ruleagent.rules.signals.terms import Column
 _GLANCE = 100_000
 # A column describes the item if this share of an item's further rows agree with its first.
 _AGREEING = 0.9
-_QUANTITY = re.compile("(item|order)?(quantity|qty|units)(ordered|sold)?")
+_QUANTITY = re.compile("(item|order|ordered|product|line)?(quantity|qty|units)(ordered|sold|shipped)?")
+_TICKS = (DAY, HOUR, 30 * MINUTE, 15 * MINUTE, 10 * MINUTE, 5 * MINUTE, MINUTE)
+# Fewer values are categories, and no titles.
+_LEAST_TITLES = 20
 # These keep a sentence of evidence to a line or two.
 _MOST_NAMED, _LONGEST_NAME = 3, 60
 
@@ -57,6 +60,7 @@ class AuditedLog:
         self,
         pairs: Pairs,
         ignored: Collection[str],
+        derived: Collection[str],
         rating_column: str | None,
         titles: Titles | None,
         on_target: Mask | None,
@@ -66,9 +70,11 @@ class AuditedLog:
         self.pairs, self.events, self.rating_column, self._titles = pairs, pairs.events, rating_column, titles
         self.matcher = DropMatcher(self.events, self.suspicion, RowSignals(self.events, pairs.order))
         self.signals, self.times = self.matcher.signals, self.matcher.signals.times
-        barred = {*self.events.roles.names, *self.events.origins, *ignored, SOURCE_FILE_COLUMN}
-        # The log's own columns that have no role.
-        self.columns = {name: values for name, values in self.events.columns.items() if name not in barred}
+        barred = {*self.events.roles.names, *self.events.origins, *derived, SOURCE_FILE_COLUMN}
+        own = {name: values for name, values in self.events.columns.items() if name not in barred}
+        # The log's own columns that have no role: those that a rule may read, and the others.
+        self.columns = {name: values for name, values in own.items() if name not in ignored}
+        self.ignored = [values for name, values in own.items() if name in ignored]
 
     @property
     def left(self) -> Mask:
@@ -82,7 +88,8 @@ class AuditedLog:
     def quantity_column(self) -> str | None:
         """The column of the units that a row orders, if one is named so."""
         numeric = (name for name, values in self.columns.items() if isinstance(values, Numbers))
-        return next((name for name in numeric if _QUANTITY.fullmatch(normalize_name(name))), None)
+        named = (name for name in numeric if _QUANTITY.fullmatch(normalize_name(name)))
+        return next((name for name in named if not self.columns[name].missing.all()), None)
 
     def judge_accounts(self) -> AccountFindings:
         """Runs the account detectors. Without a target, an order of some quantity stands in for one."""
@@ -103,7 +110,7 @@ class AuditedLog:
     def tick(self) -> int:
         """The resolution of the log's clock: a second at the finest, and a day if it has no dates."""
         gaps = np.diff(np.unique(glance(self.times))).astype(np.int64)
-        coarse = (unit for unit in (DAY, HOUR, MINUTE) if 2 * (gaps % unit == 0).sum() >= len(gaps))
+        coarse = (unit for unit in _TICKS if 2 * (gaps % unit == 0).sum() >= len(gaps))
         return next(coarse, SECOND) if self.is_dated else DAY
 
     @cached_property
@@ -129,6 +136,7 @@ class AuditedLog:
         texts = (values for values in self.columns.values() if isinstance(values, Texts))
         for values in sorted(texts, key=lambda values: -len(values.labels)) if further.any() else ():
             in_words = pc.match_substring_regex(values.labels, r"\pL{3}").true_count > len(values.labels) / 2
+            in_words &= len(values.labels) >= _LEAST_TITLES
             if in_words and 1 - differs_from(values, first[items.codes])[further].mean() >= _AGREEING:
                 return Titles.from_arrays(items.labels, values.take(first).decode())
         return None

@@ -37,7 +37,7 @@ def count_accounts(accounts: pa.Table) -> dict[str, Any]:
 
 def headline(counts: dict[str, Any]) -> str:
     """A line on how many accounts are flagged, and for what."""
-    unusual = f" {counts['unusual']:,} stand out, but are only unusual." * bool(counts["unusual"])
+    unusual = f" Only unusual: {counts['unusual']:,}." * bool(counts["unusual"])
     if not counts["flagged"]:
         return f"None of the {counts['accounts']:,} accounts is flagged.{unusual}"
     kinds = ", ".join(f"{count:,} {KINDS[name].words}" for name, count in counts["by_kind"].items())

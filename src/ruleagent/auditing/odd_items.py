@@ -37,7 +37,7 @@ def find(log: AuditedLog) -> Iterator[Finding]:
     ids = items.labels.take(present)
     if (odd := _has_odd_id(ids)).any():
         typical = shown(ids.filter(~odd)[int((~odd).sum()) // 2].as_py())
-        why = f"an ID unlike the others, such as {typical}"
+        why = f"an unusual ID, where a usual one is {typical}"
         yield _finding(log, present[odd], "its item's ID is unlike the catalogue's", why)
     for name, values in log.columns.items():
         if isinstance(values, Numbers) and not values.boolean and not _CODE_NAME.search(name):
@@ -59,10 +59,10 @@ def _has_odd_id(ids: pa.Array) -> Mask:
     # SKU-0042 has the shape A-9, and the prefix SKU.
     shapes = pc.replace_substring_regex(pc.replace_substring_regex(ids, r"\pL+", "A"), "[0-9]+", "9")
     prefixes = pc.replace_substring_regex(ids, r"^(\pL{2,})?.*$", r"\1")
-    rare_shape, rare_length = is_rare(shapes), is_rare(pc.utf8_length(ids))
+    lengths = pc.utf8_length(ids).to_numpy()
+    rare_shape, rare_length = is_rare(shapes), is_rare(pa.array(lengths))
     if len(shapes.filter(~rare_shape).unique()) > _MOST_SHAPES or rare_shape.sum() > 2 * _most_rare(len(ids)):
         # Random codes take any shape, but keep their length. A few lose leading zeros.
-        lengths = pc.utf8_length(ids).to_numpy()
         odd = rare_length & (np.abs(lengths - np.median(lengths)) > 1) & matches(r"^\pL{3}|^\pL+$")
         odd &= ~matches("^[0-9a-z]+$") | (2 * lengths < np.median(lengths))
     else:
@@ -70,6 +70,8 @@ def _has_odd_id(ids: pa.Array) -> Mask:
         odd = rare_shape & (rare_length | ~has_digit | (has_word & is_rare(pa.array(has_word))))
         commonest = pc.mode(Texts.encode(prefixes).codes)[0]["count"].as_py()
         odd |= is_rare(prefixes) & matches(r"^\pL{2}") & (commonest >= len(ids) - 2 * _most_rare(len(ids)))
+    # Codes may be short, as counting starts at 1, but not far longer than all the rest.
+    odd |= rare_length & (lengths > lengths[~rare_length].max(initial=0) + 2) & (~rare_length).any()
     return odd if odd.sum() <= 2 * _most_rare(len(ids)) else np.zeros(len(ids), bool)
 
 

@@ -1,5 +1,6 @@
 """Finds IDs that stand for many people or for no item, such as `guest`, and dates that stand for none."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -20,18 +21,25 @@ _WORDS = (
     "guest|anon(ymous)?|unknown|undefined|unregistered|null|none|nil|nan|n/?a|not.?set|missing|default|empty"
 )
 _WORD = rf"(?i)^\W*(({_WORDS})([ _-]?(user|customer|visitor|item|product|id))?|object Object)?\W*$"
-# Zeros and nines are also the IDs of real users. The first takes in the nil UUID.
-_NUMBER, _NEGATIVE = r"^(0[0-]*|9{4,})(\.0)?$", r"^-(1|9+)(\.0)?$"
+_NEGATIVE = r"^-(1|9+)(\.0)?$"
+# These may also be real: zeros, nines, the limits of integers and of UUIDs, and names with such a word.
+_DOUBTFUL = (
+    r"(?i)^([a-z_-]*0[0-]*|9{4,}|2147483647|4294967295|f[f-]{7,})(\.0)?$"
+    r"|guest|anonym|unknown|logged.?out|^no.?(user|customer|item|product|id)"
+)
 # An ID stands out if this share of the others are of another form.
 _OTHER_FORM = 0.95
-# It is outsized at this multiple of the next largest; or at the second, where IDs are ranks by size.
-_OUTSIZED, _OUTSIZED_IN_A_RANKING = 1.5, 5
-# A number that lies far from the other IDs need only be among the largest.
-_FAR, _AMONG_THE_LARGEST = 1000, 0.99
+# It is outsized at this multiple of the next largest; or at the second, where it may be a bestseller.
+_OUTSIZED, _OUTSIZED_FOR_A_HIT = 1.5, 5
+# Among so many accounts, this multiple is too much for one person, whatever the spelling.
+_MANY_ACCOUNTS, _OUTSIZED_FOR_ANY = 200, 10
+# A number that lies this many usual steps from the other IDs need only be among the largest.
+_FAR, _AMONG_THE_LARGEST = 100, 0.99
 # Less says nothing of sizes.
 _LEAST_IDS, _LEAST_ROWS = 20, 30
-# A default date is a year or more from all other rows, or holds this many times the rows of any other moment.
-_APART, _SPIKE = 365 * DAY, 10
+# A default date is a year from all other rows, and ten times as far as they are from each other. Or it holds
+# ten times the rows of any other moment.
+_APART, _TENFOLD = 365, 10
 _NO_DATE = r"^\s*(-1|0|0000|0001|9999)([-/.][-/.0-9]*)?([ T].*)?$"
 # The log's time is cut into so many periods, of equally many rows.
 _PERIODS = 2000
@@ -50,8 +58,8 @@ def find(log: AuditedLog) -> Iterator[Finding]:
             evidence = f"The {noun} {shown(text)!r} has {counted(len(rows), 'row')}{days}{log.dates(rows)}."
             yield Finding(label, f"{evidence} The largest real {noun} has {largest:,}.", when, rows)
     for time, why in list(_default_dates(log)) if log.is_dated else ():
-        rows = log.name_rows(when := Comparison(Column(str(roles.time)), "=", log.moment(time)))
-        evidence = f"{counted(len(rows), 'row')} with the time {log.moment(time)}, {why}."
+        rows = log.name_rows(when := Comparison(Column(str(roles.time)), "=", time))
+        evidence = f"{counted(len(rows), 'row')} with the time {time}, {why}."
         yield Finding("its time is a default, and not when it happened", evidence, when, rows)
 
 
@@ -62,28 +70,31 @@ def _placeholder_ids(log: AuditedLog, ids: Texts) -> Iterator[tuple[str, int]]:
         return np.asarray(pc.match_substring_regex(ids.labels, pattern))
 
     rows = np.bincount(ids.codes[log.left], minlength=len(ids.labels))
-    word, number, negative = (spelled(pattern) & (rows > 0) for pattern in (_WORD, _NUMBER, _NEGATIVE))
-    real = (rows > 0) & ~(word | number | negative)
-    if real.sum() < _LEAST_IDS or not (word | number | negative).any():
+    word, negative, doubtful = (spelled(pattern) & (rows > 0) for pattern in (_WORD, _NEGATIVE, _DOUBTFUL))
+    real, of_users = (rows > 0) & ~(word | negative | doubtful), ids is log.events.users
+    if real.sum() < _LEAST_IDS:
         return
-    sizes = [
-        rows,
-        *([_periods_active(log)] if ids is log.events.users and log.events.times is not None else []),
-    ]
+    second, first = np.sort(rows[real])[-2:]
+    if of_users and real.sum() >= _MANY_ACCOUNTS and first >= _OUTSIZED_FOR_ANY * second:
+        doubtful, real = doubtful | (rows == first), real & (rows < first)
+    if not len(suspects := np.flatnonzero(word | negative | doubtful)):
+        return
+    sizes = [rows, *([_periods_active(log)] if of_users and log.events.times is not None else [])]
     numeric = real & spelled(r"^[0-9]+(\.0)?$")
     numbers = ids.labels.filter(numeric).cast(pa.float64()).to_numpy()
-    is_ranking = 1 in numbers[rows[numeric] >= np.partition(rows[real], -3)[-3]]
-    for code in np.flatnonzero(word | number | negative):
+    # Where IDs count up from 0, the first may be the largest: users by rank, or items by first appearance.
+    rivals = numbers[rows[numeric] >= np.sort(rows[real])[-3]] if of_users else numbers
+    step = np.median(np.diff(np.sort(numbers))) if len(numbers) > 1 else 0
+    for code in suspects:
         text = ids.labels[code].as_py()
         ratio = max(size[code] / max(size[real].max(), 1) for size in sizes) * (rows[code] >= _LEAST_ROWS)
-        if word[code]:
-            stands_out = spelled("[0-9]")[real].mean() >= _OTHER_FORM
-        elif negative[code]:
-            stands_out = (~spelled("^-"))[real].mean() >= _OTHER_FORM
+        number = float(text) if re.fullmatch(r"[0-9]+(\.0)?", text) else None
+        if word[code] or negative[code]:
+            stands_out = (spelled("[0-9]") if word[code] else ~spelled("^-"))[real].mean() >= _OTHER_FORM
         else:
-            is_far = np.abs(numbers - float(text.replace("-", ""))).min(initial=np.inf) >= _FAR
+            is_far = number is not None and np.abs(numbers - number).min(initial=np.inf) >= _FAR * step
             stands_out = is_far and rows[code] > max(np.quantile(rows[real], _AMONG_THE_LARGEST), _LEAST_ROWS)
-        if stands_out or ratio >= (_OUTSIZED_IN_A_RANKING if is_ranking and number[code] else _OUTSIZED):
+        if stands_out or ratio >= (_OUTSIZED_FOR_A_HIT if number == 0 and 1 in rivals else _OUTSIZED):
             yield text, int(rows[real].max())
 
 
@@ -106,30 +117,27 @@ def skipped_for_a_default_date(log: Log) -> Ints:
     return np.asarray(rows[np.asarray(pc.match_substring_regex(cells, _NO_DATE))])
 
 
-def _default_dates(log: AuditedLog) -> Iterator[tuple[int, str]]:
-    """Each time that stands for an unknown one, with a clause that says why."""
+def _default_dates(log: AuditedLog) -> Iterator[tuple[str, str]]:
+    """Each day or moment that stands for an unknown time, as a rule writes it, and a clause saying why."""
     times, counts = np.unique(log.times[log.left], return_counts=True)
+    days, day_of = np.unique(times // DAY, return_inverse=True)
     if len(times) < _LEAST_IDS:
         return
-    days = times.astype("datetime64[us]").astype("datetime64[D]")
     # Or the day before, as in 9999-12-31, and in 1970-01-01 west of Greenwich.
-    at_new_year = (days + 1 - (days + 1).astype("datetime64[Y]")).astype(int) <= 1
-    silences = np.diff(times)
-    first = max((n + 1 for n in range(_MOST_DEFAULTS) if silences[n] >= _APART), default=0)
-    last = min(
-        (len(times) - n - 2 for n in range(_MOST_DEFAULTS) if silences[-n - 1] >= _APART),
-        default=len(times) - 1,
-    )
-    outer = [*range(first), *range(last + 1, len(times))]
-    for place in outer:
-        if at_new_year[place] or counts[place] >= _LEAST_ROWS:
-            distance = max(times[first] - times[place], times[place] - times[last])
-            yield int(times[place]), f"{format_duration(distance)} from the rest of the log"
-    counts[outer] = 0
+    next_days = (days + 1).astype("datetime64[D]")
+    at_new_year = (next_days - next_days.astype("datetime64[Y]")).astype(int) <= 1
+    apart = np.flatnonzero(np.diff(days) >= max(_APART, _TENFOLD * np.median(np.diff(times)) / DAY))
+    middle = day_of[len(times) // 2]
+    first = apart[apart < min(_MOST_DEFAULTS, middle)].max(initial=-1) + 1
+    last = apart[apart >= max(len(days) - 1 - _MOST_DEFAULTS, middle)].min(initial=len(days) - 1)
+    for day in (*range(first), *range(last + 1, len(days))):
+        own = counts[day_of == day]
+        # Among dates, any other day may be a real one, such as that of a pilot.
+        if at_new_year[day] or (log.tick < DAY and len(own) == 1 and own[0] >= _LEAST_ROWS):
+            distance = format_duration(max(days[first] - days[day], days[day] - days[last]) * DAY)
+            yield str(next_days[day] - 1), f"{distance} from the rest of the log"
+    counts[(day_of < first) | (day_of > last)] = 0
     runner_up, top = np.argpartition(counts, -2)[-2:]
-    if (
-        at_new_year[top]
-        and not times[top] % DAY
-        and counts[top] >= max(_SPIKE * counts[runner_up], _LEAST_ROWS)
-    ):
-        yield int(times[top]), f"where no other has over {counts[runner_up]:,}"
+    is_spike = counts[top] >= max(_TENFOLD * counts[runner_up], _LEAST_ROWS)
+    if is_spike and at_new_year[day_of[top]] and not times[top] % DAY:
+        yield log.moment(times[top]), f"where no other has over {counts[runner_up]:,}"

@@ -145,12 +145,12 @@ def show_audit(audit: Json) -> None:
 
     for finding in audit["findings"]:
         issue, examples = finding["issue"], finding["examples"]
-        print_line(issue + f": {finding['rows']:,} row(s)" * bool(finding["rows"]), "bold")
+        print_line(issue + f" ({finding['rows']:,} of the rows)" * bool(finding["rows"]), "bold")
         print_line(finding["evidence"])
         advice = finding["advice"]
         if examples:
             _print_table(examples[0], (row.values() for row in examples), text_columns=len(examples[0]))
-            by_default = " discover drops these rows."
+            by_default = " By default, discover drops these rows."
             advice += by_default if issue in DEFAULT_DROPS else f" To drop them, pass --drop default,{issue}."
         console().print(plain("What to do: ", "bold") + plain(advice), end="\n\n")
     print_line(audit_headline(audit), "bold")

@@ -6,7 +6,7 @@ Its flag, its help and its key in a `--config` file follow from those.
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypedDict, get_args
@@ -358,11 +358,18 @@ class Settings(BaseModel):
             raise ValueError("it is a number of pairs, or 'all'")
         return value
 
-    @field_validator("drop")
+    @field_validator("drop", mode="before")
     @classmethod
-    def _check_drop(cls, given: tuple[str, ...]) -> tuple[str, ...]:
+    def _check_drop(cls, given: Any) -> tuple[str, ...]:
         """Parts the words of `--drop` at commas and spaces, and refuses any that is no kind of issue."""
-        words = tuple(re.findall(r"[^,\s]+", ",".join(given).lower().replace("-", "_")))
+        if not given:
+            return () if given is None else ("none",)
+        text = (
+            ",".join(map(str, given))
+            if isinstance(given, Collection) and not isinstance(given, str)
+            else str(given)
+        )
+        words = tuple(re.findall(r"[^,\s]+", text.lower().replace("-", "_")))
         for word in (word for word in words if word not in _DROP_WORDS):
             raise ValueError(f"there is no kind {word!r}; choose from {', '.join(_DROP_WORDS)}")
         if "none" in words and len(set(words)) > 1:

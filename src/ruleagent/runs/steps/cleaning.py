@@ -21,6 +21,7 @@ from ruleagent.core.errors import InputError
 from ruleagent.core.progress import Reporter
 from ruleagent.core.resources import release_free_memory
 from ruleagent.core.settings import Issue, Settings
+from ruleagent.logs.arithmetic import parse_formula
 from ruleagent.logs.events import Pairs, positions
 from ruleagent.logs.log import id_type
 from ruleagent.rules.dropping import dropped_by
@@ -39,8 +40,9 @@ def log_to_audit(inputs: Inputs, settings: Settings, pairs: Pairs) -> AuditedLog
     """These pairs of the inputs as the checks see them, with any ratings, titles and target."""
     events, matcher = pairs.events, PairMatcher(SignalTable(pairs))
     ratings = find_rating_column(events, settings, inputs.log.raw.has_header)
+    derived = [parse_formula(formula).name for formula in settings.derive]
     on_target = inputs.objective.on_target(matcher) if inputs.objective.target else None
-    return AuditedLog(pairs, events.ignored(settings.ignore), ratings, inputs.log.titles, on_target)
+    return AuditedLog(pairs, events.ignored(settings.ignore), derived, ratings, inputs.log.titles, on_target)
 
 
 def accounts_table(inputs: Inputs, findings: AccountFindings, reporter: Reporter) -> pa.Table:

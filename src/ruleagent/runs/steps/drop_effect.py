@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from ruleagent.core.resources import Workers
 from ruleagent.core.settings import Issue
 from ruleagent.logs.events import Events, Pairs, positions
 from ruleagent.logs.splits import Holdout, clusters_of
-from ruleagent.models.als import AlsSettings, als_space
+from ruleagent.models.als import als_space
 from ruleagent.models.ranking import Ranking, ranks_of
 from ruleagent.models.trainer import fit_and_score
 from ruleagent.models.tuning import effort_for, tune, uniform_weights
@@ -35,23 +34,28 @@ def harmful_drops(split: Split, issues: Collection[Issue], workers: Workers) -> 
         replace(fold, holdout=fold.holdout.sample_users(_MOST_SCORED_USERS, key)) for fold in split.tuning
     ]
     holdouts = [fold.holdout for fold in folds]
-    restored = {issue: own for issue in sorted(issues) if (own := _with_dropped_rows(split, folds, [issue]))}
-
-    def harms(settings: AlsSettings) -> dict[Issue, Margin]:
-        without, *others = workers.map(
-            partial(_plain_ndcg, settings, key, workers), [holdouts, *restored.values()]
-        )
-        margins = (Margin.between(without, ndcg, *clusters_of(holdouts)) for ndcg in others)
-        every = zip(restored, margins, strict=True)
-        return {
-            issue: own for issue, own in every if own.high < 0 and own.difference < -_LEAST_HARM * own.base
-        }
-
-    if not (restored and all(holdout.scored_users for holdout in holdouts) and harms(space.start)):
+    if not all(holdout.scored_users for holdout in holdouts):
         return {}
-    # Too strong a penalty favours any further rows, so harm must show under tuned settings too.
-    effort = effort_for("light", len(split.train))
-    return harms(tune(holdouts, [uniform_weights(holdouts)], space, seed, workers, effort).settings)
+
+    def ndcg(own: Sequence[Holdout], tuned: bool) -> Floats:
+        effort = effort_for("light", len(split.train))
+        best = (
+            tune(own, [uniform_weights(own)], space, seed, workers, effort).settings if tuned else space.start
+        )
+        return workers.run(_plain_ndcg, best, key, workers, own)
+
+    def harm(restored: Sequence[Holdout], tuned: bool) -> Margin | None:
+        margin = Margin.between(ndcg(holdouts, tuned), ndcg(restored, tuned), *clusters_of(holdouts))
+        return margin if margin.high < 0 and margin.difference < -_LEAST_HARM * margin.base else None
+
+    # Too strong a penalty favours any further rows, so harm must also show when each side is tuned.
+    return {
+        issue: margin
+        for issue in sorted(issues)
+        if (restored := _with_dropped_rows(split, folds, [issue]))
+        and harm(restored, tuned=False)
+        and (margin := harm(restored, tuned=True))
+    }
 
 
 def effect_on_test(split: Split, plain: Floats, settings: Any, workers: Workers) -> Margin | None:

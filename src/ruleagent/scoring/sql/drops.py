@@ -11,12 +11,12 @@ from sqlglot import exp
 from ruleagent.logs.casts import Cast
 from ruleagent.logs.dialects import Sql, Steps, column, commented, literal, select, sql
 from ruleagent.rules.conditions import conditions_within
-from ruleagent.rules.schema import DropRule
 from ruleagent.rules.signals.catalogue import needs_accounts
 from ruleagent.rules.signals.query import ITEM, TIME, USER
 from ruleagent.rules.signals.rows import ACTION_BURST, DUPLICATE, NEARLY_ZERO, REVERSED, TWIN
 from ruleagent.rules.signals.terms import Column, Signal, columns_of, numbers_of
 from ruleagent.scoring.sql.conditions import Translator, account_signal, join_accounts, one_if, stored_column
+from ruleagent.scoring.sql.needs import Requirements
 
 # The steps with the rows that are interactions: before the drop rules, and with their marks.
 KEPT, MARKED = "ra_kept", "ra_marked"
@@ -31,10 +31,11 @@ class DropQuery(Translator):
     """Translates drop rules, in order, into the steps from `ra_kept` to `ra_marked`."""
 
     def __init__(
-        self, rules: Sequence[DropRule], rows: Translator, has_history: bool, stored: exp.Table | None
+        self, needs: Requirements, rows: Translator, has_history: bool, stored: exp.Table | None
     ) -> None:
         super().__init__(KEPT, rows.dialect, rows._names, rows.roles, rows._cast)
-        self.steps, self._numbers = Steps(), count(1)
+        self.steps, self._numbers, rules = Steps(), count(1), needs.rules.drop
+        self._derived = {formula.name for formula in needs.formulas}
         self._has_history, self._stored = has_history, stored
         self._time = column(TIME) if rows.roles.time else literal(0)
         # The rules so far: the column with those that have a step, and a branch for each later one.
@@ -82,7 +83,13 @@ class DropQuery(Translator):
 
     def _copies(self, signal: Signal) -> Sql:
         """SQL for `is_duplicate` or `has_twin`."""
-        alike = [column(ITEM), *(self.value(own, "text") for own in columns_of(signal))]
+        texts = (
+            sql("CAST(x AS TEXT)", x=self.value(own))
+            if own.name in self._derived
+            else self.value(own, "text")
+            for own in columns_of(signal)
+        )
+        alike = [column(ITEM), *texts]
         if signal.name == TWIN:
             timed = [column(TIME)] * bool(self.roles.time)
             return self._add_columns(self._over(sql("COUNT(*)"), *alike, *timed))[0] > 1

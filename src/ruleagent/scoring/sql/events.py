@@ -40,7 +40,7 @@ class EventQuery:
         self.keep_has_percentiles = bool(self._rows.percentiles)
         for name in (name for formula in needs.formulas for name in formula.columns):
             self.value(name, "number")
-        self._drops = DropQuery(needs.rules.drop, self._rows, history is not None, stored)
+        self._drops = DropQuery(needs, self._rows, history is not None, stored)
         # Rows that agree in these share their fate, but for the first of a set of duplicates.
         self._deciding_columns = list(dict.fromkeys(name for name, _ in self._read.values()))
         self._fault = None if log.validated else self._first_fault()
