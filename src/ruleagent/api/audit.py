@@ -1,8 +1,9 @@
 """The public functions that look for what is wrong with a log: `audit` and `accounts`."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from html import escape
 from typing import Any, Unpack
 
@@ -25,7 +26,7 @@ from ruleagent.logs.side_tables import side_sources
 from ruleagent.report.wording import html_table
 from ruleagent.rules.schema import RuleSet
 from ruleagent.runs.rows import RowIssues, account_table
-from ruleagent.runs.steps.cleaning import Cleaner, accounts_table, log_to_audit
+from ruleagent.runs.steps.cleaning import Cleaner, accounts_table, log_to_audit, report_accounts
 from ruleagent.runs.steps.inputs import Inputs, read_inputs
 from ruleagent.runs.steps.notes import describe_inputs, notes_on_reading
 
@@ -44,7 +45,7 @@ class Audit:
     summary: dict[str, Any]
     rules: RuleSet
     _issues: RowIssues
-    _accounts: pa.Table
+    _accounts: Callable[[], pa.Table]
 
     @cached_property
     def rows(self) -> Any:
@@ -55,7 +56,7 @@ class Audit:
     @cached_property
     def accounts(self) -> Any:
         """What `ruleagent.accounts` gives for the log."""
-        return account_table(self._issues.log.raw.frame, self._accounts)
+        return account_table(self._issues.log.raw.frame, self._accounts())
 
     def __repr__(self) -> str:
         lines = (f"{found['issue']}: {found['evidence']}" for found in self.summary["findings"])
@@ -115,7 +116,7 @@ def audit(
     if rule_file is not None:
         with atomic_write(rule_file) as opened:
             opened.write(rules.to_yaml().encode())
-    return Audit(summary, rules, issues, cleaner.accounts)
+    return Audit(summary, rules, issues, partial(accounts_table, read, cleaner.audit.accounts))
 
 
 def accounts(
@@ -149,7 +150,9 @@ def accounts(
     file = checked_destination(out, overwrite, log, items, users)
     read = _read(log, items, users, settings, reporter)
     reporter.tell("doing", "Looking for accounts that do not belong")
-    table = accounts_table(read, log_to_audit(read, settings, read.pairs).judge_accounts(), reporter)
+    findings = log_to_audit(read, settings, read.pairs).judge_accounts()
+    report_accounts(read, findings, reporter)
+    table = accounts_table(read, findings)
     if file is not None:
         write_file([table if is_parquet(file.name) else with_formulas_escaped(table)], file)
     return account_table(read.log.raw.frame, table)

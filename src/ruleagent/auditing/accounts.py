@@ -47,7 +47,6 @@ class AccountFindings:
     detections: dict[str, Detection]
     # By kind, each account's suspicion as a rule reads it, which knows of no target.
     signals: dict[str, Floats]
-    similarity: Floats
 
     @classmethod
     def of(cls, activity: Activity, on_target: Mask | None = None) -> "AccountFindings":
@@ -58,16 +57,12 @@ class AccountFindings:
         signals = {name: detection.suspicion for name, detection in detections.items()}
         if on_target is not None:
             detections["crawler"] = crawlers.sparing_customers(detections["crawler"], activity, on_target)
-        return cls(
-            activity.pairs.user_ids, activity.rating_column, detections, signals, _similarity(activity)
-        )
+        return cls(activity.pairs.user_ids, activity.rating_column, detections, signals)
 
     @cached_property
     def suspicion(self) -> Floats:
-        """Each account's highest suspicion by any detector, or by its rank in similarity to others."""
-        ranks = rank_within(self.similarity, np.zeros(len(self.similarity), np.int32))
-        by_detector = [detection.suspicion for detection in self.detections.values()]
-        return np.asarray(np.max([_MOST_FOR_SIMILARITY * ranks, *by_detector], axis=0))
+        """Each account's highest suspicion by any detector."""
+        return np.asarray(np.max([detection.suspicion for detection in self.detections.values()], axis=0))
 
     @property
     def flagged(self) -> Mask:
@@ -78,8 +73,9 @@ class AccountFindings:
     def flagged_ids(self) -> pa.Array:
         return self.user_ids.filter(self.flagged)
 
-    def table(self, id_name: str, id_type: str) -> pa.Table:
-        """A row for each account, with its suspicion, kind, group and reason, the most suspicious first."""
+    @cached_property
+    def explanations(self) -> pa.Table:
+        """Each account's kind, group and reason, in the order of `user_ids`."""
         kinds, groups, reasons = (np.full(len(self.user_ids), None, object) for _ in range(3))
         for kind, detection in self.detections.items():
             for user, words in detection.reasons.items():
@@ -91,11 +87,19 @@ class AccountFindings:
             for user, words in detection.unusual.items():
                 reasons[user] = reasons[user] or f"Only unusual: {words}."
         texts = {"ra_kind": kinds, "ra_group": groups, "ra_reason": reasons}
-        table = pa.table(
-            {id_name: self.user_ids.cast(id_type), "ra_suspicion": self.suspicion, "ra_flagged": self.flagged}
-            | {name: pa.array(values, pa.string()) for name, values in texts.items()}
-        )
-        return table.take(np.lexsort((-self.similarity, -self.suspicion)))
+        return pa.table({name: pa.array(values, pa.string()) for name, values in texts.items()})
+
+    def table(self, pairs: Pairs, id_name: str, id_type: str) -> pa.Table:
+        """A row for each account of the judged pairs, the most suspicious first.
+
+        Similarity to other accounts ranks those that no detector doubts. It is costly, and flags nobody.
+        """
+        similarity = _similarity(Activity(pairs, self.rating_column))
+        ranks = rank_within(similarity, np.zeros(len(similarity), np.int32))
+        suspicion = np.maximum(self.suspicion, _MOST_FOR_SIMILARITY * ranks)
+        own = {id_name: self.user_ids.cast(id_type), "ra_suspicion": suspicion, "ra_flagged": self.flagged}
+        table = pa.table(own | dict(zip(self.explanations.column_names, self.explanations, strict=True)))
+        return table.take(np.lexsort((-similarity, -suspicion)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -45,21 +45,25 @@ def log_to_audit(inputs: Inputs, settings: Settings, pairs: Pairs) -> AuditedLog
     return AuditedLog(pairs, events.ignored(settings.ignore), derived, ratings, inputs.log.titles, on_target)
 
 
-def accounts_table(inputs: Inputs, findings: AccountFindings, reporter: Reporter) -> pa.Table:
-    """A row for each account of the log and any validation file. It also reports what was flagged."""
+def accounts_table(inputs: Inputs, findings: AccountFindings) -> pa.Table:
+    """A row for each account of the log and any validation file."""
+    user = inputs.log.rows.roles.user
+    return findings.table(inputs.all_pairs, user, id_type(inputs.log, user))
+
+
+def report_accounts(inputs: Inputs, findings: AccountFindings, reporter: Reporter) -> None:
+    """Tells how many accounts are flagged. It refuses a user column that `accounts_table` would overwrite."""
     pairs, user, ratings = inputs.all_pairs, inputs.log.rows.roles.user, findings.rating_column
     if user in ("ra_suspicion", "ra_flagged", "ra_kind", "ra_group"):
         raise InputError(f"The user column is called {user}, as a result is. Rename it.")
-    table = findings.table(user, id_type(inputs.log, user))
     untimed = " With no times, speed and regularity are not judged." * (pairs.events.times is None)
     rated = f" Ratings are read from {ratings}." * (ratings is not None)
-    reporter.tell("result", headline(count_accounts(table)) + untimed + rated)
+    reporter.tell("result", headline(count_accounts(findings.explanations)) + untimed + rated)
     if (share := float(findings.flagged[pairs.interactions.users].mean())) > _DOUBTFUL_SHARE:
         reporter.note(
             f"Flagged accounts have {share:.0%} of the pairs. So many may be a habit of this log that the "
             "detectors do not know. Read their reasons before you drop them."
         )
-    return table
 
 
 def with_free_ids(rules: Iterable[DropRule], taken: Collection[str]) -> tuple[DropRule, ...]:
@@ -79,8 +83,6 @@ class Cleaner:
     inputs: Inputs
     settings: Settings
     audit: Audit
-    # A row for each account.
-    accounts: pa.Table
     # The rule file's own, and the kinds of finding to drop as well.
     given: tuple[DropRule, ...]
     issues: frozenset[Issue]
@@ -101,8 +103,8 @@ class Cleaner:
         reporter.tell("doing", "Auditing the log")
         audit = Audit.of(log_to_audit(inputs, settings, inputs.all_pairs))
         release_free_memory()
-        accounts = accounts_table(inputs, audit.accounts, reporter)
-        return cls(inputs, settings, audit, accounts, given, frozenset(issues))
+        report_accounts(inputs, audit.accounts, reporter)
+        return cls(inputs, settings, audit, given, frozenset(issues))
 
     def _rules_from(self, audit: Audit) -> tuple[DropRule, ...]:
         """The given drop rules, and then those of this audit that they lack."""
@@ -149,7 +151,7 @@ class Cleaner:
         found, pairs = self.audit.accounts, self.all_pairs
         theirs = weights[(positions(pairs.user_ids, found.flagged_ids) >= 0)[pairs.interactions.users]]
         dropped = bool(found.flagged.any()) and not theirs.any()
-        return count_accounts(self.accounts) | {"rating_column": found.rating_column, "dropped": dropped}
+        return count_accounts(found.explanations) | {"rating_column": found.rating_column, "dropped": dropped}
 
     def describe_findings(self) -> list[dict[str, Any]]:
         """The audit's findings as plain data, each with the number of its rows that are dropped."""

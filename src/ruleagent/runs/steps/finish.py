@@ -25,6 +25,7 @@ from ruleagent.rules.vocabulary import Vocabulary
 from ruleagent.runs.recommender import Recommender
 from ruleagent.runs.rows import RowIssues, Rows
 from ruleagent.runs.run import Run
+from ruleagent.runs.steps.cleaning import accounts_table
 from ruleagent.runs.steps.comparison import compare
 from ruleagent.runs.steps.notes import notes_on_bare_columns, notes_on_drift
 from ruleagent.runs.steps.prepare import PreparedRun
@@ -63,7 +64,8 @@ def finish(prepared: PreparedRun, found: SearchResult) -> Run:
     final = weighting.judge(everything)
     reporter.note(*notes_on_drift(searched, final, settings.max_drop if discovery else 1))
     scores = final.confidence(fit)
-    evidence, cleaner, accounts = None, prepared.cleaner, prepared.cleaner.accounts
+    evidence, cleaner = None, prepared.cleaner
+    accounts = accounts_table(prepared.inputs, cleaner.audit.accounts)
     issues = RowIssues.of(log, cleaner.audit, rule_set.drop, cleaner.dropped_by)
     if found.reported:
         examples = example_rows(log, issues.kept, final, scores, accounts) if settings.examples else None
