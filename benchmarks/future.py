@@ -158,9 +158,8 @@ def judged(flags: Namespace, log: str, repeats: bool, seed: int) -> Row:
     past, future = windows[:2], windows[2:]
     horizon = f"{max(round(np.median([window.seconds for window in future]) / 86_400), 1)}d"
     options: Row = {**ROLES, "seed": seed, "threads": 1}
-    run = ruleagent.discover(
-        future[0].rows, target=source.target, horizon=horizon, repeats=repeats, **options
-    )
+    task: Row = {"target": source.target, "horizon": horizon, "repeats": repeats}
+    run = ruleagent.discover(future[0].rows, **task, **options, **{"drop": "none"} if flags.no_drops else {})
     runs = [run, *(ruleagent.train(window.rows, rules=run.rules, **options) for window in future[1:])]
     lists = product(HALF_LIVES_IN_WINDOWS, HALF_LIVES_IN_WINDOWS[2:] if repeats else [None])
     claimed = {arm: metrics["ndcg@20"] for arm, metrics in run.summary["test"].items()}
@@ -214,8 +213,9 @@ def main() -> None:
     options = parser(__doc__, seeds=1)
     options.add_argument("--logs", nargs="+", choices=LOGS, default=list(LOGS))
     options.add_argument("--afresh", action="store_true", help="replace the stored results")
+    options.add_argument("--no-drops", action="store_true", help="discover with --drop none, as a control")
     flags = options.parse_args()
-    file = flags.results / "future.jsonl"
+    file = flags.results / ("future_no_drops.jsonl" if flags.no_drops else "future.jsonl")
     rows = list(map(json.loads, file.read_text().splitlines())) if file.exists() and not flags.afresh else []
     cases = [
         {"log": log, "repeats": repeats, "seed": seed}
