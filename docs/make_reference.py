@@ -37,6 +37,7 @@ _MEMBERS = {
     "DropRule.label": "What is wrong with the rows, for their `ra_reason`.",
     "DropRule.when": "The condition, on single rows.",
     "DropRule.why": "The reason for it, for the reader.",
+    "DropRule.author": "Names the language model that wrote it, if one did.",
     "DropRule.found": "What a run measured: the `share` of rows that it took.",
     "DropRule.condition": "`when`, parsed. Its form is private.",
     "LlmError.run": "The `Run` with the best rules up to then.",

@@ -55,15 +55,16 @@ def error(status, message, **headers):
     return Http(status, {"error": {"message": message}}, headers)
 
 
-def rules(*entries):
-    """Each entry is (when, weight), or (when, weight, parent's number)."""
+def rules(*entries, retire=()):
+    """Each entry is a condition, or the fields of a change."""
     return {
         "analysis": "Scripted.",
         "rules": [
-            {"id": str(n), "parent": "".join(map(str, parent)), "when": when, "weight": weight}
-            | {"kind": "noisy", "label": f"Label {n}", "why": f"Why {n}."}
-            for n, (when, weight, *parent) in enumerate(entries, 1)
+            {"id": "new", "parent": "none", "kind": "noisy", "label": f"Label {n}", "why": f"Why {n}."}
+            | ({"when": entry} if isinstance(entry, str) else entry)
+            for n, entry in enumerate(entries, 1)
         ],
+        "retire": list(retire),
     }
 
 
@@ -143,7 +144,7 @@ class ChatServer:
         self.script = {
             "greeting": {"ready": True},
             "plan": choosing("training", "confidence_reflection"),
-            "rules": rules(("rating <= 2", 0.1)),
+            "rules": rules("loss_mean > p90"),
             "review": scoring(lambda _: 0.5),
             "tools": calls(("finish", {})),
         }

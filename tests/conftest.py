@@ -38,11 +38,10 @@ def server():
 
 
 @pytest.fixture
-def waits(monkeypatch):
-    """The pauses before a language model's endpoint is asked again, recorded in place of being taken."""
-    waits = []
-    monkeypatch.setattr("ruleagent.agent.reasoners.llm.endpoint.pause", waits.append)
-    return waits
+def short_waits(monkeypatch):
+    """Cuts the pauses before a language model's endpoint is asked again to a fraction of a second."""
+    monkeypatch.setattr("openai._base_client.INITIAL_RETRY_DELAY", 0.001)
+    monkeypatch.setattr("ruleagent.agent.reasoners.llm.endpoint._RATE_LIMIT_SECONDS", 0.05)
 
 
 @pytest.fixture(scope="session")

@@ -20,7 +20,7 @@ COLUMN = "</td><script>document.title=2</script>"
 @contextmanager
 def without_recipe():
     """Runs get no recipe arm, whose tuning is most of the cost of a small check. Also a decorator."""
-    with patch.object(SearchContext, "tune_recipe", return_value=None):
+    with patch.object(SearchContext, "recipe", None):
         yield
 
 

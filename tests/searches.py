@@ -10,9 +10,9 @@ from ruleagent.core.cache import ResultCache
 from ruleagent.core.progress import Reporter
 from ruleagent.logs.side_tables import side_sources
 from ruleagent.models.tuning import tune
+from ruleagent.runs.steps.discovery import discover_rules
 from ruleagent.runs.steps.inputs import build_request, read_inputs
 from ruleagent.runs.steps.prepare import prepare
-from ruleagent.runs.steps.search import discover_rules
 
 
 def search(log, items=None, rules=None, reasoner=None, cache=None, listener=None, **options):

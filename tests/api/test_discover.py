@@ -77,12 +77,12 @@ def test_every_input_row_comes_back_in_order(ratings, tmp_path):
     assert scores.ra_reason[2:7].tolist() == [
         "Skipped: no user (line 4)",
         "Skipped: wrong number of cells (line 5)",
-        "No rule applies",
+        'Odd item: =a,"b" has an unusual ID, where a usual one is i54. No rule applies',
         "Skipped: not kept (line 7)",
         "Skipped: no time (line 8)",
     ]
     assert scores.ra_weight.isna().sum() == run.summary["data"]["skipped_rows"] == 4
-    assert scores.ra_confidence.iloc[-1] == scores.ra_confidence.iloc[0]
+    assert (scores.ra_weight.iloc[-1], scores.ra_issue.iloc[-1]) == (scores.ra_weight.iloc[0], "duplicate")
     clean = pd.read_csv(tmp_path / "run" / "clean.csv", dtype=str).drop(columns="ra_weight")
     assert clean.values.tolist() == given[scores.ra_weight > 0].values.tolist()
 

@@ -101,6 +101,14 @@ def test_no_tool_shows_a_marked_value(folder, tmp_path, monkeypatch, flags):
         for name in ("salary", "user_id", "channel", "rating")
     ]
     calls += [("try_rules", {"rules": [{"by": "salary"}]}), ("try_rules", {"retire": ["x"]})]
+    calls += [
+        ("try_rules", {"drop": [{"when": f"{name} = 'x'", "why": "No."}]}) for name in ("salary", "user_id")
+    ]
+    calls += [
+        ("audit", {}),
+        ("query", {"sql": "SELECT * FROM log"}),
+        ("query", {"sql": "SELECT email FROM log"}),
+    ]
     calls += [("commit", {"trial": 9}), ("commit", {"labels": [{"id": "1", "label": "Low"}]})]
     calls += [("finish", {}), ("finish", {"out": str(tmp_path / "run")})]
 
@@ -118,6 +126,9 @@ def test_no_tool_shows_a_marked_value(folder, tmp_path, monkeypatch, flags):
     monkeypatch.chdir(folder)
     assert invoke("mcp", *ignored, *flags).exit_code == 0
     texts = [result.content[0].text for result in results]
+    if flags:
+        # --show-rows opens the items' IDs.
+        texts = [re.sub(r"secreti\d+", "item", text) for text in texts]
     assert [text for text in (*texts, *progress) if MARKS.search(text)] == []
     assert all(result.is_error for result in results[: len(BAD_OPENINGS)]) and not results[-1].is_error
     assert not any("failed with" in text for text in texts)

@@ -9,7 +9,9 @@ import pytest
 import ruleagent
 from helpers import TARGET, prepared_for, random_pairs, rated_log, trials_of
 from ruleagent import Rule, RuleSet
+from ruleagent.agent.actions import Actions
 from ruleagent.agent.loop import run_agent
+from ruleagent.agent.memory import ActionMemory
 from ruleagent.agent.reasoners.builtin import BuiltinReasoner
 from ruleagent.learning.learner import Learner
 from ruleagent.learning.shadows import shuffle_units
@@ -24,13 +26,20 @@ OPTIONS = {"target": TARGET, "split": "random", "effort": "light", "threads": 1}
 def searched_rules(log, **options):
     """The rules that the agent finds, without the cost of a verdict."""
     ground = SearchContext.build(prepared_for(log, **OPTIONS, **options))
-    return run_agent(ground.profile, BuiltinReasoner(), ground.learner, ground.trials).rules
+    run_agent(Actions(ground.profile, BuiltinReasoner(), ground.learner, ActionMemory()))
+    return ground.trials.in_force.rules
 
 
 def test_with_room_for_one_rule_a_column_with_gaps_still_gives_one():
     x = np.where(RANDOM.random(len(LOG)) < 0.3, np.nan, ~DISLIKED + RANDOM.random(len(LOG)))
     [rule] = searched_rules(LOG.assign(x=x), ignore=["rating"], max_rules=1)
     assert "x" in (rule.by or rule.when)
+
+
+def test_a_whole_number_with_few_values_is_also_read_as_a_code():
+    surface = np.where(DISLIKED, 9, RANDOM.choice([code for code in range(20) if code != 9], len(LOG)))
+    rules = searched_rules(LOG.assign(surface=surface), ignore=["rating"])
+    assert "surface = 9" in [rule.when for rule in rules]
 
 
 def test_noise_is_called_noise_though_the_targets_column_is_ignored_and_another_is_huge():

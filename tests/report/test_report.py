@@ -60,7 +60,9 @@ def test_only_a_rule_that_reads_losses_brings_loss_curves():
 
 def test_a_run_of_release_1_is_shown_as_it_was_measured(release_1):
     text = report_of(release_1)
-    assert re.findall(r'<section id="(.*?)"', text) == [name for name in SECTIONS if name != "accounts"]
+    assert re.findall(r'<section id="(.*?)"', text) == [
+        name for name in SECTIONS if name not in ("audit", "accounts")
+    ]
     assert "validation pairs, not on test" in text
     assert "one gate" not in text
 

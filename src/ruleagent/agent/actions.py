@@ -16,14 +16,14 @@ from ruleagent.agent.memory import (
 )
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoner import Reasoner
-from ruleagent.backtest.gate import ChangeKind, gate, kind_of
-from ruleagent.backtest.trials import Trials, Weighting
+from ruleagent.backtest.gate import ChangeKind, Effect, gate, kind_of
+from ruleagent.backtest.trials import Weighting
 from ruleagent.backtest.verdict import list_rule_ids
 from ruleagent.core.errors import DivergedError, InputError
 from ruleagent.core.random_streams import stream_key
 from ruleagent.learning.learner import Learner
 from ruleagent.learning.writing import kind_for
-from ruleagent.rules.editing import OUTRANKED, Tree, renumbered
+from ruleagent.rules.editing import OUTRANKED, Tree, renumbered, without_labels
 from ruleagent.rules.matching import require_types
 from ruleagent.rules.schema import NOISE_KINDS, Rule, conditions_in
 
@@ -40,19 +40,23 @@ _ORDER_OF_KINDS = ("malicious", "noisy", "weak", "stale", "balance")
 
 
 class Actions:
-    """Carries out the agent's actions, and holds the memory that they update."""
+    """Carries out the agent's actions, and holds the memory that they update.
+
+    Planning chooses them in the loop, and a language model through its tools.
+    """
 
     def __init__(
-        self, profile: Profile, reasoner: Reasoner, learner: Learner, trials: Trials, start: Tree = ()
+        self, profile: Profile, reasoner: Reasoner, learner: Learner, history: ActionMemory, start: Tree = ()
     ) -> None:
-        self._profile, self._reasoner, self._learner, self._trials = profile, reasoner, learner, trials
-        self._matcher, self._tries = learner.matcher, Counter[ChangeKind]()
+        """`history` has any steps that were taken before, on other rows."""
+        self.profile, self.reasoner, self.learner = profile, reasoner, learner
+        self._trials, self._matcher, self._tries = learner.trials, learner.matcher, Counter[ChangeKind]()
         # A model with no loss of its own would need a second one trained, for the first rule alone.
-        self._has_losses = reasoner.shown_losses or trials.is_gradient_model
+        self._has_losses = reasoner.shown_losses or self._trials.is_gradient_model
         first = start or ((_FIRST_RULE,) if self._has_losses and not reasoner.recipe_only else ())
         confidence = ConfidenceMemory(self._matcher, Weighting(first), self._has_losses)
-        self.memory = Memory(confidence, RuleMemory(start), ActionMemory())
-        trials.start_from(trials.tuned(Weighting(start)) if start else Weighting())
+        self.memory = Memory(confidence, RuleMemory(start), history)
+        self._trials.start_from(self._trials.tuned(Weighting(start)) if start else Weighting())
 
     def perform(self, action: Action, reason: str, plan: Plan | None = None) -> Outcome | None:
         """Carries out an action and records it. Returns None if the reasoner had nothing left to propose."""
@@ -64,8 +68,44 @@ class Actions:
             Action.EVALUATION: self._evaluate,
         }[action]()
         if outcome:
-            self.memory.actions.record(action, reason, plan, outcome)
+            self.memory.actions.record(action, reason, outcome, plan)
         return outcome
+
+    def propose(self, proposals: list[Proposal], reason: str) -> Outcome:
+        """A rule reflection whose proposals are given. They take the place of any that are pending."""
+        outcome = self._queue(proposals)
+        self.memory.actions.record(Action.RULE_REFLECTION, reason, outcome)
+        return outcome
+
+    def put_to_gate(self, proposal: Proposal) -> tuple[Effect | None, str | None]:
+        """A proposal's effect on validation, and the gate's reason to refuse it, if any. Nothing is kept."""
+        in_force = self.memory.rules.in_force
+        kind = proposal.kind or kind_of(proposal.rules, in_force)
+        if kind is ChangeKind.SIMPLIFICATION and without_labels(proposal.rules) == without_labels(in_force):
+            return None, None
+        self._tries[kind] += proposal.tries is None
+        return self._trials.judge(self._weighting_of(proposal), kind, proposal.tries or self._tries[kind])
+
+    def objection_to(self, proposal: Proposal) -> str | None:
+        """Why a proposal is refused without training, or None: a flaw, a wrong type, a limit or no effect."""
+        in_force, known = self._trials.in_force, conditions_in(self.memory.rules.in_force)
+        if proposal.flaw:
+            return proposal.flaw
+        try:
+            new = [condition for condition in conditions_in(proposal.rules) if condition not in known]
+            require_types(new, self._matcher.signals.pairs.events)
+            judgement = Weighting(proposal.rules, proposal.reviews or in_force.reviews).judge(self._matcher)
+        except InputError as error:
+            return error.message
+        is_new = proposal.kind is ChangeKind.NEW_RULE and proposal.by != "builtin"
+        if is_new and (judgement.weights == in_force.weights(self._matcher)).all():
+            return "it changes no weight, as its pairs have one as low already"
+        return self.profile.broken_limit(judgement)
+
+    def reword(self, rules: Tree) -> None:
+        """Puts in force the same rules in other words, which needs no trial."""
+        self._trials.in_force = self._trials.in_force.with_rules(rules)
+        self.memory.rules.in_force = rules
 
     def assign_kinds(self) -> None:
         """Gives each newly learned rule in force its kind, such as noisy or stale, and sorts them by kind."""
@@ -73,7 +113,7 @@ class Actions:
 
         def kind(rule: Rule) -> str:
             is_new = rule.kind == "balance" and not rule.label and not rule.children
-            return kind_for(rule, self._matcher, self._profile.off_target) if is_new else rule.kind
+            return kind_for(rule, self._matcher, self.profile.off_target) if is_new else rule.kind
 
         def with_kinds(rules: Tree) -> Tree:
             ordered = sorted(rules, key=lambda rule: _ORDER_OF_KINDS.index(kinds[rule.id]))
@@ -101,11 +141,15 @@ class Actions:
     def _reflect_on_rules(self) -> Outcome | None:
         """Asks the reasoner for changes to the rules, and queues them for training."""
         rules = self.memory.rules
-        if (proposals := self._reasoner.propose(self._profile, self.memory, self._learner)) is None:
+        if (proposals := self.reasoner.propose(self.profile, self.memory, self.learner)) is None:
             rules.exhausted = True
             return None
-        refused = self._submit([*(waiting for waiting in rules.pending if waiting.reviews), *proposals])
-        if not (changes := [proposal.change for proposal in rules.pending if not proposal.reviews]):
+        return self._queue([*(waiting for waiting in rules.pending if waiting.reviews), *proposals])
+
+    def _queue(self, proposals: list[Proposal]) -> Outcome:
+        """Submits the proposals of a rule reflection, and says which await training."""
+        refused = self._submit(proposals)
+        if not (changes := [own.change for own in self.memory.rules.pending if not own.reviews]):
             return Outcome("Proposed nothing that could be tried.", kept_nothing=True, trials=refused)
         return Outcome(f"Proposed to {', or to '.join(changes)}.", trials=refused)
 
@@ -122,7 +166,7 @@ class Actions:
         marked = f"noise is marked by {list_rule_ids(noisy)}" if noisy else "no rule marks noise"
         scored = f"Scored {len(losses):,} pairs under the model in force"
         text = f"{scored}: {marked}, and {confidence.noisy_share:.1%} have a confidence under 0.5."
-        if not (reviews := self._reasoner.review(self._profile, self.memory)):
+        if not (reviews := self.reasoner.review(self.profile, self.memory)):
             return Outcome(text)
         reviewed = replace(in_force, reviews=in_force.reviews.updated(reviews))
         moved = int((reviewed.weights(self._matcher) != confidence.judgement.weights).sum())
@@ -151,9 +195,7 @@ class Actions:
                 # Training from scratch is slow, and would have to be repeated on top of the kept change.
                 confirmed, refusal = None, gate(ChangeKind.SIMPLIFICATION, 1, effect)
             else:
-                kind = proposal.kind or kind_of(proposal.rules, rules.in_force)
-                self._tries[kind] += 1
-                confirmed, refusal = trials.judge(self._weighting_of(proposal), kind, self._tries[kind])
+                confirmed, refusal = self.put_to_gate(proposal)
             why = refusal or (OUTRANKED if kept else "passed the gate")
             judged.append(Trial(proposal, rules.in_force, why, effect, confirmed, not (refusal or kept)))
             kept = proposal if judged[-1].kept else kept
@@ -178,17 +220,10 @@ class Actions:
 
     def _submit(self, proposals: list[Proposal]) -> tuple[Trial, ...]:
         """Makes the admissible proposals the pending ones, and records and returns the others' refusals."""
-        rules, refused, known = self.memory.rules, [], conditions_in(self.memory.rules.in_force)
+        rules, refused = self.memory.rules, []
         rules.pending, rules.pending_effects = [], []
         for proposal in proposals:
-            try:
-                new = [condition for condition in conditions_in(proposal.rules) if condition not in known]
-                require_types(new, self._matcher.signals.pairs.events)
-                weighting = Weighting(proposal.rules, proposal.reviews or self._trials.in_force.reviews)
-                why = proposal.flaw or self._profile.broken_limit(weighting.judge(self._matcher))
-            except InputError as error:
-                why = error.message
-            if why is None:
+            if (why := self.objection_to(proposal)) is None:
                 rules.pending.append(proposal)
             else:
                 refused.append(Trial(proposal, rules.in_force, why))

@@ -113,6 +113,8 @@ class Proposal:
     # Why it is refused without a trial, if its reasoner already knows.
     flaw: str | None = None
     by: str = "builtin"
+    # How many tries of its kind the gate is to count, if its reasoner keeps that count.
+    tries: int | None = None
 
 
 @dataclass(frozen=True)
@@ -223,16 +225,17 @@ class ActionMemory:
     # Why the built-in reasoner has stood in for a language model since the last step.
     fallbacks: list[str] = field(default_factory=list)
 
-    def record(self, action: Action, reason: str, plan: Plan | None, outcome: Outcome) -> None:
+    def record(self, action: Action, reason: str, outcome: Outcome, plan: Plan | None = None) -> None:
         self.steps.append(Step(len(self.steps), action, reason, plan, outcome, tuple(self.fallbacks)))
         self.fallbacks.clear()
 
     @property
     def rounds_without_change(self) -> int:
-        """How many rounds of proposals have kept nothing since the rules last changed."""
+        """How many rounds of proposals have kept nothing since the rules or the rows last changed."""
         count = 0
         for step in self.steps:
-            count = 0 if step.outcome.changed else count + step.outcome.kept_nothing
+            is_fresh = step.outcome.changed or step.action is Action.INITIALISATION
+            count = 0 if is_fresh else count + step.outcome.kept_nothing
         return count
 
 
@@ -261,3 +264,5 @@ class SearchOutcome:
     stopped_by: Stop
     reasoner: str
     usage: ReasonerUsage = field(default_factory=ReasonerUsage)
+    # What a language model would like the log's owner to answer.
+    questions: tuple[str, ...] = ()

@@ -1,13 +1,11 @@
 """The interface behind which the agent's choices are made."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from ruleagent.agent.memory import Halt, Memory, Plan, Proposal, SearchOutcome
+from ruleagent.agent.memory import Halt, Memory, Plan, Proposal, ReasonerUsage
 from ruleagent.agent.planning import plan_by_priority
 from ruleagent.agent.profile import Profile
-from ruleagent.agent.tools.search import ToolSearch
 from ruleagent.core.progress import Reporter
 from ruleagent.core.settings import Settings
 from ruleagent.learning.learner import Learner
@@ -35,10 +33,6 @@ class ReasonerContext:
     reporter: Reporter
 
 
-# Starts a search with the tools, from what the loop found and the columns that a model must not see.
-SearchOpener = Callable[[SearchOutcome, tuple[str, ...]], ToolSearch]
-
-
 class Reasoner(Protocol):
     """Makes the agent's choices. It only proposes, as the gate decides, and it is shown no test rows."""
 
@@ -59,6 +53,6 @@ class Reasoner(Protocol):
         """Confidence reflection: scores for single pairs, if it gives any."""
         return []
 
-    def explore(self, found: SearchOutcome, open_search: SearchOpener, deadline: float) -> SearchOutcome:
-        """Goes on from what the loop found, as with the tools. `deadline` is on the monotonic clock."""
-        return found
+    def usage(self) -> ReasonerUsage:
+        """A language model's calls so far."""
+        return ReasonerUsage()

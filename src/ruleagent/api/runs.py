@@ -12,9 +12,10 @@ from ruleagent.logs.formats.reading import Source
 from ruleagent.logs.side_tables import side_sources
 from ruleagent.rules.schema import Rules
 from ruleagent.runs.run import Run, read_run
+from ruleagent.runs.steps.discovery import discover_rules
 from ruleagent.runs.steps.execute import execute
 from ruleagent.runs.steps.inputs import build_request
-from ruleagent.runs.steps.search import discover_rules, measure_given_rules, take_given_rules
+from ruleagent.runs.steps.search import measure_given_rules, take_given_rules
 
 
 def discover(

@@ -85,7 +85,8 @@ def _outsized(log: AuditedLog, name: str, values: Numbers) -> Iterator[Finding]:
     rows = log.left & (np.abs(values.values) > 0)
     if 2 * rows.sum() < log.left.sum():
         return
-    amounts, codes = np.abs(values.values[rows]), log.events.items.codes[rows]
+    # Clipped, so that no multiple of an amount overflows.
+    amounts, codes = np.abs(values.values[rows]).clip(max=1e300), log.events.items.codes[rows]
     # Spares the sort where no row is large enough.
     if not len(amounts) or amounts.max() < _TIMES_TYPICAL * amounts.min():
         return

@@ -73,7 +73,8 @@ def gate(kind: ChangeKind, tries: int, effect: Effect | None) -> str | None:
         harms = gain < -_MOST_LOSS or (effect.z < mark and gain < -_LEAST_GAIN)
         return f"it has a measurable loss: {gain:+.1%} in log-rank, at z = {effect.z:.2f}" if harms else None
     if effect.z < mark:
-        return f"z = {effect.z:.2f} in log-rank, short of {mark:.2f}"
+        enough = f", which takes a gain of about {gain * mark / effect.z:.1%}" if effect.z >= 0.5 else ""
+        return f"it gained {gain:+.1%} in log-rank at z = {effect.z:.2f}, short of {mark:.2f}{enough}"
     if gain < _LEAST_GAIN:
         return f"it gained {gain:.2%} in log-rank, short of the {_LEAST_GAIN:.1%} that a change must earn"
     return None

@@ -63,6 +63,19 @@ class Margin:
         return "{} (95% interval {} to {})".format(*self.formatted)
 
 
+# A drop clearly harms if its whole interval is below 0, and it costs this share of NDCG@20 or more.
+LEAST_HARM = 0.02
+
+
+@dataclass(frozen=True)
+class DropEffect:
+    """What dropping some rows does to a plain model on validation."""
+
+    # None if they take no whole pair, and so cannot change that model.
+    margin: Margin | None
+    harms: bool
+
+
 def decide_verdict(margins: Mapping[str, Margin], has_rules: bool) -> Verdict:
     """The verdict: helped if the rules clearly beat plain and shuffled, hurt if clearly below plain."""
     if not has_rules:

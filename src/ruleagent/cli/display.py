@@ -107,6 +107,7 @@ def show_run(run: "Run") -> None:
     """Prints a finished run: the audit, its rules and their worth, flagged accounts, metrics and verdict."""
     summary = run.summary
     _show_audit_of_run(summary)
+    _show_for_review(summary)
     shares = {rule["id"]: rule["share_of_rows"] for rule in summary["rules"]}
 
     def add_rules(tree: Tree, rules: Iterable["Rule"]) -> Tree:
@@ -178,6 +179,20 @@ def _show_audit_of_run(summary: Json) -> None:
             f"{audit_headline(summary['data'] | audit)} Drop rules take {audit['dropped_rows']:,}.", "bold"
         )
         print_line()
+
+
+def _show_for_review(summary: Json) -> None:
+    """Prints what a language model has left for the log's owner: its drop rules, and its questions."""
+    if own := [rule for rule in summary["audit"]["drop"] if rule.get("author")]:
+        print_line("Drop rules by the language model. Delete from rules.yaml any that is wrong.", "bold")
+        texts = {
+            rule["id"]: plain(shortened(rule["when"], _MAX_EVIDENCE), "cyan")
+            + plain(f" ({rule['rows']:,} rows)\n{rule['why']}")
+            for rule in own
+        }
+        console().print(_rule_list(texts), end="\n\n")
+    for question in (summary["search"] or {}).get("questions", ()):
+        console().print(plain("The language model asks: ", "bold") + plain(question))
 
 
 def _show_ablation(summary: Json) -> None:

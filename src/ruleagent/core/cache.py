@@ -27,6 +27,19 @@ class ResultCache:
         """Checkpoints the best rules so far, given as YAML. Only a cache on disk does anything."""
 
 
+class ScopedCache(ResultCache):
+    """A part of another cache, for results whose training rows differ from those of its other results."""
+
+    def __init__(self, whole: ResultCache, *scope: object) -> None:
+        self._whole, self._scope = whole, scope
+
+    def get_or_compute(self, compute: Callable[[], NDArray[Any]], *identity: object) -> NDArray[Any]:
+        return self._whole.get_or_compute(compute, *self._scope, *identity)
+
+    def checkpoint_rules(self, text: str) -> None:
+        self._whole.checkpoint_rules(text)
+
+
 def digest(*parts: object) -> str:
     """A stable hexadecimal hash of `parts`. Arrays count by their bytes, and anything else by its `repr`."""
     result = hashlib.blake2b(digest_size=16)

@@ -325,7 +325,7 @@ class Settings(BaseModel):
     )
     base_url: str | None = _llm(None, "URL", "Any OpenAI-compatible endpoint. OpenAI's by default.")
     about: str | None = _llm(None, "TEXT", "What you know about the log, for the model to read.")
-    show_rows: bool = _llm(False, None, "Let the model see example rows, titles and other text.")
+    show_rows: bool = _llm(False, None, "Let the model query rows, with items' IDs, titles and other text.")
     review: Annotated[int, Field(ge=0)] | Literal["all"] | None = _llm(
         None, "N|all", "Pairs that the model scores at each confidence reflection: 30 with --preset, else 0."
     )

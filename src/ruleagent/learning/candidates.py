@@ -1,5 +1,6 @@
 """The candidate features of a log: curves and conditions, in families by the column that they come from."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -26,8 +27,8 @@ from ruleagent.rules.signals.columns import listed_labels
 from ruleagent.rules.signals.table import MOST_CATEGORIES
 from ruleagent.rules.signals.terms import Column, Percentile, Signal, Term, column_of, columns_of
 
-# A column with this few values may be a set of codes.
-_FEW_VALUES = 12
+# A column of whole numbers with this few values may be a set of codes.
+MOST_CODES = 32
 # A weight cannot be learned from fewer pairs, or from a smaller share of them.
 _LEAST_PAIRS, _LEAST_SHARE = 20, 0.002
 COUNT_NAMES = ("user_pairs", "item_pairs", "count")
@@ -165,15 +166,15 @@ def opposite(condition: Condition, matcher: PairMatcher) -> Condition:
     return matcher.complement(condition)
 
 
-def is_learnable_split(count: int, pairs: int) -> bool:
-    """Whether `count` of the pairs, and the rest, are both enough to learn a weight for."""
-    return min(count, pairs - count) >= max(_LEAST_PAIRS, _LEAST_SHARE * pairs)
+def least_pairs_to_learn(pairs: int) -> int:
+    """How many of so many pairs must lie on each side of a condition, to learn a weight for it."""
+    return max(_LEAST_PAIRS, math.ceil(_LEAST_SHARE * pairs))
 
 
 def condition_axes(conditions: Iterable[Condition], matcher: PairMatcher) -> list[Axis]:
     """The axes of those conditions that have enough pairs on each side to learn a weight for."""
-    counts = ((condition, int(matcher.mask(condition).sum())) for condition in conditions)
-    return [Axis(condition) for condition, count in counts if is_learnable_split(count, len(matcher.signals))]
+    pairs, counts = len(matcher.signals), ((own, int(matcher.mask(own).sum())) for own in conditions)
+    return [Axis(own) for own, count in counts if min(count, pairs - count) >= least_pairs_to_learn(pairs)]
 
 
 def category_tests(term: Term, matcher: PairMatcher) -> list[Comparison]:
@@ -185,7 +186,7 @@ def category_tests(term: Term, matcher: PairMatcher) -> list[Comparison]:
 
 
 def _categories(term: Term, matcher: PairMatcher) -> list[Constant]:
-    """The values of a column that may be categories: texts, true, or small whole numbers."""
+    """The values of a column that may be categories: texts, true, or a few whole numbers."""
     if not isinstance(term, Column):
         return []
     values = matcher.signals.event_values(term)
@@ -194,6 +195,6 @@ def _categories(term: Term, matcher: PairMatcher) -> list[Constant]:
     if values.boolean:
         return [True]
     distinct = np.unique(values.values[~values.missing])
-    # Small whole numbers may be codes. Curves and thresholds already cover the two ends.
-    coded = len(distinct) <= _FEW_VALUES and (distinct % 1 == 0).all()
-    return list(map(float, distinct[1:-1])) if coded else []
+    # A curve already covers a column of two values.
+    coded = 2 < len(distinct) <= MOST_CODES and (distinct % 1 == 0).all()
+    return list(map(float, distinct)) if coded else []

@@ -194,7 +194,7 @@ class Learner:
         als = in_force.als or self.trials.plain_als
         start, folds = Parameters(als.confidence, als.regularisation), self._folds(in_force, in_force.rules)
         residuals = selection.ResidualGradients.compute(start, folds, self._workers)
-        return Assessor(residuals, start, self.trials.seed, self._workers)
+        return Assessor(residuals, start, self.scope, self.trials.seed, self._workers)
 
     def _refit(
         self,

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,12 @@ import numpy as np
 from ruleagent.core.arrays import Floats, Mask
 from ruleagent.core.random_streams import stream_key
 from ruleagent.core.resources import Workers
-from ruleagent.learning.candidates import is_learnable_split
+from ruleagent.learning.candidates import SearchSpace, least_pairs_to_learn
 from ruleagent.learning.descent import Schedule, cross_fit
 from ruleagent.learning.factors import Axis, Factor, PairFeatures, Parameters, knots_of, sum_by_knot
 from ruleagent.learning.selection import ResidualGradients, gain_from_lowering, newton_step
 from ruleagent.learning.shadows import ShadowCriterion, draw_shadows, shuffle_units
-from ruleagent.learning.writing import as_rules
+from ruleagent.learning.writing import as_factor, as_rules
 from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents, join
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.judgement import weights_of
@@ -34,6 +35,8 @@ _GAIN_TOLERANCE = 0.05
 _SCHEDULE = Schedule(steps=14, rate=0.2, settings_rate=0)
 # What the opposite of a clause must beat to be advised.
 _TO_ADVISE = ShadowCriterion(shadows=40, margin=1.5)
+# A refusal estimates what would pass from so many shadows.
+_FOR_ADVICE = 40
 _LIKE_SHADOWS = "{} shows no more gradient than shuffled copies of it do, beside the rules in force"
 # A score of a feature, from its positions in each fold.
 _Statistic = Callable[[list[Floats]], Any]
@@ -77,6 +80,8 @@ class ProposedRule:
 
     grids: list[ThresholdGrid]
     by: Term | None
+    # Where a rule in force is learned afresh: the numbers that each half of the folds starts from.
+    earlier_fits: tuple[Rule, ...] = ()
 
     @property
     def condition(self) -> Condition | None:
@@ -143,10 +148,26 @@ class _ClauseTest:
         measures = (self._squared_z_scores, self._gains)
         return any(self._beats_shadows(partial(measure, sign), bar) for measure in measures)
 
-    def threshold_to_raise(self) -> Condition | None:
-        """The clause, at the threshold where its pairs should most surely count more, if they should."""
-        best = int(self._squared_z_scores(-1, self._grid.positions).argmax())
-        return self._grid.options[best] if self.should_be_lowered(_TO_ADVISE, sign=-1) else None
+    def evidence(self) -> tuple[float, float]:
+        """The summed gradient of its pairs and its z, both positive if they should be lowered."""
+        grid = self._grid
+        total = grid.sums(grid.positions, self._gradients).sum(axis=0)
+        return float(total[grid.chosen]), float(self._z_scores(grid.positions)[grid.chosen])
+
+    def shortfall(self, bar: ShadowCriterion) -> str:
+        """Why a clause that `should_be_lowered` has refused fails, with its z and what would pass."""
+        grid, scores = self._grid, self._z_scores(self._grid.positions)
+        if self.should_be_lowered(_TO_ADVISE, sign=-1):
+            return (
+                f"pairs with {grid.options[scores.argmin()]} should count more, not less, at z = "
+                f"{scores.min():.1f}. A rule can only lower pairs, so write the opposite"
+            )
+        shadows = islice(draw_shadows(grid.positions[0], self._folds, self._key, self._units), _FOR_ADVICE)
+        needed = max(self._z_scores(shadow).max() for shadow in shadows) * bar.margin**0.5
+        # It has failed, so more shadows would show that it needs more than it has.
+        needed = max(needed, scores.max() + 0.1)
+        figures = f"its z is {scores.max():.1f}, and it needs {needed:.1f} or more to be trained"
+        return f"{_LIKE_SHADOWS.format(grid.clause)}: {figures}"
 
     def correlates_with(self, values: Floats, bar: ShadowCriterion) -> bool:
         """Whether its pairs differ from the others in these values of the first fold, which sum to 0."""
@@ -164,20 +185,31 @@ class _ClauseTest:
         return gain_from_lowering(sign * self._grid.sums(positions, self._gradients), shares)
 
     def _squared_z_scores(self, sign: int, positions: list[Floats]) -> Floats:
-        """At each threshold, z squared for the covered pairs' summed gradient; 0 if it has the other sign."""
+        """At each threshold, z squared, or 0 if z has the other sign."""
+        return np.asarray(np.maximum(sign * self._z_scores(positions), 0) ** 2)
+
+    def _z_scores(self, positions: list[Floats]) -> Floats:
+        """At each threshold, the covered pairs' summed gradient in standard errors."""
         [inside] = self._grid.sums(positions, [self._squares])
         [share] = self._grid.sums(positions, [self._shares])
         variance = inside * (1 - share) ** 2 + (self._squares.sum() - inside) * share**2
-        total = np.maximum(sign * self._grid.sums(positions, self._gradients).sum(axis=0), 0)
-        return np.asarray(total**2 / np.maximum(variance, 1e-6 * self._squares.sum() + 1e-30))
+        total = self._grid.sums(positions, self._gradients).sum(axis=0)
+        return np.asarray(total / np.sqrt(np.maximum(variance, 1e-6 * self._squares.sum() + 1e-30)))
 
 
 class Assessor:
     """Tests proposed rules against the gradient that the rules in force leave, and fits their numbers."""
 
-    def __init__(self, residuals: ResidualGradients, start: Parameters, seed: int, workers: Workers) -> None:
+    def __init__(
+        self, residuals: ResidualGradients, start: Parameters, scope: SearchSpace, seed: int, workers: Workers
+    ) -> None:
         self.residuals, self._start, self._seed, self._workers = residuals, start, seed, workers
-        self._matcher = residuals.folds[0].features.matcher
+        self._matcher, self._scope = residuals.folds[0].features.matcher, scope
+
+    def evidence(self, clause: Condition, others: Sequence[Condition]) -> tuple[float, float]:
+        """The gradient for lowering a clause's pairs among those of the others, and the z that is tested."""
+        grids = [ThresholdGrid.evaluate([own], self.residuals) for own in (*others, clause)]
+        return _ClauseTest(ProposedRule(grids, None), grids[-1], self.residuals, self._seed).evidence()
 
     def fill_thresholds(self, clauses: Sequence[Condition], by: Term | None) -> ProposedRule:
         """The rule that joins these clauses by "and", with each open threshold set where it gains most."""
@@ -215,14 +247,10 @@ class Assessor:
             return wrong_size
         for grid in (grid for grid in idea.grids if grid.clause not in known):
             test = _ClauseTest(idea, grid, self.residuals, self._seed)
-            if test.should_be_lowered(bar):
-                continue
-            if better := test.threshold_to_raise():
-                return (
-                    f"the gradient says that pairs with {better} should count more, not less. "
-                    "A rule can only lower pairs, so write the opposite"
-                )
-            return _LIKE_SHADOWS.format(grid.clause)
+            if not test.should_be_lowered(bar):
+                others = [other.clause for other in idea.grids if other is not grid]
+                among = f"among the pairs with {join('and', *others)}, " if others else ""
+                return among + test.shortfall(bar) + ". The rule may pass without that clause" * bool(others)
         return wrong_size
 
     def narrowing_objection(
@@ -254,8 +282,9 @@ class Assessor:
         for fold in folds:
             matcher = fold.features.matcher
             fold.features = PairFeatures(matcher, fold.features.base_weights * weights_of(beside, matcher))
-        start = replace(self._start, factors=tuple(Factor.flat(self._axis_of(idea)) for idea in ideas))
-        versions = cross_fit(folds, [start] * 2, _SCHEDULE, self._workers)
+        factors = (tuple(self._first_factor(idea, half) for idea in ideas) for half in range(2))
+        starts = [replace(self._start, factors=own) for own in factors]
+        versions = cross_fit(folds, starts, _SCHEDULE, self._workers)
         by_idea = zip(ideas, *(version.factors for version in versions), strict=True)
         features, curvature = folds[0].features, folds[0].features.curvature(())
         return [
@@ -263,11 +292,16 @@ class Assessor:
             for idea, mean, *halves in by_idea
         ]
 
+    def _first_factor(self, idea: ProposedRule, half: int) -> Factor:
+        """Where a half's fit starts. So few steps from a flat factor would not get back to a steep one."""
+        if not idea.earlier_fits:
+            return Factor.flat(self._axis_of(idea))
+        return replace(as_factor(idea.earlier_fits[half], self._scope, self._matcher), basis=None)
+
     def _axis_of(self, idea: ProposedRule) -> Axis:
         """The feature to fit for a proposed rule: its curve's signal, or else its condition."""
         if idea.by is not None:
-            axis = Axis(idea.by, within=idea.condition)
-            return replace(axis, knots=knots_of(axis.values(self._matcher)))
+            return self._scope.axis(idea.by, self._matcher, idea.condition)
         assert idea.condition is not None
         return Axis(idea.condition)
 
@@ -275,10 +309,11 @@ class Assessor:
         """A message if the condition covers too few pairs, or too many, to learn a weight for."""
         pairs = len(self._matcher.signals)
         covered = int(self._matcher.mask(condition).sum()) if condition else pairs
-        if is_learnable_split(covered, pairs):
+        if min(covered, pairs - covered) >= least_pairs_to_learn(pairs):
             return None
         extent = "few" if 2 * covered < pairs else "many"
-        return f"it covers {covered:,} of {pairs:,} training pairs, which is too {extent}"
+        least = f"each side needs {least_pairs_to_learn(pairs):,}"
+        return f"it covers {covered:,} of {pairs:,} training pairs, which is too {extent}: {least}"
 
     def _curve_objection(
         self, idea: ProposedRule, by: Term, known: Collection[object], bar: ShadowCriterion
@@ -299,15 +334,27 @@ class Assessor:
         def gain_of_clause(others: list[Mask], positions: list[Floats]) -> float:
             return gain([mask & (own == 0) for mask, own in zip(others, positions, strict=True)], everywhere)
 
-        def beats_shadows(part: str, gain_at: _Statistic, positions: list[Floats]) -> bool:
-            units = shuffle_units(positions[0], folds[0].holdout.train)
-            shadows = draw_shadows(positions[0], folds, stream_key(self._seed, "idea", part), units)
-            return bar.is_met(gain_at(positions), map(gain_at, shadows))
+        def objection(part: str, gain_at: _Statistic, positions: list[Floats]) -> str | None:
+            units, key = (
+                shuffle_units(positions[0], folds[0].holdout.train),
+                stream_key(self._seed, "idea", part),
+            )
+            own, gains = gain_at(positions), list[float]()
 
-        if not (by in known or beats_shadows(name, partial(gain, idea.masks(residuals)), everywhere)):
-            return _LIKE_SHADOWS.format(name)
+            def recorded(shadow: list[Floats]) -> float:
+                gains.append(gain_at(shadow))
+                return gains[-1]
+
+            if bar.is_met(own, map(recorded, draw_shadows(positions[0], folds, key, units))):
+                return None
+            ratio = max(own, 0) / max(*gains, 1e-30)
+            figures = f"it has {ratio:.2f} times theirs at most, and needs over {bar.margin}"
+            return f"{_LIKE_SHADOWS.format(part)}: {figures}"
+
+        if by not in known and (why := objection(name, partial(gain, idea.masks(residuals)), everywhere)):
+            return why
         for grid in (grid for grid in idea.grids if grid.clause not in known):
             others = idea.masks(residuals, without=grid)
-            if not beats_shadows(str(grid.clause), partial(gain_of_clause, others), grid.positions):
-                return _LIKE_SHADOWS.format(grid.clause)
+            if why := objection(str(grid.clause), partial(gain_of_clause, others), grid.positions):
+                return why
         return None

@@ -150,7 +150,8 @@ def search_chart(figure: Figure, actions: Sequence[Json]) -> None:
     axes, values = _add_panel(figure, 0.85, 0.5, 1.65), list(scores.values())
     axes.step([*scores, actions[-1]["step"]], [*values, values[-1]], where="post", color=_INK, linewidth=1.3)
     axes.plot(list(scores), values, "o", color=_GREY, markersize=4)
-    for number in (step["step"] for step in actions if any(trial["kept"] for trial in step["trials"])):
+    kept = (step["step"] for step in actions if any(trial["kept"] for trial in step["trials"]))
+    for number in filter(scores.__contains__, kept):
         place = (number, scores[number])
         axes.plot(*place, "o", color=_BLUE)
         axes.annotate(str(number), place, (0, 6), textcoords="offset points", ha="center", color=_BLUE)

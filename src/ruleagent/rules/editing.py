@@ -76,18 +76,13 @@ def update_by_id(rules: Tree, new: Mapping[str, Rule | None]) -> Tree:
     return _substitute_and_prune(rules, substitutes)
 
 
-def replace_rule(rules: Tree, rule_id: str, *replacements: Rule) -> Tree:
-    """The rules, renumbered, with one rule and its children replaced by any number of others."""
-    return renumbered(
-        _substitute_and_prune(rules, lambda rule: replacements if rule.id == rule_id else [rule])
+def add_rule(rules: Tree, new: Rule, parent_id: str | None = None) -> Tree:
+    """The rules with a new one as the last child of a parent, or else at the top level. Ids stay."""
+    if parent_id is None:
+        return (*rules, new)
+    return update_every_rule(
+        rules, lambda rule: {"children": (*rule.children, new)} if rule.id == parent_id else {}
     )
-
-
-def add_rule(rules: Tree, parent: Rule | None, new: Rule) -> Tree:
-    """The rules, renumbered, with a new one as the last child of `parent`, or else at the top level."""
-    if parent is None:
-        return renumbered((*rules, new))
-    return replace_rule(rules, parent.id, parent.model_copy(update={"children": (*parent.children, new)}))
 
 
 def freeze_percentiles(rules: RuleSet) -> RuleSet:

@@ -118,6 +118,8 @@ class DropRule(_StrictModel):
     label: str = ""
     when: Annotated[str, AfterValidator(lambda text: str(parse_row_condition(text)))]
     why: str = ""
+    # Names the language model that wrote it, if one did. Such a rule is for the log's owner to review.
+    author: str = ""
     # Its share is of the rows.
     found: Found | None = None
 

@@ -1,6 +1,7 @@
-"""The six tools, called as the MCP server calls them."""
+"""The tools on weights, called as the MCP server calls them."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -9,38 +10,12 @@ import pytest
 import ruleagent
 from helpers import TARGET, rated_log
 from ruleagent import InputError
-from ruleagent.runs.steps.mcp_session import McpSession, Permissions
-from searches import quick_verdicts
+from ruleagent.agent.tools.arguments import parse_call
+from tool_client import Client, rule_file
 
 SHOP = ruleagent.simulate_shop(seed=100, hidden=True)
 RATIO = "played_seconds / clip_seconds"
 LOW_RATINGS = [{"id": "1", "when": "rating <= 2", "weight": 0.1}]
-
-
-def rule_file(folder, rules):
-    (folder / "rules.yaml").write_text(json.dumps({"format_version": 2, "rules": rules}))
-    return str(folder / "rules.yaml")
-
-
-class Client:
-    """Its tools go on from the given rules, as the built-in search is cut to nothing."""
-
-    def __init__(self, **permissions):
-        self._toolbox = McpSession(Permissions(threads=1, **permissions)).toolbox
-
-    def __getattr__(self, tool):
-        def call(**arguments):
-            with pytest.MonkeyPatch.context() as patch, quick_verdicts():
-                patch.setattr("ruleagent.agent.loop.PATIENCE", 0)
-                return json.loads(json.dumps(self._toolbox.call(tool, arguments), allow_nan=False))
-
-        return call
-
-    def tries(self, *retire, **rule):
-        return self.try_rules(rules=[rule] if rule else [], retire=retire)
-
-    def keeps(self, *retire, **rule):
-        return self.commit(trial=self.tries(*retire, **rule)["trial"])["rules"]
 
 
 @pytest.fixture(scope="module")
@@ -91,6 +66,26 @@ def test_a_profile_of_text_puts_the_telling_word_first_and_one_of_a_condition_gi
     assert "user_id" not in examples[0]
 
 
+def test_one_bad_rule_does_not_sink_a_good_one(shop):
+    result = shop.try_rules(
+        rules=[{"when": "ab_group = 'a'"}, {"when": f"{RATIO} < ?", "label": "Under 10%"}]
+    )
+    assert result["passed"], result["why"]
+    left_out, label = result["notes"]
+    assert left_out.startswith("Left out ab_group = 'a'")
+    assert label.startswith("The label 'Under 10%' was not taken")
+
+
+def test_a_profile_shows_the_z_that_a_trial_tests(shop):
+    shown = bins(shop.profile(expression="device = 'phone'", within=f"{RATIO} < 0.4"))["true"]["z"]
+    assert f"its z is {shown}," in shop.tries(when=f"device = 'phone' and {RATIO} < 0.4")["why"]
+
+
+def test_describe_has_the_scores_to_beat(shop):
+    scores = shop.describe()["validation_ndcg@20"]
+    assert 0 < scores["no_weights"] < scores["rules_in_force"]
+
+
 def test_a_curve_is_learned(shop):
     [rule] = shop.tries(by=RATIO)["rules"]
     low, high = np.interp([0.3, 0.7], *zip(*rule["curve"], strict=True))
@@ -106,18 +101,22 @@ def test_thresholds_are_learned_over_events_and_given_numbers_are_kept(shop):
 @pytest.mark.parametrize(
     ("rule", "why"),
     [
-        ({"when": "screen_width > ?"}, "no more gradient than shuffled copies"),
-        ({"when": f"{RATIO} < ? and device = 'phone'"}, "device = 'phone' shows no more gradient"),
-        ({"when": f"{RATIO} > ?"}, "should count more, not less"),
-        ({"when": "dwell_seconds > 100000"}, "it covers 0 of"),
-        ({"when": f"{RATIO} < 0.45", "weight": 0.999}, "short of"),
+        ({"when": "screen_width > ?"}, r"shuffled copies.*its z is -?[\d.]+, and it needs [\d.]+ or more"),
+        ({"by": "screen_width"}, r"shuffled copies.*has [\d.]+ times theirs at most, and needs over 1.5"),
+        (
+            {"when": f"{RATIO} < ? and device = 'phone'"},
+            "device = 'phone' shows no more.*without that clause",
+        ),
+        ({"when": f"{RATIO} > ?"}, "should count more, not less, at z = -"),
+        ({"when": "dwell_seconds > 100000"}, r"it covers 0 of.*each side needs \d+"),
+        ({"when": f"{RATIO} < 0.45", "weight": 0.999}, r"short of (the )?\d"),
         ({"when": f"{RATIO} < 0.65", "weight": 0}, "the limit is 30%"),
     ],
 )
 def test_a_failed_trial_says_why_and_cannot_be_committed(shop, rule, why):
     result = shop.tries(**rule)
     assert not result["passed"]
-    assert why in result["why"]
+    assert re.search(why, result["why"])
     with pytest.raises(InputError, match="did not pass"):
         shop.commit(trial=result["trial"])
 
@@ -131,16 +130,6 @@ def test_a_meaningless_clause_is_no_free_narrowing(shop, clause):
 
 def test_a_failure_names_the_rule_that_stands_in_the_way(shop):
     assert "Rule 2 lowers these pairs already" in shop.tries(when="source = 'autoplay'")["why"]
-
-
-def test_one_bad_rule_does_not_sink_a_good_one(shop):
-    result = shop.try_rules(
-        rules=[{"when": "ab_group = 'a'"}, {"when": f"{RATIO} < ?", "label": "Under 10%"}]
-    )
-    assert result["passed"]
-    left_out, label = result["notes"]
-    assert left_out.startswith("Left out ab_group = 'a'")
-    assert label.startswith("The label 'Under 10%' was not taken")
 
 
 @pytest.mark.parametrize(
@@ -244,6 +233,40 @@ def test_the_pass_mark_rises_and_opening_the_log_again_does_not_lower_it(opened,
     again = opened(rated_log(130), client=client, split="random", keep="timestamp > 1700000000").first
     assert again["budget"]["trials_so_far"] == 15
     assert any("had seen a verdict" in note for note in again["notes"])
+
+
+def test_a_steep_rule_that_is_learned_afresh_stays_steep(opened):
+    client = opened(rated_log(), [{"id": "1", "when": "rating <= 2", "weight": 0.003}], split="random")
+    assert client.tries(id="1")["rules"][0]["weight"] < 0.03
+
+
+def test_finish_asks_for_no_trial_whose_rule_has_gone(opened, tmp_path):
+    log = rated_log().assign(side=lambda log: log.index % 2)
+    given = [
+        {"id": "1", "when": "rating <= 2", "weight": 0.9},
+        {"id": "2", "when": "side = 1", "weight": 0.9},
+    ]
+    client = opened(log, given, split="random")
+    better = client.tries(id="1", weight=0.1)
+    assert better["passed"]
+    client.keeps("1", when="rating < 3", weight=0.1)
+    with pytest.raises(InputError, match="rule 1 has gone since"):
+        client.commit(trial=better["trial"])
+    assert client.finish(out=str(tmp_path / "run"))["verdict"] == "helped"
+
+
+def test_a_client_may_fill_in_every_field_and_send_lists_as_text():
+    blank = {"by": "", "curve": [], "id": "", "kind": None, "parent": ""}
+    call = parse_call(
+        "try_rules", {"rules": json.dumps([{"when": "a < ?", **blank}]), "retire": "[]", "drop": []}
+    )
+    assert call == parse_call("try_rules", {"rules": [{"when": "a < ?"}]})
+    assert parse_call("try_rules", {"rules": [{"by": "a", "curve": "[[0, 1], [1, 0]]"}]}).rules[0].curve[
+        1
+    ] == (1, 0)
+    assert parse_call("open_log", {"log": "a.csv", "time_col": "", "ignore": '["b"]'}) == parse_call(
+        "open_log", {"log": "a.csv", "ignore": ["b"]}
+    )
 
 
 def test_a_search_can_start_from_the_rules_of_a_run(run_folder, ratings_file):

@@ -105,7 +105,7 @@ def test_a_rule_that_does_not_hold_on_the_whole_log_is_dropped():
         Rule(id="1", when="liked = true", weight=0),
         Rule(id="2", when="rating < 4", weight=0.1),
     )
-    found = confirm_on_whole_log(prepared, replace(take_given_rules(prepared), rules=(harmful, helpful)))
+    found = confirm_on_whole_log(replace(take_given_rules(prepared), rules=(harmful, helpful)))
     assert [(rule.id, rule.when) for rule in found.rules] == [("1", "rating < 4")]
     assert found.whole_log["rules_dropped"] == 1
     assert "not on the whole log: liked = true" in reporter.notes[-1]

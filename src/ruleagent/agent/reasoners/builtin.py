@@ -13,7 +13,7 @@ from ruleagent.backtest.trials import Weighting
 from ruleagent.learning.learner import MAX_LEARNED_RULES, Learner
 from ruleagent.learning.writing import is_fittable, raised_to_power, with_factors
 from ruleagent.rules.conditions import join, parts_of
-from ruleagent.rules.editing import Tree, add_rule, update_by_id
+from ruleagent.rules.editing import Tree, renumbered, update_by_id
 from ruleagent.rules.schema import NOISE_KINDS, Rule, condition_of, count_rules, factors_of, paths
 from ruleagent.rules.signals.catalogue import FIT
 
@@ -35,11 +35,13 @@ class BuiltinReasoner(Reasoner):
     """Proposes the learner's changes to the rules in a fixed order, with no language model."""
 
     name = "builtin"
-    _rounds: Iterator[list[Proposal]] | None = None
+    # The schedule, and the learner that it was made for: there is a new one when the drop rules change.
+    _rounds: tuple[Learner, Iterator[list[Proposal]]] | None = None
 
     def propose(self, profile: Profile, memory: Memory, learner: Learner) -> list[Proposal] | None:
-        self._rounds = self._rounds or _ProposalSchedule(profile, memory, learner, self.recipe_only).rounds()
-        return next(self._rounds, None)
+        if self._rounds is None or self._rounds[0] is not learner:
+            self._rounds = learner, _ProposalSchedule(profile, memory, learner, self.recipe_only).rounds()
+        return next(self._rounds[1], None)
 
 
 class RecipeReasoner(BuiltinReasoner):
@@ -155,7 +157,7 @@ class _ProposalSchedule:
             # An expert would know of every spare rule but that on `fit`.
             if not (self.recipe_only and rule.by == FIT.name):
                 rises = " that rises" * bool(rule.curve and rule.curve[0][1] < rule.curve[-1][1])
-                grown = in_force.with_rules(add_rule(in_force.rules, None, rule))
+                grown = in_force.with_rules(renumbered((*in_force.rules, rule)))
                 yield _proposal(grown, f"add {_rule_name(rule)}{rises}", ChangeKind.ADJUSTMENT)
 
     def _strength_changes(self) -> Iterator[Proposal]:
@@ -183,7 +185,7 @@ class _ProposalSchedule:
         in_force = self._in_force
         for condition, _, z in self.learner.loss_thresholds(self.profile.max_drop)[:_LOSS_RULES_AT_ONCE]:
             if z >= _LEAST_GRADIENT_Z:
-                rules = add_rule(in_force.rules, None, Rule(id="new", when=str(condition), weight=0))
+                rules = renumbered((*in_force.rules, Rule(id="new", when=str(condition), weight=0)))
                 yield Proposal(rules, f"add {condition} at weight 0")
 
     def _with_rule_edited(self, rule: Rule, edit: Callable[..., Rule]) -> Weighting:

@@ -1,12 +1,14 @@
 """The arguments of each tool. A model reads these docstrings and descriptions."""
 
+import json
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from ruleagent.core.errors import InputError, first_problem, suggest
-from ruleagent.core.settings import DateOrder, Decimal, EffortLevel, SplitKind, TimeUnit
+from ruleagent.core.settings import DateOrder, Decimal, EffortLevel, Issue, SplitKind, TimeUnit
 from ruleagent.rules.schema import Kind
 
 _Expression = Annotated[str, Field(max_length=1000)]
@@ -21,11 +23,16 @@ class Call(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _drop_blanks(cls, given: Any) -> Any:
-        """Drops null and empty arguments, as some models fill in every key. An empty `time_col` stays."""
+    def _tidy(cls, given: Any) -> Any:
+        """Drops empty arguments, as some clients fill in every key; and parses lists that come as text."""
         if not isinstance(given, dict):
             return given
-        blanks = {key for key, value in given.items() if value is None or (value == "" and key != "time_col")}
+        given = dict(given)
+        for key, field in cls.model_fields.items():
+            if isinstance(given.get(key), str) and "tuple" in str(field.annotation):
+                with suppress(ValueError, RecursionError):
+                    given[key] = json.loads(given[key])
+        blanks = {key for key, value in given.items() if value in (None, "", [])}
         blanks |= {key for key in _EXPRESSIONS if str(given.get(key)).casefold() in _NO_EXPRESSION}
         return {key: value for key, value in given.items() if key not in blanks}
 
@@ -33,7 +40,7 @@ class Call(BaseModel):
 class OpenLog(Call):
     """Start a search on a log of users and items, in place of any that is open.
 
-    The learner finds what it can, which takes from seconds to minutes. Returns what describe does.
+    The learner finds what it can, which takes from seconds to minutes. Returns what audit and describe do.
     """
 
     log: str = Field(description="Path of a CSV, Parquet, JSON or xlsx file, or a folder or glob of parts.")
@@ -54,6 +61,7 @@ class OpenLog(Call):
     user_col: str | None = Field(None, description="This and the following are found where they can be.")
     item_col: str | None = None
     time_col: str | None = None
+    no_time: bool = Field(False, description="Treat the log as one without times.")
     items_id: str | None = None
     users_id: str | None = None
     title_col: str | None = None
@@ -71,12 +79,29 @@ class OpenLog(Call):
     seed: int | None = None
 
 
+class Audit(Call):
+    """What is wrong with the log: duplicates, returns, odd items, bots. Also the items that weigh most."""
+
+
+class Query(Call):
+    """One DuckDB SELECT on the table log, of the training rows. It gives up to 1,000 rows."""
+
+    sql: str = Field(max_length=10_000)
+
+
+class Pair(Call):
+    """The events of one user with one item, and the reason for their weight."""
+
+    user: int = Field(description="Its user_number.", ge=0, lt=2**31)
+    item: str
+
+
 class Describe(Call):
-    """The columns, signals, rules in force, hints, trials so far and budget."""
+    """The columns, signals, weight rules in force, their score, hints and trials so far."""
 
 
 class Profile(Call):
-    """Training pairs by the value of an expression. Where z is above 3, lowering them would likely help."""
+    """Training pairs by the value of an expression. A high z speaks for lowering them."""
 
     expression: _Expression = Field(description="A column, a signal, arithmetic on them, or a condition.")
     within: _Expression | None = Field(None, description="A condition, to look at some pairs only.")
@@ -85,23 +110,42 @@ class Profile(Call):
 class Change(Call):
     """One rule that `try_rules` is to add or, given its id, to change."""
 
-    when: _Expression | None = Field(None, description="The pairs to lower. A threshold of ? is learned.")
-    by: _Expression | None = Field(None, description="A number to learn a curve on.")
-    weight: _Share | None = Field(None, description="Omit it, and it is learned.")
+    when: _Expression | None = Field(
+        default=None, description="The pairs to lower. A threshold of ? is learned."
+    )
+    by: _Expression | None = Field(default=None, description="A number to learn a curve on.")
+    weight: _Share | None = Field(default=None, description="Omit it, and it is learned.")
     curve: Annotated[tuple[tuple[float, _Share], ...], Field(max_length=20)] | None = Field(
-        None, description="[value, factor] points. Omit it, and it is learned."
+        default=None, description="[value, factor] points. Omit it, and it is learned."
     )
     kind: Kind | None = None
-    label: str | None = Field(None, description="What the rule does, in plain words.")
+    label: str | None = Field(default=None, description="What the rule does, in plain words.")
     why: str | None = None
-    id: str | None = Field(None, description="Only to change a rule in force: its id.")
+    id: str | None = Field(default=None, description="Only to change a rule in force: its id.")
+    parent: str | None = Field(
+        default=None, description="Seldom needed: a rule's id, or a heading, to go under."
+    )
+
+
+class Drop(Call):
+    """One drop rule that `try_rules` is to add."""
+
+    when: Annotated[str, Field(max_length=10_000)] | None = Field(default=None, description="On single rows.")
+    issue: Issue | None = Field(
+        default=None, description="Without when, all that the audit lists of this kind."
+    )
+    label: str | None = None
+    why: str = Field(description="For the log's owner, who reviews the rule.")
 
 
 class TryRules(Call):
-    """Learn the numbers of added or changed rules, and measure them. Every trial raises the pass mark."""
+    """Measure weight rules, whose numbers are learned, or else drop rules. Nothing is kept until commit."""
 
     rules: Annotated[tuple[Change, ...], Field(max_length=8)] = ()
-    retire: tuple[str, ...] = Field((), description="Ids of rules to remove.")
+    drop: Annotated[tuple[Drop, ...], Field(max_length=8)] = Field(
+        default=(), description="Rows that are no choice."
+    )
+    retire: tuple[str, ...] = Field(default=(), description="Ids of rules to remove.")
 
 
 class Wording(Call):
@@ -119,6 +163,12 @@ class Commit(Call):
     labels: tuple[Wording, ...] = ()
 
 
+class AskOwner(Call):
+    """Leave the log's owner a question, such as what a code means. It goes into the report, unanswered."""
+
+    question: str
+
+
 class Finish(Call):
     """End the search. The rules in force are then tested, once."""
 
@@ -127,13 +177,22 @@ class Finish(Call):
 
 TOOL_ARGUMENTS: dict[str, type[Call]] = {
     "open_log": OpenLog,
+    "audit": Audit,
+    "query": Query,
+    "pair": Pair,
     "describe": Describe,
     "profile": Profile,
     "try_rules": TryRules,
     "commit": Commit,
+    "ask_owner": AskOwner,
     "finish": Finish,
 }
-_LIST_ENTRIES: dict[str, type[Call]] = {"rules": Change, "labels": Wording}
+_LIST_ENTRIES: dict[str, type[Call]] = {"rules": Change, "drop": Drop, "labels": Wording}
+
+
+def tool_names(shows_rows: bool) -> list[str]:
+    """The tools to offer. Two are of no use unless the owner lets rows be seen."""
+    return [name for name in TOOL_ARGUMENTS if shows_rows or name not in ("query", "pair")]
 
 
 def parse_call(name: str, arguments: object) -> Call:

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise, zip_longest
@@ -14,16 +15,18 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from ruleagent.agent.profile import Profile
-from ruleagent.agent.tools.view import LEAST_USERS, OPT_IN, LogView, users_of_each_label
+from ruleagent.agent.tools.view import LEAST_USERS, OPT_IN, LogView, as_arrow, as_json, users_of_each_label
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.errors import InputError, one_line
 from ruleagent.core.random_streams import generator, stream_key
-from ruleagent.learning.candidates import SearchSpace, families
+from ruleagent.learning.candidates import MOST_CODES, SearchSpace, families
 from ruleagent.learning.factors import knots_of
+from ruleagent.learning.proposals import Assessor
 from ruleagent.learning.selection import ResidualGradients
-from ruleagent.learning.shadows import ShadowCriterion, shuffle_units
+from ruleagent.learning.shadows import ShadowCriterion
 from ruleagent.logs.values import Numbers, Texts, format_number, round_significant
 from ruleagent.rules.conditions import Comparison, Condition, Operator, join, parts_of, write_value
+from ruleagent.rules.parser import parse_term
 from ruleagent.rules.signals.catalogue import CATALOGUE, needs_model, usage, write_term
 from ruleagent.rules.signals.columns import listed_labels
 from ruleagent.rules.signals.table import MOST_CATEGORIES, SignalTable
@@ -32,7 +35,7 @@ from ruleagent.rules.signals.terms import Column, Percentile, Signal, Term
 _COLUMNS = ("bin", "pairs", "users", "on_target", "weight", "gradient", "z")
 # The edges of a number's bins. They are closest in the tails, where noise tends to lie.
 _QUANTILES = (0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 0.9, 0.95, 0.99)
-# The z above which the tool's description tells a model that lowering a bin would likely help.
+# From this z, a rule for a bin is worth a training.
 _CLEAR_Z = 3
 # A word in fewer texts than this is a name for those few items.
 _LEAST_TEXTS = 5
@@ -48,39 +51,38 @@ _SHOWN_CATEGORIES, _SHOWN_TEXTS, _LONGEST_TEXT = 8, 3, 50
 _Bins = dict[str, Condition]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Profiler:
-    """Puts the training pairs into bins of an expression, and measures the gradient left in each bin."""
+    """Puts the training pairs into bins of an expression, and measures each as `try_rules` would."""
 
     view: LogView
-    residuals: ResidualGradients
+    assessor: Assessor
+    # After `profile`: how many sets of pairs it tested, and a rule for its clearest bin, if one is clear.
+    looks: int = 0
+    idea: Condition | None = None
 
-    def profile(self, expression: str, within: str | None) -> tuple[dict[str, Any], int]:
-        """Returns the `profile` tool's result, and how many sets of pairs were tested to make it."""
+    @property
+    def residuals(self) -> ResidualGradients:
+        return self.assessor.residuals
+
+    def profile(self, expression: str, within: str | None) -> dict[str, Any]:
+        """The `profile` tool's table. A condition also gets example rows, if the owner allows them."""
         if re.search(r"[<>]=?\s*\?", f"{expression} {within}"):
             raise InputError("A threshold of ? belongs in try_rules. Here, give the expression alone.")
-        scope = [self.view.condition(within)] if within else []
-        try:
-            term = self.view.term(expression)
-        except InputError:
-            if not _looks_like_condition(expression):
-                raise
-            return self._profile_condition(self.view.condition(expression), scope), 1
-        bins, looks = self._bins_of(term, scope)
-        bins |= {"null": Comparison(term, "is null")}
-        table = self._bin_table(bins, scope)
-        return table | _suggested_rule(table, bins, scope), looks
+        view, scope = self.view, [self.view.condition(within)] if within else []
+        if _looks_like_condition(expression):
+            condition, self.looks = view.condition(expression), 1
+            table = self._bin_table({"true": condition, "false": view.matcher.complement(condition)}, scope)
+            return table | ({"examples": self._examples(condition, scope)} if view.shows_rows else {})
+        bins, self.looks = self._bins_of(term := view.term(expression), scope)
+        return self._bin_table(bins | {"null": Comparison(term, "is null")}, scope)
 
-    def _profile_condition(self, condition: Condition, scope: list[Condition]) -> dict[str, Any]:
-        """The bins where a condition is true and false, with example rows if the owner allows them."""
-        view, matcher = self.view, self.view.matcher
-        result = self._bin_table({"true": condition, "false": matcher.complement(condition)}, scope)
-        if view.shows_rows:
-            inside = np.flatnonzero(matcher.mask(join("and", condition, *scope)))
-            pairs = generator(0, "examples").permutation(inside)[:_EXAMPLES]
-            cells = {name: _json_cells(matcher.values(Column(name)).take(pairs)) for name in view.columns}
-            result["examples"] = [{name: cells[name][row] for name in cells} for row in range(len(pairs))]
-        return result
+    def _examples(self, condition: Condition, scope: list[Condition]) -> list[dict[str, Any]]:
+        matcher = self.view.matcher
+        inside = np.flatnonzero(matcher.mask(join("and", condition, *scope)))
+        pairs = generator(0, "examples").permutation(inside)[:_EXAMPLES]
+        cells = {name: as_arrow(matcher.values(Column(name)).take(pairs)) for name in self.view.columns}
+        return as_json(pa.table(cells))
 
     def _bins_of(self, term: Term, scope: list[Condition]) -> tuple[_Bins, int]:
         """Bins of a term by range, category or word, and how many were tested in choosing them."""
@@ -129,51 +131,50 @@ class Profiler:
         if len(shown) > _MOST_BINS:
             least = sorted(abs(row[-1]) for row in shown)[-_MOST_BINS // 2]
             shown = [row for n, row in enumerate(shown) if n < _MOST_BINS // 2 or abs(row[-1]) >= least]
+        clearest = max(shown, key=lambda row: row[-1], default=None)
+        if clearest and clearest[-1] >= _CLEAR_Z and clearest[0] in bins:
+            self.idea = join("and", _as_rule(clearest[0], bins), *scope)
         note = {} if shown else {"note": f"No bin has {LEAST_USERS} users or more."}
         return {"columns": list(_COLUMNS), "bins": shown[:_MOST_BINS]} | note
 
     def _bin_statistics(self, condition: Condition, scope: list[Condition]) -> list[float] | None:
         """A bin's pairs, users, on-target share, weight, gradient and z. None if it has too few users."""
-        matcher, residuals, whole = self.view.matcher, self.residuals, join("and", condition, *scope)
-        data, inside = matcher.signals.pairs.interactions, matcher.mask(whole)
+        matcher = self.view.matcher
+        data, inside = matcher.signals.pairs.interactions, matcher.mask(join("and", condition, *scope))
         if (users := int(np.count_nonzero(np.bincount(data.users[inside])))) < LEAST_USERS:
             return None
-        target, weights = self.view.profile.target, residuals.folds[0].features.base_weights
-        masks = (fold.features.matcher.mask(whole) for fold in residuals.folds)
-        # The z is clustered by user or by item, where the pairs have their value from one of those.
-        owners = shuffle_units(matcher.mask(condition), data)
-        by_owner = np.bincount(owners, residuals.sum_by_pair(map(np.multiply, residuals.gradients, masks)))
-        gradient = float(by_owner.sum())
+        target, weights = self.view.profile.target, self.residuals.folds[0].features.base_weights
+        gradient, z = self.assessor.evidence(condition, scope)
         return [
             int(inside.sum()),
             users,
             round(float(matcher.mask(target)[inside].mean()), 2) if target else 1,
             round_significant(float(weights[inside].mean() / weights.mean()), 2),
             round(100 * gradient / self._total_gradient, 1),
-            round(gradient / max(float(np.linalg.norm(by_owner)), 1e-30), 1),
+            round(z, 1),
         ]
 
 
-def _suggested_rule(table: dict[str, Any], bins: _Bins, scope: list[Condition]) -> dict[str, str]:
-    """Suggests a rule for the bin with the highest z, as a small model cannot read one off a table."""
-    scores: dict[str, float] = {row[0]: row[-1] for row in table["bins"]}
-    names, name = list(scores), max(scores, key=scores.__getitem__, default="")
-    if name not in bins or scores[name] < _CLEAR_Z:
-        return {"next": "No bin has a clear gradient. Look elsewhere."}
+def _as_rule(name: str, bins: _Bins) -> Condition:
+    """The condition of a rule for this bin. A range becomes an open threshold, on its side of the middle."""
     clause, *_ = parts_of(bins[name], "and")
-    if isinstance(clause, Comparison) and clause.side:
-        clause = Comparison(clause.term, "<" if 2 * names.index(name) < len(names) else ">")
-    return {"next": f"Worth a call of try_rules: when {join('and', clause, *scope)}"}
+    if "true" not in bins and isinstance(clause, Comparison) and clause.side:
+        return Comparison(clause.term, "<" if 2 * list(bins).index(name) < len(bins) else ">")
+    return bins[name]
 
 
 def _looks_like_condition(expression: str) -> bool:
+    with suppress(InputError):
+        parse_term(expression)
+        return False
     words = {"in", "is", "contains"} & set(expression.casefold().split())
     return bool(words or {"<", ">", "="} & set(expression))
 
 
 def _numeric_bins(term: Term, values: Floats, boolean: bool) -> _Bins:
     """A bin for each value of a term that has few, or else for each range between its quantiles."""
-    if len(distinct := np.unique(values)) <= len(_QUANTILES):
+    distinct = np.unique(values)
+    if len(distinct) <= (len(_QUANTILES) if (distinct % 1).any() else MOST_CODES):
         return _bins(term, "=", (True, False) if boolean else distinct.tolist())
     edges = list(map(float, knots_of(values, _QUANTILES) or [np.median(values)]))
     bins = _bins(term, "<=", edges[:1])
@@ -198,14 +199,6 @@ def _word_text_matrix(texts: pa.Array) -> tuple[pa.Array, sparse.csr_array]:
     cells = (np.asarray(words.indices), np.asarray(pc.list_parent_indices(lists).filter(long_enough)))
     counts = sparse.csr_array((np.ones(len(words)), cells), (len(words.dictionary), len(texts)))
     return words.dictionary, counts.sign()
-
-
-def _json_cells(values: Numbers | Texts) -> list[Any]:
-    """A column's values for JSON: texts are shortened, and a number that is not finite becomes None."""
-    if isinstance(values, Texts):
-        return [text and one_line(text, _LONGEST_CELL) for text in values.decode().to_pylist()]
-    cast = bool if values.boolean else float
-    return [cast(number) if np.isfinite(number) else None for number in values.values.tolist()]
 
 
 def column_line(column: Column, view: LogView) -> str:
@@ -264,7 +257,8 @@ def hint_lines(view: LogView, residuals: ResidualGradients, seed: int) -> list[s
     lines = [
         f"The learner reads no words. Profile {write_term(Column(name))} to see them."
         for name in signals.unused_columns(ignored)
-        if isinstance(values := columns.get(name), Texts) and len(values.labels) > 1
+        if isinstance(values := columns.get(name), Texts)
+        and pc.match_substring_regex(values.labels, r"\pL{3}").true_count > max(len(values.labels) / 2, 1)
     ]
     if not view.shows_rows and signals.pairs.events.title_columns:
         lines.append(f"The items have titles. They are withheld, unless the owner passes {OPT_IN}.")

@@ -1,6 +1,7 @@
 """From a model's `try_rules` call to a whole tree of rules, with every number filled in.
 
-A call is first read and checked, so one that cannot be understood costs no trial. Rules keep their ids.
+The paper's rule reflection edits rules this way too. A call is first read and checked, so one that cannot be
+understood costs no trial. Rules keep their ids.
 """
 
 import re
@@ -9,15 +10,18 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from ruleagent.agent.memory import Proposal
 from ruleagent.agent.tools.arguments import Change, TryRules
 from ruleagent.agent.tools.view import LogView
+from ruleagent.backtest.gate import ChangeKind, kind_of
+from ruleagent.backtest.trials import Weighting
 from ruleagent.core.errors import InputError, one_line
 from ruleagent.learning.proposals import Assessor, ProposedRule
 from ruleagent.learning.shadows import ShadowCriterion
-from ruleagent.learning.writing import kind_for, rounded
+from ruleagent.learning.writing import is_fittable, kind_for, rounded
 from ruleagent.rules.conditions import Condition, comparisons, join, parts_of, terms_in
 from ruleagent.rules.curves import Curve, check_curve
-from ruleagent.rules.editing import Tree, update_by_id, without_factors
+from ruleagent.rules.editing import Tree, add_rule, update_by_id, without_factors
 from ruleagent.rules.judgement import weights_of
 from ruleagent.rules.labels import label_of
 from ruleagent.rules.schema import (
@@ -26,7 +30,6 @@ from ruleagent.rules.schema import (
     Kind,
     Rule,
     condition_of,
-    count_rules,
     factors_of,
     own_conditions,
     paths,
@@ -38,6 +41,7 @@ from ruleagent.rules.vocabulary import Vocabulary
 
 # A lower weight counts as 0, or a tiny one would get round the limit on removal.
 _AS_GOOD_AS_REMOVED = 0.02
+_LONGEST_LABEL = 120
 _NUMBER = re.compile(r"(?<![\w.])\d+(?:,\d{3})*(?:\.\d+)?")
 
 
@@ -51,6 +55,8 @@ class RuleChange:
     path: tuple[Rule, ...]
     when: Condition | None
     by: Term | None
+    # The rules in force that it is, or will be, beneath.
+    ancestors: tuple[Rule, ...]
 
     @property
     def former(self) -> Rule | None:
@@ -60,7 +66,7 @@ class RuleChange:
     @property
     def in_a_tree(self) -> bool:
         """Whether the rule has a parent or children. There the lowest weight decides, so none is learned."""
-        return len(self.path) > 1 or bool(self.former and self.former.children)
+        return bool(self.ancestors or self.asked.parent or (self.former and self.former.children))
 
     @property
     def only_renames(self) -> bool:
@@ -104,7 +110,7 @@ class RuleChange:
 def read_changes(call: TryRules, in_force: Tree, view: LogView, new_ids: Iterator[str]) -> list[RuleChange]:
     """Parses and checks the rules of a call. Raises `InputError` for a bad id, condition or form."""
     if not (call.rules or call.retire):
-        raise InputError("Give rules to add or change, or the ids of some to retire.")
+        raise InputError("Give rules to add or change, drop rules, or the ids of some to retire.")
     ids = [*filter(None, (asked.id for asked in call.rules)), *call.retire]
     for named in ids:
         *above, _ = path_of(named, in_force)
@@ -140,9 +146,13 @@ def _read_change(asked: Change, in_force: Tree, view: LogView, new_ids: Iterator
         when = when or condition_of(path[-1])
         by = by or (term_of(path[-1]) if asked.weight is None else None)
     _check_form(asked, when, by)
-    change = RuleChange(asked.id or next(new_ids), asked, path, when, by)
+    by_name = {name: own for own in paths(in_force) for name in (own[-1].label, own[-1].id)}
+    ancestors = path[:-1] if path else by_name.get(asked.parent, ()) if asked.parent else ()
+    if not view.shows(*ancestors):
+        raise InputError(f"Rule {asked.parent} reads a withheld column, so no rule can go under it.")
+    change = RuleChange(asked.id or next(new_ids), asked, path, when, by, ancestors)
     if change.in_a_tree and not change.only_renames and change.numbers(inherit=True) == (None, None):
-        raise InputError(f"Rule {asked.id} is part of a tree, so give its weight or its curve.")
+        raise InputError(f"Rule {change.id} is part of a tree, so give its weight or its curve.")
     return change
 
 
@@ -163,16 +173,27 @@ def _check_form(asked: Change, when: Condition | None, by: Term | None) -> None:
         raise InputError(f"Bad curve: {error}.") from None
 
 
+def _with_rule_added(rules: Tree, new: Rule, change: RuleChange) -> Tree:
+    """Adds a new rule at the top level, or under its parent. A heading is made when it is first named."""
+    if change.ancestors or not (heading := one_line(change.asked.parent or "", 60)):
+        return add_rule(rules, new, change.ancestors[-1].id if change.ancestors else None)
+    if group := next((rule for rule in rules if rule.label == heading), None):
+        return add_rule(rules, new, group.id)
+    return add_rule(rules, Rule(id=f"{new.id}-group", kind=new.kind, label=heading, children=(new,)))
+
+
 def relabelled(
     path: tuple[Rule, ...], label: str | None, why: str | None, vocabulary: Vocabulary
 ) -> tuple[Rule, str | None]:
     """The path's last rule with a model's label and why, and a remark if the label states a false number."""
-    rule, label, remark = path[-1], one_line(label or "", 120), None
+    rule, label, remark = path[-1], one_line(label or "", 1000), None
     texts = [f"{above.when} {above.by} {above.curve} {above.half_life}" for above in path]
     stated = _numbers_in(" ".join([label_of(path, vocabulary), *texts]))
     true = {*stated, *factors_of(rule), *(1 - factor for factor in factors_of(rule))}
     if "?" in label or not _numbers_in(label) <= {round(n * scale, 6) for n in true for scale in (1, 100)}:
         label, remark = "", f"The label {label!r} was not taken, as its numbers are not the rule's."
+    elif len(label) > _LONGEST_LABEL:
+        label, remark = "", f"A label was not taken, as it has over {_LONGEST_LABEL} characters."
     words = {"label": label, "why": one_line(why or "", 300)}
     return rule.model_copy(update={key: text for key, text in words.items() if text}), remark
 
@@ -192,7 +213,7 @@ class Draft:
     # Each change that was left out, and why.
     refusals: tuple[tuple[str, str], ...] = ()
     remarks: tuple[str, ...] = ()
-    # Whether it only narrows rules, or leaves fewer.
+    # Whether it only narrows rules, or leaves fewer that read nothing new.
     simplifies: bool = False
     # By id, each rule whose numbers were learned, as each half of the folds has it.
     halves: Mapping[str, Sequence[Rule]] = field(default_factory=dict)
@@ -200,15 +221,28 @@ class Draft:
     def __str__(self) -> str:
         return "; ".join(self.changes or (change for change, _ in self.refusals))
 
+    def proposals(self, in_force: Weighting, by: str, tries: int | None = None) -> list[Proposal]:
+        """For the agent: a refused proposal for each change that was left out, and last the draft itself."""
+        refused = [Proposal(in_force.rules, f"add {name}", flaw=why, by=by) for name, why in self.refusals]
+        kind = ChangeKind.SIMPLIFICATION if self.simplifies else ChangeKind.NEW_RULE
+        weighting = in_force.with_rules(self.tree, self.halves)
+        return refused + [Proposal(self.tree, str(self), kind, weighting, by=by, tries=tries)] * bool(
+            self.changes
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Drafter:
     """Turns a model's rule changes into a draft: it learns missing numbers, and refuses what fails `bar`."""
 
     view: LogView
-    in_force: Tree
+    weighting: Weighting
     assessor_beside: Callable[[Tree], Assessor]
     bar: ShadowCriterion
+
+    @property
+    def in_force(self) -> Tree:
+        return self.weighting.rules
 
     def draft(self, changes: Sequence[RuleChange], retire: Sequence[str]) -> Draft:
         """Applies the changes and retirements to the rules in force. A change that fails is left out."""
@@ -237,12 +271,13 @@ class Drafter:
         rest = without_factors(update_by_id(self.in_force, dict.fromkeys(retire)), changed)
         assessor = self.assessor_beside(rest)
         for change in changes:
-            above = _clauses_of(*change.path[:-1])
+            above = _clauses_of(*change.ancestors)
             own = parts_of(change.when, "and") if change.when else ()
             idea = assessor.fill_thresholds([*above, *own], change.by)
             clauses = [grid.clause for grid in idea.grids[len(above) :]]
             filled = replace(change, when=join("and", *clauses) if clauses else None)
-            known = {part for rule in change.path for part in (*_clauses_of(rule), term_of(rule)) if part}
+            settled = (*change.ancestors, *change.path)
+            known = {part for rule in settled for part in (*_clauses_of(rule), term_of(rule)) if part}
             narrows = self._narrows(filled.as_rule(inherit=True), change.former)
             if narrows and (why := self._objection_to_narrowing(change, idea, assessor)):
                 refused[change] = why
@@ -251,7 +286,7 @@ class Drafter:
             elif rule := filled.as_rule(inherit=narrows or change.in_a_tree):
                 made[change] = rule
             else:
-                unnumbered[change] = idea
+                unnumbered[change] = replace(idea, earlier_fits=self._earlier_fits(filled))
         fitted = assessor.fit_weights(list(unnumbered.values()), beside=tuple(made.values()))
         for (change, idea), fits in zip(unnumbered.items(), fitted, strict=True):
             if fits and min(factors_of(mean := rounded(fits[0]))) < 1:
@@ -261,6 +296,15 @@ class Drafter:
                 advice = self.view.advice_on_overlap(condition, rest)
                 refused[change] = f"no weight below 1 helps{f' for {condition}' if condition else ''}{advice}"
         return made, halves, refused
+
+    def _earlier_fits(self, change: RuleChange) -> tuple[Rule, ...]:
+        """A rule that is to be learned afresh, as each half of the folds has it now. Empty for any other."""
+        former = change.former
+        if not (former and is_fittable(former)) or change.by != term_of(former):
+            return ()
+        halves = self.weighting.halves or (self.weighting,) * 2
+        fits = tuple(half.rules[self.in_force.index(former)] for half in halves)
+        return fits if change.when == condition_of(former) else ()
 
     def _objection_to_narrowing(
         self, change: RuleChange, idea: ProposedRule, assessor: Assessor
@@ -290,19 +334,21 @@ class Drafter:
         changes = [f"retire {name(path_of(rule_id, self.in_force)[-1])}" for rule_id in retire]
         for change, bare in made.items():
             kind, asked = self._kind_to_give(bare, change), change.asked
-            path = (*change.path[:-1], bare.model_copy(update={"kind": kind}))
+            path = (*change.ancestors, bare.model_copy(update={"kind": kind}))
             rules[change.id], remark = relabelled(path, asked.label, asked.why, self.view.vocabulary)
             remarks += filter(None, [remark])
             if asked.kind not in (None, kind):
                 remarks += [f"Rule {change.id} stays {kind}: nothing shows that its rows are noise."]
             verb = f"change {name(change.former)} to" if change.former else "add"
             changes.append(f"{'rename' if change.only_renames else verb} {name(bare)}")
-        added = (rules[change.id] for change in made if change.former is None)
-        tree = (*update_by_id(self.in_force, rules | dict.fromkeys(retire)), *added)
+        tree = self.in_force
+        for change in (change for change in made if change.former is None):
+            tree = _with_rule_added(tree, rules[change.id], change)
+        tree = update_by_id(tree, rules | dict.fromkeys(retire))
         narrows = all(
             change.only_renames or self._narrows(rule, change.former) for change, rule in made.items()
         )
-        fewer = count_rules(tree) < count_rules(self.in_force)
+        fewer = kind_of(tree, self.in_force) is ChangeKind.SIMPLIFICATION
         return Draft(tree, tuple(rules), tuple(changes), (), tuple(remarks), narrows or fewer)
 
     def _kind_to_give(self, rule: Rule, change: RuleChange) -> Kind:
@@ -310,6 +356,9 @@ class Drafter:
         former, asked = change.former, change.asked.kind
         if former and (change.only_renames or self._narrows(rule, former)):
             found = former.kind
+        elif self.view.profile.removal_only:
+            # The paper calls whatever its rules remove noise.
+            found = "noisy"
         else:
             found = kind_for(rule, self.view.matcher, self.view.profile.off_target)
         return asked if asked and (found in NOISE_KINDS or asked not in NOISE_KINDS) else found

@@ -7,17 +7,18 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ruleagent.agent.profile import Profile
 from ruleagent.core.arrays import Ints
-from ruleagent.core.errors import InputError, Private, suggest
+from ruleagent.core.errors import InputError, Private, one_line, suggest
 from ruleagent.core.progress import Reporter
 from ruleagent.core.settings import Settings
 from ruleagent.logs.arithmetic import parse_formula
 from ruleagent.logs.events import Pairs
 from ruleagent.logs.formats.column_names import match_case, names_a_role
 from ruleagent.logs.values import Texts, Values
-from ruleagent.rules.conditions import Comparison, Condition, comparisons, write_value
+from ruleagent.rules.conditions import Comparison, Condition, comparisons, conditions_within, write_value
 from ruleagent.rules.editing import Tree
 from ruleagent.rules.judgement import judge, weights_of
 from ruleagent.rules.labels import labelled
@@ -46,6 +47,7 @@ LEAST_USERS = 5
 _CODE_SIZE, _SHORT_CODE_SIZE = 1e8, 1e4
 # A rule is said to lower some pairs already if their mean factor is at most this share of the others'.
 _ALREADY_LOWERED = 0.7
+_LONGEST_CELL = 80
 
 
 def withhold_private_columns(pairs: Pairs, settings: Settings, reporter: Reporter) -> tuple[str, ...]:
@@ -189,14 +191,16 @@ class LogView:
 
     def condition(self, text: str, may_be_open: bool = False) -> Condition:
         """Parses a model's condition, and checks that it uses only what is allowed. A `?` is left open."""
-        condition = parse_condition(_require_printable(text), may_be_open=may_be_open)
+        condition = parse_condition(require_printable(text), may_be_open=may_be_open)
         for comparison in comparisons(condition):
             self._require_usable(comparison)
         return condition
 
     def term(self, text: str, numeric: bool = False) -> Term:
         """Parses a model's column, signal or arithmetic, and checks that it uses only what is allowed."""
-        term = parse_term(_require_printable(text))
+        term = parse_term(require_printable(text))
+        for inner in comparisons(*conditions_within(term)):
+            self._require_usable(inner)
         self._require_usable(Comparison(term, ">=", 0.0) if numeric else Comparison(term, "is null"))
         return term
 
@@ -252,7 +256,7 @@ class LogView:
             raise InputError(f"A rule cannot use {write_term(term)} here: {objection}.")
         if needs_accounts(term):
             raise InputError(
-                f"{write_term(term)} is policy, which no trial judges. The owner can drop flagged accounts."
+                f"{write_term(term)} is policy, which no trial judges. A drop rule can name its issue."
             )
         test = Comparison(term, ">=", 0.0) if comparison.is_open else comparison
         require_types([test], self.matcher.signals.pairs.events)
@@ -276,7 +280,26 @@ class LogView:
         return f"There is no column or signal {name[:80]!r}. {suggest(name[:80], known)}"
 
 
-def _require_printable(text: str) -> str:
+def require_printable(text: str) -> str:
     if not "".join(text.split()).isprintable():
         raise InputError("The expression holds characters that cannot be printed.")
     return text
+
+
+def as_arrow(values: Values) -> pa.Array:
+    """A column with its natural type: text, booleans, whole numbers or fractions."""
+    if isinstance(values, Texts):
+        return values.decode()
+    numbers, known = pa.array(values.values, from_pandas=True), values.values[~values.missing]
+    is_whole = bool((np.abs(known) < 2**53).all() and not (known % 1).any())
+    return numbers.cast(pa.bool_() if values.boolean else pa.int64() if is_whole else pa.float64())
+
+
+def as_json(table: pa.Table) -> list[dict[str, Any]]:
+    """The rows for a model, with texts shortened, and with times and infinities as text."""
+
+    def shown(cell: object) -> object:
+        is_plain = cell is None or (isinstance(cell, int | float) and np.isfinite(cell))
+        return cell if is_plain else one_line(str(cell), _LONGEST_CELL)
+
+    return [{name: shown(cell) for name, cell in row.items()} for row in table.to_pylist()]

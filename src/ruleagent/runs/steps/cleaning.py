@@ -88,6 +88,8 @@ class Cleaner:
     issues: frozenset[Issue]
     # Off where a comparison with other work must score every account.
     skips_flagged: bool = True
+    # A language model's, which run last.
+    proposed: tuple[DropRule, ...] = ()
     _before_test: dict[str, Audit] = field(default_factory=dict)
 
     @classmethod
@@ -107,10 +109,10 @@ class Cleaner:
         return cls(inputs, settings, audit, given, frozenset(issues))
 
     def _rules_from(self, audit: Audit) -> tuple[DropRule, ...]:
-        """The given drop rules, and then those of this audit that they lack."""
+        """The given drop rules, then those of this audit that they lack, and then a model's."""
         known = {rule.when for rule in self.given}
         new = (rule for rule in audit.drop_rules(self.issues) if rule.when not in known)
-        return with_free_ids((*self.given, *new), taken=())
+        return with_free_ids((*self.given, *new, *self.proposed), taken=())
 
     @cached_property
     def dropped_by(self) -> Ints:
@@ -143,8 +145,10 @@ class Cleaner:
                 self._before_test[key] = replace(own, suspicion=suspicion)
                 release_free_memory()
             audit = self._before_test[key]
-        flagged = (own.accounts.flagged_ids if self.skips_flagged else None for own in (audit, self.audit))
-        return Cleaning(self._rules_from(audit), audit.suspicion, *flagged), self.all_pairs
+        before, in_test = (
+            own.accounts.flagged_ids if self.skips_flagged else None for own in (audit, self.audit)
+        )
+        return Cleaning(self._rules_from(audit), audit.suspicion, before, in_test, audit), self.all_pairs
 
     def describe_accounts(self, weights: Floats) -> dict[str, Any]:
         """The `accounts` entry of the summary: counts, and whether no flagged account has any weight left."""

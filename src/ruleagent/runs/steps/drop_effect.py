@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from ruleagent.backtest.folds import Fold
-from ruleagent.backtest.verdict import Margin
+from ruleagent.backtest.verdict import LEAST_HARM, DropEffect, Margin
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.random_streams import stream_key
 from ruleagent.core.resources import Workers
-from ruleagent.core.settings import Issue
 from ruleagent.logs.events import Events, Pairs, positions
 from ruleagent.logs.splits import Holdout, clusters_of
 from ruleagent.models.als import als_space
@@ -22,20 +21,18 @@ from ruleagent.runs.steps.splitting import Split
 
 # Bounds the cost of ranking in each validation fold.
 _MOST_SCORED_USERS = 4000
-# A drop clearly harms if its whole interval is below 0, and it costs this share of NDCG@20 or more.
-_LEAST_HARM = 0.02
 
 
-def harmful_drops(split: Split, issues: Collection[Issue], workers: Workers) -> dict[Issue, Margin]:
-    """Those of these kinds of drop that clearly harm a plain ALS on validation, with their margins."""
+def effect_on_validation(split: Split, places: Collection[int], workers: Workers) -> DropEffect:
+    """What the drop rules at these places among the split's do to a plain ALS on validation."""
     seed, space, workers = split.settings.seed, als_space(split.train.interactions), workers.for_kernels()
     key = stream_key(seed, "drops")
     folds = [
         replace(fold, holdout=fold.holdout.sample_users(_MOST_SCORED_USERS, key)) for fold in split.tuning
     ]
-    holdouts = [fold.holdout for fold in folds]
-    if not all(holdout.scored_users for holdout in holdouts):
-        return {}
+    holdouts, restored = [fold.holdout for fold in folds], _with_dropped_rows(split, folds, places)
+    if not (restored and all(holdout.scored_users for holdout in holdouts)):
+        return DropEffect(None, harms=False)
 
     def ndcg(own: Sequence[Holdout], tuned: bool) -> Floats:
         effort = effort_for("light", len(split.train))
@@ -44,23 +41,17 @@ def harmful_drops(split: Split, issues: Collection[Issue], workers: Workers) -> 
         )
         return workers.run(_plain_ndcg, best, key, workers, own)
 
-    def harm(restored: Sequence[Holdout], tuned: bool) -> Margin | None:
-        margin = Margin.between(ndcg(holdouts, tuned), ndcg(restored, tuned), *clusters_of(holdouts))
-        return margin if margin.high < 0 and margin.difference < -_LEAST_HARM * margin.base else None
-
     # Too strong a penalty favours any further rows, so harm must also show when each side is tuned.
-    return {
-        issue: margin
-        for issue in sorted(issues)
-        if (restored := _with_dropped_rows(split, folds, [issue]))
-        and harm(restored, tuned=False)
-        and (margin := harm(restored, tuned=True))
-    }
+    for tuned in (False, True):
+        margin = Margin.between(ndcg(holdouts, tuned), ndcg(restored, tuned), *clusters_of(holdouts))
+        if not (harms := margin.high < 0 and margin.difference < -LEAST_HARM * margin.base):
+            break
+    return DropEffect(margin, harms)
 
 
 def effect_on_test(split: Split, plain: Floats, settings: Any, workers: Workers) -> Margin | None:
     """The plain arm's margin over the same model on all rows. None where the drops remove no whole pair."""
-    if not (restored := _with_dropped_rows(split, split.test, {rule.issue for rule in split.cleaning.rules})):
+    if not (restored := _with_dropped_rows(split, split.test, range(len(split.cleaning.rules)))):
         return None
     key = stream_key(split.settings.seed, "verdict", 0)
     ndcg = workers.run(_plain_ndcg, settings, key, workers, restored)
@@ -79,14 +70,13 @@ def _plain_ndcg(settings: Any, key: int, workers: Workers, holdouts: Sequence[Ho
     )[None]
 
 
-def _with_dropped_rows(split: Split, folds: Sequence[Fold], issues: Collection[str]) -> list[Holdout] | None:
-    """The folds' holdouts, trained on the rows of these issues too. None if that adds no pair."""
-    places = [place for place, rule in enumerate(split.cleaning.rules) if rule.issue in issues]
+def _with_dropped_rows(split: Split, folds: Sequence[Fold], places: Collection[int]) -> list[Holdout] | None:
+    """The folds' holdouts, trained on the rows of these drop rules too. None if that adds no pair."""
     holdouts = []
     for fold in folds:
         holdout, kept = fold.holdout, fold.pairs
         dropped, dropped_by = split.dropped.get(kept, (None, np.zeros(0)))
-        if dropped is not None and (chosen := np.isin(dropped_by, places)).any():
+        if dropped is not None and (chosen := np.isin(dropped_by, list(places))).any():
             restored = Pairs(kept.events.only_ids().concat(dropped.where(chosen), "the log"))
             holdout = _renumbered(holdout, restored, dropped)
         holdouts.append(holdout)

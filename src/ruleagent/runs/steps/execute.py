@@ -43,7 +43,7 @@ def execute(
     def run_steps(inputs: Inputs, cache: ResultCache) -> Run:
         prepared = prepare(request, inputs, cache, reporter)
         require_usable_baseline(prepared)
-        return finish(prepared, search(prepared))
+        return finish(search(prepared))
 
     if out is None:
         if resume:

@@ -33,8 +33,9 @@ from ruleagent.runs.steps.search import SearchResult, build_rule_set
 from ruleagent.runs.steps.summary import summarise
 
 
-def finish(prepared: PreparedRun, found: SearchResult) -> Run:
+def finish(found: SearchResult) -> Run:
     """Turns a search's result into a `Run`: takes the verdict, refits the model, and scores every row."""
+    prepared = found.plain.prepared
     split, settings, log, reporter = prepared.split, prepared.settings, prepared.inputs.log, prepared.reporter
     rules, plain, train = found.rules, found.plain, found.matcher
     discovery, weighting = found.discovery, found.weighting

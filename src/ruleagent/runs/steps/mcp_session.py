@@ -4,28 +4,37 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ruleagent.agent.memory import SearchOutcome
 from ruleagent.agent.reasoners.builtin import BuiltinReasoner
 from ruleagent.agent.tools.arguments import Finish, OpenLog
-from ruleagent.agent.tools.search import Result, SearchTally, ToolSearch
+from ruleagent.agent.tools.search import SearchTally, ToolSearch
+from ruleagent.agent.tools.session import Result
 from ruleagent.agent.tools.toolbox import Toolbox
 from ruleagent.agent.tools.view import value_visibility_test, withhold_private_columns
 from ruleagent.core.cache import ResultCache
 from ruleagent.core.errors import InputError, unredacted
 from ruleagent.core.progress import Listener, Reporter
+from ruleagent.core.settings import NO_COLUMN
 from ruleagent.logs.formats.reading import source_files
 from ruleagent.logs.side_tables import side_sources
+from ruleagent.rules.editing import Tree
 from ruleagent.rules.schema import NO_FACTOR, paths
 from ruleagent.runs.folder import check_destination
 from ruleagent.runs.steps.baseline import require_usable_baseline
+from ruleagent.runs.steps.discovery import Discovery
 from ruleagent.runs.steps.finish import finish
 from ruleagent.runs.steps.inputs import Request, build_request
 from ruleagent.runs.steps.prepare import prepare
-from ruleagent.runs.steps.search import SearchContext, confirm_on_whole_log
+from ruleagent.runs.steps.search import confirm_on_whole_log
 
 _REASONER = "mcp"
-_NOT_SETTINGS = {"log", "out", "items", "users", "rules", "baseline", "valid", "test"}
-_SPLIT_ARGUMENTS = {"seed", "split", "horizon", "keep", "valid", "test", "user_col", "item_col", "time_col"}
+_NOT_SETTINGS = {"log", "out", "items", "users", "rules", "baseline", "valid", "test", "no_time"}
+_ROLE_ARGUMENTS = {"user_col", "item_col", "time_col", "no_time"}
+_SPLIT_ARGUMENTS = {"seed", "split", "horizon", "keep", "valid", "test", *_ROLE_ARGUMENTS}
+_ARMS = (
+    "All are without the dropped rows. plain has no weights; cleaned has the rules of rules.yaml; served is "
+    "cleaned, blended with a list, as the run recommends. The others are alternatives: recipe is the usual "
+    "weights tuned by search, and shuffled is a control."
+)
 _FLATTERS = "before it chose these rules, so the verdict may flatter them."
 
 
@@ -65,7 +74,7 @@ class McpSession:
     def __init__(self, permissions: Permissions, listener: Listener | None = None) -> None:
         self._permissions, self._listener = permissions, listener
         # Of the log that is open: its search, the folder that was named for its run, and its history.
-        self._open: tuple[SearchContext, str | None, _LogHistory] | None = None
+        self._open: tuple[Discovery, str | None, _LogHistory] | None = None
         self._histories = defaultdict[tuple[Path, ...], _LogHistory](_LogHistory)
         self.toolbox = Toolbox(opener=self._open_log, closer=self._finish_run)
 
@@ -82,22 +91,23 @@ class McpSession:
             raise InputError(unredacted(error.message, may_see)) from None
         require_usable_baseline(prepared)
         withheld = withhold_private_columns(prepared.split.train_and_valid, request.settings, reporter)
-        context = SearchContext.build(prepared)
-        found = replace(context.run_agent(BuiltinReasoner()), reasoner=_REASONER, stopped_by="model_finished")
+        discovery = Discovery(prepared, BuiltinReasoner())
+        found = discovery.agent().memory.rules.in_force
         history = self._histories[tuple(file.resolve() for file in source_files(request.log))]
         reporter.note(*history.record_opening(call), *_notes_on_changed_rules(request, found))
-        search = context.open_search(found, withheld, history.tally)
-        self._open = context, call.out, history
+        self._open = discovery, call.out, history
         notes = [str(unredacted(note, may_see)) for note in reporter.messages.values()]
-        return search, {"flagged_accounts": len(prepared.cleaner.audit.accounts.flagged_ids), "notes": notes}
+        facts = {"flagged_accounts": len(prepared.cleaner.audit.accounts.flagged_ids), "notes": notes}
+        return ToolSearch(discovery, withheld, _REASONER, history.tally), facts
 
     def _finish_run(self, search: ToolSearch, call: Finish) -> Result:
         """The tool `finish`: takes the verdict on the model's rules, and writes the run folder."""
         assert self._open is not None
-        context, named, history = self._open
-        prepared = context.prepared
+        discovery, named, history = self._open
+        prepared = discovery.prepared
         out = self._checked_destination(call.out or named, prepared.request)
-        run = finish(prepared, confirm_on_whole_log(prepared, context.result(search.discovery)))
+        search.close()
+        run = finish(confirm_on_whole_log(discovery.result(_REASONER, "model_finished")))
         prepared.reporter.tell("doing", "Writing the run")
         run.save(out, overwrite=self._permissions.overwrite)
         history.tested = True
@@ -106,6 +116,8 @@ class McpSession:
             "out": str(out),
             "report": str(out / "report.html"),
             **{key: summary[key] for key in ("verdict", "sentence")},
+            "your_drop_rules": [rule.id for rule in run.rules.drop if rule.author],
+            "arms": _ARMS,
             "test_ndcg@20": {arm: round(metrics["ndcg@20"], 4) for arm, metrics in summary["test"].items()},
         }
 
@@ -114,6 +126,7 @@ class McpSession:
         allowed = self._permissions
         options = call.model_dump(exclude=_NOT_SETTINGS, exclude_none=True)
         options |= {"ignore": (*allowed.ignore, *call.ignore), "threads": allowed.threads}
+        options |= {"time_col": NO_COLUMN} if call.no_time else {}
         logs, sides = (call.log, call.valid, call.test), side_sources(call.items, call.users)
         request = build_request("discover", logs, call.rules, call.baseline, options, sides)
         return replace(request, settings=request.settings.model_copy(update={"show_rows": allowed.show_rows}))
@@ -133,9 +146,9 @@ class McpSession:
         return out
 
 
-def _notes_on_changed_rules(request: Request, found: SearchOutcome) -> list[str]:
+def _notes_on_changed_rules(request: Request, found: Tree) -> list[str]:
     """A note that names the given rules which the built-in search removed or changed, if there are any."""
     given = request.rules.walk()
-    left = [rule.model_dump(include={"when", *NO_FACTOR}) for *_, rule in paths(found.rules)]
+    left = [rule.model_dump(include={"when", *NO_FACTOR}) for *_, rule in paths(found)]
     gone = ", ".join(rule.id for rule in given if rule.model_dump(include={"when", *NO_FACTOR}) not in left)
     return [f"The built-in search retired or changed these of the given rules: {gone}."] if gone else []

@@ -9,7 +9,7 @@ from typing import Any
 from ruleagent.backtest.folds import Fold
 from ruleagent.backtest.trials import Trials
 from ruleagent.core.arrays import Mask
-from ruleagent.core.cache import ResultCache
+from ruleagent.core.cache import ResultCache, ScopedCache
 from ruleagent.core.errors import InputError
 from ruleagent.core.progress import Reporter
 from ruleagent.core.random_streams import stream_key
@@ -22,10 +22,10 @@ from ruleagent.models.fit import held_out_fit
 from ruleagent.models.trainer import loss_history, reference_settings
 from ruleagent.models.tuning import Effort, effort_for
 from ruleagent.rules.matching import PairMatcher
-from ruleagent.rules.schema import Reference
+from ruleagent.rules.schema import DropRule, Reference
 from ruleagent.runs.steps import notes
 from ruleagent.runs.steps.cleaning import Cleaner
-from ruleagent.runs.steps.drop_effect import harmful_drops
+from ruleagent.runs.steps.drop_effect import effect_on_validation
 from ruleagent.runs.steps.inputs import Inputs, Request
 from ruleagent.runs.steps.splitting import Split, split_inputs
 
@@ -64,6 +64,27 @@ def prepare(
     notes.require_matching_target(inputs, settings.target)
     workers = Workers(settings.thread_count, request.own_model is None and settings.device is None, cache)
     cleaner, split = _clean_and_split(request, inputs, workers, reporter, score_everyone)
+    return _on_split(request, split, workers, reporter, started, cleaner)
+
+
+def with_proposed_drops(prepared: PreparedRun, rules: tuple[DropRule, ...]) -> PreparedRun:
+    """The run as it would be if a language model's drop rules ran after its own."""
+    settings, cleaner = prepared.settings, replace(prepared.cleaner, proposed=rules)
+    # Under another kind of split, rows that the model has read would be tested on.
+    kind = prepared.split.kind
+    pinned = settings.model_copy(update={"split": kind} | ({} if kind == "backtest" else {"horizon": None}))
+    split = split_inputs(prepared.inputs, pinned, settings.max_search_pairs, cleaner.before_test)
+    split = replace(split, settings=settings, fell_back=prepared.split.fell_back)
+    cache = ScopedCache(prepared.workers.cache, *(rule.when for rule in rules))
+    workers = replace(prepared.workers, cache=cache)
+    return _on_split(prepared.request, split, workers, prepared.reporter, prepared.started, cleaner)
+
+
+def _on_split(
+    request: Request, split: Split, workers: Workers, reporter: Reporter, started: float, cleaner: Cleaner
+) -> PreparedRun:
+    """Refuses a split on which nothing can be measured or served, and chooses the models to tune on it."""
+    settings, inputs = request.settings, split.inputs
     items = (
         split.objective.candidate_items(split.matcher_on(split.all_pairs)) if settings.candidates else None
     )
@@ -73,7 +94,7 @@ def prepare(
             "so there would be nothing to recommend. Loosen it."
         )
     notes.require_scored_users(split)
-    if described := notes.describe_split(split):
+    if not cleaner.proposed and (described := notes.describe_split(split)):
         reporter.tell("result", described)
     searched = split.sample.pairs if split.sample.partial else split.all_pairs
     spaces, left_out = candidate_spaces(
@@ -96,14 +117,17 @@ def _clean_and_split(
     most_pairs = None if request.command == "train" else settings.max_search_pairs
     split = split_inputs(inputs, settings, most_pairs, cleaner.before_test)
     named = {*settings.drop, *(rule.issue for rule in request.rules.drop)}
-    harmful = harmful_drops(split, cleaner.issues & set(DEFAULT_DROPS) - named, workers)
-    for issue, margin in harmful.items():
-        reporter.note(
-            f"Dropping the rows of the kind {issue} changed validation NDCG@20 by {margin}, so they are only "
-            f"listed. To drop them all the same, pass --drop default,{issue}."
-        )
+    harmful = set()
+    for issue in sorted(cleaner.issues & set(DEFAULT_DROPS) - named):
+        places = [place for place, rule in enumerate(split.cleaning.rules) if rule.issue == issue]
+        if places and (effect := effect_on_validation(split, places, workers)).harms:
+            harmful.add(issue)
+            reporter.note(
+                f"Dropping the rows of the kind {issue} changed validation NDCG@20 by {effect.margin}, so "
+                f"they are only listed. To drop them all the same, pass --drop default,{issue}."
+            )
     if harmful:
-        cleaner = replace(cleaner, issues=cleaner.issues - set(harmful))
+        cleaner = replace(cleaner, issues=cleaner.issues - harmful)
         split = split_inputs(inputs, settings, most_pairs, cleaner.before_test)
     return cleaner, split
 

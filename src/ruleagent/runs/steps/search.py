@@ -1,24 +1,20 @@
 """A run's rules, found by the agent or given. It never scores a test row."""
 
 import copy
-import math
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 
+from ruleagent.agent.actions import Actions
 from ruleagent.agent.loop import run_agent
-from ruleagent.agent.memory import SearchOutcome
+from ruleagent.agent.memory import ActionMemory, SearchOutcome, Stop
 from ruleagent.agent.profile import Profile
-from ruleagent.agent.reasoner import Reasoner, ReasonerContext
-from ruleagent.agent.reasoners import ReasonerFactory
+from ruleagent.agent.reasoner import Reasoner
 from ruleagent.agent.reasoners.builtin import RecipeReasoner
-from ruleagent.agent.tools.search import SearchTally, ToolSearch
-from ruleagent.agent.tools.view import LogView
 from ruleagent.backtest.folds import Fold
 from ruleagent.backtest.gate import ChangeKind
 from ruleagent.backtest.trials import Trials, Weighting
-from ruleagent.core.errors import InputError
+from ruleagent.core.errors import InputError, Message, Private
 from ruleagent.core.random_streams import stream_key
 from ruleagent.core.resources import release_free_memory
 from ruleagent.learning.candidates import SearchSpace
@@ -95,47 +91,46 @@ class SearchContext:
         profile = _build_profile(prepared, trials)
         return cls(prepared, plain, trials, profile, Learner(trials, _search_space(split, profile, trials)))
 
-    def run_agent(self, reasoner: Reasoner, deadline: float = math.inf) -> SearchOutcome:
-        """Runs the agent's loop with this reasoner, starting from the request's rules."""
-        prepared, given = self.prepared, self.prepared.request.rules.rules
-        start = renumbered(without_findings(given))
-        if why := self.profile.broken_limit(judge(start, self.learner.matcher)):
-            remedy = "To test it as it is, use check."
-            raise InputError(f"The search cannot start from this rule file: {why}. {remedy}")
+    def run_agent(
+        self, reasoner: Reasoner, history: ActionMemory, start: Tree, deadline: float
+    ) -> tuple[Actions, Stop]:
+        """Runs the agent's loop with this reasoner. Returns the agent as it ends, and why it stopped."""
+        prepared = self.prepared
         prepared.reporter.tell("doing", "Starting the agent")
-        found = run_agent(
-            self.profile,
-            reasoner,
-            self.learner,
-            self.trials,
-            start=start,
+        actions = Actions(self.profile, reasoner, self.learner, history, start)
+        stopped_by = run_agent(
+            actions,
             max_actions=prepared.settings.max_actions,
             deadline=deadline,
             reporter=prepared.reporter,
             on_change=self._checkpoint_rules,
         )
-        if start and count_rules(self.learner.fixed_rules(found.rules)) >= self.profile.max_rules:
+        fixed = self.learner.fixed_rules(self.trials.in_force.rules)
+        if start and count_rules(fixed) >= self.profile.max_rules:
             prepared.reporter.note("The given rules leave no room for learned ones. Raise --max-rules.")
-        return found
+        return actions, stopped_by
 
-    def open_search(
-        self, found: SearchOutcome, withheld: tuple[str, ...], tally: SearchTally | None = None
-    ) -> ToolSearch:
-        """The state on which a language model's tools go on from `found`, without the withheld columns."""
-        settings, reporter = self.prepared.settings, self.prepared.reporter
-        view = LogView(self.learner.matcher, self.profile.ignoring_columns(withheld), settings.show_rows)
-        return ToolSearch(
-            found, self.trials, self.profile, self.learner, view, tally or SearchTally(), reporter
-        )
+    def given_rules(self) -> Tree:
+        """The request's rules, as a search starts from them. It refuses those that break its limits."""
+        start = renumbered(without_findings(self.prepared.request.rules.rules))
+        if why := self.profile.broken_limit(judge(start, self.learner.matcher)):
+            remedy = "To test it as it is, use check."
+            raise InputError(f"The search cannot start from this rule file: {why}. {remedy}")
+        return start
 
     def result(self, discovery: SearchOutcome, with_recipe: bool = True) -> SearchResult:
         """The finished search, with its rules labelled and the recipe tuned."""
         bands, matcher = self.learner.bands(), self.learner.matcher
         rules = labelled(discovery.rules, Vocabulary.of(matcher))
-        als, recipe = self.trials.in_force.als, self.tune_recipe() if with_recipe else None
+        als, recipe = self.trials.in_force.als, self.recipe_rules if with_recipe else None
         return SearchResult(self.plain, rules, matcher, True, discovery, recipe, bands=bands, als=als)
 
-    def tune_recipe(self) -> Tree | None:
+    @property
+    def recipe_rules(self) -> Tree | None:
+        return self.recipe.rules if self.recipe else None
+
+    @cached_property
+    def recipe(self) -> Weighting | None:
         """The usual hand-set weighting rules, tuned from scratch as a baseline. None under a preset."""
         if self.prepared.settings.preset:
             return None
@@ -144,9 +139,20 @@ class SearchContext:
         trials.start_from(Weighting())
         learner = Learner(trials, self.learner.scope)
         if trials.is_als:
-            return (learner.recipe(Weighting(), MAX_LEARNED_RULES, decay=True) or Weighting()).rules
+            return learner.recipe(Weighting(), MAX_LEARNED_RULES, decay=True) or Weighting()
         # Numbers that were fitted on ALS must be tried on this model, as they are for the agent's own rules.
-        return run_agent(profile, RecipeReasoner(), learner, trials).rules
+        run_agent(Actions(profile, RecipeReasoner(), learner, ActionMemory()))
+        return trials.in_force
+
+    @cached_property
+    def baseline_scores(self) -> dict[str, float]:
+        """The validation NDCG@20 of the plain model, and of the recipe."""
+        trials, scores = copy.copy(self.trials), {}
+        for name, weighting in (("no_weights", Weighting()), ("recipe", self.recipe)):
+            if weighting is not None:
+                trials.start_from(weighting)
+                scores[name] = trials.metrics["ndcg@20"]
+        return scores
 
     def _checkpoint_rules(self, rules: Tree) -> None:
         """Hands the best rules so far to the cache, as a rule file, in case the run is stopped."""
@@ -154,29 +160,9 @@ class SearchContext:
         self.prepared.workers.cache.checkpoint_rules(build_rule_set(self.plain, rules).to_yaml())
 
 
-def discover_rules(
-    prepared: PreparedRun, open_reasoner: ReasonerFactory, with_recipe: bool = True
-) -> SearchResult:
-    """The search step of `discover`: the agent finds rules, which are then confirmed on the whole log."""
-    # A function of its own, so that the search's folds and models are freed before the confirmation.
-    return confirm_on_whole_log(prepared, _run_search(prepared, open_reasoner, with_recipe))
-
-
-def _run_search(prepared: PreparedRun, open_reasoner: ReasonerFactory, with_recipe: bool) -> SearchResult:
-    """Opens the reasoner, runs the agent with it, and then lets it explore with the tools."""
-    settings, split = prepared.settings, prepared.split
-    task = ReasonerContext(
-        settings, prepared.inputs.describe(), split.train_and_valid, len(split.train), prepared.reporter
-    )
-    with open_reasoner(task) as reasoner:
-        context = SearchContext.build(prepared)
-        deadline = time.monotonic() + (settings.max_seconds or math.inf)
-        discovery = reasoner.explore(context.run_agent(reasoner, deadline), context.open_search, deadline)
-    return context.result(discovery, with_recipe)
-
-
-def confirm_on_whole_log(prepared: PreparedRun, found: SearchResult) -> SearchResult:
+def confirm_on_whole_log(found: SearchResult) -> SearchResult:
     """If the rules were learned on a sample of the users, keeps only those that hold on the whole log."""
+    prepared = found.plain.prepared
     if not found.rules or prepared.split.sample.chosen is None:
         return found
     prepared.reporter.tell("doing", "Confirming the rules on the whole log")
@@ -209,7 +195,9 @@ def confirm_rules_on_fold(found: SearchResult, fold: Fold) -> SearchResult:
     for rule in (rule for rule in rules if rule not in kept.rules):
         subject = f"the curve on {rule.by}" if rule.by else rule.when or rule.label or f"rule {rule.id}"
         prepared.reporter.note(
-            f"Dropped a rule that held on the sample, but not on the whole log: {subject}."
+            Message(
+                "Dropped a rule that held on the sample, but not on the whole log: ", Private(subject), "."
+            )
         )
     counts = {"training_pairs": len(fold.pairs), "rules_dropped": len(rules) - len(kept.rules)}
     return replace(
@@ -226,7 +214,7 @@ def measure_given_rules(prepared: PreparedRun) -> SearchResult:
             f"A {kind} split tends to overstate the gain from {exploiting}. Only a backtest judges it fairly."
         )
     return SearchResult(
-        context.plain, rules, context.learner.matcher, reported=True, recipe=context.tune_recipe()
+        context.plain, rules, context.learner.matcher, reported=True, recipe=context.recipe_rules
     )
 
 

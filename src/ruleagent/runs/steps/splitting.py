@@ -27,6 +27,7 @@ from ruleagent.runs.steps.inputs import Inputs
 
 if TYPE_CHECKING:
     from ruleagent.auditing.accounts import AccountSignals
+    from ruleagent.auditing.audit import Audit
     from ruleagent.rules.signals.in_duckdb import UnsampledTotals
 
 # Validation, the test and any further fold must each score at least so many users.
@@ -54,6 +55,7 @@ class Cleaning:
     suspicion: "AccountSignals | None" = None
     flagged: pa.Array | None = None
     flagged_in_test: pa.Array | None = None
+    audit: "Audit | None" = None
 
     def dropped_by(self, events: Events, cutoff: int | None = None) -> Ints:
         """For each event, the place of the rule that drops it. Accounts are judged up to `cutoff`."""

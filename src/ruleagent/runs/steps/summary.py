@@ -83,7 +83,7 @@ def _describe_audit(
     """The summary's entry for the audit: its findings, the rows that each rule drops, and what that did."""
     cleaner, effect = prepared.cleaner, comparison.of_drops
     counts = np.bincount(cleaner.dropped_by - NO_RULE, minlength=len(drop) + 1)[1:].tolist()
-    rules = (rule.model_dump(include={"id", "issue", "label", "when"}) for rule in drop)
+    rules = (rule.model_dump(include={"id", "issue", "label", "when", "why", "author"}) for rule in drop)
     return {
         "findings": cleaner.describe_findings(),
         "drop": [rule | {"rows": count} for rule, count in zip(rules, counts, strict=True)],
@@ -171,7 +171,11 @@ def _describe_search(discovery: SearchOutcome) -> dict[str, Any]:
     """The summary's entry for the search: its reasoner, its counts of steps, and why it stopped."""
     trials = [trial for step in discovery.steps for trial in step.outcome.trials]
     kept = [trial.kept for trial in trials if trial.proposal.by != "builtin"]
-    by_model = {"trials_by_model": len(kept), "kept_by_model": sum(kept)}
+    by_model = {
+        "trials_by_model": len(kept),
+        "kept_by_model": sum(kept),
+        "questions": list(discovery.questions),
+    }
     return {
         "reasoner": discovery.reasoner,
         "actions": len(discovery.steps) - 1,

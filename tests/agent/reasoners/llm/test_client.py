@@ -1,7 +1,12 @@
 """The real client, against each way in which endpoints differ or fail."""
 
+import asyncio
 import json
+import signal
+import subprocess
+import sys
 import threading
+import time
 
 import pytest
 
@@ -10,7 +15,7 @@ from ruleagent import InputError
 from ruleagent.agent.reasoner import HaltError
 from ruleagent.agent.reasoners.llm.client import Client, Question
 from ruleagent.agent.reasoners.llm.prompting import Prompt, Section, count_tokens
-from ruleagent.agent.reasoners.llm.replies import ConfidenceReflection, Greeting, RuleReflection
+from ruleagent.agent.reasoners.llm.replies import ConfidenceReflection, Greeting
 from ruleagent.core.progress import Reporter
 from ruleagent.core.settings import Settings
 
@@ -20,7 +25,7 @@ QUESTION = Question("Be brief.", Prompt("greeting"), Greeting)
 
 
 @pytest.fixture
-def connect(server, tmp_path, waits):
+def connect(server, tmp_path, short_waits):
     clients, notes = [], []
 
     def connect(most_calls=20, **options):
@@ -41,7 +46,7 @@ def numbered(count):
 def test_a_request_has_a_strict_schema_the_older_cap_and_no_temperature(server, connect):
     assert connect().ask([QUESTION]) == [READY]
     [request] = server.requests
-    assert set(request) == {"model", "messages", "max_tokens", "response_format"}
+    assert set(request) == {"model", "messages", "stream", "max_tokens", "response_format"}
     assert request["response_format"]["json_schema"]["strict"] is True
     assert server.keys == [f"Bearer {KEY}"]
 
@@ -57,11 +62,17 @@ def test_rejected_parameters_are_dropped_once_and_for_all(server, connect):
     client.greet("run")
     assert client.ask([QUESTION]) == [READY]
     assert len(server.requests) == 4
-    assert set(server.requests[-1]) == {"model", "messages", "max_completion_tokens", "response_format"}
+    assert set(server.requests[-1]) == {
+        "model",
+        "messages",
+        "stream",
+        "max_completion_tokens",
+        "response_format",
+    }
     assert "takes no temperature" in connect.notes[0].text
 
 
-@pytest.mark.parametrize(("accepted", "requests"), [("json_object", 4), (None, 5)])
+@pytest.mark.parametrize(("accepted", "requests"), [("json_object", 3), (None, 4)])
 def test_without_schema_support_it_steps_down(server, connect, accepted, requests):
     server.script["greeting"] = lambda request: (
         GOOD
@@ -73,16 +84,29 @@ def test_without_schema_support_it_steps_down(server, connect, accepted, request
     assert len(server.requests) == requests
 
 
-def test_bounds_are_sent_until_they_are_refused(server, connect):
-    server.script["greeting"] = lambda request: (
-        error(400, "maxItems is not supported.") if "maxItems" in json.dumps(request) else {"rules": []}
-    )
-    assert connect().ask([Question("", Prompt("greeting"), RuleReflection, most_items=3)])[0].rules == []
-    assert [request["response_format"]["type"] for request in server.requests] == ["json_schema"] * 2
+def test_a_known_reasoning_model_is_sent_no_temperature(server, connect, recwarn):
+    assert connect(llm="o3-mini", llm_temperature=0.2).ask([QUESTION]) == [READY]
+    assert connect(llm="olmo2", llm_temperature=0.2).ask([QUESTION]) == [READY]
+    assert [request.get("temperature") for request in server.requests] == [None, 0.2]
+    assert [note.text for note in connect.notes] == ["o3-mini takes no temperature, so none is sent."]
+    assert not [warning for warning in recwarn if issubclass(warning.category, UserWarning)]
+
+
+@pytest.mark.parametrize("model", ["tiny", "Qwen/Qwen3-8B", "google/gemma-3-27b-it", "deepseek/deepseek-r1"])
+def test_a_schema_is_strict_and_flat_with_its_choices_and_bounds(server, connect, model):
+    server.script["greeting"] = {"reviews": []}
+    question = Question("", Prompt("greeting"), ConfidenceReflection, {"pair": [1, 2]}, most_items=3)
+    assert connect(llm=model).ask([question])[0].reviews == []
+    schema = server.requests[0]["response_format"]["json_schema"]["schema"]
+    reviews = schema["properties"]["reviews"]
+    assert "$ref" not in json.dumps(schema)
+    assert (reviews["maxItems"], reviews["items"]["properties"]["pair"]["enum"]) == (3, [1, 2])
+    for node in (schema, reviews["items"]):
+        assert (node["required"], node["additionalProperties"]) == (list(node["properties"]), False)
 
 
 def test_a_rejection_for_another_cause_does_not_cost_the_schema(server, connect):
-    server.queue = [error(400, "Something else.")] * 4
+    server.queue = [error(400, "Something else.")] * 3
     assert connect().ask([QUESTION]) == [READY]
     assert server.requests[-1]["response_format"]["type"] == "json_schema"
 
@@ -97,6 +121,9 @@ def test_a_rejection_for_another_cause_does_not_cost_the_schema(server, connect)
         says(GOOD, reasoning_content='{"ready": false}'),
         says([{"type": "thinking", "thinking": "{}"}, {"type": "text", "text": GOOD}]),
         Http(200, {"choices": [{"message": {"content": GOOD}}]}),
+        Http(
+            200, {"id": None, "choices": [{"message": {"content": GOOD}}], "usage": {"prompt_tokens": None}}
+        ),
     ],
 )
 def test_the_answer_is_found_past_thoughts_fences_and_chatter(server, connect, reply):
@@ -118,6 +145,10 @@ def test_the_answer_is_found_past_thoughts_fences_and_chatter(server, connect, r
         (Http(400, {"error": {"code": "content_filter"}}), "content filter"),
         (says('{"ready": "\ud83d', "length"), "cut off"),
         (Http(200, {"choices": []}), "no chat reply"),
+        (Http(200, {"error": {"message": "Upstream failed."}}), "no chat reply"),
+        (Http(200, {"choices": [GOOD]}), "no chat reply"),
+        (Http(200, {"choices": [{"message": GOOD}]}), "no chat reply"),
+        (Http(200, [GOOD]), "no chat reply"),
     ],
 )
 def test_a_bad_reply_gets_one_repair_that_says_why(server, connect, reply, problem):
@@ -170,10 +201,11 @@ def test_endless_rejections_halt_and_are_not_cached(server, connect, complaint):
     assert connect().ask([QUESTION]) == [READY]
 
 
-def test_a_429_is_retried_after_the_time_it_asks_for(server, connect, waits):
-    server.queue = [error(429, "Slow down.", **{"Retry-After": "1"})]
+def test_a_429_is_retried_after_the_time_it_asks_for(server, connect):
+    server.queue, started = [error(429, "Slow down.", **{"Retry-After": "0.3"})], time.monotonic()
     assert connect().ask([QUESTION]) == [READY]
-    assert waits == [1]
+    assert time.monotonic() - started >= 0.3
+    assert [(told.kind, told.text) for told in connect.notes] == [("doing", "Waiting 1 s to ask tiny again")]
 
 
 def test_server_errors_and_a_time_out_are_retried(server, connect):
@@ -261,3 +293,68 @@ def test_a_hosted_model_needs_a_key_and_a_local_one_does_not(server, connect, mo
     with pytest.raises(InputError, match="needs a key"):
         connect(base_url=None)
     assert connect().ask([QUESTION]) == [READY]
+
+
+def test_the_url_may_come_from_the_environment(server, connect, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url + "/")
+    client = connect(base_url=None)
+    assert client.ask([QUESTION]) == [READY]
+    assert (client.usage()["endpoint"], client.context) == (server.url, 4096)
+
+
+def test_it_works_within_a_running_event_loop(connect):
+    async def notebook_cell():
+        client = connect()
+        client.greet("run")
+        replies = client.ask(numbered(2))
+        client.close()
+        return replies
+
+    assert asyncio.run(notebook_cell()) == [READY] * 2
+
+
+PROGRAM = """
+import signal
+import sys
+from contextlib import closing
+
+# A test runner in the background ignores SIGINT, and so would its children.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+reached = set()
+sys.addaudithook(lambda event, args: event == "socket.connect" and reached.add(args[1]))
+sys.addaudithook(lambda event, args: event == "socket.getaddrinfo" and reached.add(args[:2]))
+
+from ruleagent.agent.reasoners.llm.client import Client, Question
+from ruleagent.agent.reasoners.llm.prompting import Prompt
+from ruleagent.agent.reasoners.llm.replies import Greeting
+from ruleagent.core.progress import Reporter
+from ruleagent.core.settings import Settings
+
+settings = Settings(llm="gpt-5", base_url=sys.argv[1], llm_cache=sys.argv[2], llm_temperature=0.2)
+try:
+    with closing(Client(settings, 9, Reporter())) as client:
+        client.greet("run")
+        client.ask([Question(f"Number {n}.", Prompt("greeting"), Greeting) for n in range(2)])
+except KeyboardInterrupt:
+    print(*(f"http://{host}:{port}/v1" for host, port in reached))
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="It sends SIGINT.")
+def test_a_process_prints_nothing_reaches_only_the_endpoint_and_ends_on_ctrl_c(server, tmp_path):
+    waiting = threading.Barrier(3, timeout=120)
+
+    def never(_):
+        waiting.wait()
+        server.released.wait()
+        return GOOD
+
+    server.script["greeting"] = [GOOD, never]
+    command = [sys.executable, "-c", PROGRAM, server.url, tmp_path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        try:
+            waiting.wait()
+            process.send_signal(signal.SIGINT)
+            assert process.communicate(timeout=30)[0] == f"{server.url}\n"
+        finally:
+            process.kill()

@@ -1,21 +1,15 @@
 """The real client, against errors in the status, shape and words of the services that send them."""
 
-import threading
-import time
-from concurrent.futures import CancelledError
 from contextlib import ExitStack, closing
-from email.utils import formatdate
 
 import pytest
 
 from chat_server import Http, error, prompt_of, says
 from ruleagent.agent.reasoner import HaltError
-from ruleagent.agent.reasoners.llm import endpoint
 from ruleagent.agent.reasoners.llm.client import Client, Question
 from ruleagent.agent.reasoners.llm.prompting import Prompt, Section, count_tokens
 from ruleagent.agent.reasoners.llm.replies import ConfidenceReflection, Greeting
 from ruleagent.core.progress import Reporter
-from ruleagent.core.resources import Workers
 from ruleagent.core.settings import Settings
 
 READY, GOOD = Greeting(ready=True), {"ready": True}
@@ -39,7 +33,7 @@ def question(number=0):
 
 
 @pytest.fixture
-def connect(server, tmp_path, waits):
+def connect(server, tmp_path, short_waits):
     def connect(**options):
         settings = Settings(**{"llm": "tiny", "base_url": server.url, "llm_cache": tmp_path, **options})
         return clients.enter_context(closing(Client(settings, 20, Reporter(connect.told.append))))
@@ -110,111 +104,50 @@ def test_a_refused_raise_is_halved_at_no_cost_to_the_prompt(server, connect, wor
 
     server.script["greeting"], client = thinker, connect()
     ask(client)
-    # The second prompt is shorter than the first one's repair, so it might have had room for more.
-    assert caps(server) == [1024, 13_024, 7024, 4024, 7024, 4024, 4024]
+    assert caps(server) == [1024, 13_024, 7024, 4024, 4024, 4024]
     assert (client.context, len(client.exchanges)) == (4096, 4)
     assert_repeats_for_nothing(server, client, connect(), ask)
 
 
-def gemini_limit(quota="GenerateRequestsPerMinutePerProjectPerModel-FreeTier", delay="41s"):
-    details = [
-        {"@type": "type.googleapis.com/google.rpc.QuotaFailure", "violations": [{"quotaId": quota}]},
-        {"@type": "type.googleapis.com/google.rpc.Help", "links": [{"description": "Learn more. " * 60}]},
-        {"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": delay},
-    ]
-    message = "You exceeded your current quota, please check your plan and billing details."
-    body = {"code": 429, "message": message, "status": "RESOURCE_EXHAUSTED", "details": details}
-    return Http(429, [{"error": body}], NO_WAIT_IN_HEADERS)
+GEMINI_LIMIT = Http(
+    429,
+    [{"error": {"code": 429, "message": "You exceeded your current quota.", "status": "RESOURCE_EXHAUSTED"}}],
+    NO_WAIT_IN_HEADERS,
+)
 
 
-def test_the_wait_in_geminis_body_is_kept_and_told(server, connect, waits):
-    server.queue = [gemini_limit(), gemini_limit(delay="0.5s")]
-    assert connect().ask([question()]) == [READY]
-    assert waits == [42, 1.5]
-    told = connect.told[0]
-    assert (told.kind, told.text) == ("doing", "Waiting 42 s, as tiny is at its rate limit")
-
-
-def test_retry_after_may_be_seconds_or_a_date(server, connect, waits):
-    stated = ["7", formatdate(time.time() + 100, usegmt=True), "soon"]
-    server.queue = [error(429, "Slow down.", **{"Retry-After": wait}) for wait in stated]
-    assert connect().ask([question()]) == [READY]
-    assert waits == [7, pytest.approx(90, abs=10), 8]
-
-
-def test_with_no_stated_wait_it_backs_off_past_a_minute(server, connect, waits):
-    server.script["greeting"] = error(429, "Resource has been exhausted.", **NO_WAIT_IN_HEADERS)
+def test_a_rate_limit_that_outlasts_the_retries_is_waited_out_once(server, connect):
+    server.queue, client = [GEMINI_LIMIT] * 7, connect()
+    assert client.ask([question()]) == [READY]
+    server.script["greeting"] = GEMINI_LIMIT
     with pytest.raises(HaltError, match="Check your quota"):
-        connect().ask([question()])
-    assert waits == sorted(waits) and 60 < sum(waits) < 120
+        client.ask([question(1)])
+    assert len(server.requests) == 16
 
 
 @pytest.mark.parametrize(
-    ("reply", "message"),
+    ("reply", "message", "requests"),
     [
-        (Http(429, {"error": {"message": "No credits.", "type": "insufficient_quota"}}), "no quota left"),
-        (gemini_limit("GenerateRequestsPerDayPerProjectPerModel-FreeTier"), "no quota left"),
-        (error(429, "Slow down.", **{"Retry-After": "3600"}), "a wait of 3,600 s"),
+        (Http(429, {"error": {"message": "No credits.", "type": "insufficient_quota"}}), "no quota left", 4),
+        (error(402, "Insufficient Balance"), "no quota left", 1),
+        (error(429, "Slow down.", **{"Retry-After": "3600"}), "Check your quota", 1),
     ],
 )
-def test_a_limit_that_no_short_wait_lifts_fails_at_once(server, connect, waits, reply, message):
+def test_a_limit_that_no_short_wait_lifts_is_not_waited_out(server, connect, reply, message, requests):
     server.script["greeting"] = reply
     with pytest.raises(HaltError, match=message):
         connect().ask([question()])
-    assert (len(server.requests), waits) == (1, [])
+    assert len(server.requests) == requests
 
 
-def test_a_wait_ends_when_the_jobs_are_abandoned():
-    waiting, ended = threading.Event(), []
-
-    def job(number):
-        if number == 0:
-            waiting.wait(30)
-            raise KeyboardInterrupt
-        waiting.set()
-        try:
-            endpoint.pause(30)
-        except CancelledError:
-            ended.append(number)
-
-    with pytest.raises(KeyboardInterrupt):
-        Workers(2).map(job, range(2))
-    assert ended == [1]
-
-
-def test_when_llama_cpps_shared_cache_is_full_requests_go_one_at_a_time(server, connect, waits):
-    together, slot = threading.Barrier(3, timeout=30), threading.Lock()
-
-    def with_the_others(_):
-        together.wait()
-        return CACHE_IS_FULL
-
-    def only_alone(_):
-        if not slot.acquire(blocking=False):
-            return CACHE_IS_FULL
-        time.sleep(0.02)
-        slot.release()
-        return GOOD
-
-    def ask(client):
-        for start in (0, 6):
-            assert client.ask([question(start + number) for number in range(6)]) == [READY] * 6
-
-    server.queue, server.script["greeting"] = [with_the_others] * 3, only_alone
-    client = connect(llm_concurrency=3)
-    ask(client)
-    assert (len(server.requests), len(client.exchanges), client.context, waits) == (15, 12, 4096, [])
-    assert "one at a time" in connect.told[0].text
-    assert_repeats_for_nothing(server, client, connect(llm_concurrency=3), ask)
-
-
-def test_a_prompt_that_fills_llama_cpps_cache_alone_is_shrunk(server, connect, waits):
+def test_a_prompt_that_fills_llama_cpps_cache_is_shrunk_with_a_note(server, connect):
     server.script["review"] = lambda request: (
         {"reviews": []} if count_tokens(prompt_of(request)) < 2000 else CACHE_IS_FULL
     )
     client = connect()
     assert client.ask([LONG_QUESTION]) == [ConfidenceReflection(reviews=[])]
-    assert (len(server.requests), waits) == (2, []) and client.context < 4096
+    assert len(client.exchanges) == 2 and client.context < 4096
+    assert "--llm-concurrency" in connect.told[-1].text
     assert_repeats_for_nothing(server, client, connect(), lambda client: client.ask([LONG_QUESTION]))
 
 
@@ -228,7 +161,7 @@ def test_a_prompt_that_fills_llama_cpps_cache_alone_is_shrunk(server, connect, w
     ],
     ids=["vllm", "llama.cpp", "mistral", "gemini"],
 )
-def test_a_refused_system_message_joins_the_users_for_good(server, connect, waits, refusal):
+def test_a_refused_system_message_joins_the_users_for_good(server, connect, refusal):
     def ask(client):
         client.greet("run")
         assert [client.ask([question(number)]) for number in range(2)] == [[READY]] * 2
@@ -238,7 +171,8 @@ def test_a_refused_system_message_joins_the_users_for_good(server, connect, wait
     )
     client = connect()
     ask(client)
-    assert (len(server.requests), len(client.exchanges), waits) == (4, 3, [])
+    assert len(client.exchanges) == 3
+    assert [len(request["messages"]) for request in server.requests[-3:]] == [2, 1, 1]
     [message] = server.requests[-1]["messages"]
     assert message["role"] == "user" and message["content"].startswith("Number 1.\n\nThis checks")
     assert server.requests[-1]["response_format"]["type"] == "json_schema"

@@ -4,6 +4,7 @@ import json
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import ruleagent
@@ -66,6 +67,7 @@ class Scenario:
     def __init__(self, server, folder):
         self.server, self.folder = server, folder
         server.script["tools"] = [
+            calls(("describe", {})),
             calls(("profile", {"expression": "title"}), ("profile", {"expression": "mood"})),
             trying(HIDDEN_IDEAS),
         ]
@@ -102,16 +104,17 @@ def test_ideas_without_numbers_become_precise_rules_that_the_learner_alone_misse
     assert (ended["reasoner"], ended["kept_by_model"], ended["stopped_by"]) == ("llm", 2, "model_finished")
 
 
-def test_the_model_starts_from_the_learners_rules_and_is_asked_nothing_else(scenario):
+def test_the_model_starts_from_the_audit_then_sees_the_learners_rules_and_is_asked_nothing_else(scenario):
     system, opening = (message["content"] for message in scenario.requests[1]["messages"])
     assert "clips are product videos" in system
-    assert "any(source = 'autoplay')" in opening
-    assert len(scenario.requests) == 1 + len(scenario.server.asked("tools")) == 7
+    assert "issue odd_item" in opening and "ra_weight" not in opening
+    assert "any(source = 'autoplay')" in json.dumps(scenario.requests[2])
+    assert len(scenario.requests) == 1 + len(scenario.server.asked("tools")) == 8
     assert scenario.server.flaws == []
 
 
 def test_results_and_errors_go_back_to_the_model(scenario):
-    words, mistake = last_results(scenario.requests[2])
+    words, mistake = last_results(scenario.requests[3])
     assert words.splitlines()[2].startswith("contains 'FREE' |")
     assert "There is no column or signal 'mood'" in mistake
 
@@ -125,8 +128,8 @@ def test_every_prompt_and_its_reply_fit_a_4k_context(scenario):
 def test_calls_tokens_and_every_exchange_are_saved_without_the_key(scenario):
     saved = ruleagent.load(scenario.folder / "run")
     usage = saved.summary["llm"]
-    assert (usage["calls"], usage["prompt_tokens"], usage["completion_tokens"]) == (7, 700, 70)
-    assert (usage["valid_replies"], usage["invalid_replies"], usage["tool_calls"]) == (6, 0, True)
+    assert (usage["calls"], usage["prompt_tokens"], usage["completion_tokens"]) == (8, 800, 80)
+    assert (usage["valid_replies"], usage["invalid_replies"], usage["tool_calls"]) == (7, 0, True)
     assert [call["messages"] for call in saved.exchanges] == [sent["messages"] for sent in scenario.requests]
     assert "then proposed 2, of which 2 held up" in (scenario.folder / "run" / "report.html").read_text(
         "utf-8"
@@ -140,6 +143,27 @@ def search_for_low_ratings(server, folder, **options):
     server.script["tools"] = [calls(("profile", {"expression": "rating"})), trying([idea])]
     options |= {"target": TARGET, "split": "random", "max_actions": 1, **model_options(server, folder)}
     return search(SMALL_LOG, cache=SMALL_TRAININGS, **options)
+
+
+def test_a_model_drops_rows_before_the_learner_has_run(server, tmp_path):
+    log = pd.concat(
+        [SMALL_LOG, SMALL_LOG.drop_duplicates("user_id")[:60].assign(item_id="POSTAGE", rating=5)]
+    )
+    server.script["tools"] = [
+        calls(("query", {"sql": "SELECT count(*) > 0 AS some FROM log WHERE item_id = 'POSTAGE'"})),
+        calls(("try_rules", {"drop": [{"when": "item_id = 'POSTAGE'", "why": "A fee."}]})),
+        calls(("commit", {"trial": 1})),
+        calls(("finish", {})),
+    ]
+    run = discover(server, tmp_path, log, show_rows=True, split="random", max_actions=3)
+    assert "POSTAGE in " in server.requests[1]["messages"][1]["content"]
+    assert "true" in last_results(server.requests[2])[0]
+    assert [step["action"] for step in run.actions[:2]] == ["evaluation", "initialisation"]
+    assert sum(step["action"] == "initialisation" for step in run.actions) == 1
+    assert [(rule.when, rule.author) for rule in run.rules.drop] == [
+        ("item_id = 'POSTAGE'", "language model tiny")
+    ]
+    assert run.rules.rules and not run.scores.ra_weight[run.scores.item_id == "POSTAGE"].any()
 
 
 def test_a_repeat_costs_nothing_and_takes_the_same_course(server, tmp_path):

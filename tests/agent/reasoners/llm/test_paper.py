@@ -42,16 +42,13 @@ def scenario(tmp_path_factory):
         server.script["plan"] = choosing("training", "confidence_reflection", "rule_reflection")
         server.script["rules"] = [
             rules(
-                ("rating <= 1", 0),
-                (CODE.format(folder / "pwned"), 0),
-                ("loss_last > p10", 0),
-                ("loss_last > p90", 0.5),
-                ("loss_last > p95", 7),
-                ("loss_last > p96", 0, 9),
-                ("loss_last > p97", 0, 8),
-                ("loss_last > p98", 0, 7),
+                "rating <= 1",
+                CODE.format(folder / "pwned"),
+                "loss_last > p10",
+                "loss_last > p90",
+                {"id": "9", "when": "loss_last > p96"},
             ),
-            rules(("loss_last > p99", 0), ("loss_early > p99", 0)),
+            rules(*({"when": f"loss_{name} > p98", "parent": "High loss"} for name in ("last", "early"))),
         ]
         yield SimpleNamespace(server=server, folder=folder, found=search_with(server, folder, max_actions=16))
 
@@ -68,24 +65,28 @@ def test_planning_records_the_models_three_views_and_its_reason(scenario):
 def test_only_removal_by_loss_is_tried_and_the_next_prompt_says_why(scenario):
     first, second, *_ = map(prompt_of, scenario.server.asked("rules"))
     for refusal in (
-        "add rating <= 1: refused, as only the loss signals that are listed may be used",
-        "refused, as there is no signal '__import__'",
-        "add loss_last > p10: refused, as it removes 90% of the pairs, and the limit is 30%",
-        "refused, as a weight lies between 0 and 1",
-        "add loss_last > p96: refused, as its parent is not listed",
-        "never in a circle",
+        "rating <= 1: refused, as A rule cannot use rating here: only loss signals may be used",
+        "there is no signal '__import__'",
+        "add loss_last > p10 at weight 0: refused, as it removes 90% of the pairs, and the limit is 30%",
+        "No rule in force has the id '9'",
     ):
         assert refusal not in first
         assert refusal in second
     assert "rating" not in first
     assert "loss_mean: pair's mean loss" in first
-    assert fates(scenario.found)["add loss_last > p90"]["tried"]
+    assert fates(scenario.found)["add loss_last > p90 at weight 0"]["tried"]
     assert not (scenario.folder / "pwned").exists()
 
 
 def test_a_hierarchy_is_tried_whole_and_each_change_alone(scenario):
-    changes = ["add loss_last > p99", "add loss_early > p99"]
-    assert {*changes, f"all at once: {'; '.join(changes)}"} <= set(fates(scenario.found))
+    changes = [f"add loss_{name} > p98 at weight 0" for name in ("last", "early")]
+    proposed = {
+        own.proposal.change: own.proposal for step in scenario.found.steps for own in step.outcome.trials
+    }
+    assert set(changes) <= set(proposed)
+    heading = proposed["; ".join(changes)].rules[-1]
+    assert (heading.label, [rule.kind for rule in heading.children]) == ("High loss", ["noisy"] * 2)
+    assert [rule.id for rule in heading.children] == [f"{heading.id}.1", f"{heading.id}.2"]
 
 
 def test_30_pairs_are_reviewed_and_rolled_back_when_that_does_not_pay(scenario):
@@ -101,8 +102,9 @@ def test_every_prompt_and_its_reply_fit_a_4k_context(scenario):
 
 
 def test_new_labels_for_the_same_rules_are_kept_and_a_larger_context_shows_more(scenario, server, tmp_path):
-    server.script |= {"plan": choosing("rule_reflection"), "rules": rules(("loss_mean > p80", 0))}
-    found = search_with(server, tmp_path, rules=GIVEN, max_actions=1, llm_context=16384)
+    reply = rules({"id": "1", "when": "loss_mean > p80"})
+    server.script |= {"plan": choosing("training", "rule_reflection"), "rules": reply}
+    found = search_with(server, tmp_path, rules=GIVEN, max_actions=3, llm_context=16384)
     assert [(rule.label, rule.why) for rule in found.rules] == [("Label 1", "Why 1.")]
     small, large = (prompt_of(chat.asked("rules")[0]) for chat in (scenario.server, server))
     assert large.count("A pair with losses") > 1.5 * small.count("A pair with losses") > 0
@@ -118,10 +120,10 @@ def test_unusable_replies_cost_their_step_alone(server, tmp_path):
 
 
 def test_the_call_budget_ends_the_search_but_what_was_proposed_is_tried(server, tmp_path):
-    server.script |= {"plan": choosing("training", "rule_reflection"), "rules": rules(("loss_last > p90", 0))}
+    server.script |= {"plan": choosing("training", "rule_reflection"), "rules": rules("loss_last > p90")}
     found = search_with(server, tmp_path, max_llm_calls=4)
     assert (len(server.requests), found.stopped_by) == (4, "call_budget")
-    assert fates(found)["add loss_last > p90"]["tried"]
+    assert fates(found)["add loss_last > p90 at weight 0"]["tried"]
 
 
 def test_past_trials_are_told_apart_and_a_rule_in_force_is_not_called_worth_proposing():

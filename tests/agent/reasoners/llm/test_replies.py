@@ -5,38 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ruleagent.agent.reasoners.llm.replies import (
-    ConfidenceReflection,
-    Planning,
-    RuleReflection,
-    parse_reply,
-    portable_schema,
-    reply_schema,
-)
-
-
-@pytest.mark.parametrize("kind", [Planning, RuleReflection, ConfidenceReflection])
-def test_schemas_use_only_what_every_endpoint_takes(kind):
-    def check(node):
-        assert set(node) <= {"type", "enum", "items", "properties", "required", "additionalProperties"}
-        assert "enum" not in node or node["type"] == "string"
-        if node["type"] == "object":
-            assert (node["required"], node["additionalProperties"]) == (list(node["properties"]), False)
-        for inner in [node["items"]] if "items" in node else node.get("properties", {}).values():
-            check(inner)
-
-    check(portable_schema(reply_schema(kind, {"action": ["training"], "weight": [0, 1]}, most_items=3)))
-
+from ruleagent.agent.reasoners.llm.replies import RuleReflection, parse_reply
 
 _JSON = st.recursive(
     st.none() | st.booleans() | st.floats() | st.text(),
-    lambda inner: (
-        st.lists(inner) | st.dictionaries(st.sampled_from(["rules", "id", "when", "weight"]), inner)
-    ),
+    lambda inner: st.lists(inner) | st.dictionaries(st.sampled_from(["rules", "id", "when", "kind"]), inner),
     max_leaves=10,
 )
 _CHATTER = st.text(st.characters(exclude_characters="{<"))
-_RULE = {"id": st.sampled_from(["1", "2.1"]), "when": st.text(max_size=30), "weight": st.floats(0, 1)}
+_RULE = {"id": st.sampled_from(["1", "2.1"]), "when": st.text(max_size=30)}
 
 
 @given(_CHATTER, st.lists(st.fixed_dictionaries(_RULE), max_size=5), st.text())
@@ -57,6 +34,6 @@ def test_any_value_for_rules_is_taken_whole_or_refused_at_its_place(rules):
     try:
         reply = parse_reply(json.dumps({"rules": rules}), RuleReflection)
     except ValueError as problem:
-        assert re.match(r"rules(\[\d+\](\.(id|when|weight))?)?: \w", str(problem))
+        assert re.match(r"rules(\[\d+\](\.(id|when|kind))?)?: \w", str(problem))
     else:
         assert len(reply.rules) == len(rules)

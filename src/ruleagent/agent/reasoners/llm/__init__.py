@@ -1,4 +1,4 @@
-"""A language model as the agent's reasoner. Importing this loads the OpenAI SDK."""
+"""A language model as the agent's reasoner. Importing this loads Pydantic AI and the OpenAI SDK."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager

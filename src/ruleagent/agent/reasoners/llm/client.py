@@ -12,15 +12,9 @@ from platformdirs import user_cache_path
 from pydantic import ValidationError
 
 from ruleagent.agent.reasoner import HaltError
-from ruleagent.agent.reasoners.llm.endpoint import TEMPLATE_TOKENS, Completion, Endpoint, Request, base_url
+from ruleagent.agent.reasoners.llm.endpoint import Completion, Endpoint, Request, base_url
 from ruleagent.agent.reasoners.llm.prompting import Prompt, count_tokens, fill
-from ruleagent.agent.reasoners.llm.replies import (
-    Greeting,
-    ReplyT,
-    parse_reply,
-    reply_schema,
-    without_thoughts,
-)
+from ruleagent.agent.reasoners.llm.replies import Greeting, ReplyT, parse_reply, reply_schema
 from ruleagent.core.errors import InputError, one_line
 from ruleagent.core.progress import Reporter
 from ruleagent.core.resources import Workers
@@ -63,16 +57,14 @@ class Question(Generic[ReplyT]):
     def request(self, context: int) -> Request | None:
         """The request, with the prompt cut to fit a context of so many tokens. None if it cannot fit."""
         repair = "" if self.problem is None else "\n\n" + fill("repair", problem=self.problem)
-        cap = _reply_cap(context)
-        text = self.prompt.within(context - cap - TEMPLATE_TOKENS - count_tokens(self.system + repair))
-        if text is None:
-            return None
-        messages = [{"role": "system", "content": self.system}, {"role": "user", "content": text + repair}]
-        return Request(messages, cap, reply_schema(self.reply, self.choices, self.most_items))
+        schema = reply_schema(self.reply, self.choices, self.most_items)
+        bare = Request(self.system, repair, min(context // 4, LONGEST_REPLY), schema)
+        text = self.prompt.within(context - bare.tokens)
+        return None if text is None else replace(bare, prompt=text + repair)
 
     def parse(self, completion: Completion) -> ReplyT | str:
         """The valid reply in a completion, or else text that says what is wrong with it."""
-        if completion.problem or not without_thoughts(completion.content):
+        if completion.problem or not completion.content:
             return completion.problem or "it was empty"
         try:
             reply = parse_reply(completion.content, self.reply)
@@ -127,11 +119,10 @@ class Client:
     """Calls the model within a budget. Cached calls count too, so that a repeat takes the same course."""
 
     def __init__(self, settings: Settings, most_calls: int, reporter: Reporter) -> None:
-        self._settings, self._most_calls, self._reporter = settings, most_calls, reporter
-        self._endpoint, self._cache = Endpoint(settings, reporter), _ReplyCache(settings.llm_cache, reporter)
+        self._settings, self._most_calls, self.reporter = settings, most_calls, reporter
+        self._cache, self._endpoint = _ReplyCache(settings.llm_cache, reporter), Endpoint(settings, reporter)
         # Both are corrected by what comes back. The extra tokens are added to every cap, outside the context.
         self.context, self._extra_tokens = starting_context(settings), 0
-        self._one_at_a_time = settings.llm_concurrency == 1
         self._run: object = None
         self._faults_in_a_row = 0
         # By cache key. They are stored once the endpoint answers again, so that an outage is not replayed.
@@ -146,25 +137,21 @@ class Client:
 
     def greet(self, run: object) -> None:
         """Makes a first call, to fail early on a wrong key, model or URL. It is cached for the same `run`."""
-        self._run, messages = run, [{"role": "user", "content": fill("greeting")}]
-        request = Request(messages, _reply_cap(self.context), reply_schema(Greeting, {}))
-        if (exchange := self._fetch(request, salt=(run, self._endpoint.key))) is None:
+        self._run, question = run, Question("", Prompt("greeting"), Greeting)
+        if (exchange := self._fetch(question.request(self.context), salt=(run, self._endpoint.key))) is None:
             raise InputError(str(self._failure))
-        completion = exchange.completion
-        if completion.ending == "malformed":
-            raise InputError(
-                f"{self._endpoint.url} did not reply as a chat endpoint: {completion.content!r}. "
-                "Check --base-url, which usually ends in /v1."
+        if (completion := exchange.completion).is_fault:
+            did = (
+                "rejected a first request"
+                if completion.ending != "malformed"
+                else "did not reply as a chat endpoint"
             )
-        if completion.is_fault:
             raise InputError(
-                f"{self._endpoint.url} rejected a first request: {completion.content[:200]}. "
-                "Check --llm, --base-url and OPENAI_API_KEY."
+                f"{self._endpoint.url} {did}: {completion.content[:200]}. "
+                "Check --llm, OPENAI_API_KEY and --base-url, which usually ends in /v1."
             )
-        self._parse_and_record(Question("", Prompt("greeting"), Greeting), exchange)
+        self._parse_and_record(question, exchange)
         self.adapt_to([exchange])
-        if not exchange.cached and self._endpoint.dialect.temperature != self._settings.llm_temperature:
-            self._reporter.note(f"{self._settings.llm} takes no temperature, so none is sent.")
 
     def ask(self, questions: Sequence[Question[ReplyT]]) -> list[ReplyT | str]:
         """Asks concurrently, with one repair each. An answer is a valid reply, or text on what was wrong."""
@@ -197,7 +184,7 @@ class Client:
                 "repair": repair,
                 "cached": exchange.cached,
                 "messages": exchange.request.messages,
-                **exchange.completion.model_dump(exclude={"tool_calls", "thinking"}),
+                **exchange.completion.model_dump(exclude={"calls", "thinking"}),
                 **more,
                 "problem": problem,
             }
@@ -205,10 +192,14 @@ class Client:
 
     def adapt_to(self, exchanges: Sequence[Exchange]) -> None:
         """Shrinks the context on an overflow, raises the cap on a cut-off, and halts on a dead endpoint."""
-        if too_long := [sent for sent in exchanges if sent.completion.ending in ("overflow", "crowded")]:
+        if too_long := [sent for sent in exchanges if sent.completion.ending == "overflow"]:
             shortest = min(sent.request.tokens for sent in too_long)
             smaller = min(self.context * _SHARE_OF_CONTEXT, shortest * _SHARE_OF_REQUEST)
             self.context = max(int(smaller), MIN_LLM_CONTEXT)
+            self.reporter.note(
+                "A prompt overflowed the model's context, so later ones are shorter. Lower --llm-context, "
+                "or --llm-concurrency where requests share a context, as in llama.cpp."
+            )
         cut_off = [sent for sent in exchanges if sent.completion.ending == "length"]
         needed = [_extra_tokens_needed(sent, self._extra_tokens) for sent in cut_off]
         self._extra_tokens = max([self._extra_tokens, *needed])
@@ -244,27 +235,21 @@ class Client:
         self._endpoint.close()
 
     def _ask_once(self, questions: Sequence[Question[ReplyT]]) -> list[ReplyT | str]:
-        """Sends the questions together, and then alone any that could not go so. It makes no repairs."""
-
-        def beside_others(request: Request | None) -> Exchange | None:
-            is_concurrent = len(questions) > 1 and not self._one_at_a_time
-            return self._fetch(request, alone=False) if is_concurrent else None
-
+        """Sends the questions together, and makes no repairs."""
         requests = [question.request(self.context) for question in questions]
-        together = Workers(self._settings.llm_concurrency).map(beside_others, requests)
-        exchanges = [done or self._fetch(request) for request, done in zip(requests, together, strict=True)]
+        exchanges = Workers(self._settings.llm_concurrency).map(self._fetch, requests)
         # In order, so that neither the transcript nor later prompts depend on which reply came first.
         answers = list(map(self._parse_and_record, questions, exchanges))
         self.adapt_to(list(filter(None, exchanges)))
         return answers
 
-    def _fetch(self, request: Request | None, salt: object = None, alone: bool = True) -> Exchange | None:
-        """Gets a completion from the cache or the endpoint. None if that failed, or must be redone alone."""
+    def _fetch(self, request: Request | None, salt: object = None) -> Exchange | None:
+        """Gets a completion from the cache or the endpoint. None if that failed."""
         if request is None:
             return None
         settings = self._settings
         sampling = (settings.llm, settings.llm_temperature, settings.seed, request.cap + self._extra_tokens)
-        key = (self._endpoint.url, sampling, request.messages, request.schema or request.tools, salt)
+        key = (self._endpoint.url, sampling, request.messages, request.schema or request.tools_text, salt)
         # A fault steers the run, so a repeat needs it. Other runs ask anew, as the server may have changed.
         fault_key = (key, self._run, len(self.exchanges))
         if completion := self._cache.get(fault_key) or self._cache.get(key):
@@ -276,10 +261,6 @@ class Client:
         except HaltError as error:
             # Held back until the replies to the other requests are in the transcript.
             self._failure = str(error)
-            return None
-        if completion.ending == "crowded" and not alone:
-            self._one_at_a_time = True
-            self._reporter.note(f"{self._endpoint.url} ran out of context, so requests now go one at a time.")
             return None
         if completion.is_fault:
             self._unstored_faults.append((fault_key, completion))
@@ -296,15 +277,10 @@ class Client:
         return answer
 
 
-def _reply_cap(context: int) -> int:
-    return min(context // 4, LONGEST_REPLY)
-
-
 def _extra_tokens_needed(cut_off: Exchange, extra_tokens: int) -> int:
     """The tokens to add to the cap after a cut-off reply: many if it was thinking, else as many again."""
     reply, cap = cut_off.completion, cut_off.request.cap
-    arguments = [call["function"]["arguments"] for call in reply.tool_calls]
-    answer = "".join([without_thoughts(reply.content), *arguments])
+    answer = "".join([reply.content, *(str(call.args) for call in reply.calls)])
     # A small model that runs on would fill any cap, at minutes for each thousand tokens.
     runs_on = answer.startswith(("{", "```")) and count_tokens(answer) >= cap + extra_tokens
     return cap if runs_on else _THINKING_TOKENS

@@ -1,27 +1,32 @@
 """The paper's use of a language model: it plans each action, writes the hierarchy of rules, and reviews."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
+from functools import cache
+from itertools import count, groupby
 
 import numpy as np
 
-from ruleagent.agent.memory import Action, ConfidenceEntry, Memory, Plan, Proposal, SearchOutcome, Trial, View
+from ruleagent.agent.memory import Action, ConfidenceEntry, Memory, Plan, Proposal, Trial, View
 from ruleagent.agent.planning import open_actions
 from ruleagent.agent.profile import Profile
-from ruleagent.agent.reasoner import HaltError, ReasonerContext, SearchOpener
+from ruleagent.agent.reasoner import HaltError
 from ruleagent.agent.reasoners.llm.client import Question
-from ruleagent.agent.reasoners.llm.edits import Labels, is_carried_out, proposals_from, with_labels
 from ruleagent.agent.reasoners.llm.prompting import Prompt, Section
 from ruleagent.agent.reasoners.llm.reasoner import LlmReasoner, format_losses, rule_lines
-from ruleagent.agent.reasoners.llm.replies import Planning, RuleReflection
+from ruleagent.agent.reasoners.llm.replies import ListedChange, Planning, RuleReflection
+from ruleagent.agent.tools.arguments import Change, TryRules
 from ruleagent.agent.tools.profiling import signal_lines
-from ruleagent.core.errors import one_line
+from ruleagent.agent.tools.rule_changes import Drafter, read_changes
+from ruleagent.agent.tools.session import Session
+from ruleagent.agent.tools.view import LogView
+from ruleagent.core.errors import InputError, one_line
 from ruleagent.core.settings import NOISY_BELOW
 from ruleagent.learning.learner import Learner
-from ruleagent.rules.editing import Tree
+from ruleagent.learning.shadows import ShadowCriterion
+from ruleagent.rules.editing import Tree, renumbered
 from ruleagent.rules.reviews import TOP_SCORE, Review
-from ruleagent.rules.schema import paths
+from ruleagent.rules.schema import conditions_in, paths
 
 _PURPOSES = {
     Action.RULE_REFLECTION: "rethink the rules, and propose changes",
@@ -29,16 +34,13 @@ _PURPOSES = {
     Action.EVALUATION: "keep the best tried proposal, if it pays",
     Action.CONFIDENCE_REFLECTION: "score the pairs again from the rules and the latest losses",
 }
-# Each is trained alone, and a round keeps only one change.
-_NEW_RULES_AT_ONCE = 3
+# Each is trained alone, and a round keeps only one. A model that writes more has at most 8 read.
+_CHANGES_AT_ONCE, _MOST_CHANGES = 3, 8
+_NEW = "new"
 
 
 class PaperReasoner(LlmReasoner):
     """Has a language model plan, write rules and review. The built-in reasoner stands in for a bad reply."""
-
-    def __init__(self, context: ReasonerContext) -> None:
-        super().__init__(context)
-        self._labels: Labels = {}
 
     def plan(self, profile: Profile, memory: Memory) -> Plan | None:
         """Asks the model for the next action, unless only one could change anything."""
@@ -62,7 +64,7 @@ class PaperReasoner(LlmReasoner):
         offered = "\n".join(f"{action}: {_PURPOSES[action]}" for action in options)
         steps = [f"{step.action}: {one_line(step.outcome.text, 240)}" for step in memory.actions.steps[::-1]]
         sections = {
-            "rules": Section(rule_lines(with_labels(memory.rules.in_force, self._labels)), share=0.4),
+            "rules": Section(rule_lines(memory.rules.in_force), share=0.4),
             "steps": Section(steps, share=0.4),
             "confidence": Section(_confidence_lines(self._sample(memory)), share=0.2),
         }
@@ -89,20 +91,45 @@ class PaperReasoner(LlmReasoner):
             "candidates": Section(candidates, share=0.2),
             "confidence": Section(_confidence_lines(self._sample(memory)), share=0.15),
         }
-        rules = "\n".join(rule_lines(with_labels(memory.rules.in_force, self._labels)))
-        prompt = Prompt("rule_reflection", {"rules": rules, "most_new": str(_NEW_RULES_AT_ONCE)}, sections)
-        in_force = [path[-1].id for path in paths(memory.rules.in_force)]
-        most = len(in_force) + _NEW_RULES_AT_ONCE
-        ids = list(dict.fromkeys([*in_force, *map(str, range(1, most + 1))]))
-        choices: dict[str, Sequence[object]] = {"id": ids, "parent": ["none", *ids], "weight": (0, 1)}
-        question = Question(self._system_prompt(profile), prompt, RuleReflection, choices, most_items=most)
-        [reply] = self.client.ask([question])
+        rules = "\n".join(rule_lines(memory.rules.in_force))
+        prompt = Prompt("rule_reflection", {"rules": rules, "most": str(_CHANGES_AT_ONCE)}, sections)
+        ids = [_NEW, *(path[-1].id for path in paths(memory.rules.in_force))]
+        system = self._system_prompt(profile)
+        [reply] = self.client.ask(
+            [Question(system, prompt, RuleReflection, {"id": ids}, most_items=_CHANGES_AT_ONCE)]
+        )
         if isinstance(reply, str):
             memory.actions.fallbacks.append(f"rule reflection: {reply}")
             return super().propose(profile, memory, learner) or []
-        proposals, labels = proposals_from(reply.rules, profile, memory.rules, learner.matcher)
-        self._labels |= labels
-        return [replace(proposal, by=self.name) for proposal in proposals]
+        view = LogView(learner.matcher, profile.ignoring_columns(self._withheld), shows_rows=False)
+        return [_unless_tried(proposal, memory) for proposal in self._proposals_from(reply, view, learner)]
+
+    def _proposals_from(self, reply: RuleReflection, view: LogView, learner: Learner) -> Iterator[Proposal]:
+        """Yields each change of a reply alone and then all at once, so that a bad one sinks no good one."""
+        in_force = learner.trials.in_force
+        assessors = cache(lambda rules: learner.assessor(in_force.with_rules(rules)))
+        # As in the paper, every proposal is trained. So none has to beat shuffled copies first.
+        drafter, usable = Drafter(view, in_force, assessors, ShadowCriterion(shadows=0)), list[TryRules]()
+
+        def proposals(call: TryRules) -> list[Proposal]:
+            try:
+                changes = read_changes(call, in_force.rules, view, (f"new-{n}" for n in count(1)))
+            except InputError as error:
+                named = "; ".join(own.when or f"rule {own.id}" for own in call.rules) or "a retirement"
+                return [Proposal((), one_line(named, 120), flaw=error.message, by=self.name)]
+            draft = drafter.draft(changes, call.retire)
+            usable.extend([call] * bool(draft.changes))
+            return replace(draft, tree=renumbered(draft.tree)).proposals(in_force, self.name)
+
+        for change in reply.rules[:_MOST_CHANGES]:
+            yield from proposals(TryRules(rules=(_as_change(change),)))
+        for rule_id in reply.retire[:_MOST_CHANGES]:
+            yield from proposals(TryRules(retire=(rule_id,)))
+        if len(usable) > 1:
+            rules = tuple(change for call in usable for change in call.rules)
+            yield from proposals(
+                TryRules(rules=rules, retire=tuple(n for call in usable for n in call.retire))
+            )
 
     def review(self, profile: Profile, memory: Memory) -> list[Review]:
         """Has the model score pairs. It ends the search if no call is left and no proposal is waiting."""
@@ -110,9 +137,22 @@ class PaperReasoner(LlmReasoner):
             raise HaltError("call_budget")
         return super().review(profile, memory)
 
-    def explore(self, found: SearchOutcome, open_search: SearchOpener, deadline: float) -> SearchOutcome:
-        """Gives the rules the model's latest labels. The paper's agent has no tools to go on with."""
-        return self._with_usage(replace(found, rules=with_labels(found.rules, self._labels)))
+    def lead(self, session: Session) -> None:
+        """The paper's agent has no tools. It works within the loop."""
+
+
+def _as_change(listed: ListedChange) -> Change:
+    """A listed rule as `try_rules` takes it. The paper's rules only remove pairs."""
+    blank = {name for name in ("id", "parent") if getattr(listed, name).casefold() in (_NEW, "none")}
+    return Change.model_validate(listed.model_dump(exclude=blank) | {"weight": 0 if listed.when else None})
+
+
+def _unless_tried(proposal: Proposal, memory: Memory) -> Proposal:
+    """Refuses a change that has failed before, as a second trial would only be a second chance at luck."""
+    failed = (trial for trial in memory.rules.trials if trial.tried and not trial.outranked)
+    if (proposal.change, memory.rules.in_force) in [(own.proposal.change, own.against) for own in failed]:
+        return replace(proposal, flaw="it has been tried, and did not pay")
+    return proposal
 
 
 def trial_lines(memory: Memory) -> list[str]:
@@ -132,7 +172,9 @@ def _trial_outcome(trial: Trial, in_force: Tree) -> str:
         return f"refused, as {one_line(trial.why, 200)}"
     fate = "KEPT" if trial.kept else "did not pay"
     if trial.outranked:
-        fate = "now in force" if is_carried_out(trial, in_force) else "promising, worth proposing again"
+        new, old, now = (set(conditions_in(own)) for own in (trial.proposal.rules, trial.against, in_force))
+        is_done = new - old <= now and not (old - new) & now
+        fate = "now in force" if is_done else "promising, worth proposing again"
     return f"{fate} (z {effect.z:.1f})"
 
 

@@ -79,7 +79,11 @@ def format_result(result: dict[str, Any], tokens: int) -> str:
         shown = len(costs[key])
         more = [f"({len(lines) - shown} more)"] if shown < len(lines) else []
         blocks[key] = "\n".join([f"{key}:", *lines[:shown], *more])
-    text = "\n".join(blocks[key] for key in result if key in blocks)
+    return clipped("\n".join(blocks[key] for key in result if key in blocks), tokens)
+
+
+def clipped(text: str, tokens: int) -> str:
+    """The start of the text, within so many tokens."""
     while count_tokens(text) > tokens:
         text = text[: len(text) * 9 // 10]
     return text

@@ -1,4 +1,4 @@
-"""The default use of a language model: after the built-in search, it goes on with the tools."""
+"""The default use of a language model: it audits the log, and goes on from the learner with the tools."""
 
 import json
 import math
@@ -15,23 +15,23 @@ from ruleagent.agent.memory import (
     Memory,
     Plan,
     ReasonerUsage,
-    SearchOutcome,
     Stop,
     View,
 )
 from ruleagent.agent.profile import Profile
-from ruleagent.agent.reasoner import HaltError, ReasonerContext, SearchOpener
+from ruleagent.agent.reasoner import HaltError, ReasonerContext
 from ruleagent.agent.reasoners.builtin import BuiltinReasoner
 from ruleagent.agent.reasoners.llm.client import Client, Question, starting_context
 from ruleagent.agent.reasoners.llm.conversation import Conversation, ToolCall
 from ruleagent.agent.reasoners.llm.prompting import Prompt, Section, count_tokens, fill
 from ruleagent.agent.reasoners.llm.replies import ConfidenceReflection
-from ruleagent.agent.tools.arguments import Commit
-from ruleagent.agent.tools.search import Result, ToolSearch
+from ruleagent.agent.tools.arguments import Commit, tool_names
+from ruleagent.agent.tools.search import SearchTally, ToolSearch
+from ruleagent.agent.tools.session import Result, Session
 from ruleagent.agent.tools.toolbox import GUIDE, Toolbox
 from ruleagent.agent.tools.view import withhold_private_columns
 from ruleagent.core.arrays import Floats
-from ruleagent.core.errors import InputError, one_line
+from ruleagent.core.errors import InputError, Message, Private, one_line
 from ruleagent.core.random_streams import stream_key
 from ruleagent.core.settings import PAPER_REVIEW_PAIRS
 from ruleagent.rules.editing import Tree
@@ -46,12 +46,16 @@ _TOKENS_PER_PAIR = 256
 _LARGEST_BATCH = 64
 # Turns in a row that bring nothing: no usable call, or only errors and repeats.
 _MOST_IDLE_TURNS = 4
-_FIRST_STEP = "That was the result of describe. Go on from the hints, with a tool call and no other words."
+_ROOMY_CONTEXT = 16_000
+_AFTER_AUDIT = "That was the result of audit. Drop any rows that are no real choice, and then call describe."
+_AFTER_DESCRIBE = (
+    "That was the result of describe. Go on from the hints, with a tool call and no other words."
+)
 _REPEATED = "You have made this very call before, and the answer is the same. Follow a hint, or finish."
 
 
 class LlmReasoner(BuiltinReasoner):
-    """Runs the built-in search, then lets a language model call the tools. It reviews pairs if asked to."""
+    """Lets a language model call the tools, and runs the built-in search for it. It can review pairs."""
 
     name = "llm"
 
@@ -90,6 +94,9 @@ class LlmReasoner(BuiltinReasoner):
             self._reporter.note("Too few calls were left for a review, so it was passed over.")
             return []
         chosen = memory.confidence.least_certain_first()
+        if len(chosen) != len(self._reviewed):
+            # The model's drop rules have taken some pairs.
+            self._reviewed = np.zeros(len(chosen), bool)
         if self._settings.review != "all":
             chosen = chosen[~self._reviewed[chosen]][: self._review_size]
         self._reviewed[chosen] = True
@@ -112,32 +119,36 @@ class LlmReasoner(BuiltinReasoner):
             for number, scored in {scored.pair: scored for scored in reply.reviews}.items()
         ]
 
-    def explore(self, found: SearchOutcome, open_search: SearchOpener, deadline: float) -> SearchOutcome:
-        """Lets the model go on from the built-in search with the tools, and commits any trial that passed."""
-        if found.stopped_by in ("time_budget", "endpoint_failed"):
-            return self._with_usage(found)
-        search = open_search(found, self._withheld)
+    def lead(self, session: Session) -> Stop | None:
+        """Lets the model audit the log and then edit the rules. It commits any trial that was left open."""
+        search = ToolSearch(session, self._withheld, self.name, SearchTally())
         toolbox = Toolbox(search)
         try:
-            stopped_by = self._call_tools(search, toolbox, deadline)
+            stopped_by = self._call_tools(session, search, toolbox)
         except HaltError as halt:
             stopped_by = halt.cause
         for trial in search.uncommitted() if toolbox.is_open else ():
             with suppress(InputError):
                 search.commit(Commit(trial=trial), "It had passed, and the model had left it open.")
-        return self._with_usage(replace(search.discovery, stopped_by=stopped_by))
+        search.close()
+        return stopped_by
 
-    def _call_tools(self, search: ToolSearch, toolbox: Toolbox, deadline: float) -> Stop:
+    def usage(self) -> ReasonerUsage:
+        return ReasonerUsage(self.client.usage(), tuple(self.client.exchanges))
+
+    def _call_tools(self, session: Session, search: ToolSearch, toolbox: Toolbox) -> Stop:
         """Takes the model's turns until it finishes, gets stuck or runs out of time, and returns which."""
         answered, idle = set[str](), 0
+        has_work = self._settings.show_rows or any(
+            own["when"] and not own["dropped"] for own in session.findings
+        )
 
         def with_calls_left(result: Result) -> Result:
             left = {"replies_left": self.client.calls_left}
             return result | {"budget": result["budget"] | left} if "budget" in result else result
 
         def run_tool(call: ToolCall, thought: str) -> Result:
-            state = search.describe() if call.name == "describe" else repr(search.rules)
-            identity = json.dumps([call.name, call.arguments, state], sort_keys=True)
+            identity = json.dumps([call.name, call.arguments, search.state_for(call.name)], sort_keys=True)
             if call.flaw:
                 return {"error": call.flaw}
             if identity in answered:
@@ -150,17 +161,30 @@ class LlmReasoner(BuiltinReasoner):
             return with_calls_left(result)
 
         def opening() -> Result:
-            return with_calls_left(search.describe()) | {"next": _FIRST_STEP}
+            if has_work and not session.is_learned:
+                return search.rows.audit() | {"next": _AFTER_AUDIT}
+            return with_calls_left(search.describe()) | {"next": _AFTER_DESCRIBE}
 
-        chat = Conversation(self.client, fill("tools", guide=GUIDE, about=self._about), opening, run_tool)
+        tools = [name for name in tool_names(self._settings.show_rows) if name != "open_log"]
+        chat = Conversation(
+            self.client, fill("tools", guide=GUIDE, about=self._about), opening, run_tool, tools
+        )
         while toolbox.is_open and idle < _MOST_IDLE_TURNS:
-            if time.monotonic() > deadline:
+            if session.deadline - time.monotonic() < (self._settings.max_seconds or 0) / 2:
+                # A slow model must not spend the learner's time on the audit.
+                session.agent()
+            if time.monotonic() > session.deadline:
                 return "time_budget"
             self._reporter.tell("doing", f"Asking the model: call {len(self.client.exchanges) + 1}")
             if (turn := chat.take_turn()).problem:
-                self._reporter.note(f"A reply of the model could not be used: {turn.problem}.")
+                self._reporter.note(
+                    Message("A reply of the model could not be used: ", Private(turn.problem), ".")
+                )
             elif not turn.calls:
                 return "model_finished"
+            if self.client.context < _ROOMY_CONTEXT and any("signals" in result for result in turn.results):
+                # As a result, `describe` would be cut to a few lines. As the opening, it has half the room.
+                chat.reopen()
             idle = idle + 1 if all("error" in result for result in turn.results) else 0
         return "model_stuck" if toolbox.is_open else "model_finished"
 
@@ -175,10 +199,6 @@ class LlmReasoner(BuiltinReasoner):
             raise InputError(f"{cost}, but --max-llm-calls is {budget:,}. Raise it, or lower --review.")
         self._reporter.note(f"{cost}. The run makes at most {budget:,} calls.")
         return budget
-
-    def _with_usage(self, found: SearchOutcome) -> SearchOutcome:
-        """The discovery with the totals and the transcript of the model's calls attached."""
-        return replace(found, usage=ReasonerUsage(self.client.usage(), tuple(self.client.exchanges)))
 
     def _system_prompt(self, profile: Profile) -> str:
         return fill("profile", task=str(profile.ignoring_columns(self._withheld)), about=self._about)

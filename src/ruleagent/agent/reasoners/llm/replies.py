@@ -1,19 +1,26 @@
 """What the model may reply: the schemas that are sent, and the checks on what comes back."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    AliasPath,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+from pydantic_ai import InlineDefsJsonSchemaTransformer
 
 from ruleagent.core.errors import first_problem, one_line
 from ruleagent.rules.reviews import TOP_SCORE
 
 # Bounds on the work that a runaway reply can cause.
-_MOST_RULES_IN_REPLY, _MOST_OBJECTS_TRIED = 50, 20
-# Some chat templates write the opening tag themselves, so the reply has only the closing one.
-_THOUGHTS = re.compile(r"\A.*</(?:think|thinking|thought)>|\A\s*<(?:think|thinking|thought)>.*", re.DOTALL)
+_MOST_OBJECTS_TRIED, _MOST_ITEMS_IN_CALL = 20, 3
 
 _Label = Annotated[str, AfterValidator(lambda text: one_line(text, 60))]
 _Prose = Annotated[str, AfterValidator(lambda text: one_line(text, 300))]
@@ -51,13 +58,12 @@ class Planning(Reply):
     decision: ActionChoice
 
 
-class ListedRule(Reply):
-    """A rule as the model lists it. It names its parent, as some endpoints refuse a recursive schema."""
+class ListedChange(Reply):
+    """A rule to add, or to change."""
 
-    id: _Label
+    id: _Label = "new"
     parent: _Label = ""
     when: Annotated[str, Field(max_length=1000)] = ""
-    weight: float = 1
     kind: Literal["noisy", "malicious"] = "noisy"
     label: _Label = ""
     why: _Prose = ""
@@ -65,7 +71,8 @@ class ListedRule(Reply):
 
 class RuleReflection(Reply):
     analysis: _Prose = ""
-    rules: Annotated[list[ListedRule], Field(max_length=_MOST_RULES_IN_REPLY)]
+    rules: list[ListedChange]
+    retire: tuple[_Label, ...] = ()
 
 
 class PairScore(Reply):
@@ -78,71 +85,83 @@ class ConfidenceReflection(Reply):
     reviews: list[PairScore]
 
 
+class WrittenCall(Reply):
+    """A tool call in a reply's text: in the form that is asked for, or in that of a chat template."""
+
+    thought: str = ""
+    name: str = Field(validation_alias=AliasChoices(AliasPath("call", "tool"), "tool", "name"))
+    arguments: dict[str, Any] | str | None = Field(
+        None, validation_alias=AliasChoices(AliasPath("call", "arguments"), "arguments", "parameters")
+    )
+
+
 ReplyT = TypeVar("ReplyT", bound=Reply)
 
 
 def reply_schema(
     kind: type[Reply], choices: Mapping[str, Sequence[object]], most_items: int | None = None
 ) -> dict[str, Any]:
-    """The JSON Schema of a kind of reply, with no references and with all keys required.
+    """The JSON Schema of a kind of reply, with no references, which llama.cpp does not always follow.
 
     `choices` lists the values allowed for keys of the given names, and `most_items` bounds lists.
     Without them a small model copies stray numbers, and writes until it is cut off.
     """
-    whole = kind.model_json_schema()
-
-    def plain(node: dict[str, Any], name: str = "") -> dict[str, Any]:
-        if "$ref" in node:
-            node = whole["$defs"][node["$ref"].rpartition("/")[2]]
-        result: dict[str, Any] = {key: node[key] for key in ("type", "enum") if key in node}
-        if name in choices:
-            result["enum"] = list(choices[name])
-        if "items" in node:
-            result["items"] = plain(node["items"])
-            result |= {} if most_items is None else {"maxItems": most_items}
-        if "properties" in node:
-            result |= strict_object({key: plain(value, key) for key, value in node["properties"].items()})
-        return result
-
-    return plain(whole)
+    schema = kind.model_json_schema()
+    for node in (schema, *schema.get("$defs", {}).values()):
+        for key, inner in node.get("properties", {}).items():
+            inner |= {"enum": list(choices[key])} if key in choices else {}
+            inner |= {"maxItems": most_items} if most_items and "items" in inner else {}
+    return InlineDefsJsonSchemaTransformer(schema).walk()
 
 
-def strict_object(properties: dict[str, Any]) -> dict[str, Any]:
-    """The JSON Schema of an object that must have all these properties, and no others."""
-    required = list(properties)
-    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+def call_schema(tools: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
+    """The JSON Schema of a reply that calls one of these tools, given the schemas of their arguments."""
+    calls = [
+        {
+            "type": "object",
+            "properties": {"tool": {"type": "string", "enum": [name]}, "arguments": _nullable(schema)},
+        }
+        for name, schema in tools.items()
+    ]
+    return {"type": "object", "properties": {"thought": {"type": "string"}, "call": {"anyOf": calls}}}
 
 
-def portable_schema(schema: dict[str, Any]) -> Any:
-    """The schema without what some endpoints refuse: bounds on lists, and choices that are not text."""
-
-    def stripped(node: dict[str, Any]) -> dict[str, Any]:
-        refused = ("maxItems",) if node.get("type") == "string" else ("maxItems", "enum")
-        return {key: value for key, value in node.items() if key not in refused}
-
-    return json.loads(json.dumps(schema), object_hook=stripped)
-
-
-def without_thoughts(content: str) -> str:
-    """The reply without a reasoning model's <think> block."""
-    return _THOUGHTS.sub("", content, count=1).strip()
+def _nullable(schema: dict[str, Any]) -> dict[str, Any]:
+    """A copy of a JSON Schema in which optional keys may be null, as its strict form requires every key."""
+    if "properties" in schema.get("items", ()):
+        return schema | {"items": _nullable(schema["items"]), "maxItems": _MOST_ITEMS_IN_CALL}
+    properties = {
+        key: _nullable(inner)
+        if key in schema.get("required", ())
+        else {"anyOf": [_nullable(inner), {"type": "null"}]}
+        for key, inner in schema.get("properties", {}).items()
+    }
+    return schema | {"properties": properties} if properties else schema
 
 
-def without_surrogates(value: Any) -> Any:
-    """The JSON value with lone surrogates replaced. A cut-off reply may end in one, which UTF-8 rejects."""
-    return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+def outline(schema: dict[str, Any]) -> str:
+    """A JSON Schema in brief for a prompt, such as `{trial?: integer}`."""
+    if "items" in schema:
+        shape = f"[{outline(schema['items'])}]"
+    elif "properties" in schema:
+        required, properties = schema.get("required", ()), schema["properties"].items()
+        keys = [f"{key}{'' if key in required else '?'}: {outline(inner)}" for key, inner in properties]
+        shape = "{" + ", ".join(keys) + "}"
+    else:
+        shape = "|".join(map(str, schema.get("enum") or [schema["type"]]))
+    return f"{shape} ({schema['description']})" if "description" in schema else shape
 
 
-def json_objects_in(content: str) -> Iterator[dict[str, Any] | None]:
-    """Yields the JSON objects in a reply, past any thoughts, code fence or chatter; None for a broken one."""
-    text = without_thoughts(content)
+def json_objects_in(text: str) -> Iterator[dict[str, Any] | None]:
+    """Yields the JSON objects in a reply, past any code fence or chatter; None for a broken one."""
     start = text.find("{")
     for _ in range(_MOST_OBJECTS_TRIED):
         if start < 0:
             break
         try:
             found, end = json.JSONDecoder(strict=False).raw_decode(text, start)
-            found = without_surrogates(found)
+            # An escape may stand for a lone surrogate, which UTF-8 rejects.
+            found = json.loads(json.dumps(found, ensure_ascii=False).encode(errors="replace"))
         except (ValueError, RecursionError):
             found, end = None, start + 1
         yield found
