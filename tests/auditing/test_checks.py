@@ -175,6 +175,14 @@ def test_a_real_user_numbered_0_is_spared_and_one_that_is_many_people_is_not():
     assert named(log, "placeholder") == set(np.flatnonzero(log.user == "0"))
 
 
+@pytest.mark.parametrize(
+    ("name", "is_real"), [("山田", True), ("Иван", True), ("<NA!>", False), ("--", False)]
+)
+def test_a_name_in_another_script_is_no_placeholder(name, is_real):
+    log = LOG.replace({"user": {LOG.user[0]: name}})
+    assert named(log, "placeholder") == (set() if is_real else set(np.flatnonzero(log.user == name)))
+
+
 def test_the_first_of_items_that_are_numbered_by_popularity_is_spared():
     ranks = np.random.default_rng(0).zipf(1.3, len(LOG)) % 500
     log = LOG.assign(item=(ranks - 1) % 500)

@@ -20,7 +20,9 @@ from ruleagent.rules.signals.terms import Column
 _WORDS = (
     "guest|anon(ymous)?|unknown|undefined|unregistered|null|none|nil|nan|n/?a|not.?set|missing|default|empty"
 )
-_WORD = rf"(?i)^\W*(({_WORDS})([ _-]?(user|customer|visitor|item|product|id))?|object Object)?\W*$"
+# Not \W, which in Arrow also matches the letters of other scripts.
+_SIGNS = r"[[:punct:]\s]*"
+_WORD = rf"(?i)^{_SIGNS}(({_WORDS})([ _-]?(user|customer|visitor|item|product|id))?|object Object)?{_SIGNS}$"
 _NEGATIVE = r"^-(1|9+)(\.0)?$"
 # These may also be real: zeros, nines, the limits of integers and of UUIDs, and names with such a word.
 _DOUBTFUL = (
