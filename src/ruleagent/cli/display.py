@@ -187,7 +187,9 @@ def _show_for_review(summary: Json) -> None:
         print_line("Drop rules by the language model. Delete from rules.yaml any that is wrong.", "bold")
         texts = {
             rule["id"]: plain(shortened(rule["when"], _MAX_EVIDENCE), "cyan")
-            + plain(f" ({rule['rows']:,} rows)\n{rule['why']}")
+            + plain(f" ({rule['rows']:,} rows)")
+            + Text("\n")
+            + plain(rule["why"])
             for rule in own
         }
         console().print(_rule_list(texts), end="\n\n")

@@ -193,6 +193,7 @@ def test_a_models_drops_are_marked_as_its_own_and_the_weights_are_learned_again(
     printed, page = capsys.readouterr().out, (tmp_path / "run" / "report.html").read_text("utf-8")
     for words in (FEES["why"], "What does <shelf> mean?"):
         assert words in printed and html.escape(words) in page
+    assert "\\n" not in printed
     assert "Drop rules by the language model" in printed and "Written by a language model" in page
     shared = run.report(examples=False)
     assert "Written by a language model" in shared and "Postage" not in shared and "&lt;shelf" not in shared
