@@ -332,6 +332,14 @@ def test_a_query_with_a_history_joins_the_side_tables_to_both():
     assert weights_of(on_duckdb(query, events=today, past=past[:0], items=sided.ITEMS)) == [0]
 
 
+def test_a_rule_reads_side_tables_together_with_counts_by_user_and_by_item():
+    when = "minutes > 100 and item_pairs > 1 and plan = 'paid' and user_pairs > 2"
+    rules = RuleSet(rules=(Rule(id="1", when=when, weight=0.5),))
+    query = ruleagent.export(rules, dialect="duckdb", **sided.TABLES)
+    result = on_duckdb(query, events=sided.LOG, items=sided.ITEMS, users=sided.USERS)
+    assert weights_of(result) == [0.5, 1, 1, 1, 1, 1, 1, 1]
+
+
 def test_a_name_that_the_log_and_a_side_table_share_is_never_guessed_in_sql():
     tables = {"events": sided.LOG, "items": sided.ITEMS.assign(stars=1)}
     rules = (Rule(id="1", when="stars < 3", weight=0.5), Rule(id="2", when='"items.stars" = 1', weight=3))

@@ -40,7 +40,7 @@ _OF_MOMENTS: dict[str, tuple[Fold, str, str]] = {
         "OVER (PARTITION BY u ORDER BY t RANGE BETWEEN 30000000 PRECEDING AND 30000000 FOLLOWING)",
     ),
 }
-_GROUPS = {USER: "ra_users", ITEM: "ra_items", "": "ra_whole"}
+_GROUPS = {USER: "ra_by_user", ITEM: "ra_by_item", "": "ra_whole"}
 
 
 class SignalQuery:
