@@ -61,7 +61,8 @@ def match(shop: ruleagent.Shop, run: ruleagent.Run, idea: dict[str, str], kind: 
     if not kept:
         return None
     scores = ruleagent.apply(run.rules.model_copy(update={"rules": kept}), shop.log, items=shop.items)
-    lowered, planted = np.asarray(scores["ra_weight"]) < 1, np.asarray(shop.truth) == kind
+    # By rule and not by weight, as the rows that the audit drops have weight 0 too.
+    lowered, planted = np.asarray(scores["ra_rule"]) == kept[0].id, np.asarray(shop.truth) == kind
     return {"rule": kept[0].when, "precision": planted[lowered].mean(), "recall": lowered[planted].mean()}
 
 
