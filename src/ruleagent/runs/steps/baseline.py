@@ -28,7 +28,7 @@ from ruleagent.rules.signals.catalogue import is_stored
 from ruleagent.rules.signals.table import SignalTable
 from ruleagent.runs.steps.notes import require_usable_rules
 from ruleagent.runs.steps.prepare import PlainModel, PreparedRun
-from ruleagent.runs.steps.splitting import rest_in_memory, sample_of_spark
+from ruleagent.runs.steps.sampling import rest_in_memory, sample_of_spark
 
 
 def require_usable_baseline(prepared: PreparedRun) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,9 +14,8 @@ from ruleagent.core.arrays import Ints, Mask
 from ruleagent.core.errors import InputError
 from ruleagent.core.random_streams import generator, stream_key
 from ruleagent.core.settings import DAY_IN_SECONDS, Settings, SplitKind, horizon_in_seconds
-from ruleagent.logs.events import Events, Pairs, pair_indices, positions
-from ruleagent.logs.splits import TEST, TRAIN, VALID, clusters_of, inner_splits, sample_users, split_events
-from ruleagent.logs.values import Numbers
+from ruleagent.logs.events import Events, Pairs, pair_indices
+from ruleagent.logs.splits import TEST, TRAIN, VALID, clusters_of, inner_splits, split_events
 from ruleagent.rules.conditions import Condition
 from ruleagent.rules.dropping import dropped_by
 from ruleagent.rules.judgement import NO_RULE
@@ -24,6 +23,7 @@ from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import DropRule
 from ruleagent.rules.signals.table import SignalTable
 from ruleagent.runs.steps.inputs import Inputs
+from ruleagent.runs.steps.sampling import Sample, draw_sample
 
 if TYPE_CHECKING:
     from ruleagent.auditing.accounts import AccountSignals
@@ -41,9 +41,6 @@ _USERS_TO_TUNE, _PAIRS_TO_TUNE = 1500, 250_000
 _PARTS_OF_VALIDATION = 4
 # Bounds the cost of ranking when rules are confirmed on the whole log.
 _MOST_USERS_TO_CONFIRM = 30_000
-
-# Gives the aggregates of the users outside a sample after cleaning, up to a time if one is given.
-RestUntil = Callable[[int | None, "Cleaning"], "UnsampledTotals"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,84 +64,6 @@ class Cleaning:
 
 # From a mask of the test rows in `inputs.all_pairs`, to the folds' cleaning and the last refit's pairs.
 Cleans = Callable[[Mask], tuple[Cleaning, Pairs]]
-
-
-@dataclass(frozen=True, eq=False)
-class Sample:
-    """The users that a search and its verdict work on: all, or a random sample with all their pairs."""
-
-    pairs: Pairs
-    # Of the log's users.
-    share: float = 1
-    rest: RestUntil | None = None
-    # Which of the log's events it holds, unless it holds all that are in memory.
-    chosen: Mask | None = None
-
-    @property
-    def partial(self) -> bool:
-        """Whether some of the log's users are left out."""
-        return self.share < 1
-
-    def restrict(self, held_out: Events) -> Events:
-        """Only the events of the sampled users."""
-        return held_out if self.chosen is None else held_out.where(self.is_sampled(held_out))
-
-    def is_sampled(self, events: Events) -> Mask:
-        """For each event, whether its user is in the sample."""
-        return (positions(events.users.labels, self.pairs.user_ids) >= 0)[events.users.codes]
-
-
-def draw_sample(inputs: Inputs, settings: Settings, most_pairs: int | None) -> Sample:
-    """A random sample of whole users with about `most_pairs` pairs, or all users if the log is smaller."""
-    pairs, events = inputs.pairs, inputs.pairs.events
-    if inputs.on_cluster is not None:
-        return Sample(pairs) if inputs.left_on_cluster is None else sample_of_spark(inputs, events, settings)
-    if most_pairs is None or len(pairs) <= most_pairs:
-        return Sample(pairs)
-    if (chosen := sample_users(pairs, most_pairs, settings.seed)).all():
-        return Sample(pairs)
-    some = Pairs(events.where(chosen))
-    share = some.interactions.n_users / pairs.interactions.n_users
-    return Sample(some, share, rest_in_memory(events, ~chosen), chosen)
-
-
-def rest_in_memory(events: Events, left_out: Mask) -> RestUntil:
-    """A cached function that aggregates the events outside a sample, up to a given time, in DuckDB."""
-    # DuckDB and sqlglot are slow to load, and a log that is searched whole needs neither here.
-    from ruleagent.rules.signals.in_duckdb import unsampled_totals
-
-    def totals(until: int | None, cleaning: Cleaning) -> "UnsampledTotals":
-        rows = left_out if until is None else left_out & (events.known_times <= until)
-        if cleaning.rules:
-            rows = rows.copy()
-            rows[rows] = cleaning.dropped_by(events.where(rows)) == NO_RULE
-        return unsampled_totals(events, rows, _numeric_columns(events), until)
-
-    return cache(totals)
-
-
-def sample_of_spark(inputs: Inputs, events: Events, reading: Settings) -> Sample:
-    """The users collected from a Spark frame, as a sample whose rest is aggregated on the cluster.
-
-    `events` are the sample's, with the columns that `reading` derives.
-    """
-    from ruleagent.scoring.sql.spark import aggregate_unsampled_users
-
-    assert inputs.on_cluster is not None
-    frame, pairs, share = inputs.left_on_cluster, inputs.pairs, inputs.on_cluster.share
-    numeric = [name for name in _numeric_columns(events) if name not in events.origins]
-    log = inputs.log
-    reading = reading.with_defaults({"date_order": log.reading.date_order, "decimal": log.reading.decimal})
-    rest = partial(
-        aggregate_unsampled_users, frame, events.roles, reading, log.sides, numeric, pairs.item_ids
-    )
-    return Sample(pairs, share, cache(lambda until, cleaning: rest(until, cleaning.rules)))
-
-
-def _numeric_columns(events: Events) -> list[str]:
-    """The names of the events' numeric columns, apart from the user, the item and the time."""
-    numeric = (name for name, values in events.columns.items() if isinstance(values, Numbers))
-    return [name for name in numeric if name not in events.roles.names]
 
 
 @dataclass(frozen=True, eq=False)
