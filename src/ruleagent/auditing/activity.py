@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ruleagent.auditing.detection import HOUR, MINUTE, SECOND
-from ruleagent.core.arrays import Floats, Ints, Mask
+from ruleagent.core.arrays import Floats, Ints, Mask, distinct
 from ruleagent.core.errors import InputError, no_such_column
 from ruleagent.core.settings import NO_COLUMN, Settings
 from ruleagent.logs.events import Events, Interactions, Pairs
@@ -50,7 +50,7 @@ class Timelines:
         # Heartbeats, and a song on repeat, are one action.
         repeats = np.append(False, of_event[1:] == of_event[:-1])
         together = same_user & np.append(False, np.diff(times) <= _SIMULTANEOUS)
-        if len(np.unique(users[together & ~repeats])) >= max(HABIT * data.n_users, 2):
+        if len(distinct(users[together & ~repeats])) >= max(HABIT * data.n_users, 2):
             repeats |= together
         self.users, self.items, self.times = users[~repeats], data.items[of_event[~repeats]], times[~repeats]
         self.n_users, self._items_of_user = data.n_users, np.diff(data.offsets)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from ruleagent.auditing.accounts import AccountFindings, AccountSignals
 from ruleagent.auditing.activity import HABIT, Activity
 from ruleagent.auditing.detection import HOUR, MINUTE, SECOND
-from ruleagent.core.arrays import Ints, Mask
+from ruleagent.core.arrays import Ints, Mask, distinct
 from ruleagent.core.errors import one_line
 from ruleagent.logs.events import Events, Pairs
 from ruleagent.logs.formats.column_names import normalize_name
@@ -119,7 +119,7 @@ class AuditedLog:
         rows = self.signals.by_user
         users, items = self.events.users.codes[rows], self.events.items.codes[rows]
         together = (np.diff(users) == 0) & (np.diff(self.times[rows]) == 0) & (np.diff(items) != 0)
-        return len(np.unique(users[1:][together])) >= max(HABIT * len(self.pairs.user_ids), 2)
+        return len(distinct(users[1:][together])) >= max(HABIT * len(self.pairs.user_ids), 2)
 
     def titles_of(self, items: pa.Array) -> pa.Array | None:
         """The titles of these item IDs: from the item table, or else from a column of the log."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from ruleagent.auditing.check import AuditedLog, Finding, codes_of, counted, glance, listed
 from ruleagent.auditing.detection import MINUTE, SECOND, format_duration
-from ruleagent.core.arrays import Ints
+from ruleagent.core.arrays import Ints, distinct
 from ruleagent.logs.formats.column_names import normalize_name
 from ruleagent.logs.times import DAY
 from ruleagent.logs.values import Texts, Values, differs_from
@@ -92,11 +92,11 @@ def _distinct_share(values: Values) -> float:
 
 def _is_row_id(log: AuditedLog, values: Values) -> bool:
     """Whether a column names each row, or stamps its arrival. A measure does neither."""
-    if (distinct := _distinct_share(values)) < _UNIQUE or isinstance(values, Texts):
-        return distinct >= _UNIQUE
+    if (share := _distinct_share(values)) < _UNIQUE or isinstance(values, Texts):
+        return share >= _UNIQUE
     rows = glance(np.arange(len(log.events)))
     numbers = values.values[rows[np.argsort(log.times[rows], kind="stable")]]
-    if distinct == 1 and not (numbers % 1).any():
+    if share == 1 and not (numbers % 1).any():
         return True
     return bool(np.corrcoef(np.argsort(numbers), np.arange(len(numbers)))[0, 1] > _UNIQUE)
 
@@ -123,7 +123,7 @@ def _clock_can_tell(log: AuditedLog, later: Ints, gaps: Ints) -> bool:
     # With neither times nor other columns, a real repeat would look just the same.
     if log.events.times is None and not log.columns:
         return False
-    loaded_twice = len(np.union1d(copies, log.signals.repeats([], log.left, 0)[1])) == log.left.sum()
+    loaded_twice = len(distinct(np.append(copies, log.signals.repeats([], log.left, 0)[1]))) == log.left.sum()
     # A return is no repeat of its order.
     units = log.quantity_column
     orders = log.left & ~(log.matcher.numbers(Column(units)) < 0) if units else log.left

@@ -1,4 +1,4 @@
-"""Array type names, the decorators that compile kernels with Numba, and ranks within groups."""
+"""Array type names, the decorators that compile kernels with Numba, sorted sets, and ranks in groups."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -32,10 +32,30 @@ def inline_kernel(function: _Function) -> _Function:
     return kernel(function, _nrt=False, forceinline=True)
 
 
+def distinct(values: Ints) -> Ints:
+    """The distinct integers in rising order. `np.unique` hashes them, which is many times slower."""
+    ordered = np.sort(values)
+    return ordered[run_starts(ordered)]
+
+
+def run_starts(values: Ints) -> Mask:
+    """Marks the first of each run of equal values."""
+    starts = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=starts[1:])
+    return starts
+
+
+def is_among(values: Ints, ordered: Ints) -> Mask:
+    """`np.isin`, for a second array that is sorted already."""
+    if not len(ordered):
+        return np.zeros(len(values), bool)
+    return np.asarray(ordered.take(np.searchsorted(ordered, values), mode="clip") == values)
+
+
 def rank_within(values: Floats, groups: Ints) -> Floats:
     """Each value's percentile rank in its group, from 0 to 1. Ties share a mid-rank; a lone value has 0.5."""
-    distinct, dense = np.unique(values, return_inverse=True)
-    keys = groups.astype(np.int64) * len(distinct) + dense
+    levels, dense = np.unique(values, return_inverse=True)
+    keys = groups.astype(np.int64) * len(levels) + dense
     _, run, lengths = np.unique(keys, return_inverse=True, return_counts=True)
     sizes = np.bincount(groups)
     middles = (np.cumsum(lengths) - lengths / 2)[run]

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ruleagent.core.arrays import Floats, Ints, Mask
+from ruleagent.core.arrays import Floats, Ints, Mask, distinct
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import Side
 from ruleagent.logs.formats.column_names import is_ignored, match_case
@@ -194,7 +194,7 @@ class Pairs:
         own = self.interactions
         users = positions(events.users.labels, self.user_ids)[events.users.codes]
         items = positions(events.items.labels, self.item_ids)[events.items.codes]
-        keys = np.union1d(own.keys, own.keys_of(users, items)[(users >= 0) & (items >= 0)])
+        keys = distinct(np.append(own.keys, own.keys_of(users, items)[(users >= 0) & (items >= 0)]))
         user_of, item_of = (codes.astype(np.int32) for codes in np.divmod(keys, own.n_items))
         return own if len(keys) == len(own) else replace(own, users=user_of, items=item_of)
 

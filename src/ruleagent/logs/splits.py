@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from ruleagent.core.arrays import Floats, Ints, Mask
+from ruleagent.core.arrays import Floats, Ints, Mask, distinct, is_among
 from ruleagent.core.errors import InputError
 from ruleagent.core.random_streams import generator
 from ruleagent.core.settings import SplitKind
@@ -122,7 +122,7 @@ class Holdout:
         known, had = train.interactions, train.interactions if dropped is None else train.including(dropped)
         users = positions(held.user_ids, train.user_ids)[held.interactions.users]
         items = positions(held.item_ids, train.item_ids)[held.interactions.items]
-        seen = np.isin(known.keys_of(users, items), had.keys)
+        seen = is_among(known.keys_of(users, items), had.keys)
         # A pair counts under the first cause that applies to it.
         causes = {"new_user": users < 0, "new_item": items < 0, "already_in_training": seen & (not repeats)}
         causes["off_target"] = ~on_target
@@ -154,7 +154,7 @@ class Holdout:
     @cached_property
     def users(self) -> Ints:
         """The users who are scored."""
-        return np.unique(self.relevant.users)
+        return distinct(self.relevant.users)
 
     @property
     def scored_users(self) -> int:

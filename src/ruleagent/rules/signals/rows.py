@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ruleagent.core.arrays import Floats, Ints, Mask
+from ruleagent.core.arrays import Floats, Ints, Mask, distinct, is_among
 from ruleagent.logs.events import Events
 from ruleagent.logs.values import Texts, Values
 from ruleagent.rules.signals.terms import Definition
@@ -107,8 +107,8 @@ class RowSignals:
     def is_reversed(self, amounts: Floats, left: Mask) -> Mask:
         """The orders and returns of each pair whose amounts add up to nothing, with no order after them."""
         rows = np.flatnonzero(left & (np.abs(amounts) > 0))
-        returned, keys = np.unique(self.pair_keys(rows[amounts[rows] < 0])), self.pair_keys(rows)
-        has_return = np.isin(keys, returned)
+        returned, keys = distinct(self.pair_keys(rows[amounts[rows] < 0])), self.pair_keys(rows)
+        has_return = is_among(keys, returned)
         rows, pair_of = rows[has_return], np.searchsorted(returned, keys[has_return])
         last_order, last_return = latest = np.full((2, len(returned)), np.iinfo(np.int64).min)
         np.maximum.at(latest, ((amounts[rows] < 0).astype(int), pair_of), self.times[rows])

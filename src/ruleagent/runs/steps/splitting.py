@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ruleagent.backtest.folds import Fold, Objective
 from ruleagent.backtest.windows import NO_BACKTEST, Period, Windows, plan_windows
-from ruleagent.core.arrays import Ints, Mask
+from ruleagent.core.arrays import Ints, Mask, distinct
 from ruleagent.core.errors import InputError
 from ruleagent.core.random_streams import generator, stream_key
 from ruleagent.core.settings import DAY_IN_SECONDS, Settings, SplitKind, horizon_in_seconds
@@ -201,7 +201,7 @@ def pooled_counts(folds: list[Fold]) -> dict[str, int]:
     counts = [fold.holdout.counts() for fold in folds]
     totals = {name: sum(other.get(name, 0) for other in counts) for own in counts for name in own}
     users = clusters_of([fold.holdout for fold in folds])[0] if folds else ()
-    return totals | {"scored_users": len(np.unique(users)), "folds": len(folds)}
+    return totals | {"scored_users": len(distinct(users)), "folds": len(folds)}
 
 
 def split_inputs(
@@ -260,7 +260,7 @@ def _plan_windows(split: Split) -> Windows | None:
         trained = starts <= period[0]
         known = np.isin(users, data.users[trained]) & np.isin(items, data.items[trained])
         new = objective.repeats | ~trained[pairs]
-        return len(np.unique(users[known & new & objective.on_target(PairMatcher(SignalTable(held)))]))
+        return len(distinct(users[known & new & objective.on_target(PairMatcher(SignalTable(held)))]))
 
     return plan_windows(sampled, split.settings.horizon, scored_users, split.inputs.test is None)
 
