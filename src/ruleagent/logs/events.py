@@ -108,6 +108,8 @@ class Interactions:
     # What the numbers stand for. Only a user's own model is told.
     user_ids: pa.Array | None = None
     item_ids: pa.Array | None = None
+    # The rows that the pairs were formed from, likewise.
+    events: Events | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.users)
@@ -152,7 +154,9 @@ class Pairs:
         # Each event's pair.
         self.of_event: Ints = of_event.astype(np.int32)
         user_of, item_of = (codes.astype(np.int32) for codes in np.divmod(keys, n_items))
-        self.interactions = Interactions(user_of, item_of, n_users, n_items, users.labels, items.labels)
+        self.interactions = Interactions(
+            user_of, item_of, n_users, n_items, users.labels, items.labels, events
+        )
         # Events by pair, then time, then their place in the log.
         order = np.lexsort((of_event,) if events.times is None else (events.times, of_event))
         self.order: Ints = order.astype(np.int32)

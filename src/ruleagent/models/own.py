@@ -1,17 +1,21 @@
 """A user's own recommender, behind the public protocol."""
 
 import copy
+from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from pydantic import Field
 from scipy.sparse import csr_matrix
 
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.errors import InputError
 from ruleagent.core.own_model import OwnModel, TrainingData
-from ruleagent.logs.events import Interactions
+from ruleagent.logs.events import Interactions, positions
+from ruleagent.logs.values import Texts, Values
 from ruleagent.models.base import RefitSettings
 
 # Most libraries take no larger seed.
@@ -41,6 +45,8 @@ class OwnSettings(RefitSettings):
     """Holds a user's untrained model, and fits a fresh deep copy of it each time."""
 
     untrained: Any = Field(exclude=True, repr=False)
+    # The names under `--ignore`, whose columns the model is not given.
+    ignore: tuple[str, ...] = Field(default=(), exclude=True, repr=False)
 
     @classmethod
     def of(cls, model: object) -> "OwnSettings":
@@ -62,5 +68,36 @@ class OwnSettings(RefitSettings):
         model = copy.deepcopy(self.untrained)
         users: list[str] = [] if data.user_ids is None else data.user_ids.to_pylist()
         items: list[str] = [] if data.item_ids is None else data.item_ids.to_pylist()
-        model.fit(TrainingData(csr_matrix(data.matrix(weights)), users, items, key % _SEEDS))
+        events = partial(_event_table, data, weights, self.ignore)
+        model.fit(TrainingData(csr_matrix(data.matrix(weights)), users, items, key % _SEEDS, events))
         return _OwnModelScorer(model)
+
+
+def _event_table(data: Interactions, weights: Floats, ignore: Collection[str]) -> pa.Table:
+    """The events of the pairs that weigh above 0, as `TrainingData.events` describes them."""
+    events = data.events
+    assert events is not None
+    users = positions(events.users.labels, data.user_ids)[events.users.codes]
+    items = positions(events.items.labels, data.item_ids)[events.items.codes]
+    # Not from the model's matrix, which it may have changed by now.
+    event_weights = data.matrix(weights)[users, items]
+    ignored = events.ignored(ignore)
+    times = None if events.roles.time in ignored else events.times
+    # The sort is stable, so events that tie keep the order of the log.
+    rows = np.lexsort((users,) if times is None else (times, users))
+    rows = rows[event_weights[rows] > 0]
+    columns = {"ra_user": users[rows], "ra_item": items[rows]}
+    if times is not None:
+        columns["ra_time"] = pa.array(times[rows], pa.timestamp("us", "UTC"))
+    columns["ra_weight"] = event_weights[rows]
+    for name, values in events.columns.items():
+        if name not in (*columns, *events.roles.names, *ignored):
+            columns[name] = _to_arrow(values.take(rows))
+    return pa.table(columns)
+
+
+def _to_arrow(values: Values) -> pa.Array:
+    """A column with nulls where it is missing. Text is decoded, as its labels are those of the whole log."""
+    if isinstance(values, Texts):
+        return values.decode()
+    return pa.array(values.values != 0 if values.boolean else values.values, mask=values.missing)

@@ -14,6 +14,7 @@ from ruleagent.core.resources import Workers
 from ruleagent.logs.events import Events, Pairs, positions
 from ruleagent.logs.splits import Holdout, clusters_of
 from ruleagent.models.als import als_space
+from ruleagent.models.own import OwnSettings
 from ruleagent.models.ranking import Ranking, ranks_of
 from ruleagent.models.trainer import fit_and_score
 from ruleagent.models.tuning import effort_for, tune, uniform_weights
@@ -35,10 +36,7 @@ def effect_on_validation(split: Split, places: Collection[int], workers: Workers
         return DropEffect(None, harms=False)
 
     def ndcg(own: Sequence[Holdout], tuned: bool) -> Floats:
-        effort = effort_for("light", len(split.train))
-        best = (
-            tune(own, [uniform_weights(own)], space, seed, workers, effort).settings if tuned else space.start
-        )
+        best = _tuned_als(split, own, workers) if tuned else space.start
         return workers.run(_plain_ndcg, best, key, workers, own)
 
     # Too strong a penalty favours any further rows, so harm must also show when each side is tuned.
@@ -50,12 +48,25 @@ def effect_on_validation(split: Split, places: Collection[int], workers: Workers
 
 
 def effect_on_test(split: Split, plain: Floats, settings: Any, workers: Workers) -> Margin | None:
-    """The plain arm's margin over the same model on all rows. None where the drops remove no whole pair."""
+    """The plain arm's margin over the same model on all rows. None where the drops remove no whole pair.
+
+    A user's own model is never given a dropped row, so a plain ALS stands in for it on both sides.
+    """
     if not (restored := _with_dropped_rows(split, split.test, range(len(split.cleaning.rules)))):
         return None
     key = stream_key(split.settings.seed, "verdict", 0)
+    if isinstance(settings, OwnSettings):
+        workers = workers.for_kernels()
+        settings = _tuned_als(split, [fold.holdout for fold in split.tuning], workers)
+        plain = workers.run(_plain_ndcg, settings, key, workers, [fold.holdout for fold in split.test])
     ndcg = workers.run(_plain_ndcg, settings, key, workers, restored)
     return Margin.between(plain[:1], ndcg, *clusters_of([fold.holdout for fold in split.test]))
+
+
+def _tuned_als(split: Split, holdouts: Sequence[Holdout], workers: Workers) -> Any:
+    """The settings of a plain ALS, tuned lightly on these holdouts."""
+    space, effort = als_space(split.train.interactions), effort_for("light", len(split.train))
+    return tune(holdouts, [uniform_weights(holdouts)], space, split.settings.seed, workers, effort).settings
 
 
 def _plain_ndcg(settings: Any, key: int, workers: Workers, holdouts: Sequence[Holdout]) -> Floats:

@@ -253,6 +253,7 @@ def build_request(
         own = OwnSettings.of(values["model"])
         values["model"] = own.model
     settings = Settings.from_options(values, _OPTIONS[command])
+    own = own and own.model_copy(update={"ignore": settings.ignore})
     if settings.denoiser is not None and given.rules:
         raise InputError("Pass --rules or --denoiser, not both.")
     if not isinstance(baseline, RuleSet | str | os.PathLike | None):

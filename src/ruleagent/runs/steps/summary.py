@@ -44,7 +44,9 @@ def summarise(
         verdict_sentence(
             verdict, margins, discovery is not None, described["popular"]["model"] == "trending"
         ),
-        _sentence_on_drops(audit["dropped_rows"], comparison.of_drops),
+        _sentence_on_drops(
+            audit["dropped_rows"], comparison.of_drops, prepared.request.own_model is not None
+        ),
         _sentence_on_unscored(unscored, "held-out" if split.kind == "random" else "later"),
     ]
     if (share := split.sample.share) < 1:
@@ -92,11 +94,12 @@ def _describe_audit(
     }
 
 
-def _sentence_on_drops(rows: int, effect: Margin | None) -> str:
+def _sentence_on_drops(rows: int, effect: Margin | None, own_model: bool) -> str:
     """Says what the drop rules did, apart from the weights. Empty if they took no row."""
     if not rows:
         return ""
-    what = "left the plain model's test as it was" if effect is None else f"moved the plain model by {effect}"
+    model = "a plain ALS" if own_model else "the plain model"
+    what = "left the plain model's test as it was" if effect is None else f"moved {model} by {effect}"
     return f"Every arm is without the {rows:,} row(s) that were dropped; by itself, that {what}."
 
 
