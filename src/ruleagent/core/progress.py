@@ -35,6 +35,10 @@ class Reporter:
         if self.listener:
             self.listener(Progress(kind, text))
 
+    def tell_share(self, doing: str, done: int, total: int) -> None:
+        """Tells how far a long step has come."""
+        self.tell("doing", f"{doing}: {done / total:.0%}" if done else doing)
+
     def note(self, *texts: str) -> None:
         """Records each warning or remark on the input, and sends it to the listener unless it is a repeat."""
         for message in texts:

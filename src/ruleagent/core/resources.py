@@ -83,6 +83,8 @@ class Workers:
     # False for code that is not ours: its jobs run in turn, and may use the threads themselves.
     side_by_side: bool = True
     cache: ResultCache = field(default_factory=ResultCache)
+    # For jobs that each take much of the memory. They run in turn, with their parts on all the threads.
+    one_at_a_time: bool = False
 
     def limit_threads(self, threads: int | None) -> "Workers":
         """A copy that uses no more than `threads` threads. None sets no limit."""
@@ -107,6 +109,8 @@ class Workers:
             with native.limit(limits=self.threads):
                 return list(map(function, jobs))
         jobs = list(jobs)
+        if self.one_at_a_time and len(jobs) > 1:
+            return [self.run(function, job) for job in jobs]
         cores = max(min(self.threads, len(jobs)), 1)
         # The cores go to whole jobs, so matrix products must not start threads of their own.
         with native.limit(limits=1, user_api="blas"):

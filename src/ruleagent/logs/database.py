@@ -11,6 +11,7 @@ from ruleagent.core.errors import RuleAgentError
 from ruleagent.core.resources import memory_limit_bytes
 
 Database = duckdb.DuckDBPyConnection
+_MEMORY_WHEN_IDLE = "200MB"
 
 
 @contextmanager
@@ -35,3 +36,12 @@ def database(threads: int, bytes_per_thread: int) -> Iterator[Database]:
             if "interrupt" in str(error).lower():
                 raise KeyboardInterrupt from None
             raise
+
+
+@contextmanager
+def memory_released(engine: Database) -> Iterator[None]:
+    """Makes DuckDB move its tables to disk for a while, so that arrays can have their memory."""
+    [(limit,)] = engine.execute("SELECT current_setting('memory_limit')").fetchall()
+    engine.execute(f"SET memory_limit = '{_MEMORY_WHEN_IDLE}'")
+    yield
+    engine.execute(f"SET memory_limit = '{limit}'")

@@ -211,6 +211,18 @@ class Pairs:
         return self.any_event(differs_from(values, self.first_event[self.of_event]))
 
 
+class DistinctPairs(Pairs):
+    """Pairs of one event each, which come in order and use all their labels. They take no sort or copy."""
+
+    def __init__(self, events: Events) -> None:
+        users, items = events.users, events.items
+        self.events, self.user_ids, self.item_ids = events, users.labels, items.labels
+        sizes = len(users.labels), len(items.labels)
+        self.interactions = Interactions(users.codes, items.codes, *sizes, users.labels, items.labels)
+        self.of_event = self.order = self.starts = np.arange(len(events), dtype=np.int32)
+        self.event_counts = np.broadcast_to(np.int32(1), len(events))
+
+
 def positions(ids: pa.Array, among: pa.Array) -> Ints:
     """The index of each ID within `among`, or -1 if it is not there."""
     return np.asarray(pc.index_in(ids, among).fill_null(-1), np.int32)

@@ -4,8 +4,6 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import pyarrow as pa
@@ -15,11 +13,10 @@ from sqlglot import exp
 from ruleagent.core.errors import InputError, RuleAgentError
 from ruleagent.core.progress import Reporter
 from ruleagent.core.settings import Settings
-from ruleagent.logs.database import Database, database
-from ruleagent.logs.dialects import DUCKDB, Sql, Steps, with_steps
+from ruleagent.logs.dialects import DUCKDB, with_steps
 from ruleagent.logs.formats.reading import Source
 from ruleagent.logs.inference import RESULT_COLUMNS
-from ruleagent.logs.log import NOT_KEPT, no_usable_rows, skip_reasons, typed_cells
+from ruleagent.logs.log import NOT_KEPT, skip_reasons, typed_cells
 from ruleagent.logs.roles import ROLES_KEY
 from ruleagent.logs.side_tables import SideSources
 from ruleagent.logs.times import DAY, MAX_BAD_SHARE, notes_on_strays
@@ -28,17 +25,13 @@ from ruleagent.rules.signals.behaviour import DATED, END_OF_LOG, RECENT_SHARE
 from ruleagent.rules.signals.catalogue import write_term
 from ruleagent.rules.signals.query import ENDING, EVENTS, ITEM, TIME, USER, end_steps
 from ruleagent.scoring.drift import DropDrift, RuleDrift, measure_drift
-from ruleagent.scoring.sql.conditions import FIT_COLUMN
-from ruleagent.scoring.sql.drops import KEPT, MARKED
 from ruleagent.scoring.sql.events import ALL_ROWS, DEDUPLICATED
 from ruleagent.scoring.sql.needs import Requirements
 from ruleagent.scoring.sql.source import log_column
-from ruleagent.scoring.sql.weights import WEIGHTS, WeightQuery
+from ruleagent.scoring.sql.weights import WEIGHTS
+from ruleagent.scoring.staged_query import StagedQuery, staged_database
 from ruleagent.scoring.staging import CAUSE, ROW, StagedLog
 
-# Beyond this, DuckDB spills to disk.
-_MEMORY_BYTES_PER_THREAD = 1_000_000_000
-_SIGNALS_TABLE = "ra_loss_signals"
 _RESULT_TYPES = (pa.float64(), pa.float64(), pa.string(), pa.string(), pa.string())
 # A day in one zone can lie within two in another.
 _ONE_DAY = 2 * DAY
@@ -47,34 +40,18 @@ _ONE_DAY = 2 * DAY
 class LocalScorer:
     """Rules applied to a staged log in DuckDB. Making it weights every pair; `scored_pieces` gives rows."""
 
-    def __init__(self, logs: list[StagedLog], db: Database, reporter: Reporter, as_of: int | None) -> None:
-        """`logs` are the log, and then its history if it has one."""
-        log, history = logs[0], logs[1] if logs[1:] else None
-        self._needs, self._log, self._engine, self._reporter = log.needs, log, db, reporter
+    def __init__(self, staged: StagedQuery) -> None:
+        log, history, as_of, drops = staged.log, staged.history, staged.as_of, staged.log.needs.rules.drop
+        self._staged, self._query, self._log, self._needs = staged, staged.query, log, log.needs
+        self._fetch, self.stored_signals = staged.fetch, staged.stored_signals
+        reporter = self._reporter = staged.reporter
         self.frame, self._skipped, self._weights = log.reading.blank.frame, Counter[str](), Counter[str]()
-        reporter.note(*(note for staged in logs for note in staged.notes))
-        if not self._fetch(log.attach(exp.select("1")).where(f"{USER} IS NOT NULL").limit(1)):
-            raise self._nothing_usable()
-        reporter.note(*log.require_types(*logs[1:]))
-        signals = exp.to_table(_SIGNALS_TABLE) if log.needs.stored_signals else None
-        self._query = WeightQuery(log, history, signals, as_of)
-        steps = self._query.pair_steps(explained=True, counted=True)
-        self.stored_signals: pa.Table | None = None
-        self._tables, drops = set[str](), log.needs.rules.drop
-        # Accounts are judged on all their rows, and a model trains on those that are left.
-        if log.needs.account_signals:
-            self._store_account_signals()
-        if drops:
-            reporter.tell("doing", "Applying the drop rules")
-            self._make_table(MARKED, steps)
-        if log.needs.model_signals:
-            self._store_model_signals()
         reporter.tell("doing", "Computing signals")
-        self._make_table(WEIGHTS, steps)
+        staged.make_table(WEIGHTS, staged.steps)
         [of_pairs] = self._fetch(self._query.shares({}))
         [of_rows] = self._fetch(self._query.drop_shares({})) if drops else [()]
         if not (of_rows or of_pairs)[0]:
-            raise self._nothing_usable()
+            raise staged.nothing_usable()
         self._pairs = of_pairs[0] or 0
         reporter.note(*(self._notes_on_history(history) if history else ()))
         reporter.note(*(self._notes_on_times(as_of) if self._pairs else ()))
@@ -82,14 +59,14 @@ class LocalScorer:
 
     def scored_pieces(self) -> Iterator[pa.Table]:
         """Reads the log again, and yields its rows a piece at a time, with the result columns added."""
-        self._reporter.tell("doing", "Writing each row's result")
         log, events = self._log, self._query.events
         # The pairs are a table by now, so only percentiles in `keep` need steps.
-        steps = self._event_steps() if events.keep_has_percentiles else {}
+        steps = self._staged.event_steps() if events.keep_has_percentiles else {}
         rows = self._query.rows(steps, RESULT_COLUMNS, log_column(CAUSE)).order_by(log_column(ROW))
-        results = self._engine.sql(DUCKDB.write(rows)).to_arrow_reader()
+        results = self._staged.engine.sql(DUCKDB.write(rows)).to_arrow_reader()
         waiting, done = results.schema.empty_table(), 0
         for raw in log.pieces():
+            self._reporter.tell_share("Writing each row's result", done, log.n_rows)
             cells = typed_cells(raw, log.reading) if log.typed else raw.cells
             if (done := done + cells.num_rows) > log.n_rows:
                 break
@@ -132,58 +109,6 @@ class LocalScorer:
             "notes": self._reporter.notes,
         }
 
-    def _fetch(self, query: Sql) -> list[Any]:
-        """Runs a query in DuckDB, and returns all its rows."""
-        return self._engine.execute(DUCKDB.write(query)).fetchall()
-
-    def _make_table(self, name: str, steps: Steps) -> None:
-        """Stores one step's rows as a table, which later queries then read in its place."""
-        steps = {step: query for step, query in steps.items() if step not in self._tables}
-        query = with_steps(steps, exp.select("*").from_(name))
-        self._engine.execute(f"CREATE TABLE {name} AS {DUCKDB.write(query)}")
-        self._tables.add(name)
-
-    def _event_steps(self) -> Steps:
-        """The steps up to `ra_events`, without those that are tables by now."""
-        return {name: step for name, step in self._query.events.steps().items() if name not in self._tables}
-
-    def _store_account_signals(self) -> None:
-        """Runs the account detectors in memory, and registers their signals as a table for the query."""
-        # The detectors and the models are slow to load, and most rules need none.
-        from ruleagent.scoring.stored_signals import account_signals
-
-        ratings = [self._query.events.value(name, "number") for name in self._needs.rating_columns]
-        wanted = exp.select(USER, ITEM, *[TIME] * (self._log.time is not None), *ratings)
-        if not len(rows := self._fetch_events(wanted.from_(KEPT if self._needs.rules.drop else EVENTS))):
-            raise self._nothing_usable()
-        self._reporter.tell("doing", "Comparing accounts, in memory")
-        self._register_signals(account_signals(rows, self._needs))
-
-    def _store_model_signals(self) -> None:
-        """Trains the models in memory, and adds their signals to the table for the query."""
-        from ruleagent.scoring.stored_signals import model_signals
-
-        rows = self._fetch_events(exp.select(USER, ITEM).distinct().from_(EVENTS))
-        if not len(rows):
-            raise self._nothing_usable()
-        table = model_signals(rows, self._needs, self._log.workers, self._reporter)
-        if (accounts := self.stored_signals) is not None:
-            table = accounts.drop_columns(FIT_COLUMN).join(table, [USER, ITEM], use_threads=False)
-        self._register_signals(table)
-
-    def _fetch_events(self, query: exp.Select) -> pa.Table:
-        return self._engine.sql(DUCKDB.write(with_steps(self._event_steps(), query))).to_arrow_table()
-
-    def _register_signals(self, table: pa.Table) -> None:
-        self.stored_signals = table
-        self._engine.register(_SIGNALS_TABLE, table)
-
-    def _nothing_usable(self) -> InputError:
-        """The error for a log whose every row is skipped, with the count of each cause."""
-        causes = self._log.attach(exp.select(f"COALESCE({CAUSE}, '{NOT_KEPT}')", "COUNT(*)"))
-        counts = dict(self._fetch(causes.group_by("1").order_by("1")))
-        return no_usable_rows(self._log.name, counts, self._log.roles.time)
-
     def _notes_on_history(self, history: StagedLog) -> Iterator[str]:
         """Yields warnings for a history that shares no IDs with the log, or repeats some of its rows."""
         for role, key in (("user", USER), ("item", ITEM)):
@@ -205,7 +130,7 @@ class LocalScorer:
             f"APPROX_QUANTILE({TIME}, {MAX_BAD_SHARE})", f"MAX({END_OF_LOG})", f"MAX({TIME})", *later
         )
         facts = facts.from_(EVENTS).join(ENDING, join_type="cross")
-        steps = self._event_steps() | end_steps()
+        steps = self._staged.event_steps() | end_steps()
         ((first, end, last, strays, after),) = self._fetch(with_steps(steps, facts))
         if after and any(signal.name in DATED for signal in signals):
             yield (
@@ -252,8 +177,5 @@ def apply_locally(
             logs.append(StagedLog(history, settings, needs, sides, main=logs[0]))
         except InputError as error:
             raise InputError("In the history: ", error.message) from None
-    with TemporaryDirectory() as folder, database(settings.thread_count, _MEMORY_BYTES_PER_THREAD) as engine:
-        for number, staged in enumerate(logs):
-            staged.stage(Path(folder, str(number)))
-        pa.default_memory_pool().release_unused()
-        yield LocalScorer(logs, engine, reporter, as_of)
+    with staged_database(logs, settings.thread_count) as engine:
+        yield LocalScorer(StagedQuery(logs, engine, reporter, as_of))

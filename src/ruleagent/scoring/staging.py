@@ -1,5 +1,6 @@
 """Reads a log a piece at a time, and stages on disk its IDs, its times and the columns that rules test."""
 
+import copy
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
@@ -14,7 +15,7 @@ from sqlglot import exp
 from ruleagent.core.errors import InputError
 from ruleagent.core.resources import Workers
 from ruleagent.core.settings import Settings
-from ruleagent.logs.dialects import DUCKDB, literal, sql
+from ruleagent.logs.dialects import DUCKDB, Sql, literal, sql
 from ruleagent.logs.formats.reading import Source, open_log
 from ruleagent.logs.formats.table import RawTable
 from ruleagent.logs.inference import LogFormat, infer_format
@@ -108,6 +109,12 @@ class StagedLog(EventSource):
         for number, table in enumerate(self._sides):
             found = sum((piece.coverage[number] for piece in self._staged), Coverage())
             self._notes_on_sides += table.notes_on(found, self.name, must_match=not self._is_history)
+
+    def only(self, condition: Sql) -> "StagedLog":
+        """The staged rows for which a condition on their keys holds."""
+        part = copy.copy(self)
+        part.table = self.attach(exp.select("*")).where(condition).subquery()
+        return part
 
     def require_types(self, *history: "StagedLog") -> list[str]:
         """Refuses columns whose type does not suit the rules, and returns notes on what matches nothing."""

@@ -34,16 +34,17 @@ def account_signals(rows: pa.Table, needs: Requirements) -> pa.Table:
     return _as_table(table, needs.account_signals, np.full(len(pairs), NEUTRAL_FIT))
 
 
-def model_signals(rows: pa.Table, needs: Requirements, workers: Workers, reporter: Reporter) -> pa.Table:
+def model_signals(pairs: Pairs, needs: Requirements, workers: Workers, reporter: Reporter) -> pa.Table:
     """A row for each pair, with its signals of loss and its fit."""
-    pairs, tuned = _pairs_of(rows, []), needs.rules.reference
+    tuned = needs.rules.reference
     reference = tuned or Reference(**reference_settings(tuning_space("mf").start).model_dump(), seed=0)
     training, step = "a small ALS is first trained on the log, in memory.", "Computing fit"
     if any(map(needs_losses, needs.model_signals)):
         epochs, step = reference.epochs, "Recording loss history"
         training = f"{reference.model} is first trained on the log, for {epochs} epochs and in memory."
         training += "" if tuned else " The rule file has no settings for it, so they are not tuned."
-    reporter.note(f"The rules use {', '.join(map(write_term, needs.model_signals))}, so {training}")
+    if needs.model_signals:
+        reporter.note(f"The rules use {', '.join(map(write_term, needs.model_signals))}, so {training}")
     reporter.tell("doing", step)
     data, key = pairs.interactions, stream_key(reference.seed, "reference")
     fit, losses = (
@@ -64,5 +65,9 @@ def _as_table(table: SignalTable, signals: list[Signal], fit: Floats) -> pa.Tabl
     """The pairs' IDs, these signals and their fit, under the names that the query reads."""
     pairs, matcher = table.pairs, PairMatcher(table)
     data, values = pairs.interactions, {stored_column(signal): matcher.numbers(signal) for signal in signals}
-    ids = {USER: pairs.user_ids.take(data.users), ITEM: pairs.item_ids.take(data.items)}
+    # As dictionaries, which take a quarter of the memory of the texts.
+    ids = {
+        USER: pa.DictionaryArray.from_arrays(data.users, pairs.user_ids),
+        ITEM: pa.DictionaryArray.from_arrays(data.items, pairs.item_ids),
+    }
     return pa.table(ids | values | {FIT_COLUMN: fit})
