@@ -210,7 +210,7 @@ def test_a_search_on_a_sample_counts_only_the_rows_that_are_left():
     whole = prepared_for(LOG, horizon="2d", drop="odd_item,reversal", **LIGHT).split
     fold, rule = prepared.split.test[-1], (Rule(id="1", by="item_pairs"),)
     events = whole.inputs.pairs.events
-    left = whole.training_matcher(events.where(events.times <= fold.holdout.period[0]))
+    left = whole.training_matcher(whole.sample.pairs, events.times <= fold.holdout.period[0])
 
     def by_item(matcher):
         pairs = matcher.signals.pairs

@@ -65,13 +65,13 @@ def test_awkward_frame_columns():
 
 def test_bad_rows_are_kept_in_place_with_their_cause(tmp_path):
     log = log_of(written(tmp_path, "user,item,rating\na,x,1\n\nb,y\nc,z,oops,3\n,x,2\nd,NA,2\ne,x,5\n"))
-    assert log.skip_causes.tolist() == [
-        "",
+    assert log.skip_causes.decode().to_pylist() == [
+        None,
         "wrong number of cells",
         "wrong number of cells",
         "no user",
         "no item",
-        "",
+        None,
     ]
     assert log.first_skipped() == {
         "wrong number of cells": "line 4",

@@ -163,7 +163,7 @@ def _read_weighted_pairs(
     log = interpret(raw.take(judged), settings)
     pairs = Pairs(log.events())
     weights = weights.take(judged)
-    if not log.usable.all() or pairs.varies(weights).any():
+    if not log.usable.all() or pairs.varies(weights):
         roles = log.rows.roles
         raise InputError(
             f"With {roles.user!r} as the user and {roles.item!r} as the item, a weighted row of "

@@ -111,8 +111,7 @@ def _periods_active(log: AuditedLog) -> Ints:
 
 def skipped_for_a_default_date(log: Log) -> Ints:
     """The rows whose time could not be read as it is 0 or the like. No rule is needed to leave them out."""
-    rows = np.flatnonzero(~log.usable)
-    rows = rows[log.skip_causes[rows] == UNREADABLE]
+    rows = log.skipped_for(UNREADABLE)
     if not len(rows):
         return np.zeros(0, np.int64)
     cells = cast_to_text(plain_array(log.raw.cells[log.rows.roles.time].take(rows)))

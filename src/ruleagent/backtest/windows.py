@@ -11,10 +11,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ruleagent.core.arrays import Ints
+from ruleagent.core.arrays import Ints, Mask, distinct
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import DAY_IN_SECONDS, horizon_in_seconds
-from ruleagent.logs.events import Pairs
+from ruleagent.logs.events import Events, Pairs
 from ruleagent.logs.times import end_of_log
 
 # A cutoff and the end of its window, in microseconds. A row at the cutoff is for training.
@@ -48,11 +48,31 @@ class Windows:
     test: list[Period]
 
 
+class Arrivals:
+    """The time of the first event of each pair, each user and each item."""
+
+    def __init__(self, pairs: Pairs) -> None:
+        data, never = pairs.interactions, np.iinfo(np.int64).max
+        self.of, self.pairs = pairs, pairs.events.known_times[pairs.first_event]
+        self.users = np.minimum.reduceat(self.pairs, data.offsets[:-1])
+        self.items = np.full(data.n_items, never)
+        np.minimum.at(self.items, data.items, self.pairs)
+
+    def active(self, period: Period) -> Ints:
+        """The pairs that have an event in the period."""
+        return np.flatnonzero(self.of.any_event(during(self.of.events, period)))
+
+
+def during(events: Events, period: Period) -> Mask:
+    """Which events lie within the period."""
+    return (events.known_times > period[0]) & (events.known_times <= period[1])
+
+
 @dataclass(frozen=True, eq=False)
 class _Timeline:
     """A log's event times, which it cuts into the periods of a backtest."""
 
-    pairs: Pairs
+    arrivals: Arrivals
     # Sorted.
     times: Ints
     end: int
@@ -78,14 +98,13 @@ class _Timeline:
 
     def affordable_windows(self, cutoff: int) -> int:
         """How many windows the training budget allows, given the number of pairs at this cutoff."""
-        pairs = int((self.pairs.events.known_times[self.pairs.first_event] <= cutoff).sum())
+        pairs = int(np.count_nonzero(self.arrivals.pairs <= cutoff))
         return min(_MOST_TRAINING_PAIRS // max(pairs, 1), _MOST_WINDOWS)
 
     def returning_users(self, period: Period) -> int:
         """How many users have events both in the period and before it."""
-        users, times = self.pairs.events.users.codes, self.pairs.events.known_times
-        active = np.unique(users[(times > period[0]) & (times <= period[1])])
-        return int((np.bincount(users[times <= period[0]], minlength=users.max() + 1)[active] > 0).sum())
+        active = distinct(self.arrivals.of.interactions.users[self.arrivals.active(period)])
+        return int((self.arrivals.users[active] <= period[0]).sum())
 
     def test_periods(self, horizon: str) -> list[Period]:
         """The periods of the test windows, the latest first."""
@@ -98,15 +117,15 @@ class _Timeline:
 
 
 def plan_windows(
-    pairs: Pairs, horizon: str | None, scored_users: Callable[[Period], int], with_test: bool
+    arrivals: Arrivals, horizon: str | None, scored_users: Callable[[Period], int], with_test: bool
 ) -> Windows | None:
     """Chooses a backtest's horizon and windows, or returns None if the log is too short.
 
     With no room for four windows of `horizon`, it takes a shorter one. `scored_users` is never asked about
     a test window.
     """
-    times = np.sort(pairs.events.known_times)
-    timeline = _Timeline(pairs, times, end_of_log(times))
+    times = np.sort(arrivals.of.events.known_times)
+    timeline = _Timeline(arrivals, times, end_of_log(times))
     if horizon and horizon_in_seconds(horizon) * _MICROSECONDS > times[-1] - times[0]:
         days = (times[-1] - times[0]) / _MICROSECONDS / DAY_IN_SECONDS
         raise InputError(

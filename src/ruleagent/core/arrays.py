@@ -52,6 +52,34 @@ def is_among(values: Ints, ordered: Ints) -> Mask:
     return np.asarray(ordered.take(np.searchsorted(ordered, values), mode="clip") == values)
 
 
+def stable_order(keys: Ints) -> Ints:
+    """A stable `argsort` of integers from 0 up.
+
+    Each key is packed into one number with its place, as NumPy sorts numbers far faster than indices.
+    Keys that are too wide for that take a pass for each part, from the lowest bits up.
+    """
+    place_bits = len(keys).bit_length()
+    key_bits, order = 63 - place_bits, None
+    for shift in range(0, max(int(keys.max(initial=0)).bit_length(), 1), key_bits):
+        packed = (keys if order is None else keys[order]).astype(np.int64)
+        packed >>= shift
+        packed &= (1 << key_bits) - 1
+        packed <<= place_bits
+        packed |= np.arange(len(keys))
+        packed.sort()
+        packed &= (1 << place_bits) - 1
+        order = packed if order is None else order[packed]
+    assert order is not None
+    return order
+
+
+def renumbered(codes: Ints, count: int) -> tuple[Ints, Mask]:
+    """Codes below `count`, numbered again without gaps; and which of the old codes occur."""
+    used = np.zeros(count, bool)
+    used[codes] = True
+    return codes if used.all() else (np.cumsum(used, dtype=np.int32) - 1)[codes], used
+
+
 def rank_within(values: Floats, groups: Ints) -> Floats:
     """Each value's percentile rank in its group, from 0 to 1. Ties share a mid-rank; a lone value has 0.5."""
     levels, dense = np.unique(values, return_inverse=True)

@@ -6,8 +6,9 @@ import itertools
 import platform
 import sys
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -73,6 +74,18 @@ def map_on_idle_cores(function: Callable[[_Job], _Result], parts: Sequence[_Job]
     while group and cores < len(parts) and group.idle_cores.acquire(blocking=False):
         cores += 1
     return group.run(function, parts, cores) if group and cores > 1 else list(map(function, parts))
+
+
+def map_ahead(function: Callable[[_Job], _Result], jobs: Iterable[_Job], threads: int) -> Iterator[_Result]:
+    """Yields `function` of each job in order, while so many threads work on the next ones, and no more."""
+    with ThreadPoolExecutor(threads) as pool:
+        running = deque[Future[_Result]]()
+        for job in jobs:
+            running.append(pool.submit(function, job))
+            if len(running) > threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ruleagent.core.arrays import Floats, Ints, Mask, distinct
+from ruleagent.core.arrays import Floats, Ints, Mask, distinct, run_starts, stable_order
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import Side
 from ruleagent.logs.formats.column_names import is_ignored, match_case
@@ -89,7 +89,8 @@ class Events:
             raise InputError(f"There is no column {absent[0]!r} in {name}. {remedy}")
         columns: dict[str, Values] = {}
         for column, values in self.columns.items():
-            if type(more := other.columns[column]) is not type(values) and not more.missing.all():
+            more = other.columns[column]
+            if isinstance(more, Texts) != isinstance(values, Texts) and not more.missing.all():
                 raise InputError(f"{column!r} holds text in only one of {name} and the log. Make them agree.")
             columns[column] = values.concat(more)
         users, items = self.users.concat(other.users), self.items.concat(other.items)
@@ -121,7 +122,9 @@ class Interactions:
 
     def keys_of(self, users: Ints, items: Ints) -> Ints:
         """One number for each of the given pairs, which sorts by user and then item."""
-        return users.astype(np.int64) * self.n_items + items
+        keys = np.multiply(users, self.n_items, dtype=np.int64)
+        keys += items
+        return keys
 
     @property
     def keys(self) -> Ints:
@@ -146,25 +149,46 @@ class Pairs:
 
     def __init__(self, events: Events) -> None:
         users, items = events.users.drop_unused_labels(), events.items.drop_unused_labels()
-        n_users, n_items = len(users.labels), len(items.labels)
-        keys, of_event = np.unique(users.codes.astype(np.int64) * n_items + items.codes, return_inverse=True)
+        keys = users.codes.astype(np.int64) * len(items.labels) + items.codes
+        order = stable_order(keys)
+        is_first = run_starts(keys[order])
+        firsts = order[is_first]
         self.events = events
+        self._number(Texts(users.codes[firsts], users.labels), Texts(items.codes[firsts], items.labels))
+        # Each event's pair.
+        self.of_event: Ints = np.empty(len(order), np.int32)
+        self.of_event[order] = np.cumsum(is_first, dtype=np.int32) - 1
+        if events.times is not None and not is_first.all():
+            shared = np.flatnonzero(~is_first | np.append(~is_first[1:], False))
+            times = events.times[rows := order[shared]]
+            rows = rows[stable_order((times - times.min()).view(np.uint64))]
+            order[shared] = rows[stable_order(self.of_event[rows])]
+        # Events by pair, then time, then their place in the log.
+        self.order: Ints = order.astype(np.int32)
+
+    def _number(self, users: Texts, items: Texts) -> None:
+        """Takes each pair's user and item, with no label unused."""
         self.user_ids: pa.Array = users.labels
         self.item_ids: pa.Array = items.labels
-        # Each event's pair.
-        self.of_event: Ints = of_event.astype(np.int32)
-        user_of, item_of = (codes.astype(np.int32) for codes in np.divmod(keys, n_items))
-        self.interactions = Interactions(
-            user_of, item_of, n_users, n_items, users.labels, items.labels, events
-        )
-        # Events by pair, then time, then their place in the log.
-        order = np.lexsort((of_event,) if events.times is None else (events.times, of_event))
-        self.order: Ints = order.astype(np.int32)
-        self.event_counts: Ints = np.bincount(of_event, minlength=len(keys)).astype(np.int32)
-        self.starts: Ints = np.cumsum(self.event_counts, dtype=np.int32) - self.event_counts
+        user_of, item_of = (ids.codes.astype(np.int32, copy=False) for ids in (users, items))
+        sizes = len(users.labels), len(items.labels)
+        self.interactions = Interactions(user_of, item_of, *sizes, users.labels, items.labels)
 
     def __len__(self) -> int:
         return len(self.interactions)
+
+    def where(self, mask: Mask) -> "Pairs":
+        """The pairs of the events that `mask` marks, with no new sort. They keep these pairs in memory."""
+        return self if mask.all() else _SomePairs(self, mask)
+
+    @cached_property
+    def event_counts(self) -> Ints:
+        return np.bincount(self.of_event, minlength=len(self)).astype(np.int32)
+
+    @cached_property
+    def starts(self) -> Ints:
+        """Where each pair's events begin in `order`."""
+        return np.cumsum(self.event_counts, dtype=np.int32) - self.event_counts
 
     @property
     def first_event(self) -> Ints:
@@ -204,11 +228,43 @@ class Pairs:
 
     def any_event(self, mask: Mask) -> Mask:
         """For each pair, whether any of its events is in the mask."""
-        return np.bincount(self.of_event[mask], minlength=len(self)) > 0
+        found = np.zeros(len(self), bool)
+        found[self.of_event[mask]] = True
+        return found
 
-    def varies(self, values: Values) -> Mask:
-        """The pairs whose events do not all share one value."""
-        return self.any_event(differs_from(values, self.first_event[self.of_event]))
+    def varies(self, values: Values) -> bool:
+        """Whether the events of some pair differ in their value."""
+        rows = self._neighbours
+        return bool(differs_from(values.take(rows.ravel()), np.tile(np.arange(rows.shape[1]), 2)).any())
+
+    @cached_property
+    def _neighbours(self) -> Ints:
+        """Two rows: each event that is not its pair's first, and the one before it."""
+        later = np.flatnonzero(~run_starts(self.of_event[self.order]))
+        return self.order[np.stack([later, later - 1])]
+
+
+class _SomePairs(Pairs):
+    """The pairs of some of a log's events. What has an entry for each event is only made when it is read."""
+
+    def __init__(self, whole: Pairs, mask: Mask) -> None:
+        self._whole, self._mask, self._kept = whole, mask, whole.any_event(mask)
+        data = whole.interactions
+        sides = Texts(data.users[self._kept], whole.user_ids), Texts(data.items[self._kept], whole.item_ids)
+        self._number(*(ids.drop_unused_labels() for ids in sides))
+
+    @cached_property
+    def events(self) -> Events:  # type: ignore[override]
+        return self._whole.events.where(self._mask)
+
+    @cached_property
+    def of_event(self) -> Ints:  # type: ignore[override]
+        return (np.cumsum(self._kept, dtype=np.int32) - 1)[self._whole.of_event[self._mask]]
+
+    @cached_property
+    def order(self) -> Ints:  # type: ignore[override]
+        order = self._whole.order
+        return (np.cumsum(self._mask, dtype=np.int32) - 1)[order[self._mask[order]]]
 
 
 class DistinctPairs(Pairs):

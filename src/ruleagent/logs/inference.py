@@ -7,9 +7,9 @@ one piece, so it goes the same way.
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import chain, islice
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -17,8 +17,17 @@ import pyarrow.compute as pc
 
 from ruleagent.core.arrays import Mask
 from ruleagent.core.errors import InputError
+from ruleagent.core.resources import Workers
 from ruleagent.core.settings import DateOrder, Decimal, Settings, Side, SideColumns
-from ruleagent.logs.formats.cells import MISSING_OR_INVALID, MISSING_SPELLINGS, as_text, is_text, null_unless
+from ruleagent.logs.formats.cells import (
+    MISSING_OR_INVALID,
+    MISSING_SPELLINGS,
+    Encoded,
+    as_text,
+    is_text,
+    null_unless,
+    plain_array,
+)
 from ruleagent.logs.formats.column_names import is_ignored, match_case
 from ruleagent.logs.formats.records import find_leaves, plan_unnesting, unnest
 from ruleagent.logs.formats.table import RawTable, Reader, concat_pieces, unify
@@ -33,11 +42,12 @@ from ruleagent.logs.times import (
     infer_time_unit,
     likely_orders,
 )
-from ruleagent.logs.values import Texts, Values, to_values
+from ruleagent.logs.values import LazyTexts, Texts, Values, to_values
 
 RESULT_COLUMNS = ["ra_confidence", "ra_weight", "ra_rule", "ra_reason", "ra_issue"]
 # Roles are judged by so many rows, so that finding them costs no more in a large log.
 HEAD_ROWS = 50_000
+_Parsed = TypeVar("_Parsed", bound=Values)
 _NOTES_ON_UNITS = {
     "epoch": "As epoch times, most numbers in {} are before 1980 or after 2040. Check that they are such.",
     "s": "Read the small numbers in {} as seconds. If they count another unit, pass --time-unit.",
@@ -100,24 +110,43 @@ class LogFormat:
         """The order of day, month and year, if only one is possible."""
         return self.date_orders[0] if len(self.date_orders) == 1 else None
 
-    def parse_ids(self, name: str, raw: RawTable) -> pa.Array:
-        """A user or item column as trimmed text, null where it is missing."""
+    def parse_ids(self, name: str, raw: RawTable) -> Texts:
+        """A user or item column as trimmed text."""
+        cells, texts = self._id_texts(name, raw)
+        return _by_row(cells, Texts.encode(texts))
+
+    def has_id(self, name: str, raw: RawTable) -> Mask:
+        """The rows in which a user or item column is not missing."""
+        cells, texts = self._id_texts(name, raw)
+        return np.asarray(cells.by_row(texts.is_valid())) if texts.null_count else np.ones(len(cells), bool)
+
+    def _id_texts(self, name: str, raw: RawTable) -> tuple[Encoded, pa.Array]:
         # An ID in a frame is deliberate; in a file, "NA" is how tools write a missing one.
         deliberate, named = not raw.from_text, self.hints.named.get(name, ())
-        return as_text(raw.column(name), spellings_of_missing(is_id=True, deliberate=deliberate, named=named))
+        cells = raw.encoded(name, is_id=True)
+        return cells, as_text(cells.values, spellings_of_missing(True, deliberate, named))
 
     def parse_numbers(self, name: str, raw: RawTable) -> pa.Array:
         """A column as numbers or booleans if it spells those, or else as it is. Null in malformed rows."""
-        cells = null_unless(raw.column(name), raw.well_formed)
-        return parse_cells(cells, self.spellings[name]) if name in self.spellings else cells
+        if name not in self.spellings:
+            return null_unless(raw.column(name), raw.well_formed)
+        cells = raw.encoded(name).null_unless(raw.well_formed)
+        return cells.by_row(parse_cells(cells.values, self.spellings[name]))
 
     def parse_values(self, name: str, raw: RawTable) -> Values:
         """A column other than an ID as the numbers or texts that rules test."""
         missing = spellings_of_missing(is_id=False, deliberate=False, named=self.hints.named.get(name, ()))
-        if name in self.hints.textual and not pa.types.is_duration(raw.cells[name].type):
-            texts = as_text(null_unless(raw.column(name), raw.well_formed), missing)
-            return replace(Texts.encode(texts), spelling=self.spellings.get(name))
-        return to_values(self.parse_numbers(name, raw), missing)
+        kind, spelling = raw.cells[name].type, self.spellings.get(name)
+        if name in self.hints.textual and not pa.types.is_duration(kind):
+            cells = raw.encoded(name).null_unless(raw.well_formed)
+            return replace(_by_row(cells, Texts.encode(as_text(cells.values, missing))), spelling=spelling)
+        if pa.types.is_timestamp(kind) or (name == self.roles.time and is_text(kind) and not spelling):
+            return LazyTexts(partial(_dates_as_texts, raw.cells[name], raw.well_formed, missing))
+        if pa.types.is_integer(kind) or pa.types.is_float64(kind):
+            return to_values(null_unless(raw.cells[name], raw.well_formed), missing)
+        cells = raw.encoded(name).null_unless(raw.well_formed)
+        parsed = parse_cells(cells.values, spelling) if spelling else cells.values
+        return _by_row(cells, to_values(parsed, missing))
 
     def time_cells(self, time: str, raw: RawTable) -> pa.Array:
         """The cells of the time column, joined with the time of day if another column holds that."""
@@ -126,6 +155,16 @@ class LogFormat:
         dates = pc.replace_substring_regex(as_text(raw.column(time)), MIDNIGHT, "")
         clocks = as_text(raw.column(self.roles.clock)).fill_null("")
         return pc.binary_join_element_wise(dates, clocks, pa.scalar(" ", dates.type))
+
+
+def _by_row(cells: Encoded, values: _Parsed) -> _Parsed:
+    """From the parsed values of an encoded column, to a value for each row."""
+    return values if cells.codes is None else cast(_Parsed, values.take(cells.codes))
+
+
+def _dates_as_texts(column: pa.ChunkedArray, rows: Mask, missing: tuple[str, ...]) -> Texts:
+    cells = Encoded.of(column).null_unless(rows)
+    return _by_row(cells, Texts.encode(as_text(cells.values, missing)))
 
 
 def spellings_of_missing(is_id: bool, deliberate: bool, named: Collection[str]) -> tuple[str, ...]:
@@ -202,30 +241,41 @@ class ColumnScan:
 
     def _scan_piece(self, piece: RawTable, wanted: Collection[str] | None) -> None:
         """Gathers evidence from a piece's text and time columns. Skipped rows, as of totals, have no say."""
-        roles, usable = self._start.roles, None
-        others = (name for name in piece.column_names if name not in (roles.user, roles.item))
-        for name in (name for name in others if wanted is None or name in (*wanted, roles.time)):
-            cells = piece.column(name)
-            if is_text(cells.type) or (name == roles.time and not pa.types.is_temporal(cells.type)):
-                usable = self._usable_rows(piece) if usable is None else usable
-                self._scan_column(name, null_unless(cells, usable), piece)
+        roles, workers = self._start.roles, Workers(self._start.settings.thread_count)
+        names = [
+            name
+            for name in piece.column_names
+            if name not in (roles.user, roles.item) and (wanted is None or name in (*wanted, roles.time))
+            if _needs_scan(plain_array(piece.cells[name][:0]).type, name == roles.time)
+        ]
+        if not names:
+            return
+        ids = [name for name in roles.names[:2] if name in piece.column_names]
+        has_ids = workers.map(lambda name: self._start.has_id(name, piece), ids)
+        usable = reduce(np.logical_and, has_ids, piece.well_formed) & (len(ids) == 2)
+        found = workers.map(lambda name: self._scan_column(name, piece, usable), names)
+        for name, (fit, days, forms) in zip(names, found, strict=True):
+            if fit is not None:
+                self.fits[name] += fit
+            if days:
+                self._days[name] += days
+            self._forms += forms
 
-    def _usable_rows(self, piece: RawTable) -> Mask:
-        """The rows that are well formed, and have both a user and an item."""
-        ids = [name for name in self._start.roles.names[:2] if name in piece.column_names]
-        masks = (piece.flaws.is_null(), *(self._start.parse_ids(name, piece).is_valid() for name in ids))
-        return np.asarray(pc.and_(reduce(pc.and_, masks), len(ids) == 2))
-
-    def _scan_column(self, name: str, cells: pa.Array, piece: RawTable) -> None:
+    def _scan_column(
+        self, name: str, piece: RawTable, usable: Mask
+    ) -> tuple[NumberFit | None, Counter[str], Counter[str]]:
         """Counts the number formats, ambiguous dates and forms of time that a column's cells show."""
-        is_time = name == self._start.roles.time
-        if is_text(cells.type):
-            self.fits[name] += (fit := NumberFit.of(cells, name, piece.location))
-            if fit.words and (is_time or count_ambiguous_dates(cells[:GLANCE])):
-                self._days[name] += count_ambiguous_dates(as_text(cells))
-            cells = parse_cells(cells, spelling) if is_time and (spelling := fit.spelling("point")) else cells
-        if is_time:
-            self._forms += count_time_forms(cells)
+        is_time, fit, days = name == self._start.roles.time, None, Counter[str]()
+        cells = piece.encoded(name).null_unless(usable)
+        values = cells.values
+        if is_text(values.type):
+            fit = NumberFit.of(cells, name, piece.location)
+            first = values[:GLANCE] if cells.codes is None else values.take(cells.codes[:GLANCE])
+            if fit.words and (is_time or count_ambiguous_dates(first)):
+                days = count_ambiguous_dates(cells.by_row(as_text(values)))
+            if is_time and (spelling := fit.spelling("point")):
+                values = parse_cells(values, spelling)
+        return fit, days, count_time_forms(cells.by_row(values)) if is_time else Counter()
 
     def conclude(self) -> LogFormat:
         """Decides the decimal mark, date order, time unit and number formats, with notes on any doubts."""
@@ -253,6 +303,11 @@ class ColumnScan:
         blank = replace(start.blank, cells=pa.Table.from_batches([], self.schema), frame=self._frame)
         formats: dict[str, Any] = {"decimal": decimal, "date_orders": orders, "time_unit": unit}
         return replace(start, blank=blank, spellings=spellings, notes=tuple(notes), **formats)
+
+
+def _needs_scan(kind: pa.DataType, is_time: bool) -> bool:
+    """Whether a column's type leaves open what its cells mean."""
+    return is_text(kind) or (is_time and not pa.types.is_temporal(kind))
 
 
 def _drop_old_results(raw: RawTable) -> RawTable:

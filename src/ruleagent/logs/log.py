@@ -1,9 +1,10 @@
 """A log with its columns understood: every input row, and why any of them cannot be used."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from operator import call
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 from ruleagent.core.arrays import Ints, Mask
 from ruleagent.core.cache import digest
 from ruleagent.core.errors import InputError, Message, no_such_column, private_cell
+from ruleagent.core.resources import Workers
 from ruleagent.core.settings import Settings
 from ruleagent.logs.arithmetic import derive_column
 from ruleagent.logs.events import Events
@@ -34,8 +36,8 @@ class Log:
     reading: LogFormat
     # One entry for each input row, usable or not.
     rows: Events
-    # Why a row is skipped; empty for a usable row.
-    skip_causes: np.ndarray[tuple[int], np.dtype[np.object_]]
+    # Why a row is skipped; missing for a usable row.
+    skip_causes: Texts
     notes: tuple[str, ...]
     # Their columns are among those of `rows`, and never among those of `raw`.
     sides: tuple[SideTable, ...] = ()
@@ -46,7 +48,7 @@ class Log:
 
     @cached_property
     def usable(self) -> Mask:
-        return np.asarray(self.skip_causes == "")
+        return self.skip_causes.missing
 
     @property
     def typed(self) -> pa.Table:
@@ -55,23 +57,27 @@ class Log:
 
     def unreadable_times(self) -> tuple[int, str]:
         """How many rows have a time that cannot be read, and a description of the first such cell."""
-        rows = np.flatnonzero(~self.usable)
-        rows = rows[self.skip_causes[rows] == UNREADABLE]
+        rows = self.skipped_for(UNREADABLE)
         return len(rows), _describe_cell(self.raw, str(self.rows.roles.time), rows[0]) if len(rows) else ""
 
     def skipping(self, mask: Mask, cause: str) -> "Log":
         """A copy in which the usable rows within `mask` are skipped too, for this cause."""
-        causes = self.skip_causes.copy()
-        causes[mask & self.usable] = cause
-        return replace(self, skip_causes=causes)
+        return replace(self, skip_causes=_with_cause(self.skip_causes, mask, cause))
+
+    def skipped_for(self, cause: str) -> Ints:
+        """The rows that are skipped for this cause."""
+        causes = self.skip_causes.labels.to_pylist()
+        return np.flatnonzero(self.skip_causes.codes == causes.index(cause) if cause in causes else [])
 
     def skipped_by_cause(self) -> dict[str, int]:
-        return dict(Counter(self.skip_causes[~self.usable]))
+        counts = self.skip_causes.take(np.flatnonzero(~self.usable)).decode().value_counts()
+        return {entry["values"]: entry["counts"] for entry in counts.to_pylist()}
 
     def first_skipped(self) -> dict[str, str]:
         """For each cause of skipping, where its first row is in the input."""
-        rows = {cause: (self.skip_causes == cause).argmax() for cause in self.skipped_by_cause()}
-        return {cause: self.raw.location(int(row)) for cause, row in rows.items()}
+        return {
+            cause: self.raw.location(int(self.skipped_for(cause)[0])) for cause in self.skipped_by_cause()
+        }
 
     def describe_skipped(self) -> str:
         """Lists how many rows are skipped for each cause, and where the first is."""
@@ -91,6 +97,15 @@ class Log:
             error = no_usable_rows(self.raw.name, self.skipped_by_cause(), self.rows.roles.time)
             raise InputError(error.message, *(Message(" ", note) for note in self.notes))
         return self.rows.where(self.usable)
+
+
+def _with_cause(causes: Texts, rows: Mask, cause: str) -> Texts:
+    """The causes of skipping, with this one for those of the `rows` that have none yet."""
+    if not (rows := rows & causes.missing).any():
+        return causes
+    merged = Texts.encode(pa.concat_arrays([causes.labels, pa.array([cause], causes.labels.type)]))
+    earlier = np.append(merged.codes[:-1], np.int32(-1))[causes.codes]
+    return Texts(np.where(rows, merged.codes[-1], earlier), merged.labels)
 
 
 def skip_reasons(raw: RawTable, rows: Ints, causes: pa.Array) -> pa.Array:
@@ -158,35 +173,45 @@ def join_side_tables(log: Log, tables: tuple[SideTable, ...]) -> Log:
 
 def parse_piece(raw: RawTable, reading: LogFormat) -> Log:
     """Parses a log, or a piece of one, by roles and formats already inferred, and marks the rows to skip."""
-    roles, wanted, times = reading.roles, reading.hints.columns, None
-    users, items = (Texts.encode(reading.parse_ids(name, raw)) for name in (roles.user, roles.item))
-    causes, flawed = np.full(len(raw.cells), "", object), ~raw.well_formed
-    causes[items.missing], causes[users.missing] = "no item", "no user"
-    causes[flawed] = raw.flaws.drop_null().to_pylist()
+    roles, wanted, workers = reading.roles, reading.hints.columns, Workers(reading.settings.thread_count)
+    users, items = workers.map(lambda name: reading.parse_ids(name, raw), (roles.user, roles.item))
+    causes = Texts(np.full(len(raw.cells), -1, np.int32), pa.array([], pa.large_string()))
+    causes = causes if raw.well_formed.all() else Texts.encode(raw.flaws.cast(pa.large_string()))
+    causes = _with_cause(_with_cause(causes, users.missing, "no user"), items.missing, "no item")
     columns: dict[str, Values] = {roles.user: users, roles.item: items}
     notes = (*_notes_on_ids(raw, roles.user, users), *_notes_on_ids(raw, roles.item, items))
-    for name in raw.column_names:
-        if name not in columns and (wanted is None or name in wanted):
-            columns[name] = reading.parse_values(name, raw)
-    if time := roles.time:
-        usable = ~(flawed | users.missing | items.missing)
-        cells = null_unless(reading.time_cells(time, raw), usable)
-        describe = partial(_describe_cell, raw, time)
-        times, unreadable = to_microseconds(cells, reading.time_unit, reading.date_orders, describe)
-        causes[usable & (times == NO_TIME)], causes[unreadable] = "no time", UNREADABLE
-    return Log(raw, reading, Events(roles, users, items, times, columns, reading.date_orders), causes, notes)
+    names = [name for name in raw.column_names if name not in columns and (wanted is None or name in wanted)]
+    jobs: list[Callable[[], Any]] = [partial(_parse_times, raw, reading, causes)]
+    jobs += [partial(reading.parse_values, name, raw) for name in names]
+    (times, causes), *values = workers.map(call, jobs)
+    columns |= zip(names, values, strict=True)
+    rows = Events(roles, users, items, times, columns, reading.date_orders)
+    # A copy of the table leaves its encoded columns behind.
+    return Log(replace(raw), reading, rows, causes, notes)
+
+
+def _parse_times(raw: RawTable, reading: LogFormat, causes: Texts) -> tuple[Ints | None, Texts]:
+    """The time of each row that is not skipped yet, and the causes with those of a bad time added."""
+    if not (time := reading.roles.time):
+        return None, causes
+    cells = null_unless(reading.time_cells(time, raw), causes.missing)
+    describe = partial(_describe_cell, raw, time)
+    times, unreadable = to_microseconds(cells, reading.time_unit, reading.date_orders, describe)
+    return times, _with_cause(_with_cause(causes, unreadable, UNREADABLE), times == NO_TIME, "no time")
 
 
 def typed_cells(raw: RawTable, reading: LogFormat) -> pa.Table:
     """The table's cells, with the numbers and booleans of a text file parsed. IDs stay text."""
+    # A copy, so that the columns which are encoded here do not stay in memory.
+    raw = replace(raw)
     cells = raw.cells
     for index, name in enumerate(raw.column_names if raw.from_text else ()):
         if name in reading.spellings:
             cells = cells.set_column(index, name, reading.parse_numbers(name, raw))
-        elif name in (reading.roles.user, reading.roles.item):
+        elif name in reading.roles.names[:2] and not (kept := reading.has_id(name, raw)).all():
             # Or, read back from Parquet, NA would be somebody.
-            kept = pc.or_(reading.parse_ids(name, raw).is_valid(), pc.equal(cells[name], "").fill_null(False))
-            cells = cells.set_column(index, name, null_unless(cells[name], np.asarray(kept)))
+            kept = kept | np.asarray(pc.equal(cells[name], "").fill_null(False))
+            cells = cells.set_column(index, name, null_unless(cells[name], kept))
     return cells
 
 

@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ruleagent.core.arrays import Ints
 from ruleagent.core.errors import Message, private_cell
 from ruleagent.core.settings import Decimal
-from ruleagent.logs.formats.cells import MISSING_OR_INVALID, all_match, as_text
+from ruleagent.logs.formats.cells import MISSING_OR_INVALID, Encoded, all_match, as_text
 
 _MARKS: dict[Decimal, str] = {"point": ".", "comma": ","}
 _WHOLE = "([1-9][0-9]?[0-9]?([GROUP '\xa0\u202f][0-9]{3})+|[0-9]+)"
@@ -49,31 +51,41 @@ class NumberFit:
     padded: bool = False
 
     @classmethod
-    def of(cls, array: pa.Array, name: str, place: Callable[[int], str]) -> "NumberFit":
+    def of(cls, cells: Encoded, name: str, place: Callable[[int], str]) -> "NumberFit":
         """Tests a column's cells against each number format. `place` says where a row is, for a note."""
-        text = as_text(array, MISSING_OR_INVALID)
-        if not (filled := len(text) - text.null_count):
+        text = as_text(cells.values, MISSING_OR_INVALID)
+        if text.null_count == len(text):
             return cls()
+        present = cells.by_row(text.is_valid()) if text.null_count else None
+        filled = len(cells) if present is None else present.true_count
         if pc.all(pc.ascii_is_decimal(text)).as_py():
             lengths = pc.binary_length(text)
             padded = pc.and_(pc.starts_with(text, "0"), pc.greater(lengths, 1)).true_count
             code = padded or pc.max(lengths).as_py() > _MOST_DIGITS
             return cls(frozenset(() if code else SPELLINGS) - {"boolean", "duration"}, filled)
-        glance = text.drop_null()[:GLANCE]
+
+        def at(rows: Ints) -> pa.Array:
+            return text.take(rows if cells.codes is None else cells.codes[rows])
+
+        glance = at(
+            np.arange(min(filled, GLANCE))
+            if present is None
+            else np.flatnonzero(np.asarray(present))[:GLANCE]
+        )
         likely = (spelling for spelling, pattern in SPELLINGS.items() if all_match(glance, pattern))
         if fits := {spelling for spelling in likely if all_match(text, SPELLINGS[spelling])}:
-            marked = (pc.index(pc.match_substring(text, mark), True).as_py() for mark in ".,")
-            first = min((row for row in marked if row >= 0), default=None)
+            marked = pc.or_(*(pc.match_substring(text, mark) for mark in ".,"))
+            first = pc.index(cells.by_row(marked), True).as_py() if marked.true_count else None
             code = pc.match_substring_regex(text, _CODE).true_count
-            cell = None if first is None else text[first].as_py()
+            cell = None if first is None else at(np.array([first]))[0].as_py()
             padded = cell is not None and pc.match_substring_regex(text, r"[.,]\d+0$").true_count > 0
             return cls(frozenset(() if code else fits), filled, marked=cell, padded=padded)
         if 2 * pc.match_substring_regex(glance, _ANY_NUMBER).true_count < len(glance):
             return cls(frozenset(), filled, filled)
-        words = pc.indices_nonzero(pc.invert(pc.match_substring_regex(text, _ANY_NUMBER))).to_pylist()
-        word = (
-            Message(private_cell(text[words[0]].as_py(), name), " (", place(words[0]), ")") if words else None
-        )
+        is_word = pc.invert(pc.match_substring_regex(text, _ANY_NUMBER)).fill_null(False)
+        if not len(words := np.flatnonzero(np.asarray(cells.by_row(is_word)))):
+            return cls(frozenset(), filled)
+        word = Message(private_cell(at(words[:1])[0].as_py(), name), " (", place(int(words[0])), ")")
         return cls(frozenset(), filled, len(words), word)
 
     def __add__(self, later: "NumberFit") -> "NumberFit":

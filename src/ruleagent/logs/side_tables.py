@@ -396,7 +396,7 @@ def parse_side_table(
     # Its one ID stands for both the user and the item.
     start = LogFormat(own_settings, own_hints, Roles(naming.id, naming.id, None), raw.take(np.arange(0)))
     reading = ColumnScan(start, [raw], wanted=None).conclude()
-    ids = null_unless(reading.parse_ids(naming.id, raw), raw.well_formed)
+    ids = null_unless(reading.parse_ids(naming.id, raw).decode(), raw.well_formed)
     if (no_id := np.asarray(ids.is_null())).all():
         raise InputError(f"No row of {raw.name} has an ID in {naming.id!r}. Pass --{side}-id.")
     padded = raw.take(pa.array(np.arange(len(ids) + 1), mask=np.append(no_id, True)))

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ruleagent.core.arrays import Floats, Ints, Mask
+from ruleagent.core.arrays import Floats, Ints, Mask, run_starts
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import DateOrder
 from ruleagent.logs.formats.cells import NUMBER_PATTERN, as_text
@@ -386,13 +386,14 @@ def end_of_log(times: Ints) -> int:
     than the time since 70% of the events were over. After a silence of five years, the last 30% may be.
     `SignalQuery` finds the same in SQL.
     """
-    ordered = np.sort(times)
-    days = ordered // DAY
-    lasts = np.flatnonzero(np.diff(days, append=days[-1] + 1))
-    late = lasts[100 * (lasts + 1) >= LATE * len(times)]
+    # Only the last events can be stray.
+    skipped = max(LATE * len(times) // 100 - 1, 0)
+    ordered = np.sort(np.partition(times, skipped)[skipped:])
+    lasts = np.flatnonzero(run_starts(ordered[::-1] // DAY)[::-1])
+    late = lasts[100 * (skipped + lasts + 1) >= LATE * len(times)]
     silences = np.append(ordered[late[:-1] + 1] - ordered[late[:-1]], np.inf)
     long = silences > np.maximum(ordered[late] - ordered[late[0]], LEAST_SILENCE)
-    few = (100 * (late + 1) >= LAST * len(times)) | (silences > YEARS_OF_SILENCE)
+    few = (100 * (skipped + late + 1) >= LAST * len(times)) | (silences > YEARS_OF_SILENCE)
     return int(ordered[late[long & few][0]])
 
 

@@ -1,14 +1,15 @@
 """Typed columns. Everything that a condition can test is either numbers or text."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ruleagent.core.arrays import Floats, Ints, Mask
-from ruleagent.logs.formats.cells import MISSING_OR_INVALID, as_text
+from ruleagent.core.arrays import Floats, Ints, Mask, renumbered
+from ruleagent.logs.formats.cells import MISSING_OR_INVALID, as_text, plain_array
 
 # A double holds every integer below this exactly.
 _EXACT_BELOW = 2**53
@@ -55,7 +56,7 @@ class Texts:
         return self.codes < 0
 
     def take(self, rows: Ints) -> "Texts":
-        return replace(self, codes=self.codes[rows])
+        return Texts(self.codes[rows], self.labels, self.spelling)
 
     def concat(self, other: "Values") -> "Texts":
         """These values and then the other's. If the other is numeric, it must be all missing."""
@@ -64,11 +65,33 @@ class Texts:
 
     def drop_unused_labels(self) -> "Texts":
         """The same values, with the labels that no longer occur removed. None may be missing."""
-        used = np.bincount(self.codes, minlength=len(self.labels)) > 0
-        return Texts((np.cumsum(used, dtype=np.int32) - 1)[self.codes], self.labels.filter(used))
+        codes, used = renumbered(self.codes, len(self.labels))
+        return Texts(codes, self.labels.filter(used))
 
     def decode(self) -> pa.Array:
         return self.labels.take(pa.array(self.codes, mask=self.missing))
+
+
+class LazyTexts(Texts):
+    """Texts that are only made when first read. Times are slow to sort as text, and rarely tested so."""
+
+    def __init__(self, make: Callable[[], Texts]) -> None:
+        self._make = make
+
+    @cached_property
+    def _made(self) -> Texts:
+        return self._make()
+
+    @property
+    def codes(self) -> Ints:
+        return self._made.codes
+
+    @property
+    def labels(self) -> pa.Array:
+        return self._made.labels
+
+    def take(self, rows: Ints) -> Texts:
+        return super().take(rows) if "_made" in vars(self) else LazyTexts(partial(Texts.take, self, rows))
 
 
 Values = Numbers | Texts
@@ -87,7 +110,7 @@ def digest_parts(columns: Mapping[str, Values]) -> Iterator[object]:
         yield from (name, *parts)
 
 
-def to_values(array: pa.Array, missing: tuple[str, ...] = MISSING_OR_INVALID) -> Values:
+def to_values(array: pa.Array | pa.ChunkedArray, missing: tuple[str, ...] = MISSING_OR_INVALID) -> Values:
     """An Arrow array as `Numbers` if its type is numeric, boolean or a duration, and otherwise as `Texts`."""
     kind = array.type
     if pa.types.is_duration(kind):
@@ -99,15 +122,19 @@ def to_values(array: pa.Array, missing: tuple[str, ...] = MISSING_OR_INVALID) ->
     if any(test(kind) for test in numeric):
         values, whole = _finite_doubles(array), pa.types.is_integer(kind) or getattr(kind, "scale", None) == 0
         # Integers that a double would round are codes, as they are in a text file.
-        if not (whole and (np.abs(values) >= _EXACT_BELOW).any()):
+        if not (whole and ((values >= _EXACT_BELOW) | (values <= -_EXACT_BELOW)).any()):
             return Numbers(values, pa.types.is_boolean(kind))
-    return Texts.encode(as_text(array, missing))
+    return Texts.encode(as_text(plain_array(array), missing))
 
 
-def _finite_doubles(array: pa.Array) -> Floats:
+def _finite_doubles(array: pa.Array | pa.ChunkedArray) -> Floats:
     """The array as doubles, with NaN for a null or an infinity."""
-    values = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    return np.where(np.isfinite(values), values, np.nan)
+    values, start = np.empty(len(array)), 0
+    for chunk in getattr(array, "chunks", [array]):
+        part = values[start : (start := start + len(chunk))]
+        part[:] = chunk.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        part[np.isinf(part)] = np.nan
+    return values
 
 
 def format_number(value: float) -> str:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from ruleagent.core.errors import InputError, Message, private_cell
 from ruleagent.logs.arithmetic import calculate
 from ruleagent.logs.casts import Cast, cast
 from ruleagent.logs.events import Events
+from ruleagent.logs.roles import Roles
 from ruleagent.logs.values import Numbers, Texts, Values
 from ruleagent.rules.conditions import (
     Comparison,
@@ -41,9 +43,17 @@ class Matcher(ABC):
     A missing value satisfies no comparison but `is null`. Types must have passed `require_types`.
     """
 
-    def __init__(self, events: Events) -> None:
-        self.events, self.roles = events, events.roles
+    def __init__(self) -> None:
         self._percentiles: dict[tuple[Term, Percentile], float] = {}
+
+    @property
+    @abstractmethod
+    def events(self) -> Events:
+        """The log's rows."""
+
+    @property
+    def roles(self) -> Roles:
+        return self.events.roles
 
     @abstractmethod
     def values(self, term: Term, to: Cast = "cell") -> Values:
@@ -104,8 +114,13 @@ class RowMatcher(Matcher):
     """Evaluates conditions on the columns of each row of a log, as `--keep` does. It has no signals."""
 
     def __init__(self, events: Events) -> None:
-        super().__init__(events)
+        super().__init__()
+        self._events = events
         self._casts: dict[tuple[Term, Cast], Values] = {}
+
+    @property
+    def events(self) -> Events:
+        return self._events
 
     def values(self, term: Term, to: Cast = "cell") -> Values:
         if isinstance(term, Arithmetic):
@@ -122,33 +137,36 @@ class PairMatcher(Matcher):
     """Evaluates conditions on the columns and the signals of each user-item pair of a log."""
 
     def __init__(self, signals: SignalTable) -> None:
-        super().__init__(signals.pairs.events)
+        super().__init__()
         self.signals = signals
-        self._rows = RowMatcher(signals.pairs.events)
+
+    @property
+    def events(self) -> Events:
+        return self.signals.pairs.events
+
+    @cached_property
+    def rows(self) -> Matcher:
+        return RowMatcher(self.events)
 
     def values(self, term: Term, to: Cast = "cell") -> Values:
         pairs = self.signals.pairs
         if counted := conditions_within(term):
             if isinstance(term, Arithmetic):
                 return Numbers(calculate(term, self.numbers))
-            events = pairs.of_event[self._rows.mask(counted[0])]
+            events = pairs.of_event[self.rows.mask(counted[0])]
             return Numbers(np.bincount(events, minlength=len(pairs)).astype(float))
         # A column is cast first, so of events that tie for last, the greatest cast value counts.
-        if isinstance(term, Column) and self.signals.event_values(term) is not self._rows.values(term, to):
-            return pairs.latest_values(self._rows.values(term, to))
+        if isinstance(term, Column) and self.signals.event_values(term) is not self.rows.values(term, to):
+            return pairs.latest_values(self.rows.values(term, to))
         if isinstance(term, Signal) and to == "time" and (fold := CATALOGUE[term.name].formula):
-            return Numbers(fold(self._rows.numbers(columns_of(term)[0], to), pairs))
+            return Numbers(fold(self.rows.numbers(columns_of(term)[0], to), pairs))
         return self.signals.values(term)
 
     def mask(self, condition: Condition) -> Mask:
         if not isinstance(condition, OverEvents):
             return super().mask(condition)
-        found = self.signals.pairs.any_event(self._rows.mask(condition.condition))
+        found = self.signals.pairs.any_event(self.rows.mask(condition.condition))
         return found if condition.quantifier == "any" else ~found
-
-    @property
-    def rows(self) -> Matcher:
-        return self._rows
 
 
 def pair_only_error(what: str) -> InputError:

@@ -132,10 +132,12 @@ def _target_on_column(column: Column, matcher: PairMatcher) -> Condition | None:
             label for pattern in _GOOD_EVENTS for label in labels if re.search(pattern, normalize_name(label))
         )
         return next((OverEvents("any", Comparison(column, "=", label)) for label in good), None)
-    distinct = np.unique(values.values[~values.missing])
-    if distinct.tolist() == [0, 1] and any(re.search(pattern, name) for pattern in _GOOD_EVENTS):
+    is_good = any(re.search(pattern, name) for pattern in _GOOD_EVENTS)
+    is_amount = _RATING.search(name) or _DWELL.search(name)
+    distinct = np.unique(values.values[~values.missing]) if is_good or is_amount else np.zeros(0)
+    if is_good and np.array_equal(distinct, [0, 1]):
         return OverEvents("any", Comparison(column, "=", True if values.boolean else 1.0))
-    if len(distinct) < 2 or not (_RATING.search(name) or _DWELL.search(name)):
+    if len(distinct) < 2 or not is_amount:
         return None
     term = Signal("max", (column,)) if matcher.signals.varies_within_pairs(column) else column
     median = max(matcher.percentile(term, Percentile(50)), float(distinct[1]))

@@ -82,7 +82,7 @@ class RowIssues:
         log, places = self.log, pa.array(self.places[rows], mask=self.places[rows] < 0)
         why, skipped = self.reasons.take(places), ~log.usable[rows]
         if len(unusable := rows.start + np.flatnonzero(skipped)):
-            causes = skip_reasons(log.raw, unusable, pa.array(log.skip_causes[unusable], pa.string()))
+            causes = skip_reasons(log.raw, unusable, log.skip_causes.take(unusable).decode())
             why = pc.replace_with_mask(why, pa.array(skipped), causes.cast(why.type))
         return pa.table({"ra_issue": self.issues.take(places), "ra_reason": why})
 

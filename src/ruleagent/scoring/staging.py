@@ -135,12 +135,9 @@ class StagedLog(EventSource):
         raw, start, file = job
         log = join_side_tables(parse_piece(raw, self.reading), self._sides)
         events, skipped = log.rows, ~log.usable
-        causes = Texts.encode(pa.array(log.skip_causes[skipped], pa.large_string()))
-        codes = np.full(len(events), -1, np.int32)
-        codes[skipped] = causes.codes
         staged = {
             ROW: pa.array(np.arange(start, start + len(events))),
-            CAUSE: _dictionary_array(Texts(codes, causes.labels)),
+            CAUSE: _dictionary_array(log.skip_causes),
             USER: _dictionary_array(Texts(np.where(skipped, -1, events.users.codes), events.users.labels)),
             ITEM: _dictionary_array(events.items),
         } | ({} if events.times is None else {TIME: pa.array(events.times, mask=skipped)})

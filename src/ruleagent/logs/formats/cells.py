@@ -2,18 +2,23 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ruleagent.core.arrays import Mask
+from ruleagent.core.arrays import Ints, Mask, renumbered
 
 MISSING_SPELLINGS = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N")
 _INFINITIES = ("inf", "-inf", "Inf", "-Inf", "Infinity", "-Infinity")
 # No rule can compare an infinity or a spreadsheet's error, so outside ID columns they are missing too.
 MISSING_OR_INVALID = (*MISSING_SPELLINGS, *_INFINITIES, "#DIV/0!", "#VALUE!", "#NUM!")
 NUMBER_PATTERN = "^[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][+-]?[0-9]+)?$"
+# So many cells tell whether encoding a column pays. It changes no result.
+_ROWS_TO_TRY = 50_000
+# The bytes that an array of the type `string` can hold.
+_MOST_IN_STRINGS = 2**31 - 1
 _COMPUTABLE_TYPES = {
     pa.string_view(): pa.large_string(),
     pa.binary_view(): pa.large_binary(),
@@ -38,6 +43,51 @@ def null_unless(array: pa.Array, rows: Mask) -> pa.Array:
     return array if rows.all() else array.take(pa.array(np.arange(len(rows)), mask=~rows))
 
 
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """A dictionary-encoded column, so that the work on a cell is done once for all that are equal to it."""
+
+    # Each is the cell of some row. They may repeat, and may be null.
+    values: pa.Array
+    # Each row's place among the values. None if there is simply a value for each row.
+    codes: Ints | None = None
+
+    @classmethod
+    def of(cls, column: pa.ChunkedArray, always: bool = False) -> "Encoded":
+        """Encodes a column if it is text or numbers and, unless `always`, its first cells often repeat."""
+        kind = column.type
+        if pa.types.is_dictionary(kind):
+            column, kind = pa.chunked_array([plain := plain_array(column)]), plain.type
+        if pa.types.is_floating(kind):
+            # By their bits, as 0.0 and -0.0 are equal but are written differently.
+            bits = cls.of(pa.chunked_array([plain_array(column).view(f"int{kind.bit_width}")]), always)
+            return cls(bits.values.view(kind), bits.codes)
+        if not (len(column) and (is_text(kind) or pa.types.is_integer(kind))):
+            return cls(plain_array(column))
+        if not always and 2 * len(pc.unique(head := column[:_ROWS_TO_TRY])) > len(head):
+            return cls(plain_array(column))
+        if column.nbytes >= _MOST_IN_STRINGS and is_text(kind):
+            column = column.cast(pa.large_string())
+        chunks = column.dictionary_encode(null_encoding="encode").chunks
+        codes = np.concatenate([chunk.indices.to_numpy() for chunk in chunks])
+        return cls(plain_array(chunks[-1].dictionary), codes)
+
+    def __len__(self) -> int:
+        return len(self.values if self.codes is None else self.codes)
+
+    def by_row(self, of_values: pa.Array) -> pa.Array:
+        """From an array with an entry for each value, to one with an entry for each row."""
+        return of_values if self.codes is None else of_values.take(self.codes)
+
+    def null_unless(self, rows: Mask) -> "Encoded":
+        """The column with null wherever `rows` is False, and without the values that only those rows had."""
+        if self.codes is None or rows.all():
+            return Encoded(null_unless(self.values, rows)) if self.codes is None else self
+        values = pa.concat_arrays([self.values, pa.nulls(1, self.values.type)])
+        codes, used = renumbered(np.where(rows, self.codes, np.int32(len(self.values))), len(values))
+        return Encoded(values.filter(used), codes)
+
+
 def cast_to_text(array: pa.Array) -> pa.Array:
     """Any array cast to text, with nothing trimmed. Lists and records become JSON."""
     try:
@@ -60,9 +110,17 @@ def as_text(array: pa.Array, missing: tuple[str, ...] = MISSING_SPELLINGS) -> pa
         array = pc.if_else(pc.is_nan(array), None, array)
         if pc.all(pc.and_(pc.equal(array, pc.floor(array)), pc.less(pc.abs(array), 2.0**63))).as_py():
             array = array.cast(pa.int64(), safe=False)
-    text = pc.utf8_trim_whitespace(cast_to_text(array))
+    text = cast_to_text(array)
+    if pa.types.is_integer(array.type) or are_digits(text):
+        return text
+    text = pc.utf8_trim_whitespace(text)
     absent = pc.is_in(text, pa.array(missing, pa.large_string()))
     return pc.if_else(absent, None, text) if absent.true_count else text
+
+
+def are_digits(text: pa.Array) -> bool:
+    """Whether every cell that is not null is digits alone. False if the first hundred are all null."""
+    return all(pc.all(pc.ascii_is_decimal(cells)).as_py() for cells in (text[:100], text))
 
 
 def all_match(text: pa.Array, pattern: str) -> bool:

@@ -18,6 +18,7 @@ import pyarrow.csv
 
 from ruleagent.core.arrays import Ints
 from ruleagent.core.errors import InputError
+from ruleagent.core.resources import map_ahead
 from ruleagent.logs.formats.cells import NUMBER_PATTERN
 from ruleagent.logs.formats.column_names import names_a_role
 from ruleagent.logs.formats.table import DEFAULT_NAMES, RawTable, Reader, check_width
@@ -33,6 +34,8 @@ _SAMPLE_LINES, _MAX_TITLE_LINES = 200, 30
 _ROW_LIKE_SHARE = 0.7
 # Up to so many line breaks in such a cell may be chance, and get a note instead of an error.
 _CHANCE_BREAKS = 2
+# So many are parsed side by side, and held in memory meanwhile.
+_MOST_BLOCKS_AT_ONCE = 4
 
 # Blocks of whole lines, each with the number of its first line.
 _Blocks = Iterable[tuple[int, str]]
@@ -224,18 +227,22 @@ class _DelimitedParser:
         padded = sample[0].count(f"{separator} ") >= width - 1
         self._padding = re.compile(f'("[^"\n]*")|(?<=[{self._separator}]) +{before}') if padded else None
         self._quotes = _QuoteScanner(self._separator, width)
-        self._quoted = self._quotes.are_used(list(map(self._normalize, sample)), self._normalized_blocks())
+        blocks = self._normalized_blocks() if text.may_quote else ()
+        self._quoted = self._quotes.are_used(list(map(self._normalize, sample)), blocks)
         if not self._quoted:
             note = f"The quotes in {text.name} do not pair up, so they are read as part of their cells."
             self._notes.append(note)
 
     def pieces(self) -> Iterator[RawTable]:
-        """Reads the file from its start, and yields a table for each block."""
-        name, semicolons = self._text.name, self._written == ";"
-        for line, block, odd in self._quotes.align_blocks(self._normalized_blocks(), self._quoted):
-            notes = (*self._notes, *self._quotes.check_swallowed_rows(odd, line, name))
-            cells, origins = self._parse(line, block)
-            yield RawTable(cells, name, origins, True, bool(self._header), semicolons, notes=notes)
+        """Reads the file from its start, and gives a table for each block."""
+        blocks = self._quotes.align_blocks(self._normalized_blocks(), self._quoted)
+        return map_ahead(self._piece, blocks, min(pa.cpu_count(), _MOST_BLOCKS_AT_ONCE))
+
+    def _piece(self, aligned: tuple[int, str, _OddQuotes]) -> RawTable:
+        (line, block, odd), name = aligned, self._text.name
+        notes = (*self._notes, *self._quotes.check_swallowed_rows(odd, line, name))
+        cells, origins = self._parse(line, block)
+        return RawTable(cells, name, origins, True, bool(self._header), self._written == ";", notes=notes)
 
     def _normalized_blocks(self) -> _Blocks:
         return ((line, self._normalize(block)) for line, block in self._text.blocks(self._skip))

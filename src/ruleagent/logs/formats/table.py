@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from ruleagent.core.arrays import Ints, Mask
 from ruleagent.core.errors import InputError, Message, Private
-from ruleagent.logs.formats.cells import plain_array, with_computable_types
+from ruleagent.logs.formats.cells import Encoded, plain_array, with_computable_types
 
 # A file with no header gets names that start so, and keeps them when it is written out again.
 DEFAULT_NAMES = ["column1", "column2"]
@@ -42,6 +42,7 @@ class RawTable:
     notes: tuple[str, ...] = ()
     # The columns that were made of records' fields.
     fields: tuple[str, ...] = ()
+    _encoded: dict[str, Encoded] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         check_width(self.cells.num_columns, self.name)
@@ -58,6 +59,12 @@ class RawTable:
 
     def column(self, name: str) -> pa.Array:
         return plain_array(self.cells[name])
+
+    def encoded(self, name: str, is_id: bool = False) -> Encoded:
+        """A column, dictionary-encoded. This table keeps it for the next reader, and a copy does not."""
+        if name not in self._encoded:
+            self._encoded[name] = Encoded.of(self.cells[name], always=is_id)
+        return self._encoded[name]
 
     def take(self, rows: Ints) -> "RawTable":
         return replace(self, cells=self.cells.take(rows), origins=self.origins.take(rows))
@@ -76,7 +83,8 @@ class RawTable:
 
     @property
     def well_formed(self) -> Mask:
-        return np.asarray(self.flaws.is_null())
+        found = "flaw" in self.origins.column_names
+        return np.asarray(self.flaws.is_null()) if found else np.ones(len(self.cells), bool)
 
     def location(self, row: int) -> Message:
         """Where a row is in the input, for a message. The file is private: a partition's name is a cell."""

@@ -1,5 +1,6 @@
 """Decodes a file into blocks of whole lines."""
 
+import codecs
 import io
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -13,6 +14,7 @@ from ruleagent.core.errors import InputError, empty_log
 LONGEST_LINE = 10_000_000
 # Less than the longest line, so that only a block's last line can be too long.
 BLOCK = 8_000_000
+_BYTES_TO_CHECK = 1 << 20
 _UTF_16 = ["utf_16", "utf_16_le", "utf_16_be"]
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
@@ -33,6 +35,8 @@ class TextFile:
     longest_line: int = LONGEST_LINE
     encoding: str = "utf-8-sig"
     notes: tuple[str, ...] = ()
+    # False once it is known to hold no double quote.
+    may_quote: bool = True
 
     def detect_encoding(self) -> "TextFile":
         """A copy with its encoding detected: UTF-16, or UTF-8 if the whole file is, or else cp1252."""
@@ -46,10 +50,26 @@ class TextFile:
                 f"{self.name} holds zero bytes, so it is neither text, Parquet, Arrow nor a workbook."
             )
         with suppress(UnicodeDecodeError):
-            deque(self.blocks(), maxlen=0)
-            return self
+            return replace(self, may_quote=self._check_utf8())
         note = f"{self.name} is not all UTF-8, so it was read as cp1252. If wrong, save it as UTF-8."
         return replace(self, encoding="cp1252", notes=(note,))
+
+    def _check_utf8(self) -> bool:
+        """Raises `UnicodeDecodeError` unless all the file is UTF-8. Tells if it may hold a double quote."""
+        decoder, has_quotes, unbroken = codecs.getincrementaldecoder("utf-8")(), False, 0
+        with self.opener() as file:
+            while data := file.read(_BYTES_TO_CHECK):
+                has_quotes |= b'"' in data
+                # The decoder may hold the start of a character that the bytes before ended in.
+                if not data.isascii() or decoder.getstate()[0]:
+                    decoder.decode(data)
+                unbroken = 0 if b"\n" in data or b"\r" in data else unbroken + len(data)
+                if unbroken > self.longest_line:
+                    # That refuses the line, unless it has fewer characters than bytes.
+                    deque(self.blocks(), maxlen=0)
+                    return True
+        decoder.decode(b"", final=True)
+        return has_quotes
 
     def blocks(self, skip: int = 0, size: int | None = None) -> Iterator[tuple[int, str]]:
         """Yields blocks of whole lines, each with its first line's number. Lines end in a bare newline."""

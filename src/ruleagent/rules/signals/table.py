@@ -113,7 +113,7 @@ class SignalTable:
     def varies_within_pairs(self, column: Column) -> bool:
         """Whether the events of some pair differ in this column."""
         has_repeats = len(self.pairs) < len(self.pairs.events)
-        return has_repeats and bool(self.pairs.varies(self.event_values(column)).any())
+        return has_repeats and self.pairs.varies(self.event_values(column))
 
     def unused_columns(self, ignored: Collection[str]) -> dict[str, str]:
         """The columns that have no role and that a search passes over, each with the reason."""
@@ -177,12 +177,17 @@ class SignalTable:
 
 def _why_not_searchable(values: Values, times: Ints | None) -> str | None:
     """Why a search should pass over a column: it is constant, free text, or a stand-in for the time."""
-    distinct = len(np.unique(values.codes if isinstance(values, Texts) else values.values))
-    if distinct <= 1:
-        return "empty" if values.missing.all() else "the same in every row"
+    cells = values.codes if isinstance(values, Texts) else values.values
+    if values.missing.all():
+        return "empty"
+    if (cells == cells[0]).all():
+        return "the same in every row"
     if isinstance(values, Numbers):
         like_time = times is not None and _rises_with_time(values, times)
         return "it rises with the time, which age_days covers" if like_time else None
+    if len(values.labels) < MOST_CATEGORIES:
+        return None
+    distinct = np.count_nonzero(np.bincount(values.codes + 1))
     if distinct > MOST_CATEGORIES and not listed_labels(values, MOST_CATEGORIES):
         return f"text with {distinct:,} values, over the {MOST_CATEGORIES} of a category"
     return None

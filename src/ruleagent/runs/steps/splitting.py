@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from ruleagent.backtest.folds import Fold, Objective
-from ruleagent.backtest.windows import NO_BACKTEST, Period, Windows, plan_windows
+from ruleagent.backtest.windows import NO_BACKTEST, Arrivals, Period, Windows, during, plan_windows
 from ruleagent.core.arrays import Ints, Mask, distinct
 from ruleagent.core.errors import InputError
 from ruleagent.core.random_streams import generator, stream_key
 from ruleagent.core.settings import DAY_IN_SECONDS, Settings, SplitKind, horizon_in_seconds
-from ruleagent.logs.events import Events, Pairs, pair_indices
+from ruleagent.logs.events import Events, Pairs
 from ruleagent.logs.splits import TEST, TRAIN, VALID, clusters_of, inner_splits, split_events
 from ruleagent.rules.conditions import Condition
 from ruleagent.rules.dropping import dropped_by
@@ -124,7 +124,7 @@ class Split:
         folds, events, seed = list(self.validation), self.train.events, self.settings.seed
         if self.kind != "backtest" and self.inputs.valid is None:
             for part in inner_splits(self.train, self.kind, seed)[:most_inner]:
-                train = self.matcher_on(Pairs(events.where(part == TRAIN)))
+                train = self.matcher_on(self.train.where(part == TRAIN))
                 dropped, _ = self.dropped.get(self.train, (None, None))
                 fold = self.objective.fold(
                     train, events.where(part == VALID), self.cleaning.flagged, None, dropped
@@ -137,15 +137,20 @@ class Split:
         groups = np.array_split(users, _PARTS_OF_VALIDATION)
         return [Fold(matcher, holdout.for_users(group)) for group in groups]
 
-    def training_matcher(self, events: Events, cutoff: int | None = None) -> PairMatcher:
-        """A matcher on what the drop rules leave of a fold's training rows. They see no other rows."""
-        dropped_by = self.cleaning.dropped_by(events, cutoff)
-        if not (kept := dropped_by == NO_RULE).any():
+    def training_matcher(self, whole: Pairs, rows: Mask, cutoff: int | None = None) -> PairMatcher:
+        """A matcher on what the drop rules leave of a fold's training `rows`. They see no other rows."""
+        kept, dropped = rows, None
+        if self.cleaning.rules:
+            dropped_by = self.cleaning.dropped_by(events := whole.events.where(rows), cutoff)
+            if (taken := dropped_by != NO_RULE).any():
+                kept, dropped = rows.copy(), (events.only_ids().where(taken), dropped_by[taken])
+                kept[rows] = ~taken
+        if not kept.any():
             raise InputError("The drop rules take every training row. Loosen them, or pass --drop none.")
-        holds_all = len(events) == len(self.inputs.all_pairs.events)
-        pairs = self.all_pairs if holds_all else Pairs(events.where(kept))
-        if not kept.all():
-            self.dropped[pairs] = events.only_ids().where(~kept), dropped_by[~kept]
+        holds_all = np.count_nonzero(rows) == len(self.inputs.all_pairs.events)
+        pairs = self.all_pairs if holds_all else whole.where(kept)
+        if dropped:
+            self.dropped[pairs] = dropped
         return self.matcher_on(pairs)
 
     def fold(
@@ -200,7 +205,7 @@ def pooled_counts(folds: list[Fold]) -> dict[str, int]:
     """The folds' counts of scored and left-out pairs, summed. A user who is in several counts once."""
     counts = [fold.holdout.counts() for fold in folds]
     totals = {name: sum(other.get(name, 0) for other in counts) for own in counts for name in own}
-    users = clusters_of([fold.holdout for fold in folds])[0] if folds else ()
+    users = clusters_of([fold.holdout for fold in folds])[0] if folds else np.zeros(0, int)
     return totals | {"scored_users": len(distinct(users)), "folds": len(folds)}
 
 
@@ -249,33 +254,34 @@ def _choose_split_kind(inputs: Inputs, settings: Settings) -> SplitKind:
 def _plan_windows(split: Split) -> Windows | None:
     """The periods of a backtest's rolling windows, or None if the log has no room for them."""
     sampled, objective = split.sample.pairs, split.objective
-    events, data = sampled.events, sampled.interactions
-    starts = events.known_times[sampled.first_event]
+    arrivals, data = Arrivals(sampled), sampled.interactions
 
     def scored_users(period: Period) -> int:
         """Counts the users that a window would score, ignoring candidates and values, without its fold."""
-        held = Pairs(_events_during(events, period))
-        pairs = pair_indices(held, sampled)
+        pairs, cutoff = arrivals.active(period), period[0]
         users, items = data.users[pairs], data.items[pairs]
-        trained = starts <= period[0]
-        known = np.isin(users, data.users[trained]) & np.isin(items, data.items[trained])
-        new = objective.repeats | ~trained[pairs]
-        return len(distinct(users[known & new & objective.on_target(PairMatcher(SignalTable(held)))]))
+        scored = (arrivals.users[users] <= cutoff) & (arrivals.items[items] <= cutoff)
+        scored &= objective.repeats | (arrivals.pairs[pairs] > cutoff)
+        if objective.target:
+            held = Pairs(_events_during(sampled.events, period))
+            scored &= objective.on_target(PairMatcher(SignalTable(held)))
+        return len(distinct(users[scored]))
 
-    return plan_windows(sampled, split.settings.horizon, scored_users, split.inputs.test is None)
+    return plan_windows(arrivals, split.settings.horizon, scored_users, split.inputs.test is None)
 
 
 def _split_into_windows(split: Split, windows: Windows, cleaner: Cleans | None) -> Split:
     """Fills a blank split with a fold for each planned window, trained on all events up to its cutoff."""
-    events, times = split.sample.pairs.events, split.inputs.pairs.events.known_times
+    pairs, times = split.sample.pairs, split.inputs.pairs.events.known_times
+    events = pairs.events
     test_start = windows.test[0][0] if windows.test else times.max()
     split = split.cleaned_by(cleaner, times > test_start)
     cleaning, trains = split.cleaning, {}
     for cutoff, _ in (*windows.validation, *windows.test):
         # A later test window also knows of the accounts that the earlier ones gave away.
         judged_until = cutoff if cutoff > test_start else None
-        trains[cutoff] = split.training_matcher(events.where(events.known_times <= cutoff), judged_until)
-    seen = trains[test_start] if windows.test else split.training_matcher(events)
+        trains[cutoff] = split.training_matcher(pairs, events.known_times <= cutoff, judged_until)
+    seen = trains[test_start] if windows.test else split.training_matcher(pairs, np.ones(len(events), bool))
     split = replace(split, objective=split.objective.with_fixed_percentiles(seen), horizon=windows.horizon)
 
     def folds(periods: list[Period], flagged: pa.Array | None) -> list[Fold]:
@@ -301,7 +307,8 @@ def _split_once(split: Split, cleaner: Cleans | None) -> Split:
     if inputs.valid is not None:
         events = events.concat(sample.restrict(inputs.valid.events()), inputs.valid.raw.name)
         part = np.append(part, np.full(len(events) - len(part), VALID))
-    train, seen = (split.training_matcher(events.where(rows)) for rows in (part == TRAIN, part != TEST))
+    pairs = sample.pairs if inputs.valid is None else Pairs(events)
+    train, seen = (split.training_matcher(pairs, rows) for rows in (part == TRAIN, part != TEST))
     split = replace(split, objective=split.objective.with_fixed_percentiles(seen))
     test_events = events.where(part == TEST) if inputs.test is None else sample.restrict(inputs.test.events())
     validation = [split.fold(train, events.where(part == VALID), split.cleaning.flagged)]
@@ -315,17 +322,19 @@ def whole_log_fold(split: Split) -> Fold:
     events, chosen, given = inputs.pairs.events, split.sample.chosen, inputs.valid
     assert chosen is not None
     if period := split.validation[0].holdout.period:
-        train, held = events.where(events.known_times <= period[0]), _events_during(events, period)
+        train, held = events.known_times <= period[0], _events_during(events, period)
     else:
         part = split_events(inputs.pairs, split.kind, seed, valid=given is None, test=not inputs.test)
         assert split.parts is not None
         part[chosen] = split.parts
-        train = events.where(part == TRAIN)
+        train = part == TRAIN
         held = events.where(part == VALID) if given is None else given.events()
     # All users' rows are here, so no signal needs the totals of others.
     whole = replace(split, sample=Sample(inputs.pairs), dropped={})
     fold = whole.fold(
-        whole.training_matcher(train), held.where(~split.sample.is_sampled(held)), split.cleaning.flagged
+        whole.training_matcher(inputs.pairs, train),
+        held.where(~split.sample.is_sampled(held)),
+        split.cleaning.flagged,
     )
     return replace(
         fold, holdout=fold.holdout.sample_users(_MOST_USERS_TO_CONFIRM, stream_key(seed, "whole log"))
@@ -333,4 +342,4 @@ def whole_log_fold(split: Split) -> Fold:
 
 
 def _events_during(events: Events, period: Period) -> Events:
-    return events.where((events.known_times > period[0]) & (events.known_times <= period[1]))
+    return events.where(during(events, period))
