@@ -1,5 +1,6 @@
 """Runs the account detectors on one log: to rank its accounts by suspicion, and for the rules' signals."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -49,11 +50,11 @@ class AccountFindings:
     signals: dict[str, Floats]
 
     @classmethod
-    def of(cls, activity: Activity, on_target: Mask | None = None) -> "AccountFindings":
-        """Runs every detector that the log allows: some need times. `on_target` marks pairs."""
+    def of(cls, activity: Activity, on_target: Mask | None = None, kinds: Iterable[str] = KINDS) -> "AccountFindings":
+        """Runs each of these detectors that the log allows: some need times. `on_target` marks pairs."""
         timed = activity.pairs.events.times is not None
-        kinds = (name for name, kind in KINDS.items() if timed or not kind.needs_times)
-        detections = {name: DETECTORS[name](activity) for name in kinds}
+        allowed = (name for name in kinds if timed or not KINDS[name].needs_times)
+        detections = {name: DETECTORS[name](activity) for name in allowed}
         signals = {name: detection.suspicion for name, detection in detections.items()}
         if on_target is not None:
             detections["crawler"] = crawlers.sparing_customers(detections["crawler"], activity, on_target)
@@ -89,12 +90,12 @@ class AccountFindings:
         texts = {"ra_kind": kinds, "ra_group": groups, "ra_reason": reasons}
         return pa.table({name: pa.array(values, pa.string()) for name, values in texts.items()})
 
-    def table(self, pairs: Pairs, id_name: str, id_type: str) -> pa.Table:
+    def table(self, activity: Activity, id_name: str, id_type: str) -> pa.Table:
         """A row for each account of the judged pairs, the most suspicious first.
 
         Similarity to other accounts ranks those that no detector doubts. It is costly, and flags nobody.
         """
-        similarity = _similarity(Activity(pairs, self.rating_column))
+        similarity = _similarity(activity)
         ranks = rank_within(similarity, np.zeros(len(similarity), np.int32))
         suspicion = np.maximum(self.suspicion, _MOST_FOR_SIMILARITY * ranks)
         own = {id_name: self.user_ids.cast(id_type), "ra_suspicion": suspicion, "ra_flagged": self.flagged}

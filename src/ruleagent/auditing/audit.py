@@ -1,6 +1,6 @@
 """Runs every check on one log, and gives its findings as drop rules, as reasons and as plain data."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,7 +57,7 @@ class Audit:
     accounts: AccountFindings
     # The detectors' suspicion of each account, for the rules that read it.
     suspicion: AccountSignals
-    _described: list[dict[str, Any]]
+    described: list[dict[str, Any]]
 
     @classmethod
     def of(cls, log: AuditedLog) -> "Audit":
@@ -68,19 +68,14 @@ class Audit:
         for issue in ISSUES:
             found = CHECKS[issue](log) if issue in CHECKS else _flagged_accounts(log, accounts, issue)
             findings += [(issue, finding) for finding in found]
-        return cls(findings, accounts, log.suspicion, [_describe(log, *own) for own in findings])
+        return cls(findings, accounts, log.suspicion, [describe_finding(log, *own) for own in findings])
 
     def drop_rules(self, issues: Collection[str]) -> list[DropRule]:
-        """The rules that drop these kinds of finding, each with its kind as its id."""
-        return [
-            DropRule(id=issue, issue=issue, label=finding.label, when=str(finding.when))
-            for issue, finding in self.findings
-            if issue in issues and finding.when is not None
-        ]
+        return drop_rules_of(self.findings, issues)
 
     def reported(self) -> list[tuple[Finding, dict[str, Any]]]:
         """The findings that have something to show, each with its issue, evidence and more as plain data."""
-        every = zip(self.findings, self._described, strict=True)
+        every = zip(self.findings, self.described, strict=True)
         return [(finding, own) for (_, finding), own in every if len(finding.rows) or finding.when is None]
 
     def by_event(self) -> tuple[Ints, list[str], list[str]]:
@@ -93,18 +88,28 @@ class Audit:
         return places, issues, reasons
 
 
+def drop_rules_of(findings: Iterable[tuple[Issue, Finding]], issues: Collection[str]) -> list[DropRule]:
+    """The rules that drop these kinds of finding, each with its kind as its id."""
+    return [
+        DropRule(id=issue, issue=issue, label=finding.label, when=str(finding.when))
+        for issue, finding in findings
+        if issue in issues and finding.when is not None
+    ]
+
+
+def account_condition(accounts: AccountFindings, kind: str, user: str) -> Condition:
+    """The condition that one detector flags an account, less those that only the target has spared."""
+    when: Condition = Comparison(signal_of(kind, accounts.rating_column), ">=", FLAG_THRESHOLD)
+    spared = (accounts.signals[kind] >= FLAG_THRESHOLD) & (accounts.detections[kind].suspicion < FLAG_THRESHOLD)
+    ids = tuple(accounts.user_ids.filter(spared).to_pylist())
+    return when & Comparison(Column(user), "not in", ids) if ids else when
+
+
 def _flagged_accounts(log: AuditedLog, accounts: AccountFindings, kind: str) -> Iterator[Finding]:
     """One account detector's finding, if the log allows it. Even an empty one has a rule for later logs."""
     if (detection := accounts.detections.get(kind)) is None:
         return
-    when: Condition = Comparison(signal_of(kind, accounts.rating_column), ">=", FLAG_THRESHOLD)
-    if len(
-        spared := np.flatnonzero(
-            (accounts.signals[kind] >= FLAG_THRESHOLD) & (detection.suspicion < FLAG_THRESHOLD)
-        )
-    ):
-        ids = tuple(accounts.user_ids.take(spared).to_pylist())
-        when &= Comparison(Column(log.events.roles.user), "not in", ids)
+    when = account_condition(accounts, kind, log.events.roles.user)
     rows = log.name_rows(when) if detection.reasons else np.zeros(0, np.int64)
     users, reason_of = np.unique(log.pairs.interactions.users[log.pairs.of_event[rows]], return_inverse=True)
     reasons, evidence = tuple(detection.reasons[user] for user in users.tolist()), ""
@@ -118,19 +123,23 @@ def _flagged_accounts(log: AuditedLog, accounts: AccountFindings, kind: str) -> 
 def describe_skipped_dates(count: int) -> dict[str, Any]:
     """The finding, as plain data, for so many rows that were skipped as their time is a default."""
     evidence = f"{counted(count, 'row')} with a time such as 0, which is no date. They are skipped."
-    advice = _ADVICE["placeholder"]
+    return plain_finding("placeholder", Finding("", evidence)) | {"rows": count}
+
+
+def plain_finding(issue: Issue, finding: Finding) -> dict[str, Any]:
+    """One finding as plain data, without examples."""
     return {
-        "issue": "placeholder",
-        "rows": count,
-        "evidence": evidence,
+        "issue": issue,
+        "rows": len(finding.rows),
+        "evidence": finding.evidence,
         "examples": [],
-        "advice": advice,
-        "when": None,
+        "advice": _ADVICE[issue],
+        "when": None if finding.when is None else str(finding.when),
     }
 
 
-def _describe(log: AuditedLog, issue: Issue, finding: Finding) -> dict[str, Any]:
-    """One finding as plain data."""
+def describe_finding(log: AuditedLog, issue: Issue, finding: Finding) -> dict[str, Any]:
+    """One finding as plain data, with a few of its rows as examples."""
     rows, roles = finding.rows, log.events.roles
     read = (column.name for term in terms_in([finding.when]) for column in columns_of(term))
     names = [name for name in dict.fromkeys(read) if name not in roles.names][:_MOST_CELLS]
@@ -149,11 +158,4 @@ def _describe(log: AuditedLog, issue: Issue, finding: Finding) -> dict[str, Any]
     # The first comes with another row of its pair, such as the return of an order.
     of_pair = rows[np.isin(log.pairs.of_event[rows], log.pairs.of_event[spread[:1]])][:2]
     examples = list(dict.fromkeys([*of_pair, *spread]))[:_EXAMPLES]
-    return {
-        "issue": issue,
-        "rows": len(rows),
-        "evidence": finding.evidence,
-        "examples": list(map(example, examples)),
-        "advice": _ADVICE[issue],
-        "when": None if finding.when is None else str(finding.when),
-    }
+    return plain_finding(issue, finding) | {"examples": list(map(example, examples))}

@@ -22,6 +22,7 @@ from ruleagent.logs.times import DAY, LEAST_EPOCH
 from ruleagent.logs.values import Numbers, Texts, Values, differs_from, format_number
 from ruleagent.rules.conditions import Comparison, Condition
 from ruleagent.rules.dropping import DropMatcher
+from ruleagent.rules.signals.accounts import KINDS
 from ruleagent.rules.signals.rows import RowSignals
 from ruleagent.rules.signals.terms import Column
 
@@ -91,7 +92,7 @@ class AuditedLog:
         named = (name for name in numeric if _QUANTITY.fullmatch(normalize_name(name)))
         return next((name for name in named if not self.columns[name].missing.all()), None)
 
-    def judge_accounts(self) -> AccountFindings:
+    def judge_accounts(self, kinds: Iterable[str] = KINDS) -> AccountFindings:
         """Runs the account detectors. Without a target, an order of some quantity stands in for one."""
         activity, on_target = (
             Activity(self.pairs, self.rating_column, self.titles_of(self.pairs.item_ids)),
@@ -99,7 +100,7 @@ class AuditedLog:
         )
         if on_target is None and self.quantity_column:
             on_target = self.pairs.any_event(self.matcher.numbers(Column(self.quantity_column)) > 0)
-        return AccountFindings.of(activity, on_target)
+        return AccountFindings.of(activity, on_target, kinds)
 
     @cached_property
     def is_dated(self) -> bool:

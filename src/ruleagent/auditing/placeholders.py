@@ -1,7 +1,8 @@
 """Finds IDs that stand for many people or for no item, such as `guest`, and dates that stand for none."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -47,14 +48,17 @@ _NO_DATE = r"^\s*(-1|0|0000|0001|9999)([-/.][-/.0-9]*)?([ T].*)?$"
 _PERIODS = 2000
 # A log has no more of them at either end.
 _MOST_DEFAULTS = 3
+MANY_PEOPLE = "its user ID stands for many people"
 
 
 def find(log: AuditedLog) -> Iterator[Finding]:
     """Finds the IDs that are both spelled and used like placeholders, and then the default dates."""
     roles = log.events.roles
     for name, ids, noun in ((roles.user, log.events.users, "user"), (roles.item, log.events.items, "item")):
-        label = "its user ID stands for many people" if noun == "user" else "its item ID stands for no item"
-        for text, largest in list(_placeholder_ids(log, ids)):
+        label, of_users = MANY_PEOPLE if noun == "user" else "its item ID stands for no item", noun == "user"
+        sizes = np.bincount(ids.codes[log.left], minlength=len(ids.labels))
+        periods = partial(periods_active, log) if of_users and log.events.times is not None else None
+        for text, largest in list(placeholder_ids(ids.labels, sizes, periods, of_users)):
             rows = log.name_rows(when := Comparison(Column(name), "=", text))
             days = f" on {counted(len(np.unique(log.times[rows] // DAY)), 'day')}" * log.is_dated
             evidence = f"The {noun} {shown(text)!r} has {counted(len(rows), 'row')}{days}{log.dates(rows)}."
@@ -65,15 +69,14 @@ def find(log: AuditedLog) -> Iterator[Finding]:
         yield Finding("its time is a default, and not when it happened", evidence, when, rows)
 
 
-def _placeholder_ids(log: AuditedLog, ids: Texts) -> Iterator[tuple[str, int]]:
-    """Each placeholder among these IDs, with the rows of the largest real one."""
+def placeholder_ids(ids: pa.Array, rows: Ints, periods: Callable[[], Ints] | None, of_users: bool) -> Iterator[tuple[str, int]]:
+    """Each placeholder among IDs that have so many rows, with the rows of the largest real one."""
 
     def spelled(pattern: str) -> Mask:
-        return np.asarray(pc.match_substring_regex(ids.labels, pattern))
+        return np.asarray(pc.match_substring_regex(ids, pattern))
 
-    rows = np.bincount(ids.codes[log.left], minlength=len(ids.labels))
     word, negative, doubtful = (spelled(pattern) & (rows > 0) for pattern in (_WORD, _NEGATIVE, _DOUBTFUL))
-    real, of_users = (rows > 0) & ~(word | negative | doubtful), ids is log.events.users
+    real = (rows > 0) & ~(word | negative | doubtful)
     if real.sum() < _LEAST_IDS:
         return
     second, first = np.sort(rows[real])[-2:]
@@ -81,14 +84,14 @@ def _placeholder_ids(log: AuditedLog, ids: Texts) -> Iterator[tuple[str, int]]:
         doubtful, real = doubtful | (rows == first), real & (rows < first)
     if not len(suspects := np.flatnonzero(word | negative | doubtful)):
         return
-    sizes = [rows, *([_periods_active(log)] if of_users and log.events.times is not None else [])]
+    sizes = [rows, periods()] if periods else [rows]
     numeric = real & spelled(r"^[0-9]+(\.0)?$")
-    numbers = ids.labels.filter(numeric).cast(pa.float64()).to_numpy()
+    numbers = ids.filter(numeric).cast(pa.float64()).to_numpy()
     # Where IDs count up from 0, the first may be the largest: users by rank, or items by first appearance.
     rivals = numbers[rows[numeric] >= np.sort(rows[real])[-3]] if of_users else numbers
     step = np.median(np.diff(np.sort(numbers))) if len(numbers) > 1 else 0
     for code in suspects:
-        text = ids.labels[code].as_py()
+        text = ids[code].as_py()
         ratio = max(size[code] / max(size[real].max(), 1) for size in sizes) * (rows[code] >= _LEAST_ROWS)
         number = float(text) if re.fullmatch(r"[0-9]+(\.0)?", text) else None
         if word[code] or negative[code]:
@@ -100,7 +103,7 @@ def _placeholder_ids(log: AuditedLog, ids: Texts) -> Iterator[tuple[str, int]]:
             yield text, int(rows[real].max())
 
 
-def _periods_active(log: AuditedLog) -> Ints:
+def periods_active(log: AuditedLog) -> Ints:
     """For each account, how many periods of the log it has rows in. Many people fill more than any one."""
     rows = log.signals.by_user[log.left[log.signals.by_user]]
     ends = np.quantile(glance(log.times), np.linspace(0, 1, _PERIODS))

@@ -11,6 +11,8 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from ruleagent.backtest.folds import Objective
+from ruleagent.rules.matching import PairMatcher
 from ruleagent.core.arrays import Floats, Ints, Mask, kernel
 from ruleagent.core.resources import Workers
 from ruleagent.logs.events import Interactions, Pairs
@@ -96,6 +98,14 @@ class ListBuilder:
     pairs: Pairs
     on_target: Mask | None = None
     values: Floats | None = None
+    # The time that ages count from, unless it is the end of these pairs' own events.
+    end: int | None = None
+
+    @classmethod
+    def of(cls, matcher: PairMatcher, objective: Objective, end: int | None = None) -> "ListBuilder":
+        """A builder for the matcher's pairs, which can count those that meet the target, or their value."""
+        on_target = objective.on_target(matcher) if objective.target else None
+        return cls(matcher.signals.pairs, on_target, objective.values(matcher), end)
 
     def search_space(
         self, horizon_days: float | None, own_moments: bool, behind: ListSettings | None
@@ -122,7 +132,9 @@ class ListBuilder:
         """The list with these settings, which scores each item by the log2 of its decayed count."""
         data, amounts = self.pairs.interactions, self._pair_counts(settings)
         if settings.behind is not None:
-            return self._buy_again_scorer(settings, settings.behind)
+            trending = self.scorer(settings.behind)
+            assert isinstance(trending, GlobalScorer)
+            return BuyAgain(data, self.buy_again_levels(settings, trending.scores, trending.scores.max()), trending)
         if settings.half_life_days is None:
             return GlobalScorer(log_counts(np.bincount(data.items, amounts, data.n_items).astype(float)))
         order = self._pairs_by_time[amounts[self._pairs_by_time] > 0]
@@ -133,10 +145,13 @@ class ListBuilder:
             return GlobalScorer(last)
         return _TrendingAtUserTime(items, times, levels, np.maximum.reduceat(clock, data.offsets[:-1]))
 
-    def _buy_again_scorer(self, settings: ListSettings, behind: ListSettings) -> BuyAgain:
-        """Ranks a user's own items by decayed count, and then the rest. Events share their pair's value."""
-        pairs, trending = self.pairs, self.scorer(behind)
-        assert isinstance(trending, GlobalScorer) and settings.popularity_power is not None
+    def buy_again_levels(self, settings: ListSettings, trending: Floats, top: float) -> Floats:
+        """Each pair's decayed log-count, raised by its item's `trending` level, whose highest is `top`.
+
+        Events share their pair's value.
+        """
+        pairs = self.pairs
+        assert settings.popularity_power is not None
         shared_by = pairs.event_counts if settings.counted == "value" else 1
         levels = log_counts(self._pair_counts(settings) / shared_by)
         if settings.half_life_days is None:
@@ -144,9 +159,9 @@ class ListBuilder:
         else:
             log_decays = self._event_days[pairs.order] / settings.half_life_days
             levels += np.logaddexp2.reduceat(log_decays, pairs.starts)
-        popularity = np.maximum(trending.scores - trending.scores.max(), _LEAST_TRENDING_LEVEL)
+        popularity = np.maximum(trending - top, _LEAST_TRENDING_LEVEL)
         levels += settings.popularity_power * popularity[pairs.interactions.items]
-        return BuyAgain(pairs.interactions, levels, trending)
+        return levels
 
     def _pair_counts(self, settings: ListSettings) -> Floats:
         """What each pair adds to its item's count: 1, its value, or 0 if it is not counted."""
@@ -161,7 +176,7 @@ class ListBuilder:
     def _event_days(self) -> Floats:
         """Each event's time in days. The end of the log is 0, and earlier times are negative."""
         times = self.pairs.events.known_times
-        return np.asarray(np.minimum(times - end_of_log(times), 0) / DAY)
+        return np.asarray(np.minimum(times - (end_of_log(times) if self.end is None else self.end), 0) / DAY)
 
     @cached_property
     def _pairs_by_time(self) -> Ints:

@@ -50,6 +50,8 @@ _Repeatable = Annotated[
 MAX_RULES = 1000
 # The default of `max_actions`.
 DEFAULT_MAX_ACTIONS = 100
+# The default of `max_rows_in_memory`. A run takes about 0.6 GB for each million rows that it holds.
+DEFAULT_MAX_ROWS_IN_MEMORY = 8_000_000
 # A pair whose weight or confidence is under this is noise.
 NOISY_BELOW = 0.5
 # As a time column: go without one.
@@ -146,6 +148,7 @@ class TrainOptions(ModelOptions, total=False):
 
 class CheckOptions(ModelOptions, total=False):
     max_search_pairs: int
+    max_rows_in_memory: int
     examples: bool
 
 
@@ -317,6 +320,9 @@ class Settings(BaseModel):
     )
     max_search_pairs: int = _search(
         2_100_000, "N", "A larger log is searched on a sample of its users.", ge=1000
+    )
+    max_rows_in_memory: int = _search(
+        DEFAULT_MAX_ROWS_IN_MEMORY, "N", "A log of files with more rows is kept on disk, in TMPDIR.", ge=2000
     )
     eraser_alpha: float = _search(0.01, "A", "The strength of LossEraser's term.", ge=0, le=1)
     examples: bool = _setting(True, None, "Whether the report shows IDs and rows of the log.")

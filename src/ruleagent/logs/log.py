@@ -79,13 +79,6 @@ class Log:
             cause: self.raw.location(int(self.skipped_for(cause)[0])) for cause in self.skipped_by_cause()
         }
 
-    def describe_skipped(self) -> str:
-        """Lists how many rows are skipped for each cause, and where the first is."""
-        first, parts = self.first_skipped(), []
-        for cause, count in self.skipped_by_cause().items():
-            parts += [", ", f"{count:,} {cause} (the first at ", first[cause], ")"]
-        return Message(*parts[1:])
-
     def digest(self) -> str:
         """A hash of the log's own columns, and of which rows are usable."""
         own = {name: values for name, values in self.rows.columns.items() if name not in self.rows.origins}
@@ -106,6 +99,14 @@ def _with_cause(causes: Texts, rows: Mask, cause: str) -> Texts:
     merged = Texts.encode(pa.concat_arrays([causes.labels, pa.array([cause], causes.labels.type)]))
     earlier = np.append(merged.codes[:-1], np.int32(-1))[causes.codes]
     return Texts(np.where(rows, merged.codes[-1], earlier), merged.labels)
+
+
+def describe_skipped(counts: dict[str, int], firsts: dict[str, str]) -> str:
+    """Lists how many rows are skipped for each cause, and where the first is."""
+    parts = []
+    for cause, count in counts.items():
+        parts += [", ", f"{count:,} {cause} (the first at ", firsts[cause], ")"]
+    return Message(*parts[1:])
 
 
 def skip_reasons(raw: RawTable, rows: Ints, causes: pa.Array) -> pa.Array:
@@ -133,17 +134,22 @@ def interpret(
     hints: Hints | None = None,
     like: Log | None = None,
     sides: SideSources | None = None,
+    reading: LogFormat | None = None,
 ) -> Log:
     """Turns a raw table into a log: infers roles and types, joins side tables, and adds derived columns.
 
-    A held-out file is read `like` the log, and has its side tables.
+    A held-out file is read `like` the log, and has its side tables. With `reading`, the table is a part
+    of a log whose format is known.
     """
-    reading, pieces = infer_format(
-        lambda: iter([raw]), settings, hints or Hints(), like.reading if like else None
-    )
-    log = parse_piece(next(pieces()), reading)
-    count, first = log.unreadable_times()
-    require_few_unreadable(count, len(log.rows), first)
+    if reading is None:
+        reading, pieces = infer_format(
+            lambda: iter([raw]), settings, hints or Hints(), like.reading if like else None
+        )
+        log = parse_piece(next(pieces()), reading)
+        count, first = log.unreadable_times()
+        require_few_unreadable(count, len(log.rows), first)
+    else:
+        log = parse_piece(raw, reading)
     tables = like.sides if like else read_sides(sides or {}, reading, log.rows.columns, settings)
     notes = [*reading.notes, *log.notes]
     for table in tables:

@@ -1,6 +1,7 @@
 """The tables that go back to the user: every input row with its result, and the accounts."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from html import escape
@@ -15,6 +16,9 @@ import pyarrow.parquet as pq
 
 from ruleagent.auditing.listing import HEADINGS, count_accounts, finding_lines, headline
 from ruleagent.core.arrays import Floats, Ints, Mask
+from ruleagent.core.scratch import scratch_folder
+from ruleagent.core.settings import DEFAULT_MAX_ROWS_IN_MEMORY
+from ruleagent.logs.formats.cells import as_text, plain_array
 from ruleagent.logs.formats import frames
 from ruleagent.logs.formats.cells import null_unless
 from ruleagent.logs.formats.writing import write_tables
@@ -32,7 +36,7 @@ if TYPE_CHECKING:
 _ROWS_AT_ONCE = 125_000
 _MOST_ACCOUNTS_IN_NOTEBOOK = 30
 # Takes any confidence below 0.5, and keeps the order of the rows that the audit only lists.
-_LISTED_CONFIDENCE = 0.45
+LISTED_CONFIDENCE = 0.45
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +130,7 @@ class Rows:
         def by_row(values: Floats) -> pa.Array:
             return pa.array(values * kept, mask=~log.usable)
 
-        trust = confidence[pair_of_row] * np.where(named, _LISTED_CONFIDENCE, 1)
+        trust = confidence[pair_of_row] * np.where(named, LISTED_CONFIDENCE, 1)
         table = log.typed.append_column("ra_confidence", by_row(trust))
         table = table.append_column("ra_weight", by_row(judgement.weights[pair_of_row]))
         rule_ids = pc.coalesce(issues.rule_ids(), judgement.rule_ids(pa.array(pair_of_row, mask=~kept)))
@@ -166,6 +170,10 @@ class Rows:
             self.frame, self._with_weight_only(), ["ra_weight"], _has_positive_weight(self.columns)
         )
 
+    def holding(self, ids: Mapping[str, str]) -> "Rows":
+        """Rows among which are all that have any of these IDs, by column. In memory, that is all of them."""
+        return self
+
     def _with_weight_only(self) -> pa.Table:
         """The log's columns and `ra_weight`, without the other results."""
         results = set(RESULT_COLUMNS) & set(self.columns.column_names)
@@ -193,6 +201,53 @@ class Rows:
         all_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(table.column_names, pa.string()))
         text = pyarrow.csv.read_csv(folder / "clean.csv", parse_options=parsing, convert_options=all_text)
         return cls(table, text)
+
+
+class RowsOnDisk:
+    """The rows of a log that is too large for memory, as the files of a run folder. They load when asked for."""
+
+    frame = None
+
+    def __init__(self, folder: Path | None = None) -> None:
+        """Without a folder, it has a temporary one for the caller to fill."""
+        self.folder = folder.resolve() if folder else scratch_folder(self)
+        self.scores_file = self.folder / "scores.parquet"
+
+    @cached_property
+    def table(self) -> pa.Table:
+        return pq.read_table(self.scores_file, partitioning=None)
+
+    def scores(self) -> pa.Table:
+        return self.table
+
+    def clean(self) -> pa.Table:
+        return Rows(self.table).clean()
+
+    def holding(self, ids: Mapping[str, str]) -> Rows:
+        """The rows that have any of these IDs, by column."""
+        with pq.ParquetFile(self.scores_file) as file:
+            found = [file.schema_arrow.empty_table()]
+            for group in range(file.num_row_groups):
+                keys = file.read_row_group(group, list(ids))
+                if (mask := np.any([has_id(keys[name], text) for name, text in ids.items()], axis=0)).any():
+                    found.append(file.read_row_group(group).filter(mask))
+        return Rows(pa.concat_tables(found))
+
+    def write(self, folder: Path) -> None:
+        for name in ("scores.parquet", "clean.csv", "clean.parquet"):
+            if (self.folder / name).exists():
+                shutil.copyfile(self.folder / name, folder / name)
+
+
+def read_rows(folder: Path) -> Rows | RowsOnDisk:
+    """The rows of a run folder. Those of a large log stay on disk."""
+    is_large = pq.read_metadata(folder / "scores.parquet").num_rows > DEFAULT_MAX_ROWS_IN_MEMORY
+    return RowsOnDisk(folder) if is_large else Rows.read(folder)
+
+
+def has_id(cells: pa.ChunkedArray, text: str) -> Mask:
+    """Marks the cells of a user or item column that hold this ID."""
+    return np.asarray(pc.equal(as_text(plain_array(cells), missing=()), text).fill_null(False))
 
 
 def _side_by_side(table: pa.Table, more: pa.Table) -> pa.Table:

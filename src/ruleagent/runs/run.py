@@ -24,7 +24,7 @@ from ruleagent.rules.schema import Columns, RuleSet, check_format_version, count
 from ruleagent.runs.folder import check_destination, locked, new_folder
 from ruleagent.runs.migrations import upgrade_evidence, upgrade_summary
 from ruleagent.runs.recommender import Recommender, id_text
-from ruleagent.runs.rows import Rows, account_table
+from ruleagent.runs.rows import Rows, RowsOnDisk, account_table, has_id, read_rows
 
 FORMAT_VERSION = 3
 _TITLES, _ACCOUNTS = "titles.parquet", "accounts.parquet"
@@ -50,7 +50,7 @@ class Run:
     actions: list[dict[str, Any]]
     exchanges: list[dict[str, Any]]
     verdict: Verdict = field(init=False)
-    _rows: Rows
+    _rows: Rows | RowsOnDisk
     _recommender: Recommender
     _evidence: dict[str, Any] | None
     _titles: Titles | None
@@ -135,20 +135,20 @@ class Run:
 
         If the run has titles, they follow as `title`, or as `ra_title` where the log has such a column.
         """
-        table, roles = self._rows.table, self.summary["data"]["columns"]
-        found = np.ones(table.num_rows, bool)
-        for role, value in ({"user": user} if item is None else {"user": user, "item": item}).items():
-            ids = as_text(plain_array(table[roles[role]]), missing=())
-            has_id = np.asarray(pc.equal(ids, id_text(value)).fill_null(False))
-            if not has_id.any():
+        roles = self.summary["data"]["columns"]
+        wanted = {"user": user} if item is None else {"user": user, "item": item}
+        rows = self._rows.holding({roles[role]: id_text(value) for role, value in wanted.items()})
+        table, found = rows.table, np.ones(len(rows.table), bool)
+        for role, value in wanted.items():
+            if not (own := has_id(table[roles[role]], id_text(value))).any():
                 raise InputError(f"The log has no {role} {value!r}. IDs are text, so 007 is not 7.")
-            found &= has_id
+            found &= own
         if not found.any():
             raise InputError(f"User {user!r} has no row with item {item!r}. Choose a pair from the log.")
         if self._titles is None:
-            return self._rows.scores(found)
+            return rows.scores(found)
         titles = self._titles.of(null_unless(plain_array(table[roles["item"]]), found))
-        return self._rows.scores(found, **{f"ra_{TITLE}" if TITLE in table.column_names else TITLE: titles})
+        return rows.scores(found, **{f"ra_{TITLE}" if TITLE in table.column_names else TITLE: titles})
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the run folder. An earlier run there is replaced only with `overwrite`."""
@@ -207,7 +207,7 @@ def read_run(folder: Path) -> Run:
         if (folder / "evidence.json").exists():
             evidence = json.loads((folder / "evidence.json").read_bytes())
             upgrade_evidence(evidence, summary, rules)
-        rows, recommender = Rows.read(folder), Recommender.read(folder / "model")
+        rows, recommender = read_rows(folder), Recommender.read(folder / "model")
         if (folder / _TITLES).exists():
             titles = Titles(pq.read_table(folder / _TITLES, columns=["item", TITLE], partitioning=None))
         accounts = pq.read_table(folder / _ACCOUNTS, partitioning=None) if summary["accounts"] else None

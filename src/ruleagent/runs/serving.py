@@ -5,10 +5,11 @@ same for a light user as for a heavy one, and for the final refit as for the sma
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from ruleagent.backtest.lists import BuyAgain
+from ruleagent.backtest.lists import BuyAgain, ListSettings
 from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.core.errors import InputError
 from ruleagent.logs.events import Interactions
@@ -28,6 +29,15 @@ _COUNT_POWER = 0.5
 _LEAST_EXPONENT = -100
 # Bounds the memory of one block of users' scores.
 _SCORES_AT_ONCE = 2**20
+
+
+@dataclass(frozen=True)
+class Serving:
+    """The settings of what a run serves: of its model, of its list, and the list's share."""
+
+    model: Any
+    listed: ListSettings
+    share: float
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,11 +1,12 @@
 """Signals by SQL for pairs in memory: their behaviour signals, and item totals of users outside a sample."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from sqlglot import exp
 
 from ruleagent.core.arrays import Floats, Ints, Mask
@@ -39,6 +40,22 @@ class UnsampledTotals:
     # The result of `item_query`, and the names of the columns that it was given.
     by_item: pa.Table
     columns: list[str]
+
+    @classmethod
+    def combined(cls, parts: Iterable["UnsampledTotals"], items: pa.Array) -> "UnsampledTotals":
+        """The totals of several groups of users, for these items. A median is that of the groups' medians."""
+        tables, columns = [], list[str]()
+        for part in parts:
+            columns = columns if tables else part.columns
+            tables.append(part.by_item.filter(pc.is_in(part.by_item[0], items)))
+        if not tables:
+            return cls(pa.table({ITEM: items[:0]} | dict.fromkeys(("pairs", "first", "last"), pa.array([], "i8"))), [])
+        outputs = ["SUM(pairs)::BIGINT AS pairs", 'MIN("first") AS "first"', 'MAX("last") AS "last"']
+        for name in (f"{how}_{number}" for number in range(len(columns)) for how in _AGGREGATES):
+            outputs.append(f"{'MEDIAN' if name.startswith('median') else 'SUM'}({name})::DOUBLE AS {name}")
+        with database(1, _MEMORY_BYTES_PER_THREAD) as engine:
+            engine.register("parts", pa.concat_tables(tables, promote_options="default"))
+            return cls(pa.table(engine.sql(f"SELECT {ITEM}, {', '.join(outputs)} FROM parts GROUP BY 1")), columns)
 
     def correct_signal(self, signal: Signal, own: Floats, pairs: Pairs) -> Floats:
         """Corrects a signal's values among the sample's pairs alone to its values in the whole log."""

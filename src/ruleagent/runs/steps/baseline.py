@@ -6,7 +6,7 @@ Their `derive`, `keep` and drop rules hold for that arm alone, so a baseline cha
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -28,7 +28,7 @@ from ruleagent.rules.signals.catalogue import is_stored
 from ruleagent.rules.signals.table import SignalTable
 from ruleagent.runs.steps.notes import require_usable_rules
 from ruleagent.runs.steps.prepare import PlainModel, PreparedRun
-from ruleagent.runs.steps.sampling import rest_in_memory, sample_of_spark
+from ruleagent.runs.steps.sampling import rest_in_memory, sample_of_large_log, sample_of_spark
 
 
 def require_usable_baseline(prepared: PreparedRun) -> None:
@@ -78,6 +78,8 @@ def _baseline_matching(
         events, kept = _events_for_baseline(baseline, settings, inputs.pairs.events)
         if split.sample.chosen is not None:
             sample = replace(split.sample, rest=rest_in_memory(events, kept & ~split.sample.chosen))
+        elif inputs.large is not None:
+            sample = sample_of_large_log(inputs, partial(_events_for_baseline, baseline, settings))
         else:
             keep = " and ".join(f"({text})" for text in dict.fromkeys((settings.keep, baseline.keep)) if text)
             derive = {parse_formula(text).name: text for text in (*settings.derive, *baseline.derive)}

@@ -10,19 +10,20 @@ import numpy as np
 import pyarrow as pa
 
 from ruleagent.auditing.accounts import AccountFindings
-from ruleagent.auditing.activity import find_rating_column
+from ruleagent.auditing.activity import Activity, find_rating_column
 from ruleagent.auditing.audit import Audit, describe_skipped_dates
 from ruleagent.auditing.check import AuditedLog
 from ruleagent.auditing.listing import count_accounts, headline
 from ruleagent.auditing.placeholders import skipped_for_a_default_date
+from ruleagent.auditing.sharded import ShardedAudit, ShardSurvey
 from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.core.cache import digest
 from ruleagent.core.errors import InputError
 from ruleagent.core.progress import Reporter
 from ruleagent.core.resources import release_free_memory
-from ruleagent.core.settings import Issue, Settings
+from ruleagent.core.settings import NO_COLUMN, Issue, Settings
 from ruleagent.logs.arithmetic import parse_formula
-from ruleagent.logs.events import Pairs, positions
+from ruleagent.logs.events import Events, Pairs, positions
 from ruleagent.logs.log import id_type
 from ruleagent.rules.dropping import dropped_by
 from ruleagent.rules.judgement import NO_RULE
@@ -48,7 +49,7 @@ def log_to_audit(inputs: Inputs, settings: Settings, pairs: Pairs) -> AuditedLog
 def accounts_table(inputs: Inputs, findings: AccountFindings) -> pa.Table:
     """A row for each account of the log and any validation file."""
     user = inputs.log.rows.roles.user
-    return findings.table(inputs.all_pairs, user, id_type(inputs.log, user))
+    return findings.table(Activity(inputs.all_pairs, findings.rating_column), user, id_type(inputs.log, user))
 
 
 def report_accounts(inputs: Inputs, findings: AccountFindings, reporter: Reporter) -> None:
@@ -59,11 +60,28 @@ def report_accounts(inputs: Inputs, findings: AccountFindings, reporter: Reporte
     untimed = " With no times, speed and regularity are not judged." * (pairs.events.times is None)
     rated = f" Ratings are read from {ratings}." * (ratings is not None)
     reporter.tell("result", headline(count_accounts(findings.explanations)) + untimed + rated)
-    if (share := float(findings.flagged[pairs.interactions.users].mean())) > _DOUBTFUL_SHARE:
+    flagged = positions(pairs.user_ids, findings.flagged_ids) >= 0
+    if (share := float(flagged[pairs.interactions.users].mean())) > _DOUBTFUL_SHARE:
         reporter.note(
             f"Flagged accounts have {share:.0%} of the pairs. So many may be a habit of this log that the "
             "detectors do not know. Read their reasons before you drop them."
         )
+
+
+def _audit_shards(inputs: Inputs, settings: Settings, of_sample: Audit, reporter: Reporter) -> ShardedAudit:
+    """Audits all of a log that is too large for memory."""
+    large, rating = inputs.large, of_sample.accounts.rating_column or NO_COLUMN
+    assert large is not None
+    # Every shard must read the same ratings.
+    settings = settings.model_copy(update={"rating_col": rating})
+
+    def survey(events: Events, _: Ints) -> ShardSurvey:
+        return ShardSurvey.of(log_to_audit(inputs, settings, Pairs(events)), large.item_ids)
+
+    surveys = list(large.map("Auditing every account", survey))
+    reporter.tell("doing", "Looking for rings among all accounts")
+    user_type = id_type(inputs.log, inputs.log.rows.roles.user)
+    return ShardedAudit(of_sample, surveys, large.user_ids, large.item_ids, user_type)
 
 
 def with_free_ids(rules: Iterable[DropRule], taken: Collection[str]) -> tuple[DropRule, ...]:
@@ -86,6 +104,8 @@ class Cleaner:
     # The rule file's own, and the kinds of finding to drop as well.
     given: tuple[DropRule, ...]
     issues: frozenset[Issue]
+    # If `inputs` are the sample of a log that is too large for memory: the audit of all of it.
+    sharded: ShardedAudit | None = None
     # Off where a comparison with other work must score every account.
     skips_flagged: bool = True
     # A language model's, which run last.
@@ -104,11 +124,20 @@ class Cleaner:
         """Audits the log and any validation file."""
         reporter.tell("doing", "Auditing the log")
         audit = Audit.of(log_to_audit(inputs, settings, inputs.all_pairs))
+        sharded = inputs.large and _audit_shards(inputs, settings, audit, reporter)
         release_free_memory()
-        report_accounts(inputs, audit.accounts, reporter)
-        return cls(inputs, settings, audit, given, frozenset(issues))
+        report_accounts(inputs, (sharded or audit).accounts, reporter)
+        return cls(inputs, settings, audit, given, frozenset(issues), sharded)
 
-    def _rules_from(self, audit: Audit) -> tuple[DropRule, ...]:
+    @property
+    def _of_whole_log(self) -> Audit | ShardedAudit:
+        return self.sharded or self.audit
+
+    def accounts_table(self) -> pa.Table:
+        """A row for each account of the whole log."""
+        return self.sharded.accounts_table if self.sharded else accounts_table(self.inputs, self.audit.accounts)
+
+    def _rules_from(self, audit: Audit | ShardedAudit) -> tuple[DropRule, ...]:
         """The given drop rules, then those of this audit that they lack, and then a model's."""
         known = {rule.when for rule in self.given}
         new = (rule for rule in audit.drop_rules(self.issues) if rule.when not in known)
@@ -117,12 +146,13 @@ class Cleaner:
     @cached_property
     def dropped_by(self) -> Ints:
         """For each event of `inputs.all_pairs`, the place among `rules` of the one that drops it."""
-        return dropped_by(self._rules_from(self.audit), self.inputs.all_pairs.events, self.audit.suspicion)
+        audit = self._of_whole_log
+        return dropped_by(self._rules_from(audit), self.inputs.all_pairs.events, audit.suspicion)
 
     @cached_property
     def rules(self) -> tuple[DropRule, ...]:
         """The run's drop rules, each with the share of the rows that it takes."""
-        rules = self._rules_from(self.audit)
+        rules = self._rules_from(self._of_whole_log)
         shares = np.bincount(self.dropped_by - NO_RULE, minlength=len(rules) + 1)[1:] / len(self.dropped_by)
         found = (Found(share=round(share, 6)) for share in shares)
         return tuple(rule.model_copy(update={"found": own}) for rule, own in zip(rules, found, strict=True))
@@ -150,9 +180,9 @@ class Cleaner:
         )
         return Cleaning(self._rules_from(audit), audit.suspicion, before, in_test, audit), self.all_pairs
 
-    def describe_accounts(self, weights: Floats) -> dict[str, Any]:
+    def describe_accounts(self, weights: Floats, pairs: Pairs) -> dict[str, Any]:
         """The `accounts` entry of the summary: counts, and whether no flagged account has any weight left."""
-        found, pairs = self.audit.accounts, self.all_pairs
+        found = self._of_whole_log.accounts
         theirs = weights[(positions(pairs.user_ids, found.flagged_ids) >= 0)[pairs.interactions.users]]
         dropped = bool(found.flagged.any()) and not theirs.any()
         return count_accounts(found.explanations) | {"rating_column": found.rating_column, "dropped": dropped}

@@ -23,7 +23,7 @@ from ruleagent.rules.editing import Tree, without_factors
 from ruleagent.rules.judgement import NO_RULE, weights_of
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import factors_of, paths
-from ruleagent.runs.serving import SHARES, Blend, ranks_by_share
+from ruleagent.runs.serving import SHARES, Blend, Serving, ranks_by_share
 from ruleagent.runs.steps.baseline import baseline_weights
 from ruleagent.runs.steps.drop_effect import effect_on_test
 from ruleagent.runs.steps.prepare import PreparedRun
@@ -54,20 +54,18 @@ class _PopularityLists:
         if split.objective.repeats:
             self.arms["buy_again"] = self._tune_list(behind=self.arms["popular"].settings)
         self._served_name = max(self.arms, key=lambda name: self.arms[name].ndcg)
-        self._served = self.arms[self._served_name].settings
+        self.served = self.arms[self._served_name].settings
         if split.kind == "time":
             # Within users, the list as of each user's own moment is the fair rival, but cannot be served.
             self.arms["popular"] = self._tune_list(own_moments=True)
 
     def list_builder(self, matcher: PairMatcher) -> ListBuilder:
         """Builds popularity lists from these pairs."""
-        objective = self._prepared.split.objective
-        on_target = objective.on_target(matcher) if objective.target else None
-        return ListBuilder(matcher.signals.pairs, on_target, objective.values(matcher))
+        return ListBuilder.of(matcher, self._prepared.split.objective)
 
     def served_list(self, matcher: PairMatcher) -> Scorer:
         """The list that did best on validation, counted on these pairs."""
-        return self.list_builder(matcher).scorer(self._served)
+        return self.list_builder(matcher).scorer(self.served)
 
     def tune_share(self, cleaned: TunedArm) -> tuple[ServedSettings, float]:
         """The list's best share of a blend with the cleaned model, and its validation NDCG@20."""
@@ -76,7 +74,7 @@ class _PopularityLists:
         # Only ALS can start warm, which makes many windows cheap.
         most = None if isinstance(settings, AlsSettings) else prepared.effort.runs_from_scratch
         weights = _fold_weights(self._found, self._found.rules, self._folds[:most])
-        holdouts, served = self._holdouts[:most], self._served
+        holdouts, served = self._holdouts[:most], self.served
         lists = {held: own.scorer(served) for held, own in zip(holdouts, self._builders, strict=False)}
 
         def rank(holdout: Holdout, model: Scorer) -> Ints:
@@ -117,6 +115,7 @@ class Comparison:
     worth: dict[str, Worth]
     # The plain arm's margin over the same model with the dropped rows, if the drops remove any pair.
     of_drops: Margin | None
+    serving: Serving
 
 
 def compare(
@@ -157,7 +156,8 @@ def compare(
     hidden = seen.without_pairs() if prepared.settings.repeats else split.all_pairs.including(dropped)
     to_serve = Blend(model, lists.served_list(everything), blend.share, hidden, prepared.candidate_items)
     of_drops = effect_on_test(split, arms["plain"].ndcg, plain.settings, workers)
-    return Comparison(verdict, arms | {"served": served}, margins, gains, worth, of_drops), to_serve
+    serving = Serving(settings, lists.served, blend.share)
+    return Comparison(verdict, arms | {"served": served}, margins, gains, worth, of_drops, serving), to_serve
 
 
 def _tune_weighted_arms(

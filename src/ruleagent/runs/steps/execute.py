@@ -71,6 +71,7 @@ def _manifest(request: Request, inputs: Inputs) -> dict[str, Any]:
         "the release": __version__,
         "the command": request.command,
         **{name: log.digest() if log else None for name, log in logs.items()},
+        **({"the log": inputs.large.digest()} if inputs.large else {}),
         **{side: tables.get(side) for side in ("items", "users")},
         "rules": digest(request.rules.to_yaml()),
         "baseline": request.baseline and digest(request.baseline.to_yaml()),

@@ -1,7 +1,7 @@
 """The last step of a run: weight every row, take the verdict on test, and refit on all rows."""
 
 import re
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import pyarrow as pa
 
@@ -26,6 +26,7 @@ from ruleagent.runs.recommender import Recommender
 from ruleagent.runs.rows import RowIssues, Rows
 from ruleagent.runs.run import Run
 from ruleagent.runs.steps.cleaning import accounts_table
+from ruleagent.runs.serving import Serving
 from ruleagent.runs.steps.comparison import compare
 from ruleagent.runs.steps.notes import notes_on_bare_columns, notes_on_drift
 from ruleagent.runs.steps.prepare import PreparedRun
@@ -35,6 +36,23 @@ from ruleagent.runs.steps.summary import summarise
 
 def finish(found: SearchResult) -> Run:
     """Turns a search's result into a `Run`: takes the verdict, refits the model, and scores every row."""
+    run, serving = _finish_in_memory(found)
+    if (prepared := found.plain.prepared).inputs.large is None:
+        return run
+    # DuckDB and sqlglot are slow to load.
+    from ruleagent.runs.steps.whole_log import extend_to_whole_log
+
+    if found.weighting.reviews:
+        prepared.reporter.note("The model's reviews of single pairs count in the verdict, but not in the rows.")
+    run = replace(run, _rows=Rows(pa.table({})))
+    for fold in (*prepared.split.validation, *prepared.split.test):
+        fold.matcher.signals.release_values()
+    release_free_memory()
+    return extend_to_whole_log(run, prepared, serving)
+
+
+def _finish_in_memory(found: SearchResult) -> tuple[Run, Serving]:
+    """The run of the rows that are in memory, which for a large log are a sample's."""
     prepared = found.plain.prepared
     split, settings, log, reporter = prepared.split, prepared.settings, prepared.inputs.log, prepared.reporter
     rules, plain, train = found.rules, found.plain, found.matcher
@@ -66,7 +84,7 @@ def finish(found: SearchResult) -> Run:
     reporter.note(*notes_on_drift(searched, final, settings.max_drop if discovery else 1))
     scores = final.confidence(fit)
     evidence, cleaner = None, prepared.cleaner
-    accounts = accounts_table(prepared.inputs, cleaner.audit.accounts)
+    accounts = cleaner.accounts_table()
     issues = RowIssues.of(log, cleaner.audit, rule_set.drop, cleaner.dropped_by)
     if found.reported:
         examples = example_rows(log, issues.kept, final, scores, accounts) if settings.examples else None
@@ -87,7 +105,8 @@ def finish(found: SearchResult) -> Run:
     titles = log.titles and log.titles.only(
         pa.concat_arrays([log.rows.items.labels, split.all_pairs.item_ids]).unique()
     )
-    return Run(rule_set, summary, actions, exchanges, rows, recommender, evidence, titles, accounts)
+    run = Run(rule_set, summary, actions, exchanges, rows, recommender, evidence, titles, accounts)
+    return run, comparison.serving
 
 
 def _redaction_evidence(prepared: PreparedRun, rules: Tree, train: PairMatcher) -> dict[str, object]:

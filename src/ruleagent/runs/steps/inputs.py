@@ -22,7 +22,7 @@ from ruleagent.logs.log import NOT_KEPT, Log, interpret
 from ruleagent.logs.side_tables import SideSources
 from ruleagent.logs.spark import SPARK_FRAME, UserSample, unnested_frame
 from ruleagent.logs.times import as_iso
-from ruleagent.rules.conditions import Comparison
+from ruleagent.rules.conditions import Comparison, Condition
 from ruleagent.rules.dropping import require_times
 from ruleagent.rules.editing import with_accounts_dropped
 from ruleagent.rules.matching import PairMatcher, RowMatcher, require_types
@@ -30,6 +30,8 @@ from ruleagent.rules.named_values import conditions_of, notes_on_unmatched, read
 from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.schema import Columns, Rules, RuleSet, rule_set_of
 from ruleagent.rules.signals.table import SignalTable
+from ruleagent.runs.steps.large_log import LargeLog, read_or_count
+from ruleagent.logs.inference import Hints, LogFormat
 
 if TYPE_CHECKING:
     from ruleagent.models.own import OwnSettings
@@ -57,6 +59,8 @@ class Inputs:
     left_on_cluster: Any
     # The log's columns that have a dot in their own name, and are no fields of a record.
     dotted: Sequence[str]
+    # All of a log that is too large for memory. `log` and `pairs` are then those of a sample of its users.
+    large: LargeLog | None = None
 
     @cached_property
     def all_pairs(self) -> Pairs:
@@ -84,7 +88,7 @@ class Inputs:
         """The log's counts, column roles and range of times, for the summary."""
         times = self.pairs.events.times
         sides = {table.side: table.facts(self.pairs.events) for table in self.log.sides}
-        return {
+        facts = {
             "rows": len(self.log.rows),
             "skipped_rows": len(self.log.rows) - len(self.pairs.events),
             "skipped_by_cause": self.log.skipped_by_cause(),
@@ -94,7 +98,8 @@ class Inputs:
             "pairs": len(self.pairs),
             "columns": self.log.rows.roles.by_role(),
             "time_range": None if times is None else [as_iso(times.min()), as_iso(times.max())],
-        } | ({"side_tables": sides} if sides else {})
+        }
+        return facts | (self.large.describe() if self.large else {}) | ({"side_tables": sides} if sides else {})
 
 
 def read_inputs(
@@ -104,10 +109,12 @@ def read_inputs(
     test: Source = None,
     rules: Sequence[RuleSet] = (),
     sides: SideSources | None = None,
+    large_log_reporter: Reporter | None = None,
 ) -> Inputs:
     """Reads the log and any held-out files. Of a Spark frame, only a sample of users is collected.
 
     The rule sets say which columns are needed. The first may also remember the columns' roles.
+    With `large_log_reporter`, a log that is too large for memory is kept on disk, and a sample is read.
     """
     objective = Objective.of(settings)
     on_cluster, sides, unopened = None, sides or {}, None
@@ -129,8 +136,15 @@ def read_inputs(
             return read_table(part)
         return replace(read_table(on_cluster.collect(part)), name=SPARK_FRAME)
 
-    log = read_log(read(source), settings, rules, sides)
+    raw, large = read_or_count(source, settings.max_rows_in_memory) if large_log_reporter else read(source), None
+    if isinstance(raw, int):
+        assert large_log_reporter is not None
+        large = LargeLog(source, raw, settings, _hints_for(settings, rules), large_log_reporter)
+        raw = large.sample_cells()
+    log = read_log(raw, settings, rules, sides, large and large.reading)
     kept = row_filter(log, settings.keep)
+    if large:
+        large.parse(log, kept)
     log = kept(log)
     # Arrow would hold on to the memory that it parsed in, out of NumPy's reach.
     pa.default_memory_pool().release_unused()
@@ -144,25 +158,35 @@ def read_inputs(
     left = on_cluster.rest(source) if on_cluster and on_cluster.share < 1 else None
     # A Spark frame's records were opened before it was read.
     dotted = unopened or log.reading.dotted
-    return Inputs(log, valid_log, test_log, pairs, matcher, objective, on_target, on_cluster, left, dotted)
+    return Inputs(log, valid_log, test_log, pairs, matcher, objective, on_target, on_cluster, left, dotted, large)
 
 
-def read_log(raw: RawTable, settings: Settings, rules: Sequence[RuleSet], sides: SideSources) -> Log:
-    """Interprets a raw table as a log, with side tables and derived columns, and type-checks conditions."""
+def _conditions_to_read(settings: Settings, rules: Sequence[RuleSet]) -> tuple[list[Condition], list[Condition]]:
+    """The conditions of the objective and of the first rule set; and those together with the other sets'."""
     objective = Objective.of(settings)
     main, *others = rules or [RuleSet()]
     own = conditions_of(RuleSet(target=settings.target, keep=settings.keep, drop=main.drop, rules=main.rules))
     own += [objective.candidates] if objective.candidates else []
     own += [Comparison(objective.value, ">", 0.0)] if objective.value else []
-    conditions = list(own)
-    for other in others:
-        conditions += conditions_of(other.model_copy(update={"target": None}))
-    hints = replace(
-        reading_hints(conditions, settings.derive),
-        filling=main.columns.fill_settings if main.columns else None,
+    untargeted = (other.model_copy(update={"target": None}) for other in others)
+    return own, [*own, *(condition for other in untargeted for condition in conditions_of(other))]
+
+
+def _hints_for(settings: Settings, rules: Sequence[RuleSet]) -> Hints:
+    """What the reader must know of the objective and the rules."""
+    return replace(
+        reading_hints(_conditions_to_read(settings, rules)[1], settings.derive),
+        filling=rules[0].columns.fill_settings if rules and rules[0].columns else None,
         sides={side: spec for given in reversed(rules) for side, spec in (given.side_tables or {}).items()},
     )
-    log = interpret(raw, settings, hints, sides=sides)
+
+
+def read_log(
+    raw: RawTable, settings: Settings, rules: Sequence[RuleSet], sides: SideSources, reading: LogFormat | None = None
+) -> Log:
+    """Interprets a raw table as a log, with side tables and derived columns, and type-checks conditions."""
+    own, conditions = _conditions_to_read(settings, rules)
+    log = interpret(raw, settings, _hints_for(settings, rules), sides=sides, reading=reading)
     events = log.rows if log.usable.any() else log.events()
     for rule_set in rules:
         require_times(rule_set, events.times is not None)
@@ -212,7 +236,11 @@ class Request:
         """Reads the request's log, held-out files and side tables."""
         reporter.tell("doing", "Reading the log")
         rules = [self.rules, *filter(None, [self.baseline])]
-        return read_inputs(self.log, self.settings, self.valid, self.test, rules, self.sides)
+        # `train` judges on all users, and a model of the caller's may read every event. A pipe is read once.
+        whole = self.command == "train" or self.own_model or self.valid is not None or self.test is not None
+        files = source_files(self.log)
+        on_disk = reporter if files and all(file.is_file() for file in files) and not whole else None
+        return read_inputs(self.log, self.settings, self.valid, self.test, rules, self.sides, on_disk)
 
     def to_json(self, log_name: str) -> dict[str, Any]:
         """What a report needs to say how to repeat the run."""

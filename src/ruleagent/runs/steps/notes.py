@@ -7,7 +7,7 @@ import numpy as np
 from ruleagent.backtest.windows import NO_BACKTEST
 from ruleagent.core.errors import InputError, Message, Private, private_list, shell_quoted
 from ruleagent.logs.events import Events
-from ruleagent.logs.log import Log
+from ruleagent.logs.log import Log, describe_skipped
 from ruleagent.logs.times import as_iso, end_of_log, notes_on_strays
 from ruleagent.logs.values import Numbers
 from ruleagent.rules.conditions import Condition, comparisons, signals_in, terms_in
@@ -61,7 +61,7 @@ def notes_on_inputs(split: Split) -> Iterator[str]:
     """All warnings on the log, its split and the target."""
     inputs, horizon = split.inputs, split.settings.horizon
     for log in filter(None, (inputs.log, inputs.valid, inputs.test)):
-        yield from notes_on_reading(log)
+        yield from (*log.notes, *inputs.large.notes()) if inputs.large else notes_on_reading(log)
     if (times := inputs.pairs.events.times) is not None:
         end = end_of_log(times)
         yield from notes_on_strays(int((times > end).sum()), end, int(times.max()))
@@ -81,7 +81,7 @@ def notes_on_reading(log: Log) -> Iterator[str]:
     """The warnings from reading one log, and a note on any rows that were skipped."""
     yield from log.notes
     if not log.usable.all():
-        yield Message(f"Skipped rows of {log.raw.name}: ", log.describe_skipped(), ".")
+        yield Message(f"Skipped rows of {log.raw.name}: ", describe_skipped(log.skipped_by_cause(), log.first_skipped()), ".")
 
 
 def _equal_times_message(events: Events) -> str:
@@ -96,6 +96,12 @@ def _notes_on_sample(inputs: Inputs, split: Split) -> Iterator[str]:
             f"The search and the verdict use a random {sample.pairs.interactions.n_users:,} of the "
             f"{inputs.pairs.interactions.n_users:,} users, with counts and averages from all of them. "
             "To use more, raise --max-search-pairs. For a verdict on them all, use train --rules."
+        )
+    elif inputs.large is not None:
+        yield (
+            "The log has more rows than --max-rows-in-memory, so it is kept on disk. The search and the "
+            f"verdict use a random {sample.pairs.interactions.n_users:,} of its {len(inputs.large.user_ids):,} "
+            "users, with counts and averages from all of them. To use more, raise --max-search-pairs."
         )
     elif sample.partial:
         yield (

@@ -97,9 +97,10 @@ def _on_split(
     if not cleaner.proposed and (described := notes.describe_split(split)):
         reporter.tell("result", described)
     searched = split.sample.pairs if split.sample.partial else split.all_pairs
-    spaces, left_out = candidate_spaces(
-        settings, request.own_model, searched.interactions, split.all_pairs.interactions
-    )
+    largest = split.all_pairs.interactions
+    if large := inputs.large:
+        largest = replace(largest, n_users=len(large.user_ids), n_items=len(large.item_ids))
+    spaces, left_out = candidate_spaces(settings, request.own_model, searched.interactions, largest)
     reporter.note(*notes.notes_on_inputs(split), *left_out)
     effort = effort_for(settings.effort, len(split.train))
     return PreparedRun(request, inputs, split, effort, spaces, workers, reporter, started, cleaner, items)

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from ruleagent.core.arrays import Mask
+import numpy as np
+
+from ruleagent.logs.times import as_iso
+from ruleagent.core.arrays import Ints, Mask
 from ruleagent.core.settings import Settings
 from ruleagent.logs.events import Events, Pairs, positions
 from ruleagent.logs.splits import sample_users
@@ -51,6 +54,8 @@ def draw_sample(inputs: Inputs, settings: Settings, most_pairs: int | None) -> S
     pairs, events = inputs.pairs, inputs.pairs.events
     if inputs.on_cluster is not None:
         return Sample(pairs) if inputs.left_on_cluster is None else sample_of_spark(inputs, events, settings)
+    if inputs.large is not None:
+        return sample_of_large_log(inputs, lambda events: (events, np.ones(len(events), bool)))
     if most_pairs is None or len(pairs) <= most_pairs:
         return Sample(pairs)
     if (chosen := sample_users(pairs, most_pairs, settings.seed)).all():
@@ -73,6 +78,26 @@ def rest_in_memory(events: Events, left_out: Mask) -> RestUntil:
         return unsampled_totals(events, rows, _numeric_columns(events), until)
 
     return cache(totals)
+
+
+def sample_of_large_log(inputs: Inputs, read: Callable[[Events], tuple[Events, Mask]]) -> Sample:
+    """The users in memory as a sample, whose rest is aggregated a shard at a time.
+
+    `read` gives a shard's events with the columns to aggregate, and marks those that count.
+    """
+    from ruleagent.rules.signals.in_duckdb import UnsampledTotals
+
+    large, pairs = inputs.large, inputs.pairs
+    assert large is not None
+
+    def totals(until: int | None, cleaning: "Cleaning") -> UnsampledTotals:
+        def of_shard(events: Events, _: Ints) -> UnsampledTotals:
+            return rest_in_memory(*read(events))(until, cleaning)
+
+        doing = "Summing up the other users" + (f" until {as_iso(until)[:10]}" if until else "")
+        return UnsampledTotals.combined(large.map(doing, of_shard, outside_sample=True), pairs.item_ids)
+
+    return Sample(pairs, len(pairs.user_ids) / len(large.user_ids), cache(totals))
 
 
 def sample_of_spark(inputs: Inputs, events: Events, reading: Settings) -> Sample:

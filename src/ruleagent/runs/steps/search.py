@@ -163,11 +163,17 @@ class SearchContext:
 def confirm_on_whole_log(found: SearchResult) -> SearchResult:
     """If the rules were learned on a sample of the users, keeps only those that hold on the whole log."""
     prepared = found.plain.prepared
-    if not found.rules or prepared.split.sample.chosen is None:
+    if not found.rules or (prepared.split.sample.chosen is None and prepared.inputs.large is None):
         return found
     prepared.reporter.tell("doing", "Confirming the rules on the whole log")
     release_free_memory()
-    fold = whole_log_fold(prepared.split)
+    if prepared.inputs.large is None:
+        fold = whole_log_fold(prepared.split)
+    else:
+        # DuckDB and sqlglot are slow to load.
+        from ruleagent.runs.steps.whole_log import confirmation_fold
+
+        fold = confirmation_fold(prepared, build_rule_set(found.plain, found.rules))
     if fold.holdout.scored_users < LEAST_SCORED_USERS:
         prepared.reporter.note("Too few users outside the sample can be scored to confirm the rules on them.")
         return found
@@ -180,8 +186,10 @@ def confirm_rules_on_fold(found: SearchResult, fold: Fold) -> SearchResult:
     rules, backbone, seed = learned.rules, plain.backbone, prepared.settings.seed
     # A training that is cut short favours weights that only speed it up.
     effort = replace(prepared.effort, confirming_epochs=backbone.with_losses.epochs, runs_from_scratch=1)
-    fold = replace(fold, matcher=plain.add_model_signals(fold.matcher))
-    trials = Trials([fold], [fold], backbone.for_search, 0, seed, plain.workers, effort)
+    if prepared.inputs.large is None:
+        fold = replace(fold, matcher=plain.add_model_signals(fold.matcher))
+    workers = replace(plain.workers, one_at_a_time=prepared.inputs.large is not None)
+    trials = Trials([fold], [fold], backbone.for_search, 0, seed, workers, effort)
     trials.start_from(trials.tuned(learned))
     for rule in reversed(rules):
         ids = {path[-1].id for path in paths((rule,))}

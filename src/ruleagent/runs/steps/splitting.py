@@ -40,7 +40,7 @@ _USERS_TO_TUNE, _PAIRS_TO_TUNE = 1500, 250_000
 # Where validation is the search's only fold, its users are divided into this many.
 _PARTS_OF_VALIDATION = 4
 # Bounds the cost of ranking when rules are confirmed on the whole log.
-_MOST_USERS_TO_CONFIRM = 30_000
+MOST_USERS_TO_CONFIRM = 30_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -337,7 +337,7 @@ def whole_log_fold(split: Split) -> Fold:
         split.cleaning.flagged,
     )
     return replace(
-        fold, holdout=fold.holdout.sample_users(_MOST_USERS_TO_CONFIRM, stream_key(seed, "whole log"))
+        fold, holdout=fold.holdout.sample_users(MOST_USERS_TO_CONFIRM, stream_key(seed, "whole log"))
     )
 
 

@@ -67,7 +67,7 @@ def summarise(
         "models": found.plain.backbone.considered,
         "data": prepared.inputs.describe() | {"split": prepared.split.describe()},
         "audit": audit,
-        "accounts": prepared.cleaner.describe_accounts(final.weights),
+        "accounts": prepared.cleaner.describe_accounts(final.weights, split.all_pairs),
         "search": discovery and _describe_search(discovery),
         "whole_log": found.whole_log,
         "llm": discovery and _describe_llm(discovery),
