@@ -26,7 +26,9 @@ def write_log(path: Path, rows: int, seed: int) -> None:
         for number, start in enumerate(range(0, rows, ROWS_PER_SHOP)):
             size = min(ROWS_PER_SHOP, rows - start)
             shop = ruleagent.simulate_shop(size // ROWS_PER_USER, ITEMS, seed=seed + number).log[:size]
-            shop = shop.set_column(0, "user_id", pc.binary_join_element_wise(shop["user_id"], str(number), "-"))
+            shop = shop.set_column(
+                0, "user_id", pc.binary_join_element_wise(shop["user_id"], str(number), "-")
+            )
             if number == 0:
                 writer = stack.enter_context(pq.ParquetWriter(path, shop.schema))
             writer.write_table(shop)

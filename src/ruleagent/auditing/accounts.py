@@ -50,7 +50,9 @@ class AccountFindings:
     signals: dict[str, Floats]
 
     @classmethod
-    def of(cls, activity: Activity, on_target: Mask | None = None, kinds: Iterable[str] = KINDS) -> "AccountFindings":
+    def of(
+        cls, activity: Activity, on_target: Mask | None = None, kinds: Iterable[str] = KINDS
+    ) -> "AccountFindings":
         """Runs each of these detectors that the log allows: some need times. `on_target` marks pairs."""
         timed = activity.pairs.events.times is not None
         allowed = (name for name in kinds if timed or not KINDS[name].needs_times)

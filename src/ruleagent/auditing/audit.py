@@ -100,7 +100,9 @@ def drop_rules_of(findings: Iterable[tuple[Issue, Finding]], issues: Collection[
 def account_condition(accounts: AccountFindings, kind: str, user: str) -> Condition:
     """The condition that one detector flags an account, less those that only the target has spared."""
     when: Condition = Comparison(signal_of(kind, accounts.rating_column), ">=", FLAG_THRESHOLD)
-    spared = (accounts.signals[kind] >= FLAG_THRESHOLD) & (accounts.detections[kind].suspicion < FLAG_THRESHOLD)
+    spared = (accounts.signals[kind] >= FLAG_THRESHOLD) & (
+        accounts.detections[kind].suspicion < FLAG_THRESHOLD
+    )
     ids = tuple(accounts.user_ids.filter(spared).to_pylist())
     return when & Comparison(Column(user), "not in", ids) if ids else when
 

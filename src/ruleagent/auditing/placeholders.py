@@ -14,7 +14,6 @@ from ruleagent.core.arrays import Ints, Mask
 from ruleagent.logs.formats.cells import cast_to_text, plain_array
 from ruleagent.logs.log import UNREADABLE, Log
 from ruleagent.logs.times import DAY
-from ruleagent.logs.values import Texts
 from ruleagent.rules.conditions import Comparison
 from ruleagent.rules.signals.terms import Column
 
@@ -69,7 +68,9 @@ def find(log: AuditedLog) -> Iterator[Finding]:
         yield Finding("its time is a default, and not when it happened", evidence, when, rows)
 
 
-def placeholder_ids(ids: pa.Array, rows: Ints, periods: Callable[[], Ints] | None, of_users: bool) -> Iterator[tuple[str, int]]:
+def placeholder_ids(
+    ids: pa.Array, rows: Ints, periods: Callable[[], Ints] | None, of_users: bool
+) -> Iterator[tuple[str, int]]:
     """Each placeholder among IDs that have so many rows, with the rows of the largest real one."""
 
     def spelled(pattern: str) -> Mask:

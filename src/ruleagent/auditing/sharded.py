@@ -15,7 +15,14 @@ import pyarrow as pa
 from ruleagent.auditing import declared_bots, placeholders, rings
 from ruleagent.auditing.accounts import AccountFindings
 from ruleagent.auditing.activity import Activity, pair_indices
-from ruleagent.auditing.audit import Audit, account_condition, describe_finding, describe_skipped_dates, drop_rules_of, plain_finding
+from ruleagent.auditing.audit import (
+    Audit,
+    account_condition,
+    describe_finding,
+    describe_skipped_dates,
+    drop_rules_of,
+    plain_finding,
+)
 from ruleagent.auditing.check import AuditedLog, Finding, counted, shown
 from ruleagent.auditing.detection import Detection
 from ruleagent.core.arrays import Floats, Ints
@@ -57,7 +64,8 @@ class ShardSurvey:
         pairs, activity = log.pairs, Activity(log.pairs, log.rating_column)
         accounts = log.judge_accounts([kind for kind in KINDS if kind != _RING])
         bots: list[_Entry] = [
-            ("declared_bot", found, describe_finding(log, "declared_bot", found)) for found in declared_bots.find(log)
+            ("declared_bot", found, describe_finding(log, "declared_bot", found))
+            for found in declared_bots.find(log)
         ]
         users = positions(pairs.user_ids, log.events.users.labels)
         rows = np.bincount(log.events.users.codes[log.left], minlength=len(log.events.users.labels))
@@ -68,12 +76,12 @@ class ShardSurvey:
 
 
 class ShardedAudit:
-    """All that is wrong with a log in shards. Its findings have conditions, and `name_rows` gives their rows."""
+    """All that is wrong with a log in shards. Its findings have no rows, which `name_rows` gives."""
 
     def __init__(
         self, sample: Audit, surveys: list[ShardSurvey], user_ids: pa.Array, item_ids: pa.Array, id_type: str
     ) -> None:
-        """The IDs are the whole log's, in order. It empties `surveys`, whose pairs would else be held twice."""
+        """The IDs are the whole log's, in order. It empties `surveys`, so that no pair is held twice."""
         roles, rating = sample.suspicion.events.roles, sample.accounts.rating_column
         places = [positions(own.accounts.user_ids, user_ids) for own in surveys]
 
@@ -111,7 +119,9 @@ class ShardedAudit:
 
     def suspicion(self, signal: Signal, ids: pa.Array) -> Floats:
         """The suspicion of each of these accounts, as rules read it."""
-        return np.append(self.accounts.signals[KIND_OF[signal.name]], 0)[positions(ids, self.accounts.user_ids)]
+        return np.append(self.accounts.signals[KIND_OF[signal.name]], 0)[
+            positions(ids, self.accounts.user_ids)
+        ]
 
     def drop_rules(self, issues: Collection[str]) -> list[DropRule]:
         return drop_rules_of([entry[:2] for entry in self._entries], issues)
@@ -163,20 +173,26 @@ def _first_events(
     items = np.empty(len(users), np.int32)
     times = None if surveys[0].times is None else np.empty(len(users), np.int64)
     ratings = None if rating is None else np.full(len(users), np.nan)
-    whole = Interactions(users, items, *map(len, ids[:2]))
+    whole = Interactions(users, items, len(ids[0]), len(ids[1]))
     for place in reversed(places):
         survey, own = surveys.pop(), pair_indices(whole, place)
         for array, part in ((items, survey.items), (times, survey.times), (ratings, survey.ratings)):
             if array is not None and part is not None:
                 array[own] = part
     events = Events(roles, Texts(users, ids[0]), Texts(items, ids[1]), times, {})
-    return DistinctPairs(events if ratings is None else replace(events, columns={str(rating): Numbers(ratings)}))
+    return DistinctPairs(
+        events if ratings is None else replace(events, columns={str(rating): Numbers(ratings)})
+    )
 
 
 def _habits(sample: Audit, user: str) -> Iterator[_Entry]:
     """The sample's findings that are not about single accounts."""
     for (issue, finding), described in zip(sample.findings, sample.described, strict=True):
-        of_one_user = issue == "placeholder" and isinstance(when := finding.when, Comparison) and when.term == Column(user)
+        of_one_user = (
+            issue == "placeholder"
+            and isinstance(when := finding.when, Comparison)
+            and when.term == Column(user)
+        )
         if not (of_one_user or issue in (*ACCOUNT_ISSUES, "declared_bot")):
             evidence = f"Among the sampled users: {finding.evidence}"
             yield issue, Finding(finding.label, evidence, finding.when), described | {"evidence": evidence}
@@ -187,9 +203,15 @@ def _merged_bots(bots: list[_Entry]) -> Iterator[_Entry]:
     tests = dict.fromkeys(test for _, found, _ in bots if found.when for test in comparisons(found.when))
     for column in dict.fromkeys(test.term for test in tests):
         own = [test for test in tests if test.term == column]
-        issue, found, described = next(bot for bot in bots if bot[1].when and own[0] in comparisons(bot[1].when))
+        issue, found, described = next(
+            bot for bot in bots if bot[1].when and own[0] in comparisons(bot[1].when)
+        )
         when, evidence = join("or", *own), f"Among a part of the users: {found.evidence}"
-        yield issue, Finding(found.label, evidence, when), described | {"evidence": evidence, "when": str(when)}
+        yield (
+            issue,
+            Finding(found.label, evidence, when),
+            described | {"evidence": evidence, "when": str(when)},
+        )
 
 
 def _placeholder_users(column: str, ids: pa.Array, rows: Ints, periods: Ints) -> Iterator[_Entry]:
@@ -208,6 +230,9 @@ def _flagged_accounts(accounts: AccountFindings, user: str) -> Iterator[_Entry]:
             first = users[int(detection.strength[users].argmax())]
             evidence = f"{counted(len(users), 'account')}. "
             evidence += f"User {shown(accounts.user_ids[first].as_py())}: {detection.reasons[first]}."
-        when, reasons = account_condition(accounts, kind, user), tuple(map(detection.reasons.__getitem__, users))
+        when, reasons = (
+            account_condition(accounts, kind, user),
+            tuple(map(detection.reasons.__getitem__, users)),
+        )
         finding = Finding(f"its account {KINDS[kind].does}", evidence, when, reasons=reasons)
         yield kind, finding, plain_finding(kind, finding)

@@ -12,7 +12,6 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from ruleagent.backtest.folds import Objective
-from ruleagent.rules.matching import PairMatcher
 from ruleagent.core.arrays import Floats, Ints, Mask, kernel
 from ruleagent.core.resources import Workers
 from ruleagent.logs.events import Interactions, Pairs
@@ -21,6 +20,7 @@ from ruleagent.logs.times import DAY, end_of_log
 from ruleagent.logs.values import round_significant
 from ruleagent.models.base import Scorer
 from ruleagent.models.ranking import Ranking, ranks_of
+from ruleagent.rules.matching import PairMatcher
 
 # The level of a count of 0: below any other, and above the items that ranking hides.
 UNCOUNTED = -1e30
@@ -134,7 +134,9 @@ class ListBuilder:
         if settings.behind is not None:
             trending = self.scorer(settings.behind)
             assert isinstance(trending, GlobalScorer)
-            return BuyAgain(data, self.buy_again_levels(settings, trending.scores, trending.scores.max()), trending)
+            return BuyAgain(
+                data, self.buy_again_levels(settings, trending.scores, trending.scores.max()), trending
+            )
         if settings.half_life_days is None:
             return GlobalScorer(log_counts(np.bincount(data.items, amounts, data.n_items).astype(float)))
         order = self._pairs_by_time[amounts[self._pairs_by_time] > 0]

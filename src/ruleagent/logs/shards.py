@@ -10,14 +10,18 @@ import numpy as np
 import pyarrow as pa
 
 from ruleagent.core.arrays import Ints
+from ruleagent.core.cache import digest
 from ruleagent.core.random_streams import generator
 from ruleagent.core.scratch import scratch_folder
 from ruleagent.logs.events import Events
 from ruleagent.logs.formats.table import RawTable, concat_pieces
 from ruleagent.logs.inference import LogFormat
-from ruleagent.logs.values import Numbers, Texts, Values
+from ruleagent.logs.log import Log
+from ruleagent.logs.values import LazyTexts, Numbers, Texts, Values
 
 _COMPRESSED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+# The format of a column that is stored as it was read, as it is slow to parse and seldom needed.
+_UNPARSED = "unparsed"
 
 
 class Shards:
@@ -37,7 +41,7 @@ class Shards:
             start += len(piece.cells)
 
     def _write_piece(self, piece: RawTable, rows: Ints, file: Path) -> None:
-        users = Texts.encode(self._reading.parse_ids(self._reading.roles.user, piece))
+        users = self._reading.parse_ids(self._reading.roles.user, piece)
         checksums = np.array([zlib.crc32(user) for user in users.labels.cast(pa.binary()).to_pylist()], "u8")
         # Multiply-shift hashing, as checksums of IDs that count upwards are far from random.
         hashes = np.append((checksums * self._multiplier >> np.uint64(32)).astype(np.int64), 0)
@@ -68,19 +72,27 @@ class Shards:
         for file, _ in self._pieces:
             file.unlink()
 
-    def store(self, shard: int, events: Events, rows: Ints) -> None:
-        """Writes a shard's events, whose places in the log are `rows`."""
-        arrays, formats = [pa.array(rows), pa.array(rows if events.times is None else events.times)], []
-        for values in events.columns.values():
-            if isinstance(values, Texts):
+    def store(self, shard: int, log: Log, rows: Ints) -> str:
+        """Writes the usable rows of a shard, whose places in the log are `rows`. Returns their digest."""
+        events, rows = log.rows.where(log.usable), rows[log.usable]
+        arrays = [pa.array(rows), pa.array(rows if events.times is None else events.times)]
+        # For each column: its spelling if it is text, or whether its numbers are booleans.
+        formats: list[str | bool | None] = []
+        for name, values in events.columns.items():
+            if isinstance(values, LazyTexts) and name in log.raw.column_names:
+                arrays.append(log.raw.cells[name].filter(log.usable).combine_chunks())
+                formats.append(_UNPARSED)
+            elif isinstance(values, Texts):
                 codes = pa.array(values.codes, mask=values.missing)
                 arrays.append(pa.DictionaryArray.from_arrays(codes, values.labels))
+                formats.append(values.spelling)
             else:
                 arrays.append(pa.array(values.values))
-            formats.append(values.spelling if isinstance(values, Texts) else values.boolean)
+                formats.append(values.boolean)
         batch = pa.record_batch(arrays, ["", "", *events.columns], metadata={"formats": json.dumps(formats)})
         with pa.ipc.new_file(self._file_of(shard), batch.schema, options=_COMPRESSED) as writer:
             writer.write_batch(batch)
+        return digest(np.fromfile(self._file_of(shard), np.uint8))
 
     def events(self, shard: int, like: Events) -> tuple[Events, Ints]:
         """Reads what `store` wrote. The events have the roles and the side tables of those `like` them."""
@@ -90,7 +102,9 @@ class Shards:
         columns: dict[str, Values] = {}
         formats = json.loads(batch.schema.metadata[b"formats"])
         for name, array, written in zip(batch.schema.names[2:], arrays, formats, strict=True):
-            if pa.types.is_dictionary(array.type):
+            if written == _UNPARSED:
+                columns[name] = self._reading.parse_values(name, RawTable.of(pa.table({name: array}), ""))
+            elif pa.types.is_dictionary(array.type):
                 columns[name] = Texts(np.asarray(array.indices.fill_null(-1)), array.dictionary, written)
             else:
                 columns[name] = Numbers(np.asarray(array), written)

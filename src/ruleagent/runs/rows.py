@@ -18,9 +18,8 @@ from ruleagent.auditing.listing import HEADINGS, count_accounts, finding_lines, 
 from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.core.scratch import scratch_folder
 from ruleagent.core.settings import DEFAULT_MAX_ROWS_IN_MEMORY
-from ruleagent.logs.formats.cells import as_text, plain_array
 from ruleagent.logs.formats import frames
-from ruleagent.logs.formats.cells import null_unless
+from ruleagent.logs.formats.cells import as_text, null_unless, plain_array
 from ruleagent.logs.formats.writing import write_tables
 from ruleagent.logs.inference import RESULT_COLUMNS
 from ruleagent.logs.log import Log, skip_reasons
@@ -204,7 +203,7 @@ class Rows:
 
 
 class RowsOnDisk:
-    """The rows of a log that is too large for memory, as the files of a run folder. They load when asked for."""
+    """The rows of a log that is too large for memory, as a run folder's files. They load on demand."""
 
     frame = None
 

@@ -11,14 +11,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ruleagent.backtest.verdict import Verdict
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import ApplyOptions, Settings
 from ruleagent.logs.formats import frames
-from ruleagent.logs.formats.cells import as_text, null_unless, plain_array
+from ruleagent.logs.formats.cells import null_unless, plain_array
 from ruleagent.logs.side_tables import TITLE, Titles
 from ruleagent.rules.schema import Columns, RuleSet, check_format_version, count_rules
 from ruleagent.runs.folder import check_destination, locked, new_folder

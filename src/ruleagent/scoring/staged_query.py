@@ -172,7 +172,8 @@ class StagedQuery:
         if not self._needs.rules.drop:
             return None
         rows = self._fetch_events(exp.select(USER, ITEM).distinct().from_(MARKED).where(f"{DROP} > 0"))
-        return Events(self.log.roles, *(Texts.encode(plain_array(ids)) for ids in rows.columns), None, {})
+        users, items = (Texts.encode(plain_array(ids)) for ids in rows.columns)
+        return Events(self.log.roles, users, items, None, {})
 
     def _account_signals(self) -> pa.Table:
         """Runs the account detectors in memory."""

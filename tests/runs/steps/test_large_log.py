@@ -85,9 +85,14 @@ def test_every_row_has_the_weight_that_apply_gives_it(dirty, run):
     assert run.summary["whole_log"]["training_pairs"] > 0.6 * len(RATED)
     assert (scores.ra_weight[scores.rating < 4] < 1).mean() > 0.9
     listed = scores.ra_issue == "odd_item"
-    pd.testing.assert_frame_equal(*(own.drop(columns=["ra_confidence", "ra_reason", "ra_issue"]) for own in (scores, applied)))
+    pd.testing.assert_frame_equal(
+        *(own.drop(columns=["ra_confidence", "ra_reason", "ra_issue"]) for own in (scores, applied))
+    )
     assert scores.ra_reason[~listed].equals(applied.ra_reason[~listed])
-    assert scores.ra_reason[listed].str.startswith("Odd item").all() and (scores.ra_confidence[listed] < 0.5).all()
+    assert (
+        scores.ra_reason[listed].str.startswith("Odd item").all()
+        and (scores.ra_confidence[listed] < 0.5).all()
+    )
     assert scores.ra_confidence.nunique() > 1000
     assert run.summary["rules"][0]["rows_decided"] == (scores.ra_rule == run.rules.rules[0].id).sum()
     clean = pd.read_csv(dirty.parent / "run" / "clean.csv", dtype=str)
@@ -190,7 +195,9 @@ def test_candidates_side_tables_and_fit_reach_the_whole_log(tmp_path):
     RATED.to_parquet(file := tmp_path / "log.parquet")
     items = pd.DataFrame({"item_id": [f"i{n}" for n in range(100)], "in_stock": np.arange(100) % 2 == 0})
     items.assign(title=items.item_id + " in words").to_csv(sides := tmp_path / "items.csv", index=False)
-    rules = RuleSet(rules=(Rule(id="1", when="fit < 0.2 and stars < 8", weight=0.5),), derive=("stars = rating * 2",))
+    rules = RuleSet(
+        rules=(Rule(id="1", when="fit < 0.2 and stars < 8", weight=0.5),), derive=("stars = rating * 2",)
+    )
     with without_charts(), without_recipe():
         run = ruleagent.check(rules, file, items=sides, candidates="in_stock = true", **LARGE)
     assert run.scores.select(RESULTS).equals(ruleagent.apply(run.rules, file).select(RESULTS))

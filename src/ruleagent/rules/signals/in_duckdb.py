@@ -44,18 +44,21 @@ class UnsampledTotals:
     @classmethod
     def combined(cls, parts: Iterable["UnsampledTotals"], items: pa.Array) -> "UnsampledTotals":
         """The totals of several groups of users, for these items. A median is that of the groups' medians."""
-        tables, columns = [], list[str]()
+        tables, columns = list[pa.Table](), list[str]()
         for part in parts:
             columns = columns if tables else part.columns
             tables.append(part.by_item.filter(pc.is_in(part.by_item[0], items)))
         if not tables:
-            return cls(pa.table({ITEM: items[:0]} | dict.fromkeys(("pairs", "first", "last"), pa.array([], "i8"))), [])
+            nothing = dict.fromkeys(("pairs", "first", "last"), pa.array([], pa.int64()))
+            return cls(pa.table({ITEM: items[:0]} | nothing), [])
         outputs = ["SUM(pairs)::BIGINT AS pairs", 'MIN("first") AS "first"', 'MAX("last") AS "last"']
         for name in (f"{how}_{number}" for number in range(len(columns)) for how in _AGGREGATES):
             outputs.append(f"{'MEDIAN' if name.startswith('median') else 'SUM'}({name})::DOUBLE AS {name}")
         with database(1, _MEMORY_BYTES_PER_THREAD) as engine:
             engine.register("parts", pa.concat_tables(tables, promote_options="default"))
-            return cls(pa.table(engine.sql(f"SELECT {ITEM}, {', '.join(outputs)} FROM parts GROUP BY 1")), columns)
+            return cls(
+                pa.table(engine.sql(f"SELECT {ITEM}, {', '.join(outputs)} FROM parts GROUP BY 1")), columns
+            )
 
     def correct_signal(self, signal: Signal, own: Floats, pairs: Pairs) -> Floats:
         """Corrects a signal's values among the sample's pairs alone to its values in the whole log."""

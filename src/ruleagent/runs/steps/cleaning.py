@@ -124,7 +124,7 @@ class Cleaner:
         """Audits the log and any validation file."""
         reporter.tell("doing", "Auditing the log")
         audit = Audit.of(log_to_audit(inputs, settings, inputs.all_pairs))
-        sharded = inputs.large and _audit_shards(inputs, settings, audit, reporter)
+        sharded = _audit_shards(inputs, settings, audit, reporter) if inputs.large else None
         release_free_memory()
         report_accounts(inputs, (sharded or audit).accounts, reporter)
         return cls(inputs, settings, audit, given, frozenset(issues), sharded)
@@ -135,7 +135,9 @@ class Cleaner:
 
     def accounts_table(self) -> pa.Table:
         """A row for each account of the whole log."""
-        return self.sharded.accounts_table if self.sharded else accounts_table(self.inputs, self.audit.accounts)
+        return (
+            self.sharded.accounts_table if self.sharded else accounts_table(self.inputs, self.audit.accounts)
+        )
 
     def _rules_from(self, audit: Audit | ShardedAudit) -> tuple[DropRule, ...]:
         """The given drop rules, then those of this audit that they lack, and then a model's."""

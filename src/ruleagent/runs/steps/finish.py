@@ -25,7 +25,6 @@ from ruleagent.rules.vocabulary import Vocabulary
 from ruleagent.runs.recommender import Recommender
 from ruleagent.runs.rows import RowIssues, Rows
 from ruleagent.runs.run import Run
-from ruleagent.runs.steps.cleaning import accounts_table
 from ruleagent.runs.serving import Serving
 from ruleagent.runs.steps.comparison import compare
 from ruleagent.runs.steps.notes import notes_on_bare_columns, notes_on_drift
@@ -43,7 +42,9 @@ def finish(found: SearchResult) -> Run:
     from ruleagent.runs.steps.whole_log import extend_to_whole_log
 
     if found.weighting.reviews:
-        prepared.reporter.note("The model's reviews of single pairs count in the verdict, but not in the rows.")
+        prepared.reporter.note(
+            "The model's reviews of single pairs count in the verdict, but not in the rows."
+        )
     run = replace(run, _rows=Rows(pa.table({})))
     for fold in (*prepared.split.validation, *prepared.split.test):
         fold.matcher.signals.release_values()

@@ -18,6 +18,7 @@ from ruleagent.logs.events import Pairs
 from ruleagent.logs.formats.frames import is_spark
 from ruleagent.logs.formats.reading import Source, read_table, source_files
 from ruleagent.logs.formats.table import RawTable
+from ruleagent.logs.inference import Hints, LogFormat
 from ruleagent.logs.log import NOT_KEPT, Log, interpret
 from ruleagent.logs.side_tables import SideSources
 from ruleagent.logs.spark import SPARK_FRAME, UserSample, unnested_frame
@@ -31,7 +32,6 @@ from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.schema import Columns, Rules, RuleSet, rule_set_of
 from ruleagent.rules.signals.table import SignalTable
 from ruleagent.runs.steps.large_log import LargeLog, read_or_count
-from ruleagent.logs.inference import Hints, LogFormat
 
 if TYPE_CHECKING:
     from ruleagent.models.own import OwnSettings
@@ -99,7 +99,9 @@ class Inputs:
             "columns": self.log.rows.roles.by_role(),
             "time_range": None if times is None else [as_iso(times.min()), as_iso(times.max())],
         }
-        return facts | (self.large.describe() if self.large else {}) | ({"side_tables": sides} if sides else {})
+        return (
+            facts | (self.large.describe() if self.large else {}) | ({"side_tables": sides} if sides else {})
+        )
 
 
 def read_inputs(
@@ -136,12 +138,15 @@ def read_inputs(
             return read_table(part)
         return replace(read_table(on_cluster.collect(part)), name=SPARK_FRAME)
 
-    raw, large = read_or_count(source, settings.max_rows_in_memory) if large_log_reporter else read(source), None
+    raw, large = (
+        read_or_count(source, settings.max_rows_in_memory) if large_log_reporter else read(source),
+        None,
+    )
     if isinstance(raw, int):
         assert large_log_reporter is not None
         large = LargeLog(source, raw, settings, _hints_for(settings, rules), large_log_reporter)
         raw = large.sample_cells()
-    log = read_log(raw, settings, rules, sides, large and large.reading)
+    log = read_log(raw, settings, rules, sides, large.reading if large else None)
     kept = row_filter(log, settings.keep)
     if large:
         large.parse(log, kept)
@@ -158,10 +163,14 @@ def read_inputs(
     left = on_cluster.rest(source) if on_cluster and on_cluster.share < 1 else None
     # A Spark frame's records were opened before it was read.
     dotted = unopened or log.reading.dotted
-    return Inputs(log, valid_log, test_log, pairs, matcher, objective, on_target, on_cluster, left, dotted, large)
+    return Inputs(
+        log, valid_log, test_log, pairs, matcher, objective, on_target, on_cluster, left, dotted, large
+    )
 
 
-def _conditions_to_read(settings: Settings, rules: Sequence[RuleSet]) -> tuple[list[Condition], list[Condition]]:
+def _conditions_to_read(
+    settings: Settings, rules: Sequence[RuleSet]
+) -> tuple[list[Condition], list[Condition]]:
     """The conditions of the objective and of the first rule set; and those together with the other sets'."""
     objective = Objective.of(settings)
     main, *others = rules or [RuleSet()]
@@ -182,7 +191,11 @@ def _hints_for(settings: Settings, rules: Sequence[RuleSet]) -> Hints:
 
 
 def read_log(
-    raw: RawTable, settings: Settings, rules: Sequence[RuleSet], sides: SideSources, reading: LogFormat | None = None
+    raw: RawTable,
+    settings: Settings,
+    rules: Sequence[RuleSet],
+    sides: SideSources,
+    reading: LogFormat | None = None,
 ) -> Log:
     """Interprets a raw table as a log, with side tables and derived columns, and type-checks conditions."""
     own, conditions = _conditions_to_read(settings, rules)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -59,7 +59,9 @@ class _ShardFacts:
 class LargeLog:
     """A log in shards on disk. Its format is inferred from all its rows. `parse` comes before any `map`."""
 
-    def __init__(self, source: Source, rows: int, settings: Settings, hints: Hints, reporter: Reporter) -> None:
+    def __init__(
+        self, source: Source, rows: int, settings: Settings, hints: Hints, reporter: Reporter
+    ) -> None:
         self.n_rows, self._settings, self._reporter = rows, settings, reporter
         self._workers = Workers(min(settings.thread_count, _MOST_SHARDS_AT_ONCE))
         self.reading, pieces = infer_format(open_log(source), settings, hints)
@@ -83,7 +85,9 @@ class LargeLog:
             raw, _ = self._shards.cells([shard])
             more = _count_pairs(*(self.reading.parse_ids(name, raw) for name in self.reading.roles.names[:2]))
             rows += len(raw.cells)
-            if pairs and (pairs + more / 2 > settings.max_search_pairs or 2 * rows > settings.max_rows_in_memory):
+            if pairs and (
+                pairs + more / 2 > settings.max_search_pairs or 2 * rows > settings.max_rows_in_memory
+            ):
                 break
             pairs += more
         return shard
@@ -102,7 +106,6 @@ class LargeLog:
             raw, rows = self._shards.cells([shard])
             log = kept(interpret(raw, self._settings, self.reading.hints, sample, reading=self.reading))
             events, places = log.rows.where(log.usable), log.first_skipped()
-            self._shards.store(shard, events, rows[log.usable])
             counts = log.skipped_by_cause().items()
             return _ShardFacts(
                 events.users.drop_unused_labels().labels,
@@ -113,7 +116,7 @@ class LargeLog:
                 log.unreadable_times(),
                 rows[skipped_for_a_default_date(log)],
                 log.notes,
-                log.digest(),
+                self._shards.store(shard, log, rows),
             )
 
         self._like = sample.rows
@@ -135,7 +138,9 @@ class LargeLog:
         filled = [shard for shard in shards if self._facts[shard].pairs]
         return self._in_turn(doing, lambda shard: function(*self._shards.events(shard, self._like)), filled)
 
-    def _in_turn(self, doing: str, function: Callable[[int], _Result], shards: Any) -> Iterator[_Result]:
+    def _in_turn(
+        self, doing: str, function: Callable[[int], _Result], shards: Sequence[int]
+    ) -> Iterator[_Result]:
         for start in range(0, len(shards), self._workers.threads):
             self._reporter.tell_share(doing, start, len(shards))
             yield from self._workers.map(function, shards[start : start + self._workers.threads])

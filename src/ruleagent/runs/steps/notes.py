@@ -81,7 +81,11 @@ def notes_on_reading(log: Log) -> Iterator[str]:
     """The warnings from reading one log, and a note on any rows that were skipped."""
     yield from log.notes
     if not log.usable.all():
-        yield Message(f"Skipped rows of {log.raw.name}: ", describe_skipped(log.skipped_by_cause(), log.first_skipped()), ".")
+        yield Message(
+            f"Skipped rows of {log.raw.name}: ",
+            describe_skipped(log.skipped_by_cause(), log.first_skipped()),
+            ".",
+        )
 
 
 def _equal_times_message(events: Events) -> str:
@@ -100,7 +104,7 @@ def _notes_on_sample(inputs: Inputs, split: Split) -> Iterator[str]:
     elif inputs.large is not None:
         yield (
             "The log has more rows than --max-rows-in-memory, so it is kept on disk. The search and the "
-            f"verdict use a random {sample.pairs.interactions.n_users:,} of its {len(inputs.large.user_ids):,} "
+            f"verdict use a random {len(sample.pairs.user_ids):,} of its {len(inputs.large.user_ids):,} "
             "users, with counts and averages from all of them. To use more, raise --max-search-pairs."
         )
     elif sample.partial:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ruleagent.logs.times import as_iso
 from ruleagent.core.arrays import Ints, Mask
 from ruleagent.core.settings import Settings
 from ruleagent.logs.events import Events, Pairs, positions
 from ruleagent.logs.splits import sample_users
+from ruleagent.logs.times import as_iso
 from ruleagent.logs.values import Numbers
 from ruleagent.rules.judgement import NO_RULE
 from ruleagent.runs.steps.inputs import Inputs

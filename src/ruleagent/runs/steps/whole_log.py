@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,10 +24,9 @@ from ruleagent.core.progress import Reporter
 from ruleagent.core.random_streams import stream_key
 from ruleagent.core.resources import release_free_memory
 from ruleagent.logs.database import Database
-from ruleagent.logs.dialects import Sql, sql
+from ruleagent.logs.dialects import Sql, Steps, sql
 from ruleagent.logs.events import Events, Pairs, positions
 from ruleagent.logs.formats.writing import write_file
-from ruleagent.logs.log import typed_cells
 from ruleagent.logs.splits import TRAIN, VALID, split_events
 from ruleagent.logs.times import end_of_log
 from ruleagent.models.base import Scorer
@@ -91,7 +89,9 @@ def _query(
     """The rules' query, with the accounts' signals from an audit. It repeats none of the run's notes."""
     (log, engine), users, reporter = staged, _large_log(prepared).user_ids, prepared.reporter
     signals = {stored_column(signal): suspicion(signal, users) for signal in log.needs.account_signals}
-    quiet = Reporter(lambda progress: reporter.tell("doing", progress.text) if progress.kind == "doing" else None)
+    quiet = Reporter(
+        lambda progress: reporter.tell("doing", progress.text) if progress.kind == "doing" else None
+    )
     accounts = pa.table({USER: users} | signals)
     return StagedQuery([log], engine, quiet, None, accounts, with_fit, filter(None, wanted))
 
@@ -129,7 +129,8 @@ def _held_out_rows(prepared: PreparedRun) -> tuple[Events, Sql, Ints]:
         part = split_events(Pairs(events), split.kind, seed)
         return events.where(part == VALID), rows[part != TRAIN]
 
-    held, places = None, [np.zeros(0, np.int64)]
+    held: Events | None = None
+    places: list[Ints] = [np.zeros(0, np.int64)]
     for events, rows in large.map("Choosing users to confirm the rules on", divide, outside_sample=True):
         held, places = events if held is None else held.concat(events, "the log"), [*places, rows]
         # Twice as many, as some have nothing to be scored on.
@@ -156,22 +157,32 @@ def extend_to_whole_log(run: Run, prepared: PreparedRun, serving: Serving) -> Ru
         del places
         reporter.note(*_write_clean_rows(staged[0], rows, reporter))
         candidates = objective.candidate_items(query.matcher(timed=True)) if objective.candidates else None
-        weighted = {"ra_weighted": exp.select(USER, ITEM, "ra_weight").from_(WEIGHTS)}
+        weighted: Steps = {"ra_weighted": exp.select(USER, ITEM, "ra_weight").from_(WEIGHTS)}
         (pairs, columns), dropped = query.fetch_pairs(weighted, "ra_weighted"), query.dropped_pairs()
-        shares = {own.as_dict()["id"]: own.as_dict()["now"] for own in scorer.drift if isinstance(own, RuleDrift)}
+        shares = {
+            own.as_dict()["id"]: own.as_dict()["now"] for own in scorer.drift if isinstance(own, RuleDrift)
+        }
         del query, scorer
 
     listed = _served_list(prepared, run.rules, audit, pairs, serving.listed)
     reporter.tell("doing", "Training the recommender on the whole log")
-    seen, weights, key = pairs.interactions, columns["ra_weight"].read(), stream_key(prepared.settings.seed, "refit")
+    seen, weights, key = (
+        pairs.interactions,
+        columns["ra_weight"].read(),
+        stream_key(prepared.settings.seed, "refit"),
+    )
     model = prepared.workers.run(fit_scorer, seen, weights, serving.model, key)
-    hidden = seen.without_pairs() if objective.repeats else seen if dropped is None else pairs.including(dropped)
+    hidden = (
+        seen.without_pairs() if objective.repeats else seen if dropped is None else pairs.including(dropped)
+    )
     blend, log = Blend(model, listed, serving.share, hidden, candidates), prepared.inputs.log
     recommender = Recommender.build(blend, objective.repeats, pairs, weights, log)
 
     usable = large.n_rows - large.describe()["skipped_rows"]
     found = (Found(share=round(counts.by_rule[rule.id] / usable, 6)) for rule in run.rules.drop)
-    drop = tuple(rule.model_copy(update={"found": own}) for rule, own in zip(run.rules.drop, found, strict=True))
+    drop = tuple(
+        rule.model_copy(update={"found": own}) for rule, own in zip(run.rules.drop, found, strict=True)
+    )
     summary = run.summary | {
         "rules": [
             rule | {"share_after_refit": shares[rule["id"]], "rows_decided": counts.by_rule[rule["id"]]}
@@ -182,7 +193,10 @@ def extend_to_whole_log(run: Run, prepared: PreparedRun, serving: Serving) -> Ru
         "notes": reporter.notes,
         "seconds": round(time.monotonic() - prepared.started, 1),
     }
-    rules, titles = run.rules.model_copy(update={"drop": drop}), log.titles and log.titles.only(large.item_ids)
+    rules, titles = (
+        run.rules.model_copy(update={"drop": drop}),
+        log.titles and log.titles.only(large.item_ids),
+    )
     return replace(run, rules=rules, summary=summary, _rows=rows, _recommender=recommender, _titles=titles)
 
 
@@ -197,25 +211,34 @@ def _name_rows(large: LargeLog, audit: ShardedAudit) -> Ints:
 
 
 class _RowCounts:
-    """Adds the audit's listed issues to scored rows, and counts the rows by finding and by rule as they pass."""
+    """Adds the audit's listed issues to scored rows, and counts the rows by finding and by rule."""
 
     def __init__(self, audit: ShardedAudit) -> None:
         self._audit, self.by_rule = audit, Counter[str]()
         self._named, self._dropped = np.zeros((2, len(audit.reasons)), np.int64)
 
     def with_listed_issues(self, pieces: Iterable[pa.Table], places: Ints) -> Iterator[pa.Table]:
-        issues, reasons = (pa.array(texts, pa.string()) for texts in (self._audit.issues, self._audit.reasons))
+        issues, reasons = (
+            pa.array(texts, pa.string()) for texts in (self._audit.issues, self._audit.reasons)
+        )
         for piece in pieces:
             own, places = np.split(places, [len(piece)])
             dropped = np.asarray(piece["ra_issue"].is_valid())
             self._named += np.bincount(own[own >= 0], minlength=len(issues))
             self._dropped += np.bincount(own[(own >= 0) & dropped], minlength=len(issues))
-            self.by_rule += {row["values"]: row["counts"] for row in piece["ra_rule"].value_counts().to_pylist()}
+            self.by_rule += {
+                row["values"]: row["counts"] for row in piece["ra_rule"].value_counts().to_pylist()
+            }
             listed = (own >= 0) & ~dropped & np.asarray(piece["ra_weight"].is_valid())
-            named, undated = pa.array(own, mask=~listed), pc.if_else(own == _DEFAULT_DATE, "placeholder", None)
+            named, undated = (
+                pa.array(own, mask=~listed),
+                pc.if_else(own == _DEFAULT_DATE, "placeholder", None),
+            )
             # A row that is only listed has its cause first, and then what the rules made of it.
             results = {
-                "ra_confidence": pc.multiply(piece["ra_confidence"], np.where(listed, LISTED_CONFIDENCE, 1.0)),
+                "ra_confidence": pc.multiply(
+                    piece["ra_confidence"], np.where(listed, LISTED_CONFIDENCE, 1.0)
+                ),
                 "ra_reason": pc.binary_join_element_wise(
                     reasons.take(named), piece["ra_reason"], ". ", null_handling="skip"
                 ),
@@ -229,12 +252,19 @@ class _RowCounts:
         """The summary's entry for the audit, with the whole log's findings and counts in the sample's."""
         findings = self._audit.describe(self._named, self._dropped, default_dates)
         drop = [rule | {"rows": self.by_rule[rule["id"]]} for rule in of_sample["drop"]]
-        return of_sample | {"findings": findings, "drop": drop, "dropped_rows": sum(own["rows"] for own in drop)}
+        return of_sample | {
+            "findings": findings,
+            "drop": drop,
+            "dropped_rows": sum(own["rows"] for own in drop),
+        }
 
 
 def _write_clean_rows(log: StagedLog, rows: RowsOnDisk, reporter: Reporter) -> list[str]:
-    """Writes the rows that have a weight above 0. Returns a warning if a spreadsheet would run their cells."""
-    weights, from_text = pq.read_table(rows.scores_file, columns=["ra_weight"])[0], log.reading.blank.from_text
+    """Writes the rows that have a weight above 0. Returns a warning if a spreadsheet would run any."""
+    weights, from_text = (
+        pq.read_table(rows.scores_file, columns=["ra_weight"])[0],
+        log.reading.blank.from_text,
+    )
 
     def clean_pieces() -> Iterator[pa.Table]:
         done = 0
