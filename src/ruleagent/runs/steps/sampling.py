@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -14,14 +14,24 @@ from ruleagent.logs.splits import sample_users
 from ruleagent.logs.times import as_iso
 from ruleagent.logs.values import Numbers
 from ruleagent.rules.judgement import NO_RULE
+from ruleagent.rules.schema import DropRule
 from ruleagent.runs.steps.inputs import Inputs
 
 if TYPE_CHECKING:
     from ruleagent.rules.signals.in_duckdb import UnsampledTotals
-    from ruleagent.runs.steps.splitting import Cleaning
+
+
+class Drops(Protocol):
+    """Drop rules, and for each of some events the place of the rule that drops it."""
+
+    @property
+    def rules(self) -> tuple[DropRule, ...]: ...
+
+    def dropped_by(self, events: Events) -> Ints: ...
+
 
 # Gives the aggregates of the users outside a sample after cleaning, up to a time if one is given.
-RestUntil = Callable[[int | None, "Cleaning"], "UnsampledTotals"]
+RestUntil = Callable[[int | None, Drops], "UnsampledTotals"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +80,7 @@ def rest_in_memory(events: Events, left_out: Mask) -> RestUntil:
     # DuckDB and sqlglot are slow to load, and a log that is searched whole needs neither here.
     from ruleagent.rules.signals.in_duckdb import unsampled_totals
 
-    def totals(until: int | None, cleaning: "Cleaning") -> "UnsampledTotals":
+    def totals(until: int | None, cleaning: Drops) -> "UnsampledTotals":
         rows = left_out if until is None else left_out & (events.known_times <= until)
         if cleaning.rules:
             rows = rows.copy()
@@ -90,7 +100,7 @@ def sample_of_large_log(inputs: Inputs, read: Callable[[Events], tuple[Events, M
     large, pairs = inputs.large, inputs.pairs
     assert large is not None
 
-    def totals(until: int | None, cleaning: "Cleaning") -> UnsampledTotals:
+    def totals(until: int | None, cleaning: Drops) -> UnsampledTotals:
         def of_shard(events: Events, _: Ints) -> UnsampledTotals:
             return rest_in_memory(*read(events))(until, cleaning)
 
