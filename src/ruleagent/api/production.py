@@ -3,7 +3,9 @@
 import os
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import date
+from pathlib import Path
 from typing import Any, Unpack
 
 import pyarrow as pa
@@ -11,6 +13,7 @@ import pyarrow as pa
 from ruleagent.core.errors import DriftError, DriftWarning, InputError
 from ruleagent.core.progress import Listener, Reporter
 from ruleagent.core.settings import DEFAULT_SIGNALS_TABLE, DEFAULT_TABLE, ApplyOptions, JoinOptions, Settings
+from ruleagent.logs.dialects import dialect_named
 from ruleagent.logs.formats import frames
 from ruleagent.logs.formats.reading import Source
 from ruleagent.logs.formats.writing import checked_destination, is_parquet, write_file
@@ -24,6 +27,7 @@ from ruleagent.rules.signals.catalogue import FIT
 from ruleagent.scoring.drift import Drift, require_drift_baseline
 from ruleagent.scoring.local import apply_locally
 from ruleagent.scoring.spark import SparkScorer
+from ruleagent.scoring.sql.dbt import DbtModel
 from ruleagent.scoring.sql.export import TableNames, export_query
 from ruleagent.scoring.sql.needs import Requirements
 
@@ -139,6 +143,8 @@ def export(
     rules: Rules,
     *,
     dialect: str,
+    typed: bool = False,
+    dbt: str | os.PathLike[str] | None = None,
     table: str = DEFAULT_TABLE,
     history_table: str | None = None,
     items_table: str | None = None,
@@ -147,6 +153,7 @@ def export(
     as_of: str | date | None = None,
     freeze: bool = False,
     omit_loss_rules: bool = False,
+    overwrite: bool = False,
     progress: Listener | None = None,
     **options: Unpack[JoinOptions],
 ) -> str:
@@ -155,7 +162,12 @@ def export(
     With drop rules, it gives `ra_issue` too. Whatever was assumed or left out is said in the query's opening
     comment, and to `progress`.
 
-    The query reads the log as follows.
+    With `typed`, the query is short and parses no cell. Each column must then have the type that the rules
+    compare it with, and the times must be timestamps or dates, or else numbers in `time_unit`. Only null is
+    missing. `dbt` writes that query as a dbt model, with its tests.
+
+    Without `typed`, the query takes columns of any type, and reads the log as follows. The first two points,
+    and that on dots, hold for a typed query too.
 
     - Columns have the names that the rule file remembers, unless `user_col`, `item_col` or `time_col` is
       passed. A file that remembers none gets `user_id`, `item_id`, and `timestamp` if a signal reads time.
@@ -187,7 +199,11 @@ def export(
     Args:
         rules: A rule file or a `RuleSet`.
         dialect: `duckdb`, `spark`, `postgres`, `bigquery` or `snowflake`.
-        table: The log's table. Dots part it from its schema.
+        typed: Write a short query, for a table whose columns have proper types.
+        dbt: A folder to write the typed query to, as `weighted_TABLE.sql` with its tests in
+            `weighted_TABLE.yml`. If the folder is a dbt project, they go into its folder of models.
+        table: The log's table. Dots part it from its schema. With `dbt`, the name of any table may also be
+            `ref('model')` or `source('name', 'table')`.
         history_table: A table of earlier rows, which serve as `history` does in `apply`.
         items_table: A table with a row for each item, for rules that read its columns.
         users_table: A table with a row for each user, likewise.
@@ -197,13 +213,23 @@ def export(
         as_of: As for `apply`. The date is written into the query.
         freeze: As for `apply`.
         omit_loss_rules: Leave out the rules that would join `signals_table`.
+        overwrite: Replace the files of an earlier model in `dbt`.
         progress: Called with a `Progress` as the work goes on.
         **options: The command's flags for the columns and how they are written, with underscores.
+
+    Returns:
+        The query. With `dbt`, the text of the model.
     """
     settings = Settings.from_options(options, JoinOptions)
     wanted, now, notes = _prepare_rules(rules, as_of, freeze, omit_loss_rules)
     tables = TableNames(table, history_table, signals_table, side_sources(items_table, users_table))
-    query = export_query(wanted, dialect, tables, settings, notes, now)
+    engine = replace(dialect_named(dialect), typed=typed or dbt is not None)
+    if dbt is None:
+        query = export_query(wanted, engine, tables, settings, notes, now).text
+    else:
+        model = DbtModel(Path(dbt).expanduser(), table)
+        exported = export_query(wanted, engine, replace(tables, refer=model.refer), settings, notes, now)
+        query = model.write(exported, overwrite, notes)
     Reporter(progress).note(*notes)
     return query
 

@@ -305,6 +305,10 @@ def apply(out: Path, json: bool, quiet: bool, **flags: Any) -> None:
 @_command(
     _RULES,
     option("--dialect", "NAME", "duckdb, spark, postgres, bigquery or snowflake.", default=REQUIRED),
+    switch("--typed", "Write a short query, for a table whose columns have proper types."),
+    option(
+        "--dbt", "DIR", "Write the typed query as a dbt model with tests, in this project or folder.", Path
+    ),
     option("--table", "NAME", "The log's table. Dots part it from its schema.", str, settings.DEFAULT_TABLE),
     option("--history-table", "NAME", "Earlier rows, which signals and percentiles cover too."),
     option(
@@ -319,12 +323,14 @@ def apply(out: Path, json: bool, quiet: bool, **flags: Any) -> None:
     _side_table_option("--items-table", "NAME", "The item table to join."),
     _side_table_option("--users-table", "NAME", "The user table to join."),
     settings.JoinOptions,
+    switch("--overwrite", "Replace an earlier model in --dbt."),
 )
 def export(**flags: Any) -> None:
     """Print one SQL query that adds `ra_weight` and `ra_rule` to each row of a table."""
     with showing_progress(quiet=True) as progress:
         query = ruleagent.export(progress=progress, **flags)
-    display.show_query(query)
+    if not flags.get("dbt"):
+        display.show_query(query)
 
 
 @_command(

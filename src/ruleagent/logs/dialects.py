@@ -6,7 +6,9 @@ A user's names and values enter only as nodes, which sqlglot quotes for each dia
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from functools import cache
+from typing import TypeVar
 
 import sqlglot
 from sqlglot import exp
@@ -17,6 +19,7 @@ from ruleagent.core.errors import InputError, suggest
 Sql = exp.Expr
 # The common table expressions of a query, by name, in order.
 Steps = dict[str, exp.Query]
+_Query = TypeVar("_Query", bound=exp.Query)
 
 # The steps of `--derive` are named so.
 DERIVED = "ra_derived_"
@@ -42,6 +45,11 @@ _IDIOMS = {
     "duckdb": {
         "first": "ARG_MIN_NULL(x, ra_time)",
         "last": "ARG_MAX_NULL(x, ra_time)",
+        "latest": "FIRST({x} ORDER BY ra_time DESC, {x} DESC NULLS LAST)",
+        "epoch": "EPOCH_US({x})",
+        "moment": "EPOCH_US(TIMESTAMP {x})",
+        "pack": "{x}",
+        "unpack": "{x}.*",
         "from digits": "STRPTIME(x, '%Y%m%d%H%M%S')",
         "microseconds": "CASE WHEN REGEXP_MATCHES(CAST(x AS TEXT), ':.*[-+ZU]') "
         "THEN EPOCH_US(TRY_CAST(CAST(x AS TEXT) AS TIMESTAMPTZ)) "
@@ -63,6 +71,12 @@ _IDIOMS = {
     "spark": {
         "first": "MIN_BY(x, ra_time)",
         "last": "MAX_BY(x, ra_time)",
+        "latest": "MAX_BY({x}, STRUCT(ra_time, {x}))",
+        # It takes dates and timestamps of either kind. A cast would take any number for seconds, too.
+        "epoch": "UNIX_MICROS(TO_UTC_TIMESTAMP({x}, 'UTC'))",
+        "moment": "UNIX_MICROS(TIMESTAMP {x})",
+        "pack": "STRUCT({x}.*)",
+        "unpack": "{x}.*",
         "from digits": "TO_TIMESTAMP_NTZ(x, 'yyyyMMddHHmmss')",
         "instant": "UNIX_MICROS(x)",
         "fail": "RAISE_ERROR(x)",
@@ -95,6 +109,11 @@ _IDIOMS = {
     "postgres": {
         "first": "(ARRAY_AGG(x ORDER BY ra_time))[1]",
         "last": "(ARRAY_AGG(x ORDER BY ra_time DESC))[1]",
+        "latest": "(ARRAY_AGG({x} ORDER BY ra_time DESC, {x} DESC NULLS LAST))[1]",
+        "epoch": "CAST(EXTRACT(EPOCH FROM {x}) * 1e6 AS BIGINT)",
+        "moment": "CAST(EXTRACT(EPOCH FROM TIMESTAMPTZ {x}) * 1e6 AS BIGINT)",
+        "pack": "{x}",
+        "unpack": "({x}).*",
         "from digits": "CAST(OVERLAY(x PLACING 'T' FROM 9 FOR 0) AS TIMESTAMP)",
         "microseconds": "CASE WHEN CAST(x AS TEXT) ~ ':.*[-+ZU]' "
         "THEN EXTRACT(EPOCH FROM CAST(CAST(x AS TEXT) AS TIMESTAMPTZ)) "
@@ -113,6 +132,11 @@ _IDIOMS = {
     "bigquery": {
         "first": "ARRAY_AGG(STRUCT(x AS v) ORDER BY ra_time LIMIT 1)[OFFSET(0)].v",
         "last": "ARRAY_AGG(STRUCT(x AS v) ORDER BY ra_time DESC LIMIT 1)[OFFSET(0)].v",
+        "latest": "ARRAY_AGG(STRUCT({x} AS v) ORDER BY ra_time DESC, {x} DESC LIMIT 1)[OFFSET(0)].v",
+        "epoch": "UNIX_MICROS(TIMESTAMP({x}))",
+        "moment": "UNIX_MICROS(TIMESTAMP {x})",
+        "pack": "{x}",
+        "unpack": "{x}.*",
         "from digits": "PARSE_TIMESTAMP('%Y%m%d%H%M%S', x)",
         "microseconds": "UNIX_MICROS(CAST(CAST(x AS STRING) AS TIMESTAMP))",
         "fail": "ERROR(x)",
@@ -127,6 +151,8 @@ _IDIOMS = {
     "snowflake": {
         "first": "MIN_BY(x, ra_time)",
         "last": "MAX_BY(x, ra_time)",
+        "epoch": "DATE_PART(EPOCH_MICROSECOND, {x})",
+        "moment": "DATE_PART(EPOCH_MICROSECOND, CAST({x} AS TIMESTAMPTZ))",
         "from digits": "TO_TIMESTAMP(x, 'YYYYMMDDHH24MISS')",
         "microseconds": "DATE_PART(EPOCH_MICROSECOND, CAST(CAST(x AS TEXT) AS TIMESTAMPTZ))",
         "fail": "CAST(x AS INT)",
@@ -146,6 +172,19 @@ class Dialect:
     """One engine's SQL: builds the expressions that differ between engines, and writes trees as text."""
 
     name: str
+    # Whether the query is for a table whose columns have proper types, and for people to read.
+    typed: bool = False
+
+    def has(self, idiom: str) -> bool:
+        return idiom in _IDIOMS[self.name]
+
+    def moment(self, microseconds: float) -> Sql:
+        """A time in microseconds since 1970: as a number, or in a typed query as a date that one can read."""
+        if not self.typed:
+            return sql(f"{microseconds:.0f}")
+        written = (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=microseconds)).isoformat(" ")
+        # DuckDB's plain timestamps have no zone.
+        return self.template("moment", literal(written.removesuffix("+00:00" * (self.name == "duckdb"))))
 
     def idiom(self, name: str, x: Sql) -> Sql:
         """This dialect's expression for a named operation on `x`, or `x` itself if it needs none."""
@@ -190,6 +229,13 @@ class Dialect:
         listed = self.on_one_line(exp.Tuple(expressions=list(map(literal, constants))))
         return exp.In(this=exp.paren(value) if isinstance(value, exp.Binary) else value.copy(), field=listed)
 
+    def materializes(self, step: exp.CTE) -> bool:
+        """Whether a step is computed by itself, as the engine would inline each formula into the next."""
+        if self.name not in ("postgres", "duckdb") or not step.alias.startswith(DERIVED):
+            return False
+        # Every fourth is enough to stop the doubling.
+        return int(step.alias.removeprefix(DERIVED)) % 4 == 0
+
     def write(self, query: Sql, pretty: bool = True) -> str:
         """Writes a tree as SQL text in this dialect."""
         query = query.copy()
@@ -199,12 +245,13 @@ class Dialect:
         for key in (node for node in nodes if isinstance(node, exp.Ordered)):
             first = {"nulls_are_small": not key.args.get("desc"), "nulls_are_large": key.args.get("desc")}
             key.set("nulls_first", bool(first.get(small)))
-        if self.name in ("postgres", "duckdb"):
-            # They would inline each formula into the next. Every fourth is enough to stop the doubling.
-            derived = [node for node in nodes if isinstance(node, exp.CTE) and node.alias.startswith(DERIVED)]
-            for step in derived[3::4]:
-                step.set("materialized", True)
-        if "divisor" in _IDIOMS[self.name]:
+        for step in (node for node in nodes if isinstance(node, exp.CTE) and self.materializes(node)):
+            step.set("materialized", True)
+        if self.typed and self.name == "postgres":
+            # No division is of two integers, so sqlglot need not cast each dividend.
+            for division in query.find_all(exp.Div):
+                division.set("typed", True)
+        if self.has("divisor"):
             # These would compute a divisor twice, and so double with every division within one.
             nested = [node for node in nodes if isinstance(node, exp.Nullif) and node.this.find(exp.Nullif)]
             for divisor in reversed(nested):
@@ -214,7 +261,15 @@ class Dialect:
             written.set("this", written.name.replace("\n", Generator.SENTINEL_LINE_BREAK))
         if self.name == "spark":
             query = query.transform(_escape_spark_variables, copy=False)
-        return query.sql(self.name, pretty=pretty, copy=False, unsupported_level=sqlglot.ErrorLevel.RAISE)
+        if self.typed and self.name != "snowflake":
+            # Snowflake would read a bare name in capitals.
+            for name in query.find_all(exp.Identifier):
+                name.set("quoted", name.quoted and not _is_plain_name(name.name))
+        strict = sqlglot.ErrorLevel.RAISE
+        # A typed query's comments are lines of their own, which its layout writes.
+        return query.sql(
+            self.name, pretty=pretty, copy=False, unsupported_level=strict, comments=not self.typed
+        )
 
 
 _DIALECTS = {name: Dialect(name) for name in _IDIOMS}
@@ -225,6 +280,20 @@ def dialect_named(name: str) -> Dialect:
     if name not in _DIALECTS:
         raise InputError(f"There is no dialect {name!r}. {suggest(name, _DIALECTS)}")
     return _DIALECTS[name]
+
+
+def _is_plain_name(name: str) -> bool:
+    """Whether a name means the same without quotes: it is in lower case, and no engine's keyword."""
+    is_niladic = name.startswith("current_") or name.endswith("_user")
+    return bool(re.fullmatch("[a-z][a-z0-9_]*", name)) and not is_niladic and name not in _keywords()
+
+
+@cache
+def _keywords() -> set[str]:
+    # sqlglot has no list for PostgreSQL or Spark, whose reserved words are among these.
+    dialects = [sqlglot.Dialect.get_or_raise(name) for name in (*_IDIOMS, "redshift", "mysql")]
+    lists = ((*own.generator_class.RESERVED_KEYWORDS, *own.tokenizer_class.KEYWORDS) for own in dialects)
+    return {word.lower() for words in lists for word in words}
 
 
 def sql(template: str, **parts: Sql) -> Sql:
@@ -267,7 +336,7 @@ def select(named: dict[str, Sql], source: str | Sql) -> exp.Select:
     return exp.select(*outputs).from_(source, copy=False)
 
 
-def with_steps(steps: Steps, query: exp.Select) -> exp.Select:
+def with_steps(steps: Steps, query: _Query) -> _Query:
     """The query with these steps in its WITH clause."""
     for name, step in steps.items():
         query = query.with_(name, step, copy=False)
@@ -283,6 +352,14 @@ def literal(value: float | str) -> Sql:
     exponent = "e0" if len(written) > _EXACT_DIGITS and "e" not in written else ""
     number = exp.Literal.number(written + exponent)
     return exp.Neg(this=number) if value < 0 else number
+
+
+def is_filled(value: Sql) -> Sql:
+    """SQL for `value IS NOT NULL`, which sqlglot would write as `NOT value IS NULL`."""
+    return exp.Is(
+        this=exp.paren(value) if isinstance(value, exp.Binary) else value.copy(),
+        expression=exp.var("NOT NULL"),
+    )
 
 
 def matches(text: Sql, pattern: str) -> Sql:

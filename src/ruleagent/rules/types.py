@@ -20,7 +20,15 @@ from ruleagent.logs.formats.cells import NUMBER_PATTERN
 from ruleagent.logs.numbers import DURATION, parse_cells
 from ruleagent.logs.roles import Roles
 from ruleagent.logs.times import AMBIGUOUS_DATE, LEAST_EPOCH, YEAR_FIRST, Period, period_of
-from ruleagent.rules.conditions import Comparison, Condition, Constant, Operator, comparisons, join
+from ruleagent.rules.conditions import (
+    Comparison,
+    Condition,
+    Constant,
+    Operator,
+    comparisons,
+    join,
+    write_value,
+)
 from ruleagent.rules.signals.catalogue import write_term
 from ruleagent.rules.signals.terms import Column, Percentile, Term, column_behind, columns_of
 
@@ -92,12 +100,65 @@ def _resolve_types_cached(test: Comparison, roles: Roles | None, has_boolean: bo
     if test.value is None or isinstance(test.value, Percentile):
         shown: tuple[Cast, ...] = ("number",) if test.value else ()
         return TypedComparison(replace(test, cast="number"), _numeric_faults(test.term), shown)
-    name = column.name.casefold() if (column := column_behind(test.term)) else None
-    named = roles.by_role().items() if roles else ()
-    role = next((role for role, own in named if own and own.casefold() == name), None)
+    role = _role_of(test.term, roles)
     if test.is_containment:
         return _resolve_contains(test, role)
     return _resolve_threshold(test, role) if test.side else _resolve_equality(test, role)
+
+
+def assume_types(test: Comparison, roles: Roles) -> Condition:
+    """Rewrites a comparison for a column that has the type of its constants, as in a typed table.
+
+    A number asks for numbers, a date for timestamps, and anything else in quotes for text. Unlike
+    `resolve_types`, this leaves no test of what a cell turns out to be.
+    """
+    resolved, role = resolve_types(test, roles).condition, _role_of(test.term, roles)
+    if test.cast is not None or not test.constants:
+        return resolved
+    if test.is_containment:
+        return replace(test, cast="text")
+    times = [leaf for leaf in comparisons(resolved) if leaf.cast == "time" and leaf.side]
+    numbers = (value for value in test.constants if not isinstance(value, str))
+    if times and any(value < _LEAST_DATE for value in numbers if period_of(value)):
+        raise InputError(f"In {test.brief}, a number could be a year or a count. Write a year in quotes.")
+    if test.side:
+        return times[0] if times else resolved
+    return _assume_equality(test, role)
+
+
+def _assume_equality(test: Comparison, role: str | None) -> Condition:
+    """Rewrites `=`, `!=`, `in` or `not in` as a test of periods, and of either numbers or text."""
+    term, may_be_date = test.term, column_behind(test.term) and role not in ("user", "item")
+    tests, rest = list[Condition](), list[Constant]()
+    is_negated = test.operator in ("!=", "not in")
+    for value in test.constants:
+        if (
+            may_be_date
+            and (role == "time" or _constant_as_number(value) is None)
+            and (span := period_of(value))
+        ):
+            start, end = (_compare_with_period(term, side, span) for side in (">=", "<="))
+            tests.append(start.opposite() | end.opposite() if is_negated else start & end)
+        else:
+            rest.append(value)
+    has_words = any(isinstance(value, str) and not re.match(DURATION, value) for value in rest)
+    cast: Cast = "number"
+    values: list[Constant] = [number for number in map(_constant_as_number, rest) if number is not None]
+    if isinstance(term, Column) and role != "time" and (has_words or role):
+        texts = (value if isinstance(value, str) else write_value(value) for value in rest)
+        cast, values = "text", [form for text in texts for form in _equivalent_spellings(text)]
+    if values:
+        listed = Comparison(term, "in", tuple(values), cast)
+        listed = listed if len(values) > 1 else Comparison(term, "=", values[0], cast)
+        tests.append(listed.opposite() if is_negated else listed)
+    return join("and" if is_negated else "or", *tests)
+
+
+def _role_of(term: Term, roles: Roles | None) -> str | None:
+    """The role, such as `time`, of the column that gives a term its type."""
+    name = column.name.casefold() if (column := column_behind(term)) else None
+    named = roles.by_role().items() if roles else ()
+    return next((role for role, own in named if own and own.casefold() == name), None)
 
 
 def faults_of(tests: Iterable[Comparison], roles: Roles | None) -> list[ColumnFault]:

@@ -30,6 +30,7 @@ from engine_cases import (
     results,
     weights_of,
 )
+from typed_cases import AWKWARD, SHOP, SIX_RULES, applied, assert_same, outcomes
 
 import ruleagent
 import sided
@@ -99,6 +100,35 @@ def spark(session):
     """The session, in ANSI mode whatever an earlier test has set."""
     session.conf.set("spark.sql.ansi.enabled", True)
     return session
+
+
+def typed_on_spark(spark, rules, log, **options):
+    log.createOrReplaceTempView("events")
+    return spark.sql(ruleagent.export(rules, dialect="spark", typed=True, **options)).toArrow()
+
+
+@pytest.mark.parametrize(
+    "rules", [SIGNAL_RULES, random_format_3(0), random_format_3(1)], ids=["signals", "drops", "more drops"]
+)
+def test_the_typed_query_gives_the_weights_of_apply(spark, rules):
+    assert_same(typed_on_spark(spark, rules, spark.createDataFrame(AWKWARD), **ROLES), applied(rules))
+
+
+def test_the_typed_query_of_six_rules_takes_each_type_of_time_and_refuses_a_wrong_one(spark):
+    wanted, log = outcomes(ruleagent.apply(SIX_RULES, SHOP)), spark.createDataFrame(SHOP)
+    for kind, unit in (("timestamp", None), ("timestamp_ntz", None), ("bigint", "s")):
+        typed = log.withColumn("timestamp", log.timestamp.cast("timestamp").cast(kind))
+        assert_same(typed_on_spark(spark, SIX_RULES, typed, time_unit=unit), wanted)
+        with pytest.raises(Exception, match="DATATYPE_MISMATCH"):
+            typed_on_spark(spark, SIX_RULES, typed, time_unit=None if unit else "s")
+
+
+def test_the_typed_query_joins_side_tables(spark):
+    items = spark.createDataFrame(pa.Table.from_pandas(sided.ITEMS))
+    items.withColumn("released", items.released.cast("date")).createOrReplaceTempView("items")
+    spark.createDataFrame(sided.USERS).createOrReplaceTempView("users")
+    result = typed_on_spark(spark, sided.REMEMBERING, spark.createDataFrame(sided.LOG), **sided.TABLES)
+    assert weights_of(result) == sided.WEIGHTS
 
 
 def test_decays_on_spark(spark):

@@ -8,8 +8,8 @@ from typing import Literal
 
 from sqlglot import exp
 
-from ruleagent.logs.dialects import Aliases, Dialect, Sql, Steps, column, select, sql
-from ruleagent.logs.times import LAST, LATE, LEAST_SILENCE, YEARS_OF_SILENCE
+from ruleagent.logs.dialects import Aliases, Dialect, Sql, Steps, column, literal, select, sql
+from ruleagent.logs.times import DAY, LAST, LATE, LEAST_SILENCE, YEARS_OF_SILENCE
 from ruleagent.rules.signals.behaviour import END_OF_LOG
 from ruleagent.rules.signals.terms import Definition
 
@@ -111,7 +111,10 @@ class SignalQuery:
             name: self._aggregate_sql("max" if how == "last" else how, value)
             for name, (how, value) in self._folds.items()
         }
-        if not self._of_moments and all(how != "last" for how, _ in self._folds.values()):
+        lasts = {name: value for name, (how, value) in self._folds.items() if how == "last"}
+        # One sorted aggregate is shorter than a step that settles ties, but slower.
+        if not self._of_moments and (not lasts or (self._dialect.typed and self._dialect.has("latest"))):
+            at_once |= {name: self._dialect.template("latest", value) for name, value in lasts.items()}
             return {"ra_pairs": _group_by(events, keys, at_once)}
         steps: Steps = {"ra_moments": _group_by(events, keys | {TIME: column(TIME)}, at_once)}
         needed = {*self._of_moments, *(["ra_before"] if "ra_rate" in self._of_moments else [])}
@@ -129,11 +132,16 @@ class SignalQuery:
         return steps | {"ra_pairs": _group_by(exp.select().from_(list(steps)[-1]), keys, over_time)}
 
     def _aggregate_sql(self, how: Fold, value: Sql) -> Sql:
+        if self._dialect.typed and how == "sum" and value == literal(1):
+            return sql("COUNT(*)")
         return self._dialect.idiom(how, value) if how in ("first", "last") else sql(f"{how}(x)", x=value)
 
     def _window_to_join(self, node: Sql, hint: str) -> Sql:
         """Replaces an unordered window by a column of a joined GROUP BY, which spares engines a sort."""
         if not isinstance(node, exp.Window) or node.args.get("order"):
+            return node
+        # A window is shorter to read, but not every engine has one for the median.
+        if self._dialect.typed and not _is_median(node.this):
             return node
         key = "".join(part.name for part in node.args.get("partition_by") or ())
         name = self._names.of((key, node.this.sql()), f"{hint} {node.this.key}")
@@ -168,13 +176,13 @@ def end_steps() -> Steps:
         "ra_all": "SUM(COUNT(*)) OVER ()",
     }
     late = exp.select("*", "ra_last - MIN(ra_last) OVER () AS ra_lately").from_("ra_days")
-    long = f"ra_silence IS NULL OR ra_silence > GREATEST(ra_lately, {LEAST_SILENCE})"
+    long = f"ra_silence IS NULL OR ra_silence > GREATEST(ra_lately, {LEAST_SILENCE // DAY} * 864e8)"
     by_day = select({name: sql(text, **_KEYS) for name, text in days.items()}, EVENTS)
     return {
         "ra_days": by_day.group_by(sql("FLOOR(t / 864e8)", **_KEYS)),
         "ra_late_days": late.where(f"ra_up_to >= {LATE} * ra_all"),
         ENDING: select({END_OF_LOG: sql("MIN(ra_last)")}, "ra_late_days").where(
-            f"ra_up_to >= {LAST} * ra_all OR ra_silence > {YEARS_OF_SILENCE}", long
+            f"ra_up_to >= {LAST} * ra_all OR ra_silence > {YEARS_OF_SILENCE // DAY} * 864e8", long
         ),
     }
 

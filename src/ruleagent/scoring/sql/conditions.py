@@ -1,6 +1,7 @@
 """Translates conditions on rows and on pairs to SQL. A comparison with null is never true there either."""
 
 from collections.abc import Callable
+from textwrap import shorten
 from typing import Any
 
 from sqlglot import exp
@@ -13,7 +14,9 @@ from ruleagent.logs.dialects import (
     Sql,
     Steps,
     column,
+    commented,
     concat,
+    is_filled,
     literal,
     matches,
     select,
@@ -23,32 +26,51 @@ from ruleagent.logs.roles import Roles
 from ruleagent.logs.values import format_number
 from ruleagent.rules.conditions import Comparison, Condition, Junction, OverEvents, conditions_within
 from ruleagent.rules.matching import pair_only_error
+from ruleagent.rules.schema import DropRule, Rule
 from ruleagent.rules.signals.behaviour import DATED, END_OF_LOG
 from ruleagent.rules.signals.catalogue import CATALOGUE, is_stored, needs_accounts, write_term
 from ruleagent.rules.signals.query import EVENTS, ITEM, SIGNALS, USER, SignalQuery
 from ruleagent.rules.signals.terms import Arithmetic, Column, Percentile, Signal, Term, column_of
-from ruleagent.rules.types import resolve_types
+from ruleagent.rules.types import assume_types, resolve_types
 from ruleagent.scoring.sql.cells import finite
 
 # The steps that read the table of stored signals: for each pair, and for each account.
 _STORED, _ACCOUNTS = "ra_losses", "ra_accounts"
 _FOUND = "ra_found"
+# In characters, of a condition in a comment.
+_LONGEST_QUOTE = 100
 # Tables of stored signals hold `fit` under this name. A pair that has none gets the middle rank.
 FIT_COLUMN, NEUTRAL_FIT = "ra_evidence", 0.5
 
 
 def double(number: float) -> Sql:
     """A literal of type double. Engines read a bare 0.5 as a decimal, and divide integers differently."""
-    return sql("CAST(x AS DOUBLE)", x=literal(number))
+    return as_double(literal(number))
+
+
+def as_double(number: Sql) -> Sql:
+    return sql("CAST(x AS DOUBLE)", x=number)
 
 
 def arithmetic(tree: Arithmetic | str | float, operand: Callable[[Any], Sql]) -> Sql:
-    """SQL for a tree of arithmetic, given that for each operand. A division by zero gives null."""
+    """SQL for a tree of arithmetic, given a double for each operand. A division by zero gives null."""
 
     def operation(sign: str, left: Sql, right: Sql) -> Sql:
-        return sql("a / NULLIF(b, 0)" if sign == "/" else f"a {sign} b", a=left, b=right)
+        # Beside a double, a constant becomes one.
+        left = as_double(left) if left.is_number and right.is_number else left
+        may_be_zero = sign == "/" and not (right.is_number and right.to_py())
+        return sql("a / NULLIF(b, 0)" if may_be_zero else f"a {sign} b", a=left, b=right)
 
-    return fold_arithmetic(tree, operand, double, operation)
+    result = fold_arithmetic(tree, operand, literal, operation)
+    return as_double(result) if result.is_number else result
+
+
+def described(node: Sql, rule: Rule | DropRule) -> Sql:
+    """The node, with a comment that names its rule: by its label, or else by what it reads."""
+    follows = f"by {rule.by}" if isinstance(rule, Rule) and rule.by else ""
+    written = ", where ".join(filter(None, (follows, rule.when and shorten(rule.when, _LONGEST_QUOTE))))
+    # A star could end the comment.
+    return commented(node, f"Rule {rule.id}: {rule.label or written.replace('*', 'times')}")
 
 
 def stored_column(signal: Signal) -> str:
@@ -111,7 +133,12 @@ class Translator:
         """SQL for the value of a column, a signal or arithmetic on them."""
         if not isinstance(term, Arithmetic):
             return self._operand(term, to)
-        return finite(arithmetic(term, lambda part: sql("CAST(x AS DOUBLE)", x=self.value(part))))
+        result = arithmetic(term, self.double)
+        return result if self.dialect.typed else finite(result)
+
+    def double(self, term: Term) -> Sql:
+        """SQL for a term's value as a double. A typed query has cast its columns once, as it read them."""
+        return self.value(term) if self.dialect.typed else as_double(self.value(term))
 
     def condition(self, condition: Condition) -> Sql:
         """SQL for whether a condition holds."""
@@ -120,6 +147,8 @@ class Translator:
                 return (exp.and_ if word == "and" else exp.or_)(*map(self.condition, parts), copy=False)
             case OverEvents():
                 return self._over_events(condition)
+        if condition.cast is None and self.dialect.typed:
+            return self.condition(assume_types(condition, self.roles))
         if condition.cast is None:
             return self.condition(resolve_types(condition, self.roles).condition)
         return self._comparison(self.value(condition.term, condition.cast), condition)
@@ -128,7 +157,7 @@ class Translator:
         """SQL that compares `value` with the test's constant, list, pattern or percentile."""
         operator, against = test.operator, test.value
         if against is None:
-            return sql(f"x {operator}", x=value)
+            return is_filled(value) if operator == "is not null" else sql(f"x {operator}", x=value)
         if operator.startswith("not "):
             return exp.not_(self._comparison(value, test.opposite()), copy=False)
         if isinstance(against, tuple):
@@ -139,7 +168,8 @@ class Translator:
             return sql("x > 0", x=exp.StrPosition(this=value.copy(), substr=literal(against)))
         if operator == "matches":
             return matches(value, str(against))
-        return sql(f"x {operator} y", x=value, y=literal(against))
+        constant = self.dialect.moment(float(against)) if test.cast == "time" else literal(against)
+        return sql(f"x {operator} y", x=value, y=constant)
 
     def percentile(self, term: Term, rank: Percentile) -> Sql:
         """The column that will hold a percentile of a term, which `percentile_steps` then computes."""
@@ -200,7 +230,10 @@ class PairTranslator(Translator):
 
     def _operand(self, term: Column | Signal, to: Cast) -> Sql:
         """The column that will hold a pair's signal, or the latest value of one of the log's columns."""
-        hint, of = write_term(term) + f" as {to}" * (to != "number"), column_of(term)
+        hint, of = (
+            write_term(term) + f" as {to}" * (to != "number" and not self.dialect.typed),
+            column_of(term),
+        )
         name = self._names.of((term, to), hint)
         if name in self.signals.outputs:
             return column(name)
@@ -220,8 +253,17 @@ class PairTranslator(Translator):
             if isinstance(argument, float | int)
         }
         if term.name in DATED and self._as_of is not None:
-            constants[END_OF_LOG] = sql(f"{self._as_of:d}")
+            constants[END_OF_LOG] = self.dialect.moment(self._as_of)
         return self.signals.output(name, self.signals.formula(definition, given, **constants))
+
+    def double(self, term: Term) -> Sql:
+        """In a typed query, a signal is cast once, in the step that computes it. A count is an integer."""
+        value = super().double(term)
+        if self.dialect.typed and isinstance(term, Signal) and not column_of(term):
+            computed = self.signals.outputs[value.name]
+            if not any(cast.is_type("double") for cast in computed.find_all(exp.Cast)):
+                self.signals.output(value.name, as_double(computed))
+        return value
 
     def _stored_signal(self, signal: Signal) -> Sql:
         """SQL for a signal from the joined table. A missing pair stops the query, or it would escape."""

@@ -1,12 +1,25 @@
 """The first steps of every query: from a table in some engine, to the rows that are interactions."""
 
+from collections.abc import Iterable
 from itertools import count
 
 from sqlglot import exp
 
 from ruleagent.core.errors import InputError
 from ruleagent.logs.casts import Cast
-from ruleagent.logs.dialects import DERIVED, Aliases, Sql, Steps, column, concat, literal, select, sql
+from ruleagent.logs.dialects import (
+    DERIVED,
+    Aliases,
+    Sql,
+    Steps,
+    column,
+    commented,
+    concat,
+    is_filled,
+    literal,
+    select,
+    sql,
+)
 from ruleagent.logs.times import MAX_BAD_SHARE
 from ruleagent.rules.signals.query import EVENTS, ITEM, TIME, USER
 from ruleagent.rules.signals.terms import Column
@@ -16,7 +29,7 @@ from ruleagent.scoring.sql.source import LOG, EventSource
 
 # With a history, the steps with all rows of both, and with each once.
 ALL_ROWS, DEDUPLICATED = "ra_read", "ra_once"
-_ROWS, _TIME_TEXT = "ra_rows", "ra_time_text"
+_ROWS, _TIME_TEXT, _RECORD = "ra_rows", "ra_time_text", "ra_record"
 # Formulas that use each other are inlined in `keep`, where they may double at each level.
 _MOST_EXPANSIONS = 100
 # No cell is likely to hold it.
@@ -35,15 +48,18 @@ class EventQuery:
         self._formulas = {formula.name: formula for formula in needs.formulas}
         self._read: dict[str, tuple[str, Cast]] = {}
         self._keys = [USER, ITEM, *[TIME] * (log.time is not None)]
+        # A typed query takes each row along as one record, rather than find it again by a key of its cells.
+        has_row_tests, can_pack = bool(needs.keep or needs.rules.drop), self._dialect.has("pack")
+        self.carries_rows = self._dialect.typed and has_row_tests and can_pack and history is None
         self._rows = self.translator(_ROWS)
         self._keep = self._rows.condition(needs.keep) if needs.keep else None
         self.keep_has_percentiles = bool(self._rows.percentiles)
         for name in (name for formula in needs.formulas for name in formula.columns):
             self.value(name, "number")
-        self._drops = DropQuery(needs, self._rows, history is not None, stored)
+        self._drops = DropQuery(needs, self._rows, history is not None, stored, not self.carries_rows)
         # Rows that agree in these share their fate, but for the first of a set of duplicates.
         self._deciding_columns = list(dict.fromkeys(name for name, _ in self._read.values()))
-        self._fault = None if log.validated else self._first_fault()
+        self._fault = None if log.validated or self._dialect.typed else self._first_fault()
 
     def translator(self, step: str) -> Translator:
         """A translator of conditions on the rows of that step, whose columns this query then reads."""
@@ -52,8 +68,12 @@ class EventQuery:
     def value(self, name: str, to: Cast) -> Sql:
         """The column of `ra_events` that will hold a column of the log, or a derived one, as that type."""
         if name not in self._formulas:
-            to = "text" if to == "cell" and not self._log.validated else to
-            alias = self._names.of((Column(name), to), name if to == "number" else f"{name} as {to}")
+            usual = self._log.usual_cast(name)
+            to = usual if to == "cell" else to
+            is_bare = to == (usual if self._dialect.typed else "number")
+            alias = self._names.of((Column(name), to), name if is_bare else f"{name} as {to}")
+            if self._dialect.typed and (name, to) == (self._log.roles.time, "time"):
+                alias = TIME
             self._read[alias] = name, to
             return column(alias)
         if to in ("time", "text"):
@@ -65,7 +85,7 @@ class EventQuery:
         every: exp.Query = self._select_events(self._log, new=True).where(*self._log.side_checks)
         if self._history is not None:
             every = every.union(self._select_events(self._history, new=False), distinct=False)
-        usable = [sql("x IS NOT NULL", x=column(key)) for key in self._keys]
+        usable = [is_filled(column(key)) for key in self._keys]
         steps: Steps = {**self._log.side_steps, ALL_ROWS: every}
         if self._fault is not None:
             steps["ra_first_fault"] = select({"ra_fault": self._fault}, ALL_ROWS)
@@ -80,6 +100,10 @@ class EventQuery:
             added = exp.alias_(result, self.value(formula.name, "number").this)
             steps[f"{DERIVED}{number}"], last = exp.select("*", added).from_(last), f"{DERIVED}{number}"
         rows = exp.select("*").from_(last).where(*usable)
+        if self._dialect.typed and last == ALL_ROWS and not (self._keep or self.carries_rows):
+            assert isinstance(every, exp.Select)
+            del steps[ALL_ROWS]
+            rows = every.where(*map(is_filled, self._log.key_cells))
         if self.keep_has_percentiles:
             steps |= {_ROWS: rows, **self._rows.percentile_steps()}
             rows = self._rows.join_percentiles(exp.select(f"{_ROWS}.*").from_(_ROWS))
@@ -97,7 +121,10 @@ class EventQuery:
         if source.row_number is not None:
             return source.row_number
         texts = (source.cast(name, "text") for name in self._deciding_columns)
-        cells = filter(None, (source.user, source.item, source.time_text, *texts))
+        cells: Iterable[Sql] = filter(None, (source.user, source.item, source.time_text, *texts))
+        if self._dialect.typed:
+            own = (*source.key_cells, *(source.cast(name, "cell") for name in self._deciding_columns))
+            cells = (sql("CAST(x AS TEXT)", x=cell) for cell in own)
         pieces = (piece for cell in cells for piece in (sql("COALESCE(x, '')", x=cell), _BETWEEN_CELLS))
         return self._dialect.on_one_line(concat(*pieces))
 
@@ -115,8 +142,22 @@ class EventQuery:
             usable.append(self.has_time())
         # Within the key, so that every engine sees a plain equality to join on.
         user = exp.case().when(exp.and_(*usable), log.user) if usable else log.user
-        same = exp.and_(column(USER, pairs).eq(user), column(ITEM, pairs).eq(log.item))
+        timed = map(is_filled, log.key_cells[2:])
+        own = None if self._dialect.typed else pairs
+        same = exp.and_(column(USER, own).eq(user), column(ITEM, own).eq(log.item), *timed)
         return self._rows.join_percentiles(query).join(pairs, same, join_type="left")
+
+    def unpack_rows(self, pairs: str, results: list[Sql]) -> exp.Query:
+        """Selects every row that `carries_rows` took along, with `results`, or nulls if it is skipped."""
+        row = self._dialect.template("unpack", column(_RECORD))
+        weighted = exp.select(row, *results).from_(MARKED if self._needs.rules.drop else EVENTS)
+        weighted = weighted.join(pairs, using=[USER, ITEM], join_type="left")
+        reasons = [sql("x IS NULL", x=column(key)) for key in self._keys]
+        reasons += [sql("NOT COALESCE(x, FALSE)", x=self._keep)] if self._keep else []
+        last = f"{DERIVED}{len(self._formulas)}" if self._formulas else ALL_ROWS
+        skipped = exp.select(row.copy(), *(exp.null() for _ in results)).from_(last).where(exp.or_(*reasons))
+        rest = commented(self._rows.join_percentiles(skipped), "The rows that are no interactions.")
+        return exp.union(weighted, rest, distinct=False)
 
     def has_time(self) -> Sql:
         """SQL for whether a row of `join_to_rows` has a readable time. True in a log without times."""
@@ -160,7 +201,7 @@ class EventQuery:
         With times, it must have most of the log's rows up to its own end. Without, it must have all.
         Otherwise such a row is a repeat.
         """
-        names = [*self._keys, *self._read]
+        names = list(dict.fromkeys([*self._keys, *self._read]))
         # BigQuery cannot partition by a double.
         alike = ", ".join([*self._keys, *(f"CAST({column(name).sql()} AS TEXT)" for name in self._read)])
         windows = {
@@ -210,5 +251,8 @@ class EventQuery:
         keys = {USER: source.user, ITEM: source.item, TIME: source.time, _TIME_TEXT: source.time_text}
         named = {name: value for name, value in keys.items() if value is not None}
         named |= {alias: source.cast(name, to) for alias, (name, to) in self._read.items()}
-        named |= {KEY: self._key(source)} if self._needs.rules.drop else {}
+        if self.carries_rows:
+            named[_RECORD] = self._dialect.template("pack", exp.var(LOG))
+        elif self._needs.rules.drop:
+            named[KEY] = self._key(source)
         return source.attach(select(named | ({NEW: literal(int(new))} if self._history else {}), LOG))

@@ -1,14 +1,14 @@
 """Rules as a query for someone to read, commit and run where their log lives."""
 
 import csv
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from sqlglot import exp
 
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import Settings, Side
-from ruleagent.logs.dialects import comment_safe, dialect_named
+from ruleagent.logs.dialects import Dialect, comment_safe
 from ruleagent.logs.roles import Roles
 from ruleagent.logs.side_tables import (
     given_id_column,
@@ -20,12 +20,29 @@ from ruleagent.logs.side_tables import (
 from ruleagent.logs.times import ENGINES
 from ruleagent.rules.schema import RuleSet
 from ruleagent.rules.signals.catalogue import missing_time_error, write_term
+from ruleagent.scoring.sql.layout import lay_out
 from ruleagent.scoring.sql.needs import Requirements
-from ruleagent.scoring.sql.source import LOG, StoredSide, StoredTable, TableSource, is_field
+from ruleagent.scoring.sql.source import StoredSide, StoredTable, TableSource, is_field
+from ruleagent.scoring.sql.tidying import reads_times, tidy
+from ruleagent.scoring.sql.typed import TypedSource
 from ruleagent.scoring.sql.weights import WeightQuery
 
 # Assumed where neither the rule file nor an option names the columns.
 _USUAL = Roles("user_id", "item_id", "timestamp")
+
+
+def parse_table(name: str) -> exp.Table:
+    """A table's name as quoted SQL. Dots part it from its schema and catalogue, but not in double quotes."""
+    try:
+        parts = next(csv.reader([name], delimiter="."), [])
+    except csv.Error:
+        parts = []
+    if not (0 < len(parts) <= 3 and all(parts)):
+        raise InputError(
+            f"{name!r} is no name of a table. Write table, schema.table or catalogue.schema.table."
+        )
+    quoted = [exp.to_identifier(part, quoted=True) for part in reversed(parts)]
+    return exp.Table(**dict(zip(("this", "db", "catalog"), quoted, strict=False)))
 
 
 @dataclass(frozen=True)
@@ -36,20 +53,33 @@ class TableNames:
     history: str | None
     signals: str
     sides: Mapping[Side, str]
+    # Gives the SQL that refers to a table of one of those names.
+    refer: Callable[[str], exp.Table] = parse_table
+
+
+@dataclass(frozen=True)
+class ExportedQuery:
+    text: str
+    log: TableSource
 
 
 def export_query(
-    rules: RuleSet, name: str, tables: TableNames, settings: Settings, notes: list[str], as_of: int | None
-) -> str:
-    """The rules as SQL text in the dialect of that `name`. `notes` gain whatever was assumed, and head it."""
-    dialect, needs = dialect_named(name), Requirements.of(rules)
+    rules: RuleSet,
+    dialect: Dialect,
+    tables: TableNames,
+    settings: Settings,
+    notes: list[str],
+    as_of: int | None,
+) -> ExportedQuery:
+    """The rules as SQL text. `notes` gain whatever was assumed, and head it."""
+    needs = Requirements.of(rules)
     roles = _column_roles(needs, settings, notes)
     if needs.time_signals and roles.time is None:
         raise missing_time_error(needs.time_signals[0].name)
-    sides = _side_tables(needs, roles, tables.sides, settings, notes)
+    sides = _side_tables(needs, roles, tables, settings, notes)
     settings = rules.columns.fill_formats(settings) if rules.columns else settings
     habits = (settings, *(side.stored.settings for side in sides))
-    if dialect.name not in ENGINES and any(table.date_order for table in habits):
+    if not dialect.typed and dialect.name not in ENGINES and any(table.date_order for table in habits):
         notes.append("The query stops at dates such as 14/11/2023. Give such columns a type.")
     if dialect.name == "snowflake" and roles.time:
         notes.append("Run it in a session whose time zone is UTC: ALTER SESSION SET TIMEZONE = 'UTC'.")
@@ -72,40 +102,30 @@ def export_query(
             )
 
     def source(table: str) -> TableSource:
-        return TableSource(StoredTable(_parse_table(table), settings, dotted), sides, roles, needs, dialect)
+        stored = StoredTable(tables.refer(table), settings, dotted)
+        return (TypedSource if dialect.typed else TableSource)(stored, sides, roles, needs, dialect)
 
     log, history = source(tables.log), None if tables.history is None else source(tables.history)
-    stored = _parse_table(tables.signals) if needs.stored_signals else None
+    stored = tables.refer(tables.signals) if needs.stored_signals else None
     weights = WeightQuery(log, history, stored, as_of)
     results, last = (["ra_weight", "ra_rule"], "ra_issue") if rules.drop else (["ra_weight"], "ra_rule")
-    query = weights.rows(weights.pair_steps(), [*results, last], exp.column(exp.Star(), LOG))
-    opening = (
-        f"By ruleagent: each row of {tables.log}, with {', '.join(results)} and {last}.",
-        "If the engine calls those ambiguous, the table has them from an earlier run. Drop them first.",
-    )
-    comments = [f"-- {comment_safe(line)}" for line in (*opening, *notes)]
-    return "\n".join([*comments, dialect.write(query), ""])
-
-
-def _parse_table(name: str) -> exp.Table:
-    """A table's name as quoted SQL. Dots part it from its schema and catalogue, but not in double quotes."""
-    try:
-        parts = next(csv.reader([name], delimiter="."), [])
-    except csv.Error:
-        parts = []
-    if not (0 < len(parts) <= 3 and all(parts)):
-        raise InputError(
-            f"{name!r} is no name of a table. Write table, schema.table or catalogue.schema.table."
-        )
-    quoted = [exp.to_identifier(part, quoted=True) for part in reversed(parts)]
-    return exp.Table(**dict(zip(("this", "db", "catalog"), quoted, strict=False)))
+    query = weights.whole_rows([*results, last])
+    opening = f"By ruleagent: each row of {tables.log}, with {', '.join(results)} and {last}."
+    if isinstance(log, TypedSource):
+        query = tidy(query)
+        notes += log.assumptions(reads_times(query))
+        return ExportedQuery(lay_out(query, dialect, [opening, *notes]), log)
+    stale = "If the engine calls those ambiguous, the table has them from an earlier run. Drop them first."
+    comments = [f"-- {comment_safe(line)}" for line in (opening, stale, *notes)]
+    return ExportedQuery("\n".join([*comments, dialect.write(query), ""]), log)
 
 
 def _side_tables(
-    needs: Requirements, roles: Roles, tables: Mapping[Side, str], settings: Settings, notes: list[str]
+    needs: Requirements, roles: Roles, names: TableNames, settings: Settings, notes: list[str]
 ) -> list[StoredSide]:
     """The side tables that the rules may read. The engine finds a column that the file does not place."""
     rules, remembered, sides = needs.rules, needs.rules.side_tables or {}, []
+    tables = names.sides
     require_sides(tables, needs.columns, remembered, settings, "--{}-table")
     placed = {*roles.names, *(name for known in remembered.values() for name in known.columns)}
     prefixes = tuple(qualified(side, "") for side in tables)
@@ -128,7 +148,7 @@ def _side_tables(
             notes.append(f"The query takes {key} for the ID column of {table}. See --{side}-id.")
         dotted = rules.columns.dotted if rules.columns else None
         dotted = dotted and tuple(name.removeprefix(prefix) for name in dotted)
-        stored = StoredTable(_parse_table(table), known.fill_formats(settings) if known else settings, dotted)
+        stored = StoredTable(names.refer(table), known.fill_formats(settings) if known else settings, dotted)
         sides.append(StoredSide(side, stored, key, own, perhaps))
     if any(side.unplaced for side in sides):
         notes.append(

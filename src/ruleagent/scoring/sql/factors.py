@@ -1,17 +1,20 @@
 """Trees of rules in SQL: each tree's factor, the rule that set it, and the product of the factors."""
 
 from dataclasses import dataclass
+from decimal import Decimal
 from itertools import pairwise
 
 from sqlglot import exp
 
 from ruleagent.core.settings import NOISY_BELOW
-from ruleagent.logs.dialects import Sql, column, commented, literal, sql
+from ruleagent.logs.dialects import Sql, column, literal, sql
 from ruleagent.rules import schema
 from ruleagent.rules.conditions import join
 from ruleagent.rules.curves import LARGEST_WEIGHT, MOST_HALVINGS, Curve
 from ruleagent.rules.schema import Rule, factors_of
-from ruleagent.scoring.sql.conditions import Translator, double
+from ruleagent.rules.signals.behaviour import BEHAVIOUR_SIGNALS
+from ruleagent.rules.signals.terms import Signal
+from ruleagent.scoring.sql.conditions import Translator, described, double
 
 # A rule's ancestors, and then itself.
 Path = tuple[Rule, ...]
@@ -19,6 +22,7 @@ Columns = dict[str, Sql]
 _LOWEST = "ra_lowest"
 # Engines limit the depth of an expression, so a longer chain is put in brackets.
 _LONGEST_CHAIN = 32
+_NEVER_MISSING = {signal.name for signal in BEHAVIOUR_SIGNALS} - {"gap_before", "gap_after"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +56,10 @@ class Factors:
         self.stages: tuple[Columns, Columns, Columns] = ({}, {}, {})
         every = (self._add_tree(rule, number) for number, rule in enumerate(rules, 1))
         self.trees = [tree for tree in every if tree is not None]
-        if len(self.trees) > 1:
-            self.stages[2][_LOWEST] = _sql_least([tree.factor for tree in self.trees])
+        self._lowest = _sql_least([literal(1), *(tree.factor for tree in self.trees)])
+        # Some engines compute the operand of a CASE anew for each branch.
+        if len(self.trees) > (_LONGEST_CHAIN if pairs.dialect.typed else 1):
+            self.stages[2][_LOWEST], self._lowest = self._lowest, column(_LOWEST)
 
     def fires(self, path: Path) -> Sql | None:
         """SQL for whether the last rule of `path` fires on a pair, or None if it always does."""
@@ -68,14 +74,17 @@ class Factors:
         rule, fires = path[-1], self.fires(path)
         factor = double(factors_of(rule)[0])
         if term := schema.term_of(rule):
-            value = sql("CAST(x AS DOUBLE)", x=self._pairs.value(term))
+            value, typed = self._pairs.double(term), self._pairs.dialect.typed
             if rule.half_life is not None:
-                factor = _decay(rule.half_life, rule.floor, value)
+                factor = _decay(rule.half_life, rule.floor, value, typed)
             elif rule.curve is not None:
-                factor = _interpolate(rule.curve, value)
+                is_filled = isinstance(term, Signal) and term.name in _NEVER_MISSING
+                factor = (
+                    _plain_curve(rule.curve, value, is_filled) if typed else _interpolate(rule.curve, value)
+                )
             else:
                 bounded = "CASE WHEN x < 0 THEN 0 WHEN x > y THEN y ELSE COALESCE(x, 1) END"
-                factor = sql(bounded, x=value, y=double(LARGEST_WEIGHT))
+                factor = sql(bounded, x=value, y=sql(f"{LARGEST_WEIGHT:.0e}".replace("+", "")))
         return where_fires(fires, factor, otherwise)
 
     def weight(self) -> Sql:
@@ -115,13 +124,15 @@ class Factors:
         """SQL for the id of the rule with the lowest factor under 1, or else the first over 1, or null."""
         if not self.trees:
             return sql("CAST(NULL AS TEXT)")
-        case = exp.case()
-        for tree in self.trees if len(self.trees) > 1 else ():
-            lowest = sql("x < 1 AND x = y", x=tree.factor, y=column(_LOWEST))
-            case.when(lowest, tree.setter.copy(), copy=False)
+        changed = exp.case()
         for tree in self.trees:
             if len(self.trees) == 1 or _can_raise(tree.paths):
-                case.when(sql("x <> 1", x=tree.factor), tree.setter.copy(), copy=False)
+                changed.when(sql("x <> 1", x=tree.factor), tree.setter.copy(), copy=False)
+        if len(self.trees) == 1:
+            return changed
+        case = exp.case(self._lowest.copy()).when(literal(1), changed if changed.args["ifs"] else exp.null())
+        for tree in self.trees:
+            case.when(tree.factor.copy(), tree.setter.copy(), copy=False)
         return case
 
     def _add_tree(self, top: Rule, number: int) -> TreeSql | None:
@@ -134,7 +145,7 @@ class Factors:
         factor, setter = f"ra_factor_{number}", f"ra_setter_{number}"
         first, second, third = self.stages
         if len(weighted) == 1:
-            first[factor] = commented(self.rule_factor(weighted[0]), weighted[0][-1].label)
+            first[factor] = described(self.rule_factor(weighted[0]), weighted[0][-1])
             return TreeSql(weighted, column(factor), literal(weighted[0][-1].id))
         if all(path[-1].by is None for path in weighted):
             weighted.sort(key=lambda path: factors_of(path[-1]))
@@ -142,14 +153,14 @@ class Factors:
             for path in weighted:
                 rule = path[-1]
                 fires = self.fires(path) or exp.true()
-                firing.when(fires, commented(literal(rule.id), rule.label), copy=False)
+                firing.when(fires, described(literal(rule.id), rule), copy=False)
                 weights.when(literal(rule.id), double(factors_of(rule)[0]), copy=False)
             first[setter], second[factor] = firing, weights.else_(literal(1))
         else:
             # Not null where a rule does not fire, as engines differ on the least of a null.
             never, lowest, owns = 2 * LARGEST_WEIGHT, exp.case(column(factor)), list[Sql]()
             for place, path in enumerate(weighted, 1):
-                first[name := f"{factor}_{place}"] = commented(self.rule_factor(path, never), path[-1].label)
+                first[name := f"{factor}_{place}"] = described(self.rule_factor(path, never), path[-1])
                 lowest.when(column(name), literal(path[-1].id), copy=False)
                 owns.append(column(name))
             second[factor] = sql("COALESCE(NULLIF(x, y), 1)", x=_sql_least(owns), y=literal(never))
@@ -186,13 +197,43 @@ def _sql_least(values: list[Sql]) -> Sql:
     return exp.Anonymous(this="LEAST", expressions=[value.copy() for value in values])
 
 
-def _decay(half_life: float, floor: float | None, x: Sql) -> Sql:
+def _decay(half_life: float, floor: float | None, x: Sql, typed: bool) -> Sql:
     """SQL for exponential decay, by the same operations as on arrays. A power's last bit may differ."""
-    halvings = sql("x / y", x=_sql_least([x, double(MOST_HALVINGS * half_life)]), y=double(half_life))
-    factor = sql("POWER(half, halvings)", half=double(0.5), halvings=halvings)
+    if typed:
+        halvings = _sql_least([sql("x / y", x=x, y=literal(half_life)), literal(MOST_HALVINGS)])
+    else:
+        halvings = sql("x / y", x=_sql_least([x, literal(MOST_HALVINGS * half_life)]), y=literal(half_life))
+    factor: Sql = exp.Anonymous(this="POWER", expressions=[literal(0.5), halvings])
     if floor:
-        factor = exp.Anonymous(this="GREATEST", expressions=[factor, double(floor)])
-    return exp.case().when(sql("x > 0", x=x), factor).else_(double(1))
+        factor = exp.Anonymous(this="GREATEST", expressions=[factor, literal(floor)])
+    return exp.case().when(sql("x > 0", x=x), factor).else_(literal(1))
+
+
+def _plain_curve(curve: Curve, x: Sql, is_filled: bool) -> Sql:
+    """SQL for the curve at `x` as one writes it by hand. Between its points, the last bits may differ."""
+
+    def difference(left: float, right: float) -> Sql:
+        # In decimals, so that 1 - 0.8 is 0.2.
+        return literal(float(abs(Decimal(repr(left)) - Decimal(repr(right)))))
+
+    case = exp.case().when(sql("x <= y", x=x, y=literal(curve[0][0])), literal(curve[0][1]))
+    for (start, low), (end, high) in pairwise(curve):
+        beyond = sql("x - y" if start > 0 else "x + y", x=x, y=literal(abs(start))) if start else x
+        parts = {
+            "low": literal(low),
+            "x": beyond,
+            "rise": difference(high, low),
+            "run": difference(end, start),
+        }
+        line = sql(f"low {'+' if high > low else '-'} rise * x{' / run' * (end - start != 1)}", **parts)
+        case.when(sql("x < y", x=x, y=literal(end)), literal(low) if low == high else line, copy=False)
+    end, last = curve[-1]
+    if not is_filled and last != 1:
+        case.when(sql("x >= y", x=x, y=literal(end)), literal(last), copy=False)
+        last = 1
+    # Without a slope, no branch would be a double.
+    is_flat = len({factor for _, factor in curve}) == 1
+    return case.else_(double(last) if is_flat else literal(last))
 
 
 def _interpolate(curve: Curve, x: Sql) -> Sql:

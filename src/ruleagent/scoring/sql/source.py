@@ -9,7 +9,7 @@ from sqlglot import exp
 
 from ruleagent.core.settings import Settings, Side
 from ruleagent.logs.casts import Cast
-from ruleagent.logs.dialects import Dialect, Sql, Steps, column, concat, select, sql
+from ruleagent.logs.dialects import Dialect, Sql, Steps, column, concat, is_filled, select, sql
 from ruleagent.logs.formats.column_names import match_case
 from ruleagent.logs.inference import spellings_of_missing
 from ruleagent.logs.roles import Roles
@@ -33,6 +33,8 @@ class EventSource:
     cast: Callable[[str, Cast], Sql]
     # The cell that `time` is read from.
     time_text: Sql | None = None
+    # Of a typed table: the cells of the user, the item and any time, as they are stored.
+    key_cells: Sequence[Sql] = ()
     # Whether its types are known to be sound, and its rows without a time have no user either.
     validated = False
     # A row's place in the log, which a table in an engine does not have.
@@ -46,6 +48,10 @@ class EventSource:
         self.side_joins, self.side_steps, self.side_checks = dict[str, Sql](), Steps(), list[Sql]()
         # One-row tables of facts on whole columns. A cast may add to them.
         self.statistics: list[Sql] = []
+
+    def usual_cast(self, name: str) -> Cast:
+        """The type to read a column as, where any would do."""
+        return "cell" if self.validated else "text"
 
     def attach(self, query: exp.Select, sides: bool = True, statistics: bool = True) -> exp.Select:
         """Gives a query this table as its FROM, with the joins that its expressions need."""
@@ -110,7 +116,7 @@ class TableSource(EventSource):
             self._places |= {
                 name: (side.stored, f"ra_{side.side}", own) for name, own in side.columns.items()
             }
-        self.user, self.item = (self._casts_of(name).as_id(name) for name in (roles.user, roles.item))
+        self.user, self.item = self._id(roles.user), self._id(roles.item)
         for side in sides:
             name = f"ra_{side.side}"
             parts = {"x": column(f"{name}_id"), "y": self._log_id(side), "z": column(f"{name}_place")}
@@ -119,13 +125,22 @@ class TableSource(EventSource):
             others = (other.stored.table for other in sides if other is not side and other.unplaced)
             self._add_side_steps(side, [log.table, *others] if side.unplaced else [])
         if roles.time:
-            times = self._casts_of(roles.time)
-            if roles.clock:
-                day = dialect.remove_matches(times.cast("text"), MIDNIGHT)
-                clock = sql("COALESCE(x, '')", x=self._casts_of(roles.clock).cast("text"))
-                times = replace(times, value=sql("TRIM(x)", x=concat(day, " ", clock)), known="text")
-            self._times, self.time_text = times, times.cast("text")
-            self.time = times.microseconds(log.settings.time_unit)
+            self._read_times(roles.time)
+
+    def _id(self, name: str) -> Sql:
+        return self._casts_of(name).as_id(name)
+
+    def _side_id(self, casts: ColumnCasts) -> Sql:
+        return casts.cast("text")
+
+    def _read_times(self, name: str) -> None:
+        times = self._casts_of(name)
+        if self.roles.clock:
+            day = self.dialect.remove_matches(times.cast("text"), MIDNIGHT)
+            clock = sql("COALESCE(x, '')", x=self._casts_of(self.roles.clock).cast("text"))
+            times = replace(times, value=sql("TRIM(x)", x=concat(day, " ", clock)), known="text")
+        self._times, self.time_text = times, times.cast("text")
+        self.time = times.microseconds(self._log.settings.time_unit)
 
     def _cast(self, name: str, to: Cast) -> Sql:
         """SQL for a column as the given type. The time column includes its clock column, and has its unit."""
@@ -176,20 +191,20 @@ class TableSource(EventSource):
             empty = exp.select("*").from_(other.copy()).limit(0).subquery(f"ra_other_{number}")
             conflicts = conflicts.join(empty, exp.true(), join_type="left")
         differ = (sql(_VALUES_DIFFER, x=self.cast(read, "text")) for read in (*side.columns, *side.unplaced))
-        conflicts = conflicts.where(sql("x IS NOT NULL", x=key)).group_by(key.copy()).having(exp.or_(*differ))
+        conflicts = conflicts.where(is_filled(key)).group_by(key.copy()).having(exp.or_(*differ))
         problem = f"No {role} of the log is in the {role} table. IDs are text, so 7 is not 7.0 or 007."
         message = exp.alias_(concat(problem, " The log has ", sql("MIN(x)", x=log_id)), "ra_fault")
         unmatched = self.attach(exp.select(message), sides=False, statistics=False)
         unmatched = unmatched.join(keyed.copy(), key.eq(log_id), join_type="left")
         unmatched = unmatched.having(sql("COUNT(x) > 0 AND COUNT(y) = 0", x=log_id, y=key))
-        faults = exp.union(conflicts, unmatched, distinct=False).subquery(f"{name}_faults")
         error = self.dialect.idiom("fail", sql("MIN(ra_fault)"))
         check = sql("CASE WHEN COUNT(*) = 0 THEN 0 ELSE x END", x=error)
-        own_id = self._column_casts(side.stored, name, side.id, is_id=True, named_values=()).cast("text")
+        own_id = self._side_id(self._column_casts(side.stored, name, side.id, is_id=True, named_values=()))
         table = exp.alias_(side.stored.table, name, table=True)
         place = sql("ROW_NUMBER() OVER (PARTITION BY x ORDER BY x)", x=key)
         self.side_steps[f"{name}_keyed"] = exp.select("*", exp.alias_(own_id, key.name)).from_(table)
-        self.side_steps[f"{name}_checked"] = select({"ra_faults": check}, faults)
+        self.side_steps[f"{name}_faults"] = exp.union(conflicts, unmatched, distinct=False)
+        self.side_steps[f"{name}_checked"] = select({"ra_faults": check}, f"{name}_faults")
         self.side_steps[name] = exp.select("*", exp.alias_(place, f"{name}_place")).from_(f"{name}_keyed")
         self.side_checks.append(exp.select("ra_faults").from_(f"{name}_checked").subquery().eq(0))
 

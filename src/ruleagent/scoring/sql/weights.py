@@ -15,10 +15,10 @@ from ruleagent.scoring.sql.conditions import NEUTRAL_FIT, PairTranslator
 from ruleagent.scoring.sql.drops import DROP, MARKED, NEW
 from ruleagent.scoring.sql.events import EventQuery
 from ruleagent.scoring.sql.factors import Columns, Factors, Path, where_fires
-from ruleagent.scoring.sql.source import EventSource
+from ruleagent.scoring.sql.source import LOG, EventSource
 
 WEIGHTS = "ra_weights"
-_STAGES = ("ra_fired", "ra_factors", "ra_compared", "ra_judged")
+_STAGES = ("ra_factors", "ra_tree_factors", "ra_compared", "ra_judged")
 # The results of a dropped row that are text. The others are 0.
 _OF_DROP_RULE: dict[str, Callable[[DropRule], str]] = {
     "ra_rule": lambda rule: rule.id,
@@ -59,13 +59,17 @@ class WeightQuery:
             totals |= for_reasons
         if counted:
             outputs |= self._drift_columns(factors)
+        if not explained:
+            # No output reads another, so one step gives them all.
+            outputs, totals = outputs | totals, {}
         last: Steps = {}
         for name, added in zip(_STAGES, (*factors.stages, totals), strict=True):
             if added:
                 previous = [SIGNALS, *last][-1]
                 step = exp.select("*", *select(added, previous).selects).from_(previous, copy=False)
                 last[name] = step if last else self._pairs.join_percentiles(step)
-        last[WEIGHTS] = select(outputs, _STAGES[-1])
+        weights = select(outputs, [SIGNALS, *last][-1])
+        last[WEIGHTS] = weights if last else self._pairs.join_percentiles(weights)
         return self.events.steps() | self._pairs.steps(self._stored) | last
 
     def rows(self, steps: Steps, results: list[str], *own: Sql) -> exp.Select:
@@ -75,18 +79,25 @@ class WeightQuery:
         """
         return with_steps(steps, self.events.join_to_rows(WEIGHTS, *own, *map(self._result, results)))
 
+    def whole_rows(self, results: list[str]) -> exp.Query:
+        """Selects every row of the log with all its columns, and then `results`."""
+        steps = self.pair_steps()
+        if not self.events.carries_rows:
+            return self.rows(steps, results, exp.column(exp.Star(), LOG))
+        return with_steps(steps, self.events.unpack_rows(WEIGHTS, list(map(self._result, results))))
+
     def _result(self, name: str) -> Sql:
         """One of a row's results: that of the rule that drops it, or else that of its pair."""
-        of_pair = sql("CAST(NULL AS TEXT)") if name == "ra_issue" else column(name)
+        of_pair = column(name)
         if not (rules := self._drop_rules):
-            return exp.alias_(of_pair, name) if name == "ra_issue" else of_pair
+            return exp.alias_(sql("CAST(NULL AS TEXT)"), name) if name == "ra_issue" else of_pair
         dropped = self.events.dropped_by(WEIGHTS)
         if name not in _OF_DROP_RULE:
             return exp.alias_(sql("CASE WHEN x IS NULL THEN y ELSE 0 END", x=dropped, y=of_pair), name)
         case = exp.case(dropped)
         for number, rule in enumerate(rules, 1):
             case.when(literal(number), literal(_OF_DROP_RULE[name](rule)), copy=False)
-        return exp.alias_(case.else_(of_pair), name)
+        return exp.alias_(case if name == "ra_issue" else case.else_(of_pair), name)
 
     def drop_shares(self, steps: Steps) -> exp.Select:
         """Selects one row: the counts of the log's own rows and users, and the share that each rule drops."""
