@@ -27,6 +27,8 @@ DERIVED = "ra_derived_"
 _LONGEST_NAME = 48
 # A double holds any decimal of so many digits.
 _EXACT_DIGITS = 15
+# Of the year 9999. As a double, it is rounded up into the next.
+_LAST_MICROSECOND = 253_402_300_799_999_999
 
 
 def _seconds_sql(extract: str) -> str:
@@ -182,7 +184,8 @@ class Dialect:
         """A time in microseconds since 1970: as a number, or in a typed query as a date that one can read."""
         if not self.typed:
             return sql(f"{microseconds:.0f}")
-        written = (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=microseconds)).isoformat(" ")
+        since = timedelta(microseconds=min(int(microseconds), _LAST_MICROSECOND))
+        written = (datetime(1970, 1, 1, tzinfo=UTC) + since).isoformat(" ")
         # DuckDB's plain timestamps have no zone.
         return self.template("moment", literal(written.removesuffix("+00:00" * (self.name == "duckdb"))))
 

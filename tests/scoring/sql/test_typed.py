@@ -103,6 +103,14 @@ def test_six_curves_of_five_points_take_at_most_80_lines():
     assert len(query.splitlines()) <= 80
 
 
+def test_six_rules_of_which_one_drops_duplicates_take_at_most_80_lines():
+    twice = DropRule(
+        id="duplicate", label="the same event was logged twice", when="is_duplicate(event, dwell)"
+    )
+    rules = SIX_RULES.model_copy(update={"drop": [twice], "rules": SIX_RULES.rules[:5]})
+    assert len(ruleagent.export(rules, dialect="postgres", typed=True).splitlines()) <= 80
+
+
 def test_six_rules_give_the_weights_of_apply(engine):
     wanted = outcomes(ruleagent.apply(SIX_RULES, SHOP))
     assert {decider for *_, decider in wanted} == {*"12346", None}
@@ -147,7 +155,7 @@ def test_long_rules_are_wrapped_and_each_has_its_comment(dialect):
         "event >= 'd' and event not contains 'ur'",
         "timestamp = '2024-02' or timestamp > '2024-04-01'",
         "max(timestamp) not in ['2024-01', '2024-03-05']",
-        "timestamp >= 1706745600",
+        "timestamp >= 1706745600 and timestamp <= '9999-12-31'",
         "1 / 4 * count() + -2 * (0 - 1) > 2.3",
         "vs_user(dwell) > 2",
     ],
@@ -207,6 +215,16 @@ def test_a_history_counts_for_signals_and_drop_rules(engine):
     wanted = outcomes(ruleagent.apply(rules, today, history=past, **ROLES))
     assert wanted != outcomes(ruleagent.apply(rules, today, **ROLES))
     assert_same(run(engine, rules, {"events": today, "past": past}, history_table="past", **ROLES), wanted)
+
+
+def test_rows_come_back_whole_from_a_step_of_another_query(engine):
+    """As from an ephemeral model of dbt, whose rows have no named type."""
+    rules = random_format_3(0)
+    query = ruleagent.export(rules, dialect=engine.name, typed=True, table="staged", **ROLES)
+    result = engine.run(
+        query.replace("\nWITH ", "\nWITH staged AS (SELECT * FROM events), "), {"events": AWKWARD}
+    )
+    assert_same(result, applied(rules))
 
 
 def test_stored_signals_are_joined(engine, tmp_path):

@@ -208,7 +208,9 @@ class Translator:
         values, ranks = f"{self._step}_values", f"{self._step}_ranks"
         return {
             values: stacked.join(numbers.subquery("ra_numbers"), join_type="cross"),
-            ranks: select(counts, values).where("ra_value IS NOT NULL").group_by("ra_which", "ra_value"),
+            ranks: select(counts, values)
+            .where(is_filled(column("ra_value")))
+            .group_by("ra_which", "ra_value"),
             self.percentile_step: select(least, ranks),
         }
 

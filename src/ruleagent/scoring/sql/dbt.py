@@ -3,7 +3,7 @@
 import re
 import secrets
 from collections.abc import Iterator
-from math import prod
+from math import inf, prod
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,18 @@ _CALL = re.compile(
 # Each with the folder that dbt takes if the project names none.
 _FOLDERS = {"model-paths": "models", "seed-paths": "seeds"}
 _Yaml = dict[str, Any]
+
+
+class _Dumper(yaml.SafeDumper):
+    """Writes a list of values on one line, and a text of several lines as a block."""
+
+    def represent_sequence(
+        self, tag: str, sequence: Any, flow_style: bool | None = None
+    ) -> yaml.SequenceNode:
+        return super().represent_sequence(tag, sequence, not any(isinstance(own, dict) for own in sequence))
+
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
 
 
 class DbtModel:
@@ -61,7 +73,7 @@ class DbtModel:
         content: _Yaml = {"version": 2}
         content |= {"sources": list(self._sources.values())} if self._sources else {}
         content["models"] = [_properties(self.name, query.log)]
-        properties = yaml.safe_dump(content, sort_keys=False, allow_unicode=True, width=110)
+        properties = yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=inf)
         files = {self._folder / f"{self.name}.sql": model, self._folder / f"{self.name}.yml": properties}
         check_writable(self._folder)
         for file in files:
@@ -123,15 +135,17 @@ def _properties(model: str, log: TypedSource) -> _Yaml:
     rules = log.needs.rules
 
     def one_of(values: list[str]) -> list[_Yaml]:
-        # dbt's own quotes would not escape a value.
-        constants = (log.dialect.write(literal(value), pretty=False) for value in dict.fromkeys(values))
-        arguments = {"values": list(map(_escape_jinja, constants)), "quote": False}
+        arguments: _Yaml = {"values": list(dict.fromkeys(values))}
+        if not all(re.fullmatch(r"[\w .-]+", value) for value in values):
+            # dbt's own quotes would not escape them.
+            constants = (log.dialect.write(literal(value), pretty=False) for value in arguments["values"])
+            arguments = {"values": list(map(_escape_jinja, constants)), "quote": False}
         return [{"accepted_values": {"arguments": arguments}}] if values else []
 
-    def always(name: str, condition: Sql, severity: str) -> _Yaml:
+    def always(name: str, condition: Sql, **more: _Yaml) -> _Yaml:
         written = f"({log.dialect.write(condition, pretty=False)})"
         arguments = {"column_name": written, "values": [True], "quote": False}
-        return {"accepted_values": {"name": name, "arguments": arguments, "config": {"severity": severity}}}
+        return {"accepted_values": {"name": name, "arguments": arguments, **more}}
 
     every: list[Rule | DropRule] = [*rules.drop, *rules.walk()]
     labels = [f"- {comment_safe(f'{rule.id}: {rule.label}')}" for rule in every if rule.label]
@@ -139,8 +153,7 @@ def _properties(model: str, log: TypedSource) -> _Yaml:
     columns: list[_Yaml] = [
         {
             "name": "ra_weight",
-            "description": "How much the row's pair of a user and an item counts in training. Train on the "
-            "rows above 0. It is null for a row that is no interaction.",
+            "description": "How much the row's pair counts in training. Null if it is no interaction.",
         },
         {
             "name": "ra_rule",
@@ -150,14 +163,15 @@ def _properties(model: str, log: TypedSource) -> _Yaml:
     ]
     if issues := one_of([rule.issue for rule in rules.drop]):
         columns.append({"name": "ra_issue", "description": "Why the row was dropped.", "data_tests": issues})
-    tests = [always(f"{model}_{name}", test, "error") for name, test in _tests_of_weights(log).items()]
+    tests = [always(f"{model}_{name}", test) for name, test in _tests_of_weights(log).items()]
     names = Aliases()
     for name, test in _tests_of_cells(log):
-        tests.append(always(f"{model}_{names.of(name, name)}_needs_no_cleaning", test, "warn"))
+        tests.append(
+            always(f"{model}_{names.of(name, name)}_needs_no_cleaning", test, config={"severity": "warn"})
+        )
     return {
         "name": model,
-        "description": "Each row of the log with its weight. Written by ruleagent export: change the rules "
-        "and export them again, rather than edit it.",
+        "description": "Each row of the log with its weight. To change it, edit the rules and export again.",
         # A view would compute every signal for each of its readers.
         "config": {"materialized": "table"},
         "data_tests": tests,

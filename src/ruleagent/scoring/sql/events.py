@@ -78,7 +78,7 @@ class EventQuery:
             return column(alias)
         if to in ("time", "text"):
             raise InputError(f"{name} comes from --derive, so it is a number. Compare it with a number.")
-        return column(self._names.of(Column(name), name))
+        return column(self._names.of((Column(name), "number"), name))
 
     def steps(self) -> Steps:
         """The steps up to `ra_events`, which has the interactions that are not dropped."""

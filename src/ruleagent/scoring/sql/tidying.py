@@ -40,7 +40,7 @@ _PURPOSES = {
     "ra_losses": "The signals that a model gave each pair.",
     SIGNALS: "What the rules read of each pair.",
     "ra_factors": "Each rule's factor. A missing value gives 1.",
-    "ra_tree_factors": "Within a tree of rules, the lowest factor counts.",
+    "ra_tree_factors": "In a tree of rules, the lowest factor counts. 2e12 stands for no factor.",
     "ra_compared": "What gave the lowest factor.",
     WEIGHTS: "The factors multiply. ra_rule has the lowest one, or else the first that raises the weight.",
 }
