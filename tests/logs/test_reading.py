@@ -194,3 +194,23 @@ def test_a_held_out_file_follows_the_logs_dates_and_decimals():
     events = split_of(pa.table(log), pa.table(valid)).all_pairs.events
     assert (events.times[2] - events.times[1]) / 864e8 == 18
     assert events.columns["x"].values.tolist() == [1.5, 2, 1.234]
+
+
+def test_a_repeated_cell_counts_for_each_of_its_rows_and_not_for_skipped_ones(tmp_path):
+    def read(*last):
+        rows = [f"u{row},i,{row % 3}" for row in range(400)]
+        return log_of(written(tmp_path, "\n".join(["user,item,rating", *rows, *last])))
+
+    assert read(",i,many").rows.columns["rating"].values[:3].tolist() == [0, 1, 2]
+    assert "(line 402)" in read(*["u,i,many"] * 4).notes[-1]
+    # Over 1% of the rows, it is no longer a stray word.
+    assert read(*["u,i,many"] * 5).notes == read().notes
+
+
+def test_a_character_may_lie_across_the_chunks_that_are_checked_for_utf8(tmp_path, monkeypatch):
+    monkeypatch.setattr("ruleagent.logs.formats.text._BYTES_TO_CHECK", 1)
+    (file := tmp_path / "log.csv").write_bytes("user,item\na,é\n".encode())
+    assert log_of(file).rows.items.labels.to_pylist() == ["é"]
+    # The two bytes of é, with a letter between them.
+    file.write_bytes(b"user,item\na,\xc3x\xa9\n")
+    assert log_of(file).rows.items.labels.to_pylist() == ["Ãx©"]

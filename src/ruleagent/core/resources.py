@@ -23,6 +23,8 @@ from ruleagent.core.cache import ResultCache
 _Params = ParamSpec("_Params")
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
+# Bounds the memory that the jobs of `map_ahead` and their results take.
+_MOST_JOBS_AHEAD = 4
 # In a worker thread, `group` is its `_ThreadGroup`.
 _thread = threading.local()
 
@@ -77,7 +79,8 @@ def map_on_idle_cores(function: Callable[[_Job], _Result], parts: Sequence[_Job]
 
 
 def map_ahead(function: Callable[[_Job], _Result], jobs: Iterable[_Job], threads: int) -> Iterator[_Result]:
-    """Yields `function` of each job in order, while so many threads work on the next ones, and no more."""
+    """Yields `function` of each job in order, while up to so many threads work on the next few."""
+    threads = min(threads, _MOST_JOBS_AHEAD)
     with ThreadPoolExecutor(threads) as pool:
         running = deque[Future[_Result]]()
         for job in jobs:

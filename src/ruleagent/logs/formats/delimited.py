@@ -34,8 +34,6 @@ _SAMPLE_LINES, _MAX_TITLE_LINES = 200, 30
 _ROW_LIKE_SHARE = 0.7
 # Up to so many line breaks in such a cell may be chance, and get a note instead of an error.
 _CHANCE_BREAKS = 2
-# So many are parsed side by side, and held in memory meanwhile.
-_MOST_BLOCKS_AT_ONCE = 4
 
 # Blocks of whole lines, each with the number of its first line.
 _Blocks = Iterable[tuple[int, str]]
@@ -236,7 +234,7 @@ class _DelimitedParser:
     def pieces(self) -> Iterator[RawTable]:
         """Reads the file from its start, and gives a table for each block."""
         blocks = self._quotes.align_blocks(self._normalized_blocks(), self._quoted)
-        return map_ahead(self._piece, blocks, min(pa.cpu_count(), _MOST_BLOCKS_AT_ONCE))
+        return map_ahead(self._piece, blocks, pa.cpu_count())
 
     def _piece(self, aligned: tuple[int, str, _OddQuotes]) -> RawTable:
         (line, block, odd), name = aligned, self._text.name
@@ -276,7 +274,7 @@ class _DelimitedParser:
             repaired = pa.table(list(map(list, split)), names)
             cells = pa.concat_tables([cells, repaired]).take(np.argsort(places))
         lines = np.arange(count) + first_line
-        if count != block.count("\n"):
+        if count != np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")):
             within = sum(np.asarray(pc.count_substring(column, "\n")) for column in cells.columns)
             lines += np.cumsum(within) - within
         if self._header:
@@ -302,6 +300,8 @@ def _rows_equal_to(cells: pa.Table, texts: list[str]) -> Ints:
         trimmed = pc.utf8_trim(column if rows is None else column.take(rows), " \t\ufeff")
         same = np.flatnonzero(np.asarray(pc.equal(trimmed, text)))
         rows = same if rows is None else rows[same]
+        if not len(rows):
+            break
     return np.asarray(rows)
 
 

@@ -77,14 +77,15 @@ class TextFile:
         with self.opener() as data, io.TextIOWrapper(data, self.encoding, errors) as file:
             line = 1 + sum(bool(file.readline()) for _ in range(skip))
             while block := file.read(size or BLOCK):
-                block = (block + file.readline(self.longest_line + 1)).removesuffix("\n")
-                last = line + block.count("\n")
-                if len(block) - block.rfind("\n") - 1 > self.longest_line:
+                block += file.readline(self.longest_line + 1)
+                block += "\n" * (not block.endswith("\n"))
+                last = line + block.count("\n") - 1
+                if len(block) - block.rfind("\n", 0, -1) - 2 > self.longest_line:
                     raise InputError(
                         f"Line {last} of {self.name} is too long: the limit is {self.longest_line:,} "
                         "characters. A log needs a line for each interaction; check its line endings."
                     )
-                yield line, block + "\n"
+                yield line, block
                 line = last + 1
 
     def head(self) -> tuple[int, str]:

@@ -6,22 +6,26 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
-from functools import reduce
+from functools import partial
 from pathlib import Path
 from typing import IO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from ruleagent.core.arrays import Ints
 from ruleagent.core.errors import InputError, Message, private_cell
-from ruleagent.logs.formats.cells import cast_to_text, is_text, plain_array
+from ruleagent.core.resources import map_ahead
+from ruleagent.logs.formats.cells import Encoded, cast_to_text, is_text, plain_array
 from ruleagent.logs.formats.reading import Source, source_files
 
 # Bounds the text that is held in memory.
 _ROWS_AT_ONCE = 65_536
 # It starts as a formula does, but runs nothing.
 _SIGNED_NUMBER = r"^[-+][\d.,eE+ -]*$"
+_STARTS_FORMULA = np.isin(np.arange(256), list(b"=+-@\t\r"))
 _DELIMITERS = {".csv": ",", ".tsv": "\t", ".csv.gz": ",", ".tsv.gz": "\t"}
 
 
@@ -126,8 +130,20 @@ def with_formulas_escaped(table: pa.Table) -> pa.Table:
 
 def _spreadsheet_formulas(cells: pa.Array) -> pa.Array:
     """Those of the cells that a spreadsheet would run as formulas."""
-    signed = cells.filter(reduce(pc.or_, (pc.starts_with(cells, sign) for sign in "=+-@\t\r")))
+    offsets, data = _bytes_of(cells)
+    # An empty cell is taken for the one after it here.
+    signed = cells.filter(_STARTS_FORMULA[data.take(offsets[:-1], mode="clip")]) if len(data) else cells[:0]
+    signed = signed.filter(pc.not_equal(signed, ""))
     return signed.filter(pc.invert(pc.match_substring_regex(signed, _SIGNED_NUMBER)))
+
+
+def _bytes_of(cells: pa.Array) -> tuple[Ints, Ints]:
+    """Where each cell of a `large_string` array starts, and then where the last ends; and all their bytes."""
+    if not len(cells):
+        return np.zeros(1, np.int64), np.zeros(0, np.uint8)
+    _, starts, data = cells.buffers()
+    offsets = np.frombuffer(starts, np.int64, len(cells) + 1, 8 * cells.offset)
+    return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
 
 
 def write_tables(tables: Iterable[pa.Table], file: IO[bytes], name: str) -> None:
@@ -154,8 +170,9 @@ def _table_writer(schema: pa.Schema, file: IO[bytes], name: str) -> Iterator[Cal
     gzipped = name.lower().endswith(".gz")
     with gzip.GzipFile("", "wb", 6, file, mtime=0) if gzipped else nullcontext(file) as out:
         out.write(_encode_csv_rows([pa.array([name]) for name in schema.names], delimiter))
+        encode = partial(_encode_csv_rows, delimiter=delimiter)
         yield lambda table: out.writelines(
-            _encode_csv_rows(batch.columns, delimiter) for batch in table.to_batches(_ROWS_AT_ONCE)
+            map_ahead(encode, (batch.columns for batch in table.to_batches(_ROWS_AT_ONCE)), pa.cpu_count())
         )
 
 
@@ -167,13 +184,17 @@ def _encode_csv_rows(columns: list[pa.Array], delimiter: str) -> bytes:
         return pc.binary_join_element_wise(*typed)
 
     def format_cells(column: pa.Array) -> pa.Array:
-        text = cast_to_text(column).fill_null("")
         if pa.types.is_floating(column.type):
-            return pc.if_else(pc.ascii_is_decimal(pc.ascii_ltrim(text, "-")), join(text, ".0", ""), text)
-        special = pc.match_substring_regex(text, f'["\r\n{delimiter}]')
-        if not special.true_count:
+            numbers = Encoded.of(pa.chunked_array([column]))
+            text = cast_to_text(numbers.values).fill_null("")
+            whole = pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))
+            return numbers.by_row(pc.if_else(whole, join(text, ".0", ""), text))
+        text, signs = cast_to_text(column).fill_null(""), f'"\r\n{delimiter}'
+        data = _bytes_of(text)[1].tobytes()
+        if not any(sign in data for sign in signs.encode()):
             return text
+        special = pc.match_substring_regex(text, f"[{signs}]")
         return pc.if_else(special, join('"', pc.replace_substring(text, '"', '""'), '"', ""), text)
 
     lines = join(join(*map(format_cells, columns), delimiter), "\n", "")
-    return bytes(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()]) if len(lines) else b""
+    return _bytes_of(lines)[1].tobytes()

@@ -38,6 +38,8 @@ def count_of_factors(trees: list[TreeSql]) -> Sql:
 def reason(trees: list[TreeSql], count: Sql, pairs: Translator) -> tuple[Sql, Columns]:
     """The SQL for `ra_reason`, and the helper columns that it reads. `count` is of the factors not at 1."""
     dialect, shared = pairs.dialect, Columns()
+    # For each column of a term's value: the rules that show it, by their tree's place.
+    shown_by = defaultdict[str, dict[int, list[str]]](lambda: defaultdict(list))
 
     def as_column(value: Sql) -> Sql:
         shared[name := f"ra_for_reasons_{len(shared)}"] = value
@@ -54,20 +56,23 @@ def reason(trees: list[TreeSql], count: Sql, pairs: Translator) -> tuple[Sql, Co
             forms.when(sql("x IS NOT NULL", x=value), text, copy=False)
         return as_column(forms)
 
-    def render(piece: Piece, factor: Sql) -> Sql | str:
+    def render(piece: Piece, place: int, rule: Rule) -> Sql | str:
         match piece:
             case TermValue():
+                shown_by[value_column(piece).name][place].append(rule.id)
                 return value_column(piece)
             case (term, percentile):
                 return _format_rounded(pairs.percentile(term, percentile), dialect)
             case Junction(_, branches):
                 case = exp.case()
                 for branch in branches:
-                    texts = (render(part, factor) for part in reasons.condition_pieces(branch, pairs.roles))
+                    texts = (
+                        render(part, place, rule) for part in reasons.condition_pieces(branch, pairs.roles)
+                    )
                     case.when(pairs.condition(branch), concat(*texts), copy=False)
                 return dialect.on_one_line(case)
             case Rule():
-                return dialect.on_one_line(_format_factor(factor))
+                return dialect.on_one_line(_format_factor(trees[place].factor))
         return piece
 
     if not trees:
@@ -83,7 +88,7 @@ def reason(trees: list[TreeSql], count: Sql, pairs: Translator) -> tuple[Sql, Co
         brief = list[Sql]()
         for path in tree.paths:
             rule, weight = path[-1], reasons.weight_suffix(path[-1])
-            texts = [render(piece, tree.factor) for piece in reasons.rule_pieces(path, pairs.roles)]
+            texts = [render(piece, place, rule) for piece in reasons.rule_pieces(path, pairs.roles)]
             first.when(literal(rule.id), concat(reasons.reason_opening(rule, True), *texts), copy=False)
             brief.append(concat(reasons.reason_opening(rule, False), *texts, weight))
             weights[weight].append(rule.id)
@@ -92,6 +97,10 @@ def reason(trees: list[TreeSql], count: Sql, pairs: Translator) -> tuple[Sql, Co
             this=exp.var(f"{named}{tree.factor.name} <> 1 AND {OPENER}"), expression=tree.setter.copy()
         )
         others.append(exp.Case(ifs=[exp.If(this=further, true=tree.pick_by_setter(brief))]))
+    # Numbers are slow to format, so that is only done for the pairs whose reason may show them.
+    for name, by_place in shown_by.items():
+        shown = (dialect.is_in(trees[place].setter.copy(), ids) for place, ids in by_place.items())
+        shared[name] = exp.case().when(exp.or_(*shown), shared[name], copy=False)
     stated = exp.case().when(sql("x < 2", x=count), literal(""))
     for weight, names in weights.items():
         stated.when(dialect.is_in(column(OPENER), names), literal(weight), copy=False)
