@@ -60,11 +60,16 @@ def record(arguments: argparse.Namespace, name: str, rows: list[dict[str, Any]],
     (arguments.results / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
-def cost_of(*words: object, checkout: Path | None = None, limit: float | None = None) -> dict[str, float]:
+def cost_of(
+    *words: object, checkout: Path | None = None, limit: float | None = None, stdout: Path | None = None
+) -> dict[str, float]:
     """The time and the peak memory of Python, run with these arguments, and stopped after `limit` seconds."""
     started, line = time.perf_counter(), [sys.executable, *map(str, words)]
     paths = {"PYTHONPATH": str(checkout.resolve() / "src")} if checkout else {}
-    process = os.posix_spawn(sys.executable, line, os.environ | paths)
+    opened = (
+        [(os.POSIX_SPAWN_OPEN, 1, stdout, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)] if stdout else []
+    )
+    process = os.posix_spawn(sys.executable, line, os.environ | paths, file_actions=opened)
     alarm = threading.Timer(limit or threading.TIMEOUT_MAX, os.kill, (process, signal.SIGKILL))
     alarm.daemon = True
     alarm.start()
