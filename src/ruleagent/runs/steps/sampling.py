@@ -1,6 +1,6 @@
 """The sample of whole users that a search on a large log works on, and the totals of the other users."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import TYPE_CHECKING, Protocol
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ruleagent.rules.signals.in_duckdb import UnsampledTotals
 
 
-class Drops(Protocol):
+class Drops(Hashable, Protocol):
     """Drop rules, and for each of some events the place of the rule that drops it."""
 
     @property
