@@ -8,7 +8,7 @@ of the pairs. Each result is stored as it comes, and stored ones are not run aga
 import json
 import warnings
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass
 from functools import cache
@@ -151,14 +151,19 @@ def outside_ndcg(past: list[Window], future: list[Window], rules: ruleagent.Rule
     return ndcg(future, best)
 
 
-def judged(flags: Namespace, log: str, repeats: bool, seed: int) -> Row:
+def backtest_of(flags: Namespace, log: str, repeats: bool) -> tuple[list[Window], list[Window], Row]:
+    """The windows to tune the outside model on, those of the future, and the task for `discover`."""
     frame, source = read(flags, log), LOGS[log]
     dates = frame.groupby(["user", "item"]).time.min().quantile(SHARES_OF_PAIRS).astype(int)
     windows = [Window(frame, source.hit, *period, repeats) for period in pairwise(dates)]
     past, future = windows[:2], windows[2:]
     horizon = f"{max(round(np.median([window.seconds for window in future]) / 86_400), 1)}d"
+    return past, future, {"target": source.target, "horizon": horizon, "repeats": repeats}
+
+
+def judged(flags: Namespace, log: str, repeats: bool, seed: int) -> Row:
+    past, future, task = backtest_of(flags, log, repeats)
     options: Row = {**ROLES, "seed": seed, "threads": 1}
-    task: Row = {"target": source.target, "horizon": horizon, "repeats": repeats}
     run = ruleagent.discover(future[0].rows, **task, **options, **{"drop": "none"} if flags.no_drops else {})
     runs = [run, *(ruleagent.train(window.rows, rules=run.rules, **options) for window in future[1:])]
     lists = product(HALF_LIVES_IN_WINDOWS, HALF_LIVES_IN_WINDOWS[2:] if repeats else [None])
@@ -169,7 +174,7 @@ def judged(flags: Namespace, log: str, repeats: bool, seed: int) -> Row:
         warnings.catch_warnings(action="ignore", category=ruleagent.DriftWarning),
     ):
         return {
-            "horizon": horizon,
+            "horizon": task["horizon"],
             "users": sum(len(window.users) for window in future),
             "plain": outside_ndcg(past, future, None),
             "weighted": outside_ndcg(past, future, run.rules),
@@ -209,25 +214,31 @@ def table(rows: list[Row]) -> Iterator[str]:
         yield f"| {name_of(row)} | {' | '.join(f'{ratio - 1:+.1%}' for ratio in ratios)} |"
 
 
+def results_of(flags: Namespace, name: str, cases: list[Row], judge: Callable[..., Row]) -> list[Row]:
+    """Each case's result. Those that are not stored under this name are run, and stored as they come."""
+    file = flags.results / f"{name}.jsonl"
+    rows = list(map(json.loads, file.read_text().splitlines())) if file.exists() and not flags.afresh else []
+    with ProcessPoolExecutor(flags.threads) as pool:
+        missing = (case for case in cases if all(row["case"] != case for row in rows))
+        jobs = {pool.submit(judge, flags, **case): case for case in missing}
+        for job in as_completed(jobs):
+            record(flags, name, rows, {"case": jobs[job], **job.result()})
+    return [row for case in cases for row in rows if row["case"] == case]
+
+
 def main() -> None:
     options = parser(__doc__, seeds=1)
     options.add_argument("--logs", nargs="+", choices=LOGS, default=list(LOGS))
     options.add_argument("--afresh", action="store_true", help="replace the stored results")
     options.add_argument("--no-drops", action="store_true", help="discover with --drop none, as a control")
     flags = options.parse_args()
-    file = flags.results / ("future_no_drops.jsonl" if flags.no_drops else "future.jsonl")
-    rows = list(map(json.loads, file.read_text().splitlines())) if file.exists() and not flags.afresh else []
     cases = [
         {"log": log, "repeats": repeats, "seed": seed}
         for (log, repeats), seed in product(CASES, flags.seeds)
         if log in flags.logs
     ]
-    with ProcessPoolExecutor(flags.threads) as pool:
-        missing = (case for case in cases if all(row["case"] != case for row in rows))
-        jobs = {pool.submit(judged, flags, **case): case for case in missing}
-        for job in as_completed(jobs):
-            record(flags, file.stem, rows, {"case": jobs[job], **job.result()})
-    print(*table([row for case in cases for row in rows if row["case"] == case]), sep="\n")
+    rows = results_of(flags, "future_no_drops" if flags.no_drops else "future", cases, judged)
+    print(*table(rows), sep="\n")
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ LOG = rated_log(users=100).drop(columns="timestamp")
 
 def test_the_manuals_own_model_has_rules_judged_on_it(tmp_path, monkeypatch):
     manual = (ROOT / "docs" / "models.md").read_text()
-    (example,) = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+    example, _ = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     monkeypatch.chdir(tmp_path)
     LOG.to_csv("ratings.csv", index=False)
     names = {}

@@ -1,12 +1,14 @@
 """The events that a user's own model is given."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 
 import ruleagent
-from helpers import Neighbours, rated_log
+from helpers import ROOT, Neighbours, rated_log
 from pages import without_charts
 from ruleagent.backtest.folds import Objective
 from ruleagent.models.own import OwnSettings
@@ -143,3 +145,39 @@ def test_the_events_are_built_only_for_a_model_that_reads_them_and_then_once(log
     data = fits_of(log, split="time")[-1]
     assert not built
     assert (data.events, data.events, built) == ("table", "table", [1])
+
+
+def plays(users=150, days=12, tracks=80):
+    """Each day a user chooses the next track of one cycle. Most are followed by that track's own advert."""
+    random, rows = np.random.default_rng(0), []
+    for user in range(users):
+        first = random.integers(tracks)
+        for day in range(days):
+            track, time = (first + day) % tracks, 1_700_006_400 + 86_400 * day + random.integers(80_000)
+            rows.append((f"u{user}", f"t{track}", time, "chosen"))
+            if random.random() < 0.7:
+                rows.append((f"u{user}", f"a{track}", time + 200, "advert"))
+    log = pd.DataFrame(rows, columns=["user_id", "item_id", "timestamp", "source"])
+    return log.sample(frac=1, random_state=0)
+
+
+def test_the_manuals_markov_chain_is_judged_by_the_order_of_events(tmp_path, monkeypatch):
+    _, example = re.findall(r"```python\n(.*?)```", (ROOT / "docs/models.md").read_text("utf-8"), re.DOTALL)
+    monkeypatch.chdir(tmp_path)
+    log, names = plays(), {}
+    log.to_csv("plays.csv", index=False)
+    exec(example, names)
+
+    run = names["run"]
+    ndcg = {arm: metrics["ndcg@20"] for arm, metrics in run.summary["test"].items()}
+    assert (run.summary["data"]["split"]["kind"], run.verdict) == ("backtest", "helped")
+    # Three users in ten end on a track. For them, the unweighted chain puts its advert before the next track.
+    assert 0.8 < ndcg["plain"] < 0.95 < ndcg["cleaned"] and ndcg["popular"] < 0.3
+    weights = pd.Series(run.scores["ra_weight"].to_numpy()).groupby(log.source.to_numpy()).mean()
+    assert weights["advert"] < weights["chosen"] / 2
+
+    # The same pairs, with each user's times dealt anew.
+    times = log.groupby("user_id").timestamp.transform(np.random.default_rng(0).permutation)
+    options = {"target": "source = 'chosen'", "horizon": "1d", "model": names["MarkovChain"]()}
+    disordered = ruleagent.train(log.assign(timestamp=times), **options)
+    assert disordered.summary["test"]["plain"]["ndcg@20"] < ndcg["plain"] / 2
