@@ -1,8 +1,9 @@
 """Usable rows of a log, and the (user, item) pairs that they form."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -109,8 +110,8 @@ class Interactions:
     # What the numbers stand for. Only a user's own model is told.
     user_ids: pa.Array | None = None
     item_ids: pa.Array | None = None
-    # The rows that the pairs were formed from, likewise.
-    events: Events | None = field(default=None, repr=False)
+    # Gives the rows that the pairs were formed from, likewise.
+    read_events: Callable[[], Events] | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.users)
@@ -154,7 +155,8 @@ class Pairs:
         is_first = run_starts(keys[order])
         firsts = order[is_first]
         self.events = events
-        self._number(Texts(users.codes[firsts], users.labels), Texts(items.codes[firsts], items.labels))
+        sides = Texts(users.codes[firsts], users.labels), Texts(items.codes[firsts], items.labels)
+        self._number(*sides, read_events=partial(copy, events))
         # Each event's pair.
         self.of_event: Ints = np.empty(len(order), np.int32)
         self.of_event[order] = np.cumsum(is_first, dtype=np.int32) - 1
@@ -166,13 +168,13 @@ class Pairs:
         # Events by pair, then time, then their place in the log.
         self.order: Ints = order.astype(np.int32)
 
-    def _number(self, users: Texts, items: Texts) -> None:
+    def _number(self, users: Texts, items: Texts, *, read_events: Callable[[], Events]) -> None:
         """Takes each pair's user and item, with no label unused."""
         self.user_ids: pa.Array = users.labels
         self.item_ids: pa.Array = items.labels
         user_of, item_of = (ids.codes.astype(np.int32, copy=False) for ids in (users, items))
         sizes = len(users.labels), len(items.labels)
-        self.interactions = Interactions(user_of, item_of, *sizes, users.labels, items.labels)
+        self.interactions = Interactions(user_of, item_of, *sizes, users.labels, items.labels, read_events)
 
     def __len__(self) -> int:
         return len(self.interactions)
@@ -251,11 +253,13 @@ class _SomePairs(Pairs):
         self._whole, self._mask, self._kept = whole, mask, whole.any_event(mask)
         data = whole.interactions
         sides = Texts(data.users[self._kept], whole.user_ids), Texts(data.items[self._kept], whole.item_ids)
-        self._number(*(ids.drop_unused_labels() for ids in sides))
+        # No method of this object, as the cycle would keep it in memory until the next collection.
+        read_events = partial(_events_where, whole, mask)
+        self._number(*(ids.drop_unused_labels() for ids in sides), read_events=read_events)
 
     @cached_property
     def events(self) -> Events:  # type: ignore[override]
-        return self._whole.events.where(self._mask)
+        return _events_where(self._whole, self._mask)
 
     @cached_property
     def of_event(self) -> Ints:  # type: ignore[override]
@@ -265,6 +269,10 @@ class _SomePairs(Pairs):
     def order(self) -> Ints:  # type: ignore[override]
         order = self._whole.order
         return (np.cumsum(self._mask, dtype=np.int32) - 1)[order[self._mask[order]]]
+
+
+def _events_where(pairs: Pairs, mask: Mask) -> Events:
+    return pairs.events.where(mask)
 
 
 class DistinctPairs(Pairs):

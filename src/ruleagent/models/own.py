@@ -75,8 +75,8 @@ class OwnSettings(RefitSettings):
 
 def _event_table(data: Interactions, weights: Floats, ignore: Collection[str]) -> pa.Table:
     """The events of the pairs that weigh above 0, as `TrainingData.events` describes them."""
-    events = data.events
-    assert events is not None
+    assert data.read_events is not None
+    events = data.read_events()
     users = positions(events.users.labels, data.user_ids)[events.users.codes]
     items = positions(events.items.labels, data.item_ids)[events.items.codes]
     # Not from the model's matrix, which it may have changed by now.
