@@ -4,17 +4,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack
 from scipy.sparse import csr_array
 
 from ruleagent.core.arrays import Floats, Ints
-from ruleagent.core.errors import DivergedError
 from ruleagent.core.resources import memory_limit_bytes
 from ruleagent.logs.events import Interactions
 from ruleagent.models.base import RefitSettings, TuningSpace
+from ruleagent.models.gram_inverse import inverse_of_gram, row_blocks
 
-# Bounds the memory of sparse products.
-_ROWS_AT_ONCE = 512
 # Two fits overlap, and a third of the memory is left for everything else.
 _COPIES = 3
 
@@ -60,10 +57,10 @@ class EaseSettings(RefitSettings):
         matrix = data.matrix(weights)
         by_item = matrix.T.tocsr()
         if data.n_users >= data.n_items:
-            inverse = _inverse_of_gram(by_item, matrix, self.regularisation)
+            inverse = inverse_of_gram(by_item, self.regularisation)
             return Ease(data, weights, inverse, inverse.diagonal().copy())
-        inverse = _inverse_of_gram(matrix, by_item, self.regularisation)
-        blocks = (by_item[rows] for rows in _row_blocks(data.n_items))
+        inverse = inverse_of_gram(matrix, self.regularisation)
+        blocks = (by_item[rows] for rows in row_blocks(data.n_items))
         explained = np.concatenate([block.multiply(block @ inverse).sum(axis=1) for block in blocks])
         return Ease(data, weights, inverse, (1 - explained) / np.float32(self.regularisation))
 
@@ -83,25 +80,3 @@ EASE_SPACE = TuningSpace(
     seeded=False,
     most_threads=_COPIES - 1,
 )
-
-
-def _row_blocks(count: int) -> list[slice]:
-    return [slice(start, start + _ROWS_AT_ONCE) for start in range(0, count, _ROWS_AT_ONCE)]
-
-
-def _inverse_of_gram(matrix: csr_array, transposed: csr_array, regularisation: float) -> Floats:
-    """`(matrix @ transposed + regularisation)^-1`, within the memory of the result."""
-    size = matrix.shape[0]
-    gram = np.empty((size, size), np.float32)
-    for rows in _row_blocks(size):
-        (matrix[rows] @ transposed).toarray(out=gram[rows])
-    gram[np.diag_indices(size)] += regularisation
-    factor, failure = lapack.spotrf(gram.T, overwrite_a=True)
-    if failure:
-        raise DivergedError("EASE's matrix could not be inverted. Its regularisation is too low.")
-    inverse: Floats = lapack.spotri(factor, overwrite_c=True)[0].T
-    # LAPACK fills one triangle, and leaves the other at zero.
-    for rows in _row_blocks(size):
-        inverse[rows, rows] += np.tril(inverse[rows, rows], -1).T
-        inverse[: rows.start, rows] = inverse[rows, : rows.start].T
-    return inverse

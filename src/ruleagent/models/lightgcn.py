@@ -3,15 +3,13 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from ruleagent.core.arrays import Floats, kernel
+from ruleagent.core.arrays import Floats
 from ruleagent.core.settings import ModelSettings
 from ruleagent.logs.events import Interactions
 from ruleagent.models.base import TuningSpace
 from ruleagent.models.batched import Batch, BatchedModel
-from ruleagent.models.simd import Csr, prefetch
+from ruleagent.models.sparse import SparseMatrix
 
-# In edges. Propagation mostly waits for its neighbours' rows.
-_PREFETCH_DISTANCE = 8
 # Every step passes over the whole graph, so few, large steps are the quickest way to quality.
 LIGHTGCN_SPACE = TuningSpace(
     ModelSettings(
@@ -29,7 +27,7 @@ LIGHTGCN_SPACE = TuningSpace(
 )
 
 
-class _Graph:
+class _Graph(SparseMatrix):
     """The user-item graph's `D^-1/2 A D^-1/2`, with the pairs' weights on its edges. It is symmetric."""
 
     def __init__(self, data: Interactions, weights: Floats) -> None:
@@ -40,31 +38,7 @@ class _Graph:
         strengths = np.tile(weights[present], 2)
         degrees = np.bincount(rows, strengths, nodes)
         values = (strengths / np.sqrt(degrees[rows] * degrees[columns])).astype(np.float32)
-        matrix = csr_array((values, (rows, columns)), (nodes, nodes))
-        self._edges = (matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32), matrix.data)
-
-    def propagate(self, source: Floats, out: Floats, plus: Floats | None = None, scale: float = 1) -> Floats:
-        """`out = scale * (graph @ source + plus)`. `out` may be `plus`, but not `source`."""
-        adds = plus is not None
-        _propagate(self._edges, source, source if plus is None else plus, adds, np.float32(scale), out)
-        return out
-
-
-@kernel
-def _propagate(edges: Csr, source: Floats, plus: Floats, adds: bool, scale: np.float32, out: Floats) -> None:
-    """`out = scale * (edges @ source + plus)`, without `plus` unless `adds`."""
-    offsets, columns, values = edges
-    total = np.empty(source.shape[1], np.float32)
-    for row in range(len(out)):
-        for k in range(len(total)):
-            total[k] = plus[row, k] if adds else np.float32(0)
-        for edge in range(offsets[row], offsets[row + 1]):
-            prefetch(source, columns[min(edge + _PREFETCH_DISTANCE, len(columns) - 1)])
-            column, value = columns[edge], values[edge]
-            for k in range(len(total)):
-                total[k] += value * source[column, k]
-        for k in range(len(total)):
-            out[row, k] = scale * total[k]
+        super().__init__(csr_array((values, (rows, columns)), (nodes, nodes)))
 
 
 class LightGcn(BatchedModel):
@@ -83,5 +57,5 @@ class LightGcn(BatchedModel):
         self._mean_of_layers(in_output, self.adam.gradient)
 
     def _mean_of_layers(self, table: Floats, out: Floats) -> Floats:
-        inner = self._graph.propagate(table, self._buffers["layer"], plus=table)
-        return self._graph.propagate(inner, out, plus=table, scale=1 / 3)
+        inner = self._graph.multiply(table, self._buffers["layer"], plus=table)
+        return self._graph.multiply(inner, out, plus=table, scale=1 / 3)

@@ -29,6 +29,10 @@ def aligned_empty_like(table: Floats) -> Floats:
     return spare[start : start + table.size].reshape(table.shape)
 
 
+def aligned_zeros(shape: tuple[int, int], dtype: type[np.floating[Any]]) -> Floats:
+    return cache_aligned_copy(np.broadcast_to(dtype(0), shape))
+
+
 def cache_aligned_copy(table: Floats) -> Floats:
     copy = aligned_empty_like(table)
     copy[:] = table

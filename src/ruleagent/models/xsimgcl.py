@@ -34,7 +34,7 @@ class XSimGcl(LightGcn):
     def forward(self, key: int | None) -> Floats:
         first, output = self._buffers["layer"], self._buffers["output"]
         for number, (source, layer) in enumerate(((self.adam.table, first), (first, output))):
-            self._graph.propagate(source, layer)
+            self._graph.multiply(source, layer)
             if key is not None:
                 _add_signed_noise(layer, *draw_noise(layer.shape, key, number))
         output += first
@@ -48,10 +48,10 @@ class XSimGcl(LightGcn):
             of_output, of_first = _info_nce_gradients(output[rows], first[rows])
             in_output[rows] += strength * of_output
             from_contrast.append((rows, strength * of_first))
-        in_first = self._graph.propagate(in_output, self._buffers["in first"], plus=in_output, scale=1 / 2)
+        in_first = self._graph.multiply(in_output, self._buffers["in first"], plus=in_output, scale=1 / 2)
         for rows, gradient in from_contrast:
             in_first[rows] += gradient
-        self._graph.propagate(in_first, self.adam.gradient)
+        self._graph.multiply(in_first, self.adam.gradient)
 
 
 def contrast_weight(settings: ModelSettings) -> float:
