@@ -22,7 +22,7 @@ from ruleagent.logs.splits import Holdout, clusters_of
 from ruleagent.models.als import AlsSettings
 from ruleagent.models.base import Scorer, TuningSpace, changed
 from ruleagent.models.denoisers import denoised_space
-from ruleagent.models.ranking import Ranking, ranks_of
+from ruleagent.models.ranking import Ranking, ranks_of, rough_ranks
 from ruleagent.models.trainer import fit_and_score, nearer_to_plain
 from ruleagent.models.tuning import Effort, Tuned, tune, uniform_weights
 
@@ -86,7 +86,8 @@ class ArmComparison:
     reporter: Reporter
     # By the digest of what they depend on, so that identical weightings share their fits.
     _tuned: dict[str, Tuned[Any]] = field(default_factory=dict, init=False)
-    _ranked: dict[str, tuple[Ranking, float | None]] = field(default_factory=dict, init=False)
+    # And by whether the model is served in a blend.
+    _ranked: dict[tuple[str, bool], tuple[Ranking, float | None]] = field(default_factory=dict, init=False)
 
     def plain(self) -> TunedArm:
         """The arm that trains on the log as it is, with every weight 1."""
@@ -171,7 +172,7 @@ class ArmComparison:
         return {
             name: self._scored_arm(variants[name], keys)
             for name, keys in fits.items()
-            if all(key in self._ranked for key in keys)
+            if all((key, False) in self._ranked for key in keys)
         }
 
     @cached_property
@@ -191,8 +192,7 @@ class ArmComparison:
         weights = [digest(*arm.weights(repeat)) for repeat in range(seeds if arm.random else 1)]
         settings, seeded = arm.tuned.settings, arm.tuned.space.seeded
         return [
-            digest(weights[repeat % len(weights)], settings, seeded and repeat, bool(arm.serve))
-            for repeat in range(seeds)
+            digest(weights[repeat % len(weights)], settings, seeded and repeat) for repeat in range(seeds)
         ]
 
     def _plan_fits(
@@ -201,34 +201,39 @@ class ArmComparison:
         """Each arm's fit keys, and one job for each distinct fit that has not been made yet."""
         keys, jobs = {name: self._fit_keys(arm, seeds) for name, arm in arms.items()}, {}
         covered = {keys[name][0] for name in arms if name in with_coverage}
-        for name, arm in arms.items():
+        # An arm that serves goes first. Its job is the longest, and also ranks by the model alone.
+        for name, arm in sorted(arms.items(), key=lambda named: named[1].serve is None):
             for repeat, key in enumerate(keys[name]):
-                if key not in self._ranked and key not in jobs:
+                if (key, bool(arm.serve)) not in self._ranked and key not in jobs:
                     jobs[key] = partial(self._fit_and_rank, key, arm, repeat, key in covered)
         return keys, list(jobs.values())
 
     def _scored_arm(self, arm: TunedArm, fits: list[str]) -> Arm:
         """Collects the results of an arm's finished fits, given their keys."""
-        rankings, coverage = [self._ranked[key][0] for key in fits], self._ranked[fits[0]][1]
+        rankings, coverages = zip(*(self._ranked[key, bool(arm.serve)] for key in fits), strict=True)
         settings, ndcg = arm.tuned.settings, arm.tuned.ndcg
-        return Arm(settings, ndcg, rankings, self._clusters, coverage, arm.off_target_weight)
+        return Arm(settings, ndcg, list(rankings), self._clusters, coverages[0], arm.off_target_weight)
 
     def _fit_and_rank(self, key: str, arm: TunedArm, repeat: int, with_coverage: bool) -> None:
-        """Trains the arm on each test fold with one seed, and stores its ranking and coverage at `key`."""
+        """Trains the arm on each test fold with one seed, and stores its rankings and coverage at `key`."""
 
-        def ranks_and_reach(holdout: Holdout, model: Scorer) -> tuple[Ints, int]:
-            listed = np.zeros(holdout.train.n_items, bool) if with_coverage else None
-            ranks = ranks_of(holdout, arm.serve(holdout, model) if arm.serve else model, listed=listed)
-            return ranks, 0 if listed is None else int(listed.sum())
+        def ranks_and_reach(holdout: Holdout, model: Scorer) -> tuple[list[Ints], int]:
+            listed = np.zeros(holdout.train.n_items, bool)
+            own = rough_ranks(holdout, model, listed if with_coverage else None)
+            served = [ranks_of(holdout, arm.serve(holdout, model))] if arm.serve else []
+            return [own, *served], int(listed.sum())
 
         def compute() -> Ints:
             fitted = (arm.weights(repeat), arm.tuned.settings, stream_key(self.seed, "verdict", repeat))
             ranks, reach = zip(*fit_and_score(self.test, *fitted, ranks_and_reach), strict=True)
-            return np.append(np.concatenate(ranks), sum(reach))
+            return np.append(np.hstack(ranks), sum(reach))
 
-        results = self.workers.cache.get_or_compute(compute, "verdict", key, with_coverage)
+        results = self.workers.cache.get_or_compute(compute, "verdict", key, with_coverage, bool(arm.serve))
         coverage = int(results[-1]) / sum(holdout.train.n_items for holdout in self.test)
-        self._ranked[key] = Ranking.of(self.test, results[:-1]), coverage if with_coverage else None
+        own, *served = (Ranking.of(self.test, ranks) for ranks in np.split(results[:-1], 1 + bool(arm.serve)))
+        self._ranked[key, False] = own, coverage if with_coverage else None
+        if served:
+            self._ranked[key, True] = served[0], None
 
 
 def _narrowed_space(space: TuningSpace[Any], steps: int) -> TuningSpace[Any]:

@@ -48,7 +48,7 @@ class GlobalScorer:
     scores: Floats
 
     def score_into(self, users: Ints, out: Floats) -> None:
-        out[:] = self.scores
+        out[:] = self.scores.astype(out.dtype)
 
 
 @dataclass(frozen=True, eq=False)

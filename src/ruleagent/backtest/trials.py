@@ -21,7 +21,7 @@ from ruleagent.models.als import Als, AlsSettings, als_space
 from ruleagent.models.base import Model, RefitSettings, changed
 from ruleagent.models.bpr import scores
 from ruleagent.models.loss_eraser import erase
-from ruleagent.models.ranking import Ranking, ranks_of, rough_ranks
+from ruleagent.models.ranking import Ranking, rough_ranks
 from ruleagent.models.trainer import (
     als_models,
     checkpoints,
@@ -110,8 +110,8 @@ class Trials:
         self.is_als = isinstance(self.settings, AlsSettings)
         self.is_gradient_model = isinstance(self.settings, ModelSettings)
         # Only ALS can start warm, which makes many windows cheap.
-        runs = range(len(folds) if self.is_als else effort.runs_from_scratch)
-        self._runs = [number % len(folds) for number in runs]
+        runs = len(folds) if self.is_als else effort.runs_on([fold.holdout for fold in folds], plain.space)
+        self._runs = [number % len(folds) for number in range(runs)]
         self._holdouts = [folds[number].holdout for number in self._runs]
         self._als_states = lru_cache(2)(self._train_als)
         self._gradient_models = lru_cache(1)(self._train_gradient_model)
@@ -189,7 +189,7 @@ class Trials:
             def erased() -> Ints:
                 trust = confidence(weights, fits)
                 model = erase(start(), holdout.train, weights, trust, self._alpha, key)
-                return ranks_of(holdout, finite_embeddings(model))
+                return rough_ranks(holdout, finite_embeddings(model))
 
             try:
                 return self._cached(erased, key, current, fits, weights)
@@ -266,7 +266,7 @@ class Trials:
         settings = changed(self.settings, epochs=min(self.settings.epochs, self.effort.confirming_epochs))
         key, stops = stream_key(self.seed, "trial", run), self.effort.confirming_stops
         models = checkpoints(holdout.train, weights, settings, key, stops)
-        ranked = ((ranks_of(holdout, finite_embeddings(model)), model) for model in models)
+        ranked = ((rough_ranks(holdout, finite_embeddings(model)), model) for model in models)
         return min(ranked, key=lambda found: Ranking.of([holdout], found[0]).log_rank(_HEAD_OF_LIST).mean())
 
     def _fold_weights(self, weighting: Weighting, folds: Sequence[Fold]) -> list[Floats]:

@@ -27,6 +27,8 @@ _Result = TypeVar("_Result")
 _MOST_JOBS_AHEAD = 4
 # In a worker thread, `group` is its `_ThreadGroup`.
 _thread = threading.local()
+# A thread that waits for its helpers has no core, so there may be more threads than cores.
+_THREADS_PER_CORE = 4
 
 
 @lru_cache(maxsize=1)
@@ -35,32 +37,74 @@ def _native_pools(modules_loaded: int) -> ThreadpoolController:
     return ThreadpoolController()
 
 
-@dataclass(frozen=True)
 class _ThreadGroup:
     """What the threads of one call to `Workers.map` share: its idle cores, and whether it was cancelled."""
 
-    idle_cores: threading.Semaphore
-    cancelled: threading.Event = field(default_factory=threading.Event)
+    def __init__(self, threads: int) -> None:
+        self._threads, self._idle_cores = threads, threading.Semaphore(0)
+        self.cancelled = threading.Event()
+        # Kept for the whole call, as a part of an ALS sweep takes little longer than starting a thread.
+        self._helpers = self._pool(_THREADS_PER_CORE * threads)
 
-    def run(self, function: Callable[[_Job], _Result], parts: Sequence[_Job], cores: int) -> list[_Result]:
-        """Maps `function` over `parts` on `cores` threads. As parts run out, all cores but one fall idle."""
-        finished = itertools.count(1)
+    def _pool(self, threads: int) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(threads, initializer=setattr, initargs=(_thread, "group", self))
 
-        def run(part: _Job) -> _Result:
-            result = function(part)
-            if 0 < len(parts) - next(finished) < cores:
-                self.idle_cores.release()
+    def run_jobs(self, function: Callable[[_Job], _Result], jobs: Sequence[_Job], most: int) -> list[_Result]:
+        """Maps `function` over jobs, at `most` so many at once. The caller only waits, so Ctrl-C works."""
+        cores, finished = max(min(self._threads, most, len(jobs)), 1), itertools.count(1)
+        for _ in range(self._threads - cores):
+            self._idle_cores.release()
+
+        def run(job: _Job) -> _Result:
+            result = function(job)
+            if len(jobs) - next(finished) < cores:
+                self._idle_cores.release()
             return result
 
-        pool = ThreadPoolExecutor(cores, initializer=setattr, initargs=(_thread, "group", self))
+        pool = self._pool(cores)
         try:
-            return list(pool.map(run, parts))
+            return list(pool.map(run, jobs))
         except BaseException:
-            if not hasattr(_thread, "group"):
-                self.cancelled.set()
+            self.cancelled.set()
             raise
         finally:
             pool.shutdown(cancel_futures=True)
+            self._helpers.shutdown()
+
+    def run_parts(self, function: Callable[[_Job], _Result], parts: Sequence[_Job]) -> list[_Result]:
+        """Maps `function` over the parts of a job, on the caller's core and on any that are or fall idle."""
+        waiting, helpers = deque(enumerate(parts)), list[Future[None]]()
+        results, errors = dict[int, _Result](), dict[int, BaseException]()
+        lock, working = threading.Lock(), 1
+
+        def work() -> None:
+            nonlocal working
+            while True:
+                with lock:
+                    if errors or not waiting:
+                        # The last core to finish goes back to the caller.
+                        if working := working - 1:
+                            self._idle_cores.release()
+                        return
+                    place, part = waiting.popleft()
+                    if waiting and self._idle_cores.acquire(blocking=False):
+                        working += 1
+                        helpers.append(self._helpers.submit(work))
+                try:
+                    results[place] = function(part)
+                except BaseException as error:
+                    errors[place] = error
+
+        work()
+        for helper in helpers:
+            # One that has found no thread yet has nothing left to do but give up its core.
+            if helper.cancel():
+                work()
+            else:
+                helper.result()
+        if errors:
+            raise errors[min(errors)]
+        return [results[place] for place in range(len(parts))]
 
 
 def raise_if_cancelled() -> None:
@@ -72,10 +116,7 @@ def raise_if_cancelled() -> None:
 def map_on_idle_cores(function: Callable[[_Job], _Result], parts: Sequence[_Job]) -> list[_Result]:
     """Maps `function` over the parts of one job, on any cores that its sibling jobs leave idle."""
     group: _ThreadGroup | None = getattr(_thread, "group", None)
-    cores = 1
-    while group and cores < len(parts) and group.idle_cores.acquire(blocking=False):
-        cores += 1
-    return group.run(function, parts, cores) if group and cores > 1 else list(map(function, parts))
+    return group.run_parts(function, parts) if group and len(parts) > 1 else list(map(function, parts))
 
 
 def map_ahead(function: Callable[[_Job], _Result], jobs: Iterable[_Job], threads: int) -> Iterator[_Result]:
@@ -101,10 +142,12 @@ class Workers:
     cache: ResultCache = field(default_factory=ResultCache)
     # For jobs that each take much of the memory. They run in turn, with their parts on all the threads.
     one_at_a_time: bool = False
+    # The same, for a model of which a few fits can be held at once.
+    most_jobs: int | None = None
 
-    def limit_threads(self, threads: int | None) -> "Workers":
-        """A copy that uses no more than `threads` threads. None sets no limit."""
-        return replace(self, threads=min(self.threads, threads or self.threads))
+    def limit_jobs(self, most: int | None) -> "Workers":
+        """A copy that runs at `most` so many jobs at once. None sets no further limit."""
+        return replace(self, most_jobs=min(filter(None, (self.most_jobs, most)), default=None))
 
     def for_kernels(self) -> "Workers":
         """A copy whose jobs run side by side, for our own kernels, which are safe on threads."""
@@ -118,19 +161,16 @@ class Workers:
 
     def map(self, function: Callable[[_Job], _Result], jobs: Iterable[_Job]) -> list[_Result]:
         """`function` of each job, in order. Called within a job, it uses only the cores that are idle."""
+        most = 1 if self.one_at_a_time else self.most_jobs or self.threads
         if hasattr(_thread, "group"):
-            return map_on_idle_cores(function, list(jobs))
+            return list(map(function, jobs)) if self.most_jobs else map_on_idle_cores(function, list(jobs))
         native = _native_pools(len(sys.modules))
         if not self.side_by_side:
             with native.limit(limits=self.threads):
                 return list(map(function, jobs))
-        jobs = list(jobs)
-        if self.one_at_a_time and len(jobs) > 1:
-            return [self.run(function, job) for job in jobs]
-        cores = max(min(self.threads, len(jobs)), 1)
         # The cores go to whole jobs, so matrix products must not start threads of their own.
         with native.limit(limits=1, user_api="blas"):
-            return _ThreadGroup(threading.Semaphore(self.threads - cores)).run(function, jobs, cores)
+            return _ThreadGroup(self.threads).run_jobs(function, list(jobs), most)
 
 
 def memory_limit_bytes() -> int:

@@ -108,7 +108,7 @@ class Learner:
         """The rules refitted with the recipe's factors that they lack, up to `room` rules; None if no change.
 
         Under a high confidence or next to no penalty, weights hardly move a pair's score, and descent ends in
-        a poor optimum. So it also starts from moderate ones, and the start that validation prefers is taken.
+        a poor optimum. So it starts from moderate ones; and from both if they are far apart, to take the better.
         """
         trials, als = self.trials, in_force.als or self.trials.plain_als
         # Signals on time work together, so they are fitted together.
@@ -118,7 +118,8 @@ class Learner:
             return None
         starts, usual = [in_force], als_space(trials.folds[0].holdout.train).start
         if not in_force.halves and (moderate := _moderate_settings(als, usual)) != als:
-            starts = [replace(in_force, als=moderate), *[in_force] * trials.is_als]
+            both = trials.is_als and _far_apart(als, moderate)
+            starts = [replace(in_force, als=moderate), *[in_force] * both]
         axes = [part.axis for part in new]
         fits = [fit for start in starts if (fit := self._refit(start, room, lambda *_: new, _RECIPE, axes))]
 
@@ -292,6 +293,12 @@ def _moderate_settings(als: AlsSettings, usual: AlsSettings) -> AlsSettings:
     if penalty < usual.regularisation / 4:
         penalty = usual.regularisation
     return changed(als, confidence=ratio * als.confidence, regularisation=penalty)
+
+
+def _far_apart(first: AlsSettings, second: AlsSettings) -> bool:
+    """Whether descents from these two settings may end apart. A few steps undo a smaller difference."""
+    ratios = (first.confidence / second.confidence, first.regularisation / second.regularisation)
+    return bool(np.abs(np.log2(ratios)).max() >= 1)
 
 
 def _subjects(rules: Tree) -> set[object]:

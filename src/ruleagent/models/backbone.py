@@ -79,7 +79,7 @@ def choose_backbone(
     """Tunes a model in each space, and takes the one with the best NDCG@20."""
     searched, results = dict[str, Tuned[Any]](), dict[str, Tuned[Any]]()
     for space in spaces:
-        name, few_workers = space.start.model, workers.limit_threads(space.most_threads)
+        name, few_workers = space.start.model, workers.limit_jobs(space.most_fits)
         reporter.tell("doing", f"Tuning plain {name} on validation")
         searched[name] = tune(validation, [uniform_weights(validation)], space, seed, few_workers, effort)
         results[name] = tune_dimension(validation, searched[name], seed, workers, effort)
@@ -118,7 +118,7 @@ def _pooled_ndcg(
         except DivergedError:
             return 0.0
 
-    scores = workers.limit_threads(tuned.space.most_threads).map(refitted, range(len(folds)))
+    scores = workers.limit_jobs(tuned.space.most_fits).map(refitted, range(len(folds)))
     sizes = [sum(len(held.relevant) for held in validation), *(len(held.relevant) for held in folds)]
     return float(np.average([tuned.ndcg, *scores], weights=sizes))
 

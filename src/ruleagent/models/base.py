@@ -48,7 +48,7 @@ class TuningSpace(Generic[SettingsT]):
     # False if every seed gives the same fit.
     seeded: bool = True
     # The most fits to hold in memory at once.
-    most_threads: int | None = None
+    most_fits: int | None = None
     # Larger dimensions, for the verdict and the refit. They are too dear to search with.
     sizes: tuple[int, ...] = ()
     # Whether validation is so large that the top of the list alone can tell settings apart.

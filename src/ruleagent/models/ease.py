@@ -78,5 +78,5 @@ EASE_SPACE = TuningSpace(
     EaseSettings(regularisation=100),
     {"regularisation": (1, 3, 10, 30, 100, 300, 1000, 3000, 10_000, 30_000)},
     seeded=False,
-    most_threads=_COPIES - 1,
+    most_fits=_COPIES - 1,
 )

@@ -18,8 +18,8 @@ from ruleagent.models.base import Embeddings, Scorer
 
 # The rank at which the log-rank levels off.
 HEAD_OF_LIST = 50
-USERS_PER_BLOCK = 512
-_USERS_PER_JOB = 4 * USERS_PER_BLOCK
+USERS_PER_BLOCK = 128
+_USERS_PER_JOB = 8 * USERS_PER_BLOCK
 # These bound the memory of a block of scores, over the full catalogue and over a thinned one.
 _MOST_SCORES_PER_BLOCK, _MOST_THINNED_SCORES = 2**24, 2**19
 # Coverage counts the items in lists of this length.
@@ -95,10 +95,10 @@ def rank_held_out(holdout: Holdout, model: Scorer) -> Ranking:
     return Ranking.of([holdout], ranks_of(holdout, model))
 
 
-def ranks_of(holdout: Holdout, model: Scorer, listed: Mask | None = None) -> Ints:
-    """The rank, from 1, of each relevant pair. It marks in `listed` each item of these users' top 20."""
+def ranks_of(holdout: Holdout, model: Scorer) -> Ints:
+    """The rank, from 1, of each relevant pair."""
     ranks = np.empty(len(holdout.relevant), np.int32)
-    rank_users(holdout, model, holdout.users, ranks, listed=listed)
+    rank_users(holdout, model, holdout.users, ranks)
     return ranks
 
 
@@ -135,7 +135,7 @@ def top_k(
     """Each user's best `k` items and their scores. A row ends in -1 where too few items are unseen."""
     shape = (len(users), min(k, seen.n_items))
     items, values = np.empty(shape, np.int32), np.empty(shape, np.float32)
-    job_size = len(users) if threads == 1 else 2 * block
+    job_size = len(users) if threads == 1 else _USERS_PER_JOB
 
     def fill(row: int) -> None:
         for some, scores in scored_blocks(model, seen, users[row : row + job_size], block, candidates):
@@ -165,13 +165,18 @@ def scored_blocks(
         yield some, scores
 
 
-def rough_ranks(holdout: Holdout, model: Scorer) -> Ints:
+def rough_ranks(holdout: Holdout, model: Scorer, listed: Mask | None = None) -> Ints:
     """The rank of each relevant pair: exact for users with one near the top, and estimated for the others.
 
-    In a sparse log, most users' held-out items are far down any list, so this is much quicker.
+    Metrics at 20 are exact. In a sparse log, most users' held-out items are far down any list, so this is
+    much quicker. It marks in `listed` each item of the users' top 20, which takes all their scores.
     """
     ranks = np.empty(len(holdout.relevant), np.int32)
-    rank_users(holdout, model, users_near_the_top(holdout, model, holdout.users, ranks), ranks)
+    near = users_near_the_top(holdout, model, holdout.users, ranks)
+    rank_users(holdout, model, near, ranks, listed=listed)
+    if listed is not None and len(far := np.setdiff1d(holdout.users, near)):
+        # Their estimates stand, so that all arms' log-ranks are measured alike.
+        rank_users(holdout, model, far, ranks.copy(), listed=listed)
     return ranks
 
 
@@ -182,11 +187,13 @@ def users_near_the_top(holdout: Holdout, model: Scorer, users: Ints, ranks: Ints
         return users
     ranks = np.empty(len(held), np.int32) if ranks is None else ranks
     thinned, seen = np.ascontiguousarray(model.items[::_THINNING]), np.diff(holdout.hidden.offsets)
-    at_once, near = max(_MOST_THINNED_SCORES // len(thinned), 1), []
-    for some in np.split(users, range(at_once, len(users), at_once)):
-        scores, wanted = model.users[some] @ thinned.T, (held.offsets, held.items, ranks)
-        near.append(some[_estimate_ranks(scores, some, model.users, model.items, seen, wanted)])
-    return np.concatenate(near)
+    at_once, wanted = max(_MOST_THINNED_SCORES // len(thinned), 1), (held.offsets, held.items, ranks)
+
+    def near(some: Ints) -> Ints:
+        scores = model.users[some] @ thinned.T
+        return np.asarray(some[_estimate_ranks(scores, some, model.users, model.items, seen, wanted)])
+
+    return np.concatenate(map_on_idle_cores(near, np.split(users, range(at_once, len(users), at_once))))
 
 
 @kernel

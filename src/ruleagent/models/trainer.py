@@ -28,7 +28,7 @@ from ruleagent.models.base import (
 )
 from ruleagent.models.bpr import bpr_loss, margins
 from ruleagent.models.denoisers import DenoisedSettings, denoiser_named
-from ruleagent.models.ranking import HEAD_OF_LIST, Ranking, ranks_of, rough_ranks
+from ruleagent.models.ranking import HEAD_OF_LIST, Ranking, rough_ranks
 from ruleagent.models.sampling import draw_unseen
 
 # The columns of a loss history, and the negatives that each loss is averaged over to steady it.
@@ -179,10 +179,18 @@ def fit_and_score(
     score: Callable[[Holdout, Scorer], _Result],
 ) -> list[_Result]:
     """Trains a model for each holdout on its `weights`, and gives what `score` makes of each."""
+    places = range(len(holdouts))
     if isinstance(settings, AlsSettings):
-        return list(map(score, holdouts, als_models(holdouts, weights, settings, key)))
-    weighted = zip(holdouts, weights, strict=True)
-    return [score(holdout, fit_scorer(holdout.train, own, settings, key)) for holdout, own in weighted]
+        models = als_models(holdouts, weights, settings, key)
+        return map_on_idle_cores(lambda place: score(holdouts[place], models[place]), places)
+
+    def scored(place: int) -> _Result:
+        return score(holdouts[place], fit_scorer(holdouts[place].train, weights[place], settings, key))
+
+    # A gradient model trains on one core. Any other spreads its own fit, which may take much memory.
+    return (
+        map_on_idle_cores(scored, places) if isinstance(settings, ModelSettings) else [*map(scored, places)]
+    )
 
 
 def checkpoints(
@@ -209,15 +217,14 @@ def validate(
         return Validated(settings, float(ranking.log_rank(head).mean()), float(ranking.ndcg(20).mean()))
 
     if not (stop_early and isinstance(settings, ModelSettings)):
-        rank = rough_ranks if isinstance(settings, RefitSettings) else ranks_of
-        return result(settings, fit_and_score(holdouts, weights, settings, key, rank))
+        return result(settings, fit_and_score(holdouts, weights, settings, key, rough_ranks))
     best: Validated[SettingsT] = Validated(settings, np.inf, 0.0)
     weighted, waited = zip(holdouts, weights, strict=True), 0
     trainings = (_train_epochs(holdout.train, own, settings, key) for holdout, own in weighted)
     for epoch, models in enumerate(zip(*trainings, strict=True), 1):
         if epoch not in _CHECKED_EPOCHS and epoch != settings.epochs:
             continue
-        ranks = list(map(ranks_of, holdouts, map(finite_embeddings, models)))
+        ranks = list(map(rough_ranks, holdouts, map(finite_embeddings, models)))
         found, waited = result(changed(settings, epochs=epoch), ranks), waited + 1
         if found.log_rank < best.log_rank:
             best, waited = found, 0

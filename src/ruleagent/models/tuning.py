@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Generic
+from typing import Any, Generic
 
 import numpy as np
 
@@ -55,6 +55,14 @@ class Effort:
     most_folds: int = 4
     # A model that cannot start warm is judged on so many folds. With fewer, they get further seeds.
     runs_from_scratch: int = 4
+    # Fewer folds do if they score this many users in all, but never fewer than one of each half.
+    enough_users: float = math.inf
+
+    def runs_on(self, holdouts: Sequence[Holdout], space: TuningSpace[Any]) -> int:
+        """How many trainings from scratch measure one weighting. They take the holdouts in turn."""
+        most = self.runs_from_scratch if space.seeded else min(self.runs_from_scratch, len(holdouts))
+        enough = np.cumsum([holdout.scored_users for holdout in holdouts]) >= self.enough_users
+        return min(max(1 + int(enough.argmax()), 2), most) if enough.any() else most
 
 
 FULL = Effort()
@@ -68,6 +76,7 @@ LIGHT = Effort(
     seeds_to_compare=2,
     seeds_alone=1,
     most_folds=2,
+    enough_users=10_000,
 )
 
 

@@ -18,7 +18,7 @@ LARGEST_WEIGHT = 1e12
 # product of several decays does not underflow, which is an error in PostgreSQL.
 MOST_HALVINGS = 100
 # Interpolation goes in batches, as it takes six times the memory of its values.
-_VALUES_AT_ONCE = 2**16
+_VALUES_AT_ONCE = 2**14
 
 
 def check_curve(curve: Curve) -> Curve:
@@ -51,8 +51,9 @@ def interpolate_curve(curve: Curve, values: Floats) -> Floats:
     for first in range(0, len(values), _VALUES_AT_ONCE):
         some = slice(first, first + _VALUES_AT_ONCE)
         within = np.clip(values[some], xs[0], xs[-1])
-        start = np.searchsorted(xs, within, side="right") - 1
-        factors[some] = ys[start] + rises[start] * ((within - xs[start]) / runs[start])
+        # For a curve's few points, counting those passed is far quicker than a binary search.
+        start = (within >= xs[1:, None]).sum(axis=0, dtype=np.int8).astype(np.intp)
+        factors[some] = ys.take(start) + rises.take(start) * ((within - xs.take(start)) / runs.take(start))
     factors[np.isnan(values)] = 1
     return factors
 

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ruleagent.backtest.lists import BuyAgain, ListSettings
+from ruleagent.backtest.lists import BuyAgain, GlobalScorer, ListSettings
 from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.core.errors import InputError
+from ruleagent.core.resources import map_on_idle_cores
 from ruleagent.logs.events import Interactions
 from ruleagent.logs.splits import Holdout
 from ruleagent.models.base import Scorer
@@ -28,7 +29,7 @@ _COUNT_POWER = 0.5
 # Lower powers of 2 would soon be subnormal numbers, which are slow.
 _LEAST_EXPONENT = -100
 # Bounds the memory of one block of users' scores.
-_SCORES_AT_ONCE = 2**20
+_SCORES_AT_ONCE = 2**21
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,8 @@ class Blend:
         if self.share in (0, 1):
             (self.listed if self.share else self.model).score_into(users, out)
         else:
-            self.scaled(users).score_into(users, out)
+            for rows in _blocks(len(users), self.hidden.n_items):
+                self.scaled(users[rows]).score_into(users[rows], out[rows])
 
     def best_items(self, users: Ints, k: int, threads: int = 1) -> tuple[Ints, Floats]:
         """Each user's top `k` items and scores. At a `share` of 1, scores follow the list's counts."""
@@ -72,35 +74,51 @@ class Blend:
 
     def scaled(self, users: Ints) -> "_ScaledBlock":
         """This blend for one block of users, with the model's and the list's scores already scaled."""
-        return _ScaledBlock(self._scaled_model_scores(users), self._scaled_list_scores(users), self.share)
+        return _ScaledBlock(*self._scaled_model_scores(users), self._scaled_list_scores(users), self.share)
 
-    def _scaled_model_scores(self, users: Ints) -> Floats:
-        """The excess of each item's score over that of the user's last listed item, scaled; 0 if unlisted."""
+    def _scaled_model_scores(self, users: Ints) -> tuple[tuple[Ints, Ints], Floats]:
+        """The cells of the users' listed items, and the scaled excess of their scores over the last one's."""
         items, best = top_k(self.model, self.hidden, users, LISTED_ITEMS, candidates=self.candidates)
         found = items >= 0
         last = best.min(axis=1, keepdims=True, where=found, initial=np.finfo(best.dtype).max)
         excess = np.where(found, best.astype(float) - last, 0)
         head = excess[:, :_HEAD].mean(axis=1, keepdims=True)
-        scores, (rows, _) = np.zeros((len(users), self.hidden.n_items), np.float32), np.nonzero(found)
-        scores[rows, items[found]] = (excess / np.where(head > 0, head, 1))[found]
-        return scores
+        scores = (excess / np.where(head > 0, head, 1)).astype(np.float32)
+        return (np.nonzero(found)[0], items[found]), scores[found]
 
     def _scaled_list_scores(self, users: Ints) -> Floats:
         """The square roots of the list's counts, scaled so that each user's best items average 1."""
         _, best = top_k(self.listed, self.hidden, users, _HEAD, candidates=self.candidates)
         first = np.where(np.isfinite(best[:, :1]), best[:, :1], 0)
-        scores = np.empty((len(users), self.hidden.n_items), np.float32)
-        self.listed.score_into(users, scores)
-        head, scores = (
-            np.exp2(np.clip(_COUNT_POWER * (levels - first), _LEAST_EXPONENT, 0)) for levels in (best, scores)
-        )
-        return np.asarray(scores / head.mean(axis=1, keepdims=True))
+        head = _relative_roots(best, first).mean(axis=1, keepdims=True)
+        if isinstance(self.listed, GlobalScorer):
+            # All users have one list, and nearly all the same first item.
+            firsts, of_user = np.unique(first.ravel(), return_inverse=True)
+            scores = _relative_roots(self.listed.scores.astype(np.float32), firsts[:, None])[of_user]
+        else:
+            self.listed.score_into(users, levels := np.empty((len(users), self.hidden.n_items), np.float32))
+            scores = _relative_roots(levels, first)
+        scores /= head
+        return scores
+
+
+def _relative_roots(levels: Floats, first: Floats) -> Floats:
+    """The square roots of the counts at these levels, as shares of that at the level `first`."""
+    return np.asarray(np.exp2(np.clip(_COUNT_POWER * (levels - first), _LEAST_EXPONENT, 0)))
+
+
+def _blocks(users: int, items: int) -> list[slice]:
+    """So many users in blocks, whose scores for so many items stay in the processor's cache."""
+    size = min(max(_SCORES_AT_ONCE // items, 1), USERS_PER_BLOCK)
+    return [slice(start, start + size) for start in range(0, users, size)]
 
 
 @dataclass(frozen=True, eq=False)
 class _ScaledBlock:
     """A scorer that holds the model's and the list's scaled scores, for one block of users."""
 
+    # The model scores only these rows and columns.
+    cells: tuple[Ints, Ints]
     model: Floats
     listed: Floats
     share: float
@@ -108,18 +126,21 @@ class _ScaledBlock:
     def score_into(self, users: Ints, out: Floats) -> None:
         """Writes the model's and the list's scores, mixed by `share`, into `out`."""
         np.multiply(self.listed, self.share, out=out)
-        out += (1 - self.share) * self.model
+        out[self.cells] += (1 - self.share) * self.model
 
 
 def ranks_by_share(holdout: Holdout, model: Scorer, listed: Scorer) -> Ints:
     """The ranks of the held-out pairs under a blend at each of `SHARES`, as [share, pair]."""
     ranks = np.empty((len(SHARES), len(holdout.relevant)), np.int32)
     blend = Blend(model, listed, 0, holdout.hidden, holdout.candidates)
-    block = min(max(_SCORES_AT_ONCE // holdout.train.n_items, 1), USERS_PER_BLOCK)
-    for users in np.split(holdout.users, range(block, holdout.scored_users, block)):
+
+    def rank(rows: slice) -> None:
+        users = holdout.users[rows]
         # Scaled once for all the shares.
         scaled = blend.scaled(users)
         for share, own in zip(SHARES, ranks, strict=True):
             scorer: Scorer = replace(blend, share=share) if share in (0, 1) else replace(scaled, share=share)
             rank_users(holdout, scorer, users, own)
+
+    map_on_idle_cores(rank, _blocks(holdout.scored_users, holdout.train.n_items))
     return ranks

@@ -15,7 +15,7 @@ from ruleagent.logs.events import Events, Pairs, positions
 from ruleagent.logs.splits import Holdout, clusters_of
 from ruleagent.models.als import als_space
 from ruleagent.models.own import OwnSettings
-from ruleagent.models.ranking import Ranking, ranks_of
+from ruleagent.models.ranking import Ranking, rough_ranks
 from ruleagent.models.trainer import fit_and_score
 from ruleagent.models.tuning import effort_for, tune, uniform_weights
 from ruleagent.runs.steps.splitting import Split
@@ -73,7 +73,7 @@ def _plain_ndcg(settings: Any, key: int, workers: Workers, holdouts: Sequence[Ho
     """The NDCG@20 of each scored user of each holdout under unweighted training, as a table of one row."""
 
     def ranks() -> Ints:
-        return np.concatenate(fit_and_score(holdouts, uniform_weights(holdouts), settings, key, ranks_of))
+        return np.concatenate(fit_and_score(holdouts, uniform_weights(holdouts), settings, key, rough_ranks))
 
     identity = [pairs.keys for holdout in holdouts for pairs in (holdout.train, holdout.relevant)]
     return Ranking.of(holdouts, workers.cache.get_or_compute(ranks, "drops", settings, key, *identity)).ndcg(

@@ -140,7 +140,7 @@ class PlainModel:
     prepared: PreparedRun
     backbone: Backbone
     reference: Reference
-    # With no more threads than this model leaves memory for.
+    # With no more jobs at once than this model leaves memory for.
     workers: Workers
     _matchers: dict[PairMatcher, PairMatcher] = field(default_factory=dict, init=False)
 
@@ -187,5 +187,5 @@ def tune_plain_model(prepared: PreparedRun) -> PlainModel:
         prepared.spaces, tuning, further_holdouts, settings.seed, prepared.effort, workers, prepared.reporter
     )
     tuned = Reference(**reference_settings(chosen.with_losses).model_dump(), seed=settings.seed)
-    workers = workers.limit_threads(chosen.plain.space.most_threads)
+    workers = workers.limit_jobs(chosen.plain.space.most_fits)
     return PlainModel(prepared, chosen, given.reference or tuned, workers)
