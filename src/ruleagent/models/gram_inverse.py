@@ -24,8 +24,9 @@ _ROWS_AT_ONCE = 512
 _COLUMNS_AT_ONCE = 64
 # The system that is left is made anew so many times, more often at first, when it shrinks fastest.
 _STAGES = 16
-# A column is solved when its residual is this share of what the diagonal alone leaves.
-_TOLERANCE = 1e-4
+# A column is solved when its residual is this share of what the first step leaves, or negligible beside the
+# first residual. That step finds little but the diagonal, and scores come from the far smaller entries off it.
+_TOLERANCE, _NEGLIGIBLE = 1e-4, 1e-10
 # A step of conjugate gradients for one column takes as long as so many of elimination's operations, for each
 # pair and for each row.
 _COST_OF_PAIR, _COST_OF_ROW = 10, 150
@@ -96,11 +97,12 @@ class _RemainingSystem:
         np.negative(through_links(self._from_known, self._links[0], known), out=residual)
         residual[np.arange(columns.start, columns.stop) - start, np.arange(count)] += 1
         np.divide(residual, self._diagonal[:, None], out=direction)
-        norms, enough = np.einsum("rc,rc->c", residual, direction), None
-        for _ in range(most_steps):
+        norms = np.einsum("rc,rc->c", residual, direction)
+        enough = _NEGLIGIBLE**2 * norms
+        for step in range(most_steps):
             through_links(self._within, self._links[1], direction)
             _step(solution, residual, direction, image, self._unlinked, self._diagonal, norms)
-            enough = _TOLERANCE**2 * norms if enough is None else enough
+            enough = enough if step else np.maximum(enough, _TOLERANCE**2 * norms)
             if (norms <= enough).all():
                 _transpose(known, out[columns], 0)
                 _transpose(solution, out[columns], start)
