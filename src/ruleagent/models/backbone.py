@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from ruleagent.models.denoisers import denoiser_named
 from ruleagent.models.trainer import reference_settings, validate
 from ruleagent.models.tuning import Effort, Tuned, tune, tune_dimension, uniform_weights
 
-# EASE's time grows with the cube of this, and a search fits it about a hundred times.
+# EASE's time grows with the square or the cube of this, and a search fits it about sixty times.
 _LARGEST_AUTO_EASE = 15_000
 
 
@@ -75,13 +76,15 @@ def choose_backbone(
     effort: Effort,
     workers: Workers,
     reporter: Reporter,
+    on_timed: Callable[[TuningSpace[Any], float], None] = lambda *_: None,
 ) -> Backbone:
-    """Tunes a model in each space, and takes the one with the best NDCG@20."""
+    """Tunes a model in each space, and takes the best by NDCG@20. `on_timed` is told what a fit takes."""
     searched, results = dict[str, Tuned[Any]](), dict[str, Tuned[Any]]()
     for space in spaces:
         name, few_workers = space.start.model, workers.limit_jobs(space.most_fits)
         reporter.tell("doing", f"Tuning plain {name} on validation")
-        searched[name] = tune(validation, [uniform_weights(validation)], space, seed, few_workers, effort)
+        evenly, timed = [uniform_weights(validation)], partial(on_timed, space)
+        searched[name] = tune(validation, evenly, space, seed, few_workers, effort, timed)
         results[name] = tune_dimension(validation, searched[name], seed, workers, effort)
         reporter.tell("result", _describe(results[name]))
     considered = {name: result.ndcg for name, result in results.items()}

@@ -1,11 +1,14 @@
 """Choosing settings on validation. Every arm of a comparison is tuned by this one procedure."""
 
 import math
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic
 
 import numpy as np
+from numba.core.event import install_timer
 
 from ruleagent.core.arrays import Floats
 from ruleagent.core.errors import DivergedError
@@ -107,15 +110,18 @@ def tune(
     seed: int,
     workers: Workers,
     effort: Effort = FULL,
+    on_timed: Callable[[float], None] | None = None,
 ) -> Tuned[SettingsT]:
     """Search one axis at a time, the weightings and then each model setting, until no step helps.
 
-    A weighting has the weights of each holdout's training pairs.
+    A weighting has the weights of each holdout's training pairs. After the first fits, `on_timed` is told
+    the seconds that a whole fit on one holdout takes.
     """
     plenty = _PLENTY_OF_PAIRS * holdouts[0].scored_users // len(holdouts[0].relevant)
     users = max(_MOST_SCORED_USERS, space.large_validation * plenty)
     holdouts = [holdout.sample_users(users, stream_key(seed, "tuning users")) for holdout in holdouts]
-    grid, start = _GridSearch(holdouts, weightings, space, stream_key(seed, "tuning"), workers), space.start
+    key, start = stream_key(seed, "tuning"), space.start
+    grid = _GridSearch(holdouts, weightings, space, key, workers, [on_timed] if on_timed else [])
     indices = (values.index(getattr(start, name)) for name, values in space.choices.items())
     best = (len(weightings) // 2, *indices)
     strides = [2 if length > _LONG_AXIS else 1 for length in grid.lengths]
@@ -163,6 +169,8 @@ class _GridSearch(Generic[SettingsT]):
     space: TuningSpace[SettingsT]
     key: int
     workers: Workers
+    # Who has yet to be told how long a fit takes.
+    awaiting_time: list[Callable[[float], None]]
     # Train for exactly this long, in place of stopping early.
     epochs: int | None = None
     results: dict[_Point, Validated[SettingsT]] = field(default_factory=dict)
@@ -185,7 +193,8 @@ class _GridSearch(Generic[SettingsT]):
     def best_of(self, points: list[_Point], least_gain: float = _LEAST_GAIN) -> _Point:
         """The point of lowest log-rank. With large validation, the first wins but for this relative gain."""
         new = [point for point in points if point not in self.results]
-        self.results.update(zip(new, self.workers.map(self._evaluate, new), strict=True))
+        with self._timed(len(new)) if new and self.awaiting_time else nullcontext():
+            self.results.update(zip(new, self.workers.map(self._evaluate, new), strict=True))
         first = self.results[points[0]].log_rank
         handicap = least_gain * abs(first) if self.space.large_validation and first < math.inf else 0
         return min(points, key=lambda point: self.results[point].log_rank + handicap * (point != points[0]))
@@ -209,6 +218,16 @@ class _GridSearch(Generic[SettingsT]):
                 break
             best = self.climb(across, [1] * len(best))
         return best
+
+    @contextmanager
+    def _timed(self, points: int) -> Iterator[None]:
+        """Times the training of so many points, less the time that a first run spends compiling kernels."""
+        started, compiling = time.perf_counter(), list[float]()
+        with install_timer("numba:compiler_lock", compiling.append):
+            yield
+        share = self.epochs / getattr(self.space.start, "epochs", 1) if self.epochs else 1
+        fits = points * len(self.holdouts) * share
+        self.awaiting_time.pop()((time.perf_counter() - started - sum(compiling)) / fits)
 
     def _spare_point(self, points: list[_Point], axis: int) -> list[_Point]:
         """One more point along the axis, if an odd number of short runs would leave a core idle."""

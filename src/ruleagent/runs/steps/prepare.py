@@ -26,6 +26,7 @@ from ruleagent.rules.schema import DropRule, Reference
 from ruleagent.runs.steps import notes
 from ruleagent.runs.steps.cleaning import Cleaner
 from ruleagent.runs.steps.drop_effect import effect_on_validation
+from ruleagent.runs.steps.forecast import Forecast
 from ruleagent.runs.steps.inputs import Inputs, Request
 from ruleagent.runs.steps.splitting import Split, split_inputs
 
@@ -183,9 +184,12 @@ def tune_plain_model(prepared: PreparedRun) -> PlainModel:
         return [fold.holdout for fold in folds if fold.pairs is not split.train]
 
     tuning, workers = [fold.holdout for fold in split.tuning], prepared.workers
+    spaces, effort, reporter = prepared.spaces, prepared.effort, prepared.reporter
+    forecast = Forecast(prepared.request.command, bool(given.rules), split, effort, spaces, reporter)
     chosen = choose_backbone(
-        prepared.spaces, tuning, further_holdouts, settings.seed, prepared.effort, workers, prepared.reporter
+        spaces, tuning, further_holdouts, settings.seed, effort, workers, reporter, forecast.first_fits_took
     )
+    forecast.chose(chosen.plain.space)
     tuned = Reference(**reference_settings(chosen.with_losses).model_dump(), seed=settings.seed)
     workers = workers.limit_jobs(chosen.plain.space.most_fits)
     return PlainModel(prepared, chosen, given.reference or tuned, workers)
