@@ -7,11 +7,12 @@ import pytest
 
 from helpers import TARGET, prepared_for
 from ruleagent import Rule
-from ruleagent.backtest.gate import ChangeKind, Effect, gate, kind_of, pass_mark
+from ruleagent.backtest.gate import ChangeKind, Effect, gate, is_hopeless, kind_of, pass_mark
 from ruleagent.backtest.trials import Weighting
 from ruleagent.core.resources import Workers
 from ruleagent.learning.learner import Learner
 from ruleagent.models.base import changed
+from ruleagent.models.ease import EaseSettings
 from ruleagent.rules.editing import renumbered
 from ruleagent.runs.steps.search import SearchContext
 
@@ -78,6 +79,22 @@ def test_a_simplification_may_lose_only_what_cannot_be_measured(z, gain, passes)
 )
 def test_a_change_simplifies_if_it_is_shorter_and_brings_in_no_signal(proposed, kind):
     assert kind_of(proposed, tree("a < 1 and b < 1", "c < 1")) is kind
+
+
+@pytest.mark.parametrize("kind", ChangeKind)
+def test_a_change_that_is_given_up_early_is_refused(kind):
+    barely = effect(-2.01, gain=-0.0051)
+    assert is_hopeless(barely) and gate(kind, 1, barely)
+    assert not is_hopeless(effect(-1.9, gain=-0.2)) and not is_hopeless(effect(-9, gain=-0.001))
+
+
+def test_a_model_that_trains_from_scratch_spends_one_fit_on_a_change_that_clearly_harms(ratings, monkeypatch):
+    trials = SearchContext.build(prepared_for(ratings, target=TARGET, model="ease")).trials
+    assert trials.metrics
+    fits, fit = [], EaseSettings.fit
+    monkeypatch.setattr(EaseSettings, "fit", lambda *given: fits.append(1) or fit(*given))
+    assert trials.judge(Weighting(tree("rating >= 4")), ADJUSTMENT, 1)[1] and len(fits) == 1
+    assert not trials.judge(Weighting(tree("rating < 4")), ADJUSTMENT, 1)[1] and len(fits) == 1 + 4
 
 
 @pytest.fixture(scope="module")

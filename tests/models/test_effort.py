@@ -6,6 +6,7 @@ import ruleagent
 from helpers import QUICK, TARGET, blocks, rated_log
 from ruleagent.core.resources import Workers
 from ruleagent.models import tuning
+from ruleagent.models.ease import EASE_SPACE
 from ruleagent.models.mf import MF_SPACE
 from ruleagent.models.tuning import FULL, LIGHT, effort_for
 
@@ -13,6 +14,21 @@ from ruleagent.models.tuning import FULL, LIGHT, effort_for
 def test_effort_follows_the_size_of_the_log_unless_it_is_named():
     assert (effort_for(None, 100_000), effort_for(None, 100_001)) == (FULL, LIGHT)
     assert (effort_for("light", 10), effort_for("full", 10**9)) == (LIGHT, FULL)
+
+
+@pytest.mark.parametrize(
+    ("effort", "space", "folds", "runs"),
+    [
+        (FULL, MF_SPACE, 3, 4),
+        (FULL, EASE_SPACE, 3, 3),
+        (replace(LIGHT, enough_users=10), MF_SPACE, 6, 2),
+        (replace(LIGHT, enough_users=150), MF_SPACE, 6, 3),
+        (LIGHT, MF_SPACE, 6, 4),
+    ],
+    ids=["further seeds", "no seed", "one of each half", "until enough", "never enough"],
+)
+def test_a_costly_model_is_judged_on_no_more_runs_than_tell_something(effort, space, folds, runs):
+    assert effort.runs_on([blocks()] * folds, space) == runs
 
 
 def test_light_tuning_trains_only_two_settings_to_the_end(monkeypatch):

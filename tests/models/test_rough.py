@@ -28,6 +28,12 @@ def test_rough_ranks_are_exact_at_the_top_and_close_further_down(seen):
     np.testing.assert_allclose(rough.log_rank(), exact.log_rank(), atol=0.05)
 
 
+def test_marking_the_listed_items_covers_every_user_and_moves_no_rank():
+    held, listed = holdout(5, [[3], [4000]] * (USERS // 2)), np.zeros(ITEMS, bool)
+    assert np.array_equal(rough_ranks(held, MODEL, listed), rough_ranks(held, MODEL))
+    assert np.array_equal(np.flatnonzero(listed), np.unique(ORDER[:, 5:25]))
+
+
 def test_every_user_may_be_far_down():
     held = holdout(5, [[4000]] * USERS)
     assert not len(users_near_the_top(held, MODEL, held.users))

@@ -47,6 +47,16 @@ _LEAST_GAIN = 0.002
 _MOST_LOSS = 0.01
 # NDCG@20 is noisier than the log-rank, so it can only veto, by falling this many standard errors.
 _NDCG_VETO_Z = -2.0
+# A change that loses this much, this surely, on the first folds is not trained on the others.
+_HOPELESS_LOSS, _HOPELESS_Z = 0.005, -2.0
+
+
+def is_hopeless(effect: Effect) -> bool:
+    """Whether a change does such clear harm on some folds that the others need not be tried.
+
+    The gate refuses any kind of change that has such an effect.
+    """
+    return effect.log_rank_gain < -_HOPELESS_LOSS and effect.z < _HOPELESS_Z
 
 
 def kind_of(proposed: Tree, in_force: Tree) -> ChangeKind:

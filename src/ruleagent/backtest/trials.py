@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ruleagent.backtest.folds import Fold
-from ruleagent.backtest.gate import ChangeKind, Effect, gate
+from ruleagent.backtest.gate import ChangeKind, Effect, gate, is_hopeless
 from ruleagent.backtest.statistics import clustered_z
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.errors import DivergedError
@@ -134,9 +134,21 @@ class Trials:
         return effect, gate(kind, tries, effect)
 
     def effect(self, weighting: Weighting, against: Weighting) -> Effect | None:
-        """Compares two weightings on validation, paired by user. None if a training diverged."""
+        """Compares two weightings on validation, paired by user. None if a training diverged.
+
+        A model that trains from scratch stops after its first runs if those show clear harm.
+        """
+
+        def on_first(runs: int) -> Effect:
+            ranks = (self._validation_ranks(own, runs) for own in (weighting, against))
+            return _paired_effect(self._holdouts[:runs], *ranks)
+
+        # A gradient model trains on one core, so two of its runs take no longer than one.
+        few, every = 1 + self.is_gradient_model, len(self._runs)
         try:
-            return _paired_effect(self._holdouts, *map(self._validation_ranks, (weighting, against)))
+            if not self.is_als and few < every and is_hopeless(early := on_first(few)):
+                return early
+            return on_first(every)
         except DivergedError:
             return None
 
@@ -176,8 +188,11 @@ class Trials:
         self, weightings: Sequence[Weighting], pair_fit: Callable[[], Floats], key: int
     ) -> list[Effect | None]:
         """Each weighting's effect after training under it: by LossEraser on a gradient model, else anew."""
-        if not self.is_gradient_model:
+        if self.is_als:
             return [self.effect(weighting, self.in_force) for weighting in weightings]
+        if not self.is_gradient_model:
+            self._validation_ranks(self.in_force)
+            return self.workers.map(lambda weighting: self.effect(weighting, self.in_force), weightings)
         fold, most = self.folds[0], self.effort.trial_users
         holdout = fold.holdout.sample_users(most, stream_key(key, "users")) if most else fold.holdout
         [current], fits = self._fold_weights(self.in_force, [fold]), pair_fit()
@@ -231,21 +246,30 @@ class Trials:
         [weights] = self._fold_weights(weighting, self.folds[:1])
         return self._best_checkpoint(self.folds[0].holdout, weights, 0)[1]
 
-    def _validation_ranks(self, weighting: Weighting) -> Ints:
-        """Ranks of the held-out pairs of every run. A run has the same fold and seed for any weighting."""
+    def _validation_ranks(self, weighting: Weighting, first: int | None = None) -> Ints:
+        """Ranks of the held-out pairs of every run, or of the `first` so many.
 
-        def every_run() -> Ints:
-            if self.is_als:
-                self.als_state(self.in_force)
-            ranks = self.workers.map(partial(self._ranks_of_run, weighting), range(len(self._runs)))
-            return np.concatenate(ranks)
+        A run has the same fold and seed for any weighting.
+        """
+        start, reviews = self.in_force.for_training if self.is_als else Weighting(), weighting.reviews.entries
 
-        halves = [weighting.for_fold(number).for_training for number in range(2)]
-        tried = [(half.rules, half.als if self.is_als else weighting.settings) for half in halves]
-        start = self.in_force.for_training if self.is_als else Weighting()
-        folds = [(len(holdout.train), len(holdout.relevant)) for holdout in self._holdouts]
-        reviews = (weighting.reviews.entries, start.reviews.entries)
-        return self._cached(every_run, folds, tried, start.rules, start.als, reviews)
+        def identity(run: int) -> tuple[object, ...]:
+            own, holdout = weighting.for_fold(self._runs[run]).for_training, self._holdouts[run]
+            tried = (own.rules, own.als if self.is_als else weighting.settings, reviews)
+            fold = (run, len(holdout.train), len(holdout.relevant))
+            return fold, tried, start.rules, start.als, start.reviews.entries
+
+        def ranks_of_run(run: int) -> Ints:
+            return self._cached(partial(self._ranks_of_run, weighting, run), *identity(run))
+
+        def warm_runs() -> Ints:
+            self.als_state(self.in_force)
+            return np.concatenate(self.workers.map(partial(self._ranks_of_run, weighting), runs))
+
+        runs = range(len(self._runs))[:first]
+        if self.is_als:
+            return self._cached(warm_runs, *map(identity, runs))
+        return np.concatenate(self.workers.map(ranks_of_run, runs))
 
     def _ranks_of_run(self, weighting: Weighting, run: int) -> Ints:
         """Trains on one run's fold, and ranks its held-out pairs. ALS starts warm from the rules in force."""

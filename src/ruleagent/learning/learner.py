@@ -108,7 +108,7 @@ class Learner:
         """The rules refitted with the recipe's factors that they lack, up to `room` rules; None if no change.
 
         Under a high confidence or next to no penalty, weights hardly move a pair's score, and descent ends in
-        a poor optimum. So it starts from moderate ones; and from both if they are far apart, to take the better.
+        a poor optimum. So it starts from moderate ones. If they are far off, it takes the better of both fits.
         """
         trials, als = self.trials, in_force.als or self.trials.plain_als
         # Signals on time work together, so they are fitted together.

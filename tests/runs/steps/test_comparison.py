@@ -31,11 +31,6 @@ def by_id(summary, key):
     return {rule["id"]: rule[key] for rule in summary["rules"]}
 
 
-def blends(summary):
-    """A blend takes a fit of its own."""
-    return summary["arms"]["served"]["share"] > 0
-
-
 @without_recipe()
 def with_recipe(log, rules):
     def search(prepared):
@@ -71,7 +66,7 @@ def test_the_recipe_is_tuned_and_scored_just_as_rules_are(ratings, fits):
     ]
     assert summary["arms"]["recipe"] == summary["arms"]["cleaned"]
     assert summary["test"]["recipe"] == summary["test"]["cleaned"]
-    assert len(fits) == len(dict(fits)) + blends(summary)
+    assert len(fits) == len(dict(fits))
 
 
 def test_the_alternatives_are_compared_where_no_rule_was_found(ratings):
@@ -103,10 +98,7 @@ def test_without_the_only_rule_the_plain_arm_is_left(ratings, fits):
     # Plain, cleaned, a shuffle for each seed, and the recipe unless it came to nothing.
     assert (
         len(fits)
-        == 2
-        + blends(summary)
-        + (summary["test"]["recipe"] != summary["test"]["plain"])
-        + summary["arms"]["shuffled"]["seeds"]
+        == 2 + (summary["test"]["recipe"] != summary["test"]["plain"]) + summary["arms"]["shuffled"]["seeds"]
     )
 
 
@@ -176,7 +168,7 @@ def test_a_gradient_model_spends_one_fit_on_each_part_at_light_effort(ratings, f
     summary = quick_check(rules_of(LOW, AGE), ratings, **options).summary
     weighted = [arm for name, arm in summary["arms"].items() if name not in ("popular", "served")]
     # Each rule is the only one of its kind, so the two share a fit.
-    assert len(fits) == sum(arm["seeds"] for arm in weighted) + 2 + blends(summary)
+    assert len(fits) == sum(arm["seeds"] for arm in weighted) + 2
     for (_, settings), nearest in zip(fits[-2:], ("plain", "cleaned"), strict=True):
         assert settings.model_dump(exclude_none=True).items() <= summary["arms"][nearest].items()
     assert summary["gain_by_kind"]["noisy"]["low"] > 0
