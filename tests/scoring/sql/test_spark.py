@@ -34,7 +34,7 @@ from typed_cases import AWKWARD, SHOP, SIX_RULES, applied, assert_same, outcomes
 
 import ruleagent
 import sided
-from awkward import COLUMN_RULES, DWELL, ROLES, SIGNAL_RULES, SOURCE, as_a_run_judges
+from awkward import COLUMN_RULES, DWELL, ROLES, SIGNAL_CONDITIONS, SIGNAL_RULES, SOURCE, as_a_run_judges
 from generated import random_format_3, random_rules
 from helpers import ROOT, TARGET, matcher_of, rated_log, require, signal, split_of
 from ruleagent import InputError, Rule, RuleSet
@@ -82,6 +82,9 @@ FIXED_RULES = RuleSet.model_validate_json(
         r"\bp\d[\d.]*", lambda found: THRESHOLDS[found[0]], COLUMN_RULES.model_dump_json(exclude_unset=True)
     )
 )
+EVERY_SIGNAL = RuleSet(
+    rules=[Rule(id=test, by=test.rsplit(" ", 2)[0], half_life=50) for test in SIGNAL_CONDITIONS]
+)
 
 
 @pytest.fixture(scope="module")
@@ -108,7 +111,7 @@ def typed_on_spark(spark, rules, log, **options):
 
 
 @pytest.mark.parametrize(
-    "rules", [SIGNAL_RULES, random_format_3(0), random_format_3(1)], ids=["signals", "drops", "more drops"]
+    "rules", [EVERY_SIGNAL, random_format_3(0), random_format_3(1)], ids=["signals", "drops", "more drops"]
 )
 def test_the_typed_query_gives_the_weights_of_apply(spark, rules):
     assert_same(typed_on_spark(spark, rules, spark.createDataFrame(AWKWARD), **ROLES), applied(rules))
