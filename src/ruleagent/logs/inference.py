@@ -112,19 +112,21 @@ class LogFormat:
 
     def parse_ids(self, name: str, raw: RawTable) -> Texts:
         """A user or item column as trimmed text."""
-        cells, texts = self._id_texts(name, raw)
-        return _by_row(cells, Texts.encode(texts))
+        cells = Encoded.of(raw.cells[name], always=True)
+        return _by_row(cells, Texts.encode(as_text(cells.values, self._missing_ids(name, raw))))
 
     def has_id(self, name: str, raw: RawTable) -> Mask:
         """The rows in which a user or item column is not missing."""
-        cells, texts = self._id_texts(name, raw)
-        return np.asarray(cells.by_row(texts.is_valid())) if texts.null_count else np.ones(len(cells), bool)
+        column, missing = raw.cells[name], self._missing_ids(name, raw)
+        if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+            return ~np.asarray(column.is_null(nan_is_null=True))
+        parts = [as_text(plain_array(chunk), missing).is_valid() for chunk in column.chunks]
+        return np.asarray(pa.chunked_array(parts, pa.bool_()).combine_chunks())
 
-    def _id_texts(self, name: str, raw: RawTable) -> tuple[Encoded, pa.Array]:
+    def _missing_ids(self, name: str, raw: RawTable) -> tuple[str, ...]:
         # An ID in a frame is deliberate; in a file, "NA" is how tools write a missing one.
         deliberate, named = not raw.from_text, self.hints.named.get(name, ())
-        cells = raw.encoded(name, is_id=True)
-        return cells, as_text(cells.values, spellings_of_missing(True, deliberate, named))
+        return spellings_of_missing(is_id=True, deliberate=deliberate, named=named)
 
     def parse_numbers(self, name: str, raw: RawTable) -> pa.Array:
         """A column as numbers or booleans if it spells those, or else as it is. Null in malformed rows."""

@@ -111,16 +111,28 @@ def as_text(array: pa.Array, missing: tuple[str, ...] = MISSING_SPELLINGS) -> pa
         if pc.all(pc.and_(pc.equal(array, pc.floor(array)), pc.less(pc.abs(array), 2.0**63))).as_py():
             array = array.cast(pa.int64(), safe=False)
     text = cast_to_text(array)
-    if pa.types.is_integer(array.type) or are_digits(text):
+    offsets, data = bytes_of(text)
+    if len(data) and (_may_be_space(data, offsets[:-1]) or _may_be_space(data, offsets[1:] - 1)):
+        text = pc.utf8_trim_whitespace(text)
+    if (pc.min(pc.binary_length(text)).as_py() or 0) > max(map(len, missing), default=0):
         return text
-    text = pc.utf8_trim_whitespace(text)
     absent = pc.is_in(text, pa.array(missing, pa.large_string()))
     return pc.if_else(absent, None, text) if absent.true_count else text
 
 
-def are_digits(text: pa.Array) -> bool:
-    """Whether every cell that is not null is digits alone. False if the first hundred are all null."""
-    return all(pc.all(pc.ascii_is_decimal(cells)).as_py() for cells in (text[:100], text))
+def _may_be_space(data: Ints, places: Ints) -> bool:
+    """Whether any of these bytes is a space, a control character, or part of a character beyond ASCII."""
+    return bool(data.view(np.int8).take(places, mode="clip").min() <= ord(" "))
+
+
+def bytes_of(text: pa.Array) -> tuple[Ints, Ints]:
+    """Where each cell of a `large_string` array starts, and then where the last ends; and all their bytes."""
+    if not len(text):
+        return np.zeros(1, np.int64), np.zeros(0, np.uint8)
+    _, starts, data = text.buffers()
+    offsets = np.frombuffer(starts, np.int64, len(text) + 1, 8 * text.offset)
+    own = np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
+    return offsets - offsets[0] if offsets[0] else offsets, own
 
 
 def all_match(text: pa.Array, pattern: str) -> bool:

@@ -60,10 +60,10 @@ class RawTable:
     def column(self, name: str) -> pa.Array:
         return plain_array(self.cells[name])
 
-    def encoded(self, name: str, is_id: bool = False) -> Encoded:
+    def encoded(self, name: str) -> Encoded:
         """A column, dictionary-encoded. This table keeps it for the next reader, and a copy does not."""
         if name not in self._encoded:
-            self._encoded[name] = Encoded.of(self.cells[name], always=is_id)
+            self._encoded[name] = Encoded.of(self.cells[name])
         return self._encoded[name]
 
     def take(self, rows: Ints) -> "RawTable":

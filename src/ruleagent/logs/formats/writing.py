@@ -15,10 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ruleagent.core.arrays import Ints
 from ruleagent.core.errors import InputError, Message, private_cell
 from ruleagent.core.resources import map_ahead
-from ruleagent.logs.formats.cells import Encoded, cast_to_text, is_text, plain_array
+from ruleagent.logs.formats.cells import Encoded, bytes_of, cast_to_text, is_text, plain_array
 from ruleagent.logs.formats.reading import Source, source_files
 
 # Bounds the text that is held in memory.
@@ -130,20 +129,11 @@ def with_formulas_escaped(table: pa.Table) -> pa.Table:
 
 def _spreadsheet_formulas(cells: pa.Array) -> pa.Array:
     """Those of the cells that a spreadsheet would run as formulas."""
-    offsets, data = _bytes_of(cells)
+    offsets, data = bytes_of(cells)
     # An empty cell is taken for the one after it here.
     signed = cells.filter(_STARTS_FORMULA[data.take(offsets[:-1], mode="clip")]) if len(data) else cells[:0]
     signed = signed.filter(pc.not_equal(signed, ""))
     return signed.filter(pc.invert(pc.match_substring_regex(signed, _SIGNED_NUMBER)))
-
-
-def _bytes_of(cells: pa.Array) -> tuple[Ints, Ints]:
-    """Where each cell of a `large_string` array starts, and then where the last ends; and all their bytes."""
-    if not len(cells):
-        return np.zeros(1, np.int64), np.zeros(0, np.uint8)
-    _, starts, data = cells.buffers()
-    offsets = np.frombuffer(starts, np.int64, len(cells) + 1, 8 * cells.offset)
-    return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
 
 
 def write_tables(tables: Iterable[pa.Table], file: IO[bytes], name: str) -> None:
@@ -190,11 +180,11 @@ def _encode_csv_rows(columns: list[pa.Array], delimiter: str) -> bytes:
             whole = pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))
             return numbers.by_row(pc.if_else(whole, join(text, ".0", ""), text))
         text, signs = cast_to_text(column).fill_null(""), f'"\r\n{delimiter}'
-        data = _bytes_of(text)[1].tobytes()
+        data = bytes_of(text)[1].tobytes()
         if not any(sign in data for sign in signs.encode()):
             return text
         special = pc.match_substring_regex(text, f"[{signs}]")
         return pc.if_else(special, join('"', pc.replace_substring(text, '"', '""'), '"', ""), text)
 
     lines = join(join(*map(format_cells, columns), delimiter), "\n", "")
-    return _bytes_of(lines)[1].tobytes()
+    return bytes_of(lines)[1].tobytes()
