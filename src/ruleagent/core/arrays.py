@@ -38,7 +38,7 @@ def distinct(values: Ints) -> Ints:
     return ordered[run_starts(ordered)]
 
 
-def run_starts(values: Ints) -> Mask:
+def run_starts(values: NDArray[Any]) -> Mask:
     """Marks the first of each run of equal values."""
     starts = np.ones(len(values), bool)
     np.not_equal(values[1:], values[:-1], out=starts[1:])
@@ -82,9 +82,17 @@ def renumbered(codes: Ints, count: int) -> tuple[Ints, Mask]:
 
 def rank_within(values: Floats, groups: Ints) -> Floats:
     """Each value's percentile rank in its group, from 0 to 1. Ties share a mid-rank; a lone value has 0.5."""
-    levels, dense = np.unique(values, return_inverse=True)
-    keys = groups.astype(np.int64) * len(levels) + dense
-    _, run, lengths = np.unique(keys, return_inverse=True, return_counts=True)
-    sizes = np.bincount(groups)
-    middles = (np.cumsum(lengths) - lengths / 2)[run]
-    return np.asarray((middles - (np.cumsum(sizes) - sizes)[groups]) / sizes[groups])
+    order, sizes = np.argsort(values), np.bincount(groups)
+    if len(sizes) > 1:
+        order = order[stable_order(groups[order])]
+    ordered, firsts = values[order], np.cumsum(sizes) - sizes
+    # NaN equals nothing, but all of a group's are one tie.
+    opens = run_starts(ordered) & (run_starts(np.isnan(ordered)) | ~np.isnan(ordered))
+    opens[firsts[sizes > 0]] = True
+    del ordered
+    lengths = np.diff(np.flatnonzero(opens), append=len(opens)).astype(np.int32)
+    ranks = np.empty(len(values))
+    ranks[order] = np.repeat(np.cumsum(lengths) - lengths / 2, lengths)
+    ranks -= firsts[groups]
+    ranks /= sizes[groups]
+    return ranks

@@ -25,13 +25,13 @@ def small_als(data: Interactions, key: int) -> Callable[[Mask], Als]:
     """A function that trains a small, untuned ALS on some of these pairs, from one random start."""
     penalty = _PENALTY * min(len(data) / _PAIRS_FOR_FULL_PENALTY, 1) ** 0.5
     untrained = Als.untrained(data, _DIMENSION, key)
-    return lambda pairs: untrained.train(_CONFIDENCE * pairs, penalty, _SWEEPS)
+    return lambda pairs: untrained.train(np.float32(_CONFIDENCE) * pairs, penalty, _SWEEPS)
 
 
 def held_out_fit(data: Interactions, seed: int, workers: Workers) -> Floats:
     """Each pair's score under an ALS that was trained without it, as a rank from 0 to 1 among its user's."""
-    part = generator(seed, "fit").permutation(len(data)) % _FOLDS
-    train, scores = small_als(data, stream_key(seed, "fit")), np.empty(len(data))
+    part = (generator(seed, "fit").permutation(len(data)) % _FOLDS).astype(np.int8)
+    train, scores = small_als(data, stream_key(seed, "fit")), np.empty(len(data), np.float32)
 
     def score(fold: int) -> None:
         model = train(part != fold)
@@ -40,6 +40,11 @@ def held_out_fit(data: Interactions, seed: int, workers: Workers) -> Floats:
             scores[some] = np.einsum("pf,pf->p", model.users[data.users[some]], model.items[data.items[some]])
 
     workers.for_kernels().map(score, range(_FOLDS))
-    own = np.diff(data.offsets)[data.users]
-    among_own, among_all = rank_within(scores, data.users), rank_within(scores, np.zeros_like(data.users))
-    return np.asarray((own * among_own + _FEW_PAIRS * among_all) / (own + _FEW_PAIRS))
+    sizes, fit = np.diff(data.offsets), _FEW_PAIRS * rank_within(scores, np.zeros(len(data), np.int8))
+    # In blocks of whole users, as ranking takes several times the memory of its values.
+    ends = data.offsets[data.users[::_PAIRS_AT_ONCE]].tolist()
+    for some in map(slice, ends, [*ends[1:], len(data)]):
+        users = data.users[some]
+        among_own = rank_within(scores[some], users - users[:1])
+        fit[some] = (sizes[users] * among_own + fit[some]) / (sizes[users] + _FEW_PAIRS)
+    return fit

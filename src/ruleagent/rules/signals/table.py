@@ -85,7 +85,8 @@ class SignalTable:
 
     def release_values(self) -> None:
         """Frees the memory of all cached values. Any that is read again is computed again."""
-        self._values, self._behaviour = {}, {}
+        self._values.clear()
+        self._behaviour.clear()
 
     def values(self, term: Term) -> Values:
         """The term's value for each pair."""

@@ -46,9 +46,7 @@ def finish(found: SearchResult) -> Run:
             "The model's reviews of single pairs count in the verdict, but not in the rows."
         )
     run = replace(run, _rows=Rows(pa.table({})))
-    for fold in (*prepared.split.validation, *prepared.split.test):
-        fold.matcher.signals.release_values()
-    release_free_memory()
+    found.plain.release_signals()
     return extend_to_whole_log(run, prepared, serving)
 
 

@@ -13,7 +13,7 @@ from ruleagent.core.cache import ResultCache, ScopedCache
 from ruleagent.core.errors import InputError
 from ruleagent.core.progress import Reporter
 from ruleagent.core.random_streams import stream_key
-from ruleagent.core.resources import Workers
+from ruleagent.core.resources import Workers, release_free_memory
 from ruleagent.core.settings import DEFAULT_DROPS, Settings
 from ruleagent.logs.splits import Holdout
 from ruleagent.models.backbone import Backbone, candidate_spaces, choose_backbone
@@ -160,6 +160,12 @@ class PlainModel:
         fit = partial(held_out_fit, pairs.interactions, reference.seed, self.workers)
         accounts = prepared.cleaner.audit.suspicion if pairs is split.all_pairs else split.cleaning.suspicion
         return PairMatcher(matcher.signals.with_model(losses, fit, accounts and accounts.until(cutoff)))
+
+    def release_signals(self) -> None:
+        """Frees the memory of every fold's signals. Those that are read again are computed again."""
+        for matcher in (*self._matchers, *self._matchers.values()):
+            matcher.signals.release_values()
+        release_free_memory()
 
     def trials_on(self, folds: Sequence[Fold]) -> Trials:
         """The `Trials` that compare weightings with this model on these folds."""

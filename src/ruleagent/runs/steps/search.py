@@ -16,7 +16,6 @@ from ruleagent.backtest.gate import ChangeKind
 from ruleagent.backtest.trials import Trials, Weighting
 from ruleagent.core.errors import InputError, Message, Private
 from ruleagent.core.random_streams import stream_key
-from ruleagent.core.resources import release_free_memory
 from ruleagent.learning.candidates import SearchSpace
 from ruleagent.learning.learner import MAX_LEARNED_RULES, Band, Learner
 from ruleagent.learning.recipe import recent_share
@@ -166,7 +165,7 @@ def confirm_on_whole_log(found: SearchResult) -> SearchResult:
     if not found.rules or (prepared.split.sample.chosen is None and prepared.inputs.large is None):
         return found
     prepared.reporter.tell("doing", "Confirming the rules on the whole log")
-    release_free_memory()
+    found.plain.release_signals()
     if prepared.inputs.large is None:
         fold = whole_log_fold(prepared.split)
     else:
@@ -190,13 +189,16 @@ def confirm_rules_on_fold(found: SearchResult, fold: Fold) -> SearchResult:
         fold = replace(fold, matcher=plain.add_model_signals(fold.matcher))
     workers = replace(plain.workers, one_at_a_time=prepared.inputs.large is not None)
     trials = Trials([fold], [fold], backbone.for_search, 0, seed, workers, effort)
+    prepared.reporter.tell("doing", "Confirming the rules: tuning the model under them")
     trials.start_from(trials.tuned(learned))
-    for rule in reversed(rules):
+    for number, rule in enumerate(reversed(rules), 1):
+        prepared.reporter.tell("doing", f"Confirming the rules: leaving one out, {number} of {len(rules)}")
         ids = {path[-1].id for path in paths((rule,))}
         fewer = trials.in_force.edited(partial(without_factors, ids=ids))
         if trials.judge(fewer, ChangeKind.SIMPLIFICATION, 1)[1] is None:
             trials.adopt(fewer)
     kept = trials.in_force
+    prepared.reporter.tell("doing", "Confirming the rules: tuning the model without any")
     trials.start_from(trials.tuned(replace(learned, rules=())))
     if not kept.rules or trials.judge(kept, ChangeKind.LEARNED, 1)[1]:
         kept = trials.in_force
