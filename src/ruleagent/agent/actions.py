@@ -119,8 +119,11 @@ class Actions:
             ordered = sorted(rules, key=lambda rule: _ORDER_OF_KINDS.index(kinds[rule.id]))
             return renumbered(tuple(rule.model_copy(update={"kind": kinds[rule.id]}) for rule in ordered))
 
-        kinds = {rule.id: kind(rule) for rule in trials.in_force.rules}
-        if any(rule.kind != kinds[rule.id] for rule in trials.in_force.rules):
+        rules = trials.in_force.rules
+        kinds = dict(
+            zip((rule.id for rule in rules), trials.workers.for_kernels().map(kind, rules), strict=True)
+        )
+        if any(rule.kind != kinds[rule.id] for rule in rules):
             trials.in_force = trials.in_force.edited(with_kinds)
             self.memory.rules.in_force = trials.in_force.rules
 

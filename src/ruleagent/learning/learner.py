@@ -102,13 +102,14 @@ class Learner:
             passed = (residuals.beats_shadows(own.axis, _TO_USE_TIME, key, own.basis) for own in factors)
             return np.array([any(passed)])
 
-        return bool(factors and self.trials.workers.cache.get_or_compute(test, "time", self.scope)[0])
+        workers = self._workers
+        return bool(factors and workers.run(workers.cache.get_or_compute, test, "time", self.scope)[0])
 
     def recipe(self, in_force: Weighting, room: int, decay: bool, recency: bool = False) -> Weighting | None:
         """The rules refitted with the recipe's factors that they lack, up to `room` rules; None if no change.
 
         Under a high confidence or next to no penalty, weights hardly move a pair's score, and descent ends in
-        a poor optimum. So it starts from moderate ones. If they are far off, it takes the better of both fits.
+        a poor optimum. So it starts from moderate ones. If they are far off, it takes the better of two fits.
         """
         trials, als = self.trials, in_force.als or self.trials.plain_als
         # Signals on time work together, so they are fitted together.
@@ -140,12 +141,13 @@ class Learner:
             admitted += selection.screen_families(doubted, residuals, key, self._workers)
             members = (axis for family in admitted for axis in family.members)
             offered = [axis for axis in members if subject_of(axis) not in barred]
-            best, new = sorted(offered, key=residuals.gain, reverse=True)[:_FOR_CONJUNCTIONS], list[Factor]()
+            gains, new = residuals.gains(offered), list[Factor]()
+            best = sorted(offered, key=gains.__getitem__, reverse=True)[:_FOR_CONJUNCTIONS]
             both = selection.best_conjunction([old.axis for old in start.factors] + best, residuals, key)
             if both is not None and subject_of(both) not in barred | _subjects(in_force.rules):
                 # Its columns make no other rule in this round, so it must be the best use of them.
                 rivals = [axis for axis in offered if columns_in(axis) & columns_in(both)]
-                if residuals.gain(both) >= max(map(residuals.gain, rivals), default=0):
+                if residuals.gain(both) >= max(map(gains.__getitem__, rivals), default=0):
                     new, offered = [Factor.flat(both)], [axis for axis in offered if axis not in rivals]
                     residuals.project_out(both)
             return new + selection.select_factors(start.factors, offered, residuals, key)
@@ -212,7 +214,7 @@ class Learner:
         def fit() -> np.ndarray:
             mean, *halves = self._as_parameters(in_force)
             folds, fits = self._folds(in_force, self.fixed_rules(in_force.rules)), []
-            if new := choose(mean, folds):
+            if new := self._workers.run(choose, mean, folds):
                 features = folds[0].features
                 starts = [_add_factors(half, new, features) for half in halves]
                 versions = prune_factors(cross_fit(folds, starts, schedule, self._workers), features, room)

@@ -6,14 +6,14 @@ others would take, before that signal has been learned on any.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property
 from itertools import combinations, compress
 
 import numpy as np
 
 from ruleagent.core.arrays import Floats, kernel
 from ruleagent.core.random_streams import stream_key
-from ruleagent.core.resources import Workers
+from ruleagent.core.resources import Workers, map_on_idle_cores
 from ruleagent.learning.candidates import FeatureFamily, columns_in, opposite, subject_of
 from ruleagent.learning.descent import LearningFold
 from ruleagent.learning.factors import Axis, Factor, Parameters, interpolate, sum_by_knot
@@ -82,6 +82,18 @@ class ResidualGradients:
         """For each fold, its pairs' positions on the axis."""
         return [fold.features.positions(axis) for fold in self.folds]
 
+    def _compute_positions(self, axes: Sequence[Axis]) -> None:
+        """Fills the folds' caches side by side, as each may have a signal to compute first."""
+        map_on_idle_cores(lambda fold: list(map(fold.features.positions, axes)), self.folds)
+
+    @cached_property
+    def _gradients_by_pair(self) -> Floats:
+        """The gradients as a table of the first fold's pairs by folds, with 0 where a fold lacks a pair."""
+        table = np.zeros((len(self.folds[0].rows), len(self.folds)), np.float32)
+        for column, fold, gradient in zip(table.T, self.folds, self.gradients, strict=True):
+            column[fold.rows] = gradient
+        return table
+
     def sum_by_pair(self, values: Iterable[Floats]) -> Floats:
         """For each training pair, the sum of its values in the folds that have it. `values` are by fold."""
         total = np.zeros(len(self.folds[0].rows))
@@ -91,10 +103,24 @@ class ResidualGradients:
 
     def project_out(self, axis: Axis, basis: Floats | None = None) -> None:
         """Subtracts from the gradients what one step of a factor on this axis would absorb."""
-        for fold, gradient, curvature in zip(self.folds, self.gradients, self.curvatures, strict=True):
-            at, matrix = fold.features.positions(axis), fold.features.preconditioner(axis, curvature, basis)
+
+        def project(place: int) -> None:
+            features, gradient, curvature = (
+                self.folds[place].features,
+                self.gradients[place],
+                self.curvatures[place],
+            )
+            at, matrix = features.positions(axis), features.preconditioner(axis, curvature, basis)
             moves = interpolate(at, matrix @ sum_by_knot(at, gradient, len(matrix)), 0.0)
             gradient -= curvature * (moves - (moves * curvature).sum())
+
+        map_on_idle_cores(project, range(len(self.folds)))
+        vars(self).pop("_gradients_by_pair", None)
+
+    def gains(self, axes: Sequence[Axis]) -> dict[Axis, float]:
+        """The `gain` of each axis, on any idle cores."""
+        self._compute_positions(axes)
+        return dict(zip(axes, map_on_idle_cores(self.gain, axes), strict=True))
 
     def gain(self, axis: Axis) -> float:
         """The cross-fold gain that one step of a new factor on this axis would bring."""
@@ -108,11 +134,18 @@ class ResidualGradients:
 
     def beats_shadows(self, axis: Axis, bar: ShadowCriterion, key: int, basis: Floats | None = None) -> bool:
         """Whether the axis gains more than shuffled copies of it. A `basis` can show a weaker effect."""
-        positions, gain_at = self.positions(axis), partial(self.gain_at, self._preconditioner(axis, basis))
+        self._compute_positions([axis])
+        positions, matrix = self.positions(axis), self._preconditioner(axis, basis)
+
+        def shadow_gain(shadow: list[Floats]) -> float:
+            # A pair keeps its place in a shadow in every fold, so one pass serves them all.
+            sums = _sum_columns_by_knot(shadow[0], self._gradients_by_pair, len(matrix)).T
+            return float(_cross_fold_gain(sums, sums @ matrix).sum())
+
         # A popular item's last event is recent even if all times are random, and likewise for a busy user.
         on_time = isinstance(axis.source, Signal) and needs_time(axis.source)
-        shadows = draw_shadows(positions[0], self.folds, key, stratify=on_time)
-        return bar.is_met(gain_at(positions), map(gain_at, shadows))
+        shadows = draw_shadows(positions[0], self.folds[:1], key, stratify=on_time)
+        return bar.is_met(self.gain_at(matrix, positions), map(shadow_gain, shadows))
 
     def _preconditioner(self, axis: Axis, basis: Floats | None = None) -> Floats:
         """The axis's preconditioner on the first fold. Those of free curves are cached."""
@@ -121,6 +154,20 @@ class ResidualGradients:
         if axis not in self._preconditioners:
             self._preconditioners[axis] = self.folds[0].features.preconditioner(axis, self.curvatures[0])
         return self._preconditioners[axis]
+
+
+@kernel
+def _sum_columns_by_knot(positions: Floats, values: Floats, knots: int) -> Floats:
+    """`sum_by_knot` of each column of `values`, as [knot, column]."""
+    sums = np.zeros((knots, values.shape[1]))
+    for pair, position in enumerate(positions):
+        if position >= 0:
+            left = np.uint64(min(int(position), knots - 2))
+            right, share = left + np.uint64(1), position - left
+            for column in range(values.shape[1]):
+                sums[left, column] += (1 - share) * values[pair, column]
+                sums[right, column] += share * values[pair, column]
+    return sums
 
 
 def screen_families(
@@ -151,15 +198,16 @@ def select_factors(
     derived = {axis for axis in left if isinstance(axis.source, Signal) and column_of(axis.source)}
     chosen: dict[object, Factor] = {}
 
-    def priority(axis: Axis) -> float:
-        return residuals.gain(axis) / (_DERIVED_HANDICAP if axis in derived else 1)
+    def by_priority(axes: list[Axis]) -> list[Axis]:
+        gains = residuals.gains(axes)
+        return sorted(axes, key=lambda axis: -gains[axis] / (_DERIVED_HANDICAP if axis in derived else 1))
 
     def passes(axis: Axis) -> bool:
         bar, own_key = _TO_RESHAPE if axis in axes else _TO_ADD, stream_key(key, repr(axis))
         return subject_of(axis) not in chosen and residuals.beats_shadows(axis, bar, own_key)
 
     while len(chosen.keys() - subjects) < _NEW_AT_ONCE:
-        ranked = iter(sorted(left, key=priority, reverse=True))
+        ranked = iter(by_priority(left))
         if (best := next(filter(passes, ranked), None)) is None:
             break
         chosen[subject_of(best)] = Factor.flat(best)
@@ -191,11 +239,14 @@ def promising_removals(
 
 def best_conjunction(axes: list[Axis], residuals: ResidualGradients, key: int) -> Axis | None:
     """The `a and b` of thresholds on two axes that gains most beyond the two apart, if it beats shadows."""
-    alone = {axis: residuals.gain(axis) for axis in axes if not isinstance(axis.source, Junction)}
+    alone = residuals.gains([axis for axis in axes if not isinstance(axis.source, Junction)])
     ranked = sorted(alone, key=alone.__getitem__, reverse=True)
     # Two behaviour signals together would only mend the shape of their curves.
     couples = [couple for couple in combinations(ranked, 2) if any(map(columns_in, couple))]
-    tables = {(a, b): _conjunction_gains(a, b, residuals, residuals.positions(b)) for a, b in couples}
+    found = map_on_idle_cores(
+        lambda two: _conjunction_gains(*two, residuals, residuals.positions(two[1])), couples
+    )
+    tables = dict(zip(couples, found, strict=True))
     beyond = {(a, b): tables[a, b].max() - (max(alone[a], 0) + max(alone[b], 0)) for a, b in couples}
     if max(beyond.values(), default=0) <= 0:
         return None

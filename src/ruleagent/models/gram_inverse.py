@@ -25,7 +25,7 @@ _COLUMNS_AT_ONCE = 64
 # The system that is left is made anew so many times, more often at first, when it shrinks fastest.
 _STAGES = 16
 # A column is solved when its residual is this share of what the first step leaves, or negligible beside the
-# first residual. That step finds little but the diagonal, and scores come from the far smaller entries off it.
+# first residual. That step finds little but the diagonal, and scores come from the small entries off it.
 _TOLERANCE, _NEGLIGIBLE = 1e-4, 1e-10
 # A step of conjugate gradients for one column takes as long as so many of elimination's operations, for each
 # pair and for each row.

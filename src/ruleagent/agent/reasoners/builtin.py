@@ -62,6 +62,8 @@ class _ProposalSchedule:
     memory: Memory
     learner: Learner
     recipe_only: bool
+    # The changes of the current kind that the gate has kept or refused.
+    _decided: frozenset[str] = frozenset()
 
     def rounds(self) -> Iterator[list[Proposal]]:
         """Yields the proposals for each rule reflection in turn, from the recipe to the simplifications."""
@@ -92,8 +94,10 @@ class _ProposalSchedule:
         trials = self.memory.rules.trials
         first = len(trials)
         while True:
-            decided = {trial.proposal.change for trial in trials[first:] if not trial.outranked}
-            if not (proposals := [made for made in changes() if made.change not in decided]):
+            self._decided = frozenset(
+                trial.proposal.change for trial in trials[first:] if not trial.outranked
+            )
+            if not (proposals := [made for made in changes() if made.change not in self._decided]):
                 return
             yield proposals
 
@@ -141,8 +145,9 @@ class _ProposalSchedule:
         leaving_out = self.learner.rule_remover(in_force)
         for *above, rule in paths(in_force.rules):
             name = _rule_name(rule) + (f" (under {above[-1].when})" if above and above[-1].when else "")
-            if factors_of(rule):
-                yield _proposal(leaving_out(rule), f"retire {name}", kind)
+            # The other rules are fitted again for it, which is not worth doing twice.
+            if factors_of(rule) and (change := f"retire {name}") not in self._decided:
+                yield _proposal(leaving_out(rule), change, kind)
             clauses = parts_of(condition, "and") if (condition := condition_of(rule)) else ()
             for clause in clauses if len(clauses) > 1 else ():
                 when = str(join("and", *(kept for kept in clauses if kept != clause)))
