@@ -1,19 +1,13 @@
-"""What the learned weights are worth: against an expert, among decoys and random times, and in seconds.
+"""What the learned weights are worth: against an expert, and among decoys and random times.
 
-Each result is stored as it comes, and stored ones are not run again. Run `time` on an idle machine.
+Each result is stored as it comes, and stored ones are not run again.
 """
 
 import json
-import os
-import subprocess
-import sys
-import tempfile
-import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from itertools import product
-from pathlib import Path
 from statistics import mean
 from typing import Any
 
@@ -109,32 +103,6 @@ def confidence(flags: Namespace, log: str, items: str, seed: int) -> Row:
     return {"auc": float(mannwhitneyu(genuine, fake).statistic / len(genuine) / len(fake))}
 
 
-def timing(flags: Namespace, log: str, seed: int) -> Row:
-    """The whole command, in turns with the other checkout's."""
-
-    def seconds(checkout: Path, *more: str) -> float:
-        with tempfile.TemporaryDirectory() as folder:
-            words = [
-                "discover",
-                str(log_path(flags.data, log).resolve()),
-                "--target",
-                TARGETS[log],
-                "--out",
-                "run",
-            ]
-            line = [sys.executable, "-m", "ruleagent", *words, "--seed", str(seed), *more]
-            started, environment = time.perf_counter(), os.environ | {"PYTHONPATH": str(checkout / "src")}
-            subprocess.run(line, check=True, capture_output=True, cwd=folder, env=environment)
-            return time.perf_counter() - started
-
-    checkouts = {"seconds": Path(__file__).resolve().parents[1], "other_seconds": flags.against.resolve()}
-    if seed == flags.seeds[0]:
-        # Compiles the kernels.
-        for checkout in checkouts.values():
-            seconds(checkout, "--max-actions", "8", "--max-search-pairs", "20000")
-    return {name: seconds(checkout) for name, checkout in checkouts.items()}
-
-
 PARTS: dict[str, Callable[..., Row]] = {
     "expert": expert,
     "decoys": decoys,
@@ -142,7 +110,6 @@ PARTS: dict[str, Callable[..., Row]] = {
     "confidence": confidence,
     "bare": bare,
     "models": expert,
-    "time": timing,
 }
 
 
@@ -159,7 +126,6 @@ def cases_of(part: str, flags: Namespace) -> Iterator[Row]:
         "confidence": [{"log": "steam", "items": items} for items in ("uniform", "popular")],
         "bare": [{"log": log} for log in BARE],
         "models": [{"log": log, "model": model} for log in THEIR_LOGS for model in OTHER_MODELS],
-        "time": [{"log": "online-retail"}] if flags.against else [],
     }
     seeds = flags.seeds[: 1 if part in ONE_SEED else None]
     yield from (case | {"seed": seed} for case in cases[part] if case["log"] in flags.logs for seed in seeds)
@@ -192,11 +158,8 @@ def table(part: str, rows: list[Row]) -> Iterator[str]:
             ]
         elif part == "random_times":
             cells = [f"no rule is on time in {sum(not run['uses_time'] for run in runs)} of {len(runs)} runs"]
-        elif part == "confidence":
-            cells = [f"AUC {mean(run['auc'] for run in runs):.3f}"]
         else:
-            ours, other = (mean(run[key] for run in runs) for key in ("seconds", "other_seconds"))
-            cells = [f"{ours:.1f} s", f"{other:.1f} s", f"{ours / other:.2f}"]
+            cells = [f"AUC {mean(run['auc'] for run in runs):.3f}"]
         yield f"| {name} | {' | '.join(cells)} |"
 
 
@@ -204,7 +167,6 @@ def main() -> None:
     options = parser(__doc__)
     options.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     options.add_argument("--logs", nargs="+", choices=(*TARGETS, *BARE), default=[*TARGETS, *BARE])
-    options.add_argument("--against", type=Path, help="another checkout, such as a release's, for `time`")
     options.add_argument("--afresh", action="store_true", help="replace the stored results of these parts")
     flags = options.parse_args()
     files = {part: flags.results / f"weights_{part}.jsonl" for part in flags.parts}
@@ -220,13 +182,11 @@ def main() -> None:
         for case in cases_of(part, flags)
         if all(row["case"] != case for row in rows[part])
     ]
-    for timed, processes in ((False, flags.threads), (True, 1)):
-        with ProcessPoolExecutor(processes) as pool:
-            wanted = (job for job in missing if (job[0] == "time") is timed)
-            jobs = {pool.submit(PARTS[part], flags, **case): (part, case) for part, case in wanted}
-            for job in as_completed(jobs):
-                part, case = jobs[job]
-                record(flags, files[part].stem, rows[part], {"case": case, **job.result()})
+    with ProcessPoolExecutor(flags.threads) as pool:
+        jobs = {pool.submit(PARTS[part], flags, **case): (part, case) for part, case in missing}
+        for job in as_completed(jobs):
+            part, case = jobs[job]
+            record(flags, files[part].stem, rows[part], {"case": case, **job.result()})
     for part, found in rows.items():
         order = list(cases_of(part, flags))
         print(
