@@ -117,11 +117,8 @@ def command(*words: object, checkout: Path = HERE) -> tuple[Row, dict[str, Any]]
         summary = json.loads(Path(folder, "run", "summary.json").read_text())
     steps = [line.split(" ", 2)[1:] for line in finished.stderr.splitlines() if line.startswith("step ")]
     for moment, text in steps:
-        starts |= {
-            stage: float(moment)
-            for stage, first in STAGES.items()
-            if text.startswith(first) and stage not in starts
-        }
+        for stage in (stage for stage, first in STAGES.items() if text.startswith(first)):
+            starts.setdefault(stage, float(moment))
     stages = dict(zip(starts, np.diff([*starts.values(), ended]).tolist(), strict=True))
     foretold = [text for _, text in steps if "should take" in text]
     return {"seconds": ended - starts["start-up"], "stages": stages, "foretold": foretold}, summary
