@@ -1,7 +1,10 @@
 """The last step of a run: weight every row, take the verdict on test, and refit on all rows."""
 
 import re
+from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import partial
+from typing import Any
 
 import pyarrow as pa
 
@@ -82,18 +85,27 @@ def _finish_in_memory(found: SearchResult) -> tuple[Run, Serving]:
     final = weighting.judge(everything)
     reporter.note(*notes_on_drift(searched, final, settings.max_drop if discovery else 1))
     scores = final.confidence(fit)
-    evidence, cleaner = None, prepared.cleaner
-    accounts = cleaner.accounts_table()
+    cleaner = prepared.cleaner
     issues = RowIssues.of(log, cleaner.audit, rule_set.drop, cleaner.dropped_by)
-    if found.reported:
+    # The loss history, if a rule read it, is the run's largest array, and the rows need its memory.
+    everything.signals.release_loss_history()
+
+    def accounts_and_evidence() -> tuple[pa.Table | None, dict[str, Any] | None]:
+        accounts = cleaner.accounts_table()
+        if not found.reported:
+            return accounts, None
         examples = example_rows(log, issues.kept, final, scores, accounts) if settings.examples else None
         bands = {rule.id: asdict(band) for rule in rules if (band := found.bands.get(band_key(rule)))}
         evidence = gather_evidence(final, comparison.arms, test, examples)
-        evidence |= {"bands": bands, "request": prepared.request.to_json(log.raw.name)}
+        return accounts, evidence | {"bands": bands, "request": prepared.request.to_json(log.raw.name)}
+
+    jobs: list[Callable[[], Any]] = [
+        accounts_and_evidence,
+        partial(Rows.from_judgement, issues, final, scores),
+    ]
+    workers = plain.workers.for_kernels().limit_jobs(1 if split.sample.partial else None)
+    (accounts, evidence), rows = workers.map(lambda job: job(), jobs)
     recommender = Recommender.build(blend, settings.repeats, split.all_pairs, final.weights, log)
-    # The loss history, if a rule read it, is the run's largest array, and the rows need its memory.
-    everything.signals.release_loss_history()
-    rows = Rows.from_judgement(issues, final, scores)
     if rows.clean_text is not None:
         reporter.note(*notes_on_formulas(rows.clean_text, "clean.csv"))
     summary = summarise(prepared, found, comparison, searched, final, rule_set.drop)
