@@ -163,7 +163,7 @@ def discover(flags: Namespace, model: str = "als") -> Iterator[Row]:
     matrix = csr_matrix(test.train.matrix(np.ones(len(test.train))))
     unit = partial(seconds, partial(fitted_by_implicit, matrix, flags.threads), 5)
     # These compile the kernels. Some serve only a catalogue as large as the whole set's.
-    command("discover", *words, "--max-search-pairs", 20_000, "--effort", "light")
+    command("discover", *words)
     if model == "auto":
         small = flags.data / "paper" / "beauty-small" / "train.txt"
         command("train", small, "--model", model, "--effort", "light")
@@ -186,7 +186,7 @@ def against(flags: Namespace) -> Iterator[Row]:
     words = ["discover", log_path(flags.data, log), "--target", TARGETS[log], "--threads", flags.threads]
     for checkout in (HERE, other):
         # Compiles the kernels.
-        command(*words, "--max-search-pairs", 50_000, checkout=checkout)
+        command(*words, checkout=checkout)
     for seed in flags.seeds:
         (row, _), (theirs, _) = (command(*words, "--seed", seed, checkout=own) for own in (HERE, other))
         yield row | {"job": f"{log}, seed {seed}", "other_seconds": theirs["seconds"]}
