@@ -168,7 +168,7 @@ class Trials:
 
     def tuned(self, weighting: Weighting) -> Weighting:
         """The weighting with model settings tuned for its weights. A gradient model's are not tuned again."""
-        if self.is_gradient_model:
+        if self.is_gradient_model or not self._space.choices:
             return weighting
         holdouts = [fold.holdout for fold in self._tuning]
         weights = self._fold_weights(weighting, self._tuning)

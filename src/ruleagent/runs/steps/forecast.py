@@ -16,12 +16,15 @@ from ruleagent.runs.steps.splitting import Split
 
 # A shorter wait needs no warning.
 _LEAST_SECONDS = 60
-# The counts below are typical of the benchmarks' logs. A search judges so many weightings, and tunes so many.
-_WEIGHTINGS, _TUNED_WEIGHTINGS = 14, 3
+# The counts below are typical of the benchmarks' logs. A search judges so many weightings for each
+# rule that it keeps, and tunes so many in all.
+_WEIGHTINGS_PER_RULE, _TUNED_WEIGHTINGS = 6, 3
+# Signals of time bring further rules.
+_RULES, _RULES_WITH_TIMES = 2.5, 6
 # With ALS, the learner and the trials take as long as so many fits on each fold.
 _ALS_FITS_PER_FOLD = 25
-# The arms that are tuned besides the plain one, and the rules that are left out in turn.
-_TUNED_ARMS, _ABLATIONS = 3, 3
+# The arms that are tuned besides the plain one.
+_TUNED_ARMS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +60,10 @@ class Forecast:
             plan = f"A fit of {name} takes {_in_words(each)}, and about {fits:.0f} are planned"
             self.reporter.tell("result", f"{plan}, so {what} should take roughly {_in_words(each * fits)}.")
 
+    @property
+    def _rules(self) -> float:
+        return _RULES if self.split.train.events.times is None else _RULES_WITH_TIMES
+
     def _fits_to_tune(self, space: TuningSpace[Any]) -> float:
         """The fits of one walk over the settings. Those that are cut short count by their share."""
         points: float = 1 + 3 * len(space.choices) + 2 * space.coupled
@@ -69,8 +76,8 @@ class Forecast:
         effort, tests = self.effort, len(self.split.test)
         if self.command == "train" and not self.has_rules:
             return max(effort.seeds_alone * space.seeded, tests) + len(self.split.tuning) + 1
-        scoring = (2 + _TUNED_ARMS) * max(effort.seeds_to_compare * space.seeded, tests) + _ABLATIONS * tests
-        verdict = _TUNED_ARMS * self._fits_to_tune(space) * bool(space.choices) + scoring + 2
+        scoring = (2 + _TUNED_ARMS) * max(effort.seeds_to_compare * space.seeded, tests) + self._rules * tests
+        verdict = _TUNED_ARMS * self._fits_to_tune(space) + scoring + 2
         # Of the search, `check` needs only the recipe.
         return verdict + {"discover": 1, "check": 0.5}.get(self.command, 0) * self._fits_to_search(space)
 
@@ -80,10 +87,10 @@ class Forecast:
             holdouts *= 1 + self.effort.most_folds
         if isinstance(space.start, AlsSettings):
             return _ALS_FITS_PER_FOLD * len(holdouts)
-        trials = _WEIGHTINGS * self.effort.runs_on(holdouts, space)
+        trials = _WEIGHTINGS_PER_RULE * self._rules * self.effort.runs_on(holdouts, space)
         if isinstance(space.start, ModelSettings):
             return trials * min(self.effort.confirming_epochs / space.start.epochs, 1)
-        return trials + _TUNED_WEIGHTINGS * self._fits_to_tune(space)
+        return trials + _TUNED_WEIGHTINGS * self._fits_to_tune(space) * bool(space.choices)
 
 
 def _in_words(seconds: float) -> str:
