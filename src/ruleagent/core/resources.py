@@ -140,9 +140,7 @@ class Workers:
     # False for code that is not ours: its jobs run in turn, and may use the threads themselves.
     side_by_side: bool = True
     cache: ResultCache = field(default_factory=ResultCache)
-    # For jobs that each take much of the memory. They run in turn, with their parts on all the threads.
-    one_at_a_time: bool = False
-    # The same, for a model of which a few fits can be held at once.
+    # For jobs that each take much of the memory: how many may run at once. Their parts get the other threads.
     most_jobs: int | None = None
 
     def limit_jobs(self, most: int | None) -> "Workers":
@@ -161,7 +159,6 @@ class Workers:
 
     def map(self, function: Callable[[_Job], _Result], jobs: Iterable[_Job]) -> list[_Result]:
         """`function` of each job, in order. Called within a job, it uses only the cores that are idle."""
-        most = 1 if self.one_at_a_time else self.most_jobs or self.threads
         if hasattr(_thread, "group"):
             return list(map(function, jobs)) if self.most_jobs else map_on_idle_cores(function, list(jobs))
         native = _native_pools(len(sys.modules))
@@ -170,7 +167,7 @@ class Workers:
                 return list(map(function, jobs))
         # The cores go to whole jobs, so matrix products must not start threads of their own.
         with native.limit(limits=1, user_api="blas"):
-            return _ThreadGroup(self.threads).run_jobs(function, list(jobs), most)
+            return _ThreadGroup(self.threads).run_jobs(function, list(jobs), self.most_jobs or self.threads)
 
 
 def memory_limit_bytes() -> int:

@@ -58,7 +58,14 @@ class Forecast:
         each = self._seconds[name]
         if each * fits >= _LEAST_SECONDS:
             plan = f"A fit of {name} takes {_in_words(each)}, and about {fits:.0f} are planned"
-            self.reporter.tell("result", f"{plan}, so {what} should take roughly {_in_words(each * fits)}.")
+            more = " Carrying the result from the sample to the whole log comes on top." * self._leaves_sample
+            self.reporter.tell(
+                "result", f"{plan}, so {what} should take roughly {_in_words(each * fits)}.{more}"
+            )
+
+    @property
+    def _leaves_sample(self) -> bool:
+        return self.split.sample.chosen is not None or self.split.inputs.large is not None
 
     @property
     def _rules(self) -> float:

@@ -187,7 +187,7 @@ def confirm_rules_on_fold(found: SearchResult, fold: Fold) -> SearchResult:
     effort = replace(prepared.effort, confirming_epochs=backbone.with_losses.epochs, runs_from_scratch=1)
     if prepared.inputs.large is None:
         fold = replace(fold, matcher=plain.add_model_signals(fold.matcher))
-    workers = replace(plain.workers, one_at_a_time=prepared.inputs.large is not None)
+    workers = plain.workers.limit_jobs(1 if prepared.inputs.large else None)
     trials = Trials([fold], [fold], backbone.for_search, 0, seed, workers, effort)
     prepared.reporter.tell("doing", "Confirming the rules: tuning the model under them")
     trials.start_from(trials.tuned(learned))

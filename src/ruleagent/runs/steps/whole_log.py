@@ -73,7 +73,7 @@ def _staged(prepared: PreparedRun, rules: RuleSet) -> Iterator[tuple[StagedLog, 
     needs = Requirements.of(rules, *filter(None, [candidates]))
     log = StagedLog(request.log, request.settings, needs, request.sides, typed=True)
     with staged_database([log], request.settings.thread_count) as engine:
-        log.workers = replace(log.workers, one_at_a_time=True)
+        log.workers = log.workers.limit_jobs(1)
         yield log, engine
     pa.default_memory_pool().release_unused()
     release_free_memory()
