@@ -8,7 +8,7 @@ identity, what is left is of low rank, and a few conjugate-gradient steps solve 
 import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
@@ -24,6 +24,7 @@ from ruleagent.core.random_streams import generator
 from ruleagent.core.resources import map_on_idle_cores, raise_if_cancelled
 from ruleagent.logs.events import Interactions, positions
 from ruleagent.models.base import Embeddings, RefitSettings, TuningSpace, changed
+from ruleagent.models.products import multiply, packed
 from ruleagent.models.simd import Csr, add, aligned_empty_like, cache_aligned_copy, dot, prefetch, put
 
 # A row's first pass mostly waits for memory, unless the factors are asked for this many pairs early.
@@ -162,8 +163,11 @@ class Side:
 
     def matmul(self, table: Floats, matrix: Floats, out: Floats | None = None) -> Floats:
         """`table @ matrix`, a block of rows at a time."""
-        result, matrix = aligned_empty_like(table) if out is None else out, matrix.astype(table.dtype)
-        map_on_idle_cores(lambda rows: np.matmul(table[rows], matrix, out=result[rows]), self.blocks)
+        result, panels = (
+            aligned_empty_like(table) if out is None else out,
+            packed(matrix.T.astype(table.dtype)),
+        )
+        map_on_idle_cores(lambda rows: multiply(table[rows], panels, result[rows]), self.blocks)
         return result
 
 
@@ -223,6 +227,14 @@ class Als(Embeddings):
     def untrained(cls, data: Interactions, dimension: int, key: int) -> Self:
         items = generator(key, "initial").standard_normal((data.n_items, dimension), np.float32)
         return cls(np.zeros((data.n_users, dimension), np.float32), items * np.float32(0.05), data)
+
+    @cached_property
+    def _packed_items(self) -> Floats:
+        # Unlike a gradient model's, these factors never change.
+        return packed(self.items)
+
+    def score_into(self, users: Ints, out: Floats) -> None:
+        multiply(self.users[users], self._packed_items, out)
 
     def warm_start_on(self, later: Interactions) -> "Als":
         """A model of later pairs, with the factors of the users and items in both. New ones start at 0."""

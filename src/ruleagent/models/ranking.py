@@ -15,6 +15,7 @@ from ruleagent.core.resources import Workers, map_on_idle_cores
 from ruleagent.logs.events import Interactions
 from ruleagent.logs.splits import Holdout
 from ruleagent.models.base import Embeddings, Scorer
+from ruleagent.models.products import multiply, packed
 
 # The rank at which the log-rank levels off.
 HEAD_OF_LIST = 50
@@ -186,11 +187,13 @@ def users_near_the_top(holdout: Holdout, model: Scorer, users: Ints, ranks: Ints
     if not isinstance(model, Embeddings) or held.n_items < _LEAST_ITEMS or holdout.candidates is not None:
         return users
     ranks = np.empty(len(held), np.int32) if ranks is None else ranks
-    thinned, seen = np.ascontiguousarray(model.items[::_THINNING]), np.diff(holdout.hidden.offsets)
+    thinned, seen = model.items[::_THINNING], np.diff(holdout.hidden.offsets)
+    panels = packed(thinned)
     at_once, wanted = max(_MOST_THINNED_SCORES // len(thinned), 1), (held.offsets, held.items, ranks)
 
     def near(some: Ints) -> Ints:
-        scores = model.users[some] @ thinned.T
+        scores = np.empty((len(some), len(thinned)), thinned.dtype)
+        multiply(model.users[some], panels, scores)
         return np.asarray(some[_estimate_ranks(scores, some, model.users, model.items, seen, wanted)])
 
     return np.concatenate(map_on_idle_cores(near, np.split(users, range(at_once, len(users), at_once))))

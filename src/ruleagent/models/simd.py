@@ -18,8 +18,8 @@ from ruleagent.core.arrays import Floats, Ints
 # A compressed sparse row matrix, as kernels take it: row offsets, column numbers and values.
 Csr = tuple[Ints, Ints, Floats]
 
-_LANES, _CACHE_LINE_BYTES = 16, 64
-_intrinsic: Callable[[Any], Callable[..., Any]] = intrinsic
+LANES, _CACHE_LINE_BYTES = 16, 64
+typed_intrinsic: Callable[[Any], Callable[..., Any]] = intrinsic
 
 
 def aligned_empty_like(table: Floats) -> Floats:
@@ -39,15 +39,15 @@ def cache_aligned_copy(table: Floats) -> Floats:
     return copy
 
 
-class _VectorRow:
+class VectorRow:
     """Emits LLVM loads and stores of one table row, 16 numbers at a time. Arguments are (type, value)."""
 
     def __init__(self, context: Any, builder: Any, table: tuple[Any, Any], number: tuple[Any, Any]) -> None:
         array = context.make_array(table[0])(context, builder, table[1])
         width = cgutils.unpack_tuple(builder, array.shape)[1]
         start = builder.mul(context.cast(builder, number[1], number[0], types.intp), width)
-        self.vector = ir.VectorType(context.get_value_type(table[0].dtype), _LANES)
-        self.length = builder.udiv(width, width.type(_LANES))
+        self.vector = ir.VectorType(context.get_value_type(table[0].dtype), LANES)
+        self.length = builder.udiv(width, width.type(LANES))
         self._builder = builder
         self._data = builder.bitcast(builder.gep(array.data, [start]), self.vector.as_pointer())
 
@@ -65,20 +65,26 @@ def _unpack_with_types(builder: Any, kind: Any, value: Any) -> list[tuple[Any, A
     return [(kind, value)]
 
 
-def _operand_rows(context: Any, builder: Any, signature: Any, arguments: Any) -> list[_VectorRow]:
+def _operand_rows(context: Any, builder: Any, signature: Any, arguments: Any) -> list[VectorRow]:
     """The rows that an intrinsic's arguments `(table, row, other_table, other_rows)` name, in that order."""
     first, number, second, numbers = list(zip(signature.args, arguments, strict=True))[:4]
-    others = (_VectorRow(context, builder, second, row) for row in _unpack_with_types(builder, *numbers))
-    return [_VectorRow(context, builder, first, number), *others]
+    others = (VectorRow(context, builder, second, row) for row in _unpack_with_types(builder, *numbers))
+    return [VectorRow(context, builder, first, number), *others]
 
 
 def _emit_shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(lanes))(lanes))
 
 
+def emit_splat(builder: Any, vector: Any, number: Any) -> Any:
+    """A vector with this number in every lane."""
+    lone = builder.insert_element(vector(None), number, ir.IntType(32)(0))
+    return _emit_shuffle(builder, lone, lone, [0] * LANES)
+
+
 def _emit_horizontal_sums(builder: Any, vectors: list[Any]) -> list[Any]:
     """The sum of each vector's lanes. Two vectors fold into one, so four take hardly longer than one."""
-    count, span = len(vectors), _LANES
+    count, span = len(vectors), LANES
     while span > 1:
         couples = zip(vectors[::2], vectors[1::2] or vectors, strict=True)
         lanes, span = range(vectors[0].type.count * min(len(vectors), 2)), span // 2
@@ -87,7 +93,7 @@ def _emit_horizontal_sums(builder: Any, vectors: list[Any]) -> list[Any]:
     return [builder.extract_element(vectors[0], ir.IntType(32)(lane)) for lane in range(count)]
 
 
-def _emit_fma(builder: Any, total: Any, first: Any, second: Any) -> Any:
+def emit_fma(builder: Any, total: Any, first: Any, second: Any) -> Any:
     return builder.fadd(total, builder.fmul(first, second, flags=["contract"]), flags=["contract"])
 
 
@@ -96,7 +102,7 @@ def _same_layout(first: Any, second: Any) -> bool:
     return bool(first.layout == second.layout == "C" and first.dtype == second.dtype)
 
 
-@_intrinsic
+@typed_intrinsic
 def dot(_: Any, left: Any, left_row: Any, right: Any, right_rows: Any) -> Any:
     """`left[left_row] @ right[right_rows]`. With a tuple of two or four rows, a tuple of products."""
     several = isinstance(right_rows, types.BaseTuple)
@@ -108,7 +114,7 @@ def dot(_: Any, left: Any, left_row: Any, right: Any, right_rows: Any) -> Any:
         with cgutils.for_range(builder, first.length) as loop:
             own = first.load(loop.index)
             for row, cell in zip(others, sums, strict=True):
-                builder.store(_emit_fma(builder, builder.load(cell), own, row.load(loop.index)), cell)
+                builder.store(emit_fma(builder, builder.load(cell), own, row.load(loop.index)), cell)
         totals = _emit_horizontal_sums(builder, list(map(builder.load, sums)))
         return context.make_tuple(builder, result, totals) if several else totals[0]
 
@@ -123,19 +129,19 @@ def _linear_combination_intrinsic(accumulate: bool) -> Callable[..., None]:
             target, *sources = _operand_rows(context, builder, signature, arguments)
             factors = []
             for kind, scale in _unpack_with_types(builder, scales, arguments[4]):
-                scale = context.cast(builder, scale, kind, out.dtype)
-                lone = builder.insert_element(target.vector(None), scale, ir.IntType(32)(0))
-                factors.append(_emit_shuffle(builder, lone, lone, [0] * _LANES))
+                factors.append(
+                    emit_splat(builder, target.vector, context.cast(builder, scale, kind, out.dtype))
+                )
             with cgutils.for_range(builder, target.length) as loop:
                 total = target.load(loop.index) if accumulate else target.vector(None)
                 for factor, source in zip(factors, sources, strict=True):
-                    total = _emit_fma(builder, total, factor, source.load(loop.index))
+                    total = emit_fma(builder, total, factor, source.load(loop.index))
                 target.store(loop.index, total)
             return context.get_dummy_value()
 
         return (types.void(out, out_row, table, rows, scales), generate) if _same_layout(out, table) else None
 
-    return _intrinsic(combine)
+    return typed_intrinsic(combine)
 
 
 # `add(out, i, table, j, scale)` is `out[i] += scale * table[j]`, and `put` has `=`. Tuples of `j` are summed.
@@ -143,7 +149,7 @@ add = _linear_combination_intrinsic(accumulate=True)
 put = _linear_combination_intrinsic(accumulate=False)
 
 
-@_intrinsic
+@typed_intrinsic
 def prefetch(_: Any, table: Any, row: Any) -> Any:
     """Starts loading a table row into the cache. A row out of range does no harm."""
 
