@@ -4,7 +4,9 @@ import pytest
 from ruleagent.models.products import multiply, packed
 
 
-@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 16, 1), (6, 64, 64), (13, 32, 131), (25, 256, 1100)])
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"), [(1, 16, 1), (6, 64, 64), (13, 32, 131), (25, 256, 1100)]
+)
 def test_the_product_is_numpys_and_stays_within_its_array(rows, depth, columns):
     random = np.random.default_rng(0)
     left, right = (random.standard_normal((count, depth), np.float32) for count in (rows, columns))

@@ -8,7 +8,7 @@ identity, what is left is of low rank, and a few conjugate-gradient steps solve 
 import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
@@ -216,6 +216,12 @@ class _WhitenedFactors:
         self.gram = np.sum(self.side.map_blocks(update, self.extra), axis=0, dtype=float)
 
 
+@lru_cache(2)
+def _initial_items(count: int, dimension: int, key: int) -> Floats:
+    """Random factors, which every setting of a tuning starts from. Training works on a copy."""
+    return generator(key, "initial").standard_normal((count, dimension), np.float32) * np.float32(0.05)
+
+
 @dataclass(frozen=True, eq=False)
 class Als(Embeddings):
     """An ALS model that can train on from where it is, so that a small change of weights needs few sweeps."""
@@ -225,8 +231,8 @@ class Als(Embeddings):
 
     @classmethod
     def untrained(cls, data: Interactions, dimension: int, key: int) -> Self:
-        items = generator(key, "initial").standard_normal((data.n_items, dimension), np.float32)
-        return cls(np.zeros((data.n_users, dimension), np.float32), items * np.float32(0.05), data)
+        users = np.broadcast_to(np.float32(0), (data.n_users, dimension))
+        return cls(users, _initial_items(data.n_items, dimension, key), data)
 
     @cached_property
     def _packed_items(self) -> Floats:
