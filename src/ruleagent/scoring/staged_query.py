@@ -148,7 +148,8 @@ class StagedQuery:
             f"SELECT * EXCLUDE ({USER}, {ITEM}) FROM {_FETCHED}{joins} ORDER BY {USER}_number, {ITEM}_number"
         )
         rows = self.engine.sql(query).to_arrow_reader()
-        arrays = {field.name: ArrayOnDisk(field.type.to_pandas_dtype()) for field in rows.schema}
+        empty = rows.schema.empty_table()
+        arrays = {name: ArrayOnDisk(empty[name].to_numpy().dtype) for name in empty.column_names}
         for batch in rows:
             for name, array in arrays.items():
                 array.append(batch[name].to_numpy(zero_copy_only=False))
