@@ -56,7 +56,8 @@ def main() -> None:
                 "training_pairs": summary["data"]["split"]["training_pairs"],
             }
             record(arguments, "scale", rows, {"rows": summary["data"]["rows"], **cost, **found})
-    size, seconds = (rows[-1][key] / rows[0][key] for key in ("rows", "seconds"))
+    small, large = (pick(rows, key=lambda row: row["rows"]) for pick in (min, max))
+    size, seconds = (large[key] / small[key] for key in ("rows", "seconds"))
     print(f"{size:.1f} times the rows take {seconds:.1f} times as long.")
 
 
