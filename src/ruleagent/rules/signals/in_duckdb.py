@@ -24,7 +24,7 @@ from ruleagent.rules.signals.terms import Column, Definition, Signal
 # The aggregates of each numeric column that are kept for each item.
 _AGGREGATES = ("count", "sum", "median")
 # Up to here one query computes all behaviour signals. Beyond, those that no rule reads would waste memory.
-_MOST_PAIRS_FOR_ALL = 2_000_000
+_MOST_PAIRS_FOR_ALL = 1_000_000
 # DuckDB's memory limit.
 _MEMORY_BYTES_PER_THREAD = 500_000_000
 

@@ -19,6 +19,7 @@ from ruleagent.rules.signals.catalogue import (
     CATALOGUE,
     FIT,
     column_values,
+    is_stored,
     missing_time_error,
     needs_time,
 )
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
 MOST_CATEGORIES = 50
 # A column restates the time if their rank correlation is above this, on a sample of about so many rows.
 _MOST_CORRELATION_WITH_TIME, _ROWS_TO_COMPARE = 0.95, 10_000
+# A search reads every signal once, and those of its rules often. In a large log, only the latest are kept.
+_MOST_CACHED_VALUES, _LEAST_CACHED_TERMS = 16_000_000, 8
 # Of a side table's column, these are the column itself, or 0.
 _REDUNDANT_SIGNALS = {"items": ("vs_item", "item_mean"), "users": ("vs_user", "user_mean")}
 
@@ -90,16 +93,23 @@ class SignalTable:
 
     def values(self, term: Term) -> Values:
         """The term's value for each pair."""
-        if term not in self._values:
-            if isinstance(term, Column):
-                self._values[term] = self.pairs.latest_values(self.event_values(term))
-            elif isinstance(term, Arithmetic):
-                self._values[term] = Numbers(calculate(term, self._numeric_values))
-            else:
-                own = np.asarray(self._compute_signal(term), np.float64)
-                of_whole_log = self._rest.correct_signal(term, own, self.pairs) if self._rest else own
-                self._values[term] = Numbers(of_whole_log)
-        return self._values[term]
+        if (values := self._values.get(term)) is None:
+            values = self._compute(term)
+        # The dictionary is in order of last use. A model's or a detector's signal costs too much to forget.
+        self._values.pop(term, None)
+        self._values[term] = values
+        forgettable = [own for own in list(self._values) if not is_stored(own)]
+        for own in forgettable[: -max(_MOST_CACHED_VALUES // max(len(self), 1), _LEAST_CACHED_TERMS)]:
+            self._values.pop(own, None)
+        return values
+
+    def _compute(self, term: Term) -> Values:
+        if isinstance(term, Column):
+            return self.pairs.latest_values(self.event_values(term))
+        if isinstance(term, Arithmetic):
+            return Numbers(calculate(term, self._numeric_values))
+        own = np.asarray(self._compute_signal(term), np.float64)
+        return Numbers(self._rest.correct_signal(term, own, self.pairs) if self._rest else own)
 
     def event_values(self, column: Column) -> Values:
         """A column's value at each event, before a pair's events are reduced to one."""
@@ -169,7 +179,9 @@ class SignalTable:
                 # DuckDB and sqlglot are slow to load, and conditions on columns need neither.
                 from ruleagent.rules.signals.in_duckdb import behaviour_signals
 
-                self._behaviour |= behaviour_signals(self.pairs, self._threads, signal.name)
+                if len(found := behaviour_signals(self.pairs, self._threads, signal.name)) == 1:
+                    return found[signal.name]
+                self._behaviour |= found
             return self._behaviour[signal.name]
         if column := column_of(signal):
             return definition.formula(as_numbers(self.event_values(column)).values, self.pairs)
