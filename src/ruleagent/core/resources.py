@@ -6,7 +6,6 @@ import itertools
 import platform
 import sys
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
@@ -36,30 +35,6 @@ _THREADS_PER_CORE = 4
 def _native_pools(modules_loaded: int) -> ThreadpoolController:
     """The controller of BLAS and OpenMP thread pools, cached until another import may have added one."""
     return ThreadpoolController()
-
-
-class _Heap:
-    """glibc's heap. Each thread's part of it keeps freed arrays, which can double a run's memory."""
-
-    # Pages that were given back are slow to take again, so it is trimmed only after so much growth.
-    _GROWTH_BYTES, _SECONDS_BETWEEN_LOOKS = 750_000_000, 1
-
-    def __init__(self) -> None:
-        self._trimmed_to, self._looked_at = 0, 0.0
-
-    def trim(self) -> None:
-        if platform.libc_ver()[0] == "glibc":
-            ctypes.CDLL(None).malloc_trim(0)
-        self._trimmed_to = psutil.Process().memory_info().rss
-
-    def trim_if_grown(self) -> None:
-        if (now := time.monotonic()) > self._looked_at + self._SECONDS_BETWEEN_LOOKS:
-            self._looked_at = now
-            if psutil.Process().memory_info().rss > self._trimmed_to + self._GROWTH_BYTES:
-                self.trim()
-
-
-_HEAP = _Heap()
 
 
 class _ThreadGroup:
@@ -95,7 +70,6 @@ class _ThreadGroup:
         finally:
             pool.shutdown(cancel_futures=True)
             self._helpers.shutdown()
-            _HEAP.trim_if_grown()
 
     def run_parts(self, function: Callable[[_Job], _Result], parts: Sequence[_Job]) -> list[_Result]:
         """Maps `function` over the parts of a job, on the caller's core and on any that are or fall idle."""
@@ -103,7 +77,8 @@ class _ThreadGroup:
         results, errors = dict[int, _Result](), dict[int, BaseException]()
         lock, working = threading.Lock(), 1
 
-        def work() -> None:
+        # It is handed itself, as a closure that named itself would keep the parts' arrays in a cycle.
+        def work(itself: Callable[..., None]) -> None:
             nonlocal working
             while True:
                 with lock:
@@ -115,20 +90,19 @@ class _ThreadGroup:
                     place, part = waiting.popleft()
                     if waiting and self._idle_cores.acquire(blocking=False):
                         working += 1
-                        helpers.append(self._helpers.submit(work))
+                        helpers.append(self._helpers.submit(itself, itself))
                 try:
                     results[place] = function(part)
                 except BaseException as error:
                     errors[place] = error
 
-        work()
+        work(work)
         for helper in helpers:
             # One that has found no thread yet has nothing left to do but give up its core.
             if helper.cancel():
-                work()
+                work(work)
             else:
                 helper.result()
-        _HEAP.trim_if_grown()
         if errors:
             raise errors[min(errors)]
         return [results[place] for place in range(len(parts))]
@@ -209,4 +183,5 @@ def memory_limit_bytes() -> int:
 def release_free_memory() -> None:
     """Gives unused memory back to the system: that in reference cycles, and the gaps in glibc's heap."""
     gc.collect()
-    _HEAP.trim()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

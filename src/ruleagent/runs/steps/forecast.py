@@ -59,9 +59,9 @@ class Forecast:
         if each * fits >= _LEAST_SECONDS:
             plan = f"A fit of {name} takes {_in_words(each)}, and about {fits:.0f} are planned"
             more = " Carrying the result from the sample to the whole log comes on top." * self._leaves_sample
-            self.reporter.tell(
-                "result", f"{plan}, so {what} should take roughly {_in_words(each * fits)}.{more}"
-            )
+            # Beside a quick ALS, computing signals and trying more factors can take most of the time.
+            wait = f"{'at least' if name == 'als' else 'roughly'} {_in_words(each * fits)}"
+            self.reporter.tell("result", f"{plan}, so {what} should take {wait}.{more}")
 
     @property
     def _leaves_sample(self) -> bool:
