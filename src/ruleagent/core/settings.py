@@ -50,7 +50,7 @@ _Repeatable = Annotated[
 MAX_RULES = 1000
 # The default of `max_actions`.
 DEFAULT_MAX_ACTIONS = 100
-# The default of `max_rows_in_memory`. A run takes about 0.6 GB for each million rows that it holds.
+# The default of `max_rows_in_memory`.
 DEFAULT_MAX_ROWS_IN_MEMORY = 8_000_000
 # A pair whose weight or confidence is under this is noise.
 NOISY_BELOW = 0.5
