@@ -95,7 +95,7 @@ def test_the_guide_to_bots(reader):
     log.to_csv("ratings.csv", index=False)
     log.to_csv("movietweetings.csv", index=False)
     with_bot(log, 901).to_csv("later.csv", index=False)
-    follow("docs/guides/bots.md")
+    follow("docs/guides/clean-my-log.md")
 
     flagged = pd.read_csv("accounts.csv").query("ra_flagged")
     assert flagged[["user_id", "ra_kind"]].values.tolist() == [[900, "speed"]]
