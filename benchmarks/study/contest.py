@@ -25,11 +25,12 @@ from ruleagent.rules.judgement import confidence, judge
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import Reference, Rule, RuleSet, paths
 from ruleagent.rules.signals.catalogue import FIT
+from ruleagent.runs.steps.confirmation import confirm_rules_on_fold
 from ruleagent.runs.steps.discovery import discover_rules
 from ruleagent.runs.steps.inputs import Request, read_inputs
 from ruleagent.runs.steps.prepare import prepare, tune_plain_model
 from ruleagent.runs.steps.sampling import draw_sample
-from ruleagent.runs.steps.search import SearchResult, build_rule_set, confirm_rules_on_fold
+from ruleagent.runs.steps.search import SearchResult, build_rule_set
 from study.cases import case_named
 from study.plan import FROM_SUBSET, RIVALS
 from study.pooling import GROUPED_METRICS, by_group

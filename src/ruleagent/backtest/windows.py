@@ -68,6 +68,10 @@ def during(events: Events, period: Period) -> Mask:
     return (events.known_times > period[0]) & (events.known_times <= period[1])
 
 
+def events_during(events: Events, period: Period) -> Events:
+    return events.where(during(events, period))
+
+
 @dataclass(frozen=True, eq=False)
 class _Timeline:
     """A log's event times, which it cuts into the periods of a backtest."""

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ruleagent.core.arrays import Floats, Ints, Mask, distinct, run_starts, stable_order
+from ruleagent.core.arrays import Floats, Ints, Mask, distinct, is_among, run_starts, stable_order
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import Side
 from ruleagent.logs.formats.column_names import is_ignored, match_case
@@ -179,6 +179,9 @@ class Pairs:
     def __len__(self) -> int:
         return len(self.interactions)
 
+    def release_events(self) -> None:
+        """Frees the memory of a copy of the events, if there is one that can be made again."""
+
     def where(self, mask: Mask) -> "Pairs":
         """The pairs of the events that `mask` marks, with no new sort. They keep these pairs in memory."""
         return self if mask.all() else _SomePairs(self, mask)
@@ -224,9 +227,13 @@ class Pairs:
         own = self.interactions
         users = positions(events.users.labels, self.user_ids)[events.users.codes]
         items = positions(events.items.labels, self.item_ids)[events.items.codes]
-        keys = distinct(np.append(own.keys, own.keys_of(users, items)[(users >= 0) & (items >= 0)]))
-        user_of, item_of = (codes.astype(np.int32) for codes in np.divmod(keys, own.n_items))
-        return own if len(keys) == len(own) else replace(own, users=user_of, items=item_of)
+        keys, others = own.keys, distinct(own.keys_of(users, items)[(users >= 0) & (items >= 0)])
+        if not len(new := others[~is_among(others, keys)]):
+            return own
+        places, (users, items) = np.searchsorted(keys, new), np.divmod(new, own.n_items)
+        del keys
+        users, items = np.insert(own.users, places, users), np.insert(own.items, places, items)
+        return replace(own, users=users, items=items)
 
     def any_event(self, mask: Mask) -> Mask:
         """For each pair, whether any of its events is in the mask."""
@@ -257,6 +264,10 @@ class _SomePairs(Pairs):
         read_events = partial(_events_where, whole, mask)
         self._number(*(ids.drop_unused_labels() for ids in sides), read_events=read_events)
 
+    def release_events(self) -> None:
+        for name in ("events", "of_event", "order", "event_counts", "starts"):
+            vars(self).pop(name, None)
+
     @cached_property
     def events(self) -> Events:  # type: ignore[override]
         return _events_where(self._whole, self._mask)
@@ -283,8 +294,15 @@ class DistinctPairs(Pairs):
         self.events, self.user_ids, self.item_ids = events, users.labels, items.labels
         sizes = len(users.labels), len(items.labels)
         self.interactions = Interactions(users.codes, items.codes, *sizes, users.labels, items.labels)
-        self.of_event = self.order = self.starts = np.arange(len(events), dtype=np.int32)
         self.event_counts = np.broadcast_to(np.int32(1), len(events))
+
+    @cached_property
+    def of_event(self) -> Ints:  # type: ignore[override]
+        return np.arange(len(self), dtype=np.int32)
+
+    @cached_property
+    def order(self) -> Ints:  # type: ignore[override]
+        return self.of_event
 
 
 def positions(ids: pa.Array, among: pa.Array) -> Ints:

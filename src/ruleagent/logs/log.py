@@ -101,12 +101,12 @@ def _with_cause(causes: Texts, rows: Mask, cause: str) -> Texts:
     return Texts(np.where(rows, merged.codes[-1], earlier), merged.labels)
 
 
-def describe_skipped(counts: dict[str, int], firsts: dict[str, str]) -> str:
-    """Lists how many rows are skipped for each cause, and where the first is."""
+def notes_on_skipped(name: str, counts: dict[str, int], firsts: dict[str, str]) -> list[str]:
+    """A note, if any rows of the named log are skipped: how many for each cause, and where the first is."""
     parts = []
     for cause, count in counts.items():
         parts += [", ", f"{count:,} {cause} (the first at ", firsts[cause], ")"]
-    return Message(*parts[1:])
+    return [Message(f"Skipped rows of {name}: ", *parts[1:], ".")] if counts else []
 
 
 def skip_reasons(raw: RawTable, rows: Ints, causes: pa.Array) -> pa.Array:

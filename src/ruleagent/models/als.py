@@ -18,7 +18,7 @@ from numba.extending import get_cython_function_address
 from scipy.linalg import lapack
 from scipy.sparse import csr_array
 
-from ruleagent.core.arrays import Floats, Ints, inline_kernel
+from ruleagent.core.arrays import Floats, Ints, inline_kernel, kernel
 from ruleagent.core.errors import DivergedError
 from ruleagent.core.random_streams import generator
 from ruleagent.core.resources import map_on_idle_cores, raise_if_cancelled
@@ -143,7 +143,8 @@ class Side:
 
     def __init__(self, offsets: Ints, others: Ints, order: Ints | slice) -> None:
         """Row `r` has the columns `others[offsets[r] : offsets[r + 1]]`. `order` indexes the log's pairs."""
-        self._offsets, self._others, self.order = offsets.astype(np.int64), others.astype(np.uint32), order
+        self._offsets, self.order = offsets.astype(np.int64), order
+        self._others = np.ascontiguousarray(others, np.int32).view(np.uint32)
         work = offsets[:-1] + _WORK_PER_ROW * np.arange(len(offsets) - 1)
         starts = np.unique(work // _WORK_PER_BLOCK, return_index=True)[1].tolist()
         self.blocks = list(map(slice, starts, [*starts[1:], len(work)]))
@@ -177,7 +178,8 @@ _SIDES: WeakKeyDictionary[Interactions, tuple[Side, Side]] = WeakKeyDictionary()
 def sides_of(data: Interactions) -> tuple[Side, Side]:
     """The pairs by user, and by item. They are cached, as every fit on these pairs shares them."""
     if data not in _SIDES:
-        numbered = (np.arange(len(data), dtype=np.uint32), data.items, data.offsets)
+        # SciPy would widen the items to the type of the offsets.
+        numbered = (np.arange(len(data), dtype=np.uint32), data.items, data.offsets.astype(np.int32))
         columns = csr_array(numbered, (data.n_users, data.n_items)).tocsc()
         by_item = Side(columns.indptr, columns.indices, columns.data)
         _SIDES[data] = Side(data.offsets, data.items, slice(None)), by_item
@@ -256,7 +258,7 @@ class Als(Embeddings):
         self, extra: Floats, penalty: float, sweeps: int, steps: int = 2, relaxation: float = _RELAXATION
     ) -> "Als":
         """A new model, after more sweeps with `steps` conjugate-gradient steps for each row."""
-        extra, (by_user, by_item) = extra.astype(self.items.dtype), sides_of(self.data)
+        extra, (by_user, by_item) = extra.astype(self.items.dtype, copy=False), sides_of(self.data)
         users = _WhitenedFactors(by_user, self.users, extra)
         items = _WhitenedFactors(by_item, self.items, extra)
         if self.sweeps == 0:
@@ -294,8 +296,19 @@ class AlsSettings(RefitSettings):
 
 def _top_singular_value_bound(data: Interactions, extra: Floats) -> float:
     """A lower bound on the largest singular value of the matrix of the pairs' confidences."""
-    counts, sides = extra + (extra > 0), ((data.users, data.n_items), (data.items, data.n_users))
-    return max(float(np.linalg.norm(np.bincount(side, counts)) / np.sqrt(others)) for side, others in sides)
+    by_user, by_item = np.zeros(data.n_users), np.zeros(data.n_items)
+    _add_confidences(data.users, data.items, extra, by_user, by_item)
+    sides = ((by_user, data.n_items), (by_item, data.n_users))
+    return max(float(np.linalg.norm(sums) / np.sqrt(others)) for sums, others in sides)
+
+
+@kernel
+def _add_confidences(users: Ints, items: Ints, extra: Floats, by_user: Floats, by_item: Floats) -> None:
+    """Sums the pairs' confidences by user and by item. `np.bincount` would make wider copies of all three."""
+    for k in range(len(extra)):
+        confidence = extra[k] + (extra[k] > 0)
+        by_user[users[k]] += confidence
+        by_item[items[k]] += confidence
 
 
 ALS_SPACE = TuningSpace(

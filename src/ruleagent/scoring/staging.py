@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ import pyarrow.parquet as pq
 from sqlglot import exp
 
 from ruleagent.core.errors import InputError
-from ruleagent.core.resources import Workers
+from ruleagent.core.resources import Workers, map_ahead
 from ruleagent.core.settings import Settings
 from ruleagent.logs.dialects import DUCKDB, Sql, literal, sql
 from ruleagent.logs.formats.reading import Source, open_log
@@ -33,8 +32,6 @@ from ruleagent.scoring.sql.source import EventSource, log_column
 
 # The staged columns for a row's place in the log, and for why it is skipped.
 ROW, CAUSE = "ra_row", "ra_cause"
-# Each is held in memory while it is staged.
-_MOST_PIECES_AT_ONCE = 4
 
 
 class _PieceSummary(NamedTuple):
@@ -99,9 +96,7 @@ class StagedLog(EventSource):
     def stage(self, folder: Path) -> None:
         """Writes a Parquet file for each piece, and checks the times and side tables over all of them."""
         folder.mkdir()
-        jobs = self._numbered_pieces(folder)
-        while batch := list(islice(jobs, min(self.workers.threads, _MOST_PIECES_AT_ONCE))):
-            self._staged += self.workers.map(self._stage_piece, batch)
+        self._staged += map_ahead(self._stage_piece, self._numbered_pieces(folder), self.workers.threads)
         files = exp.array(*(literal(str(file)) for file in sorted(folder.iterdir())))
         self.table = exp.Table(this=sql("READ_PARQUET(x)", x=files))
         counts, firsts = zip(*(piece.unreadable_times for piece in self._staged), strict=True)

@@ -18,10 +18,11 @@ from ruleagent.core.cache import ResultCache
 from ruleagent.core.progress import Reporter
 from ruleagent.runs import rows as rows_module
 from ruleagent.runs.steps.baseline import baseline_weights
+from ruleagent.runs.steps.confirmation import confirm_on_whole_log, fold_on_disk
 from ruleagent.runs.steps.inputs import build_request
 from ruleagent.runs.steps.prepare import prepare, tune_plain_model
-from ruleagent.runs.steps.search import confirm_on_whole_log, take_given_rules
-from ruleagent.runs.steps.whole_log import _served_list, confirmation_fold
+from ruleagent.runs.steps.search import take_given_rules
+from ruleagent.runs.steps.whole_log import _served_list
 
 LARGE = {"max_rows_in_memory": 8000, "effort": "light"}
 RATED = rated_log(users=600)
@@ -131,7 +132,7 @@ def test_signals_are_the_whole_logs_and_the_confirmation_has_no_held_out_row(kin
     for name, expected in {"item_pairs": by_item.size(), "item_mean(rating)": by_item.mean()}.items():
         np.testing.assert_allclose(signal(split.validation[0].matcher, name), expected[items], atol=1e-8)
 
-    fold = confirmation_fold(prepared, RuleSet(rules=(Rule(id="1", when="rating < 4", weight=0.5),)))
+    fold = fold_on_disk(prepared, RuleSet(rules=(Rule(id="1", when="rating < 4", weight=0.5),)))
     pairs, hits = fold.pairs, fold.holdout.relevant
     assert {pair for pair in named(pairs) if pair[0] in sampled} == set(named(split.train))
     scored = set(pairs.user_ids.take(hits.users).to_pylist())

@@ -13,10 +13,11 @@ from ruleagent.core.settings import Settings
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.signals.table import SignalTable
 from ruleagent.runs.steps.baseline import baseline_weights
+from ruleagent.runs.steps.confirmation import confirm_on_whole_log, fold_in_memory
 from ruleagent.runs.steps.inputs import Request, read_inputs
 from ruleagent.runs.steps.prepare import prepare, tune_plain_model
-from ruleagent.runs.steps.search import confirm_on_whole_log, take_given_rules
-from ruleagent.runs.steps.splitting import split_inputs, whole_log_fold
+from ruleagent.runs.steps.search import take_given_rules
+from ruleagent.runs.steps.splitting import split_inputs
 
 LOG = rated_log(users=600)
 
@@ -63,7 +64,7 @@ def test_the_whole_log_is_scored_on_fresh_users_and_has_no_test_row(kind):
     settings = Settings(split=kind)
     inputs = read_inputs(LOG, settings)
     split = split_inputs(inputs, settings, 2000)
-    fold = whole_log_fold(split)
+    fold = fold_in_memory(split)
     pairs, holdout = fold.pairs, fold.holdout
     sampled = set(split.sample.pairs.user_ids.to_pylist())
     assert {pair for pair in named(pairs) if pair[0] in sampled} == set(named(split.train))

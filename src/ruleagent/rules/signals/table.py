@@ -90,14 +90,16 @@ class SignalTable:
         """Frees the memory of all cached values. Any that is read again is computed again."""
         self._values.clear()
         self._behaviour.clear()
+        self.pairs.release_events()
 
     def values(self, term: Term) -> Values:
         """The term's value for each pair."""
-        if (values := self._values.get(term)) is None:
-            values = self._compute(term)
-        # The dictionary is in order of last use. A model's or a detector's signal costs too much to forget.
-        self._values.pop(term, None)
-        self._values[term] = values
+        # The dictionary is in order of last use.
+        if (values := self._values.get(term)) is not None:
+            self._values[term] = self._values.pop(term, values)
+            return values
+        values = self._values[term] = self._compute(term)
+        # A model's or a detector's signal costs too much to forget.
         forgettable = [own for own in list(self._values) if not is_stored(own)]
         for own in forgettable[: -max(_MOST_CACHED_VALUES // max(len(self), 1), _LEAST_CACHED_TERMS)]:
             self._values.pop(own, None)

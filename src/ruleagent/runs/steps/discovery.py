@@ -19,9 +19,10 @@ from ruleagent.rules.editing import Tree, renumbered
 from ruleagent.rules.judgement import NO_RULE
 from ruleagent.rules.schema import DropRule
 from ruleagent.runs.steps.cleaning import log_to_audit
+from ruleagent.runs.steps.confirmation import confirm_on_whole_log
 from ruleagent.runs.steps.drop_effect import effect_on_validation
 from ruleagent.runs.steps.prepare import PreparedRun, with_proposed_drops
-from ruleagent.runs.steps.search import SearchContext, SearchResult, confirm_on_whole_log
+from ruleagent.runs.steps.search import SearchContext, SearchResult
 
 
 def discover_rules(

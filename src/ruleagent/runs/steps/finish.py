@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import asdict, replace
-from functools import partial
+from dataclasses import asdict
 from typing import Any
 
 import pyarrow as pa
@@ -34,6 +33,7 @@ from ruleagent.runs.steps.notes import notes_on_bare_columns, notes_on_drift
 from ruleagent.runs.steps.prepare import PreparedRun
 from ruleagent.runs.steps.search import SearchResult, build_rule_set
 from ruleagent.runs.steps.summary import summarise
+from ruleagent.runs.steps.whole_log import extend_to_whole_log
 
 
 def finish(found: SearchResult) -> Run:
@@ -41,14 +41,10 @@ def finish(found: SearchResult) -> Run:
     run, serving = _finish_in_memory(found)
     if (prepared := found.plain.prepared).inputs.large is None:
         return run
-    # DuckDB and sqlglot are slow to load.
-    from ruleagent.runs.steps.whole_log import extend_to_whole_log
-
     if found.weighting.reviews:
         prepared.reporter.note(
             "The model's reviews of single pairs count in the verdict, but not in the rows."
         )
-    run = replace(run, _rows=Rows(pa.table({})))
     found.plain.release_signals()
     return extend_to_whole_log(run, prepared, serving)
 
@@ -87,22 +83,24 @@ def _finish_in_memory(found: SearchResult) -> tuple[Run, Serving]:
     scores = final.confidence(fit)
     cleaner = prepared.cleaner
     issues = RowIssues.of(log, cleaner.audit, rule_set.drop, cleaner.dropped_by)
-    # The loss history, if a rule read it, is the run's largest array, and the rows need its memory.
-    everything.signals.release_loss_history()
 
     def accounts_and_evidence() -> tuple[pa.Table | None, dict[str, Any] | None]:
         accounts = cleaner.accounts_table()
+        shown = found.reported and settings.examples
+        examples = example_rows(log, issues.kept, final, scores, accounts) if shown else None
+        # The loss history, if a rule read it, is the run's largest array, and the rows need its memory.
+        everything.signals.release_loss_history()
         if not found.reported:
             return accounts, None
-        examples = example_rows(log, issues.kept, final, scores, accounts) if settings.examples else None
         bands = {rule.id: asdict(band) for rule in rules if (band := found.bands.get(band_key(rule)))}
         evidence = gather_evidence(final, comparison.arms, test, examples)
         return accounts, evidence | {"bands": bands, "request": prepared.request.to_json(log.raw.name)}
 
-    jobs: list[Callable[[], Any]] = [
-        accounts_and_evidence,
-        partial(Rows.from_judgement, issues, final, scores),
-    ]
+    def scored_rows() -> Rows:
+        # Those of a log on disk come later, and are not a sample's.
+        return Rows(pa.table({})) if prepared.inputs.large else Rows.from_judgement(issues, final, scores)
+
+    jobs: list[Callable[[], Any]] = [accounts_and_evidence, scored_rows]
     workers = plain.workers.for_kernels().limit_jobs(1 if split.sample.partial else None)
     (accounts, evidence), rows = workers.map(lambda job: job(), jobs)
     recommender = Recommender.build(blend, settings.repeats, split.all_pairs, final.weights, log)

@@ -138,10 +138,8 @@ def read_inputs(
             return read_table(part)
         return replace(read_table(on_cluster.collect(part)), name=SPARK_FRAME)
 
-    raw, large = (
-        read_or_count(source, settings.max_rows_in_memory) if large_log_reporter else read(source),
-        None,
-    )
+    raw = read_or_count(source, settings.max_rows_in_memory) if large_log_reporter else read(source)
+    large = None
     if isinstance(raw, int):
         assert large_log_reporter is not None
         large = LargeLog(source, raw, settings, _hints_for(settings, rules), large_log_reporter)
@@ -199,7 +197,8 @@ def read_log(
 ) -> Log:
     """Interprets a raw table as a log, with side tables and derived columns, and type-checks conditions."""
     own, conditions = _conditions_to_read(settings, rules)
-    log = interpret(raw, settings, _hints_for(settings, rules), sides=sides, reading=reading)
+    hints = reading.hints if reading else _hints_for(settings, rules)
+    log = interpret(raw, settings, hints, sides=sides, reading=reading)
     events = log.rows if log.usable.any() else log.events()
     for rule_set in rules:
         require_times(rule_set, events.times is not None)

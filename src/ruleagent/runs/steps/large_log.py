@@ -12,22 +12,20 @@ import pyarrow.compute as pc
 
 from ruleagent.core.arrays import Ints, distinct
 from ruleagent.core.cache import digest
-from ruleagent.core.errors import Message, unredacted
+from ruleagent.core.errors import unredacted
 from ruleagent.core.progress import Reporter
-from ruleagent.core.resources import Workers, release_free_memory
+from ruleagent.core.resources import map_ahead, release_free_memory
 from ruleagent.core.settings import Settings
 from ruleagent.logs.events import Events
 from ruleagent.logs.formats.reading import Source, open_log
 from ruleagent.logs.formats.table import RawTable, concat_pieces
 from ruleagent.logs.inference import Hints, infer_format
-from ruleagent.logs.log import Log, describe_skipped, interpret
+from ruleagent.logs.log import Log, interpret, notes_on_skipped
 from ruleagent.logs.shards import Shards
 from ruleagent.logs.times import as_iso, require_few_unreadable
 from ruleagent.logs.values import Texts
 
 _Result = TypeVar("_Result")
-# Each is held in memory while it is worked on.
-_MOST_SHARDS_AT_ONCE = 4
 
 
 def read_or_count(source: Source, most_rows: int) -> RawTable | int:
@@ -63,7 +61,6 @@ class LargeLog:
         self, source: Source, rows: int, settings: Settings, hints: Hints, reporter: Reporter
     ) -> None:
         self.n_rows, self._settings, self._reporter = rows, settings, reporter
-        self._workers = Workers(min(settings.thread_count, _MOST_SHARDS_AT_ONCE))
         self.reading, pieces = infer_format(open_log(source), settings, hints)
 
         def counted_pieces() -> Iterator[RawTable]:
@@ -126,7 +123,6 @@ class LargeLog:
         require_few_unreadable(sum(counts), self.n_rows, next(filter(None, firsts), ""))
         self.user_ids = pa.concat_arrays([own.user_ids for own in facts]).sort()
         self.item_ids = pc.unique(pa.concat_arrays([own.item_ids for own in facts])).sort()
-        self.n_pairs = sum(own.pairs for own in facts)
         # The rows that are skipped as their time is a default, such as 0.
         self.default_dates = np.concatenate([own.default_dates for own in facts])
 
@@ -141,9 +137,9 @@ class LargeLog:
     def _in_turn(
         self, doing: str, function: Callable[[int], _Result], shards: Sequence[int]
     ) -> Iterator[_Result]:
-        for start in range(0, len(shards), self._workers.threads):
-            self._reporter.tell_share(doing, start, len(shards))
-            yield from self._workers.map(function, shards[start : start + self._workers.threads])
+        for done, result in enumerate(map_ahead(function, shards, self._settings.thread_count)):
+            self._reporter.tell_share(doing, done, len(shards))
+            yield result
         release_free_memory()
 
     def digest(self) -> str:
@@ -161,8 +157,7 @@ class LargeLog:
     def notes(self) -> Iterator[str]:
         """The warnings from reading its shards, and a note on any rows that were skipped."""
         yield from dict.fromkeys(note for own in self._facts for note in own.notes)
-        if (skipped := self._skipped())[0]:
-            yield Message(f"Skipped rows of {self.reading.blank.name}: ", describe_skipped(*skipped), ".")
+        yield from notes_on_skipped(self.reading.blank.name, *self._skipped())
 
     def describe(self) -> dict[str, Any]:
         """The whole log's counts and range of times, as `Inputs.describe` gives them."""
@@ -174,7 +169,7 @@ class LargeLog:
             "first_skipped": {cause: unredacted(place) for cause, place in firsts.items()},
             "users": len(self.user_ids),
             "items": len(self.item_ids),
-            "pairs": self.n_pairs,
+            "pairs": sum(own.pairs for own in self._facts),
             "time_range": [as_iso(min(times)), as_iso(max(times))] if times else None,
         }
 

@@ -20,11 +20,11 @@ from ruleagent.rules.editing import Tree
 from ruleagent.rules.schema import NO_FACTOR, paths
 from ruleagent.runs.folder import check_destination
 from ruleagent.runs.steps.baseline import require_usable_baseline
+from ruleagent.runs.steps.confirmation import confirm_on_whole_log
 from ruleagent.runs.steps.discovery import Discovery
 from ruleagent.runs.steps.finish import finish
 from ruleagent.runs.steps.inputs import Request, build_request
 from ruleagent.runs.steps.prepare import prepare
-from ruleagent.runs.steps.search import confirm_on_whole_log
 
 _REASONER = "mcp"
 _NOT_SETTINGS = {"log", "out", "items", "users", "rules", "baseline", "valid", "test", "no_time"}

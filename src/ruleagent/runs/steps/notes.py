@@ -7,7 +7,7 @@ import numpy as np
 from ruleagent.backtest.windows import NO_BACKTEST
 from ruleagent.core.errors import InputError, Message, Private, private_list, shell_quoted
 from ruleagent.logs.events import Events
-from ruleagent.logs.log import Log, describe_skipped
+from ruleagent.logs.log import Log, notes_on_skipped
 from ruleagent.logs.times import as_iso, end_of_log, notes_on_strays
 from ruleagent.logs.values import Numbers
 from ruleagent.rules.conditions import Condition, comparisons, signals_in, terms_in
@@ -80,12 +80,7 @@ def notes_on_inputs(split: Split) -> Iterator[str]:
 def notes_on_reading(log: Log) -> Iterator[str]:
     """The warnings from reading one log, and a note on any rows that were skipped."""
     yield from log.notes
-    if not log.usable.all():
-        yield Message(
-            f"Skipped rows of {log.raw.name}: ",
-            describe_skipped(log.skipped_by_cause(), log.first_skipped()),
-            ".",
-        )
+    yield from notes_on_skipped(log.raw.name, log.skipped_by_cause(), log.first_skipped())
 
 
 def _equal_times_message(events: Events) -> str:

@@ -28,6 +28,7 @@ from ruleagent.runs.steps.cleaning import Cleaner
 from ruleagent.runs.steps.drop_effect import effect_on_validation
 from ruleagent.runs.steps.forecast import Forecast
 from ruleagent.runs.steps.inputs import Inputs, Request
+from ruleagent.runs.steps.large_log import LargeLog
 from ruleagent.runs.steps.splitting import Split, split_inputs
 
 
@@ -51,6 +52,12 @@ class PreparedRun:
     @property
     def settings(self) -> Settings:
         return self.request.settings
+
+    @property
+    def large_log(self) -> LargeLog:
+        """The log on disk, for a caller who knows that there is one."""
+        assert self.inputs.large is not None
+        return self.inputs.large
 
 
 def prepare(

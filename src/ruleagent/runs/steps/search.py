@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 from ruleagent.agent.actions import Actions
 from ruleagent.agent.loop import run_agent
@@ -11,10 +11,8 @@ from ruleagent.agent.memory import ActionMemory, SearchOutcome, Stop
 from ruleagent.agent.profile import Profile
 from ruleagent.agent.reasoner import Reasoner
 from ruleagent.agent.reasoners.builtin import RecipeReasoner
-from ruleagent.backtest.folds import Fold
-from ruleagent.backtest.gate import ChangeKind
 from ruleagent.backtest.trials import Trials, Weighting
-from ruleagent.core.errors import InputError, Message, Private
+from ruleagent.core.errors import InputError
 from ruleagent.core.random_streams import stream_key
 from ruleagent.learning.candidates import SearchSpace
 from ruleagent.learning.learner import MAX_LEARNED_RULES, Band, Learner
@@ -22,7 +20,7 @@ from ruleagent.learning.recipe import recent_share
 from ruleagent.models.als import AlsSettings
 from ruleagent.models.base import RefitSettings
 from ruleagent.rules.conditions import signals_in
-from ruleagent.rules.editing import Tree, renumbered, without_factors, without_findings
+from ruleagent.rules.editing import Tree, renumbered, without_findings
 from ruleagent.rules.judgement import judge
 from ruleagent.rules.labels import labelled
 from ruleagent.rules.matching import PairMatcher
@@ -33,7 +31,7 @@ from ruleagent.rules.signals.terms import Signal, column_of
 from ruleagent.rules.vocabulary import Vocabulary
 from ruleagent.runs.steps.cleaning import with_free_ids
 from ruleagent.runs.steps.prepare import PlainModel, PreparedRun, tune_plain_model
-from ruleagent.runs.steps.splitting import LEAST_SCORED_USERS, Split, whole_log_fold
+from ruleagent.runs.steps.splitting import Split
 
 # Under a split within users, training rows hold other users' future, and a user's last one borders on the
 # held-out rows. These signals would learn from that.
@@ -157,62 +155,6 @@ class SearchContext:
         """Hands the best rules so far to the cache, as a rule file, in case the run is stopped."""
         rules = labelled(rules, Vocabulary.of(self.learner.matcher))
         self.prepared.workers.cache.checkpoint_rules(build_rule_set(self.plain, rules).to_yaml())
-
-
-def confirm_on_whole_log(found: SearchResult) -> SearchResult:
-    """If the rules were learned on a sample of the users, keeps only those that hold on the whole log."""
-    prepared = found.plain.prepared
-    if not found.rules or (prepared.split.sample.chosen is None and prepared.inputs.large is None):
-        return found
-    prepared.reporter.tell("doing", "Confirming the rules on the whole log")
-    found.plain.release_signals()
-    if prepared.inputs.large is None:
-        fold = whole_log_fold(prepared.split)
-    else:
-        # DuckDB and sqlglot are slow to load.
-        from ruleagent.runs.steps.whole_log import confirmation_fold
-
-        fold = confirmation_fold(prepared, build_rule_set(found.plain, found.rules))
-    if fold.holdout.scored_users < LEAST_SCORED_USERS:
-        prepared.reporter.note("Too few users outside the sample can be scored to confirm the rules on them.")
-        return found
-    return confirm_rules_on_fold(found, fold)
-
-
-def confirm_rules_on_fold(found: SearchResult, fold: Fold) -> SearchResult:
-    """Tests rules on a fold: drops each top-level one that adds nothing, and all unless they beat none."""
-    plain, prepared, learned = found.plain, found.plain.prepared, found.weighting
-    rules, backbone, seed = learned.rules, plain.backbone, prepared.settings.seed
-    # A training that is cut short favours weights that only speed it up.
-    effort = replace(prepared.effort, confirming_epochs=backbone.with_losses.epochs, runs_from_scratch=1)
-    if prepared.inputs.large is None:
-        fold = replace(fold, matcher=plain.add_model_signals(fold.matcher))
-    workers = plain.workers.limit_jobs(1 if prepared.inputs.large else None)
-    trials = Trials([fold], [fold], backbone.for_search, 0, seed, workers, effort)
-    prepared.reporter.tell("doing", "Confirming the rules: tuning the model under them")
-    trials.start_from(trials.tuned(learned))
-    for number, rule in enumerate(reversed(rules), 1):
-        prepared.reporter.tell("doing", f"Confirming the rules: leaving one out, {number} of {len(rules)}")
-        ids = {path[-1].id for path in paths((rule,))}
-        fewer = trials.in_force.edited(partial(without_factors, ids=ids))
-        if trials.judge(fewer, ChangeKind.SIMPLIFICATION, 1)[1] is None:
-            trials.adopt(fewer)
-    kept = trials.in_force
-    prepared.reporter.tell("doing", "Confirming the rules: tuning the model without any")
-    trials.start_from(trials.tuned(replace(learned, rules=())))
-    if not kept.rules or trials.judge(kept, ChangeKind.LEARNED, 1)[1]:
-        kept = trials.in_force
-    for rule in (rule for rule in rules if rule not in kept.rules):
-        subject = f"the curve on {rule.by}" if rule.by else rule.when or rule.label or f"rule {rule.id}"
-        prepared.reporter.note(
-            Message(
-                "Dropped a rule that held on the sample, but not on the whole log: ", Private(subject), "."
-            )
-        )
-    counts = {"training_pairs": len(fold.pairs), "rules_dropped": len(rules) - len(kept.rules)}
-    return replace(
-        found, rules=renumbered(kept.rules), whole_log=counts, refit_settings=kept.als or kept.settings
-    )
 
 
 def measure_given_rules(prepared: PreparedRun) -> SearchResult:

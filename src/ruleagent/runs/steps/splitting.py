@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from ruleagent.backtest.folds import Fold, Objective
-from ruleagent.backtest.windows import NO_BACKTEST, Arrivals, Period, Windows, during, plan_windows
+from ruleagent.backtest.windows import NO_BACKTEST, Arrivals, Period, Windows, events_during, plan_windows
 from ruleagent.core.arrays import Ints, Mask, distinct
 from ruleagent.core.errors import InputError
-from ruleagent.core.random_streams import generator, stream_key
+from ruleagent.core.random_streams import generator
 from ruleagent.core.settings import DAY_IN_SECONDS, Settings, SplitKind, horizon_in_seconds
 from ruleagent.logs.events import Events, Pairs
 from ruleagent.logs.splits import TEST, TRAIN, VALID, clusters_of, inner_splits, split_events
@@ -39,8 +39,6 @@ _LEAST_RETURNING_USERS, _LEAST_WITH_HORIZON = 100, 20
 _USERS_TO_TUNE, _PAIRS_TO_TUNE = 1500, 250_000
 # Where validation is the search's only fold, its users are divided into this many.
 _PARTS_OF_VALIDATION = 4
-# Bounds the cost of ranking when rules are confirmed on the whole log.
-MOST_USERS_TO_CONFIRM = 30_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -263,7 +261,7 @@ def _plan_windows(split: Split) -> Windows | None:
         scored = (arrivals.users[users] <= cutoff) & (arrivals.items[items] <= cutoff)
         scored &= objective.repeats | (arrivals.pairs[pairs] > cutoff)
         if objective.target:
-            held = Pairs(_events_during(sampled.events, period))
+            held = Pairs(events_during(sampled.events, period))
             scored &= objective.on_target(PairMatcher(SignalTable(held)))
         return len(distinct(users[scored]))
 
@@ -285,7 +283,7 @@ def _split_into_windows(split: Split, windows: Windows, cleaner: Cleans | None) 
     split = replace(split, objective=split.objective.with_fixed_percentiles(seen), horizon=windows.horizon)
 
     def folds(periods: list[Period], flagged: pa.Array | None) -> list[Fold]:
-        made = [split.fold(trains[span[0]], _events_during(events, span), flagged, span) for span in periods]
+        made = [split.fold(trains[span[0]], events_during(events, span), flagged, span) for span in periods]
         return [fold for fold in made if fold.holdout.scored_users] or made[-1:]
 
     if (given := split.inputs.test) is None:
@@ -314,32 +312,3 @@ def _split_once(split: Split, cleaner: Cleans | None) -> Split:
     validation = [split.fold(train, events.where(part == VALID), split.cleaning.flagged)]
     test = [split.fold(seen, test_events, split.cleaning.flagged_in_test)]
     return replace(split, validation=validation, test=test)
-
-
-def whole_log_fold(split: Split) -> Fold:
-    """A fold that trains on every user's training pairs and scores users outside the sample."""
-    inputs, seed = split.inputs, split.settings.seed
-    events, chosen, given = inputs.pairs.events, split.sample.chosen, inputs.valid
-    assert chosen is not None
-    if period := split.validation[0].holdout.period:
-        train, held = events.known_times <= period[0], _events_during(events, period)
-    else:
-        part = split_events(inputs.pairs, split.kind, seed, valid=given is None, test=not inputs.test)
-        assert split.parts is not None
-        part[chosen] = split.parts
-        train = part == TRAIN
-        held = events.where(part == VALID) if given is None else given.events()
-    # All users' rows are here, so no signal needs the totals of others.
-    whole = replace(split, sample=Sample(inputs.pairs), dropped={})
-    fold = whole.fold(
-        whole.training_matcher(inputs.pairs, train),
-        held.where(~split.sample.is_sampled(held)),
-        split.cleaning.flagged,
-    )
-    return replace(
-        fold, holdout=fold.holdout.sample_users(MOST_USERS_TO_CONFIRM, stream_key(seed, "whole log"))
-    )
-
-
-def _events_during(events: Events, period: Period) -> Events:
-    return events.where(during(events, period))

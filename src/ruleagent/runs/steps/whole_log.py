@@ -1,4 +1,4 @@
-"""From the sample to all of a log that is too large for memory: a fold to confirm on, and the final results.
+"""From the sample to all of a log that is too large for memory: its scored rows and its recommender.
 
 The rules run in DuckDB, as `apply` runs them. Only the pairs that a model trains on are held.
 """
@@ -17,17 +17,15 @@ import pyarrow.parquet as pq
 from sqlglot import exp
 
 from ruleagent.auditing.sharded import ShardedAudit
-from ruleagent.backtest.folds import Fold
 from ruleagent.backtest.lists import UNCOUNTED, BuyAgain, GlobalScorer, ListBuilder, ListSettings
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.progress import Reporter
 from ruleagent.core.random_streams import stream_key
 from ruleagent.core.resources import release_free_memory
 from ruleagent.logs.database import Database
-from ruleagent.logs.dialects import Sql, Steps, sql
+from ruleagent.logs.dialects import Steps
 from ruleagent.logs.events import Events, Pairs, positions
 from ruleagent.logs.formats.writing import write_file
-from ruleagent.logs.splits import TRAIN, VALID, split_events
 from ruleagent.logs.times import end_of_log
 from ruleagent.models.base import Scorer
 from ruleagent.models.trainer import fit_scorer
@@ -35,9 +33,9 @@ from ruleagent.rules.conditions import Condition
 from ruleagent.rules.dropping import dropped_by
 from ruleagent.rules.judgement import NO_RULE
 from ruleagent.rules.matching import PairMatcher
-from ruleagent.rules.schema import Found, RuleSet, condition_of, term_of
+from ruleagent.rules.schema import Found, RuleSet
 from ruleagent.rules.signals.accounts import Suspicion
-from ruleagent.rules.signals.query import ITEM, TIME, USER
+from ruleagent.rules.signals.query import ITEM, USER
 from ruleagent.rules.signals.table import SignalTable
 from ruleagent.rules.signals.terms import Term
 from ruleagent.runs.recommender import Recommender
@@ -46,27 +44,20 @@ from ruleagent.runs.run import Run
 from ruleagent.runs.serving import Blend, Serving
 from ruleagent.runs.steps.large_log import LargeLog
 from ruleagent.runs.steps.prepare import PreparedRun
-from ruleagent.runs.steps.splitting import MOST_USERS_TO_CONFIRM
 from ruleagent.scoring.drift import RuleDrift
 from ruleagent.scoring.local import LocalScorer
 from ruleagent.scoring.sql.conditions import stored_column
 from ruleagent.scoring.sql.needs import Requirements
 from ruleagent.scoring.sql.weights import WEIGHTS
 from ruleagent.scoring.staged_query import StagedQuery, staged_database
-from ruleagent.scoring.staging import ROW, StagedLog
+from ruleagent.scoring.staging import StagedLog
 
-_HELD_OUT = "ra_held_out"
 # The place of the issue and the reason of a row that is skipped as its time is a default.
 _DEFAULT_DATE = -2
 
 
-def _large_log(prepared: PreparedRun) -> LargeLog:
-    assert prepared.inputs.large is not None
-    return prepared.inputs.large
-
-
 @contextmanager
-def _staged(prepared: PreparedRun, rules: RuleSet) -> Iterator[tuple[StagedLog, Database]]:
+def staged_whole_log(prepared: PreparedRun, rules: RuleSet) -> Iterator[tuple[StagedLog, Database]]:
     """The whole log with the columns that these rules and `--candidates` read, and a database to query it."""
     request, candidates = prepared.request, prepared.split.objective.candidates
     prepared.reporter.tell("doing", "Reading the columns that the rules need")
@@ -79,7 +70,7 @@ def _staged(prepared: PreparedRun, rules: RuleSet) -> Iterator[tuple[StagedLog, 
     release_free_memory()
 
 
-def _query(
+def whole_log_query(
     prepared: PreparedRun,
     staged: tuple[StagedLog, Database],
     suspicion: Suspicion,
@@ -87,7 +78,7 @@ def _query(
     with_fit: bool = False,
 ) -> StagedQuery:
     """The rules' query, with the accounts' signals from an audit. It repeats none of the run's notes."""
-    (log, engine), users, reporter = staged, _large_log(prepared).user_ids, prepared.reporter
+    (log, engine), users, reporter = staged, prepared.large_log.user_ids, prepared.reporter
     signals = {stored_column(signal): suspicion(signal, users) for signal in log.needs.account_signals}
     quiet = Reporter(
         lambda progress: reporter.tell("doing", progress.text) if progress.kind == "doing" else None
@@ -96,61 +87,13 @@ def _query(
     return StagedQuery([log], engine, quiet, None, accounts, with_fit, filter(None, wanted))
 
 
-def confirmation_fold(prepared: PreparedRun, rules: RuleSet) -> Fold:
-    """A fold that trains on every user's training pairs, and scores users outside the sample."""
-    split, objective = prepared.split, prepared.split.objective
-    held, is_training, held_rows = _held_out_rows(prepared)
-    wanted = [own for rule in rules.walk() for own in (condition_of(rule), term_of(rule))]
-    # The drop rules are those that no test row had a say in.
-    with _staged(prepared, rules.model_copy(update={"drop": split.cleaning.rules})) as (log, engine):
-        engine.register(_HELD_OUT, pa.table({ROW: held_rows}))
-        assert split.cleaning.suspicion is not None
-        training = log.only(is_training), engine
-        query = _query(prepared, training, split.cleaning.suspicion, [*wanted, objective.candidates])
-        prepared.reporter.tell("doing", "Computing signals on the whole log's training rows")
-        matcher, dropped = query.matcher(timed=bool(objective.candidates)), query.dropped_pairs()
-    fold = objective.fold(matcher, split.cleaning.kept(held), None, None, dropped)
-    key = stream_key(prepared.settings.seed, "whole log")
-    return replace(fold, holdout=fold.holdout.sample_users(MOST_USERS_TO_CONFIRM, key))
-
-
-def _held_out_rows(prepared: PreparedRun) -> tuple[Events, Sql, Ints]:
-    """Enough validation events of users outside the sample, and which rows of the log are left to train on.
-
-    The last is a condition, which may refer to the given places of rows as a table.
-    """
-    split, large, seed = prepared.split, _large_log(prepared), prepared.settings.seed
-    cutoff, period = split.cutoff_of(split.train), split.validation[0].holdout.period
-    end = period[1] if period else split.cutoff_of(split.train_and_valid)
-
-    def divide(events: Events, rows: Ints) -> tuple[Events, Ints]:
-        if cutoff is not None and end is not None:
-            return events.where((events.known_times > cutoff) & (events.known_times <= end)), rows[:0]
-        part = split_events(Pairs(events), split.kind, seed)
-        return events.where(part == VALID), rows[part != TRAIN]
-
-    held: Events | None = None
-    places: list[Ints] = [np.zeros(0, np.int64)]
-    for events, rows in large.map("Choosing users to confirm the rules on", divide, outside_sample=True):
-        held, places = events if held is None else held.concat(events, "the log"), [*places, rows]
-        # Twice as many, as some have nothing to be scored on.
-        if np.count_nonzero(np.bincount(held.users.codes)) >= 2 * MOST_USERS_TO_CONFIRM:
-            break
-    sampled = prepared.inputs.pairs.events
-    held = sampled.where(np.zeros(len(sampled), bool)) if held is None else held
-    if cutoff is not None:
-        return held, sql(f"{TIME} <= {cutoff:d}"), places[0]
-    places.append(large.sample_rows[prepared.inputs.log.usable][split.parts != TRAIN])
-    return held, sql(f"{ROW} NOT IN (SELECT {ROW} FROM {_HELD_OUT})"), np.concatenate(places)
-
-
 def extend_to_whole_log(run: Run, prepared: PreparedRun, serving: Serving) -> Run:
     """The sample's run, with every row of the log scored, and its model trained on all of them."""
-    large, audit, reporter = _large_log(prepared), prepared.cleaner.sharded, prepared.reporter
+    large, audit, reporter = prepared.large_log, prepared.cleaner.sharded, prepared.reporter
     assert audit is not None
     objective, rows = prepared.split.objective, RowsOnDisk()
-    with _staged(prepared, run.rules) as staged:
-        query = _query(prepared, staged, audit.suspicion, [objective.candidates], with_fit=True)
+    with staged_whole_log(prepared, run.rules) as staged:
+        query = whole_log_query(prepared, staged, audit.suspicion, [objective.candidates], with_fit=True)
         scorer, counts = LocalScorer(query), _RowCounts(audit)
         places = _name_rows(large, audit)
         write_file(counts.with_listed_issues(scorer.scored_pieces(), places), rows.scores_file)
@@ -280,7 +223,7 @@ def _served_list(
     prepared: PreparedRun, rules: RuleSet, audit: ShardedAudit, pairs: Pairs, settings: ListSettings
 ) -> Scorer:
     """The trending or buy-again list with these settings, counted over all shards for these pairs."""
-    large, objective, sampled = _large_log(prepared), prepared.split.objective, prepared.inputs.pairs.events
+    large, objective, sampled = prepared.large_log, prepared.split.objective, prepared.inputs.pairs.events
     data, end = pairs.interactions, None if sampled.times is None else end_of_log(sampled.times)
 
     def builders(doing: str) -> Iterator[tuple[ListBuilder, Ints]]:
