@@ -13,6 +13,7 @@ from ruleagent import RuleSet
 from ruleagent.backtest import arms
 from ruleagent.core.cache import digest
 from ruleagent.core.errors import DivergedError
+from ruleagent.models.trainer import loss_history
 from ruleagent.runs.steps.execute import execute
 from ruleagent.runs.steps.inputs import build_request
 from ruleagent.runs.steps.search import measure_given_rules
@@ -204,3 +205,15 @@ def test_confidence_follows_noise_and_fit_and_records_no_loss_history(ratings, m
     assert ((scores.ra_confidence < 0.5) == (scores.rating <= 2)).all()
     liked = scores[scores.rating > 2].groupby("ra_weight").ra_confidence
     assert max(liked.max()[[0.1 * 0.9, 0.9]]) < min(liked.min()[[0.1, 1]])
+
+
+def test_the_rows_and_the_report_share_one_loss_history(ratings, monkeypatch):
+    recorded = []
+
+    def record(pairs, *rest):
+        recorded.append(pairs)
+        return loss_history(pairs, *rest)
+
+    monkeypatch.setattr("ruleagent.runs.steps.prepare.loss_history", record)
+    quick_check(rules_of("{id: hard, when: loss_mean > p90, weight: 0.5}"), ratings, **OPTIONS)
+    assert len(recorded) == len(set(recorded)) > 0
