@@ -20,8 +20,6 @@ TARGETS = {
     "retailrocket": "any(event != 'view')",
     "kuairand": "long_view = 1",
 }
-# Those that the paper's study also has.
-STUDY_LOGS = tuple(TARGETS)[:4]
 
 
 def parser(description: str | None, seeds: int = 3, needs_data: bool = True) -> argparse.ArgumentParser:

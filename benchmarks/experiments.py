@@ -1,4 +1,4 @@
-"""The paper's experiments, and those on real noise. Runs what is not stored, then writes the docs."""
+"""The paper's experiments. Runs what is not stored, then writes the tables and plots of the docs."""
 
 import argparse
 import os

@@ -28,9 +28,6 @@ Row = dict[str, Any]
 WITHOUT_TIMES = ("steam", "retailrocket")
 # The paper's larger sets, which hold only users and items.
 BARE = ("beauty", "gowalla")
-OTHER_MODELS, THEIR_LOGS = ("ease", "lightgcn"), ("movietweetings", "amazon-digital-music")
-# These are dear, and run with the first seed alone.
-ONE_SEED = ("bare", "models")
 DECOY_RUNS, FAKE_SHARE = 20, 0.2
 # The rows of the logs whose times are dealt at random, and how many runs each gets.
 UNTIMED_ROWS, UNTIMED_RUNS = (5000, 50_000), 10
@@ -45,8 +42,8 @@ BY_HAND = {
 }
 
 
-def expert(flags: Namespace, log: str, seed: int, model: str = "als") -> Row:
-    options: Row = {"target": TARGETS[log], "split": "random", "seed": seed, "model": model, "threads": 1}
+def expert(flags: Namespace, log: str, seed: int) -> Row:
+    options: Row = {"target": TARGETS[log], "split": "random", "seed": seed, "threads": 1}
     return _arms(ruleagent.discover(log_path(flags.data, log), baseline=BY_HAND.get(log), **options).summary)
 
 
@@ -109,7 +106,6 @@ PARTS: dict[str, Callable[..., Row]] = {
     "random_times": random_times,
     "confidence": confidence,
     "bare": bare,
-    "models": expert,
 }
 
 
@@ -125,9 +121,9 @@ def cases_of(part: str, flags: Namespace) -> Iterator[Row]:
         "expert": [{"log": log} for log in WITHOUT_TIMES],
         "confidence": [{"log": "steam", "items": items} for items in ("uniform", "popular")],
         "bare": [{"log": log} for log in BARE],
-        "models": [{"log": log, "model": model} for log in THEIR_LOGS for model in OTHER_MODELS],
     }
-    seeds = flags.seeds[: 1 if part in ONE_SEED else None]
+    # The paper's sets are large, and run with the first seed alone.
+    seeds = flags.seeds[: 1 if part == "bare" else None]
     yield from (case | {"seed": seed} for case in cases[part] if case["log"] in flags.logs for seed in seeds)
 
 
@@ -142,7 +138,7 @@ def table(part: str, rows: list[Row]) -> Iterator[str]:
         return mean(run[arm] / run["plain"] - 1 for run in runs)
 
     for name, runs in groups.items():
-        if part in ("expert", "bare", "models"):
+        if part in ("expert", "bare"):
             arms = [
                 f"{gain(runs, arm):+.1%}"
                 for arm in ("popular", "target_only", "recipe", "cleaned")

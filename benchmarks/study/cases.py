@@ -7,12 +7,7 @@ import numpy as np
 import pandas as pd
 from common import TARGETS
 
-LOW_RATINGS = {
-    "movietweetings": "rating <= 5",
-    "steam": "hours <= 0",
-    "ml-latest-small": "rating <= 2.5",
-    "amazon-digital-music": "rating <= 2",
-}
+LOW_RATINGS = {"movietweetings": "rating <= 5"}
 _TEST_SHARE = 0.2
 
 

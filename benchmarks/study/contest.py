@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from common import rules_of
-from scipy.stats import mannwhitneyu
 
 import ruleagent
 from ruleagent.agent.reasoners import reasoner_factory
@@ -17,14 +16,12 @@ from ruleagent.core.progress import Reporter
 from ruleagent.core.random_streams import stream_key
 from ruleagent.core.settings import Settings
 from ruleagent.logs.events import Pairs
-from ruleagent.models.base import Embeddings, Scorer
-from ruleagent.models.bpr import scores
+from ruleagent.models.base import Scorer
 from ruleagent.models.ranking import Ranking, rank_held_out
 from ruleagent.models.trainer import fit_scorer
-from ruleagent.rules.judgement import confidence, judge
+from ruleagent.rules.judgement import judge
 from ruleagent.rules.matching import PairMatcher
 from ruleagent.rules.schema import Reference, Rule, RuleSet, paths
-from ruleagent.rules.signals.catalogue import FIT
 from ruleagent.runs.steps.confirmation import confirm_rules_on_fold
 from ruleagent.runs.steps.discovery import discover_rules
 from ruleagent.runs.steps.inputs import Request, read_inputs
@@ -80,10 +77,6 @@ class Contest:
             return self._plain | {"considered": self.backbone.considered}
         if arm in RIVALS:
             return self._scored(self._comparison.denoised(arm))
-        if arm == "target":
-            on_target = ([self.matcher(pairs).mask(self.split.target)] for pairs in self._both)
-            tuned = self._comparison.target_only(*on_target)
-            return self._scored(tuned) | {"off_target_weight": tuned.off_target_weight}
         cleaning = self.cleaning(arm)
         if all((weights == 1).all() for weights in cleaning.weights):
             return self._plain | cleaning.facts
@@ -108,10 +101,6 @@ class Contest:
             "reasoner": found.discovery.reasoner,
             "rules": rules_of({"rules": [vars(rule) for *_, rule in paths(found.rules)]}),
         }
-        if self.case.real_rows is not None:
-            everything = self.matcher(self.split.all_pairs)
-            trust = confidence(judge(found.rules, everything).noise, everything.numbers(FIT))
-            facts["auc"] = _auc(*np.split(trust[self.split.all_pairs.of_event], [self.case.real_rows]))
         return Cleaning(self._weights(rules), facts)
 
     def matcher(self, pairs: Pairs, reference: Reference | None = None) -> PairMatcher:
@@ -181,16 +170,7 @@ class Contest:
             )
             for repeat in range(self._effort.seeds_alone if tuned.space.seeded else 1)
         ]
-        row = self.metrics([rank_held_out(test, model) for model in models]) | {
+        return self.metrics([rank_held_out(test, model) for model in models]) | {
             "validation_ndcg@20": round(tuned.ndcg, 6),
             "settings": tuned.settings.model_dump(exclude_none=True),
         }
-        if self.case.real_rows is not None and isinstance(first := models[0], Embeddings):
-            own = scores(first.users, first.items, test.train.users, test.train.items)
-            real = self._real(self.split.train_and_valid)
-            row["auc"] = _auc(own[real], own[~real])
-        return row
-
-
-def _auc(real: Floats, added: Floats) -> float:
-    return round(float(mannwhitneyu(real, added).statistic / (len(real) * len(added))), 4)

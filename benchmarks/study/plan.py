@@ -2,17 +2,9 @@
 
 from dataclasses import dataclass
 
-from common import STUDY_LOGS
-
 TIMED = "figure3"
 RIVALS = ("tce", "deca", "bod", "dcf", "pld")
 BACKBONES = ("gmf", "lightgcn", "xsimgcl")
-NOISY_LOGS = tuple(
-    f"{log} {share}% {kind}"
-    for log in ("movietweetings", "steam")
-    for kind in ("uniform", "popular")
-    for share in (10, 20)
-)
 
 
 @dataclass(frozen=True)
@@ -48,30 +40,24 @@ class Cell:
 
 # Rules from 100 users: as the paper uses them, and once confirmed on the full set.
 FROM_SUBSET = ("subset", "confirmed")
-_SMALL = ("plain", *RIVALS, "published", "rules")
-_FULL = ("plain", *RIVALS, "published", *FROM_SUBSET)
+# The arms that run RuleAgent's search. They are planned on beauty and beauty-small alone.
+SEARCHES = ("rules", *FROM_SUBSET)
+# The arms that no search has a part in.
+FIXED = ("plain", *RIVALS, "published")
 _BARE = ("plain", "rules")
 EXPERIMENTS = {
     "table2": (
-        *(Cell("beauty-small", model, _SMALL, 10) for model in BACKBONES),
-        *(Cell("beauty-small", f"{model} paper", _BARE, 10) for model in BACKBONES),
-        *(Cell(data, "gmf", _SMALL, 3) for data in ("yelp2018-small", "gowalla-small")),
-        *(Cell(data, "gmf paper", _BARE, 3) for data in ("yelp2018-small", "gowalla-small")),
+        *(Cell("beauty-small", model, (*FIXED, "rules"), 10) for model in BACKBONES),
+        # With the paper's settings, a search on xsimgcl costs as much as all the others of this table.
+        *(Cell("beauty-small", f"{model} paper", _BARE, 10) for model in ("gmf", "lightgcn")),
+        Cell("beauty-small", "xsimgcl paper", ("plain",), 10),
+        *(Cell(data, "gmf", FIXED, 3) for data in ("yelp2018-small", "gowalla-small")),
     ),
     "table3": (
-        *(Cell("beauty", model, _FULL, 1) for model in ("gmf", "lightgcn")),
-        *(
-            Cell(data, "gmf", ("plain", "tce", "published", *FROM_SUBSET), 1)
-            for data in ("yelp2018", "gowalla")
-        ),
+        *(Cell("beauty", model, (*FIXED, *FROM_SUBSET), 1) for model in ("gmf", "lightgcn")),
+        *(Cell(data, "gmf", ("plain", "tce", "published"), 1) for data in ("yelp2018", "gowalla")),
     ),
-    "best": (
-        Cell("yelp2018", "auto", _BARE, 1),
-        Cell("beauty", "auto", _BARE, 1),
-        Cell("beauty-small", "auto", _BARE, 10),
-    ),
-    "real": tuple(Cell(log, "mf", ("plain", *RIVALS, "hand", "target", "rules"), 3) for log in STUDY_LOGS),
-    "noise": tuple(Cell(log, "mf", ("plain", *RIVALS, "rules", "oracle"), 1) for log in NOISY_LOGS),
+    "best": (Cell("beauty", "auto", _BARE, 1), Cell("beauty-small", "auto", _BARE, 10)),
     TIMED: tuple(
         Cell(data, model, STRATEGIES, 10 if data == "beauty-small" else 3)
         for data in FORGOTTEN

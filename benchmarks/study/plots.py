@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from common import STUDY_LOGS
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -12,7 +11,7 @@ from study.plan import BACKBONES, FORGOTTEN, RIVALS
 from study.pooling import Runs
 from study.published import PUBLISHED
 from study.store import Row
-from study.tables import LABELS, REAL_ARMS
+from study.tables import LABELS
 
 _GREY, _BLUE, _ORANGE = "#7b8794", "#1c64c8", "#d9730d"
 _STYLE = {
@@ -27,7 +26,7 @@ _STYLE = {
 def draw_all(rows: list[Row], timed: list[Row], folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     with rc_context(_STYLE):
-        for name, figure in (("table2", _table2(rows)), ("real", _real(rows)), ("figure3", _figure3(timed))):
+        for name, figure in (("table2", _table2(rows)), ("figure3", _figure3(timed))):
             figure.savefig(folder / f"{name}.svg", metadata={"Date": None, "Creator": None})
 
 
@@ -65,21 +64,13 @@ def _table2(rows: list[Row]) -> Figure:
     return figure
 
 
-def _real(rows: list[Row]) -> Figure:
-    figure, panels = _panels(len(STUDY_LOGS), sharex=True, sharey=True)
-    for axes, log in zip(panels, STUDY_LOGS, strict=True):
-        _gains(axes, rows, log, "mf", REAL_ARMS[1:])
-        axes.set_title(log)
-    figure.supxlabel("Gain in test NDCG@20 over plain, with its 95% interval", size=9)
-    return figure
-
-
 def _figure3(rows: list[Row]) -> Figure:
     figure, panels = _panels(len(FORGOTTEN))
     marks = {
         "plain": ("Plain", "o", _GREY),
         "retrained": ("Retrained", "s", _ORANGE),
-        "alpha 0.01": ("LossEraser", "D", _BLUE),
+        "alpha 0": ("LossEraser, alpha 0", "+", _BLUE),
+        "alpha 0.01": ("LossEraser, alpha 0.01", "D", _BLUE),
     }
     for axes, data in zip(panels, FORGOTTEN, strict=True):
         for arm, (label, marker, colour) in marks.items():

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from study.contest import Contest
 from study.forgetting import strategies
-from study.plan import TIMED, Cell
+from study.plan import SEARCHES, TIMED, Cell
 from study.store import Row, add_row, key_of, read_rows
 
 
@@ -31,6 +31,9 @@ class Job:
     def outstanding(self, results: Path) -> "Job":
         cell, done = self.cell, set(map(key_of, read_rows(results, self.experiment)))
         arms = tuple(arm for arm in cell.arms if (cell.data, cell.model, arm, self.seed) not in done)
+        # A search changes with the code, so its gain is paired with a plain row from the same code.
+        if "plain" not in arms and set(arms) & set(SEARCHES):
+            arms = ("plain", *arms)
         return replace(self, cell=replace(cell, arms=arms))
 
 

@@ -4,9 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from common import STUDY_LOGS
-
-from study.plan import BACKBONES, EXPERIMENTS, FORGOTTEN, FROM_SUBSET, NOISY_LOGS, RIVALS, STRATEGIES, TIMED
+from study.plan import BACKBONES, EXPERIMENTS, FIXED, FORGOTTEN, FROM_SUBSET, SEARCHES, STRATEGIES, TIMED
 from study.pooling import GROUPED_METRICS, Estimate, Runs
 from study.published import PUBLISHED, best_published
 from study.store import Row
@@ -22,16 +20,14 @@ LABELS = {
     "rules": "RuleAgent",
     "subset": "Rules from 100 users, unconfirmed",
     "confirmed": "RuleAgent, from 100 users",
-    "hand": "Drop low ratings",
-    "target": "Target only",
-    "oracle": "Noise removed",
+    "hand": "Low ratings",
+    "oracle": "The added pairs",
 }
-REAL_ARMS = ("plain", *RIVALS, "hand", "target", "rules")
 _METRICS = {"recall@20": "Recall@20", "ndcg@20": "NDCG@20"}
 
 
 def tables(rows: list[Row], timed: list[Row]) -> dict[str, str]:
-    small, full = ("plain", *RIVALS, "published", "rules"), ("plain", *RIVALS, "published", *FROM_SUBSET)
+    small, full = (*FIXED, "rules"), (*FIXED, *FROM_SUBSET)
     beside_paper = partial(_beside_paper, rows)
     return {
         "plain": _plain(rows),
@@ -43,9 +39,6 @@ def tables(rows: list[Row], timed: list[Row]) -> dict[str, str]:
         **{data: beside_paper(data, BACKBONES[:2], full) for data in ("beauty", "yelp2018", "gowalla")},
         "eraser quality": _eraser_quality(timed),
         "eraser alpha": _eraser_alpha(timed),
-        "real": _real(rows),
-        "noise": _noise(rows),
-        "detection": _detection(rows),
     }
 
 
@@ -74,15 +67,6 @@ def _gain(gain: Estimate | None) -> str:
     return f"**{text}**" if gain.low > 0 or gain.high < 0 else text
 
 
-def _fewest_seeds(arms: Iterable[Runs]) -> int | str:
-    return min((len(runs) for runs in arms if runs), default="")
-
-
-def _noisy_logs(rows: list[Row]) -> list[str]:
-    """Those that have a result."""
-    return [log for log in NOISY_LOGS if any(row["data"] == log for row in rows)]
-
-
 def _plain(rows: list[Row]) -> str:
     def lines() -> Iterator[list[object]]:
         for data, models in (("beauty-small", BACKBONES), ("beauty", BACKBONES[:2]), ("yelp2018", ("gmf",))):
@@ -94,13 +78,13 @@ def _plain(rows: list[Row]) -> str:
                     line += [f"{paper:.5f}", _with_interval(runs, metric), f"{runs.mean(metric) / paper:.0%}"]
                 yield line
 
-    header = (heading for name in _METRICS.values() for heading in (f"Paper's {name}", "Ours", "Share"))
+    header = (heading for name in _METRICS.values() for heading in (f"Paper's {name}", "Ours", "Ratio"))
     return _table(["Set", "Model", *header], lines(), 2)
 
 
 def _best(rows: list[Row]) -> str:
     def lines() -> Iterator[list[object]]:
-        for data in ("beauty-small", "beauty", "yelp2018"):
+        for data in ("beauty-small", "beauty"):
             gmf = Runs.among(rows, data, "gmf", "plain")
             plain, rules = (Runs.among(rows, data, "auto", arm) for arm in ("plain", "rules"))
             if not (plain or rules):
@@ -110,12 +94,12 @@ def _best(rows: list[Row]) -> str:
             for metric in GROUPED_METRICS:
                 yield [
                     *(data, names, _METRICS[metric], f"{best_published(data, metric):.5f}"),
-                    *(_with_interval(rules, metric), _mean(gmf, metric), _mean(plain, metric)),
+                    *(_mean(gmf, metric), _with_interval(plain, metric), _with_interval(rules, metric)),
                     *(_gain(plain.gain_over(gmf, metric)), _gain(rules.gain_over(plain, metric))),
                 ]
 
-    header = ["Set", "Chosen", "Metric", "Paper's best", "Ours", "Plain `gmf`", "Plain, chosen"]
-    return _table([*header, "From the backbone", "From the rules"], lines(), 3)
+    header = ["Set", "Chosen", "Metric", "Paper's best", "Plain `gmf`", "Chosen, plain", "Chosen, with rules"]
+    return _table([*header, "Gain from the model", "Gain from the rules"], lines(), 3)
 
 
 def _beside_paper(rows: list[Row], data: str, models: Iterable[str], arms: tuple[str, ...]) -> str:
@@ -126,7 +110,7 @@ def _beside_paper(rows: list[Row], data: str, models: Iterable[str], arms: tuple
         theirs = [f"{value:.5f}" for value in paper.values()] if paper else ["", ""]
         gain = paper and paper["ndcg@20"] / PUBLISHED[data, name, "plain"]["ndcg@20"] - 1
         label = LABELS[arm] + ", `--preset paper`" * bool(preset)
-        if arm in ("rules", *FROM_SUBSET):
+        if arm in SEARCHES:
             label += f" (rules in {sum(bool(row['rules']) for row in runs.rows.values())} of {len(runs)})"
         ours = [
             *(_mean(runs, metric) for metric in _METRICS),
@@ -141,8 +125,8 @@ def _beside_paper(rows: list[Row], data: str, models: Iterable[str], arms: tuple
                 yield from ((f"{model} paper", arm) for arm in ("plain", "rules"))
 
     lines = (line(model, arm) for model, arm in wanted() if Runs.among(rows, data, model, arm))
-    header = ["Paper's Recall@20", "NDCG@20", "Gain", "Our Recall@20", "NDCG@20", "Gain", "Seeds"]
-    return _table(["Model", "Arm", *header], lines, 2)
+    header = [f"{whose} {name}" for whose in ("Paper's", "Our") for name in (*_METRICS.values(), "gain")]
+    return _table(["Model", "Method", *header, "Seeds"], lines, 2)
 
 
 def _eraser_quality(rows: list[Row]) -> str:
@@ -150,18 +134,19 @@ def _eraser_quality(rows: list[Row]) -> str:
         for cell in EXPERIMENTS[TIMED]:
             plain, *others = (
                 Runs.among(rows, cell.data, cell.model, arm)
-                for arm in ("plain", "retrained", "control", "alpha 0.01")
+                for arm in ("plain", "retrained", "control", "alpha 0", "alpha 0.01")
             )
             if not any((plain, *others)):
                 continue
             yield [
                 *(cell.data, LABELS[FORGOTTEN[cell.data]], f"`{cell.model}`", _mean(plain)),
                 *(_gain(runs.gain_over(plain)) for runs in others),
-                *(_mean(runs, "seconds", 2) for runs in (plain, others[0], others[2])),
+                *(_mean(runs, "seconds", 2) for runs in (others[0], *others[2:])),
             ]
 
-    header = ["Plain", "Retrained", "Control", "LossEraser", "Seconds: plain", "Retrained", "LossEraser"]
-    return _table(["Log", "Forgetting", "Model", *header], lines(), 3)
+    header = ["Plain", "Retrained", "Control", "Alpha 0", "Alpha 0.01"]
+    header += [f"Seconds: {name}" for name in ("retrained", "alpha 0", "alpha 0.01")]
+    return _table(["Log", "Pairs to forget", "Model", *header], lines(), 3)
 
 
 def _eraser_alpha(rows: list[Row]) -> str:
@@ -185,40 +170,3 @@ def _eraser_alpha(rows: list[Row]) -> str:
         if against_alpha_0(arm, "ndcg@20")
     )
     return _table(["Against alpha 0", "Validation NDCG@20", "Test NDCG@20", "Time"], lines)
-
-
-def _real(rows: list[Row]) -> str:
-    def cells(log: str, arm: str) -> tuple[str, str]:
-        runs, rules = (Runs.among(rows, log, "mf", name) for name in (arm, "rules"))
-        return _mean(runs), "" if arm == "rules" else _gain(rules.gain_over(runs))
-
-    arms = [arm for arm in REAL_ARMS if any(Runs.among(rows, log, "mf", arm) for log in STUDY_LOGS)]
-    lines = [[LABELS[arm], *(cell for log in STUDY_LOGS for cell in cells(log, arm))] for arm in arms]
-    if lines:
-        seeds = (_fewest_seeds(Runs.among(rows, log, "mf", arm) for arm in arms) for log in STUDY_LOGS)
-        lines.append(["Seeds", *(cell for count in seeds for cell in (count, ""))])
-    return _table(["Arm", *(cell for log in STUDY_LOGS for cell in (log, "Margin"))], lines)
-
-
-def _noise(rows: list[Row]) -> str:
-    arms = ("plain", *RIVALS, "rules", "oracle")
-
-    def line(log: str) -> list[object]:
-        runs = {arm: Runs.among(rows, log, "mf", arm) for arm in arms}
-        rivals = [runs[name] for name in RIVALS]
-        best = max(rivals, key=lambda rival: rival.mean("validation_ndcg@20")) if all(rivals) else Runs({})
-        margins = (_gain(runs["rules"].gain_over(other)) for other in (runs["plain"], best))
-        chosen = next((LABELS[name] for name in RIVALS if runs[name] is best), "")
-        return [log, *map(_mean, runs.values()), chosen, *margins, _fewest_seeds(runs.values())]
-
-    header = ["Log and noise", *map(LABELS.get, arms), "Best rival", "Over plain", "Over that rival", "Seeds"]
-    return _table(header, map(line, _noisy_logs(rows)))
-
-
-def _detection(rows: list[Row]) -> str:
-    arms = ("plain", *RIVALS, "rules")
-    lines = (
-        [log, *(_mean(Runs.among(rows, log, "mf", arm), "auc", 3) for arm in arms)]
-        for log in _noisy_logs(rows)
-    )
-    return _table(["Log and noise", *map(LABELS.get, arms)], lines)

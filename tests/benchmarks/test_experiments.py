@@ -10,7 +10,7 @@ from study.contest import Contest
 from study.plan import STRATEGIES, TIMED, Cell
 from study.pooling import Runs, by_group
 from study.running import Folders, Job, run
-from study.store import read_rows
+from study.store import add_row, read_rows
 from study.tables import tables
 
 import ruleagent
@@ -83,8 +83,7 @@ def test_its_arms_are_those_of_the_product(folders):
     assert contest.result("plain")["ndcg@20"] == pytest.approx(plain["ndcg@20"], abs=1e-6)
     found, rules = ruleagent.discover(path, **options), contest.result("rules")
     assert len(rules["rules"]) == len(found.summary["rules"]) > 0
-    for result, arm in ((rules, "cleaned"), (contest.result("target"), "target_only")):
-        assert result["settings"].items() <= found.summary["arms"][arm].items()
+    assert rules["settings"].items() <= found.summary["arms"]["cleaned"].items()
 
 
 def test_another_test_file_changes_no_choice(folders):
@@ -103,20 +102,27 @@ def test_the_oracle_drops_exactly_the_added_pairs(folders):
     contest = contest_on(folders, "movietweetings 20% uniform")
     _, weights = contest.cleaning("oracle").weights
     assert (weights.sum(), len(weights)) == (contest.case.real_rows, len(contest.case.log))
-    assert contest.result("oracle")["auc"] > max(contest.result("plain")["auc"], 0.8)
+    assert contest.result("oracle")["ndcg@20"] > contest.result("plain")["ndcg@20"]
 
 
 def test_a_second_run_does_only_what_is_missing(folders, monkeypatch):
-    run(Job("real", Cell("movietweetings", "mf", ("plain",), 1), 0), folders)
+    run(Job("table2", Cell("movietweetings", "mf", ("plain",), 1), 0), folders)
     asked, result = [], Contest.result
     monkeypatch.setattr(Contest, "result", lambda contest, arm: asked.append(arm) or result(contest, arm))
-    both = Job("real", Cell("movietweetings", "mf", ("plain", "hand"), 1), 0)
+    both = Job("table2", Cell("movietweetings", "mf", ("plain", "hand"), 1), 0)
     run(both, folders)
     monkeypatch.setattr(running, "Contest", None)
     run(both, folders)
     assert asked == ["hand"]
-    hand, plain = read_rows(folders.results, "real")
+    hand, plain = read_rows(folders.results, "table2")
     assert hand["ndcg@20"] > plain["ndcg@20"]
+
+
+def test_a_missing_search_brings_its_plain_row_again(tmp_path):
+    job = Job("table2", Cell("beauty-small", "gmf", ("plain", "tce", "rules"), 1), 0)
+    for stored, left in (("plain", ("plain", "tce", "rules")), ("rules", ("tce",))):
+        add_row(tmp_path, "table2", {"data": "beauty-small", "model": "gmf", "arm": stored, "seed": 0})
+        assert job.outstanding(tmp_path).cell.arms == left
 
 
 def test_each_way_of_forgetting_gives_its_own_model(folders):
@@ -139,8 +145,6 @@ def test_the_tables_leave_out_what_has_no_result():
     rows, timed = page.stored(RESULTS)
     whole = tables(rows, timed)
     fewer = tables([row for row in rows if row["arm"] != "tce"], timed)
-    for name in ("beauty", "real"):
+    for name in ("beauty", "beauty-small"):
         kept = [line for line in whole[name].splitlines() if "T-CE" not in line]
         assert fewer[name].splitlines() == kept != whole[name].splitlines()
-    header, _, *lines = (line.split("|") for line in fewer["detection"].splitlines())
-    assert {line[header.index(" T-CE ")].strip() for line in lines} == {""}
