@@ -37,7 +37,7 @@ def test_curves_kinds_and_every_arm_are_shown_with_the_runs_figures(curved):
     assert "<img src=x" not in text
     words = words_of(text)
     for expected in (
-        "rated. Interactions with low rating count less: a tenth at 2 or less",
+        "rated. Interactions count in full only if rating is at least 4, falling to 10% at 2 or less",
         "By age_days: 1 at 0, 0.25 at 5",
         "factor 30",
         f"The weights of your baseline. {summary['test']['current']['ndcg@20']:.4f}",
@@ -190,5 +190,5 @@ def test_a_quoted_row_is_the_event_that_its_reason_read():
     newest_first = pd.concat([log, log.assign(rating=5, timestamp=log.timestamp - 10**7)])
     rules = RuleSet(rules=(Rule(id="1", when="rating <= 2", weight=0.1),))
     words = words_of(quick_check(rules, newest_first).report(), "lowest")
-    quoted = re.findall(r"rating (\d) <= 2 .*? rating: (\d)", words)
+    quoted = re.findall(r"rating is (\d) \(at most 2\) .*? rating: (\d)", words)
     assert quoted and all(read == shown for read, shown in quoted)

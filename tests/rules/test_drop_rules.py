@@ -88,7 +88,7 @@ def test_a_log_whose_every_row_is_dropped_comes_back_whole():
     scored = ruleagent.apply(rules, RUN)
     results = scored[["ra_weight", "ra_confidence", "ra_issue", "ra_reason"]].drop_duplicates()
     assert len(scored) == 6 and results.values.tolist() == [
-        [0, 0, "burst", "Burst: amount > 0. Dropped by rule all"]
+        [0, 0, "burst", "Burst: amount is over 0. Dropped by rule all"]
     ]
 
 
@@ -130,7 +130,7 @@ def test_summed_event_weights_are_the_weights():
     scored = ruleagent.apply(RuleSet(rules=(rule,)), COPIES)
     assert scored.ra_weight.tolist() == [8, 8, 8, 8, 1]
     assert label_of((rule,), Vocabulary()).startswith(
-        "Interactions count as much as the number of events where"
+        "Interactions count in proportion to (the number of events where event is 'view') plus"
     )
     by_amount = ruleagent.apply(
         RuleSet(rules=(Rule(id="1", by="amount"),)), ORDERS[:5].assign(item_id=list("abcde"))

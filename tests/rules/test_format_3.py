@@ -47,7 +47,10 @@ def test_a_factor_halves_with_every_half_life_and_never_reaches_0(floor, expecte
 
 def test_a_reason_does_not_round_a_small_factor_to_0():
     rules = rule_file("by: age_days, half_life: 0.25")
-    reasons = ["Rule a: age_days 3 (x<0.001)", "Rule a: age_days 2 (x0.004)"]
+    reasons = [
+        "Rule a: the user last acted on the item 3 days before the log's end (x<0.001)",
+        "Rule a: the user last acted on the item 2 days before the log's end (x0.004)",
+    ]
     assert [row[2] for row in as_a_run_judges(rules, LOG)][:2] == reasons
     assert ruleagent.apply(rules, LOG).ra_reason.tolist()[:2] == reasons
 

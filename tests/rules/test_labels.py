@@ -1,18 +1,25 @@
 import re
 
+import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import ruleagent
 from helpers import matcher_of, one_pair_a_row
-from ruleagent import Rule
-from ruleagent.rules.amounts import Duration, factor_in_words
+from ruleagent import DropRule, Rule, RuleSet
+from ruleagent.rules.amounts import Count, Duration, Offset, Share, Unit, factor_in_words
+from ruleagent.rules.curves import interpolate_curve
+from ruleagent.rules.descriptions import OF_COLUMN, SIGNALS
 from ruleagent.rules.labels import labelled
+from ruleagent.rules.parser import parse_condition, parse_term
+from ruleagent.rules.reasons import drop_reason
 from ruleagent.rules.signals.catalogue import CATALOGUE, write_term
 from ruleagent.rules.signals.terms import Column, Percentile, Signal
 from ruleagent.rules.vocabulary import Vocabulary
 
-JARGON = re.compile(r"pair|percentile|more so|\bp\d|_|\{|\w\(")
+JARGON = re.compile(r"pair|percentile|\bp\d|_|\{|\w\(|null|\de-|\0")
 ARGUMENTS = {"column": Column("rating"), "level": Percentile(90), "window": 3.0, "days": 7.0}
 TERMS = [
     write_term(Signal(name, tuple(ARGUMENTS[kind] for kind in signal.parameters if kind in ARGUMENTS)))
@@ -25,7 +32,7 @@ def vocabulary_of(**columns):
     return Vocabulary.of(matcher_of(one_pair_a_row(**columns)))
 
 
-RATINGS = vocabulary_of(rating=[1, 10], price=[1, 500])
+RATINGS = vocabulary_of(rating=[1, 7, 10], price=[1, None, 500])
 VIEWS = vocabulary_of(dwell_seconds=[1, 90], source=["autoplay", "search"], is_like=[0, 1])
 ANY = Vocabulary()
 
@@ -35,182 +42,252 @@ def label(vocabulary, **rule):
 
 
 @pytest.mark.parametrize(
-    ("vocabulary", "when", "weight", "expected"),
+    ("vocabulary", "when", "expected"),
     [
-        (RATINGS, "rating <= 7", 0.5, "Ratings of 7 or less count half"),
-        (RATINGS, "rating >= 10", 5, "Ratings of 10 count 5 times as much"),
-        (RATINGS, "rating >= 4 and rating <= 6", 0.35, "Ratings of 4 to 6 count 35%"),
-        (RATINGS, "user_pairs >= 300", 0.33, "Users with 300 or more items count a third as much per item"),
-        (RATINGS, "item_pairs < 2", 0, "Items with 1 user are left out"),
-        (
-            RATINGS,
-            "user_pairs > 9 and rating < 5",
-            0,
-            "Ratings under 5 by users with more than 9 items are left out",
-        ),
-        (RATINGS, "vs_user(rating) <= -2", 0.1, "Ratings at least 2 below the user's usual count a tenth"),
-        (RATINGS, "loss_mean > p95", 0, "Ratings that are very hard to learn are left out"),
-        (RATINGS, "price = p50", 0.5, "Ratings where price is the median count half"),
-        (RATINGS, "rating != p100", 0.5, "Ratings where rating is not the highest value count half"),
-        (RATINGS, "max(price) = p0", 0, "Ratings where highest price is the lowest value are left out"),
-        (
-            ANY,
-            "none(price != p90)",
-            0,
-            "Interactions where price is always the value at the 90% mark are left out",
-        ),
-        (RATINGS, "count() != p50", 0, "Ratings where how often they happen is not the median are left out"),
-        (RATINGS, "fit < 0.9", 0.5, "Ratings other than those very close to the user's taste count half"),
-        (
-            VIEWS,
-            "source = 'autoplay' and dwell_seconds < 4",
-            0,
-            "Autoplay views under 4 seconds are left out",
-        ),
-        (VIEWS, "is_like < 1", 0.5, "Views not marked 'like' count half"),
-        (VIEWS, "none(is_like = 1)", 0.5, "Views never marked 'like' count half"),
-        (VIEWS, "any(is_like = 0)", 0.5, "Views not always marked 'like' count half"),
-        (VIEWS, "sum(is_like) < 1", 0.5, "Views never marked 'like' count half"),
-        (VIEWS, "user_mean(is_like) < 0.2", 0, "Users with a 'like' rate under 20% are left out"),
-        (ANY, "hours < 2 or hours is null", 0.2, "Interactions under 2 hours (or missing) count a fifth"),
-        (ANY, "none(event != 'view')", 0.25, "Interactions with only 'view' events count a quarter"),
-        (ANY, "event = 'view'", 0.25, "View events count a quarter"),
+        (ANY, "rating >= 4 and rating <= 6", "rating is at least 4 and at most 6"),
+        (ANY, "user_pairs >= 3000", "the user has at least 3,000 items"),
+        (ANY, "item_pairs < 2", "the item has fewer than 2 users"),
+        (ANY, "vs_user(rating) <= -2", "rating is at least 2 below the user's median"),
+        (ANY, "vs_user(rating) < 2", "rating is not as much as 2 above the user's median"),
+        (ANY, "vs_item(dwell_seconds) < 0", "dwell is below the item's median"),
+        (ANY, "price > p95", "price is in the highest 5% of the log"),
+        (ANY, "price <= p20", "price is in the lowest 20% of the log (with ties)"),
+        (ANY, "price >= p50", "price is at or above the median"),
+        (ANY, "rating != p100", "rating is not the highest value"),
+        (ANY, "source = 'ad' and dwell_ms < 4000", "source is 'ad' and dwell is under 4 seconds"),
+        (ANY, "(a < 1 or b < 1) and c < 1", "(a is under 1 or b is under 1) and c is under 1"),
+        (VIEWS, "is_like < 1", "'like' is false"),
+        (VIEWS, "max(is_like) = 0", "the user has no event on the item where 'like' is true"),
+        (VIEWS, "min(is_like) = 0", "the user has an event on the item where 'like' is false"),
+        (VIEWS, "user_mean(is_like) < 0.2", "the user's 'like' rate is under 20%"),
+        (ANY, "hours < 2 or hours is null", "hours is under 2 or missing"),
+        (ANY, "none(event != 'view')", "the user has only 'view' events on the item"),
+        (ANY, "count(tab = 1) > 2", "the user has more than 2 events on the item where tab is 1"),
+        (ANY, "gap_after is null", "the user has no next action"),
+        (ANY, "gap_before is not null", "the user has a previous action"),
         (
             ANY,
-            "count() = 1 and none(event != 'view')",
-            0.5,
-            "Interactions with only 'view' events that happen only once count half",
+            "age_days < 0.0002",
+            "the user last acted on the item under 17.28 seconds before the log's end",
         ),
-        (ANY, "vs_user(hours) is null", 0.5, "Interactions with hours missing count half"),
-        (RATINGS, "gap_before is null", 0.5, "Ratings that are their user's first count half"),
-        (RATINGS, "gap_after is not null", 0.5, "Ratings that are not their user's last count half"),
-        (ANY, "day < '2015-01-01'", 0.5, "Interactions where day is before 2015-01-01 count half"),
-        (ANY, "title contains 'demo'", 0, "Interactions where title contains 'demo' are left out"),
-        (
-            ANY,
-            "play_ms / duration_ms < 0.1",
-            0,
-            "Interactions with play at under 10% of duration are left out",
-        ),
-        (ANY, "any(event = 'order')", 3, "Interactions with an 'order' event count triple"),
-        (ANY, "none(page != 'home')", 0.5, "Interactions where page is always 'home' count half"),
-        (ANY, "sum(Quantity) <= 0", 0, "Interactions with a total Quantity of 0 or less are left out"),
-        (ANY, "источник in ['а', 'б']", 0.5, "Interactions where источник is 'а' or 'б' count half"),  # noqa: RUF001
-        (ANY, '"a {} b" is null', 0.5, "Interactions with a {} b missing count half"),
+        (ANY, "item_recent_share(7) < 0.1", "the item had under 10% of its users in the log's last 7 days"),
+        (ANY, "day < '2015'", "day is before 2015"),
+        (ANY, "rating >= '8'", "rating is at least 8"),
+        (ANY, "played < '00:00:03'", "played is under 00:00:03"),
+        (ANY, "title not contains 'demo'", "title does not contain 'demo'"),
+        (ANY, "play_ms / duration_ms < 0.1", "play is under 10% of duration"),
+        (ANY, "play_ms * 2 - price > 0", "(play (milliseconds) times 2) minus price is over 0"),
+        (ANY, "sum(Quantity) <= 0", "the user's total Quantity for the item is at most 0"),
+        (ANY, "item_id in [12607, 20000]", "item id is 12607 or 20000"),
+        (ANY, "item_id != 20000", "item id is not 20000"),
+        (ANY, "item_id in [1, 2, 3, 4, 5]", "item id is one of 5 listed values"),
+        (ANY, "score < 0.00009", "score is under 0.00009"),
+        (ANY, 'max("a {} b") < 1', "the user's highest a {} b for the item is under 1"),
     ],
 )
-def test_a_weight_is_labelled_from_its_condition(vocabulary, when, weight, expected):
-    assert label(vocabulary, when=when, weight=weight) == expected
+def test_a_condition_in_words(vocabulary, when, expected):
+    assert vocabulary.condition_in_words(parse_condition(when)) == expected
+
+
+def test_a_column_that_differs_within_a_pair_is_named_as_the_latest():
+    vocabulary = Vocabulary.of(matcher_of({"user": ["u", "u"], "item": ["a", "a"], "source": ["ad", "mail"]}))
+    assert label(vocabulary, when="source = 'ad'", weight=0) == (
+        "Interactions are left out if the user's latest source for the item is 'ad'"
+    )
+    assert label(vocabulary, when="any(source = 'ad')", weight=0.25) == (
+        "Interactions count 25% if the user has an event on the item where source is 'ad'"
+    )
 
 
 @pytest.mark.parametrize(
     ("by", "curve", "expected"),
     [
-        (
-            "age_days",
-            [(0, 1), (30, 0.5), (200, 0.1)],
-            "A rating counts half after a month, and a tenth after 200 days",
-        ),
-        (
-            "age_days",
-            [(0, 0.4), (7, 1)],
-            "Recent ratings count less: 40% at 0 days",
-        ),
+        ("rating", [(2, 0.2), (3, 0.2), (4, 1)], "less if rating is under 4, falling to 20% at 3 or less"),
+        ("rating", [(6, 1), (10, 3)], "more if rating is over 6, rising to 300% at 10"),
         (
             "rating",
-            [(2, 0.2), (4, 0.2), (7, 0.5), (9, 1)],
-            "Low ratings count less: a fifth at 4 or less, and half at 7",
+            [(1, 0.05), (7, 0.1), (8, 0.6), (9, 0.6), (10, 1)],
+            "in full only if rating is 10, falling to 60% from 9 to 8, 10% at 7 and 5% at 1",
         ),
         (
             "rating",
             [(1, 0.2), (7, 1), (10, 0.6)],
-            "Ratings of 7 count in full, and others as little as a fifth",
+            "20% if rating is 1, rising to 100% at 7, then falling to 60% at 10",
         ),
-        ("rating", [(1, 1), (5, 0.33), (10, 1)], "Ratings of 5 count a third, and more on either side"),
-        (
-            "price",
-            [(9, 1), (99, 0)],
-            "Ratings with high price count less: nothing at 99 or more",
-        ),
-        ("rating", [(4, 0.2), (9, 1), (10, 0.85)], "Low ratings count less: a fifth at 4 or less"),
-        ("rating", [(6, 1), (10, 3)], "High ratings count more: triple at 10"),
-        ("age_days", [(0, 0.8), (10, 1), (150, 0.17)], "A rating counts 17% after 5 months"),
-        ("age_days", [(0, 1), (90, 0.2), (180, 0.25)], "Old ratings count less: a fifth at 3 months"),
-        (
-            "user_age_days",
-            [(0, 1), (1, 0.6), (30, 0.3), (300, 0.1)],
-            "A user's older ratings count less: 60% after a day, and a tenth after 10 months",
-        ),
-        (
-            "user_pairs",
-            [(10, 1), (30, 0.5), (1200, 0.2)],
-            "Ratings by heavy users count less: half at 30 items, and a fifth at 1,200 or more",
-        ),
-        ("item_pairs", [(1, 0.3), (20, 1)], "Ratings for rare items count less: 30% at 1 user"),
         (
             "vs_user(rating)",
-            [(-2, 0.3), (0, 0.7), (1, 1)],
-            "Ratings below the user's usual count less: 30% at 2 below, and 70% at the usual",
+            [(-2, 0.05), (0, 0.3), (2, 1)],
+            "in full only if rating is at least 2 above the user's median, "
+            "falling to 30% at the median and 5% at 2 below or lower",
         ),
-        ("fit", [(0.1, 0.3), (0.5, 1)], "Ratings count as little as 30% when far from the user's taste"),
+        (
+            "gap_after",
+            [(0, 0.1), (174, 0.3), (2_000_000, 1)],
+            "in full only if the user's next action came at least 23.15 days after, "
+            "falling to 30% at 2.9 minutes and 10% at 0 seconds; in full if the user has no next action",
+        ),
+        (
+            "age_days",
+            [(0, 1), (90, 0.2), (180, 0.25)],
+            "in full only if the user last acted on the item just before the log's end, "
+            "falling to 20% at 90 days, then rising to 25% at 180 days or more",
+        ),
+        (
+            "item_pairs",
+            [(15, 1), (50, 0.7), (80, 0.7), (90, 0.6), (270, 0.3)],
+            "in full only if the item has at most 15 users, "
+            "falling to 70% at 50 users and 30% at 270 users or more",
+        ),
+        (
+            "price",
+            [(9, 0.8), (99, 0)],
+            "80% if price is at most 9, falling to 0% at 99 or more; in full if price is missing",
+        ),
+        ("price", [(9, 0.5), (99, 0.5)], "50% if price is filled in; in full if price is missing"),
     ],
 )
-def test_a_curve_is_labelled_by_its_telling_points(by, curve, expected):
-    assert label(RATINGS, by=by, curve=curve) == expected
+def test_a_curve_is_told_from_one_end_to_the_other(by, curve, expected):
+    assert label(RATINGS, by=by, curve=curve) == f"Ratings count {expected}"
 
 
-def test_a_curve_keeps_its_condition_and_one_on_a_flag_reads_as_a_condition():
-    narrowed = label(VIEWS, when="source = 'autoplay'", by="dwell_seconds", curve=[(2, 0.1), (60, 1)])
-    assert narrowed == "Short autoplay views count less: a tenth at 2 seconds or less"
-    assert label(VIEWS, by="max(is_like)", curve=[(0, 0.5), (1, 1)]) == "Views never marked 'like' count half"
+@given(
+    st.lists(st.sampled_from([0, 0.1, 0.35, 0.5, 0.9, 1, 2]), min_size=2, max_size=8).filter(
+        lambda own: len(set(own)) > 1
+    )
+)
+def test_a_curve_can_be_read_back_from_its_label(factors):
+    curve = tuple(enumerate(factors, 1))
+    text = label(ANY, by="x", curve=curve)
+    opening, _, course = text.partition(", ")
+    start = re.search(r"(?:(\d+)% )?if x is \D+(\d+)$", opening)
+    told = {int(start[2]): int(start[1] or 100) / 100}
+    for percent, *places in re.findall(r"(\d+)% (?:at|from) (\d+)(?: to (\d+))?", course):
+        told |= {int(place): int(percent) / 100 for place in filter(None, places)}
+    assert set(told.items()) <= set(curve) and {min(factors), max(factors)} <= set(told.values())
+    errors = np.abs(interpolate_curve(sorted(told.items()), np.arange(1.0, len(factors) + 1)) - factors)
+    assert (errors / np.maximum(factors, 1) <= 0.1 + 1e-9).all() or "more bends" in text
+    if "in full only" in text:
+        assert list(told.values()).count(1) == 1 == max(factors)
+
+
+@pytest.mark.parametrize(
+    ("rule", "expected"),
+    [
+        (
+            {"by": "age_days", "half_life": 0.25, "floor": 0.02},
+            "Views count half as much for every 6 hours of the age at the end of the log, "
+            "starting from 100% at 0 and going down to 2%",
+        ),
+        (
+            {"when": "source = 'ad'", "by": "later_pairs", "half_life": 20},
+            "Where source is 'ad', views count half as much for every rise of 20 in the user's number of "
+            "newer items, starting from 100% at 0",
+        ),
+        ({"by": "price"}, "Views count in proportion to price: 100% at 1, 200% at 2, and so on"),
+        ({"by": "is_like", "curve": [(0, 0.5), (1, 1)]}, "Views count 50% if 'like' is false"),
+    ],
+)
+def test_a_decay_a_bare_term_and_a_curve_on_a_flag(rule, expected):
+    assert label(VIEWS, **rule) == expected
 
 
 def test_a_child_is_true_on_its_own_and_a_group_names_its_column():
     children = (Rule(id="1.1", when="source = 'email'", weight=0.5),)
     (group,) = labelled((Rule(id="1", when="dwell_seconds < 60", children=children),), VIEWS)
-    assert group.label == "How much views under a minute count depends on source"
-    assert group.children[0].label == "Email views under a minute count half"
+    assert group.label == "Where dwell is under 60 seconds, how much views count depends on source"
+    assert group.children[0].label == "Views count 50% if dwell is under 60 seconds and source is 'email'"
+
+
+@pytest.mark.parametrize(
+    ("parent", "child", "expected"),
+    [
+        ("x < 3", "x < 5", "under 3"),
+        ("x < 5", "x <= 3", "at most 3"),
+        ("x > 3", "x >= 3", "over 3"),
+        ("x > p95", "x > p90", "in the highest 5% of the log"),
+        ("x < p10", "x < 5", "in the lowest 10% of the log and under 5"),
+    ],
+)
+def test_a_child_keeps_the_tighter_threshold(parent, child, expected):
+    (rule,) = labelled((Rule(id="1", when=parent, children=(Rule(id="2", when=child, weight=0.5),)),), ANY)
+    assert rule.children[0].label == f"Interactions count 50% if x is {expected}"
+
+
+def test_a_label_says_where_a_relative_may_give_less():
+    children = (Rule(id="2", when="y < 1", weight=0.1), Rule(id="3", when="z < 1", weight=0.8))
+    (parent,) = labelled((Rule(id="1", when="x < 1", weight=0.5, children=children),), ANY)
+    endings = [rule.label.partition(", ")[2] for rule in (parent, *parent.children)]
+    assert endings == ["unless a narrower rule gives less", "", "unless a broader rule gives less"]
+
+
+def test_every_signal_of_the_catalogue_has_one_description():
+    assert sorted([*SIGNALS, *OF_COLUMN]) == sorted([*CATALOGUE, "latest"])
 
 
 @pytest.mark.parametrize("term", TERMS)
 def test_every_signal_of_the_catalogue_has_plain_words(term):
-    tests = ("< 2", ">= 30", "> p95", "<= p80", "= 3", "!= 3", "in [1, 2]", "is null")
+    tests = ("< 0.00002", ">= 30", "> p95", "<= p80", "= 3", "!= 3", "in [1, 2]", "is null")
     rules = [Rule(id="1", when=f"{term} {test}", weight=0.5) for test in tests]
     rules += [Rule(id="1", by=term, curve=[(1, 1), (20, 0.5), (300, 0.2)]), Rule(id="1", children=rules[:1])]
-    for rule in labelled(tuple(rules), RATINGS):
-        assert not JARGON.search(rule.label + rule.why), rule
-        assert len(rule.label) <= 100
+    rules += [Rule(id="1", by=term, half_life=0.5, floor=0.05), Rule(id="1", by=term)]
+    texts = [rule.label + rule.why for rule in labelled(tuple(rules), RATINGS)]
+    texts += [RATINGS.fact_in_words(parse_term(term), value) for value in (9.16e-05, None)]
+    assert not JARGON.search(" ".join([*texts, RATINGS.words_for(parse_term(term)).axis_title]))
 
 
-@given(
-    st.sampled_from(TERMS), st.lists(st.sampled_from([0, 0.1, 0.35, 0.5, 1, 2, 5]), min_size=2, max_size=5)
+@pytest.mark.parametrize(
+    ("when", "expected"),
+    [
+        ("is_duplicate(2, page)", "the row is a copy of an earlier one"),
+        ("in_burst(20, 300)", "the row is in a run of 20 or more items with no pause over 5 minutes"),
+        ("is_reversed(n) and n < 0", "the order was returned or cancelled in full and n is under 0"),
+        (
+            "speed_suspicion() > 0.5",
+            "the suspicion (0 to 1) that the account acts at an inhuman speed is over 0.5",
+        ),
+    ],
 )
-def test_a_curves_label_names_only_its_own_factors_and_an_extreme_one(term, factors):
-    text = label(RATINGS, by=term, curve=[(7 * place, factor) for place, factor in enumerate(factors)])
-    named = {factor for factor in (0, 0.1, 0.35, 0.5, 1, 2, 5) if f" {factor_in_words(factor)}" in text}
-    assert (min(factors) if min(factors) < 1 else max(factors)) in named
-    assert named <= set(factors)
+def test_a_drop_rule_without_a_label_is_told_in_words(when, expected):
+    assert drop_reason(DropRule(id="a", when=when)) == f"Other: {expected}. Dropped by rule a"
 
 
 @pytest.mark.parametrize(
     ("unit", "value", "expected"),
     [
-        (Duration("day"), 365, "a year"),
-        (Duration("day"), 14, "2 weeks"),
         (Duration("day"), 0.5, "12 hours"),
-        (Duration("day"), 3000, "about 8.2 years"),
-        (Duration("second"), 90, "90 seconds"),
-        (Duration("second"), 50_000, "about 14 hours"),
-        (Duration("millisecond", "hour"), 1500, "1.5 seconds"),
-        (Duration("hour", "hour"), 2400, "2,400 hours"),
+        (Duration("day"), 9.16e-05, "7.914 seconds"),
+        (Duration("day"), 3000, "8.219 years"),
+        (Duration("second"), 1, "1 second"),
+        (Duration("millisecond"), 1500, "1.5 seconds"),
+        (Offset(Duration("second")), -300, "5 minutes below"),
+        (Offset(Unit()), 0.5, "0.5 above"),
+        (Count("user"), 1, "1 user"),
+        (Share(), 0.07, "7%"),
     ],
 )
-def test_lengths_of_time_are_in_human_units(unit, value, expected):
-    assert unit.exactly(value) == expected
+def test_amounts_are_in_human_units(unit, value, expected):
+    assert unit.exactly(value) == unit.rounded(value) == expected
+
+
+def test_a_reason_gives_each_value_in_the_unit_that_suits_it():
+    log = {
+        "user": ["u"] * 4,
+        "item": list("abcd"),
+        "timestamp": 1_700_000_000 + np.array([0, 1, 601, 259_801]),
+    }
+    rule = Rule(id="1", when="gap_after < 300000 or gap_after is null", weight=0.5)
+    reasons = ruleagent.apply(RuleSet(rules=(rule,)), pa.table(log))["ra_reason"].to_pylist()
+    assert reasons == [
+        *(
+            f"Rule 1: the user's next action came {gap} after (under 3.472 days)"
+            for gap in ("1 second", "10 minutes", "3 days")
+        ),
+        "Rule 1: the user has no next action",
+    ]
 
 
 def test_a_factor_is_never_rounded_without_saying_so():
-    assert list(map(factor_in_words, (0.35, 0.49, 0.9999))) == ["35%", "49%", "about 100%"]
+    assert list(map(factor_in_words, (0.35, 0.9999, 1e-9))) == ["35%", "about 100%", "under 0.01%"]
 
 
 def test_a_row_is_named_only_where_the_log_leaves_no_doubt():
@@ -223,42 +300,3 @@ def test_a_row_is_named_only_where_the_log_leaves_no_doubt():
 def test_why_calls_no_stale_or_balanced_row_noise(kind):
     (rule,) = labelled((Rule(id="1", kind=kind, when="user_pairs > 9", weight=0.5),), RATINGS)
     assert ("not noise" in rule.why) == (kind in ("stale", "balance"))
-
-
-@pytest.mark.parametrize(
-    ("rule", "expected"),
-    [
-        (
-            {"by": "age_days", "half_life": 10, "floor": 0.02},
-            "An interaction counts half as much every 10 days, down to 2%",
-        ),
-        (
-            {"when": "event = 'view'", "by": "age_days", "half_life": 0.25},
-            "View events count half as much every 6 hours",
-        ),
-        (
-            {"by": "item_age_days", "half_life": 7, "floor": 0.1},
-            "Interactions for old items count less: half as much every week, down to a tenth",
-        ),
-        (
-            {"by": "later_pairs", "half_life": 20},
-            "A user's older interactions count less: half as much for every 20 newer items",
-        ),
-        ({"by": "loss_mean", "half_life": 1}, "Interactions count less when hard to learn"),
-        (
-            {"when": "item_idle_days >= 30", "weight": 0.5},
-            "Items last seen a month ago or more count half as much per user",
-        ),
-        (
-            {"when": "item_recent_share(7) < 0.1", "weight": 0},
-            "Items with under 10% of their users in the last week are left out",
-        ),
-    ],
-)
-def test_a_decay_and_an_items_recency_in_words(rule, expected):
-    assert label(ANY, **rule) == expected
-
-
-@pytest.mark.parametrize("term", TERMS)
-def test_a_decay_on_any_signal_has_plain_words(term):
-    assert not JARGON.search(label(RATINGS, by=term, half_life=0.5, floor=0.05))

@@ -54,11 +54,11 @@ def test_the_lowest_weight_wins_and_children_need_their_parent():
     assert judgement.weights.tolist() == [1, 0.5, 0.1, 0.3, 0.2, 0.2]
     assert reason_texts(judgement, matcher, np.arange(6)).to_pylist() == [
         "No rule applies",
-        "Rule 1 Lukewarm ratings: rating 7 <= 7",
-        "Rule 1.1 Disliked: rating 3 <= 5",
-        "Rule 1.2 Pushed: rating 6 <= 7 and source 'ad' in ['ad', 'mail']",
-        "Rule 2: dwell is null",
-        "Rule 2: dwell 1.5 < p40 (5)",
+        "Rule 1 Lukewarm ratings: rating is 7 (at most 7)",
+        "Rule 1.1 Disliked: rating is 3 (at most 5)",
+        "Rule 1.2 Pushed: rating is 6 (at most 7) and source is 'ad' ('ad' or 'mail')",
+        "Rule 2: dwell is missing",
+        "Rule 2: dwell is 1.5 (in the lowest 40% of the log: the cut is 5)",
     ]
 
 

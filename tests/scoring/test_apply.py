@@ -286,7 +286,7 @@ def test_text_goes_out_as_it_came_in(tmp_path):
     ruleagent.apply(rules_of({"when": "rating < 2"}), tmp_path / "log.csv", out=tmp_path / "new" / "out.csv")
     assert (tmp_path / "new" / "out.csv").read_text().splitlines() == [
         "user,item,rating,note,ra_confidence,ra_weight,ra_rule,ra_reason,ra_issue",
-        '007,x,1.50,"a,""b""",0.245,0.25,1,Rule 1: rating 1.5 < 2,',
+        '007,x,1.50,"a,""b""",0.245,0.25,1,Rule 1: rating is 1.5 (under 2),',
         ",y,4,,,,,Skipped: no user (line 3),",
     ]
 

@@ -369,8 +369,11 @@ def test_reasons_stay_short_under_a_long_list_and_under_many_rules():
     listed = f"x in [{', '.join(repr(f'c{n}') for n in range(5000))}]"
     rules, log = rules_of(f"{listed} and any({listed})", *["item_id >= 1"] * 30), table(x=["c7", "c8"])
     first, second = reasons = ruleagent.apply(rules, log)["ra_reason"].to_pylist()
-    assert first == "Rule 1: x 'c7' in [5,000 values] and any(x in [5,000 values])"
-    assert second.endswith("; rule 10: item_id 1 >= 1 (x0.5); 31 rules apply in all")
+    assert first == (
+        "Rule 1: x is 'c7' (one of 5,000 listed values) and the user has an event on the item where x is "
+        "one of 5,000 listed values"
+    )
+    assert second.endswith("; rule 10: item id is 1 (at least 1) (x0.5); 31 rules apply in all")
     assert [row[2] for row in as_a_run_judges(rules, log)] == reasons
 
 

@@ -26,9 +26,9 @@ from ruleagent.rules.conditions import Comparison, comparisons, parts_of, percen
 from ruleagent.rules.curves import exponential_decay
 from ruleagent.rules.matching import compare
 from ruleagent.rules.schema import Rule, condition_of, term_of
-from ruleagent.rules.signals.catalogue import meaning, write_term
+from ruleagent.rules.signals.catalogue import write_term
 from ruleagent.rules.signals.terms import Percentile, Term
-from ruleagent.rules.vocabulary import QuantityPhrases, Vocabulary
+from ruleagent.rules.vocabulary import Vocabulary
 
 _Arguments = ParamSpec("_Arguments")
 _INK, _GREY, _PALE, _BLUE, _LIGHT_BLUE = "#1f2933", "#b8c2cc", "#e9edf0", "#1c64c8", "#b5d0f5"
@@ -278,7 +278,7 @@ def curve_picture(path: tuple[Rule, ...], histogram: Json | None, band: Json | N
     line = FactorLine(values, factor(values), limits, tuple(zip(dots, factor(dots), strict=True)))
     image = numeric_chart(line, histogram, printable(rule.by, _LONGEST_LABEL), _unit_of(term))
     limited, missing = any(above.when for above in path), histogram["missing"] if histogram else 0
-    return Picture(image, rule.by, meaning(term), partial=limited, missing=missing)
+    return Picture(image, rule.by, Vocabulary().words_for(term).subject, partial=limited, missing=missing)
 
 
 def condition_pictures(
@@ -353,5 +353,4 @@ def _two_level_line(values: Floats, holds: Mask, weight: float, band: Json | Non
 
 def _unit_of(term: Term) -> Unit:
     """The unit in which a term is measured, such as a duration in days."""
-    words = Vocabulary().words_for(term)
-    return words.unit if isinstance(words, QuantityPhrases) else Unit()
+    return Vocabulary().words_for(term).unit

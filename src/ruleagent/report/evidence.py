@@ -24,10 +24,11 @@ from ruleagent.rules.judgement import factor_where_firing
 from ruleagent.rules.matching import Matcher, PairMatcher
 from ruleagent.rules.reviews import ReviewedJudgement
 from ruleagent.rules.schema import Rule, condition_of, conditions_in, factors_of, term_of
-from ruleagent.rules.signals.catalogue import meaning, write_term
+from ruleagent.rules.signals.catalogue import write_term
 from ruleagent.rules.signals.table import MOST_CATEGORIES
 from ruleagent.rules.signals.terms import Column, Term, columns_of
 from ruleagent.rules.types import resolve_types
+from ruleagent.rules.vocabulary import Vocabulary
 
 # Values beyond this are clipped to it, as the largest numbers would overflow.
 FARTHEST = 1e100
@@ -68,7 +69,8 @@ def distributions_of(rule: Rule, fires: Mask, pairs: PairMatcher) -> list[Json]:
         else:
             histogram = _signal_histogram(pairs.rows, own, fires[grouped.of_event], None)
         if histogram:
-            results.append({"signal": write_term(term), "meaning": meaning(term), "unit": "rows"} | histogram)
+            meaning = Vocabulary().words_for(term).subject
+            results.append({"signal": write_term(term), "meaning": meaning, "unit": "rows"} | histogram)
     return results
 
 

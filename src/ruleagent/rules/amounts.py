@@ -1,97 +1,99 @@
-"""Numbers as people say them: factors, counts and lengths of time."""
+"""Numbers as people say them: factors, counts, shares and lengths of time."""
 
 import math
-import re
 from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
 
 from ruleagent.logs.values import format_number, round_significant
 
 SECONDS = {
     "year": 365 * 86_400,
     "month": 30 * 86_400,
-    "week": 7 * 86_400,
     "day": 86_400,
     "hour": 3_600,
     "minute": 60,
     "second": 1,
     "millisecond": 0.001,
 }
-# Beyond these, a larger unit reads better, even at the cost of an "about".
-_MOST_WHOLE = {"month": 11, "week": 8, "day": 730, "hour": 72, "minute": 120, "second": 120, "millisecond": 0}
-_FACTORS = {
-    0: "nothing",
-    0.01: "a hundredth",
-    0.05: "a twentieth",
-    0.1: "a tenth",
-    0.125: "an eighth",
-    0.2: "a fifth",
-    0.25: "a quarter",
-    0.5: "half",
-    0.75: "three quarters",
-    1: "in full",
-    2: "double",
-    3: "triple",
-}
+# A row's value is shown to so many significant digits.
+SHOWN_DIGITS = 4
+# A length of time is told in the first unit of which it has fewer than this.
+_MOST_OF_UNIT = {"second": 120, "minute": 120, "hour": 48, "day": 730, "year": math.inf}
+_LEAST_FACTOR = 1e-4
+BOUNDS = {"<": "under", "<=": "at most", ">": "over", ">=": "at least", "=": "", "!=": "other than"}
 
 
 def factor_in_words(factor: float) -> str:
-    """A weight as the words that follow "counts" in a label: "half", "35%" or "5 times as much"."""
-    if factor in _FACTORS:
-        return _FACTORS[factor]
-    if factor > 1:
-        return f"{number_in_words(factor)} times as much"
-    for thirds, words in enumerate(("a third", "two thirds"), 1):
-        if abs(factor - thirds / 3) < 0.005:
-            return words
-    return _format_approximately(factor * 100, 3) + "%"
+    """A factor as a percentage: "35%"."""
+    if 0 < factor < _LEAST_FACTOR:
+        return f"under {factor_in_words(_LEAST_FACTOR)}"
+    percent = round_significant(factor * 100, 3)
+    return f"{'' if math.isclose(percent, factor * 100) else 'about '}{number_in_words(percent)}%"
 
 
 def number_in_words(value: float) -> str:
-    """A number for a label. Only large, round ones get commas, as another may be a year or a code."""
-    is_round = 1e4 <= abs(value) < 1e15 and float(f"{value:.3g}") == value
-    return f"{value:,.0f}" if is_round else format_number(value)
+    """A number without an exponent, unless it is extreme. It gets no commas where it may be a year."""
+    if 1e4 <= abs(value) < 1e15:
+        return f"{value:,.15g}"
+    return np.format_float_positional(value) if 1e-12 < abs(value) < 1e-4 else format_number(value)
 
 
-def with_article(noun: str) -> str:
-    """The noun after "a" or "an"."""
-    vowel = noun.lstrip("'").lower().startswith(("a", "e", "i", "o", "hour"))
-    return f"{'an' if vowel else 'a'} {noun}"
+class Step(NamedTuple):
+    """How the values under `below` are written: multiplied by `times`, and followed by `suffix`."""
+
+    below: float
+    times: float
+    suffix: str
 
 
-def _format_approximately(value: float, digits: int) -> str:
-    """A number rounded to so many significant digits, after "about" if that changed it."""
-    rounded = round_significant(value, digits)
-    return "about " * (not math.isclose(rounded, value)) + number_in_words(rounded)
+def _steps_of_noun(noun: str, below: float, times: float = 1) -> list[Step]:
+    """The steps that put a noun after a number, in the singular where that is shown as 1."""
+    ends = ((0.99995 / times, "s"), (1.0005 / times, ""), (below, "s"))
+    return [Step(end, times, f" {noun}{plural}") for end, plural in ends]
 
 
 @dataclass(frozen=True)
 class Unit:
-    """Puts an amount into words for a label. This one is a bare number, and its subclasses have units."""
+    """Puts an amount into words. This one is a bare number, and its subclasses have units."""
 
-    low, high, less, under = "low", "high", "less", "under"
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        """How each range of values is written, in rising order. As data, so that SQL can follow it too."""
+        return (Step(math.inf, 1, ""),)
+
+    def _step_of(self, value: float) -> Step:
+        return next((step for step in self.steps if value < step.below), self.steps[-1])
 
     def exactly(self, value: float) -> str:
-        """The amount in words, with its unit: "4 seconds"."""
-        return number_in_words(value)
+        """A rule's own number with its unit: "4 seconds". It is rounded only if it is put in another unit."""
+        _, times, suffix = self._step_of(value)
+        return number_in_words(value * times) + suffix if abs(times) == 1 else self.rounded(value)
 
-    def format_period(self, value: float) -> str:
-        """The amount as it follows "every" or "the last": "week", and not "a week"."""
-        return re.sub("^(about )?an? |^about ", "", self.exactly(value))
+    def rounded(self, value: float) -> str:
+        """A row's value with its unit: "17.28 seconds"."""
+        _, times, suffix = self._step_of(value)
+        shown = round_significant(value * times, SHOWN_DIGITS) if math.isfinite(value * times) else value
+        return number_in_words(shown) + suffix
 
-    def format_or_beyond(self, value: float, upwards: bool) -> str:
-        """An inclusive bound in words: "7 or more", or "7 or less"."""
-        return f"{self.exactly(value)} or {'more' if upwards else self.less}"
+    def compared(self, operator: str, value: float) -> str:
+        """The amounts that pass a comparison with this one: "under 4 seconds"."""
+        return f"{BOUNDS[operator]} {self.exactly(value)}".lstrip()
 
-    def format_vaguely(self, degree: str, upwards: bool) -> str:
-        """An end of the range in words, with no number: "very high", or "fairly few items"."""
-        return f"{degree} {self.high if upwards else self.low}"
+    def on_curve(self, value: float, onwards: int = 0) -> str:
+        """A place on a curve, and all that lies above it if `onwards` is 1, or below it if -1."""
+        return self.exactly(value) + ("", " or more", " or less")[onwards]
 
 
 class Share(Unit):
     """The unit of a fraction, which is written as a percentage."""
 
-    def exactly(self, value: float) -> str:
-        return f"{value * 100:.10g}%"
+    steps = (Step(math.inf, 100, "%"),)
+
+    def on_curve(self, value: float, onwards: int = 0) -> str:
+        # It stands beside a factor, which is a percentage too.
+        return f"a share of {super().on_curve(value, onwards)}"
 
 
 @dataclass(frozen=True)
@@ -100,43 +102,63 @@ class Count(Unit):
 
     noun: str
 
-    low, high, less, under = "few", "many", "fewer", "fewer than"
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return tuple(_steps_of_noun(self.noun, math.inf))
 
     def exactly(self, value: float) -> str:
-        return f"{value:,.15g} {self.noun}{'s' * (value != 1)}"
+        return f"{int(value):,} {self.noun}{'s' * (value != 1)}" if value % 1 == 0 else super().exactly(value)
 
-    def format_or_beyond(self, value: float, upwards: bool) -> str:
-        if value == 1 and not upwards:
-            return f"at most {self.exactly(value)}"
-        return f"{value:,.15g} or {'more' if upwards else self.less} {self.noun}s"
+    def compared(self, operator: str, value: float) -> str:
+        words = {"<": "fewer than", ">": "more than"}.get(operator)
+        return f"{words} {self.exactly(value)}" if words else super().compared(operator, value)
 
-    def format_vaguely(self, degree: str, upwards: bool) -> str:
-        return f"{super().format_vaguely(degree, upwards)} {self.noun}s"
+    def on_curve(self, value: float, onwards: int = 0) -> str:
+        return self.exactly(value) + ("", " or more", " or fewer")[onwards]
 
 
 @dataclass(frozen=True)
 class Duration(Unit):
-    """The unit of a length of time, which is written in whichever unit up to `longest` reads best."""
+    """The unit of a length of time, which is written in whichever unit from seconds to years suits it."""
 
     given_in: str
-    longest: str = "year"
 
-    low, high = "short", "long"
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        given = SECONDS[self.given_in]
+        seconds, *longer = (
+            Step(most * SECONDS[name] / given, given / SECONDS[name], f" {name}s")
+            for name, most in _MOST_OF_UNIT.items()
+        )
+        return (*_steps_of_noun("second", seconds.below, seconds.times), *longer)
 
-    def exactly(self, value: float) -> str:
-        """A duration in words, in the longest unit that makes it a whole number, if any does: "2 weeks"."""
-        seconds = value * SECONDS[self.given_in]
-        sizes = {name: seconds / size for name, size in SECONDS.items() if size <= SECONDS[self.longest]}
-        fitting = {name: size for name, size in sizes.items() if size >= 1 and name != "millisecond"}
-        for name, size in fitting.items():
-            most = math.inf if name == self.longest else _MOST_WHOLE[name]
-            if math.isclose(size, round(size)) and size <= most:
-                return with_article(name) if round(size) == 1 else f"{round(size):,} {name}s"
-        if seconds <= 0:
-            return f"{number_in_words(value)} {self.given_in}s"
-        name = next((name for name in fitting if name not in ("month", "week")), "second")
-        amount = _format_approximately(sizes[name], 3 if name == self.given_in else 2)
-        return f"about {with_article(name)}" if amount == "about 1" else f"{amount} {name}s"
 
-    def format_vaguely(self, degree: str, upwards: bool) -> str:
-        return with_article(f"{super().format_vaguely(degree, upwards)} time")
+@dataclass(frozen=True)
+class Offset(Unit):
+    """The unit of a difference from a median: "2 below"."""
+
+    of: Unit
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        above = self.of.steps
+        starts = (0, *(step.below for step in above))
+        below = (
+            Step(-start, -times, f"{suffix} below")
+            for start, (_, times, suffix) in zip(starts, above, strict=False)
+        )
+        return (*reversed(list(below)), *(step._replace(suffix=f"{step.suffix} above") for step in above))
+
+    def compared(self, operator: str, value: float) -> str:
+        if value == 0:
+            at_zero = {"<": "below", "<=": "at or below", ">": "above", ">=": "at or above", "=": "at"}
+            return at_zero.get(operator, "not at")
+        if operator in ("=", "!="):
+            return "not " * (operator == "!=") + self.exactly(value)
+        # "Under 2 below" would leave out the values above the median.
+        outwards = operator.startswith(">") == (value > 0)
+        bounds = ("more than", "at least") if outwards else ("not as much as", "no more than")
+        return f"{bounds[operator.endswith('=')]} {self.exactly(value)}"
+
+    def on_curve(self, value: float, onwards: int = 0) -> str:
+        return (self.exactly(value) if value else "the median") + ("", " or higher", " or lower")[onwards]

@@ -200,6 +200,21 @@ def parts_of(condition: Condition, word: Literal["and", "or"]) -> tuple[Conditio
     return condition.parts if isinstance(condition, Junction) and condition.word == word else (condition,)
 
 
+def is_tighter(one: Condition, other: Condition) -> bool:
+    """Whether both are thresholds on the same side of one term, and the first is known to be the stricter."""
+    if not (isinstance(one, Comparison) and isinstance(other, Comparison) and one.side):
+        return False
+    if (one.term, one.side, type(one.value)) != (other.term, other.side, type(other.value)):
+        return False
+    cut, other_cut = (getattr(test.value, "rank", test.value) for test in (one, other))
+    if cut == other_cut:
+        return len(one.operator) < len(other.operator)
+    # A percentile is compared by its rank. Texts may be dates in any form, which do not sort as text.
+    return (
+        isinstance(cut, float) and isinstance(other_cut, float) and (cut < other_cut) == (one.side == "low")
+    )
+
+
 def join(word: Literal["and", "or"], *conditions: Condition) -> Condition:
     """The conditions joined by `word` into one flat junction."""
     parts = tuple(part for condition in conditions for part in parts_of(condition, word))

@@ -17,20 +17,22 @@ from ruleagent.logs.casts import Cast
 from ruleagent.logs.formats.cells import null_unless
 from ruleagent.logs.roles import Roles
 from ruleagent.logs.values import Numbers, Values, format_number, round_significant
-from ruleagent.rules.conditions import Comparison, Condition, Junction, join, parts_of
+from ruleagent.rules.amounts import SHOWN_DIGITS, Step
+from ruleagent.rules.conditions import Comparison, Condition, Junction, join
 from ruleagent.rules.judgement import NO_RULE, Judgement
 from ruleagent.rules.matching import PairMatcher
-from ruleagent.rules.schema import DropRule, Rule, condition_of, term_of
-from ruleagent.rules.signals.catalogue import write_term
+from ruleagent.rules.schema import DropRule, Rule, clauses_along, term_of
 from ruleagent.rules.signals.terms import Percentile, Term
 from ruleagent.rules.types import resolve_types
+from ruleagent.rules.vocabulary import Vocabulary
 
 NO_RULE_REASON = "No rule applies"
 # A factor that follows a number is shown to three decimals, but never as 0 unless it removes the pair.
 FACTOR_SCALE, TINY_FACTOR = 1000, "<0.001"
 # Beside the opening rule, only the first so many factors are named, and then all are counted.
 MOST_NAMED, IN_ALL = 10, " rules apply in all"
-_SHOWN_DIGITS = 4
+# A query cannot look at the log before it is written, so reasons use the words that suit any log.
+_WORDS = Vocabulary()
 _TEXT = pa.large_string()
 
 
@@ -58,7 +60,8 @@ def issue_heading(issue: str) -> str:
 
 def drop_reason(rule: DropRule) -> str:
     """The `ra_reason` of the rows that a rule drops."""
-    return f"{issue_heading(rule.issue)}: {rule.label or rule.condition.brief}. Dropped by rule {rule.id}"
+    label = rule.label or _WORDS.condition_in_words(rule.condition)
+    return f"{issue_heading(rule.issue)}: {label}. Dropped by rule {rule.id}"
 
 
 def reason_opening(rule: Rule, decides: bool) -> str:
@@ -71,14 +74,9 @@ def weight_suffix(rule: Rule) -> str:
     return "" if rule.weight is None else f" (x{format_number(rule.weight)})"
 
 
-def clauses_along(path: tuple[Rule, ...]) -> list[Condition]:
-    """The clauses that a rule and its ancestors join by `and`, less thresholds that a later one restates."""
-    clauses: dict[object, Condition] = {}
-    for condition in filter(None, map(condition_of, path)):
-        for clause in parts_of(condition, "and"):
-            key = (clause.term, clause.side) if isinstance(clause, Comparison) and clause.side else clause
-            clauses[key] = clause
-    return list(clauses.values())
+def steps_of(term: Term) -> tuple[Step, ...]:
+    """How a reason writes each range of a term's values: in which unit, and with which word."""
+    return _WORDS.words_for(term).unit.steps
 
 
 def rule_pieces(path: tuple[Rule, ...], roles: Roles) -> list[Piece]:
@@ -87,22 +85,23 @@ def rule_pieces(path: tuple[Rule, ...], roles: Roles) -> list[Piece]:
     pieces = condition_pieces(join("and", *clauses), roles)
     if term is None:
         return pieces
-    name = f"{' and ' * bool(pieces)}{write_term(term)} "
-    return [*pieces, name, TermValue(term, ("number",)), " (x", path[-1], ")"]
+    before, after = _WORDS.words_for(term).around_amount
+    value = TermValue(term, ("number",))
+    return [*pieces, " and " * bool(pieces) + before, value, f"{after} (x", path[-1], ")"]
 
 
 def condition_pieces(condition: Condition, roles: Roles) -> list[Piece]:
-    """The pieces of a reason that show a condition with a pair's own values: `dwell 1.5 < p40 (5)`."""
+    """The pieces of a reason that show a condition with a pair's own values: "rating is 2 (under 4)"."""
     match condition:
         case Junction("and", parts):
             return [piece for part in parts for piece in (" and ", *condition_pieces(part, roles))][1:]
         case Junction():
             return [condition]
         case Comparison(term, _, value) if casts := resolve_types(condition, roles).shown:
-            name = write_term(term)
-            pieces: list[Piece] = [f"{name} ", TermValue(term, casts), condition.brief.removeprefix(name)]
-            return [*pieces, " (", (term, value), ")"] if isinstance(value, Percentile) else pieces
-    return [condition.brief]
+            before, after = _WORDS.words_for(term).around_amount
+            cut: list[Piece] = [": the cut is ", (term, value)] if isinstance(value, Percentile) else []
+            return [before, TermValue(term, casts), f"{after} ({_WORDS.test_in_words(condition)}", *cut, ")"]
+    return [_WORDS.condition_in_words(condition)]
 
 
 def reason_texts(judgement: Judgement, matcher: PairMatcher, pairs: Ints) -> pa.Array:
@@ -142,9 +141,10 @@ def _render_pieces(
         match piece:
             case TermValue(term, casts):
                 readings = (matcher.values(term, cast).take(pairs) for cast in casts)
-                return pc.coalesce(*map(_format_values, readings))
+                return pc.coalesce(*(_format_values(values, steps_of(term)) for values in readings))
             case (term, percentile):
-                return _format_rounded(matcher.percentile(term, percentile))
+                cut = Numbers(np.array([matcher.percentile(term, percentile)]))
+                return _format_values(cut, steps_of(term))[0].as_py() or ""
             case Junction(_, branches):
                 first = np.argmax([matcher.mask(branch)[pairs] for branch in branches], axis=0)
                 rows = [np.flatnonzero(first == place) for place in range(len(branches))]
@@ -168,23 +168,27 @@ def _format_factors(factors: Floats) -> pa.Array:
     return _take_texts([*map(format_number, scaled / FACTOR_SCALE), TINY_FACTOR], codes)
 
 
-def _format_values(values: Values) -> pa.Array:
-    """Values as a reason shows them: text in quotes, numbers rounded, and null where missing."""
+def _format_values(values: Values, steps: tuple[Step, ...]) -> pa.Array:
+    """Values as a reason shows them: text in quotes, numbers rounded and with a unit, and null if missing."""
     if not isinstance(values, Numbers):
         return _concatenate("'", pc.replace_substring(values.decode(), "'", "''"), "'")
+    step = np.searchsorted([own.below for own in steps[:-1]], values.values, side="right")
     # Rounded together first, as nearly every number may differ and only a few thousand read differently.
-    numbers = values.values
     with np.errstate(all="ignore"):
-        scale = 10 ** np.maximum(_SHOWN_DIGITS - 1 - np.floor(np.log10(np.abs(numbers))), 0)
+        numbers = values.values * np.array([own.times for own in steps])[step]
+        scale = 10 ** np.maximum(SHOWN_DIGITS - 1 - np.floor(np.log10(np.abs(numbers))), 0)
         rounded = np.rint(numbers * scale)
         # Half way, the decimal digits decide, and those are left to `_format_rounded`.
         clear = np.abs(numbers * scale - rounded) < 0.4999
         distinct, codes = np.unique(np.where(clear, rounded / scale, numbers), return_inverse=True)
-    return null_unless(_take_texts(list(map(_format_rounded, distinct.tolist())), codes), ~values.missing)
+    texts = _take_texts(list(map(_format_rounded, distinct.tolist())), codes)
+    if any(suffixes := [own.suffix for own in steps]):
+        texts = _concatenate(texts, _take_texts(suffixes, step))
+    return null_unless(texts, ~values.missing)
 
 
 def _format_rounded(value: float) -> str:
-    return format_number(round_significant(value, _SHOWN_DIGITS) if math.isfinite(value) else value)
+    return format_number(round_significant(value, SHOWN_DIGITS) if math.isfinite(value) else value)
 
 
 def _take_texts(texts: list[str], indices: Ints | Mask) -> pa.Array:

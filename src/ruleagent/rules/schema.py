@@ -23,7 +23,14 @@ from ruleagent.core.settings import (
     TimeUnit,
 )
 from ruleagent.logs.formats.column_names import match_case
-from ruleagent.rules.conditions import Comparison, Condition, conditions_within, terms_in
+from ruleagent.rules.conditions import (
+    Comparison,
+    Condition,
+    conditions_within,
+    is_tighter,
+    parts_of,
+    terms_in,
+)
 from ruleagent.rules.curves import LARGEST_CURVE_VALUE, LARGEST_WEIGHT, Curve, check_curve
 from ruleagent.rules.parser import parse_condition, parse_row_condition, parse_term
 from ruleagent.rules.rule_file import dump_yaml, line_number_of, load_yaml, read_rule_text, upgrade_rules
@@ -321,6 +328,13 @@ def paths(rules: tuple[Rule, ...], above: tuple[Rule, ...] = ()) -> Iterator[tup
 
 def condition_of(rule: Rule) -> Condition | None:
     return None if rule.when is None else parse_condition(rule.when)
+
+
+def clauses_along(path: tuple[Rule, ...]) -> list[Condition]:
+    """The clauses that a rule and its ancestors join by `and`, less thresholds that a tighter one implies."""
+    conditions = filter(None, map(condition_of, path))
+    clauses = dict.fromkeys(clause for condition in conditions for clause in parts_of(condition, "and"))
+    return [clause for clause in clauses if not any(is_tighter(other, clause) for other in clauses)]
 
 
 def term_of(rule: Rule) -> Term | None:

@@ -130,7 +130,7 @@ def test_a_pairs_events_come_with_its_reason(client):
     [[user, item]] = client.query(sql="SELECT user_number, item_id FROM log WHERE rating = 1 LIMIT 1")["rows"]
     pair = client.pair(user=user, item=item)
     assert [(event["rating"], event["ra_weight"]) for event in pair["events"]] == [(1, 0.1)]
-    assert "rating 1 <= 2" in pair["reason"]
+    assert "rating is 1 (at most 2)" in pair["reason"]
     with pytest.raises(InputError, match="no such training pair"):
         client.pair(user=user, item="absent")
 

@@ -88,7 +88,8 @@ def test_six_rules_take_at_most_80_lines_with_a_comment_for_each_rule_and_step(d
     query = ruleagent.export(SIX_RULES, dialect=dialect, typed=True)
     lines = query.splitlines()
     assert len(lines) <= 80 and max(map(len, lines)) <= 120
-    assert all(f"    -- Rule {own.id}: {own.label}" in lines for own in SIX_RULES.rules)
+    unwrapped = re.sub(r"\n    -- (?!Rule)", " ", query).splitlines()
+    assert all(f"    -- Rule {own.id}: {own.label}" in unwrapped for own in SIX_RULES.rules)
     steps = [line for line in lines if re.match(r"(WITH|\),) ", line)]
     assert len(steps) == len(sqlglot.parse_one(query, read=dialect).ctes)
     assert all("  -- " in line for line in steps)

@@ -11,36 +11,35 @@ import ruleagent
 from awkward import ROLES, SOURCE
 from generated import dirty_log
 from ruleagent import RuleSet
+from ruleagent.rules.labels import labelled
+from ruleagent.rules.vocabulary import Vocabulary
 
 # Of the forms that `discover` writes.
-SIX_RULES = RuleSet.from_yaml("""
+_UNLABELLED = RuleSet.from_yaml("""
 format_version: 3
 columns: {user: user_id, item: item_id, time: timestamp}
 rules:
-- {id: '1', kind: weak, label: Items never bought count 30%, when: none(event = 'purchase'), weight: 0.3}
+- {id: '1', kind: weak, when: none(event = 'purchase'), weight: 0.3}
 - id: '2'
   kind: stale
-  label: An interaction counts half as much every 14 days, down to 2%
   by: age_days
   half_life: 14
   floor: 0.02
 - id: '3'
   kind: balance
-  label: 'Interactions for popular items count less: 45% at 8 users, and 6% at 40 or more'
   by: item_pairs
   curve: [[1, 1], [8, 0.45], [15, 0.25], [24, 0.11], [40, 0.06]]
 - id: '4'
   kind: balance
-  label: 'Interactions by heavy users count less: 60% at 11 items, and a fifth at 20 or more'
   by: user_pairs
   curve: [[5, 1], [8, 0.8], [11, 0.6], [15, 0.35], [20, 0.2]]
 - id: '5'
   kind: balance
-  label: 'Repeated interactions count more: three times at 8 or more'
   by: count()
   curve: [[1, 1], [2, 1.5], [4, 2.2], [8, 3]]
-- {id: '6', label: Interactions with dwell under 3 count 10%, when: dwell < 3, weight: 0.1}
+- {id: '6', when: dwell < 3, weight: 0.1}
 """)
+SIX_RULES = _UNLABELLED.model_copy(update={"rules": labelled(_UNLABELLED.rules, Vocabulary())})
 
 
 def _shop_log(rows=700):

@@ -212,7 +212,7 @@ def column_line(column: Column, view: LogView) -> str:
         facts = _text_column_facts(values, view)
     elif values.boolean:
         facts = f"true in {values.values[present].mean():.0%}"
-    elif column.name in view.vocabulary.flags:
+    elif view.vocabulary.is_flag(column):
         facts = f"1 in {values.values[present].mean():.1%}, else 0"
     elif (usual := Percentile(5).of(values.values)) == Percentile(95).of(values.values):
         facts = f"{format_number(usual)} in {(values.values[present] == usual).mean():.1%}"

@@ -1,7 +1,7 @@
-"""The one list of signals. The parser, the search, labels and error messages all draw on it."""
+"""The one list of signals. The parser, the search and error messages all draw on it."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 from ruleagent.core.errors import InputError, no_such_column
 from ruleagent.logs.events import Events
@@ -52,18 +52,18 @@ def write_term(term: Term | Argument) -> str:
         case Signal(name, arguments):
             return f"{name}({', '.join(map(write_term, arguments))})"
         case Arithmetic():
-            return _write_arithmetic(term, write_term)
+            return _write_arithmetic(term)
     return format_number(term) if isinstance(term, float | int) else str(term)
 
 
-def _write_arithmetic(term: Arithmetic, write_operand: Callable[[Term], str]) -> str:
+def _write_arithmetic(term: Arithmetic) -> str:
     """Arithmetic as text, with the brackets that keep its order of operations and so its last digits."""
 
     def write_side(side: Term | float, is_right: bool) -> str:
         if not isinstance(side, Arithmetic):
-            return write_operand(side) if isinstance(side, Column | Signal) else format_number(side)
+            return write_term(side) if isinstance(side, Column | Signal) else format_number(side)
         binds, outer = side.sign in "*/", term.sign in "*/"
-        text = write_operand(side)
+        text = write_term(side)
         return f"({text})" if binds < outer or (binds == outer and is_right) else text
 
     return f"{write_side(term.left, False)} {term.sign} {write_side(term.right, True)}"
@@ -75,18 +75,6 @@ def usage(signal: Definition) -> str:
         return SIGNATURES[signal.name].usage
     is_bare = signal.name in BARE_NAMES and not signal.parameters
     return signal.name if is_bare else f"{signal.name}({', '.join(signal.parameters)})"
-
-
-def meaning(term: Term) -> str:
-    """A term in words, with each signal replaced by the catalogue's description of it."""
-    if isinstance(term, Column):
-        return term.name
-    if isinstance(term, Arithmetic):
-        return _write_arithmetic(term, meaning)
-    if term.name == "count":
-        return "the number of events in the pair" + "".join(f" with {test}" for test in term.arguments)
-    given = (value.name if isinstance(value, Column) else write_term(value) for value in term.arguments)
-    return CATALOGUE[term.name].meaning.format(next(given, None))
 
 
 def needs_losses(term: Term) -> bool:

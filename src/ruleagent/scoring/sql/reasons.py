@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from functools import cache
+from itertools import pairwise
 
 from sqlglot import exp
 
@@ -12,6 +13,7 @@ from ruleagent.rules.conditions import Junction
 from ruleagent.rules.judgement import FIT_COEFFICIENT, NOISE_COEFFICIENT
 from ruleagent.rules.reasons import FACTOR_SCALE, MOST_NAMED, NO_RULE_REASON, TINY_FACTOR, Piece, TermValue
 from ruleagent.rules.schema import Rule
+from ruleagent.rules.signals.terms import Term
 from ruleagent.scoring.sql.conditions import Translator
 from ruleagent.scoring.sql.factors import Columns, TreeSql, sum_or_product
 
@@ -52,7 +54,7 @@ def reason(trees: list[TreeSql], count: Sql, pairs: Translator) -> tuple[Sql, Co
         for cast in piece.casts:
             value = pairs.value(piece.term, cast)
             quoted = concat("'", sql("REPLACE(x, '''', '''''')", x=value), "'")
-            text = quoted if cast == "text" else _format_rounded(value, dialect)
+            text = quoted if cast == "text" else _format_amount(value, piece.term, dialect)
             forms.when(sql("x IS NOT NULL", x=value), text, copy=False)
         return as_column(forms)
 
@@ -62,7 +64,7 @@ def reason(trees: list[TreeSql], count: Sql, pairs: Translator) -> tuple[Sql, Co
                 shown_by[value_column(piece).name][place].append(rule.id)
                 return value_column(piece)
             case (term, percentile):
-                return _format_rounded(pairs.percentile(term, percentile), dialect)
+                return _format_amount(pairs.percentile(term, percentile), term, dialect)
             case Junction(_, branches):
                 case = exp.case()
                 for branch in branches:
@@ -122,6 +124,23 @@ def _format_factor(factor: Sql) -> Sql:
         x=scaled,
         factor=factor,
     )
+
+
+def _format_amount(number: Sql, term: Term, dialect: Dialect) -> Sql:
+    """The SQL that writes a term's value as text, in the unit that suits its size."""
+    steps, x = reasons.steps_of(term), sql("CAST(x AS DOUBLE)", x=number)
+    if not any(step.suffix for step in steps):
+        return _format_rounded(number, dialect)
+
+    def by_step(results: list[Sql]) -> Sql:
+        case = exp.case()
+        for step, (result, following) in zip(steps, pairwise(results), strict=False):
+            if result != following:
+                case.when(sql("x < y", x=x, y=literal(step.below)), result, copy=False)
+        return case.else_(results[-1], copy=False) if case.args.get("ifs") else results[-1]
+
+    scaled = by_step([x if step.times == 1 else sql("x * y", x=x, y=literal(step.times)) for step in steps])
+    return concat(_format_rounded(scaled, dialect), by_step([literal(step.suffix) for step in steps]))
 
 
 def _format_rounded(number: Sql, dialect: Dialect) -> Sql:
