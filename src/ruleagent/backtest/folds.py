@@ -9,7 +9,7 @@ from ruleagent.backtest.windows import Period
 from ruleagent.core.arrays import Floats, Mask
 from ruleagent.core.errors import InputError
 from ruleagent.core.settings import Settings
-from ruleagent.logs.events import Events, Pairs
+from ruleagent.logs.events import Events, Interactions, Pairs
 from ruleagent.logs.splits import Holdout
 from ruleagent.rules.conditions import Comparison, Condition, OverEvents, signals_in
 from ruleagent.rules.matching import PairMatcher
@@ -90,6 +90,12 @@ class Objective:
             dropped=dropped,
         )
         return Fold(train, replace(holdout, period=period))
+
+    def hidden_pairs(self, pairs: Pairs, dropped: Events | None) -> Interactions:
+        """What is never recommended, unless repeats are: the pairs, and those of the rows `dropped`."""
+        if self.repeats:
+            return pairs.interactions.without_pairs()
+        return pairs.interactions if dropped is None else pairs.including(dropped)
 
     def on_target(self, matcher: PairMatcher) -> Mask:
         """Which pairs meet the target. Without a target, all do."""

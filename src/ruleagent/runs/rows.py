@@ -34,8 +34,16 @@ if TYPE_CHECKING:
 # Building reasons takes several times their own memory.
 _ROWS_AT_ONCE = 125_000
 _MOST_ACCOUNTS_IN_NOTEBOOK = 30
-# Takes any confidence below 0.5, and keeps the order of the rows that the audit only lists.
-LISTED_CONFIDENCE = 0.45
+
+
+def confidence_factors(listed: Mask) -> Floats:
+    """Factors that take the confidence of the rows that the audit lists below 0.5, and keep their order."""
+    return np.where(listed, 0.45, 1.0)
+
+
+def cause_first(issues: pa.Array, reasons: pa.Array) -> pa.Array:
+    """Each row's `ra_reason`: what the audit found, if anything, and then what the rules made of it."""
+    return pc.binary_join_element_wise(issues, reasons, ". ", null_handling="skip")
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,16 +128,13 @@ class Rows:
         def reasons_from(start: int) -> pa.Table:
             rows = slice(start, start + _ROWS_AT_ONCE)
             own, of_pairs = issues.results(rows), judgement.reasons(pair_of_row[rows]).cast(pa.string())
-            # A row that is only listed has its cause first, and then what the rules made of it.
-            both = pc.binary_join_element_wise(
-                own["ra_reason"], null_unless(of_pairs, kept[rows]), ". ", null_handling="skip"
-            )
+            both = cause_first(own["ra_reason"], null_unless(of_pairs, kept[rows]))
             return pa.table({"ra_reason": both, "ra_issue": own["ra_issue"]})
 
         def by_row(values: Floats) -> pa.Array:
             return pa.array(values * kept, mask=~log.usable)
 
-        trust = confidence[pair_of_row] * np.where(named, LISTED_CONFIDENCE, 1)
+        trust = confidence[pair_of_row] * confidence_factors(named)
         table = log.typed.append_column("ra_confidence", by_row(trust))
         table = table.append_column("ra_weight", by_row(judgement.weights[pair_of_row]))
         rule_ids = pc.coalesce(issues.rule_ids(), judgement.rule_ids(pa.array(pair_of_row, mask=~kept)))

@@ -13,9 +13,10 @@ from ruleagent.backtest.lists import ChosenList, ListBuilder, ListSettings, choo
 from ruleagent.backtest.verdict import Margin, Verdict, Worth, decide_verdict
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.random_streams import stream_key
+from ruleagent.logs.events import Pairs
 from ruleagent.logs.splits import Holdout
 from ruleagent.models.als import AlsSettings
-from ruleagent.models.base import RefitSettings, Scorer
+from ruleagent.models.base import AnySettings, RefitSettings, Scorer
 from ruleagent.models.denoisers import describe_effect
 from ruleagent.models.ranking import Ranking
 from ruleagent.models.trainer import fit_and_score, fit_scorer, nearer_to_plain
@@ -138,11 +139,11 @@ def compare(
     blend, blend_ndcg = lists.tune_share(cleaned)
     tuned["served"] = replace(cleaned, serve=lists.blender(test, blend.share)) if blend.share else cleaned
 
-    seen, settings = split.all_pairs.interactions, cleaned.tuned.settings
+    settings = cleaned.tuned.settings
     if found.refit_settings and plain is found.plain.backbone.for_search:
         settings = found.refit_settings
-    refit = partial(fit_scorer, seen, final_weights, settings, stream_key(seed, "refit"))
-    scored, model = scoring.score(tuned, seeds, refit, ("plain", "cleaned") if found.reported else ())
+    last_fit = partial(refit, prepared, split.all_pairs, final_weights, settings)
+    scored, model = scoring.score(tuned, seeds, last_fit, ("plain", "cleaned") if found.reported else ())
     served = replace(scored.pop("served"), settings=blend, validation_ndcg=blend_ndcg)
     arms = dict.fromkeys(("plain", "cleaned"), scored["plain"]) | scored | listed
     ndcg, clusters = arms["cleaned"].ndcg, arms["cleaned"].clusters
@@ -153,11 +154,16 @@ def compare(
     gains = {kind: ndcg_margin_over(arms["cleaned"], arm) for kind, arm in by_kind.items()}
     worth = {name: worth_over(arms["cleaned"], arm) for name, arm in by_rule.items()}
     dropped = prepared.inputs.all_pairs.events.only_ids().where(prepared.cleaner.dropped_by != NO_RULE)
-    hidden = seen.without_pairs() if prepared.settings.repeats else split.all_pairs.including(dropped)
+    hidden = split.objective.hidden_pairs(split.all_pairs, dropped)
     to_serve = Blend(model, lists.served_list(everything), blend.share, hidden, prepared.candidate_items)
     of_drops = effect_on_test(split, arms["plain"].ndcg, plain.settings, workers)
     serving = Serving(settings, lists.served, blend.share)
     return Comparison(verdict, arms | {"served": served}, margins, gains, worth, of_drops, serving), to_serve
+
+
+def refit(prepared: PreparedRun, pairs: Pairs, weights: Floats, settings: AnySettings) -> Scorer:
+    """The model that a run serves, trained on all its pairs."""
+    return fit_scorer(pairs.interactions, weights, settings, stream_key(prepared.settings.seed, "refit"))
 
 
 def _tune_weighted_arms(

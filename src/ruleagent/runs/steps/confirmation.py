@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import pyarrow as pa
 
 from ruleagent.backtest.folds import Fold
 from ruleagent.backtest.gate import ChangeKind
@@ -13,22 +12,18 @@ from ruleagent.backtest.windows import events_during
 from ruleagent.core.arrays import Ints
 from ruleagent.core.errors import Message, Private
 from ruleagent.core.random_streams import stream_key
-from ruleagent.logs.dialects import Sql, sql
 from ruleagent.logs.events import Events, Pairs
 from ruleagent.logs.splits import TRAIN, VALID, split_events
 from ruleagent.rules.editing import renumbered, without_factors
-from ruleagent.rules.schema import RuleSet, condition_of, paths, term_of
-from ruleagent.rules.signals.query import TIME
+from ruleagent.rules.schema import RuleSet, paths
 from ruleagent.runs.steps.prepare import PreparedRun
 from ruleagent.runs.steps.sampling import Sample
 from ruleagent.runs.steps.search import SearchResult, build_rule_set
 from ruleagent.runs.steps.splitting import LEAST_SCORED_USERS, Split
-from ruleagent.runs.steps.whole_log import staged_whole_log, whole_log_query
-from ruleagent.scoring.staging import ROW
+from ruleagent.runs.steps.whole_log import whole_training_pairs
 
 # Bounds the cost of ranking.
 _MOST_USERS = 30_000
-_HELD_OUT = "ra_held_out"
 
 
 def confirm_on_whole_log(found: SearchResult) -> SearchResult:
@@ -110,26 +105,19 @@ def fold_in_memory(split: Split) -> Fold:
 def fold_on_disk(prepared: PreparedRun, rules: RuleSet) -> Fold:
     """The same fold of a log on disk. Its matcher knows only what these rules read."""
     split, objective = prepared.split, prepared.split.objective
-    held, is_training, held_rows = _held_out_rows(prepared)
-    wanted = [own for rule in rules.walk() for own in (condition_of(rule), term_of(rule))]
-    # The drop rules are those that no test row had a say in.
-    with staged_whole_log(prepared, rules.model_copy(update={"drop": split.cleaning.rules})) as (log, engine):
-        engine.register(_HELD_OUT, pa.table({ROW: held_rows}))
-        assert split.cleaning.suspicion is not None
-        training = log.only(is_training), engine
-        query = whole_log_query(prepared, training, split.cleaning.suspicion, [*wanted, objective.candidates])
-        prepared.reporter.tell("doing", "Computing signals on the whole log's training rows")
-        matcher, dropped = query.matcher(timed=bool(objective.candidates)), query.dropped_pairs()
+    cutoff = split.cutoff_of(split.train)
+    held, not_training = _held_out_rows(prepared, cutoff)
+    matcher, dropped = whole_training_pairs(prepared, rules, cutoff, not_training)
     return objective.fold(matcher, split.cleaning.kept(held), None, None, dropped)
 
 
-def _held_out_rows(prepared: PreparedRun) -> tuple[Events, Sql, Ints]:
-    """Enough validation events of users outside the sample, and which rows of the log are left to train on.
+def _held_out_rows(prepared: PreparedRun, cutoff: int | None) -> tuple[Events, Ints]:
+    """Enough validation events of users outside the sample.
 
-    The last is a condition, which may refer to the given places of rows as a table.
+    Without a `cutoff`, it also gives the places in the log of the rows that may not be trained on.
     """
     split, large, seed = prepared.split, prepared.large_log, prepared.settings.seed
-    cutoff, period = split.cutoff_of(split.train), split.validation[0].holdout.period
+    period = split.validation[0].holdout.period
     end = period[1] if period else split.cutoff_of(split.train_and_valid)
 
     def divide(events: Events, rows: Ints) -> tuple[Events, Ints]:
@@ -147,7 +135,6 @@ def _held_out_rows(prepared: PreparedRun) -> tuple[Events, Sql, Ints]:
             break
     sampled = prepared.inputs.pairs.events
     held = sampled.where(np.zeros(len(sampled), bool)) if held is None else held
-    if cutoff is not None:
-        return held, sql(f"{TIME} <= {cutoff:d}"), places[0]
-    places.append(large.sample_rows[prepared.inputs.log.usable][split.parts != TRAIN])
-    return held, sql(f"{ROW} NOT IN (SELECT {ROW} FROM {_HELD_OUT})"), np.concatenate(places)
+    if cutoff is None:
+        places.append(large.sample_rows[prepared.inputs.log.usable][split.parts != TRAIN])
+    return held, np.concatenate(places)

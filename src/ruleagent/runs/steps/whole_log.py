@@ -1,4 +1,4 @@
-"""From the sample to all of a log that is too large for memory: its scored rows and its recommender.
+"""From the sample to all of a log that is too large for memory: its pairs, scored rows and model.
 
 The rules run in DuckDB, as `apply` runs them. Only the pairs that a model trains on are held.
 """
@@ -20,28 +20,27 @@ from ruleagent.auditing.sharded import ShardedAudit
 from ruleagent.backtest.lists import UNCOUNTED, BuyAgain, GlobalScorer, ListBuilder, ListSettings
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.progress import Reporter
-from ruleagent.core.random_streams import stream_key
 from ruleagent.core.resources import release_free_memory
 from ruleagent.logs.database import Database
-from ruleagent.logs.dialects import Steps
+from ruleagent.logs.dialects import Steps, sql
 from ruleagent.logs.events import Events, Pairs, positions
 from ruleagent.logs.formats.writing import write_file
 from ruleagent.logs.times import end_of_log
 from ruleagent.models.base import Scorer
-from ruleagent.models.trainer import fit_scorer
 from ruleagent.rules.conditions import Condition
 from ruleagent.rules.dropping import dropped_by
 from ruleagent.rules.judgement import NO_RULE
 from ruleagent.rules.matching import PairMatcher
-from ruleagent.rules.schema import Found, RuleSet
+from ruleagent.rules.schema import Found, RuleSet, condition_of, term_of
 from ruleagent.rules.signals.accounts import Suspicion
-from ruleagent.rules.signals.query import ITEM, USER
+from ruleagent.rules.signals.query import ITEM, TIME, USER
 from ruleagent.rules.signals.table import SignalTable
 from ruleagent.rules.signals.terms import Term
 from ruleagent.runs.recommender import Recommender
-from ruleagent.runs.rows import LISTED_CONFIDENCE, RowsOnDisk
+from ruleagent.runs.rows import RowsOnDisk, cause_first, confidence_factors
 from ruleagent.runs.run import Run
 from ruleagent.runs.serving import Blend, Serving
+from ruleagent.runs.steps.comparison import refit
 from ruleagent.runs.steps.large_log import LargeLog
 from ruleagent.runs.steps.prepare import PreparedRun
 from ruleagent.scoring.drift import RuleDrift
@@ -50,14 +49,15 @@ from ruleagent.scoring.sql.conditions import stored_column
 from ruleagent.scoring.sql.needs import Requirements
 from ruleagent.scoring.sql.weights import WEIGHTS
 from ruleagent.scoring.staged_query import StagedQuery, staged_database
-from ruleagent.scoring.staging import StagedLog
+from ruleagent.scoring.staging import ROW, StagedLog
 
+_HELD_OUT = "ra_held_out"
 # The place of the issue and the reason of a row that is skipped as its time is a default.
 _DEFAULT_DATE = -2
 
 
 @contextmanager
-def staged_whole_log(prepared: PreparedRun, rules: RuleSet) -> Iterator[tuple[StagedLog, Database]]:
+def _staged(prepared: PreparedRun, rules: RuleSet) -> Iterator[tuple[StagedLog, Database]]:
     """The whole log with the columns that these rules and `--candidates` read, and a database to query it."""
     request, candidates = prepared.request, prepared.split.objective.candidates
     prepared.reporter.tell("doing", "Reading the columns that the rules need")
@@ -70,7 +70,7 @@ def staged_whole_log(prepared: PreparedRun, rules: RuleSet) -> Iterator[tuple[St
     release_free_memory()
 
 
-def whole_log_query(
+def _query(
     prepared: PreparedRun,
     staged: tuple[StagedLog, Database],
     suspicion: Suspicion,
@@ -87,13 +87,34 @@ def whole_log_query(
     return StagedQuery([log], engine, quiet, None, accounts, with_fit, filter(None, wanted))
 
 
+def whole_training_pairs(
+    prepared: PreparedRun, rules: RuleSet, cutoff: int | None, held_out: Ints
+) -> tuple[PairMatcher, Events | None]:
+    """A matcher for these rules on every user's training pairs, and the pairs that have a dropped row.
+
+    The training rows are those up to `cutoff`, or without one, those not at the places `held_out`.
+    """
+    cleaning, candidates = prepared.split.cleaning, prepared.split.objective.candidates
+    assert cleaning.suspicion is not None
+    wanted = [own for rule in rules.walk() for own in (condition_of(rule), term_of(rule))]
+    not_held_out = f"{ROW} NOT IN (SELECT {ROW} FROM {_HELD_OUT})"
+    is_training = not_held_out if cutoff is None else f"{TIME} <= {cutoff:d}"
+    # The drop rules are those that no test row had a say in.
+    with _staged(prepared, rules.model_copy(update={"drop": cleaning.rules})) as (log, engine):
+        engine.register(_HELD_OUT, pa.table({ROW: held_out}))
+        training = log.only(sql(is_training)), engine
+        query = _query(prepared, training, cleaning.suspicion, [*wanted, candidates])
+        prepared.reporter.tell("doing", "Computing signals on the whole log's training rows")
+        return query.matcher(timed=bool(candidates)), query.dropped_pairs()
+
+
 def extend_to_whole_log(run: Run, prepared: PreparedRun, serving: Serving) -> Run:
     """The sample's run, with every row of the log scored, and its model trained on all of them."""
     large, audit, reporter = prepared.large_log, prepared.cleaner.sharded, prepared.reporter
     assert audit is not None
     objective, rows = prepared.split.objective, RowsOnDisk()
-    with staged_whole_log(prepared, run.rules) as staged:
-        query = whole_log_query(prepared, staged, audit.suspicion, [objective.candidates], with_fit=True)
+    with _staged(prepared, run.rules) as staged:
+        query = _query(prepared, staged, audit.suspicion, [objective.candidates], with_fit=True)
         scorer, counts = LocalScorer(query), _RowCounts(audit)
         places = _name_rows(large, audit)
         write_file(counts.with_listed_issues(scorer.scored_pieces(), places), rows.scores_file)
@@ -109,15 +130,8 @@ def extend_to_whole_log(run: Run, prepared: PreparedRun, serving: Serving) -> Ru
 
     listed = _served_list(prepared, run.rules, audit, pairs, serving.listed)
     reporter.tell("doing", "Training the recommender on the whole log")
-    seen, weights, key = (
-        pairs.interactions,
-        columns["ra_weight"].read(),
-        stream_key(prepared.settings.seed, "refit"),
-    )
-    model = prepared.workers.run(fit_scorer, seen, weights, serving.model, key)
-    hidden = (
-        seen.without_pairs() if objective.repeats else seen if dropped is None else pairs.including(dropped)
-    )
+    hidden, weights = objective.hidden_pairs(pairs, dropped), columns["ra_weight"].read()
+    model = prepared.workers.run(refit, prepared, pairs, weights, serving.model)
     blend, log = Blend(model, listed, serving.share, hidden, candidates), prepared.inputs.log
     recommender = Recommender.build(blend, objective.repeats, pairs, weights, log)
 
@@ -136,10 +150,8 @@ def extend_to_whole_log(run: Run, prepared: PreparedRun, serving: Serving) -> Ru
         "notes": reporter.notes,
         "seconds": round(time.monotonic() - prepared.started, 1),
     }
-    rules, titles = (
-        run.rules.model_copy(update={"drop": drop}),
-        log.titles and log.titles.only(large.item_ids),
-    )
+    rules = run.rules.model_copy(update={"drop": drop})
+    titles = log.titles and log.titles.only(large.item_ids)
     return replace(run, rules=rules, summary=summary, _rows=rows, _recommender=recommender, _titles=titles)
 
 
@@ -173,18 +185,11 @@ class _RowCounts:
                 row["values"]: row["counts"] for row in piece["ra_rule"].value_counts().to_pylist()
             }
             listed = (own >= 0) & ~dropped & np.asarray(piece["ra_weight"].is_valid())
-            named, undated = (
-                pa.array(own, mask=~listed),
-                pc.if_else(own == _DEFAULT_DATE, "placeholder", None),
-            )
-            # A row that is only listed has its cause first, and then what the rules made of it.
+            named = pa.array(own, mask=~listed)
+            undated = pc.if_else(own == _DEFAULT_DATE, "placeholder", None)
             results = {
-                "ra_confidence": pc.multiply(
-                    piece["ra_confidence"], np.where(listed, LISTED_CONFIDENCE, 1.0)
-                ),
-                "ra_reason": pc.binary_join_element_wise(
-                    reasons.take(named), piece["ra_reason"], ". ", null_handling="skip"
-                ),
+                "ra_confidence": pc.multiply(piece["ra_confidence"], confidence_factors(listed)),
+                "ra_reason": cause_first(reasons.take(named), piece["ra_reason"]),
                 "ra_issue": pc.coalesce(piece["ra_issue"], issues.take(named), undated),
             }
             for name, values in results.items():
@@ -204,10 +209,8 @@ class _RowCounts:
 
 def _write_clean_rows(log: StagedLog, rows: RowsOnDisk, reporter: Reporter) -> list[str]:
     """Writes the rows that have a weight above 0. Returns a warning if a spreadsheet would run any."""
-    weights, from_text = (
-        pq.read_table(rows.scores_file, columns=["ra_weight"])[0],
-        log.reading.blank.from_text,
-    )
+    weights = pq.read_table(rows.scores_file, columns=["ra_weight"])[0]
+    name = "clean.csv" if log.reading.blank.from_text else "clean.parquet"
 
     def clean_pieces() -> Iterator[pa.Table]:
         done = 0
@@ -216,7 +219,7 @@ def _write_clean_rows(log: StagedLog, rows: RowsOnDisk, reporter: Reporter) -> l
             own, done = weights.slice(done, len(raw.cells)), done + len(raw.cells)
             yield raw.cells.append_column("ra_weight", own).filter(pc.greater(own, 0))
 
-    return write_file(clean_pieces(), rows.folder / ("clean.csv" if from_text else "clean.parquet"))
+    return write_file(clean_pieces(), rows.folder / name)
 
 
 def _served_list(
