@@ -258,6 +258,7 @@ def test_a_drop_rule_without_a_label_is_told_in_words(when, expected):
         (Duration("day"), 9.16e-05, "7.914 seconds"),
         (Duration("day"), 3000, "8.219 years"),
         (Duration("second"), 1, "1 second"),
+        (Duration("second"), 7425, "2.063 hours"),
         (Duration("millisecond"), 1500, "1.5 seconds"),
         (Offset(Duration("second")), -300, "5 minutes below"),
         (Offset(Unit()), 0.5, "0.5 above"),

@@ -19,6 +19,8 @@ SECONDS = {
 }
 # A row's value is shown to so many significant digits.
 SHOWN_DIGITS = 4
+# Engines round a half, as in 2.0625, in different ways. After this factor, they all round it away from 0.
+TIE_BREAKER = 1 + 2**-48
 # A length of time is told in the first unit of which it has fewer than this.
 _MOST_OF_UNIT = {"second": 120, "minute": 120, "hour": 48, "day": 730, "year": math.inf}
 _LEAST_FACTOR = 1e-4
@@ -38,6 +40,13 @@ def number_in_words(value: float) -> str:
     if 1e4 <= abs(value) < 1e15:
         return f"{value:,.15g}"
     return np.format_float_positional(value) if 1e-12 < abs(value) < 1e-4 else format_number(value)
+
+
+def as_shown(value: float) -> float:
+    """A row's value, rounded to `SHOWN_DIGITS` significant digits, but with its whole part in full."""
+    if not math.isfinite(value) or value % 1 == 0:
+        return value
+    return round_significant(value * TIE_BREAKER, SHOWN_DIGITS)
 
 
 class Step(NamedTuple):
@@ -74,8 +83,7 @@ class Unit:
     def rounded(self, value: float) -> str:
         """A row's value with its unit: "17.28 seconds"."""
         _, times, suffix = self._step_of(value)
-        shown = round_significant(value * times, SHOWN_DIGITS) if math.isfinite(value * times) else value
-        return number_in_words(shown) + suffix
+        return number_in_words(as_shown(value * times)) + suffix
 
     def compared(self, operator: str, value: float) -> str:
         """The amounts that pass a comparison with this one: "under 4 seconds"."""

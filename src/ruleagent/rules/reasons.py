@@ -4,7 +4,6 @@ A rule's part of it is composed here, as a list of pieces. They are rendered on 
 `scoring/sql/reasons.py`.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +15,8 @@ from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.logs.casts import Cast
 from ruleagent.logs.formats.cells import null_unless
 from ruleagent.logs.roles import Roles
-from ruleagent.logs.values import Numbers, Values, format_number, round_significant
-from ruleagent.rules.amounts import SHOWN_DIGITS, Step
+from ruleagent.logs.values import Numbers, Values, format_number
+from ruleagent.rules.amounts import SHOWN_DIGITS, Step, as_shown
 from ruleagent.rules.conditions import Comparison, Condition, Junction, join
 from ruleagent.rules.judgement import NO_RULE, Judgement
 from ruleagent.rules.matching import PairMatcher
@@ -178,17 +177,13 @@ def _format_values(values: Values, steps: tuple[Step, ...]) -> pa.Array:
         numbers = values.values * np.array([own.times for own in steps])[step]
         scale = 10 ** np.maximum(SHOWN_DIGITS - 1 - np.floor(np.log10(np.abs(numbers))), 0)
         rounded = np.rint(numbers * scale)
-        # Half way, the decimal digits decide, and those are left to `_format_rounded`.
+        # Half way, the decimal digits decide, and those are left to `as_shown`.
         clear = np.abs(numbers * scale - rounded) < 0.4999
         distinct, codes = np.unique(np.where(clear, rounded / scale, numbers), return_inverse=True)
-    texts = _take_texts(list(map(_format_rounded, distinct.tolist())), codes)
+    texts = _take_texts([format_number(as_shown(number)) for number in distinct.tolist()], codes)
     if any(suffixes := [own.suffix for own in steps]):
         texts = _concatenate(texts, _take_texts(suffixes, step))
     return null_unless(texts, ~values.missing)
-
-
-def _format_rounded(value: float) -> str:
-    return format_number(round_significant(value, SHOWN_DIGITS) if math.isfinite(value) else value)
 
 
 def _take_texts(texts: list[str], indices: Ints | Mask) -> pa.Array:

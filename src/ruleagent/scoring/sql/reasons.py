@@ -9,6 +9,7 @@ from sqlglot import exp
 from ruleagent.core.settings import NOISY_BELOW
 from ruleagent.logs.dialects import Dialect, Sql, column, concat, literal, sql
 from ruleagent.rules import reasons
+from ruleagent.rules.amounts import TIE_BREAKER
 from ruleagent.rules.conditions import Junction
 from ruleagent.rules.judgement import FIT_COEFFICIENT, NOISE_COEFFICIENT
 from ruleagent.rules.reasons import FACTOR_SCALE, MOST_NAMED, NO_RULE_REASON, TINY_FACTOR, Piece, TermValue
@@ -146,10 +147,12 @@ def _format_amount(number: Sql, term: Term, dialect: Dialect) -> Sql:
 def _format_rounded(number: Sql, dialect: Dialect) -> Sql:
     """The SQL that writes a number as text, to four significant digits, but its whole part in full."""
     x = sql("CAST(x AS DOUBLE)", x=number)
+    untied = sql("x * y", x=x, y=literal(TIE_BREAKER))
     return sql(
-        "CASE WHEN ABS(x) >= 999.95 OR x = ROUND(x) THEN whole "
+        "CASE WHEN x = ROUND(x) THEN whole WHEN ABS(x) >= 999.95 THEN large "
         "ELSE REGEXP_REPLACE(CAST(CAST(digits AS DOUBLE) AS TEXT), '[.]0$', '') END",
         x=x,
         whole=dialect.idiom("whole", sql("x + 0", x=x)),
-        digits=dialect.idiom("four digits", x),
+        large=dialect.idiom("whole", untied),
+        digits=dialect.idiom("four digits", untied),
     )
