@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 
 import ruleagent
-from crowd import rows_of
-from helpers import ROOT, invoke, rated_log
+from crowd import DAY, rows_of
+from helpers import ROOT, grocery_log, invoke, rated_log
 from pages import without_charts
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -65,44 +65,74 @@ def test_the_readme(reader):
     assert Path("run/report.html").exists()
 
 
-def test_the_guide_to_hand_set_weights(reader):
-    kinds = np.select([reader.rating == 10, reader.rating == 8], ["purchase", "add_to_cart"], "view")
-    events = reader[["user_id", "item_id"]].assign(event=kinds)
+def test_the_guide_to_hand_set_weights(reader, monkeypatch):
+    for name in ("discover", "check"):
+        monkeypatch.setattr(ruleagent, name, partial(getattr(ruleagent, name), split=None))
+    events = grocery_log(users=40).drop(columns="price")
+    events = events[events.timestamp < events.timestamp.min() + 56 * DAY]
+    kinds = np.random.default_rng(0).choice(["view", "add_to_cart", "purchase"], len(events))
+    events = events.assign(event=kinds)
     events.to_csv("events.csv", index=False)
-    ((_, mine),) = blocks("docs/guides/hand-set-weights.md", "yaml")
-    Path("mine.yaml").write_text(mine, "utf-8")
-    weights = follow("docs/guides/hand-set-weights.md")["weights"]
+    (_, strongest), (_, summed) = blocks("docs/guides/hand-set-weights.md", "yaml")
+    Path("mine.yaml").write_text(strongest, "utf-8")
+    names = follow("docs/guides/hand-set-weights.md")
 
     by_hand = events.event.map({"view": 1, "add_to_cart": 3, "purchase": 5})
-    assert ruleagent.apply("mine.yaml", events).ra_weight.tolist() == by_hand.tolist()
-    summary = ruleagent.load("run").summary
-    margin, scores = summary["interval"]["current"], summary["test"]
-    assert margin["low"] < margin["difference"] < margin["high"]
-    assert margin["difference"] == pytest.approx(
-        scores["cleaned"]["ndcg@20"] - scores["current"]["ndcg@20"], abs=1e-4
+    by_pair = by_hand.groupby([events.user_id, events.item_id])
+    assert pd.read_csv("mine.csv").ra_weight.tolist() == by_pair.transform("max").tolist()
+    added_up = ruleagent.apply(ruleagent.RuleSet.from_yaml(summed), events)
+    assert added_up.ra_weight.tolist() == by_pair.transform("sum").tolist()
+    for folder in ("run", "this-week"):
+        summary = ruleagent.load(folder).summary
+        assert {"current", "buy_again"} <= set(summary["test"])
+        days = {
+            (pd.Timestamp(week["end"]) - pd.Timestamp(week["cutoff"])).days for week in summary["windows"]
+        }
+        assert days == {7}
+    scores = names["summary"]["test"]
+    assert names["low"] < names["gain"] < names["high"]
+    assert names["gain"] == pytest.approx(
+        scores["cleaned"]["ndcg@20"] / scores["current"]["ndcg@20"] - 1, abs=1e-3
     )
-    clean = pd.read_csv("run/clean.csv")
-    assert clean.ra_weight[clean.event == "view"].sum() < clean.ra_weight[clean.event != "view"].sum() / 2
-    assert (weights.nnz, weights.data.mean()) == (len(clean), pytest.approx(1))
+    assert (names["weights"].nnz, names["weights"].data.mean()) == (by_pair.ngroups, pytest.approx(1))
 
 
-def test_the_guide_to_bots(reader):
-    def with_bot(log, user):
-        rows = rows_of(user, [f"i{item}" for item in range(40)], gaps=[1, 2] * 20, rating=10)
-        return pd.concat([log, rows.rename(columns={"user": "user_id", "item": "item_id"})])
+def test_the_guide_to_cleaning(reader):
+    def bot(user):
+        rows = rows_of(user, [f"i{item}" for item in range(40)], gaps=[1, 2] * 20)
+        return rows.rename(columns={"user": "user_id", "item": "item_id"}).assign(quantity=1)[sound.columns]
 
-    log = with_bot(reader, 900)
-    log.to_csv("ratings.csv", index=False)
-    log.to_csv("movietweetings.csv", index=False)
-    with_bot(log, 901).to_csv("later.csv", index=False)
+    def with_codes(rows):
+        return rows.replace({"item_id": {item: str(10_000 + n) for n, item in enumerate(items)}})
+
+    sound = reader.drop(columns="rating").assign(quantity=1)
+    items = sorted(set(sound.item_id))
+    returned, kept = sound[:30], sound[30:]
+    dirt = {
+        "duplicate": kept[:40],
+        "reversal": pd.concat([returned, returned.assign(quantity=-1, timestamp=returned.timestamp + DAY)]),
+        "odd_item": kept[40:90].assign(item_id="POSTAGE"),
+        "speed": bot(900),
+    }
+    log = pd.concat([kept, *dirt.values()])
+    with_codes(log).to_csv("orders.csv", index=False)
+    with_codes(pd.concat([log, bot(901)])).to_csv("later.csv", index=False)
     follow("docs/guides/clean-my-log.md")
 
+    found = pd.read_csv("audited.csv").ra_issue.value_counts().to_dict()
+    assert found == {issue: len(rows) for issue, rows in dirt.items()}
     flagged = pd.read_csv("accounts.csv").query("ra_flagged")
     assert flagged[["user_id", "ra_kind"]].values.tolist() == [[900, "speed"]]
-    assert set(pd.read_csv("without-bots/clean.csv").user_id) == set(reader.user_id)
-    by_user = pd.read_parquet("scored.parquet").groupby("user_id").ra_weight.max()
+    for file in ("clean-orders.csv", "run/clean.csv"):
+        assert pd.read_csv(file).timestamp.tolist() == kept.timestamp.tolist()
+    by_user = pd.read_parquet("later-marked.parquet").groupby("user_id").ra_weight.max()
     assert set(map(int, by_user.index[by_user == 0])) == {900, 901}
-    assert len(pd.read_parquet("signals.parquet")) == len(reader) + 80
+    assert Path("signals.parquet").exists()
+
+    ((_, staff),) = blocks("docs/guides/clean-my-log.md", "yaml")
+    edited = ruleagent.RuleSet.from_yaml(Path("drop.yaml").read_text().replace("drop:\n", f"drop:\n{staff}"))
+    marked = ruleagent.apply(edited, "orders.csv").to_pandas()
+    assert set(map(int, marked.user_id[marked.ra_rule == "staff"])) == {1, 2}
 
 
 def test_the_tutorial_and_then_the_warehouse_and_production(reader):
