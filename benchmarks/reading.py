@@ -57,11 +57,14 @@ COPY (
         coalesce([0.25, 0, 0.1, 0.5][rule], 1)::DOUBLE AS ra_weight,
         rule::TEXT AS ra_rule,
         CASE rule
-            WHEN 1 THEN 'Rule 1 Autoplay: any(source = ''autoplay'')'
-            WHEN 2 THEN printf('Rule 2 Glances: max(dwell_seconds) %.4g <= 4', dwell)
-                || ' and none(purchased = true)'
-            WHEN 3 THEN 'Rule 3 Bursts: burst_rate ' || rate || ' > 8'
-            WHEN 4 THEN 'Rule 4 Heavy users: user_pairs ' || n || ' > p90 (' || p90 || ')'
+            WHEN 1 THEN 'Rule 1 Autoplay: the user has an event on the item where source is ''autoplay'''
+            WHEN 2 THEN printf('Rule 2 Glances: the user''s highest dwell for the item is %.4g ', dwell)
+                || if(dwell = 1, 'second', 'seconds')
+                || ' (at most 4 seconds) and the user has no event on the item where purchased is true'
+            WHEN 3 THEN 'Rule 3 Bursts: the user was making ' || rate
+                || ' actions a minute (more than 8 actions)'
+            WHEN 4 THEN 'Rule 4 Heavy users: the user has ' || n
+                || ' items (in the highest 10% of the log: the cut is ' || p90 || ' items)'
             ELSE 'No rule applies'
         END AS ra_reason
     FROM log JOIN judged USING (user_id, item_id) ORDER BY file_row_number
