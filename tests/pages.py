@@ -4,15 +4,18 @@ import base64
 import html
 import re
 from contextlib import contextmanager
+from dataclasses import asdict, replace
 from functools import cache
 from unittest.mock import patch
 
 import ruleagent
 from helpers import ROOT
+from ruleagent.backtest.verdict import Margin
 from ruleagent.report import charts
 from ruleagent.runs.steps.search import SearchContext
 
-RELEASE_1 = ROOT / "tests" / "saved_runs" / "1" / "reported"
+SAVED_RUNS = ROOT / "tests" / "saved_runs"
+RELEASE_1 = SAVED_RUNS / "1" / "reported"
 ATTACK = '<img src=x onerror="document.title=1">'
 COLUMN = "</td><script>document.title=2</script>"
 
@@ -31,10 +34,7 @@ def without_charts():
     def blank(*_):
         return ""
 
-    with (
-        patch.multiple(charts, mean_weight_chart=blank, search_chart=blank),
-        patch.multiple(charts, numeric_chart=blank, category_chart=blank),
-    ):
+    with patch.multiple(charts, search_chart=blank, numeric_chart=blank, category_chart=blank):
         yield
 
 
@@ -54,6 +54,23 @@ def words_of(page, section=None):
     if section:
         page = page.partition(f'<section id="{section}">')[2].partition("</section>")[0]
     return " ".join(html.unescape(re.sub("<[^>]*>", "", page)).split())
+
+
+def running_text(page):
+    """The words that a reader sees without opening a disclosure."""
+    return words_of(re.sub(r"(?s)</summary>.*?</details>|<(script|style)>.*?</\1>", " ", page))
+
+
+def with_margins(run, verdict, **scores):
+    """A copy of a run with another verdict, whose margins are `margins_of` these scores."""
+    margins = {name: asdict(margin) for name, margin in margins_of(**scores).items()}
+    return replace(run, summary=run.summary | {"verdict": verdict, "interval": margins})
+
+
+def margins_of(**others):
+    """The weights score 1, and each interval reaches 0.05 to either side."""
+    scores = {"plain": 0.5, "shuffled": 0.5} | others
+    return {name: Margin(1 - score, 0.95 - score, 1.05 - score, score) for name, score in scores.items()}
 
 
 def charts_of(page):

@@ -31,7 +31,7 @@ def test_check_tells_a_good_rule_from_a_harmful_and_an_idle_one(ratings_file, tm
         "check", tmp_path / "rules.yaml", ratings_file, "--out", tmp_path / "run", "--model", "ease"
     )
     assert result.exit_code == 0
-    assert "it does harm" in result.stdout
+    assert "It does harm" in result.stdout
     summary = json.loads((tmp_path / "run" / "summary.json").read_text())
     assert {rule["id"]: rule["standing"] for rule in summary["rules"]} == {
         "disliked": "it earns its place",

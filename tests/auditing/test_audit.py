@@ -102,7 +102,7 @@ def test_a_run_gives_back_dropped_and_listed_rows_with_their_cause(cleaned):
 def test_the_verdict_and_the_report_say_what_the_drops_did(cleaned):
     audit = cleaned.summary["audit"]
     assert audit["dropped_rows"] == DROPPED.sum() and audit["effect"]["low"] < audit["effect"]["high"]
-    assert "without the 70 row(s) that were dropped; by itself, that moved" in cleaned.summary["sentence"]
+    assert "Apart from the weights, dropping 70 rows moved" in cleaned.summary["sentence"]
     with without_charts():
         page, shared = cleaned.report(), cleaned.report(examples=False)
     assert "&lt;b&gt;POST" in page and "is_reversed(quantity)" in page

@@ -35,7 +35,7 @@ def margins_over(cleaned, spread=0.01, **others):
     [
         ({"recipe": 0.25, "target_only": 0.22}, "recipe", "recipe of weights, the margin is +20.0% (95% in"),
         ({"recipe": 0.25, "current": 0.4}, "current", "your current rules, the margin is -25.0% (95% in"),
-        ({"popular": 0.1}, "plain", "No alternative did better than the plain model. Cleaning"),
+        ({"popular": 0.1}, "plain", "did better than the model with no weights. The weights helped"),
         ({"popular": 0.4}, "popular", "A most-popular list beats the model, 0.4000 to 0.3000."),
         ({"popular": 0.305}, "popular", "0.3050 to 0.3000, though that could be chance."),
         ({"popular": 0.4, "recipe": 0.5}, "recipe", "+55.0%). A most-popular list beats the model"),

@@ -1,5 +1,6 @@
 import json
 import shutil
+import textwrap
 from functools import partial
 
 import pytest
@@ -16,8 +17,8 @@ def test_discover_prints_the_rules_their_shares_and_the_verdict(ratings_file, tm
     out = tmp_path / "run"
     result = invoke("discover", ratings_file, "--target", TARGET, "--out", out, "--max-actions", 4, *CHEAP)
     assert result.exit_code == 0
-    assert "(50.0% of rows)" in result.stdout
-    assert "Cleaning helped" in result.stdout.splitlines()[-1]
+    assert "Lowers 50% of rows" in result.stdout
+    assert result.stdout.startswith("The weights helped")
     assert "user = user_id, item = item_id, time = timestamp" in result.stderr
     names = {"rules.yaml", "scores.parquet", "clean.csv", "summary.json", "actions.jsonl", "model"}
     names |= {"report.html", "evidence.json", "accounts.parquet"}
@@ -68,6 +69,7 @@ def test_demo_says_it_is_simulated_and_names_planted_kinds(tmp_path, monkeypatch
     assert "simulated-shop" in next(tmp_path.glob("*/run/report.html")).read_text("utf-8")
     assert result.exit_code == 0
     assert "simulated" in result.stdout
+    assert sum(len(textwrap.wrap(line, 100)) or 1 for line in result.stdout.splitlines()) <= 44
     last = [line.split() for line in result.stdout.splitlines()[-6:]]
     assert [cells[0] for cells in last] == ["misclick", "bot", "autoplay", "duplicate", "return", "fee"]
     assert sum(cells[-1] != "-" and int(cells[-1].rstrip("%")) >= 70 for cells in last[:3]) >= 2

@@ -1,14 +1,18 @@
 """What the commands print for rules of format 2, on a terminal of 80 columns."""
 
 import re
+from dataclasses import replace
 
 import pytest
 from rich.console import Console
 
-import ruleagent
 from helpers import TARGET, invoke
+from pages import quick_check
 from ruleagent import RuleSet
-from ruleagent.cli import display
+from ruleagent.backtest.verdict import Margin
+from ruleagent.cli import explanation, layout
+from ruleagent.cli.run_display import show_run
+from ruleagent.report.wording import percent
 
 LONG = "A rating counts half after ten days, and a tenth after a month, however good it was at the time"
 RULES = f"""
@@ -32,9 +36,7 @@ def narrow_terminal(monkeypatch):
 @pytest.fixture(scope="module")
 def checked(ratings_file):
     baseline = RuleSet.from_yaml("rules: [{id: a, when: rating < 4, weight: 0.5}]")
-    return ruleagent.check(
-        RuleSet.from_yaml(RULES), ratings_file, baseline=baseline, model="ease", target=TARGET
-    )
+    return quick_check(RuleSet.from_yaml(RULES), ratings_file, baseline=baseline, target=TARGET)
 
 
 def rows_of(text):
@@ -43,22 +45,33 @@ def rows_of(text):
     return {first: rest for first, *rest in lines}
 
 
-def test_a_run_shows_its_curves_kinds_worth_and_arms(checked, capsys):
-    display.show_run(checked)
-    text, summary = capsys.readouterr().out, checked.summary
-    assert "low Low [b]ratings[/b]" in text
-    assert "rating = 5 -> weight 3 (" in text
-    label, rest, curve = (line.rstrip() for line in text[text.index("├── age") :].splitlines()[:3])
-    assert f"{label[8:]} {rest[8:]}" == LONG
-    assert curve[8:] == "by age_days █▇▆▅▅▄▃▂▂ 1 at 0, 0.5 at 10, 0.1 at 30 [stale]"
-    rows = rows_of(text)
-    assert rows["age"][:2] == [summary["rules"][2]["standing"], rows["stale"][0]]
-    current = summary["interval"]["current"]
-    assert rows["current"][-2:] == [
-        f"{current['base']:.4f}",
-        f"{current['difference'] / current['base']:+.1%}",
+def test_a_run_tells_its_verdict_then_its_faults_then_each_rule_with_its_share(checked, ratings, capsys):
+    show_run(checked)
+    text, summary = " ".join(capsys.readouterr().out.split()), checked.summary
+    gain, low, high = Margin(**summary["interval"]["current"]).formatted
+    in_order = [
+        "The weights",
+        "over the best alternative",
+        "wrong with the log",
+        "low Low [b]ratings[/b] (x9); rule top: none Lowers 50% of rows.",
+        f"Lowers {percent((ratings.rating == 1).mean())} of rows. It is within rule low.",
+        f"age {LONG} Lowers",
+        f"Raises {percent((ratings.rating == 5).mean())} of rows.",
     ]
-    assert " ".join(text.split()).endswith(summary["sentence"])
+    places = list(map(text.index, in_order))
+    assert places == sorted(places)
+    assert f"your current rules (likely {low} to {high})" in text.partition(f"{gain} over")[2]
+    assert summary["rules"][3]["standing"].capitalize() in text[places[-1] :]
+    assert "age_days" not in text and "recall" not in text
+
+
+def test_many_rules_still_fit_one_screen(checked, capsys):
+    rules = tuple(checked.rules.rules[1].model_copy(update={"id": str(n)}) for n in range(60))
+    figures = [checked.summary["rules"][2] | {"id": rule.id} for rule in rules]
+    show_run(replace(checked, rules=RuleSet(rules=rules), summary=checked.summary | {"rules": figures}))
+    text = capsys.readouterr().out
+    assert len(text.splitlines()) <= 40
+    assert f"have {60 - text.count('Lowers')} more rules" in text
 
 
 @pytest.mark.parametrize(
@@ -67,7 +80,7 @@ def test_a_run_shows_its_curves_kinds_worth_and_arms(checked, capsys):
 def test_explain_lists_the_factors_that_multiply_to_the_weight(checked, ratings, capsys, rating, fixed):
     age = (ratings.timestamp.max() - ratings.timestamp) / 86_400
     row = ratings[(ratings.rating == rating) & age.between(1, 9)].iloc[0]
-    display.explain_pair(checked, checked.explain(row.user_id, row.item_id).to_pylist())
+    explanation.explain_pair(checked, checked.explain(row.user_id, row.item_id).to_pylist())
     listed = re.findall(r"^([\d.]+) +([a-z]+) ", capsys.readouterr().out.partition("Factor")[2], re.MULTILINE)
     factors = {name: float(factor) for factor, name in listed[: len(fixed) + 1]}
     assert factors == pytest.approx(fixed | {"age": 1 - age[row.name] / 20}, abs=0.001)
@@ -83,6 +96,6 @@ def test_apply_finds_the_figures_of_the_run_again_on_its_log(checked, ratings_fi
 
 def test_a_long_curve_keeps_its_ends_and_its_extremes():
     curve = [(place, 0.1 if place == 7 else 2 if place == 40 else 1) for place in range(60)]
-    line, points = display.describe_curve(curve).split(" ", 1)
+    line, points = layout.describe_curve(curve).split(" ", 1)
     assert points == "1 at 0, 0.1 at 7, 1 at 30, 2 at 40, 1 at 59 (60 points in all)"
     assert len(line) < 20

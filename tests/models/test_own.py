@@ -136,7 +136,7 @@ def test_what_the_drops_did_is_measured_on_als_which_may_see_the_dropped_rows(lo
     rules = rules_of("drop: [{id: low, issue: odd_item, when: rating <= 2}]")
     run = ruleagent.train(log, rules=rules, model=Neighbours(), target="rating >= 4", split="time")
     assert run.summary["audit"]["effect"]["low"] > 0
-    assert "moved a plain ALS by +" in run.summary["sentence"]
+    assert "moved a plain ALS's ranking by +" in run.summary["sentence"]
 
 
 def test_the_events_are_built_only_for_a_model_that_reads_them_and_then_once(log, monkeypatch):

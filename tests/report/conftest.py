@@ -16,7 +16,7 @@ def marked_up():
     )
     rules = (
         Rule(id="<i>", label=ATTACK, why=COLUMN, when=f"\"{COLUMN}\" <= 2 and kind != '<u>'", weight=0.1),
-        Rule(id="2", label="Item i107", when="item_id = 'i107'", weight=0),
+        Rule(id="2", label="Item i77", when="item_id = 'i77'", weight=0),
     )
     return quick_check(RuleSet(keep="item_id != 'i108'", rules=rules), log)
 

@@ -11,10 +11,10 @@ import pytest
 
 import ruleagent
 from helpers import TARGET, invoke, rated_log
-from pages import quick_check, without_charts, without_recipe, words_of
+from pages import margins_of, quick_check, without_charts, without_recipe, words_of
 from ruleagent import RuleSet
-from ruleagent.backtest.verdict import Margin
-from ruleagent.report.answers import compared_first, headline
+from ruleagent.backtest.verdict import Margin, alternative_names
+from ruleagent.report.story import headline, leading_margins
 
 LOW, HIGH = "{id: low, when: rating <= 2, weight: 0.05}", "{id: high, when: rating >= 4, weight: 0.05}"
 SLIGHT = "{id: few, when: rating = 1 and user_id = '0001', weight: 0.9}"
@@ -38,10 +38,17 @@ def folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("rules", "target", "verdict", "answer", "advice", "commands"),
     [
-        (LOW, TARGET, "helped", "Yes", "Weight this log", ["apply", "export"]),
-        (f"{HIGH}, {SLIGHT}", TARGET, "hurt", "No, it hurt.", "Take rule high out", ["check"]),
-        (SLIGHT, TARGET, "inconclusive", "Not clearly.", "When the log has grown", ["check"]),
-        (None, None, "no_rules", "No rule was found.", "in place of CONDITION", ["discover"]),
+        (LOW, TARGET, "helped", "The weights helped", "Weight this log", ["apply", "export"]),
+        (
+            f"{HIGH}, {SLIGHT}",
+            TARGET,
+            "hurt",
+            "The weights made the",
+            "Take rule high out",
+            ["check"],
+        ),
+        (SLIGHT, TARGET, "inconclusive", "The weights made no clear", "When the log has grown", ["check"]),
+        (None, None, "no_rules", "No rule improved", "in place of CONDITION", ["discover"]),
     ],
 )
 @without_recipe()
@@ -58,10 +65,10 @@ def test_each_verdict_has_its_answer_and_commands_that_work(
     page = Path("RUN/report.html").read_text("utf-8")
     words = words_of(page, "verdict")
     assert run.verdict == verdict
-    assert words.startswith(f"Did it help? {answer}") and advice in words
+    assert words.startswith(answer) and advice in words
     if verdict != "no_rules":
         gain, low, high = Margin(**run.summary["interval"]["plain"]).formatted
-        assert f"no weights ({low} to {high})" in words.partition("over the strongest alternative")[2]
+        assert f"no weights (likely {low} to {high})" in words.partition("over the best alternative")[2]
         assert f"{gain} over" in words
 
     lines = [shlex.split(command, posix=os.name != "nt")[1:] for command in commands_in(page)]
@@ -85,44 +92,31 @@ def test_a_run_on_frames_gets_calls_in_python(folder):
     assert pd.read_parquet("weighted.parquet").ra_weight.equals(run.scores.ra_weight)
 
 
-def margins(**others):
-    """Cleaned scores 1, and each interval reaches 0.05 to either side."""
-    scores = {"plain": 0.5, "shuffled": 0.5} | others
-    return {name: Margin(1 - score, 0.95 - score, 1.05 - score, score) for name, score in scores.items()}
+NAMES = {name: name for name in alternative_names(trending=False)}
+
+
+def compared(verdict, margins):
+    return [over.split()[-1] for _, over in leading_margins(verdict, margins, NAMES)]
 
 
 @pytest.mark.parametrize(
-    ("others", "expected", "shown"),
+    ("others", "tone", "ending", "shown"),
     [
-        (
-            {"recipe": 0.9, "target_only": 0.7, "popular": 0.2},
-            "Yes, and more than weights set by hand.",
-            ["recipe", "plain"],
-        ),
-        (
-            {"recipe": 0.7, "target_only": 0.98},
-            "Yes, but not clearly more than weights set by hand.",
-            ["target_only", "plain"],
-        ),
-        (
-            {"recipe": 0.9, "current": 0.6},
-            "Yes, and more than weights set by hand.",
-            ["recipe", "plain", "current"],
-        ),
-        ({"recipe": 0.9, "current": 1.2}, "Yes, but less than your current rules.", ["current", "plain"]),
-        (
-            {"recipe": 0.9, "popular": 1.2},
-            "Yes, but less than a list of popular items.",
-            ["popular", "plain", "recipe"],
-        ),
+        ({"recipe": 0.9, "target_only": 0.7, "popular": 0.2}, "good", "was tried.", ["recipe", "plain"]),
+        ({"recipe": 0.9, "current": 0.6}, "good", "was tried.", ["recipe", "plain", "current"]),
+        ({"recipe": 0.7, "target_only": 0.98}, "mixed", "more than target_only.", ["target_only", "plain"]),
+        ({"recipe": 1.02}, "mixed", "but recipe may do better.", ["recipe", "plain"]),
+        ({"recipe": 0.9, "current": 1.2}, "mixed", "but current did better.", ["current", "plain"]),
+        ({"recipe": 0.9, "popular": 1.2}, "mixed", "but popular did better.", ["popular", "plain"]),
     ],
 )
-def test_the_answer_is_against_the_strongest_thing_that_needs_no_search(others, expected, shown):
-    assert headline("helped", margins(**others)) == expected
-    assert list(compared_first("helped", margins(**others))) == shown
+def test_the_answer_is_against_the_strongest_thing_that_needs_no_search(others, tone, ending, shown):
+    found, sentence = headline("helped", margins_of(**others), NAMES)
+    assert found == tone and sentence.startswith("The weights helped") and sentence.endswith(ending)
+    assert compared("helped", margins_of(**others)) == shown
 
 
 def test_a_weaker_rival_counts_if_the_margin_over_it_is_less_sure():
-    unsure = margins(recipe=0.9) | {"target_only": Margin(0.11, -0.01, 0.23, 0.89)}
-    assert headline("helped", unsure) == "Yes, but not clearly more than weights set by hand."
-    assert list(compared_first("helped", unsure)) == ["recipe", "plain", "target_only"]
+    unsure = margins_of(recipe=0.9) | {"target_only": Margin(0.11, -0.01, 0.23, 0.89)}
+    assert headline("helped", unsure, NAMES)[1].endswith("but not clearly more than target_only.")
+    assert compared("helped", unsure) == ["recipe", "plain", "target_only"]

@@ -12,8 +12,9 @@ from pages import charts_of, quick_check, report_of, without_charts, words_of
 from ruleagent import Rule, RuleSet
 from ruleagent.report import charts
 from ruleagent.report.charts import numeric_chart
-from ruleagent.report.evidence import distribution_along_curve, distributions_of
+from ruleagent.report.histograms import distribution_along_curve, distributions_of
 from ruleagent.rules.amounts import Duration, Unit
+from ruleagent.rules.descriptions import Description
 from ruleagent.rules.judgement import judge, with_findings
 
 SECONDS = np.random.default_rng(0).uniform(0, 60, 300).round(2)
@@ -60,7 +61,7 @@ def ticks_of(image):
 
 def dots_of(line, histogram):
     """The places of a chart's dots, as shares of the width of its line."""
-    svg = charts_of(numeric_chart(line, histogram, "", Unit()))
+    svg = charts_of(numeric_chart(line, histogram, Description("x")))
     points = re.search(r'<path d="([^"]*)"[^>]*stroke: #1c64c8; stroke-width: 2', svg)[1].split()
     start, end = float(points[1]), float(points[-2])
     dots = re.findall(r'<use [^>]* x="([\d.]+)"[^>]*fill: #1c64c8', svg)
@@ -125,12 +126,18 @@ def test_a_named_value_always_has_a_bar_and_the_rest_are_counted(drawn):
     )
 
 
+def test_a_name_in_capitals_is_cut_sooner_so_that_it_fits():
+    bars = {"labels": ["COMMENT CREATED", "listing filters"], "counts": [2, 1], "covered": [2, 0]}
+    drawn = charts_of(charts.category_chart(None, bars | {"unit": "rows"}))
+    assert ">listing filters<" in drawn and re.search(">COMM[A-Z]*…[A-Z]*TED<", drawn)
+
+
 def test_a_column_with_the_largest_number_is_drawn():
     rule = Rule(id="a", when="limit > 100", weight=0.5)
     matcher = matcher_of(LOG)
     histograms = distributions_of(rule, judge((rule,), matcher).fires[0], matcher)
     [picture] = charts.condition_pictures((rule,), histograms, None, 0.5, len(PAIRS))
-    assert picture.has_factor and "limit (log scale)" in charts_of(picture.image)
+    assert picture.has_factor and ">Limit<" in charts_of(picture.image)
 
 
 def test_a_curve_with_points_near_0_gets_room_for_them(drawn):
@@ -158,7 +165,7 @@ def test_a_run_shows_its_decays_and_hides_one_on_ids_without_examples(tmp_path):
     run = quick_check(RuleSet(rules=rules), log, out=tmp_path / "run")
     page = (tmp_path / "run" / "report.html").read_text("utf-8")
     assert "a half-life of 0.125, and a floor of 0.0002" in words_of(page, "rules")
-    assert "age_days (log scale)" in charts_of(page)
+    assert ">Age" in charts_of(page) and "age_days" not in charts_of(page)
     assert "77003" in words_of(page, "rules").replace(",", "")
     with without_charts():
         assert "77003" not in words_of(report_of(run, examples=False), "rules").replace(",", "")
@@ -170,7 +177,7 @@ def test_a_run_shows_its_decays_and_hides_one_on_ids_without_examples(tmp_path):
 
 def ticks_between(low, high, bend, unit):
     histogram = {"edges": [low, high], "counts": [1], "unit": "rows", "logarithmic": bool(bend), "bend": bend}
-    return ticks_of(charts.numeric_chart(None, histogram, "", unit))
+    return ticks_of(charts.numeric_chart(None, histogram, Description("x", unit=unit)))
 
 
 def test_lengths_of_time_are_marked_as_people_say_them():
@@ -206,7 +213,7 @@ def test_an_axis_has_several_labels_and_none_runs_into_another(low, high, bend):
 
 
 def test_a_discovered_rule_has_a_band_and_a_given_one_has_none(run, curved):
-    assert "The pale band spans" in words_of(report_of(run), "rules")
+    assert "The pale band" in words_of(report_of(run), "rules")
     assert "#b5d0f5" in charts_of(report_of(run))
     assert "band" not in words_of(report_of(curved), "rules")
     assert "#b5d0f5" not in charts_of(report_of(curved))

@@ -1,14 +1,15 @@
 """What the report and the terminal say of a backtest and its objective."""
 
 import copy
+import re
 
 import pytest
 
 from helpers import grocery_log
 from pages import quick_check, without_charts, words_of
 from ruleagent import RuleSet
-from ruleagent.cli.display import show_run
-from ruleagent.report.wording import window_dates, window_gain
+from ruleagent.cli.run_display import show_run
+from ruleagent.report.wording import signed_percent, window_dates
 
 DECAY = "format_version: 3\nrules: [{id: age, kind: stale, by: age_days, half_life: 14, floor: 0.02}]"
 
@@ -20,19 +21,26 @@ def shop():
 
 
 @without_charts()
-def test_both_show_the_horizon_the_objective_and_the_gain_in_each_window(shop, capsys):
+def test_both_show_the_horizon_and_the_gain_in_each_window(shop, capsys):
     show_run(shop)
-    for text in (" ".join(capsys.readouterr().out.split()), words_of(shop.report())):
-        wanted = ["of 7d", "--repeats", "--value", "--candidates", "buy-again list"]
-        assert all(phrase in text for phrase in (*wanted, *map(window_gain, shop.summary["windows"])))
+    page, gains = shop.report(), [signed_percent(window["gain"]) for window in shop.summary["windows"]]
+    for text in (" ".join(capsys.readouterr().out.split()), words_of(page)):
+        assert all(phrase in text for phrase in ("of 7 days", *gains))
+    for phrase in ("already has count too", "counts by its price", "recommended only if", "buy-again list"):
+        assert phrase in words_of(page)
     assert shop.summary["rules"][0].items() >= {"half_life": 14, "floor": 0.02}.items()
 
 
 @without_charts()
-def test_many_windows_are_folded_away_and_one_may_have_no_gain(shop):
-    many = copy.copy(shop)
-    many.summary = shop.summary | {"windows": [shop.summary["windows"][0] | {"gain": None}] * 15}
-    assert "From the oldest: n/a, n/a" in words_of(many.report(), "arms")
+def test_the_windows_bars_share_a_scale_and_one_may_have_no_gain(shop):
+    many, window = copy.copy(shop), shop.summary["windows"][0]
+    scores = [dict.fromkeys(window["ndcg@20"], base) | {"cleaned": 0.3} for base in (0.2, 0.6, 0)]
+    many.summary = shop.summary | {"windows": [window | {"ndcg@20": own} for own in scores]}
+    chart = many.report().partition('<section id="windows">')[2].partition("</table>")[0]
+    bars = re.findall(r'<b>(\S+)</b> <svg.*?<rect.*? x="(\S+)%" width="(\S+)%"', chart)
+    drawn = {gain: (float(start), float(length)) for gain, start, length in bars}
+    assert drawn == {"+50%": (50, 50), "-50%": (0, 50), "n/a": (50, 0)}
+    assert "in 1 of 3 windows" in words_of(chart)
 
 
 @without_charts()

@@ -44,6 +44,6 @@ def test_the_group_that_holds_the_rules_of_format_1_gets_blank_figures_once(old_
 
 def test_old_histograms_are_drawn_and_a_shared_report_trusts_no_text(old_run):
     page, shared = old_run.report(), old_run.report(examples=False)
-    assert '"fit" (log scale)' in charts_of(page).replace("&quot;", '"')
+    assert ">Fit<" in charts_of(page)
     assert "secret" in charts_of(page) and "Pairs" in charts_of(page)
     assert "secret" not in words_of(shared) + charts_of(shared)

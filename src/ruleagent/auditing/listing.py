@@ -9,7 +9,7 @@ from ruleagent.rules.signals.accounts import KINDS
 
 # More would crowd the line of a group.
 _IDS_SHOWN = 3
-HEADINGS = ("Kind", "Accounts", "Suspicion", "Evidence")
+HEADINGS = ("Kind", "Account IDs", "Suspicion", "Evidence")
 
 
 def audit_headline(audit: dict[str, Any]) -> str:
@@ -46,12 +46,18 @@ def headline(counts: dict[str, Any]) -> str:
 
 
 def finding_lines(accounts: pa.Table, most: int) -> tuple[list[list[str]], int]:
-    """Up to `most` lines, each for a flagged group or lone account, and how many accounts they leave out.
+    """A line of cells under `HEADINGS` for each of `finding_groups`, and how many accounts they leave out."""
+    shown, name = finding_groups(accounts, most), accounts.column_names[0]
+    omitted = len(accounts["ra_reason"].drop_null()) - sum(map(len, shown))
+    return [finding_line(rows, name) for rows in shown], omitted
 
-    A line has a cell for each of `HEADINGS`. The kinds take turns, so that none crowds out another. Accounts
-    that are only unusual are one more kind.
+
+def finding_groups(accounts: pa.Table, most: int) -> list[list[dict[str, Any]]]:
+    """The rows of up to `most` flagged groups or lone accounts.
+
+    The kinds take turns, so that none crowds out another. Accounts that are only unusual are one more kind.
     """
-    flagged, name = accounts.filter(accounts["ra_reason"].is_valid()), accounts.column_names[0]
+    flagged = accounts.filter(accounts["ra_reason"].is_valid())
     findings: dict[object, list[dict[str, Any]]] = {}
     for place, row in enumerate(flagged.to_pylist()):
         findings.setdefault(row["ra_group"] or (place if row["ra_flagged"] else row["ra_reason"]), []).append(
@@ -61,11 +67,10 @@ def finding_lines(accounts: pa.Table, most: int) -> tuple[list[list[str]], int]:
     for place, rows in enumerate(findings.values()):
         seen[kind := "group" if rows[0]["ra_group"] else rows[0]["ra_kind"]] += 1
         turns.append((seen[kind], place, rows))
-    shown = [rows for _, _, rows in sorted(sorted(turns)[:most], key=lambda turn: turn[1])]
-    return [_finding_line(rows, name) for rows in shown], len(flagged) - sum(map(len, shown))
+    return [rows for _, _, rows in sorted(sorted(turns)[:most], key=lambda turn: turn[1])]
 
 
-def _finding_line(rows: list[dict[str, Any]], id_name: str) -> list[str]:
+def finding_line(rows: list[dict[str, Any]], id_name: str) -> list[str]:
     """The cells under `HEADINGS` for the accounts of one group, or for one account."""
     ids = ", ".join(str(row[id_name]) for row in rows[:_IDS_SHOWN])
     more = f" and {len(rows) - _IDS_SHOWN:,} more" * (len(rows) > _IDS_SHOWN)

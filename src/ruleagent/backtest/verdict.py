@@ -8,17 +8,17 @@ from ruleagent.backtest.statistics import confidence_interval
 from ruleagent.backtest.windows import NO_BACKTEST
 from ruleagent.core.arrays import Floats, Ints
 
-_ARM_NAMES = {
-    "plain": "the plain model",
+_ALTERNATIVES = {
+    "plain": "no weights",
     "shuffled": "shuffled weights",
-    "target_only": "one weight for all off-target pairs",
+    "target_only": "weighting by the target alone",
     "recipe": "the usual recipe of weights",
     "current": "your current rules",
     "popular": "a most-popular list",
     "buy_again": "a buy-again list",
 }
 LISTS = ("popular", "buy_again")
-FELL_BACK = f"{NO_BACKTEST}, so a split within users stood in, which tends to overstate gains."
+FELL_BACK = f"{NO_BACKTEST}, so part of each user's rows was held out, which tends to overstate gains."
 # A rule's standing.
 EARNS, HARMS, UNCLEAR, IDLE = "it earns its place", "it does harm", "no clear effect", "it sets no weight"
 # A sentence names this many rules, and counts the rest.
@@ -27,7 +27,7 @@ _TOGETHER = {"helped": "Together the rules help", "hurt": "Together the rules hu
 
 
 class Verdict(StrEnum):
-    """Whether cleaning helped. Each member equals its name as text: `run.verdict == "helped"`."""
+    """Whether the weights helped. Each member equals its name as text: `run.verdict == "helped"`."""
 
     HELPED = "helped"
     HURT = "hurt"
@@ -90,21 +90,25 @@ def strongest_arm(margins: Mapping[str, Margin]) -> str:
     return max(margins, key=lambda name: margins[name].base)
 
 
+def alternative_names(trending: bool) -> dict[str, str]:
+    """Each other arm as a sentence names it. `trending` says that the popular arm is a trending list."""
+    return _ALTERNATIVES | ({"popular": "a trending list"} if trending else {})
+
+
 def verdict_sentence(
     verdict: Verdict, margins: Mapping[str, Margin], searched: bool, trending: bool = False
 ) -> str:
-    """The verdict in words, with its margins. `trending` says that the popular arm is a trending list."""
-    plain, best = margins["plain"], strongest_arm(margins)
-    words = _ARM_NAMES | ({"popular": "a trending list"} if trending else {})
+    """The verdict in words, with its margins."""
+    plain, best, words = margins["plain"], strongest_arm(margins), alternative_names(trending)
     change = f"test NDCG@20 went from {plain.base:.4f} to {plain.base + plain.difference:.4f}, {plain}"
     opening = f"Against the strongest alternative, {words[best]}, the margin is {margins[best]}."
     if best == "plain":
-        opening = "No alternative did better than the plain model."
+        opening = "No alternative did better than the model with no weights."
     if verdict is Verdict.NO_RULES:
         cause = "No rule earned its place" if searched else "No weights were applied"
         text = f"{cause}, so all pairs count alike. Test NDCG@20 is {plain.base:.4f}."
     elif verdict is not Verdict.INCONCLUSIVE:
-        text = f"Cleaning {verdict}: {change}."
+        text = f"The weights {verdict}: {change}."
     elif plain.low > 0:
         text = f"Inconclusive: {change}, but the margin over shuffled weights is only {margins['shuffled']}."
     else:
@@ -141,7 +145,7 @@ def rule_standings(
         name: EARNS if margin.low > 0 else HARMS if margin.high < 0 else UNCLEAR
         for name, margin in active.items()
     }
-    # A lone rule is all of the cleaning, so it stands as the verdict does.
+    # A lone rule is all of the weighting, so it stands as the verdict does.
     if verdict is not None:
         found = dict.fromkeys(active, {Verdict.HELPED: EARNS, Verdict.HURT: HARMS}.get(verdict, UNCLEAR))
     return {name: found.get(name, IDLE) for name in worth}
@@ -167,7 +171,7 @@ def reconcile_standings(verdict: str, standing: Mapping[str, str | None]) -> str
     if earning and verdict == "hurt":
         return f"{opening}, though they would hurt more without {list_rule_ids(earning)}."
     if UNCLEAR in standing.values() and verdict in ("helped", "hurt"):
-        return f"{opening}. One can show no clear effect because it is small, or because others cover for it."
+        return f"{opening}. One may show no clear effect because it is small, or because others cover for it."
     return f"{opening}."
 
 

@@ -15,7 +15,7 @@ from typing import Annotated, Any
 from typer import Exit, Option, Typer, echo
 
 import ruleagent
-from ruleagent.cli import display
+from ruleagent.cli import display, explanation
 from ruleagent.cli.options import REQUIRED, argument, command, config_option, option, switch
 from ruleagent.cli.terminal import announce, print_json, showing_progress, warnings_as_notes
 from ruleagent.core import settings
@@ -123,6 +123,8 @@ def _make_and_show_run(
     make: Callable[..., "ruleagent.Run"], json: bool = False, quiet: bool = False, **flags: Any
 ) -> None:
     """Calls `discover`, `check` or `train`, and prints its run even if the language model failed midway."""
+    from ruleagent.cli.run_display import show_run, show_test_metrics
+
     failure = None
     with showing_progress(quiet) as progress:
         try:
@@ -133,7 +135,10 @@ def _make_and_show_run(
     if json:
         print_json(run.summary)
     else:
-        display.show_run(run)
+        show_run(run)
+        # A plain training has no report to leave the table to.
+        if make is ruleagent.train:
+            show_test_metrics(run.summary)
     if failure is not None:
         raise failure
 
@@ -151,6 +156,7 @@ def demo(out: Path | None, seed: int, json: bool, quiet: bool, **flags: Any) -> 
     import pyarrow.parquet
 
     from ruleagent.api.demo import match_planted_noise
+    from ruleagent.cli.run_display import show_planted_noise, show_run
 
     shop = ruleagent.simulate_shop(seed=seed)
     # As a file, so that the report names it as simulated, and its command can be repeated.
@@ -167,8 +173,8 @@ def demo(out: Path | None, seed: int, json: bool, quiet: bool, **flags: Any) -> 
     if json:
         print_json(run.summary | {"simulated": True, "planted": [vars(finding) for finding in found]})
     else:
-        display.show_run(run)
-        display.show_planted_noise(found)
+        show_run(run)
+        show_planted_noise(found)
 
 
 @_command(_LOG, settings.LogOptions, *_SIDE_TABLES, _CONFIG, _JSON)
@@ -399,7 +405,7 @@ def explain(folder: Path, user: str, item: str | None, json: bool) -> None:
     if json:
         print_json(rows)
     else:
-        (display.explain_user if item is None else display.explain_pair)(run, rows)
+        (explanation.explain_user if item is None else explanation.explain_pair)(run, rows)
 
 
 @_command(

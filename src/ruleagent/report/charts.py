@@ -2,6 +2,7 @@
 
 import base64
 import io
+import textwrap
 import threading
 import warnings
 from collections.abc import Callable, Sequence
@@ -14,20 +15,32 @@ import numpy as np
 from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator, SymmetricalLogLocator
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
+from matplotlib.ticker import (
+    EngFormatter,
+    Formatter,
+    FuncFormatter,
+    MaxNLocator,
+    NullLocator,
+    PercentFormatter,
+    SymmetricalLogLocator,
+)
 
 from ruleagent.core.arrays import Floats, Mask
-from ruleagent.logs.values import Numbers, format_number, round_significant
+from ruleagent.logs.values import Numbers
 from ruleagent.report import Json
-from ruleagent.report.evidence import FARTHEST
+from ruleagent.report.histograms import FARTHEST
 from ruleagent.report.wording import printable, without_middle
-from ruleagent.rules.amounts import SECONDS, Duration, Unit
+from ruleagent.rules.amounts import SECONDS, Duration, Share, Unit
 from ruleagent.rules.conditions import Comparison, comparisons, parts_of, percentile_name
 from ruleagent.rules.curves import exponential_decay
+from ruleagent.rules.descriptions import Description
 from ruleagent.rules.matching import compare
+from ruleagent.rules.parser import parse_term
 from ruleagent.rules.schema import Rule, condition_of, term_of
 from ruleagent.rules.signals.catalogue import write_term
-from ruleagent.rules.signals.terms import Percentile, Term
+from ruleagent.rules.signals.terms import Percentile
 from ruleagent.rules.vocabulary import Vocabulary
 
 _Arguments = ParamSpec("_Arguments")
@@ -49,7 +62,9 @@ _STYLE: dict[str, Any] = {
 # Matplotlib's settings are global.
 _DRAWING = threading.Lock()
 # In characters: what fits beside a chart of categories, above it, and under a numeric chart.
-_LONGEST_NAME, _LONGEST_TITLE, _LONGEST_LABEL = 15, 32, 36
+_LONGEST_NAME, _LONGEST_TITLE, _LONGEST_LABEL = 15, 32, 42
+# The room beside a chart of categories, which a name in capitals fills sooner.
+_NAME_POINTS = 86
 # A curve is drawn through so many points, as its straight pieces bend on a logarithmic axis.
 _POINTS = 150
 # Beyond so many half-lives, a decay cannot be told from 0.
@@ -88,8 +103,7 @@ class Picture:
 
     image: str
     # None where it only sets the covered rows against the others.
-    signal: str | None = None
-    meaning: str | None = None
+    topic: str | None = None
     has_factor: bool = True
     # The factor holds only where the rest of the rule does.
     partial: bool = False
@@ -131,16 +145,11 @@ def _round_ticks(most: int, integer: bool = False) -> MaxNLocator:
     return MaxNLocator(most + 1, steps=[1, 2, 5, 10], integer=integer)
 
 
-@_as_svg
-def mean_weight_chart(figure: Figure, groups: Sequence[Json], label: str, top: float) -> None:
-    """Draws a bar for the mean weight of each group of users or items, grouped by their number of pairs."""
-    axes = _add_panel(figure, 0.7, 0.66, 1.4)
-    spans = [list(map("{:,}".format, sorted({group["least"], group["most"]}))) for group in groups]
-    dash = "\N{EN DASH}" + "\n" * any(len("-".join(span)) > 6 for span in spans)
-    means = [1 - group["removed"] for group in groups]
-    bars = axes.bar(range(len(groups)), means, color=_BLUE, tick_label=[dash.join(span) for span in spans])
-    axes.bar_label(bars, [format_number(round_significant(mean, 2)) for mean in means], padding=2)
-    axes.set(xlabel=label, ylim=(0, top * 1.2), yticks=[], ylabel="Mean weight")
+def _factor_ticks(line: FactorLine) -> Formatter:
+    """Writes factors as percentages, or as multiples where those would be long."""
+    if line.top < 10:
+        return PercentFormatter(1, decimals=0)
+    return FuncFormatter(lambda value, _: f"{_tick_label(value)}\N{MULTIPLICATION SIGN}")
 
 
 @_as_svg
@@ -163,32 +172,36 @@ def search_chart(figure: Figure, actions: Sequence[Json]) -> None:
 
 @_as_svg
 def numeric_chart(
-    figure: Figure, line: FactorLine | None, histogram: Json | None, label: str, unit: Unit
+    figure: Figure, line: FactorLine | None, histogram: Json | None, words: Description
 ) -> None:
     """Draws a rule's factor against a numeric signal, above the signal's histogram. Either may be absent."""
+    reach = [*(line.values if line else ()), *(histogram["edges"] if histogram else ())]
+    scale = min(reach), max(reach), histogram["bend"] if histogram and histogram["logarithmic"] else None
+    ticks_have_units = isinstance(words.unit, Share) or _duration_ticks(*scale, words.unit)
+    label = printable(words.title if ticks_have_units else words.axis_title, 3 * _LONGEST_LABEL)
+    lines = textwrap.wrap(label, _LONGEST_LABEL, max_lines=3, placeholder="…")
+    bottom = 0.33 + 0.17 * len(lines)
     if line:
-        axes = _add_panel(figure, 0.7, 1.17 if histogram else 0.5, 1.2)
+        axes = _add_panel(figure, 0.75, bottom + 0.67 * bool(histogram), 1.2)
         axes.axhline(1, color=_PALE, linewidth=1, zorder=0)
         if line.band:
             axes.fill_between(line.values, *line.band, color=_LIGHT_BLUE, linewidth=0)
         axes.plot(line.values, line.factors, color=_BLUE, linewidth=2, clip_on=False, zorder=3)
         for knot in line.knots:
             axes.plot(*knot, "o", color=_BLUE, markersize=4.5, clip_on=False, zorder=3)
-        axes.set(ylabel="Factor", ylim=(0, line.top * 1.06))
-        axes.yaxis.set_major_locator(_round_ticks(3))
+        axes.set(ylabel="A row counts", ylim=(0, line.top * 1.06))
+        axes.yaxis.set(major_locator=_round_ticks(3), major_formatter=_factor_ticks(line))
     if histogram:
-        axes = _add_panel(figure, 0.7, 0.5, 0.5 if line else 0.9)
+        axes = _add_panel(figure, 0.75, bottom, 0.5 if line else 0.9)
         for part, colour in (("counts", _GREY), ("covered", _BLUE)):
             if part in histogram:
                 axes.stairs(histogram[part], histogram["edges"], fill=True, color=colour)
         axes.yaxis.set(major_locator=_round_ticks(1, integer=True), major_formatter=EngFormatter(sep=""))
         axes.set_ylabel(histogram["unit"].capitalize())
-    reach = [*(line.values if line else ()), *(histogram["edges"] if histogram else ())]
-    bend = histogram["bend"] if histogram and histogram["logarithmic"] else None
     for axes in figure.axes:
-        _set_signal_axis(axes, min(reach), max(reach), bend, unit)
+        _set_signal_axis(axes, *scale, words.unit)
         axes.tick_params(labelbottom=axes is figure.axes[-1])
-    axes.set_xlabel(label + " (log scale)" * (bend is not None))
+    axes.set_xlabel("\n".join(lines))
 
 
 def _set_signal_axis(axes: Axes, low: float, high: float, bend: float | None, unit: Unit) -> None:
@@ -198,8 +211,7 @@ def _set_signal_axis(axes: Axes, low: float, high: float, bend: float | None, un
         longest = max(len(_tick_label(value)) for value in _round_ticks(5).tick_values(low, high))
         axes.xaxis.set_major_locator(_round_ticks(5) if longest <= 6 else MaxNLocator(3))
     else:
-        # The linear part ends at a power of 10, and is wide enough to keep that tick apart from 0.
-        linear = 10 ** np.floor(np.log10(2 * bend))
+        linear = _linear_reach(bend)
         decades = np.log10(np.maximum([high, -low], linear) / np.maximum([low, -high], linear)).sum()
         axes.set_xscale("symlog", linthresh=linear, linscale=max(0.4, decades / 7))
         # A short axis on one side of 0 has room for ticks at 3, 30 and so on.
@@ -207,33 +219,46 @@ def _set_signal_axis(axes: Axes, low: float, high: float, bend: float | None, un
         locator = SymmetricalLogLocator(base=10, linthresh=linear, subs=subs)
         locator.set_params(numticks=5)
         axes.xaxis.set(major_locator=locator, minor_locator=NullLocator())
-    axes.xaxis.set_major_formatter(lambda value, _: _tick_label(value))
-    if bend is not None and isinstance(unit, Duration) and low > -linear:
-        named = {seconds / SECONDS[unit.given_in]: name for seconds, name in _DURATION_TICKS.items()}
-        named = {value: name for value, name in named.items() if max(low, linear) <= value <= high}
-        if len(named) > 2:
-            named |= {0: "0"} if low <= 0 else {}
-            axes.set_xticks(list(named), named.values())
+    scale, sign = (100, "%") if isinstance(unit, Share) else (1, "")
+    axes.xaxis.set_major_formatter(lambda value, _: _tick_label(scale * value) + sign)
+    if named := _duration_ticks(low, high, bend, unit):
+        axes.set_xticks(list(named), named.values())
+
+
+def _duration_ticks(low: float, high: float, bend: float | None, unit: Unit) -> dict[float, str]:
+    """The ticks of a logarithmic axis of time, as people say them. Empty if too few would fit."""
+    if bend is None or not isinstance(unit, Duration) or low <= -(linear := _linear_reach(bend)):
+        return {}
+    named = {seconds / SECONDS[unit.given_in]: name for seconds, name in _DURATION_TICKS.items()}
+    named = {value: name for value, name in named.items() if max(low, linear) <= value <= high}
+    return named | ({0: "0"} if low <= 0 else {}) if len(named) > 2 else {}
+
+
+def _linear_reach(bend: float) -> float:
+    """Where the linear part of an axis ends: at a power of 10, and far enough to keep that tick from 0."""
+    return float(10 ** np.floor(np.log10(2 * bend)))
 
 
 def _tick_label(value: float) -> str:
     """A number as short text, such as `0.5` or `20k`."""
     short = EngFormatter(sep="")(value)
+    if 0 < abs(value) < 1e-4 and len(plain := np.format_float_positional(value, 10, trim="-")) <= 9:
+        return plain
     return short if abs(value) >= 1e4 and len(short) <= 5 else f"{value + 0.0:.10g}"
 
 
 @_as_svg
-def category_chart(figure: Figure, line: FactorLine | None, histogram: Json) -> None:
+def category_chart(figure: Figure, line: FactorLine | None, histogram: Json, title: str = "") -> None:
     """Draws a bar of row counts for each category of a signal, beside the rule's factor for each."""
     places, height = np.arange(len(histogram["counts"])), 0.28 * len(histogram["counts"]) + 0.15
     if line:
-        axes = _add_panel(figure, 1.35, 0.5, height, right=1.55)
+        axes = _add_panel(figure, 1.35, 0.5, height, right=1.68)
         axes.axvline(1, color=_PALE, linewidth=1, zorder=0)
         if line.band:
             axes.hlines(line.values, *line.band, color=_LIGHT_BLUE, linewidth=9)
         axes.plot(line.factors, line.values, "o", color=_BLUE, clip_on=False, zorder=3)
-        axes.set(xlabel="Factor", xlim=(0, line.top * 1.06))
-        axes.xaxis.set_major_locator(_round_ticks(2))
+        axes.set(xlabel="A row counts", xlim=(0, line.top * 1.06))
+        axes.xaxis.set(major_locator=_round_ticks(2), major_formatter=_factor_ticks(line))
     bars = _add_panel(figure, 3.1 if line else 1.35, 0.5, height, right=0.2)
     for part, colour in (("counts", _GREY), ("covered", _BLUE)):
         bars.barh(places, histogram[part], color=colour, height=0.7)
@@ -243,16 +268,18 @@ def category_chart(figure: Figure, line: FactorLine | None, histogram: Json) -> 
     bars.set_xlabel(histogram["unit"].capitalize())
     for axes in figure.axes:
         axes.set(yticks=[], ylim=(len(places) - 0.4, -0.6))
-    figure.axes[0].set_title(
-        printable(histogram.get("signal", ""), _LONGEST_TITLE), loc="left", size=10, pad=2
-    )
+    figure.axes[0].set_title(printable(title, _LONGEST_TITLE), loc="left", size=10, pad=2)
     figure.axes[0].set_yticks(places, list(map(_category_label, histogram["labels"])))
 
 
 def _category_label(label: str) -> str:
     """A category's name, shortened to fit beside its bar. East Asian characters count double."""
     wide = any(east_asian_width(sign) in "WF" for sign in label)
-    return printable(without_middle(label, _LONGEST_NAME // (1 + wide)), _LONGEST_NAME)
+    for length in range(_LONGEST_NAME // (1 + wide), 2, -1):
+        text = printable(without_middle(label, length), length)
+        if text_to_path.get_text_width_height_descent(text, FontProperties(), False)[0] <= _NAME_POINTS:
+            break
+    return text
 
 
 def curve_picture(path: tuple[Rule, ...], histogram: Json | None, band: Json | None) -> Picture:
@@ -276,9 +303,9 @@ def curve_picture(path: tuple[Rule, ...], histogram: Json | None, band: Json | N
     dots = dots[(edges[0] <= dots) & (dots <= edges[-1])]
     limits = (np.interp(values, knots, band["low"]), np.interp(values, knots, band["high"])) if band else None
     line = FactorLine(values, factor(values), limits, tuple(zip(dots, factor(dots), strict=True)))
-    image = numeric_chart(line, histogram, printable(rule.by, _LONGEST_LABEL), _unit_of(term))
+    words = Vocabulary().words_for(term)
     limited, missing = any(above.when for above in path), histogram["missing"] if histogram else 0
-    return Picture(image, rule.by, Vocabulary().words_for(term).subject, partial=limited, missing=missing)
+    return Picture(numeric_chart(line, histogram, words), words.topic, partial=limited, missing=missing)
 
 
 def condition_pictures(
@@ -305,10 +332,11 @@ def _signal_picture(path: tuple[Rule, ...], histogram: Json, band: Json | None) 
     tests = [test for test in comparisons(condition) if write_term(test.term) == histogram["signal"]]
     # Within `or`, `any` or `none`, a value does not settle whether the rule fires.
     weight = rule.weight if tests and all(test in clauses for test in tests) else None
+    words = Vocabulary().words_for(parse_term(histogram["signal"]))
     if "labels" in histogram:
         holds = np.array(histogram["holds"]) > 0
         line = None if weight is None else _two_level_line(np.arange(float(len(holds))), holds, weight, band)
-        image = category_chart(line, histogram)
+        image = category_chart(line, histogram, words.title)
     elif not tests or any(test.operator == "is null" for test in tests):
         return None
     else:
@@ -316,11 +344,10 @@ def _signal_picture(path: tuple[Rule, ...], histogram: Json, band: Json | None) 
         weight = None if any(isinstance(value, str) for test in tests for value in test.constants) else weight
         weight = weight if histogram.get("one_value_each") or all(test.side for test in tests) else None
         line = None if weight is None else _step_line(rule, tests, histogram, band)
-        label = printable(histogram["signal"], _LONGEST_LABEL)
-        image = numeric_chart(line, histogram, label, _unit_of(tests[0].term))
+        image = numeric_chart(line, histogram, words)
     limited = weight is not None and (len(tests) < len(clauses) or any(above.when for above in path[:-1]))
-    caption = {key: histogram[key] for key in ("signal", "meaning", "missing", "more") if key in histogram}
-    return Picture(image, has_factor=weight is not None, partial=limited, **caption)
+    caption = {key: histogram[key] for key in ("missing", "more") if key in histogram}
+    return Picture(image, words.topic, has_factor=weight is not None, partial=limited, **caption)
 
 
 def _step_line(rule: Rule, tests: list[Comparison], histogram: Json, band: Json | None) -> FactorLine:
@@ -349,8 +376,3 @@ def _two_level_line(values: Floats, holds: Mask, weight: float, band: Json | Non
     """A factor of `weight` at the values where the rule holds, and of 1 at the others."""
     limits = (np.where(holds, band["low"][0], 1.0), np.where(holds, band["high"][0], 1.0)) if band else None
     return FactorLine(values, np.where(holds, weight, 1.0), limits)
-
-
-def _unit_of(term: Term) -> Unit:
-    """The unit in which a term is measured, such as a duration in days."""
-    return Vocabulary().words_for(term).unit

@@ -3,11 +3,13 @@
 import platform
 from dataclasses import replace
 from importlib.metadata import version
+from itertools import zip_longest
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
-from ruleagent.auditing.listing import finding_lines
+from ruleagent.auditing.listing import finding_groups, finding_line
 from ruleagent.backtest.arms import Arm
 from ruleagent.backtest.folds import Fold
 from ruleagent.core.arrays import Floats, Ints, Mask
@@ -18,26 +20,16 @@ from ruleagent.logs.splits import Holdout
 from ruleagent.logs.values import Texts
 from ruleagent.models.ranking import Ranking
 from ruleagent.report import Json
-from ruleagent.report.wording import shortened, without_middle
-from ruleagent.rules.conditions import Comparison, any_reads_losses, comparisons, terms_in
-from ruleagent.rules.judgement import factor_where_firing
-from ruleagent.rules.matching import Matcher, PairMatcher
+from ruleagent.report.histograms import distribution_along_curve, distributions_of, hide_untested_labels
+from ruleagent.report.wording import shortened
+from ruleagent.rules.conditions import any_reads_losses, terms_in
+from ruleagent.rules.judgement import NO_RULE, factor_where_firing
+from ruleagent.rules.reasons import MOST_NAMED, reason_opening, reason_texts
 from ruleagent.rules.reviews import ReviewedJudgement
-from ruleagent.rules.schema import Rule, condition_of, conditions_in, factors_of, term_of
-from ruleagent.rules.signals.catalogue import write_term
-from ruleagent.rules.signals.table import MOST_CATEGORIES
-from ruleagent.rules.signals.terms import Column, Term, columns_of
-from ruleagent.rules.types import resolve_types
-from ruleagent.rules.vocabulary import Vocabulary
+from ruleagent.rules.schema import conditions_in, factors_of
+from ruleagent.rules.signals.terms import columns_of
 
-# Values beyond this are clipped to it, as the largest numbers would overflow.
-FARTHEST = 1e100
-# What fits on a rule's card in the report.
-_MOST_SIGNALS, _BINS, _MOST_BARS, _LONGEST_LABEL = 2, 30, 8, 40
-# Bins are logarithmic if the values reach this many times their median, or far beyond a rule's threshold.
-_LONG_TAIL = 12
-_MISSING = "(missing)"
-# The least trusted rows, and the most suspicious accounts, that a report lists.
+# A report lists so many of the audit's rows, of the suspicious accounts, and of the least trusted rows.
 MOST_LISTED = 200
 # A rule's examples stand at these quantiles of its factor, among so many of its pairs drawn at random.
 _EXAMPLE_QUANTILES, _MOST_DRAWN = np.array([0.05, 0.5, 0.95]), 1000
@@ -51,165 +43,30 @@ _HEAD_SHARE = 0.2
 _LIBRARIES = ("numpy", "numba", "duckdb", "pyarrow")
 
 
-def distributions_of(rule: Rule, fires: Mask, pairs: PairMatcher) -> list[Json]:
-    """A histogram for each of the first few signals in the rule's condition. It counts rows, not pairs."""
-    condition, grouped = condition_of(rule), pairs.signals.pairs
-    if condition is None:
-        return []
-    of_pairs, tests = set(comparisons(condition, within_events=False)), dict[Term, list[Comparison]]()
-    for test in comparisons(condition):
-        if not (_reads_ids(test.term, pairs) or "time" in resolve_types(test, grouped.events.roles).casts):
-            tests.setdefault(test.term, []).append(test)
-    results = []
-    for term, own in list(tests.items())[:_MOST_SIGNALS]:
-        by_pair = own[0] in of_pairs
-        own = [test for test in own if (test in of_pairs) == by_pair]
-        if by_pair:
-            histogram = _signal_histogram(pairs, own, fires, grouped.event_counts)
-        else:
-            histogram = _signal_histogram(pairs.rows, own, fires[grouped.of_event], None)
-        if histogram:
-            meaning = Vocabulary().words_for(term).subject
-            results.append({"signal": write_term(term), "meaning": meaning, "unit": "rows"} | histogram)
-    return results
+class NamedRows(Protocol):
+    """What the audit and the drop rules say of a log's rows."""
 
+    @property
+    def kept(self) -> Mask:
+        """Marks the rows that are neither skipped nor dropped."""
 
-def distribution_along_curve(rule: Rule, fires: Mask, pairs: PairMatcher) -> Json | None:
-    """A histogram of the signal that a rule's curve or decay follows, over the rows that it covers."""
-    term = term_of(rule)
-    if term is None or _reads_ids(term, pairs):
-        return None
-    values, rows = pairs.numbers(term), pairs.signals.pairs.event_counts
-    present = fires & ~np.isnan(values)
-    if not present.any():
-        return None
-    # A decay is steepest before its first half-life, so the axis must leave room there.
-    steep = [0, rule.half_life / 2, rule.half_life] if rule.half_life else []
-    axis, bins = _bin_values(values[present], [*(float(value) for value, _ in rule.curve or ()), *steep])
-    counts = np.bincount(bins, rows[present], len(axis["edges"]) - 1).astype(int)
-    missing = float(1 - counts.sum() / rows[fires].sum())
-    return axis | {"unit": "rows", "counts": counts.tolist(), "missing": missing}
+    @property
+    def places(self) -> Ints:
+        """For each row, its place in `issues` and `reasons`, or -1."""
 
+    @property
+    def issues(self) -> pa.Array: ...
 
-def _reads_ids(term: Term, pairs: PairMatcher) -> bool:
-    """Whether the term is the user column, the item column or a column of titles."""
-    events = pairs.signals.pairs.events
-    return isinstance(term, Column) and term.name in (*events.roles.names[:2], *events.title_columns)
-
-
-def hide_untested_labels(histogram: Json) -> Json:
-    """Masks each category that the rule does not name itself, as it may be someone's address or code."""
-    if "labels" not in histogram:
-        return histogram
-    labels = zip(histogram["labels"], histogram["tested"], strict=True)
-    return histogram | {"labels": [label if tested else "(another value)" for label, tested in labels]}
-
-
-def _signal_histogram(
-    matcher: Matcher, tests: list[Comparison], fires: Mask, rows: Ints | None
-) -> Json | None:
-    """Counts all rows and the covered ones, by bin or by category of the one signal that the tests read.
-
-    Each value stands for so many `rows`, or for one. None if there are no values, or too many categories.
-    """
-
-    def count(bins: Ints, length: int) -> tuple[Ints, Ints]:
-        both = np.bincount(2 * bins.astype(np.int64) + fires, rows, 2 * length).astype(int)
-        return both[::2] + both[1::2], both[1::2]
-
-    values = matcher.values(tests[0].term)
-    present = ~values.missing
-    if not present.any() or (isinstance(values, Texts) and len(values.labels) > MOST_CATEGORIES):
-        return None
-    named = [constant for test in tests for constant in matcher.resolve_percentile(test).constants]
-    if isinstance(values, Texts):
-        labels, codes = values.labels.to_pylist(), values.codes
-    elif values.boolean:
-        labels, codes, named = ["false", "true"], np.nan_to_num(values.values).astype(int), ["false", "true"]
-    else:
-        thresholds = [value for value in named if isinstance(value, float) and np.isfinite(value)]
-        axis, own = _bin_values(values.values[present], thresholds)
-        # One more bin takes the rows that have no value.
-        bins = np.full(len(present), len(axis["edges"]) - 1)
-        bins[present] = own
-        counts, covered = count(bins, len(axis["edges"]))
-        missing = float(counts[-1] / counts.sum())
-        return axis | {"counts": counts[:-1].tolist(), "covered": covered[:-1].tolist(), "missing": missing}
-
-    codes, labels = np.where(present, codes, len(labels)), [*labels, _MISSING]
-    counts, covered = count(codes, len(labels))
-    holds = np.logical_and.reduce([matcher.mask(test) for test in tests])
-    is_named = np.array([label in named for label in labels])
-    ranked = [place for place in np.lexsort((-counts, -covered, ~is_named)) if counts[place]]
-    shown = ranked[:_MOST_BARS]
-    return {
-        "labels": [without_middle(labels[place], _LONGEST_LABEL) for place in shown],
-        "tested": [labels[place] in (*named, _MISSING) for place in shown],
-        "counts": counts[shown].tolist(),
-        "covered": covered[shown].tolist(),
-        "holds": (np.bincount(codes[holds], minlength=len(labels))[shown] > 0).tolist(),
-        "more": len(ranked) - len(shown),
-    }
-
-
-def _bin_values(values: Floats, shown: list[float]) -> tuple[Json, Ints]:
-    """Chooses a histogram's axis, and returns it with each value's bin. `shown` values stay in range."""
-    values = np.clip(values, -FARTHEST, FARTHEST)
-    least, most = values.min(), values.max()
-    if step := _grid_step(values):
-        edges: Floats = least + step * (np.arange(round((most - least) / step) + 2) - 0.5)
-        axis: Json = {"logarithmic": False, "one_value_each": True}
-    else:
-        edges, bend = _bin_edges(values, [value for value in shown if least <= value <= most])
-        axis = {"logarithmic": False} if bend is None else {"logarithmic": True, "bend": bend}
-    # The outermost bins take what lies beyond them.
-    return axis | {"edges": edges.tolist()}, np.clip(np.searchsorted(edges, values) - 1, 0, len(edges) - 2)
-
-
-def _bin_edges(values: Floats, shown: list[float]) -> tuple[Floats, float | None]:
-    """Bin edges that leave out the extreme tails, and for a logarithmic axis its `bend`.
-
-    Such an axis is linear well within `bend` of 0, which leaves room for the smallest value that is `shown`.
-    """
-    (low, high), middle = np.quantile(values, [0.002, 0.998]), np.median(np.abs(values))
-    low, high = (min([low, *shown]), max([high, *shown])) if low < high else (values.min(), values.max())
-    reach, finest = max(-low, high), min((abs(value) for value in shown if value), default=np.inf)
-    whole, bend = bool((values == np.rint(values)).all()), None
-    if reach > _LONG_TAIL * min(max(middle, 1), 3 * finest):
-        bend = 1.0 if whole else float(np.clip(finest / 2, 1 / FARTHEST, 1))
-        start, end = (np.sign(value) * np.log1p(np.abs(value) / bend) for value in map(float, (low, high)))
-        places = np.linspace(start, end, _BINS + 1)
-        edges = np.sign(places) * np.expm1(np.abs(places)) * bend
-    else:
-        edges = np.linspace(float(low), float(high), _BINS + 1)
-    if whole:
-        # Or bins would hold unequal numbers of whole values.
-        even = low + np.ceil((high + 1 - low) / _BINS) * np.arange(_BINS + 1)
-        even = even[: np.searchsorted(even, high + 1) + 1]
-        edges = np.unique(np.round(even if bend is None else np.append(edges[:-1], high + 1))) - 0.5
-    return edges, bend
-
-
-def _grid_step(values: Floats) -> float | None:
-    """The spacing of a short, even scale that holds all the values, as with star ratings; else None."""
-    if len(np.unique(values[:1000])) > _BINS:
-        return None
-    distinct = np.sort(pa.array(values + 0.0).unique().to_numpy())
-    if len(distinct) == 1:
-        return float(max(abs(distinct[0]) / 10, 1))
-    step = float(np.diff(distinct).min())
-    if np.ptp(distinct) > 2 * _BINS * step or (len(distinct) == 2 and step > 1):
-        return None
-    places = (distinct - distinct[0]) / step
-    return step if np.allclose(places, np.rint(places)) else None
+    @property
+    def reasons(self) -> pa.Array: ...
 
 
 def example_rows(
-    log: Log, kept: Mask, judgement: ReviewedJudgement, confidence: Floats, accounts: pa.Table
+    log: Log, named: NamedRows, judgement: ReviewedJudgement, confidence: Floats, accounts: pa.Table
 ) -> Json:
-    """The accounts and the `kept` rows that a report quotes: some for each rule, and the least trusted."""
+    """What a report quotes: rows and accounts that the audit names, each rule's rows, the least trusted."""
     signals = judgement.matcher.signals
-    pairs, rows_of_events = signals.pairs, np.flatnonzero(kept)
+    pairs, rows_of_events = signals.pairs, np.flatnonzero(named.kept)
     # A validation file's events come after the log's, and have no rows in it.
     event_of = np.full(len(pairs), -1)
     event_of[pairs.of_event[: len(rows_of_events)]] = np.arange(len(rows_of_events))
@@ -223,24 +80,20 @@ def example_rows(
     names = [name for name in wanted if name in log.raw.cells.column_names][:_MOST_COLUMNS]
 
     def rows(chosen: Ints, seen_by: ReviewedJudgement) -> list[Json]:
-        # By slices, as Arrow would join a column's chunks in order to take from it.
-        shown = log.raw.cells.select(names)
-        slices = [shown.slice(row, 1) for row in rows_of_events[event_of[chosen]]]
-        table = pa.concat_tables([shown[:0], *slices])
-        cells = zip(*(cast_to_text(plain_array(column)).to_pylist() for column in table.columns), strict=True)
-        titles = log.titles.of(table[log.rows.roles.item]).to_pylist() if log.titles else [None] * len(chosen)
-        why = seen_by.reasons(chosen).to_pylist()
+        quoted = _quoted_rows(log, names, rows_of_events[event_of[chosen]])
+        why, seen = seen_by.reasons(chosen).to_pylist(), _what_rules_saw(seen_by, chosen)
         return [
-            {
-                "cells": [shortened(cell or "", _LONGEST_CELL) for cell in row],
+            row
+            | {
                 "events": int(pairs.event_counts[pair]),
                 "confidence": round(float(confidence[pair]), 4),
                 "weight": float(judgement.weights[pair]),
                 "reason": shortened(reason, _LONGEST_REASON),
+                # A review's reason is in words already, and may overrule the rules.
+                "seen": own if judgement.review_of[pair] < 0 else None,
                 "losses": None if history is None else _rounded_losses(history[pair]),
             }
-            | ({"title": shortened(title, _LONGEST_CELL)} if title else {})
-            for pair, row, title, reason in zip(chosen, cells, titles, why, strict=True)
+            for pair, row, reason, own in zip(chosen, quoted, why, seen, strict=True)
         ]
 
     def of_rule(index: int) -> list[Json]:
@@ -261,12 +114,74 @@ def example_rows(
             rule.id: of_rule(index) for index, rule in enumerate(judgement.rules[:_MOST_DETAILED_RULES])
         },
         "lowest": rows(own[_indices_of_lowest(confidence[own])], judgement),
-        "accounts": [
-            [shortened(cell, _LONGEST_FINDING) for cell in line]
-            for line in finding_lines(accounts, MOST_LISTED)[0]
-        ],
+        "named": _named_rows(log, names, named),
+        "accounts": [_account_line(group) for group in finding_groups(accounts, MOST_LISTED)],
         "median_losses": None if sample is None else _rounded_losses(np.median(sample, axis=0)),
     }
+
+
+def _quoted_rows(log: Log, names: list[str], rows: Ints) -> list[Json]:
+    """These rows of the log, each with its cells in the named columns and any title."""
+    # By slices, as Arrow would join a column's chunks in order to take from it.
+    shown = log.raw.cells.select(names)
+    table = pa.concat_tables([shown[:0], *(shown.slice(row, 1) for row in rows)])
+    cells = zip(*(cast_to_text(plain_array(column)).to_pylist() for column in table.columns), strict=True)
+    titles = log.titles.of(table[log.rows.roles.item]).to_pylist() if log.titles else [None] * len(rows)
+    return [
+        {"cells": [shortened(cell or "", _LONGEST_CELL) for cell in row]}
+        | ({"title": shortened(title, _LONGEST_CELL)} if title else {})
+        for row, title in zip(cells, titles, strict=True)
+    ]
+
+
+def _named_rows(log: Log, names: list[str], named: NamedRows) -> list[Json]:
+    """Up to `MOST_LISTED` of the rows that the audit names or a rule drops, spread evenly over each issue."""
+    rows, issues = np.flatnonzero((named.places >= 0) & log.usable), Texts.encode(named.issues)
+    codes, samples = issues.codes[named.places[rows]], list[Ints]()
+    groups = sorted((rows[codes == code] for code in range(len(issues.labels))), key=len)
+    # The smallest first, so that the larger issues get the room that those leave.
+    for done, group in enumerate(groups):
+        count = min(len(group), (MOST_LISTED - sum(map(len, samples))) // (len(groups) - done))
+        samples.append(group[np.linspace(0, len(group) - 1, count).astype(int)])
+    # The issues take turns, so that the top of the list shows each of them.
+    chosen = [row for turn in zip_longest(*reversed(samples)) for row in turn if row is not None]
+    return [
+        quoted
+        | {
+            "issue": named.issues[named.places[row]].as_py(),
+            "reason": shortened(named.reasons[named.places[row]].as_py(), _LONGEST_REASON),
+            "dropped": not named.kept[row],
+        }
+        for row, quoted in zip(chosen, _quoted_rows(log, names, np.array(chosen, int)), strict=True)
+    ]
+
+
+def _account_line(group: list[Json]) -> Json:
+    """A flagged group or lone account: its kind, its members' IDs, its suspicion and its evidence."""
+    name = next(iter(group[0]))
+    kind, _, suspicion, reason = finding_line(group, name)
+    return {
+        "kind": kind,
+        "ids": [shortened(str(row[name]), _LONGEST_CELL) for row in group[:MOST_LISTED]],
+        "count": len(group),
+        "suspicion": suspicion,
+        "reason": shortened(reason, _LONGEST_FINDING),
+    }
+
+
+def _what_rules_saw(judgement: ReviewedJudgement, chosen: Ints) -> list[list[Json]]:
+    """For each chosen pair, the rules that set its factors, the lowest first, each with what it saw."""
+    seen: list[list[Json]] = [[] for _ in chosen]
+    for factor, setter in zip(judgement.factors, judgement.setters, strict=True):
+        places = np.flatnonzero(setter[chosen] != NO_RULE)
+        alone, pairs = replace(judgement, decider=setter, factors=[factor], setters=[setter]), chosen[places]
+        reasons = reason_texts(alone, judgement.matcher, pairs).to_pylist()
+        for place, pair, reason in zip(places, pairs, reasons, strict=True):
+            rule = judgement.paths[setter[pair]][-1]
+            saw = reason.removeprefix(reason_opening(rule, decides=True))
+            saw = shortened(saw.rpartition(" (x")[0] if rule.by else saw, _LONGEST_REASON)
+            seen[place].append({"rule": rule.id, "factor": float(factor[pair]), "saw": saw})
+    return [sorted(own, key=lambda entry: entry["factor"])[:MOST_NAMED] for own in seen]
 
 
 def _judgement_by_one_tree(judgement: ReviewedJudgement, index: int) -> ReviewedJudgement:
@@ -329,13 +244,11 @@ def _rule_details(judgement: ReviewedJudgement, index: int, examples: bool) -> J
     rule, fires, matcher = judgement.rules[index], judgement.fires[index], judgement.matcher
     histograms = distributions_of(rule, fires, matcher)
     factors = np.broadcast_to(factor_where_firing(rule, matcher), len(fires))
-    rows = matcher.signals.pairs.event_counts
     return {
         "overlaps": _overlaps(judgement, index) if rule.when else None,
         "distributions": histograms if examples else list(map(hide_untested_labels, histograms)),
         "along_curve": distribution_along_curve(rule, fires, matcher),
         "mean_factor": float(factors[fires].mean()) if rule.by and fires.any() else None,
-        "share_changed": float(np.average(fires & (factors != 1), weights=rows)),
     }
 
 

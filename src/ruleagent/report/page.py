@@ -7,28 +7,21 @@ from functools import cache
 from importlib.resources import files
 
 import numpy as np
-import pyarrow as pa
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ruleagent.auditing import listing
-from ruleagent.backtest.verdict import FELL_BACK, Margin, reconcile_standings
+from ruleagent.backtest.verdict import Margin, strongest_arm
 from ruleagent.core.settings import LlmOptions
-from ruleagent.logs.times import (
-    ANY_ORDER,
-    LEAST_EPOCH,
-    as_iso,
-    count_time_forms,
-    infer_time_unit,
-    to_microseconds,
-)
 from ruleagent.logs.values import format_number, round_significant
-from ruleagent.report import Json, answers, charts
+from ruleagent.report import Json, charts, story, wording
 from ruleagent.report.evidence import MOST_LISTED
+from ruleagent.report.examples import examples_for_display
+from ruleagent.report.next_steps import Commands, next_steps
 from ruleagent.report.redaction import Redactor, redact_action
-from ruleagent.report.wording import describe_served, objective_flags, printable, window_dates, window_gain
-from ruleagent.rules.amounts import Count
+from ruleagent.rules.amounts import factor_in_words
 from ruleagent.rules.editing import OUTRANKED
 from ruleagent.rules.labels import label_of
+from ruleagent.rules.parser import parse_condition
 from ruleagent.rules.reasons import heading
 from ruleagent.rules.schema import RuleSet, is_own_factor, paths, term_of
 from ruleagent.rules.vocabulary import Vocabulary
@@ -39,23 +32,8 @@ MOST_BYTES = 3_000_000
 _MOST_SHOWN = 400
 # The size in pixels of a row's loss curve, as in lowest.html.
 _CURVE_WIDTH, _CURVE_HEIGHT = 96, 28
-_ARMS = {
-    "cleaned": "Cleaned",
-    "plain": "Plain",
-    "current": "Current rules",
-    "target_only": "Target only",
-    "recipe": "Recipe",
-    "shuffled": "Shuffled weights",
-    "popular": "Popular list",
-    "buy_again": "Buy-again list",
-    "served": "Served",
-}
-_ACTIVITY_LABELS = {
-    "items": "Item popularity (users for each item)",
-    "users": "User activity (items for each user)",
-}
 # What holds of a run unless its evidence says otherwise.
-_ASSUMED = {"one_gate": True, "worth_on_test": True, "text_is_private": False}
+_ASSUMED = {"one_gate": True, "worth_on_test": True, "percentiles_of_all": True, "text_is_private": False}
 
 
 def render_report(rules: RuleSet, summary: Json, actions: list[Json], evidence: Json, examples: bool) -> str:
@@ -80,36 +58,36 @@ def _template_context(
 ) -> Json:
     """The variables that the report's templates read, with all charts drawn."""
     verdict, settings, request = summary["verdict"], summary["settings"], evidence["request"]
-    cleans, commands = verdict != "no_rules", answers.Commands.of(request, settings)
-    margins = {key: Margin(**margin) for key, margin in summary["interval"].items()}
-    cards = list(_rule_cards(rules, summary, evidence, redactor))
-    standings = {card["id"]: card["standing"] for card in cards if card["margin"]}
-    arms = summary["test"].keys() - (set() if cleans else {"cleaned"})
+    margins, names, commands = (
+        story.margins_of(summary),
+        story.names_of(summary),
+        Commands.of(request, settings),
+    )
+    tone, headline = story.headline(verdict, margins, names)
     unused = () if summary["llm"] else LlmOptions.__optional_keys__
-    time_column, audit = summary["data"]["columns"]["time"], summary["audit"]
+    kept_a_change = any(trial["kept"] for step in actions for trial in step["trials"])
+    groups = [*evidence["items"]["groups"], *evidence["users"]["groups"]]
     return {
         "summary": summary,
         "evidence": evidence,
-        "cleans": cleans,
-        "headline": answers.headline(verdict, margins),
-        "compared_first": answers.compared_first(verdict, margins),
-        "next_steps": answers.next_steps(summary, rules, margins, commands),
-        "arms": {key: name for key, name in _ARMS.items() if key in arms},
-        "margins": margins,
-        "fell_back": FELL_BACK if summary["data"]["split"]["fell_back"] else None,
-        "objective": objective_flags(settings),
-        "served": describe_served(summary),
+        "story": story,
+        "has_weights": verdict != "no_rules",
+        "changes_weights": any(group["removed"] for group in groups),
+        "tone": tone,
+        "headline": headline,
+        "leading_margins": story.leading_margins(verdict, margins, names),
+        "next_steps": next_steps(summary, rules, margins, commands),
+        "margins": dict(sorted(margins.items(), key=lambda entry: -entry[1].base)),
+        "names": names,
+        "best": strongest_arm(margins),
+        "served": wording.describe_served(summary),
         "gains": {kind: Margin(**gain) for kind, gain in summary["gain_by_kind"].items()},
-        "rules": cards,
-        "together": reconcile_standings(verdict, standings) if len(standings) > 1 else None,
-        "paying_charts": _weight_charts(evidence) if cleans else {},
+        "rules": list(_rule_cards(rules, summary, evidence, redactor)),
         "actions": actions,
-        "search_chart": charts.search_chart(actions) if actions else None,
-        "audit_headline": audit and listing.audit_headline(summary["data"] | audit),
-        "drop_effect": audit and audit["effect"] and Margin(**audit["effect"]),
+        "search_chart": charts.search_chart(actions) if kept_a_change else None,
         "accounts_headline": summary["accounts"] and listing.headline(summary["accounts"]),
         "refused": [] if redactor else _refused_changes(actions),
-        "examples": None if redactor else _examples_for_display(evidence["examples"], rules, time_column),
+        "examples": None if redactor else examples_for_display(evidence["examples"], rules, summary),
         "settings": {name: value for name, value in settings.items() if name not in unused},
         "command": commands.repeat(request["command"], summary["search"]),
     }
@@ -123,34 +101,33 @@ def _rule_cards(rules: RuleSet, summary: Json, evidence: Json, redactor: Redacto
         band, worth = evidence["bands"].get(rule.id), measured["worth"] or {}
         # The points of a curve on a private column are its values.
         follows = term is not None and not is_own_factor(rule) and not (redactor and redactor.hides(term))
-        shown, share = [], measured["share_of_rows"]
-        if detail is not None:
+        shown, idle = [], story.touches_nothing(measured)
+        if detail is not None and not idle:
             shown = [charts.curve_picture(path, detail["along_curve"], band)] if follows else []
-            shown += charts.condition_pictures(path, detail["distributions"], band, share, rows)
+            shown += charts.condition_pictures(
+                path, detail["distributions"], band, measured["share_of_rows"], rows
+            )
         # A label that someone wrote need not say what the rule does, so the rule's own words follow it.
-        words = label_of(path, Vocabulary())
-        restated = rule.label not in ("", words) and (rule.by or rule.weight is not None)
+        words = evidence["labels"].get(rule.id) or label_of(path, Vocabulary())
+        restated = not redactor and rule.label not in ("", words) and (rule.by or rule.weight is not None)
         yield measured | {
             **{key: getattr(rule, key) for key in ("kind", "by", "curve", "half_life", "floor")},
             "label": rule.label or words,
+            "restated": words if restated else "",
             "depth": len(path) - 1,
             "parent": path[-2].id if len(path) > 1 else None,
             "heading": heading(rule),
-            "why": "" if redactor else rule.why or (f"{words}." if restated else ""),
+            "why": rule.why,
+            "idle": idle,
+            "reach": story.reach_of(rule, measured),
             "follows": follows,
-            "percentiles": rule.found.percentiles if rule.found else {},
+            # Format 1 stored those of the training rows, though its weights and reasons used the whole log's.
+            "percentiles": rule.found.percentiles if rule.found and evidence["percentiles_of_all"] else {},
             "margin": Margin(**worth["margin"]) if "margin" in worth else None,
-            "folds": band["folds"] if band and not rule.half_life else None,
+            "folds": band["folds"] if band and shown and not rule.half_life else None,
             "pictures": shown,
-            **{key: detail and detail[key] for key in ("overlaps", "mean_factor", "share_changed")},
+            **{key: detail and detail[key] for key in ("overlaps", "mean_factor")},
         }
-
-
-def _weight_charts(evidence: Json) -> dict[str, str]:
-    """Charts of mean weight by item popularity and by user activity, on one scale, by their labels."""
-    groups = {label: evidence[side]["groups"] for side, label in _ACTIVITY_LABELS.items()}
-    top = max(1 - group["removed"] for own in groups.values() for group in own)
-    return {label: charts.mean_weight_chart(own, label, top) for label, own in groups.items()}
 
 
 def _refused_changes(actions: list[Json]) -> list[Json]:
@@ -164,38 +141,6 @@ def _refused_changes(actions: list[Json]) -> list[Json]:
     return sorted((trial for trial in latest.values() if not trial["kept"]), key=closeness, reverse=True)
 
 
-def _examples_for_display(examples: Json, rules: RuleSet, time_column: str | None) -> Json:
-    """The example rows with their times as dates, and with the ID of the rule that decided each."""
-    names = examples["columns"]
-    place = names.index(time_column) if time_column in names else None
-    every = [*examples["lowest"], *(row for rows in examples["of_rules"].values() for row in rows)]
-    unit = rules.columns.time_unit if rules.columns else None
-    dates = {} if place is None else _epochs_as_dates([row["cells"][place] for row in every], unit)
-    # The longest first, as one ID may begin another.
-    ids = sorted((rule.id for rule in rules.walk()), key=len, reverse=True)
-
-    def shown(row: Json) -> Json:
-        cells = [dates.get(cell, cell) if at == place else cell for at, cell in enumerate(row["cells"])]
-        deciding = (name for name in ids if row["reason"].startswith((f"Rule {name} ", f"Rule {name}:")))
-        return row | {"cells": cells, "rule": next(deciding, "")}
-
-    return examples | {
-        "time_place": place,
-        "lowest": list(map(shown, examples["lowest"])),
-        "of_rules": {name: list(map(shown, rows)) for name, rows in examples["of_rules"].items()},
-    }
-
-
-def _epochs_as_dates(cells: list[str], unit: str | None) -> dict[str, str]:
-    """Maps the cells that hold Unix times to dates in UTC. Small counts and written dates are left out."""
-    array = pa.array([cell or None for cell in cells], pa.large_string())
-    if (forms := count_time_forms(array))["written"]:
-        return {}
-    times, _ = to_microseconds(array, unit or infer_time_unit(forms), ANY_ORDER, str)
-    dated = np.flatnonzero(times >= LEAST_EPOCH * 1e6)
-    return {cells[row]: as_iso(times[row]).replace("T", " ").replace("Z", " UTC") for row in dated}
-
-
 def _interval_places(margin: Margin, fitted: Iterable[Margin]) -> list[float]:
     """Where 0, the margin's two ends and the margin lie, in percent of a bar that holds all of `fitted`."""
 
@@ -205,6 +150,25 @@ def _interval_places(margin: Margin, fitted: Iterable[Margin]) -> list[float]:
     reach = [value for other in fitted for value in relative(other)]
     low, width = min(reach), np.ptp(reach) or 1
     return [round(4 + 92 * (value - low) / width, 1) for value in relative(margin)]
+
+
+def _bar_places(value: float, fitted: Iterable[float | None]) -> list[float]:
+    """Where 0 lies, where a bar to `value` starts, and its length, in percent of room for all of `fitted`."""
+    reach = [0, *filter(None, fitted)]
+    low, width = min(reach), np.ptp(reach) or 1
+    return [round(100 * length / width, 1) for length in (-low, min(value, 0) - low, abs(value))]
+
+
+def _rounded_factor(factor: float) -> str:
+    """A factor as a percentage of two digits. Only a factor of 1 is 100%."""
+    rounded = round_significant(factor, 2)
+    if rounded == 1 != factor:
+        return "over 99%" if factor < 1 else "over 100%"
+    return factor_in_words(rounded)
+
+
+def _condition_in_words(text: str, columns_only: bool = True) -> str:
+    return Vocabulary().condition_in_words(parse_condition(text, columns_only=columns_only))
 
 
 def _loss_line(losses: list[float], top: float) -> str:
@@ -226,27 +190,31 @@ def _environment() -> Environment:
     )
     formats: dict[str, Callable[..., str]] = {
         "count": "{:,}".format,
-        "counted": lambda count, noun: Count(noun).exactly(count),
+        "counted": wording.counted,
         "metric": "{:.4f}".format,
-        "number": "{:g}".format,
         "exact": format_number,
         "near": lambda value: format_number(round_significant(value, 5)),
-        "weight": lambda weight: format_number(round_significant(weight, 3)),
-        "share": lambda share: "under 0.1%" if 0 < share < 0.0005 else f"{share:.1%}",
+        "factor": _rounded_factor,
+        "share": wording.percent,
+        "signed": wording.signed_percent,
         "gain": lambda margin: margin.formatted[0],
-        "interval": lambda margin: "{1} to {2}".format(*margin.formatted),
+        "likely": story.likely_range,
         "spaced": lambda name: name.replace("_", " "),
+        "sentence": lambda text: text[:1].upper() + text[1:],
+        "bare_ids": wording.with_bare_ids,
+        "horizon": wording.spoken_horizon,
+        "in_words": _condition_in_words,
     }
     environment.filters.update(formats)
     script = files("ruleagent.report").joinpath("templates", "search.js").read_text("utf-8")
     environment.globals.update(
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        text=lambda value, length=600: printable(str(value), length),
+        text=lambda value, length=600: wording.printable(str(value), length),
         most_listed=MOST_LISTED,
-        window_dates=window_dates,
-        window_gain=window_gain,
+        window_dates=wording.window_dates,
         loss_line=_loss_line,
         interval_places=_interval_places,
+        bar_places=_bar_places,
     )
     return environment

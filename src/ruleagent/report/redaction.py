@@ -9,7 +9,7 @@ from ruleagent.core.errors import REDACTED
 from ruleagent.core.settings import LlmOptions
 from ruleagent.logs.arithmetic import Arithmetic, fold_arithmetic, parse_formula
 from ruleagent.report import Json
-from ruleagent.report.evidence import hide_untested_labels
+from ruleagent.report.histograms import hide_untested_labels
 from ruleagent.rules.conditions import Comparison, Condition, conditions_within, map_comparisons, terms_in
 from ruleagent.rules.editing import renumbered
 from ruleagent.rules.labels import label_of
@@ -121,6 +121,7 @@ class Redactor:
             "request": {"command": evidence["request"]["command"], "name": "a log", "inputs": inputs},
             "rules": {ids[name]: details(own) for name, own in evidence["rules"].items()},
             "bands": {ids[name]: band for name, band in evidence["bands"].items()},
+            "labels": {},
             "examples": None,
         }
 

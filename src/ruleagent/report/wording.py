@@ -1,9 +1,11 @@
 """Text helpers that the report shares with the terminal and with notebooks."""
 
+import re
 from collections.abc import Iterable, Sequence
 from html import escape
 
 from ruleagent.core.errors import shell_quoted
+from ruleagent.core.settings import horizon_in_seconds
 from ruleagent.report import Json
 
 _CELL_STYLE = "text-align: left; vertical-align: top"
@@ -33,9 +35,38 @@ def window_dates(windows: list[Json]) -> list[str]:
     return [cutoff[:length].replace("T", " ") for cutoff in cutoffs]
 
 
-def window_gain(window: Json) -> str:
-    """A test window's gain as a signed percentage, or `n/a` where the plain model scored 0."""
-    return "n/a" if window["gain"] is None else f"{window['gain']:+.0%}"
+def signed_percent(gain: float | None) -> str:
+    """A gain as a signed percentage, or `n/a` where what it is over scored 0."""
+    return "n/a" if gain is None else f"{gain:+.0%}".replace("-0%", "+0%")
+
+
+def percent(share: float) -> str:
+    """A share as a percentage, which is rounded to 0% or 100% only if it is so."""
+    if 0 < share < 0.0005 or 0.9995 <= share < 1:
+        return "under 0.1%" if share < 0.5 else "over 99.9%"
+    return f"{share:.1%}".replace(".0%", "%")
+
+
+def counted(count: int, noun: str) -> str:
+    """A number with its noun, such as "1 row" or "1,200 rows"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def spoken_horizon(horizon: str) -> str:
+    """A horizon such as `7d` in words."""
+    hours = horizon_in_seconds(horizon) / 3600
+    amount, unit = (hours, "hour") if hours % 24 else (hours / 24, "day")
+    return f"{amount:g} {unit}{'s' * (amount != 1)}"
+
+
+def bare_id(cell: str) -> str:
+    """An ID without the ".0" that it got from being stored as a floating-point number."""
+    return re.sub(r"^(\d+)\.0$", r"\1", cell)
+
+
+def with_bare_ids(sentence: str) -> str:
+    """A sentence of the audit, with the users and items that it names as `bare_id` gives them."""
+    return re.sub(r"\b((?:[Uu]ser|[Ii]tem) \d+)\.0\b(?!\.\d)", r"\1", sentence)
 
 
 def shortened(text: str, length: int) -> str:

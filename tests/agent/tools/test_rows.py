@@ -13,7 +13,7 @@ from helpers import TARGET, prepared_for, rated_log
 from ruleagent import InputError
 from ruleagent.agent.reasoners.builtin import BuiltinReasoner
 from ruleagent.agent.tools.query import run_query
-from ruleagent.cli.display import show_run
+from ruleagent.cli.run_display import show_run
 from ruleagent.runs.steps.discovery import Discovery
 from ruleagent.runs.steps.prepare import with_proposed_drops
 from tool_client import Client, rule_file

@@ -8,7 +8,7 @@ import pytest
 
 import ruleagent
 from helpers import TARGET, rated_log
-from pages import quick_check, without_charts, without_recipe
+from pages import quick_check, without_charts, without_recipe, words_of
 from ruleagent import RuleSet
 from ruleagent.backtest import arms
 from ruleagent.core.cache import digest
@@ -151,7 +151,7 @@ def test_the_sentence_opens_with_a_split_that_stood_in_for_a_backtest():
     run = quick_check(rules_of(LOW), log, target=TARGET)
     opening = run.summary["sentence"].partition(". ")[0]
     assert opening.startswith("The log is too short") and opening.endswith("overstate gains")
-    assert opening in run.report().partition("</section>")[0]
+    assert opening in words_of(run.report(), "verdict")
     assert run.summary["windows"] == []
 
 

@@ -87,7 +87,7 @@ def _finish_in_memory(found: SearchResult) -> tuple[Run, Serving]:
     def accounts_and_evidence() -> tuple[pa.Table | None, dict[str, Any] | None]:
         accounts = cleaner.accounts_table()
         shown = found.reported and settings.examples
-        examples = example_rows(log, issues.kept, final, scores, accounts) if shown else None
+        examples = example_rows(log, issues, final, scores, accounts) if shown else None
         # The loss history, if a rule read it, is the run's largest array, and the rows need its memory.
         everything.signals.release_loss_history()
         if not found.reported:

@@ -9,10 +9,11 @@ import numpy as np
 from ruleagent._version import __version__
 from ruleagent.agent.memory import SearchOutcome
 from ruleagent.backtest.arms import Arm
-from ruleagent.backtest.verdict import FELL_BACK, Margin, rule_standings, strongest_arm, verdict_sentence
+from ruleagent.backtest.verdict import rule_standings, strongest_arm
+from ruleagent.core.arrays import Ints
 from ruleagent.logs.times import as_iso
-from ruleagent.logs.values import round_significant
-from ruleagent.rules.judgement import NO_RULE, Judgement
+from ruleagent.report.story import full_sentence
+from ruleagent.rules.judgement import NO_RULE, Judgement, factor_where_firing
 from ruleagent.rules.schema import DropRule, factors_of
 from ruleagent.runs.run import FORMAT_VERSION
 from ruleagent.runs.steps.comparison import Comparison
@@ -38,27 +39,13 @@ def summarise(
     described = {name: _describe_arm(arm) for name, arm in arms.items()}
     margins, verdict = comparison.margins, comparison.verdict
     split, best = prepared.split, strongest_arm(margins)
-    unscored, audit = _unscored_shares(split), _describe_audit(prepared, comparison, drop)
-    sentences = [
-        FELL_BACK * split.fell_back,
-        verdict_sentence(
-            verdict, margins, discovery is not None, described["popular"]["model"] == "trending"
-        ),
-        _sentence_on_drops(
-            audit["dropped_rows"], comparison.of_drops, prepared.request.own_model is not None
-        ),
-        _sentence_on_unscored(unscored, "held-out" if split.kind == "random" else "later"),
-    ]
-    if (share := split.sample.share) < 1:
-        percent = round_significant(100 * share, 2)
-        sentences.append(f"These figures are of a random {percent:g}% of the log's users.")
-    return {
+    summary: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "verdict": verdict.value,
-        "sentence": " ".join(filter(None, sentences)),
+        "sentence": "",
         "test": {name: arm.metrics for name, arm in arms.items()},
         "windows": _describe_windows(split, arms),
-        "unscored": unscored,
+        "unscored": _unscored_shares(split),
         "interval": {name: asdict(margin) for name, margin in margins.items()},
         "best_baseline": {"arm": best, **asdict(margins[best])},
         "gain_by_kind": {kind: asdict(margin) for kind, margin in comparison.gain_by_kind.items()},
@@ -66,7 +53,7 @@ def summarise(
         "arms": described,
         "models": found.plain.backbone.considered,
         "data": prepared.inputs.describe() | {"split": prepared.split.describe()},
-        "audit": audit,
+        "audit": _describe_audit(prepared, comparison, drop),
         "accounts": prepared.cleaner.describe_accounts(final.weights, split.all_pairs),
         "search": discovery and _describe_search(discovery),
         "whole_log": found.whole_log,
@@ -77,6 +64,7 @@ def summarise(
         "ruleagent_version": __version__,
         "seconds": round(time.monotonic() - prepared.started, 1),
     }
+    return summary | {"sentence": full_sentence(summary)}
 
 
 def _describe_audit(
@@ -92,15 +80,6 @@ def _describe_audit(
         "dropped_rows": sum(counts),
         "effect": effect and asdict(effect),
     }
-
-
-def _sentence_on_drops(rows: int, effect: Margin | None, own_model: bool) -> str:
-    """Says what the drop rules did, apart from the weights. Empty if they took no row."""
-    if not rows:
-        return ""
-    model = "a plain ALS" if own_model else "the plain model"
-    what = "left the plain model's test as it was" if effect is None else f"moved {model} by {effect}"
-    return f"Every arm is without the {rows:,} row(s) that were dropped; by itself, that {what}."
 
 
 def _describe_rules(
@@ -119,12 +98,20 @@ def _describe_rules(
             "share_in_search": float(searched.fires[index].mean()),
             "share_after_refit": float(final.fires[index].mean()),
             "share_of_rows": float(final.fires[index][pair_of_row].mean()),
+            **_shares_changed(final, index, pair_of_row),
             "rows_decided": int((final.decider[pair_of_row] == index).sum()),
             "worth": asdict(worth[rule.id]) if rule.id in worth else None,
             "standing": standing.get(rule.id),
         }
         for index, rule in enumerate(final.rules)
     ]
+
+
+def _shares_changed(final: Judgement, index: int, pair_of_row: Ints) -> dict[str, float]:
+    """The shares of rows to which a rule gives a factor other than 1, and a factor of a half or less."""
+    fires, factors = final.fires[index], factor_where_firing(final.rules[index], final.matcher)
+    masks = {"share_changed": fires & (factors != 1), "share_halved": fires & (factors <= 0.5)}
+    return {key: float(mask[pair_of_row].mean()) for key, mask in masks.items()}
 
 
 def _describe_windows(split: Split, arms: dict[str, Arm]) -> list[dict[str, Any]]:
@@ -149,14 +136,6 @@ def _unscored_shares(split: Split) -> dict[str, float]:
         key: sum(holdout.unscored_hits[cause] for holdout in holdouts) / hits
         for cause, key in _UNSCORED.items()
     }
-
-
-def _sentence_on_unscored(shares: dict[str, float], when: str) -> str:
-    """Says what share of the test's hits the verdict does not cover, and why. Empty if there is none."""
-    percents = {key.replace("_", " "): round(100 * share) for key, share in shares.items()}
-    parts = [f"{cause} ({percent}%)" for cause, percent in percents.items() if percent]
-    text = f"The verdict cannot speak for {sum(percents.values())}% of the {when} on-target activity"
-    return f"{text}: {', '.join(parts)}." if parts else ""
 
 
 def _describe_arm(arm: Arm) -> dict[str, Any]:

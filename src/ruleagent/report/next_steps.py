@@ -1,27 +1,21 @@
-"""The first screen's answers: whether the rules helped, and what to run next."""
+"""What to do after a run, with the commands that do it."""
 
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ruleagent.backtest.verdict import HARMS, LISTS, Margin, earning_and_harming, list_rule_ids, strongest_arm
+from ruleagent.backtest.verdict import HARMS, Margin, earning_and_harming, list_rule_ids
 from ruleagent.core.errors import shell_quoted
 from ruleagent.core.settings import RESULT_NEUTRAL_SETTINGS, CheckOptions, LlmOptions, Settings
 from ruleagent.report import Json
+from ruleagent.report.story import RIVALS
 from ruleagent.rules.conditions import terms_in
 from ruleagent.rules.schema import RuleSet, terms_read
 from ruleagent.rules.signals.catalogue import is_stored
 
 # Settings that do not change a run's result, and so are left out of commands.
 _NO_EFFECT = {*RESULT_NEUTRAL_SETTINGS, "llm_cache", "examples"}
-# The arms that are weighted by hand, and all those that need no search, in words.
-_BY_HAND = ("current", "target_only", "recipe")
-_RIVALS = dict.fromkeys(_BY_HAND, "weights set by hand") | {
-    "current": "your current rules",
-    "popular": "a list of popular items",
-    "buy_again": "a buy-again list",
-}
 _SIDES, _NEW = ("items", "users"), "NEW"
 
 
@@ -53,7 +47,7 @@ class Commands:
             for name, value in settings.items()
             if name not in idle and value not in (None, defaults.get(name))
         }
-        if settings["model"].startswith("own:"):
+        if settings["model"].startswith("own."):
             options["model"] = _Variable("model")
         inputs = {name: _Variable(name) if path is None else path for name, path in request["inputs"].items()}
         return cls(inputs, options)
@@ -112,59 +106,28 @@ class NextStep:
 
     advice: str
     command: str | None = None
-
-
-def headline(verdict: str, margins: Mapping[str, Margin]) -> str:
-    """The one-line answer to whether the rules helped, and whether more than the strongest simple rival."""
-    if verdict == "inconclusive" and margins["plain"].low == margins["plain"].high == 0:
-        return "No, it changed nothing."
-    if verdict != "helped":
-        return {"hurt": "No, it hurt.", "no_rules": "No rule was found."}.get(verdict, "Not clearly.")
-    rivals = {name: margins[name] for name in _RIVALS if name in margins}
-    ahead = {name: margin for name, margin in rivals.items() if margin.high < 0}
-    level = {name: margin for name, margin in rivals.items() if margin.low <= 0}
-    for words, among in (("but less", ahead), ("but not clearly more", level), ("and more", rivals)):
-        if among:
-            return f"Yes, {words} than {_RIVALS[strongest_arm(among)]}."
-    return "Yes."
-
-
-def compared_first(verdict: str, margins: Mapping[str, Margin]) -> dict[str, str | None]:
-    """The arms whose margins stand under the headline, in order, each with a note on its role or None."""
-    if verdict == "no_rules":
-        ahead = [name for name, margin in margins.items() if margin.high < 0]
-        return dict.fromkeys(sorted(ahead, key=lambda name: -margins[name].base))
-    by_hand = {name: margins[name] for name in _BY_HAND if name in margins}
-    first, best = strongest_arm(margins), strongest_arm(by_hand) if by_hand else None
-    wanted = [first, "plain", best, "current"]
-    wanted += [name for name in _RIVALS if name in margins and verdict == "helped" and margins[name].low <= 0]
-    to_beat = margins[best or "plain"].base
-    wanted += [name for name in LISTS if name in margins and margins[name].base > to_beat]
-    if verdict == "inconclusive" and margins["plain"].low > 0:
-        wanted.append("shuffled")
-    parts = {best: "the best by hand", first: "the strongest alternative"}
-    return {name: parts.get(name) for name in wanted if name is not None and name in margins}
+    note: str = ""
 
 
 def next_steps(
     summary: Json, rules: RuleSet, margins: Mapping[str, Margin], commands: Commands
 ) -> list[NextStep]:
     """What the report advises the user to do next, given the verdict."""
-    ahead = [name for name in _RIVALS if name in margins and margins[name].high < 0]
+    ahead = [name for name in RIVALS if name in margins and margins[name].high < 0]
     if "current" in ahead:
         return [NextStep("Keep your current rules, which did better.")]
     step = _step_to_look_further(summary, commands)
     if summary["verdict"] != "helped":
         return [replace(step, advice=f"Keep training as you do now. {step.advice}")]
     apply, *others = _steps_to_use_rules(rules, commands)
-    as_they_are = replace(apply, advice="Or use the rules as they are:")
+    as_they_are = replace(apply, advice="Or use the rules as they are.")
     if any(rule["standing"] == HARMS for rule in summary["rules"]):
         return [step, as_they_are]
     if ahead and summary["search"] is None:
-        advice = "Something simpler did better. Let the agent look for rules:"
+        advice = "Something simpler did better. Let the agent look for rules."
         return [NextStep(advice, commands.discover(_NEW)), as_they_are]
     if ahead:
-        return [replace(apply, advice="Something simpler did better. To use the rules all the same:")]
+        return [replace(apply, advice="Something simpler did better. You can use the rules all the same.")]
     return [apply, *others]
 
 
@@ -175,20 +138,22 @@ def _step_to_look_further(summary: Json, commands: Commands) -> NextStep:
     unsure, again = summary["verdict"] == "inconclusive", commands.check(commands.own_rules, _NEW)
     if 0 < len(harming) < len(standing):
         return NextStep(
-            f"Take {list_rule_ids(harming)} out, and check the rest, on newer rows if you can:", again
+            f"Take {list_rule_ids(harming)} out, and check the rest, on newer rows if you can.", again
         )
     if unsure and 0 < len(earning) < len(standing):
         return NextStep(
-            f"Keep only {list_rule_ids(earning)}, and check again, on newer rows if you can:", again
+            f"Keep only {list_rule_ids(earning)}, and check again, on newer rows if you can.", again
         )
     if not summary["settings"]["target"]:
-        advice = "To look further, write what a good interaction is in place of CONDITION:"
-        return NextStep(advice, commands.discover(_NEW, target="CONDITION"))
+        advice = "To look further, say what a good interaction is."
+        return NextStep(
+            advice, commands.discover(_NEW, target="CONDITION"), "Write it in place of CONDITION."
+        )
     if unsure:
-        return NextStep("When the log has grown, check these rules again:", again)
+        return NextStep("When the log has grown, check these rules again.", again)
     if summary["search"] is None:
-        return NextStep("To let the agent look for rules:", commands.discover(_NEW))
-    advice = "To test a rule that you believe in, write it in mine.yaml:"
+        return NextStep("Let the agent look for rules.", commands.discover(_NEW))
+    advice = "To test a rule that you believe in, write it in mine.yaml."
     return NextStep(advice, commands.check("mine.yaml", _NEW))
 
 
@@ -197,11 +162,12 @@ def _steps_to_use_rules(found: RuleSet, commands: Commands) -> list[NextStep]:
     rules, log, sides = commands.own_rules, commands.inputs["log"], commands.arguments_named(_SIDES)
     if not found.rules:
         return [NextStep("Train on the run's cleaned log, with its column ra_weight.")]
-    advice = "Weight this log, or a newer one, and train with its column ra_weight:"
-    steps = [NextStep(advice, commands.format_call("apply", rules, log, **sides, out="weighted.parquet"))]
+    apply = commands.format_call("apply", rules, log, **sides, out="weighted.parquet")
+    advice = "Weight this log, or a newer one, and train with the weights."
+    steps = [NextStep(advice, apply, "They are in the column ra_weight.")]
     if any(map(is_stored, [*terms_in(rule.condition for rule in found.drop), *terms_read(found.rules)])):
         return steps
     query = commands.format_call(
         "export", rules, dialect="duckdb", **{f"{side}_table": side for side in sides}
     )
-    return [*steps, NextStep("Or print the rules as a query:", query)]
+    return [*steps, NextStep("Or run the rules as a query in your warehouse.", query)]
