@@ -46,7 +46,7 @@ def test_curves_kinds_and_every_arm_are_shown_with_the_runs_figures(curved):
     assert "<img src=x" not in text
     words, worth = words_of(text), [Margin(**rule["worth"]["margin"]) for rule in summary["rules"][:3]]
     for expected in (
-        "count in full only if rating is at least 4, falling to 10% at 2 or less",
+        "rated Ratings count less if rating is under 4, falling to 10% at 2 or less",
         "By age_days: 1 at 0, 0.25 at 5",
         "Factor30",
         f"Your current rules current {summary['test']['current']['ndcg@20']:.4f}",
@@ -218,5 +218,5 @@ def test_a_quoted_row_is_the_event_that_its_reason_read():
     newest_first = pd.concat([log, log.assign(rating=5, timestamp=log.timestamp - 10**7)])
     rules = RuleSet(rules=(Rule(id="1", when="rating <= 2", weight=0.1),))
     words = words_of(quick_check(rules, newest_first).report(), "lowest")
-    quoted = re.findall(r"rating is (\d) \(at most 2\) .*? rating: (\d)", words)
+    quoted = re.findall(r"rating is (\d) \(at most 2\)\. .*? rating: (\d)", words)
     assert quoted and all(read == shown for read, shown in quoted)

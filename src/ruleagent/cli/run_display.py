@@ -18,7 +18,7 @@ from ruleagent.rules.vocabulary import Vocabulary
 from ruleagent.runs.run import Run
 
 # What keeps a run to about 40 lines of 100 columns. The report and --json have the rest.
-_RULE_LINES, _WIDTH, _MAX_PROBLEMS, _MAX_WINDOWS, _MAX_TEXT = 22, 100, 6, 12, 280
+_RULE_LINES, _WIDTH, _MAX_PROBLEMS, _MAX_WINDOWS, _MAX_TEXT = 20, 100, 6, 12, 280
 _TONES = {"good": "bold green", "mixed": "bold yellow", "bad": "bold red", "neutral": "bold"}
 _STOP_REASONS = {
     "call_budget": " The search ended at --max-llm-calls.",

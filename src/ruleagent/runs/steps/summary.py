@@ -14,6 +14,7 @@ from ruleagent.core.arrays import Ints
 from ruleagent.logs.times import as_iso
 from ruleagent.report.story import full_sentence
 from ruleagent.rules.judgement import NO_RULE, Judgement, factor_where_firing
+from ruleagent.rules.reviews import ReviewedJudgement
 from ruleagent.rules.schema import DropRule, factors_of
 from ruleagent.runs.run import FORMAT_VERSION
 from ruleagent.runs.steps.comparison import Comparison
@@ -31,7 +32,7 @@ def summarise(
     found: SearchResult,
     comparison: Comparison,
     searched: Judgement,
-    final: Judgement,
+    final: ReviewedJudgement,
     drop: tuple[DropRule, ...],
 ) -> dict[str, Any]:
     """The contents of `summary.json`. `searched` judges the training pairs, and `final` all pairs."""
@@ -83,7 +84,7 @@ def _describe_audit(
 
 
 def _describe_rules(
-    prepared: PreparedRun, comparison: Comparison, searched: Judgement, final: Judgement
+    prepared: PreparedRun, comparison: Comparison, searched: Judgement, final: ReviewedJudgement
 ) -> list[dict[str, Any]]:
     """The summary's entry for each rule: its definition, the shares that it covers, and its worth on test."""
     worth = comparison.worth
@@ -107,7 +108,7 @@ def _describe_rules(
     ]
 
 
-def _shares_changed(final: Judgement, index: int, pair_of_row: Ints) -> dict[str, float]:
+def _shares_changed(final: ReviewedJudgement, index: int, pair_of_row: Ints) -> dict[str, float]:
     """The shares of rows to which a rule gives a factor other than 1, and a factor of a half or less."""
     fires, factors = final.fires[index], factor_where_firing(final.rules[index], final.matcher)
     masks = {"share_changed": fires & (factors != 1), "share_halved": fires & (factors <= 0.5)}
