@@ -77,7 +77,7 @@ def test_explain_with_no_item_shows_all_of_a_users_rows(folder, run_folder):
     assert "User 0001 has 18 row(s)" in shown
     assert shown.count("<i>Film\\x1b ") == 18
     assert shown.count("Bad horror") == 1
-    assert "rule 1: genres 'Horror|War' contains 'Horror'" in shown
+    assert "rule 1: genres is 'Horror|War' (contains 'Horror')" in shown
     assert "<i>Film" in invoke("explain", folder, "--user", "0001", "--item", own.item_id.iloc[0]).stdout
     assert "User 0001 has 18 row(s)" in invoke("explain", run_folder, "--user", "0001").stdout
 
