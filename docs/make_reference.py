@@ -41,13 +41,13 @@ _MEMBERS = {
     "DropRule.found": "What a run measured: the `share` of rows that it took.",
     "DropRule.condition": "`when`, parsed. Its form is private.",
     "LlmError.run": "The `Run` with the best rules up to then.",
-    "Progress.kind": "Which of the three it is.",
+    "Progress.kind": "`doing`, `result` or `note`.",
     "Progress.text": "The report, in words.",
     "Rule.id": "Unique text, which appears in `ra_rule`.",
     "Rule.kind": "Only `noisy` and `malicious` lower confidence. A child that names none has its parent's.",
     "Rule.label": "The rule in words.",
     "Rule.when": "The condition.",
-    "Rule.weight": "The factor where it fires. 0 removes the pair.",
+    "Rule.weight": "The factor for the pairs that meet `when`. 0 removes the pair.",
     "Rule.by": "The column, signal or arithmetic that `curve` follows, or that is the factor.",
     "Rule.curve": "Points of `(value, factor)`, with rising values.",
     "Rule.half_life": "The factor halves each time `by` grows by this much.",
@@ -65,7 +65,7 @@ _MEMBERS = {
     "RuleSet.candidates": "The run's `candidates`.",
     "RuleSet.columns": "The user, item and time columns, and how dates and decimals were written.",
     "RuleSet.side_tables": "Each side table's ID and columns, and how its dates and decimals were written.",
-    "RuleSet.reference": "The plain training that loss signals are read from.",
+    "RuleSet.reference": "The unweighted training from which loss signals are read.",
     "RuleSet.drop": "The drop rules, in the order in which they run.",
     "RuleSet.rules": "The top-level rules.",
     "RuleSet.to_yaml": "The text of the rule file.",
@@ -73,7 +73,7 @@ _MEMBERS = {
     "RuleSet.read": "The rules in a rule file.",
     "Shop.log": "The product views.",
     "Shop.truth": "For each row: `real`, or the kind of noise that was planted, such as `misclick` or `fee`.",
-    "Shop.target": "A target that is none of the planted signals.",
+    "Shop.target": "A `target` for this log, which does not give away the planted noise.",
     "Shop.items": "With `hidden`, each product's title. Pass it as `items`.",
     "TrainingData.weights": "Users by items. The weights have mean 1, and a pair of weight 0 has no entry.",
     "TrainingData.user_ids": "The ID of each row, as text. They differ from fit to fit.",
@@ -236,6 +236,7 @@ class Reference:
     def _contents(self) -> Iterator[str]:
         yield "# Reference"
         yield "`make reference` generates this page from the docstrings and help texts. Edit those, not this."
+        yield "The [glossary](glossary.md) defines terms such as pair, signal, target and arm."
         yield table(
             ("Command", "What it does", "In Python"),
             (

@@ -26,13 +26,13 @@ _side_table_option = partial(option, group=settings.SIDE_TABLES)
 _measuring_option = partial(option, group=settings.MEASURING)
 _out_option = partial(option, "--out", kind=Path)
 
-_LOG = argument("log", "LOG", "A text table, Parquet, JSON or xlsx, or a folder or glob of parts.")
+_LOG = argument("log", "LOG", "A CSV, TSV, Parquet, JSON or xlsx file, or a folder or glob of such files.")
 _RULES = argument("rules", "RULES", "A rule file.", Path)
 _FOLDER = argument("folder", "DIR", "A run folder.", Path)
 _OUT = _out_option("DIR", "The run folder to write.", default=REQUIRED)
 _SIDE_TABLES = (
-    _side_table_option("--items", "FILE", "A row for each item. Rules may read its columns."),
-    _side_table_option("--users", "FILE", "A row for each user. Rules may read its columns."),
+    _side_table_option("--items", "FILE", "A table with a row for each item. Rules may read its columns."),
+    _side_table_option("--users", "FILE", "A table with a row for each user. Rules may read its columns."),
 )
 _OVERWRITE = switch("--overwrite", "Replace an earlier run or file at --out.")
 _JSON = switch("--json", "Print the result as JSON.")
@@ -45,19 +45,19 @@ _CONFIG = config_option(
 _BASELINE = _measuring_option(
     "--baseline",
     "FILE",
-    "The weights that you use today, as a rule file. They become an arm of the verdict.",
+    "A rule file with the weights that you use today. The run compares its own rules with them.",
     Path,
 )
-_VALID = _measuring_option(
-    "--valid", "FILE", "Ready-made validation rows. The final model trains on them too."
-)
+_VALID = _measuring_option("--valid", "FILE", "Your own validation rows. The final model trains on them too.")
 _TEST = _measuring_option(
     "--test",
     "FILE",
-    "Ready-made test rows, which nothing trains on. Without --valid, 1/8 of the log is validation.",
+    "Your own test rows, which nothing trains on. Without --valid, the validation rows come from the log.",
 )
 _RESUME = switch(
-    "--resume", "Go on with a run that was stopped. With none, start afresh; a finished one is just reported."
+    "--resume",
+    "Continue an interrupted run. If there is none, start a new one. If it has already finished, "
+    "print its result.",
 )
 _RUN_FLAGS = (*_SIDE_TABLES, _BASELINE, _VALID, _TEST, _CONFIG, _RESUME, *_OUTPUT_FLAGS)
 _AS_OF = option(
@@ -70,18 +70,21 @@ _AS_OF = option(
 )
 _FREEZE = switch(
     "--freeze",
-    "Hold percentiles at the values that they had where the rules were found. By default they are taken "
-    "afresh, as those in `keep` and inside `loss_exceeds(p95)` always are.",
+    "For a percentile in a rule, such as p95, use the value that the rule file recorded. By default, "
+    "it is computed from this log. Those in `keep` and inside `loss_exceeds(p95)` are always "
+    "computed.",
     _APPLYING,
 )
 _OMIT_LOSS_RULES = switch(
     "--omit-loss-rules",
-    "Leave out the rules that read loss history, `fit` or an account's suspicion, with their children.",
+    "Leave out the rules that SQL cannot compute, with their children. Those read loss history, `fit` "
+    "or an account's suspicion.",
     _APPLYING,
 )
 
 app = Typer(
-    help="Discover readable rules for the interactions that mislead a recommender.",
+    help="Find the faults in an interaction log, and learn readable rules for how much each row should "
+    "count when you train a recommender.",
     epilog=(
         "Results go to stdout and progress to stderr. The exit status is 0 on success, 2 for bad input, "
         "130 after Ctrl-C and 1 for other failures."
@@ -196,7 +199,7 @@ def inspect(json: bool, **flags: Any) -> None:
     *_RUN_FLAGS,
 )
 def discover(**flags: Any) -> None:
-    """Find denoising rules, score every row, train on the cleaned log, and test whether it helped."""
+    """Audit a log, learn rules that weight its rows, and test whether they improve recommendations."""
     _make_and_show_run(ruleagent.discover, **flags)
 
 
@@ -220,7 +223,10 @@ def check(**flags: Any) -> None:
     *_RUN_FLAGS,
 )
 def train(**flags: Any) -> None:
-    """Tune, test and save a recommender with no search: plain, under rules, or with a rival denoiser."""
+    """Tune, test and save a recommender, without searching for rules.
+
+    It trains with no weights, unless you pass --rules or --denoiser.
+    """
     _make_and_show_run(ruleagent.train, **flags)
 
 
@@ -230,7 +236,7 @@ def train(**flags: Any) -> None:
     option(
         "--rules-out",
         "FILE",
-        "A rule file with the drop rules that --drop names, for apply and export.",
+        "Write a rule file that drops the faults that --drop names. Run it with apply or export.",
         Path,
     ),
     settings.AuditOptions,
@@ -279,21 +285,34 @@ def accounts(out: Path | None, json: bool, quiet: bool, **flags: Any) -> None:
     _out_option(
         "FILE", "The .parquet, .csv or .tsv file to write. The last two may add .gz.", default=REQUIRED
     ),
-    option("--history", "LOG", "Earlier rows, which signals and percentiles cover too."),
+    option(
+        "--history",
+        "LOG",
+        "Earlier rows of the log. They count in signals and percentiles, but are not in the output.",
+    ),
     _AS_OF,
     _FREEZE,
     switch(
         "--fail-on-drift",
-        "Exit with 1 if a rule's share or mean factor has shifted much. The file is still written.",
+        "Exit with status 1 if a rule affects much more or less of this log than of the one on which it "
+        "was found. The file is still written.",
     ),
     _OMIT_LOSS_RULES,
-    option("--signals-out", "FILE", "Also write the signals that an exported query or Spark joins.", Path),
+    option(
+        "--signals-out",
+        "FILE",
+        "Also write the signals that SQL cannot compute, for an exported query or Spark to join.",
+        Path,
+    ),
     settings.ApplyOptions,
     *_SIDE_TABLES,
     *_OUTPUT_FLAGS,
 )
 def apply(out: Path, json: bool, quiet: bool, **flags: Any) -> None:
-    """Weight every row of a log by a rule file, with no search, and compare each rule's share with before."""
+    """Give every row of a log its weight under a rule file, without searching for rules.
+
+    It warns of drift, which is a large change in how much of the log a rule affects.
+    """
     failure = None
     # `warn_of_drift` reports drift in place of the Python warning.
     with showing_progress(quiet) as progress, warnings.catch_warnings(action="ignore", category=DriftWarning):
@@ -315,8 +334,18 @@ def apply(out: Path, json: bool, quiet: bool, **flags: Any) -> None:
     option(
         "--dbt", "DIR", "Write the typed query as a dbt model with tests, in this project or folder.", Path
     ),
-    option("--table", "NAME", "The log's table. Dots part it from its schema.", str, settings.DEFAULT_TABLE),
-    option("--history-table", "NAME", "Earlier rows, which signals and percentiles cover too."),
+    option(
+        "--table",
+        "NAME",
+        "The log's table, such as shop.events. With --dbt, it may also be \"ref('stg_events')\".",
+        str,
+        settings.DEFAULT_TABLE,
+    ),
+    option(
+        "--history-table",
+        "NAME",
+        "Earlier rows of the log. They count in signals and percentiles, but are not in the output.",
+    ),
     option(
         "--signals-table",
         "NAME",
@@ -341,7 +370,9 @@ def export(**flags: Any) -> None:
 
 @_command(
     _LOG,
-    option("--top-users", "N", "How many of the users with the most items.", int, 100),
+    option(
+        "--top-users", "N", "How many users to take, starting with those who have the most items.", int, 100
+    ),
     _out_option("FILE", "A .parquet, .csv or .tsv file. By default, CSV on stdout."),
     settings.SampleOptions,
     *_SIDE_TABLES,
@@ -367,7 +398,7 @@ def sample(top_users: int, out: Path | None, quiet: bool, **flags: Any) -> None:
         "NAME.npz for a SciPy matrix, with its IDs in NAME.ids.json, or NAME.inter for RecBole.",
         default=REQUIRED,
     ),
-    option("--rules", "FILE", "A rule file that names a text file's columns.", Path),
+    option("--rules", "FILE", "A rule file from which to take the names of the user and item columns.", Path),
     settings.RoleOptions,
     "date_order",
     "time_unit",
@@ -395,11 +426,11 @@ def handover(out: Path, overwrite: bool, quiet: bool, **flags: Any) -> None:
 @_command(
     _FOLDER,
     option("--user", "ID", "A user ID, as in the log.", default=REQUIRED),
-    option("--item", "ID", "An item ID. By default, all of the user's."),
+    option("--item", "ID", "An item ID, as in the log. Without it, all the user's rows are listed."),
     _JSON,
 )
 def explain(folder: Path, user: str, item: str | None, json: bool) -> None:
-    """Show one user's rows and weights, or in full why those with one item got theirs."""
+    """Explain the weight of a user's rows with one item, or list all the user's rows with their weights."""
     run = ruleagent.load(folder)
     rows = run.explain(user, item).to_pylist()
     if json:
@@ -430,9 +461,10 @@ def recommend(
     json: bool,
     quiet: bool,
 ) -> None:
-    """Recommend items from a run, by its model blended with its best list: for one user, a new user, or all.
+    """Recommend items from a run, for one user, for a new user, or for all users.
 
-    Pass one of --user, --item and --all. A run with titles adds the column `title` to every list.
+    Pass one of --user, --item and --all. The run's model is blended with a trending or buy-again list, if
+    that did better on validation. If the run has item titles, each list has the column `title`.
     """
     from ruleagent.logs.formats.writing import checked_destination, write_file
 
@@ -459,7 +491,7 @@ def recommend(
     _FOLDER, _out_option("FILE", "The HTML file to write.", default=REQUIRED), "examples", _OVERWRITE, _QUIET
 )
 def report(folder: Path, out: Path, examples: bool, overwrite: bool, quiet: bool) -> None:
-    """Write a run's report again, such as with no IDs or rows, to share."""
+    """Write a run's report again. With --no-examples it holds no IDs or rows, so that you can share it."""
     from ruleagent.logs.formats.writing import atomic_write, check_file_destination
 
     check_file_destination(out, overwrite, (path for path in folder.rglob("*") if path.suffix != ".html"))

@@ -218,12 +218,17 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    target: str | None = _setting(None, "COND", 'Which held-out pairs count as good, such as "rating >= 4".')
+    target: str | None = _setting(
+        None,
+        "COND",
+        'Which interactions you want more of, such as "rating >= 4". Only these count as hits in '
+        "evaluation, but the model still trains on the others.",
+    )
     keep: str | None = _reading(
         None,
         "COND",
-        'Which rows are interactions at all, for every arm and split, such as "is_click = 1". '
-        "It may test IDs.",
+        'Use only the rows that meet this condition, such as "is_click = 1". The others are skipped in '
+        "both training and evaluation. It may test IDs.",
     )
     derive: _Repeatable = _reading(
         (),
@@ -234,7 +239,8 @@ class Settings(BaseModel):
     ignore: _Repeatable = _reading(
         (),
         "COL",
-        "Keep a column out of the rules and the guesses, such as one that your daily log lacks. Repeatable.",
+        "Do not use this column in rules, or guess it as the user, item or time. Pass it for a column "
+        "that your daily log will lack. Repeatable.",
     )
     user_col: str | None = _reading(None, "COL", "The user column. By default, it is guessed.")
     item_col: str | None = _reading(None, "COL", "The item column. By default, it is guessed.")
@@ -242,11 +248,21 @@ class Settings(BaseModel):
         None, "COL", "The time column, or '' for none. By default, it is guessed."
     )
     clock_col: str | None = _reading(
-        None, "COL", "The time of day, where the time column has only dates. It is guessed along with that."
+        None,
+        "COL",
+        "The column with the time of day, if the time column has only dates. By default, it is guessed if "
+        "the time column is.",
     )
     date_order: DateOrder | None = _reading(None, None, "How to read a date such as 01/02/03.")
-    decimal: Decimal | None = _reading(None, None, "The decimal mark, where 1,234 could be either.")
-    time_unit: TimeUnit | None = _reading(None, None, "The unit of times that are too small to be dates.")
+    decimal: Decimal | None = _reading(
+        None, None, "The decimal mark, for a file in which a number such as 1,234 is ambiguous."
+    )
+    time_unit: TimeUnit | None = _reading(
+        None,
+        None,
+        "The unit of numeric times. Pass it if they are too small to be Unix times, or to export a typed "
+        "query for a column of Unix times.",
+    )
     items_id: str | None = _side(None, "COL", "The ID column of the item table. By default, it is guessed.")
     users_id: str | None = _side(None, "COL", "The ID column of the user table. By default, it is guessed.")
     title_col: str | None = _side(None, "COL", "The item table's column of titles, or '' for none.")
@@ -260,15 +276,19 @@ class Settings(BaseModel):
     drop: _Repeatable = _setting(
         (),
         "KINDS",
-        "What to drop of the audit's findings, such as duplicate,odd_item, or none. The word default stands "
-        f"for {', '.join(DEFAULT_DROPS)}, which discover drops unless you say otherwise.",
+        "The kinds of fault to drop, such as duplicate,odd_item. Pass none to drop nothing. The word "
+        f"default stands for {', '.join(DEFAULT_DROPS)}, which discover drops unless you "
+        "say otherwise.",
         _AUDIT,
     )
-    drop_accounts: bool = _setting(False, None, f"Also drop {', '.join(ACCOUNT_ISSUES)}.", _AUDIT)
+    drop_accounts: bool = _setting(
+        False, None, f"Also drop the accounts that are flagged for {', '.join(ACCOUNT_ISSUES)}.", _AUDIT
+    )
     split: SplitKind | None = _measuring(
         None,
         None,
-        "How pairs are held out. By default backtest, on rolling windows, or random in a log with no times.",
+        "How data is held out for evaluation. The default is backtest, which trains up to a date and "
+        "scores what happened next, or random if the log has no times.",
     )
     horizon: str | None = _measuring(
         None,
@@ -280,70 +300,123 @@ class Settings(BaseModel):
         False, None, "Items that a user already has may be recommended again, and count as hits."
     )
     value: str | None = _measuring(
-        None, "EXPR", 'A hit counts by this amount, summed over its rows, such as "quantity * price".'
+        None,
+        "EXPR",
+        'Count each hit in proportion to this amount, such as "quantity * price". It is summed over the '
+        "user's rows with the item.",
     )
     candidates: str | None = _measuring(
         None,
         "COND",
-        'Only items that meet this when the model trains are ranked, such as "item_age_days <= 7".',
+        "Recommend only the items that meet this condition at the time of training, such as "
+        '"item_age_days <= 7".',
     )
     seed: int = _setting(0, "N", "Seeds the split and all training.", ge=0)
     model: str = _measuring(
         None,
         "NAME",
         "The recommender: als, mf, gmf, lightgcn, xsimgcl, ease, or auto for the best on validation. "
-        "By default als, or mf with a flag that needs a gradient model.",
+        "The default is als, or mf if another flag needs a model that is trained by gradient descent.",
     )
     device: Device | None = _measuring(
-        None, None, "Train with PyTorch there. On a CPU, the default kernels are quicker."
+        None, None, "Train with PyTorch on this device. On a CPU, it is quicker to leave this out."
     )
     preset: Literal["paper"] | None = _setting(
-        None, None, "The paper's set-up: loss signals, removal, a random split and its hyper-parameters."
+        None,
+        None,
+        "Follow the RuleAgent paper: rules read training losses and remove pairs, the split is random, "
+        "and the hyperparameters are the paper's.",
     )
     effort: EffortLevel | None = _measuring(
-        None, None, "How much training each measurement gets. By default full, or light on a large log."
+        None,
+        None,
+        "How much tuning and training to do. The default is full, or the quicker light on a large log.",
     )
     threads: int | None = _setting(
         None, "N", "Cores to use; all by default. Results do not depend on it.", ge=1
     )
-    denoiser: str | None = _setting(None, "NAME", "Train with a rival method: tce, deca, bod, dcf or pld.")
+    denoiser: str | None = _setting(
+        None,
+        "NAME",
+        "Train with another published denoising method in place of rules: tce, deca, bod, dcf or pld.",
+    )
     reasoner: str | None = _search(None, "NAME", "What proposes rules: builtin, or llm with --llm.")
     max_actions: int = _search(
-        DEFAULT_MAX_ACTIONS, "N", "The agent's budget. A round of changes takes about four actions.", ge=1
+        DEFAULT_MAX_ACTIONS,
+        "N",
+        "The most steps that the search may take. Trying a round of changes takes about four.",
+        ge=1,
     )
     max_seconds: float | None = _search(
-        None, "S", "A time budget for the search. It makes runs unrepeatable.", gt=0
+        None,
+        "S",
+        "Stop the search after this many seconds. The same seed may then give different rules.",
+        gt=0,
     )
     max_drop: float = _search(0.3, "SHARE", "The largest share of pairs that may get weight 0.", ge=0, lt=1)
     max_rules: int = _search(
-        8, "N", "The most rules, children included. The learner writes 8 at most.", ge=1, le=MAX_RULES
+        8,
+        "N",
+        "The most rules that a run may keep, including children. The built-in search never writes more "
+        "than 8.",
+        ge=1,
+        le=MAX_RULES,
     )
     max_search_pairs: int = _search(
-        2_100_000, "N", "A larger log is searched on a sample of its users.", ge=1000
+        2_100_000,
+        "N",
+        "If the log has more user-item pairs than this, search on a sample of its users.",
+        ge=1000,
     )
     max_rows_in_memory: int = _search(
-        DEFAULT_MAX_ROWS_IN_MEMORY, "N", "A log of files with more rows is kept on disk, in TMPDIR.", ge=2000
+        DEFAULT_MAX_ROWS_IN_MEMORY,
+        "N",
+        "If the log's files have more rows than this, keep them on disk, in TMPDIR.",
+        ge=2000,
     )
-    eraser_alpha: float = _search(0.01, "A", "The strength of LossEraser's term.", ge=0, le=1)
+    eraser_alpha: float = _search(
+        0.01,
+        "A",
+        "The strength of LossEraser, the paper's method for making a model unlearn removed pairs.",
+        ge=0,
+        le=1,
+    )
     examples: bool = _setting(True, None, "Whether the report shows IDs and rows of the log.")
     llm: str | None = _llm(
-        None, "NAME", "Let this model add to the rules. Its key is read from OPENAI_API_KEY.", min_length=1
+        None,
+        "NAME",
+        "Let this language model add to the rules. Its key is read from OPENAI_API_KEY.",
+        min_length=1,
     )
     base_url: str | None = _llm(None, "URL", "Any OpenAI-compatible endpoint. OpenAI's by default.")
     about: str | None = _llm(None, "TEXT", "What you know about the log, for the model to read.")
     show_rows: bool = _llm(False, None, "Let the model query rows, with items' IDs, titles and other text.")
     review: Annotated[int, Field(ge=0)] | Literal["all"] | None = _llm(
-        None, "N|all", "Pairs that the model scores at each confidence reflection: 30 with --preset, else 0."
+        None,
+        "N|all",
+        "How many user-item pairs the language model judges one by one, each time that the search looks "
+        "for noise. The default is 30 with --preset, and otherwise 0.",
     )
     max_llm_calls: int | None = _llm(
-        None, "N", "The search ends after this many calls: 60, or more with a large --review.", ge=2
+        None,
+        "N",
+        "End the search after this many calls. The default is 60, or more with a large --review.",
+        ge=2,
     )
     llm_context: int | None = _llm(
-        None, "TOKENS", "For a prompt and its reply: 32768 at an https URL, else 4096.", ge=MIN_LLM_CONTEXT
+        None,
+        "TOKENS",
+        "The most tokens for a prompt together with its reply. The default is 32768 at an https URL, and "
+        "otherwise 4096.",
+        ge=MIN_LLM_CONTEXT,
     )
-    llm_temperature: float | None = _llm(None, "T", "By default, the endpoint's own.", ge=0, le=2)
+    llm_temperature: float | None = _llm(
+        None, "T", "The sampling temperature. By default, the endpoint chooses it.", ge=0, le=2
+    )
     llm_timeout: float = _llm(300, "S", "Seconds to wait for one reply.", gt=0, le=86_400)
-    llm_concurrency: int = _llm(4, "N", "Review batches that are sent at once.", ge=1, le=64)
+    llm_concurrency: int = _llm(
+        4, "N", "How many requests for --review are sent at the same time.", ge=1, le=64
+    )
     llm_cache: Path | None = _llm(None, "DIR", "Where replies are cached. By default, your cache folder.")
 
     @model_validator(mode="before")
