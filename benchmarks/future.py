@@ -6,12 +6,13 @@ of the pairs. Each result is stored as it comes, and stored ones are not run aga
 """
 
 import json
+import math
 import warnings
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from itertools import pairwise, product
 from statistics import geometric_mean
 from typing import Any
@@ -26,10 +27,26 @@ from threadpoolctl import threadpool_limits
 import ruleagent
 
 Row = dict[str, Any]
+Weights = dict["Window", csr_matrix]
+Point = tuple[int, int]
 # Two windows to tune the outside model on, and then the four of the future.
 SHARES_OF_PAIRS = (0.55, 0.625, 0.7, 0.775, 0.85, 0.925, 1)
 FACTORS, ITERATIONS, MOST_USERS, LISTED = 48, 6, 2500, 20
+FIRST_POINTS = ((0, 0), (-2, 1), (2, 1), (0, -2), (4, 4))
+# A search keeps what it has, unless a change multiplies NDCG@20 by this.
+LEAST_GAIN = 1.003
 HALF_LIVES_IN_WINDOWS = (1 / 64, 1 / 16, 1 / 4, 1, 4, 16)
+# The values that the search by hand tries for each part of the recipe. The first changes no weight.
+RECIPE_CHOICES = {
+    "half_life_in_windows": (math.inf, *HALF_LIVES_IN_WINDOWS),
+    "off_target": (1, 0.5, 0.25, 0.1, 0.03),
+    "item_power": (0, -0.2, -0.4, -0.6, 0.2),
+    "user_power": (0, -0.25, -0.5, 0.25),
+    "count_power": (0, 0.5, 1),
+}
+# No pair decays below this, or a user who has long been away would have no weight at all.
+DECAY_FLOOR, PASSES = 0.02, 2
+ARMS = ("weighted", "by_hand", "list", "served")
 ROLES = {"user_col": "user", "item_col": "item", "time_col": "time"}
 
 
@@ -106,6 +123,24 @@ class Window:
         pairs = weighted[weighted.ra_weight > 0].drop_duplicates(["user", "item"])
         return self.matrix(pairs, (pairs.ra_weight / pairs.ra_weight.mean()).to_numpy())
 
+    @cached_property
+    def pairs(self) -> pd.DataFrame:
+        """Each pair's number of rows, the time of its last, and whether any meets the target."""
+        rows = self.rows.assign(hit=self.rows.eval(self.hit) if self.hit else True)
+        by_pair = rows.groupby(["user", "item"], as_index=False)
+        pairs = by_pair.agg(events=("time", "size"), last=("time", "max"), hit=("hit", "any"))
+        counts = {f"{side}_pairs": pairs.groupby(side).events.transform("size") for side in ("user", "item")}
+        return pairs.assign(**counts)
+
+    def recipe_weights(self, recipe: Row) -> csr_matrix:
+        """The weights of the usual recipe, with mean 1. RuleAgent has no part in them."""
+        pairs = self.pairs
+        half_lives = (self.cutoff - pairs["last"]) / self.seconds / recipe["half_life_in_windows"]
+        weights = np.maximum(0.5**half_lives, DECAY_FLOOR) * np.where(pairs.hit, 1, recipe["off_target"])
+        for name, counts in (("item", pairs.item_pairs), ("user", pairs.user_pairs), ("count", pairs.events)):
+            weights *= counts ** float(recipe[f"{name}_power"])
+        return self.matrix(pairs, (weights / weights.mean()).to_numpy())
+
     def als(self, weights: csr_matrix, alpha: float, penalty: float) -> np.ndarray:
         confidence = weights.astype(np.float32)
         confidence.data = 1 + np.float32(alpha) * confidence.data
@@ -132,23 +167,48 @@ class Window:
         return self.ndcg(self.matrix(lists, LISTED - places.astype(float))[self.users].toarray())
 
 
-def outside_ndcg(past: list[Window], future: list[Window], rules: ruleagent.RuleSet | None) -> float:
-    """Alpha and the penalty are chosen on the past, by a walk from the best of a few points of a grid."""
-    weights = {window: window.weights(rules) for window in (*past, *future)}
+def mean_ndcg(weights: Weights, point: Point) -> float:
+    """The NDCG@20 of the outside model in these windows, at a point of its grid of alpha and penalty."""
+    settings = 3 * 2.0 ** point[0], 30 * 1.7 ** point[1]
+    return float(np.concatenate([window.als(own, *settings) for window, own in weights.items()]).mean())
 
-    def ndcg(windows: list[Window], point: tuple[int, int]) -> float:
-        settings = 3 * 2.0 ** point[0], 30 * 1.7 ** point[1]
-        return float(np.concatenate([window.als(weights[window], *settings) for window in windows]).mean())
 
-    on_past = cache(lambda point: ndcg(past, point))
-    best, last = max([(0, 0), (-2, 1), (2, 1), (0, -2), (4, 4)], key=on_past), None
+def tuned_point(weights: Weights, starts: tuple[Point, ...] = FIRST_POINTS) -> Point:
+    """Alpha and the penalty for these weights, by a walk from the best of a few points of the grid."""
+    score = cache(lambda point: mean_ndcg(weights, point))
+    best, last = max(starts, key=score), None
     while best != last:
+        last = best
         steps = [(best[0] + a, best[1] + b) for a, b in ((1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, -1))]
-        last, best = (
-            best,
-            max([best, *steps], key=lambda point: on_past(point) * (1.003 if point == best else 1)),
-        )
-    return ndcg(future, best)
+        best = max([best, *steps], key=lambda point: score(point) * (LEAST_GAIN if point == last else 1))
+    return best
+
+
+def outside_ndcg(
+    past: list[Window], future: list[Window], rules: ruleagent.RuleSet | None
+) -> tuple[float, Point]:
+    """The future's NDCG@20 under these rules, and the settings for it, which are chosen on the past."""
+    point = tuned_point({window: window.weights(rules) for window in past})
+    return mean_ndcg({window: window.weights(rules) for window in future}, point), point
+
+
+def recipe_by_hand(past: list[Window], future: list[Window], point: Point) -> Row:
+    """The recipe as a patient engineer would tune it on the past: one part at a time, and then the model."""
+
+    def weights(windows: list[Window], values: tuple[float, ...]) -> Weights:
+        recipe = dict(zip(RECIPE_CHOICES, values, strict=True))
+        return {window: window.recipe_weights(recipe) for window in windows}
+
+    score = cache(lambda values, point: mean_ndcg(weights(past, values), point))
+    best = tuple(choices[0] for choices in RECIPE_CHOICES.values())
+    for _ in range(PASSES):
+        for place, choices in enumerate(RECIPE_CHOICES.values()):
+            tried = [(*best[:place], value, *best[place + 1 :]) for value in choices]
+            scores = [score(values, point) * (LEAST_GAIN if values == best else 1) for values in tried]
+            best = tried[int(np.argmax(scores))]
+        point = tuned_point(weights(past, best), (point, *FIRST_POINTS))
+    recipe = {name: value for name, value in zip(RECIPE_CHOICES, best, strict=True) if value != math.inf}
+    return {"by_hand": mean_ndcg(weights(future, best), point), "recipe": recipe}
 
 
 def backtest_of(flags: Namespace, log: str, repeats: bool) -> tuple[list[Window], list[Window], Row]:
@@ -173,11 +233,13 @@ def judged(flags: Namespace, log: str, repeats: bool, seed: int) -> Row:
         threadpool_limits(1, "blas"),
         warnings.catch_warnings(action="ignore", category=ruleagent.DriftWarning),
     ):
+        plain, point = outside_ndcg(past, future, None)
         return {
             "horizon": task["horizon"],
             "users": sum(len(window.users) for window in future),
-            "plain": outside_ndcg(past, future, None),
-            "weighted": outside_ndcg(past, future, run.rules),
+            "plain": plain,
+            "weighted": outside_ndcg(past, future, run.rules)[0],
+            **recipe_by_hand(past, future, point),
             "verdict": claimed,
             "served": np.concatenate(list(map(Window.served, future, runs))).mean(),
             # Chosen with hindsight, which can only favour the list.
@@ -193,25 +255,19 @@ def name_of(row: Row) -> str:
 
 
 def table(rows: list[Row]) -> Iterator[str]:
-    yield "| Log | Horizon | Users | No weights | Rules | The verdict said | Best list | Served | Kept |"
+    """The README's table of gains over no weights, and then the details of each row."""
+    yield "| Log | RuleAgent's rules | Recipe by hand | Best list | What `recommend` serves |"
+    yield "|---|--:|--:|--:|--:|"
+    ratios = {name_of(row): [row[arm] / row["plain"] for arm in ARMS] for row in rows}
+    ratios["Geometric mean"] = list(map(geometric_mean, zip(*ratios.values(), strict=True)))
+    for name, own in ratios.items():
+        yield f"| {name} | {' | '.join(f'{ratio - 1:+.0%}' for ratio in own)} |"
+    yield "\n| Log | Horizon | Users | NDCG@20 with no weights | Rules kept | Gain in the run's verdict |"
+    yield "|---|--:|--:|--:|--:|--:|"
     for row in rows:
-        gains = [f"{row[arm] / row['plain'] - 1:+.0%}" for arm in ("weighted", "list", "served")]
-        cells = [
-            name_of(row),
-            row["horizon"],
-            f"{row['users']:,}",
-            f"{row['plain']:.4f}",
-            gains[0],
-            f"{row['verdict']['cleaned'] / row['verdict']['plain'] - 1:+.0%}",
-        ]
-        yield f"| {' | '.join([*cells, *gains[1:], str(len(row['rules']))])} |"
-    for arm in ("weighted", "list", "served"):
-        yield f"Geometric mean, {arm}: {geometric_mean(row[arm] / row['plain'] for row in rows) - 1:+.1%}"
-    yield "| Log | Served against the best list: in the future | In the verdict |"
-    for row in rows:
-        arms = row["verdict"]
-        ratios = row["served"] / row["list"], arms["served"] / max(arms["popular"], arms.get("buy_again", 0))
-        yield f"| {name_of(row)} | {' | '.join(f'{ratio - 1:+.1%}' for ratio in ratios)} |"
+        claimed = row["verdict"]["cleaned"] / row["verdict"]["plain"] - 1
+        cells = [row["horizon"], f"{row['users']:,}", f"{row['plain']:.4f}", str(len(row["rules"]))]
+        yield f"| {name_of(row)} | {' | '.join(cells)} | {claimed:+.0%} |"
 
 
 def results_of(flags: Namespace, name: str, cases: list[Row], judge: Callable[..., Row]) -> list[Row]:

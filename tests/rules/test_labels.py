@@ -175,13 +175,13 @@ def test_a_curve_can_be_read_back_from_its_label(factors):
     [
         (
             {"by": "age_days", "half_life": 0.25, "floor": 0.02},
-            "Views count half as much for every 6 hours of the age at the end of the log, "
-            "starting from 100% at 0 and going down to 2%",
+            "Views count in full only if the user last acted on the item just before the log's end, "
+            "halving with every 6 hours, down to 2%",
         ),
         (
             {"when": "source = 'ad'", "by": "later_pairs", "half_life": 20},
-            "Where source is 'ad', views count half as much for every rise of 20 in the user's number of "
-            "newer items, starting from 100% at 0",
+            "Where source is 'ad', views count in full only if the user has gone on to 0 newer items, "
+            "halving with every rise of 20 newer items",
         ),
         ({"by": "price"}, "Views count in proportion to price: 100% at 1, 200% at 2, and so on"),
         ({"by": "is_like", "curve": [(0, 0.5), (1, 1)]}, "Views count 50% if 'like' is false"),

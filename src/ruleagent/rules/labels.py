@@ -8,7 +8,7 @@ from itertools import groupby, pairwise
 
 import numpy as np
 
-from ruleagent.rules.amounts import Count, Duration, Unit, factor_in_words
+from ruleagent.rules.amounts import Duration, factor_in_words
 from ruleagent.rules.conditions import Comparison, Condition, join
 from ruleagent.rules.curves import Curve, interpolate_curve
 from ruleagent.rules.descriptions import Description
@@ -99,11 +99,11 @@ def _varying_factor(rule: Rule, term: Term, vocabulary: Vocabulary) -> str:
     if rule.half_life is None:
         one, two = map(words.unit.on_curve, (1, 2))
         return f"count in proportion to {words.subject}: 100% at {one}, 200% at {two}, and so on"
-    # The topic of a count says already what is counted.
-    period = (Unit() if isinstance(words.unit, Count) else words.unit).exactly(rule.half_life)
-    pace = f"{period} of" if isinstance(words.unit, Duration) else f"rise of {period} in"
-    floor = f" and going down to {factor_in_words(rule.floor)}" if rule.floor else ""
-    return f"count half as much for every {pace} {words.subject}, starting from 100% at 0{floor}"
+    start = _opening_phrase(((0, 1), (rule.half_life, 0.5)), term, vocabulary, onwards=1)
+    period = words.unit.exactly(rule.half_life)
+    pace = period if isinstance(words.unit, Duration) else f"rise of {period}"
+    floor = f", down to {factor_in_words(rule.floor)}" if rule.floor else ""
+    return f"{start}, halving with every {pace}{floor}"
 
 
 def _curve_phrase(curve: Curve, term: Term, vocabulary: Vocabulary) -> str:
