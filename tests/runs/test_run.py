@@ -130,3 +130,16 @@ def test_rows_that_are_packed_and_saved_in_parts_are_those_of_one_part(ratings, 
     assert in_parts.scores.equals(whole.scores)
     assert ruleagent.load(tmp_path / "run").scores["ra_reason"].to_pylist() == whole.scores.ra_reason.tolist()
     assert pd.read_parquet(tmp_path / "run" / "clean.parquet").equals(whole.clean.reset_index(drop=True))
+
+
+def test_an_id_that_pandas_wrote_with_a_point_is_found_without_it(tmp_path):
+    log = rated_log(users=40)
+    log = log.assign(user_id=log.user_id.astype(float).astype(str), item_id=log.item_id.str[1:].astype(float))
+    log.loc[log.user_id == "9.0", "user_id"] = "8"
+    log.to_csv(tmp_path / "log.csv", index=False)
+    run, item = ruleagent.train(tmp_path / "log.csv", effort="light"), int(log.item_id.iloc[0])
+    assert run.explain(7).equals(run.explain("7.0"))
+    assert run.recommend(7).equals(run.recommend("7.0"))
+    assert not any(run.recommend_for_items([item])["fallback"].to_pylist())
+    # Where the log has both spellings, they are two users.
+    assert len(run.explain(8)) == (log.user_id == "8").sum()

@@ -28,13 +28,17 @@ _PAIR_ARRAYS = ("pair_users", "pair_items", "pair_weights")
 _NEIGHBOURS = 50
 
 
-def id_text(value: object) -> str:
-    """An ID as text, read as the log's own were: 7, 7.0 and "7" are one ID, and "007" is another."""
+def spellings_of_id(value: object) -> list[str]:
+    """How a log may write this ID, the exact way first. 7, 7.0 and "7" are one ID, and "007" is another.
+
+    In a CSV from pandas, a column of whole numbers with gaps has "7.0".
+    """
     try:
         array = pa.array([value])
     except (pa.ArrowException, OverflowError):
         array = pa.array([str(value)])
-    return as_text(plain_array(array), missing=())[0].as_py() or ""
+    text = as_text(plain_array(array), missing=())[0].as_py() or ""
+    return [text, f"{text}.0"] if text.isdecimal() else [text]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +50,12 @@ class _Ids:
     arrow_type: str
 
     @cached_property
-    def index_by_text(self) -> dict[str, int]:
+    def _index_by_text(self) -> dict[str, int]:
         return {text: index for index, text in enumerate(self.texts)}
+
+    def index_of(self, value: object) -> int | None:
+        known = self._index_by_text
+        return next((known[text] for text in spellings_of_id(value) if text in known), None)
 
     @cached_property
     def in_original_type(self) -> pa.Array:
@@ -93,7 +101,7 @@ class Recommender:
 
     def recommend(self, user: object, k: int) -> pa.Table:
         """The top `k` items for one user. An unknown user gets the popularity list."""
-        if (index := self.users.index_by_text.get(id_text(user))) is None:
+        if (index := self.users.index_of(user)) is None:
             return self.recommend_for_items([], k)
         return self._recommend_for_users(np.array([index]), k, 1).drop_columns("user")
 
@@ -106,13 +114,13 @@ class Recommender:
         """The top `k` items for a new user who has these items."""
         if isinstance(items, str | bytes) or not isinstance(items, Iterable):
             raise InputError(f"Pass a list of items, such as [{items!r}].")
-        names, indices = list(map(id_text, items)), self.items.index_by_text
-        if unknown := [name for name in names if name not in indices]:
+        found = [(item, self.items.index_of(item)) for item in items]
+        if unknown := [spellings_of_id(item)[0] for item, index in found if index is None]:
             warnings.warn(
                 f"Passed over {len(unknown)} item(s) that the log lacks, such as {unknown[0]!r}.",
                 stacklevel=3,
             )
-        own = np.unique(np.array([indices[name] for name in names if name in indices], np.int32))
+        own = np.unique(np.array([index for _, index in found if index is not None], np.int32))
         history, user = Interactions(np.zeros_like(own), own, 1, self.seen.n_items), np.zeros(1, np.int32)
         blend = replace(self.blend, hidden=history.without_pairs() if self.repeats else history)
         if isinstance(blend.listed, BuyAgain):

@@ -1,7 +1,7 @@
 """The tables that go back to the user: every input row with its result, and the accounts."""
 
 import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from html import escape
@@ -174,8 +174,8 @@ class Rows:
             self.frame, self._with_weight_only(), ["ra_weight"], _has_positive_weight(self.columns)
         )
 
-    def holding(self, ids: Mapping[str, str]) -> "Rows":
-        """Rows among which are all that have any of these IDs, by column. In memory, that is all of them."""
+    def holding(self, ids: Sequence[tuple[str, str]]) -> "Rows":
+        """Rows among which are all that have any of these columns' IDs. In memory, that is all of them."""
         return self
 
     def _with_weight_only(self) -> pa.Table:
@@ -227,13 +227,13 @@ class RowsOnDisk:
     def clean(self) -> pa.Table:
         return Rows(self.table).clean()
 
-    def holding(self, ids: Mapping[str, str]) -> Rows:
-        """The rows that have any of these IDs, by column."""
+    def holding(self, ids: Sequence[tuple[str, str]]) -> Rows:
+        """The rows that have any of these IDs, each of which comes after its column's name."""
         with pq.ParquetFile(self.scores_file) as file:
             found = [file.schema_arrow.empty_table()]
             for group in range(file.num_row_groups):
-                keys = file.read_row_group(group, list(ids))
-                if (mask := np.any([has_id(keys[name], text) for name, text in ids.items()], axis=0)).any():
+                keys = file.read_row_group(group, list(dict(ids)))
+                if (mask := np.any([has_id(keys[name], text) for name, text in ids], axis=0)).any():
                     found.append(file.read_row_group(group).filter(mask))
         return Rows(pa.concat_tables(found))
 

@@ -22,7 +22,7 @@ from ruleagent.logs.side_tables import TITLE, Titles
 from ruleagent.rules.schema import Columns, RuleSet, check_format_version, count_rules
 from ruleagent.runs.folder import check_destination, locked, new_folder
 from ruleagent.runs.migrations import upgrade_evidence, upgrade_summary
-from ruleagent.runs.recommender import Recommender, id_text
+from ruleagent.runs.recommender import Recommender, spellings_of_id
 from ruleagent.runs.rows import Rows, RowsOnDisk, account_table, has_id, read_rows
 
 FORMAT_VERSION = 3
@@ -136,10 +136,12 @@ class Run:
         """
         roles = self.summary["data"]["columns"]
         wanted = {"user": user} if item is None else {"user": user, "item": item}
-        rows = self._rows.holding({roles[role]: id_text(value) for role, value in wanted.items()})
+        spellings = {role: spellings_of_id(value) for role, value in wanted.items()}
+        rows = self._rows.holding([(roles[role], text) for role in wanted for text in spellings[role]])
         table, found = rows.table, np.ones(len(rows.table), bool)
         for role, value in wanted.items():
-            if not (own := has_id(table[roles[role]], id_text(value))).any():
+            masks = (has_id(table[roles[role]], text) for text in spellings[role])
+            if (own := next((mask for mask in masks if mask.any()), None)) is None:
                 raise InputError(f"The log has no {role} {value!r}. IDs are text, so 007 is not 7.")
             found &= own
         if not found.any():
