@@ -7,6 +7,7 @@ import pytest
 
 import ruleagent
 from pages import RELEASE_1, charts_of, words_of
+from ruleagent.report import charts
 
 SECOND_RULE = """- id: '2'
   when: fit > 1 and shelf = 'secret'
@@ -47,3 +48,11 @@ def test_old_histograms_are_drawn_and_a_shared_report_trusts_no_text(old_run):
     assert ">Fit<" in charts_of(page)
     assert "secret" in charts_of(page) and "Pairs" in charts_of(page)
     assert "secret" not in words_of(shared) + charts_of(shared)
+
+
+def test_a_step_does_not_cut_through_an_old_bar_of_one_rating(monkeypatch):
+    lines = []
+    monkeypatch.setattr(charts, "numeric_chart", lambda line, *_: lines.append(line) or "")
+    monkeypatch.setattr(charts, "search_chart", lambda _: "")
+    ruleagent.load(RELEASE_1).report()
+    assert lines[0].values[lines[0].factors < 1].max() == 3.5

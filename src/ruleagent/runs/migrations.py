@@ -65,6 +65,9 @@ def upgrade_evidence(evidence: Json, summary: Json, rules: RuleSet) -> None:
             _add_missing(histogram, unit="pairs")
             if histogram.get("logarithmic"):
                 _add_missing(histogram, bend=1.0)
+            elif version < 3 and (edges := histogram.get("edges")):
+                whole_numbers = edges[0] % 1 == 0.5 and set(np.diff(edges)) == {1}
+                _add_missing(histogram, one_value_each=whole_numbers)
 
 
 def _account_of(kind: str, listed: str, suspicion: str, reason: str) -> Json:
