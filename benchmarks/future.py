@@ -3,10 +3,13 @@
 `discover` gets a log up to the date by which 70% of its pairs have begun. At that date and three later ones,
 `apply` weights all rows so far, the implicit library's ALS trains on them, and it is scored on the next 7.5%
 of the pairs. Each result is stored as it comes, and stored ones are not run again.
+
+It also makes the run that the README shows, so that this one command gives all the README's figures.
 """
 
 import json
 import math
+import textwrap
 import warnings
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -19,7 +22,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from common import log_path, parser, record, rules_of
+from common import TARGETS, cost_of, log_path, parser, record, rules_of
 from implicit.cpu.als import AlternatingLeastSquares
 from scipy.sparse import csr_matrix
 from threadpoolctl import threadpool_limits
@@ -282,6 +285,18 @@ def results_of(flags: Namespace, name: str, cases: list[Row], judge: Callable[..
     return [row for case in cases for row in rows if row["case"] == case]
 
 
+def write_example(flags: Namespace, log: str = "online-retail") -> None:
+    """Stores what `discover` prints for a whole log, with its lines wrapped for the README."""
+    file, folder = flags.results / "example.txt", flags.results.with_name("work") / "example"
+    if flags.afresh or not file.exists():
+        words = ["discover", log_path(flags.data, log), "--target", TARGETS[log], "--out", folder]
+        cost_of("-m", "ruleagent", *words, "--overwrite", "--quiet", stdout=file)
+        lines = file.read_text("utf-8").splitlines()
+        wrapped = (textwrap.fill(line, 105, subsequent_indent="  ") for line in lines)
+        file.write_text("\n".join(wrapped) + "\n", "utf-8")
+    print(file.read_text("utf-8"))
+
+
 def main() -> None:
     options = parser(__doc__, seeds=1)
     options.add_argument("--logs", nargs="+", choices=LOGS, default=list(LOGS))
@@ -294,6 +309,8 @@ def main() -> None:
         if log in flags.logs
     ]
     rows = results_of(flags, "future_no_drops" if flags.no_drops else "future", cases, judged)
+    if "online-retail" in flags.logs and not flags.no_drops:
+        write_example(flags)
     print(*table(rows), sep="\n")
 
 

@@ -40,7 +40,7 @@ _ADVICE: dict[str, str] = {
     "placeholder": "Look for where the default is filled in, and write a null there.",
     "odd_item": "See whether you would recommend these items.",
     "duplicate": "Look for the source that sends events twice.",
-    "reversal": "Count no returned order as a sale.",
+    "reversal": "Do not count returned orders as sales.",
     "incident": "Ask what changed at that time.",
     "burst": "See whether these are imports, which can hold real tastes with false times.",
 } | dict.fromkeys(

@@ -49,7 +49,6 @@ def examples_for_display(examples: Json, rules: RuleSet, summary: Json) -> Json:
 
     return examples | {
         "time_place": place,
-        "ids_are_floats": any(bare_id(row["cells"][0]) != row["cells"][0] for row in examples["lowest"]),
         "named": list(map(named, examples["named"])),
         "accounts": [line | {"ids": list(map(bare_id, line["ids"]))} for line in examples["accounts"]],
         "lowest": list(map(weighted, examples["lowest"])),
