@@ -82,7 +82,7 @@ def test_every_input_row_comes_back_in_order(ratings, tmp_path):
     assert scores.ra_reason[2:7].tolist() == [
         "Skipped: no user (line 4)",
         "Skipped: wrong number of cells (line 5)",
-        'Odd item: =a,"b" has an unusual ID, where a usual one is i54. No rule applies',
+        'Odd item: =a,"b" has an unusual ID, where most look like i54. No rule applies',
         "Skipped: not kept (line 7)",
         "Skipped: no time (line 8)",
     ]

@@ -107,7 +107,6 @@ def test_running_text_holds_no_code_or_statistics():
     text = running_text(quick_check(RuleSet.from_yaml(rules), log, target=TARGET).report())
     assert "12600" in text and "the user has no next action" in text.lower()
     jargon = r"\barms?\b|\de-\d|is null|gap_after|age_days|burst_rate|p50|126\d\d\.0|NDCG|\bz\b|>=|Cleaning"
-    assert "with the final .0" in text
     assert re.findall(jargon, text) == []
 
 

@@ -13,14 +13,15 @@ HEADINGS = ("Kind", "Account IDs", "Suspicion", "Evidence")
 
 
 def audit_headline(audit: dict[str, Any]) -> str:
-    """One sentence on how many of a log's rows the audit names, and for what."""
+    """A line on how many of a log's rows the audit names and for what, and how many it could not use."""
     rows, by_issue = audit["rows"], Counter[str]()
     for finding in audit["findings"]:
         by_issue[finding["issue"].replace("_", " ")] += finding["rows"]
+    unusable = f" {audit['skipped_rows']:,} row(s) could not be used at all." * bool(audit["skipped_rows"])
     if not (named := by_issue.total()):
-        return f"The audit names none of the {rows:,} rows."
+        return f"The audit names none of the {rows:,} rows.{unusable}"
     kinds = ", ".join(f"{issue} {count:,}" for issue, count in by_issue.most_common() if count)
-    return f"The audit names {named:,} of the {rows:,} rows ({named / rows:.1%}): {kinds}."
+    return f"The audit names {named:,} of the {rows:,} rows ({named / rows:.1%}): {kinds}.{unusable}"
 
 
 def count_accounts(accounts: pa.Table) -> dict[str, Any]:
@@ -37,7 +38,7 @@ def count_accounts(accounts: pa.Table) -> dict[str, Any]:
 
 def headline(counts: dict[str, Any]) -> str:
     """A line on how many accounts are flagged, and for what."""
-    unusual = f" Only unusual: {counts['unusual']:,}." * bool(counts["unusual"])
+    unusual = f" Unusual, but not flagged: {counts['unusual']:,}." * bool(counts["unusual"])
     if not counts["flagged"]:
         return f"None of the {counts['accounts']:,} accounts is flagged.{unusual}"
     kinds = ", ".join(f"{count:,} {KINDS[name].words}" for name, count in counts["by_kind"].items())

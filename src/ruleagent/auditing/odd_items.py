@@ -37,7 +37,7 @@ def find(log: AuditedLog) -> Iterator[Finding]:
     ids = items.labels.take(present)
     if (odd := _has_odd_id(ids)).any():
         typical = shown(ids.filter(~odd)[int((~odd).sum()) // 2].as_py())
-        why = f"an unusual ID, where a usual one is {typical}"
+        why = f"an unusual ID, where most look like {typical}"
         yield _finding(log, present[odd], "its item's ID is unlike the catalogue's", why)
     for name, values in log.columns.items():
         if isinstance(values, Numbers) and not values.boolean and not _CODE_NAME.search(name):
@@ -99,7 +99,8 @@ def _outsized(log: AuditedLog, name: str, values: Numbers) -> Iterator[Finding]:
         least, next_down, usual = (
             f"{round_significant(float(size), 3):,g}" for size in (*top[cuts[-1] :][:2], typical)
         )
-        why = f"a median {name} of {least} or more, against {next_down} for the next and {usual} as a rule"
+        others = f"the next item has {next_down} and a typical one {usual}"
+        why = f"a median {name} of {least} or more, where {others}"
         yield _finding(log, ranked[: cuts[-1] + 1], f"its item's {name} is far above the catalogue's", why)
 
 

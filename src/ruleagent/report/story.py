@@ -178,7 +178,7 @@ def outcome_of(rows: int, dropped: int) -> str:
     """What became of a finding's rows."""
     if dropped in (0, rows):
         return "dropped" if dropped else "kept"
-    return f"{dropped:,} dropped"
+    return f"{dropped:,} of them dropped"
 
 
 def problems(summary: Json) -> list[Problem]:

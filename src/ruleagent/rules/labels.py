@@ -73,7 +73,7 @@ def _default_why(rule: Rule, vocabulary: Vocabulary) -> str:
         return f"{these} are not noise, but their age affects how much they say about what users want now."
     if rule.kind == "balance":
         who = " and ".join(dict.fromkeys(filter(None, map(_BALANCED.get, terms_read((rule,))))))
-        return f"{these} are not noise: the rule only sets how much say {who or 'they'} have in training."
+        return f"{these} are not noise: the rule only sets how far {who or 'they'} influence training."
     if rule.kind == "weak":
         return f"{these} are not noise, but may say less than others about what a user likes."
     if rule.kind == "malicious":

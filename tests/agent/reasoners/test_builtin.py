@@ -44,9 +44,7 @@ def test_the_recipe_goes_first_and_when_it_is_refused_the_gradient_has_its_turn(
     [recipe], *_ = found = list(rounds(ground))
     assert recipe.change.startswith("add the recipe: rating < 4")
     assert recipe.kind is ChangeKind.LEARNED
-    assert any(
-        text.startswith("add what the gradient points to") and "rating" in text for text in changes(found)
-    )
+    assert any(text.startswith("add further rules") and "rating" in text for text in changes(found))
     assert len(set(changes(found))) == len(changes(found))
 
 

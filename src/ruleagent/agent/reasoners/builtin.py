@@ -134,7 +134,7 @@ class _ProposalSchedule:
         for attempt in range(_ROUNDS_OF_GROWTH[self.learner.trials.effort.level]):
             before = self._in_force
             grow = partial(self.learner.growth, before, refused=refused, attempt=attempt)
-            new = yield from self._fit_and_propose("what the gradient points to", grow, ChangeKind.LEARNED)
+            new = yield from self._fit_and_propose("further rules", grow, ChangeKind.LEARNED)
             if not new:
                 return
             refused += new if self._in_force is before else ()

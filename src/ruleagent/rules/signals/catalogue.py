@@ -120,7 +120,8 @@ def missing_column_error(name: str, columns: Collection[str], signals: Collectio
     if name in BARE_NAMES:
         return InputError(
             f"The log has no column {name!r}. For the signal, write it without quotes, in a rule with "
-            "'format_version: 3'. A target, --keep and a drop rule cannot use it."
+            "'format_version: 3'. It describes a whole pair, so it cannot stand inside count(), any() or "
+            "none(), nor in a target, --keep or a drop rule."
         )
     for column in columns:
         if any(column.startswith(name + sign) for sign in "+-*/"):

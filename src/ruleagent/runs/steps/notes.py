@@ -122,7 +122,8 @@ def _notes_on_target(inputs: Inputs) -> Iterator[str]:
     yield from notes_on_bare_columns([target], inputs.matcher)
     if not _NEARLY_NONE <= (share := inputs.on_target.mean()) <= _NEARLY_ALL:
         extent = "none" if share < _NEARLY_NONE else "all"
-        yield f"Nearly {extent} of the pairs ({share:.1%}) match the target, so it tells little apart."
+        effect = "there is little to score" if share < _NEARLY_NONE else "it changes little"
+        yield f"Nearly {extent} of the pairs ({share:.1%}) match the target, so {effect}."
 
 
 def _notes_on_size(inputs: Inputs, split: Split) -> Iterator[str]:
