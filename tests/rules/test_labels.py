@@ -107,7 +107,7 @@ def test_a_column_that_differs_within_a_pair_is_named_as_the_latest():
         (
             "rating",
             [(1, 0.05), (7, 0.1), (8, 0.6), (9, 0.6), (10, 1)],
-            "in full only if rating is 10, falling to 60% from 9 to 8, 10% at 7 and 5% at 1",
+            "in full only if rating is 10, falling to 60% at both 9 and 8, 10% at 7 and 5% at 1",
         ),
         (
             "rating",
@@ -180,8 +180,8 @@ def test_a_curve_can_be_read_back_from_its_label(factors):
         ),
         (
             {"when": "source = 'ad'", "by": "later_pairs", "half_life": 20},
-            "Where source is 'ad', views count in full only if the user has gone on to 0 newer items, "
-            "halving with every rise of 20 newer items",
+            "Where source is 'ad', views count in full only if the user has since acted on 0 other items, "
+            "halving with every rise of 20 other items",
         ),
         ({"by": "price"}, "Views count in proportion to price: 100% at 1, 200% at 2, and so on"),
         ({"by": "is_like", "curve": [(0, 0.5), (1, 1)]}, "Views count 50% if 'like' is false"),

@@ -98,7 +98,7 @@ SIGNALS = {
         f"the user last acted on the item {AMOUNT} before their latest action",
     ),
     "later_pairs": Description(
-        "user's number of newer items", f"the user has gone on to {AMOUNT}", Count("newer item"), least=0
+        "user's number of later items", f"the user has since acted on {AMOUNT}", Count("other item"), least=0
     ),
     "item_age_days": _age(
         "item's age at the end of the log", f"the item was first seen {AMOUNT} before the log's end"

@@ -154,7 +154,7 @@ def _course_phrase(points: Curve, words: Description, onwards: int) -> str:
     for factor, level in groupby(moves, lambda move: move[1]):
         (verb, _, place), *further = level
         text = f"{factor_in_words(factor)} " + (
-            f"from {place} to {further[-1][2]}" if further else f"at {place}"
+            f"at both {place} and {further[-1][2]}" if further else f"at {place}"
         )
         if not legs or legs[-1][0] != verb:
             legs.append((verb or "staying at", []))
