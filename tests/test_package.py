@@ -25,7 +25,7 @@ def test_each_public_name_gives_the_documented_thing_of_that_name():
 @pytest.mark.parametrize(
     ("command", "says", "needless"),
     [
-        ("apply --help", "Weight every row", {"numpy", "pyarrow", "duckdb"}),
+        ("apply --help", "Give every row", {"numpy", "pyarrow", "duckdb"}),
         ("inspect log.csv --target rating>3", "rating>3 matches 6 pairs", {"duckdb", "sqlglot"}),
         ("apply rules.yaml log.csv --out scored.parquet", "10 rows: 0 at weight 0, 3 down-weighted", set()),
     ],
