@@ -257,15 +257,18 @@ def name_of(row: Row) -> str:
     return str(row["case"]["log"] + ", `--repeats`" * row["case"]["repeats"])
 
 
-def table(rows: list[Row]) -> Iterator[str]:
-    """The README's table of gains over no weights, and then the details of each row."""
+def gains(rows: list[Row]) -> Iterator[str]:
+    """The README's table of gains over no weights."""
     yield "| Log | RuleAgent's rules | Recipe by hand | Best list | What `recommend` serves |"
     yield "|---|--:|--:|--:|--:|"
     ratios = {name_of(row): [row[arm] / row["plain"] for arm in ARMS] for row in rows}
     ratios["Geometric mean"] = list(map(geometric_mean, zip(*ratios.values(), strict=True)))
     for name, own in ratios.items():
         yield f"| {name} | {' | '.join(f'{ratio - 1:+.0%}' for ratio in own)} |"
-    yield "\n| Log | Horizon | Users | NDCG@20 with no weights | Rules kept | Gain in the run's verdict |"
+
+
+def details(rows: list[Row]) -> Iterator[str]:
+    yield "| Log | Horizon | Users | NDCG@20 with no weights | Rules kept | Gain in the run's verdict |"
     yield "|---|--:|--:|--:|--:|--:|"
     for row in rows:
         claimed = row["verdict"]["cleaned"] / row["verdict"]["plain"] - 1
@@ -311,7 +314,7 @@ def main() -> None:
     rows = results_of(flags, "future_no_drops" if flags.no_drops else "future", cases, judged)
     if "online-retail" in flags.logs and not flags.no_drops:
         write_example(flags)
-    print(*table(rows), sep="\n")
+    print(*gains(rows), "", *details(rows), sep="\n")
 
 
 if __name__ == "__main__":

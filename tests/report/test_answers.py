@@ -14,6 +14,8 @@ from helpers import TARGET, invoke, rated_log
 from pages import margins_of, quick_check, without_charts, without_recipe, words_of
 from ruleagent import RuleSet
 from ruleagent.backtest.verdict import Margin, alternative_names
+from ruleagent.core.settings import Settings
+from ruleagent.report.next_steps import Commands
 from ruleagent.report.story import headline, leading_margins
 
 LOW, HIGH = "{id: low, when: rating <= 2, weight: 0.05}", "{id: high, when: rating >= 4, weight: 0.05}"
@@ -120,3 +122,9 @@ def test_a_weaker_rival_counts_if_the_margin_over_it_is_less_sure():
     unsure = margins_of(recipe=0.9) | {"target_only": Margin(0.11, -0.01, 0.23, 0.89)}
     assert headline("helped", unsure, NAMES)[1].endswith("but not clearly more than target_only.")
     assert compared("helped", unsure) == ["recipe", "plain", "target_only"]
+
+
+def test_a_run_with_the_users_own_model_is_repeated_in_python_with_that_model():
+    settings = Settings().model_dump(mode="json") | {"model": "own:TwoTower"}
+    commands = Commands.of({"inputs": {"log": "log.csv"}}, settings)
+    assert commands.discover("again") == "ruleagent.discover('log.csv', model=model, out='again')"

@@ -47,7 +47,7 @@ class Commands:
             for name, value in settings.items()
             if name not in idle and value not in (None, defaults.get(name))
         }
-        if settings["model"].startswith("own."):
+        if settings["model"].startswith("own:"):
             options["model"] = _Variable("model")
         inputs = {name: _Variable(name) if path is None else path for name, path in request["inputs"].items()}
         return cls(inputs, options)

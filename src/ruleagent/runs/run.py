@@ -96,7 +96,7 @@ class Run:
 
     @cached_property
     def accounts(self) -> Any:
-        """What `ruleagent.accounts` gives for the log, or None for a run of release 1."""
+        """What `ruleagent.accounts` gives for the log, or None for a run folder of format 1."""
         return None if self._accounts is None else account_table(self._rows.frame, self._accounts)
 
     def recommend(self, user: object, k: int = 10) -> Any:

@@ -78,6 +78,7 @@ def test_the_counts_and_the_findings_are_those_of_the_whole_log(dirty, run):
     assert run.scores["ra_issue"].to_pylist() == audit.rows["ra_issue"].to_pylist()
     assert run.rules.drop == audit.rules.drop
     assert run.summary["audit"]["dropped_rows"] == 600
+    assert "dropping 600 rows" in run.summary["sentence"]
     assert len(run.accounts) == 601
 
 

@@ -27,6 +27,7 @@ from ruleagent.logs.events import Events, Pairs, positions
 from ruleagent.logs.formats.writing import write_file
 from ruleagent.logs.times import end_of_log
 from ruleagent.models.base import Scorer
+from ruleagent.report.story import full_sentence
 from ruleagent.rules.conditions import Condition
 from ruleagent.rules.dropping import dropped_by
 from ruleagent.rules.judgement import NO_RULE
@@ -150,6 +151,7 @@ def extend_to_whole_log(run: Run, prepared: PreparedRun, serving: Serving) -> Ru
         "notes": reporter.notes,
         "seconds": round(time.monotonic() - prepared.started, 1),
     }
+    summary["sentence"] = full_sentence(summary)
     rules = run.rules.model_copy(update={"drop": drop})
     titles = log.titles and log.titles.only(large.item_ids)
     return replace(run, rules=rules, summary=summary, _rows=rows, _recommender=recommender, _titles=titles)
