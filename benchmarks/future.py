@@ -39,16 +39,16 @@ FIRST_POINTS = ((0, 0), (-2, 1), (2, 1), (0, -2), (4, 4))
 # A search keeps what it has, unless a change multiplies NDCG@20 by this.
 LEAST_GAIN = 1.003
 HALF_LIVES_IN_WINDOWS = (1 / 64, 1 / 16, 1 / 4, 1, 4, 16)
-# The values that the search by hand tries for each part of the recipe. The first changes no weight.
+# The values that the search by hand tries for each part of the recipe. It starts from the first.
 RECIPE_CHOICES = {
     "half_life_in_windows": (math.inf, *HALF_LIVES_IN_WINDOWS),
+    "floor": (0.02, 0.2, 0.0001),
     "off_target": (1, 0.5, 0.25, 0.1, 0.03),
     "item_power": (0, -0.2, -0.4, -0.6, 0.2),
     "user_power": (0, -0.25, -0.5, 0.25),
     "count_power": (0, 0.5, 1),
 }
-# No pair decays below this, or a user who has long been away would have no weight at all.
-DECAY_FLOOR, PASSES = 0.02, 2
+PASSES = 2
 ARMS = ("weighted", "by_hand", "list", "served")
 ROLES = {"user_col": "user", "item_col": "item", "time_col": "time"}
 
@@ -139,7 +139,7 @@ class Window:
         """The weights of the usual recipe, with mean 1. RuleAgent has no part in them."""
         pairs = self.pairs
         half_lives = (self.cutoff - pairs["last"]) / self.seconds / recipe["half_life_in_windows"]
-        weights = np.maximum(0.5**half_lives, DECAY_FLOOR) * np.where(pairs.hit, 1, recipe["off_target"])
+        weights = np.maximum(0.5**half_lives, recipe["floor"]) * np.where(pairs.hit, 1, recipe["off_target"])
         for name, counts in (("item", pairs.item_pairs), ("user", pairs.user_pairs), ("count", pairs.events)):
             weights *= counts ** float(recipe[f"{name}_power"])
         return self.matrix(pairs, (weights / weights.mean()).to_numpy())
@@ -195,7 +195,7 @@ def outside_ndcg(
     return mean_ndcg({window: window.weights(rules) for window in future}, point), point
 
 
-def recipe_by_hand(past: list[Window], future: list[Window], point: Point) -> Row:
+def recipe_by_hand(past: list[Window], future: list[Window], plain: Point) -> Row:
     """The recipe as a patient engineer would tune it on the past: one part at a time, and then the model."""
 
     def weights(windows: list[Window], values: tuple[float, ...]) -> Weights:
@@ -203,13 +203,19 @@ def recipe_by_hand(past: list[Window], future: list[Window], point: Point) -> Ro
         return {window: window.recipe_weights(recipe) for window in windows}
 
     score = cache(lambda values, point: mean_ndcg(weights(past, values), point))
-    best = tuple(choices[0] for choices in RECIPE_CHOICES.values())
-    for _ in range(PASSES):
-        for place, choices in enumerate(RECIPE_CHOICES.values()):
-            tried = [(*best[:place], value, *best[place + 1 :]) for value in choices]
-            scores = [score(values, point) * (LEAST_GAIN if values == best else 1) for values in tried]
-            best = tried[int(np.argmax(scores))]
-        point = tuned_point(weights(past, best), (point, *FIRST_POINTS))
+
+    def search(point: Point) -> tuple[tuple[float, ...], Point]:
+        best = tuple(choices[0] for choices in RECIPE_CHOICES.values())
+        for _ in range(PASSES):
+            for place, choices in enumerate(RECIPE_CHOICES.values()):
+                tried = [(*best[:place], value, *best[place + 1 :]) for value in choices]
+                scores = [score(values, point) * (LEAST_GAIN if values == best else 1) for values in tried]
+                best = tried[int(np.argmax(scores))]
+            point = tuned_point(weights(past, best), (point, *FIRST_POINTS))
+        return best, point
+
+    # The settings that suit no weights may hide what weights can do, so it also starts from the usual ones.
+    best, point = max(map(search, dict.fromkeys((plain, FIRST_POINTS[0]))), key=lambda found: score(*found))
     recipe = {name: value for name, value in zip(RECIPE_CHOICES, best, strict=True) if value != math.inf}
     return {"by_hand": mean_ndcg(weights(future, best), point), "recipe": recipe}
 

@@ -1,11 +1,13 @@
 """The manual's examples, run in the order in which a reader meets them."""
 
+import json
 import re
 import shlex
 from functools import partial
 from pathlib import Path
 
 import duckdb
+import future
 import numpy as np
 import pandas as pd
 import pytest
@@ -53,7 +55,6 @@ def reader(tmp_path, monkeypatch):
     log.loc[log.index[log.user_id == 17][0], "item_id"] = "0114508"
     log.loc[log.index[log.user_id == 18][0], "item_id"] = "0499549"
     log.to_csv("ratings.csv", index=False)
-    log.to_csv("movietweetings.csv", index=False)
     log[:-400].to_csv("earlier.csv", index=False)
     log[-400:].to_csv("today.csv", index=False)
     with without_charts():
@@ -61,8 +62,16 @@ def reader(tmp_path, monkeypatch):
 
 
 def test_the_readme(reader):
+    reader.rename(columns={"rating": "Quantity"}).to_csv("online-retail.csv.gz", index=False)
     follow("README.md")
     assert Path("run/report.html").exists()
+
+
+def test_the_readmes_figures_are_the_stored_results_of_the_benchmark():
+    readme, results = (ROOT / "README.md").read_text("utf-8"), ROOT / "benchmarks/results"
+    assert (results / "example.txt").read_text("utf-8") in readme
+    rows = list(map(json.loads, (results / "future.jsonl").read_text().splitlines()))
+    assert [line for line in future.gains(rows) if line not in readme] == []
 
 
 def test_the_guide_to_hand_set_weights(reader, monkeypatch):
