@@ -161,7 +161,7 @@ def test_a_curve_can_be_read_back_from_its_label(factors):
     opening, _, course = text.partition(", ")
     start = re.search(r"(?:(\d+)% )?if x is \D+(\d+)$", opening)
     told = {int(start[2]): int(start[1] or 100) / 100}
-    for percent, *places in re.findall(r"(\d+)% (?:at|from) (\d+)(?: to (\d+))?", course):
+    for percent, *places in re.findall(r"(\d+)% at (?:both )?(\d+)(?: and (\d+)(?![\d%]))?", course):
         told |= {int(place): int(percent) / 100 for place in filter(None, places)}
     assert set(told.items()) <= set(curve) and {min(factors), max(factors)} <= set(told.values())
     errors = np.abs(interpolate_curve(sorted(told.items()), np.arange(1.0, len(factors) + 1)) - factors)
