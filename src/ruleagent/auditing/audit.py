@@ -16,9 +16,10 @@ from ruleagent.auditing import (
     reversals,
 )
 from ruleagent.auditing.accounts import AccountFindings, AccountSignals
-from ruleagent.auditing.check import AuditedLog, Finding, cell, counted, shown
+from ruleagent.auditing.check import AuditedLog, Finding, cell, shown
 from ruleagent.core.arrays import Ints
 from ruleagent.core.settings import ACCOUNT_ISSUES, ISSUES, Issue
+from ruleagent.rules.amounts import counted
 from ruleagent.rules.conditions import Comparison, Condition, terms_in
 from ruleagent.rules.reasons import issue_heading
 from ruleagent.rules.schema import DropRule

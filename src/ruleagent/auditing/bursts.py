@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from ruleagent.auditing.activity import HABIT, LONGEST_BURST_PAUSE
-from ruleagent.auditing.check import AuditedLog, Finding, cell, counted, listed
+from ruleagent.auditing.check import AuditedLog, Finding, cell, listed
 from ruleagent.auditing.detection import SECOND, format_duration
 from ruleagent.core.arrays import Ints
 from ruleagent.logs.values import Texts
+from ruleagent.rules.amounts import counted
 from ruleagent.rules.conditions import Condition, holds, join
 from ruleagent.rules.signals.rows import ACTION_BURST, BURST, Runs
 from ruleagent.rules.signals.terms import Signal

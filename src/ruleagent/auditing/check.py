@@ -196,10 +196,6 @@ def shown(text: str) -> str:
     return one_line(text, _LONGEST_NAME)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def listed(texts: Iterable[str], most: int = _MOST_NAMED) -> str:
     """The first few of these as "a, b and c", and a count of the rest."""
     every = list(texts)

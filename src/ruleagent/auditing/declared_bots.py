@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ruleagent.auditing.check import AuditedLog, Finding, codes_of, counted, listed, shown
+from ruleagent.auditing.check import AuditedLog, Finding, codes_of, listed, shown
 from ruleagent.core.arrays import Ints, Mask
 from ruleagent.logs.formats.column_names import normalize_name
 from ruleagent.logs.values import Texts
+from ruleagent.rules.amounts import counted
 from ruleagent.rules.conditions import Comparison, join
 from ruleagent.rules.signals.terms import Column
 

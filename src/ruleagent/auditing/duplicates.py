@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ruleagent.auditing.check import AuditedLog, Finding, codes_of, counted, glance, listed
+from ruleagent.auditing.check import AuditedLog, Finding, codes_of, glance, listed
 from ruleagent.auditing.detection import MINUTE, SECOND, format_duration
 from ruleagent.core.arrays import Ints, distinct
 from ruleagent.logs.formats.column_names import normalize_name
 from ruleagent.logs.times import DAY
 from ruleagent.logs.values import Texts, Values, differs_from
+from ruleagent.rules.amounts import counted
 from ruleagent.rules.conditions import Comparison, holds, join, write_value
 from ruleagent.rules.signals.rows import DUPLICATE, TWIN
 from ruleagent.rules.signals.terms import Column, Signal

@@ -9,11 +9,12 @@ from itertools import islice
 import numpy as np
 from scipy.ndimage import percentile_filter
 
-from ruleagent.auditing.check import AuditedLog, Finding, codes_of, counted
+from ruleagent.auditing.check import AuditedLog, Finding, codes_of
 from ruleagent.auditing.detection import HOUR, format_duration
 from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.logs.times import DAY, end_of_log
 from ruleagent.logs.values import Numbers
+from ruleagent.rules.amounts import counted
 from ruleagent.rules.conditions import write_value
 
 _WEEK = 7 * DAY

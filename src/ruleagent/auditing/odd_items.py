@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ruleagent.auditing.check import AuditedLog, Finding, counted, listed, shown
+from ruleagent.auditing.check import AuditedLog, Finding, listed, shown
 from ruleagent.core.arrays import Ints, Mask
 from ruleagent.logs.values import Numbers, Texts, round_significant
+from ruleagent.rules.amounts import counted
 from ruleagent.rules.conditions import Comparison
 from ruleagent.rules.signals.columns import group_medians
 from ruleagent.rules.signals.terms import Column

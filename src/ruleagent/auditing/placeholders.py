@@ -8,12 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ruleagent.auditing.check import AuditedLog, Finding, counted, glance, shown
+from ruleagent.auditing.check import AuditedLog, Finding, glance, shown
 from ruleagent.auditing.detection import format_duration
 from ruleagent.core.arrays import Ints, Mask
 from ruleagent.logs.formats.cells import cast_to_text, plain_array
 from ruleagent.logs.log import UNREADABLE, Log
 from ruleagent.logs.times import DAY
+from ruleagent.rules.amounts import counted
 from ruleagent.rules.conditions import Comparison
 from ruleagent.rules.signals.terms import Column
 

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ruleagent.auditing.check import AuditedLog, Finding, codes_of, counted, listed
+from ruleagent.auditing.check import AuditedLog, Finding, codes_of, listed
 from ruleagent.core.arrays import Floats, Ints, Mask
 from ruleagent.logs.casts import as_numbers
 from ruleagent.logs.formats.column_names import normalize_name
 from ruleagent.logs.values import Numbers, Texts, Values
+from ruleagent.rules.amounts import counted
 from ruleagent.rules.conditions import Comparison, Condition, holds
 from ruleagent.rules.signals.rows import REVERSED
 from ruleagent.rules.signals.terms import Arithmetic, Column, Signal

@@ -23,13 +23,14 @@ from ruleagent.auditing.audit import (
     drop_rules_of,
     plain_finding,
 )
-from ruleagent.auditing.check import AuditedLog, Finding, counted, shown
+from ruleagent.auditing.check import AuditedLog, Finding, shown
 from ruleagent.auditing.detection import Detection
 from ruleagent.core.arrays import Floats, Ints
 from ruleagent.core.settings import ACCOUNT_ISSUES, ISSUES, Issue
 from ruleagent.logs.events import DistinctPairs, Events, Interactions, positions
 from ruleagent.logs.roles import Roles
 from ruleagent.logs.values import Numbers, Texts
+from ruleagent.rules.amounts import counted
 from ruleagent.rules.conditions import Comparison, comparisons, join
 from ruleagent.rules.dropping import DropMatcher
 from ruleagent.rules.reasons import issue_heading

@@ -11,7 +11,8 @@ from ruleagent.backtest.verdict import HARMS, Margin
 from ruleagent.cli.layout import print_table, rule_list
 from ruleagent.cli.terminal import console, plain, print_line
 from ruleagent.report import Json, story
-from ruleagent.report.wording import counted, shortened, signed_percent
+from ruleagent.report.wording import shortened, signed_percent
+from ruleagent.rules.amounts import counted
 from ruleagent.rules.labels import label_of
 from ruleagent.rules.schema import paths
 from ruleagent.rules.vocabulary import Vocabulary

@@ -97,7 +97,7 @@ def example_rows(
         ]
 
     def of_rule(index: int) -> list[Json]:
-        tree = _judgement_by_one_tree(judgement, index)
+        tree = _judgement_by_one_tree(judgement, judgement.tree_of(index))
         own = np.flatnonzero((tree.decider == index) & (event_of >= 0))
         # The lowest factor first. Among equals, and so under a single weight, they are drawn at random.
         drawn = generator("examples", index).choice(own, min(_MOST_DRAWN, len(own)), replace=False)
@@ -172,9 +172,9 @@ def _account_line(group: list[Json]) -> Json:
 def _what_rules_saw(judgement: ReviewedJudgement, chosen: Ints) -> list[list[Json]]:
     """For each chosen pair, the rules that set its factors, the lowest first, each with what it saw."""
     seen: list[list[Json]] = [[] for _ in chosen]
-    for factor, setter in zip(judgement.factors, judgement.setters, strict=True):
+    for tree, (factor, setter) in enumerate(zip(judgement.factors, judgement.setters, strict=True)):
         places = np.flatnonzero(setter[chosen] != NO_RULE)
-        alone, pairs = replace(judgement, decider=setter, factors=[factor], setters=[setter]), chosen[places]
+        alone, pairs = _judgement_by_one_tree(judgement, tree), chosen[places]
         reasons = reason_texts(alone, judgement.matcher, pairs).to_pylist()
         for place, pair, reason in zip(places, pairs, reasons, strict=True):
             rule = judgement.paths[setter[pair]][-1]
@@ -184,9 +184,8 @@ def _what_rules_saw(judgement: ReviewedJudgement, chosen: Ints) -> list[list[Jso
     return [sorted(own, key=lambda entry: entry["factor"])[:MOST_NAMED] for own in seen]
 
 
-def _judgement_by_one_tree(judgement: ReviewedJudgement, index: int) -> ReviewedJudgement:
-    """The judgement with only the top-level rule that holds this one, so that reasons name no other."""
-    tree = judgement.tree_of(index)
+def _judgement_by_one_tree(judgement: ReviewedJudgement, tree: int) -> ReviewedJudgement:
+    """The judgement with only the top-level rule at this place, so that reasons name no other."""
     factor, setter = judgement.factors[tree], judgement.setters[tree]
     return replace(judgement, decider=setter, factors=[factor], setters=[setter])
 

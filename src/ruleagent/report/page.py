@@ -18,7 +18,7 @@ from ruleagent.report.evidence import MOST_LISTED
 from ruleagent.report.examples import examples_for_display
 from ruleagent.report.next_steps import Commands, next_steps
 from ruleagent.report.redaction import Redactor, redact_action
-from ruleagent.rules.amounts import factor_in_words
+from ruleagent.rules.amounts import counted, factor_in_words
 from ruleagent.rules.editing import OUTRANKED
 from ruleagent.rules.labels import label_of
 from ruleagent.rules.parser import parse_condition
@@ -190,7 +190,7 @@ def _environment() -> Environment:
     )
     formats: dict[str, Callable[..., str]] = {
         "count": "{:,}".format,
-        "counted": wording.counted,
+        "counted": counted,
         "metric": "{:.4f}".format,
         "exact": format_number,
         "near": lambda value: format_number(round_significant(value, 5)),

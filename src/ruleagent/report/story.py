@@ -17,7 +17,8 @@ from ruleagent.backtest.verdict import (
 )
 from ruleagent.logs.values import round_significant
 from ruleagent.report import Json
-from ruleagent.report.wording import counted, percent, spoken_horizon
+from ruleagent.report.wording import percent, spoken_horizon
+from ruleagent.rules.amounts import counted
 from ruleagent.rules.schema import Rule, factors_of
 
 # The arms that a team could have without a search.

@@ -47,11 +47,6 @@ def percent(share: float) -> str:
     return f"{share:.1%}".replace(".0%", "%")
 
 
-def counted(count: int, noun: str) -> str:
-    """A number with its noun, such as "1 row" or "1,200 rows"."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def spoken_horizon(horizon: str) -> str:
     """A horizon such as `7d` in words."""
     hours = horizon_in_seconds(horizon) / 3600

@@ -35,6 +35,11 @@ def factor_in_words(factor: float) -> str:
     return f"{'' if math.isclose(percent, factor * 100) else 'about '}{number_in_words(percent)}%"
 
 
+def counted(count: int, noun: str) -> str:
+    """A number with its noun, such as "1 row" or "1,200 rows"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def number_in_words(value: float) -> str:
     """A number without an exponent, unless it is extreme. It gets no commas where it may be a year."""
     if 1e4 <= abs(value) < 1e15:
@@ -115,7 +120,7 @@ class Count(Unit):
         return tuple(_steps_of_noun(self.noun, math.inf))
 
     def exactly(self, value: float) -> str:
-        return f"{int(value):,} {self.noun}{'s' * (value != 1)}" if value % 1 == 0 else super().exactly(value)
+        return counted(int(value), self.noun) if value % 1 == 0 else super().exactly(value)
 
     def compared(self, operator: str, value: float) -> str:
         words = {"<": "fewer than", ">": "more than"}.get(operator)
